@@ -1,0 +1,1 @@
+"""Grade whole-slide images, and see how far each grade can be trusted."""

@@ -1,0 +1,1 @@
+"""Label and prediction tables, and splits by patient."""

@@ -1,0 +1,1 @@
+"""The mathematics of trust: scales, measures, calibration, thresholds and flags."""

@@ -1,0 +1,92 @@
+"""A grading scale: ordered grade names, and what each mistake costs."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from napari_confgrade.errors import ConfgradeError
+
+MAX_GRADES = 32
+MAX_FILE_BYTES = 1_000_000
+_EXPONENTS = {"linear": 1, "quadratic": 2}
+
+
+class Scale(BaseModel):
+    """Grades from mildest to worst. `costs[truth][prediction]` is zero on the diagonal.
+
+    `costs` may be given as "linear" (the default) or "quadratic", scaled to a maximum of 1.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    grades: tuple[str, ...]
+    costs: tuple[tuple[float, ...], ...]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _write_out_costs(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not isinstance(data.get("grades"), list | tuple):
+            return data
+        count, costs = len(data["grades"]), data.get("costs", "linear")
+        if not 2 <= count <= MAX_GRADES:
+            raise ValueError(f"a scale has 2 to {MAX_GRADES} grades, not {count}")
+        if not isinstance(costs, str):
+            return data
+        if costs not in _EXPONENTS:
+            raise ValueError('"costs" is "linear", "quadratic" or a matrix')
+        steps = np.linspace(0, 1, count)
+        return data | {"costs": (abs(steps[:, None] - steps) ** _EXPONENTS[costs]).tolist()}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        count = len(self)
+        if len({grade.strip().casefold() for grade in self.grades} - {""}) != count:
+            raise ValueError("each grade needs a name of its own")
+        if [len(row) for row in self.costs] != [count] * count:
+            raise ValueError(f"{count} grades need {count} rows of {count} costs")
+        costs = np.array(self.costs)
+        if not np.isfinite(costs).all() or (costs < 0).any() or costs.diagonal().any():
+            raise ValueError("costs are finite, not negative, and zero on the diagonal")
+        return self
+
+    def __len__(self) -> int:
+        return len(self.grades)
+
+
+PRESETS = {
+    name: Scale.model_validate({"grades": grades, "costs": costs})
+    for name, grades, costs in [
+        (
+            "dysplasia",
+            ["benign", "low-grade", "high-grade", "carcinoma"],
+            # Lubrano et al. 2023, table 3
+            [[0, 0.1, 0.7, 1], [0.1, 0, 0.3, 0.7], [0.7, 0.3, 0, 0.3], [1, 0.7, 0.3, 0]],
+        ),
+        ("polyp", ["I", "IIo", "II", "IIIa", "IIIb"], "linear"),
+        ("isup", ["0", "1", "2", "3", "4", "5"], "quadratic"),
+    ]
+}
+
+
+def load_scale(name: str | Path) -> Scale:
+    """A preset by its name, or the scale in a JSON file. Raises ConfgradeError otherwise."""
+    if preset := PRESETS.get(str(name).casefold()):
+        return preset
+    path = Path(name)
+    if not path.is_file():
+        raise ConfgradeError(
+            f"There is no scale named {name}: give {', '.join(PRESETS)} or a JSON file."
+        )
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError("it is over 1 MB")
+        return Scale.model_validate(json.loads(path.read_bytes()))
+    except (OSError, ValueError, RecursionError) as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
+        raise ConfgradeError(
+            f"{path.name} is no scale ({cause.removeprefix('Value error, ')}): write it like "
+            '{"grades": ["mild", "severe"], "costs": "linear"}.'
+        ) from error

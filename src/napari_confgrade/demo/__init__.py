@@ -1,0 +1,1 @@
+"""Synthetic slides, which show the workflow and prove nothing about accuracy."""

@@ -1,0 +1,1 @@
+"""From a slide to its result, step by step."""

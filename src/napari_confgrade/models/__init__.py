@@ -1,0 +1,1 @@
+"""The attention-MIL head, its losses, and the model on disk."""

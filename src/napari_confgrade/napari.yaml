@@ -1,0 +1,3 @@
+name: napari-confgrade
+display_name: ConfGrade
+contributions: {}

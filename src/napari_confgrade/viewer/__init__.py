@@ -1,0 +1,1 @@
+"""The napari plugin: reader, layers, session and docks."""
