@@ -1,0 +1,46 @@
+"""A certified confidence threshold: Learn-then-Test (Angelopoulos et al., arXiv:2110.01052)."""
+
+import math
+
+import numpy as np
+from scipy.special import bdtr
+
+GRID = np.arange(20) / 20  # fixed before any label is seen
+MAX_PATIENTS = 1_000_000
+
+
+def certify(confidence: np.ndarray, wrong: np.ndarray, alpha: float, delta: float) -> float | None:
+    """The laxest threshold whose error rate is at most `alpha`, or None if none can be shown to be.
+
+    Give one slide per patient, of those that the other flag rules accept. The answer is
+    mistaken for at most a share `delta` of cohorts.
+    """
+    accepted, errors = _counts(confidence, wrong)
+    p_values = bdtr(errors, accepted, alpha)
+    order = np.argsort(p_values, kind="stable")
+    holm = np.logical_and.accumulate(p_values[order] <= delta / np.arange(len(GRID), 0, -1))
+    return float(GRID[order[holm].min()]) if holm.any() else None
+
+
+def fewest_accepted(alpha: float, delta: float) -> int:
+    """How many patients a certificate takes even if all are accepted and none is wrong."""
+    return math.ceil(math.log(delta / len(GRID)) / math.log1p(-alpha))
+
+
+def growth_needed(
+    confidence: np.ndarray, wrong: np.ndarray, alpha: float, delta: float
+) -> float | None:
+    """About how many times larger a cohort with these very rates must be for a certificate.
+
+    None if no threshold errs rarely enough for any size to help.
+    """
+    accepted, errors = _counts(confidence, wrong)
+    factors = np.geomspace(1, MAX_PATIENTS / max(len(confidence), 1), 2000)[1:, None]
+    p_values = bdtr(np.ceil(errors * factors), (accepted * factors).astype(int), alpha)
+    enough = (p_values <= delta / len(GRID)).any(axis=1)
+    return float(factors[enough.argmax(), 0]) if enough.any() else None
+
+
+def _counts(confidence: np.ndarray, wrong: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    accepted = confidence >= GRID[:, None]
+    return accepted.sum(axis=1), (accepted & wrong).sum(axis=1)

@@ -1,0 +1,83 @@
+"""Labelled slides, reduced to what calibration needs: no names, no pixels."""
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from napari_confgrade.confidence.flags import Findings
+from napari_confgrade.confidence.measures import Index, Outputs
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
+
+SKETCH_SIZE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """N slides' outputs, true grades and anonymous patient codes.
+
+    `folds` is set when the outputs are out of fold. Raises ConfgradeError if the parts disagree.
+    """
+
+    scale: Scale
+    outputs: Outputs
+    truth: np.ndarray
+    patients: np.ndarray
+    folds: np.ndarray | None
+    findings: Findings
+
+    def __post_init__(self) -> None:
+        if not len(self):
+            raise ConfgradeError("The cohort has no graded slide: give at least one.")
+        columns = [self.truth, self.patients, self.folds, *vars(self.findings).values()]
+        if any(column.shape != (len(self),) for column in columns if column is not None):
+            raise ConfgradeError("The cohort's columns differ in length: build it again.")
+        count = len(self.scale)
+        known = (self.truth >= 0) & (self.truth < count)
+        if self.outputs.members.shape[-1] != count or not known.all():
+            raise ConfgradeError(
+                f"The cohort does not fit a scale of {count} grades: give its own scale."
+            )
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    def __getitem__(self, index: Index) -> Self:
+        return type(self)(
+            self.scale,
+            self.outputs[index],
+            self.truth[index],
+            self.patients[index],
+            None if self.folds is None else self.folds[index],
+            self.findings[index],
+        )
+
+    @property
+    def patient_count(self) -> int:
+        return len(np.unique(self.patients))
+
+    def one_per_patient(self, seed: int = 0) -> Self:
+        """One slide of each patient, drawn without a look at grades or outputs."""
+        shuffled = np.random.default_rng(seed).permutation(len(self))
+        _, first = np.unique(self.patients[shuffled], return_index=True)
+        return self[np.sort(shuffled[first])]
+
+    def sketch(self) -> tuple[int, ...]:
+        """The smallest checksums of the slides' outputs.
+
+        A few numbers that name no slide, yet recognise the cohort reordered, extended or halved.
+        """
+        return tuple(sorted(self._checksums)[:SKETCH_SIZE])
+
+    def overlaps(self, sketch: Iterable[int]) -> bool:
+        """Whether some of these slides are in the sketch of a cohort."""
+        return not self._checksums.isdisjoint(sketch)
+
+    @cached_property
+    def _checksums(self) -> set[int]:
+        first_member = np.ascontiguousarray(self.outputs.members[:, 0, 0], dtype="<f4")
+        return {zlib.crc32(risks) for risks in first_member}

@@ -1,0 +1,138 @@
+"""Fitting a whole policy to a cohort, and scoring a cohort that a policy was fitted to."""
+
+import math
+
+import numpy as np
+
+from napari_confgrade.confidence.calibration import best_temperature
+from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.measures import default_measure, measure, probabilities
+from napari_confgrade.confidence.policy import Policy, Thresholds, counted
+from napari_confgrade.confidence.ranges import conformal_cut, fit_range_cut
+from napari_confgrade.confidence.scoring import Scored, score
+from napari_confgrade.confidence.thresholds import (
+    Certified,
+    EstimatedError,
+    Target,
+    Unreachable,
+    check_may_certify,
+    closed_thresholds,
+    fit_thresholds,
+    span_of,
+    target_of,
+)
+
+__all__ = ["cross_fit", "fit_policy", "fit_thresholds"]
+
+DEFAULT_TARGET = EstimatedError()
+FALSE_ALARMS = 0.025  # the share of familiar slides that may be called unfamiliar
+REFITTING_SHARE = 1 / 3  # of the patients, when the others certify
+
+
+def fit_policy(
+    cohort: Cohort,
+    target: Target = DEFAULT_TARGET,
+    *,
+    start: Policy | None = None,
+    fit_temperature: bool = True,
+    seed: int = 0,
+) -> Policy:
+    """Fit the temperature, the cuts and then the thresholds; `start` gives what is not refitted.
+
+    Raises ConfgradeError for a target out of reach, except that an EstimatedError out of
+    reach gives thresholds that accept nothing.
+    """
+    if isinstance(target, Certified):
+        return _fit_and_certify(cohort, target, start, fit_temperature, seed)
+    policy = _fit_cuts(cohort, start, fit_temperature, seed)
+    try:
+        return policy.with_thresholds(fit_thresholds(cohort, policy, target))
+    except Unreachable:
+        if not isinstance(target, EstimatedError):
+            raise
+        return policy.with_thresholds(closed_thresholds(cohort, policy, target))
+
+
+def cross_fit(cohort: Cohort, policy: Policy, *, seed: int = 0) -> Scored:
+    """Score each fold with a policy fitted, as `policy` was, to the other folds alone.
+
+    A cohort without two folds is simply scored with `policy`.
+    """
+    if cohort.folds is None or len(np.unique(cohort.folds)) < 2:
+        return score(cohort, policy)
+    target = target_of(policy.thresholds.basis)
+    start = policy.model_copy(update={"novelty_cut": None})  # it has seen every fold
+    parts = []
+    for fold in np.unique(cohort.folds):
+        others = cohort[cohort.folds != fold]
+        refitted = _fit_cuts(others, start, bool(policy.temperature_from), seed)
+        try:
+            thresholds = fit_thresholds(others, refitted, target) if target else policy.thresholds
+        except Unreachable:
+            thresholds = closed_thresholds(others, refitted, target or DEFAULT_TARGET)
+        parts.append(score(cohort[cohort.folds == fold], refitted.with_thresholds(thresholds)))
+    places = np.argsort(np.argsort(cohort.folds, kind="stable"))
+    arrays = {
+        name: np.concatenate([getattr(part, name) for part in parts])[places]
+        for name in ("grades", "probabilities", "ranges", "unfamiliar", "forced", "levels")
+    }
+    measures = {
+        name: np.concatenate([part.measures[name] for part in parts])[places]
+        for name in parts[0].measures
+    }
+    return Scored(cohort, measures=measures, **arrays)
+
+
+def _fit_and_certify(
+    cohort: Cohort, target: Certified, start: Policy | None, fit_temperature: bool, seed: int
+) -> Policy:
+    check_may_certify(cohort, start if start and not fit_temperature else Policy())
+    patients = np.random.default_rng(seed).permutation(np.unique(cohort.patients))
+    count = math.floor(len(patients) * REFITTING_SHARE)
+    refitting = np.isin(cohort.patients, patients[:count])
+    policy = _fit_cuts(cohort[refitting], start, fit_temperature, seed) if count else Policy()
+    # The split keeps the patients apart; equal outputs on both sides of it are no overlap.
+    apart = policy.model_copy(update={"temperature_from": (), "cuts_from": ()})
+    try:
+        return policy.with_thresholds(fit_thresholds(cohort[~refitting], apart, target))
+    except Unreachable as error:
+        raise Unreachable(
+            f"{error} The cohort needs half as many again, since a third of it "
+            f"({counted(count, 'patient')} here) is set apart for calibration."
+        ) from error
+
+
+def _fit_cuts(cohort: Cohort, start: Policy | None, fit_temperature: bool, seed: int) -> Policy:
+    """Everything but the thresholds, of which only the measure is chosen."""
+    old = start or Policy()
+    temperature = old.temperature
+    if fit_temperature:
+        temperature = best_temperature(cohort.outputs.risks, cohort.truth)
+    measures = measure(cohort.outputs, temperature)
+    name = old.thresholds.measure
+    if start is None or name not in measures:
+        name = default_measure(measures)
+    single = cohort.one_per_patient(seed)  # a patient's slides are no independent draws
+    p = probabilities(single.outputs.risks, temperature)
+    tiles = cohort.findings.tiles[cohort.findings.tiles > 0]
+    return Policy(
+        temperature=temperature,
+        thresholds=Thresholds(measure=name),
+        range_cut=fit_range_cut(p, single.truth, old.range_coverage),
+        range_coverage=old.range_coverage,
+        range_patients=len(single),
+        novelty_cut=_novelty_cut(single.findings.novelty, old.novelty_cut),
+        usual_tiles=(int(tiles.min()), int(tiles.max())) if len(tiles) else old.usual_tiles,
+        spans={name: span_of(name, values) for name, values in measures.items()},
+        temperature_from=cohort.sketch() if fit_temperature else old.temperature_from,
+        cuts_from=cohort.sketch(),
+    )
+
+
+def _novelty_cut(novelty: np.ndarray, old: float | None) -> float | None:
+    scores = novelty[np.isfinite(novelty)]
+    cut = conformal_cut(scores, 1 - FALSE_ALARMS)
+    if cut is not None:
+        return cut
+    # Too few to promise the rate. More false alarms are better than no alarm at all.
+    return max([*scores.tolist(), *([] if old is None else [old])], default=None)

@@ -1,0 +1,144 @@
+"""Everything that turns a slide's risks into a flag and a range, as a model stores it."""
+
+import math
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from napari_confgrade.confidence.measures import MEASURES
+
+if TYPE_CHECKING:
+    from napari_confgrade.confidence.cohort import Cohort
+
+ACCEPT_NOTHING = math.nextafter(1, 2)  # a confidence threshold that even 1.0 fails
+ErrorKind = Literal["any", "under"]
+
+
+def percent(share: float) -> str:
+    """A share as the user gave it: 0.05 is 5%, 0.999 is 99.9%."""
+    return f"{100 * share:.6g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun: 1 patient, 1,200 patients."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Basis(_Record):
+    """How thresholds came about, and on how many patients.
+
+    `level` is the share kept, the NPV or the error rate that was asked for.
+    """
+
+    kind: Literal["hand", "keep", "npv", "error", "certified"] = "hand"
+    patients: int = Field(0, ge=0)
+    level: float = Field(0, ge=0, le=1)
+    grade: int = Field(1, ge=1)  # the NPV is for this grade or worse
+    grade_name: str = ""
+    delta: float = Field(0, ge=0, lt=1)
+    errors: ErrorKind = "any"
+    reached: bool = True
+
+    @property
+    def certified(self) -> bool:
+        return self.kind == "certified"
+
+    def describe(self) -> str:
+        """One sentence that says estimate or certificate, and on how many patients it rests."""
+        patients, level = counted(self.patients, "patient"), percent(self.level)
+        wrong = "under-graded" if self.errors == "under" else "wrong"
+        claim = {
+            "hand": "the thresholds were set by hand",
+            "keep": f"the thresholds accept at most {level} of slides",
+            "npv": f"at least {level} of the accepted slides graded below {self.grade_name} "
+            "truly are below it",
+            "error": f"at most {level} of accepted slides are wrong",
+            "certified": f"with {percent(1 - self.delta)} confidence, at most {level} of accepted "
+            f"slides are {wrong}, on average over a case mix like theirs",
+        }[self.kind]
+        if not self.reached:
+            claim = f"no slide is accepted, since no thresholds were found under which {claim}"
+        return f"{'Certificate' if self.certified else 'Estimate'} from {patients}: {claim}."
+
+
+class Thresholds(_Record):
+    """A slide passes with at least `confidence`, and with `measure` as sure as `uncertainty`.
+
+    An `uncertainty` of None is no limit.
+    """
+
+    confidence: float = Field(0.5, ge=0, le=ACCEPT_NOTHING)
+    measure: str = "entropy"
+    uncertainty: float | None = None
+    basis: Basis = Basis()
+
+    @field_validator("measure")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in MEASURES:
+            raise ValueError(f"the measure is one of {', '.join(MEASURES)}")
+        return name
+
+    def moved(self, **changes: Any) -> Self:
+        """These thresholds with another confidence, uncertainty or measure, set by hand.
+
+        Any change drops a certificate. A new measure has no limit until it is given one.
+        """
+        if changes.get("measure", self.measure) != self.measure:
+            changes.setdefault("uncertainty", None)
+        moved = self.model_validate(dict(self) | changes)
+        if moved == self:
+            return self
+        return moved.model_copy(update={"basis": Basis(patients=self.basis.patients)})
+
+
+class Span(_Record):
+    """A measure's values on the validation slides. Nine in ten are at least as sure as `usual`."""
+
+    low: float
+    high: float
+    usual: float
+
+
+class Policy(_Record):
+    """The temperature, thresholds and cuts of a model. The defaults are fitted to nothing.
+
+    A `range_cut` of None spans every grade; a `novelty_cut` of None finds no slide unfamiliar.
+    """
+
+    temperature: float = Field(1.0, gt=0)
+    thresholds: Thresholds = Thresholds()
+    range_cut: float | None = Field(None, ge=0)
+    range_coverage: float = Field(0.9, gt=0, lt=1)
+    range_patients: int = Field(0, ge=0)
+    novelty_cut: float | None = None
+    usual_tiles: tuple[int, int] | None = None  # the fewest and the most in a validation slide
+    spans: dict[str, Span] = {}
+    # Sketches (see Cohort.sketch) of the slides behind the temperature, and behind the rest.
+    temperature_from: tuple[int, ...] = ()
+    cuts_from: tuple[int, ...] = ()
+
+    def with_thresholds(self, thresholds: Thresholds) -> Self:
+        return self.model_copy(update={"thresholds": thresholds})
+
+    def was_fitted_on(self, cohort: "Cohort") -> bool:
+        """Whether the temperature or the unfamiliar cut came from slides of this cohort.
+
+        If so, the cohort cannot certify thresholds under this policy.
+        """
+        cut_here = cohort.findings.has_novelty and cohort.overlaps(self.cuts_from)
+        return cut_here or cohort.overlaps(self.temperature_from)
+
+    def describe_range(self) -> str:
+        """What a grade range promises, in one sentence."""
+        patients = counted(self.range_patients, "validation patient")
+        if self.range_cut is None:
+            return f"The range spans every grade: it takes more than {patients} to narrow it."
+        return (
+            f"Such ranges held the true grade for at least {percent(self.range_coverage)} "
+            f"of {patients}."
+        )

@@ -1,0 +1,279 @@
+"""What a user may ask of the thresholds, and the thresholds that deliver it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_confgrade.confidence.certificate import certify, fewest_accepted, growth_needed
+from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.flags import ACCEPT
+from napari_confgrade.confidence.measures import MEASURES, default_measure
+from napari_confgrade.confidence.policy import (
+    ACCEPT_NOTHING,
+    Basis,
+    ErrorKind,
+    Policy,
+    Span,
+    Thresholds,
+    counted,
+    percent,
+)
+from napari_confgrade.confidence.scoring import Scored, score
+from napari_confgrade.errors import ConfgradeError
+
+MIN_ACCEPTED = 5  # fewer slides make no estimate: a model that guesses gets a few right
+USUAL_SHARE = 0.9
+MIN_SHARE = 1e-6
+
+
+class Unreachable(ConfgradeError):
+    """No thresholds meet the target on this cohort."""
+
+
+def _check_share(name: str, value: float, *, whole: bool = False) -> None:
+    if not (MIN_SHARE <= value < 1 or (whole and value == 1)):
+        top = "at most 1" if whole else "below 1"
+        raise ConfgradeError(f"The {name} cannot be {value:g}: give a share above 0 and {top}.")
+
+
+@dataclass(frozen=True)
+class EstimatedError:
+    """Accept as much as possible while at most `alpha` of the cohort's accepted are wrong."""
+
+    alpha: float = 0.05
+
+    def __post_init__(self) -> None:
+        _check_share("error rate", self.alpha)
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Let each threshold pass this share of the cohort; together they accept at most that."""
+
+    share: float
+
+    def __post_init__(self) -> None:
+        _check_share("share to keep", self.share, whole=True)
+
+
+@dataclass(frozen=True)
+class Npv:
+    """Reach this negative predictive value for "`grade` or worse" among accepted slides."""
+
+    npv: float
+    grade: int = 1
+
+    def __post_init__(self) -> None:
+        _check_share("NPV", self.npv, whole=True)
+
+
+@dataclass(frozen=True)
+class Certified:
+    """Show, with confidence 1 − `delta`, that at most `alpha` of accepted slides are wrong."""
+
+    alpha: float
+    delta: float = 0.1
+    errors: ErrorKind = "any"
+
+    def __post_init__(self) -> None:
+        _check_share("error rate", self.alpha)
+        _check_share("certificate's chance of failing", self.delta)
+
+
+Target = EstimatedError | Keep | Npv | Certified
+
+
+def fit_thresholds(
+    cohort: Cohort, policy: Policy, target: Target, *, measure: str | None = None
+) -> Thresholds:
+    """The thresholds that meet a target, with the rest of the policy frozen.
+
+    `measure` defaults to the policy's. Raises Unreachable if there are none, and
+    ConfgradeError if this cohort may not certify.
+    """
+    if isinstance(target, Certified):
+        check_may_certify(cohort, policy)
+        cohort = cohort.one_per_patient()
+    scored = score(cohort, policy)
+    name = _choose_measure(scored, measure, policy.thresholds.measure)
+    basis = _basis(cohort, target)
+    limit: float | None
+    match target:
+        case EstimatedError():
+            confidence, limit = _by_error(scored, name, target.alpha)
+        case Keep():
+            confidence, limit = _by_share(scored, name, target.share)
+        case Npv():
+            limit = span_of(name, scored.measures[name]).usual
+            confidence = _by_npv(_at_any_confidence(scored, name, limit), target)
+        case Certified():
+            # The limit must owe nothing to the patients who certify.
+            span = None if cohort.overlaps(policy.cuts_from) else policy.spans.get(name)
+            limit = span.usual if span else None
+            confidence = _by_certificate(_at_any_confidence(scored, name, limit), target)
+    return Thresholds(confidence=confidence, measure=name, uncertainty=limit, basis=basis)
+
+
+def closed_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds:
+    """Thresholds that accept nothing, and say which target they missed."""
+    name = policy.thresholds.measure
+    return Thresholds(
+        confidence=ACCEPT_NOTHING,
+        measure=name,
+        uncertainty=policy.spans[name].usual,
+        basis=_basis(cohort, target).model_copy(update={"reached": False}),
+    )
+
+
+def check_may_certify(cohort: Cohort, policy: Policy) -> None:
+    """Raise ConfgradeError unless the cohort is new to both the model and the policy."""
+    if cohort.folds is not None:
+        raise ConfgradeError(
+            "These patients trained the model, so they give estimates but no certificate: "
+            "run confgrade calibrate on other patients."
+        )
+    if policy.was_fitted_on(cohort):
+        raise ConfgradeError(
+            "The model was calibrated on these patients, so they give no certificate: run "
+            "confgrade calibrate --max-error, which sets some of them apart, or use other patients."
+        )
+
+
+def span_of(name: str, values: np.ndarray) -> Span:
+    """Where a measure's values lie."""
+    share = 1 - USUAL_SHARE if MEASURES[name].higher_is_surer else USUAL_SHARE
+    return Span(low=values.min(), high=values.max(), usual=float(np.quantile(values, share)))
+
+
+def target_of(basis: Basis) -> Target | None:
+    """The target behind an estimate. None for thresholds set by hand or certified."""
+    match basis.kind:
+        case "error":
+            return EstimatedError(basis.level)
+        case "keep":
+            return Keep(basis.level)
+        case "npv":
+            return Npv(basis.level, basis.grade)
+    return None
+
+
+def entry_steps(sureness: np.ndarray) -> np.ndarray:
+    """How many slides are surer than each: the step at which a falling threshold lets it pass."""
+    return np.searchsorted(np.sort(-sureness), -sureness)
+
+
+def _basis(cohort: Cohort, target: Target) -> Basis:
+    patients, grades = cohort.patient_count, cohort.scale.grades
+    match target:
+        case EstimatedError(alpha):
+            return Basis(kind="error", patients=patients, level=alpha)
+        case Keep(share):
+            return Basis(kind="keep", patients=patients, level=share)
+        case Npv(npv, grade):
+            if not 0 < grade < len(grades):
+                raise ConfgradeError(
+                    f"An NPV rules out a grade: choose one from {grades[1]} to {grades[-1]}."
+                )
+            name = grades[grade]
+            return Basis(kind="npv", patients=patients, level=npv, grade=grade, grade_name=name)
+        case Certified(alpha, delta, kind):
+            return Basis(kind="certified", patients=patients, level=alpha, delta=delta, errors=kind)
+
+
+def _choose_measure(scored: Scored, asked: str | None, current: str) -> str:
+    if asked is None:
+        return current if current in scored.measures else default_measure(scored.measures)
+    if asked not in scored.measures:
+        raise ConfgradeError(
+            f"This cohort has no measure {asked}: choose from {', '.join(scored.measures)}."
+        )
+    return asked
+
+
+def _at_any_confidence(scored: Scored, name: str, limit: float | None) -> Scored:
+    return scored.under(Thresholds(confidence=0, measure=name, uncertainty=limit))
+
+
+def _joint_steps(scored: Scored, name: str) -> np.ndarray:
+    """The step at which each slide passes both thresholds, as they relax rank by rank."""
+    sureness = MEASURES[name].sureness(scored.measures[name])
+    return np.maximum(entry_steps(scored.measures["confidence"]), entry_steps(sureness))
+
+
+def _at_step(scored: Scored, name: str, step: int) -> tuple[float, float]:
+    turn = MEASURES[name].sureness
+    limits = turn(np.sort(turn(scored.measures[name]))[::-1])
+    return float(np.sort(scored.measures["confidence"])[::-1][step]), float(limits[step])
+
+
+def _passed(steps: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """How many of some slides have passed by each step."""
+    return np.bincount(steps[among], minlength=len(steps)).cumsum()
+
+
+def _laxest_step(
+    steps: np.ndarray, among: np.ndarray, wrong: np.ndarray, alpha: float
+) -> int | None:
+    passed = _passed(steps, among)
+    within = _passed(steps, among & wrong) <= np.round(alpha * passed, 9)
+    good = np.flatnonzero(within & (passed >= MIN_ACCEPTED))
+    return int(good[-1]) if len(good) else None
+
+
+def _by_error(scored: Scored, name: str, alpha: float) -> tuple[float, float]:
+    step = _laxest_step(_joint_steps(scored, name), scored.forced == ACCEPT, scored.wrong, alpha)
+    if step is None:
+        raise Unreachable(
+            f"No thresholds accept {MIN_ACCEPTED} or more of these slides with at most "
+            f"{percent(alpha)} errors: allow more errors, or add patients."
+        )
+    return _at_step(scored, name, step)
+
+
+def _by_share(scored: Scored, name: str, share: float) -> tuple[float, float | None]:
+    if share == 1:
+        return 0.0, None
+    most = math.floor(round(share * len(scored.cohort), 9))
+    # Tied slides pass together, which may overshoot.
+    within = np.flatnonzero(_passed(_joint_steps(scored, name))[:most] <= most)
+    if not len(within):
+        raise Unreachable(
+            f"These slides are too few or too alike to keep only {percent(share)} of them: "
+            "keep a larger share."
+        )
+    return _at_step(scored, name, within[-1])
+
+
+def _by_npv(scored: Scored, target: Npv) -> float:
+    confidence = scored.measures["confidence"]
+    negative = scored.accepted & (scored.grades < target.grade)
+    missed = scored.cohort.truth >= target.grade
+    step = _laxest_step(entry_steps(confidence), negative, missed, 1 - target.npv)
+    if step is None:
+        raise Unreachable(
+            f"No confidence threshold reaches an NPV of {percent(target.npv)} for "
+            f"{scored.cohort.scale.grades[target.grade]} or worse on {MIN_ACCEPTED} or more of "
+            "these slides: ask for less, or add patients."
+        )
+    return float(np.sort(confidence)[::-1][step])
+
+
+def _by_certificate(scored: Scored, target: Certified) -> float:
+    wrong = scored.grades < scored.cohort.truth if target.errors == "under" else scored.wrong
+    candidates = scored.measures["confidence"][scored.accepted], wrong[scored.accepted]
+    threshold = certify(*candidates, target.alpha, target.delta)
+    if threshold is not None:
+        return threshold
+    patients = len(scored.cohort)
+    growth = growth_needed(*candidates, target.alpha, target.delta)
+    outlook = (
+        f"about {math.ceil(patients * growth):,} at the rates seen here: add patients, or"
+        if growth
+        else "at the rates seen here no number would do:"
+    )
+    raise Unreachable(
+        f"No certificate of at most {percent(target.alpha)} errors comes from "
+        f"{counted(patients, 'patient')}. It takes {fewest_accepted(target.alpha, target.delta):,} "
+        f"cases if all are accepted and right, and {outlook} allow more errors."
+    )
