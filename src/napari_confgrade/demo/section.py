@@ -1,0 +1,170 @@
+"""A synthetic section: stained fragments on glass, and the truth about every place in them."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from napari_confgrade.demo.anatomy import Plan, grow_anatomy
+from napari_confgrade.demo.cells import Cells, grow_cells
+from napari_confgrade.demo.fields import STEP
+from napari_confgrade.demo.painting import Window, paint, underpaint
+from napari_confgrade.errors import ConfgradeError
+
+Stain = Literal["he", "ihc"]
+
+DEFAULT_SIZE_UM = (5200.0, 3400.0)
+MAX_SIDE_UM = 100_000
+MAX_FRAGMENTS = 24
+_MIN_SLOT_UM = 200
+_DEBRIS_UM = 40  # how far cells stray from a fragment's edge
+
+# Optical densities in red, green and blue. Rows of a stain follow the layers of `paint`.
+_HAEMATOXYLIN, _EOSIN, _DAB = np.array([[0.68, 0.78, 0.3], [0.1, 0.92, 0.38], [0.36, 0.6, 0.86]])
+_COUNTERSTAIN = np.array([0.72, 0.6, 0.27])
+_STAINS = {
+    "he": [1.12 * _HAEMATOXYLIN, _HAEMATOXYLIN, _EOSIN, [0.12, 1.15, 0.85]],
+    "ihc": [0.85 * _COUNTERSTAIN, 3.2 * _DAB, 0.22 * _COUNTERSTAIN, 0.15 * _DAB],
+}
+
+
+@dataclass(frozen=True)
+class _Fragment:
+    corner: tuple[float, float]
+    fields: np.ndarray
+    cells: Cells
+    occupied: np.ndarray
+    severity: np.ndarray
+
+    def touches(self, left: float, top: float, side: float) -> bool:
+        columns, rows = (
+            slice(*(max(math.ceil((edge - origin) / STEP), 0) for edge in (start, start + side)))
+            for start, origin in zip((left, top), self.corner, strict=True)
+        )
+        return bool(self.occupied[rows, columns].any())
+
+
+class Section:
+    """The tissue that `write_slide` draws for the same arguments. Positions are in micrometres.
+
+    Raises ConfgradeError for a severity outside [0, 4), or fragments that do not fit the size.
+    """
+
+    def __init__(
+        self,
+        *,
+        severity: float,
+        seed: int,
+        size_um: tuple[float, float] = DEFAULT_SIZE_UM,
+        fragments: int | None = None,
+        stain: Stain = "he",
+    ) -> None:
+        if not 0 <= severity < 4:
+            raise ConfgradeError(f"A severity of {severity} is not drawn: give 0 to just under 4.")
+        if stain not in _STAINS:
+            raise ConfgradeError(f"There is no stain named {stain}: give {' or '.join(_STAINS)}.")
+        rng = np.random.default_rng(seed)
+        self.glass = (rng.uniform(241, 247) + rng.uniform(-1.5, 1.5, 3)).astype(np.uint8)
+        haematoxylin, eosin = rng.lognormal(0, 0.11, (2, 1)) * rng.lognormal(0, [0.08, 0.03, 0.1])
+        eosin = eosin * rng.lognormal(0, [0.25, 0.03, 0.12])
+        self._dyes = np.float32(_STAINS[stain]) * np.float32([haematoxylin] * 2 + [eosin] * 2)
+        self._fragments = [
+            _grow_fragment(rng, slot, severity * (rng.uniform(0.1, 0.8) if order else 1))
+            for order, slot in enumerate(_slots(rng, size_um, fragments))
+        ]
+
+    def severity_at(self, x_um: ArrayLike, y_um: ArrayLike) -> np.ndarray:
+        """The epithelium's true severity at each position: 0 in stroma, and NaN on glass."""
+        x, y = np.broadcast_arrays(x_um, y_um)
+        severity = np.full(x.shape, np.nan)
+        for fragment in self._fragments:
+            column = np.rint((x - fragment.corner[0]) / STEP).astype(int)
+            row = np.rint((y - fragment.corner[1]) / STEP).astype(int)
+            rows, columns = fragment.severity.shape
+            within = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
+            severity[within] = fragment.severity[row[within], column[within]]
+        return severity
+
+    def tile_severity(self, left_um: float, top_um: float, side_um: float = 224) -> float:
+        """The worst severity that covers a twentieth of a tile, or NaN under a quarter tissue."""
+        steps = np.arange(STEP / 2, side_um, STEP)
+        severity = self.severity_at(left_um + steps, top_um + steps[:, None])
+        if np.isnan(severity).mean() > 0.75:
+            return math.nan
+        return float(np.quantile(np.nan_to_num(severity), 0.95))
+
+    def draw(self, left: int, top: int, side: int, *, mpp: float) -> np.ndarray | None:
+        """A square of RGB pixels, placed in pixels of `mpp` µm, or None where all is glass."""
+        steps = np.arange(side) + 0.5
+        xs, ys = (left + steps) * mpp, (top + steps) * mpp
+        layers = [
+            paint(part.fields, part.cells, Window(xs - part.corner[0], ys - part.corner[1], mpp))
+            for part in self._fragments
+            if part.touches(left * mpp, top * mpp, side * mpp)
+        ]
+        if not layers:
+            return None
+        density = np.tensordot(self._dyes, sum(layers[1:], layers[0]), axes=(0, 0))
+        light = np.exp(-np.maximum(density, 0)) * self.glass[:, None, None] + 0.5
+        return np.stack(list(light.astype(np.uint8)), axis=-1)
+
+
+def _slots(rng: np.random.Generator, size_um: tuple[float, float], count: int | None) -> np.ndarray:
+    """Left, top, width and height of a separate part of the glass for each fragment."""
+    width, height = size_um
+    if not all(_MIN_SLOT_UM <= side <= MAX_SIDE_UM for side in size_um):
+        raise ConfgradeError(
+            f"A slide of {width} × {height} µm is not drawn: "
+            f"give sides of {_MIN_SLOT_UM} to {MAX_SIDE_UM:,} µm."
+        )
+    if count is None:
+        usual = rng.integers(2, 5) + 2 * (width * height > 1e8)
+        count = int(np.clip(width * height // 2e6, 1, usual))
+    refusal = ConfgradeError(
+        f"{count} fragments do not fit: give 1 to {MAX_FRAGMENTS}, with {_MIN_SLOT_UM} µm for each."
+    )
+    if not 1 <= count <= MAX_FRAGMENTS:
+        raise refusal
+    slots = [np.array([0.0, 0.0, width, height])]
+    while len(slots) < count:
+        first, *slots = sorted(slots, key=lambda slot: -slot[2] * slot[3])
+        axis, second = int(first[3] > first[2]), first.copy()
+        first[2 + axis] *= rng.uniform(0.4, 0.6)
+        second[axis] += first[2 + axis]
+        second[2 + axis] -= first[2 + axis]
+        slots += [first, second]
+    if np.array(slots)[:, 2:].min() < _MIN_SLOT_UM:
+        raise refusal
+    return rng.permutation(np.array(slots))
+
+
+def _grow_fragment(rng: np.random.Generator, slot: np.ndarray, severity: float) -> _Fragment:
+    room = slot[2:]
+    area = 1e6 * np.interp(room.prod() / 1e6, [0, 0.8, 4, 14], [0, 0.45, 1.25, 3.6])
+    slenderness = rng.uniform(2, 3.2)
+    length, depth = np.sqrt([area * slenderness, area / slenderness])
+    # Take the first tilt at which the fragment fits, or else shrink it at the best of them.
+    angles = rng.uniform(0, 2 * np.pi, 24)
+    cos, sin = np.cos(angles), np.sin(angles)
+    spans = 1.12 * np.hypot(length * np.array([cos, sin]), 1.3 * depth * np.array([sin, cos])).T
+    fits = np.minimum((room / spans).min(axis=1), 1)
+    best = fits.argmax()
+    frame = np.minimum(spans[best] + 150, room)
+    plan = Plan(
+        frame=tuple(frame),
+        length=float(length * fits[best]),
+        depth=float(depth * fits[best] ** 0.5),
+        angle=float(angles[best]),
+        severity=float(severity),
+    )
+    anatomy = grow_anatomy(rng, plan)
+    truth = np.where(anatomy.epithelium > 0, anatomy.severity, 0)
+    return _Fragment(
+        corner=tuple(slot[:2] + rng.random(2) * (room - frame)),
+        fields=underpaint(rng, anatomy),
+        cells=grow_cells(rng, anatomy),
+        occupied=anatomy.tissue > -_DEBRIS_UM,
+        severity=np.where(anatomy.tissue > 0, truth, np.nan),
+    )

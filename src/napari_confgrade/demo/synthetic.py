@@ -1,0 +1,112 @@
+"""Synthetic biopsies of squamous mucosa, written as the pyramidal TIFFs that scanners make."""
+
+import math
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import tifffile
+from PIL import Image
+
+from napari_confgrade.demo.section import DEFAULT_SIZE_UM, Section, Stain
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.files import atomic
+
+MIN_MPP, MAX_MPP = 0.1, 32
+MAX_PIXELS = 50_000_000_000
+_TILE = 256
+_OVERVIEW = 1024  # the pyramid ends with the first level that is no longer than this
+
+_Tiles = dict[tuple[int, int, int], bytes]
+
+
+def grade_of(severity: float) -> int:
+    """0 for benign, 1 for low-grade, 2 for high-grade and 3 for carcinoma."""
+    return int(severity)
+
+
+def write_slide(
+    path: Path,
+    *,
+    severity: float,
+    seed: int,
+    size_um: tuple[float, float] = DEFAULT_SIZE_UM,
+    mpp: float = 0.5,
+    fragments: int | None = None,
+    stain: Stain = "he",
+) -> None:
+    """Write a slide, `size_um` wide and high, whose worst lesion has a severity in [0, 4).
+
+    The tissue is the same at every pixel size. Raises ConfgradeError for what cannot be drawn.
+    """
+    if not MIN_MPP <= mpp <= MAX_MPP or math.prod(size_um) / mpp**2 > MAX_PIXELS:
+        raise ConfgradeError(
+            f"This slide is not drawn at {mpp} µm/px: give {MIN_MPP} to {MAX_MPP} µm/px, "
+            f"and a size of at most {MAX_PIXELS:,} pixels."
+        )
+    section = Section(
+        severity=severity, seed=seed, size_um=size_um, fragments=fragments, stain=stain
+    )
+    shapes = [(round(size_um[1] / mpp), round(size_um[0] / mpp))]
+    while max(shapes[-1]) > _OVERVIEW:
+        shapes.append((math.ceil(shapes[-1][0] / 2), math.ceil(shapes[-1][1] / 2)))
+    tiles: _Tiles = {}
+    for row, column in _grid(shapes[-1]):
+        _draw_tile(section, mpp, (len(shapes) - 1, row, column), tiles)
+
+    glass = _encode(np.full((_TILE, _TILE, 3), section.glass))
+    bigtiff = math.prod(shapes[0]) > 2**34
+    with atomic(path) as draft, tifffile.TiffWriter(draft, bigtiff=bigtiff) as tiff:
+        for level, shape in enumerate(shapes):
+            per_centimetre = 1e4 / (mpp * 2**level)
+            tiff.write(
+                (tiles.get((level, *place), glass) for place in _grid(shape)),
+                shape=(*shape, 3),
+                dtype=np.uint8,
+                tile=(_TILE, _TILE),
+                compression="jpeg",
+                photometric="ycbcr",
+                subsampling=(1, 1),
+                subfiletype=int(level > 0),
+                resolution=(per_centimetre, per_centimetre),
+                resolutionunit="centimeter",
+                description="Synthetic slide drawn by napari-confgrade. It shows no real tissue.",
+                metadata=None,
+            )
+
+
+def _grid(shape: tuple[int, int]) -> np.ndindex:
+    return np.ndindex(math.ceil(shape[0] / _TILE), math.ceil(shape[1] / _TILE))
+
+
+def _draw_tile(
+    section: Section, mpp: float, place: tuple[int, int, int], tiles: _Tiles
+) -> np.ndarray | None:
+    """Encode a tile and all those beneath it into `tiles`. Returns its pixels, or None for glass.
+
+    Going depth first keeps only a few tiles' pixels in memory, whatever the slide's size.
+    """
+    level, row, column = place
+    if level == 0:
+        pixels = section.draw(column * _TILE, row * _TILE, _TILE, mpp=mpp)
+    else:
+        quarters = {
+            (x, y): _draw_tile(section, mpp, (level - 1, 2 * row + y, 2 * column + x), tiles)
+            for x, y in np.ndindex(2, 2)
+        }
+        drawn = {corner: part for corner, part in quarters.items() if part is not None}
+        pixels = _join(drawn, section.glass) if drawn else None
+    if pixels is not None:
+        tiles[place] = _encode(pixels)
+    return pixels
+
+
+def _join(quarters: dict[tuple[int, int], np.ndarray], glass: np.ndarray) -> np.ndarray:
+    image = Image.new("RGB", (_TILE, _TILE), tuple(glass))
+    for (x, y), pixels in quarters.items():
+        image.paste(Image.fromarray(pixels).reduce(2), (x * _TILE // 2, y * _TILE // 2))
+    return np.asarray(image)
+
+
+def _encode(pixels: np.ndarray) -> bytes:
+    return bytes(imagecodecs.jpeg8_encode(pixels, level=85, subsampling="444", optimize=True))
