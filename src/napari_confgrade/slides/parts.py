@@ -1,0 +1,95 @@
+"""Slides that are more than one file: which files belong together."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+ZARR_MARKERS = (".zattrs", ".zgroup", "zarr.json")
+DICOM_SUFFIXES = (".dcm", ".dicom")
+_SERIES_UID = 0x0020000E
+
+
+def is_url(source: str | Path) -> bool:
+    return bool(re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", str(source)))
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / marker).is_file() for marker in ZARR_MARKERS)
+
+
+def head(path: Path, size: int) -> bytes:
+    """A file's first bytes, or none if it is no ordinary, readable file."""
+    try:
+        if not path.is_file():  # opening a named pipe would wait for ever
+            return b""
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError:
+        return b""
+
+
+def is_dicom(path: Path) -> bool:
+    """By suffix, so that a damaged file counts, or by content, as many have no suffix."""
+    if path.suffix.lower() in DICOM_SUFFIXES:
+        return path.is_file()
+    # Some TIFFs carry a DICOM header as well, and a DICOMDIR is only an index.
+    other = path.suffix.lower() in (".tif", ".tiff", ".svs") or path.name.upper() == "DICOMDIR"
+    return not other and head(path, 132)[128:] == b"DICM"
+
+
+def group_series(files: Iterable[Path]) -> list[list[Path]]:
+    """DICOM files by series, in the order of their names. A damaged file stands alone."""
+    series: dict[bytes | Path, list[Path]] = {}
+    for path in sorted(files):
+        try:
+            stat = path.stat()
+            uid = _series_uid(path.absolute(), stat.st_size, stat.st_mtime_ns)
+        except Exception:  # pydicom fails in many ways on a damaged file
+            uid = b""
+        series.setdefault(uid or path, []).append(path)
+    return list(series.values())
+
+
+@lru_cache(maxsize=50_000)
+def _series_uid(path: Path, size: int, modified: int) -> bytes:
+    from pydicom.filereader import read_partial
+
+    with path.open("rb") as file:
+        header = read_partial(file, lambda tag, *_: int(tag) > _SERIES_UID, defer_size=1024)
+    return header.get_item(_SERIES_UID).value  # type: ignore[return-value]
+
+
+def series_in(folder: Path) -> list[list[Path]]:
+    return group_series(
+        path for path in folder.iterdir() if not path.name.startswith(".") and is_dicom(path)
+    )
+
+
+def slide_files(path: Path) -> list[Path]:
+    """Every file of the slide at `path`, itself first unless it is a folder or DICOM."""
+    if is_zarr(path):
+        return _files_under(path)
+    if path.is_dir():
+        return [file for series in series_in(path) for file in series]
+    if is_dicom(path):
+        return next((series for series in series_in(path.parent) if path in series), [path])
+    if path.suffix.lower() == ".mrxs":
+        return [path, *_files_under(path.with_suffix(""))]
+    if path.suffix.lower() in (".vms", ".vmu"):
+        listed = re.findall(rb"(?m)^\w*(?:File|Image)[^=\n]*=(.+)$", head(path, 1 << 16))
+        named = (path.parent / Path(os.fsdecode(name.strip())).name for name in listed)
+        return [path, *(file for file in named if file.is_file())]
+    return [path]
+
+
+def _files_under(folder: Path) -> list[Path]:
+    # File managers drop their own files into folders, which must not change a fingerprint.
+    litter = re.compile(r"\.(?!z)|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
+    return [
+        Path(parent, name)
+        for parent, _, names in sorted(os.walk(folder))
+        for name in sorted(names)
+        if not litter.match(name)
+    ]

@@ -1,0 +1,75 @@
+"""A slide as lazy zarr arrays, one for each level, for a viewer."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import zarr
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest
+from zarr.storage import MemoryStore, WrapperStore
+
+from napari_confgrade.errors import SlideError
+from napari_confgrade.slides.chunks import SHOWN, THREADS, Box, Pixels
+from napari_confgrade.slides.slide import Slide
+
+_CHUNK_PX = 512
+_DECODERS = ThreadPoolExecutor(THREADS, "confgrade-view")
+
+
+def as_zarr(slide: Slide) -> list[zarr.Array]:
+    """Read-only (height, width, 3) sRGB arrays, finest first. A failed chunk comes back hatched."""
+    return [_as_array(slide, level) for level in range(len(slide.levels))]
+
+
+def warm(slide: Slide) -> None:
+    """Decode the last level, which napari reads whole. Call it off the GUI thread."""
+    _as_array(slide, len(slide.levels) - 1)[:]
+
+
+def _as_array(slide: Slide, level: int) -> zarr.Array:
+    about = slide.levels[level]
+    width, height = (
+        side * max(round(_CHUNK_PX / side), 1) if side <= 2 * _CHUNK_PX else _CHUNK_PX
+        for side in about.tile
+    )
+    header = MemoryStore()
+    zarr.create_array(
+        header,
+        shape=(about.height, about.width, 3),
+        chunks=(height, width, 3),
+        dtype="uint8",
+        compressors=None,
+    )
+    return zarr.open_array(
+        _LevelStore(header.with_read_only(True), slide, level, width, height), mode="r"
+    )
+
+
+class _LevelStore(WrapperStore):
+    """Serves the header from the wrapped store, and the chunks from the slide."""
+
+    def __init__(
+        self, header: MemoryStore, slide: Slide, level: int, width: int, height: int
+    ) -> None:
+        super().__init__(header)
+        self._slide, self._level, self._width, self._height = slide, level, width, height
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        if not key.startswith("c/"):
+            return await super().get(key, prototype, byte_range)
+        row, column, _ = map(int, key.split("/")[1:])
+        cell = Box(column * self._width, row * self._height, self._width, self._height)
+        pixels = await asyncio.get_running_loop().run_in_executor(_DECODERS, self._chunk, cell)
+        return prototype.buffer.from_array_like(pixels.reshape(-1))
+
+    def _chunk(self, cell: Box) -> Pixels:
+        read = partial(self._slide.read, self._level, *cell, icc=True)
+        try:
+            return SHOWN.get(self._slide, (self._level, cell), read)
+        except SlideError:
+            stripes = np.add.outer(np.arange(cell.height), np.arange(cell.width)) // 16 % 2
+            return np.array([[90, 90, 90], [230, 160, 0]], np.uint8)[stripes]

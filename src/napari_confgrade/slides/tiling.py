@@ -1,0 +1,214 @@
+"""Tiles of a fixed size in micrometres: where they lie, and their pixels."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import BaseModel, ConfigDict, Field
+
+from napari_confgrade.errors import SlideError
+from napari_confgrade.slides.chunks import Pixels, read_ahead
+from napari_confgrade.slides.pixel_size import MAX_MPP, MAX_SIDE_MM, MIN_MPP
+from napari_confgrade.slides.slide import Slide
+from napari_confgrade.slides.tissue import Tissue, check_colour
+
+# Part of every cache key: raise it when masks or tile pixels change.
+TILES_VERSION = 1
+MAX_TILES = 250_000
+MAX_GRID_CELLS = 4_000_000
+MAX_ENLARGEMENT = 2.1
+MAX_READ_PX = 8192
+_RUN_PX = 2048
+_MIN_SHARPNESS = 0.02
+
+
+class Tiling(BaseModel):
+    """Tiles of `size_px` at `mpp` µm/px, kept when a share `min_tissue` of them is tissue.
+
+    `sensitivity` is the tissue mask's, and `icc` converts the pixels to sRGB.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    size_px: int = Field(default=224, ge=16, le=2048)
+    mpp: float = Field(default=1.0, ge=MIN_MPP, le=MAX_MPP)
+    min_tissue: float = Field(default=0.25, ge=0, le=1)
+    sensitivity: float = Field(default=0.5, ge=0, le=1)
+    icc: bool = False
+
+    @property
+    def size_um(self) -> float:
+        return self.size_px * self.mpp
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """The (x, y) of each tile's top-left corner, and the tiles' side, in level-0 pixels."""
+
+    xy: NDArray[np.float64]
+    size: float
+
+    def __len__(self) -> int:
+        return len(self.xy)
+
+
+class TileBatch(NamedTuple):
+    """Tiles by their `indices`. A `lost` tile could not be read, and its pixels are black."""
+
+    indices: NDArray[np.int64]
+    pixels: Pixels
+    lost: NDArray[np.bool_]
+    blurred: NDArray[np.bool_]
+
+
+def check_gradable(slide: Slide, tiling: Tiling, mpp: float) -> None:
+    """Raise SlideError if the header alone shows that the slide cannot be graded at `mpp`."""
+    check_colour(slide)
+    if mpp > MAX_ENLARGEMENT * tiling.mpp:
+        raise SlideError(
+            f"{slide.name} is too coarse to grade, at {mpp:.4g} µm/px where the model needs about "
+            f"{tiling.mpp:g}: use a scan at a higher magnification, or correct the pixel size.",
+            "too_coarse",
+        )
+    size = tiling.size_um / mpp
+    columns, rows = _grid(slide, size)
+    width_mm, height_mm = slide.width * mpp / 1000, slide.height * mpp / 1000
+    if max(width_mm, height_mm) > MAX_SIDE_MM or columns * rows > MAX_GRID_CELLS:
+        raise SlideError(
+            f"{slide.name} would measure {width_mm:,.0f} × {height_mm:,.0f} mm at {mpp:.4g} µm/px, "
+            f"over the limit of {MAX_SIDE_MM} mm a side and {MAX_GRID_CELLS:,} tile positions: "
+            "check the pixel size, or crop the slide.",
+            "too_large",
+        )
+    if size / slide.levels[slide.level_for(size / tiling.size_px)].downsample > MAX_READ_PX:
+        raise SlideError(
+            f"One tile would span over {MAX_READ_PX:,} pixels of {slide.name}: "
+            "check the pixel size, or save the slide with a pyramid.",
+            "too_large",
+        )
+
+
+def lay_tiles(slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float) -> Tiles:
+    """The cells with enough tissue of a grid that starts at the slide's corner, row by row.
+
+    Cells that touch an unread part are kept, to be counted as lost. Raises SlideError if there
+    is no tile, or more than MAX_TILES.
+    """
+    check_gradable(slide, tiling, mpp)
+    size = tiling.size_um / mpp
+    columns, rows = _grid(slide, size)
+
+    def share(mask: NDArray[np.bool_]) -> NDArray[np.float64]:
+        step = size / tissue.downsample
+        return _means(_means(mask, step, rows).T, step, columns).T
+
+    kept = share(tissue.mask) > max(tiling.min_tissue - 1e-6, 1e-6)
+    if tissue.unread.any():
+        kept |= share(tissue.unread) > 1e-6
+    count = int(kept.sum())
+    if count > MAX_TILES:
+        raise SlideError(
+            f"{slide.name} has {count:,} tiles of tissue, over the limit of {MAX_TILES:,}: "
+            "check the pixel size, or crop the slide.",
+            "too_large",
+        )
+    if count:
+        return Tiles(np.argwhere(kept)[:, ::-1] * size, size)
+    if min(slide.width, size) * min(slide.height, size) < tiling.min_tissue * size**2:
+        raise SlideError(
+            f"{slide.name} measures {slide.width * mpp:.0f} × {slide.height * mpp:.0f} µm, too "
+            f"little for a tile of {tiling.size_um:g} µm: check the pixel size, or use a larger "
+            "image.",
+            "no_tissue",
+        )
+    amount = "too little tissue for one tile" if tissue.mask.any() else "no tissue"
+    raise SlideError(
+        f"{slide.name} shows {amount}: if it is very pale, raise the tissue sensitivity.",
+        "no_tissue",
+    )
+
+
+def _grid(slide: Slide, size: float) -> tuple[int, int]:
+    return math.ceil(slide.width / size), math.ceil(slide.height / size)
+
+
+def _means(values: NDArray, step: float, count: int) -> NDArray[np.float64]:
+    """The means of `count` bands of `step` rows, which need not be whole; zero past the end."""
+    edges = np.minimum(np.arange(count + 1) * step, len(values))
+    row = np.minimum(edges.astype(int), len(values) - 1)
+    totals = np.cumsum(values, axis=0)[row] - (row + 1 - edges)[:, None] * values[row]
+    return np.diff(totals, axis=0) / step
+
+
+class _Tile(NamedTuple):
+    pixels: Pixels
+    lost: bool
+    blurred: bool
+
+
+def read_tiles(
+    slide: Slide, tiles: Tiles, tiling: Tiling, *, batch_size: int
+) -> Iterator[TileBatch]:
+    """The tiles' pixels in order, decoded a little ahead in threads.
+
+    A tile that cannot be read is marked as lost. Raises SlideError if the slide is closed.
+    """
+    level = slide.level_for(tiles.size / tiling.size_px)
+    downsample = slide.levels[level].downsample
+    # Whole pixels of the level, since reading between pixels blurs some tiles and not others.
+    corners = np.round(tiles.xy / downsample).astype(int).tolist()
+    side = max(round(tiles.size / downsample), 1)
+
+    def read(run: list[list[int]]) -> list[_Tile]:
+        left, top = run[0]
+        try:
+            strip = slide.read(level, left, top, run[-1][0] + side - left, side, icc=tiling.icc)
+        except SlideError:
+            if slide.closed:
+                raise
+            if len(run) > 1:
+                return [tile for corner in run for tile in read([corner])]
+            return [_Tile(np.zeros((tiling.size_px, tiling.size_px, 3), np.uint8), True, False)]
+        images = (_resize(strip[:, x - left : x - left + side], tiling.size_px) for x, _ in run)
+        return [_Tile(pixels, False, _is_blurred(pixels)) for pixels in images]
+
+    with closing(read_ahead(read, _runs(corners, side))) as runs:
+        stream = chain.from_iterable(runs)
+        for start in range(0, len(tiles), batch_size):
+            pixels, lost, blurred = map(np.array, zip(*islice(stream, batch_size), strict=True))
+            yield TileBatch(np.arange(start, start + len(pixels)), pixels, lost, blurred)
+
+
+def _runs(corners: list[list[int]], side: int) -> Iterator[list[list[int]]]:
+    """Neighbours in a row, which are read at once. The caches hold what two rows share."""
+    run: list[list[int]] = []
+    for x, y in corners:
+        if run and (
+            y != run[0][1] or not 0 < x - run[-1][0] <= side + 1 or x - run[0][0] >= _RUN_PX
+        ):
+            yield run
+            run = []
+        run.append([x, y])
+    if run:
+        yield run
+
+
+def _resize(pixels: Pixels, size: int) -> Pixels:
+    if len(pixels) == size:
+        return pixels
+    image = Image.fromarray(pixels)
+    if len(pixels) % size == 0:
+        return np.asarray(image.reduce(len(pixels) // size))
+    # Hamming shrinks as sharply as the averaging that makes a scanner's own levels.
+    kernel = Image.Resampling.HAMMING if len(pixels) > size else Image.Resampling.BICUBIC
+    return np.asarray(image.resize((size, size), kernel, reducing_gap=2))
+
+
+def _is_blurred(pixels: Pixels) -> bool:
+    return False
