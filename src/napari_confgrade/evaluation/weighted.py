@@ -1,0 +1,87 @@
+"""Metrics under many weightings of the slides at once.
+
+`weights` is (slides, weightings), and each result ends in an axis of weightings. A bootstrap
+sample and a subset are both weightings. What a weighting leaves undefined is NaN.
+"""
+
+import numpy as np
+
+from napari_confgrade.confidence.calibration import BINS, calibration_bins
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """top / bottom, and NaN where the bottom is zero but for rounding."""
+    return top / np.where(bottom > 1e-12, bottom, np.nan)
+
+
+def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean over the last axis of `values`."""
+    return ratio(values @ weights, weights.sum(axis=0))
+
+
+def share(event: np.ndarray, among: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """How often something happens among some slides."""
+    return ratio((event & among) @ weights, among @ weights)
+
+
+def kappa(truth: np.ndarray, grades: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Cohen's kappa with quadratic weights."""
+    a, b = truth.astype(float), grades.astype(float)
+    observed, squares, mean_a, mean_b = mean(np.stack([(a - b) ** 2, a**2 + b**2, a, b]), weights)
+    return 1 - ratio(observed, squares - 2 * mean_a * mean_b)
+
+
+def auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The area under the ROC curve: how often a positive outscores a negative, ties as half."""
+    beaten, negatives = _midranks(scores[positive], scores, ~positive, weights)
+    positives = weights[positive]
+    return ratio(np.einsum("nw,nw->w", beaten, positives), negatives * positives.sum(axis=0))
+
+
+def average_precision(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean, over the positives, of the precision at each one's score."""
+
+    def at_least_as_high(among: np.ndarray) -> np.ndarray:
+        ordered, running = _running_weight(-scores, among, weights)
+        return running[np.searchsorted(ordered, -scores[positive], side="right")]
+
+    precision = ratio(at_least_as_high(positive), at_least_as_high(np.ones_like(positive)))
+    positives = weights[positive]
+    return ratio(np.nansum(precision * positives, axis=0), positives.sum(axis=0))
+
+
+def spearman(a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Spearman's rank correlation."""
+    everyone = np.ones(len(a), dtype=bool)
+    x, y = (ratio(*_midranks(v, v, everyone, weights)) - 0.5 for v in (a, b))
+    xy, xx, yy = ((product * weights).sum(axis=0) for product in (x * y, x * x, y * y))
+    return ratio(xy, np.sqrt(xx * yy))
+
+
+def calibration_errors(
+    probability: np.ndarray, hit: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The expected and the maximum calibration error."""
+    in_bin = calibration_bins(probability) == np.arange(BINS)[:, None]
+    gaps = abs((in_bin * (probability - hit)) @ weights)
+    widest = np.fmax.reduce(ratio(gaps, in_bin @ weights))
+    return ratio(gaps.sum(axis=0), weights.sum(axis=0)), widest
+
+
+def _running_weight(
+    scores: np.ndarray, among: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some slides' scores in order, and the weight of the first 0, 1, 2... of them."""
+    order = np.flatnonzero(among)[np.argsort(scores[among])]
+    running = np.zeros((len(order) + 1, weights.shape[1]))
+    np.cumsum(weights[order], axis=0, out=running[1:])
+    return scores[order], running
+
+
+def _midranks(
+    values: np.ndarray, scores: np.ndarray, among: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weight of some slides that scores below each value, ties as half, and their total."""
+    ordered, running = _running_weight(scores, among, weights)
+    below, up_to = np.searchsorted(ordered, values), np.searchsorted(ordered, values, side="right")
+    return (running[below] + running[up_to]) / 2, running[-1]
