@@ -4,7 +4,8 @@ import hashlib
 from pathlib import Path
 
 from napari_confgrade.errors import SlideError
-from napari_confgrade.slides.parts import ZARR_MARKERS, is_url, is_zarr, slide_files
+from napari_confgrade.slides.names import is_url
+from napari_confgrade.slides.parts import ZARR_MARKERS, is_zarr, slide_files
 
 _SAMPLES = 32
 _SAMPLE_BYTES = 8192

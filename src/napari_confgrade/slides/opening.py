@@ -1,48 +1,182 @@
 """From a path or URL to a Slide: which reader takes it, and what to say when none does."""
 
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from napari_confgrade.errors import SlideError
-from napari_confgrade.slides.parts import slide_files
+from napari_confgrade.slides.names import (
+    DICOM_SUFFIXES,
+    SCANNER_SUFFIXES,
+    SUFFIXES,
+    TIFF_SUFFIXES,
+    is_url,
+    slide_name,
+)
+from napari_confgrade.slides.parts import ZARR_MARKERS, dicom_homes, head, is_dicom, is_zarr
+from napari_confgrade.slides.readers.base import Reader, TooLarge
+from napari_confgrade.slides.readers.picture import PictureReader, is_picture
+from napari_confgrade.slides.readers.scanner import ScannerReader, vendor_of
+from napari_confgrade.slides.readers.tiff import TiffReader, is_tiff
 from napari_confgrade.slides.slide import Slide, cause_of
 
-_SLIDE_ONLY = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".czi", ".dcm", ".dicom", ".vms", ".vmu")
-_SLIDE_ONLY_RARE = (".svslide", ".avs", ".qptiff")
-SUFFIXES = (
-    *_SLIDE_ONLY,
-    *_SLIDE_ONLY_RARE,
-    ".ome.tiff",
-    ".ome.tif",
-    ".ome.zarr",
-    ".zarr",
-    ".tif",
-    ".tiff",
-    ".png",
-    ".jpg",
-    ".jpeg",
-)
-SUFFIXES = tuple(sorted(SUFFIXES, key=len, reverse=True))
+__all__ = ["SUFFIXES", "looks_like_slide", "open_slide", "slide_name"]
 
-
-def slide_name(source: str | Path) -> str:
-    """The file's or folder's name, without an extension that slides are known to have."""
-    name = Path(source).name
-    suffix = next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), "")
-    return name[: len(name) - len(suffix)] or name
-
-
-def looks_like_slide(source: str | Path) -> bool:
-    return str(source).lower().endswith(SUFFIXES)
+MAX_SIDE_PX = 1_000_000
+MAX_OVERVIEW_PIXELS = 10_000_000_000
+_CONVERT = "convert it to OME-TIFF with QuPath or bfconvert"
+_SLIDE_SOP_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"
 
 
 def open_slide(source: str | Path) -> Slide:
-    from napari_confgrade.slides.readers.scanner import ScannerReader
+    """Open a file, an OME-Zarr folder or URL, or a DICOM series, reading only its headers.
 
+    Raises SlideError with the status missing, unreadable or too_large.
+    """
+    if is_url(source):
+        name = slide_name(source)
+        remedy = "check the address and the connection, or download the slide"
+        reader = _try([_zarr], str(source), name, remedy)
+        return Slide(reader, source=str(source), name=name)
     path = Path(source)
-    if not path.exists():
-        raise SlideError(f"There is no slide at {source}: check the path.", "missing")
     try:
-        reader = ScannerReader(slide_files(path)[0])
-    except Exception as error:
-        raise SlideError(f"{path.name} cannot be opened ({cause_of(error)}).") from error
-    return Slide(reader, source=str(source), name=slide_name(source))
+        path.stat()
+        reader, home = _open_path(path)
+    except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+        raise SlideError(f"There is no slide at {source}: check the path.", "missing") from error
+    except OSError as error:
+        raise SlideError(
+            f"{source} cannot be opened ({cause_of(error)}): check the path and your permissions."
+        ) from error
+    return Slide(reader, source=str(source), name=slide_name(home))
+
+
+def _open_path(path: Path) -> tuple[Reader, Path]:
+    """The reader, and the path that the slide is named after."""
+    if is_zarr(path) or (path.suffix.lower() == ".zarr" and path.is_dir()):
+        remedy = "copy the whole folder again, or convert the slide with bioformats2raw"
+        return _try([_zarr], path, path.name, remedy), path
+    if path.is_dir():
+        homes = dicom_homes(path)
+        if len({*homes.values()}) != 1:
+            raise SlideError(f"{path} is a folder, not one slide: choose a slide in it.")
+        return _open_dicom(next(iter(homes)), path.name), next(iter(homes.values()))
+    if is_dicom(path):
+        return _open_dicom(path, path.name), dicom_homes(path.parent).get(path, path)
+    if path.is_file():
+        path.open("rb").close()  # so that a lack of permission is called by its name
+    return _try(_readers(path), path, path.name, f"copy it again, or {_CONVERT}"), path
+
+
+def _open_dicom(path: Path, title: str) -> Reader:
+    remedy = f"copy every file of the series into one folder, or {_CONVERT}"
+    return _try([ScannerReader, _dicom], path, title, remedy)
+
+
+def _readers(path: Path) -> list[Callable[[Path], Reader]]:
+    if path.suffix.lower() == ".mrxs":  # on its own it is only a JPEG preview
+        folder = path.with_suffix("")
+        for part in folder, folder / "Slidedat.ini":
+            if not part.exists():
+                raise SlideError(
+                    f"{path.name} lacks {part.relative_to(path.parent)}: a MIRAX slide needs the "
+                    "whole folder of the same name beside it."
+                )
+        return [ScannerReader]
+    if is_picture(path):
+        return [PictureReader]
+    vendor = vendor_of(path)
+    if not is_tiff(path):
+        return [ScannerReader] if vendor else []
+    if vendor in ("aperio", "generic-tiff"):
+        return [_whole_tiff if vendor == "aperio" else TiffReader, ScannerReader]
+    return [ScannerReader, TiffReader] if vendor else [TiffReader]
+
+
+def _try(readers: list[Callable[[Any], Reader]], source: Any, title: str, remedy: str) -> Reader:
+    causes = []
+    for make in readers:
+        try:
+            return _within_limits(make(source))
+        except TooLarge as error:
+            raise SlideError(
+                f"{title} {error}: if it is not damaged, crop it or save it as a tiled pyramid.",
+                "too_large",
+            ) from error
+        except Exception as error:  # each library has error types of its own
+            causes.append(cause_of(error, hiding=f"Reading {Path(source).absolute()}: "))
+    if not readers:
+        causes.append("it is no known kind of slide" if head(source, 1) else "it is empty")
+    raise SlideError(f"{title} cannot be opened ({causes[0]}): {remedy}.")
+
+
+def _within_limits(reader: Reader) -> Reader:
+    base, last = reader.levels[0], reader.levels[-1]
+    if max(base.box) > MAX_SIDE_PX or last.width * last.height > MAX_OVERVIEW_PIXELS:
+        reader.close()
+        raise TooLarge(
+            f"claims {base.width:,} × {base.height:,} pixels, over the limit of {MAX_SIDE_PX:,} "
+            f"a side and {MAX_OVERVIEW_PIXELS:,} in the coarsest level"
+        )
+    return reader
+
+
+def _whole_tiff(path: Path) -> Reader:
+    reader = TiffReader(path)
+    if not reader.has_gaps:
+        return reader
+    reader.close()
+    return ScannerReader(path)  # it draws the tiles that Aperio leaves out from a finer level
+
+
+# zarr and pydicom take a while to import, and most slides need neither.
+def _zarr(source: str | Path) -> Reader:
+    from napari_confgrade.slides.readers.ome_zarr import ZarrReader
+
+    return ZarrReader(source)
+
+
+def _dicom(path: Path) -> Reader:
+    from napari_confgrade.slides.readers.dicom import DicomReader
+
+    return DicomReader(path)
+
+
+def looks_like_slide(source: str | Path) -> bool:
+    """Whether a dropped file is ours rather than another reader's. It never raises.
+
+    Formats that hold only slides are claimed even when damaged, so that the user learns why.
+    """
+    if is_url(source):
+        return ".zarr" in str(source).lower()
+    try:
+        return _sniff(Path(source))
+    except Exception:
+        return False
+
+
+def _sniff(path: Path) -> bool:
+    name = path.name.lower()
+    if is_zarr(path):
+        header = b"".join(head(path / marker, 1 << 20) for marker in ZARR_MARKERS)
+        return b'"multiscales"' in header or b'"bioformats2raw.layout"' in header
+    if path.is_dir():
+        homes = dicom_homes(path)
+        return {*homes.values()} == {path} and _sniff(next(iter(homes)))
+    if is_dicom(path):
+        header = head(path, 1024)
+        damaged = name.endswith(DICOM_SUFFIXES) and header[128:132] != b"DICM"
+        return damaged or _SLIDE_SOP_CLASS in header or len(header) < 1024
+    if name.endswith(SCANNER_SUFFIXES):
+        return True
+    if is_picture(path):
+        picture = PictureReader(path)
+        return picture.rgb and max(picture.levels[0].box) > 512
+    if not name.endswith(TIFF_SUFFIXES):
+        return False
+    if vendor_of(path) not in (None, "generic-tiff"):
+        return True
+    with closing(TiffReader(path)) as tiff:
+        large = len(tiff.levels) > 1 or max(tiff.levels[0].box) > 8192
+        return (tiff.rgb and large) or ((tiff.rgb or large) and not tiff.is_stack)

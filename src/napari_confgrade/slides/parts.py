@@ -2,17 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
+from napari_confgrade.slides.names import DICOM_SUFFIXES, SUFFIXES
+
 ZARR_MARKERS = (".zattrs", ".zgroup", "zarr.json")
-DICOM_SUFFIXES = (".dcm", ".dicom")
 _SERIES_UID = 0x0020000E
-
-
-def is_url(source: str | Path) -> bool:
-    return bool(re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", str(source)))
 
 
 def is_zarr(path: Path) -> bool:
@@ -32,15 +28,16 @@ def head(path: Path, size: int) -> bytes:
 
 def is_dicom(path: Path) -> bool:
     """By suffix, so that a damaged file counts, or by content, as many have no suffix."""
-    if path.suffix.lower() in DICOM_SUFFIXES:
+    name = path.name.lower()
+    if name.endswith(DICOM_SUFFIXES):
         return path.is_file()
     # Some TIFFs carry a DICOM header as well, and a DICOMDIR is only an index.
-    other = path.suffix.lower() in (".tif", ".tiff", ".svs") or path.name.upper() == "DICOMDIR"
-    return not other and head(path, 132)[128:] == b"DICM"
+    return not name.endswith(SUFFIXES) and name != "dicomdir" and head(path, 132)[128:] == b"DICM"
 
 
-def group_series(files: Iterable[Path]) -> list[list[Path]]:
-    """DICOM files by series, in the order of their names. A damaged file stands alone."""
+def _series_in(folder: Path) -> list[list[Path]]:
+    """A folder's DICOM files by series, in the order of their names. Damaged ones stand alone."""
+    files = (path for path in folder.iterdir() if not path.name.startswith(".") and is_dicom(path))
     series: dict[bytes | Path, list[Path]] = {}
     for path in sorted(files):
         try:
@@ -61,10 +58,17 @@ def _series_uid(path: Path, size: int, modified: int) -> bytes:
     return header.get_item(_SERIES_UID).value  # type: ignore[return-value]
 
 
-def series_in(folder: Path) -> list[list[Path]]:
-    return group_series(
-        path for path in folder.iterdir() if not path.name.startswith(".") and is_dicom(path)
+def dicom_homes(folder: Path) -> dict[Path, Path]:
+    """For each DICOM file in a folder, the path that stands for its slide.
+
+    That is the folder if it holds no other slide, and otherwise the series' first file.
+    """
+    series = _series_in(folder)
+    names = (path.name.lower() for path in folder.iterdir() if not path.name.startswith("."))
+    alone = len(series) == 1 and not any(
+        name.endswith(SUFFIXES) and not name.endswith(DICOM_SUFFIXES) for name in names
     )
+    return {file: folder if alone else files[0] for files in series for file in files}
 
 
 def slide_files(path: Path) -> list[Path]:
@@ -72,9 +76,9 @@ def slide_files(path: Path) -> list[Path]:
     if is_zarr(path):
         return _files_under(path)
     if path.is_dir():
-        return [file for series in series_in(path) for file in series]
+        return [file for series in _series_in(path) for file in series]
     if is_dicom(path):
-        return next((series for series in series_in(path.parent) if path in series), [path])
+        return next((series for series in _series_in(path.parent) if path in series), [path])
     if path.suffix.lower() == ".mrxs":
         return [path, *_files_under(path.with_suffix(""))]
     if path.suffix.lower() in (".vms", ".vmu"):

@@ -6,19 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 from natsort import natsort_keygen, ns
 
-from napari_confgrade.slides.opening import SUFFIXES, slide_name
-from napari_confgrade.slides.parts import (
-    DICOM_SUFFIXES,
-    ZARR_MARKERS,
-    group_series,
-    is_dicom,
-    is_url,
-    slide_files,
-)
+from napari_confgrade.slides.names import DICOM_SUFFIXES, SUFFIXES, is_url, slide_name
+from napari_confgrade.slides.parts import ZARR_MARKERS, dicom_homes, is_dicom, slide_files
 
 _NO_IMAGE = re.compile(
     r"(\.([ct]sv|txt|md|log|(geo)?json|ya?ml|toml|ini|xml|html?|pdf|docx?|xlsx?|ods|h5|hdf5|np[yz]"
@@ -45,35 +40,40 @@ def find_slides(paths: Iterable[str | Path]) -> Scan:
     finder = _Finder()
     for path in paths:
         finder.add(path)
-    names = _unique_names(finder.found)
-    slides = dict(sorted(zip(names, finder.found, strict=True), key=lambda pair: _natural(pair[0])))
-    passed_over = finder.passed_over - {*finder.found}
-    return Scan(slides, sorted(passed_over, key=_natural))
+    names = _unique_names([*finder.found.values()])
+    slides = sorted(zip(names, finder.found, strict=True), key=lambda pair: _natural(pair[0]))
+    return Scan(dict(slides), sorted(finder.passed_over - {*finder.found}, key=_natural))
 
 
 class _Finder:
+    """`found` maps each source to the path that it is named after."""
+
     def __init__(self) -> None:
-        self.found: list[str] = []
+        self.found: dict[str, str] = {}
         self.passed_over: set[str] = set()
         self._seen: set[str] = set()
         self._visited: set[str] = set()
+        self._homes = cache(dicom_homes)
 
     def add(self, source: str | Path) -> None:
         if is_url(source):
             self._keep(str(source), str(source).rstrip("/"))
-        elif os.path.isdir(source):  # noqa: PTH112 (Path.is_dir raises on a forbidden path)
-            self._walk(Path(source))
-        else:
-            first = source
-            with suppress(OSError):
-                if is_dicom(Path(source)):
-                    first = slide_files(Path(source))[0]
-            self._keep(str(source), os.path.realpath(first))
+            return
+        path = home = Path(source)
+        identity = str(source)
+        with suppress(OSError, ValueError):
+            if path.is_dir():
+                self._walk(path)
+                return
+            if is_dicom(path):
+                home = self._homes(path.parent).get(path, path)
+            identity = os.path.realpath(home)
+        self._keep(str(source), identity, str(home))
 
-    def _keep(self, source: str, identity: str) -> None:
+    def _keep(self, source: str, identity: str, home: str = "") -> None:
         if identity not in self._seen:
             self._seen.add(identity)
-            self.found.append(source)
+            self.found[source] = home or source
 
     def _walk(self, root: Path) -> None:
         folders = [root]
@@ -100,24 +100,22 @@ class _Finder:
                 parts.add(name[: -len(".mrxs")])
             elif name.lower().endswith((".vms", ".vmu")):
                 parts.update(file.name for file in slide_files(folder / name)[1:])
-        dicom = []
         # Links come last, so that a slide goes by its own name.
         for entry in sorted(entries.values(), key=lambda entry: (entry.is_symlink(), entry.name)):
             name, link = entry.name, entry.is_symlink()
             if name.startswith(".") or name in parts or name == "__MACOSX":
                 continue
-            if os.path.isdir(entry) if link else entry.is_dir():  # noqa: PTH112
+            if os.path.isdir(entry) if link else entry.is_dir():  # noqa: PTH112 (links may loop)
                 yield folder / name
             elif name.lower().endswith(SUFFIXES) and not name.lower().endswith(DICOM_SUFFIXES):
                 self._keep(entry.path, os.path.realpath(entry) if link else real + os.sep + name)
             elif _NO_IMAGE.search(name):
                 continue
             elif is_dicom(folder / name):
-                dicom.append(folder / name)
+                home = self._homes(folder).get(folder / name, folder / name)
+                self._keep(str(home), os.path.realpath(home))
             else:
                 self.passed_over.add(entry.path)
-        for series in group_series(dicom):
-            self._keep(str(series[0]), os.path.realpath(series[0]))
 
 
 def _unique_names(sources: list[str]) -> list[str]:
@@ -128,7 +126,8 @@ def _unique_names(sources: list[str]) -> list[str]:
         rivals.setdefault(name.casefold(), []).append(index)
     for group in (group for group in rivals.values() if len(group) > 1):
         routes = [_route(sources[index]) for index in group]
-        shared = len(os.path.commonprefix([route[:-1] for route in routes]))
+        steps = zip(*(route[:-1] for route in routes), strict=False)
+        shared = len(list(takewhile(lambda step: len(set(step)) == 1, steps)))
         short = ["/".join([*route[shared:-1], slide_name(route[-1])]) for route in routes]
         counts = Counter(name.casefold() for name in short)
         for index, route, name in zip(group, routes, short, strict=True):

@@ -153,9 +153,9 @@ class Slide:
         return f"<Slide {self.name!r}: {self.format}, {self.width} × {self.height} px>"
 
 
-def cause_of(error: BaseException) -> str:
+def cause_of(error: BaseException, *, hiding: str = "") -> str:
     """A library's complaint, cut to fit in brackets in a sentence."""
-    text = getattr(error, "strerror", None) or str(error)
+    text = getattr(error, "strerror", None) or str(error).replace(hiding, "")
     return " ".join(text.split()).rstrip(".")[:200] or type(error).__name__
 
 

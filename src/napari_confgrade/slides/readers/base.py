@@ -7,7 +7,11 @@ from dataclasses import dataclass
 
 from napari_confgrade.slides.chunks import Box, Pixels
 
-MAX_WHOLE_PIXELS = 250_000_000
+MICROMETRES = {
+    "nm": 1e-3, "nanometer": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "\\u00b5m": 1.0, "micron": 1.0, "microns": 1.0,
+    "micrometer": 1.0, "mm": 1e3, "millimeter": 1e3, "cm": 1e4, "centimeter": 1e4,
+    "in": 25_400.0, "inch": 25_400.0, "m": 1e6, "meter": 1e6,
+}  # fmt: skip
 
 
 class TooLarge(ValueError):
@@ -94,12 +98,3 @@ def _fit(level: Level, base: Level) -> Level | None:
         if misfit(downsample) < slack:
             return Level(level.width, level.height, downsample, level.tile, level.index)
     return cropped(2.0 ** math.ceil(math.log2(ratio)))
-
-
-def check_whole(width: int, height: int) -> None:
-    """Refuse a piece that can only be decoded whole, if it would not fit in memory."""
-    if width * height > MAX_WHOLE_PIXELS:
-        raise TooLarge(
-            f"holds {width:,} × {height:,} pixels in one piece, "
-            f"over the limit of {MAX_WHOLE_PIXELS:,}"
-        )

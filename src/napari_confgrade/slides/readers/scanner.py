@@ -1,5 +1,6 @@
 """Scanners' own formats, through OpenSlide."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,11 @@ _FORMATS = {
     "zeiss": "Zeiss CZI",
 }
 _CACHE = OpenSlideCache(128 << 20)
+
+
+def vendor_of(path: Path) -> str | None:
+    """OpenSlide's name for the file's format, if it knows it."""
+    return OpenSlide.detect_format(os.fsencode(path)) if path.is_file() else None
 
 
 class ScannerReader(Reader):
@@ -58,7 +64,7 @@ class ScannerReader(Reader):
             self.icc_profile = profile.tobytes()
 
     def _open(self) -> OpenSlide:
-        handle = OpenSlide(self._path)
+        handle = OpenSlide(os.fsencode(self._path))
         handle.set_cache(_CACHE)
         return handle
 

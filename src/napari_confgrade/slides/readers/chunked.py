@@ -1,0 +1,110 @@
+"""The common part of readers that decode chunks themselves, and their way to 8-bit RGB."""
+
+from abc import abstractmethod
+from contextlib import suppress
+from functools import cached_property, partial
+
+import numpy as np
+import simplejpeg
+
+from napari_confgrade.slides.chunks import DECODED, Box, ChunkCache, Pixels, join
+from napari_confgrade.slides.readers.base import Level, Reader, TooLarge
+
+MAX_WHOLE_PIXELS = 250_000_000
+# Blue first, because the first channel of a fluorescence image is usually the nuclei.
+_CHANNEL_COLOURS = np.array(
+    [[0, 0, 1], [0, 1, 0], [1, 0, 0], [1, 0, 1], [1, 1, 0], [0, 1, 1]], np.float32
+)
+MAX_CHANNELS = len(_CHANNEL_COLOURS)
+_ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+
+
+class ChunkedReader(Reader):
+    """Turns chunks of any depth and number of channels into RGB, and caches them."""
+
+    def __init__(self, stored: list[Level]) -> None:
+        self._tiles = {level.index: level.tile for level in stored}
+        largest = max(self._tiles.values(), key=lambda tile: tile[0] * tile[1])
+        check_whole(*largest)
+        size = 4 * largest[0] * largest[1]
+        # An image in one piece would push everything else out of the shared cache.
+        self._cache = DECODED if size <= 32 << 20 else ChunkCache(2 * size)
+
+    @abstractmethod
+    def decode(self, index: int, cell: Box) -> Pixels | None:
+        """One chunk as (height, width, channels), or None if it was not scanned."""
+
+    def read(self, index: int, box: Box) -> Pixels:
+        chunks = [
+            (cell, self._cache.get(self, (index, cell), partial(self._convert, index, cell)))
+            for cell in box.cells(*self._tiles[index])
+        ]
+        return join(box, chunks)
+
+    def _convert(self, index: int, cell: Box) -> Pixels:
+        samples = self.decode(index, cell)
+        if samples is None:
+            return np.zeros((cell.height, cell.width, 4), np.uint8)
+        if self.rgb and samples.dtype == np.uint8:
+            return samples
+        pixels = np.empty((*samples.shape[:2], samples.shape[2] if self.rgb else 3), np.uint8)
+        for row in range(0, len(samples), 256):  # in bands, as floats take far more memory
+            shares = np.nan_to_num(samples[row : row + 256].astype(np.float32) / self._white)
+            if not self.rgb and samples.shape[2] > 1:
+                shares = shares.clip(0, 1) @ _CHANNEL_COLOURS[: samples.shape[2]]
+            pixels[row : row + 256] = shares.clip(0, 1) * 255 + 0.5
+        return pixels
+
+    def sample(self) -> Pixels:
+        """(pixels, channels) from chunks spread over the coarsest level."""
+        level = self.levels[-1]
+        assert level.index is not None
+        width, height = level.tile
+        shares = 0.17, 0.5, 0.83
+        points = (
+            Box(int(level.width * x), int(level.height * y), 1, 1) for x in shares for y in shares
+        )
+        samples = []
+        for cell in sorted({point.cells(width, height)[0] for point in points}):
+            with suppress(Exception):  # a bad chunk is reported when it is read
+                if (chunk := self.decode(level.index, cell)) is not None:
+                    step = max(chunk.shape[:2]) // 512 + 1
+                    part = chunk[cell.overlap(level.box).slices(cell)][::step, ::step]
+                    samples.append(part.reshape(-1, chunk.shape[2]))
+        return np.concatenate(samples) if samples else np.zeros((1, 1), np.uint8)
+
+    @cached_property
+    def _white(self) -> Pixels:
+        """Each channel's value that is shown at full brightness."""
+        sample = self.sample()
+        if sample.dtype == np.uint8 and sample.shape[1] == 1:
+            return np.array([255], np.float32)
+        values = np.nan_to_num(sample.astype(np.float32), posinf=0, neginf=0)
+        if not self.rgb:
+            return np.maximum(np.percentile(values, 99.9, axis=0), 1e-6).astype(np.float32)
+        # Cameras store 10, 12 or 14 bits in 16, and floats end at 1 or 255.
+        top = values[:, :3].max()
+        white = np.full(values.shape[1], 1 if top <= 1.5 else 2 ** np.ceil(np.log2(top + 1)) - 1)
+        white[3:] = max(values[:, 3:].max(initial=0), 1)
+        return white.astype(np.float32)
+
+    def close(self) -> None:
+        self._cache.forget(self)
+
+
+def check_whole(width: int, height: int) -> None:
+    """Refuse a piece that can only be decoded whole, if it would not fit in memory."""
+    if width * height > MAX_WHOLE_PIXELS:
+        raise TooLarge(
+            f"holds {width:,} × {height:,} pixels in one piece, "
+            f"over the limit of {MAX_WHOLE_PIXELS:,}"
+        )
+
+
+def decode_jpeg(data: bytes, tile: tuple[int, int], *, tables: bytes = b"", rgb: bool) -> Pixels:
+    """An 8-bit colour JPEG tile, coded as RGB or YCbCr. Raises ValueError if it is damaged.
+
+    The other decoders at hand fill a damaged tile with grey and say nothing.
+    """
+    stream = data[:2] + _ADOBE_RGB_MARKER * rgb + tables[2:-2] + data[2:]
+    return simplejpeg.decode_jpeg(stream, buffer=np.empty(3 * tile[0] * tile[1], np.uint8))
