@@ -7,7 +7,7 @@ import numpy as np
 from napari_confgrade.confidence.calibration import best_temperature
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.measures import default_measure, measure, probabilities
-from napari_confgrade.confidence.policy import Policy, Thresholds, counted
+from napari_confgrade.confidence.policy import Policy, Thresholds
 from napari_confgrade.confidence.ranges import conformal_cut, fit_range_cut
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.confidence.thresholds import (
@@ -90,15 +90,17 @@ def _fit_and_certify(
     patients = np.random.default_rng(seed).permutation(np.unique(cohort.patients))
     count = math.floor(len(patients) * REFITTING_SHARE)
     refitting = np.isin(cohort.patients, patients[:count])
-    policy = _fit_cuts(cohort[refitting], start, fit_temperature, seed) if count else Policy()
+    policy = start or Policy()
+    if count:
+        policy = _fit_cuts(cohort[refitting], start, fit_temperature, seed)
     # The split keeps the patients apart; equal outputs on both sides of it are no overlap.
     apart = policy.model_copy(update={"temperature_from": (), "cuts_from": ()})
     try:
         return policy.with_thresholds(fit_thresholds(cohort[~refitting], apart, target))
     except Unreachable as error:
         raise Unreachable(
-            f"{error} The cohort needs half as many again, since a third of it "
-            f"({counted(count, 'patient')} here) is set apart for calibration."
+            f"{error} These numbers leave out the third of a cohort that is set apart for "
+            "calibration, so bring half as many again."
         ) from error
 
 

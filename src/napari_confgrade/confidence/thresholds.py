@@ -268,12 +268,12 @@ def _by_certificate(scored: Scored, target: Certified) -> float:
     patients = len(scored.cohort)
     growth = growth_needed(*candidates, target.alpha, target.delta)
     outlook = (
-        f"about {math.ceil(patients * growth):,} at the rates seen here: add patients, or"
+        f"about {math.ceil(patients * growth):,} at the rates seen here"
         if growth
-        else "at the rates seen here no number would do:"
+        else "fewer errors than are seen here"
     )
     raise Unreachable(
         f"No certificate of at most {percent(target.alpha)} errors comes from "
-        f"{counted(patients, 'patient')}. It takes {fewest_accepted(target.alpha, target.delta):,} "
-        f"cases if all are accepted and right, and {outlook} allow more errors."
+        f"{counted(patients, 'patient')}: it takes {fewest_accepted(target.alpha, target.delta):,} "
+        f"cases if all are accepted and right, and {outlook}. Add patients or allow more errors."
     )
