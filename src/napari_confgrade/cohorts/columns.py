@@ -1,0 +1,145 @@
+"""The columns that label and prediction tables share: slides, patients and raters."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_confgrade.cohorts.grades import families, read_grades
+from napari_confgrade.cohorts.tables import (
+    Table,
+    fold,
+    heading_key,
+    is_missing,
+    listed,
+    quoted,
+    rows_named,
+)
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
+
+SLIDE = (
+    "slide",
+    "slideid",
+    "slidename wsi wsiid wsiname slides",
+    "filename file slidefile slidefilename wsifile imagefile",
+    "image imageid imagename img scan scanid",
+    "path filepath slidepath wsipath imagepath",
+    "slideno slidenumber lame schnitt",
+    "sample sampleid samplename specimen specimenid spot tmaspot",
+    "id",
+    "name",
+    "case caseid casename",
+)
+PATIENT = (
+    "patient patientid",
+    "patientno patientnr patientnumber patientcode patid pid patients mrn paciente paziente",
+    "subject subjectid participant participantid donor donorid patientname",
+    "case caseid casename caseno casenumber",
+)
+TRUTH = (
+    "truth true ytrue truegrade truelabel trueclass groundtruth gt gtlabel gtgrade referencegrade"
+)
+GRADE = (
+    "grade grades grad grado grading finalgrade consensus consensusgrade",
+    "label labels class y target actual reference slidegrade slidelabel tumorgrade tumourgrade "
+    "dysplasia dysplasiagrade isup isupgrade gradegroup isupgradegroup",
+    "diagnosis diagnose diagnostic dx category gleason gleasonscore",
+)
+_RATER = re.compile(
+    r"(grade|label|isup)?(rater|reader|patho|pathologist|observer|annotator|expert)"
+    r"(\d+|[a-h])(grade|label|isup)?"
+)
+_NO_RATER = re.compile(r"pred|model|member|seed|fold|run|top|rank|core|region|block|tile|gleason")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The headings that the user gave. The others are looked for under their usual spellings."""
+
+    slide: str | None = None
+    grade: str | None = None
+    patient: str | None = None
+    mpp: str | None = None
+    raters: tuple[str, ...] = ()
+
+    def given(self) -> list[str | None]:
+        return [self.slide, self.grade, self.patient, self.mpp, *self.raters]
+
+
+def find_ids(table: Table, columns: Columns) -> tuple[int | None, int | None]:
+    """The slide column and the patient column, or None for one that is absent."""
+    slide = table.find(columns.slide, SLIDE, "--slide-column")
+    patient = table.find(columns.patient, PATIENT, "--patient-column")
+    return slide, None if patient == slide and columns.patient is None else patient
+
+
+def read_patients(table: Table, column: int | None, slides: list[str]) -> list[str]:
+    """Each row's patient. Where the table gives none it is the slide, with a warning."""
+    risk = "if a patient has several, they leak across splits and the figures look too good"
+    if column is None:
+        table.notes.append(
+            f"{table.name} has no patient column, so each slide counts as its own patient; "
+            f"{risk}: add one, or name it with --patient-column to prevent this leakage."
+        )
+        return slides
+    cells = [
+        "" if is_missing(cell) or re.fullmatch("#.*[!?]", cell) else cell
+        for cell in table.cells(column)
+    ]
+    if blank := [row for row, cell in zip(table.numbers, cells, strict=True) if not cell]:
+        table.notes.append(
+            f"{table.name} has no patient in {rows_named(blank)}, so each of those slides counts "
+            f"as its own patient; {risk}: fill in every row to prevent this leakage."
+        )
+    spelling: dict[str, str] = {}
+    patients = [spelling.setdefault(fold(cell), cell) for cell in cells]
+    if merged := {
+        cell: first for cell, first in zip(cells, patients, strict=True) if cell != first
+    }:
+        pairs = (f"{quoted(cell)} and {quoted(first)}" for cell, first in merged.items())
+        table.notes.append(f"Took {listed(pairs)} in {table.name} for the same patient.")
+    return [patient or slide for patient, slide in zip(patients, slides, strict=True)]
+
+
+def find_raters(
+    table: Table, columns: Columns, scale: Scale, grade: int, taken: Collection[int | None]
+) -> list[int]:
+    """The columns that the user named, else those that look like raters' and hold only grades."""
+    if columns.raters:
+        return table.all_named(columns.raters, "--raters")
+    free = [column for column in range(len(table.header)) if column not in taken]
+    called = [column for column in free if _RATER.fullmatch(heading_key(table.header[column]))]
+    if called and _ratings(table, called, scale, grade) is None:
+        table.notes.append(
+            f"Passed over {table.headings(called)} in {table.name}, which hold more than grades: "
+            "if they are raters, give them to --raters to see which cells are wrong."
+        )
+        return []
+    if called:
+        return called
+    for family in families(table, free):
+        panel = list(family.numbered().columns)
+        if len(panel) > 2 and not _NO_RATER.search(family.stem):
+            ratings = _ratings(table, panel, scale, grade)
+            # Counts and yes/no columns can pass for grades, but do not follow the true ones.
+            if ratings is not None and _follow(ratings[:, 1:], ratings[:, :1]):
+                table.notes.append(
+                    f"Took {table.headings(panel)} in {table.name} for raters' grades: "
+                    "if they are not, name the right columns with --raters."
+                )
+                return panel
+    return []
+
+
+def _ratings(table: Table, raters: list[int], scale: Scale, grade: int) -> np.ndarray | None:
+    try:
+        return read_grades(replace(table, notes=[]), [grade, *raters], scale)
+    except ConfgradeError:
+        return None
+
+
+def _follow(ratings: np.ndarray, truth: np.ndarray) -> bool:
+    given = (ratings >= 0) & (truth >= 0)
+    return len(np.unique(ratings[given])) > 2 and (ratings == truth)[given].mean() > 0.5

@@ -1,0 +1,267 @@
+"""Grades as people write them: names, numbers, or one column to a grade."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_confgrade.cohorts.tables import (
+    Table,
+    fold,
+    heading_key,
+    is_missing,
+    listed,
+    number,
+    quoted,
+)
+from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale
+from napari_confgrade.errors import ConfgradeError
+
+# Marks between two digits, and signs at either end, carry meaning: 1.5, 3-4, -1, HER2-.
+_FILLER = re.compile(
+    r"(?<=[^\W\d_])[ _.\u2010–-]+(?=\w)|(?<=\d)[ _.\u2010–-]+(?=[^\W\d_])|\.$| ?(?=\+)|(?<=\+) "
+)
+_PREFIX = re.compile(r"^(isup)?(gradegroup|grade|group|class|type|gg|g(?=\d))?")
+_DYSPLASIA = re.compile(r"(?:(low|high)(?:grade)?(?:dysplasia)?|(l|h)gd?)")
+_TICKS = {
+    "1": True,
+    "true": True,
+    "yes": True,
+    "x": True,
+    "0": False,
+    "false": False,
+    "no": False,
+    "": False,
+}
+_ISUP = {
+    "0+0": 0,
+    "3+3": 1,
+    "3+4": 2,
+    "4+3": 3,
+    "4+4": 4,
+    "3+5": 4,
+    "5+3": 4,
+    "4+5": 5,
+    "5+4": 5,
+    "5+5": 5,
+}
+
+
+def grade_key(text: str) -> str:
+    """What the spellings of one grade share: "Low grade" and "LOW_GRADE", or "2" and "2.0"."""
+    text = text[:200]
+    if (value := number(text)) is not None:
+        return f"{value + 0:.15g}"
+    key = _FILLER.sub("", fold(text))
+    if short := _DYSPLASIA.fullmatch(key):
+        return "lowgrade" if short[0].startswith("l") else "highgrade"
+    return key
+
+
+def grades_named(texts: Iterable[str], scale: Scale) -> dict[str, int]:
+    """The grade that each text names, for those that name exactly one."""
+    spellings = (fold, grade_key, lambda text: _PREFIX.sub("", grade_key(text)))
+    found: dict[str, int] = {}
+    rest = set(texts) - {""}
+    for spell in spellings:
+        keys = [spell(grade) for grade in scale.grades]
+        lookup = {key: keys.index(key) for key in keys if key and keys.count(key) == 1}
+        found |= {text: lookup[key] for text in rest if (key := spell(text)) in lookup}
+        rest -= found.keys()
+    if scale.grades == PRESETS["isup"].grades:
+        found |= {text: _ISUP[key] for text in rest if (key := grade_key(text)) in _ISUP}
+    return found
+
+
+def is_numbered(scale: Scale) -> bool:
+    """Whether the scale has numbers of its own, so that a number cannot mean a position."""
+    return any(_PREFIX.sub("", grade_key(grade)).isdecimal() for grade in scale.grades)
+
+
+@dataclass(frozen=True)
+class Family:
+    """Columns whose headings differ only in a label, as p_benign and p_carcinoma do."""
+
+    stem: str
+    labels: tuple[str, ...]
+    columns: tuple[int, ...]
+
+    def only(self, labels: Collection[str]) -> "Family":
+        kept = [index for index, label in enumerate(self.labels) if label in labels]
+        return self._take(kept)
+
+    def numbered(self) -> "Family":
+        """The columns whose labels are whole numbers, in rising order."""
+        kept = [
+            index for index, label in enumerate(self.labels) if re.fullmatch("[0-9]{1,4}", label)
+        ]
+        return self._take(sorted(kept, key=lambda index: int(self.labels[index])))
+
+    def covering(self, scale: Scale) -> "Family | None":
+        """One column for each grade, in the scale's order, or None if the labels do not say."""
+        named = grades_named(self.labels, scale)
+        kept = [index for index, label in enumerate(self.labels) if label in named]
+        kept.sort(key=lambda index: named[self.labels[index]])
+        numbered = self.numbered()
+        if [named[self.labels[index]] for index in kept] == list(range(len(scale))):
+            return self._take(kept) if named.keys() >= set(numbered.labels) else None
+        values = [int(label) for label in numbered.labels]
+        counts = [list(range(first, first + len(scale))) for first in (0, 1)]
+        return numbered if values in counts and not is_numbered(scale) else None
+
+    def _take(self, kept: Sequence[int]) -> "Family":
+        labels, columns = [self.labels[i] for i in kept], [self.columns[i] for i in kept]
+        return Family(self.stem, tuple(labels), tuple(columns))
+
+
+def families(table: Table, columns: Iterable[int]) -> list[Family]:
+    """Every way to group two or more of these columns by a shared start or end, or by none."""
+    members: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+    for column in columns:
+        heading = table.header[column][:200]
+        members["", ""][column] = heading
+        for gap in re.finditer(r"[ _.:=(\[-]+|(?<=[^\W\d_])(?=\d+$)", heading):
+            start, end = heading[: gap.start()], heading[gap.end() :]
+            if start and end:
+                members[fold(start), ""][column] = end.rstrip(")]") if gap[0][-1:] in "([" else end
+                members["", fold(end)][column] = start
+    return [
+        Family(start or end, tuple(labels.values()), tuple(labels))
+        for (start, end), labels in members.items()
+        if len(labels) > 1
+    ]
+
+
+def tick(cell: str) -> bool | None:
+    """Whether a one-hot cell is set, or None if it is something else."""
+    return _TICKS.get(grade_key(cell))
+
+
+def add_grade_column(table: Table, scale: Scale, free: Iterable[int]) -> int | None:
+    """Add a column of grades made from one-hot columns or from two Gleason patterns, if any."""
+    free = list(free)
+    ticked = {
+        found.columns: found
+        for family in families(table, free)
+        if (found := family.covering(scale)) and _mostly_ticks(table, found)
+    }
+    keys = {heading_key(table.header[column]): column for column in free}
+    pair = [
+        keys.get(f"gleason{role}", keys.get(f"{role}gleason")) for role in ("primary", "secondary")
+    ]
+    if len(ticked) == 1:
+        cells = _from_one_hot(table, scale, *ticked.values())
+    elif scale.grades == PRESETS["isup"].grades and pair[0] is not None and pair[1] is not None:
+        patterns = zip(table.cells(pair[0]), table.cells(pair[1]), strict=True)
+        cells = [f"{grade_key(a)}+{grade_key(b)}" if a or b else "" for a, b in patterns]
+        table.notes.append(f"The ISUP grades come from the Gleason patterns in {table.name}.")
+    else:
+        return None
+    width = len(table.header)
+    table.header = [*table.header, "grade"]
+    table.rows = [
+        [*row[:width], *[""] * (width - len(row)), cell]
+        for row, cell in zip(table.rows, cells, strict=True)
+    ]
+    return width
+
+
+def _mostly_ticks(table: Table, family: Family) -> bool:
+    cells = [cell for column in family.columns for cell in table.cells(column)[:100]]
+    return sum(tick(cell) is not None for cell in cells) > 0.8 * len(cells)
+
+
+def _from_one_hot(table: Table, scale: Scale, family: Family) -> list[str]:
+    ticks = [[tick(cell) for cell in table.cells(column)] for column in family.columns]
+    wrong = [
+        (index, column)
+        for index, row in enumerate(zip(*ticks, strict=True))
+        for column, value in zip(family.columns, row, strict=True)
+        if value is None or (value and row.count(True) > 1)
+    ]
+    table.refuse(
+        wrong, "rows that do not mark one grade", "write one 1 in each row, and 0 elsewhere"
+    )
+    note_positions(table, scale, family)
+    return [scale.grades[row.index(True)] if any(row) else "" for row in zip(*ticks, strict=True)]
+
+
+def note_positions(table: Table, scale: Scale, family: Family) -> None:
+    """Say which grade each column was taken for, unless its heading already does."""
+    if len(grades_named(family.labels, scale)) < len(scale):
+        pairs = zip(family.columns, scale.grades, strict=True)
+        meanings = (f"{quoted(table.header[column])} as {grade}" for column, grade in pairs)
+        table.notes.append(f"Read the columns of {table.name} in order: {listed(meanings)}.")
+
+
+def read_grades(
+    table: Table, columns: Sequence[int], scale: Scale, *, counted: Collection[str] = ()
+) -> np.ndarray:
+    """The columns' grades as (rows, columns), with -1 for none. Raises ConfgradeError otherwise.
+
+    Numbers stand for positions on a scale of names once they, or `counted`, show where they start.
+    """
+    cells = {column: table.cells(column) for column in columns}
+    texts = {text for column in cells.values() for text in column}
+    named = grades_named(texts, scale)
+    blank = {text: -1 for text in texts if text not in named and is_missing(text)}
+    positions: dict[str, int] = {}
+    for column in cells.values():
+        distinct = set(column)
+        if not is_numbered(scale) and distinct.isdisjoint(named):
+            keys = {text: grade_key(text) for text in distinct}
+            positions |= {
+                text: int(key) for text, key in keys.items() if re.fullmatch("[0-9]{1,2}", key)
+            }
+    first = (
+        _first_position(table, columns, scale, {*positions.values(), *map(int, counted)})
+        if positions
+        else 0
+    )
+    positions = {text: value - first for text, value in positions.items()}
+    lookup = named | blank | {t: grade for t, grade in positions.items() if 0 <= grade < len(scale)}
+    unknown = [
+        (index, column)
+        for column, texts_there in cells.items()
+        for index, text in enumerate(texts_there)
+        if text not in lookup
+    ]
+    if unknown:
+        cause = f"grades that are not on the scale {listed(scale.grades, most=MAX_GRADES)}"
+        table.refuse(
+            unknown, cause, f"correct them, or give {_fitting_scale(texts - blank.keys())}"
+        )
+    if positions:
+        meanings = (f"{first + index} as {grade}" for index, grade in enumerate(scale.grades))
+        table.notes.append(f"Read the grades in {table.name} as numbered: {listed(meanings)}.")
+    return np.array(
+        [[lookup[text] for text in cells[column]] for column in columns], dtype=np.int64
+    ).T
+
+
+def _first_position(table: Table, columns: Sequence[int], scale: Scale, values: set[int]) -> int:
+    """0 or 1. Numbers that fit neither count get 0, and are refused as unknown."""
+    if min(values) > 0 and max(values) < len(scale):
+        raise ConfgradeError(
+            f"The grades in {table.headings(columns[:1])} of {table.name} are the numbers "
+            f"{listed(sorted(values))}, so 1 may be {scale.grades[0]} or {scale.grades[1]}: "
+            "write the grades' names, or give --scale a file whose grades are these numbers."
+        )
+    return int(min(values) > 0)
+
+
+def _fitting_scale(texts: Collection[str]) -> str:
+    for name, preset in PRESETS.items():
+        if len(grades_named(texts, preset)) == len(texts):
+            return f"--scale {name} if that is the scale, or else a scale file"
+    return 'a --scale file such as {"grades": ["mild", "severe"]}'
+
+
+def leave_out_ungraded(table: Table, column: int, scale: Scale) -> None:
+    """Drop the rows with no grade, with a note. "None" is a grade where the scale has it."""
+    cells = table.cells(column)
+    blank = {cell for cell in set(cells) if is_missing(cell)}
+    blank -= grades_named(blank, scale).keys()
+    table.leave_out([cell in blank for cell in cells], f"no grade in {table.headings([column])}")

@@ -1,0 +1,151 @@
+"""Label tables: which slide has which grade, and whose it is."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_confgrade.cohorts.columns import (
+    GRADE,
+    PATIENT,
+    SLIDE,
+    TRUTH,
+    Columns,
+    find_ids,
+    find_raters,
+    read_patients,
+)
+from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
+from napari_confgrade.cohorts.matching import SourceIndex
+from napari_confgrade.cohorts.tables import (
+    Table,
+    fold,
+    is_missing,
+    listed,
+    number,
+    quoted,
+    read_table,
+    rows_named,
+)
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
+
+__all__ = ["Case", "Columns", "Labels", "match_cases", "read_labels"]
+
+_MPP = (
+    "mpp",
+    "pixelsize pixelsizeum umpx umpixel umperpx umperpixel micronsperpixel micronperpixel mppum",
+    "mppx spacing pixelspacing",
+)
+_MICRONS = re.compile(r" ?(mpp|([uμ]m|microns?)( ?/ ?(px|pixel))?)$")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row. Grades are positions on the scale, `mpp` is in µm/px, and `row` counts from 1."""
+
+    slide: str
+    patient: str
+    grade: int
+    mpp: float | None
+    ratings: tuple[int | None, ...]
+    row: int
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A table's cases, the headings of its raters' columns, and warnings to show."""
+
+    cases: tuple[Case, ...]
+    raters: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) -> Labels:  # noqa: B008
+    """Read a CSV, TSV or XLSX table of slides and grades; rows with no grade get a note.
+
+    Raises ConfgradeError, naming the rows and the cause, for whatever is wrong or ambiguous.
+    """
+    table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE, *_MPP], columns.given())
+    slide, patient = find_ids(table, columns)
+    if slide is None:
+        raise ConfgradeError(
+            f'{table.name} has no slide column: head one "slide", '
+            f"or give --slide-column one of {table.headings()}."
+        )
+    grade = table.find(columns.grade, [TRUTH, *GRADE], "--grade-column")
+    if grade is None:
+        grade = add_grade_column(table, scale, range(len(table.header)))
+    if grade is None:
+        raise ConfgradeError(
+            f"{table.name} has no single grade column: give --grade-column one of "
+            f"{table.headings(set(range(len(table.header))) - {slide, patient}) or 'its columns'}, "
+            "with --scale for its grades and --raters for any pathologists' own columns."
+        )
+    mpp = table.find(columns.mpp, _MPP, "--mpp-column")
+    leave_out_ungraded(table, grade, scale)
+    slides = table.cells(slide)
+    unnamed = [(index, slide) for index, name in enumerate(slides) if not name]
+    table.refuse(unnamed, "grades without a slide", "name the slide, or delete the row")
+    raters = find_raters(table, columns, scale, grade, {slide, patient, mpp})
+    grades = read_grades(table, [grade, *raters], scale).tolist()
+    patients, sizes = read_patients(table, patient, slides), _pixel_sizes(table, mpp)
+    cases = tuple(
+        Case(name, owner, truth, size, tuple(None if r < 0 else r for r in ratings), row)
+        for name, owner, (truth, *ratings), size, row in zip(
+            slides, patients, grades, sizes, table.numbers, strict=True
+        )
+    )
+    return Labels(cases, tuple(table.header[column] for column in raters), tuple(table.notes))
+
+
+def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
+    """Each case's file, from slide names and their files.
+
+    Raises one ConfgradeError for all the rows that match no file, several, or another row's.
+    """
+    index = SourceIndex(sources)
+    matches = [index.find(case.slide) for case in cases]
+    unmatched, ambiguous = [], []
+    claims: dict[str, list[int]] = defaultdict(list)
+    for case, names in zip(cases, matches, strict=True):
+        place = f"{quoted(case.slide)} in row {case.row}"
+        if not names:
+            unmatched.append(place + index.hint(case.slide))
+        if len(names) > 1:
+            ambiguous.append(f"{place} ({listed(map(quoted, names), most=4, separator=' or ')})")
+        claims[names[0] if len(names) == 1 else case.slide].append(case.row)
+    repeated = [
+        f"{quoted(name)} in {rows_named(rows)}" for name, rows in claims.items() if rows[1:]
+    ]
+    example = f", such as {listed(map(quoted, list(sources)[:3]))}" if sources else ""
+    problems = [
+        f"{cause} {listed(places, most=50)}: {remedy}."
+        for places, cause, remedy in [
+            (unmatched, "No file matches", f"write each slide as its file is named{example}"),
+            (ambiguous, "Several files match", "add the folder or the extension"),
+            (repeated, "The table has duplicates of", "keep one row for each slide"),
+        ]
+        if places
+    ]
+    if problems:
+        raise ConfgradeError("\n".join(problems))
+    return [sources[names[0]] for names in matches]
+
+
+def _pixel_sizes(table: Table, column: int | None) -> list[float | None]:
+    if column is None:
+        return [None] * len(table.rows)
+    cells = table.cells(column)
+    sizes = [number(_MICRONS.sub("", fold(cell))) for cell in cells]
+    wrong = [
+        (index, column)
+        for index, (cell, size) in enumerate(zip(cells, sizes, strict=True))
+        if not is_missing(cell) and (size is None or not 0 < size < math.inf)
+    ]
+    table.refuse(
+        wrong, "pixel sizes that are no positive number", "write µm/px, or leave them empty"
+    )
+    return sizes

@@ -1,0 +1,187 @@
+"""A prediction table's scores: which columns hold them, on what scale, and of what kind."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from napari_confgrade.cohorts.grades import Family, families, grades_named, note_positions
+from napari_confgrade.cohorts.tables import Table, fold, listed, number
+from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale
+from napari_confgrade.errors import ConfgradeError
+
+Kind = Literal["probabilities", "logits", "risks"]
+
+MIN_PROBABILITY = 1e-12
+MAX_SCORE = 1e9
+_WORDS: dict[Kind, str] = {
+    "logits": r"logits?|log[ _]?p(rob[a-z]*)?",
+    "risks": r"risks?|costs?",
+    "probabilities": r"p|pr|prob[a-z]*|softmax",
+}
+_SCORE_WORDS = "|".join([*_WORDS.values(), r"scores?|pred[a-z]*|out(puts?)?|conf(idence)?"])
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A column for each grade of the scale, in its order."""
+
+    scale: Scale
+    family: Family
+
+    @property
+    def counted(self) -> tuple[str, ...]:
+        """The columns' labels if they count the grades from 0 or from 1, as X0 to X3 do."""
+        counts = [tuple(str(first + i) for i in range(len(self.scale))) for first in (0, 1)]
+        return self.family.labels if self.family.labels in counts else ()
+
+
+def find_scores(
+    table: Table, given: Sequence[str], *, scale: Scale | None, kind: Kind | None, truth: int | None
+) -> Scores:
+    """The columns that the user named, else the one set that can be a model's scores.
+
+    Without a scale, their headings give it. Raises ConfgradeError if that takes an option.
+    """
+    truths = set() if truth is None else set(table.cells(truth)[:1000])
+    found = _given(table, given, scale, truths) if given else _sought(table, scale, kind, truths)
+    note_positions(table, found.scale, found.family)
+    if scale is None:
+        preset = next((name for name, known in PRESETS.items() if known == found.scale), None)
+        grades = listed(found.scale.grades, most=MAX_GRADES)
+        table.notes.append(
+            f"Took the scale from the columns of {table.name}: {grades}, "
+            f"mildest first ({preset or 'linear costs'}); --scale gives another."
+        )
+    return found
+
+
+def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
+    """The scores as risks, (rows, grades). Raises ConfgradeError for NaN or an unknown kind."""
+    values = np.array([[_score(cell) for cell in table.cells(c)] for c in family.columns]).T
+
+    def refuse(wrong: np.ndarray, cause: str, remedy: str) -> None:
+        cells = [(row, family.columns[column]) for row, column in np.argwhere(wrong).tolist()]
+        table.refuse(cells, cause, remedy)
+
+    cause = "scores that are missing, NaN or no finite number"
+    refuse(~(abs(values) <= MAX_SCORE), cause, "correct them, or delete those rows")
+    if kind == "logits":
+        return -values
+    if kind == "risks":
+        return values
+    headings = table.headings(family.columns)
+    if kind is None:
+        remedy = "say what they are with --kind probabilities, logits or risks"
+        # Rounding in float32 leaves probabilities a hair above 1.
+        refuse((values < 0) | (values > 1 + 1e-6), "scores outside 0 to 1", remedy)
+        if _kind_named(family) in ("logits", "risks"):
+            raise ConfgradeError(f"{headings} in {table.name} may be no probabilities: {remedy}.")
+    refuse(values < 0, "negative probabilities", "correct them, or give --kind logits or risks")
+    sums = values.sum(axis=1, keepdims=True)
+    refuse(sums == 0, "rows whose probabilities are all zero", "correct or delete those rows")
+    uneven = not np.allclose(sums, 1, atol=0.01)
+    if kind is None or uneven:
+        spread = f" (the sums run from {sums.min():.3g} to {sums.max():.3g})" if uneven else ""
+        table.notes.append(
+            f"Took {headings} in {table.name} as probabilities, divided by their sum{spread}."
+        )
+    return -np.log(np.maximum(values / sums, MIN_PROBABILITY))
+
+
+def _score(cell: str) -> float:
+    value = number(cell.removesuffix("%"))
+    return np.nan if value is None else value / 100 if cell.endswith("%") else value
+
+
+def _says(family: Family, words: str) -> bool:
+    return re.search(rf"(?<![a-z])({words})(?![a-z])", family.stem) is not None
+
+
+def _kind_named(family: Family) -> Kind | None:
+    return next((kind for kind, words in _WORDS.items() if _says(family, words)), None)
+
+
+def _given(table: Table, names: Sequence[str], scale: Scale | None, truths: set[str]) -> Scores:
+    columns = table.all_named(names, "--scores")
+    if not 2 <= len(columns) <= MAX_GRADES or (scale and len(scale) != len(columns)):
+        needed = len(scale) if scale else f"2 to {MAX_GRADES}"
+        raise ConfgradeError(
+            f"--scores names {len(columns)} columns for {needed} grades: "
+            "give one column for each grade of the --scale, mildest first."
+        )
+    # The longest shared stem comes first: it leaves the barest labels.
+    whole = [family for family in families(table, columns) if len(family.columns) == len(columns)]
+    whole.sort(key=lambda family: -len(family.stem))
+    for family in whole:
+        own = scale or _scale_of(family)
+        if own is None or not (ordered := family.covering(own)):
+            continue
+        trusted = scale or own in PRESETS.values() or not truths or grades_named(truths, own)
+        if trusted and len(grades_named(family.labels, own)) == len(columns):
+            return Scores(own, ordered)
+    if scale is None:
+        raise ConfgradeError(
+            f"The headings {table.headings(columns)} in {table.name} do not name its grades: "
+            "give them with --scale."
+        )
+    return Scores(scale, whole[0])
+
+
+def _sought(table: Table, scale: Scale | None, kind: Kind | None, truths: set[str]) -> Scores:
+    ranked: dict[tuple[int, ...], tuple[tuple[int, ...], Scores]] = {}
+    for family in families(table, range(len(table.header))):
+        called = _says(family, _SCORE_WORDS)
+        own = scale or _scale_of(family if called else _plain_labels(family))
+        ordered = own and family.covering(own)
+        if own and ordered and (called or _has_fractions(table, ordered)):
+            fits = len(grades_named(truths, own))
+            rank = (fits, _kind_named(family) == (kind or "probabilities"), called)
+            if ordered.columns not in ranked or rank > ranked[ordered.columns][0]:
+                ranked[ordered.columns] = rank, Scores(own, ordered)
+    top = max((rank for rank, _ in ranked.values()), default=None)
+    best = [scores for rank, scores in ranked.values() if rank == top]
+    if len(best) == 1:
+        return best[0]
+    if best:
+        sets = listed((table.headings(scores.family.columns) for scores in best), separator="; ")
+        raise ConfgradeError(
+            f"{table.name} has several sets of scores ({sets}): name one set with --scores."
+        )
+    grades = f"each of {listed(scale.grades, most=MAX_GRADES)}" if scale else "each grade"
+    raise ConfgradeError(
+        f"{table.name} has no column of scores headed for {grades}: name them, mildest first, "
+        f"with --scores, and their grades with --scale; the columns are {table.headings()}."
+    )
+
+
+def _plain_labels(family: Family) -> Family:
+    """Where no stem marks columns as scores, only numbers and the presets' grades can."""
+    for preset in PRESETS.values():
+        named = family.only(grades_named(family.labels, preset))
+        if len(named.labels) == len(preset) and not named.numbered().labels:
+            return named
+    return family.numbered()
+
+
+def _scale_of(family: Family) -> Scale | None:
+    """The preset that the labels name, else a scale of the labels themselves."""
+    numbered = family.numbered().labels
+    labels = numbered if len(numbered) == len(family.labels) else family.labels
+    if not 2 <= len(labels) <= MAX_GRADES or len({*map(fold, labels)} - {""}) < len(labels):
+        return None
+    for preset in PRESETS.values():
+        named = grades_named(labels, preset)
+        if len(set(named.values())) == len(labels):
+            if len(labels) == len(preset):
+                return preset
+            labels = tuple(sorted(labels, key=named.__getitem__))
+    return Scale.model_validate({"grades": labels})
+
+
+def _has_fractions(table: Table, family: Family) -> bool:
+    """Scores have fractions, where raters' grades and one-hot columns have none."""
+    values = (_score(cell) for column in family.columns for cell in table.cells(column)[:1000])
+    return any(value % 1 > 0 for value in values)

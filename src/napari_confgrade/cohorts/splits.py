@@ -1,0 +1,45 @@
+"""Splits that keep each patient on one side."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from napari_confgrade.errors import ConfgradeError
+
+
+def patient_folds(
+    patients: Sequence[str] | np.ndarray, grades: np.ndarray, *, folds: int, seed: int
+) -> np.ndarray:
+    """Each case's fold, from 0: by patient, stratified by grade, and none of them empty.
+
+    Raises ConfgradeError if there are fewer patients than folds, or fewer than two folds.
+    """
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    names, owners = np.unique(np.asarray(patients), return_inverse=True)
+    if folds < 2:
+        raise ConfgradeError(f"A cohort cannot be split into {folds} folds: ask for at least 2.")
+    if len(names) < folds:
+        raise ConfgradeError(
+            f"{folds} folds need at least {folds} patients and there are {len(names)}: "
+            "add patients or ask for fewer folds."
+        )
+    # Shuffled here, so that a seed's split does not rest on scikit-learn's own shuffling.
+    owners = np.random.default_rng(seed).permutation(len(names))[owners]
+    _, grades, counts = np.unique(grades, return_inverse=True, return_counts=True)
+    assigned = np.zeros(len(owners), dtype=np.int64)
+    if counts.max() >= folds:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            for fold, (_, held) in enumerate(
+                StratifiedGroupKFold(folds).split(grades, grades, owners)
+            ):
+                assigned[held] = fold
+    if len(np.unique(assigned)) == folds:
+        return assigned
+    # Too few cases for scikit-learn to fill each fold: deal the patients out by worst grade.
+    worst = np.zeros(len(names), dtype=np.int64)
+    np.maximum.at(worst, owners, grades)
+    return (worst.argsort(kind="stable").argsort() % folds)[owners]

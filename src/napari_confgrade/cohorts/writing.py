@@ -1,0 +1,51 @@
+"""CSV files that spreadsheets and scripts both read rightly."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from napari_confgrade.files import write_atomically
+
+# Where the list separator is a semicolon, Excel starts a new cell after each one.
+_FORMULA = r"""(?=['"\s]{0,255}[=+\-@＝＋－＠])"""  # noqa: RUF001
+_UNGUARDED = re.compile(rf"(^|;){_FORMULA}")
+_GUARDED = re.compile(rf"(^|;)'{_FORMULA}")
+_NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
+
+
+def write_table(
+    path: str | Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str]
+) -> None:
+    """Write a whole UTF-8 table or nothing; None, NaN and absent keys become empty cells.
+
+    Text that a spreadsheet would run gets an apostrophe. Raises ConfgradeError if it cannot write.
+    """
+    lines = [[_cell(name) for name in columns]]
+    lines += [[_cell(row.get(name)) for name in columns] for row in rows]
+    text = io.StringIO()
+    if not all(cell.isascii() for line in lines for cell in line):
+        # Excel needs a byte-order mark to see UTF-8, and the csv module takes that mark for
+        # part of the first column's name. So the mark gets an empty column to itself.
+        text.write("\ufeff")
+        lines = [["", *line] for line in lines]
+    csv.writer(text).writerows(lines)
+    write_atomically(Path(path), text.getvalue().encode(errors="backslashreplace"))
+
+
+def unguard(cell: str) -> str:
+    """A cell's text without the apostrophes that `write_table` adds."""
+    return _GUARDED.sub(r"\1", cell) if "'" in cell else cell
+
+
+def _cell(value: object) -> str:
+    if value is None or (isinstance(value, float | np.floating) and math.isnan(value)):
+        return ""
+    text = str(value)
+    if isinstance(value, int | float | np.number) or _NEGATIVE.fullmatch(text):
+        return text
+    return _UNGUARDED.sub(r"\1'", text)

@@ -1,0 +1,280 @@
+"""Tile features that CLAM, TRIDENT or STAMP wrote."""
+
+import math
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import h5py
+import numpy as np
+
+from napari_confgrade.errors import ConfgradeError, SlideError
+
+MAX_TILES = 1_000_000
+MAX_WIDTH = 16_384
+MAX_VALUES = 2**29  # 2 GiB as float32
+
+_SUFFIXES = (".h5", ".hdf5", ".pt")  # in order of preference
+_CLAM_FOLDERS = ("h5_files", "pt_files")
+
+
+@dataclass(frozen=True, eq=False)
+class ForeignFeatures:
+    """One slide's vectors, (N, D). `xy`, the tiles' top-left corners, and `size` are in `unit`.
+
+    `tile_um` and `tile_px` are a tile's side in the tissue and as the encoder got it.
+    """
+
+    vectors: np.ndarray
+    xy: np.ndarray | None = None
+    size: float | None = None
+    unit: Literal["px", "um"] = "px"
+    tool: Literal["clam", "trident", "stamp"] = "clam"
+    encoder: str | None = None
+    tile_um: float | None = None
+    tile_px: int | None = None
+
+
+def find_features(folder: str | Path) -> dict[str, str]:
+    """Each slide's feature file in the folder or below it; namesakes keep their subfolders.
+
+    Raises ConfgradeError if there are none, or if subfolders hold different encoders' features.
+    """
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise ConfgradeError(f"There is no folder {folder}: give the one with the feature files.")
+    paths = [path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES]
+    files: dict[Path, Path] = {}
+    kinds: dict[Path, tuple[object, ...]] = {}
+    for path in sorted(paths, key=lambda path: (_SUFFIXES.index(path.suffix.lower()), path)):
+        place = path.relative_to(folder)
+        if any(part.startswith(".") for part in place.parts) or not path.is_file():
+            continue
+        if (kind := _kind(path)) is not None:
+            parts = [part for part in place.parent.parts if part not in _CLAM_FOLDERS]
+            files.setdefault(Path(*parts, path.stem), path)
+            if kind:
+                kinds.setdefault(place.parent, kind)
+    if not files:
+        raise ConfgradeError(
+            f"{folder} holds no tile features: give the folder of .h5 or .pt files "
+            "that CLAM, TRIDENT or STAMP wrote."
+        )
+    if len(set(kinds.values())) > 1:
+        folders = ", ".join(sorted(str(place) for place in kinds)[:20])
+        raise ConfgradeError(
+            f"{folder} holds the features of several encoders or tilings ({folders}): "
+            "give one of these subfolders."
+        )
+    counts = Counter(slide.name for slide in files)
+    return {
+        slide.name if counts[slide.name] == 1 else slide.as_posix(): str(path)
+        for slide, path in sorted(files.items())
+    }
+
+
+def read_features(path: str | Path) -> ForeignFeatures:
+    """Read an .h5 or .pt file of tile features, and nothing that it links to.
+
+    Raises SlideError: missing, no_tissue, too_large, or unreadable if damaged or not finite.
+    """
+    path = Path(path)
+    if not path.is_file():
+        raise SlideError(f"There is no file {path}: check the path.", "missing")
+    with _reading(path), np.errstate(over="ignore", invalid="ignore"):
+        features = _read_tensor(path) if path.suffix.lower() == ".pt" else _read_hdf5(path)
+    for values in (features.vectors, features.xy):
+        if values is not None and not np.isfinite([values.min(), values.max()]).all():
+            raise _unusable(path, "holds NaN or infinite values")
+    if features.xy is None or features.size:
+        return features
+    return replace(features, size=_clam_footprint(path) or _grid_step(features.xy))
+
+
+def _unusable(path: Path, cause: str) -> SlideError:
+    return SlideError(f"{path.name} {cause}: extract this slide's tile features again.")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except SlideError:
+        raise
+    except MemoryError as error:
+        raise SlideError(f"{path.name} does not fit in memory: free some.", "too_large") from error
+    except Exception as error:  # HDF5, zip and the unpickler each fail in their own ways
+        raise _unusable(path, "is damaged, in use, or no feature file") from error
+
+
+def _kind(path: Path) -> tuple[object, ...] | None:
+    """What made the file's features: empty if it does not say, None if it has no tile features."""
+    if path.suffix.lower() == ".pt":
+        return ()
+    with suppress(SlideError), _reading(path), h5py.File(path, "r", locking=False) as file:
+        vectors = _vectors(path, file)
+        if vectors is None or path.parent.name.startswith("slide_features"):
+            return None
+        found = _describe(file, vectors, _dataset(path, file, "coords"))
+        return (
+            (found.encoder, found.tile_um, vectors.shape[1])
+            if vectors.ndim == 2 and vectors.size
+            else ()
+        )
+    # A damaged file stays, so that its slide gets a status.
+    return None if path.parent.name == "patches" else ()
+
+
+def _dataset(path: Path, file: h5py.File, name: str) -> h5py.Dataset | None:
+    link = file.get(name, getlink=True)
+    if link is None:
+        return None
+    if not isinstance(link, h5py.HardLink) or file[name].external or file[name].is_virtual:
+        raise _unusable(path, "only links to data kept elsewhere")
+    return file[name]
+
+
+def _vectors(path: Path, file: h5py.File) -> h5py.Dataset | None:
+    return _dataset(path, file, "feats" if file.get("feats", getlink=True) else "features")
+
+
+def _read_hdf5(path: Path) -> ForeignFeatures:
+    # Without a lock, because network drives often grant none.
+    with h5py.File(path, "r", locking=False) as file:
+        vectors, coords = _vectors(path, file), _dataset(path, file, "coords")
+        if vectors is None:
+            raise _unusable(path, 'has no dataset "features" or "feats"')
+        _check_shape(path, vectors.shape)
+        if coords is not None and coords.shape != (len(vectors), 2):
+            raise _unusable(
+                path, f"has {len(vectors):,} tiles but coordinates of shape {coords.shape}"
+            )
+        return replace(
+            _describe(file, vectors, coords),
+            vectors=_load(path, vectors, np.float32),
+            xy=None if coords is None else _load(path, coords, np.float64),
+        )
+
+
+def _load(path: Path, dataset: h5py.Dataset, dtype: type) -> np.ndarray:
+    if dataset.dtype.kind not in "fiu":
+        raise _unusable(path, "holds something other than numbers")
+    if dataset.chunks and math.prod(dataset.chunks) > MAX_VALUES:
+        raise _too_large(path, f"chunks of shape {dataset.chunks}")
+    # HDF5 hands out zeros for whatever an interrupted extraction never wrote.
+    pieces = zip(dataset.shape, dataset.chunks or dataset.shape, strict=True)
+    expected = math.prod(math.ceil(side / chunk) for side, chunk in pieces)
+    written = dataset.id.get_num_chunks() if dataset.chunks else dataset.id.get_storage_size()
+    if written < expected:
+        raise _unusable(path, "was not written to the end")
+    values = np.empty(dataset.shape, dtype)
+    for start in range(0, len(values), 4096):  # HDF5 keeps a record for each chunk in one read
+        values[start : start + 4096] = dataset[start : start + 4096]
+    return values
+
+
+def _describe(
+    file: h5py.File, vectors: h5py.Dataset, coords: h5py.Dataset | None
+) -> ForeignFeatures:
+    """What the file's attributes say, without its vectors."""
+    nothing = np.empty((0, 0), np.float32)
+    if file.get("feats", getlink=True):
+        size = _positive(file.attrs, "tile_size_um") or _positive(file.attrs, "tile_size")
+        pixels, encoder = _positive(file.attrs, "tile_size_px"), _text(file.attrs, "extractor")
+        return ForeignFeatures(
+            nothing, None, size, "um", "stamp", encoder, size, round(pixels) if pixels else None
+        )
+    tiling = {} if coords is None else coords.attrs
+    size, encoder = _positive(tiling, "patch_size_level0"), _text(vectors.attrs, "encoder")
+    if not size and not encoder:
+        return ForeignFeatures(nothing)
+    pixels, power = _positive(tiling, "patch_size"), _positive(tiling, "target_magnification")
+    tile_um = pixels * 10 / power if pixels and power else None  # 10× is nominally 1 µm/px
+    return ForeignFeatures(
+        nothing, None, size, "px", "trident", encoder, tile_um, round(pixels) if pixels else None
+    )
+
+
+def _positive(attributes: Any, name: str) -> float | None:
+    with suppress(TypeError, ValueError, IndexError):
+        value = float(np.ravel(attributes.get(name))[0])
+        return value if 0 < value < 1e9 else None
+    return None
+
+
+def _text(attributes: Any, name: str) -> str | None:
+    value = attributes.get(name)
+    value = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return value[:200] if isinstance(value, str) and value else None
+
+
+def _read_tensor(path: Path) -> ForeignFeatures:
+    size = path.stat().st_size
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(part.file_size for part in archive.infolist())
+    if size > 4 * MAX_VALUES + 2**20:
+        raise _too_large(path, f"{size / 2**30:.1f} GiB")
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):  # of pickle versions, before it refuses them
+        tensor = torch.load(path, map_location="cpu", weights_only=True)
+    if not isinstance(tensor, torch.Tensor) or tensor.is_complex():
+        raise _unusable(path, "holds something other than one tensor of features")
+    _check_shape(path, tuple(tensor.shape))
+    return ForeignFeatures(tensor.detach().float().contiguous().numpy())
+
+
+def _check_shape(path: Path, shape: tuple[int, ...]) -> None:
+    if shape[:1] == (0,):
+        raise SlideError(
+            f"{path.name} holds no tiles: check the tissue mask of the tool that wrote it.",
+            "no_tissue",
+        )
+    if len(shape) != 2 or not shape[1]:
+        raise _unusable(path, f"holds an array of shape {shape}, not one vector for each tile")
+    if shape[0] > MAX_TILES or shape[1] > MAX_WIDTH or math.prod(shape) > MAX_VALUES:
+        raise _too_large(path, f"{shape[0]:,} tiles of {shape[1]:,} values")
+
+
+def _too_large(path: Path, claim: str) -> SlideError:
+    return SlideError(
+        f"{path.name} claims {claim}, past the limits of {MAX_TILES:,} tiles, {MAX_WIDTH:,} values "
+        f"a tile and {MAX_VALUES // 2**28} GiB: extract fewer or larger tiles.",
+        "too_large",
+    )
+
+
+def _clam_footprint(path: Path) -> float | None:
+    """A tile's side in level-0 pixels, from CLAM's patches folder if that is at hand."""
+    for folder in path.absolute().parents[:2]:
+        patches = folder / "patches" / f"{path.stem}.h5"
+        with (
+            suppress(SlideError),
+            _reading(patches),
+            h5py.File(patches, "r", locking=False) as file,
+        ):
+            coords = _dataset(patches, file, "coords")
+            tiling = {} if coords is None else coords.attrs
+            side = _positive(tiling, "patch_size")
+            zoom = _positive(tiling, "downsample") if _positive(tiling, "patch_level") else 1
+            return side * zoom if side and zoom else None
+    return None
+
+
+def _grid_step(xy: np.ndarray) -> float | None:
+    """The commonest gap between neighbours in a row or a column.
+
+    The smallest gap would not do: CLAM starts a new grid for each piece of tissue.
+    """
+    gaps = []
+    for points in (xy, xy[:, ::-1]):
+        along, across = np.diff(points[np.lexsort(points.T)], axis=0).T
+        gaps.append(along[(across == 0) & (along > 0)])
+    steps, counts = np.unique(np.concatenate(gaps).round(2), return_counts=True)
+    return float(steps[counts.argmax()]) if len(steps) else None
