@@ -1,7 +1,10 @@
-"""Generated cohorts whose probabilities are calibrated at a known temperature."""
+"""Cohorts for tests. The simulated ones are calibrated at a known temperature."""
+
+from dataclasses import replace
 
 import numpy as np
 
+from napari_confgrade.cohorts.predictions import read_predictions
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.flags import Findings
 from napari_confgrade.confidence.measures import Outputs, probabilities
@@ -36,3 +39,9 @@ def simulated(n, *, grades=4, seed=0, temperature=1.0, seeds=1, passes=0, folds=
     patients = np.arange(n) // slides_each
     fold = patients % folds if folds else None
     return Cohort(scale_of(grades), outputs, truth, patients, fold, Findings.none(n))
+
+
+def prostate(real_data, suffix=""):
+    """One of the public prostate tables as a cohort, with its raters' grades."""
+    found = read_predictions(real_data / "tables" / f"prostate-predictions{suffix}.csv")
+    return replace(table(found.risks, found.truth), scale=found.scale), found.ratings

@@ -19,14 +19,8 @@ WIDTH = 9.0  # inches
 MAX_NAME = 16  # characters of a grade's name that fit a panel
 
 # Okabe and Ito's colours stay apart under every common colour blindness.
-BLUE, ORANGE, GREEN, RED, PINK, SKY = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#d55e00",
-    "#cc79a7",
-    "#56b4e9",
-)
+BLUE, SKY, GREEN = "#0072b2", "#56b4e9", "#009e73"
+RED, ORANGE, PINK = "#d55e00", "#e69f00", "#cc79a7"
 GREY = "#8a8a8a"
 GUIDE: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1}
 
@@ -43,6 +37,7 @@ _STYLE = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
     "axes.titlesize": 9,
+    "figure.constrained_layout.h_pad": 0.07,
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
     "axes.spines.top": False,
@@ -73,7 +68,7 @@ def panels(
     figure = Figure(figsize=(WIDTH, rows * height + 0.4), layout="constrained")
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     for index, ax in enumerate(axes):
-        ax.locator_params(nbins=4)
+        ax.locator_params(nbins=5)
         if shared:  # the caller gives them all the same limits
             ax.tick_params(labelleft=index % columns == 0)
     return figure, axes
@@ -81,8 +76,8 @@ def panels(
 
 def line_of(measure: str) -> dict[str, Any]:
     """How a measure is drawn everywhere. Markers and dashes keep it apart in greyscale."""
-    colour, marker = _LINES[measure.removesuffix("_risk") if measure != "raw_risk" else measure]
     over_risks, main = measure not in _LINES, measure == "confidence"
+    colour, marker = _LINES[measure.removesuffix("_risk") if over_risks else measure]
     return {
         "label": MEASURES[measure].label,
         "color": colour,
