@@ -59,20 +59,21 @@ def grow_anatomy(rng: np.random.Generator, plan: Plan) -> Anatomy:
     # Crowded basal-like cells fill a third of a low-grade lesion and all of the worst high-grade.
     reach = np.interp(severity, [0, 1, 2, 3], [0.06, 0.2, 0.52, 1.02]).astype(np.float32)
     reach += 0.03 * noise(rng, shape, 60)
-    immature = mix(ramp(height - reach, 0.16, -0.12), ramp(risen, 34, 2), invasive)
+    immature = mix(ramp(height - reach, 0.16, -0.12), ramp(risen, 30, -8), invasive)
 
-    band = ramp(epithelium, -190, -20) * (rng.uniform(0.03, 0.22) + 0.07 * severity)
+    band = ramp(epithelium, -190, -20) * (rng.uniform(0.03, 0.25) + 0.06 * severity)
     aggregates = ramp(noise(rng, shape, 170), 1.2, 2.8) * ramp(epithelium, -450, -100)
     inflamed = np.clip(band * np.exp(0.8 * noise(rng, shape, 110)) + 0.8 * aggregates, 0, 1)
     lumen = _vessels(rng, np.minimum(-epithelium, tissue), plan.angle)
-    fibres = np.stack([along, below + 55 * blur(epithelium > 0, 22) - 0.8 * blur(lumen, 10)])
+    fibres = np.stack([along, below - 45 * blur(epithelium > 0, 18) + 0.3 * blur(lumen, 10)])
     for coordinate in fibres:
-        coordinate += 42 * noise(rng, shape, 190) + 7 * noise(rng, shape, 55)
+        coordinate += 40 * noise(rng, shape, 230) + 4.5 * noise(rng, shape, 55)
 
-    torn = ramp(abs(noise(rng, shape, 260) + 0.12 * noise(rng, shape, 35)), 0.2, 0)
-    torn *= ramp(noise(rng, shape, 240), 0.5, 1.6) * ramp(epithelium, -30, -110)
+    # Fixation shrinks the stroma, which splits here and there along its fibres.
+    torn = ramp(abs(np.sin(fibres[1] / 38 + 0.12 * noise(rng, shape, 20))), 0.75, 0)
+    torn *= ramp(noise(rng, shape, 110), 0.2, 1.9) * ramp(epithelium, -30, -110)
     return Anatomy(
-        tissue=np.minimum(tissue, 22 - 36 * torn),
+        tissue=np.minimum(tissue, 22 - 33 * torn),
         epithelium=epithelium,
         pearl=pearl,
         lumen=lumen,
@@ -95,7 +96,7 @@ def _outline(
     y = y[:, None]
     to_frame = np.minimum(x[-1] - abs(x), y[-1] - abs(y))
     x, y = (
-        axis + 0.03 * plan.length * noise(rng, shape, plan.length / 3) + 9 * noise(rng, shape, 170)
+        axis + 0.036 * plan.length * noise(rng, shape, plan.length / 4) + 9 * noise(rng, shape, 150)
         for axis in (x, y)
     )
     cos, sin = np.float32([np.cos(plan.angle), np.sin(plan.angle)])
@@ -115,12 +116,12 @@ def _outline(
 def _lesions(rng: np.random.Generator, plan: Plan, along: np.ndarray) -> np.ndarray:
     """Severity: the worst lesion on a plateau, a milder one beside it, and benign lining."""
     side = rng.choice([-1.0, 1.0]).item()
-    worst = side * rng.uniform(0.05, 0.2), rng.uniform(0.16, 0.27), plan.severity
+    worst = side * rng.uniform(0.05, 0.2), rng.uniform(0.2, 0.3), plan.severity
     milder = -side * rng.uniform(0.3, 0.42), 0.07, plan.severity * rng.uniform(0.3, 0.75)
     severity = np.full_like(along, min(plan.severity, 0.7) * rng.uniform(0.1, 0.9))
     for centre, half, peak in (worst, milder):
-        outside = abs(along - centre * plan.length) - max(half * plan.length, 220 * half / 0.16)
-        severity = np.maximum(severity, peak * ramp(outside, rng.uniform(90, 220), 0))
+        outside = abs(along - centre * plan.length) - max(half * plan.length, 1100 * half)
+        severity = np.maximum(severity, peak * ramp(outside, rng.uniform(130, 280), 0))
     # Rounding to float32 must not lift a borderline lesion into the next grade.
     return np.minimum(severity, np.nextafter(np.float32(int(plan.severity) + 1), np.float32(0)))
 
@@ -132,14 +133,16 @@ def _lining(
     gaps = rng.uniform(0.65, 1.4, int(plan.length / 30) + 2) * rng.uniform(105, 150)
     ends = np.cumsum(gaps) - gaps.sum() / 2
     lengths = rng.uniform(0.25, 1.3, len(gaps)) * min(rng.uniform(70, 150), 0.2 * plan.depth)
-    along = along + 11 * noise(rng, along.shape, 100)
+    along = along + 15 * noise(rng, along.shape, 110) + 3 * noise(rng, along.shape, 35)
     ridge = np.searchsorted(ends[:-1], along)
     descent = np.clip(under / lengths[ridge], 0, 1)
     taper = mix(0.13, -0.03, ramp(severity, 0.8, 2.8))
     radius = gaps[ridge] * (0.35 - taper * descent)
     beyond = np.maximum(under - lengths[ridge] + radius, 0)
     ridges = np.hypot(along - (ends - gaps / 2)[ridge], beyond) < radius
-    return blur(ridges | (under < -8), 9) > 0.5
+    # Where the knife crosses a papilla, an island of stroma lies within the epithelium.
+    papillae = noise(rng, along.shape, 38) > mix(4, 1.7, ramp(under, -110, -40))
+    return blur((ridges | (under < -8)) & ~papillae, 9) > 0.5
 
 
 def _invasion(
@@ -149,18 +152,18 @@ def _invasion(
     pearl = np.full_like(under, _FAR)
     if severity.max() < INVASIVE:
         return np.zeros(under.shape, bool), pearl, np.zeros_like(under)
-    front = 210 + 520 * (severity - INVASIVE) + 35 * noise(rng, under.shape, 150)
+    front = 250 + 520 * (severity - INVASIVE) + 35 * noise(rng, under.shape, 150)
     zone = blur((severity >= INVASIVE) & (under < front), 16)
-    cords = noise(rng, under.shape, 58) + 0.45 * noise(rng, under.shape, 26)
-    nests = (cords > mix(2.5, 0.2, zone)) & (zone > 0.5)
+    cords = noise(rng, under.shape, 44) + 0.4 * noise(rng, under.shape, 22)
+    nests = (cords > mix(2.5, 0.3, zone)) & (zone > 0.5)
     room = (zone > 0.95) & (under > 50) & (cut > 50)
     round_nests = np.full_like(under, _FAR)
-    wobble = 3.5 * noise(rng, under.shape, 40)
+    wobble = 4 * noise(rng, under.shape, 32)
     for centre in _pick(rng, room, per_mm2=26):
         if round_nests[tuple(centre)] < _FAR + 5:
-            radius, angle, squash = rng.uniform([16, 0, 0.7], [44, np.pi, 1])
+            radius, angle, squash = rng.uniform([14, 0, 0.6], [42, np.pi, 0.9])
             _add_ellipse(pearl, centre, radius, radius * squash, angle)
-            _add_ellipse(round_nests, centre, radius + 42, radius * squash + 36, angle)
+            _add_ellipse(round_nests, centre, radius + 38, radius * squash + 30, angle)
     nests = (nests & (round_nests < -16)) | (round_nests + 2 * wobble > 0)
     return nests, pearl + 0.6 * wobble, zone
 
@@ -173,7 +176,7 @@ def _vessels(rng: np.random.Generator, room: np.ndarray, angle: float) -> np.nda
         long = min(short * rng.uniform(1.1, 3.6), room[tuple(centre)] - 6)
         if lumen[tuple(centre)] == _FAR:
             _add_ellipse(lumen, centre, long, short, rng.normal(angle, 0.6))
-    return lumen + 1.6 * noise(rng, room.shape, 24)
+    return lumen + (1.2 + 2.5 * ramp(blur(lumen, 20), -25, 0)) * noise(rng, room.shape, 26)
 
 
 def _pick(rng: np.random.Generator, mask: np.ndarray, *, per_mm2: float) -> np.ndarray:

@@ -43,12 +43,12 @@ def _basal_layer(rng: np.random.Generator, anatomy: Anatomy) -> tuple[np.ndarray
     """Bodies and nuclei of the palisade that stands on the basement membrane."""
     points = _line_up(rng, anatomy, anatomy.epithelium - 5.5, gap=6.8)
     atypia = _atypia(sample(anatomy.severity, points))
-    kept = rng.random(len(points)) > 0.3 * atypia
+    kept = np.cumsum(0.36 * atypia) % 1 >= 0.36 * atypia  # larger cells: drop some, evenly
     points, atypia = points[kept], atypia[kept]
     upright = contour_angle(anatomy.epithelium, points) + np.pi / 2
     angle = rng.normal(upright, 0.14 + 0.35 * atypia)
-    radius = (2.9 + 1.0 * atypia) * rng.lognormal(0, 0.07 + 0.13 * atypia)
-    tone = rng.normal(1.05 + 0.2 * atypia, 0.14)
+    radius = (2.9 + 0.9 * atypia) * rng.lognormal(0, 0.07 + 0.13 * atypia)
+    tone = rng.normal(1.02, 0.14)
     return (
         _ellipses(points, 4.4, 1.5, upright),
         _ellipses(points, radius, 1.7, angle, tone=tone, hollow=0.25, dent=0.1 * atypia),
@@ -60,10 +60,10 @@ def _squamous_cells(
 ) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
     """Bodies, nuclei and halos above the basal layer. Cells that mature grow and flatten."""
     mature_gap = np.interp(anatomy.height, [0, 0.2, 0.55, 0.8, 1], [10, 14, 19.5, 19, 15])
-    gaps = mix(mature_gap, 9.3 + 0.45 * anatomy.severity, anatomy.immature)
-    gaps += 2.5 * anatomy.invasive
+    gaps = mix(mature_gap, 9.5 + 0.75 * anatomy.severity, anatomy.immature)
+    gaps += 1.5 * anatomy.invasive
     inside = (anatomy.epithelium > 11) & (anatomy.tissue > -8)
-    points = _scatter(rng, inside / gaps**2)
+    points = _scatter(rng, inside / gaps**2, jitter=0.1)
     count = len(points)
     gap, height, immature, invasive, severity, pearl = (
         sample(field, points)
@@ -91,7 +91,7 @@ def _squamous_cells(
     radius = mix(np.interp(height, [0, 0.35, 0.7, 1], [3.2, 3.3, 2.5, 1.9]), 3.1, immature)
     radius *= (1 + 0.42 * atypia) * rng.lognormal(0, 0.08 + 0.16 * atypia)
     radius *= np.where(rng.random(count) < 0.03 * ramp(severity, 2.4, 4) * atypia, 1.6, 1)
-    tone = 0.72 + 0.2 * immature + 0.25 * atypia + 0.45 * ramp(height, 0.6, 1) * (1 - immature)
+    tone = 0.7 + 0.15 * immature + 0.2 * atypia + 0.45 * ramp(height, 0.6, 1) * (1 - immature)
     tone *= rng.lognormal(0, 0.12 + 0.12 * atypia)
     hollow = np.clip(rng.normal(0.42 + 0.2 * invasive - 0.4 * ramp(height, 0.5, 0.9), 0.14), 0, 0.8)
     nuclei = _ellipses(
@@ -111,9 +111,16 @@ def _squamous_cells(
     nuclei["tone"][koilocyte] *= 1.5
     nuclei["hollow"][koilocyte] = 0
     nuclei["dent"][koilocyte] *= 3
-    glycogen = upper * ramp(severity, 1.6, 0.4) * rng.uniform(0.1, 0.9) * rng.random(count)
-    clearing = np.select([koilocyte, dividing], [rng.uniform(0.65, 0.95, count), 0.5], glycogen)
-    halos = _ellipses(points, np.maximum(0.39 * gap, 6), flat**0.6, angle, tone=clearing)
+    glycogen = upper * ramp(severity, 1.6, 0.4) * rng.uniform(0.1, 0.65) * rng.random(count)
+    clearing = np.select([koilocyte, dividing], [rng.uniform(0.45, 0.9, count), 0.5], glycogen)
+    halos = _ellipses(
+        rng.normal(points, 0.7),
+        np.maximum(rng.uniform(0.3, 0.43, count) * gap, 6),
+        flat**0.6 * rng.lognormal(0, 0.15, count),
+        rng.normal(angle, 0.25),
+        tone=clearing,
+        dent=rng.normal(0, 0.08, count),
+    )
 
     # A section misses the nuclei of some large cells, and keratin has lost most of its own.
     seen = rng.random(count) > np.where(pearl > 0, 0.75, 0.3 * ramp(gap, 13, 20))
@@ -158,7 +165,7 @@ def _stromal_nuclei(rng: np.random.Generator, anatomy: Anatomy) -> list[np.ndarr
     density = np.maximum(stroma, migrating) * (1e-4 + 0.013 * anatomy.inflamed)
     points = _scatter(rng, density, jitter=0.3)
     radius, squash, angle, tone = rng.uniform(
-        [1.9, 1, 0, 1.05], [2.9, 1.35, np.pi, 1.75], (len(points), 4)
+        [1.8, 1, 0, 0.9], [2.8, 1.35, np.pi, 1.6], (len(points), 4)
     ).T
     lymphocytes = _ellipses(points, radius, squash, angle, tone=tone)
     points = _line_up(rng, anatomy, anatomy.lumen + 1.5, gap=19)
@@ -167,8 +174,8 @@ def _stromal_nuclei(rng: np.random.Generator, anatomy: Anatomy) -> list[np.ndarr
 
 
 def _red_cells(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
-    spilled = anatomy.bleeding * (anatomy.tissue > -10) * (anatomy.epithelium < -4)
-    points = _scatter(rng, 0.02 * np.maximum(0.8 * (anatomy.lumen > 2.5), spilled), jitter=0.35)
+    spilled = anatomy.bleeding * (anatomy.tissue > -3) * (anatomy.epithelium < -4)
+    points = _scatter(rng, 0.026 * np.maximum(anatomy.lumen > 2.5, 0.6 * spilled), jitter=0.35)
     squash, angle, tone = rng.uniform([1, 0, 0.6], [1.9, np.pi, 1.1], (len(points), 3)).T
     return _ellipses(points, 2.7, squash, angle, tone=tone, hollow=0.35)
 
@@ -193,7 +200,7 @@ def _ellipses(
     return table
 
 
-def _scatter(rng: np.random.Generator, density: np.ndarray, *, jitter: float = 0.16) -> np.ndarray:
+def _scatter(rng: np.random.Generator, density: np.ndarray, *, jitter: float) -> np.ndarray:
     """Evenly spread points, `density` to the µm², each moved by about `jitter` of their gap."""
     side = max(density.shape) * STEP
     rank = np.arange(int(density.max() * side**2))
@@ -215,7 +222,7 @@ def _relax(points: np.ndarray, gap: np.ndarray, flat: np.ndarray, angle: np.ndar
         return points
     neighbours = KDTree(points).query(points, k=9)[1][:, 1:]
     places, turn, stretch = points @ [1, 1j], np.exp(1j * angle), np.sqrt(flat)[:, None]
-    for _ in range(5):
+    for _ in range(6):
         away = (places[:, None] - places[neighbours]) / turn[:, None]
         distance = np.hypot(away.real / stretch, away.imag * stretch) + 1e-3
         push = np.maximum(1.05 * gap[:, None] - distance, 0) / distance

@@ -54,8 +54,9 @@ def enlarge(fields: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     """A stack of fields on the grid of rising `xs` and `ys`, in micrometres."""
     top, down = _neighbours(ys, fields.shape[1])
     left, across = _neighbours(xs, fields.shape[2])
-    band = fields[:, top[0] : top[-1] + 2]
-    band = np.ascontiguousarray(mix(band[:, :, left], band[:, :, left + 1], across))
+    band = fields[:, top[0] : top[-1] + 2, left[0] : left[-1] + 2]
+    left -= left[0]
+    band = mix(band.take(left, axis=2), band.take(left + 1, axis=2), across)
     result = np.diff(band, axis=1).take(top - top[0], axis=1)
     result *= down[:, None]
     result += band.take(top - top[0], axis=1)

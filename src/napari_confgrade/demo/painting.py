@@ -1,6 +1,6 @@
 """A fragment's dyes at any pixel size. A pixel depends on its position alone, so blocks join."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,9 @@ from napari_confgrade.demo.anatomy import Anatomy
 from napari_confgrade.demo.cells import Cells
 from napari_confgrade.demo.fields import enlarge, mix, noise, ramp
 
-_BODY_REACH = 1.5  # a cell's polygon ends within this many of its radii
+_BODY_REACH = 1.35  # a cell's polygon ends within this many of its radii
+_MAX_DENT = 0.15
+_MAX_RADIUS_UM = 60
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,17 @@ class Window:
     ys: np.ndarray
     mpp: float
 
+    @property
+    def edge(self) -> float:
+        """How many micrometres a sharp edge spreads to either side."""
+        return 1.7 * textures.softness(self.mpp)
+
+    def canvas(self, value: float) -> np.ndarray:
+        return np.full((len(self.ys), len(self.xs)), value, np.float32)
+
     def cover(self, inside: np.ndarray) -> np.ndarray:
         """The share of a pixel that a shape covers, from the micrometres that it lies inside."""
-        edge = 1.7 * textures.softness(self.mpp)
-        return ramp(inside, -edge, edge)
+        return ramp(inside, -self.edge, self.edge)
 
 
 def underpaint(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
@@ -34,25 +43,31 @@ def underpaint(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
     crust = ramp(anatomy.below, rng.uniform(14, 34), 4) * (1 - 0.5 * anatomy.immature)
     keratin = np.maximum(pearl, crust)
     pale = ramp(anatomy.height, 0.3, 0.7) * (1 - anatomy.invasive)
-    basophilia = mix(mix(0.21, 0.11, pale), 0.4, anatomy.immature) * (1 - 0.65 * keratin)
-    cytoplasm = mix(0.36, 0.3, pale) + 0.14 * anatomy.invasive * (1 - anatomy.immature)
-    cytoplasm += 0.3 * keratin + 0.02 * noise(rng, shape, 70)
+    basophilia = mix(mix(0.19, 0.09, pale), 0.32, anatomy.immature) * (1 - 0.65 * keratin)
+    cytoplasm = mix(0.34, 0.29, pale) + 0.12 * anatomy.invasive * (1 - anatomy.immature)
+    cytoplasm += 0.24 * keratin + 0.02 * noise(rng, shape, 70)
 
     wall = ramp(anatomy.lumen, -11, -3)
     loose = np.maximum(0.7 * ramp(anatomy.epithelium, -130, -10), anatomy.inflamed)
-    collagen = mix(0.52, 0.33, loose) * np.exp(0.15 * noise(rng, shape, 130))
+    collagen = mix(0.46, 0.3, loose) * np.exp(0.15 * noise(rng, shape, 130))
     collagen *= 1 + 0.1 * noise(rng, shape, 30) + 0.35 * wall
-    ground = 0.04 + 0.1 * anatomy.inflamed + 0.05 * anatomy.invasive + 0.04 * wall
+    ground = 0.05 + 0.1 * anatomy.inflamed + 0.05 * anatomy.invasive + 0.04 * wall
     # Keratin borrows the collagen's streaks, laid along the surface or around a pearl.
     inner = anatomy.epithelium > 8
-    layers = 1.5 * np.where(anatomy.pearl > -20, anatomy.pearl, anatomy.below)
+    layers = np.where(
+        anatomy.pearl > -20, anatomy.pearl + 1.2 * noise(rng, shape, 14), anatomy.below
+    )
+    crossed = np.maximum(
+        ramp(noise(rng, shape, 70), 0.1, 0.9), 0.6 * ramp(anatomy.epithelium, -70, -20)
+    )
     return np.array(
         [
             np.minimum(anatomy.tissue, -anatomy.lumen),
             anatomy.tissue,
             anatomy.epithelium,
-            np.where(inner, 0.25 * anatomy.fibres[0], anatomy.fibres[0]),
+            np.where(inner, 0.6 * anatomy.fibres[0], anatomy.fibres[0]),
             np.where(inner, layers, anatomy.fibres[1]),
+            crossed * ~inner,
             collagen,
             ground,
             cytoplasm,
@@ -65,88 +80,96 @@ def underpaint(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
 
 def paint(fields: np.ndarray, cells: Cells, window: Window) -> np.ndarray:
     """Amounts of chromatin, basophilic cytoplasm, protein and blood: (4, rows, columns)."""
-    solid, tissue, epithelium, along, across, collagen, ground, cytoplasm, basophilia, keratin = (
-        enlarge(fields, window.xs, window.ys)
+    solid, tissue, epithelium, along, across, crossed, *tones = enlarge(
+        fields, window.xs, window.ys
     )
+    collagen, ground, cytoplasm, basophilia, keratin = tones
     grain = textures.grain(window.xs, window.ys, window.mpp)
-    fibres = textures.fibres(along, across, window.mpp)
+    fibres = mix(
+        textures.fibres(along, across, window.mpp),
+        textures.fibres(along + across, 0.8 * (across - along), window.mpp),
+        crossed,
+    )
     protein, blue = collagen * fibres, ground * (0.4 + 0.6 * fibres)
-    if (lining := window.cover(epithelium)).any():
+    if epithelium.max() > -window.edge:
+        lining = window.cover(epithelium)
         border, tone = _polygons(cells.bodies, window)
         body = (1 + 0.09 * tone) * (1 - np.minimum(_spots(cells.halos, window), 0.92))
-        body = mix(body + 0.5 * border, fibres, 0.6 * keratin)
+        body = mix(body + 0.36 * border, fibres, 0.6 * keratin)
         protein = mix(protein, cytoplasm * body, lining)
         blue = mix(blue, basophilia * body + 0.04 * border, lining)
 
-    nuclei = np.minimum(_spots(cells.nuclei, window), 1.9) * window.cover(tissue + 1)
-    matter = window.cover(solid + grain) * (1 + 0.12 * grain)
-    blood = np.minimum(_spots(cells.red_cells, window), 1.4)
-    return np.stack([nuclei * (1 + 0.34 * grain), blue * matter, protein * matter, blood])
+    nuclei = np.minimum(_spots(cells.nuclei, window), 1.6) * window.cover(tissue + 1)
+    matter = window.cover(solid + 0.4 * grain) * (1 + 0.16 * grain)
+    blood = np.minimum(_spots(cells.red_cells, window), 1.4) * window.cover(tissue + 7)
+    return np.stack([nuclei * (1 + 0.3 * grain), blue * matter, protein * matter, blood])
 
 
 def _spots(ellipses: np.ndarray, window: Window) -> np.ndarray:
     """The summed tones of ellipses, which may be dented and paler in the middle."""
-    canvas = _canvas(window, 0)
-    for group, index, u, v in _stamps(ellipses, window, reach=1.15):
-        uu, vv = u * u, v * v
-        square = uu + vv + 1e-6
-        radius = np.sqrt(square)
-        lobes = np.clip(group["dent"], -0.15, 0.15) * u * (uu - 3 * vv) / (square * radius)
-        slope = np.sqrt((uu / group["long"] ** 2 + vv / group["short"] ** 2 + 1e-7) / square)
-        cover = window.cover((1 + lobes - radius) / slope)
-        tone = group["tone"] * (1 - group["hollow"] * np.maximum(1 - 1.3 * square, 0))
-        np.add.at(canvas.ravel(), index, (cover * tone).ravel())
-    return canvas[1:-1, 1:-1]
+    column, pixel, u, v = _rasterise(ellipses, window, reach=1 + _MAX_DENT)
+    uu, vv = u * u, v * v
+    square = uu + vv + 1e-6
+    radius = np.sqrt(square)
+    lobes = np.clip(column("dent"), -_MAX_DENT, _MAX_DENT) * u * (uu - 3 * vv) / (square * radius)
+    slope = np.sqrt((uu / column("long") ** 2 + vv / column("short") ** 2 + 1e-7) / square)
+    tone = column("tone") * (1 - column("hollow") * np.maximum(1 - 1.3 * square, 0))
+    canvas = window.canvas(0)
+    np.add.at(canvas.ravel(), pixel, tone * window.cover((1 + lobes - radius) / slope))
+    return canvas
 
 
 def _polygons(bodies: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
     """Give each pixel to the nearest cell. Returns the borders between cells, and their tones."""
-    nearest, second, tone = _canvas(window, _BODY_REACH), _canvas(window, 9), _canvas(window, 0)
-    stamps = [
-        (np.repeat(group["tone"], u[0].size), index, np.sqrt(u * u + v * v).ravel())
-        for group, index, u, v in _stamps(bodies, window, reach=_BODY_REACH)
-    ]
-    for _, index, distance in stamps:
-        np.minimum.at(nearest.ravel(), index, distance)
-    for tones, index, distance in stamps:
-        own = distance == nearest.take(index)
-        tone.put(index[own], tones[own])
-        np.minimum.at(second.ravel(), index, np.where(own | (distance > _BODY_REACH), 9, distance))
+    column, pixel, u, v = _rasterise(bodies, window, reach=_BODY_REACH)
+    distance = np.sqrt(u * u + v * v)
+    nearest, second, tone = window.canvas(_BODY_REACH), window.canvas(9), window.canvas(0)
+    np.minimum.at(nearest.ravel(), pixel, distance)
+    own = np.flatnonzero(distance == nearest.take(pixel))
+    tone.put(pixel[own], column("tone")[own])
+    distance[own] = 9
+    np.minimum.at(second.ravel(), pixel, distance)
     # Blur widens a border and thins its dye. A radius is about 9 µm, and both cells recede.
     width = float(np.hypot(0.3, textures.softness(window.mpp)))
-    border = ramp((second - nearest) * 4.5, 2.4 * width, 0) * (0.45 / width)
-    return border[1:-1, 1:-1], tone[1:-1, 1:-1]
+    return ramp((second - nearest) * 4.5, 2.4 * width, 0) * (0.45 / width), tone
 
 
-def _canvas(window: Window, value: float) -> np.ndarray:
-    """The window with a rim of one pixel, which catches whatever is stamped outside."""
-    return np.full((len(window.ys) + 2, len(window.xs) + 2), value, np.float32)
-
-
-def _stamps(
+def _rasterise(
     ellipses: np.ndarray, window: Window, *, reach: float
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield the window's ellipses in groups of like size, with the pixels around each.
+) -> tuple[Callable[[str], np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
+    """List the window's pixels within `reach` radii of each ellipse, one run of a row at a time.
 
-    Pixels come as flat indices into a canvas, and as coordinates in which the ellipse is a unit
-    circle. `reach` is the radius that they must cover.
+    Returns a way to read the ellipses' columns per listed pixel, the pixels' flat indices, and
+    their two coordinates in the frame where the ellipse is the unit circle.
     """
     xs, ys, mpp = window.xs, window.ys, window.mpp
-    margin = reach * np.maximum(ellipses["long"], ellipses["short"]) + 2 * textures.softness(mpp)
-    x, y = ellipses["x"], ellipses["y"]
-    near = (x + margin > xs[0]) & (x - margin < xs[-1]) & (y + margin > ys[0])
-    near &= y - margin < ys[-1]
-    ellipses = ellipses[near]
-    halves = np.ceil(1.3 ** np.ceil(np.log(margin[near] / mpp) / np.log(1.3))).astype(int)
-    for half in np.unique(halves):
-        group = ellipses[halves == half][:, None, None]
-        steps = np.arange(-half + 1, half + 1)
-        columns = np.floor((group["x"] - xs[0]) / mpp).astype(int) + steps
-        rows = np.floor((group["y"] - ys[0]) / mpp).astype(int) + steps[:, None]
-        dx = (xs[0] + columns * mpp - group["x"]).astype(np.float32)
-        dy = (ys[0] + rows * mpp - group["y"]).astype(np.float32)
-        cos, sin = np.cos(group["angle"]), np.sin(group["angle"])
-        u = dx * (cos / group["long"]) + dy * (sin / group["long"])
-        v = dy * (cos / group["short"]) - dx * (sin / group["short"])
-        rows, columns = np.clip(rows + 1, 0, len(ys) + 1), np.clip(columns + 1, 0, len(xs) + 1)
-        yield group, (rows * (len(xs) + 2) + columns).ravel(), u, v
+    table = ellipses
+    for name, axis in (("y", ys), ("x", xs)):
+        low, high = float(axis[0] - _MAX_RADIUS_UM), float(axis[-1] + _MAX_RADIUS_UM)
+        table = table.compress((table[name] > low) & (table[name] < high))
+    x, y = (table["x"] - xs[0]) / mpp, (table["y"] - ys[0]) / mpp
+    cos, sin = np.cos(table["angle"]), np.sin(table["angle"])
+    long, short = ((reach * table[axis] + window.edge) / mpp for axis in ("long", "short"))
+    height = np.hypot(long * sin, short * cos)
+    rows, heights = _runs(y, height, len(ys))
+    owner = np.repeat(np.arange(len(table)), heights)
+    dy = rows - y[owner]
+    middle = x[owner] + dy * ((long**2 - short**2) * sin * cos / height**2)[owner]
+    chord = (long * short / height)[owner] * np.sqrt(np.maximum(1 - (dy / height[owner]) ** 2, 0))
+    columns, widths = _runs(middle, chord, len(xs))
+    areas = np.bincount(owner, widths, len(table)).astype(int)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        return np.repeat(values.astype(np.float32), areas)
+
+    dx, dy = columns.astype(np.float32) - spread(x), np.repeat(dy.astype(np.float32), widths)
+    u = dx * spread(mpp * cos / table["long"]) + dy * spread(mpp * sin / table["long"])
+    v = dy * spread(mpp * cos / table["short"]) - dx * spread(mpp * sin / table["short"])
+    return lambda name: spread(table[name]), columns + np.repeat(rows * len(xs), widths), u, v
+
+
+def _runs(middle: np.ndarray, half: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """The integers from 0 up to `limit` within `half` of each middle, end to end, and how many."""
+    first, stop = np.clip(np.ceil([middle - half, middle + half]), 0, limit).astype(int)
+    counts = stop - first
+    return np.repeat(stop - np.cumsum(counts), counts) + np.arange(counts.sum()), counts

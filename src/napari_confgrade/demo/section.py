@@ -15,17 +15,17 @@ from napari_confgrade.errors import ConfgradeError
 
 Stain = Literal["he", "ihc"]
 
-DEFAULT_SIZE_UM = (5200.0, 3400.0)
+DEFAULT_SIZE_UM = (5000.0, 3300.0)
 MAX_SIDE_UM = 100_000
 MAX_FRAGMENTS = 24
 _MIN_SLOT_UM = 200
-_DEBRIS_UM = 40  # how far cells stray from a fragment's edge
+_FRINGE_UM = 16  # nothing is painted further than this from the tissue
 
 # Optical densities in red, green and blue. Rows of a stain follow the layers of `paint`.
-_HAEMATOXYLIN, _EOSIN, _DAB = np.array([[0.68, 0.78, 0.3], [0.1, 0.92, 0.38], [0.36, 0.6, 0.86]])
+_HAEMATOXYLIN, _EOSIN, _DAB = np.array([[0.64, 0.8, 0.33], [0.11, 0.92, 0.41], [0.36, 0.6, 0.86]])
 _COUNTERSTAIN = np.array([0.72, 0.6, 0.27])
 _STAINS = {
-    "he": [1.12 * _HAEMATOXYLIN, _HAEMATOXYLIN, _EOSIN, [0.12, 1.15, 0.85]],
+    "he": [1.12 * _HAEMATOXYLIN, _HAEMATOXYLIN, _EOSIN, [0.13, 1.3, 0.85]],
     "ihc": [0.85 * _COUNTERSTAIN, 3.2 * _DAB, 0.22 * _COUNTERSTAIN, 0.15 * _DAB],
 }
 
@@ -38,12 +38,19 @@ class _Fragment:
     occupied: np.ndarray
     severity: np.ndarray
 
-    def touches(self, left: float, top: float, side: float) -> bool:
-        columns, rows = (
-            slice(*(max(math.ceil((edge - origin) / STEP), 0) for edge in (start, start + side)))
-            for start, origin in zip((left, top), self.corner, strict=True)
+    def extent(self, xs: np.ndarray, ys: np.ndarray) -> tuple[slice, slice] | None:
+        """The rows and columns of a grid that hold all of this fragment's part in it, if any."""
+        rows, columns = np.rint(ys / STEP).astype(int), np.rint(xs / STEP).astype(int)
+        top, left = max(rows[0], 0), max(columns[0], 0)
+        found = self.occupied[top : max(rows[-1] + 1, 0), left : max(columns[-1] + 1, 0)]
+        if not found.any():
+            return None
+        down, across = top + found.any(axis=1).nonzero()[0], left + found.any(axis=0).nonzero()[0]
+        box = (
+            slice(*rows.searchsorted([down[0], down[-1] + 1])),
+            slice(*columns.searchsorted([across[0], across[-1] + 1])),
         )
-        return bool(self.occupied[rows, columns].any())
+        return box if all(part.stop > part.start for part in box) else None
 
 
 class Section:
@@ -66,7 +73,7 @@ class Section:
         if stain not in _STAINS:
             raise ConfgradeError(f"There is no stain named {stain}: give {' or '.join(_STAINS)}.")
         rng = np.random.default_rng(seed)
-        self.glass = (rng.uniform(241, 247) + rng.uniform(-1.5, 1.5, 3)).astype(np.uint8)
+        self.glass = (rng.uniform(241, 247) + rng.uniform([0, -1, 0], [2, 0, 3])).astype(np.uint8)
         haematoxylin, eosin = rng.lognormal(0, 0.11, (2, 1)) * rng.lognormal(0, [0.08, 0.03, 0.1])
         eosin = eosin * rng.lognormal(0, [0.25, 0.03, 0.12])
         self._dyes = np.float32(_STAINS[stain]) * np.float32([haematoxylin] * 2 + [eosin] * 2)
@@ -99,16 +106,18 @@ class Section:
         """A square of RGB pixels, placed in pixels of `mpp` µm, or None where all is glass."""
         steps = np.arange(side) + 0.5
         xs, ys = (left + steps) * mpp, (top + steps) * mpp
-        layers = [
-            paint(part.fields, part.cells, Window(xs - part.corner[0], ys - part.corner[1], mpp))
-            for part in self._fragments
-            if part.touches(left * mpp, top * mpp, side * mpp)
-        ]
-        if not layers:
-            return None
-        density = np.tensordot(self._dyes, sum(layers[1:], layers[0]), axes=(0, 0))
-        light = np.exp(-np.maximum(density, 0)) * self.glass[:, None, None] + 0.5
-        return np.stack(list(light.astype(np.uint8)), axis=-1)
+        pixels = None
+        for fragment in self._fragments:
+            x, y = xs - fragment.corner[0], ys - fragment.corner[1]
+            if (box := fragment.extent(x, y)) is None:
+                continue
+            if pixels is None:
+                pixels = np.tile(self.glass, (side, side, 1))
+            layers = paint(fragment.fields, fragment.cells, Window(x[box[1]], y[box[0]], mpp))
+            passed = np.exp(np.minimum(np.tensordot(-self._dyes, layers, axes=(0, 0)), 0))
+            for channel, share in enumerate(passed):
+                pixels[*box, channel] = pixels[*box, channel] * share + 0.5
+        return pixels
 
 
 def _slots(rng: np.random.Generator, size_um: tuple[float, float], count: int | None) -> np.ndarray:
@@ -127,7 +136,8 @@ def _slots(rng: np.random.Generator, size_um: tuple[float, float], count: int | 
     )
     if not 1 <= count <= MAX_FRAGMENTS:
         raise refusal
-    slots = [np.array([0.0, 0.0, width, height])]
+    margin = 0.03 * min(size_um)
+    slots = [np.array([margin, margin, width - 2 * margin, height - 2 * margin])]
     while len(slots) < count:
         first, *slots = sorted(slots, key=lambda slot: -slot[2] * slot[3])
         axis, second = int(first[3] > first[2]), first.copy()
@@ -135,14 +145,14 @@ def _slots(rng: np.random.Generator, size_um: tuple[float, float], count: int | 
         second[axis] += first[2 + axis]
         second[2 + axis] -= first[2 + axis]
         slots += [first, second]
-    if np.array(slots)[:, 2:].min() < _MIN_SLOT_UM:
+    if np.array(slots)[:, 2:].min() + 2 * margin < _MIN_SLOT_UM:
         raise refusal
     return rng.permutation(np.array(slots))
 
 
 def _grow_fragment(rng: np.random.Generator, slot: np.ndarray, severity: float) -> _Fragment:
     room = slot[2:]
-    area = 1e6 * np.interp(room.prod() / 1e6, [0, 0.8, 4, 14], [0, 0.45, 1.25, 3.6])
+    area = 1e6 * np.interp(room.prod() / 1e6, [0, 0.8, 4, 14], [0, 0.47, 1.2, 3.4])
     slenderness = rng.uniform(2, 3.2)
     length, depth = np.sqrt([area * slenderness, area / slenderness])
     # Take the first tilt at which the fragment fits, or else shrink it at the best of them.
@@ -165,6 +175,6 @@ def _grow_fragment(rng: np.random.Generator, slot: np.ndarray, severity: float) 
         corner=tuple(slot[:2] + rng.random(2) * (room - frame)),
         fields=underpaint(rng, anatomy),
         cells=grow_cells(rng, anatomy),
-        occupied=anatomy.tissue > -_DEBRIS_UM,
+        occupied=anatomy.tissue > -_FRINGE_UM,
         severity=np.where(anatomy.tissue > 0, truth, np.nan),
     )

@@ -54,7 +54,7 @@ def write_slide(
     for row, column in _grid(shapes[-1]):
         _draw_tile(section, mpp, (len(shapes) - 1, row, column), tiles)
 
-    glass = _encode(np.full((_TILE, _TILE, 3), section.glass))
+    glass = _encode(np.full((_TILE, _TILE, 3), section.glass), optimize=True)
     bigtiff = math.prod(shapes[0]) > 2**34
     with atomic(path) as draft, tifffile.TiffWriter(draft, bigtiff=bigtiff) as tiff:
         for level, shape in enumerate(shapes):
@@ -108,5 +108,5 @@ def _join(quarters: dict[tuple[int, int], np.ndarray], glass: np.ndarray) -> np.
     return np.asarray(image)
 
 
-def _encode(pixels: np.ndarray) -> bytes:
-    return bytes(imagecodecs.jpeg8_encode(pixels, level=85, subsampling="444", optimize=True))
+def _encode(pixels: np.ndarray, *, optimize: bool = False) -> bytes:
+    return bytes(imagecodecs.jpeg8_encode(pixels, level=85, subsampling="444", optimize=optimize))
