@@ -25,7 +25,8 @@ MAX_GRID_CELLS = 4_000_000
 MAX_ENLARGEMENT = 2.1
 MAX_READ_PX = 8192
 _RUN_PX = 2048
-_MIN_SHARPNESS = 0.02
+# Sharp tissue scores over 0.2, and a Gaussian blur of two pixels about 0.04.
+_MIN_SHARPNESS = 0.05
 
 
 class Tiling(BaseModel):
@@ -211,4 +212,11 @@ def _resize(pixels: Pixels, size: int) -> Pixels:
 
 
 def _is_blurred(pixels: Pixels) -> bool:
-    return False
+    """Whether a tile with contrast lacks the fine detail that goes with it."""
+    # Halved first, or the camera's noise would pass for detail.
+    green = np.asarray(Image.fromarray(pixels[..., 1]).reduce(2), np.float32)
+    fine = coarse = 0.0
+    for lines in green[::4], green.T[::4]:
+        fine += float(np.square(np.diff(lines, 2)).mean())
+        coarse += float(np.square(lines[:, 7:] - lines[:, :-7]).mean())
+    return fine < _MIN_SHARPNESS * coarse

@@ -8,10 +8,17 @@ from dataclasses import dataclass
 from napari_confgrade.slides.chunks import Box, Pixels
 
 MICROMETRES = {
-    "nm": 1e-3, "nanometer": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "\\u00b5m": 1.0, "micron": 1.0, "microns": 1.0,
-    "micrometer": 1.0, "mm": 1e3, "millimeter": 1e3, "cm": 1e4, "centimeter": 1e4,
-    "in": 25_400.0, "inch": 25_400.0, "m": 1e6, "meter": 1e6,
-}  # fmt: skip
+    unit: size
+    for size, units in {
+        1e-3: "nm nanometer",
+        1.0: r"µm μm \u00b5m um micron microns micrometer",
+        1e3: "mm millimeter",
+        1e4: "cm centimeter",
+        25_400.0: "in inch",
+        1e6: "m meter",
+    }.items()
+    for unit in units.split()
+}
 
 
 class TooLarge(ValueError):

@@ -7,6 +7,7 @@ import logging
 import math
 import re
 import threading
+import weakref
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -44,6 +45,7 @@ class TiffReader(ChunkedReader):
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
         self._file = tifffile.TiffFile(path)
+        weakref.finalize(self, self._file.close)
         try:
             self._read_header()
         except BaseException:
