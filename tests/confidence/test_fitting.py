@@ -100,3 +100,8 @@ def test_one_slide_per_patient_is_chosen_blindly():
 def test_a_broken_cohort_is_refused(risks, truth, message):
     with pytest.raises(ConfgradeError, match=message):
         table(risks, truth)
+
+
+def test_thresholds_that_accept_nothing_do_so_in_every_fold():
+    cohort = table([[0, 9]] * 60, [1] * 20 + [0] * 40, folds=np.arange(60) // 20)
+    assert not cross_fit(cohort, fit_policy(cohort)).accepted.any()

@@ -109,3 +109,9 @@ def test_moving_a_threshold_drops_the_certificate():
 def test_thresholds_reject_nonsense(fields):
     with pytest.raises(ValidationError):
         Thresholds().moved(**fields)
+
+
+def test_a_few_lucky_slides_make_no_estimate():
+    cohort = table([[0, 9]] * 10 + [[0, 1]] * 90, [0] * 10 + [0, 1] * 45)
+    with pytest.raises(ConfgradeError, match="more than a few"):
+        flagged(cohort, EstimatedError())

@@ -35,11 +35,11 @@ class Basis(_Record):
     """
 
     kind: Literal["hand", "keep", "npv", "error", "certified"] = "hand"
-    patients: int = Field(0, ge=0)
-    level: float = Field(0, ge=0, le=1)
-    grade: int = Field(1, ge=1)  # the NPV is for this grade or worse
+    patients: int = Field(default=0, ge=0)
+    level: float = Field(default=0, ge=0, le=1)
+    grade: int = Field(default=1, ge=1)  # the NPV is for this grade or worse
     grade_name: str = ""
-    delta: float = Field(0, ge=0, lt=1)
+    delta: float = Field(default=0, ge=0, lt=1)
     errors: ErrorKind = "any"
     reached: bool = True
 
@@ -53,10 +53,10 @@ class Basis(_Record):
         wrong = "under-graded" if self.errors == "under" else "wrong"
         claim = {
             "hand": "the thresholds were set by hand",
-            "keep": f"the thresholds accept at most {level} of slides",
-            "npv": f"at least {level} of the accepted slides graded below {self.grade_name} "
-            "truly are below it",
-            "error": f"at most {level} of accepted slides are wrong",
+            "keep": f"the thresholds accept at most {level} of their slides",
+            "npv": f"at least {level} of their accepted slides graded below {self.grade_name} "
+            "truly were below it",
+            "error": f"at most {level} of their accepted slides were wrong",
             "certified": f"with {percent(1 - self.delta)} confidence, at most {level} of accepted "
             f"slides are {wrong}, on average over a case mix like theirs",
         }[self.kind]
@@ -71,7 +71,7 @@ class Thresholds(_Record):
     An `uncertainty` of None is no limit.
     """
 
-    confidence: float = Field(0.5, ge=0, le=ACCEPT_NOTHING)
+    confidence: float = Field(default=0.5, ge=0, le=ACCEPT_NOTHING)
     measure: str = "entropy"
     uncertainty: float | None = None
     basis: Basis = Basis()
@@ -110,11 +110,11 @@ class Policy(_Record):
     A `range_cut` of None spans every grade; a `novelty_cut` of None finds no slide unfamiliar.
     """
 
-    temperature: float = Field(1.0, gt=0)
+    temperature: float = Field(default=1.0, gt=0)
     thresholds: Thresholds = Thresholds()
-    range_cut: float | None = Field(None, ge=0)
-    range_coverage: float = Field(0.9, gt=0, lt=1)
-    range_patients: int = Field(0, ge=0)
+    range_cut: float | None = Field(default=None, ge=0)
+    range_coverage: float = Field(default=0.9, gt=0, lt=1)
+    range_patients: int = Field(default=0, ge=0)
     novelty_cut: float | None = None
     usual_tiles: tuple[int, int] | None = None  # the fewest and the most in a validation slide
     spans: dict[str, Span] = {}

@@ -22,7 +22,8 @@ from napari_confgrade.confidence.policy import (
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.errors import ConfgradeError
 
-MIN_ACCEPTED = 5  # fewer slides make no estimate: a model that guesses gets a few right
+# A few lucky slides make no estimate, so it takes a quarter of the candidates, within these bounds.
+MIN_ACCEPTED = (5, 20)
 USUAL_SHARE = 0.9
 MIN_SHARE = 1e-6
 
@@ -147,7 +148,9 @@ def span_of(name: str, values: np.ndarray) -> Span:
 
 
 def target_of(basis: Basis) -> Target | None:
-    """The target behind an estimate. None for thresholds set by hand or certified."""
+    """The target behind an estimate. None if set by hand, certified or out of reach."""
+    if not basis.reached:
+        return None
     match basis.kind:
         case "error":
             return EstimatedError(basis.level)
@@ -217,7 +220,7 @@ def _laxest_step(
 ) -> int | None:
     passed = _passed(steps, among)
     within = _passed(steps, among & wrong) <= np.round(alpha * passed, 9)
-    good = np.flatnonzero(within & (passed >= MIN_ACCEPTED))
+    good = np.flatnonzero(within & (passed >= np.clip(among.sum() // 4, *MIN_ACCEPTED)))
     return int(good[-1]) if len(good) else None
 
 
@@ -225,7 +228,7 @@ def _by_error(scored: Scored, name: str, alpha: float) -> tuple[float, float]:
     step = _laxest_step(_joint_steps(scored, name), scored.forced == ACCEPT, scored.wrong, alpha)
     if step is None:
         raise Unreachable(
-            f"No thresholds accept {MIN_ACCEPTED} or more of these slides with at most "
+            "No thresholds accept more than a few of these slides with at most "
             f"{percent(alpha)} errors: allow more errors, or add patients."
         )
     return _at_step(scored, name, step)
@@ -253,7 +256,7 @@ def _by_npv(scored: Scored, target: Npv) -> float:
     if step is None:
         raise Unreachable(
             f"No confidence threshold reaches an NPV of {percent(target.npv)} for "
-            f"{scored.cohort.scale.grades[target.grade]} or worse on {MIN_ACCEPTED} or more of "
+            f"{scored.cohort.scale.grades[target.grade]} or worse on more than a few of "
             "these slides: ask for less, or add patients."
         )
     return float(np.sort(confidence)[::-1][step])

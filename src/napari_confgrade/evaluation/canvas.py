@@ -100,6 +100,8 @@ def add_legend(figure: Figure, lines: Iterable[dict[str, Any]]) -> None:
 def short(name: str) -> str:
     """A grade's name, fit for a panel and for XML."""
     name = "".join(letter if letter.isprintable() else " " for letter in name)
+    if name.isdigit():  # alone in a title, it would read as a value
+        return f"grade {name}"
     return name if len(name) <= MAX_NAME else name[: MAX_NAME - 1] + "…"
 
 

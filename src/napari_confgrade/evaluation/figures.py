@@ -130,6 +130,7 @@ def by_grade(metrics: Metrics) -> Figure:
                 ax.plot([box["p5"], box["p95"]], [row, row], color=GREY, linewidth=1)
                 ax.barh(row, box["p75"] - box["p25"], 0.55, box["p25"], color=SKY, zorder=2)
                 ax.plot(box["median"], row, "|", color="black", markersize=9)
+        ax.use_sticky_edges = False  # a box must not hide in the frame
         ax.set_yticks(range(len(names)), names)
         ax.set(title=_titled(name), ylim=(len(names) - 0.5, -0.5))
         ax.locator_params("x", nbins=3)
@@ -235,9 +236,9 @@ def _dot(ax: Axes, row: float, estimate: dict[str, Any], line: dict[str, Any]) -
 
 def _slides(ax: Axes, x: np.ndarray, y: np.ndarray, wrong: np.ndarray) -> None:
     many = len(x) > MAX_VECTOR_POINTS
-    size = {"markersize": 2.5 if many else 4, "alpha": 0.5 if many else 0.75, "rasterized": many}
+    size, alpha = (2.5, 0.5) if many else (4, 0.75)
     for some, line in ((~wrong, _RIGHT), (wrong, _WRONG)):
-        ax.plot(x[some], y[some], linestyle="", **size, **line)
+        ax.plot(x[some], y[some], linestyle="", ms=size, alpha=alpha, rasterized=many, **line)
 
 
 def _unit_square(ax: Axes, title: str) -> None:
@@ -248,6 +249,7 @@ def _unit_square(ax: Axes, title: str) -> None:
 def _mark_if_empty(ax: Axes) -> None:
     if all(np.isnan(line.get_ydata()).all() for line in ax.lines):
         ax.text(0.5, 0.4, "undefined", color=GREY, ha="center", transform=ax.transAxes)
+        ax.set_yticks([])
 
 
 def _roc(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

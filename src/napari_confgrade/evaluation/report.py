@@ -48,7 +48,7 @@ def render_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=_number, counted=counted)
+    environment.filters.update(number=_number, whole="{:,}".format, counted=counted)
     return environment.get_template("report.html").render(
         m=metrics, title=title, notes=notes, images=images, known_measures=MEASURES
     )
