@@ -1,6 +1,7 @@
 """Long jobs are generators that yield their progress and return their result."""
 
 from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -25,9 +26,31 @@ class Notice(Progress):
 Job = Generator[Progress, None, T]
 
 
+def relay(job: Job[T], change: Callable[[Progress], Progress]) -> Job[T]:
+    """Pass on a job's progress in other words. Notices stay as they are."""
+    with closing(job):
+        while True:
+            try:
+                progress = next(job)
+            except StopIteration as end:
+                return end.value
+            yield progress if isinstance(progress, Notice) else change(progress)
+
+
+def as_part(job: Job[T], stage: str, done: int, total: int, name: str) -> Job[T]:
+    """Run a job as one of the `total` parts of a larger stage, after `done` others."""
+
+    def change(inner: Progress) -> Progress:
+        count = f" {inner.done:,}/{inner.total:,}" if inner.total else ""
+        detail = f"{name}: {inner.stage.lower()}{count} {inner.detail}".strip()
+        return Progress(stage, done, total, detail)
+
+    return relay(job, change)
+
+
 def finish(job: Job[T], on_progress: Callable[[Progress], object] | None = None) -> T:
     """Run a job to its end and return its result."""
-    try:
+    with closing(job):
         while True:
             try:
                 progress = next(job)
@@ -35,5 +58,3 @@ def finish(job: Job[T], on_progress: Callable[[Progress], object] | None = None)
                 return end.value
             if on_progress:
                 on_progress(progress)
-    finally:
-        job.close()

@@ -1,0 +1,34 @@
+"""How unlike the training tiles a slide's tiles are."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+COMPONENTS = 64
+MAX_SCORED_TILES = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Familiarity:
+    mean: np.ndarray
+    std: np.ndarray
+    axes: np.ndarray
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray) -> Self:
+        mean, std = standardisation(vectors)
+        axes = np.linalg.svd((vectors - mean) / std, full_matrices=False)[2][:COMPONENTS]
+        return cls(mean, std, axes.astype(np.float16))
+
+    def novelty(self, vectors: np.ndarray) -> float:
+        z = (vectors[:: len(vectors) // MAX_SCORED_TILES + 1] - self.mean) / self.std
+        axes = self.axes.astype(np.float32)
+        return float(np.median(((z - z @ axes.T @ axes) ** 2).mean(axis=1)))
+
+
+def standardisation(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's mean and spread. The floor keeps a nearly dead feature from blowing up."""
+    vectors = vectors.astype(np.float32)
+    std = vectors.std(axis=0)
+    return vectors.mean(axis=0), np.maximum(std, max(0.05 * float(std.mean()), 1e-4))

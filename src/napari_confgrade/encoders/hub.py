@@ -1,0 +1,80 @@
+"""An encoder's files: found on this machine, or downloaded once from Hugging Face."""
+
+import hashlib
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import constants, errors
+
+from napari_confgrade.errors import ModelError
+from napari_confgrade.files import cache_folder
+from napari_confgrade.progress import Job, Notice
+
+CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
+WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+constants.HF_HUB_DISABLE_TELEMETRY = True
+
+
+def weights_file(folder: Path) -> Path | None:
+    """The weights of a complete encoder folder, or None."""
+    found = [folder / name for name in WEIGHTS if (folder / name).is_file()]
+    return found[0] if found and (folder / CONFIG).is_file() else None
+
+
+def encoder_files(folder: Path) -> list[Path]:
+    """The files that make up the encoder in a folder."""
+    candidates = [folder / CONFIG, folder / PREPROCESSOR, weights_file(folder)]
+    return [path for path in candidates if path and path.is_file()]
+
+
+def checksum(folder: Path) -> str:
+    """The SHA-256 of an encoder's weights. Raises ModelError if the folder is incomplete."""
+    if not (weights := weights_file(folder)):
+        raise ModelError(
+            f"{folder} is no complete encoder: it needs {CONFIG} and {' or '.join(WEIGHTS)}."
+        )
+    with weights.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fetch(repository: str, revision: str | None = None) -> Job[Path]:
+    """The folder with a repository's files. The network is used only if they are not here."""
+    by_hand = cache_folder() / "encoders" / repository
+    if weights_file(by_hand):
+        return by_hand
+    config = huggingface_hub.try_to_load_from_cache(repository, CONFIG, revision=revision)
+    if isinstance(config, str) and weights_file(Path(config).parent):
+        return Path(config).parent
+
+    yield Notice(f"Downloading the encoder {repository} from huggingface.co; this happens once.")
+    page = f"https://huggingface.co/{repository}"
+    copy = f"copy {CONFIG} and {WEIGHTS[0]} (or {WEIGHTS[1]}) from {page} into {by_hand}"
+    try:
+        return _download(repository, revision)
+    except errors.GatedRepoError as error:
+        raise ModelError(
+            f"The encoder {repository} is gated: ask for access at {page}, then run "
+            f"`hf auth login`; or {copy}."
+        ) from error
+    except Exception as error:  # the HTTP client's own errors come through as well
+        raise ModelError(
+            f"The encoder {repository} could not be downloaded: check its name, the connection "
+            f"and, if it is gated, your access (`hf auth login`); or {copy}."
+        ) from error
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    def download(name: str) -> Path:
+        return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
+
+    def download_if_present(name: str) -> Path | None:
+        try:
+            return download(name)
+        except errors.EntryNotFoundError:
+            return None
+
+    download(CONFIG)
+    download_if_present(PREPROCESSOR)
+    return (download_if_present(WEIGHTS[0]) or download(WEIGHTS[1])).parent

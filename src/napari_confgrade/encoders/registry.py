@@ -1,0 +1,58 @@
+"""The encoders known by name. Any other timm or transformers model gets the defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from napari_confgrade.results.description import Colour, Pooling
+
+
+@dataclass(frozen=True)
+class EncoderRecord:
+    """Where an encoder lives on Hugging Face, and what its own files leave unsaid."""
+
+    name: str
+    repository: str | None
+    pooling: Pooling | None = None
+    mean: Colour | None = None
+    std: Colour | None = None
+    timm_options: Mapping[str, object] = field(default_factory=dict)
+
+
+_LAYER_SCALE = {"init_values": 1e-5}
+
+ENCODERS = (
+    EncoderRecord("resnet18.a1_in1k", "timm/resnet18.a1_in1k"),
+    EncoderRecord("resnet50.a1_in1k", "timm/resnet50.a1_in1k"),
+    EncoderRecord("resnet101.tv_in1k", "timm/resnet101.tv_in1k"),
+    EncoderRecord("densenet121.tv_in1k", "timm/densenet121.tv_in1k"),
+    EncoderRecord("dinov2-small", "facebook/dinov2-small", "cls+mean"),
+    EncoderRecord("phikon", "owkin/phikon", "cls"),
+    EncoderRecord("phikon-v2", "owkin/phikon-v2", "cls"),
+    EncoderRecord("midnight", "kaiko-ai/midnight", "cls+mean", (0.5,) * 3, (0.5,) * 3),
+    EncoderRecord(
+        "uni", "MahmoodLab/uni", "cls", timm_options=_LAYER_SCALE | {"dynamic_img_size": True}
+    ),
+    EncoderRecord(
+        "virchow2",
+        "paige-ai/Virchow2",
+        "cls+mean",
+        timm_options={"mlp_layer": "SwiGLUPacked", "act_layer": "silu"},
+    ),
+    EncoderRecord(
+        "h-optimus-0",
+        "bioptimus/H-optimus-0",
+        "cls",
+        (0.707223, 0.578729, 0.703617),
+        (0.211883, 0.230117, 0.177517),
+        _LAYER_SCALE,
+    ),
+)
+
+
+def known_encoder(name: str) -> EncoderRecord | None:
+    """The record with this name or repository, in any letter case."""
+    wanted = name.casefold().removeprefix("hf-hub:")
+    for record in ENCODERS:
+        if wanted in (record.name, str(record.repository).casefold()):
+            return record
+    return None

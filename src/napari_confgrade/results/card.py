@@ -1,0 +1,35 @@
+"""The model card: what a reader should know before trusting a model."""
+
+from pathlib import Path
+
+from napari_confgrade.files import write_atomically
+from napari_confgrade.results.description import DISCLAIMER, ModelInfo, NetworkInfo
+
+
+def model_facts(info: ModelInfo) -> dict[str, str]:
+    """A model in a few lines, for its card and for `confgrade info`."""
+    thresholds, tiling = info.policy.thresholds, info.tiling
+    facts = {"Grades": ", ".join(info.scale.grades), "Encoder": info.encoder.name}
+    if isinstance(info.encoder, NetworkInfo):
+        facts["Tiles"] = f"{tiling.size_px} px at {tiling.mpp:g} µm/px"
+    return facts | {
+        "Ensemble": f"{info.head.folds} folds × {info.head.seeds} seeds",
+        "Temperature": f"{info.policy.temperature:.2f}",
+        "Confidence threshold": f"{thresholds.confidence:.2f}. {thresholds.basis.describe()}",
+        "Training": ", ".join(f"{key} {value}" for key, value in info.training.items()),
+        "Id": info.id,
+    }
+
+
+def write_card(path: Path, info: ModelInfo) -> None:
+    facts = "\n".join(f"- **{name}**: {text}" for name, text in model_facts(info).items())
+    paragraphs = [
+        f"# {info.name}",
+        info.about,
+        facts,
+        "Its figures hold for slides like those it was validated on. Before using it in another "
+        "lab, fit its thresholds there with `confgrade calibrate`.",
+        DISCLAIMER,
+    ]
+    text = "\n\n".join(filter(None, paragraphs))
+    write_atomically(path, text.replace("<", "&lt;") + "\n")

@@ -1,0 +1,66 @@
+"""A versioned SQLite file that several threads and processes may use at once."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from napari_confgrade.errors import ConfgradeError
+
+_WAIT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Database:
+    """Each call has a connection of its own, so nothing stays open or locked between calls.
+
+    SQLite's rollback journal is kept: its write-ahead log does not work on network drives.
+    """
+
+    path: Path
+    schema: str
+    version: int
+
+    def rows(self, query: str, *parameters: object) -> list[Any]:
+        """The rows of a query; none if the file does not exist yet."""
+        if not self.path.exists():
+            return []
+        with self._connect("read") as (connection, version):
+            return connection.execute(query, parameters).fetchall() if version else []
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction, which is on disk when the block ends."""
+        with self._connect("write") as (connection, version):
+            if not version:
+                connection.executescript(
+                    f"BEGIN IMMEDIATE; {self.schema} PRAGMA user_version = {self.version}; COMMIT;"
+                )
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                yield connection
+
+    @contextmanager
+    def _connect(self, verb: str) -> Iterator[tuple[sqlite3.Connection, int]]:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, _WAIT_SECONDS)) as connection:
+                (version,) = connection.execute("PRAGMA user_version").fetchone()
+                if version > self.version:
+                    raise ConfgradeError(
+                        f"{self.path} has format {version}, and this release reads up to "
+                        f"{self.version}: upgrade napari-confgrade."
+                    )
+                yield connection, version
+        except (OSError, sqlite3.OperationalError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise ConfgradeError(
+                f"Cannot {verb} {self.path} ({cause}): "
+                "free some space or choose a folder that you may write to."
+            ) from error
+        except sqlite3.DatabaseError as error:
+            raise ConfgradeError(
+                f"{self.path} is damaged ({error}): restore it from a backup, or move it away."
+            ) from error

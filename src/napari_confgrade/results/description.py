@@ -1,0 +1,103 @@
+"""What a model says of itself: the contents of its model.json."""
+
+import hashlib
+import json
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.slides.tiling import Tiling
+
+MODEL_FORMAT = 1
+DISCLAIMER = "This is research software, not a medical device."
+
+Pooling = Literal["mean", "stages", "cls", "cls+mean"]
+Colour = tuple[float, float, float]
+R = TypeVar("R", bound=BaseModel)
+
+
+def digest(*parts: object) -> str:
+    """A short key that changes with any of the parts, which are JSON values or records."""
+    plain = [p.model_dump(mode="json") if isinstance(p, BaseModel) else p for p in parts]
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class Record(BaseModel):
+    """Stored settings: they never change, and a key that is not known is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def changed(record: R, **options: object) -> R:
+    """A copy with the options that are not None. Raises ConfgradeError, naming a wrong one."""
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        return record.model_validate(dict(record) | given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0]).replace("_", "-")
+        advice = problem["msg"].replace("Input", "it")
+        raise ConfgradeError(f"{problem['input']} is no valid {name}: {advice}.") from error
+
+
+class NetworkInfo(Record):
+    """An encoder that runs here. With no `repository`, its weights are in the model's folder."""
+
+    kind: Literal["network"] = "network"
+    name: str
+    repository: str | None = Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")
+    revision: str | None = Field(pattern=r"^[0-9a-f]{40}$")
+    sha256: str
+    pooling: Pooling
+    width: int
+    mean: Colour
+    std: Colour
+
+
+class FeaturesInfo(Record):
+    """Another tool's features, as far as its files describe them."""
+
+    kind: Literal["features"] = "features"
+    tool: str
+    encoder: str | None
+    width: int
+    tile_um: float | None
+    tile_px: int | None
+
+    @property
+    def name(self) -> str:
+        facts = [self.encoder, f"{self.width} wide", self.tile_um and f"{self.tile_um:g} µm tiles"]
+        return f"{self.tool.upper()} features ({', '.join(fact for fact in facts if fact)})"
+
+
+class HeadInfo(Record):
+    """The ensemble's shape, and how it is run."""
+
+    folds: int = Field(ge=1, le=100)
+    seeds: int = Field(ge=1, le=100)
+    dropout: float = Field(ge=0, lt=1)
+    passes: int = Field(ge=0, le=10_000, description="MC passes in all, shared by the members")
+    focus_margin: float = Field(description="By how much risk a spot must outgrade its slide")
+
+
+class ModelInfo(Record):
+    """All that grading needs, apart from weights. It names no slide, patient or path."""
+
+    format: int = MODEL_FORMAT
+    name: str
+    about: str = ""
+    scale: Scale
+    tiling: Tiling
+    encoder: Annotated[NetworkInfo | FeaturesInfo, Field(discriminator="kind")]
+    head: HeadInfo
+    weights_sha256: str
+    policy: Policy
+    training: dict[str, str | int | float | bool] = {}
+
+    @property
+    def id(self) -> str:
+        """Equal for models that give the same risks, whatever their names and thresholds."""
+        return digest(self.weights_sha256, self.scale, self.tiling, self.encoder, self.head)[:16]

@@ -1,0 +1,164 @@
+"""Tile values as pictures: which maps there are, their colours, and where their pixels lie."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from napari_confgrade.confidence.measures import grade_sensitive, probabilities
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.results.result import Result, TileMaps
+from napari_confgrade.slides.tiling import Tiles
+
+# Blue stands apart from the rest, which darken in order, so no step relies on red against green.
+SEVERITY = ((58, 154, 217), (240, 228, 66), (240, 120, 0), (142, 0, 32))
+AMOUNT = ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))  # viridis
+RISK_SPAN = 6.0
+MAX_RASTER_PX = 4096
+_OFF_GRID_PIXELS = 8  # to a tile's side, where the tiles share no grid
+
+
+def ramp(anchors: tuple[tuple[int, int, int], ...], shares: np.ndarray) -> np.ndarray:
+    """uint8 RGB for shares from 0 to 1."""
+    stops = np.linspace(0, 1, len(anchors))
+    channels = [np.interp(shares, stops, channel) for channel in zip(*anchors, strict=True)]
+    return np.stack(channels, axis=-1).round().astype(np.uint8)
+
+
+def grade_colours(scale: Scale) -> np.ndarray:
+    return ramp(SEVERITY, np.linspace(0, 1, len(scale)))
+
+
+@dataclass(frozen=True)
+class MapKind:
+    """One way to colour the tiles. `ticks` name evenly spaced places on its legend."""
+
+    shows: Literal["attention", "grade", "or_worse", "risk", "confidence"]
+    title: str
+    meaning: str
+    ticks: tuple[str, ...]
+    grade: int = 0
+
+    @property
+    def anchors(self) -> tuple[tuple[int, int, int], ...]:
+        return AMOUNT if self.shows in ("attention", "confidence") else SEVERITY
+
+    def shares(self, maps: TileMaps, temperature: float) -> np.ndarray:
+        """Each tile's place on the legend, from 0 to 1; NaN where it has no value."""
+        graded = ~np.isnan(maps.attention)
+        risks = maps.risks[graded]
+        shares = np.full(len(graded), np.nan)
+        match self.shows:
+            case "attention":  # by rank, since among thousands of tiles every weight is tiny
+                weights = maps.attention[graded]
+                shares[graded] = np.sort(weights).searchsorted(weights, "right") / len(weights)
+            case "grade":
+                shares[graded] = risks.argmin(axis=1) / (risks.shape[1] - 1)
+            case "or_worse":
+                shares[graded] = probabilities(risks, temperature)[:, self.grade :].sum(axis=1)
+            case "risk":
+                shares[graded] = (0.5 - risks[:, self.grade] / (2 * RISK_SPAN)).clip(0, 1)
+            case "confidence":
+                shares[graded] = grade_sensitive(probabilities(risks, temperature))
+        return shares
+
+    def colours(self, maps: TileMaps, temperature: float) -> np.ndarray:
+        """uint8 RGBA for each tile; clear where it has no value."""
+        shares = self.shares(maps, temperature)
+        alpha = np.where(np.isnan(shares), 0, 255).astype(np.uint8)
+        return np.column_stack([ramp(self.anchors, np.nan_to_num(shares)), alpha])
+
+
+def map_kinds(scale: Scale) -> list[MapKind]:
+    """Every map of a scale. The first is the tile grade, and the second the attention."""
+    grades = list(enumerate(scale.grades))
+    return [
+        MapKind("grade", "Tile grade", "The grade of each tile, seen alone.", scale.grades),
+        MapKind(
+            "attention",
+            "Attention",
+            "Where the model looked, by rank; not what it saw there.",
+            ("least", "most"),
+        ),
+        *(
+            MapKind(
+                "or_worse",
+                f"Probability of {name}{' or worse' if k < len(scale) - 1 else ''}",
+                "For each tile seen alone; it is not calibrated as a slide's is.",
+                ("0%", "50%", "100%"),
+                k,
+            )
+            for k, name in grades[1:]
+        ),
+        *(
+            MapKind(
+                "risk",
+                f"Risk of calling it {name}",
+                f"The model's raw output: the lower, the more a tile looks {name}.",
+                (f"+{RISK_SPAN:g}, unlike", "0", f"−{RISK_SPAN:g}, like it"),
+                k,
+            )
+            for k, name in grades
+        ),
+        MapKind(
+            "confidence",
+            "Tile confidence",
+            "How clearly each tile's grade beats its runner-up.",
+            ("0, torn", "1, sure"),
+        ),
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    """Each pixel's tile, or -1. `corner` (x, y) and the pixels' side are in level-0 pixels."""
+
+    tile_at: np.ndarray
+    corner: np.ndarray
+    step: float
+
+    def image(self, colours: np.ndarray) -> np.ndarray:
+        """The RGBA picture of a colour for each tile, with glass clear."""
+        return np.vstack([colours, np.zeros(4, np.uint8)])[self.tile_at]
+
+    def tile(self, x: float, y: float) -> int | None:
+        """The tile at a position in level-0 pixels."""
+        column, row = np.floor((np.array([x, y]) - self.corner) / self.step).astype(int)
+        inside = 0 <= row < self.tile_at.shape[0] and 0 <= column < self.tile_at.shape[1]
+        return int(self.tile_at[row, column]) if inside and self.tile_at[row, column] >= 0 else None
+
+
+def rasterise(tiles: Tiles) -> Raster:
+    """One pixel for each tile where they lie on a grid, and finer pixels where they do not."""
+    corner = tiles.xy.min(axis=0)
+    cells = (tiles.xy - corner) / tiles.size
+    side = 1
+    if abs(cells - cells.round()).max() > 0.01:
+        side = int(np.clip(MAX_RASTER_PX // (cells.max() + 1), 1, _OFF_GRID_PIXELS))
+    shrink = max(cells.max() / MAX_RASTER_PX, 1)  # only for positions that are absurdly far apart
+    columns, rows = (cells * side / shrink).round().astype(int).T
+    tile_at = np.full((rows.max() + side, columns.max() + side), -1, np.int32)
+    for down, across in np.ndindex(side, side):
+        tile_at[rows + down, columns + across] = np.arange(len(tiles))
+    return Raster(tile_at, corner, tiles.size * shrink / side)
+
+
+def supporting_tiles(result: Result, grade: int, count: int) -> np.ndarray:
+    """The tiles that speak most for a grade: both likely to have it and attended to."""
+    maps = result.maps
+    graded = np.flatnonzero(~np.isnan(maps.attention))
+    support = probabilities(maps.risks[graded], result.policy.temperature)[:, grade]
+    return graded[np.argsort(-support, kind="stable")[:count]]
+
+
+def describe_tile(maps: TileMaps, tile: int, scale: Scale, temperature: float) -> str:
+    """A tile's values in two lines; empty if it has none."""
+    if np.isnan(maps.attention[tile]):
+        return ""
+    p = probabilities(maps.risks[tile], temperature)
+    rank = 1 + int((maps.attention > maps.attention[tile]).sum())
+    chances = ", ".join(f"{g} {share:.0%}" for g, share in zip(scale.grades, p, strict=True))
+    return (
+        f"This tile: {scale.grades[p.argmax()]}, confidence {grade_sensitive(p):.2f}, "
+        f"risk {maps.risks[tile].min():+.1f}, attention rank {rank:,}\n{chances}"
+    )

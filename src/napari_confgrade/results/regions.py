@@ -1,0 +1,66 @@
+"""Parts of a slide, as sets of tiles: fragments of tissue, and shapes that a user drew."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import shapely
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from napari_confgrade.results.description import Record
+from napari_confgrade.slides.tiling import Tiles
+
+
+class Shape(Record):
+    """An outline, as WKT in level-0 pixels, whose tiles are graded apart or left out."""
+
+    name: str
+    wkt: str
+    exclude: bool = False
+
+    def covers(self, tiles: Tiles) -> np.ndarray:
+        """Indices of the tiles whose centres lie inside, or of those that a small shape touches."""
+        outline = shapely.from_wkt(self.wkt)
+        inside = shapely.contains_xy(outline, tiles.xy + tiles.size / 2)
+        if not inside.any():
+            inside = shapely.intersects(outline, _boxes(tiles.xy, tiles.size, margin=-0.01))
+        return np.flatnonzero(inside)
+
+
+@dataclass(frozen=True)
+class Region:
+    """A bag of its own. `risks` is None if it is left out or holds no tile."""
+
+    name: str
+    kind: Literal["fragment", "drawn", "excluded"]
+    tiles: np.ndarray
+    risks: np.ndarray | None
+    shape: Shape | None = None
+
+    def outline(self, tiles: Tiles) -> shapely.Geometry:
+        """In level-0 pixels: the shape as drawn, or the edge of a fragment's tiles."""
+        if self.shape:
+            return shapely.from_wkt(self.shape.wkt)
+        # The margin closes the hairline gaps that rounding leaves between tiles.
+        boxes = _boxes(tiles.xy[self.tiles], tiles.size, margin=1e-4)
+        return shapely.union_all(boxes).simplify(tiles.size * 1e-3)
+
+
+def touching_groups(tiles: Tiles, indices: np.ndarray) -> list[np.ndarray]:
+    """These tiles in groups that touch at an edge or a corner, the largest first."""
+    pairs = KDTree(tiles.xy[indices]).query_pairs(1.05 * tiles.size, np.inf, output_type="ndarray")
+    graph = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(indices),) * 2)
+    labels = connected_components(graph, directed=False)[1]
+    return sorted(group_by(indices, labels), key=len, reverse=True)
+
+
+def group_by(indices: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    """The indices with label 0, those with label 1, and so on."""
+    ends = np.bincount(labels).cumsum()
+    return np.split(indices[np.argsort(labels, kind="stable")], ends)[:-1]
+
+
+def _boxes(xy: np.ndarray, size: float, *, margin: float) -> np.ndarray:
+    return shapely.box(*(xy - margin * size).T, *(xy + (1 + margin) * size).T)

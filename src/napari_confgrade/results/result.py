@@ -1,0 +1,190 @@
+"""A graded slide."""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+
+import numpy as np
+from pydantic import Field
+
+from napari_confgrade.confidence.assessment import Assessment, assess
+from napari_confgrade.confidence.flags import Findings, Flag
+from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.progress import Progress
+from napari_confgrade.results.description import Record
+from napari_confgrade.results.regions import Region, Shape, group_by
+from napari_confgrade.slides.pixel_size import PixelSize
+from napari_confgrade.slides.tiling import Tiles
+
+
+class Settings(Record):
+    """What the user says about one slide. `sensitivity` replaces the model's, for the mask."""
+
+    mpp: float | None = None
+    override_mpp: bool = False
+    sensitivity: float | None = Field(default=None, ge=0, le=1)
+    shapes: tuple[Shape, ...] = ()
+
+
+class Focus(Record):
+    """A part of the slide that confidently grades higher than the whole."""
+
+    grade: int
+    name: str
+    tile: int
+
+
+class Provenance(Record):
+    """How a result came about. Nothing in it comes from the slide's label or header."""
+
+    slide: str
+    path: str
+    fingerprint: str
+    origin: tuple[int, int]
+    pixel_size: PixelSize | None
+    settings: Settings
+    model: str
+    model_id: str
+    runtime: str
+    version: str
+    graded_at: datetime
+
+
+class Observations(Record):
+    """What grading noticed beside the risks. Counts are of tiles."""
+
+    tiles: int
+    lost: int
+    blurred: int
+    excluded_mm2: float
+    novelty: float
+    focus: Focus | None
+
+    @property
+    def findings(self) -> Findings:
+        return Findings(
+            tiles=np.array([self.tiles]),
+            lost=np.array([self.lost]),
+            blurred=np.array([self.blurred]),
+            novelty=np.array([self.novelty]),
+            focus_grade=np.array([self.focus.grade if self.focus else -1]),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class TileMaps:
+    """Attention (tiles,) and risks (tiles, grades); NaN where left out or not yet graded."""
+
+    tiles: Tiles | None
+    attention: np.ndarray
+    risks: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview(Progress):
+    """Progress that carries the maps as far as they go."""
+
+    maps: TileMaps
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A slide's grade and how far to trust it. The properties are the public interface."""
+
+    provenance: Provenance
+    scale: Scale
+    policy: Policy
+    observations: Observations
+    outputs: Outputs
+    maps: TileMaps
+    fragment_of_tile: np.ndarray  # -1 where left out
+    fragment_risks: np.ndarray
+    shape_risks: np.ndarray  # a row per shape in the settings; NaN where it has no grade
+    thumbnail: bytes = field(default=b"")
+
+    @property
+    def grade(self) -> str:
+        """The grade with the least risk."""
+        return self.scale.grades[self.assessment.grade]
+
+    @property
+    def runner_up(self) -> str:
+        return self.scale.grades[self.assessment.runner_up]
+
+    @property
+    def confidence(self) -> float:
+        """The grade's probability minus the runner-up's, from 0 to 1."""
+        return self.assessment.confidence
+
+    @property
+    def flag(self) -> Flag:
+        """Either "accept", "caution" or "review"."""
+        return self.assessment.flag
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        return self.assessment.reasons
+
+    @property
+    def range(self) -> tuple[str, str]:
+        """The lowest and the highest grade that remain plausible."""
+        low, high = self.assessment.range
+        return self.scale.grades[low], self.scale.grades[high]
+
+    @property
+    def probabilities(self) -> dict[str, float]:
+        return dict(zip(self.scale.grades, self.assessment.probabilities.tolist(), strict=True))
+
+    @property
+    def risks(self) -> dict[str, float]:
+        """The model's raw outputs, lower for likelier grades. They are no percentages."""
+        return dict(zip(self.scale.grades, self.assessment.risks.tolist(), strict=True))
+
+    @property
+    def measures(self) -> dict[str, float]:
+        """Every measure of confidence and uncertainty that the model can give."""
+        return self.assessment.measures
+
+    def __repr__(self) -> str:
+        return (
+            f"<Result {self.provenance.slide}: {self.grade}, "
+            f"confidence {self.confidence:.2f}, {self.flag}>"
+        )
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        seen = self.observations
+        focus_name = seen.focus.name if seen.focus else ""
+        return assess(self.outputs, seen.findings, self.scale, self.policy, focus_name=focus_name)
+
+    @cached_property
+    def regions(self) -> list[Region]:
+        """The user's shapes, then the fragments from the largest down."""
+        tiles, regions = self.maps.tiles, []
+        if tiles is None:
+            return []
+        for shape, risks in zip(self.provenance.settings.shapes, self.shape_risks, strict=True):
+            regions.append(
+                Region(
+                    shape.name,
+                    "excluded" if shape.exclude else "drawn",
+                    shape.covers(tiles),
+                    None if np.isnan(risks).any() else risks,
+                    shape,
+                )
+            )
+        kept = np.flatnonzero(self.fragment_of_tile >= 0)
+        return regions + [
+            Region(f"fragment {index + 1}", "fragment", members, self.fragment_risks[index])
+            for index, members in enumerate(group_by(kept, self.fragment_of_tile[kept]))
+        ]
+
+    def under(self, policy: Policy) -> "Result":
+        """The same risks, judged by other thresholds."""
+        return self if policy == self.policy else replace(self, policy=policy)
+
+    def moved_to(self, path: str) -> "Result":
+        """The same result, for a slide that now lies elsewhere."""
+        return replace(self, provenance=self.provenance.model_copy(update={"path": path}))

@@ -1,0 +1,182 @@
+"""A folder of results: results.sqlite holds them, and results.csv is made from it."""
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
+
+import numpy as np
+
+from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.results.database import Database
+from napari_confgrade.results.description import ModelInfo, Record, digest
+from napari_confgrade.results.result import Observations, Provenance, Result, TileMaps
+from napari_confgrade.results.rows import result_row
+from napari_confgrade.slides.tiling import Tiles
+
+RESULTS_FORMAT = 1
+RESULTS_FILE = "results.sqlite"
+
+# The large columns come last, so that listing the rows never reads them.
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS results (
+    slide TEXT PRIMARY KEY,
+    path TEXT NOT NULL,
+    relative_path TEXT,
+    model_id TEXT NOT NULL,
+    policy_id TEXT NOT NULL,
+    key TEXT NOT NULL,
+    row TEXT NOT NULL,
+    thumbnail BLOB,
+    header TEXT,
+    arrays BLOB
+);
+"""
+
+
+class _Header(Record):
+    provenance: Provenance
+    scale: Scale
+    policy: Policy
+    observations: Observations
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A stored slide without its arrays. `key` covers everything that decided its risks."""
+
+    slide: str
+    path: str
+    relative_path: str | None
+    model_id: str
+    policy_id: str
+    key: str
+    row: dict[str, Any]
+
+
+class ResultStore:
+    """Each write is one transaction, so several runs and viewers can share a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._database = Database(folder / RESULTS_FILE, _SCHEMA, RESULTS_FORMAT)
+
+    def create(self) -> None:
+        """Find out before any long work whether the folder can be written to."""
+        with self._database.writing():
+            pass
+
+    def put(self, result: Result, key: str) -> Entry:
+        source = result.provenance
+        header = _Header(
+            provenance=source,
+            scale=result.scale,
+            policy=result.policy,
+            observations=result.observations,
+        )
+        ids = source.model_id, digest(result.policy), key
+        entry = self._entry(source.slide, source.path, *ids, row=result_row(result))
+        return self._put(entry, result.thumbnail, header.model_dump_json(), _pack(result))
+
+    def put_failure(self, slide: str, path: str, model: ModelInfo, error: SlideError) -> Entry:
+        row = {"slide": slide, "path": path, "status": error.status, "message": str(error)}
+        entry = self._entry(slide, path, model.id, digest(model.policy), "", row=row)
+        return self._put(entry, None, None, None)
+
+    def entries(self) -> dict[str, Entry]:
+        query = "SELECT slide, path, relative_path, model_id, policy_id, key, row FROM results"
+        rows = self._database.rows(f"{query} ORDER BY rowid")
+        return {row[0]: Entry(*row[:-1], json.loads(row[-1])) for row in rows}  # type: ignore[call-arg]
+
+    def get(self, slide: str) -> tuple[Result, str] | None:
+        """A stored result and its key, or None if there is none or it is damaged."""
+        query = "SELECT key, thumbnail, header, arrays FROM results WHERE slide = ? AND key != ''"
+        for key, thumbnail, header, arrays in self._database.rows(query, slide):
+            with suppress(ValueError, KeyError, EOFError, zipfile.BadZipFile):
+                return _unpack(_Header.model_validate_json(header), arrays, thumbnail), key
+        return None
+
+    def thumbnail(self, slide: str) -> bytes:
+        """A small JPEG of the slide; empty if there is none."""
+        rows = self._database.rows("SELECT thumbnail FROM results WHERE slide = ?", slide)
+        return (rows[0][0] if rows else None) or b""
+
+    def locate(self, entry: Entry) -> str:
+        """Where the slide is now. If it moved along with the results, it is found there."""
+        if entry.relative_path:
+            moved = os.path.normpath(self.folder.absolute() / entry.relative_path)
+            if moved != entry.path and Path(moved).exists():
+                return moved
+        return entry.path
+
+    def _entry(self, slide: str, path: str, *ids: str, row: dict[str, Any]) -> Entry:
+        relative = None
+        if "://" not in path:
+            with suppress(ValueError):  # another drive
+                relative = Path(os.path.relpath(path, self.folder)).as_posix()
+        return Entry(slide, path, relative, ids[0], ids[1], ids[2], row)
+
+    def _put(self, entry: Entry, *large: bytes | str | None) -> Entry:
+        values = vars(entry) | {"row": json.dumps(entry.row)}
+        with self._database.writing() as database:
+            # A slide that is graded again keeps its place in the order.
+            database.execute(
+                f"INSERT OR REPLACE INTO results (rowid, {', '.join(values)}, thumbnail, header, "
+                "arrays) VALUES ((SELECT rowid FROM results WHERE slide = ?)" + ", ?" * 10 + ")",
+                [entry.slide, *values.values(), *large],
+            )
+        return entry
+
+    def locked(self) -> AbstractContextManager[Connection]:
+        """Hold off other writers, so that a file made from the rows misses none of theirs."""
+        return self._database.writing()
+
+
+def open_results(folder: Path) -> ResultStore:
+    """The store in a folder that must already hold results. Raises ConfgradeError."""
+    if not (folder / RESULTS_FILE).is_file():
+        raise ConfgradeError(
+            f"{folder} holds no {RESULTS_FILE}: give the --out folder of confgrade grade."
+        )
+    return ResultStore(folder)
+
+
+def _pack(result: Result) -> bytes:
+    tiles = result.maps.tiles
+    arrays: dict[str, Any] = {
+        "members": result.outputs.members,
+        "passes": result.outputs.passes,
+        "xy": tiles.xy if tiles else None,
+        "size": tiles.size if tiles else None,
+        "attention": result.maps.attention,
+        "risks": result.maps.risks,
+        "fragment_of_tile": result.fragment_of_tile,
+        "fragment_risks": result.fragment_risks,
+        "shape_risks": result.shape_risks,
+    }
+    buffer = io.BytesIO()
+    np.savez(buffer, **{name: array for name, array in arrays.items() if array is not None})
+    return buffer.getvalue()
+
+
+def _unpack(header: _Header, content: bytes, thumbnail: bytes) -> Result:
+    arrays: Mapping[str, np.ndarray] = dict(np.load(io.BytesIO(content)))
+    tiles = Tiles(arrays["xy"], float(arrays["size"])) if "xy" in arrays else None
+    return Result(
+        **dict(header),
+        outputs=Outputs(arrays["members"], arrays.get("passes")),
+        maps=TileMaps(tiles, arrays["attention"], arrays["risks"]),
+        fragment_of_tile=arrays["fragment_of_tile"],
+        fragment_risks=arrays["fragment_risks"],
+        shape_risks=arrays["shape_risks"],
+        thumbnail=thumbnail,
+    )
