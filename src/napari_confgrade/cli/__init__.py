@@ -1,1 +1,44 @@
-"""The confgrade command."""
+"""The confgrade command. Each command imports what it needs, so that --help is quick."""
+
+import sys
+
+import typer
+
+from napari_confgrade import __version__
+from napari_confgrade.cli import cohorts, slides, viewing
+from napari_confgrade.cli.output import say
+from napari_confgrade.errors import ConfgradeError
+
+app = typer.Typer(
+    help="Grade whole-slide images, and see how far each grade can be trusted.",
+    epilog="Exit status: 0 done, 1 some slides were not graded, 2 the request was wrong.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    viewing.demo,
+    viewing.view,
+    slides.info,
+    slides.grade,
+    cohorts.train,
+    cohorts.evaluate,
+    cohorts.calibrate,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="confgrade")
+    except ConfgradeError as error:
+        say(str(error))
+        sys.exit(2)

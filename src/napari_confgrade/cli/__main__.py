@@ -1,0 +1,3 @@
+from napari_confgrade.cli import main
+
+main()

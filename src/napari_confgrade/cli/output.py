@@ -1,0 +1,75 @@
+"""Progress and messages go to stderr, and results to stdout."""
+
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import TypeVar
+
+from napari_confgrade.progress import Job, Notice, Progress, finish
+
+T = TypeVar("T")
+_LOG_SECONDS = 5
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def run(job: Job[T]) -> T:
+    """Finish a job, with a live line on a terminal and a line every few seconds in a log."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    console, clock = Console(stderr=True, highlight=False), _Clock()
+    said: set[str] = set()
+    logged = -float("inf")
+
+    def show(progress: Progress) -> None:
+        nonlocal logged
+        if isinstance(progress, Notice):
+            if progress.stage not in said:
+                said.add(progress.stage)
+                console.print(Text(progress.stage), soft_wrap=True)
+            return
+        is_new = progress.stage != clock.stage
+        line = clock.describe(progress)
+        if console.is_terminal:
+            live.update(Text(line, no_wrap=True, overflow="ellipsis"))
+        elif is_new or time.monotonic() - logged > _LOG_SECONDS:
+            logged = time.monotonic()
+            say(line)
+
+    live = Live(console=console, transient=True)
+    if not console.is_terminal:
+        return finish(job, show)
+    with live:
+        return finish(job, show)
+
+
+class _Clock:
+    """Tells the time left in a stage from its pace so far."""
+
+    stage, _started, _first = "", 0.0, 0
+
+    def describe(self, progress: Progress) -> str:
+        if progress.stage != self.stage:
+            self.stage, self._started, self._first = progress.stage, time.monotonic(), progress.done
+        line = progress.stage
+        if progress.total:
+            line += f" {progress.done:,}/{progress.total:,}"
+        if (done := progress.done - self._first) > 0 and progress.done < progress.total:
+            left = (time.monotonic() - self._started) / done * (progress.total - progress.done)
+            line += f", {timedelta(seconds=round(left))} left"
+        return f"{line} ({progress.detail})" if progress.detail else line
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    print_rows([(name, str(value)) for name, value in facts.items()])
+
+
+def print_rows(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,170 @@
+"""A labelled cohort with a model's outputs, wherever it comes from, and its files."""
+
+import csv
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_confgrade.cohorts.predictions import PredictionTable, read_predictions
+from napari_confgrade.cohorts.writing import write_table
+from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.fitting import cross_fit, fit_policy
+from napari_confgrade.confidence.flags import FLAGS, Findings
+from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.files import write_atomically
+from napari_confgrade.results.cohort_file import load_cohort, save_cohort
+from napari_confgrade.results.description import Record
+from napari_confgrade.results.model_folder import ModelFolder, is_model, open_model
+from napari_confgrade.results.result import Observations
+
+RUN_FORMAT = 1
+DESCRIPTION, COHORT, PREDICTIONS = "run.json", "cohort.safetensors", "predictions.csv"
+
+
+class RunInfo(Record):
+    """`model_id` is None for another model's table. `uncertifiable` says why, if that is so."""
+
+    format: int = RUN_FORMAT
+    title: str
+    scale: Scale
+    policy: Policy
+    model_id: str | None = None
+    uncertifiable: str = ""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Run:
+    """The names, patients and paths are a slide each, or empty where they are not known."""
+
+    info: RunInfo
+    cohort: Cohort
+    slides: Sequence[str] = ()
+    patients: Sequence[str] = ()
+    paths: Sequence[str] = ()
+    ratings: np.ndarray | None = None
+
+
+def gather_cohort(
+    scale: Scale,
+    graded: Sequence[tuple[Outputs, Observations]],
+    truth: Sequence[int] | np.ndarray,
+    patients: Sequence[str] | np.ndarray,
+    folds: np.ndarray | None = None,
+) -> Cohort:
+    """Join single slides into a cohort, with numbers in place of the patients' ids."""
+    outputs = [one for one, _ in graded]
+    passes = [one.passes for one in outputs if one.passes is not None]
+    findings = [vars(seen.findings) for _, seen in graded]
+    return Cohort(
+        scale,
+        Outputs(
+            np.concatenate([one.members for one in outputs]),
+            np.concatenate(passes) if passes else None,
+        ),
+        np.asarray(truth),
+        _codes(patients),
+        folds,
+        Findings(**{name: np.concatenate([one[name] for one in findings]) for name in findings[0]}),
+    )
+
+
+def run_of_table(title: str, table: PredictionTable) -> Run:
+    """Another model's predictions as they are, with thresholds estimated from them."""
+    outputs = Outputs(table.risks[:, None, None], None)
+    findings = Findings.none(len(outputs))
+    cohort = Cohort(table.scale, outputs, table.truth, _codes(table.patients), None, findings)
+    policy = fit_policy(cohort, fit_temperature=False)
+    info = RunInfo(title=title, scale=table.scale, policy=policy, notes=table.notes)
+    return Run(info, cohort, table.slides, table.patients, ratings=table.ratings)
+
+
+def run_of_model(model: ModelFolder) -> Run:
+    """The cohort behind a model's thresholds, with names if their table lies beside the model."""
+    info, cohort = model.info, model.validation()
+    about = RunInfo(
+        title=f"{info.name}, validation",
+        scale=info.scale,
+        policy=info.policy,
+        model_id=info.id,
+        uncertifiable="These slides gave the model its temperature, so they cannot certify it: "
+        "use confgrade calibrate --max-error on other patients.",
+    )
+    return Run(about, cohort, *_read_names(model.predictions_path, len(cohort)))
+
+
+def open_run(path: str | Path, **table_options: Any) -> Run:
+    """A model, the folder that evaluate wrote, or a table. Raises ConfgradeError."""
+    if is_model(path):
+        return run_of_model(open_model(path))
+    path = Path(path)
+    folder = path.parent if path.name in (DESCRIPTION, PREDICTIONS, "metrics.json") else path
+    if not (folder / DESCRIPTION).is_file():
+        if path.is_dir():
+            raise ConfgradeError(
+                f"{path} holds no cohort: choose a model, the --out folder of confgrade "
+                "evaluate, or a table of predictions."
+            )
+        return run_of_table(path.name, read_predictions(path, **table_options))
+    try:
+        content = json.loads((folder / DESCRIPTION).read_bytes())
+        if content["format"] > RUN_FORMAT:
+            raise ConfgradeError(f"{folder} is from a newer release: upgrade napari-confgrade.")
+        info = RunInfo.model_validate(content)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ConfgradeError(f"{folder / DESCRIPTION} is damaged: evaluate again.") from error
+    cohort = load_cohort(folder / COHORT, info.scale)
+    return Run(info, cohort, *_read_names(folder / PREDICTIONS, len(cohort)))
+
+
+def save_run(folder: Path, run: Run) -> None:
+    save_cohort(folder / COHORT, run.cohort)
+    write_predictions(folder / PREDICTIONS, run)
+    write_atomically(folder / DESCRIPTION, run.info.model_dump_json(indent=2) + "\n")
+
+
+def write_predictions(path: Path, run: Run) -> None:
+    """A row for each slide, in the cohort's order; cross-fitted if it is out of fold."""
+    cohort, scored = run.cohort, cross_fit(run.cohort, run.info.policy)
+    names, risks = np.array(cohort.scale.grades), cohort.outputs.risks
+    columns = {
+        "slide": run.slides,
+        "patient": run.patients,
+        "path": run.paths or [None] * len(cohort),
+        "truth": names[cohort.truth],
+        "grade": names[scored.grades],
+        "runner_up": names[risks.argsort(axis=1, kind="stable")[:, 1]],
+        "confidence": scored.measures["confidence"],
+        "flag": np.array(FLAGS)[scored.levels],
+        "range_low": names[scored.ranges[:, 0]],
+        "range_high": names[scored.ranges[:, 1]],
+        **{f"p_{name}": p for name, p in zip(names, scored.probabilities.T, strict=True)},
+        **{f"risk_{name}": risk for name, risk in zip(names, risks.T, strict=True)},
+        **scored.measures,
+    }
+    if cohort.findings.has_novelty:
+        columns |= {"novelty": cohort.findings.novelty, "unfamiliar": scored.unfamiliar}
+    values = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
+    write_table(path, (dict(zip(columns, row, strict=True)) for row in values), list(columns))
+
+
+def _codes(patients: Sequence[str] | np.ndarray) -> np.ndarray:
+    return np.unique(np.asarray(patients), return_inverse=True)[1]
+
+
+def _read_names(path: Path, count: int) -> list[list[str]]:
+    """Slides, patients and paths, if the table is still there and still fits the cohort."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.DictReader(file))
+        columns = [[row[name] for row in rows] for name in ("slide", "patient", "path")]
+    except (OSError, KeyError, ValueError, csv.Error):
+        return []
+    return columns if len(rows) == count else []

@@ -1,0 +1,127 @@
+"""From a slide, or another tool's file, to a bag of tile vectors."""
+
+import math
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+
+from napari_confgrade.encoders.cache import Bag, load_bag, save_bag
+from napari_confgrade.encoders.encoder import Encoder
+from napari_confgrade.encoders.foreign import ForeignFeatures
+from napari_confgrade.encoders.views import View
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.results.description import FeaturesInfo, digest
+from napari_confgrade.slides.slide import Slide
+from napari_confgrade.slides.tiling import (
+    TILES_VERSION,
+    Tiles,
+    Tiling,
+    check_gradable,
+    lay_tiles,
+    read_tiles,
+)
+from napari_confgrade.slides.tissue import find_tissue
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoded(Progress):
+    """The vectors of one more batch: those of `tiles` at `indices`."""
+
+    tiles: Tiles
+    indices: np.ndarray
+    vectors: np.ndarray
+
+
+def encode_slide(
+    slide: Slide, mpp: float, tiling: Tiling, encoder: Encoder, *, view: int = 0
+) -> Job[Bag]:
+    """The slide's bag, from the cache if it is there. View 0 is the slide as scanned.
+
+    Raises SlideError for a slide that should not be graded.
+    """
+    check_gradable(slide, tiling, mpp)
+    runtime = encoder.runtime
+    key = digest(
+        TILES_VERSION, slide.fingerprint, mpp, tiling, encoder.info, runtime.precision, view
+    )
+    if bag := load_bag(key):
+        return bag
+
+    yield Progress("Finding the tissue")
+    tissue = find_tissue(slide, mpp, sensitivity=tiling.sensitivity)
+    tiles = lay_tiles(slide, tissue, tiling, mpp)
+    yield from encoder.load()
+    vary = View([int(slide.fingerprint, 16), view]) if view else None
+    read: list[np.ndarray] = []
+    vectors: list[np.ndarray] = []
+    blurred = 0
+    started = time.perf_counter()
+    with closing(read_tiles(slide, tiles, tiling, batch_size=runtime.batch_size)) as batches:
+        for batch in batches:
+            if batch.lost.all():
+                continue
+            pixels = batch.pixels[~batch.lost]
+            read.append(batch.indices[~batch.lost])
+            vectors.append(encoder(vary(pixels) if vary else pixels))
+            blurred += int(batch.blurred.sum())
+            done = int(batch.indices[-1]) + 1
+            rate = done / (time.perf_counter() - started)
+            left = timedelta(seconds=round((len(tiles) - done) / rate))
+            yield Encoded(
+                *("Reading tiles", done, len(tiles), f"{runtime}, {rate:.0f} tiles/s, {left} left"),
+                tiles=tiles,
+                indices=read[-1],
+                vectors=vectors[-1],
+            )
+    if not read:
+        raise SlideError(
+            f"No tile of {slide.name} can be read: copy the slide again, or scan it again."
+        )
+    kept = Tiles(tiles.xy[np.concatenate(read)], tiles.size)
+    bag = Bag(np.concatenate(vectors), kept, len(tiles) - len(kept), blurred, tissue.excluded_mm2)
+    try:
+        save_bag(key, bag)
+    except ConfgradeError:
+        yield Notice(
+            "The cache cannot be written, so slides will be encoded again each time: "
+            "free some space, or set CONFGRADE_CACHE to another folder."
+        )
+    return bag
+
+
+def describe_features(features: ForeignFeatures) -> FeaturesInfo:
+    return FeaturesInfo(
+        tool=features.tool,
+        encoder=features.encoder,
+        width=features.vectors.shape[1],
+        tile_um=features.tile_um,
+        tile_px=features.tile_px,
+    )
+
+
+def check_features(name: str, features: ForeignFeatures, wanted: FeaturesInfo) -> None:
+    """Raise SlideError unless the features are of the wanted kind, as far as both sides say."""
+    found = describe_features(features)
+    sizes = [(found.tile_um, wanted.tile_um), (found.tile_px, wanted.tile_px)]
+    if (
+        (found.tool, found.width) != (wanted.tool, wanted.width)
+        or (found.encoder and wanted.encoder and found.encoder != wanted.encoder)
+        or any(a and b and not math.isclose(a, b, rel_tol=0.05) for a, b in sizes)
+    ):
+        raise SlideError(
+            f"{name} has {found.name}, and the model takes {wanted.name}: "
+            "extract them again with the same tool and settings.",
+            "mismatch",
+        )
+
+
+def place_features(features: ForeignFeatures, origin: tuple[int, int], mpp: float | None) -> Bag:
+    """The features as a bag in the slide's frame; without positions if they cannot be told."""
+    unit = 1.0 if features.unit == "px" else mpp
+    if features.xy is None or not features.size or not unit:
+        return Bag(features.vectors, None)
+    return Bag(features.vectors, Tiles(features.xy / unit - origin, features.size / unit))

@@ -1,0 +1,108 @@
+"""Grading many slides into a folder of results. One bad slide never stops the others."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from napari_confgrade.cohorts.writing import write_table
+from napari_confgrade.encoders.cache import prune_cache
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.grading.sources import Source
+from napari_confgrade.progress import Job, Notice, Progress, as_part
+from napari_confgrade.results.description import ModelInfo, digest
+from napari_confgrade.results.result import Result, Settings
+from napari_confgrade.results.rows import result_columns
+from napari_confgrade.results.store import Entry, ResultStore
+from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.slides.slide import cause_of
+from napari_confgrade.slides.tiling import TILES_VERSION
+
+if TYPE_CHECKING:
+    from napari_confgrade.grading.grader import Memory, Model
+
+RESULTS_TABLE = "results.csv"
+T = TypeVar("T")
+
+
+def isolated(job: Job[T], name: str) -> Job[T]:
+    """Run one slide's job, and make anything unforeseen that slide's failure alone."""
+    try:
+        return (yield from job)
+    except ConfgradeError:
+        raise
+    except Exception as error:
+        raise SlideError(
+            f"{name} could not be graded ({type(error).__name__}: {cause_of(error)}): "
+            "try again, and report it if it happens again.",
+            "failed",
+        ) from error
+
+
+def result_key(model: "Model", source: Source, settings: Settings) -> str:
+    """Changes with anything that could change a slide's risks. Raises SlideError if it is gone."""
+    contents = [fingerprint(path) for path in (source.slide, source.features) if path]
+    return digest(TILES_VERSION, model.info.id, model.runtime.precision, contents, settings)
+
+
+def grade_into(
+    store: ResultStore,
+    model: "Model",
+    source: Source,
+    settings: Settings,
+    *,
+    memory: "Memory | None" = None,
+) -> Job[tuple[Entry, Result | None]]:
+    """Store a slide's result, or why it has none. A result that is still right is kept."""
+    stored, stored_key = store.get(source.name) or (None, None)
+    try:
+        key = result_key(model, source, settings)
+        if stored and stored_key == key and not stored.observations.lost:
+            result = stored.moved_to(source.path).under(model.info.policy)
+        else:
+            result = yield from isolated(model.steps(source, settings, memory=memory), source.name)
+    except SlideError as error:
+        return store.put_failure(source.name, source.path, model.info, error), None
+    return store.put(result, key), result
+
+
+def grade_all(
+    store: ResultStore, model: "Model", settings: Mapping[Source, Settings]
+) -> Job[Sequence[Entry]]:
+    """Grade each source with its settings, and write results.csv even when interrupted."""
+    for source in settings:
+        model.check_takes(source)
+    store.create()
+    prune_cache()
+    entries = []
+    try:
+        for done, (source, given) in enumerate(settings.items()):
+            job = grade_into(store, model, source, _with_stored_shapes(store, source, given))
+            entry, result = yield from as_part(job, "Grading", done, len(settings), source.name)
+            entries.append(entry)
+            if result is None:
+                yield Notice(entry.row["message"])
+            yield Progress("Grading", done + 1, len(settings))
+    finally:
+        if entries:
+            write_results_table(store, model.info)
+    return entries
+
+
+def write_results_table(store: ResultStore, model: ModelInfo) -> None:
+    """A row for each slide that was graded into this folder by this model and its thresholds."""
+    current = model.id, digest(model.policy)
+    with store.locked():
+        entries = store.entries().values()
+        rows = [entry.row for entry in entries if (entry.model_id, entry.policy_id) == current]
+        write_table(store.folder / RESULTS_TABLE, rows, result_columns(model.scale))
+
+
+def _with_stored_shapes(store: ResultStore, source: Source, settings: Settings) -> Settings:
+    """What a reviewer drew on a slide outlives a new run, unless the slide has changed."""
+    stored, _ = store.get(source.name) or (None, None)
+    if stored and (shapes := stored.provenance.settings.shapes):
+        try:
+            if stored.provenance.fingerprint == fingerprint(source.path):
+                return settings.model_copy(update={"shapes": shapes})
+        except SlideError:
+            pass  # grading will say why
+    return settings

@@ -1,0 +1,49 @@
+"""Finding a small lesion that pooling would drown."""
+
+import math
+
+import numpy as np
+
+from napari_confgrade.results.regions import touching_groups
+from napari_confgrade.results.result import Focus, TileMaps
+
+ODDS = 4  # a part counts when its own grade is this many times as probable as the slide's
+
+
+def focus_margin(temperature: float) -> float:
+    """ODDS as a gap between risks. It is fixed in training, so calibrating moves no focus."""
+    return temperature * math.log(ODDS)
+
+
+def find_focus(
+    grade: int,
+    maps: TileMaps,
+    fragments: list[np.ndarray],
+    fragment_risks: np.ndarray,
+    margin: float,
+) -> Focus | None:
+    """The worst fragment, cluster of tiles or lone tile that clearly outgrades the slide.
+
+    Among thousands of tiles, some stray one grade up, so a lone tile must be two grades up
+    or have the worst grade.
+    """
+    risks = np.nan_to_num(maps.risks)  # tiles that are left out lead by nothing
+    lead = risks[:, grade] - risks.min(axis=1)
+    own = np.where(lead >= margin, risks.argmin(axis=1), -1)
+    for worse in range(risks.shape[1] - 1, grade, -1):
+        for number, (tiles, pooled) in enumerate(zip(fragments, fragment_risks, strict=True), 1):
+            if pooled.argmin() == worse and pooled[grade] - pooled[worse] >= margin:
+                tile = int(tiles[lead[tiles].argmax()])
+                return Focus(grade=worse, name=f"fragment {number}", tile=tile)
+        if not (own == worse).any():
+            continue
+        suspects = np.flatnonzero(own >= worse)
+        cluster = touching_groups(maps.tiles, suspects)[0] if maps.tiles else suspects
+        if len(cluster) > 1 or worse > grade + 1 or worse == risks.shape[1] - 1:
+            tile = int(cluster[lead[cluster].argmax()])
+            name = f"a cluster of {len(cluster)} tiles" if len(cluster) > 1 else "one tile"
+            if len(fragments) > 1:
+                number = next(n for n, tiles in enumerate(fragments, 1) if tile in tiles)
+                name += f" in fragment {number}"
+            return Focus(grade=worse, name=name, tile=tile)
+    return None

@@ -1,0 +1,212 @@
+"""A loaded model, and the one generator that grades a slide."""
+
+import io
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from napari_confgrade import __version__
+from napari_confgrade.confidence.familiarity import Familiarity
+from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.encoders.encoder import Encoder
+from napari_confgrade.encoders.foreign import read_features
+from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.grading.bags import Encoded, check_features, encode_slide, place_features
+from napari_confgrade.grading.sources import Source, source_of
+from napari_confgrade.grading.verdict import Verdict, judge, tile_maps
+from napari_confgrade.models.head import Head
+from napari_confgrade.models.reading import Reading
+from napari_confgrade.progress import Job, Progress, finish, relay
+from napari_confgrade.results.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.results.model_folder import ENCODER, ModelFolder, open_model
+from napari_confgrade.results.regions import Shape
+from napari_confgrade.results.result import Preview, Provenance, Result, Settings
+from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.pixel_size import PixelSize, choose_pixel_size
+from napari_confgrade.slides.slide import Slide
+
+THUMBNAIL_PX = 128
+_PREVIEW_SECONDS = 0.25
+
+
+@dataclass
+class Memory:
+    """The last slide as the head read it, so that a newly drawn shape is graded at once."""
+
+    bag: Bag | None = None
+    subject: object = None
+    reading: Reading | None = None
+    left_out: tuple[Shape, ...] = ()
+    verdict: Verdict | None = None
+    thumbnail: bytes = b""
+
+
+class Model:
+    """A model that is ready to grade. Get one from `load_model`."""
+
+    def __init__(self, folder: ModelFolder, *, device: str | None, exact: bool) -> None:
+        self.folder, self.info = folder, folder.info
+        self.runtime = choose_runtime(device, exact=exact)
+        self._head = Head.from_arrays([folder.arrays("head")], dropout=self.info.head.dropout)
+        self._familiarity = Familiarity(**folder.arrays("familiarity"))
+        self._encoder = None
+        if isinstance(encoder := self.info.encoder, NetworkInfo):
+            own = None if encoder.repository else folder.path / ENCODER
+            self._encoder = Encoder(encoder, self.runtime, own)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.info.name}: {', '.join(self.grades)}; {self.runtime}>"
+
+    @property
+    def grades(self) -> tuple[str, ...]:
+        """The grade names, from mildest to worst."""
+        return self.info.scale.grades
+
+    def grade(
+        self,
+        path: str | Path,
+        *,
+        mpp: float | None = None,
+        override_mpp: bool = False,
+        features: str | Path | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> Result:
+        """Grade a slide or a feature file. Raises SlideError if it cannot or should not be.
+
+        `mpp`, in µm/px, fills in a missing pixel size; with `override_mpp` it replaces the file's.
+        """
+        settings = Settings(mpp=mpp, override_mpp=override_mpp)
+        return finish(self.steps(source_of(path, features), settings), on_progress)
+
+    def check_takes(self, source: Source) -> None:
+        """Raise ConfgradeError if the model takes features and gets a slide, or the reverse."""
+        if self._encoder and source.features:
+            raise ConfgradeError(
+                f"The model {self.info.name} encodes slides itself and cannot read another "
+                "tool's features: give it the slides, or train a model with --features."
+            )
+        if not self._encoder and not source.features:
+            raise ConfgradeError(
+                f"The model {self.info.name} takes {self.info.encoder.name}, not slides: "
+                "give their folder, with --features or in the Features field."
+            )
+
+    def steps(
+        self, source: Source, settings: Settings, *, memory: Memory | None = None
+    ) -> Job[Result]:
+        """Grade one slide. A viewer passes its `memory`, and gets previews of the maps."""
+        self.check_takes(source)
+        yield Progress("Opening the slide")
+        previews, memory = memory is not None, memory or Memory()
+        with open_slide(source.slide) if source.slide else nullcontext() as slide:
+            size = self._pixel_size(slide, source, settings)
+            identity = slide.fingerprint if slide else fingerprint(source.path)
+            subject = self.info.id, source, identity, size, settings.sensitivity
+            if memory.subject != subject or (memory.bag and memory.bag.lost):
+                job = self._bag(slide, source, size, settings)
+                bag = yield from (relay(job, _Previewer(self._head)) if previews else job)
+                yield Progress("Pooling the tiles")
+                memory.bag, memory.reading = bag, Reading(self._head, bag.vectors)
+                memory.subject, memory.verdict = subject, None
+                memory.thumbnail = _thumbnail(slide)
+        assert memory.bag and memory.reading
+        left_out = tuple(shape for shape in settings.shapes if shape.exclude)
+        if not memory.verdict or memory.left_out != left_out:
+            parts = memory.bag, memory.reading, self.info.head, self._familiarity
+            memory.verdict, memory.left_out = judge(*parts, left_out), left_out
+        provenance = Provenance(
+            slide=source.name,
+            path=source.path,
+            fingerprint=identity,
+            origin=slide.origin if slide else (0, 0),
+            pixel_size=size,
+            settings=settings,
+            model=self.info.name,
+            model_id=self.info.id,
+            runtime=str(self.runtime),
+            version=__version__,
+            graded_at=datetime.now(UTC),
+        )
+        return Result(
+            provenance=provenance,
+            scale=self.info.scale,
+            policy=self.info.policy,
+            **vars(memory.verdict),
+            shape_risks=_shape_risks(settings.shapes, memory.reading, memory.verdict),
+            thumbnail=memory.thumbnail,
+        )
+
+    @staticmethod
+    def _pixel_size(slide: Slide | None, source: Source, settings: Settings) -> PixelSize | None:
+        if slide is None or (source.features and not slide.mpp and not settings.mpp):
+            return None
+        return choose_pixel_size(slide, settings.mpp, override=settings.override_mpp)
+
+    def _bag(
+        self, slide: Slide | None, source: Source, size: PixelSize | None, settings: Settings
+    ) -> Job[Bag]:
+        if isinstance(self.info.encoder, FeaturesInfo):
+            features = read_features(Path(str(source.features)))
+            check_features(source.name, features, self.info.encoder)
+            if slide is None:
+                return place_features(features, (0, 0), 1.0)
+            return place_features(features, slide.origin, size.mpp if size else None)
+        assert slide and size and self._encoder
+        tiling = self.info.tiling
+        if settings.sensitivity is not None:
+            tiling = tiling.model_copy(update={"sensitivity": settings.sensitivity})
+        return (yield from encode_slide(slide, size.mpp, tiling, self._encoder))
+
+
+class _Previewer:
+    """Turns encoded batches into maps of the tiles so far, a few times a second."""
+
+    def __init__(self, head: Head) -> None:
+        self._head, self._shown = head, -np.inf
+        self._parts: list[tuple[np.ndarray, ...]] = []
+
+    def __call__(self, step: Progress) -> Progress:
+        if not isinstance(step, Encoded):
+            return step
+        reading = Reading(self._head, step.vectors)
+        self._parts.append((step.indices, reading.scores.T, reading.tile_risks))
+        if time.monotonic() - self._shown < _PREVIEW_SECONDS:
+            return step
+        indices, scores, risks = map(np.concatenate, zip(*self._parts, strict=True))
+        self._parts, self._shown = [(indices, scores, risks)], time.monotonic()
+        maps = tile_maps(step.tiles, len(step.tiles), indices, scores.T, risks)
+        return Preview(step.stage, step.done, step.total, step.detail, maps=maps)
+
+
+def load_model(model: str | Path, *, device: str | None = None, exact: bool = False) -> Model:
+    """Load a model's folder, or a built-in model by name. Raises ModelError.
+
+    `device` is "cpu", "cuda", "cuda:1" or "mps", by default the best; `exact` is plain fp32.
+    """
+    return Model(open_model(model), device=device, exact=exact)
+
+
+def _shape_risks(shapes: tuple[Shape, ...], reading: Reading, verdict: Verdict) -> np.ndarray:
+    risks = np.full((len(shapes), verdict.fragment_risks.shape[1]), np.nan)
+    for row, shape in zip(risks, shapes, strict=True):
+        if verdict.maps.tiles and not shape.exclude:
+            tiles = shape.covers(verdict.maps.tiles)
+            if len(tiles := tiles[verdict.fragment_of_tile[tiles] >= 0]):
+                row[:] = reading.risks(tiles)
+    return risks
+
+
+def _thumbnail(slide: Slide | None) -> bytes:
+    buffer = io.BytesIO()
+    if slide:
+        with suppress(SlideError):  # a slide with lost tiles is still graded
+            Image.fromarray(slide.thumbnail(THUMBNAIL_PX)).save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()

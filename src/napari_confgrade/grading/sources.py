@@ -1,0 +1,86 @@
+"""What there is to grade: slides, other tools' features, or both for the same case."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_confgrade.cohorts.labels import Case, match_cases
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.slides.opening import slide_name
+from napari_confgrade.slides.scan import find_slides
+
+FEATURE_SUFFIXES = (".h5", ".pt")
+
+
+@dataclass(frozen=True)
+class Source:
+    """With `features`, those are graded, and the `slide` only says where to draw the maps."""
+
+    name: str
+    slide: str | None
+    features: str | None = None
+
+    @property
+    def path(self) -> str:
+        path = str(self.slide or self.features)
+        return path if "://" in path else str(Path(path).absolute())
+
+
+def source_of(path: str | Path, features: str | Path | None = None) -> Source:
+    """One slide or feature file. `features` is the slide's feature file, or a folder with it."""
+    if Path(path).suffix.lower() in FEATURE_SUFFIXES:
+        return Source(Path(path).stem, None, str(path))
+    name = slide_name(path)
+    if features is not None and Path(features).is_dir():
+        return _paired(name, str(path), _features_in(features), Path(features))
+    return Source(name, str(path), None if features is None else str(features))
+
+
+def find_sources(
+    paths: Iterable[str | Path], features: Path | None = None
+) -> tuple[list[Source], list[str]]:
+    """Every slide under `paths`, and the files passed over. Raises ConfgradeError for none.
+
+    Where there are features and no slides, the features stand alone.
+    """
+    paths = list(paths)
+    lone = [path for path in paths if Path(path).suffix.lower() in FEATURE_SUFFIXES]
+    scan = find_slides(path for path in paths if path not in lone)
+    sources = [Source(name, slide) for name, slide in scan.slides.items()]
+    if features is not None:
+        files = _features_in(features)
+        sources = [_paired(name, slide, files, features) for name, slide in scan.slides.items()]
+        if not sources and not lone:
+            sources = [Source(name, None, file) for name, file in files.items()]
+    sources += map(source_of, lone)
+    if not sources:
+        raise ConfgradeError(
+            f"There are no slides in {', '.join(map(str, paths))}: give slides or a folder "
+            "that holds some, and add --features for a folder of feature files."
+        )
+    return sources, scan.passed_over
+
+
+def sources_of_cases(
+    cases: Sequence[Case], *, slides: Path | None, features: Path | None
+) -> list[Source]:
+    """Each labelled case's features, or else its slide. Raises ConfgradeError if any has none."""
+    if features is not None:
+        files = match_cases(cases, _features_in(features))
+        return [Source(case.slide, None, file) for case, file in zip(cases, files, strict=True)]
+    if slides is None or not slides.is_dir():
+        raise ConfgradeError(f"There is no folder {slides}: check --slides.")
+    found = match_cases(cases, find_slides([slides]).slides)
+    return [Source(case.slide, slide) for case, slide in zip(cases, found, strict=True)]
+
+
+def _features_in(folder: str | Path) -> dict[str, str]:
+    from napari_confgrade.encoders.foreign import find_features
+
+    return find_features(Path(folder))
+
+
+def _paired(name: str, slide: str, files: dict[str, str], folder: Path) -> Source:
+    # A file that is not there gives the slide its row, with the name that was looked for.
+    stem = slide_name(slide)
+    return Source(name, slide, files.get(name) or files.get(stem) or str(folder / f"{stem}.h5"))

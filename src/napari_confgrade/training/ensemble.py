@@ -1,0 +1,119 @@
+"""Fitting the ensemble by folds of patients, and grading each fold with the others' members."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from napari_confgrade.cohorts.splits import patient_folds
+from napari_confgrade.confidence.calibration import best_temperature
+from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.familiarity import Familiarity, standardisation
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.evaluation.runs import gather_cohort
+from napari_confgrade.files import write_atomically
+from napari_confgrade.grading.focus import focus_margin
+from napari_confgrade.grading.verdict import judge
+from napari_confgrade.models.head import Head
+from napari_confgrade.models.reading import Reading
+from napari_confgrade.progress import Job, Progress, as_part
+from napari_confgrade.results.description import HeadInfo
+from napari_confgrade.training.member import Fitter
+from napari_confgrade.training.recipes import Recipe
+from napari_confgrade.training.shelf import Shelf
+
+_INNER_FOLDS = 5  # a member stops early on one of them and learns from the rest
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    head: Head
+    info: HeadInfo
+    familiarity: Familiarity
+    validation: Cohort
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Finished members are kept in `checkpoints`, so an interrupted run goes on from there."""
+
+    shelf: Shelf
+    truth: np.ndarray
+    patients: np.ndarray
+    scale: Scale
+    recipe: Recipe
+    seed: int
+    checkpoints: Path
+    device: str = "cpu"
+
+    def fit(self) -> Job[Ensemble]:
+        recipe, slides = self.recipe, np.arange(len(self.shelf))
+        folds = patient_folds(self.patients, self.truth, folds=recipe.folds, seed=self.seed)
+        heads, familiarities = [], []
+        for fold in range(recipe.folds):
+            sample = self.shelf.sample(slides[folds != fold])
+            familiarities.append(Familiarity.fit(sample))
+            heads.append((yield from self._fit_fold(fold, slides[folds != fold], sample)))
+
+        risks = np.empty((len(slides), len(self.scale)))
+        for slide, fold in enumerate(folds):
+            yield Progress("Validating", slide, 2 * len(slides))
+            vectors = self.shelf.bag(slide).vectors
+            risks[slide] = Reading(heads[fold], vectors).risks(np.arange(len(vectors)))
+        infos = [self._info(1, risks, folds != fold) for fold in range(recipe.folds)]
+        verdicts = []
+        for slide, fold in enumerate(folds):
+            yield Progress("Validating", len(slides) + slide, 2 * len(slides))
+            bag = self.shelf.bag(slide)
+            verdict = judge(
+                bag, Reading(heads[fold], bag.vectors), infos[fold], familiarities[fold]
+            )
+            verdicts.append((verdict.outputs, verdict.observations))
+        return Ensemble(
+            Head.from_arrays([head.to_arrays() for head in heads], dropout=recipe.dropout),
+            self._info(recipe.folds, risks, slides),
+            Familiarity.fit(self.shelf.sample(slides)),
+            gather_cohort(self.scale, verdicts, self.truth, self.patients, folds),
+        )
+
+    def _info(self, folds: int, risks: np.ndarray, among: np.ndarray) -> HeadInfo:
+        recipe = self.recipe
+        margin = focus_margin(best_temperature(risks[among], self.truth[among]))
+        return HeadInfo(
+            folds=folds,
+            seeds=recipe.seeds,
+            dropout=recipe.dropout,
+            passes=recipe.passes,
+            focus_margin=margin,
+        )
+
+    def _fit_fold(self, fold: int, slides: np.ndarray, sample: np.ndarray) -> Job[Head]:
+        recipe = self.recipe
+        mean, std = (torch.tensor(v, device=self.device) for v in standardisation(sample))
+        fitter = Fitter(self.shelf, self.truth, self.scale, recipe, mean, std)
+        inner = patient_folds(
+            self.patients[slides], self.truth[slides], folds=_INNER_FOLDS, seed=self.seed
+        )
+        members = []
+        for number in range(recipe.seeds):
+            path = self.checkpoints / f"{fold}-{number}.safetensors"
+            if not (member := _restore(path)):
+                stop = inner == number % _INNER_FOLDS
+                seed = int(np.random.SeedSequence([self.seed, fold, number]).generate_state(1)[0])
+                member = yield from as_part(
+                    fitter.fit(slides[~stop], slides[stop], seed),
+                    *("Training", fold * recipe.seeds + number, recipe.folds * recipe.seeds),
+                    f"fold {fold + 1}, seed {number + 1}",
+                )
+                write_atomically(path, safetensors.numpy.save(member))
+            members.append(member)
+        return Head.from_arrays(members, dropout=recipe.dropout)
+
+
+def _restore(path: Path) -> dict[str, np.ndarray] | None:
+    with suppress(OSError, safetensors.SafetensorError):
+        return safetensors.numpy.load(path.read_bytes())
+    return None

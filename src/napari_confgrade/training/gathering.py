@@ -1,0 +1,74 @@
+"""Encoding a labelled cohort onto the shelf."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.encoders.encoder import Encoder
+from napari_confgrade.encoders.foreign import read_features
+from napari_confgrade.errors import SlideError
+from napari_confgrade.evaluation.labelled import Item, Labelled
+from napari_confgrade.grading.bags import (
+    check_features,
+    describe_features,
+    encode_slide,
+    place_features,
+)
+from napari_confgrade.grading.batch import isolated
+from napari_confgrade.progress import Job, Notice, Progress, as_part
+from napari_confgrade.results.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.pixel_size import choose_pixel_size
+from napari_confgrade.slides.tiling import Tiling
+from napari_confgrade.training.shelf import Shelf
+
+
+@dataclass
+class Gatherer:
+    """Without an encoder it reads features, which must all be like the first slide's."""
+
+    shelf: Shelf
+    encoder: Encoder | None
+    tiling: Tiling
+    views: int
+    fingerprints: list[str] = field(default_factory=list)
+    _features: FeaturesInfo | None = None
+
+    @property
+    def info(self) -> NetworkInfo | FeaturesInfo:
+        info = self.encoder.info if self.encoder else self._features
+        assert info, "gather() comes first"
+        return info
+
+    def gather(self, labelled: Labelled) -> Job[Labelled]:
+        """Return the cases that are on the shelf. The others are named and left out."""
+        kept = []
+        for done, item in enumerate(labelled.items):
+            name = item.source.name
+            job = as_part(self._views(item), "Encoding", done, len(labelled.items), name)
+            try:
+                views = yield from isolated(job, name)
+                self.fingerprints.append(fingerprint(item.source.path))
+            except SlideError as error:
+                kept.append(False)
+                yield Notice(str(error))
+            else:
+                kept.append(True)
+                self.shelf.add(views)
+        return labelled.only(kept)
+
+    def _views(self, item: Item) -> Job[list[Bag]]:
+        yield Progress("Opening")
+        if self.encoder is None:
+            features = read_features(Path(item.source.path))
+            self._features = self._features or describe_features(features)
+            check_features(item.source.name, features, self._features)
+            return [place_features(features, (0, 0), 1.0)]
+        with open_slide(item.source.path) as slide:
+            size = choose_pixel_size(slide, item.settings.mpp, override=item.settings.override_mpp)
+            views = []
+            for view in range(self.views):
+                job = encode_slide(slide, size.mpp, self.tiling, self.encoder, view=view)
+                views.append((yield from job))
+            return views

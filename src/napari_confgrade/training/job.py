@@ -1,0 +1,204 @@
+"""From a label table to a model's folder."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from napari_confgrade import __version__
+from napari_confgrade.cohorts.labels import Case
+from napari_confgrade.cohorts.splits import patient_folds
+from napari_confgrade.confidence.fitting import fit_policy
+from napari_confgrade.confidence.policy import counted
+from napari_confgrade.encoders.cache import prune_cache
+from napari_confgrade.encoders.encoder import open_encoder
+from napari_confgrade.encoders.hub import encoder_files
+from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.job import Evaluation, evaluate_into, evaluate_run
+from napari_confgrade.evaluation.labelled import (
+    CohortFiles,
+    Labelled,
+    failure_note,
+    fingerprint_code,
+    grade_labelled,
+)
+from napari_confgrade.evaluation.runs import Run, RunInfo, write_predictions
+from napari_confgrade.grading.grader import Model
+from napari_confgrade.progress import Job, Notice
+from napari_confgrade.results.description import ModelInfo, digest
+from napari_confgrade.results.model_folder import ENCODER, ModelFolder, check_vacant, write_model
+from napari_confgrade.slides.tiling import TILES_VERSION
+from napari_confgrade.training.ensemble import Ensemble, Trainer
+from napari_confgrade.training.gathering import Gatherer
+from napari_confgrade.training.recipes import Plan
+from napari_confgrade.training.shelf import Shelf
+
+MIN_PATIENTS, MIN_PER_GRADE, ENOUGH_PER_GRADE = 10, 2, 10
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: ModelFolder
+    validation: Evaluation
+    holdout: Evaluation | None
+    failed: int
+
+
+def train(files: CohortFiles, out: Path, plan: Plan) -> Job[Trained]:
+    """Train a model into the new folder `out`. Raises ConfgradeError, early where it can."""
+    check_vacant(out)
+    out, recipe = out.resolve(), plan.recipe
+    labelled, held_out = _set_aside(Labelled.read(files, plan.scale), plan)
+    yield from map(Notice, [*labelled.notes, *_check_size(labelled, plan)])
+    runtime, encoder = choose_runtime(plan.device, exact=plan.exact), None
+    with _workspace(out) as (workspace, shelf):
+        if not files.features:
+            prune_cache()
+            size = plan.tiling.size_px
+            encoder = yield from open_encoder(
+                plan.encoder, runtime, tile_px=size, pooling=plan.pooling
+            )
+        gatherer = Gatherer(shelf, encoder, plan.tiling, recipe.views)
+        usable = yield from gatherer.gather(labelled)
+        _check_size(usable, plan)
+        _check_distinct(usable, gatherer.fingerprints)
+        key = digest(
+            *(__version__, TILES_VERSION, plan.scale, recipe, plan.tiling, plan.seed),
+            *(gatherer.info, runtime.precision, gatherer.fingerprints, usable.patients),
+            [
+                (item.case.grade, item.settings.mpp, item.settings.override_mpp)
+                for item in usable.items
+            ],
+        )
+        ensemble = yield from Trainer(
+            *(shelf, usable.truth, np.array(usable.patients), plan.scale, recipe, plan.seed),
+            checkpoints=workspace / key,
+            device=str(runtime.device) if runtime.device.type == "cuda" else "cpu",
+        ).fit()
+
+        failed = len(labelled.items) - len(usable.items)
+        weights = _weights(ensemble, gatherer.fingerprints)
+        policy = fit_policy(ensemble.validation, fit_temperature=recipe.fit_temperature)
+        info = ModelInfo(
+            name=out.name,
+            about=plan.about,
+            scale=plan.scale,
+            tiling=plan.tiling,
+            encoder=gatherer.info,
+            head=ensemble.info,
+            weights_sha256=hashlib.sha256(weights).hexdigest(),
+            policy=policy,
+            training={"slides": len(usable.items), "patients": len(set(usable.patients))}
+            | {"recipe": recipe.name, "seed": plan.seed}
+            | recipe.model_dump(exclude={"name"}),
+        )
+        notes = tuple(filter(None, [plan.about, *usable.notes, failure_note(failed)]))
+        about = RunInfo(
+            title=f"{info.name}, out of fold",
+            scale=plan.scale,
+            policy=policy,
+            model_id=info.id,
+            notes=notes,
+        )
+        run = Run(about, ensemble.validation, **usable.names())
+        validation = yield from evaluate_run(run)
+        own = encoder.folder if encoder and not encoder.info.repository else None
+        copies = {f"{ENCODER}/{path.name}": path for path in encoder_files(own)} if own else {}
+        model = write_model(out, info, weights, run.cohort, copies=copies, texts=validation.files)
+        write_predictions(model.predictions_path, run)
+
+    holdout = None
+    if held_out.items:
+        loaded = Model(model, device=plan.device, exact=plan.exact)
+        graded = yield from grade_labelled(loaded, held_out)
+        holdout = yield from evaluate_into(out.with_name(f"{out.name}.holdout"), graded.run)
+        failed += graded.failed
+    return Trained(model, validation, holdout, failed)
+
+
+@contextmanager
+def _workspace(out: Path) -> Iterator[tuple[Path, Shelf]]:
+    """A folder beside the model, which stays only if it holds work to resume."""
+    folder = out.with_name(f"{out.name}.partial")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as scratch:
+            yield folder, Shelf(scratch)
+        shutil.rmtree(folder, ignore_errors=True)
+    except OSError as error:
+        raise ConfgradeError(
+            f"Cannot work in {folder} ({error.strerror}): "
+            "free some space or choose a folder that you may write to."
+        ) from error
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _set_aside(labelled: Labelled, plan: Plan) -> tuple[Labelled, Labelled]:
+    held = np.zeros(len(labelled.items), bool)
+    if share := plan.recipe.holdout:
+        parts = min(20, len(set(labelled.patients)))
+        folds = patient_folds(labelled.patients, labelled.truth, folds=parts, seed=plan.seed)
+        held = folds < max(round(share * parts), 1)
+    return labelled.only(~held), replace(labelled.only(held), name="the hold-out", notes=())
+
+
+def _check_size(labelled: Labelled, plan: Plan) -> list[str]:
+    """Refuse a cohort that cannot train a model, and return warnings for a thin one."""
+    patients = np.array(labelled.patients)
+    needed = max(MIN_PATIENTS, 2 * plan.recipe.folds)
+    if (count := len(set(patients))) < needed:
+        raise ConfgradeError(
+            f"{labelled.name} has usable slides of {counted(count, 'patient')}, and training "
+            f"needs at least {needed}: add slides of more patients."
+        )
+    counts = {
+        grade: len(set(patients[labelled.truth == index]))
+        for index, grade in enumerate(plan.scale.grades)
+    }
+
+    def below(limit: int) -> str:
+        few = {grade: count for grade, count in counts.items() if count < limit}
+        return ", ".join(f"{counted(count, 'patient')} with {g}" for g, count in few.items())
+
+    if lacking := below(MIN_PER_GRADE):
+        raise ConfgradeError(
+            f"{labelled.name} has {lacking}, and each grade needs at least {MIN_PER_GRADE}: "
+            "add such slides, or give a --scale without that grade."
+        )
+    thin = below(ENOUGH_PER_GRADE)
+    return [f"The cohort has only {thin}, so the figures will be rough."] if thin else []
+
+
+def _check_distinct(labelled: Labelled, fingerprints: list[str]) -> None:
+    """A copy under another patient's id would lie on both sides of a split."""
+    first: dict[str, Case] = {}
+    for item, fingerprint in zip(labelled.items, fingerprints, strict=True):
+        if (twin := first.setdefault(fingerprint, item.case)).patient != item.case.patient:
+            raise ConfgradeError(
+                f"{twin.slide} and {item.case.slide} are the same file, listed for two patients: "
+                "remove one of the rows, or give both the same patient."
+            )
+
+
+def _weights(ensemble: Ensemble, fingerprints: list[str]) -> bytes:
+    groups = {
+        "head": ensemble.head.to_arrays(),
+        "familiarity": vars(ensemble.familiarity),
+        "training": {"slides": np.sort([fingerprint_code(each) for each in fingerprints])},
+    }
+    return safetensors.numpy.save(
+        {
+            f"{group}.{name}": np.ascontiguousarray(array)
+            for group, arrays in groups.items()
+            for name, array in arrays.items()
+        }
+    )

@@ -1,0 +1,77 @@
+"""The settings of a training run, and the named sets of them."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import Field
+
+from napari_confgrade.confidence.scale import PRESETS, Scale
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.results.description import Pooling, Record, changed
+from napari_confgrade.slides.tiling import Tiling
+
+DEFAULT_ENCODER = "resnet18.a1_in1k"
+
+
+class Recipe(Record):
+    name: str = "default"
+    loss: Literal["sosr", "cross-entropy"] = "sosr"
+    dropout: float = Field(default=0.25, ge=0, lt=1)
+    optimiser: Literal["adamw", "rmsprop"] = "adamw"
+    learning_rate: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=0.05, ge=0)
+    batch: int = Field(default=32, ge=1, description="Bags in a step")
+    max_tiles: int = Field(default=512, ge=0, description="Drawn from a bag in a step; 0 is all")
+    epochs: int = Field(default=60, ge=1, le=10_000)
+    patience: int = Field(default=12, ge=1)
+    balanced: bool = True
+    mixing: float = Field(default=0, ge=0, le=1, description="Share of bags joined by milder ones")
+    views: int = Field(default=1, ge=1, le=64, description="Encodings of a slide, its own first")
+    folds: int = Field(default=5, ge=2, le=20)
+    seeds: int = Field(default=3, ge=1, le=20)
+    passes: int = Field(default=50, ge=0, le=10_000)
+    fit_temperature: bool = True
+    holdout: float = Field(default=0, ge=0, le=0.5, description="Share of patients set aside")
+
+
+RECIPES = {
+    "default": Recipe(),
+    "lubrano": Recipe(
+        name="lubrano",
+        dropout=0.5,
+        optimiser="rmsprop",
+        learning_rate=1e-4,
+        weight_decay=0,
+        batch=1,
+        max_tiles=0,
+        epochs=100,
+        patience=10,
+        balanced=False,
+        mixing=0,
+        views=1,
+        seeds=5,
+        fit_temperature=False,
+    ),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What to train. `about` opens the model's card."""
+
+    scale: Scale = PRESETS["dysplasia"]
+    recipe: Recipe = field(default_factory=Recipe)
+    encoder: str = DEFAULT_ENCODER
+    pooling: Pooling | None = None
+    tiling: Tiling = field(default_factory=Tiling)
+    seed: int = 0
+    device: str | None = None
+    exact: bool = False
+    about: str = ""
+
+
+def choose_recipe(name: str, **changes: object) -> Recipe:
+    """A named recipe with those changes that are not None. Raises ConfgradeError."""
+    if name not in RECIPES:
+        raise ConfgradeError(f"There is no recipe {name}: choose {' or '.join(RECIPES)}.")
+    return changed(RECIPES[name], **changes)
