@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
+from natsort import natsorted
 
 from napari_confgrade.cohorts.grades import families, read_grades
 from napari_confgrade.cohorts.tables import (
@@ -39,7 +40,8 @@ PATIENT = (
     "case caseid casename caseno casenumber",
 )
 TRUTH = (
-    "truth true ytrue truegrade truelabel trueclass groundtruth gt gtlabel gtgrade referencegrade"
+    "truth true ytrue truegrade truelabel trueclass groundtruth gt gtlabel gtgrade "
+    "referencegrade gradetrue labeltrue trueisup isuptrue truediagnosis actualgrade"
 )
 GRADE = (
     "grade grades grad grado grading finalgrade consensus consensusgrade",
@@ -109,8 +111,9 @@ def find_raters(
     """The columns that the user named, else those that look like raters' and hold only grades."""
     if columns.raters:
         return table.all_named(columns.raters, "--raters")
-    free = [column for column in range(len(table.header)) if column not in taken]
+    free = table.besides(taken)
     called = [column for column in free if _RATER.fullmatch(heading_key(table.header[column]))]
+    called = natsorted(called, key=lambda column: heading_key(table.header[column]))
     if called and _ratings(table, called, scale, grade) is None:
         table.notes.append(
             f"Passed over {table.headings(called)} in {table.name}, which hold more than grades: "

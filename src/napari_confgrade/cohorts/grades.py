@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -23,29 +24,16 @@ from napari_confgrade.errors import ConfgradeError
 _FILLER = re.compile(
     r"(?<=[^\W\d_])[ _.\u2010–-]+(?=\w)|(?<=\d)[ _.\u2010–-]+(?=[^\W\d_])|\.$| ?(?=\+)|(?<=\+) "
 )
+_GAP = re.compile(r"[ _.:=(\[-]+|(?<=[^\W\d_])(?=\d+$)")
 _PREFIX = re.compile(r"^(isup)?(gradegroup|grade|group|class|type|gg|g(?=\d))?")
 _DYSPLASIA = re.compile(r"(?:(low|high)(?:grade)?(?:dysplasia)?|(l|h)gd?)")
-_TICKS = {
-    "1": True,
-    "true": True,
-    "yes": True,
-    "x": True,
-    "0": False,
-    "false": False,
-    "no": False,
-    "": False,
-}
+_TICKS = dict.fromkeys(["1", "true", "yes", "x"], True) | dict.fromkeys(
+    ["0", "false", "no", ""], False
+)
 _ISUP = {
-    "0+0": 0,
-    "3+3": 1,
-    "3+4": 2,
-    "4+3": 3,
-    "4+4": 4,
-    "3+5": 4,
-    "5+3": 4,
-    "4+5": 5,
-    "5+4": 5,
-    "5+5": 5,
+    patterns: group
+    for group, sums in enumerate(["0+0", "3+3", "3+4", "4+3", "4+4 3+5 5+3", "4+5 5+4 5+5"])
+    for patterns in sums.split()
 }
 
 
@@ -122,19 +110,24 @@ def families(table: Table, columns: Iterable[int]) -> list[Family]:
     for column in columns:
         heading = table.header[column][:200]
         members["", ""][column] = heading
-        for gap in re.finditer(r"[ _.:=(\[-]+|(?<=[^\W\d_])(?=\d+$)", heading):
+        for gap in islice(_GAP.finditer(heading), 8):
             start, end = heading[: gap.start()], heading[gap.end() :]
             if start and end:
                 members[fold(start), ""][column] = end.rstrip(")]") if gap[0][-1:] in "([" else end
                 members["", fold(end)][column] = start
     return [
-        Family(start or end, tuple(labels.values()), tuple(labels))
+        Family(start or end, tuple(map(_label, labels.values())), tuple(labels))
         for (start, end), labels in members.items()
         if len(labels) > 1
     ]
 
 
-def tick(cell: str) -> bool | None:
+def _label(text: str) -> str:
+    key = grade_key(text)
+    return key if key.isdecimal() else text
+
+
+def _tick(cell: str) -> bool | None:
     """Whether a one-hot cell is set, or None if it is something else."""
     return _TICKS.get(grade_key(cell))
 
@@ -155,7 +148,10 @@ def add_grade_column(table: Table, scale: Scale, free: Iterable[int]) -> int | N
         cells = _from_one_hot(table, scale, *ticked.values())
     elif scale.grades == PRESETS["isup"].grades and pair[0] is not None and pair[1] is not None:
         patterns = zip(table.cells(pair[0]), table.cells(pair[1]), strict=True)
-        cells = [f"{grade_key(a)}+{grade_key(b)}" if a or b else "" for a, b in patterns]
+        cells = [
+            "" if is_missing(a) and is_missing(b) else f"{grade_key(a)}+{grade_key(b)}"
+            for a, b in patterns
+        ]
         table.notes.append(f"The ISUP grades come from the Gleason patterns in {table.name}.")
     else:
         return None
@@ -170,11 +166,11 @@ def add_grade_column(table: Table, scale: Scale, free: Iterable[int]) -> int | N
 
 def _mostly_ticks(table: Table, family: Family) -> bool:
     cells = [cell for column in family.columns for cell in table.cells(column)[:100]]
-    return sum(tick(cell) is not None for cell in cells) > 0.8 * len(cells)
+    return sum(_tick(cell) is not None for cell in cells) > 0.8 * len(cells)
 
 
 def _from_one_hot(table: Table, scale: Scale, family: Family) -> list[str]:
-    ticks = [[tick(cell) for cell in table.cells(column)] for column in family.columns]
+    ticks = [[_tick(cell) for cell in table.cells(column)] for column in family.columns]
     wrong = [
         (index, column)
         for index, row in enumerate(zip(*ticks, strict=True))
@@ -207,54 +203,53 @@ def read_grades(
     texts = {text for column in cells.values() for text in column}
     named = grades_named(texts, scale)
     blank = {text: -1 for text in texts if text not in named and is_missing(text)}
-    positions: dict[str, int] = {}
-    for column in cells.values():
-        distinct = set(column)
-        if not is_numbered(scale) and distinct.isdisjoint(named):
-            keys = {text: grade_key(text) for text in distinct}
-            positions |= {
-                text: int(key) for text, key in keys.items() if re.fullmatch("[0-9]{1,2}", key)
-            }
-    first = (
-        _first_position(table, columns, scale, {*positions.values(), *map(int, counted)})
-        if positions
-        else 0
-    )
-    positions = {text: value - first for text, value in positions.items()}
-    lookup = named | blank | {t: grade for t, grade in positions.items() if 0 <= grade < len(scale)}
-    unknown = [
-        (index, column)
-        for column, texts_there in cells.items()
-        for index, text in enumerate(texts_there)
-        if text not in lookup
-    ]
-    if unknown:
-        cause = f"grades that are not on the scale {listed(scale.grades, most=MAX_GRADES)}"
-        table.refuse(
-            unknown, cause, f"correct them, or give {_fitting_scale(texts - blank.keys())}"
+    positions = _positions(table, cells, scale, named, counted) if not is_numbered(scale) else {}
+    lookup = named | blank | positions
+    if not texts <= lookup.keys():
+        unknown = (
+            (index, column)
+            for column in columns
+            for index, text in enumerate(cells[column])
+            if text not in lookup
         )
-    if positions:
-        meanings = (f"{first + index} as {grade}" for index, grade in enumerate(scale.grades))
-        table.notes.append(f"Read the grades in {table.name} as numbered: {listed(meanings)}.")
-    return np.array(
-        [[lookup[text] for text in cells[column]] for column in columns], dtype=np.int64
-    ).T
+        cause = f"grades that are not on the scale {listed(scale.grades, most=MAX_GRADES)}"
+        table.refuse(unknown, cause, f"correct them, or give {_fitting_scale(texts - {*blank})}")
+    return np.array([[lookup[text] for text in cells[column]] for column in columns]).T
 
 
-def _first_position(table: Table, columns: Sequence[int], scale: Scale, values: set[int]) -> int:
-    """0 or 1. Numbers that fit neither count get 0, and are refused as unknown."""
-    if min(values) > 0 and max(values) < len(scale):
+def _positions(
+    table: Table,
+    cells: dict[int, list[str]],
+    scale: Scale,
+    named: Collection[str],
+    counted: Collection[str],
+) -> dict[str, int]:
+    """The grades that numbers stand for, in the columns that hold no grade's name."""
+    texts = {
+        text for column in map(set, cells.values()) if column.isdisjoint(named) for text in column
+    }
+    values = {
+        text: int(key) for text in texts if re.fullmatch("[0-9]{1,2}", key := grade_key(text))
+    }
+    if not values:
+        return {}
+    seen = {*values.values(), *map(int, counted)}
+    first = int(0 not in seen)
+    # 0 and 1 alone more often mean no and yes than the two mildest grades.
+    if (first and max(seen) < len(scale)) or (max(seen) < 2 < len(scale)):
         raise ConfgradeError(
-            f"The grades in {table.headings(columns[:1])} of {table.name} are the numbers "
-            f"{listed(sorted(values))}, so 1 may be {scale.grades[0]} or {scale.grades[1]}: "
+            f"The grades in {table.headings(cells)} of {table.name} are only the numbers "
+            f"{listed(sorted(seen))}, which do not show which is which of {listed(scale.grades)}: "
             "write the grades' names, or give --scale a file whose grades are these numbers."
         )
-    return int(min(values) > 0)
+    meanings = (f"{first + index} as {grade}" for index, grade in enumerate(scale.grades))
+    table.notes.append(f"Read the grades in {table.name} as numbered: {listed(meanings)}.")
+    return {text: value - first for text, value in values.items() if value - first < len(scale)}
 
 
 def _fitting_scale(texts: Collection[str]) -> str:
     for name, preset in PRESETS.items():
-        if len(grades_named(texts, preset)) == len(texts):
+        if all(grades_named([text], preset) for text in texts):
             return f"--scale {name} if that is the scale, or else a scale file"
     return 'a --scale file such as {"grades": ["mild", "severe"]}'
 

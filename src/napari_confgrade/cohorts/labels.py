@@ -77,11 +77,11 @@ def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) ->
         )
     grade = table.find(columns.grade, [TRUTH, *GRADE], "--grade-column")
     if grade is None:
-        grade = add_grade_column(table, scale, range(len(table.header)))
+        grade = add_grade_column(table, scale, table.besides({slide, patient}))
     if grade is None:
         raise ConfgradeError(
             f"{table.name} has no single grade column: give --grade-column one of "
-            f"{table.headings(set(range(len(table.header))) - {slide, patient}) or 'its columns'}, "
+            f"{table.headings(table.besides({slide, patient})) or 'its columns'}, "
             "with --scale for its grades and --raters for any pathologists' own columns."
         )
     mpp = table.find(columns.mpp, _MPP, "--mpp-column")

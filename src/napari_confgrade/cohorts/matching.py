@@ -10,9 +10,7 @@ from itertools import takewhile
 from napari_confgrade.cohorts.tables import fold, number, quoted
 from napari_confgrade.slides.names import SUFFIXES
 
-_SUFFIX = re.compile(
-    rf"(?<=.)({'|'.join(map(re.escape, SUFFIXES))})?(\.h5|\.hdf5|\.pt)?$", re.IGNORECASE
-)
+_SUFFIX = re.compile(rf"(?<=.)({'|'.join(map(re.escape, SUFFIXES))})?(\.h5|\.pt)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

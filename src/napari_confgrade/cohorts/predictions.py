@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -71,11 +71,11 @@ def read_predictions(
     found = find_scores(table, scores, scale=scale, kind=kind, truth=grade)
     scale, taken = found.scale, {slide, patient, *found.family.columns}
     if grade is None:
-        grade = add_grade_column(table, scale, _free(table, taken))
+        grade = add_grade_column(table, scale, table.besides(taken))
     if grade is None:
         raise ConfgradeError(
             f'{table.name} has no column of true grades: add one headed "truth", '
-            f"or give --truth one of {table.headings(_free(table, taken)) or 'its columns'}."
+            f"or give --truth one of {table.headings(table.besides(taken)) or 'its columns'}."
         )
     leave_out_ungraded(table, grade, scale)
     risks = read_risks(table, found.family, kind)
@@ -97,10 +97,6 @@ def read_predictions(
         ratings=grades[:, 1:] if raters else None,
         notes=tuple(table.notes),
     )
-
-
-def _free(table: Table, taken: Collection[int | None]) -> list[int]:
-    return [column for column in range(len(table.header)) if column not in taken]
 
 
 def _find_truth(table: Table, given: str | None) -> int | None:

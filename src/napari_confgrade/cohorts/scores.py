@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -60,14 +60,14 @@ def find_scores(
 
 def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
     """The scores as risks, (rows, grades). Raises ConfgradeError for NaN or an unknown kind."""
-    values = np.array([[_score(cell) for cell in table.cells(c)] for c in family.columns]).T
+    values = _values(table, family)
 
     def refuse(wrong: np.ndarray, cause: str, remedy: str) -> None:
-        cells = [(row, family.columns[column]) for row, column in np.argwhere(wrong).tolist()]
+        cells = ((row, family.columns[column]) for row, column in np.argwhere(wrong))
         table.refuse(cells, cause, remedy)
 
     cause = "scores that are missing, NaN or no finite number"
-    refuse(~(abs(values) <= MAX_SCORE), cause, "correct them, or delete those rows")
+    refuse(np.isnan(values), cause, "correct them, or delete those rows")
     if kind == "logits":
         return -values
     if kind == "risks":
@@ -91,9 +91,15 @@ def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
     return -np.log(np.maximum(values / sums, MIN_PROBABILITY))
 
 
+def _values(table: Table, family: Family) -> np.ndarray:
+    return np.array([[_score(cell) for cell in table.cells(c)] for c in family.columns]).T
+
+
 def _score(cell: str) -> float:
     value = number(cell.removesuffix("%"))
-    return np.nan if value is None else value / 100 if cell.endswith("%") else value
+    if value is None or abs(value) > MAX_SCORE:
+        return np.nan
+    return value / 100 if cell.endswith("%") else value
 
 
 def _says(family: Family, words: str) -> bool:
@@ -131,14 +137,24 @@ def _given(table: Table, names: Sequence[str], scale: Scale | None, truths: set[
 
 
 def _sought(table: Table, scale: Scale | None, kind: Kind | None, truths: set[str]) -> Scores:
+    head = replace(table, rows=table.rows[:100])
     ranked: dict[tuple[int, ...], tuple[tuple[int, ...], Scores]] = {}
     for family in families(table, range(len(table.header))):
         called = _says(family, _SCORE_WORDS)
-        own = scale or _scale_of(family if called else _plain_labels(family))
-        ordered = own and family.covering(own)
-        if own and ordered and (called or _has_fractions(table, ordered)):
+        # A stem may have columns that are no grade's, such as p_max beside p_benign.
+        guesses = [_scale_of(_plain_labels(family)), _scale_of(family) if called else None]
+        for own in [scale] if scale else filter(None, guesses):
+            if (ordered := family.covering(own)) is None:
+                continue
+            sample = _values(head, ordered)
+            # Scores have fractions, where raters' grades and one-hot columns have none.
+            if not (sample != sample.round())[np.isfinite(sample)].any() and not called:
+                continue
             fits = len(grades_named(truths, own))
-            rank = (fits, _kind_named(family) == (kind or "probabilities"), called)
+            if scale is None and not fits and np.isnan(sample).all(axis=0).any():
+                continue
+            whole = bool(np.isclose(sample.sum(axis=1), 1, atol=1e-3).mean() > 0.5)
+            rank = (fits, _kind_named(family) == (kind or "probabilities"), called, whole)
             if ordered.columns not in ranked or rank > ranked[ordered.columns][0]:
                 ranked[ordered.columns] = rank, Scores(own, ordered)
     top = max((rank for rank, _ in ranked.values()), default=None)
@@ -179,9 +195,3 @@ def _scale_of(family: Family) -> Scale | None:
                 return preset
             labels = tuple(sorted(labels, key=named.__getitem__))
     return Scale.model_validate({"grades": labels})
-
-
-def _has_fractions(table: Table, family: Family) -> bool:
-    """Scores have fractions, where raters' grades and one-hot columns have none."""
-    values = (_score(cell) for column in family.columns for cell in table.cells(column)[:1000])
-    return any(value % 1 > 0 for value in values)

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import locale
 import re
 import unicodedata
 import warnings
@@ -22,7 +23,7 @@ MAX_ROWS = 200_000
 MAX_COLUMNS = 1_000
 MAX_CELLS = 5_000_000
 MAX_LINE = 1_000_000
-MAX_WORKBOOK_TAGS = 3_000_000  # about four to a cell; openpyxl's time and memory follow this count
+MAX_WORKBOOK_TAGS = 2_000_000  # about four to a cell; openpyxl's time and memory follow this count
 MAX_STYLE_TAGS = 300_000
 
 _SEPARATORS = "\t;|,"  # in order of preference: a comma may be a decimal one
@@ -114,6 +115,7 @@ def _decode(path: Path, data: bytes) -> tuple[str, tuple[str, ...]]:
     except UnicodeDecodeError as error:
         if encoding != "utf-8-sig":
             raise ConfgradeError(f"{path.name} is cut short or damaged: {_RESAVE}.") from error
+    data = data.removeprefix(codecs.BOM_UTF8)
     encoding = _legacy_encoding(data)
     return data.decode(encoding, errors="replace"), (
         f"{path.name} is not in UTF-8 and was read as {encoding}: "
@@ -124,12 +126,28 @@ def _decode(path: Path, data: bytes) -> tuple[str, tuple[str, ...]]:
 def _legacy_encoding(data: bytes) -> str:
     import charset_normalizer
 
+    # On Windows, the likeliest code page by far is the one that this machine's Excel writes.
+    if re.fullmatch(r"cp(?!1252|65001)\d+", local := locale.getencoding()):
+        return local
     sample = b"\n".join([line for line in data[: 10**6].splitlines() if not line.isascii()][:500])
-    # Detectors guess wildly from a few lone accents, which nearly always mean Western Europe.
-    if not re.search(rb"[\x80-\xff]{3}|([\x80-\xff].){3}", sample):
-        accents = re.findall(rb"[\x80-\xff]", sample)
-        return "mac_roman" if accents and max(accents) < b"\xa0" else "cp1252"
-    usual = ["cp1252", "cp1250", "cp1251", "cp1253", "cp932", "gb18030", "cp949", "cp950"]
+    high = re.findall(rb"[\x80-\xff]", sample)
+    in_runs = re.findall(rb"[\x80-\xff]", b"".join(re.findall(rb"(?:[\x80-\xff].?){3,}", sample)))
+    # Detectors guess wildly from lone accents, which nearly always mean Western Europe.
+    if 2 * len(in_runs) <= len(high):
+        # Mac Roman has its lower-case accents where Windows has little but punctuation.
+        letters = set(b"".join(high)) - set(b"\x80\x85\x91\x92\x93\x94\x96\x97\xa0\xb5")
+        return "mac_roman" if letters and max(letters) < 0xA0 else "cp1252"
+    usual = [
+        "cp1252",
+        "cp1250",
+        "cp1251",
+        "cp1253",
+        "cp932",
+        "gb2312",
+        "euc_kr",
+        "cp950",
+        "gb18030",
+    ]
     best = charset_normalizer.from_bytes(sample, cp_isolation=usual).best()
     return best.encoding if best else "cp1252"
 

@@ -14,6 +14,7 @@ from napari_confgrade.cohorts.sheets import Sheet, clean, too_large
 from napari_confgrade.errors import ConfgradeError
 
 HEADER_ROWS = 100
+MAX_SHEETS = 30
 _MISSING = {"", "-", "–", "—", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none"}
 _TOTALS = {"total", "totals", "grandtotal", "sum", "mean", "average", "summe", "gesamt"}
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?")
@@ -73,6 +74,9 @@ class Table:
     def cells(self, column: int) -> list[str]:
         return [row[column] if column < len(row) else "" for row in self.rows]
 
+    def besides(self, taken: Collection[int | None]) -> list[int]:
+        return [column for column in range(len(self.header)) if column not in taken]
+
     def headings(self, columns: Iterable[int] | None = None) -> str:
         names = self.header if columns is None else [self.header[column] for column in columns]
         return listed([quoted(name) for name in names if name], most=20)
@@ -122,10 +126,10 @@ class Table:
         kept = [index for index, drop in enumerate(unwanted) if not drop]
         self.rows, self.numbers = [self.rows[i] for i in kept], [self.numbers[i] for i in kept]
 
-    def refuse(self, cells: Sequence[tuple[int, int]], cause: str, remedy: str) -> None:
+    def refuse(self, cells: Iterable[tuple[int, int]], cause: str, remedy: str) -> None:
         """Raise ConfgradeError naming these cells, given as (index, column), if there are any."""
         places: dict[tuple[str, int], list[int]] = {}
-        for index, column in cells:
+        for index, column in islice(cells, sheets.MAX_ROWS):
             row = self.rows[index]
             value = row[column] if column < len(row) else ""
             places.setdefault((value, column), []).append(self.numbers[index])
@@ -156,15 +160,16 @@ def read_table(path: str | Path, spellings: Spellings, given: Iterable[str | Non
     path = Path(path)
     known = {*" ".join(spellings).split(), *(heading_key(name) for name in given if name)} - {""}
     with sheets.open_sheets(path) as found:
-        headers = [_find_header(sheet, known) for sheet in found[:100]]
-        if not headers:
+        found = found[:MAX_SHEETS]
+        if not found:
             raise ConfgradeError(f"{path.name} has no visible sheet: unhide the table.")
-        best = max(range(len(headers)), key=lambda index: headers[index][0])
-        table = _read_below(path, found[best], headers[best][1])
+        fits, header_rows = zip(*(_find_header(sheet, known) for sheet in found), strict=True)
+        best = fits.index(max(fits))
+        table = _read_below(path, found[best], header_rows[best])
     rivals = [
         sheet.name
-        for sheet, (fit, _) in zip(found, headers, strict=False)
-        if sheet.name and sheet is not found[best] and fit >= min(2, headers[best][0]) and fit
+        for sheet, fit in zip(found, fits, strict=True)
+        if sheet.name and sheet is not found[best] and fit >= 1
     ]
     if rivals:
         table.notes.append(
@@ -173,7 +178,9 @@ def read_table(path: str | Path, spellings: Spellings, given: Iterable[str | Non
         )
     _drop_decoration(table)
     if not table.rows:
-        raise ConfgradeError(f"{path.name} has no rows below a header: give it one for each slide.")
+        raise ConfgradeError(
+            f"{path.name} is empty or has only a header: add a row for each slide."
+        )
     return table
 
 
@@ -215,18 +222,23 @@ def _read_below(path: Path, sheet: Sheet, header_row: int) -> Table:
             table.numbers.append(row_number)
             if len(table.rows) > sheets.MAX_ROWS:
                 raise too_large(path, f"{sheets.MAX_ROWS:,} rows")
+    while table.header and not table.header[-1]:
+        table.header.pop()
+    if len(table.header) * len(table.rows) > sheets.MAX_CELLS:
+        raise too_large(path, f"{sheets.MAX_CELLS:,} cells")
     return table
 
 
 def _drop_decoration(table: Table) -> None:
-    """Leave out a row of units below the header, and totals below the data."""
+    """Leave out a row of units below the header, and totals and footnotes below the data."""
     if len(table.rows) < 2:
         return
     units = all(re.fullmatch(r"(\(.*\)|\[.*\]|[-:]+)?", cell) for cell in table.rows[0])
     table.leave_out([units] + [False] * (len(table.rows) - 1), "units and no data")
-    totals = [False] * len(table.rows)
+    footer = [False] * len(table.rows)
     for index in range(len(table.rows) - 1, 0, -1):
-        if heading_key(next(filter(None, table.rows[index]))) not in _TOTALS:
+        first, *others = filter(None, table.rows[index])
+        if heading_key(first) not in _TOTALS and (others or len(table.header) < 3):
             break
-        totals[index] = True
-    table.leave_out(totals, "totals")
+        footer[index] = True
+    table.leave_out(footer, "totals or a single cell")

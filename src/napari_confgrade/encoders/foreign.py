@@ -3,12 +3,12 @@
 import math
 import warnings
 import zipfile
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import h5py
 import numpy as np
@@ -19,7 +19,7 @@ MAX_TILES = 1_000_000
 MAX_WIDTH = 16_384
 MAX_VALUES = 2**29  # 2 GiB as float32
 
-_SUFFIXES = (".h5", ".hdf5", ".pt")  # in order of preference
+_SUFFIXES = (".h5", ".pt")  # in order of preference
 _CLAM_FOLDERS = ("h5_files", "pt_files")
 
 
@@ -40,6 +40,11 @@ class ForeignFeatures:
     tile_px: int | None = None
 
 
+class _Summary(NamedTuple):
+    tiles: int | None = None
+    maker: tuple[str | None, float | None, int] | None = None  # encoder, tile size and width
+
+
 def find_features(folder: str | Path) -> dict[str, str]:
     """Each slide's feature file in the folder or below it; namesakes keep their subfolders.
 
@@ -50,23 +55,21 @@ def find_features(folder: str | Path) -> dict[str, str]:
         raise ConfgradeError(f"There is no folder {folder}: give the one with the feature files.")
     paths = [path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES]
     files: dict[Path, Path] = {}
-    kinds: dict[Path, tuple[object, ...]] = {}
+    contents: dict[Path, dict[str, _Summary]] = defaultdict(dict)
     for path in sorted(paths, key=lambda path: (_SUFFIXES.index(path.suffix.lower()), path)):
         place = path.relative_to(folder)
         if any(part.startswith(".") for part in place.parts) or not path.is_file():
             continue
-        if (kind := _kind(path)) is not None:
-            parts = [part for part in place.parent.parts if part not in _CLAM_FOLDERS]
-            files.setdefault(Path(*parts, path.stem), path)
-            if kind:
-                kinds.setdefault(place.parent, kind)
+        home = Path(*(part for part in place.parent.parts if part not in _CLAM_FOLDERS))
+        if home / path.stem not in files and (summary := _summarise(path)):
+            files[home / path.stem], contents[home][path.stem] = path, summary
     if not files:
         raise ConfgradeError(
             f"{folder} holds no tile features: give the folder of .h5 or .pt files "
             "that CLAM, TRIDENT or STAMP wrote."
         )
-    if len(set(kinds.values())) > 1:
-        folders = ", ".join(sorted(str(place) for place in kinds)[:20])
+    if _several_extractions(contents.values()):
+        folders = ", ".join(sorted(home.as_posix() for home in contents)[:20])
         raise ConfgradeError(
             f"{folder} holds the features of several encoders or tilings ({folders}): "
             "give one of these subfolders."
@@ -87,13 +90,13 @@ def read_features(path: str | Path) -> ForeignFeatures:
     if not path.is_file():
         raise SlideError(f"There is no file {path}: check the path.", "missing")
     with _reading(path), np.errstate(over="ignore", invalid="ignore"):
-        features = _read_tensor(path) if path.suffix.lower() == ".pt" else _read_hdf5(path)
-    for values in (features.vectors, features.xy):
-        if values is not None and not np.isfinite([values.min(), values.max()]).all():
-            raise _unusable(path, "holds NaN or infinite values")
-    if features.xy is None or features.size:
-        return features
-    return replace(features, size=_clam_footprint(path) or _grid_step(features.xy))
+        return _read_tensor(path) if path.suffix.lower() == ".pt" else _read_hdf5(path)
+
+
+def _finite(path: Path, values: np.ndarray) -> np.ndarray:
+    if not np.isfinite([values.min(), values.max()]).all():
+        raise _unusable(path, "holds NaN or infinite values")
+    return values
 
 
 def _unusable(path: Path, cause: str) -> SlideError:
@@ -112,22 +115,33 @@ def _reading(path: Path) -> Iterator[None]:
         raise _unusable(path, "is damaged, in use, or no feature file") from error
 
 
-def _kind(path: Path) -> tuple[object, ...] | None:
-    """What made the file's features: empty if it does not say, None if it has no tile features."""
+def _summarise(path: Path) -> _Summary | None:
+    """As much as the file's header says, or None if it has no tile features."""
     if path.suffix.lower() == ".pt":
-        return ()
-    with suppress(SlideError), _reading(path), h5py.File(path, "r", locking=False) as file:
+        return _Summary()
+    with suppress(SlideError), _hdf5(path) as file:
         vectors = _vectors(path, file)
         if vectors is None or path.parent.name.startswith("slide_features"):
             return None
         found = _describe(file, vectors, _dataset(path, file, "coords"))
-        return (
-            (found.encoder, found.tile_um, vectors.shape[1])
-            if vectors.ndim == 2 and vectors.size
-            else ()
-        )
-    # A damaged file stays, so that its slide gets a status.
-    return None if path.parent.name == "patches" else ()
+        tiles, width = vectors.shape
+        return _Summary(tiles, (found.encoder, found.tile_um, width) if tiles else None)
+    # A damaged or empty file stays, so that its slide gets a status.
+    return None if path.parent.name == "patches" else _Summary()
+
+
+def _several_extractions(folders: Collection[dict[str, _Summary]]) -> bool:
+    """Whether folders differ in their encoder or, as CLAM names none, repeat the same slides."""
+    makers = {next((s.maker for s in slides.values() if s.maker), None) for slides in folders}
+    cohorts = [frozenset((name, s.tiles) for name, s in f.items()) for f in folders if len(f) > 1]
+    return len(makers - {None}) > 1 or len(set(cohorts)) < len(cohorts)
+
+
+@contextmanager
+def _hdf5(path: Path) -> Iterator[h5py.File]:
+    # Without a lock, because network drives often grant none.
+    with _reading(path), h5py.File(path, "r", locking=False) as file:
+        yield file
 
 
 def _dataset(path: Path, file: h5py.File, name: str) -> h5py.Dataset | None:
@@ -144,21 +158,23 @@ def _vectors(path: Path, file: h5py.File) -> h5py.Dataset | None:
 
 
 def _read_hdf5(path: Path) -> ForeignFeatures:
-    # Without a lock, because network drives often grant none.
-    with h5py.File(path, "r", locking=False) as file:
+    with _hdf5(path) as file:
         vectors, coords = _vectors(path, file), _dataset(path, file, "coords")
         if vectors is None:
             raise _unusable(path, 'has no dataset "features" or "feats"')
         _check_shape(path, vectors.shape)
         if coords is not None and coords.shape != (len(vectors), 2):
-            raise _unusable(
-                path, f"has {len(vectors):,} tiles but coordinates of shape {coords.shape}"
-            )
-        return replace(
-            _describe(file, vectors, coords),
-            vectors=_load(path, vectors, np.float32),
-            xy=None if coords is None else _load(path, coords, np.float64),
-        )
+            raise _unusable(path, f"has {len(vectors):,} tiles and {coords.shape} coordinates")
+        found = replace(_describe(file, vectors, coords), vectors=_load(path, vectors, np.float32))
+        if coords is None:
+            return found
+        xy = _load(path, coords, np.float64)
+        in_um = "tile_size_um" in file.attrs or _text(file.attrs, "unit") == "um"
+    size = found.size or _clam_footprint(path) or _grid_step(xy)
+    if found.tool == "stamp" and not in_um and size == 224:
+        # The first STAMP counted in pixels of its tiles, which were 256 µm and 224 px wide.
+        return replace(found, xy=xy / 224 * 256, size=256.0, tile_um=256.0, tile_px=224)
+    return replace(found, xy=xy, size=size)
 
 
 def _load(path: Path, dataset: h5py.Dataset, dtype: type) -> np.ndarray:
@@ -175,7 +191,7 @@ def _load(path: Path, dataset: h5py.Dataset, dtype: type) -> np.ndarray:
     values = np.empty(dataset.shape, dtype)
     for start in range(0, len(values), 4096):  # HDF5 keeps a record for each chunk in one read
         values[start : start + 4096] = dataset[start : start + 4096]
-    return values
+    return _finite(path, values)
 
 
 def _describe(
@@ -185,19 +201,19 @@ def _describe(
     nothing = np.empty((0, 0), np.float32)
     if file.get("feats", getlink=True):
         size = _positive(file.attrs, "tile_size_um") or _positive(file.attrs, "tile_size")
-        pixels, encoder = _positive(file.attrs, "tile_size_px"), _text(file.attrs, "extractor")
-        return ForeignFeatures(
-            nothing, None, size, "um", "stamp", encoder, size, round(pixels) if pixels else None
-        )
+        pixels, encoder = _side(file.attrs, "tile_size_px"), _text(file.attrs, "extractor")
+        return ForeignFeatures(nothing, None, size, "um", "stamp", encoder, size, pixels)
     tiling = {} if coords is None else coords.attrs
     size, encoder = _positive(tiling, "patch_size_level0"), _text(vectors.attrs, "encoder")
     if not size and not encoder:
         return ForeignFeatures(nothing)
-    pixels, power = _positive(tiling, "patch_size"), _positive(tiling, "target_magnification")
+    pixels, power = _side(tiling, "patch_size"), _positive(tiling, "target_magnification")
     tile_um = pixels * 10 / power if pixels and power else None  # 10× is nominally 1 µm/px
-    return ForeignFeatures(
-        nothing, None, size, "px", "trident", encoder, tile_um, round(pixels) if pixels else None
-    )
+    return ForeignFeatures(nothing, None, size, "px", "trident", encoder, tile_um, pixels)
+
+
+def _side(attributes: Any, name: str) -> int | None:
+    return round(_positive(attributes, name) or 0) or None
 
 
 def _positive(attributes: Any, name: str) -> float | None:
@@ -227,7 +243,7 @@ def _read_tensor(path: Path) -> ForeignFeatures:
     if not isinstance(tensor, torch.Tensor) or tensor.is_complex():
         raise _unusable(path, "holds something other than one tensor of features")
     _check_shape(path, tuple(tensor.shape))
-    return ForeignFeatures(tensor.detach().float().contiguous().numpy())
+    return ForeignFeatures(_finite(path, tensor.detach().float().contiguous().numpy()))
 
 
 def _check_shape(path: Path, shape: tuple[int, ...]) -> None:
@@ -254,11 +270,7 @@ def _clam_footprint(path: Path) -> float | None:
     """A tile's side in level-0 pixels, from CLAM's patches folder if that is at hand."""
     for folder in path.absolute().parents[:2]:
         patches = folder / "patches" / f"{path.stem}.h5"
-        with (
-            suppress(SlideError),
-            _reading(patches),
-            h5py.File(patches, "r", locking=False) as file,
-        ):
+        with suppress(SlideError), _hdf5(patches) as file:
             coords = _dataset(patches, file, "coords")
             tiling = {} if coords is None else coords.attrs
             side = _positive(tiling, "patch_size")

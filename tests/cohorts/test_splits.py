@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from napari_confgrade.cohorts.splits import patient_folds
+from napari_confgrade.errors import ConfgradeError
+
+
+@given(
+    cases=st.lists(st.tuples(st.integers(0, 12), st.integers(0, 5)), min_size=2, max_size=40),
+    folds=st.integers(2, 6),
+    seed=st.integers(0, 100),
+)
+def test_each_patient_has_one_fold_and_each_fold_a_patient(cases, folds, seed):
+    patients, grades = [f"P{patient}" for patient, _ in cases], np.array(cases)[:, 1]
+    if len(set(patients)) < folds:
+        with pytest.raises(ConfgradeError, match=f"at least {folds} patients"):
+            patient_folds(patients, grades, folds=folds, seed=seed)
+        return
+    assigned = patient_folds(patients, grades, folds=folds, seed=seed)
+    assert set(assigned) == set(range(folds))
+    assert len(set(zip(patients, assigned, strict=True))) == len(set(patients))
+
+
+def test_folds_share_out_each_grade_and_follow_the_seed():
+    grades, patients = np.repeat([0, 1, 2], [100, 40, 10]), np.arange(150) // 2
+    first, again, other = (patient_folds(patients, grades, folds=5, seed=s) for s in (0, 0, 1))
+    for fold in range(5):
+        assert np.bincount(grades[first == fold]).tolist() == [20, 8, 2]
+    assert (first == again).all()
+    assert (first != other).any()
+
+
+def test_one_fold_is_no_split():
+    with pytest.raises(ConfgradeError, match="at least 2"):
+        patient_folds(["a", "b"], np.array([0, 1]), folds=1, seed=0)
