@@ -1,0 +1,1 @@
+"""Decisions, exports and the slide report."""

@@ -1,0 +1,285 @@
+"""The decision log: what reviewers said about slides. Nothing in it is ever changed or removed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any, Literal, NamedTuple, get_args
+
+from pydantic import TypeAdapter
+
+from napari_confgrade.cohorts.tables import listed, quoted
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.results.database import Database
+from napari_confgrade.results.description import digest
+from napari_confgrade.results.result import Result
+
+DECISIONS_FORMAT = 1
+DECISIONS_FILE = "decisions.sqlite"
+MAX_NOTE_LETTERS = 10_000
+
+Verdict = Literal["agree", "overrule", "ungradable", "other", "second_opinion"]
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS events (
+    id INTEGER PRIMARY KEY,
+    time TEXT NOT NULL,
+    reviewer TEXT NOT NULL,
+    kind TEXT NOT NULL CHECK (kind IN ('verdict', 'note', 'undo')),
+    slide TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    path TEXT NOT NULL,
+    verdict TEXT,
+    grade TEXT,
+    blind INTEGER NOT NULL DEFAULT 0,
+    note TEXT NOT NULL DEFAULT '',
+    withdraws INTEGER UNIQUE REFERENCES events,
+    model TEXT,
+    model_id TEXT,
+    model_grade TEXT,
+    model_confidence REAL,
+    model_flag TEXT,
+    thresholds TEXT,
+    policy_id TEXT REFERENCES policies
+);
+CREATE INDEX IF NOT EXISTS events_by_slide ON events (slide);
+CREATE TABLE IF NOT EXISTS policies (id TEXT PRIMARY KEY, policy TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS patients (id INTEGER PRIMARY KEY, mapping TEXT NOT NULL);
+""" + "".join(
+    f"CREATE TRIGGER IF NOT EXISTS no_{change}_{table} BEFORE {change} ON {table} "
+    "BEGIN SELECT RAISE(ABORT, 'the decision log is append-only'); END;\n"
+    for table in ("events", "policies", "patients")
+    for change in ("update", "delete")
+)
+_IN_FORCE = "kind != 'undo' AND id NOT IN (SELECT withdraws FROM events WHERE withdraws > 0)"
+_PATIENTS = TypeAdapter(dict[str, str])
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The slide on screen. One that the model could not grade has no `result`."""
+
+    slide: str
+    path: str
+    fingerprint: str
+    result: Result | None
+
+
+class Event(NamedTuple):
+    """A line of the log. `time` is ISO 8601 in UTC, and `thresholds` is JSON."""
+
+    id: int
+    time: str
+    reviewer: str
+    kind: Literal["verdict", "note", "undo"]
+    slide: str
+    fingerprint: str
+    path: str
+    verdict: Verdict | None
+    grade: str | None
+    blind: int
+    note: str
+    withdraws: int | None
+    model: str | None
+    model_id: str | None
+    model_grade: str | None
+    model_confidence: float | None
+    model_flag: str | None
+    thresholds: str | None
+    policy_id: str | None
+
+
+_EVENTS = f"SELECT {', '.join(Event._fields)} FROM events"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A slide's latest verdict and latest note. The rest describes the verdict, if it has one."""
+
+    slide: str
+    fingerprint: str
+    verdict: Verdict | None
+    grade: str | None
+    note: str
+    reviewer: str
+    time: datetime
+    blind: bool
+    model_grade: str | None
+    model_id: str | None
+    path: str = ""
+
+    def describe(self) -> str:
+        """A few words for a worklist's cell."""
+        return {
+            "agree": f"agreed: {self.grade}",
+            "overrule": f"{'overruled' if self.model_grade else 'graded'}: {self.grade}",
+            "ungradable": "not gradable",
+            "other": "other diagnosis",
+            "second_opinion": "second opinion",
+            None: "note" if self.note else "",
+        }[self.verdict]
+
+
+class DecisionLog:
+    """Each write is on disk when it returns, and several processes may share a folder.
+
+    Every method raises ConfgradeError if the file is damaged or cannot be written.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._database = Database(folder / DECISIONS_FILE, _SCHEMA, DECISIONS_FORMAT)
+
+    def decide(
+        self,
+        subject: Subject,
+        reviewer: str,
+        verdict: Verdict,
+        *,
+        grade: str | None = None,
+        blind: bool = False,
+    ) -> Standing:
+        """Record a verdict. To overrule with the model's own grade is to agree.
+
+        Only a reviewer's first verdict on a slide can be blind: after it they have seen the model.
+        """
+        verdict, grade = _settle(subject, verdict, grade)
+        reviewer = _named(reviewer)
+        query = "SELECT 1 FROM events WHERE kind = 'verdict' AND slide = ? AND reviewer = ?"
+        with self._database.writing() as database:
+            blind = blind and not database.execute(query, (subject.slide, reviewer)).fetchall()
+            said = {"kind": "verdict", "verdict": verdict, "grade": grade, "blind": blind}
+            return _record(database, subject, reviewer, said)
+
+    def note(self, subject: Subject, reviewer: str, text: str) -> Standing:
+        """Record a note, which takes the place of the slide's last one. An empty one clears it."""
+        if len(text) > MAX_NOTE_LETTERS:
+            raise ConfgradeError(f"The note has over {MAX_NOTE_LETTERS:,} characters: shorten it.")
+        reviewer = _named(reviewer)
+        with self._database.writing() as database:
+            return _record(database, subject, reviewer, {"kind": "note", "note": _tidy(text)})
+
+    def undo(self, reviewer: str) -> str | None:
+        """Withdraw this reviewer's latest verdict or note in force, and return its slide."""
+        reviewer = _named(reviewer)
+        query = f"{_EVENTS} WHERE reviewer = ? AND {_IN_FORCE} ORDER BY id DESC LIMIT 1"
+        with self._database.writing() as database:
+            if not (rows := database.execute(query, (reviewer,)).fetchall()):
+                return None
+            last = Event(*rows[0])
+            subject = Subject(last.slide, last.path, last.fingerprint, None)
+            _append(database, subject, reviewer, {"kind": "undo", "withdraws": last.id})
+        return last.slide
+
+    def standings(self) -> dict[str, Standing]:
+        """What is in force for each slide that has a verdict or a note."""
+        return _standings(self._database.rows(f"{_EVENTS} WHERE {_IN_FORCE} ORDER BY id"))
+
+    def history(self, slide: str | None = None) -> list[Event]:
+        """A slide's events, or those of all slides, oldest first and with the withdrawn ones."""
+        query = f"{_EVENTS} WHERE slide = coalesce(?, slide) ORDER BY id"
+        return [Event(*row) for row in self._database.rows(query, slide)]
+
+    def set_patients(self, mapping: Mapping[str, str]) -> None:
+        """Say whose each slide is, in place of what was said before."""
+        text = _PATIENTS.dump_json(dict(mapping)).decode()
+        with self._database.writing() as database:
+            database.execute("INSERT INTO patients (mapping) VALUES (?)", (text,))
+
+    def patients(self) -> dict[str, str]:
+        rows = self._database.rows("SELECT mapping FROM patients ORDER BY id DESC LIMIT 1")
+        return _PATIENTS.validate_json(rows[0][0]) if rows else {}
+
+
+def _settle(subject: Subject, verdict: Verdict, grade: str | None) -> tuple[Verdict, str | None]:
+    """The verdict and grade to store. Raises ConfgradeError if they contradict each other."""
+    result = subject.result
+    if verdict not in get_args(Verdict):
+        raise ConfgradeError(f"{verdict} is no verdict: give one of {listed(get_args(Verdict))}.")
+    if verdict == "agree":
+        if result is None or grade not in (None, result.grade):
+            raise ConfgradeError(
+                f"The model gave {subject.slide} no such grade to agree with: choose a grade."
+            )
+        return verdict, result.grade
+    if verdict != "overrule":
+        if grade is not None:
+            raise ConfgradeError(f"The verdict {verdict} takes no grade: leave the grade out.")
+        return verdict, None
+    if not grade:
+        raise ConfgradeError("To overrule takes a grade: choose one.")
+    if result and grade not in result.scale.grades:
+        raise ConfgradeError(
+            f"{quoted(grade)} is not on the scale: choose one of {listed(result.scale.grades)}."
+        )
+    return "agree" if result and grade == result.grade else "overrule", grade
+
+
+def _tidy(text: str) -> str:
+    return text.strip().encode(errors="backslashreplace").decode()  # SQLite takes UTF-8 only
+
+
+def _named(reviewer: str) -> str:
+    if not reviewer.strip():
+        raise ConfgradeError("A decision needs its reviewer: enter your name.")
+    return _tidy(reviewer)
+
+
+def _record(
+    database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]
+) -> Standing:
+    """Append what was said, with what the model showed at the time."""
+    if result := subject.result:
+        policy = digest(result.policy), result.policy.model_dump_json()
+        database.execute("INSERT OR IGNORE INTO policies VALUES (?, ?)", policy)
+        said = said | {
+            "model": result.provenance.model,
+            "model_id": result.provenance.model_id,
+            "model_grade": result.grade,
+            "model_confidence": result.confidence,
+            "model_flag": result.flag,
+            "thresholds": result.policy.thresholds.model_dump_json(),
+            "policy_id": policy[0],
+        }
+    _append(database, subject, reviewer, said)
+    query = f"{_EVENTS} WHERE slide = ? AND {_IN_FORCE} ORDER BY id"
+    return _standings(database.execute(query, (subject.slide,)))[subject.slide]
+
+
+def _append(database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]) -> None:
+    values = said | {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "reviewer": reviewer,
+        "slide": subject.slide,
+        "fingerprint": subject.fingerprint,
+        "path": subject.path,
+    }
+    database.execute(
+        f"INSERT INTO events ({', '.join(values)}) VALUES (:{', :'.join(values)})", values
+    )
+
+
+def _standings(rows: Iterable[Any]) -> dict[str, Standing]:
+    latest: dict[str, dict[str, Event]] = defaultdict(dict)
+    for event in map(Event._make, rows):
+        latest[event.slide][event.kind] = event
+    return {slide: _standing(events) for slide, events in latest.items()}
+
+
+def _standing(latest: dict[str, Event]) -> Standing:
+    event = latest.get("verdict") or latest["note"]
+    return Standing(
+        slide=event.slide,
+        fingerprint=event.fingerprint,
+        verdict=event.verdict,
+        grade=event.grade,
+        note=latest.get("note", event).note,
+        reviewer=event.reviewer,
+        time=datetime.fromisoformat(event.time),
+        blind=bool(event.blind),
+        model_grade=event.model_grade,
+        model_id=event.model_id,
+        path=event.path,
+    )

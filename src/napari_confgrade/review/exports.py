@@ -1,0 +1,226 @@
+"""Results and decisions as files for other people and programs."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_confgrade.cohorts.matching import SourceIndex
+from napari_confgrade.cohorts.tables import fold, listed, quoted
+from napari_confgrade.cohorts.writing import write_table
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.files import write_atomically
+from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.results.description import digest
+from napari_confgrade.results.result import Result
+from napari_confgrade.results.store import Entry, ResultStore, open_results
+from napari_confgrade.review import parts
+from napari_confgrade.review.decisions import DecisionLog, Event, Standing
+from napari_confgrade.review.geojson import Json, collection, regions_geojson, tiles_geojson
+from napari_confgrade.review.report import slide_report
+from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.slide import cause_of
+
+SUMMARY_TABLE, DECISIONS_TABLE, LABELS_TABLE = "summary.csv", "decisions.csv", "labels.csv"
+REPORTS = (".html",)
+GEOJSON = (".regions.geojson", ".tiles.geojson")
+TABLES = (".regions.csv", ".tiles.csv")
+
+_MAX_STEM_BYTES = 120
+# What Windows refuses in a file's name, a dot that would hide it, and Windows' device names.
+_UNSAFE = re.compile(
+    r'[<>:"/\\|?*\x00-\x1f]|^[. ]|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))', re.IGNORECASE
+)
+_DECISION_COLUMNS = ["blind", "reviewer", "time", "verdict", "note"]
+
+
+@dataclass(frozen=True)
+class Exported:
+    """Slides by name. The `ungraded` are in the tables only; the `failed` have had a Notice."""
+
+    slides: tuple[str, ...]
+    ungraded: tuple[str, ...]
+    failed: tuple[str, ...]
+    labels: int
+
+
+def file_stem(slide: str, *, tagged: bool = False) -> str:
+    """A name that every file system takes. One that had to change gets a tag of its own."""
+    stem = (
+        _UNSAFE.sub("_", slide).encode(errors="replace")[:_MAX_STEM_BYTES].decode(errors="ignore")
+    )
+    return f"{stem}~{digest(slide)[:8]}" if tagged or stem != slide or not stem else stem
+
+
+def export_slide(folder: Path, result: Result, standing: Standing | None) -> list[Path]:
+    """Write a slide's report, GeoJSON and tables. Raises ConfgradeError if it cannot write."""
+    stem = file_stem(result.provenance.slide)
+    paths = [folder / (stem + ending) for ending in REPORTS + GEOJSON + TABLES]
+    for path in paths:
+        export_file(path, result, standing)
+    return paths
+
+
+def export_file(path: Path, result: Result, standing: Standing | None) -> None:
+    """Write the report (.html), regions and tiles (.geojson), or tiles (.csv).
+
+    With .regions or .tiles before the ending, it is those alone. Raises ConfgradeError otherwise.
+    """
+    part = Path(path.stem).suffix.lower()
+    match path.suffix.lower():
+        case ".html":
+            write_atomically(path, _report(result, standing))
+        case ".geojson":
+            features: list[Json] = []
+            if part != ".tiles":
+                features += regions_geojson(result)["features"]
+            if part != ".regions":
+                features += tiles_geojson(result)["features"]
+            text = json.dumps(collection(features), allow_nan=False, separators=(",", ":"))
+            write_atomically(path, text)
+        case ".csv" if part == ".regions":
+            write_table(path, parts.region_rows(result), parts.region_columns(result.scale))
+        case ".csv":
+            write_table(path, parts.tile_rows(result), parts.tile_columns(result.scale))
+        case _:
+            raise ConfgradeError(f"Cannot export {path.name}: end it in .html, .geojson or .csv.")
+
+
+def _report(result: Result, standing: Standing | None) -> str:
+    with ExitStack() as stack:
+        slide = None
+        with suppress(SlideError):  # the report says so
+            slide = stack.enter_context(open_slide(result.provenance.path))
+        return slide_report(result, slide, standing)
+
+
+def export_labels(path: str | Path, store: ResultStore, log: DecisionLog) -> int:
+    """Write the decisions that give a grade as a label table, and return how many there are.
+
+    Those on a slide whose file has changed since are left out.
+    """
+    entries, patients, rows = store.entries(), log.patients(), []
+    for slide, standing in log.standings().items():
+        entry = entries.get(slide)
+        if standing.grade and not _is_stale(standing, store, entry):
+            given = entry.row["mpp"] if entry and entry.row.get("mpp_source") == "user" else None
+            row = {"slide": slide, "patient": patients.get(slide), "grade": standing.grade}
+            rows.append(row | {"mpp": given} | _decision_cells(standing))
+    # A partly filled patient column still keeps the known patients on one side of a split,
+    # and whoever reads the table is told which rows lack one.
+    columns = [
+        name
+        for name in ("slide", "patient", "grade", "mpp")
+        if name in ("slide", "grade") or any(row[name] for row in rows)
+    ]
+    write_table(path, rows, columns + _DECISION_COLUMNS)
+    return len(rows)
+
+
+def _is_stale(standing: Standing, store: ResultStore, entry: Entry | None) -> bool:
+    """Whether the slide has changed since: by its file, or failing that by its last result."""
+    try:
+        now = fingerprint(store.locate(entry) if entry else standing.path)
+    except SlideError:
+        now = entry.row.get("fingerprint", "") if entry else ""
+    return now not in ("", standing.fingerprint)
+
+
+def _decision_cells(standing: Standing) -> parts.Row:
+    return {
+        "blind": _yes_or_no(standing.blind) if standing.verdict else None,
+        "reviewer": standing.reviewer,
+        "time": standing.time.isoformat(),
+        "verdict": standing.verdict,
+        "note": standing.note,
+    }
+
+
+def _yes_or_no(value: object) -> str:
+    return "yes" if value else "no"
+
+
+def export_all(
+    results: Path,
+    out: Path,
+    *,
+    slides: Sequence[str] = (),
+    reports: bool = True,
+    geojson: bool = True,
+    tables: bool = True,
+) -> Job[Exported]:
+    """Write the three tables of a whole results folder, then each slide's own files.
+
+    Raises ConfgradeError for a wrong request. A slide that fails gets a Notice, and stops nothing.
+    """
+    store, log = open_results(results), DecisionLog(results)
+    entries, standings = store.entries(), log.standings()
+    chosen = _choose(slides, entries) if slides else list(entries)
+    _check_replaceable(out)
+    yield Progress("Writing the tables")
+    labels = export_labels(out / LABELS_TABLE, store, log)
+    _write_summary(out / SUMMARY_TABLE, store, log)
+    events = [event._asdict() | {"blind": _yes_or_no(event.blind)} for event in log.history()]
+    write_table(out / DECISIONS_TABLE, events, [name for name in Event._fields if name != "path"])
+
+    endings = REPORTS * reports + GEOJSON * geojson + TABLES * tables
+    graded = [name for name in chosen if entries[name].row["status"] == "ok"]
+    twins = Counter(map(fold, entries))  # most desktops take "A" and "a" for the same file
+    written, failed = [], []
+    for done, name in enumerate(graded if endings else []):
+        yield Progress("Exporting", done, len(graded), name)
+        try:
+            if not (stored := store.get(name)):
+                raise ConfgradeError("its stored result is damaged: grade it again.")
+            result = stored[0].moved_to(store.locate(entries[name]))
+            stem = file_stem(name, tagged=twins[fold(name)] > 1)
+            for ending in endings:
+                export_file(out / (stem + ending), result, standings.get(name))
+            written.append(name)
+        except Exception as error:  # whatever went wrong, the other slides are still wanted
+            failed.append(name)
+            yield Notice(f"{name} was not exported ({cause_of(error)}).")
+    ungraded = tuple(name for name in chosen if entries[name].row["status"] != "ok")
+    return Exported(tuple(written), ungraded, tuple(failed), labels)
+
+
+def _choose(slides: Sequence[str], entries: dict[str, Entry]) -> list[str]:
+    index = SourceIndex({name: entry.path for name, entry in entries.items()})
+    found = {slide: index.find(slide) for slide in slides}
+    if wrong := [slide for slide, names in found.items() if len(names) != 1]:
+        raise ConfgradeError(
+            f"No single result matches {listed(map(quoted, wrong))}: name slides as the results "
+            f"do, such as {listed(map(quoted, list(entries)[:3]))}."
+        )
+    return list(dict.fromkeys(name for (name,) in found.values()))
+
+
+def _check_replaceable(out: Path) -> None:
+    """Refuse to replace somebody's own table: labels.csv is what many call theirs."""
+    for name in (LABELS_TABLE, SUMMARY_TABLE, DECISIONS_TABLE):
+        with suppress(OSError), (out / name).open("rb") as file:
+            if not {b"blind", b"reviewer", b"verdict"} <= set(file.readline(100_000).split(b",")):
+                raise ConfgradeError(
+                    f"{out / name} is not from an earlier export: move it, or export elsewhere."
+                )
+
+
+def _write_summary(path: Path, store: ResultStore, log: DecisionLog) -> None:
+    entries, standings, patients = store.entries(), log.standings(), log.patients()
+    rows = []
+    for slide in entries | standings:
+        entry = entries.get(slide)
+        row = {"slide": slide, "patient": patients.get(slide)} | (entry.row if entry else {})
+        if standing := standings.get(slide):
+            row |= _decision_cells(standing) | {
+                "final_grade": standing.grade,
+                "slide_changed": _yes_or_no(_is_stale(standing, store, entry)),
+            }
+        rows.append(row)
+    first = ["slide", "patient", "final_grade", *_DECISION_COLUMNS, "slide_changed", "status"]
+    columns = dict.fromkeys([*first, *(name for entry in entries.values() for name in entry.row)])
+    write_table(path, rows, [name for name in columns if name != "path"])

@@ -1,0 +1,66 @@
+"""A result's regions and tiles as rows, which the tables, the GeoJSON and the report share."""
+
+from typing import Any
+
+import numpy as np
+
+from napari_confgrade.confidence.measures import grade_sensitive, probabilities
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.results.result import Result
+
+Row = dict[str, Any]
+
+
+def region_columns(scale: Scale) -> list[str]:
+    return ["slide", "region", "kind", "tiles", "area_mm2", *_grade_columns(scale)]
+
+
+def tile_columns(scale: Scale) -> list[str]:
+    return ["slide", "tile", "x", "y", "size", "fragment", "attention", *_grade_columns(scale)]
+
+
+def region_rows(result: Result) -> list[Row]:
+    """A row for each of `result.regions`. The area is that of its tiles."""
+    tiles, pixel_size = result.maps.tiles, result.provenance.pixel_size
+    rows = []
+    for region in result.regions:
+        row: Row = {"slide": result.provenance.slide, "region": region.name, "kind": region.kind}
+        row["tiles"] = len(region.tiles)
+        if tiles and pixel_size:
+            tile_mm2 = (tiles.size * pixel_size.mpp / 1000) ** 2
+            row["area_mm2"] = round(len(region.tiles) * tile_mm2, 6)
+        if region.risks is not None:
+            row |= _graded(result, region.risks[None])[0]
+        rows.append(row)
+    return rows
+
+
+def tile_rows(result: Result) -> list[Row]:
+    """A row for each tile, in level-0 pixels. One that is left out has only its position."""
+    maps, slide = result.maps, result.provenance.slide
+    rows: list[Row] = [{"slide": slide, "tile": tile} for tile in range(len(maps.attention))]
+    if maps.tiles:
+        for row, (x, y) in zip(rows, maps.tiles.xy.round(2).tolist(), strict=True):
+            row |= {"x": x, "y": y, "size": round(maps.tiles.size, 2)}
+    kept = np.flatnonzero(~np.isnan(maps.attention))
+    for tile, graded in zip(kept, _graded(result, maps.risks[kept]), strict=True):
+        rows[tile] |= graded | {
+            "fragment": int(result.fragment_of_tile[tile]) + 1,
+            "attention": float(f"{maps.attention[tile]:.4g}"),
+        }
+    return rows
+
+
+def _grade_columns(scale: Scale) -> list[str]:
+    by_grade = [f"{prefix}_{grade}" for prefix in ("p", "risk") for grade in scale.grades]
+    return ["grade", "confidence", *by_grade]
+
+
+def _graded(result: Result, risks: np.ndarray) -> list[Row]:
+    p = probabilities(risks, result.policy.temperature)
+    numbers = np.column_stack([grade_sensitive(p), p, risks]).round(4).tolist()
+    columns = _grade_columns(result.scale)
+    return [
+        dict(zip(columns, [result.scale.grades[grade], *values], strict=True))
+        for grade, values in zip(risks.argmin(axis=1), numbers, strict=True)
+    ]

@@ -1,0 +1,57 @@
+"""The pictures of the slide report, as data URIs. None is of the slide's label."""
+
+import base64
+import io
+import math
+
+import numpy as np
+from PIL import Image
+
+from napari_confgrade.results.maps import MapKind, rasterise
+from napari_confgrade.results.result import Result
+from napari_confgrade.slides.slide import Slide
+from napari_confgrade.slides.tiling import Tiles
+
+OVERVIEW_PX = 800
+TILE_PX = 224
+_MAP_OPACITY = 0.8
+
+Frame = tuple[float, float, float, float]
+"""Left, top, width and height, in level-0 pixels."""
+
+
+def data_uri(image: Image.Image) -> str:
+    buffer = io.BytesIO()
+    image.convert("RGB").save(buffer, "JPEG", quality=88, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def blank_around(tiles: Tiles) -> tuple[Image.Image, Frame]:
+    """A background for the maps of a slide that is not there, and what it spans."""
+    left, top = tiles.xy.min(axis=0) - tiles.size / 2
+    width, height = np.ptp(tiles.xy, axis=0) + 2 * tiles.size
+    across, down = (math.ceil(OVERVIEW_PX * side / max(width, height)) for side in (width, height))
+    return Image.new("RGB", (across, down), "whitesmoke"), (left, top, width, height)
+
+
+def draw_map(result: Result, kind: MapKind, background: Image.Image, frame: Frame) -> Image.Image:
+    """A map over a grey copy of the background, which spans `frame`."""
+    assert result.maps.tiles is not None
+    raster = rasterise(result.maps.tiles)
+    colours = kind.colours(result.maps, result.policy.temperature)
+    colours[:, 3] = colours[:, 3] * _MAP_OPACITY
+    left, top = (np.array(frame[:2]) - raster.corner) / raster.step
+    extent = left, top, left + frame[2] / raster.step, top + frame[3] / raster.step
+    layer = Image.fromarray(raster.image(colours))
+    layer = layer.transform(background.size, Image.Transform.EXTENT, extent)
+    return Image.alpha_composite(background.convert("L").convert("RGBA"), layer)
+
+
+def draw_tile(slide: Slide, tiles: Tiles, tile: int) -> Image.Image:
+    """One tile in sRGB. Raises SlideError if it cannot be read."""
+    level = slide.level_for(tiles.size / TILE_PX)
+    downsample = slide.levels[level].downsample
+    x, y = (tiles.xy[tile] / downsample).round()
+    side = max(round(tiles.size / downsample), 1)
+    pixels = slide.read(level, x, y, side, side, icc=True)
+    return Image.fromarray(pixels).resize((TILE_PX, TILE_PX))
