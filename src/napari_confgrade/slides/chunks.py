@@ -86,8 +86,8 @@ class ChunkCache:
 
 
 # Two caches, so that grading, which streams through a slide, never evicts what is on screen.
-DECODED = ChunkCache(192 << 20)
-SHOWN = ChunkCache(384 << 20)
+DECODED = ChunkCache(160 << 20)
+SHOWN = ChunkCache(256 << 20)
 
 
 def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:

@@ -1,7 +1,7 @@
 """From a path or URL to a Slide: which reader takes it, and what to say when none does."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from napari_confgrade.slides.names import (
     slide_name,
 )
 from napari_confgrade.slides.parts import ZARR_MARKERS, dicom_homes, head, is_dicom, is_zarr
-from napari_confgrade.slides.readers.base import Reader, TooLarge
+from napari_confgrade.slides.readers.base import Incomplete, Reader, TooLarge, check_size
 from napari_confgrade.slides.readers.picture import PictureReader, is_picture
 from napari_confgrade.slides.readers.scanner import ScannerReader, vendor_of
 from napari_confgrade.slides.readers.tiff import TiffReader, is_tiff
@@ -23,8 +23,6 @@ from napari_confgrade.slides.slide import Slide, cause_of
 
 __all__ = ["SUFFIXES", "looks_like_slide", "open_slide", "slide_name"]
 
-MAX_SIDE_PX = 1_000_000
-MAX_OVERVIEW_PIXELS = 10_000_000_000
 _CONVERT = "convert it to OME-TIFF with QuPath or bfconvert"
 _SLIDE_SOP_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"
 
@@ -98,7 +96,11 @@ def _try(readers: list[Callable[[Any], Reader]], source: Any, title: str, remedy
     causes = []
     for make in readers:
         try:
-            return _within_limits(make(source))
+            with ExitStack() as unless_accepted:
+                reader = unless_accepted.enter_context(closing(make(source)))
+                check_size(reader.levels)
+                unless_accepted.pop_all()
+                return reader
         except TooLarge as error:
             raise SlideError(
                 f"{title} {error}: if it is not damaged, crop it or save it as a tiled pyramid.",
@@ -106,20 +108,11 @@ def _try(readers: list[Callable[[Any], Reader]], source: Any, title: str, remedy
             ) from error
         except Exception as error:  # each library has error types of its own
             causes.append(cause_of(error, hiding=f"Reading {Path(source).absolute()}: "))
+            if isinstance(error, Incomplete):
+                break
     if not readers:
         causes.append("it is no known kind of slide" if head(source, 1) else "it is empty")
     raise SlideError(f"{title} cannot be opened ({causes[0]}): {remedy}.")
-
-
-def _within_limits(reader: Reader) -> Reader:
-    base, last = reader.levels[0], reader.levels[-1]
-    if max(base.box) > MAX_SIDE_PX or last.width * last.height > MAX_OVERVIEW_PIXELS:
-        reader.close()
-        raise TooLarge(
-            f"claims {base.width:,} × {base.height:,} pixels, over the limit of {MAX_SIDE_PX:,} "
-            f"a side and {MAX_OVERVIEW_PIXELS:,} in the coarsest level"
-        )
-    return reader
 
 
 def _whole_tiff(path: Path) -> Reader:

@@ -132,7 +132,12 @@ def _unique_names(sources: list[str]) -> list[str]:
         counts = Counter(name.casefold() for name in short)
         for index, route, name in zip(group, routes, short, strict=True):
             names[index] = name if counts[name.casefold()] == 1 else "/".join(route[shared:])
-    return names
+    counts = Counter(name.casefold() for name in names)
+    # A longer name can itself be another slide's: "b.svs" is also what "b.svs.png" is called.
+    return [
+        name if counts[name.casefold()] == 1 else "/".join(_route(source))
+        for name, source in zip(names, sources, strict=True)
+    ]
 
 
 def _route(source: str) -> list[str]:

@@ -71,7 +71,7 @@ class Slide:
         scanned = self.read_scanned(level, inside)
         transform = self._to_srgb if icc else None
         if inside == box and scanned.shape[2] == 3 and not transform:
-            return np.require(scanned, requirements="CW")
+            return np.require(scanned, requirements=["C", "W"])
         image = Image.fromarray(scanned)
         colours = transform.apply(image.convert("RGB")) if transform else image
         canvas = Image.new("RGB", box[2:], self.background)

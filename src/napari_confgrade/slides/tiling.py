@@ -19,7 +19,7 @@ from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tissue import Tissue, check_colour
 
 # Part of every cache key: raise it when masks or tile pixels change.
-TILES_VERSION = 1
+TILES_VERSION = 2
 MAX_TILES = 250_000
 MAX_GRID_CELLS = 4_000_000
 MAX_ENLARGEMENT = 2.1
@@ -120,7 +120,7 @@ def lay_tiles(slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float) -> Tiles
             "too_large",
         )
     if count:
-        return Tiles(np.argwhere(kept)[:, ::-1] * size, size)
+        return Tiles(np.argwhere(kept)[:, ::-1].astype(np.float64) * size, size)
     if min(slide.width, size) * min(slide.height, size) < tiling.min_tissue * size**2:
         raise SlideError(
             f"{slide.name} measures {slide.width * mpp:.0f} × {slide.height * mpp:.0f} µm, too "
@@ -164,7 +164,7 @@ def read_tiles(
     downsample = slide.levels[level].downsample
     # Whole pixels of the level, since reading between pixels blurs some tiles and not others.
     corners = np.round(tiles.xy / downsample).astype(int).tolist()
-    side = max(round(tiles.size / downsample), 1)
+    side = _side(tiles.size / downsample, tiling.size_px)
 
     def read(run: list[list[int]]) -> list[_Tile]:
         left, top = run[0]
@@ -186,12 +186,18 @@ def read_tiles(
             yield TileBatch(np.arange(start, start + len(pixels)), pixels, lost, blurred)
 
 
+def _side(exact: float, size_px: int) -> int:
+    """The pixels to read for a tile: a multiple of its size if close, which is far faster."""
+    multiple = round(exact / size_px) * size_px
+    return multiple if abs(multiple - exact) <= 0.015 * exact else max(round(exact), 1)
+
+
 def _runs(corners: list[list[int]], side: int) -> Iterator[list[list[int]]]:
     """Neighbours in a row, which are read at once. The caches hold what two rows share."""
     run: list[list[int]] = []
     for x, y in corners:
         if run and (
-            y != run[0][1] or not 0 < x - run[-1][0] <= side + 1 or x - run[0][0] >= _RUN_PX
+            y != run[0][1] or not 0 < x - run[-1][0] < 1.5 * side or x - run[0][0] >= _RUN_PX
         ):
             yield run
             run = []

@@ -122,8 +122,8 @@ def _glass(colours: Pixels, smooth: Mask) -> Pixels:
     tint = np.ptp(found, axis=0)
     clear = (found.min(axis=0) > 140) & (tint < 45) & (blue - red < 15)
     clear &= green >= np.minimum(red, blue) - 8
-    # Pure white may be padding around greyer glass.
-    greyer = clear & (tint <= 10) & (found.min(axis=0) < 253)
+    # Pure white may be padding around greyer or yellower glass.
+    greyer = clear & ((tint <= 10) | (2 * green >= red + blue)) & (found.min(axis=0) < 253)
     found = found[:, greyer if greyer.sum() > 0.1 * total else clear]
     if found.shape[1] < 0.01 * total:
         return np.full(3, _DEFAULT_GLASS, np.float32)
@@ -146,7 +146,9 @@ def _ink(colours: Pixels, darker: Mask, roughness: Pixels, reach: int) -> Mask:
         return even
     window = 2 * reach + 1
     cores = even & (_share(even, window) > np.maximum(0.4 * _share(inside, window), 0.03))
-    return ndimage.maximum_filter(inky & ndimage.maximum_filter(cores, window), 5)
+    # Only green is followed beyond the cores: blue would lead into the tissue that it touches.
+    followed = darker & greenish & ndimage.maximum_filter(cores, window)
+    return ndimage.maximum_filter(followed | (inky & ndimage.maximum_filter(cores, 9)), 5)
 
 
 def _share(mask: Mask, window: int) -> Pixels:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from napari_confgrade.slides.chunks import Box, Pixels
 
+MAX_SIDE_PX = 1_000_000
+MAX_OVERVIEW_PIXELS = 10_000_000_000
 MICROMETRES = {
     unit: size
     for size, units in {
@@ -23,6 +25,10 @@ MICROMETRES = {
 
 class TooLarge(ValueError):
     """A header that asks for more than any slide needs. The message completes "it ..."."""
+
+
+class Incomplete(ValueError):
+    """A file that lacks pixels which the next reader would show as glass."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,16 @@ class Reader(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def check_size(levels: Sequence[Level]) -> None:
+    """Refuse a slide larger than any glass, or whose overview would take hours to build."""
+    base, last = levels[0], levels[-1]
+    if max(base.box) > MAX_SIDE_PX or last.width * last.height > MAX_OVERVIEW_PIXELS:
+        raise TooLarge(
+            f"claims {base.width:,} × {base.height:,} pixels, over the limit of {MAX_SIDE_PX:,} "
+            f"a side and {MAX_OVERVIEW_PIXELS:,} in the coarsest level"
+        )
 
 
 def fit_levels(stored: Sequence[Level]) -> list[Level]:

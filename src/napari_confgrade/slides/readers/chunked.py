@@ -51,7 +51,8 @@ class ChunkedReader(Reader):
         for row in range(0, len(samples), 256):  # in bands, as floats take far more memory
             shares = np.nan_to_num(samples[row : row + 256].astype(np.float32) / self._white)
             if not self.rgb and samples.shape[2] > 1:
-                shares = shares.clip(0, 1) @ _CHANNEL_COLOURS[: samples.shape[2]]
+                colours = _CHANNEL_COLOURS[: samples.shape[2]]
+                shares = shares.clip(0, 1) @ (colours / colours.sum(axis=0).clip(1))
             pixels[row : row + 256] = shares.clip(0, 1) * 255 + 0.5
         return pixels
 

@@ -29,8 +29,8 @@ class ZarrReader(ChunkedReader):
         multiscale = _metadata(group)["multiscales"][0]
         self._name = str(multiscale.get("name", ""))
         found = [(_open_array(group, entry["path"]), entry) for entry in multiscale["datasets"]]
-        axes = multiscale.get("axes") or list("tczyx")[-found[0][0].ndim :]
-        axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in axes]
+        listed: Any = multiscale.get("axes") or list("tczyx")[-found[0][0].ndim :]
+        axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in listed]
         self._axes = ["c" if a.get("type") == "channel" else a["name"].lower() for a in axes]
         if not {"x", "y"} <= {*self._axes} or len(axes) != found[0][0].ndim:
             raise ValueError("its axes do not describe an image")
@@ -53,7 +53,7 @@ class ZarrReader(ChunkedReader):
         self.rgb = channels == 3 and base.dtype == np.uint8
         if not self.rgb:
             self.background = (0, 0, 0)
-        units = [MICROMETRES.get(axes[n].get("unit")) for n in (x, y)]
+        units = [MICROMETRES.get(axes[n].get("unit", "")) for n in (x, y)]
         if units[0] and units[1]:
             self.mpp = float(scales[0][x] * units[0]), float(scales[0][y] * units[1])
 

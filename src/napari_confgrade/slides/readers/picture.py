@@ -54,6 +54,6 @@ class PictureReader(ChunkedReader):
             if ExifTags.Base.Orientation in self._exif:
                 ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I"):
-                return np.atleast_3d(image)
+                return np.atleast_3d(np.asarray(image))
             mode = "L" if not self.rgb else "RGBA" if image.has_transparency_data else "RGB"
-            return np.atleast_3d(image if image.mode == mode else image.convert(mode))
+            return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))

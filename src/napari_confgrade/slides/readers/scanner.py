@@ -1,6 +1,5 @@
 """Scanners' own formats, through OpenSlide."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,7 @@ _CACHE = OpenSlideCache(128 << 20)
 
 def vendor_of(path: Path) -> str | None:
     """OpenSlide's name for the file's format, if it knows it."""
-    return OpenSlide.detect_format(os.fsencode(path)) if path.is_file() else None
+    return OpenSlide.detect_format(path) if path.is_file() else None
 
 
 class ScannerReader(Reader):
@@ -64,7 +63,7 @@ class ScannerReader(Reader):
             self.icc_profile = profile.tobytes()
 
     def _open(self) -> OpenSlide:
-        handle = OpenSlide(os.fsencode(self._path))
+        handle = OpenSlide(self._path)
         handle.set_cache(_CACHE)
         return handle
 

@@ -19,7 +19,13 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffPageSeries
 
 from napari_confgrade.slides.chunks import Box, Pixels, join
 from napari_confgrade.slides.parts import head
-from napari_confgrade.slides.readers.base import MICROMETRES, Level, TooLarge, fit_levels
+from napari_confgrade.slides.readers.base import (
+    MICROMETRES,
+    Incomplete,
+    Level,
+    check_size,
+    fit_levels,
+)
 from napari_confgrade.slides.readers.chunked import (
     MAX_CHANNELS,
     ChunkedReader,
@@ -215,7 +221,8 @@ def _level(index: int, key: Any) -> Level:
     needed = math.ceil(width / across) * math.ceil(height / down) * key.shaped[0]
     raw_bytes = key.nbytes if _is_raw(key) else 0
     if len(key.dataoffsets) < needed or raw_bytes > 100 * key.parent.filehandle.size:
-        raise TooLarge(f"claims {width:,} × {height:,} pixels, far more than it holds")
+        check_size([Level(width, height, 1)])
+        raise Incomplete(f"it claims {width:,} × {height:,} pixels and holds far fewer")
     check_whole(across, down * max(key.shaped[-1] // 4, 1) * (not raw_bytes))
     if raw_bytes:
         across, down = min(width, 4096), 128
