@@ -1,3 +1,55 @@
 name: napari-confgrade
 display_name: ConfGrade
-contributions: {}
+categories: ["Image Processing", "Annotation", "Visualization", "IO"]
+contributions:
+  commands:
+    - id: napari-confgrade.read
+      title: Open a whole-slide image
+      python_name: napari_confgrade.viewer.reader:get_reader
+    - id: napari-confgrade.write
+      title: Save a slide's report, regions or tiles
+      python_name: napari_confgrade.viewer.writer:write_layer
+    - id: napari-confgrade.sample
+      title: Draw a synthetic biopsy
+      python_name: napari_confgrade.viewer.reader:sample_slide
+    - id: napari-confgrade.grade
+      title: Grade a slide
+      python_name: napari_confgrade.viewer.docks.grade:GradeDock
+    - id: napari-confgrade.worklist
+      title: Review a folder of slides
+      python_name: napari_confgrade.viewer.docks.worklist:WorklistDock
+    - id: napari-confgrade.confidence
+      title: See how far a grade can be trusted
+      python_name: napari_confgrade.viewer.docks.confidence:ConfidenceDock
+    - id: napari-confgrade.thresholds
+      title: Tune the thresholds
+      python_name: napari_confgrade.viewer.docks.thresholds:ThresholdsDock
+    - id: napari-confgrade.train
+      title: Train a model
+      python_name: napari_confgrade.viewer.docks.train:TrainDock
+  readers:
+    - command: napari-confgrade.read
+      accepts_directories: true
+      filename_patterns:
+        ["*.avs", "*.bif", "*.btf", "*.czi", "*.dcm", "*.dicom", "*.jpeg", "*.jpg", "*.mrxs",
+         "*.ndpi", "*.png", "*.qptiff", "*.scn", "*.svs", "*.svslide", "*.tf8", "*.tif",
+         "*.tiff", "*.vms", "*.vmu", "*.zarr"]
+  writers:
+    - command: napari-confgrade.write
+      display_name: ConfGrade result
+      layer_types: ["image"]
+      filename_extensions: [".geojson", ".html", ".csv"]
+    - command: napari-confgrade.write
+      display_name: ConfGrade result
+      layer_types: ["shapes"]
+      filename_extensions: [".geojson", ".html"]
+  sample_data:
+    - command: napari-confgrade.sample
+      key: synthetic-biopsy
+      display_name: Synthetic biopsy (H&E)
+  widgets:
+    - {command: napari-confgrade.grade, display_name: Grade}
+    - {command: napari-confgrade.worklist, display_name: Worklist}
+    - {command: napari-confgrade.confidence, display_name: Confidence}
+    - {command: napari-confgrade.thresholds, display_name: Thresholds}
+    - {command: napari-confgrade.train, display_name: Train}

@@ -43,6 +43,9 @@ def view(
         Path | None, Option(metavar="DIR", help="The folder for results and decisions.")
     ] = None,
     features: options.Features = None,
+    blind: Annotated[
+        bool, Option("--blind", help="Hide each grade until the reviewer has answered.")
+    ] = False,
     screenshot: Annotated[
         Path | None, Option(metavar="PNG", help="Save the window once a slide is graded, and quit.")
     ] = None,
@@ -60,4 +63,4 @@ def view(
 
     from napari_confgrade.viewer.launch import launch
 
-    launch(paths or [], folder, out=out, features=features, screenshot=screenshot)
+    launch(paths or [], folder, out=out, features=features, blind=blind, screenshot=screenshot)

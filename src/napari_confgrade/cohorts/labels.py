@@ -39,6 +39,7 @@ _MPP = (
     "pixelsize pixelsizeum umpx umpixel umperpx umperpixel micronsperpixel micronperpixel mppum",
     "mppx spacing pixelspacing",
 )
+_YES = ("yes", "y", "true", "1")
 _MICRONS = re.compile(r" ?(mpp|([uμ]m|microns?)( ?/ ?(px|pixel))?)$")
 
 
@@ -56,11 +57,15 @@ class Case:
 
 @dataclass(frozen=True)
 class Labels:
-    """A table's cases, the headings of its raters' columns, and warnings to show."""
+    """A table's cases, the headings of its raters' columns, and warnings to show.
+
+    `blind` is false if a column of that name shows that a reader saw the model's grade.
+    """
 
     cases: tuple[Case, ...]
     raters: tuple[str, ...]
     notes: tuple[str, ...]
+    blind: bool
 
 
 def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) -> Labels:  # noqa: B008
@@ -98,7 +103,10 @@ def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) ->
             slides, patients, grades, sizes, table.numbers, strict=True
         )
     )
-    return Labels(cases, tuple(table.header[column] for column in raters), tuple(table.notes))
+    reading = table.find(None, ["blind"], "its own heading")
+    blind = reading is None or all(fold(cell) in _YES for cell in table.cells(reading))
+    headings = tuple(table.header[column] for column in raters)
+    return Labels(cases, headings, tuple(table.notes), blind)
 
 
 def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:

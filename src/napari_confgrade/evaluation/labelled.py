@@ -45,6 +45,7 @@ class Labelled:
     name: str
     items: Sequence[Item]
     notes: tuple[str, ...] = ()
+    uncertifiable: str = ""
 
     @classmethod
     def read(cls, files: CohortFiles, scale: Scale) -> Self:
@@ -56,7 +57,12 @@ class Labelled:
             Item(case, source, changed(files.settings, mpp=case.mpp))
             for case, source in zip(labels.cases, sources, strict=True)
         ]
-        return cls(files.labels.name, items, labels.notes)
+        swayed = (
+            f"Not all of {files.labels.name} was read blind, so its grades may lean towards the "
+            "model's and can certify nothing: review in blind mode, or settle for an estimate."
+        ) * (not labels.blind)
+        notes = tuple(filter(None, [*labels.notes, swayed]))
+        return cls(files.labels.name, items, notes, swayed)
 
     @property
     def truth(self) -> np.ndarray:
@@ -129,7 +135,7 @@ def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
         scale=info.scale,
         policy=info.policy,
         model_id=info.id,
-        uncertifiable=overlap,
+        uncertifiable=overlap or labelled.uncertifiable,
         notes=tuple(filter(None, notes)),
     )
     cohort = gather_cohort(info.scale, graded, labelled.truth, labelled.patients)

@@ -7,7 +7,7 @@ from napari_confgrade.cohorts.writing import write_table
 from napari_confgrade.encoders.cache import prune_cache
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.grading.sources import Source
-from napari_confgrade.progress import Job, Notice, Progress, as_part
+from napari_confgrade.progress import Job, Notice, Progress, as_part, finish
 from napari_confgrade.results.description import ModelInfo, digest
 from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.rows import result_columns
@@ -70,7 +70,7 @@ def grade_all(
     """Grade each source with its settings, and write results.csv even when interrupted."""
     for source in settings:
         model.check_takes(source)
-    store.create()
+    store.remember(model.folder)
     prune_cache()
     entries = []
     try:
@@ -83,16 +83,20 @@ def grade_all(
             yield Progress("Grading", done + 1, len(settings))
     finally:
         if entries:
-            write_results_table(store, model.info)
+            finish(write_results_table(store, model.info))
     return entries
 
 
-def write_results_table(store: ResultStore, model: ModelInfo) -> None:
-    """A row for each slide that was graded into this folder by this model and its thresholds."""
-    current = model.id, digest(model.policy)
+def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
+    """A row for each slide that this model graded into the folder, under its present thresholds."""
+    policy_id = digest(model.policy)
+    for entry in store.entries().values():
+        outdated = entry.model_id == model.id and entry.policy_id != policy_id
+        if outdated and (stored := store.get(entry.slide)):
+            store.put(stored[0].under(model.policy), stored[1])
+            yield Progress("Applying the thresholds")
     with store.locked():
-        entries = store.entries().values()
-        rows = [entry.row for entry in entries if (entry.model_id, entry.policy_id) == current]
+        rows = [entry.row for entry in store.entries().values() if entry.model_id == model.id]
         write_table(store.folder / RESULTS_TABLE, rows, result_columns(model.scale))
 
 

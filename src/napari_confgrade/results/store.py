@@ -19,6 +19,7 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.results.database import Database
 from napari_confgrade.results.description import ModelInfo, Record, digest
+from napari_confgrade.results.model_folder import ModelFolder, open_model
 from napari_confgrade.results.result import Observations, Provenance, Result, TileMaps
 from napari_confgrade.results.rows import result_row
 from napari_confgrade.slides.tiling import Tiles
@@ -40,6 +41,7 @@ CREATE TABLE IF NOT EXISTS results (
     header TEXT,
     arrays BLOB
 );
+CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
 
 
@@ -70,10 +72,18 @@ class ResultStore:
         self.folder = folder
         self._database = Database(folder / RESULTS_FILE, _SCHEMA, RESULTS_FORMAT)
 
-    def create(self) -> None:
-        """Find out before any long work whether the folder can be written to."""
-        with self._database.writing():
-            pass
+    def remember(self, model: ModelFolder) -> None:
+        """Note the model in use. This also shows, before any long work, if writing fails."""
+        where = model.info.name if model.built_in else str(model.path)
+        with self._database.writing() as database:
+            database.execute("INSERT OR REPLACE INTO settings VALUES ('model', ?)", [where])
+
+    def last_model(self) -> ModelFolder | None:
+        """The model that last graded into this folder, if it is still there."""
+        for (where,) in self._database.rows("SELECT value FROM settings WHERE name = 'model'"):
+            with suppress(ConfgradeError):
+                return open_model(where)
+        return None
 
     def put(self, result: Result, key: str) -> Entry:
         source = result.provenance

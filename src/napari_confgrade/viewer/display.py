@@ -1,0 +1,37 @@
+"""Whether there is a screen, found out without Qt, which aborts the process if there is none."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+
+from napari_confgrade.errors import ConfgradeError
+
+SCREEN = "1366x768x24"
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ["DISPLAY", "WAYLAND_DISPLAY"]))
+
+
+def check_display() -> None:
+    """Raise ConfgradeError unless napari can open a window."""
+    if not any(map(find_spec, ["PyQt6", "PySide6", "PyQt5"])):
+        raise ConfgradeError('napari needs a Qt binding: run `pip install "napari[pyqt6]"`.')
+    if not has_display():
+        raise ConfgradeError(
+            "There is no display for napari: run this on a desktop, or use confgrade grade."
+        )
+
+
+def rerun_hidden(arguments: list[str]) -> None:
+    """Run confgrade on a virtual screen. Raises ConfgradeError if that fails."""
+    if not shutil.which("xvfb-run"):
+        raise ConfgradeError(
+            "There is neither a display nor Xvfb for the screenshot: "
+            "run `make system` in a clone, or pass --no-viewer."
+        )
+    confgrade = [sys.executable, "-m", "napari_confgrade.cli", *arguments]
+    if subprocess.run(["xvfb-run", "-a", "-s", f"-screen 0 {SCREEN}", *confgrade]).returncode:
+        raise ConfgradeError("napari failed on the virtual screen: see its message above.")

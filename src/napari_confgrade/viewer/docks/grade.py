@@ -1,0 +1,72 @@
+"""The Grade dock: choose a slide and a model, run, and read the result."""
+
+from typing import Any
+
+from qtpy.QtWidgets import QProgressBar, QTabWidget
+
+from napari_confgrade.viewer.docks.base import Dock, follow
+from napari_confgrade.viewer.docks.evidence import EvidencePanel
+from napari_confgrade.viewer.docks.exporting import ExportPanel
+from napari_confgrade.viewer.docks.inputs import InputPanel
+from napari_confgrade.viewer.docks.legend import MapPanel
+from napari_confgrade.viewer.docks.regions import RegionPanel
+from napari_confgrade.viewer.docks.verdict import VerdictPanel
+from napari_confgrade.viewer.docks.widgets import Message, Text, button, row
+from napari_confgrade.viewer.keys import Keys
+
+
+class GradeDock(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        desk = self.desk
+        self.run = button("Run", "Grade the open slide.", desk.run)
+        self.cancel = button("Cancel", "Stop grading.", desk.cancel)
+        self.inputs = InputPanel(desk, self.run)
+        self.bar = QProgressBar()
+        self._running = row(self.bar, self.cancel, stretch=0)
+        self.status, self.message = Text(), Message()
+        self.verdict, self.maps = VerdictPanel(self.session), MapPanel(self.session)
+        self.evidence, self.regions = EvidencePanel(desk), RegionPanel(desk)
+        self.export = ExportPanel(desk)
+        self.details = QTabWidget()
+        self.details.addTab(self.evidence, "Evidence")
+        self.details.addTab(self.regions, "Regions")
+        self.details.addTab(self.export, "Export")
+        parts = self.inputs, self._running, self.status, self.message, self.verdict, self.maps
+        for part in parts:
+            self.column.addWidget(part)
+        self.column.addWidget(self.details, 100)
+        self.column.addStretch(1)
+        self.keys = Keys(self, desk)
+        self.keys.add_microscope()
+        fields = "progress", "message", "result", "concealed", "slide", "source", "model"
+        follow(self, self.session, self._update, *fields)
+
+    def _update(self) -> None:
+        session, progress = self.session, self.session.progress
+        self._running.setVisible(progress is not None)
+        self.run.setEnabled(progress is None)
+        self.details.setVisible(session.shown is not None)
+        self.message.setText(session.message)
+        self.status.setText(self._status())
+        if progress:
+            self.bar.setRange(0, progress.total)
+            self.bar.setValue(progress.done)
+
+    def _status(self) -> str:
+        session = self.session
+        if progress := session.progress:
+            count = f" {progress.done:,} of {progress.total:,}" if progress.total else "…"
+            return f"{progress.stage}{count}" + (f" ({progress.detail})" if progress.detail else "")
+        if session.concealed and session.slide:
+            return "Blind mode: the model's grade and maps stay hidden until you have answered."
+        if session.result or session.message:
+            return ""
+        if not session.source:
+            return (
+                "Open a slide, or drag one into the window. To try it out, use "
+                "File > Open Sample > ConfGrade with the demo model."
+            )
+        if not session.slide:
+            return "Opening the slide…"
+        return "Press Run to grade this slide." if session.model else "Choose a model."

@@ -1,0 +1,127 @@
+"""The table of regions, and the ways to add one."""
+
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
+
+from napari_confgrade.results.regions import Region
+from napari_confgrade.review.geojson import Imported, read_shapes
+from napari_confgrade.viewer.desk import Desk
+from napari_confgrade.viewer.docks.base import follow
+from napari_confgrade.viewer.docks.widgets import Text, ask_file, button, row, tooltip
+from napari_confgrade.viewer.overlays import region_verdict
+from napari_confgrade.viewer.tasks import Lane, as_job
+
+MAX_ROWS = 500
+_HEADINGS = {
+    "Region": "A fragment of tissue, or a shape that you drew. Click to go there.",
+    "Grade": "The region's grade, as if it were a slide of its own.",
+    "Conf.": "How clearly that grade beats its runner-up, from 0 to 1.",
+    "Risk": "The model's raw output for that grade: lower is surer. It is no percentage.",
+    "Tiles": "How many tiles the region holds.",
+}
+
+
+class RegionPanel(QWidget):
+    def __init__(self, desk: Desk) -> None:
+        super().__init__()
+        self._desk, self._lane = desk, Lane()
+        self.destroyed.connect(self._lane.cancel)
+        self._regions: list[Region] = []
+        self.table = table = QTableWidget(0, len(_HEADINGS))
+        table.setHorizontalHeaderLabels(list(_HEADINGS))
+        for column, tip in enumerate(_HEADINGS.values()):
+            table.horizontalHeaderItem(column).setToolTip(tooltip(tip))
+        table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        table.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        table.horizontalHeader().setMinimumSectionSize(20)
+        table.verticalHeader().hide()
+        table.verticalHeader().setDefaultSectionSize(20)
+        table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
+        table.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
+        table.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
+        table.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        table.setWordWrap(False)
+        table.setSizePolicy(table.sizePolicy().Policy.Ignored, table.sizePolicy().Policy.Ignored)
+        table.setMinimumHeight(90)
+        table.cellClicked.connect(self._go)
+        table.itemSelectionChanged.connect(self._update_buttons)
+        self.draw = button("Draw", "Draw round a region to grade it.", partial(self._draw, False))
+        self.leave_out = button(
+            "Leave out", "Draw round a fold or ink to grade without it.", partial(self._draw, True)
+        )
+        load = button(
+            "Import…",
+            "Grade the annotations in a GeoJSON file from QuPath.",
+            lambda: ask_file(self, "Import annotations", self.load, "GeoJSON (*.geojson *.json)"),
+        )
+        self.switch = button(
+            "In/out", "Leave the selected shape out, or put it back.", self._switch
+        )
+        self.remove = button("Delete", "Delete the selected shape.", self._remove)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(2, 2, 2, 2)
+        layout.setSpacing(2)
+        layout.addWidget(row(self.draw, self.leave_out, load, self.switch, self.remove))
+        layout.addWidget(table, 1)
+        layout.addWidget(Text("Calibration holds for whole slides only.", style="font-size: 8pt;"))
+        follow(self, desk.session, self._update, "result", "concealed")
+
+    def load(self, path: Path) -> None:
+        session, slide = self._desk.session, self._desk.session.slide
+
+        def done(imported: Imported) -> None:
+            if session.slide is slide:
+                known = session.settings.shapes
+                self._desk.set_shapes([*known, *(s for s in imported.shapes if s not in known)])
+                self._desk.say(" ".join([session.message, *imported.notes]).strip())
+
+        self._lane.start(as_job(partial(read_shapes, path)), done=done, failed=self._desk.say)
+
+    def _update(self) -> None:
+        result = self._desk.session.shown
+        self._regions = result.regions[:MAX_ROWS] if result else []
+        self.table.setRowCount(len(self._regions))
+        for number, region in enumerate(self._regions):
+            assert result
+            grade, confidence = region_verdict(region, result)
+            numbers = ["", ""]
+            if region.risks is not None:
+                numbers = [f"{confidence:.2f}", f"{region.risks.min():+.1f}"]
+            for column, text in enumerate([region.name, grade, *numbers, f"{len(region.tiles):,}"]):
+                self.table.setItem(number, column, QTableWidgetItem(text))
+        self._update_buttons()
+
+    def _selected(self) -> int | None:
+        """The selected shape's place among the shapes, which come first in the table."""
+        rows = [index.row() for index in self.table.selectionModel().selectedRows()]
+        known = rows and rows[0] < len(self._regions) and self._regions[rows[0]].shape
+        return rows[0] if known else None
+
+    def _update_buttons(self) -> None:
+        for control in self.switch, self.remove:
+            control.setEnabled(self._selected() is not None)
+
+    def _go(self, number: int, _: int) -> None:
+        if (result := self._desk.session.shown) and result.maps.tiles:
+            self._desk.microscope.go_to(*self._regions[number].outline(result.maps.tiles).bounds)
+
+    def _draw(self, exclude: bool) -> None:
+        self._desk.draw(exclude=exclude)
+        self._desk.say("Hold the mouse button, and draw round the region on the slide.")
+
+    def _switch(self) -> None:
+        if (chosen := self._selected()) is not None:
+            shapes = list(self._desk.session.settings.shapes)
+            shapes[chosen] = shapes[chosen].model_copy(
+                update={"exclude": not shapes[chosen].exclude}
+            )
+            self._desk.set_shapes(shapes)
+
+    def _remove(self) -> None:
+        if (chosen := self._selected()) is not None:
+            shapes = self._desk.session.settings.shapes
+            self.table.clearSelection()
+            self._desk.set_shapes(shapes[:chosen] + shapes[chosen + 1 :])

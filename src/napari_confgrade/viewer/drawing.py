@@ -1,0 +1,61 @@
+"""Drawing a region with napari's lasso."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import shapely
+from qtpy.QtCore import QTimer
+
+from napari_confgrade.viewer.reader import placement
+from napari_confgrade.viewer.session import Session
+
+PAD = "draw here"
+
+
+class DrawingPad:
+    """A shapes layer that lasts for one shape, and hands on its outline in level-0 pixels."""
+
+    def __init__(self, viewer: Any, session: Session) -> None:
+        self._viewer, self._session = viewer, session
+        self._layer: Any = None
+        self._drawn: Callable[[shapely.Geometry], object] = lambda _: None
+        session.events.slide.connect(self.close)
+
+    def open(self, drawn: Callable[[shapely.Geometry], object]) -> None:
+        self.close()
+        slide, self._drawn = self._session.slide, drawn
+        self._layer = self._viewer.add_shapes(
+            name=PAD,
+            ndim=2,
+            edge_color="#0050d0",
+            face_color="transparent",
+            edge_width=max(slide.width, slide.height) / 500 if slide else 1,
+            **placement(self._session.mpp),
+        )
+        self._layer.mode = "add_polygon_lasso"
+        self._layer.events.data.connect(self._changed)
+
+    def close(self) -> None:
+        layer, self._layer = self._layer, None
+        if layer is not None and layer in self._viewer.layers:
+            self._viewer.layers.remove(layer)
+
+    def _changed(self, event: Any) -> None:
+        if event.action == "added":
+            QTimer.singleShot(0, self._finish)  # napari's mouse handler still uses the layer
+
+    def _finish(self) -> None:
+        layer = self._layer
+        if layer is None or not layer.data or len(layer.data[-1]) < 3:
+            return
+        world = np.array([layer.data_to_world(vertex) for vertex in layer.data[-1]])
+        corners = world[:, ::-1] / (self._session.mpp or 1.0) + 0.5
+        if layer.shape_type[-1] == "ellipse":  # napari keeps its bounding box
+            turn = np.linspace(0, 2 * np.pi, 64)[:, None]
+            across, down = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2
+            corners = corners.mean(axis=0) + np.cos(turn) * across + np.sin(turn) * down
+        outline = shapely.make_valid(shapely.Polygon(corners)).buffer(0)  # a lasso may cross itself
+        self.close()
+        if not outline.is_empty:
+            self._drawn(outline)

@@ -1,0 +1,82 @@
+"""The viewer's work that runs off the GUI thread. Only here does it come to need torch."""
+
+import threading
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from napari_confgrade.grading.batch import grade_into, isolated
+from napari_confgrade.grading.sources import Source, source_of
+from napari_confgrade.progress import Job, Progress
+from napari_confgrade.results.model_folder import ModelFolder
+from napari_confgrade.results.result import Result, Settings
+from napari_confgrade.results.store import Entry, ResultStore
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.pyramid import warm
+from napari_confgrade.slides.slide import Slide
+
+if TYPE_CHECKING:
+    from napari_confgrade.grading.grader import Memory, Model
+
+
+@dataclass(frozen=True)
+class Opened:
+    slide: Slide
+    stored: Result | None
+
+
+def open_source(source: Source, store: ResultStore | None) -> Job[Opened]:
+    """Open a slide, decode its overview, and fetch what is stored about it."""
+    slide = open_slide(source.path)
+    try:
+        warm(slide)
+        stored, _ = (store and store.get(source.name)) or (None, None)
+        yield Progress("Opening the slide", detail=slide.fingerprint)
+    except BaseException:
+        slide.close()
+        raise
+    return Opened(slide, stored and stored.moved_to(source.path))
+
+
+class Graders:
+    """Keeps the last model loaded, for the open slide and the worklist alike."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._model: Model | None = None
+        self._memory: Memory | None = None
+
+    def grade(
+        self, folder: ModelFolder, source: Source, settings: Settings, store: ResultStore | None
+    ) -> Job[tuple[Entry | None, Result | None]]:
+        """Grade the open slide, with previews; into the store, if there is one."""
+        model, source = (yield from self._load(folder)), _with_file(source)
+        if store:
+            return (yield from grade_into(store, model, source, settings, memory=self._memory))
+        job = model.steps(source, settings, memory=self._memory)
+        return None, (yield from isolated(job, source.name))
+
+    def recall(self, folder: ModelFolder, source: Source, settings: Settings) -> Job[None]:
+        """Read the slide's vectors into memory, so that a shape about to be drawn is instant."""
+        yield from self.grade(folder, source, settings, None)
+
+    def grade_aside(
+        self, folder: ModelFolder, source: Source, settings: Settings, store: ResultStore
+    ) -> Job[Entry]:
+        model, source = (yield from self._load(folder)), _with_file(source)
+        return (yield from grade_into(store, model, source, settings))[0]
+
+    def _load(self, folder: ModelFolder) -> Job["Model"]:
+        if self._model is None or self._model.folder != folder:
+            yield Progress("Loading the model")
+        with self._lock:
+            from napari_confgrade.grading.grader import Memory, Model
+
+            if self._model is None or self._model.folder != folder:
+                self._model, self._memory = Model(folder, device=None, exact=False), Memory()
+            return self._model
+
+
+def _with_file(source: Source) -> Source:
+    """The slide's own feature file in place of a folder of them."""
+    found = source.features and source_of(source.path, source.features).features
+    return replace(source, features=found)

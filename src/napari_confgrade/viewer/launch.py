@@ -1,0 +1,87 @@
+"""Opening napari with the docks in their places."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import napari
+from qtpy.QtCore import Qt
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabWidget
+
+from napari_confgrade.files import atomic
+from napari_confgrade.results.model_folder import ModelFolder
+from napari_confgrade.slides.opening import looks_like_slide
+from napari_confgrade.viewer.docks.base import WIDTH, Dock
+
+PLUGIN = "napari-confgrade"
+WINDOW_PX = 1600, 950
+
+
+def launch(
+    paths: Sequence[str],
+    model: ModelFolder | None,
+    *,
+    out: Path | None = None,
+    features: Path | None = None,
+    blind: bool = False,
+    screenshot: Path | None = None,
+) -> None:
+    """Show one slide, or a worklist of several, until the user closes the window."""
+    viewer = napari.Viewer(title="ConfGrade")
+    single = len(paths) == 1 and (not Path(paths[0]).is_dir() or looks_like_slide(paths[0]))
+    listed = bool(out or blind) or not single
+    dock = arrange(viewer, worklist=listed)
+    dock.session.features = features
+    dock.review.set_blind(blind)
+    if model:
+        dock.desk.use_model(model)
+    if paths and listed:
+        dock.review.open(paths, out)
+    elif paths:
+        dock.desk.open(paths[0], grade=True)
+    if not screenshot:
+        napari.run()
+        return
+    while dock.desk.busy or dock.review.busy:
+        QTest.qWait(50)
+    QTest.qWait(1000)  # for the thumbnails and the last redraw
+    with atomic(screenshot) as draft:
+        if not dock.window().grab().save(str(draft), "PNG"):
+            raise OSError("the picture was refused")
+    viewer.close()
+
+
+def arrange(viewer: Any, *, worklist: bool) -> Dock:
+    """The worklist on the left, and the docks about the open slide as tabs on the right."""
+    frames = {
+        name: viewer.window.add_plugin_dock_widget(PLUGIN, name)[0]
+        for name in ("Grade", "Confidence", "Thresholds", *["Worklist"] * worklist)
+    }
+    grade = frames["Grade"]
+    window: QMainWindow = grade.parent()
+    window.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
+    left = Qt.DockWidgetArea.LeftDockWidgetArea
+    own = [
+        frame
+        for frame in window.findChildren(QDockWidget)
+        if frame not in frames.values() and window.dockWidgetArea(frame) == left
+    ]
+    for name, frame in frames.items():
+        frame.setWindowTitle(name)
+        if name == "Worklist":
+            window.addDockWidget(left, frame)
+            for other in own:
+                window.tabifyDockWidget(frame, other)
+        elif frame is not grade:
+            window.tabifyDockWidget(grade, frame)
+    screen = window.screen().availableGeometry()
+    viewer.window.set_geometry(
+        screen.left(), screen.top(), *map(min, WINDOW_PX, (screen.width(), screen.height()))
+    )
+    QApplication.processEvents()  # tabs can be raised only once they are laid out
+    for frame, width in (grade, WIDTH), (frames.get("Worklist"), 300):
+        if frame:
+            frame.raise_()
+            window.resizeDocks([frame], [width], Qt.Orientation.Horizontal)
+    return grade.inner_widget()

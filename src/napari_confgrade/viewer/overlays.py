@@ -1,0 +1,147 @@
+"""The layers over the slide, kept in step with the session."""
+
+from typing import Any
+
+import numpy as np
+import shapely
+
+from napari_confgrade.confidence.measures import grade_sensitive, probabilities
+from napari_confgrade.results.maps import Raster, map_kinds, rasterise
+from napari_confgrade.results.regions import Region
+from napari_confgrade.results.result import Result
+from napari_confgrade.slides.tiling import Tiles
+from napari_confgrade.slides.tissue import Tissue
+from napari_confgrade.viewer.reader import placement
+from napari_confgrade.viewer.session import Session
+from napari_confgrade.viewer.writer import SESSION_KEY
+
+RISK, ATTENTION, REGIONS, TISSUE = "risk", "attention", "regions", "tissue"
+MAX_OUTLINES = 40  # thousands of shapes would make the window crawl; the table has them all
+MAX_OUTLINE_VERTICES = 20_000
+_OPACITY = 0.4
+_EDGES = {"fragment": "#303030", "drawn": "#0050d0", "excluded": "#808080"}
+_TISSUE_COLOURS = np.array([[0, 0, 0, 0], [0, 158, 115, 255], [0, 0, 0, 255]], np.uint8)
+
+
+class Overlays:
+    def __init__(self, viewer: Any, session: Session) -> None:
+        self._viewer, self._session = viewer, session
+        self._layers: dict[str, Any] = {}
+        self._rastered: tuple[Tiles, Raster] | None = None
+        self._outlined: object = None
+        self._tissue: Tissue | None = None
+        events = session.events
+        for signal in events.result, events.preview, events.concealed, events.map_index:
+            signal.connect(self.update)
+        events.overlays.connect(self._update_visibility)
+        events.show_tissue.connect(self._update_tissue)
+
+    @property
+    def raster(self) -> Raster | None:
+        maps = self._session.maps
+        if maps is None or maps.tiles is None:
+            return None
+        if not self._rastered or self._rastered[0] is not maps.tiles:
+            self._rastered = maps.tiles, rasterise(maps.tiles)
+        return self._rastered[1]
+
+    def update(self) -> None:
+        session, raster = self._session, self.raster
+        maps, kind, scale = session.maps, session.map_kind, session.scale
+        if not (raster and maps and kind and scale and session.slide):
+            self._remove(RISK, ATTENTION, REGIONS)
+            self._outlined = None
+            return
+        by_grade, attention, *_ = map_kinds(scale)
+        where = placement(session.mpp, raster.corner, raster.step)
+        for name, shown in (ATTENTION, attention), (RISK, by_grade if kind == attention else kind):
+            self._put_image(name, raster.image(shown.colours(maps, session.temperature)), where)
+        self._update_outlines(session.shown)
+        self._update_visibility()
+
+    def show_tissue(self, tissue: Tissue | None) -> None:
+        self._tissue = tissue
+        self._update_tissue()
+
+    def _update_tissue(self) -> None:
+        if self._tissue is None or not self._session.show_tissue:
+            self._remove(TISSUE)
+        else:
+            picture = _TISSUE_COLOURS[np.where(self._tissue.excluded, 2, self._tissue.mask)]
+            where = placement(self._session.mpp, step=self._tissue.downsample)
+            self._put_image(TISSUE, picture, where)
+        self._update_visibility()
+
+    def _update_visibility(self) -> None:
+        kind = self._session.map_kind
+        chosen = ATTENTION if kind and kind.shows == "attention" else RISK
+        wanted = TISSUE if TISSUE in self._layers else chosen, REGIONS
+        for name, layer in self._layers.items():
+            if layer.visible != (visible := self._session.overlays and name in wanted):
+                layer.visible = visible
+
+    def _update_outlines(self, result: Result | None) -> None:
+        subject = result and (id(result.maps), result.provenance, result.policy.temperature)
+        if subject == self._outlined:  # a moved threshold changes no outline
+            return
+        self._outlined = subject
+        self._remove(REGIONS)
+        if not result or not (tiles := result.maps.tiles):
+            return
+        paths, labels, colours = [], [], []
+        for region in result.regions[:MAX_OUTLINES]:
+            outline = region.outline(tiles).simplify(tiles.size / 100)
+            for number, ring in enumerate(shapely.get_rings(shapely.get_parts(outline))):
+                if sum(map(len, paths)) > MAX_OUTLINE_VERTICES:
+                    break
+                paths.append(np.array(ring.coords)[:, ::-1] - 0.5)
+                labels.append("" if number else _label(region, result))
+                colours.append(_EDGES[region.kind])
+        if not paths:
+            return
+        text = {"string": labels, "anchor": "upper_left", "size": 9, "color": "#202020"}
+        self._add(
+            *(REGIONS, self._viewer.add_shapes, paths),
+            shape_type="path",
+            edge_color=colours,
+            edge_width=max(tiles.size / 40, np.ptp(tiles.xy, axis=0).max() / 600),
+            opacity=1,
+            text=text,
+            **placement(self._session.mpp),
+        ).editable = False
+
+    def _put_image(self, name: str, picture: np.ndarray, where: dict[str, Any]) -> None:
+        layer = self._layers.get(name)
+        if layer is None or layer not in self._viewer.layers:
+            self._add(name, self._viewer.add_image, picture, rgb=True, opacity=_OPACITY, **where)
+            return
+        if not np.array_equal(layer.data, picture):
+            layer.data = picture
+        if (tuple(layer.scale), tuple(layer.translate)) != (where["scale"], where["translate"]):
+            layer.scale, layer.translate = where["scale"], where["translate"]
+            layer.units = where["units"]
+
+    def _add(self, name: str, add: Any, data: Any, **options: Any) -> Any:
+        # A new layer takes the selection, and with it the user's drawing tool.
+        selection = self._viewer.layers.selection
+        active = selection.active
+        self._layers[name] = add(data, name=name, metadata={SESSION_KEY: self._session}, **options)
+        selection.active = active
+        return self._layers[name]
+
+    def _remove(self, *names: str) -> None:
+        for name in names:
+            if (layer := self._layers.pop(name, None)) is not None and layer in self._viewer.layers:
+                self._viewer.layers.remove(layer)
+
+
+def region_verdict(region: Region, result: Result) -> tuple[str, float | None]:
+    """A region's grade and confidence, or why it has none."""
+    if region.risks is None:
+        return "left out" if region.kind == "excluded" else "no tissue", None
+    confidence = grade_sensitive(probabilities(region.risks, result.policy.temperature))
+    return result.scale.grades[region.risks.argmin()], float(confidence)
+
+
+def _label(region: Region, result: Result) -> str:
+    return f"{region.name.removeprefix('fragment ')}: {region_verdict(region, result)[0]}"

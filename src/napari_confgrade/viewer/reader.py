@@ -1,0 +1,74 @@
+"""Slides as napari layers: the reader behind drag and drop, and the sample data."""
+
+from collections.abc import Callable
+from typing import Any
+
+from napari_confgrade.errors import SlideError
+from napari_confgrade.slides.opening import looks_like_slide, open_slide
+from napari_confgrade.slides.pyramid import as_zarr
+from napari_confgrade.slides.slide import Slide
+
+SLIDE_KEY = "confgrade_slide"
+LayerData = tuple[Any, dict[str, Any], str]
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
+    """The reader, or None for what is no slide, which leaves it to other plugins."""
+    paths = path if isinstance(path, list) else [path]
+    return read_slides if all(map(looks_like_slide, paths)) else None
+
+
+def read_slides(path: str | list[str]) -> list[LayerData]:
+    import napari
+    from napari.utils.notifications import show_error
+
+    layers = []
+    for source in path if isinstance(path, list) else [path]:
+        try:
+            slide = open_slide(source)
+        except SlideError as error:  # raised, it would reach the user inside a traceback
+            show_error(str(error))
+        else:
+            layers.append(slide_layer(slide))
+    if layers and (viewer := napari.current_viewer()):
+        show_scale_bar(viewer)
+    return layers or [(None,)]  # type: ignore[list-item]  # napari's word for "nothing to add"
+
+
+def sample_slide() -> list[LayerData]:
+    from napari_confgrade.demo.cases import sample_path
+
+    return read_slides(str(sample_path()))
+
+
+def slide_layer(slide: Slide) -> LayerData:
+    levels = as_zarr(slide)
+    options = {
+        "name": slide.name,
+        "rgb": True,
+        "multiscale": len(levels) > 1,
+        "contrast_limits": (0, 255),
+        "interpolation2d": "linear",
+        "metadata": {SLIDE_KEY: slide},
+    }
+    return levels if len(levels) > 1 else levels[0], options | placement(slide.mpp), "image"
+
+
+def placement(
+    mpp: float | None, corner: Any = (0.0, 0.0), step: float = 1.0
+) -> dict[str, tuple[Any, Any]]:
+    """Options that lay an image on a slide: its corner (x, y) and pixels in level-0 pixels.
+
+    napari places the centres of pixels, and the centre of the slide's first pixel is at zero.
+    """
+    size, (x, y) = mpp or 1.0, corner
+    return {
+        "scale": (step * size,) * 2,
+        "translate": ((y + (step - 1) / 2) * size, (x + (step - 1) / 2) * size),
+        "units": ("µm" if mpp else "pixel",) * 2,
+    }
+
+
+def show_scale_bar(viewer: Any) -> None:
+    bar = viewer.canvas.overlays.scale_bar
+    bar.visible = bar.box = True

@@ -1,0 +1,76 @@
+"""What the docks of one viewer share. It is evented, and has no Qt in it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from psygnal import SignalGroupDescriptor
+
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.grading.sources import Source
+from napari_confgrade.progress import Progress
+from napari_confgrade.results.maps import MapKind, map_kinds
+from napari_confgrade.results.model_folder import ModelFolder
+from napari_confgrade.results.result import Result, Settings, TileMaps
+from napari_confgrade.review.decisions import Standing
+from napari_confgrade.slides.slide import Slide
+
+
+@dataclass(eq=False)
+class Session:
+    """Each field has a signal in `events`. Change the fields on the GUI thread only."""
+
+    events: ClassVar[SignalGroupDescriptor] = SignalGroupDescriptor()
+
+    model: ModelFolder | None = None
+    chosen: bool = False  # by the user, who may not have picked a model yet
+    policy: Policy | None = None  # the model's, or as the Thresholds dock has moved it
+    features: Path | None = None
+
+    source: Source | None = None
+    slide: Slide | None = None  # None while the source is opening, or if it cannot be opened
+    settings: Settings = field(default_factory=Settings)
+    progress: Progress | None = None  # None while the slide is not being graded
+    message: str = ""
+    preview: TileMaps | None = None
+    result: Result | None = None  # always under the policy in force
+    standing: Standing | None = None
+
+    concealed: bool = False  # in blind mode, until the reviewer has answered
+    map_index: int = 0
+    overlays: bool = True
+    show_tissue: bool = False
+
+    @property
+    def shown(self) -> Result | None:
+        """The result, unless blind mode hides it. Docks read this, not `result`."""
+        return None if self.concealed else self.result
+
+    @property
+    def maps(self) -> TileMaps | None:
+        if self.concealed:
+            return None
+        return self.result.maps if self.result else self.preview
+
+    @property
+    def scale(self) -> Scale | None:
+        if self.result:
+            return self.result.scale
+        return self.model.info.scale if self.model else None
+
+    @property
+    def temperature(self) -> float:
+        policy = self.result.policy if self.result else self.policy
+        return policy.temperature if policy else 1.0
+
+    @property
+    def map_kind(self) -> MapKind | None:
+        kinds = map_kinds(self.scale) if self.scale else []
+        return kinds[self.map_index % len(kinds)] if kinds else None
+
+    @property
+    def mpp(self) -> float | None:
+        """The open slide's pixel size in µm/px, by the same rule as grading."""
+        own, given = self.slide and self.slide.mpp, self.settings.mpp
+        return (given or own) if self.settings.override_mpp else (own or given)

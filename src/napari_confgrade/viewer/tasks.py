@@ -1,0 +1,106 @@
+"""Running jobs off the GUI thread."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+from qtpy.QtCore import QCoreApplication, QObject, Qt, Signal
+
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.progress import Job, Progress, finish
+from napari_confgrade.slides.slide import cause_of
+
+T = TypeVar("T")
+
+
+class _Cancelled(BaseException):
+    """Unwinds a job whose answer nobody wants any more."""
+
+
+class Lane(QObject):
+    """One worker thread, on which a new job replaces the last. Callbacks run on the GUI thread.
+
+    napari's own workers would not do: they share a pool that two long jobs fill on a laptop,
+    and they end in silence on a RuntimeError, which is how torch fails.
+    """
+
+    _posted = Signal(int, object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.busy = False
+        self._generation = 0
+        self._thread = ThreadPoolExecutor(1, "confgrade")
+        self._unpaused = threading.Event()
+        self._unpaused.set()
+        self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+        QCoreApplication.instance().aboutToQuit.connect(self.cancel)
+
+    def start(
+        self,
+        job: Job[T],
+        *,
+        done: Callable[[T], object],
+        failed: Callable[[str], object],
+        progress: Callable[[Progress], object] | None = None,
+    ) -> None:
+        """Exactly one of `done` and `failed` is called, unless the job is cancelled."""
+        self.cancel()
+        self.busy, generation = True, self._generation
+
+        def step(report: Progress | None = None) -> None:
+            while not self._unpaused.wait(0.1) and generation == self._generation:
+                pass
+            # Without an event loop there is no aboutToQuit, and Python would wait for the job.
+            if generation != self._generation or not threading.main_thread().is_alive():
+                raise _Cancelled
+            if report and progress:
+                self._posted.emit(generation, partial(progress, report))
+
+        def work() -> None:
+            try:
+                step()
+                ending = partial(done, finish(job, step))
+            except _Cancelled:
+                return
+            except Exception as error:
+                ending = partial(failed, explain(error))
+            self._posted.emit(generation, partial(self._end, ending))
+
+        self._thread.submit(work)
+
+    def cancel(self) -> None:
+        """The job stops at its next step, and nothing more is heard of it."""
+        self._generation += 1
+        self.busy = False
+
+    def pause(self, paused: bool) -> None:
+        self._unpaused.clear() if paused else self._unpaused.set()
+
+    def _deliver(self, generation: int, call: Callable[[], object]) -> None:
+        if generation == self._generation:
+            call()
+
+    def _end(self, ending: Callable[[], object]) -> None:
+        self.busy = False
+        ending()
+
+
+def as_job(call: Callable[[], T]) -> Job[T]:
+    """A plain call as a job."""
+    yield from ()
+    return call()
+
+
+def explain(error: Exception) -> str:
+    """One sentence for the user. The traceback of anything unforeseen goes to the log."""
+    if isinstance(error, ConfgradeError):
+        return str(error)
+    logging.getLogger(__name__).error("A job failed", exc_info=error)
+    return (
+        f"Something went wrong ({type(error).__name__}: {cause_of(error)}): "
+        "try again, and report it if it happens again."
+    )

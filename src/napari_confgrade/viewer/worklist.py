@@ -1,0 +1,180 @@
+"""A folder's slides with their results and decisions, and the order to read them in. No Qt."""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from napari_confgrade.confidence.flags import FLAGS, Findings, Flag, flag_levels, forced_levels
+from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.grading.sources import Source, find_sources
+from napari_confgrade.results.description import ModelInfo, digest
+from napari_confgrade.results.model_folder import ModelFolder
+from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
+from napari_confgrade.review.decisions import DecisionLog, Standing
+
+RESULTS_FOLDER = "confgrade-results"
+
+
+@dataclass(eq=False)
+class Item:
+    """`stale` says why the entry no longer holds. `flag` is under the thresholds in force."""
+
+    source: Source
+    entry: Entry | None = None
+    standing: Standing | None = None
+    patient: str = ""
+    fingerprint: str = ""  # of the file as it is now, once that is known
+    stale: str = ""
+    flag: Flag | None = None
+
+    @property
+    def row(self) -> dict:
+        """The result's row, if there is a grade that still holds."""
+        usable = self.entry and not self.stale and self.entry.row["status"] == "ok"
+        return self.entry.row if self.entry and usable else {}
+
+    @property
+    def decided(self) -> bool:
+        return bool(self.standing and self.standing.verdict and not self.decision_is_stale)
+
+    @property
+    def decision_is_stale(self) -> bool:
+        then = self.standing and self.standing.fingerprint
+        return bool(then and self.fingerprint and then != self.fingerprint)
+
+
+def _severity(row: dict) -> int:
+    return [name.removeprefix("p_") for name in row if name.startswith("p_")].index(row["grade"])
+
+
+ORDERS: dict[str, Callable[[Item], tuple]] = {
+    "Least certain first": lambda item: (-FLAGS.index(item.flag), item.row["confidence"]),
+    "Most severe first": lambda item: (-_severity(item.row), item.row["confidence"]),
+    "Most certain first": lambda item: (FLAGS.index(item.flag), -item.row["confidence"]),
+}
+BY_NAME = "By name"
+FILTERS: dict[str, Callable[[Item], bool]] = {
+    "All": lambda item: True,
+    "Undecided": lambda item: not item.decided,
+    "Decided": lambda item: item.decided,
+    "Second opinion": lambda item: (
+        bool(item.standing) and item.standing.verdict == "second_opinion"
+    ),  # type: ignore[union-attr]
+    "Not graded": lambda item: not item.row,
+}
+# These give away what the model thinks, so blind mode does without them.
+TELLING_FILTERS: dict[str, Callable[[Item], bool]] = {
+    "Review": lambda item: item.flag == "review",
+    "Review or caution": lambda item: item.flag in ("review", "caution"),
+    "Accept": lambda item: item.flag == "accept",
+    "Overruled": lambda item: bool(item.standing and item.standing.verdict == "overrule"),
+}
+
+
+@dataclass(eq=False)
+class Worklist:
+    store: ResultStore
+    log: DecisionLog
+    items: dict[str, Item]
+    last_model: ModelFolder | None
+    passed_over: list[str]
+
+    def take_entries(self, entries: dict[str, Entry]) -> None:
+        for name, item in self.items.items():
+            item.entry = entries.get(name)
+
+    def take_standings(self, standings: dict[str, Standing]) -> None:
+        for name, item in self.items.items():
+            item.standing = standings.get(name)
+
+    def take_patients(self, patients: dict[str, str]) -> None:
+        for name, item in self.items.items():
+            item.patient = patients.get(name, "")
+
+    def arranged(self, order: str, shown: str, text: str) -> list[Item]:
+        """The items that pass a filter and a search, with each patient's slides together."""
+        keep, text = (FILTERS | TELLING_FILTERS)[shown], text.strip().casefold()
+        items = [
+            item
+            for name, item in self.items.items()
+            if keep(item) and text in f"{name} {item.patient}".casefold()
+        ]
+        if key := ORDERS.get(order):
+            items = sorted((i for i in items if i.row), key=key) + [i for i in items if not i.row]
+        groups: dict[object, list[Item]] = {}
+        for item in items:
+            groups.setdefault(item.patient or item, []).append(item)
+        return [item for group in groups.values() for item in group]
+
+
+def judge_items(items: Sequence[Item], model: ModelInfo | None, policy: Policy | None) -> None:
+    """Mark what is stale, and flag the rest by the thresholds in force, with no inference."""
+    for item in items:
+        entry, then = item.entry, item.entry and item.entry.row.get("fingerprint")
+        item.stale = ""
+        if then and item.fingerprint and then != item.fingerprint:
+            item.stale = "the file changed"
+        elif entry and model and entry.model_id != model.id:
+            item.stale = "another model"
+        item.flag = item.row.get("flag")
+    # The stored measures are those at the model's temperature.
+    if not (model and policy) or policy.temperature != model.policy.temperature:
+        return
+    stored_under = digest(model.policy)
+    items = [i for i in items if i.row and i.entry and i.entry.policy_id == stored_under]
+    if not items or policy == model.policy:
+        return
+
+    def column(name: str) -> np.ndarray:
+        return np.array([item.row[name] for item in items])
+
+    index = {name: number for number, name in enumerate(model.scale.grades)}
+    grades, focus = (
+        np.array([index.get(g, -1) for g in column(c)]) for c in ("grade", "focus_grade")
+    )
+    findings = Findings(*map(column, ("tiles", "lost_tiles", "blurred_tiles", "novelty")), focus)
+    measures = {name: column(name) for name in MEASURES if name in items[0].row}
+    levels = flag_levels(measures, forced_levels(grades, findings, policy), policy.thresholds)
+    for item, level in zip(items, levels, strict=True):
+        item.flag = FLAGS[level]
+
+
+def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path | None) -> Worklist:
+    """The slides under `paths`, or those in a folder of results. Raises ConfgradeError."""
+    first = Path(paths[0])
+    holds_results = len(paths) == 1 and not out and (first / RESULTS_FILE).is_file()
+    store = ResultStore(first if holds_results else out or _results_folder(paths))
+    entries = store.entries()
+    if holds_results:
+        sources = [Source(name, store.locate(entry)) for name, entry in entries.items()]
+        passed_over: list[str] = []
+    else:
+        sources, passed_over = find_sources(paths, features)
+    items = {source.name: Item(source) for source in sources}
+    worklist = Worklist(store, DecisionLog(store.folder), items, store.last_model(), passed_over)
+    worklist.take_entries(entries)
+    worklist.take_standings(worklist.log.standings())
+    worklist.take_patients(worklist.log.patients())
+    return worklist
+
+
+def _results_folder(paths: Sequence[str | Path]) -> Path:
+    """With the slides, so that both move together; in the user's own data if that is read-only."""
+    local = [Path(path).absolute() for path in paths if "://" not in str(path)]
+    common = Path(os.path.commonpath(local)) if local else None
+    if common:
+        common = common if common.is_dir() else common.parent
+        for folder in common / RESULTS_FOLDER, common:
+            if folder.is_dir() and os.access(folder, os.W_OK) and folder.stat().st_mode & _WRITE:
+                return common / RESULTS_FOLDER
+    name = f"{common.name if common else 'remote'}-{digest(str(common or paths[0]))[:8]}"
+    return platformdirs.user_data_path("confgrade") / "reviews" / name
+
+
+_WRITE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH  # an administrator passes os.access anyway
