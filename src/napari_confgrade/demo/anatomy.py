@@ -1,5 +1,6 @@
 """The architecture of one biopsy fragment: outline, epithelium, lesions, invasion and vessels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,13 +100,13 @@ def _outline(
         axis + 0.036 * plan.length * noise(rng, shape, plan.length / 4) + 9 * noise(rng, shape, 150)
         for axis in (x, y)
     )
-    cos, sin = np.float32([np.cos(plan.angle), np.sin(plan.angle)])
+    cos, sin = math.cos(plan.angle), math.sin(plan.angle)
     across, down = x * cos + y * sin, y * cos - x * sin + 0.52 * plan.depth
     radius = plan.length * rng.uniform(0.6, 1.4)
     along = radius * np.arctan2(across, radius - down)
     below = radius - np.hypot(across, radius - down)
 
-    sunk = mix(down, below, np.float32(rng.uniform(0.3, 0.9))) / plan.depth
+    sunk = mix(down, below, rng.uniform(0.3, 0.9)) / plan.depth
     sunk *= 1 + rng.uniform(-0.5, 0.5) * across / plan.length
     bite = np.cbrt(abs(2 * across / plan.length) ** 3 + abs((sunk - 0.3) / 0.72) ** 3)
     rag = 20 * noise(rng, shape, 140) + 7 * noise(rng, shape, 45) + 3 * noise(rng, shape, 14)

@@ -28,8 +28,10 @@ def ramp(values: np.ndarray, zero: float, one: float) -> np.ndarray:
     return np.clip((values - zero) * (1 / (one - zero)), 0, 1)
 
 
-def mix(start: np.ndarray | float, end: np.ndarray | float, share: np.ndarray) -> np.ndarray:
-    return start + (end - start) * share
+def mix(
+    start: np.ndarray | float, end: np.ndarray | float, share: np.ndarray | float
+) -> np.ndarray:
+    return np.asarray(start + (end - start) * share)
 
 
 def signed_distance(mask: np.ndarray) -> np.ndarray:

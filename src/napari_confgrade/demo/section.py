@@ -45,7 +45,7 @@ class _Fragment:
         found = self.occupied[top : max(rows[-1] + 1, 0), left : max(columns[-1] + 1, 0)]
         if not found.any():
             return None
-        down, across = top + found.any(axis=1).nonzero()[0], left + found.any(axis=0).nonzero()[0]
+        down, across = top + np.flatnonzero(found.any(1)), left + np.flatnonzero(found.any(0))
         box = (
             slice(*rows.searchsorted([down[0], down[-1] + 1])),
             slice(*columns.searchsorted([across[0], across[-1] + 1])),
@@ -76,7 +76,9 @@ class Section:
         self.glass = (rng.uniform(241, 247) + rng.uniform([0, -1, 0], [2, 0, 3])).astype(np.uint8)
         haematoxylin, eosin = rng.lognormal(0, 0.11, (2, 1)) * rng.lognormal(0, [0.08, 0.03, 0.1])
         eosin = eosin * rng.lognormal(0, [0.25, 0.03, 0.12])
-        self._dyes = np.float32(_STAINS[stain]) * np.float32([haematoxylin] * 2 + [eosin] * 2)
+        self._dyes = np.multiply(
+            _STAINS[stain], [haematoxylin, haematoxylin, eosin, eosin], dtype=np.float32
+        )
         self._fragments = [
             _grow_fragment(rng, slot, severity * (rng.uniform(0.1, 0.8) if order else 1))
             for order, slot in enumerate(_slots(rng, size_um, fragments))

@@ -60,7 +60,7 @@ def write_slide(
         for level, shape in enumerate(shapes):
             per_centimetre = 1e4 / (mpp * 2**level)
             tiff.write(
-                (tiles.get((level, *place), glass) for place in _grid(shape)),
+                (tiles.get((level, row, column), glass) for row, column in _grid(shape)),
                 shape=(*shape, 3),
                 dtype=np.uint8,
                 tile=(_TILE, _TILE),

@@ -11,7 +11,7 @@ import numpy as np
 from napari_confgrade.encoders.cache import Bag, load_bag, save_bag
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import ForeignFeatures
-from napari_confgrade.encoders.views import View
+from napari_confgrade.encoders.views import VIEWS_VERSION, View
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.results.description import FeaturesInfo, digest
@@ -45,8 +45,9 @@ def encode_slide(
     """
     check_gradable(slide, tiling, mpp)
     runtime = encoder.runtime
+    variant = [view, VIEWS_VERSION] if view else 0
     key = digest(
-        TILES_VERSION, slide.fingerprint, mpp, tiling, encoder.info, runtime.precision, view
+        TILES_VERSION, slide.fingerprint, mpp, tiling, encoder.info, runtime.precision, variant
     )
     if bag := load_bag(key):
         return bag
