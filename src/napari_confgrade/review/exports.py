@@ -165,7 +165,7 @@ def export_all(
     labels = export_labels(out / LABELS_TABLE, store, log)
     _write_summary(out / SUMMARY_TABLE, store, log)
     events = [event._asdict() | {"blind": _yes_or_no(event.blind)} for event in log.history()]
-    write_table(out / DECISIONS_TABLE, events, [name for name in Event._fields if name != "path"])
+    write_table(out / DECISIONS_TABLE, events, Event._fields)
 
     endings = REPORTS * reports + GEOJSON * geojson + TABLES * tables
     graded = [name for name in chosen if entries[name].row["status"] == "ok"]
@@ -223,4 +223,4 @@ def _write_summary(path: Path, store: ResultStore, log: DecisionLog) -> None:
         rows.append(row)
     first = ["slide", "patient", "final_grade", *_DECISION_COLUMNS, "slide_changed", "status"]
     columns = dict.fromkeys([*first, *(name for entry in entries.values() for name in entry.row)])
-    write_table(path, rows, [name for name in columns if name != "path"])
+    write_table(path, rows, list(columns))

@@ -1,0 +1,223 @@
+import json
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Subject
+from tests.review.results import POLICY, TEXTS, make_result, subject_of
+
+A, B = subject_of(make_result("a")), subject_of(make_result("b", grade=0))
+UNGRADED = Subject("c", "/nowhere/c.svs", "c" * 32, None)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return DecisionLog(tmp_path)
+
+
+def connect(folder):
+    return closing(sqlite3.connect(folder / DECISIONS_FILE))
+
+
+def test_reading_an_empty_log_makes_no_file(log, tmp_path):
+    assert (log.standings(), log.history("a"), log.patients()) == ({}, [], {})
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("subject", "verdict", "grade", "words"),
+    [
+        (A, "agree", None, "agreed: high-grade"),
+        (A, "overrule", "carcinoma", "overruled: carcinoma"),
+        (A, "overrule", "high-grade", "agreed: high-grade"),
+        (A, "ungradable", None, "not gradable"),
+        (A, "other", None, "other diagnosis"),
+        (A, "second_opinion", None, "second opinion"),
+        (UNGRADED, "overrule", "benign", "graded: benign"),
+    ],
+)
+def test_each_verdict_stands(log, tmp_path, subject, verdict, grade, words):
+    standing = log.decide(subject, "ana", verdict, grade=grade)
+    assert standing.describe() == words
+    assert DecisionLog(tmp_path).standings() == {subject.slide: standing}
+
+
+@pytest.mark.parametrize(
+    ("subject", "reviewer", "verdict", "grade", "cause"),
+    [
+        (UNGRADED, "ana", "agree", None, "no such grade"),
+        (A, "ana", "agree", "benign", "no such grade"),
+        (A, "ana", "overrule", None, "takes a grade"),
+        (A, "ana", "overrule", "IV", "not on the scale"),
+        (A, "ana", "other", "benign", "takes no grade"),
+        (A, "ana", "maybe", None, "no verdict"),
+        (A, " ", "agree", None, "your name"),
+    ],
+)
+def test_contradictions_are_refused(log, subject, reviewer, verdict, grade, cause):
+    with pytest.raises(ConfgradeError, match=cause):
+        log.decide(subject, reviewer, verdict, grade=grade)
+    assert log.history() == []
+
+
+def test_a_decision_records_what_was_in_force(log, tmp_path):
+    before = datetime.now(UTC).replace(microsecond=0)
+    standing = log.decide(A, "ana", "overrule", grade="benign")
+    assert before <= standing.time <= datetime.now(UTC)
+    (event,) = log.history("a")
+    assert (event.reviewer, event.fingerprint) == ("ana", A.fingerprint)
+    assert (event.model, event.model_id) == ("handmade", "0123456789abcdef")
+    assert (event.model_grade, event.model_flag) == ("high-grade", A.result.flag)
+    assert json.loads(event.thresholds)["confidence"] == 0.4
+    with connect(tmp_path) as database:
+        policies = dict(database.execute("SELECT * FROM policies"))
+    assert Policy.model_validate_json(policies[event.policy_id]) == POLICY
+
+
+def test_only_a_first_verdict_is_blind(log):
+    log.note(A, "ana", "a note shows nothing of the model")
+    assert log.decide(A, "ana", "agree", blind=True).blind
+    assert not log.decide(A, "ana", "other", blind=True).blind
+    log.undo("ana")
+    assert log.standings()["a"].blind
+    log.undo("ana")
+    assert not log.decide(A, "ana ", "agree", blind=True).blind
+    assert log.decide(A, "ben", "agree", blind=True).blind
+    assert log.decide(B, "ana", "agree", blind=True).blind
+
+
+def test_a_note_does_not_move_a_verdict_to_a_changed_slide(log):
+    log.decide(A, "ana", "agree")
+    standing = log.note(replace(A, fingerprint="new"), "ben", "rescanned")
+    assert (standing.fingerprint, standing.reviewer) == (A.fingerprint, "ana")
+    assert standing.note == "rescanned"
+
+
+ACTIONS = st.tuples(
+    st.sampled_from(["other", "ungradable", "note", "undo", "undo"]),
+    st.sampled_from(["ana", "ben"]),
+    st.sampled_from([A, B]),
+)
+
+
+@given(actions=st.lists(ACTIONS, max_size=8))
+def test_undo_behaves_as_a_stack_for_each_reviewer(tmp_path_factory, actions):
+    log, kept = DecisionLog(tmp_path_factory.mktemp("log")), []
+    for step, (action, reviewer, subject) in enumerate(actions):
+        if action == "undo":
+            own = [i for i, entry in enumerate(kept) if entry[0] == reviewer]
+            assert log.undo(reviewer) == (kept.pop(own[-1])[1] if own else None)
+        elif action == "note":
+            log.note(subject, reviewer, str(step))
+            kept.append((reviewer, subject.slide, {"note": str(step)}))
+        else:
+            log.decide(subject, reviewer, action)
+            kept.append((reviewer, subject.slide, {"verdict": action}))
+    expected = {}
+    for _, slide, said in kept:
+        expected.setdefault(slide, {"verdict": None, "note": ""}).update(said)
+    found = {name: {"verdict": s.verdict, "note": s.note} for name, s in log.standings().items()}
+    assert found == expected
+
+
+def test_nothing_can_be_changed_or_removed(log, tmp_path):
+    log.decide(A, "ana", "agree")
+    log.set_patients({"a": "P1"})
+    log.undo("ana")
+    assert [event.kind for event in log.history("a")] == ["verdict", "undo"]
+    with connect(tmp_path) as database:
+        for table in ("events", "policies", "patients"):
+            for statement in (f"DELETE FROM {table}", f"UPDATE {table} SET id = id || '0'"):
+                with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+                    database.execute(statement)
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_text_stays_text(log, text):
+    log.note(Subject(text, text, "", None), text, text)
+    log.set_patients({"earlier": "P1"})
+    log.set_patients({text: text})
+    standing = log.standings()[text]
+    assert (standing.note, standing.reviewer, standing.verdict) == (text, text, None)
+    assert log.patients() == {text: text}
+
+
+def test_an_endless_note_is_refused(log):
+    with pytest.raises(ConfgradeError, match="shorten"):
+        log.note(A, "ana", "x" * 10_001)
+
+
+def test_a_newer_or_damaged_log_is_refused(log, tmp_path):
+    log.decide(A, "ana", "agree")
+    with connect(tmp_path) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        database.execute("PRAGMA user_version = 2")
+    with pytest.raises(ConfgradeError, match="upgrade"):
+        log.standings()
+    (tmp_path / DECISIONS_FILE).write_bytes(b"no database" * 100)
+    with pytest.raises(ConfgradeError, match="damaged"):
+        log.decide(A, "ana", "agree")
+
+
+_REVIEWER = """
+import sys
+from pathlib import Path
+from napari_confgrade.review.decisions import DecisionLog, Subject
+
+folder, name, count = sys.argv[1:]
+print("ready", flush=True)
+sys.stdin.readline()
+for number in range(int(count)):
+    slide = f"{name}-{number}"
+    DecisionLog(Path(folder)).decide(Subject(slide, "", "f", None), name, "other")
+    print(slide, flush=True)
+"""
+
+
+@contextmanager
+def reviewers(folder, names, count):
+    """Processes that print each slide once it is decided. They all start at the same moment."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    command = [sys.executable, "-c", _REVIEWER, folder]
+    processes = [subprocess.Popen([*command, name, str(count)], **pipes) for name in names]
+    try:
+        assert all(process.stdout.readline().strip() == b"ready" for process in processes)
+        for process in processes:
+            process.stdin.write(b"\n")
+        yield processes
+    finally:
+        for process in processes:
+            with process:
+                process.kill()
+
+
+def test_killed_processes_lose_no_confirmed_decision(log, tmp_path):
+    rng, confirmed = np.random.default_rng(0), []
+    with reviewers(tmp_path, "abcd", 5000) as processes:
+        while processes[-1].returncode is None:
+            process = next(process for process in processes if process.returncode is None)
+            time.sleep(rng.uniform(0.02, 0.2))
+            process.kill()
+            confirmed += process.communicate(timeout=60)[0].decode().split()
+    log.decide(A, "ana", "agree")
+    assert set(confirmed) <= set(log.standings())
+    assert 0 < len(confirmed) >= len(log.standings()) - 5  # each may die before it confirms one
+    with connect(tmp_path) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_two_processes_on_one_new_folder_lose_nothing(log, tmp_path):
+    with reviewers(tmp_path, ["ana", "ben"], 40) as processes:
+        assert [process.wait(timeout=60) for process in processes] == [0, 0]
+    assert set(log.standings()) == {f"{name}-{n}" for name in ("ana", "ben") for n in range(40)}
