@@ -91,5 +91,5 @@ def _check_device(name: str) -> torch.device:
 
 def _cpu_has_bf16() -> bool:
     # Without these instructions bf16 is emulated, and several times slower than fp32.
-    features = getattr(torch.cpu, "get_capabilities", dict)()
+    features: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))

@@ -62,12 +62,14 @@ def gather_cohort(
     """Join single slides into a cohort, with numbers in place of the patients' ids."""
     outputs = [one for one, _ in graded]
     passes = [one.passes for one in outputs if one.passes is not None]
+    aleatoric = [one.aleatoric for one in outputs if one.aleatoric is not None]
     findings = [vars(seen.findings) for _, seen in graded]
     return Cohort(
         scale,
         Outputs(
             np.concatenate([one.members for one in outputs]),
             np.concatenate(passes) if passes else None,
+            np.concatenate(aleatoric) if aleatoric else None,
         ),
         np.asarray(truth),
         _codes(patients),
@@ -97,7 +99,7 @@ def run_of_model(model: ModelFolder) -> Run:
         uncertifiable="These slides gave the model its temperature, so they cannot certify it: "
         "use confgrade calibrate --max-error on other patients.",
     )
-    return Run(about, cohort, *_read_names(model.predictions_path, len(cohort)))
+    return Run(about, cohort, **_read_names(model.predictions_path, len(cohort)))
 
 
 def open_run(path: str | Path, **table_options: Any) -> Run:
@@ -121,7 +123,7 @@ def open_run(path: str | Path, **table_options: Any) -> Run:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ConfgradeError(f"{folder / DESCRIPTION} is damaged: evaluate again.") from error
     cohort = load_cohort(folder / COHORT, info.scale)
-    return Run(info, cohort, *_read_names(folder / PREDICTIONS, len(cohort)))
+    return Run(info, cohort, **_read_names(folder / PREDICTIONS, len(cohort)))
 
 
 def save_run(folder: Path, run: Run) -> None:
@@ -134,10 +136,10 @@ def write_predictions(path: Path, run: Run) -> None:
     """A row for each slide, in the cohort's order; cross-fitted if it is out of fold."""
     cohort, scored = run.cohort, cross_fit(run.cohort, run.info.policy)
     names, risks = np.array(cohort.scale.grades), cohort.outputs.risks
-    columns = {
+    columns: dict[str, Any] = {
         "slide": run.slides,
         "patient": run.patients,
-        "path": run.paths or [None] * len(cohort),
+        "path": run.paths or [""] * len(cohort),
         "truth": names[cohort.truth],
         "grade": names[scored.grades],
         "runner_up": names[risks.argsort(axis=1, kind="stable")[:, 1]],
@@ -159,12 +161,12 @@ def _codes(patients: Sequence[str] | np.ndarray) -> np.ndarray:
     return np.unique(np.asarray(patients), return_inverse=True)[1]
 
 
-def _read_names(path: Path, count: int) -> list[list[str]]:
+def _read_names(path: Path, count: int) -> dict[str, Any]:
     """Slides, patients and paths, if the table is still there and still fits the cohort."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = list(csv.DictReader(file))
-        columns = [[row[name] for row in rows] for name in ("slide", "patient", "path")]
+        names = {f"{name}s": [row[name] for row in rows] for name in ("slide", "patient", "path")}
     except (OSError, KeyError, ValueError, csv.Error):
-        return []
-    return columns if len(rows) == count else []
+        return {}
+    return names if len(rows) == count else {}

@@ -1,7 +1,7 @@
 """Tiles of a fixed size in micrometres: where they lie, and their pixels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -155,7 +155,7 @@ class _Tile(NamedTuple):
 
 def read_tiles(
     slide: Slide, tiles: Tiles, tiling: Tiling, *, batch_size: int
-) -> Iterator[TileBatch]:
+) -> Generator[TileBatch, None, None]:
     """The tiles' pixels in order, decoded a little ahead in threads.
 
     A tile that cannot be read is marked as lost. Raises SlideError if the slide is closed.

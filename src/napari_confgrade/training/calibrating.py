@@ -1,6 +1,7 @@
 """A copy of a model with thresholds fitted to a lab's own cohort."""
 
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -49,8 +50,10 @@ def calibrate(model: Model, files: CohortFiles, out: Path, target: Target) -> Jo
         )
     policy = fit_policy(cohort, target, start=old)
     written = copy_model(model.folder, out, policy, cohort)
-    names = [graded.run.slides, graded.run.patients, graded.run.paths]
-    info = graded.run.info.model_copy(update={"policy": policy})
-    run = Run(info, cohort, *([column[i] for i in new] for column in names))
-    write_predictions(written.predictions_path, run)
+    run = graded.run
+    slides, patients, paths = (
+        list(compress(names, ~graded.seen)) for names in (run.slides, run.patients, run.paths)
+    )
+    info = run.info.model_copy(update={"policy": policy})
+    write_predictions(written.predictions_path, Run(info, cohort, slides, patients, paths))
     return Calibrated(written, summarise(score(cohort, policy)), graded.failed)

@@ -95,9 +95,13 @@ def train(files: CohortFiles, out: Path, plan: Plan) -> Job[Trained]:
             head=ensemble.info,
             weights_sha256=hashlib.sha256(weights).hexdigest(),
             policy=policy,
-            training={"slides": len(usable.items), "patients": len(set(usable.patients))}
-            | {"recipe": recipe.name, "seed": plan.seed}
-            | recipe.model_dump(exclude={"name"}),
+            training={
+                "slides": len(usable.items),
+                "patients": len(set(usable.patients)),
+                "recipe": recipe.name,
+                "seed": plan.seed,
+                **recipe.model_dump(exclude={"name"}),
+            },
         )
         notes = tuple(filter(None, [plan.about, *usable.notes, failure_note(failed)]))
         about = RunInfo(
