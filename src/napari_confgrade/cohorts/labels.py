@@ -90,6 +90,9 @@ def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) ->
             "with --scale for its grades and --raters for any pathologists' own columns."
         )
     mpp = table.find(columns.mpp, _MPP, "--mpp-column")
+    reading = table.find(None, ["blind"], "its own heading")
+    # Leaving a slide without a grade, with the model in view, also sways the cohort.
+    swayed = reading is not None and any(fold(c) not in ("", *_YES) for c in table.cells(reading))
     leave_out_ungraded(table, grade, scale)
     slides = table.cells(slide)
     unnamed = [(index, slide) for index, name in enumerate(slides) if not name]
@@ -103,8 +106,7 @@ def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) ->
             slides, patients, grades, sizes, table.numbers, strict=True
         )
     )
-    reading = table.find(None, ["blind"], "its own heading")
-    blind = reading is None or all(fold(cell) in _YES for cell in table.cells(reading))
+    blind = reading is None or (not swayed and all(table.cells(reading)))
     headings = tuple(table.header[column] for column in raters)
     return Labels(cases, headings, tuple(table.notes), blind)
 
