@@ -34,6 +34,8 @@ class Database:
     def writing(self) -> Iterator[sqlite3.Connection]:
         """One transaction, which is on disk when the block ends."""
         with self._connect("write") as (connection, version):
+            # Removing the journal is the commit, and only EXTRA makes that survive a power cut.
+            connection.execute("PRAGMA synchronous = EXTRA")
             if not version:
                 connection.executescript(
                     f"BEGIN IMMEDIATE; {self.schema} PRAGMA user_version = {self.version}; COMMIT;"
