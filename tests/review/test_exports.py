@@ -11,16 +11,17 @@ from typer.testing import CliRunner
 from napari_confgrade.cli.exporting import export
 from napari_confgrade.cohorts.labels import match_cases, read_labels
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.store import RESULTS_FILE, ResultStore
 from napari_confgrade.review.decisions import DecisionLog, Subject
 from napari_confgrade.review.exports import (
     export_all,
     export_file,
-    export_labels,
     export_slide,
     file_stem,
 )
+from napari_confgrade.review.tables import FolderTables
 from napari_confgrade.slides.pixel_size import PixelSize
 from tests.review.results import SCALE, SHAPES, TEXTS, make_result, subject_of
 from tests.slides.files import stain, write_svs
@@ -85,18 +86,56 @@ def test_labels_are_read_back_with_no_options(desk, tmp_path):
     log.note(subjects["b"], "Ana", 'two lines,\n"quoted"; é')
     log.decide(subjects["c"], "Ana", "second_opinion")
     log.decide(Subject("d", str(tmp_path / "d.svs"), "d", None), "Ben", "overrule", grade="benign")
-    log.set_patients({"007": "01", "b": "01", "d": "02"})
-    assert export_labels(tmp_path / "labels.csv", store, log) == 3
+    log.set_patients({"007": "01", "b": "01", "c": "03", "d": "02"})
+    assert FolderTables(store, log).write(tmp_path) == 3
     labels = read_labels(tmp_path / "labels.csv", SCALE)
     assert [(case.slide, case.patient, case.grade, case.mpp) for case in labels.cases] == [
         ("007", "01", 0, None),
         ("b", "01", 3, 0.5),
         ("d", "02", 0, None),
     ]
-    assert labels.notes == labels.raters == ()
+    assert labels.notes == ('Left out row 4 of labels.csv, with no grade in "grade".',)
+    assert not labels.raters
     files = {name: subject.path for name, subject in subjects.items()}
     assert match_cases(labels.cases[:2], files) == [files["007"], files["b"]]
-    assert [row["blind"] for row in rows_of(tmp_path / "labels.csv")] == ["yes", "no", "no"]
+    assert [row["blind"] for row in rows_of(tmp_path / "labels.csv")] == ["yes"] + 3 * ["no"]
+
+
+@pytest.mark.parametrize(
+    "afterwards",
+    [
+        lambda log, subject: log.decide(subject, "Ana", "agree", blind=True),
+        lambda log, subject: log.decide(subject, "Ana", "second_opinion", blind=True),
+        lambda log, subject: log.undo("Ana"),
+    ],
+    ids=["agrees", "defers", "withdraws"],
+)
+def test_second_thoughts_after_the_reveal_cannot_certify(desk, tmp_path, afterwards):
+    store, log, subjects = desk
+
+    def exported(name):
+        FolderTables(store, log).write(tmp_path)
+        return Labelled.read(CohortFiles(tmp_path / name, store.folder.parent), SCALE)
+
+    log.decide(subjects["007"], "Ana", "ungradable", blind=True)
+    log.decide(subjects["b"], "Ana", "agree", blind=True)
+    log.decide(subjects["c"], "Ana", "overrule", grade="benign", blind=True)
+    assert not exported("labels.csv").uncertifiable
+    afterwards(log, subjects["c"])
+    assert "can certify nothing" in exported("labels.csv").uncertifiable
+    first_answers = exported("labels-blind.csv")
+    assert first_answers.truth.tolist() == [1, 0] and not first_answers.uncertifiable
+
+
+def test_a_slide_that_nobody_read_blind_spoils_the_blind_table(desk, tmp_path):
+    store, log, subjects = desk
+    log.decide(subjects["b"], "Ana", "agree", blind=True)
+    log.decide(subjects["c"], "Ana", "agree")
+    FolderTables(store, log).write(tmp_path)
+    assert not read_labels(tmp_path / "labels-blind.csv", SCALE).blind
+    log.decide(subjects["c"], "Ben", "overrule", grade="benign", blind=True)
+    FolderTables(store, log).write(tmp_path)
+    assert read_labels(tmp_path / "labels-blind.csv", SCALE).blind
 
 
 @pytest.mark.parametrize(
@@ -111,7 +150,7 @@ def test_unknown_patients_are_not_made_up(desk, tmp_path, known, patients, warni
     for subject in subjects.values():
         log.decide(subject, "Ana", "agree")
     log.set_patients(known)
-    export_labels(tmp_path / "labels.csv", store, log)
+    FolderTables(store, log).write(tmp_path)
     labels = read_labels(tmp_path / "labels.csv", SCALE)
     assert [case.patient for case in labels.cases] == patients
     assert warning in labels.notes[0]
@@ -123,7 +162,10 @@ def test_a_changed_slide_loses_its_label_and_keeps_its_decision(desk, tmp_path):
         log.decide(subject, "Ana", "agree")
     write_svs(tmp_path / "desk" / "007.svs", stain(300, 200, seed=9))
     store.put(make_result("b", fingerprint="rescanned, and now offline"), "key")
-    finish(export_all(store.folder, tmp_path / "out", reports=False, geojson=False, tables=False))
+    seen = []
+    job = export_all(store.folder, tmp_path / "out", reports=False, geojson=False, tables=False)
+    finish(job, seen.append)
+    assert seen[-1] == Notice("No label, as the file has changed since the decision: 007, b.")
     assert [row["slide"] for row in rows_of(tmp_path / "out" / "labels.csv")] == ["c"]
     summary = rows_of(tmp_path / "out" / "summary.csv")
     assert [row["slide_changed"] for row in summary] == ["yes", "yes", "no"]
@@ -179,13 +221,22 @@ def test_the_command(desk, tmp_path):
         return CliRunner().invoke(app, list(map(str, arguments)))
 
     ran = run(results, "B.svs", "--no-geojson", "--no-tables")
-    assert ran.exit_code == 0 and "Exported 1 slide and 0 labels" in ran.stdout
+    assert ran.exit_code == 0 and "Exported the summary, 1 slide and 0 labels" in ran.stdout
     names = {file.name for file in (results / "export").iterdir()}
     assert names == {"b.html", "summary.csv", "decisions.csv", "labels.csv"}
     (tmp_path / "out" / "c.tiles.csv").mkdir(parents=True)
     assert run(results, "--out", tmp_path / "out", "--no-reports").exit_code == 1
     assert 'No single result matches "z"' in str(run(results, "z").exception)
     assert "holds no results.sqlite" in str(run(tmp_path).exception)
+    assert "There is no folder" in str(run(tmp_path / "typo").exception)
+
+    slides = results.parent
+    results.rename(slides / "confgrade-results")
+    (slides / "b.svs").unlink()
+    write_svs(slides / "c.svs", stain(300, 200, seed=9))
+    ran = run(slides)
+    assert ran.exit_code == 0 and (slides / "confgrade-results" / "export" / "c.html").exists()
+    assert "out of reach: b." in ran.stderr and "grade again: c." in ran.stderr
 
 
 def test_exporting_imports_neither_torch_nor_qt(desk):
@@ -195,4 +246,4 @@ def test_exporting_imports_neither_torch_nor_qt(desk):
     )
     command = [sys.executable, "-c", script, desk[0].folder]
     said = subprocess.run(command, capture_output=True, text=True, timeout=90, check=True).stdout
-    assert said.startswith("Exported 3 slides") and said.endswith("set()\n")
+    assert said.startswith("Exported the summary, 3 slides") and said.endswith("set()\n")

@@ -177,6 +177,10 @@ class DecisionLog:
         """What is in force for each slide that has a verdict or a note."""
         return _standings(self._database.rows(f"{_EVENTS} WHERE {_IN_FORCE} ORDER BY id"))
 
+    def blind_answers(self) -> dict[str, Standing]:
+        """Each slide's first blind verdict, whatever was changed or withdrawn after the reveal."""
+        return _standings(self._database.rows(f"{_EVENTS} WHERE blind ORDER BY id DESC"))
+
     def history(self, slide: str | None = None) -> list[Event]:
         """A slide's events, or those of all slides, oldest first and with the withdrawn ones."""
         query = f"{_EVENTS} WHERE slide = coalesce(?, slide) ORDER BY id"

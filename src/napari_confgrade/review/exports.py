@@ -16,16 +16,15 @@ from napari_confgrade.files import write_atomically
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.results.description import digest
 from napari_confgrade.results.result import Result
-from napari_confgrade.results.store import Entry, ResultStore, open_results
+from napari_confgrade.results.store import Entry, open_results
 from napari_confgrade.review import parts
-from napari_confgrade.review.decisions import DecisionLog, Event, Standing
+from napari_confgrade.review.decisions import DecisionLog, Standing
 from napari_confgrade.review.geojson import Json, collection, regions_geojson, tiles_geojson
 from napari_confgrade.review.report import slide_report
-from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.review.tables import FolderTables
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import cause_of
 
-SUMMARY_TABLE, DECISIONS_TABLE, LABELS_TABLE = "summary.csv", "decisions.csv", "labels.csv"
 REPORTS = (".html",)
 GEOJSON = (".regions.geojson", ".tiles.geojson")
 TABLES = (".regions.csv", ".tiles.csv")
@@ -35,7 +34,6 @@ _MAX_STEM_BYTES = 120
 _UNSAFE = re.compile(
     r'[<>:"/\\|?*\x00-\x1f]|^[. ]|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))', re.IGNORECASE
 )
-_DECISION_COLUMNS = ["blind", "reviewer", "time", "verdict", "note"]
 
 
 @dataclass(frozen=True)
@@ -98,52 +96,6 @@ def _report(result: Result, standing: Standing | None) -> str:
         return slide_report(result, slide, standing)
 
 
-def export_labels(path: str | Path, store: ResultStore, log: DecisionLog) -> int:
-    """Write the decisions that give a grade as a label table, and return how many there are.
-
-    Those on a slide whose file has changed since are left out.
-    """
-    entries, patients, rows = store.entries(), log.patients(), []
-    for slide, standing in log.standings().items():
-        entry = entries.get(slide)
-        if standing.grade and not _is_stale(standing, store, entry):
-            given = entry.row["mpp"] if entry and entry.row.get("mpp_source") == "user" else None
-            row = {"slide": slide, "patient": patients.get(slide), "grade": standing.grade}
-            rows.append(row | {"mpp": given} | _decision_cells(standing))
-    # A partly filled patient column still keeps the known patients on one side of a split,
-    # and whoever reads the table is told which rows lack one.
-    columns = [
-        name
-        for name in ("slide", "patient", "grade", "mpp")
-        if name in ("slide", "grade") or any(row[name] for row in rows)
-    ]
-    write_table(path, rows, columns + _DECISION_COLUMNS)
-    return len(rows)
-
-
-def _is_stale(standing: Standing, store: ResultStore, entry: Entry | None) -> bool:
-    """Whether the slide has changed since: by its file, or failing that by its last result."""
-    try:
-        now = fingerprint(store.locate(entry) if entry else standing.path)
-    except SlideError:
-        now = entry.row.get("fingerprint", "") if entry else ""
-    return now not in ("", standing.fingerprint)
-
-
-def _decision_cells(standing: Standing) -> parts.Row:
-    return {
-        "blind": _yes_or_no(standing.blind) if standing.verdict else None,
-        "reviewer": standing.reviewer,
-        "time": standing.time.isoformat(),
-        "verdict": standing.verdict,
-        "note": standing.note,
-    }
-
-
-def _yes_or_no(value: object) -> str:
-    return "yes" if value else "no"
-
-
 def export_all(
     results: Path,
     out: Path,
@@ -153,24 +105,23 @@ def export_all(
     geojson: bool = True,
     tables: bool = True,
 ) -> Job[Exported]:
-    """Write the three tables of a whole results folder, then each slide's own files.
+    """Write the tables of a whole results folder, then each slide's own files.
 
     Raises ConfgradeError for a wrong request. A slide that fails gets a Notice, and stops nothing.
     """
-    store, log = open_results(results), DecisionLog(results)
-    entries, standings = store.entries(), log.standings()
+    store = open_results(results)
+    folder = FolderTables(store, DecisionLog(results))
+    entries = folder.entries
     chosen = _choose(slides, entries) if slides else list(entries)
-    _check_replaceable(out)
     yield Progress("Writing the tables")
-    labels = export_labels(out / LABELS_TABLE, store, log)
-    _write_summary(out / SUMMARY_TABLE, store, log)
-    events = [event._asdict() | {"blind": _yes_or_no(event.blind)} for event in log.history()]
-    write_table(out / DECISIONS_TABLE, events, Event._fields)
+    labels = folder.write(out)
+    if stale := folder.stale_decisions():
+        yield Notice(f"No label, as the file has changed since the decision: {listed(stale)}.")
 
     endings = REPORTS * reports + GEOJSON * geojson + TABLES * tables
     graded = [name for name in chosen if entries[name].row["status"] == "ok"]
     twins = Counter(map(fold, entries))  # most desktops take "A" and "a" for the same file
-    written, failed = [], []
+    written, failed, absent, changed = [], [], [], []
     for done, name in enumerate(graded if endings else []):
         yield Progress("Exporting", done, len(graded), name)
         try:
@@ -179,11 +130,19 @@ def export_all(
             result = stored[0].moved_to(store.locate(entries[name]))
             stem = file_stem(name, tagged=twins[fold(name)] > 1)
             for ending in endings:
-                export_file(out / (stem + ending), result, standings.get(name))
+                export_file(out / (stem + ending), result, folder.standings.get(name))
             written.append(name)
+            if not (now := folder.fingerprint_of(result.provenance.path)):
+                absent.append(name)
+            elif now != result.provenance.fingerprint:
+                changed.append(name)
         except Exception as error:  # whatever went wrong, the other slides are still wanted
             failed.append(name)
             yield Notice(f"{name} was not exported ({cause_of(error)}).")
+    if absent and reports:
+        yield Notice(f"Reported without tiles, as the file is out of reach: {listed(absent)}.")
+    if changed:
+        yield Notice(f"The file has changed since its result, so grade again: {listed(changed)}.")
     ungraded = tuple(name for name in chosen if entries[name].row["status"] != "ok")
     return Exported(tuple(written), ungraded, tuple(failed), labels)
 
@@ -197,30 +156,3 @@ def _choose(slides: Sequence[str], entries: dict[str, Entry]) -> list[str]:
             f"do, such as {listed(map(quoted, list(entries)[:3]))}."
         )
     return list(dict.fromkeys(name for (name,) in found.values()))
-
-
-def _check_replaceable(out: Path) -> None:
-    """Refuse to replace somebody's own table: labels.csv is what many call theirs."""
-    for name in (LABELS_TABLE, SUMMARY_TABLE, DECISIONS_TABLE):
-        with suppress(OSError), (out / name).open("rb") as file:
-            if not {b"blind", b"reviewer", b"verdict"} <= set(file.readline(100_000).split(b",")):
-                raise ConfgradeError(
-                    f"{out / name} is not from an earlier export: move it, or export elsewhere."
-                )
-
-
-def _write_summary(path: Path, store: ResultStore, log: DecisionLog) -> None:
-    entries, standings, patients = store.entries(), log.standings(), log.patients()
-    rows = []
-    for slide in entries | standings:
-        entry = entries.get(slide)
-        row = {"slide": slide, "patient": patients.get(slide)} | (entry.row if entry else {})
-        if standing := standings.get(slide):
-            row |= _decision_cells(standing) | {
-                "final_grade": standing.grade,
-                "slide_changed": _yes_or_no(_is_stale(standing, store, entry)),
-            }
-        rows.append(row)
-    first = ["slide", "patient", "final_grade", *_DECISION_COLUMNS, "slide_changed", "status"]
-    columns = dict.fromkeys([*first, *(name for entry in entries.values() for name in entry.row)])
-    write_table(path, rows, list(columns))

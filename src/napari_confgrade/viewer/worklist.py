@@ -149,7 +149,7 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     """The slides under `paths`, or those in a folder of results. Raises ConfgradeError."""
     first = Path(paths[0])
     holds_results = len(paths) == 1 and not out and (first / RESULTS_FILE).is_file()
-    store = ResultStore(first if holds_results else out or _results_folder(paths))
+    store = ResultStore(first if holds_results else out or results_folder(paths))
     entries = store.entries()
     if holds_results:
         sources = [Source(name, store.locate(entry)) for name, entry in entries.items()]
@@ -164,7 +164,7 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     return worklist
 
 
-def _results_folder(paths: Sequence[str | Path]) -> Path:
+def results_folder(paths: Sequence[str | Path]) -> Path:
     """With the slides, so that both move together; in the user's own data if that is read-only."""
     local = [Path(path).absolute() for path in paths if "://" not in str(path)]
     common = Path(os.path.commonpath(local)) if local else None
