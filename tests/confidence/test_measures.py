@@ -80,7 +80,8 @@ def test_unavailable_measures_are_absent(seeds, passes, spreads, default):
 
 
 def test_a_slide_measures_the_same_in_any_batch():
-    outputs = random_outputs(slides=50)
+    drawn = random_outputs(slides=50)
+    outputs = Outputs(drawn.members, drawn.passes, aleatoric=np.linspace(0, 1, 50))
     together = measure(outputs, 1.7)
     assert list(together) == list(MEASURES)
     for index in range(50):

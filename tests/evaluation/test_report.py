@@ -40,7 +40,8 @@ def test_a_full_report_keeps_the_users_text_as_text():
     )
     assert "<i>" not in html
     assert all(name in drawn for name in ["<i>mild</i>", r"$\bad{$", "高度"])
-    assert all(found.label in html and found.label in drawn for found in MEASURES.values())
+    labels = [found.label for name, found in MEASURES.items() if name != "aleatoric"]
+    assert all(label in html and label in drawn for label in labels)
     order = ["Overlap", f"{metrics['accuracy']:.1%}", "Estimate from 120 patients", "side by side"]
     assert sorted(order, key=html.index) == order
     assert html.count("not a medical device") == 1

@@ -18,11 +18,13 @@ class Outputs:
     """The risks of N slides. Raises ConfgradeError unless they are all finite.
 
     `members` is (N, folds, seeds, grades). `passes` holds the MC-dropout risks as
-    (N, folds × seeds, passes, grades), fold by fold, or None.
+    (N, folds × seeds, passes, grades), fold by fold, or None. `aleatoric` (N,) is the noise
+    that a Bayesian image classifier predicts for its own risks.
     """
 
     members: np.ndarray
     passes: np.ndarray | None = None
+    aleatoric: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         slides, folds, seeds, grades = self.members.shape
@@ -30,7 +32,8 @@ class Outputs:
             expected = (slides, folds * seeds, self.passes.shape[-2], grades)
             if self.passes.shape != expected:
                 raise ValueError(f"passes have shape {self.passes.shape}, not {expected}")
-        if not all(np.isfinite(a).all() for a in (self.members, self.passes) if a is not None):
+        arrays = self.members, self.passes, self.aleatoric
+        if not all(np.isfinite(a).all() for a in arrays if a is not None):
             raise ConfgradeError(
                 "Some outputs are not finite numbers: remove or regrade those slides."
             )
@@ -49,7 +52,8 @@ class Outputs:
         return len(self.members)
 
     def __getitem__(self, index: Index) -> Self:
-        return type(self)(self.members[index], None if self.passes is None else self.passes[index])
+        optional = (None if a is None else a[index] for a in (self.passes, self.aleatoric))
+        return type(self)(self.members[index], *optional)
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,10 @@ MEASURES = {
     "mc_dropout_risk": Measure("MC dropout (risks)", _DROPOUT + _OVER_RISKS),
     "ensemble_risk": Measure("Ensemble spread (risks)", _ENSEMBLE + _OVER_RISKS),
     "predictive_variance_risk": Measure("Predictive variance (risks)", _VARIANCE + _OVER_RISKS),
+    "aleatoric": Measure(
+        "Aleatoric",
+        "How ambiguous the model finds the image itself, which more training would not cure.",
+    ),
 }
 
 
@@ -138,6 +146,8 @@ def measure(outputs: Outputs, temperature: float = 1.0) -> dict[str, np.ndarray]
                 by_fold = passes.reshape(slides, folds, seeds * count, grades)
                 variance = by_fold.var(axis=2, dtype=float).sum(axis=-1).mean(axis=-1)
                 values["predictive_variance" + suffix] = variance
+    if outputs.aleatoric is not None:
+        values["aleatoric"] = outputs.aleatoric.astype(float)
     return {name: values[name] for name in MEASURES if name in values}
 
 

@@ -21,6 +21,7 @@ def save_cohort(path: Path, cohort: Cohort) -> None:
         "folds": cohort.folds,
         "members": cohort.outputs.members,
         "passes": cohort.outputs.passes,
+        "aleatoric": cohort.outputs.aleatoric,
     } | {field.name: getattr(cohort.findings, field.name) for field in fields(Findings)}
     present = {name: np.ascontiguousarray(a) for name, a in arrays.items() if a is not None}
     write_atomically(path, safetensors.numpy.save(present))
@@ -31,7 +32,7 @@ def load_cohort(path: Path, scale: Scale) -> Cohort:
         arrays = safetensors.numpy.load(path.read_bytes())
         return Cohort(
             scale=scale,
-            outputs=Outputs(arrays["members"], arrays.get("passes")),
+            outputs=Outputs(arrays["members"], arrays.get("passes"), arrays.get("aleatoric")),
             truth=arrays["truth"],
             patients=arrays["patients"],
             folds=arrays.get("folds"),

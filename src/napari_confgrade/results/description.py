@@ -76,6 +76,7 @@ class FeaturesInfo(Record):
 class HeadInfo(Record):
     """The ensemble's shape, and how it is run."""
 
+    kind: Literal["attention", "plain", "bayesian"] = "attention"
     folds: int = Field(ge=1, le=100)
     seeds: int = Field(ge=1, le=100)
     dropout: float = Field(ge=0, lt=1)
@@ -96,6 +97,11 @@ class ModelInfo(Record):
     weights_sha256: str
     policy: Policy
     training: dict[str, str | int | float | bool] = {}
+
+    @property
+    def whole_image(self) -> bool:
+        """Whether it shrinks an image to one tile, and so needs no pixel size, mask or grid."""
+        return self.head.kind != "attention"
 
     @property
     def id(self) -> str:

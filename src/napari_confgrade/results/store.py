@@ -165,6 +165,7 @@ def _pack(result: Result) -> bytes:
     arrays: dict[str, Any] = {
         "members": result.outputs.members,
         "passes": result.outputs.passes,
+        "aleatoric": result.outputs.aleatoric,
         "xy": tiles.xy if tiles else None,
         "size": tiles.size if tiles else None,
         "attention": result.maps.attention,
@@ -183,7 +184,7 @@ def _unpack(header: _Header, content: bytes, thumbnail: bytes) -> Result:
     tiles = Tiles(arrays["xy"], float(arrays["size"])) if "xy" in arrays else None
     return Result(
         **dict(header),
-        outputs=Outputs(arrays["members"], arrays.get("passes")),
+        outputs=Outputs(arrays["members"], arrays.get("passes"), arrays.get("aleatoric")),
         maps=TileMaps(tiles, arrays["attention"], arrays["risks"]),
         fragment_of_tile=arrays["fragment_of_tile"],
         fragment_risks=arrays["fragment_risks"],
