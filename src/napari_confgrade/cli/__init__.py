@@ -5,7 +5,7 @@ import sys
 import typer
 
 from napari_confgrade import __version__
-from napari_confgrade.cli import cohorts, exporting, slides, viewing
+from napari_confgrade.cli import cohorts, exporting, pretraining, slides, viewing
 from napari_confgrade.cli.output import say
 from napari_confgrade.errors import ConfgradeError
 
@@ -25,6 +25,7 @@ for command in (
     cohorts.train,
     cohorts.evaluate,
     cohorts.calibrate,
+    pretraining.pretrain,
     exporting.export,
 ):
     app.command()(command)
