@@ -170,7 +170,7 @@ class Desk:
 
     def _slide_changed(self, slide: Slide | None) -> None:
         if slide is None or slide is not self._expected:  # the user's doing, in napari
-            self._reset(slide and Source(slide.name, slide.source), slide, None)
+            self._reset(Source(slide.name, slide.source) if slide else None, slide, None)
             self.stage.set_pixel_size(self.session.mpp)
             self._update_tissue()
         self._expected = None

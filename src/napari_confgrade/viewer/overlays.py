@@ -88,11 +88,12 @@ class Overlays:
         self._remove(REGIONS)
         if not result or not (tiles := result.maps.tiles):
             return
-        paths, labels, colours = [], [], []
+        paths: list[np.ndarray] = []
+        labels, colours = [], []
         for region in result.regions[:MAX_OUTLINES]:
             outline = region.outline(tiles).simplify(tiles.size / 100)
             for number, ring in enumerate(shapely.get_rings(shapely.get_parts(outline))):
-                if sum(map(len, paths)) > MAX_OUTLINE_VERTICES:
+                if sum(len(path) for path in paths) > MAX_OUTLINE_VERTICES:
                     break
                 paths.append(np.array(ring.coords)[:, ::-1] - 0.5)
                 labels.append("" if number else _label(region, result))
@@ -101,7 +102,9 @@ class Overlays:
             return
         text = {"string": labels, "anchor": "upper_left", "size": 9, "color": "#202020"}
         self._add(
-            *(REGIONS, self._viewer.add_shapes, paths),
+            REGIONS,
+            self._viewer.add_shapes,
+            paths,
             shape_type="path",
             edge_color=colours,
             edge_width=max(tiles.size / 40, np.ptp(tiles.xy, axis=0).max() / 600),

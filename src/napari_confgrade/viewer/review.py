@@ -115,8 +115,8 @@ class Review:
 
     def conceals(self, item: Item | None) -> bool:
         """In blind mode, the model and other readers stay hidden until this reviewer answers."""
-        answered = item and item.decided and item.standing.reviewer == self.reviewer  # type: ignore[union-attr]
-        return self.blind and not answered
+        standing = item.standing if item and item.decided else None
+        return self.blind and not (standing and standing.reviewer == self.reviewer)
 
     def show(self, item: Item) -> None:
         if self.worklist:
@@ -211,7 +211,7 @@ class Review:
 
     def _judge(self, items: Iterable[Item]) -> None:
         model = self._session.model
-        judge_items(list(items), model and model.info, self._session.policy)
+        judge_items(list(items), model.info if model else None, self._session.policy)
         self.changed.emit()
 
     def _refresh(self) -> None:

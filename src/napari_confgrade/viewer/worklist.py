@@ -16,7 +16,7 @@ from napari_confgrade.grading.sources import Source, find_sources
 from napari_confgrade.results.description import ModelInfo, digest
 from napari_confgrade.results.model_folder import ModelFolder
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
-from napari_confgrade.review.decisions import DecisionLog, Standing
+from napari_confgrade.review.decisions import DecisionLog, Standing, Verdict
 
 RESULTS_FOLDER = "confgrade-results"
 
@@ -40,8 +40,12 @@ class Item:
         return self.entry.row if self.entry and usable else {}
 
     @property
+    def verdict(self) -> Verdict | None:
+        return self.standing.verdict if self.standing else None
+
+    @property
     def decided(self) -> bool:
-        return bool(self.standing and self.standing.verdict and not self.decision_is_stale)
+        return bool(self.verdict) and not self.decision_is_stale
 
     @property
     def decision_is_stale(self) -> bool:
@@ -63,9 +67,7 @@ FILTERS: dict[str, Callable[[Item], bool]] = {
     "All": lambda item: True,
     "Undecided": lambda item: not item.decided,
     "Decided": lambda item: item.decided,
-    "Second opinion": lambda item: (
-        bool(item.standing) and item.standing.verdict == "second_opinion"
-    ),  # type: ignore[union-attr]
+    "Second opinion": lambda item: item.verdict == "second_opinion",
     "Not graded": lambda item: not item.row,
 }
 # These give away what the model thinks, so blind mode does without them.
@@ -73,7 +75,7 @@ TELLING_FILTERS: dict[str, Callable[[Item], bool]] = {
     "Review": lambda item: item.flag == "review",
     "Review or caution": lambda item: item.flag in ("review", "caution"),
     "Accept": lambda item: item.flag == "accept",
-    "Overruled": lambda item: bool(item.standing and item.standing.verdict == "overrule"),
+    "Overruled": lambda item: item.verdict == "overrule",
 }
 
 
@@ -138,7 +140,8 @@ def judge_items(items: Sequence[Item], model: ModelInfo | None, policy: Policy |
     grades, focus = (
         np.array([index.get(g, -1) for g in column(c)]) for c in ("grade", "focus_grade")
     )
-    findings = Findings(*map(column, ("tiles", "lost_tiles", "blurred_tiles", "novelty")), focus)
+    tiles, lost, blurred = map(column, ("tiles", "lost_tiles", "blurred_tiles"))
+    findings = Findings(tiles, lost, blurred, column("novelty"), focus)
     measures = {name: column(name) for name in MEASURES if name in items[0].row}
     levels = flag_levels(measures, forced_levels(grades, findings, policy), policy.thresholds)
     for item, level in zip(items, levels, strict=True):

@@ -1,5 +1,6 @@
 """The reviewer's buttons and keys."""
 
+from collections.abc import Callable
 from functools import partial
 
 from qtpy.QtCore import Qt
@@ -35,21 +36,15 @@ class DecisionPanel(QWidget):
         self.note.editingFinished.connect(self._save_note)
         keys.bind("T", self.note.setFocus)
         decide = review.decide
-        for place, (key, text, tip, action) in enumerate(
-            [
-                ("A", "Agree", "The model's grade is right.", review.agree),
-                ("S", "2nd opinion", "Ask a colleague.", partial(decide, "second_opinion")),
-                ("U", "Undo", "Withdraw your last decision or note.", review.undo),
-                (
-                    "X",
-                    "Ungradable",
-                    "Too little or too poor tissue.",
-                    partial(decide, "ungradable"),
-                ),
-                ("O", "Other", "A diagnosis that is not on this scale.", partial(decide, "other")),
-                ("N", "Next", "The next slide; B goes back.", partial(review.step, 1)),
-            ]
-        ):
+        choices: list[tuple[str, str, str, Callable[[], object]]] = [
+            ("A", "Agree", "The model's grade is right.", review.agree),
+            ("S", "2nd opinion", "Ask a colleague.", partial(decide, "second_opinion")),
+            ("U", "Undo", "Withdraw your last decision or note.", review.undo),
+            ("X", "Ungradable", "Too little or too poor tissue.", partial(decide, "ungradable")),
+            ("O", "Other", "A diagnosis that is not on this scale.", partial(decide, "other")),
+            ("N", "Next", "The next slide; B goes back.", partial(review.step, 1)),
+        ]
+        for place, (key, text, tip, action) in enumerate(choices):
             keys.bind(key, action)
             actions.addWidget(_key_button(key, text, tip, action), *divmod(place, 3))
         keys.bind("B", partial(review.step, -1))
@@ -96,8 +91,8 @@ class DecisionPanel(QWidget):
         self.note.clearFocus()
 
 
-def _key_button(key: str, text: str, tip: str, action: object) -> QWidget:
-    made = button(f"{key}  {text}".strip(), tip, action)  # type: ignore[arg-type]
+def _key_button(key: str, text: str, tip: str, action: Callable[[], object]) -> QWidget:
+    made = button(f"{key}  {text}".strip(), tip, action)
     made.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
     made.setFocusPolicy(Qt.FocusPolicy.StrongFocus)  # so that a click first saves the note
     return made
