@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,12 @@ from napari_confgrade.errors import ConfgradeError
 def cache_folder() -> Path:
     """The folder for everything that can be computed again. CONFGRADE_CACHE moves it."""
     return Path(os.environ.get("CONFGRADE_CACHE") or platformdirs.user_cache_dir("confgrade"))
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether a folder is there and meant to be written to, even by an administrator."""
+    anyone = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+    return folder.is_dir() and os.access(folder, os.W_OK) and bool(folder.stat().st_mode & anyone)
 
 
 @contextmanager

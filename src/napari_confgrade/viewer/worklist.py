@@ -1,7 +1,6 @@
 """A folder's slides with their results and decisions, and the order to read them in. No Qt."""
 
 import os
-import stat
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ import platformdirs
 from napari_confgrade.confidence.flags import FLAGS, Findings, Flag, flag_levels, forced_levels
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.files import is_writable
 from napari_confgrade.grading.sources import Source, find_sources
 from napari_confgrade.results.description import ModelInfo, digest
 from napari_confgrade.results.model_folder import ModelFolder
@@ -174,10 +174,7 @@ def results_folder(paths: Sequence[str | Path]) -> Path:
     if common:
         common = common if common.is_dir() else common.parent
         for folder in common / RESULTS_FOLDER, common:
-            if folder.is_dir() and os.access(folder, os.W_OK) and folder.stat().st_mode & _WRITE:
+            if is_writable(folder):
                 return common / RESULTS_FOLDER
     name = f"{common.name if common else 'remote'}-{digest(str(common or paths[0]))[:8]}"
     return platformdirs.user_data_path("confgrade") / "reviews" / name
-
-
-_WRITE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH  # an administrator passes os.access anyway
