@@ -1,14 +1,147 @@
 """The Confidence dock: how far the open slide's grade can be trusted."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from napari_confgrade.viewer.docks.base import Dock
-from napari_confgrade.viewer.docks.widgets import Text
+from qtpy.QtGui import QShowEvent
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_confgrade.confidence.calibration import reliability
+from napari_confgrade.confidence.fitting import cross_fit
+from napari_confgrade.confidence.flags import unfamiliar
+from napari_confgrade.confidence.policy import counted
+from napari_confgrade.confidence.scoring import Scored, score
+from napari_confgrade.results.model_folder import ModelFolder
+from napari_confgrade.results.result import Result
+from napari_confgrade.viewer.docks.base import Dock, follow
+from napari_confgrade.viewer.docks.fields import steady
+from napari_confgrade.viewer.docks.measures import Distribution, MeasureTable, distributions
+from napari_confgrade.viewer.docks.plots import OVER, RIGHT, SMALL, UNDER, key
+from napari_confgrade.viewer.docks.readings import Readings, ReliabilityPlot, describe_votes
+from napari_confgrade.viewer.docks.widgets import Message, Text, choice, row
+from napari_confgrade.viewer.tasks import Lane, as_job
+
+_CALIBRATION_TIP = (
+    "ECE is the mean gap between the probabilities and what came true, and MCE the widest. "
+    "They hold for whole slides like the validation slides."
+)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`scored` is cross-fitted where it can be, so that calibration agrees with the report."""
+
+    distributions: dict[str, Distribution]
+    scored: Scored
+
+    @classmethod
+    def of(cls, model: ModelFolder) -> "Validation":
+        cohort, policy = model.validation(), model.info.policy
+        return cls(distributions(score(cohort, policy)), cross_fit(cohort, policy))
 
 
 class ConfidenceDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.status = Text("Grade a slide to see how far its grade can be trusted.")
-        self.column.addWidget(self.status)
+        self.validation: Validation | None = None
+        self._lane = Lane()
+        self.destroyed.connect(self._lane.cancel)
+        self.status, self.message = Text(), Message()
+        self.measures, self.readings, self.diagram = MeasureTable(), Readings(), ReliabilityPlot()
+        self.votes, self.calibration = Text(), Text(style=SMALL, tip=_CALIBRATION_TIP)
+        self.grade = steady(
+            choice("Probabilities can be right on the whole, yet too high or low for one grade.")
+        )
+        self.grade.activated.connect(self._update)
+        among = key((RIGHT, "▀", "validation slides graded right"), (UNDER, "▄", "wrong"))
+        readers = key((RIGHT, "●", "member"), (OVER, "✖", "MC pass"), ("", "┃", "combined"))
+        self._measured = self._section(0, self.measures, among)
+        self._read = self._section(1, self.votes, self.readings, readers)
+        chooser = row("Reliability of", self.grade, stretch=1)
+        self._calibrated = self._section(2, chooser, self.diagram, self.calibration)
+        self.column.insertWidget(0, self.status)
+        self.column.insertWidget(1, self.message)
         self.column.addStretch(1)
+        follow(self, self.session, self._load, "model")
+        follow(self, self.session, self._update, "result", "concealed")
+
+    @property
+    def busy(self) -> bool:
+        return self._lane.busy
+
+    def _section(self, stretch: int, *parts: QWidget) -> QWidget:
+        made = QWidget()
+        layout = QVBoxLayout(made)
+        layout.setContentsMargins(0, 0, 0, 4)
+        layout.setSpacing(2)
+        for part in parts:
+            layout.addWidget(part, part in (self.readings, self.diagram))
+        self.column.addWidget(made, 100 * stretch)
+        return made
+
+    def _load(self) -> None:
+        self.message.setText("")
+        self._take(None)
+        if model := self.session.model:
+            job = as_job(partial(Validation.of, model))
+            self._lane.start(job, done=self._take, failed=self.message.setText)
+
+    def _take(self, validation: Validation | None) -> None:
+        self.validation = validation
+        self.grade.clear()
+        if validation:
+            grades = validation.scored.cohort.scale.grades
+            self.grade.addItems(["the grade given", *(f"calls of {grade}" for grade in grades)])
+        self._update()
+
+    def _update(self) -> None:
+        if not self.isVisible():  # a drag in the Thresholds dock changes the result at every step
+            return
+        result, policy, model = self.session.shown, self.session.policy, self.session.model
+        # A stored result may be open while no model is, or another one.
+        comparable = not result or (model and result.provenance.model_id == model.info.id)
+        validation = self.validation if comparable else None
+        self._measured.setVisible(bool(result or validation))
+        self._read.setVisible(result is not None)
+        self._calibrated.setVisible(validation is not None)
+        self.measures.show_measures(
+            validation.distributions if validation else {},
+            result.measures if result else {},
+            ("confidence", policy.thresholds.measure) if policy else (),
+        )
+        self.status.setText(self._status(result))
+        if result:
+            self.votes.setText(describe_votes(result))
+            self.readings.show_result(result)
+        if validation:
+            self._show_calibration(validation.scored, result)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        self._update()
+
+    def _status(self, result: Result | None) -> str:
+        if self.session.concealed:
+            return "Blind mode: this slide's confidence stays hidden until you have answered."
+        if not result:
+            start = "Grade a slide" if self.session.model else "Choose a model and grade a slide"
+            return f"{start} to see how sure the model is, next to the slides it was validated on."
+        if unfamiliar(result.observations.findings, result.policy).item():
+            return f"{result.grade}, but the slide is unfamiliar: trust none of these figures."
+        rank = self.measures.rank("confidence")
+        among = "" if rank is None else f": surer than {rank:.0%} of validation slides"
+        return f"{result.grade}, confidence {result.confidence:.2f}{among}."
+
+    def _show_calibration(self, scored: Scored, result: Result | None) -> None:
+        cohort, chosen = scored.cohort, self.grade.currentIndex() - 1
+        diagram = reliability(
+            scored.probabilities, cohort.truth, grade=None if chosen < 0 else chosen
+        )
+        own = result and result.assessment
+        marked = own.probabilities[own.grade if chosen < 0 else chosen] if own else None
+        self.diagram.show_diagram(diagram, marked)
+        self.calibration.setText(
+            f"Estimate from {counted(cohort.patient_count, 'patient')}: "
+            f"ECE {diagram.ece:.3f}, MCE {diagram.mce:.3f}."
+        )

@@ -1,14 +1,165 @@
-"""The Thresholds dock: workload against errors, on a labelled cohort."""
+"""The Thresholds dock: workload against errors, on a cohort with known grades."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from napari_confgrade.viewer.docks.base import Dock
-from napari_confgrade.viewer.docks.widgets import Text
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_confgrade.confidence.policy import Thresholds, counted
+from napari_confgrade.confidence.thresholds import Target
+from napari_confgrade.viewer.docks.base import Dock, listen
+from napari_confgrade.viewer.docks.cohort import CohortPanel
+from napari_confgrade.viewer.docks.outcome import Counts, Matrix
+from napari_confgrade.viewer.docks.plots import OVER, RIGHT, SMALL, UNDER, key
+from napari_confgrade.viewer.docks.saving import SavePanel
+from napari_confgrade.viewer.docks.scatter import Scatter, TradeOff
+from napari_confgrade.viewer.docks.targets import HandPanel, TargetPanel
+from napari_confgrade.viewer.docks.widgets import Message, Text
+from napari_confgrade.viewer.tasks import Lane, as_job
+from napari_confgrade.viewer.tuning import Tuning
+
+_KEY = (RIGHT, "●", "right"), (OVER, "▲", "too high"), (UNDER, "▼", "too low"), ("", "○", "held")
+_BASIS_TIP = (
+    "An estimate is what happened on these patients, and new ones may do worse. A certificate "
+    "allows for that luck, for slides like these. Moving a line drops it."
+)
+_FIGURES_TIP = (
+    "Counted on this cohort, with 95% intervals by patient. Thresholds look better on the slides "
+    "that they were chosen on than they will on new ones. The NPV is the share of accepted slides "
+    "graded below a grade that truly are below it."
+)
 
 
 class ThresholdsDock(Dock):
+    """On a cohort of the model in use, the lines flag the open slide and the worklist too."""
+
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.status = Text("Choose a model, or open a cohort, to tune thresholds.")
-        self.column.addWidget(self.status)
+        self.tuning: Tuning | None = None
+        self._fitting, self._finding = Lane(), Lane()
+        for lane in self._fitting, self._finding:
+            self.destroyed.connect(lane.cancel)
+        self.cohort = CohortPanel(self.desk, self._take)
+        self.counts, self.scatter = Counts(), Scatter(self.move_to, self.pick)
+        legend = key(*_KEY, ("", "★", "open"))
+        self.message = Message()
+        self.hand = HandPanel(self.move_to, self.choose_measure, self.message.setText)
+        self.targets, self.trade_off, self.matrix = TargetPanel(self.fit), TradeOff(), Matrix()
+        self.basis = Text(style=f"{SMALL} font-weight: bold;", tip=_BASIS_TIP)
+        self.figures = Text(style=SMALL, tip=_FIGURES_TIP)
+        self.saving = SavePanel(self.desk, self.apply)
+
+        self._body = QWidget()
+        body = QVBoxLayout(self._body)
+        body.setContentsMargins(0, 0, 0, 0)
+        body.setSpacing(3)
+        for part in (
+            *(self.counts, self.scatter, legend, self.hand, self.targets, self.message),
+            *(self.basis, self.figures, self.matrix, self.trade_off, self.saving),
+        ):
+            body.addWidget(part, {self.scatter: 2, self.trade_off: 1}.get(part, 0))
+        self.column.addWidget(self.cohort)
+        self.column.addWidget(self._body, 100)
         self.column.addStretch(1)
+
+        events = self.session.events
+        listen(self, self._follow_policy, events.policy)
+        listen(self, self._mark_open_slide, events.result, events.concealed, self.review.rearranged)
+        self.targets.grade.activated.connect(self._draw)
+        self.cohort.open(None)
+
+    @property
+    def busy(self) -> bool:
+        return self.cohort.busy or self._fitting.busy or self._finding.busy or self.saving.busy
+
+    def move_to(self, **changes: float | None) -> None:
+        """Set the confidence threshold or the uncertainty limit by hand."""
+        if self.tuning:
+            self.apply(self.tuning.moved(**changes))
+
+    def choose_measure(self, name: str) -> None:
+        if self.tuning:
+            self.apply(self.tuning.measured_by(name))
+
+    def fit(self, target: Target) -> None:
+        if self.tuning:
+            job = as_job(partial(self.tuning.fitted, target))
+            self._fitting.start(job, done=self.apply, failed=self.message.setText)
+
+    def apply(self, thresholds: Thresholds) -> None:
+        if not (old := self.tuning):
+            return
+        self._fitting.cancel()
+        self.tuning = old.under(thresholds)
+        self.message.setText("")
+        self._draw()
+        if self.tuning.suits(self.session.model):
+            self.desk.set_policy(self.tuning.policy)
+
+    def pick(self, index: int) -> None:
+        """Open the slide of a point, from the worklist if it is there."""
+        if not (tuning := self.tuning):
+            return
+        worklist, opened = self.review.worklist, self.cohort.path
+        items = worklist.items if worklist else {}
+        at_hand = {name: item.source.path for name, item in items.items() if item.source.slide}
+        said = f"{tuning.describe_slide(index)}."
+
+        def show(path: str) -> None:
+            listed = [item for item in items.values() if item.source.path == path]
+            if listed and self.review.worklist is worklist:
+                self.review.show(listed[0])
+            else:
+                self.desk.open(path, grade=tuning.suits(self.session.model))
+            seen = " The finished model learned from it, and may now grade it otherwise."
+            self.message.setText(said + seen * (tuning.run.cohort.folds is not None))
+
+        beside: Path | None = opened.parent if opened else None
+        job = as_job(partial(tuning.locate, index, at_hand, beside))
+        self._finding.start(
+            job, done=show, failed=lambda why: self.message.setText(f"{said} {why}")
+        )
+
+    def _take(self, tuning: Tuning | None) -> None:
+        self._fitting.cancel()
+        self._finding.cancel()
+        self.tuning = tuning
+        self.message.setText("")
+        self._body.setVisible(tuning is not None)
+        if tuning:
+            self.targets.show_grades(tuning.run.info.scale.grades)
+            if (policy := self.session.policy) and tuning.suits(self.session.model):
+                self.tuning = tuning.under(policy.thresholds)
+            self._draw()
+
+    def _follow_policy(self) -> None:
+        tuning, policy = self.tuning, self.session.policy
+        if tuning and policy and policy != tuning.policy and tuning.suits(self.session.model):
+            self.tuning = tuning.under(policy.thresholds)
+            self._draw()
+
+    def _draw(self) -> None:
+        if not (tuning := self.tuning):
+            return
+        summary, cohort, grade = tuning.summary, tuning.run.cohort, self.targets.npv_grade
+        for view in self.scatter, self.hand, self.trade_off, self.saving:
+            view.show_tuning(tuning)
+        self.counts.show_summary(summary)
+        self.matrix.show_summary(summary, cohort.scale.grades)
+        self.basis.setText(tuning.thresholds.basis.describe())
+        self.figures.setText(
+            f"Accepted {summary.errors.total / len(cohort):.0%} of "
+            f"{counted(len(cohort), 'slide')} ({counted(cohort.patient_count, 'patient')}). "
+            "Of those:\n"
+            f"Wrong {summary.errors}\nUnder-graded {summary.under_graded}\n"
+            f"NPV ≥ {cohort.scale.grades[grade]}: {summary.npv[grade]}"
+        )
+        self._mark_open_slide()
+
+    def _mark_open_slide(self) -> None:
+        result, tuning = self.session.shown, self.tuning
+        comparable = result and tuning and tuning.suits(self.session.model)
+        self.scatter.mark_open_slide(result.measures if result and comparable else None)
+        # A point tells its slide's grade, and the cohort may hold the slides that are being read.
+        self.scatter.anonymous = self.review.blind

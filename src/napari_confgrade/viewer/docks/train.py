@@ -1,14 +1,174 @@
-"""The Train dock: a model from labelled slides."""
+"""The Train dock: a new model from labelled slides."""
 
-from typing import Any
+import time
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from qtpy.QtWidgets import QProgressBar
+
+from napari_confgrade.cohorts.labels import Columns, read_labels
+from napari_confgrade.cohorts.tables import listed
+from napari_confgrade.confidence.policy import counted
+from napari_confgrade.confidence.scale import load_scale
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.labelled import CohortFiles, failure_note
+from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.training.recipes import Plan
 from napari_confgrade.viewer.docks.base import Dock
-from napari_confgrade.viewer.docks.widgets import Text
+from napari_confgrade.viewer.docks.fields import open_in_browser, with_captions
+from napari_confgrade.viewer.docks.plan import CAPTIONS, PlanPanel
+from napari_confgrade.viewer.docks.plots import SMALL
+from napari_confgrade.viewer.docks.widgets import Message, Text, button, row
+from napari_confgrade.viewer.tasks import Lane, as_job
+
+if TYPE_CHECKING:
+    from napari_confgrade.training.job import Trained
+
+_EMPTY = (
+    "Train a model on your own slides. It takes a table with each slide's name, patient and "
+    "grade, for at least 10 patients, and no drawn regions."
+)
+_MOST_NOTICES = 8
 
 
 class TrainDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.status = Text("Choose a table of labels to train a model.")
-        self.column.addWidget(self.status)
+        self.trained: Trained | None = None
+        self._training, self._counting = Lane(), Lane()
+        for lane in self._training, self._counting:
+            self.destroyed.connect(lane.cancel)
+        self._notices: list[str] = []
+        self._stage, self._since = Progress(""), 0.0
+        self.plan = plan = PlanPanel()
+        self.start = button("Train", "Start training. You can go on working meanwhile.", self._run)
+        self.cancel = button("Cancel", "Stop. What is finished is kept for next time.", self._stop)
+        self.bar = QProgressBar()
+        self._running = row(self.bar, self.cancel, stretch=0)
+        self.status, self.message = Text(), Message()
+        self.summary, self.notices = Text(style=SMALL), Text(style=SMALL)
+        self.report = button("Open the report", "The validation, in your browser.", self._report)
+        self.use = button("Use this model", "Grade slides with the new model.", self._use)
+        self._finished = row(self.report, self.use)
+        for part in (
+            *(Text(_EMPTY), plan, self.start, self._running, self.status, self.message),
+            *(self.summary, self._finished, self.notices),
+        ):
+            self.column.addWidget(part)
         self.column.addStretch(1)
+        headings = (field.editingFinished for field in plan.columns.values())
+        for signal in plan.labels.changed, plan.scale.changed, *headings:
+            signal.connect(self._count)
+        self._show("")
+
+    @property
+    def busy(self) -> bool:
+        return self._training.busy or self._counting.busy
+
+    def _count(self) -> None:
+        """Say what the table holds, before any long work."""
+        plan = self.plan
+        self._counting.cancel()
+        plan.found.setText("")
+        if labels := plan.labels.path:
+            job = as_job(partial(_describe, labels, plan.scale.name, plan.given_columns()))
+            self._counting.start(job, done=self._counted, failed=self._complain)
+
+    def _counted(self, text: str) -> None:
+        self.plan.found.setText(text)
+        self.message.setText("")
+
+    def _run(self) -> None:
+        try:
+            job = _train(*self.plan.read())
+        except ConfgradeError as error:
+            self._complain(str(error))
+            return
+        self._counting.cancel()
+        self.trained, self._notices, self._stage = None, [], Progress("")
+        self.notices.setText("")
+        self._training.start(job, done=self._done, failed=self._failed, progress=self._step)
+        self.bar.setRange(0, 0)
+        self._show("Starting…")
+
+    def _stop(self) -> None:
+        self._training.cancel()
+        self._show("Cancelled. With the same settings, Train goes on where it stopped.")
+
+    def _step(self, progress: Progress) -> None:
+        if isinstance(progress, Notice):
+            self._notices.append(with_captions(progress.stage, CAPTIONS))
+            notices = [f"• {notice}" for notice in self._notices]
+            self.notices.setText(listed(notices, most=_MOST_NOTICES, separator="\n"))
+            return
+        if progress.stage != self._stage.stage:
+            self._stage, self._since = progress, time.monotonic()
+        self.bar.setRange(0, progress.total)
+        self.bar.setValue(progress.done)
+        text = f"{progress.stage}…"
+        if progress.total:
+            text = f"{progress.stage}: {progress.done:,} of {progress.total:,} done"
+        if (done := progress.done - self._stage.done) > 0:
+            left = (time.monotonic() - self._since) / done * (progress.total - progress.done)
+            text += f", about {left / 60:,.0f} min left" if left >= 60 else ", under a minute left"
+        self.status.setText(f"{text}\n{progress.detail}".strip())
+
+    def _done(self, trained: "Trained") -> None:
+        self.trained = trained
+        self._show(f"{trained.model.info.name} is trained.")
+        parts = {"On patients whom each member had not seen": trained.validation}
+        if trained.holdout:
+            parts["On the hold-out"] = trained.holdout
+        lines = []
+        for title, evaluation in parts.items():
+            lines += [f"{title}:", *(f"   {k} {v}" for k, v in evaluation.headline().items())]
+        lines.append(trained.model.info.policy.thresholds.basis.describe())
+        self.summary.setText("\n".join(lines))
+        self.message.setText(failure_note(trained.failed))
+
+    def _failed(self, message: str) -> None:
+        self._show("")
+        self._complain(message)
+
+    def _complain(self, message: str) -> None:
+        self.plan.unfold_for(message)
+        self.message.setText(with_captions(message, CAPTIONS))
+
+    def _show(self, status: str) -> None:
+        running = self._training.busy
+        self.plan.setEnabled(not running)
+        self.start.setVisible(not running)
+        self._running.setVisible(running)
+        self._finished.setVisible(self.trained is not None)
+        self.summary.setText("")
+        self.message.setText("")
+        self.status.setText(status)
+
+    def _report(self) -> None:
+        from napari_confgrade.evaluation.job import REPORT  # training has imported it
+
+        if self.trained and not open_in_browser(report := self.trained.model.path / REPORT):
+            self.message.setText(f"No browser could be started: open {report} yourself.")
+
+    def _use(self) -> None:
+        if self.trained:
+            self.desk.use_model(self.trained.model)
+            self.status.setText(f"{self.trained.model.info.name} is now the model in use.")
+
+
+def _train(files: CohortFiles, out: Path, plan: Plan) -> Job["Trained"]:
+    from napari_confgrade.training.job import train  # torch loads here, off the GUI thread
+
+    return (yield from train(files, out, plan))
+
+
+def _describe(labels: Path, scale_name: str, columns: Columns) -> str:
+    scale = load_scale(scale_name)
+    cases = read_labels(labels, scale, columns).cases
+    slides = Counter(case.grade for case in cases)
+    return (
+        f"{counted(len(cases), 'slide')} of {counted(len({c.patient for c in cases}), 'patient')}. "
+        + ", ".join(f"{grade}: {slides[k]:,}" for k, grade in enumerate(scale.grades))
+    )

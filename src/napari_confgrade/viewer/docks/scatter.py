@@ -1,0 +1,188 @@
+"""The Thresholds dock's plots: the slides between two lines, and errors against workload."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyqtgraph as pg
+from qtpy.QtCore import QEvent, QPoint, QPointF, QRectF, QSignalBlocker, Qt
+from qtpy.QtGui import QColor
+from qtpy.QtWidgets import QGraphicsItem, QGraphicsRectItem, QToolTip
+
+from napari_confgrade.confidence.flags import ACCEPT
+from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.viewer.docks.plots import (
+    OVER,
+    PERCENT_TICKS,
+    RIGHT,
+    UNDER,
+    Plot,
+    faded,
+    small_font,
+)
+from napari_confgrade.viewer.docks.widgets import FLAG_COLOURS, tooltip
+from napari_confgrade.viewer.tuning import Tuning
+
+_MARGIN = 0.08  # beyond the least sure slide, where the line sets no limit
+_REACH_PX = 7
+_CURVE_POINTS = 200
+_CROWD = 1000
+_TIP = (
+    "Each mark is a slide with a known grade; the surest lie at the bottom right. Drag the two "
+    "lines to choose which are accepted, and click a mark to open its slide. A ringed slide is "
+    "held back whatever the lines, as unfamiliar, partly unreadable or with a worse-looking spot."
+)
+
+
+class Scatter(Plot):
+    """The marks stay as they are during a drag: only the lines and the shading move."""
+
+    def __init__(self, move: Callable[..., object], pick: Callable[[int], object]) -> None:
+        super().__init__("Confidence", " ", _TIP, height=165)
+        self._move, self._pick = move, pick
+        self._tuning: Tuning | None = None
+        self._points = np.empty((0, 2))
+        self._surest = self._no_limit = 0.0
+        self.anonymous = False
+        self.box.setXRange(-0.03, 1.03, padding=0)
+        self.x_axis.setTicks([[(n / 5, f"{n / 5:g}") for n in range(6)]])
+        self._zones = {flag: self.add(QGraphicsRectItem()) for flag in ("accept", "review")}
+        for flag, zone in self._zones.items():
+            zone.setPen(pg.mkPen(None))
+            zone.setBrush(faded(FLAG_COLOURS[flag], 0.18 if flag == "accept" else 0.11))
+        self._right, self._over, self._under, self._held = marks = [
+            self.add(pg.ScatterPlotItem(pen=None, brush=brush, symbol=symbol))
+            for brush, symbol in [(faded(RIGHT, 0.7), "o"), (OVER, "t1"), (UNDER, "t"), (None, "o")]
+        ]
+        for mark in marks:  # thousands of them are then one picture
+            mark.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
+        self.open_slide = self.add(pg.ScatterPlotItem(symbol="star", size=17))
+        self.confidence = self.add(pg.InfiniteLine(angle=90, movable=True, bounds=(0, 1)))
+        self.limit = self.add(pg.InfiniteLine(angle=0, movable=True))
+        self.confidence.setCursor(Qt.CursorShape.SplitHCursor)
+        self.limit.setCursor(Qt.CursorShape.SplitVCursor)
+        self.confidence.addMarker("<|>", 0.9, 11)
+        self.limit.addMarker("<|>", 0.08, 11)
+        self.confidence.sigPositionChanged.connect(self._drag_confidence)
+        self.limit.sigPositionChanged.connect(self._drag_limit)
+        self.scene().sigMouseClicked.connect(self._click)
+
+    def show_tuning(self, tuning: Tuning) -> None:
+        old, self._tuning, thresholds = self._tuning, tuning, tuning.thresholds
+        same_slides = old is not None and old.scored is tuning.scored
+        if not (old and same_slides and old.thresholds.measure == thresholds.measure):
+            self._place_marks(tuning)
+        limit = self._no_limit if thresholds.uncertainty is None else thresholds.uncertainty
+        for line, value in (self.confidence, thresholds.confidence), (self.limit, limit):
+            with QSignalBlocker(line):
+                line.setValue(value)
+        corner = QPointF(self.confidence.value(), self.limit.value())
+        beyond = self._no_limit - self._surest
+        far = {"accept": (2, self._surest - beyond), "review": (-1, self._no_limit + beyond)}
+        for flag, zone in self._zones.items():
+            zone.setRect(QRectF(corner, QPointF(*far[flag])).normalized())
+
+    def mark_open_slide(self, measures: dict[str, float] | None) -> None:
+        name = self._tuning.thresholds.measure if self._tuning else ""
+        if measures and name in measures:
+            value = np.clip(measures[name], *sorted((self._surest, self._no_limit)))
+            self.open_slide.setData([measures["confidence"]], [value])
+        else:
+            self.open_slide.setData([], [])
+
+    def pixel_of(self, confidence: float, value: float) -> QPoint:
+        return self.mapFromScene(self.box.mapViewToScene(QPointF(confidence, value)))
+
+    def recolour(self, ink: QColor) -> None:
+        super().recolour(ink)
+        for line in self.confidence, self.limit:
+            line.setPen(pg.mkPen(ink, width=1.5))
+            line.setHoverPen(pg.mkPen(ink, width=3))
+        self._held.setPen(faded(ink, 0.6))
+        self.open_slide.setBrush(ink)
+        self.open_slide.setPen(self.palette().window().color())
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if event.type() != QEvent.Type.ToolTip:
+            return super().viewportEvent(event)
+        index = self._slide_at(self.mapToScene(event.pos()))
+        text = self._tuning.describe_slide(index) if self._tuning and index is not None else _TIP
+        QToolTip.showText(event.globalPos(), tooltip(text), self)
+        return True
+
+    def _place_marks(self, tuning: Tuning) -> None:
+        scored, name = tuning.scored, tuning.thresholds.measure
+        measure, values = MEASURES[name], scored.measures[name]
+        self._points = np.column_stack([scored.measures["confidence"], values])
+        ends = values.min(), values.max()
+        self._surest, least = ends[::-1] if measure.higher_is_surer else ends
+        span = (least - self._surest) or (-1 if measure.higher_is_surer else 1)
+        self._no_limit = least + _MARGIN * span
+        bounds = sorted((self._surest, self._no_limit))
+        self.box.invertY(measure.higher_is_surer)
+        self.box.setYRange(*bounds, padding=0.05)
+        self.y_axis.setLabel(measure.label, **self.y_axis.labelStyle)
+        with QSignalBlocker(self.limit):
+            self.limit.setBounds(bounds)
+        off_by, size = scored.grades - scored.cohort.truth, 4 if len(values) > _CROWD else 6
+        for mark, among, larger in [
+            (self._right, off_by == 0, 0),
+            (self._over, off_by > 0, 2),
+            (self._under, off_by < 0, 2),
+            (self._held, scored.forced != ACCEPT, 6),
+        ]:
+            mark.setSize(size + larger)
+            mark.setData(*self._points[among].T)
+
+    def _drag_confidence(self) -> None:
+        self._move(confidence=float(self.confidence.value()))
+
+    def _drag_limit(self) -> None:
+        value = float(self.limit.value())
+        self._move(uncertainty=None if value == self._no_limit else value)
+
+    def _click(self, event: QEvent) -> None:
+        index = self._slide_at(event.scenePos())
+        if index is not None and event.button() == Qt.MouseButton.LeftButton:
+            self._pick(index)
+
+    def _slide_at(self, place: QPointF) -> int | None:
+        if self.anonymous or not len(self._points):
+            return None
+        at = self.box.mapSceneToView(place)
+        distance = np.hypot(*((self._points - (at.x(), at.y())) / self.box.viewPixelSize()).T)
+        return int(distance.argmin()) if distance.min() <= _REACH_PX else None
+
+
+class TradeOff(Plot):
+    def __init__(self) -> None:
+        tip = (
+            "How many of the accepted slides are wrong, as the confidence line moves left and "
+            "accepts more. The dot is the present choice; the dashed line is accepting every slide."
+        )
+        super().__init__("Share of slides accepted", "Wrong", tip, height=100)
+        self.box.setXRange(0, 1, padding=0.02)
+        self.x_axis.setTicks([PERCENT_TICKS])
+        self._all = self.add(pg.InfiniteLine(angle=0))
+        self._caption = self.add(pg.TextItem("all slides", anchor=(0, 0)))
+        self._caption.setFont(small_font(self))
+        self.curve = self.add(pg.PlotCurveItem(pen=pg.mkPen(RIGHT, width=2), antialias=True))
+        self.now = self.add(pg.ScatterPlotItem(size=9, pen=None))
+
+    def show_tuning(self, tuning: Tuning) -> None:
+        curve, errors, wrong = tuning.curve, tuning.summary.errors, tuning.scored.wrong
+        count = len(curve.accepted)
+        drawn = np.linspace(0, count - 1, min(count, _CURVE_POINTS)).round().astype(int)
+        self.curve.setData(curve.accepted[drawn], curve.errors[drawn])
+        now = [] if errors.value is None else [(errors.total / len(wrong), errors.value)]
+        self.now.setData(*np.reshape(now, (-1, 2)).T)
+        self._all.setValue(wrong.mean())
+        self._caption.setPos(0, wrong.mean())
+        top = np.ceil(max(wrong.mean(), errors.value or 0, 0.01) * 10) / 10
+        self.box.setYRange(0, top, padding=0.06)
+        self.y_axis.setTicks([[(share, f"{share:.0%}") for share in (0, top / 2, top)]])
+
+    def recolour(self, ink: QColor) -> None:
+        super().recolour(ink)
+        self._all.setPen(pg.mkPen(faded(ink, 0.6), style=Qt.PenStyle.DashLine))
+        self._caption.setColor(faded(ink, 0.8))
+        self.now.setBrush(ink)

@@ -1,0 +1,152 @@
+"""A labelled cohort under thresholds that move, and the ways to keep them. No Qt, no torch."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from napari_confgrade.cohorts.matching import SourceIndex
+from napari_confgrade.confidence.flags import passes
+from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.policy import Basis, Policy, Thresholds
+from napari_confgrade.confidence.scoring import Scored, score
+from napari_confgrade.confidence.summary import ErrorCurve, Summary, error_curve, summarise
+from napari_confgrade.confidence.thresholds import Certified, Target, fit_thresholds
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.runs import Run, run_of_model, write_predictions
+from napari_confgrade.files import is_writable
+from napari_confgrade.grading.sources import FEATURE_SUFFIXES
+from napari_confgrade.progress import Job
+from napari_confgrade.results.model_folder import (
+    ModelFolder,
+    check_vacant,
+    copy_model,
+    describe_model,
+    open_model,
+)
+from napari_confgrade.slides.scan import find_slides
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """The slides are measured once, in `scored`, whose own flags are those at the start."""
+
+    run: Run
+    policy: Policy
+    scored: Scored
+
+    @classmethod
+    def of(cls, run: Run, model: ModelFolder | None) -> Self:
+        """Under the model's present policy if it graded the run, else under the run's own."""
+        own = model and model.info.id == run.info.model_id
+        policy = model.info.policy if model and own else run.info.policy
+        return cls(run, policy, score(run.cohort, policy))
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.policy.thresholds
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.scored.under(self.thresholds))
+
+    @property
+    def curve(self) -> ErrorCurve:
+        return error_curve(self.scored, self.thresholds)
+
+    def suits(self, model: ModelFolder | None) -> bool:
+        """Whether thresholds that are found here mean the same for this model."""
+        return (
+            model is not None
+            and model.info.id == self.run.info.model_id
+            and model.info.policy.with_thresholds(self.thresholds) == self.policy
+        )
+
+    def under(self, thresholds: Thresholds) -> Self:
+        return replace(self, policy=self.policy.with_thresholds(thresholds))
+
+    def moved(self, **changes: Any) -> Thresholds:
+        """Thresholds set by hand. What is known of them now rests on this cohort."""
+        moved = self.thresholds.moved(**changes)
+        if moved is self.thresholds:
+            return moved
+        return moved.model_copy(update={"basis": Basis(patients=self.run.cohort.patient_count)})
+
+    def measured_by(self, name: str) -> Thresholds:
+        """Another measure of uncertainty, with a limit that as many slides pass."""
+        if name == self.thresholds.measure or self.thresholds.uncertainty is None:
+            return self.moved(measure=name)
+        passing = np.count_nonzero(passes(self.scored.measures, self.thresholds)[1])
+        turn = MEASURES[name].sureness
+        surest_first = turn(np.sort(turn(self.scored.measures[name]))[::-1])
+        return self.moved(measure=name, uncertainty=float(surest_first[max(passing - 1, 0)]))
+
+    def fitted(self, target: Target) -> Thresholds:
+        """Raises ConfgradeError, with what it would take, if the target is out of reach."""
+        if isinstance(target, Certified) and self.run.info.uncertifiable:
+            raise ConfgradeError(self.run.info.uncertifiable)
+        return fit_thresholds(self.run.cohort, self.policy, target)
+
+    def describe_slide(self, index: int) -> str:
+        grades, slides = self.run.info.scale.grades, self.run.slides
+        return (
+            f"{slides[index] if slides else 'A slide'}: {grades[self.run.cohort.truth[index]]}, "
+            f"graded {grades[self.scored.grades[index]]}"
+        )
+
+    def locate(self, index: int, at_hand: dict[str, str], folder: Path | None) -> str:
+        """A slide's file: where it was, else by its name in `at_hand` or under `folder`."""
+        if not self.run.slides:
+            raise ConfgradeError("A model names no slides, so this one cannot be opened.")
+        name, path = self.run.slides[index], self.run.paths[index] if self.run.paths else ""
+        if path and Path(path).exists() and Path(path).suffix.lower() not in FEATURE_SUFFIXES:
+            return path
+        if not (found := _only_match(name, at_hand)) and folder:
+            found = _only_match(name, find_slides([folder]).slides)
+        if not found:
+            raise ConfgradeError(
+                f"The file of {name} is not at hand: open its folder in the Worklist first."
+            )
+        return found
+
+    def write_report(self, folder: Path) -> Job[Path]:
+        """The run under these thresholds, in a new folder, as evaluate would write it."""
+        check_vacant(folder)
+        from napari_confgrade.evaluation.job import REPORT, evaluate_into  # slow to import
+
+        yield from evaluate_into(folder, _under(self.run, self.policy))
+        return folder / REPORT
+
+
+def why_copied(model: ModelFolder) -> str:
+    """Why new thresholds go into a copy of this model; empty if they may go into the model."""
+    if model.built_in:
+        return "is built in"
+    if model.info.policy.thresholds.basis.certified:
+        return "holds a certificate"
+    return "" if is_writable(model.path) else "is read-only"
+
+
+def save_thresholds(model: ModelFolder, policy: Policy, copy: Path | None = None) -> ModelFolder:
+    """Write the policy into the model, or into a new folder `copy`. Raises ConfgradeError."""
+    if open_model(model.path) != model:
+        raise ConfgradeError(f"{model.path} has changed since it was opened: choose it again.")
+    if copy is None:
+        describe_model(model.path, model.info.model_copy(update={"policy": policy}))
+        return open_model(model.path)
+    run = run_of_model(model)
+    saved = copy_model(model, copy, policy, run.cohort)
+    if run.slides:
+        write_predictions(saved.predictions_path, _under(run, policy))
+    return saved
+
+
+def _under(run: Run, policy: Policy) -> Run:
+    return replace(run, info=run.info.model_copy(update={"policy": policy}))
+
+
+def _only_match(name: str, files: dict[str, str]) -> str:
+    names = SourceIndex(files).find(name)
+    return files[names[0]] if len(names) == 1 else ""
