@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from napari_confgrade.confidence.scale import Scale
     from napari_confgrade.confidence.thresholds import Target
 
-LABELS_HELP = "A CSV, TSV or XLSX table with slide, patient and grade."
+LABELS_HELP = "A CSV, TSV or XLSX table with slide, patient and grade; or a folder per grade."
 Labels = Annotated[Path, Argument(metavar="LABELS", help=LABELS_HELP)]
 NewModel = Annotated[Path, Option(metavar="MODEL", help="The new model's folder.")]
 
@@ -35,7 +35,13 @@ def train(
         Option(help="How the encoder's output becomes a vector. By default, its own way."),
     ] = None,
     scale: options.ScaleName = None,
-    recipe: Annotated[str, Option(metavar="R", help="default or lubrano.")] = "default",
+    recipe: Annotated[str, Option(metavar="R", help="default, lubrano or carneiro.")] = "default",
+    head: Annotated[
+        Literal["bayesian", "plain"] | None, Option(help="For carneiro; bayesian.")
+    ] = None,
+    frozen: Annotated[
+        bool | None, Option("--frozen", help="For carneiro: do not fine-tune the encoder.")
+    ] = None,
     seed: Annotated[int, Option(metavar="N", min=0, max=2**32 - 1)] = 0,
     loss: Annotated[str | None, _setting("sosr or cross-entropy.", "L")] = None,
     balanced: Annotated[bool | None, _setting("Draw each grade equally often.")] = None,
@@ -82,7 +88,9 @@ def train(
     mask = {"min_tissue": min_tissue, "sensitivity": sensitivity}
     plan = Plan(
         scale=load_scale(scale or "dysplasia"),
-        recipe=choose_recipe(recipe, loss=loss, balanced=balanced, **sizes),
+        recipe=choose_recipe(
+            recipe, head=head, frozen=frozen, loss=loss, balanced=balanced, **sizes
+        ),
         encoder=encoder or DEFAULT_ENCODER,
         pooling=pooling,
         tiling=changed(Tiling(), size_px=tile_px, mpp=tile_mpp, icc=icc, **mask),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from napari_confgrade.cohorts.folders import read_grade_folders
 from napari_confgrade.cohorts.labels import Case, Columns, read_labels
 from napari_confgrade.confidence.policy import counted
 from napari_confgrade.confidence.scale import Scale
@@ -50,9 +51,13 @@ class Labelled:
     @classmethod
     def read(cls, files: CohortFiles, scale: Scale) -> Self:
         """Raises ConfgradeError, with every row that has no slide."""
-        labels = read_labels(files.labels, scale, files.columns)
-        slides = files.slides or files.labels.parent
-        sources = sources_of_cases(labels.cases, slides=slides, features=files.features)
+        if files.labels.is_dir() and not (files.slides or files.features):
+            labels, paths = read_grade_folders(files.labels, scale)
+            sources = [Source(c.slide, path) for c, path in zip(labels.cases, paths, strict=True)]
+        else:
+            labels = read_labels(files.labels, scale, files.columns)
+            slides = files.slides or files.labels.parent
+            sources = sources_of_cases(labels.cases, slides=slides, features=files.features)
         items = [
             Item(case, source, changed(files.settings, mpp=case.mpp))
             for case, source in zip(labels.cases, sources, strict=True)

@@ -19,9 +19,11 @@ from napari_confgrade.encoders.foreign import read_features
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.grading.bags import Encoded, check_features, encode_slide, place_features
+from napari_confgrade.grading.images import encode_image
 from napari_confgrade.grading.sources import Source, source_of
 from napari_confgrade.grading.verdict import Verdict, judge, tile_maps
 from napari_confgrade.models.head import Head
+from napari_confgrade.models.image_head import ImageHead, ImageReading, load_image_head
 from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import Job, Progress, finish, relay
 from napari_confgrade.results.description import FeaturesInfo, NetworkInfo
@@ -55,7 +57,7 @@ class Model:
     def __init__(self, folder: ModelFolder, *, device: str | None, exact: bool) -> None:
         self.folder, self.info = folder, folder.info
         self.runtime = choose_runtime(device, exact=exact)
-        self._head = Head.from_arrays([folder.arrays("head")], dropout=self.info.head.dropout)
+        self._head = _load_head(folder)
         self._familiarity = Familiarity(**folder.arrays("familiarity"))
         self._encoder = None
         if isinstance(encoder := self.info.encoder, NetworkInfo):
@@ -107,14 +109,16 @@ class Model:
         yield Progress("Opening the slide")
         previews, memory = memory is not None, memory or Memory()
         with open_slide(source.slide) if source.slide else nullcontext() as slide:
-            size = self._pixel_size(slide, source, settings)
+            size = None if self.info.whole_image else self._pixel_size(slide, source, settings)
             identity = slide.fingerprint if slide else fingerprint(source.path)
             subject = self.info.id, source, identity, size, settings.sensitivity
             if memory.subject != subject or (memory.bag and memory.bag.lost):
                 job = self._bag(slide, source, size, settings)
-                bag = yield from (relay(job, _Previewer(self._head)) if previews else job)
+                if previews and isinstance(self._head, Head):
+                    job = relay(job, _Previewer(self._head))
+                bag = yield from job
                 yield Progress("Pooling the tiles")
-                memory.bag, memory.reading = bag, Reading(self._head, bag.vectors)
+                memory.bag, memory.reading = bag, self._read(bag)
                 memory.subject, memory.verdict = subject, None
                 memory.thumbnail = _thumbnail(slide)
         assert memory.bag and memory.reading
@@ -144,6 +148,11 @@ class Model:
             thumbnail=memory.thumbnail,
         )
 
+    def _read(self, bag: Bag) -> Reading:
+        if isinstance(self._head, ImageHead):
+            return ImageReading(self._head, bag.vectors, self.info.head.passes)
+        return Reading(self._head, bag.vectors)
+
     @staticmethod
     def _pixel_size(slide: Slide | None, source: Source, settings: Settings) -> PixelSize | None:
         if slide is None or (source.features and not slide.mpp and not settings.mpp):
@@ -159,7 +168,9 @@ class Model:
             if slide is None:
                 return place_features(features, (0, 0), 1.0)
             return place_features(features, slide.origin, size.mpp if size else None)
-        assert slide and size and self._encoder
+        assert slide and self._encoder
+        if size is None:  # a whole-image model
+            return (yield from encode_image(slide, self.info.tiling, self._encoder))
         tiling = self.info.tiling
         if settings.sensitivity is not None:
             tiling = tiling.model_copy(update={"sensitivity": settings.sensitivity})
@@ -192,6 +203,13 @@ def load_model(model: str | Path, *, device: str | None = None, exact: bool = Fa
     `device` is "cpu", "cuda", "cuda:1" or "mps", by default the best; `exact` is plain fp32.
     """
     return Model(open_model(model), device=device, exact=exact)
+
+
+def _load_head(folder: ModelFolder) -> Head | ImageHead:
+    info, arrays = folder.info, folder.arrays("head")
+    if info.whole_image:
+        return load_image_head(info.head.kind, arrays, info.encoder.width, len(info.scale))
+    return Head.from_arrays([arrays], dropout=info.head.dropout)
 
 
 def _shape_risks(shapes: tuple[Shape, ...], reading: Reading, verdict: Verdict) -> np.ndarray:

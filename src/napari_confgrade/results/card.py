@@ -10,10 +10,16 @@ def model_facts(info: ModelInfo) -> dict[str, str]:
     """A model in a few lines, for its card and for `confgrade info`."""
     thresholds, tiling = info.policy.thresholds, info.tiling
     facts = {"Grades": ", ".join(info.scale.grades), "Encoder": info.encoder.name}
-    if isinstance(info.encoder, NetworkInfo):
+    head = info.head
+    if info.whole_image:
+        facts["Images"] = f"whole, resized to {tiling.size_px} px"
+        bayesian = f"Bayesian, {head.passes} MC passes, learned input dropout {head.dropout:.2f}"
+        facts["Head"] = bayesian if head.kind == "bayesian" else head.kind
+    elif isinstance(info.encoder, NetworkInfo):
         facts["Tiles"] = f"{tiling.size_px} px at {tiling.mpp:g} µm/px"
+    if not info.whole_image:
+        facts["Ensemble"] = f"{head.folds} folds × {head.seeds} seeds"
     return facts | {
-        "Ensemble": f"{info.head.folds} folds × {info.head.seeds} seeds",
         "Temperature": f"{info.policy.temperature:.2f}",
         "Confidence threshold": f"{thresholds.confidence:.2f}. {thresholds.basis.describe()}",
         "Training": ", ".join(f"{key} {value}" for key, value in info.training.items()),

@@ -18,6 +18,7 @@ from napari_confgrade.files import write_atomically
 from napari_confgrade.grading.focus import focus_margin
 from napari_confgrade.grading.verdict import judge
 from napari_confgrade.models.head import Head
+from napari_confgrade.models.image_head import ImageHead
 from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import Job, Progress, as_part
 from napari_confgrade.results.description import HeadInfo
@@ -30,7 +31,7 @@ _INNER_FOLDS = 5  # a member stops early on one of them and learns from the rest
 
 @dataclass(frozen=True)
 class Ensemble:
-    head: Head
+    head: Head | ImageHead
     info: HeadInfo
     familiarity: Familiarity
     validation: Cohort

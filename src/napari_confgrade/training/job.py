@@ -37,7 +37,8 @@ from napari_confgrade.results.model_folder import ENCODER, ModelFolder, check_va
 from napari_confgrade.slides.tiling import TILES_VERSION
 from napari_confgrade.training.ensemble import Ensemble, Trainer
 from napari_confgrade.training.gathering import Gatherer
-from napari_confgrade.training.recipes import Plan
+from napari_confgrade.training.images import ImageGatherer, fit_images
+from napari_confgrade.training.recipes import ImageRecipe, Plan
 from napari_confgrade.training.shelf import Shelf
 
 MIN_PATIENTS, MIN_PER_GRADE, ENOUGH_PER_GRADE = 10, 2, 10
@@ -55,6 +56,8 @@ def train(files: CohortFiles, out: Path, plan: Plan) -> Job[Trained]:
     """Train a model into the new folder `out`. Raises ConfgradeError, early where it can."""
     check_vacant(out)
     out, recipe = out.resolve(), plan.recipe
+    if files.features and isinstance(recipe, ImageRecipe):
+        raise ConfgradeError(f"The recipe {recipe.name} reads images itself: drop --features.")
     labelled, held_out = _set_aside(Labelled.read(files, plan.scale), plan)
     yield from map(Notice, [*labelled.notes, *_check_size(labelled, plan)])
     runtime, encoder = choose_runtime(plan.device, exact=plan.exact), None
@@ -66,6 +69,8 @@ def train(files: CohortFiles, out: Path, plan: Plan) -> Job[Trained]:
                 plan.encoder, runtime, tile_px=size, pooling=plan.pooling
             )
         gatherer = Gatherer(shelf, encoder, plan.tiling, recipe.views)
+        if isinstance(recipe, ImageRecipe):
+            gatherer = ImageGatherer(**vars(gatherer), frozen=recipe.frozen)
         usable = yield from gatherer.gather(labelled)
         _check_size(usable, plan)
         _check_distinct(usable, gatherer.fingerprints)
@@ -77,11 +82,16 @@ def train(files: CohortFiles, out: Path, plan: Plan) -> Job[Trained]:
                 for item in usable.items
             ],
         )
-        ensemble = yield from Trainer(
-            *(shelf, usable.truth, np.array(usable.patients), plan.scale, recipe, plan.seed),
-            checkpoints=workspace / key,
-            device=str(runtime.device) if runtime.device.type == "cuda" else "cpu",
-        ).fit()
+        validated = usable
+        if encoder and isinstance(recipe, ImageRecipe):
+            fitting = fit_images(shelf, encoder, usable, plan, workspace / key)
+            ensemble, encoder, validated = yield from fitting
+        else:
+            ensemble = yield from Trainer(
+                *(shelf, usable.truth, np.array(usable.patients), plan.scale, recipe, plan.seed),
+                checkpoints=workspace / key,
+                device=str(runtime.device) if runtime.device.type == "cuda" else "cpu",
+            ).fit()
 
         failed = len(labelled.items) - len(usable.items)
         weights = _weights(ensemble, gatherer.fingerprints)
@@ -91,7 +101,7 @@ def train(files: CohortFiles, out: Path, plan: Plan) -> Job[Trained]:
             about=plan.about,
             scale=plan.scale,
             tiling=plan.tiling,
-            encoder=gatherer.info,
+            encoder=encoder.info if encoder else gatherer.info,
             head=ensemble.info,
             weights_sha256=hashlib.sha256(weights).hexdigest(),
             policy=policy,
@@ -111,7 +121,7 @@ def train(files: CohortFiles, out: Path, plan: Plan) -> Job[Trained]:
             model_id=info.id,
             notes=notes,
         )
-        run = Run(about, ensemble.validation, **usable.names())
+        run = Run(about, ensemble.validation, **validated.names())
         validation = yield from evaluate_run(run)
         own = encoder.folder if encoder and not encoder.info.repository else None
         copies = {f"{ENCODER}/{path.name}": path for path in encoder_files(own)} if own else {}

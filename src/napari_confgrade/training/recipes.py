@@ -1,9 +1,9 @@
 """The settings of a training run, and the named sets of them."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from napari_confgrade.confidence.scale import PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
@@ -34,6 +34,30 @@ class Recipe(Record):
     holdout: float = Field(default=0, ge=0, le=0.5, description="Share of patients set aside")
 
 
+class ImageRecipe(Recipe):
+    """Carneiro et al.: whole images. Of `folds`, one validates and the others train."""
+
+    name: str = "carneiro"
+    head: Literal["plain", "bayesian"] = "bayesian"
+    frozen: bool = False
+    loss: Literal["cross-entropy"] = "cross-entropy"
+    learning_rate: float = Field(default=1e-3, gt=0)
+    batch: int = Field(default=32, ge=4)
+    epochs: int = Field(default=800, ge=1, le=10_000)
+    patience: int = Field(default=50, ge=1)
+    balanced: bool = False
+    views: int = Field(default=1, ge=1, le=64, description="Encodings of an image, when frozen")
+    folds: int = Field(default=4, ge=2, le=20)
+    seeds: Literal[1] = 1
+    passes: int = Field(default=10, ge=2, le=10_000)
+    fit_temperature: bool = True
+    holdout: float = Field(default=0.2, ge=0, le=0.5)
+
+    @model_serializer(mode="wrap")
+    def _only_those_above(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {k: v for k, v in dump(self).items() if k in ImageRecipe.__annotations__}
+
+
 RECIPES = {
     "default": Recipe(),
     "lubrano": Recipe(
@@ -52,6 +76,7 @@ RECIPES = {
         seeds=5,
         fit_temperature=False,
     ),
+    "carneiro": ImageRecipe(),
 }
 
 
@@ -74,4 +99,7 @@ def choose_recipe(name: str, **changes: object) -> Recipe:
     """A named recipe with those changes that are not None. Raises ConfgradeError."""
     if name not in RECIPES:
         raise ConfgradeError(f"There is no recipe {name}: choose {' or '.join(RECIPES)}.")
+    for setting, value in changes.items():
+        if value is not None and setting not in type(RECIPES[name]).model_fields:
+            raise ConfgradeError(f"Only --recipe carneiro takes --{setting}: add that, or drop it.")
     return changed(RECIPES[name], **changes)

@@ -1,0 +1,150 @@
+"""The heads of Carneiro et al., for one vector to an image: plain, or Bayesian."""
+
+import math
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn import functional
+
+from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.errors import ModelError
+from napari_confgrade.models.reading import Reading
+
+_FIRST_RATE = 0.1
+_SOFTNESS = 0.1  # of the concrete distribution that stands in for a Bernoulli one
+_PRIOR_LENGTH = 0.01
+_SAMPLED_RISKS = 50
+_LOG_VARIANCES = -30, 10
+
+
+class ConcreteLinear(nn.Linear):
+    """A linear layer that learns the dropout rate of its inputs (Gal et al. 2017)."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.rate_logit = nn.Parameter(torch.tensor([_FIRST_RATE]).logit())
+
+    @property
+    def rate(self) -> Tensor:
+        return self.rate_logit.sigmoid()[0]
+
+    def sample(self, units: Tensor, noise: Generator) -> Tensor:
+        """Each index of the first axis gets its own mask, which any further rows share."""
+        shape = len(units), *[1] * (units.ndim - 2), self.in_features
+        draws = torch.rand(shape, generator=noise, device=units.device).logit(eps=1e-7)
+        dropped = torch.sigmoid((self.rate_logit + draws) / _SOFTNESS)
+        return self(units * (1 - dropped) / (1 - self.rate))
+
+    def divergence(self) -> Tensor:
+        """From the prior. Its entropy term draws the rate towards a half."""
+        entropy = torch.special.entr(self.rate) + torch.special.entr(1 - self.rate)
+        size = _PRIOR_LENGTH**2 * self.weight.square().sum() / (1 - self.rate)
+        return size - self.in_features * entropy
+
+
+class ImageHead(nn.Module):
+    """The plain head: one linear layer. Its risks are its negated logits."""
+
+    def __init__(self, width: int, grades: int) -> None:
+        super().__init__()
+        # Running statistics, because a backbone's vectors drift while it is fine-tuned.
+        self.standardise = nn.BatchNorm1d(width, eps=1e-3, affine=False)
+        self.output = nn.Linear(width, grades)
+
+    def loss(self, vectors: Tensor, truth: Tensor, noise: Generator, images: int) -> Tensor:
+        """The mean loss of a batch from a training set of so many `images`."""
+        return functional.cross_entropy(-self.output(self.standardise(vectors)), truth)
+
+    @torch.no_grad()
+    def outputs(self, vectors: np.ndarray, passes: int) -> Outputs:
+        """The outputs of images (N, width), each the same in any batch."""
+        risks = self.output(self._standardised(vectors))
+        return Outputs(risks[:, None, None].cpu().numpy())
+
+    def _standardised(self, vectors: np.ndarray) -> Tensor:
+        units = torch.tensor(vectors, dtype=torch.float32, device=self.output.weight.device)
+        return self.standardise.eval()(units)
+
+    @torch.no_grad()
+    def randomise(self, generator: Generator) -> Self:
+        for layer in self.children():
+            if isinstance(layer, nn.Linear):
+                bound = layer.in_features**-0.5
+                layer.weight.uniform_(-bound, bound, generator=generator)
+                # There are only as many ReLU units as grades, so all of them must start alive.
+                layer.bias.fill_(0 if layer is self.output else 1)
+        return self
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
+
+
+class BayesianHead(ImageHead):
+    """A ReLU unit for each grade, then a risk and its log-variance for each grade."""
+
+    output: ConcreteLinear
+
+    def __init__(self, width: int, grades: int) -> None:
+        super().__init__(width, grades)
+        self.hidden = ConcreteLinear(width, grades)
+        self.output = ConcreteLinear(grades, 2 * grades)
+
+    def loss(self, vectors: Tensor, truth: Tensor, noise: Generator, images: int) -> Tensor:
+        risks, variances = self._sample(self.standardise(vectors), noise)
+        divergence = self.hidden.divergence() + self.output.divergence()
+        return aleatoric_loss(risks, variances, truth, noise) + divergence / images
+
+    @torch.no_grad()
+    def outputs(self, vectors: np.ndarray, passes: int) -> Outputs:
+        """The risks are those of the mean probabilities over the passes (the paper's eq. 3)."""
+        units = self._standardised(vectors)
+        noise = torch.Generator(units.device).manual_seed(0)
+        risks, variances = self._sample(units.expand(passes, -1, -1), noise)
+        mean = math.log(passes) - (-risks).log_softmax(dim=-1).logsumexp(dim=0)
+        arrays = mean[:, None, None], risks.transpose(0, 1)[:, None], variances.mean(dim=(0, 2))
+        return Outputs(*(array.cpu().numpy() for array in arrays))
+
+    def _sample(self, units: Tensor, noise: Generator) -> tuple[Tensor, Tensor]:
+        hidden = torch.relu(self.hidden.sample(units, noise))
+        risks, log_variances = self.output.sample(hidden, noise).chunk(2, dim=-1)
+        return risks, log_variances.clamp(*_LOG_VARIANCES).exp()
+
+
+IMAGE_HEADS = {"plain": ImageHead, "bayesian": BayesianHead}
+
+
+def aleatoric_loss(risks: Tensor, variances: Tensor, truth: Tensor, noise: Generator) -> Tensor:
+    """Kendall and Gal's: cross-entropy of the mean probabilities under Gaussian noise."""
+    draws = torch.randn((_SAMPLED_RISKS, *risks.shape), generator=noise, device=risks.device)
+    log_p = (-(risks + variances.sqrt() * draws)).log_softmax(dim=-1).logsumexp(dim=0)
+    return functional.nll_loss(log_p - math.log(_SAMPLED_RISKS), truth)
+
+
+def load_image_head(kind: str, arrays: dict[str, np.ndarray], width: int, grades: int) -> ImageHead:
+    """Raises ModelError if the arrays are another head's."""
+    head = IMAGE_HEADS[kind](width, grades)
+    try:
+        head.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+    except RuntimeError as error:
+        raise ModelError(f"The model's weights are no {kind} head: copy it again.") from error
+    return head.requires_grad_(False).eval()
+
+
+class ImageReading(Reading):
+    """An image as a bag of one tile, which has all the attention."""
+
+    def __init__(self, head: ImageHead, vectors: np.ndarray, passes: int) -> None:
+        self._outputs = head.outputs(vectors, passes)
+        self.tile_risks = self._outputs.risks
+
+    @property
+    def scores(self) -> np.ndarray:
+        return np.zeros((1, 1))
+
+    def risks(self, tiles: np.ndarray) -> np.ndarray:
+        return self.tile_risks[0]
+
+    def outputs(self, tiles: np.ndarray, *, folds: int, passes: int) -> Outputs:
+        return self._outputs
