@@ -33,9 +33,7 @@ def export(
     from napari_confgrade.viewer.worklist import results_folder
 
     if not folder.is_dir():
-        raise ConfgradeError(
-            f"There is no folder {folder}: give the folder that holds the results."
-        )
+        raise ConfgradeError(f"There is no folder {folder}: check the path.")
     places = folder, results_folder([folder])
     results = next((place for place in places if (place / RESULTS_FILE).is_file()), folder)
     out = out or results / "export"

@@ -10,10 +10,12 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.policy import percent
 
 WIDTH = 9.0  # inches
 MAX_NAME = 16  # characters of a grade's name that fit a panel
@@ -37,7 +39,8 @@ _STYLE = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
     "axes.titlesize": 9,
-    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.h_pad": 0.08,
+    "figure.constrained_layout.w_pad": 0.08,
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
     "axes.spines.top": False,
@@ -90,11 +93,20 @@ def line_of(measure: str) -> dict[str, Any]:
     }
 
 
+def staggered(measure: str) -> tuple[int, int]:
+    """Where a measure's markers go along a line, so that lines that coincide all show."""
+    return list(MEASURES).index(measure) % 4, 4
+
+
 def add_legend(figure: Figure, lines: Iterable[dict[str, Any]]) -> None:
     """One legend above all panels."""
     handles = [Line2D([], [], **line) for line in lines]
     columns = len(handles) if len(handles) <= 5 else 4
     figure.legend(handles=handles, loc="outside upper center", ncols=columns)
+
+
+def in_percent(axis: Axis) -> None:
+    axis.set_major_formatter(lambda share, _: percent(round(share, 6) + 0))  # + 0: no "-0%"
 
 
 def short(name: str) -> str:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy
@@ -18,14 +17,17 @@ from napari_confgrade.evaluation.canvas import (
     RED,
     SKY,
     add_legend,
+    in_percent,
     line_of,
     panels,
     short,
+    staggered,
 )
 from napari_confgrade.evaluation.comparison import surer_half
 
 Metrics = dict[str, Any]
 MAX_VECTOR_POINTS = 300  # more are drawn as pixels, to keep the file small
+FEW_SLIDES = 5  # a rate among fewer is mostly chance
 UNIT = (-0.03, 1.03)
 _RIGHT: dict[str, Any] = {
     "label": "Graded right",
@@ -38,7 +40,7 @@ _WRONG: dict[str, Any] = {"label": "Graded wrongly", "color": RED, "marker": "x"
 
 def measures_compared(metrics: Metrics) -> Figure:
     measures = metrics["measures"].values()
-    figure, (left, right) = panels(2, columns=2, height=0.8 + 0.26 * len(measures), shared=True)
+    figure, (left, right) = panels(2, columns=2, height=0.8 + 0.3 * len(measures), shared=True)
     low = {"label": "Less sure half", "color": RED, "marker": "s", "markerfacecolor": "white"}
     high = {"label": "Surer half", "color": BLUE, "marker": "o"}
     for row, found in enumerate(measures):
@@ -57,22 +59,31 @@ def measures_compared(metrics: Metrics) -> Figure:
 
 def removal(metrics: Metrics) -> Figure:
     grades, removed = metrics["grades"], metrics["removed_shares"]
+    # Where no slide is given the mildest grade, there is no NPV for the second.
+    npvs = [found["npv"]["value"] for found in metrics["or_worse"][:-1]]
+    first = next((k for k, npv in enumerate(npvs) if npv is not None), 0)
     shown: list[tuple[str, str, Any]] = [
         ("Accuracy", "accuracy", ...),
         ("Mean AUC", "auc", ...),
         ("Quadratic kappa", "kappa", ...),
         ("Mean cost", "mean_cost", ...),
-        (f"NPV, {short(grades[1])} or worse", "or_worse_npv", 0),
+        (f"NPV, {short(grades[first + 1])} or worse", "or_worse_npv", first),
         (f"NPV, {short(grades[-1])}", "or_worse_npv", -1),
     ][: 6 if len(grades) > 2 else 5]
-    curves = [(found["removal"], line_of(name)) for name, found in metrics["measures"].items()]
+    curves = [
+        (found["removal"], line_of(name) | {"markevery": staggered(name)})
+        for name, found in metrics["measures"].items()
+    ]
     curves.append((metrics["random_removal"], GUIDE | {"label": "At random", "linewidth": 1.6}))
     figure, axes = panels(len(shown), columns=3, height=2.4)
     for ax, (title, key, row) in zip(axes, shown, strict=True):
         for curve, line in curves:
-            ax.plot(removed, _numbers(curve[key])[row], markevery=3, **line)
+            values = _numbers(curve[key])[row]
+            if key == "kappa":  # it is 0 by definition once every slide gets the same grade
+                values[abs(values) < 1e-9] = np.nan
+            ax.plot(removed, values, **line)
         ax.set(title=title, xlim=(-0.03, 0.93))
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        in_percent(ax.xaxis)
         _mark_if_empty(ax)
     figure.supxlabel("Least sure slides removed", size="medium")
     add_legend(figure, [line for _, line in curves])
@@ -86,11 +97,12 @@ def by_threshold(metrics: Metrics, scored: Scored) -> Figure:
         sureness = turn(scored.measures[name])
         threshold = turn(_numbers(found["removal"]["threshold"]))
         scaled = (threshold - sureness.min()) / (np.ptp(sureness) or 1)
-        left.plot(scaled, _numbers(found["removal"]["auc"]), markevery=3, **line_of(name))
-        right.plot(scaled, 1 - _numbers(metrics["removed_shares"]), markevery=3, **line_of(name))
+        line = line_of(name) | {"markevery": staggered(name)}
+        left.plot(scaled, _numbers(found["removal"]["auc"]), **line)
+        right.plot(scaled, 1 - _numbers(metrics["removed_shares"]), **line)
     left.set(title="Mean AUC of the slides that remain", xlim=UNIT)
     right.set(title="Slides that remain", xlim=UNIT, ylim=UNIT)
-    right.yaxis.set_major_formatter(PercentFormatter(1))
+    in_percent(right.yaxis)
     _mark_if_empty(left)
     figure.supxlabel("Threshold, from the least sure slide (0) to the surest (1)", size="medium")
     add_legend(figure, map(line_of, metrics["measures"]))
@@ -109,7 +121,8 @@ def roc_of_halves(scored: Scored) -> Figure:
             row, k = divmod(index, len(grades))
             half = surer if row else ~surer
             curve = _roc(scored.probabilities[half, k], truth[half] == k)
-            ax.plot(*curve, markevery=0.3 if len(curve[0]) else None, **line_of(name))
+            marked = (staggered(name)[0] / 10, 0.4) if len(curve[0]) else None
+            ax.plot(*curve, markevery=marked, **line_of(name))
     for index, ax in enumerate(axes):
         row, k = divmod(index, len(grades))
         _mark_if_empty(ax)
@@ -133,7 +146,7 @@ def by_grade(metrics: Metrics) -> Figure:
         ax.use_sticky_edges = False  # a box must not hide in the frame
         ax.set_yticks(range(len(names)), names)
         ax.set(title=_titled(name), ylim=(len(names) - 0.5, -0.5))
-        ax.locator_params("x", nbins=3)
+        ax.locator_params("x", nbins=4, min_n_ticks=3)
     figure.supylabel("True grade", size="medium")
     return figure
 
@@ -146,7 +159,8 @@ def keeping(metrics: Metrics) -> Figure:
         for column, (key, title) in enumerate(titles.items()):
             ax = axes[3 * row + column]
             for name, found in metrics["measures"].items():
-                ax.plot(metrics["kept_shares"], _numbers(found["keep"][rule][key]), **line_of(name))
+                line = line_of(name) | {"markevery": staggered(name)}
+                ax.plot(metrics["kept_shares"], _numbers(found["keep"][rule][key]), **line)
             ax.set(title=title, xlim=(0.05, 1.03))
             _mark_if_empty(ax)
         axes[3 * row].set_ylabel(f"The measure {label}")
@@ -160,7 +174,8 @@ def scatter(scored: Scored, policy: Policy) -> Figure:
     pairs = [("confidence", name) for name in scored.measures if name != "confidence"]
     if "predictive_variance" in scored.measures:
         pairs.append(("entropy", "predictive_variance"))
-    figure, axes = panels(len(pairs), columns=3 if len(pairs) < 7 else 4, height=2.3)
+    columns, height = (3, 2.7) if len(pairs) < 7 else (4, 2.3)
+    figure, axes = panels(len(pairs), columns=columns, height=height)
     thresholds = policy.thresholds
     for ax, (x, y) in zip(axes, pairs, strict=True):
         _slides(ax, scored.measures[x], scored.measures[y], scored.wrong)
@@ -179,7 +194,7 @@ def agreement(metrics: Metrics, scored: Scored) -> Figure:
     for ax, (name, values) in zip(axes, scored.measures.items(), strict=True):
         _slides(ax, agreed, values, scored.wrong)
         ax.set_title(_titled(name))
-        ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        in_percent(ax.xaxis)
     figure.supxlabel("Raters who gave the slide's commonest grade", size="medium")
     add_legend(figure, [line | {"linestyle": ""} for line in (_RIGHT, _WRONG)])
     return figure
@@ -188,17 +203,25 @@ def agreement(metrics: Metrics, scored: Scored) -> Figure:
 def workload(metrics: Metrics, scored: Scored, policy: Policy) -> Figure:
     figure, (ax,) = panels(1, columns=1, height=2.6)
     curve = error_curve(scored, policy.thresholds.moved(uncertainty=None))
-    ax.plot(curve.accepted, curve.errors, color="black", label="Confidence threshold alone")
-    errors = metrics["flags"]["errors"]
-    if errors["total"]:
-        accepted = errors["total"] / metrics["n"]
-        ax.plot([accepted, accepted], errors["interval"], color=RED)
-        ax.plot(accepted, errors["value"], "D", color=RED, label="These flags, with 95% interval")
+    accepted, errors = curve.accepted, curve.errors
+    # One error among the first few slides would set the scale for all the rest.
+    steady = accepted * metrics["n"] > min(2 * FEW_SLIDES, metrics["n"] / 5) - 0.5
+    line = {"color": "black", "marker": "o", "markersize": 3.5, "markevery": [0, -1]}
+    if steady.any():
+        ax.plot(accepted[steady], errors[steady], label="Confidence threshold alone", **line)
+    basis = policy.thresholds.basis
+    if basis.kind in ("error", "certified") and basis.errors == "any":
+        ax.axhline(basis.level, label="Target", **GUIDE)
+    if (rate := metrics["flags"]["errors"])["total"]:
+        share = rate["total"] / metrics["n"]
+        ax.plot([share, share], rate["interval"], color=RED)
+        ax.plot(share, rate["value"], "D", color=RED, label="These flags, with 95% interval")
     ax.set(xlabel="Slides accepted", ylabel="Errors among them", xlim=(0, 1.01))
     ax.set_ylim(np.array([-0.02, 1]) * max(ax.get_ylim()[1], 0.05))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside upper center", ncols=2)
+    in_percent(ax.xaxis)
+    in_percent(ax.yaxis)
+    if ax.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside upper center", ncols=3)
     return figure
 
 
@@ -208,9 +231,10 @@ def reliability(metrics: Metrics) -> Figure:
     columns = 5 if len(diagrams) == 5 else 4
     figure, axes = panels(len(diagrams), columns=columns, height=2.2, shared=True)
     for ax, (title, diagram) in zip(axes, diagrams, strict=True):
-        area = 4 + 160 * _numbers(diagram["counts"]) / metrics["n"]
-        ax.plot(diagram["predicted"], diagram["observed"], color=BLUE, linewidth=0.8)
-        ax.scatter(diagram["predicted"], diagram["observed"], area, BLUE, clip_on=False)
+        x, y, counts = (_numbers(diagram[key]) for key in ("predicted", "observed", "counts"))
+        area, full = 10 + 160 * counts / metrics["n"], counts >= FEW_SLIDES
+        ax.plot(x, np.where(full, y, np.nan), color=BLUE, linewidth=0.8)
+        ax.scatter(x, y, area, np.where(full, BLUE, "white"), edgecolors=BLUE, clip_on=False)
         _unit_square(ax, f"{title}\nECE {diagram['ece']:.3f}")
     figure.supxlabel("Probability given", size="medium")
     figure.supylabel("Share truly of that grade", size="medium")
@@ -248,7 +272,7 @@ def _unit_square(ax: Axes, title: str) -> None:
 
 def _mark_if_empty(ax: Axes) -> None:
     if all(np.isnan(line.get_ydata()).all() for line in ax.lines):
-        ax.text(0.5, 0.4, "undefined", color=GREY, ha="center", transform=ax.transAxes)
+        ax.text(0.6, 0.15, "undefined", color=GREY, ha="center", transform=ax.transAxes)
         ax.set_yticks([])
 
 
