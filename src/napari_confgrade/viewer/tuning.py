@@ -12,7 +12,7 @@ from napari_confgrade.confidence.flags import passes
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Basis, Policy, Thresholds
 from napari_confgrade.confidence.scoring import Scored, score
-from napari_confgrade.confidence.summary import ErrorCurve, Summary, error_curve, summarise
+from napari_confgrade.confidence.summary import Summary, summarise
 from napari_confgrade.confidence.thresholds import Certified, Target, fit_thresholds
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run, run_of_model, write_predictions
@@ -51,10 +51,6 @@ class Tuning:
     @cached_property
     def summary(self) -> Summary:
         return summarise(self.scored.under(self.thresholds))
-
-    @property
-    def curve(self) -> ErrorCurve:
-        return error_curve(self.scored, self.thresholds)
 
     def suits(self, model: ModelFolder | None) -> bool:
         """Whether thresholds that are found here mean the same for this model."""

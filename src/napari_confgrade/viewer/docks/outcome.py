@@ -6,6 +6,7 @@ from qtpy.QtCore import QPoint, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPaintEvent
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QWidget
 
+from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.flags import FLAGS
 from napari_confgrade.confidence.policy import counted
 from napari_confgrade.confidence.summary import Rate, Summary
@@ -106,6 +107,23 @@ class Matrix(Painted):
             for y, row in enumerate(self.cells)
             for x, cell in enumerate(row)
         ]
+
+
+def describe_outcome(summary: Summary, cohort: Cohort, grade: int) -> str:
+    """The main rates, with the NPV for `grade` or worse."""
+    share, slides = summary.errors.total / len(cohort), counted(len(cohort), "slide")
+    lines = [f"Accepted: {share:.0%} of {slides} from {counted(cohort.patient_count, 'patient')}"]
+    for name, rate in [
+        ("Wrong if accepted", summary.errors),
+        ("Under-graded", summary.under_graded),
+        (f"NPV, {cohort.scale.grades[grade]} or worse", summary.npv[grade]),
+    ]:
+        figure = "no such slides"
+        if rate.interval:
+            low, high = (100 * end for end in rate.interval)
+            figure = f"{rate.value:.1%} ({rate.count}/{rate.total}, CI {low:.1f}–{high:.1f})"
+        lines.append(f"{name}: {figure}")
+    return "\n".join(lines)
 
 
 def _row(summary: Summary, grades: tuple[str, ...], truth: int) -> list[Cell]:

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_confgrade.cohorts.labels import Columns
@@ -42,6 +43,8 @@ CAPTIONS = {
     "--grade-column": "Grade column",
     "--patient-column": "Patient column",
 }
+_KINDS = "Slides", "Features from another tool", "Images in a folder per grade"
+_SLIDES, _FEATURES, _SORTED = range(3)
 _SIZES = {
     "folds": "Into how many groups the patients are split, each validating the others.",
     "seeds": "Copies of the model trained in each fold. Ensemble spread takes at least 2.",
@@ -51,6 +54,8 @@ _SIZES = {
 
 
 class PlanPanel(QWidget):
+    cohort_changed = Signal()
+
     def __init__(self) -> None:
         super().__init__()
         self.labels = PathField(
@@ -59,8 +64,11 @@ class PlanPanel(QWidget):
             lambda then: ask_file(self, "Choose the table of labels", then, TABLES),
         )
         self.found = Text(style=SMALL)
-        tip = "Features are slides that CLAM, TRIDENT or STAMP have already encoded."
-        self.kind = steady(choice(tip, "Slides", "Features from another tool"))
+        tip = (
+            "Features are slides that CLAM, TRIDENT or STAMP have already encoded. "
+            "Images that are sorted as grade/patient/image need no table."
+        )
+        self.kind = steady(choice(tip, *_KINDS))
         self.folder = PathField(
             "the table's folder",
             "The folder of slides or feature files, with its subfolders.",
@@ -76,7 +84,7 @@ class PlanPanel(QWidget):
         self.encoder.setCurrentText(DEFAULT_ENCODER)
         ask = partial(ask_folder, self, "Choose an encoder's folder", self._use_encoder)
         encoder = row(self.encoder, button("Folder…", "An encoder on this disk.", ask), stretch=0)
-        tip = "Keep the default, unless you want Lubrano et al.'s published settings."
+        tip = "Keep the default, unless you want a paper's settings. carneiro grades single images."
         self.recipe = steady(choice(tip, *RECIPES))
         self.out = PathField(
             "a new folder",
@@ -102,30 +110,41 @@ class PlanPanel(QWidget):
 
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        usual = {"Labels": self.labels, "Scale": self.scale, "Learn from": self.kind}
-        usual |= {"Folder": self.folder, "Encoder": encoder, "Recipe": self.recipe}
+        usual = {"Learn from": self.kind, "Labels": self.labels, "Folder": self.folder}
+        usual |= {"Scale": self.scale, "Encoder": encoder, "Recipe": self.recipe}
         fields = form(usual | {"New model": self.out})
-        fields.layout().insertRow(2, self.found)
+        fields.layout().insertRow(4, self.found)
         for part in fields, self.more, self._more:
             layout.addWidget(part)
+        for signal in (
+            *(self.labels.changed, self.folder.changed, self.scale.changed),
+            *(field.editingFinished for field in self.columns.values()),
+            self.kind.currentIndexChanged,
+        ):
+            signal.connect(self.cohort_changed)
         self.kind.currentIndexChanged.connect(self._update)
         self.recipe.currentIndexChanged.connect(self._update)
         self._update()
 
-    def given_columns(self) -> Columns:
+    def cohort(self) -> CohortFiles | None:
+        """None until there are labels. Raises ConfgradeError for a wrong pixel size."""
+        kind, labels, folder = self.kind.currentIndex(), self.labels.path, self.folder.path
+        mpp = number_in(self.mpp, "pixel size")
+        settings = Settings(mpp=None if mpp is None else check_mpp(mpp))
+        if kind == _SORTED:
+            return CohortFiles(folder, settings=settings) if folder else None
+        if not labels:
+            return None
         slide, grade, patient = (field.text().strip() or None for field in self.columns.values())
-        return Columns(slide, grade, patient)
+        slides, features = (folder, None) if kind == _SLIDES else (None, folder or labels.parent)
+        return CohortFiles(labels, slides, features, Columns(slide, grade, patient), settings)
 
     def read(self) -> tuple[CohortFiles, Path, Plan]:
         """The arguments of `train`. Raises ConfgradeError for a field that is empty or wrong."""
-        labels, out = self.labels.path, self.out.path
-        if not labels:
-            raise ConfgradeError("There are no labels yet: choose their table.")
-        if not out:
+        if not (files := self.cohort()):
+            raise ConfgradeError("There are no labels yet: choose their table or folder.")
+        if not (out := self.out.path):
             raise ConfgradeError("The new model has no place yet: name a new folder for it.")
-        folder, mpp = self.folder.path or labels.parent, number_in(self.mpp, "pixel size")
-        slides, features = (None, folder) if self.kind.currentIndex() else (folder, None)
-        settings = Settings(mpp=None if mpp is None else check_mpp(mpp))
         sizes = {name: number_in(field, name) for name, field in self.sizes.items()}
         seed = number_in(self.seed, "seed") or 0
         if seed % 1 or not 0 <= seed < 2**32:
@@ -136,7 +155,7 @@ class PlanPanel(QWidget):
             encoder=self.encoder.currentText().strip() or DEFAULT_ENCODER,
             seed=int(seed),
         )
-        return CohortFiles(labels, slides, features, self.given_columns(), settings), out, plan
+        return files, out, plan
 
     def unfold_for(self, message: str) -> None:
         """Show the further settings if a message names one of them."""
@@ -150,6 +169,9 @@ class PlanPanel(QWidget):
     def _update(self) -> None:
         self._more.setVisible(self.more.isChecked())
         self.more.setText(f"{'▾' if self.more.isChecked() else '▸'} More settings")
-        self.encoder.parentWidget().setEnabled(not self.kind.currentIndex())
+        self.encoder.parentWidget().setEnabled(self.kind.currentIndex() != _FEATURES)
+        has_table = self.kind.currentIndex() != _SORTED
+        self.labels.setEnabled(has_table)
+        self.folder.line.setPlaceholderText("the table's folder" if has_table else "")
         for name, field in self.sizes.items():
             field.setPlaceholderText(f"{getattr(RECIPES[self.recipe.currentText()], name):g}")

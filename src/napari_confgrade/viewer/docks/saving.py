@@ -47,11 +47,9 @@ class SavePanel(QWidget):
             self._model, self._why_copied = model, why_copied(model) if model else ""
             self.save.setText("Save as a new model…" if self._why_copied else "Save to the model")
             self.save.setToolTip(tooltip(self._explain()))
-        if (
-            not old
-            or old.policy != tuning.policy
-            or old.run.info.model_id != tuning.run.info.model_id
-        ):
+        if in_use and not model:
+            self.status.setText(f"{in_use.info.name} did not grade this cohort, so its flags stay.")
+        elif not (model and old and old.policy == tuning.policy):
             self.status.setText("")
         self._saved = (model.info.policy if model else tuning.run.info.policy).thresholds
         moved = tuning.thresholds != self._saved

@@ -10,6 +10,9 @@ from qtpy.QtWidgets import QGraphicsItem, QGraphicsRectItem, QToolTip
 
 from napari_confgrade.confidence.flags import ACCEPT
 from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.policy import Thresholds
+from napari_confgrade.confidence.scoring import Scored
+from napari_confgrade.confidence.summary import ErrorCurve, error_curve
 from napari_confgrade.viewer.docks.plots import (
     OVER,
     PERCENT_TICKS,
@@ -19,12 +22,12 @@ from napari_confgrade.viewer.docks.plots import (
     faded,
     small_font,
 )
-from napari_confgrade.viewer.docks.widgets import FLAG_COLOURS, tooltip
+from napari_confgrade.viewer.docks.widgets import FLAG_COLOURS, FLAG_SIGNS, tooltip
 from napari_confgrade.viewer.tuning import Tuning
 
 _MARGIN = 0.08  # beyond the least sure slide, where the line sets no limit
 _REACH_PX = 7
-_CURVE_POINTS = 200
+_CURVE_POINTS = 120
 _CROWD = 1000
 _TIP = (
     "Each mark is a slide with a known grade; the surest lie at the bottom right. Drag the two "
@@ -49,6 +52,12 @@ class Scatter(Plot):
         for flag, zone in self._zones.items():
             zone.setPen(pg.mkPen(None))
             zone.setBrush(faded(FLAG_COLOURS[flag], 0.18 if flag == "accept" else 0.11))
+        self._names = {
+            flag: self.add(pg.TextItem(f"{FLAG_SIGNS[flag]} {flag}", anchor=anchor))
+            for flag, anchor in [("accept", (0, 1)), ("review", (1, 0))]
+        }
+        for name in self._names.values():
+            name.setFont(small_font(self))
         self._right, self._over, self._under, self._held = marks = [
             self.add(pg.ScatterPlotItem(pen=None, brush=brush, symbol=symbol))
             for brush, symbol in [(faded(RIGHT, 0.7), "o"), (OVER, "t1"), (UNDER, "t"), (None, "o")]
@@ -60,7 +69,7 @@ class Scatter(Plot):
         self.limit = self.add(pg.InfiniteLine(angle=0, movable=True))
         self.confidence.setCursor(Qt.CursorShape.SplitHCursor)
         self.limit.setCursor(Qt.CursorShape.SplitVCursor)
-        self.confidence.addMarker("<|>", 0.9, 11)
+        self.confidence.addMarker("<|>", 0.75, 11)
         self.limit.addMarker("<|>", 0.08, 11)
         self.confidence.sigPositionChanged.connect(self._drag_confidence)
         self.limit.sigPositionChanged.connect(self._drag_limit)
@@ -80,6 +89,11 @@ class Scatter(Plot):
         far = {"accept": (2, self._surest - beyond), "review": (-1, self._no_limit + beyond)}
         for flag, zone in self._zones.items():
             zone.setRect(QRectF(corner, QPointF(*far[flag])).normalized())
+        self._names["accept"].setPos(corner.x(), self._surest)
+        self._names["review"].setPos(corner.x(), self._no_limit)
+        room = (self._no_limit - corner.y()) / beyond  # the share of the height above the line
+        self._names["accept"].setVisible(corner.x() < 0.8 and room < 0.85)
+        self._names["review"].setVisible(corner.x() > 0.2 and room > 0.15)
 
     def mark_open_slide(self, measures: dict[str, float] | None) -> None:
         name = self._tuning.thresholds.measure if self._tuning else ""
@@ -98,6 +112,8 @@ class Scatter(Plot):
             line.setPen(pg.mkPen(ink, width=1.5))
             line.setHoverPen(pg.mkPen(ink, width=3))
         self._held.setPen(faded(ink, 0.6))
+        for name in self._names.values():
+            name.setColor(faded(ink, 0.85))
         self.open_slide.setBrush(ink)
         self.open_slide.setPen(self.palette().window().color())
 
@@ -113,7 +129,7 @@ class Scatter(Plot):
         scored, name = tuning.scored, tuning.thresholds.measure
         measure, values = MEASURES[name], scored.measures[name]
         self._points = np.column_stack([scored.measures["confidence"], values])
-        ends = values.min(), values.max()
+        ends = float(values.min()), float(values.max())
         self._surest, least = ends[::-1] if measure.higher_is_surer else ends
         span = (least - self._surest) or (-1 if measure.higher_is_surer else 1)
         self._no_limit = least + _MARGIN * span
@@ -157,32 +173,36 @@ class TradeOff(Plot):
     def __init__(self) -> None:
         tip = (
             "How many of the accepted slides are wrong, as the confidence line moves left and "
-            "accepts more. The dot is the present choice; the dashed line is accepting every slide."
+            "accepts more. The dot is the present choice. The dotted curve is the same with no "
+            "limit on uncertainty."
         )
-        super().__init__("Share of slides accepted", "Wrong", tip, height=100)
+        super().__init__("Share of slides accepted", "Wrong", tip, height=90)
         self.box.setXRange(0, 1, padding=0.02)
         self.x_axis.setTicks([PERCENT_TICKS])
-        self._all = self.add(pg.InfiniteLine(angle=0))
-        self._caption = self.add(pg.TextItem("all slides", anchor=(0, 0)))
-        self._caption.setFont(small_font(self))
+        self._unlimited = self.add(pg.PlotCurveItem(antialias=True))
         self.curve = self.add(pg.PlotCurveItem(pen=pg.mkPen(RIGHT, width=2), antialias=True))
         self.now = self.add(pg.ScatterPlotItem(size=9, pen=None))
+        self._scored: Scored | None = None
 
     def show_tuning(self, tuning: Tuning) -> None:
-        curve, errors, wrong = tuning.curve, tuning.summary.errors, tuning.scored.wrong
-        count = len(curve.accepted)
-        drawn = np.linspace(0, count - 1, min(count, _CURVE_POINTS)).round().astype(int)
-        self.curve.setData(curve.accepted[drawn], curve.errors[drawn])
+        errors, wrong = tuning.summary.errors, tuning.scored.wrong
+        if tuning.scored is not self._scored:
+            self._scored = tuning.scored
+            _trace(self._unlimited, error_curve(tuning.scored, Thresholds()))
+        _trace(self.curve, error_curve(tuning.scored, tuning.thresholds))
         now = [] if errors.value is None else [(errors.total / len(wrong), errors.value)]
         self.now.setData(*np.reshape(now, (-1, 2)).T)
-        self._all.setValue(wrong.mean())
-        self._caption.setPos(0, wrong.mean())
         top = np.ceil(max(wrong.mean(), errors.value or 0, 0.01) * 10) / 10
-        self.box.setYRange(0, top, padding=0.06)
+        self.box.setYRange(0, top, padding=0.08)
         self.y_axis.setTicks([[(share, f"{share:.0%}") for share in (0, top / 2, top)]])
 
     def recolour(self, ink: QColor) -> None:
         super().recolour(ink)
-        self._all.setPen(pg.mkPen(faded(ink, 0.6), style=Qt.PenStyle.DashLine))
-        self._caption.setColor(faded(ink, 0.8))
+        self._unlimited.setPen(pg.mkPen(faded(ink, 0.8), style=Qt.PenStyle.DotLine))
         self.now.setBrush(ink)
+
+
+def _trace(item: pg.PlotCurveItem, curve: ErrorCurve) -> None:
+    count = len(curve.accepted)
+    drawn = np.linspace(0, count - 1, min(count, _CURVE_POINTS)).round().astype(int)
+    item.setData(curve.accepted[drawn], curve.errors[drawn])

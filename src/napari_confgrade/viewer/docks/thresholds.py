@@ -4,13 +4,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from qtpy.QtGui import QResizeEvent
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
-from napari_confgrade.confidence.policy import Thresholds, counted
+from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.confidence.thresholds import Target
 from napari_confgrade.viewer.docks.base import Dock, listen
 from napari_confgrade.viewer.docks.cohort import CohortPanel
-from napari_confgrade.viewer.docks.outcome import Counts, Matrix
+from napari_confgrade.viewer.docks.outcome import Counts, Matrix, describe_outcome
 from napari_confgrade.viewer.docks.plots import OVER, RIGHT, SMALL, UNDER, key
 from napari_confgrade.viewer.docks.saving import SavePanel
 from napari_confgrade.viewer.docks.scatter import Scatter, TradeOff
@@ -19,7 +20,12 @@ from napari_confgrade.viewer.docks.widgets import Message, Text
 from napari_confgrade.viewer.tasks import Lane, as_job
 from napari_confgrade.viewer.tuning import Tuning
 
-_KEY = (RIGHT, "●", "right"), (OVER, "▲", "too high"), (UNDER, "▼", "too low"), ("", "○", "held")
+_KEY = (
+    (RIGHT, "●", "right"),
+    (OVER, "▲", "over-graded"),
+    (UNDER, "▼", "under-graded"),
+    ("", "○", "held"),
+)
 _BASIS_TIP = (
     "An estimate is what happened on these patients, and new ones may do worse. A certificate "
     "allows for that luck, for slides like these. Moving a line drops it."
@@ -58,7 +64,7 @@ class ThresholdsDock(Dock):
             *(self.counts, self.scatter, legend, self.hand, self.targets, self.message),
             *(self.basis, self.figures, self.matrix, self.trade_off, self.saving),
         ):
-            body.addWidget(part, {self.scatter: 2, self.trade_off: 1}.get(part, 0))
+            body.addWidget(part, part is self.trade_off)
         self.column.addWidget(self.cohort)
         self.column.addWidget(self._body, 100)
         self.column.addStretch(1)
@@ -121,6 +127,11 @@ class ThresholdsDock(Dock):
             job, done=show, failed=lambda why: self.message.setText(f"{said} {why}")
         )
 
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        # Not left to the layout, where a text that grows would shift the line under the pointer.
+        self.scatter.setFixedHeight(max(160, (self.height() - 300) // 2))
+        super().resizeEvent(event)
+
     def _take(self, tuning: Tuning | None) -> None:
         self._fitting.cancel()
         self._finding.cancel()
@@ -142,19 +153,13 @@ class ThresholdsDock(Dock):
     def _draw(self) -> None:
         if not (tuning := self.tuning):
             return
-        summary, cohort, grade = tuning.summary, tuning.run.cohort, self.targets.npv_grade
+        summary, cohort = tuning.summary, tuning.run.cohort
         for view in self.scatter, self.hand, self.trade_off, self.saving:
             view.show_tuning(tuning)
         self.counts.show_summary(summary)
         self.matrix.show_summary(summary, cohort.scale.grades)
         self.basis.setText(tuning.thresholds.basis.describe())
-        self.figures.setText(
-            f"Accepted {summary.errors.total / len(cohort):.0%} of "
-            f"{counted(len(cohort), 'slide')} ({counted(cohort.patient_count, 'patient')}). "
-            "Of those:\n"
-            f"Wrong {summary.errors}\nUnder-graded {summary.under_graded}\n"
-            f"NPV ≥ {cohort.scale.grades[grade]}: {summary.npv[grade]}"
-        )
+        self.figures.setText(describe_outcome(summary, cohort, self.targets.npv_grade))
         self._mark_open_slide()
 
     def _mark_open_slide(self) -> None:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from qtpy.QtWidgets import QProgressBar
 
-from napari_confgrade.cohorts.labels import Columns, read_labels
+from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.cohorts.tables import listed
 from napari_confgrade.confidence.policy import counted
-from napari_confgrade.confidence.scale import load_scale
+from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.labelled import CohortFiles, failure_note
+from napari_confgrade.evaluation.labelled import CohortFiles, Labelled, failure_note
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.training.recipes import Plan
 from napari_confgrade.viewer.docks.base import Dock
@@ -58,9 +58,7 @@ class TrainDock(Dock):
         ):
             self.column.addWidget(part)
         self.column.addStretch(1)
-        headings = (field.editingFinished for field in plan.columns.values())
-        for signal in plan.labels.changed, plan.scale.changed, *headings:
-            signal.connect(self._count)
+        plan.cohort_changed.connect(self._count)
         self._show("")
 
     @property
@@ -69,11 +67,15 @@ class TrainDock(Dock):
 
     def _count(self) -> None:
         """Say what the table holds, before any long work."""
-        plan = self.plan
         self._counting.cancel()
-        plan.found.setText("")
-        if labels := plan.labels.path:
-            job = as_job(partial(_describe, labels, plan.scale.name, plan.given_columns()))
+        self.plan.found.setText("")
+        try:
+            files, scale = self.plan.cohort(), self.plan.scale.read()
+        except ConfgradeError as error:
+            self._complain(str(error))
+            return
+        if files and scale:
+            job = as_job(partial(_describe, files, scale))
             self._counting.start(job, done=self._counted, failed=self._complain)
 
     def _counted(self, text: str) -> None:
@@ -164,9 +166,11 @@ def _train(files: CohortFiles, out: Path, plan: Plan) -> Job["Trained"]:
     return (yield from train(files, out, plan))
 
 
-def _describe(labels: Path, scale_name: str, columns: Columns) -> str:
-    scale = load_scale(scale_name)
-    cases = read_labels(labels, scale, columns).cases
+def _describe(files: CohortFiles, scale: Scale) -> str:
+    if files.slides or files.labels.is_dir():
+        cases = tuple(item.case for item in Labelled.read(files, scale).items)
+    else:  # their folder may be yet to come
+        cases = read_labels(files.labels, scale, files.columns).cases
     slides = Counter(case.grade for case in cases)
     return (
         f"{counted(len(cases), 'slide')} of {counted(len({c.patient for c in cases}), 'patient')}. "
