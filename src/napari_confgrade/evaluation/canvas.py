@@ -34,6 +34,7 @@ _LINES = {
     "mc_dropout": (PINK, "D"),
     "ensemble": (BLUE, "P"),
     "predictive_variance": (RED, "X"),
+    "aleatoric": (BLUE, "*"),  # such models have no ensemble
 }
 _STYLE = {
     "font.size": 9,
