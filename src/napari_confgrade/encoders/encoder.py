@@ -3,16 +3,18 @@
 import re
 import threading
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from torch.nn import Module
 
 from napari_confgrade.encoders import hub
 from napari_confgrade.encoders.network import Network
 from napari_confgrade.encoders.registry import ENCODERS, EncoderRecord, known_encoder
-from napari_confgrade.encoders.runtime import Runtime
+from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
-from napari_confgrade.progress import Job, Progress
+from napari_confgrade.progress import Job, Progress, finish
 from napari_confgrade.results.description import NetworkInfo, Pooling
 
 
@@ -21,7 +23,7 @@ class Encoder:
 
     def __init__(self, info: NetworkInfo, runtime: Runtime, folder: Path | None = None) -> None:
         self.info, self.runtime, self.folder = info, runtime, folder
-        self._network: Network | None = None
+        self._network: Module | None = None
         self._lock = threading.Lock()
 
     def load(self) -> Job[None]:
@@ -41,12 +43,23 @@ class Encoder:
                 )
             record = known_encoder(info.name) or EncoderRecord(info.name, info.repository)
             record = replace(record, pooling=info.pooling, mean=info.mean, std=info.std)
-            self._network = Network(folder, record)
-            self.runtime.place(self._network)
+            self._network = self.runtime.tune(Network(folder, record))
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        assert self._network is not None, "load() comes first"
-        return self.runtime.run(self._network, pixels)
+    def __call__(self, pixels: np.ndarray, size: int | None = None) -> np.ndarray:
+        """Vectors (B, width) for uint8 tiles (B, H, W, 3), resized to `size` if it is given."""
+        finish(self.load())
+        assert self._network is not None
+        return self.runtime.run(self._network, pixels, size)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process gets the encoder's identity, and loads it once for its own device."""
+        own = None if self.info.repository else self.folder
+        return _shared, (self.info, own, self.runtime.asked_for, self.runtime.precision == "exact")
+
+
+@lru_cache(maxsize=1)
+def _shared(info: NetworkInfo, folder: Path | None, device: str | None, exact: bool) -> Encoder:
+    return Encoder(info, choose_runtime(device, exact=exact), folder)
 
 
 def open_encoder(
@@ -64,7 +77,7 @@ def open_encoder(
         revision = folder.name if re.fullmatch("[0-9a-f]{40}", folder.name) else None
     sha256 = hub.checksum(folder)
     network = Network(folder, replace(record, pooling=pooling or record.pooling))
-    runtime.place(network)
+    runtime.tune(network)
     try:
         width = runtime.run(network, np.full((1, tile_px, tile_px, 3), 200, np.uint8)).shape[1]
     except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:

@@ -1,27 +1,49 @@
 """Where, and in what precision, a network runs."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cache, lru_cache, partial
 from typing import Literal
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
-from napari_confgrade.errors import ConfgradeError, ModelError
+from napari_confgrade.encoders.fusion import fuse
+from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
+from napari_confgrade.slides.tiling import resizing_weights
 
 Precision = Literal["exact", "fp32", "bf16", "fp16"]
 _AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_NO_MEMORY = ("out of memory", "allocate memory", "not enough memory")
 
 
 @dataclass
 class Runtime:
-    """`exact` is plain fp32 PyTorch; the others run channels last and keep fp16 vectors."""
+    """`exact` is plain fp32 PyTorch; the others are tuned, and keep fp16 vectors.
+
+    Each of the `streams` runs a batch of its own on one core. Unlike threads that share a
+    batch, they do not wait for each other at every layer when a core is busy decoding.
+    """
 
     device: torch.device
     precision: Precision
     batch_size: int
+    streams: int = 1
+    asked_for: str | None = None  # the device as the user named it, for a cluster's workers
 
     def __str__(self) -> str:
         return f"{self.device.type.upper()}, {self.precision}"
+
+    @property
+    def tiles_at_once(self) -> int:
+        return self.batch_size * self.streams
+
+    @property
+    def resizes(self) -> bool:
+        """Whether the device has time to spare for resizing tiles."""
+        return self.device.type == "cuda" and self.precision != "exact"
 
     def place(self, network: torch.nn.Module) -> torch.nn.Module:
         network.to(self.device)
@@ -29,35 +51,89 @@ class Runtime:
             network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network
 
-    def run(self, network: torch.nn.Module, pixels: np.ndarray) -> np.ndarray:
-        """Vectors for uint8 tiles. The batch size is halved for good when memory runs out."""
+    def tune(self, network: torch.nn.Module) -> torch.nn.Module:
+        """Place a network that will only be run, never trained or saved, and make it fast."""
+        if self.precision != "exact":
+            fuse(network.to(self.device), _AUTOCAST.get(self.precision, torch.float32))
+        return self.place(network)
+
+    def run(
+        self, network: torch.nn.Module, pixels: np.ndarray, size: int | None = None
+    ) -> np.ndarray:
+        """Vectors for uint8 tiles, resized to `size` px if it is given.
+
+        The batch size is halved for good when memory runs out.
+        """
         while True:
-            starts = range(0, len(pixels), self.batch_size)
             try:
-                batches = [self._run(network, pixels[i : i + self.batch_size]) for i in starts]
+                vectors = self._in_batches(network, pixels, size)
                 break
-            except RuntimeError as error:
-                if "memory" not in str(error).lower():
+            except (RuntimeError, MemoryError) as error:
+                if isinstance(error, RuntimeError) and not any(s in str(error) for s in _NO_MEMORY):
                     raise
-                if self.batch_size == 1:
-                    raise ModelError(
-                        f"The {self.device.type.upper()} has too little memory for this encoder: "
-                        "close other programs, or choose another --device."
-                    ) from error
-                self.batch_size //= 2
-        vectors = np.concatenate(batches)
+                self._shrink(error)
         if not np.isfinite(vectors).all():
-            raise ModelError(
+            raise SlideError(
                 f"The encoder gave numbers that are not finite ({self}): try --exact, "
-                "and if that fails too, copy the encoder again."
+                "and if that fails too, copy the encoder again.",
+                "failed",
             )
         return vectors
 
-    def _run(self, network: torch.nn.Module, pixels: np.ndarray) -> np.ndarray:
-        dtype = _AUTOCAST.get(self.precision)
-        with torch.inference_mode(), torch.autocast(self.device.type, dtype, dtype is not None):
-            vectors = network(torch.from_numpy(np.ascontiguousarray(pixels)).to(self.device))
-        return (vectors if self.precision == "exact" else vectors.half()).cpu().numpy()
+    def _shrink(self, error: Exception) -> None:
+        if self.batch_size > 1:
+            self.batch_size //= 2
+        elif self.streams > 1:
+            self.streams = 1
+        else:
+            raise ModelError(
+                f"The {self.device.type.upper()} has too little memory for this encoder: "
+                "close other programs, or choose another --device."
+            ) from error
+
+    def _in_batches(
+        self, network: torch.nn.Module, pixels: np.ndarray, size: int | None
+    ) -> np.ndarray:
+        streams = self.streams if len(pixels) >= self.streams else 1
+        rounds = -(-len(pixels) // (streams * self.batch_size))
+        batches = np.array_split(pixels, min(streams * rounds, len(pixels)))
+        each = _single_core_threads(streams).map if streams > 1 else map
+        return np.concatenate(list(each(partial(self._run, network, size), batches)))
+
+    def _run(self, network: torch.nn.Module, size: int | None, pixels: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            tiles = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
+            if self.device.type == "cuda":
+                tiles = tiles.pin_memory()
+            tiles = tiles.to(self.device, non_blocking=self.device.type == "cuda")
+            if size and size != tiles.shape[1]:
+                weights = _resizer(tiles.shape[1], size, self.device)
+                tiles = torch.einsum("yi,bijc,xj->byxc", weights, tiles.float(), weights)
+                tiles = tiles.round().clamp(0, 255).byte().contiguous()
+            with self._arithmetic():
+                vectors = network(tiles)
+            return (vectors if self.precision == "exact" else vectors.half()).cpu().numpy()
+
+    def _arithmetic(self) -> AbstractContextManager[object]:
+        if dtype := _AUTOCAST.get(self.precision):
+            return torch.autocast(self.device.type, dtype)
+        if self.device.type == "cuda":  # where fp32 convolutions would round to 10 bits
+            return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        return nullcontext()
+
+
+@lru_cache(maxsize=4)
+def _resizer(side: int, size: int, device: torch.device) -> torch.Tensor:
+    return torch.tensor(resizing_weights(side, size), device=device)
+
+
+@cache
+def _single_core_threads(count: int) -> ThreadPoolExecutor:
+    def keep_to_one_core() -> None:
+        torch.get_num_threads()  # torch sets each thread's count on first use, so that comes first
+        threadpool_limits(1, "openmp")  # for this thread alone
+
+    return ThreadPoolExecutor(count, "confgrade-encode", keep_to_one_core)
 
 
 def choose_runtime(device: str | None = None, *, exact: bool = False) -> Runtime:
@@ -70,8 +146,12 @@ def choose_runtime(device: str | None = None, *, exact: bool = False) -> Runtime
         precision = "bf16" if torch.cuda.get_device_capability(chosen)[0] >= 8 else "fp16"
     elif chosen.type == "cpu" and _cpu_has_bf16():
         precision = "bf16"
-    # On a CPU, small batches stay in its cache and are faster.
-    return Runtime(chosen, precision, batch_size=8 if chosen.type == "cpu" else 64)
+    if chosen.type != "cpu":
+        return Runtime(chosen, precision, batch_size=64, asked_for=device)
+    # Small batches stay in a core's cache. ARM builds have thread pools that streams cannot limit.
+    in_streams = not exact and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    streams = torch.get_num_threads() if in_streams else 1
+    return Runtime(chosen, precision, 4 if in_streams else 8, streams, asked_for=device)
 
 
 def _best_device() -> torch.device:

@@ -61,13 +61,15 @@ def encode_slide(
     vectors: list[np.ndarray] = []
     blurred = 0
     started = time.perf_counter()
-    with closing(read_tiles(slide, tiles, tiling, batch_size=runtime.batch_size)) as batches:
+    resize = bool(vary) or not runtime.resizes
+    batches = read_tiles(slide, tiles, tiling, batch_size=runtime.tiles_at_once, resize=resize)
+    with closing(batches):
         for batch in batches:
             if batch.lost.all():
                 continue
-            pixels = batch.pixels[~batch.lost]
+            pixels = batch.pixels[~batch.lost] if batch.lost.any() else batch.pixels
             read.append(batch.indices[~batch.lost])
-            vectors.append(encoder(vary(pixels) if vary else pixels))
+            vectors.append(encoder(vary(pixels) if vary else pixels, tiling.size_px))
             blurred += int(batch.blurred.sum())
             done = int(batch.indices[-1]) + 1
             rate = done / (time.perf_counter() - started)

@@ -154,17 +154,20 @@ class _Tile(NamedTuple):
 
 
 def read_tiles(
-    slide: Slide, tiles: Tiles, tiling: Tiling, *, batch_size: int
+    slide: Slide, tiles: Tiles, tiling: Tiling, *, batch_size: int, resize: bool = True
 ) -> Generator[TileBatch, None, None]:
     """The tiles' pixels in order, decoded a little ahead in threads.
 
     A tile that cannot be read is marked as lost. Raises SlideError if the slide is closed.
+    Without `resize`, tiles near their size come as they were read, for `resizing_weights`.
     """
     level = slide.level_for(tiles.size / tiling.size_px)
     downsample = slide.levels[level].downsample
     # Whole pixels of the level, since reading between pixels blurs some tiles and not others.
     corners = np.round(tiles.xy / downsample).astype(int).tolist()
     side = _side(tiles.size / downsample, tiling.size_px)
+    # From twice the size, copying a tile to a device costs more than shrinking it here.
+    size = tiling.size_px if resize or side >= 2 * tiling.size_px else side
 
     def read(run: list[list[int]]) -> list[_Tile]:
         left, top = run[0]
@@ -175,9 +178,9 @@ def read_tiles(
                 raise
             if len(run) > 1:
                 return [tile for corner in run for tile in read([corner])]
-            return [_Tile(np.zeros((tiling.size_px, tiling.size_px, 3), np.uint8), True, False)]
-        images = (_resize(strip[:, x - left : x - left + side], tiling.size_px) for x, _ in run)
-        return [_Tile(pixels, False, _is_blurred(pixels)) for pixels in images]
+            return [_Tile(np.zeros((size, size, 3), np.uint8), True, False)]
+        images = (_resize(strip[:, x - left : x - left + side], size) for x, _ in run)
+        return [_Tile(pixels, False, _is_blurred(pixels, tiling.size_px)) for pixels in images]
 
     with closing(read_ahead(read, _runs(corners, side))) as runs:
         stream = chain.from_iterable(runs)
@@ -212,15 +215,24 @@ def _resize(pixels: Pixels, size: int) -> Pixels:
     image = Image.fromarray(pixels)
     if len(pixels) % size == 0:
         return np.asarray(image.reduce(len(pixels) // size))
+    return np.asarray(image.resize((size, size), _kernel(len(pixels), size), reducing_gap=2))
+
+
+def resizing_weights(side: int, size: int) -> NDArray[np.float32]:
+    """The (size, side) matrix that resizes a tile's rows, or its columns, as `read_tiles` would."""
+    identity = Image.fromarray(np.eye(side, dtype=np.float32))
+    return np.asarray(identity.resize((side, size), _kernel(side, size)))
+
+
+def _kernel(side: int, size: int) -> Image.Resampling:
     # Hamming shrinks as sharply as the averaging that makes a scanner's own levels.
-    kernel = Image.Resampling.HAMMING if len(pixels) > size else Image.Resampling.BICUBIC
-    return np.asarray(image.resize((size, size), kernel, reducing_gap=2))
+    return Image.Resampling.HAMMING if side > size else Image.Resampling.BICUBIC
 
 
-def _is_blurred(pixels: Pixels) -> bool:
+def _is_blurred(pixels: Pixels, size: int) -> bool:
     """Whether a tile with contrast lacks the fine detail that goes with it."""
     # Halved first, or the camera's noise would pass for detail.
-    green = np.asarray(Image.fromarray(pixels[..., 1]).reduce(2), np.float32)
+    green = np.asarray(Image.fromarray(_resize(pixels[..., 1], size)).reduce(2), np.float32)
     fine = coarse = 0.0
     for lines in green[::4], green.T[::4]:
         fine += float(np.square(np.diff(lines, 2)).mean())
