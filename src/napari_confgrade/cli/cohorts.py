@@ -69,6 +69,7 @@ def train(
     patient_column: options.Column = None,
     mpp_column: options.Column = None,
     raters: options.Raters = "",
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Train a model by folds of patients. Run again, it goes on where it stopped."""
     from napari_confgrade.cohorts.labels import Columns
@@ -103,7 +104,7 @@ def train(
     from napari_confgrade.evaluation.job import REPORT
     from napari_confgrade.training import job
 
-    trained = run(job.train(files, out, plan))
+    trained = run(job.train(files, out, plan, scheduler=scheduler))
     print_facts(
         trained.validation.headline("Out-of-fold")
         | (trained.holdout.headline("Hold-out") if trained.holdout else {})

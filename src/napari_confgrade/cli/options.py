@@ -24,6 +24,9 @@ Device = Annotated[
     str | None, Option(metavar="D", help="cpu, cuda, cuda:1 or mps. By default, the best.")
 ]
 Exact = Annotated[bool, Option("--exact", help="Plain fp32 PyTorch: slower, for reference.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A dask scheduler, whose workers read the slides.")
+]
 Slides = Annotated[
     Path | None, Option(metavar="DIR", help="The slides. By default, the table's folder.")
 ]

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import TypeVar
 
@@ -42,10 +43,12 @@ def run(job: Job[T]) -> T:
             say(line)
 
     live = Live(console=console, transient=True)
-    if not console.is_terminal:
-        return finish(job, show)
-    with live:
-        return finish(job, show)
+    try:
+        with live if console.is_terminal else nullcontext():
+            return finish(job, show)
+    except KeyboardInterrupt:
+        say("Stopped. What was finished is kept: run the same command again to go on.")
+        raise
 
 
 class _Clock:

@@ -84,6 +84,7 @@ def grade(
     device: options.Device = None,
     exact: options.Exact = False,
     features: options.Features = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Grade slides into DIR/results.csv. Run again, it goes on where it stopped."""
     from napari_confgrade.grading.sources import find_sources
@@ -102,7 +103,8 @@ def grade(
     from napari_confgrade.results.store import ResultStore
 
     loaded = Model(folder, device=device, exact=exact)
-    entries = run(grade_all(ResultStore(out), loaded, dict.fromkeys(sources, settings)))
+    given = dict.fromkeys(sources, settings)
+    entries = run(grade_all(ResultStore(out), loaded, given, scheduler=scheduler))
     print_grades(entries, out)
     if any(entry.row["status"] != "ok" for entry in entries):
         raise Exit(1)

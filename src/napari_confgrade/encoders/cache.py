@@ -1,7 +1,6 @@
 """A slide's tile vectors, and their cache on disk."""
 
 import os
-import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_confgrade.files import atomic, cache_folder
+from napari_confgrade.results.arrays import pack, unpack
 from napari_confgrade.slides.tiling import Tiles
 
 MAX_CACHE_BYTES = 50 * 2**30
@@ -32,14 +32,14 @@ def load_bag(key: str) -> Bag | None:
     """The cached bag, or None if it is absent or damaged: the archive has checksums."""
     path = _folder() / f"{key}.npz"
     try:
-        with path.open("rb") as file, np.load(file) as stored:
-            bag = Bag(
-                stored["vectors"],
-                Tiles(stored["xy"], float(stored["size"])),
-                blurred=int(stored["blurred"]),
-                excluded_mm2=float(stored["excluded_mm2"]),
-            )
-    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+        stored = unpack(path.read_bytes())
+        bag = Bag(
+            stored["vectors"],
+            Tiles(stored["xy"], float(stored["size"])),
+            blurred=int(stored["blurred"]),
+            excluded_mm2=float(stored["excluded_mm2"]),
+        )
+    except (OSError, ValueError, KeyError):
         return None
     with suppress(OSError):
         os.utime(path)  # pruning drops the least recently used first
@@ -50,21 +50,15 @@ def save_bag(key: str, bag: Bag) -> None:
     """Keep a bag, unless tiles were lost: those get another try. Raises ConfgradeError."""
     if bag.lost or bag.tiles is None:
         return
-    with atomic(_folder() / f"{key}.npz") as draft, draft.open("wb") as file:
-        np.savez(
-            file,
-            vectors=bag.vectors,
-            xy=bag.tiles.xy,
-            size=bag.tiles.size,
-            blurred=bag.blurred,
-            excluded_mm2=bag.excluded_mm2,
-        )
+    counts = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
+    with atomic(_folder() / f"{key}.npz") as draft:
+        draft.write_bytes(pack(vectors=bag.vectors, **vars(bag.tiles), **counts))
 
 
 def prune_cache(limit: int = MAX_CACHE_BYTES) -> None:
     """Drop the least recently used bags until the rest fit in `limit` bytes."""
     with suppress(OSError):  # another run may be pruning too
-        entries = [(path.stat(), path) for path in _folder().glob("*.npz")]
+        entries = [(path.stat(), path) for path in _folder().iterdir()]  # abandoned drafts too
         for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
             limit -= stat.st_size
             if limit < 0:

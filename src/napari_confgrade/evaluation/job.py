@@ -1,11 +1,10 @@
 """A run's figures, and the files that hold them."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.policy import counted
 from napari_confgrade.evaluation.metrics import evaluate_cohort
 from napari_confgrade.evaluation.report import render_report
@@ -14,7 +13,6 @@ from napari_confgrade.files import write_atomically
 from napari_confgrade.progress import Job, Progress
 
 METRICS, REPORT = "metrics.json", "report.html"
-_TABLE_FOLDS = 5
 _HEADLINE = {
     "auc": "mean AUC",
     "accuracy": "accuracy",
@@ -50,11 +48,7 @@ class Evaluation:
 
 
 def evaluate_run(run: Run) -> Job[Evaluation]:
-    info, cohort = run.info, run.cohort
-    if info.model_id is None and cohort.patient_count >= _TABLE_FOLDS:
-        # A table's thresholds come from the table itself, so their figures are cross-fitted.
-        folds = patient_folds(cohort.patients, cohort.truth, folds=_TABLE_FOLDS, seed=0)
-        cohort = replace(cohort, folds=folds)
+    info, cohort = run.info, run.reported
     yield Progress("Measuring")
     metrics = evaluate_cohort(cohort, info.policy, ratings=run.ratings)
     yield Progress("Writing the report")

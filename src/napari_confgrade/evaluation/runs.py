@@ -3,13 +3,14 @@
 import csv
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from napari_confgrade.cohorts.predictions import PredictionTable, read_predictions
+from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.cohorts.writing import write_table
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import cross_fit, fit_policy
@@ -26,6 +27,7 @@ from napari_confgrade.results.result import Observations
 
 RUN_FORMAT = 1
 DESCRIPTION, COHORT, PREDICTIONS = "run.json", "cohort.safetensors", "predictions.csv"
+_TABLE_FOLDS = 5
 
 
 class RunInfo(Record):
@@ -50,6 +52,15 @@ class Run:
     patients: Sequence[str] = ()
     paths: Sequence[str] = ()
     ratings: np.ndarray | None = None
+
+    @property
+    def reported(self) -> Cohort:
+        """A table's thresholds come from the table itself, so it gets folds to cross-fit them."""
+        cohort = self.cohort
+        if self.info.model_id is not None or cohort.patient_count < _TABLE_FOLDS:
+            return cohort
+        folds = patient_folds(cohort.patients, cohort.truth, folds=_TABLE_FOLDS, seed=0)
+        return replace(cohort, folds=folds)
 
 
 def gather_cohort(
@@ -133,8 +144,8 @@ def save_run(folder: Path, run: Run) -> None:
 
 
 def write_predictions(path: Path, run: Run) -> None:
-    """A row for each slide, in the cohort's order; cross-fitted if it is out of fold."""
-    cohort, scored = run.cohort, cross_fit(run.cohort, run.info.policy)
+    """A row for each slide, in the cohort's order; flagged as in the report."""
+    cohort, scored = run.cohort, cross_fit(run.reported, run.info.policy)
     names, risks = np.array(cohort.scale.grades), cohort.outputs.risks
     columns: dict[str, Any] = {
         "slide": run.slides,

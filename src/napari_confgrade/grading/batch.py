@@ -1,12 +1,15 @@
 """Grading many slides into a folder of results. One bad slide never stops the others."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from napari_confgrade.cohorts.writing import write_table
+from napari_confgrade.confidence.policy import counted
 from napari_confgrade.encoders.cache import prune_cache
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.grading.sources import Source
+from napari_confgrade.grading.cluster import spread
+from napari_confgrade.grading.sources import Source, named_apart
 from napari_confgrade.progress import Job, Notice, Progress, as_part, finish
 from napari_confgrade.results.description import ModelInfo, digest
 from napari_confgrade.results.result import Result, Settings
@@ -52,39 +55,77 @@ def grade_into(
     memory: "Memory | None" = None,
 ) -> Job[tuple[Entry, Result | None]]:
     """Store a slide's result, or why it has none. A result that is still right is kept."""
-    stored, stored_key = store.get(source.name) or (None, None)
-    try:
-        key = result_key(model, source, settings)
-        if stored and stored_key == key and not stored.observations.lost:
-            result = stored.moved_to(source.path).under(model.info.policy)
-        else:
-            result = yield from isolated(model.steps(source, settings, memory=memory), source.name)
-    except SlideError as error:
-        return store.put_failure(source.name, source.path, model.info, error), None
-    return store.put(result, key), result
+    job = _renew(model, source, settings, store.get(source.name), memory)
+    return (yield from _keep(store, model, source, job))
 
 
 def grade_all(
-    store: ResultStore, model: "Model", settings: Mapping[Source, Settings]
+    store: ResultStore,
+    model: "Model",
+    settings: Mapping[Source, Settings],
+    *,
+    scheduler: str | None = None,
 ) -> Job[Sequence[Entry]]:
-    """Grade each source with its settings, and write results.csv even when interrupted."""
+    """Grade each source with its settings, and write results.csv even when interrupted.
+
+    With the address of a dask `scheduler`, its workers grade, and this process stores.
+    """
     for source in settings:
         model.check_takes(source)
     store.remember(model.folder)
     prune_cache()
-    entries = []
+    known = store.entries().values()
+    taken = {entry.slide: store.locate(entry) for entry in known if entry.model_id == model.info.id}
+    sources = list(named_apart(settings, taken))
+    tasks = (
+        (model, source, _with_stored_shapes(store, source, given), store.get(source.name))
+        for source, given in zip(sources, settings.values(), strict=True)
+    )
+    entries: list[Entry] = []
     try:
-        for done, (source, given) in enumerate(settings.items()):
-            job = grade_into(store, model, source, _with_stored_shapes(store, source, given))
-            entry, result = yield from as_part(job, "Grading", done, len(settings), source.name)
-            entries.append(entry)
-            if result is None:
-                yield Notice(entry.row["message"])
-            yield Progress("Grading", done + 1, len(settings))
+        with closing(spread(_renew, tasks, scheduler)) as jobs:
+            for done, (source, job) in enumerate(zip(sources, jobs, strict=True)):
+                keeping = _keep(store, model, source, job)
+                entry, result = yield from as_part(
+                    keeping, "Grading", done, len(sources), source.name
+                )
+                entries.append(entry)
+                if result is None:
+                    yield Notice(entry.row["message"])
+                yield Progress("Grading", done + 1, len(sources))
     finally:
         if entries:
             finish(write_results_table(store, model.info))
+    if others := sum(entry.model_id != model.info.id for entry in store.entries().values()):
+        yield Notice(
+            f"{RESULTS_TABLE} leaves out {counted(others, 'slide')} that another model graded "
+            "into this folder: give each model a folder of its own."
+        )
     return entries
+
+
+def _renew(
+    model: "Model",
+    source: Source,
+    settings: Settings,
+    stored: tuple[Result, str] | None,
+    memory: "Memory | None" = None,
+) -> Job[tuple[Result, str]]:
+    key = result_key(model, source, settings)
+    if stored and stored[1] == key and not stored[0].observations.lost:
+        return stored[0].moved_to(source.path), key
+    return (yield from model.steps(source, settings, memory=memory)), key
+
+
+def _keep(
+    store: ResultStore, model: "Model", source: Source, job: Job[tuple[Result, str]]
+) -> Job[tuple[Entry, Result | None]]:
+    try:
+        result, key = yield from isolated(job, source.name)
+    except SlideError as error:
+        return store.put_failure(source.name, source.path, model.info, error), None
+    result = result.under(model.info.policy)
+    return store.put(result, key), result
 
 
 def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
@@ -102,11 +143,9 @@ def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
 
 def _with_stored_shapes(store: ResultStore, source: Source, settings: Settings) -> Settings:
     """What a reviewer drew on a slide outlives a new run, unless the slide has changed."""
-    stored, _ = store.get(source.name) or (None, None)
-    if stored and (shapes := stored.provenance.settings.shapes):
-        try:
-            if stored.provenance.fingerprint == fingerprint(source.path):
-                return settings.model_copy(update={"shapes": shapes})
-        except SlideError:
-            pass  # grading will say why
+    last = store.provenance(source.name)
+    if last and last.settings.shapes:
+        with suppress(SlideError):  # grading will say why
+            if last.fingerprint == fingerprint(source.path):
+                return settings.model_copy(update={"shapes": last.settings.shapes})
     return settings

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import read_features
 from napari_confgrade.encoders.runtime import choose_runtime
-from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 from napari_confgrade.grading.bags import Encoded, check_features, encode_slide, place_features
 from napari_confgrade.grading.images import encode_image
 from napari_confgrade.grading.sources import Source, source_of
@@ -26,7 +27,7 @@ from napari_confgrade.models.head import Head
 from napari_confgrade.models.image_head import ImageHead, ImageReading, load_image_head
 from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import Job, Progress, finish, relay
-from napari_confgrade.results.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.results.description import FeaturesInfo, NetworkInfo, digest
 from napari_confgrade.results.model_folder import ENCODER, ModelFolder, open_model
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Preview, Provenance, Result, Settings
@@ -66,6 +67,11 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.info.name}: {', '.join(self.grades)}; {self.runtime}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process gets the model's place, and loads it once for its own device."""
+        exact = self.runtime.precision == "exact"
+        return _shared, (self.folder.address, digest(self.info), self.runtime.asked_for, exact)
 
     @property
     def grades(self) -> tuple[str, ...]:
@@ -203,6 +209,14 @@ def load_model(model: str | Path, *, device: str | None = None, exact: bool = Fa
     `device` is "cpu", "cuda", "cuda:1" or "mps", by default the best; `exact` is plain fp32.
     """
     return Model(open_model(model), device=device, exact=exact)
+
+
+@lru_cache(maxsize=1)
+def _shared(address: str, identity: str, device: str | None, exact: bool) -> Model:
+    model = load_model(address, device=device, exact=exact)
+    if digest(model.info) != identity:
+        raise ModelError(f"The model {address} is not the same on every machine: copy it again.")
+    return model
 
 
 def _load_head(folder: ModelFolder) -> Head | ImageHead:

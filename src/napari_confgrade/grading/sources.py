@@ -1,12 +1,15 @@
 """What there is to grade: slides, other tools' features, or both for the same case."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from napari_confgrade.cohorts.labels import Case, match_cases
-from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.slides.opening import slide_name
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.slides.names import is_url, slide_name
 from napari_confgrade.slides.scan import find_slides
 
 FEATURE_SUFFIXES = (".h5", ".pt")
@@ -22,8 +25,11 @@ class Source:
 
     @property
     def path(self) -> str:
-        path = str(self.slide or self.features)
-        return path if "://" in path else str(Path(path).absolute())
+        return _absolute(str(self.slide or self.features))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process has another working folder."""
+        return Source, (self.name, *(p and _absolute(p) for p in (self.slide, self.features)))
 
 
 def source_of(path: str | Path, features: str | Path | None = None) -> Source:
@@ -72,6 +78,35 @@ def sources_of_cases(
         raise ConfgradeError(f"There is no folder {slides}: check --slides.")
     found = match_cases(cases, find_slides([slides]).slides)
     return [Source(case.slide, slide) for case, slide in zip(cases, found, strict=True)]
+
+
+def named_apart(sources: Iterable[Source], taken: Mapping[str, str]) -> Iterator[Source]:
+    """The sources, with folders added to a name that another file has. `taken` maps to paths."""
+    taken = dict(taken)
+    for source in sources:
+        name, folders = source.name, list(Path(source.path).parts[1 : -1 - source.name.count("/")])
+        while folders and name in taken and _is_another(taken[name], source):
+            name = f"{folders.pop()}/{name}"
+        taken[name] = source.path
+        yield replace(source, name=name)
+
+
+def _is_another(path: str, source: Source) -> bool:
+    """Whether there is a file at `path`, and it is neither this source nor a copy of it."""
+    own = [_absolute(each) for each in (source.slide, source.features) if each]
+    if path in own or any(os.path.realpath(path) == os.path.realpath(each) for each in own):
+        return False
+    try:
+        other = fingerprint(path)
+    except SlideError:
+        return False
+    with suppress(SlideError):
+        return other not in map(fingerprint, own)
+    return True
+
+
+def _absolute(path: str) -> str:
+    return path if is_url(path) else str(Path(path).absolute())
 
 
 def _features_in(folder: str | Path) -> dict[str, str]:

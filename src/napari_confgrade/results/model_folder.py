@@ -37,6 +37,11 @@ class ModelFolder:
         return self.path.parent == BUILT_IN.resolve()
 
     @property
+    def address(self) -> str:
+        """What opens this model again, from any working folder or installation."""
+        return self.path.name if self.built_in else str(self.path)
+
+    @property
     def predictions_path(self) -> Path:
         """The table that names the validation slides. It lies beside the model, not in it."""
         return self.path.with_name(f"{self.path.name}.predictions.csv")

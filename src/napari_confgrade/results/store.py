@@ -1,22 +1,18 @@
 """A folder of results: results.sqlite holds them, and results.csv is made from it."""
 
-import io
 import json
 import os
-import zipfile
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
-import numpy as np
-
 from napari_confgrade.confidence.measures import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.results.arrays import pack, unpack
 from napari_confgrade.results.database import Database
 from napari_confgrade.results.description import ModelInfo, Record, digest
 from napari_confgrade.results.model_folder import ModelFolder, open_model
@@ -74,9 +70,8 @@ class ResultStore:
 
     def remember(self, model: ModelFolder) -> None:
         """Note the model in use. This also shows, before any long work, if writing fails."""
-        where = model.info.name if model.built_in else str(model.path)
         with self._database.writing() as database:
-            database.execute("INSERT OR REPLACE INTO settings VALUES ('model', ?)", [where])
+            database.execute("INSERT OR REPLACE INTO settings VALUES ('model', ?)", [model.address])
 
     def last_model(self) -> ModelFolder | None:
         """The model that last graded into this folder, if it is still there."""
@@ -100,7 +95,8 @@ class ResultStore:
     def put_failure(self, slide: str, path: str, model: ModelInfo, error: SlideError) -> Entry:
         row = {"slide": slide, "path": path, "status": error.status, "message": str(error)}
         entry = self._entry(slide, path, model.id, digest(model.policy), "", row=row)
-        return self._put(entry, None, None, None)
+        # The header has the reviewer's shapes, which must outlast a drive that is offline today.
+        return self._put(entry, None, self._header(slide), None)
 
     def entries(self) -> dict[str, Entry]:
         query = "SELECT slide, path, relative_path, model_id, policy_id, key, row FROM results"
@@ -111,8 +107,14 @@ class ResultStore:
         """A stored result and its key, or None if there is none or it is damaged."""
         query = "SELECT key, thumbnail, header, arrays FROM results WHERE slide = ? AND key != ''"
         for key, thumbnail, header, arrays in self._database.rows(query, slide):
-            with suppress(ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            with suppress(ValueError, KeyError):
                 return _unpack(_Header.model_validate_json(header), arrays, thumbnail), key
+        return None
+
+    def provenance(self, slide: str) -> Provenance | None:
+        """How the slide was last graded, even if an attempt has failed since."""
+        with suppress(ValueError):
+            return _Header.model_validate_json(self._header(slide) or "").provenance
         return None
 
     def thumbnail(self, slide: str) -> bytes:
@@ -127,6 +129,10 @@ class ResultStore:
             if moved != entry.path and Path(moved).exists():
                 return moved
         return entry.path
+
+    def _header(self, slide: str) -> str | None:
+        rows = self._database.rows("SELECT header FROM results WHERE slide = ?", slide)
+        return rows[0][0] if rows else None
 
     def _entry(self, slide: str, path: str, *ids: str, row: dict[str, Any]) -> Entry:
         relative = None
@@ -174,13 +180,11 @@ def _pack(result: Result) -> bytes:
         "fragment_risks": result.fragment_risks,
         "shape_risks": result.shape_risks,
     }
-    buffer = io.BytesIO()
-    np.savez(buffer, **{name: array for name, array in arrays.items() if array is not None})
-    return buffer.getvalue()
+    return pack(**arrays)
 
 
 def _unpack(header: _Header, content: bytes, thumbnail: bytes) -> Result:
-    arrays: Mapping[str, np.ndarray] = dict(np.load(io.BytesIO(content)))
+    arrays = unpack(content)
     tiles = Tiles(arrays["xy"], float(arrays["size"])) if "xy" in arrays else None
     return Result(
         **dict(header),

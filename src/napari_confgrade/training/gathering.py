@@ -1,5 +1,7 @@
 """Encoding a labelled cohort onto the shelf."""
 
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from napari_confgrade.grading.bags import (
     place_features,
 )
 from napari_confgrade.grading.batch import isolated
+from napari_confgrade.grading.cluster import spread
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.results.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.slides.fingerprint import fingerprint
@@ -41,12 +44,21 @@ class Gatherer:
         assert info, "gather() comes first"
         return info
 
-    def gather(self, labelled: Labelled) -> Job[Labelled]:
+    def __getstate__(self) -> dict[str, object]:
+        """A cluster's workers only encode: the shelf stays here."""
+        return vars(self) | {"shelf": None, "fingerprints": []}
+
+    def gather(self, labelled: Labelled, scheduler: str | None = None) -> Job[Labelled]:
         """Return the cases that are on the shelf. The others are named and left out."""
+        tasks = ((item,) for item in labelled.items)
+        with closing(spread(self._views, tasks, scheduler if self.encoder else None)) as jobs:
+            return (yield from self._shelve(labelled, jobs))
+
+    def _shelve(self, labelled: Labelled, jobs: Iterator[Job[list[Bag]]]) -> Job[Labelled]:
         kept = []
-        for done, item in enumerate(labelled.items):
+        for done, (item, encoding) in enumerate(zip(labelled.items, jobs, strict=True)):
             name = item.source.name
-            job = as_part(self._views(item), "Encoding", done, len(labelled.items), name)
+            job = as_part(encoding, "Encoding", done, len(labelled.items), name)
             try:
                 views = yield from isolated(job, name)
                 self.fingerprints.append(fingerprint(item.source.path))

@@ -52,8 +52,13 @@ class Trained:
     failed: int
 
 
-def train(files: CohortFiles, out: Path, plan: Plan) -> Job[Trained]:
-    """Train a model into the new folder `out`. Raises ConfgradeError, early where it can."""
+def train(
+    files: CohortFiles, out: Path, plan: Plan, *, scheduler: str | None = None
+) -> Job[Trained]:
+    """Train a model into the new folder `out`. Raises ConfgradeError, early where it can.
+
+    With the address of a dask `scheduler`, its workers encode the slides.
+    """
     check_vacant(out)
     out, recipe = out.resolve(), plan.recipe
     if files.features and isinstance(recipe, ImageRecipe):
@@ -71,7 +76,7 @@ def train(files: CohortFiles, out: Path, plan: Plan) -> Job[Trained]:
         gatherer = Gatherer(shelf, encoder, plan.tiling, recipe.views)
         if isinstance(recipe, ImageRecipe):
             gatherer = ImageGatherer(**vars(gatherer), frozen=recipe.frozen)
-        usable = yield from gatherer.gather(labelled)
+        usable = yield from gatherer.gather(labelled, scheduler)
         _check_size(usable, plan)
         _check_distinct(usable, gatherer.fingerprints)
         key = digest(

@@ -1,0 +1,107 @@
+"""One job for each slide, run here or on a dask.distributed cluster. The caller cannot tell."""
+
+import pickle
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, TypeVar
+
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.progress import Job, Notice, Progress, finish
+from napari_confgrade.slides.slide import cause_of
+
+T = TypeVar("T")
+CONNECT_SECONDS = 10
+_AHEAD = 8  # tasks for each worker thread, so that a large slide does not leave the others idle
+_POLL_SECONDS = 1
+
+
+def spread(
+    work: Callable[..., Job[T]], tasks: Iterable[tuple[Any, ...]], scheduler: str | None
+) -> Generator[Job[T], None, None]:
+    """The jobs `work(*task)`, in order. With a scheduler, each waits for a worker's answer.
+
+    The work and the tasks are then pickled. Raises ConfgradeError if the cluster fails.
+    """
+    if scheduler is None:
+        yield from (work(*task) for task in tasks)
+        return
+    with _connect(scheduler) as client:
+        pending: deque[Any] = deque()
+        for task in tasks:
+            # As bytes, or the scheduler would unpickle them too, and load the model.
+            parcel = pickle.dumps((work, task))
+            pending.append(_ask(client.submit, _run, parcel, pure=False))
+            if len(pending) >= _AHEAD * max(_threads(client), 1):
+                yield _wait(client, pending.popleft())
+        while pending:
+            yield _wait(client, pending.popleft())
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ConfgradeError(
+            "--scheduler needs another package: run `pip install distributed`."
+        ) from error
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ConfgradeError(
+            f"No dask scheduler answers at {address}: start one with `dask scheduler`, "
+            "and give the address that it prints."
+        ) from error
+
+
+def _run(parcel: bytes) -> tuple[object, list[Progress]]:
+    """On a worker: the job's result or its error, and its notices."""
+    work, task = pickle.loads(parcel)
+    notices: list[Progress] = []
+
+    def collect(step: Progress) -> None:
+        if isinstance(step, Notice):
+            notices.append(step)
+
+    try:
+        return finish(work(*task), collect), notices
+    except Exception as error:  # returned, so that only the cluster's own failures are raised
+        return error, notices
+
+
+def _wait(client: Any, future: Any) -> Job[Any]:
+    while (answer := _ask(_answer, future)) is None:
+        threads = _threads(client)
+        yield Progress("On the cluster" if threads else "Waiting for a worker to join")
+    outcome, notices = answer
+    yield from notices
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def _answer(future: Any) -> Any:
+    try:
+        return future.result(_POLL_SECONDS)
+    except TimeoutError:
+        return None
+
+
+def _threads(client: Any) -> int:
+    return sum(_ask(client.nthreads).values())
+
+
+def _ask(call: Callable[..., T], *arguments: object, **options: object) -> T:
+    from distributed import KilledWorker
+
+    try:
+        return call(*arguments, **options)
+    except KilledWorker as error:
+        raise SlideError(
+            "Several workers died on one slide: give them more memory, or grade it on its own.",
+            "failed",
+        ) from error
+    except Exception as error:  # whatever a lost connection or another machine's Python raises
+        raise ConfgradeError(
+            f"The cluster failed ({cause_of(error)}): check that it is running, with this release "
+            "and the same folders on each machine, and run again to go on."
+        ) from error
