@@ -12,7 +12,7 @@ from napari_confgrade.results.result import Result
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import Tiles
 
-OVERVIEW_PX = 800
+OVERVIEW_PX = 1000
 TILE_PX = 224
 _MAP_OPACITY = 0.8
 

@@ -1,12 +1,14 @@
 """The slide report: one printable page that needs no other file."""
 
 import io
+import math
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
+import shapely
 from PIL import Image
 
 from napari_confgrade.confidence.measures import MEASURES, probabilities
@@ -23,10 +25,47 @@ from napari_confgrade.slides.slide import Slide
 
 REGIONS_SHOWN = 6
 TILES_SHOWN = 4
+NOTE_LETTERS_SHOWN = 600
+_LINE_LETTERS = 120
+_ROOMY_LINES = 13  # of grades, reasons, regions and note, that leave room for large pictures
+# How many letters would span the overview, and a map.
+_LETTERS_ACROSS = {"across": (22, 22), "featured": (40, 20), "stacked": (50, 50)}
+
+_Place = tuple[float, float]
+
+
+class _Evidence(NamedTuple):
+    """A tile's picture, its own probability of a grade, and its corner in level-0 pixels."""
+
+    image: Image.Image
+    p: float
+    x: float
+    y: float
 
 
 def slide_report(result: Result, slide: Slide | None, standing: Standing | None) -> str:
     """The report as HTML. Where the slide is absent, changed or damaged, it says so instead."""
+    sentences, regions = [*result.reasons, *remarks(result)], _leading_regions(result)
+    note = standing.note[:NOTE_LETTERS_SHOWN] if standing else ""
+    lines = len(result.scale) + len(sentences) + len(regions) + len(note) // _LINE_LETTERS
+    return _template().render(
+        result=result,
+        source=result.provenance,
+        thresholds=result.policy.thresholds,
+        accepts_nothing=result.policy.thresholds.confidence == ACCEPT_NOTHING,
+        sentences=sentences,
+        standing=standing,
+        note_letters=NOTE_LETTERS_SHOWN,
+        regions=regions,
+        colours=dict(zip(result.scale.grades, grade_colours(result.scale).tolist(), strict=True)),
+        measure=MEASURES[result.policy.thresholds.measure].label,
+        disclaimer=DISCLAIMER,
+        **_illustrations(result, slide, lines),
+    )
+
+
+def _illustrations(result: Result, slide: Slide | None, lines: int) -> dict[str, Any]:
+    """The overview, maps and tiles, laid out for a page with this many `lines` of text."""
     slide, overview, lack = _usable(result, slide)
     tiles, assessment, frame = result.maps.tiles, result.assessment, None
     if slide and overview:
@@ -43,23 +82,39 @@ def slide_report(result: Result, slide: Slide | None, standing: Standing | None)
         for grade in (assessment.grade, assessment.runner_up)
         if slide and tiles
     }
-    return _template().render(
-        result=result,
-        source=result.provenance,
-        thresholds=result.policy.thresholds,
-        accepts_nothing=result.policy.thresholds.confidence == ACCEPT_NOTHING,
-        remarks=remarks(result),
-        standing=standing,
-        lack=lack,
-        overview=overview or _stored_thumbnail(result),
-        frame=frame,
-        maps=maps,
-        evidence=evidence,
-        regions=_leading_regions(result),
-        colours=dict(zip(result.scale.grades, grade_colours(result.scale).tolist(), strict=True)),
-        measure=MEASURES[result.policy.thresholds.measure].label,
-        disclaimer=DISCLAIMER,
-    )
+    places = dict.fromkeys((tile.x, tile.y) for shown in evidence.values() for tile in shown)
+    numbers = {place: number for number, place in enumerate(places, start=1)}
+    layout = _layout(frame, lines) if slide and maps else "across"
+    digit, letter = (max(frame[2:]) / count if frame else 0 for count in _LETTERS_ACROSS[layout])
+    return {
+        "lack": lack,
+        "overview": overview or _stored_thumbnail(result),
+        "frame": frame,
+        "maps": maps,
+        "evidence": evidence,
+        "tile_numbers": numbers,
+        "marks": _marks(numbers, 2.5 * digit),
+        "layout": layout,
+        "digit": digit,
+        "letter": letter,
+    }
+
+
+def _layout(frame: pictures.Frame | None, lines: int) -> str:
+    """How the three pictures come out largest: side by side, the overview large, or stacked."""
+    aspect = frame[2] / frame[3] if frame else 1
+    if aspect < 1.25 or lines > _ROOMY_LINES:
+        return "across"
+    return "featured" if aspect < 4 else "stacked"
+
+
+def _marks(numbers: dict[_Place, int], reach: float) -> dict[_Place, list[int]]:
+    """The tiles' numbers by where to write them. Those that would overlap share a place."""
+    marks: dict[_Place, list[int]] = {}
+    for place in sorted(numbers, key=lambda place: place[::-1]):
+        near = next((mark for mark in marks if math.dist(mark, place) < reach), place)
+        marks.setdefault(near, []).append(numbers[place])
+    return marks
 
 
 def _usable(result: Result, slide: Slide | None) -> tuple[Slide | None, Image.Image | None, str]:
@@ -80,19 +135,19 @@ def _stored_thumbnail(result: Result) -> Image.Image | None:
     return None
 
 
-def _evidence(result: Result, slide: Slide, grade: int) -> list[tuple[Image.Image, float]]:
-    """The tiles that most support a grade, each with its own probability of that grade."""
-    assert result.maps.tiles is not None
-    shown = []
+def _evidence(result: Result, slide: Slide, grade: int) -> list[_Evidence]:
+    """The tiles that most support a grade."""
+    tiles, shown = result.maps.tiles, []
+    assert tiles is not None
     for tile in supporting_tiles(result, grade, TILES_SHOWN):
         p = probabilities(result.maps.risks[tile], result.policy.temperature)[grade]
         with suppress(SlideError):  # one unreadable tile costs only its own picture
-            shown.append((pictures.draw_tile(slide, result.maps.tiles, tile), p))
+            shown.append(_Evidence(pictures.draw_tile(slide, tiles, tile), p, *tiles.xy[tile]))
     return shown
 
 
 def _leading_regions(result: Result) -> list[Row]:
-    """The worst regions that fit on the page, each with a point inside it for its letter."""
+    """The worst regions that fit on the page, with a point for the letter and a drawn outline."""
     tiles, rank = result.maps.tiles, {grade: k for k, grade in enumerate(result.scale.grades)}
     pairs = sorted(
         zip(result.regions, region_rows(result), strict=True),
@@ -104,8 +159,15 @@ def _leading_regions(result: Result) -> list[Row]:
         centres = tiles.xy[region.tiles] + tiles.size / 2
         if len(centres):
             row["at"] = centres[((centres - centres.mean(axis=0)) ** 2).sum(axis=1).argmin()]
+        if region.shape:
+            row["path"] = _svg_path(region.outline(tiles).simplify(tiles.size / 20))
         rows.append(row)
     return rows
+
+
+def _svg_path(outline: shapely.Geometry) -> str:
+    rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(outline)))
+    return "".join("M" + " ".join(f"{x:.0f},{y:.0f}" for x, y in ring) for ring in rings)
 
 
 @cache
@@ -122,6 +184,8 @@ def _template() -> jinja2.Template:
         "counted": counted,
         "cut": lambda text, most: text if len(text) <= most else f"{text[:most]}…",
         "rgb": lambda colour: "rgb({}, {}, {})".format(*colour),
+        "capital": lambda text: text[:1].upper() + text[1:],
+        "named": lambda grade: f"grade {grade}" if grade.isdigit() else grade,
         "share": _share,
         "utc": _utc,
     }
