@@ -71,8 +71,10 @@ class ThresholdsDock(Dock):
 
         events = self.session.events
         listen(self, self._follow_policy, events.policy)
-        listen(self, self._mark_open_slide, events.result, events.concealed, self.review.rearranged)
+        listen(self, self._mark_open_slide, events.result, events.concealed)
+        listen(self, self._follow_blind_mode, self.review.rearranged)
         self.targets.grade.activated.connect(self._draw)
+        self._follow_blind_mode()
         self.cohort.open(None)
 
     @property
@@ -166,5 +168,10 @@ class ThresholdsDock(Dock):
         result, tuning = self.session.shown, self.tuning
         comparable = result and tuning and tuning.suits(self.session.model)
         self.scatter.mark_open_slide(result.measures if result and comparable else None)
-        # A point tells its slide's grade, and the cohort may hold the slides that are being read.
+
+    def _follow_blind_mode(self) -> None:
+        """A point tells its slide's grade, and the cohort may hold the slides being read."""
         self.scatter.anonymous = self.review.blind
+        if self.review.blind:
+            self._finding.cancel()
+            self.message.setText("")

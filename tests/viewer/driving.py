@@ -1,0 +1,27 @@
+"""Driving the docks that work in lanes of their own."""
+
+from qtpy.QtCore import Qt
+
+from tests.viewer.conftest import PATIENCE_MS
+
+
+def wait(qtbot, *docks):
+    def idle():
+        return not any(dock.busy or dock.desk.busy or dock.review.busy for dock in docks)
+
+    qtbot.waitUntil(idle, timeout=PATIENCE_MS)
+
+
+def choose(box, text):
+    """Pick the item that starts with `text`, as a click on it does."""
+    index = box.findText(text, Qt.MatchFlag.MatchStartsWith)
+    assert index >= 0, f"no choice {text}"
+    box.setCurrentIndex(index)
+    box.activated.emit(index)
+
+
+def enter(qtbot, field, text):
+    field.selectAll()
+    qtbot.keyClick(field, Qt.Key.Key_Delete)
+    qtbot.keyClicks(field, str(text))
+    qtbot.keyClick(field, Qt.Key.Key_Return)

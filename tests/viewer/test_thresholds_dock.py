@@ -1,0 +1,358 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
+from qtpy.QtGui import QMouseEvent, QWheelEvent
+from qtpy.QtWidgets import QApplication
+from sklearn.metrics import confusion_matrix
+
+from napari_confgrade.confidence.measures import probabilities
+from napari_confgrade.confidence.policy import Thresholds
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.runs import Run, RunInfo, open_run, save_run
+from napari_confgrade.grading.grader import Model
+from napari_confgrade.results.model_folder import open_model
+from napari_confgrade.viewer.docks import saving
+from napari_confgrade.viewer.tuning import Tuning, save_thresholds, why_copied
+from tests.confidence.cohorts import simulated
+from tests.viewer.driving import choose, enter, wait
+
+LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
+
+
+def write_predictions(path, count, *, header="slide,truth,p_0,p_1,p_2,p_3", logits=False):
+    cohort = simulated(count)
+    p = probabilities(cohort.outputs.risks)
+    with path.open("w", newline="") as file:
+        rows = zip(cohort.truth, np.log(p) if logits else p, strict=True)
+        csv.writer(file).writerows(
+            [header.split(","), *([f"s{n:02}", t, *scores] for n, (t, scores) in enumerate(rows))]
+        )
+    return p, cohort.truth
+
+
+@pytest.fixture
+def thresholds(dock):
+    return dock("Thresholds")
+
+
+@pytest.fixture
+def load(thresholds, qtbot):
+    def open_cohort(path):
+        thresholds.cohort.open(path)
+        wait(qtbot, thresholds)
+        return thresholds.tuning
+
+    return open_cohort
+
+
+@pytest.fixture
+def aim(thresholds, qtbot):
+    def set_target(kind, percent):
+        choose(thresholds.targets.kind, kind)
+        thresholds.targets.level.setValue(percent)
+        thresholds.targets.set.click()
+        wait(qtbot, thresholds)
+        return thresholds.tuning.summary
+
+    return set_target
+
+
+@pytest.fixture
+def own_model(model, tmp_path):
+    shutil.copy(model.with_name("model.predictions.csv"), tmp_path / "own.predictions.csv")
+    return shutil.copytree(model, tmp_path / "own")
+
+
+def drag(qtbot, scatter, start, end):
+    """Moves the mouse with its button held, and lets go only when asked."""
+    view, places = scatter.viewport(), [scatter.pixel_of(*point) for point in (start, end)]
+
+    def move(place, buttons):
+        qtbot.wait(25)  # pyqtgraph drops moves that follow each other too closely
+        ends = QPointF(place), QPointF(view.mapToGlobal(place))
+        event = QMouseEvent(QEvent.Type.MouseMove, *ends, Qt.MouseButton.NoButton, buttons, PLAIN)
+        QApplication.sendEvent(view, event)
+
+    move(places[0], Qt.MouseButton.NoButton)
+    qtbot.mousePress(view, LEFT, PLAIN, places[0])
+    move(places[1], LEFT)
+    return lambda: qtbot.mouseRelease(view, LEFT, PLAIN, places[1])
+
+
+def click_a_point(qtbot, dock):
+    """The loneliest slide, so that the click can mean no other."""
+    measures, name = dock.tuning.scored.measures, dock.tuning.thresholds.measure
+    qtbot.wait(25)
+    places = [
+        dock.scatter.pixel_of(*p) for p in zip(measures["confidence"], measures[name], strict=True)
+    ]
+    gaps = [sorted((place - other).manhattanLength() for other in places)[1] for place in places]
+    index = int(np.argmax(gaps))
+    qtbot.mouseClick(dock.scatter.viewport(), LEFT, PLAIN, places[index])
+    wait(qtbot, dock)
+    return index
+
+
+def test_a_drag_updates_every_figure_before_the_mouse_is_released(
+    thresholds, load, qtbot, tmp_path
+):
+    assert "table of predictions" in thresholds.cohort.status.text()
+    assert not thresholds.scatter.isVisible()
+    p, truth = write_predictions(tmp_path / "table.csv", 400)
+    load(tmp_path / "table.csv")
+    enter(qtbot, thresholds.hand.confidence, "0,8")
+    enter(qtbot, thresholds.hand.limit, "0.3")
+    qtbot.wait(25)
+
+    drag(qtbot, thresholds.scatter, (0.3, 0.3), (0.3, 0.6))()
+    release = drag(qtbot, thresholds.scatter, (0.8, 0.9), (0.4, 0.9))
+    now = thresholds.tuning.thresholds
+    assert (now.confidence, now.uncertainty) == pytest.approx((0.4, 0.6), abs=0.03)
+    ordered, given = np.sort(p), p.argmax(axis=1)
+    confident = ordered[:, -1] - ordered[:, -2] >= now.confidence
+    steady = -(p * np.log(p)).sum(axis=1) <= now.uncertainty
+    kept = confident & steady
+    shown = {flag: label.text().split()[1] for flag, label in thresholds.counts.labels.items()}
+    counts = kept.sum(), (confident ^ steady).sum(), (~confident & ~steady).sum()
+    assert list(shown.values()) == [str(count) for count in counts]
+    matrix = confusion_matrix(truth[kept], given[kept])
+    rows = [[cell.text for cell in row] for row in thresholds.matrix.cells[1:]]
+    assert [[int(text.replace("·", "0")) for text in row[1:5]] for row in rows] == matrix.tolist()
+    assert rows[1][5] == f"{1 - matrix[1, 1] / matrix[1].sum():.0%}"
+    assert rows[2][6] == f"{matrix[:2, :2].sum() / matrix[:, :2].sum():.0%}"
+    figures = thresholds.figures.text()
+    assert f"({np.tril(matrix, -1).sum()}/{kept.sum()}," in figures.split("Under-graded")[1]
+    assert f"({matrix[0, 0]}/{matrix[:, 0].sum()}," in figures.split("NPV")[1]
+    dot = np.ravel(thresholds.trade_off.now.getData())
+    assert dot == pytest.approx([kept.mean(), (given != truth)[kept].mean()])
+    assert thresholds.basis.text().startswith("Estimate from 400 patients")
+    release()
+
+    drag(qtbot, thresholds.scatter, (0.2, now.uncertainty), (0.2, 3))()
+    assert thresholds.tuning.thresholds.uncertainty is None and not thresholds.hand.limit.text()
+    for wrong in "high", "7", "1e999":
+        enter(qtbot, thresholds.hand.confidence, wrong)
+        assert "cannot be" in thresholds.message.text()
+    assert thresholds.tuning.thresholds.confidence == now.confidence
+
+
+def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, monkeypatch):
+    write_predictions(tmp_path / "table.csv", 1500)
+    load(tmp_path / "table.csv")
+    assert 0.35 <= aim("Share kept", 40).counts["accept"] / 1500 <= 0.4
+    assert 0.07 < aim("Errors at most (estimate)", 8).errors.value <= 0.08
+    choose(thresholds.targets.grade, "2")
+    assert aim("NPV", 99).npv[2].value >= 0.99
+    assert "NPV, 2 or worse" in thresholds.figures.text()
+
+    assert aim("Errors at most (certified)", 10).errors.value < 0.1
+    certificate = thresholds.basis.text()
+    assert certificate.startswith("Certificate from 1,500 patients: with 90% confidence")
+    hand = thresholds.hand
+    qtbot.keyClick(hand.confidence, Qt.Key.Key_Return)
+    turn = QWheelEvent(
+        *(QPointF(5, 5), QPointF(5, 5), QPoint(), QPoint(0, 120)),
+        *(Qt.MouseButton.NoButton, PLAIN, Qt.ScrollPhase.NoScrollPhase, False),
+    )
+    QApplication.sendEvent(hand.measure, turn)
+    assert thresholds.basis.text() == certificate
+
+    opened = []
+    monkeypatch.setattr(saving, "open_in_browser", opened.append)
+    monkeypatch.setattr("napari_confgrade.evaluation.job.render_report", lambda *a, **k: "report")
+    thresholds.saving.write_report(tmp_path / "kept")
+    wait(qtbot, thresholds)
+    assert opened == [tmp_path / "kept" / "report.html"] and not thresholds.saving.save.isEnabled()
+    load(tmp_path / "kept")
+    assert thresholds.basis.text() == certificate
+    enter(qtbot, hand.confidence, "0.1")
+    assert thresholds.basis.text().startswith("Estimate") and "by hand" in thresholds.basis.text()
+    thresholds.saving.reset.click()
+    assert thresholds.basis.text() == certificate
+
+    write_predictions(tmp_path / "few.csv", 30)
+    before = load(tmp_path / "few.csv").thresholds
+    aim("Errors at most (certified)", 5)
+    assert "30 patients: it takes 104 cases" in thresholds.message.text()
+    assert thresholds.tuning.thresholds == before
+
+
+def test_a_table_that_does_not_explain_itself_is_asked_about(thresholds, load, qtbot, tmp_path):
+    p, truth = write_predictions(tmp_path / "t.csv", 60, header="id,Dr A,a,b,c,d", logits=True)
+    cohort, form = thresholds.cohort, thresholds.cohort.columns
+    assert load(tmp_path / "t.csv") is None
+    assert form.isVisible() and "“Scores”" in cohort.message.text()
+    form.scores.setText("a, b, c, d")
+    choose(form.truth, "Dr A")
+    (tmp_path / "scale.json").write_text(json.dumps({"grades": [0, 1, 2, 3]}))
+    form.scale.set(tmp_path / "scale.json")
+    form.read.click()
+    wait(qtbot, thresholds)
+    assert "“Kind”" in cohort.message.text() and "--" not in cohort.message.text()
+    choose(form.kind, "logits")
+    form.read.click()
+    wait(qtbot, thresholds)
+    assert thresholds.tuning.scored.probabilities == pytest.approx(p)
+    assert thresholds.tuning.run.cohort.truth.tolist() == truth.tolist()
+    assert not form.isVisible() and not cohort.message.text()
+    cohort.toggle.click()
+    assert "no patient column" in cohort.notes.text() and form.isVisible()
+
+    assert load(tmp_path) is None and "holds no cohort" in cohort.message.text()
+    (tmp_path / "model.json").write_text("{")
+    load(tmp_path)
+    assert "damaged" in cohort.message.text()
+    (tmp_path / "one.csv").write_text("truth,p_0,p_1\n0,0.5,0.5\n")
+    assert load(tmp_path / "one.csv").summary.errors.total == 0
+    assert "no such slides" in thresholds.figures.text()
+    assert not thresholds.grab().isNull()
+
+
+def test_the_lines_flag_the_open_slide_and_are_saved(
+    thresholds, load, aim, qtbot, own_model, monkeypatch
+):
+    load(own_model)
+    session, hand = thresholds.session, thresholds.hand
+    index = click_a_point(qtbot, thresholds)
+    assert session.result.provenance.slide == f"s{index:02}"
+    assert "learned from it" in thresholds.message.text()
+    assert thresholds.scatter.open_slide.getData()[0] == [session.result.confidence]
+
+    monkeypatch.setattr(Model, "steps", None)  # no grading from here on
+    enter(qtbot, hand.confidence, "1")
+    enter(qtbot, hand.limit, "0")
+    assert session.result.flag == "review" and len(session.result.reasons) >= 2
+    enter(qtbot, hand.confidence, "0")
+    enter(qtbot, hand.limit, "")
+    assert session.result.flag == "accept"
+
+    aim("Share kept", 50)
+    thresholds.move_to(confidence=0)
+    passing = thresholds.tuning.summary.counts["accept"]
+    choose(hand.measure, "Raw risk")
+    assert session.policy.thresholds.measure == "raw_risk"
+    assert abs(thresholds.tuning.summary.counts["accept"] - passing) <= 2
+    aim("Errors at most (certified)", 50)
+    assert "cannot certify" in thresholds.message.text()
+
+    tuned = session.policy
+    thresholds.saving.save.click()
+    wait(qtbot, thresholds)
+    assert open_model(own_model).info.policy == tuned == session.model.info.policy
+    assert "by hand" in (own_model / "README.md").read_text()
+    assert "Saved" in thresholds.saving.status.text() and not thresholds.saving.save.isEnabled()
+    assert session.result.policy == tuned
+
+
+def test_a_built_in_model_is_saved_as_a_copy(thresholds, load, qtbot, tmp_path, monkeypatch):
+    demo = open_model("demo")
+    thresholds.desk.use_model(demo)
+    wait(qtbot, thresholds)
+    click_a_point(qtbot, thresholds)
+    assert "names no slides" in thresholds.message.text() and not thresholds.session.source
+    thresholds.move_to(confidence=0.123)
+    monkeypatch.setattr(
+        "qtpy.QtWidgets.QFileDialog.getSaveFileName", lambda *_: (str(tmp_path / "mine"), "")
+    )
+    thresholds.saving.save.click()
+    wait(qtbot, thresholds)
+    saved = thresholds.session.model
+    assert saved.path == tmp_path / "mine" and saved.info.policy.thresholds.confidence == 0.123
+    assert saved.info.id == demo.info.id and open_model("demo") == demo
+    assert thresholds.cohort.source.currentText() == "Validation slides of mine"
+
+    write_predictions(tmp_path / "other.csv", 50)
+    load(tmp_path / "other.csv")
+    thresholds.move_to(confidence=0.9)
+    assert thresholds.session.policy == saved.info.policy
+    assert "did not grade this cohort" in thresholds.saving.status.text()
+    choose(thresholds.cohort.source, "Validation")
+    wait(qtbot, thresholds)
+    assert thresholds.tuning.policy == saved.info.policy
+
+
+def test_an_evaluation_certifies_the_model_that_graded_it(thresholds, load, aim, qtbot, own_model):
+    info, folder = open_model(own_model).info, own_model.parent / "evaluation"
+    cohort = simulated(900, seeds=2, passes=2, slides_each=2, temperature=info.policy.temperature)
+    about = RunInfo(title="new", scale=info.scale, policy=info.policy, model_id=info.id)
+    names = [f"n{n}" for n in range(900)]
+    save_run(folder, Run(about, cohort, names, names))
+    load(folder)
+    thresholds.desk.use_model(own_model)
+    wait(qtbot, thresholds)
+    assert len(thresholds.tuning.run.cohort) == 900
+    thresholds.move_to(confidence=0.2)
+    assert thresholds.session.policy.thresholds.basis.patients == 450
+    aim("Errors at most (certified)", 25)
+    thresholds.saving.save.click()
+    wait(qtbot, thresholds)
+    saved = open_model(own_model)
+    assert saved.info.policy.thresholds.basis.describe().startswith("Certificate from 450 patients")
+    assert thresholds.saving.save.text() == "Save as a new model…"
+
+
+def test_blind_mode_names_no_point_and_marks_no_slide(thresholds, load, qtbot, model):
+    load(model)
+    click_a_point(qtbot, thresholds)
+    assert len(thresholds.scatter.open_slide.data) == 1
+    thresholds.review.set_blind(True)
+    assert len(thresholds.scatter.open_slide.data) == 0 and not thresholds.message.text()
+    source = thresholds.session.source
+    click_a_point(qtbot, thresholds)
+    assert thresholds.session.source is source and not thresholds.message.text()
+
+
+def test_the_prostate_table_fits_the_dock_in_both_themes(viewer, thresholds, load, aim, real_data):
+    load(real_data / "tables" / "prostate-predictions.csv")
+    summary = aim("Errors at most (certified)", 5)
+    assert summary.errors.value < 0.05 < summary.errors_by_grade[2].value
+    assert thresholds.widget().minimumSizeHint().width() <= 325
+    lightness = {}
+    for viewer.theme in "light", "dark":
+        QApplication.processEvents()
+        lightness[viewer.theme] = thresholds.scatter.confidence.pen.color().lightness()
+    assert lightness["light"] < 100 and lightness["dark"] > 150
+
+
+def test_slides_are_found_by_name_once_they_have_moved(tmp_path):
+    write_predictions(tmp_path / "table.csv", 20)
+    tuning = Tuning.of(open_run(tmp_path / "table.csv"), None)
+    (tmp_path / "scans").mkdir()
+    (tmp_path / "scans" / "s03.svs").write_bytes(b"II*\0")
+    assert tuning.locate(3, {}, tmp_path) == str(tmp_path / "scans" / "s03.svs")
+    assert tuning.locate(4, {"s04": "/listed/s04.svs"}, tmp_path) == "/listed/s04.svs"
+    with pytest.raises(ConfgradeError, match="s05 is not at hand"):
+        tuning.locate(5, {"a/s05": "/a/s05.svs", "b/s05": "/b/s05.svs"}, tmp_path)
+
+
+def test_saving_loses_nothing(own_model, tmp_path):
+    model = open_model(own_model)
+    policy = model.info.policy.with_thresholds(Thresholds(confidence=0.7))
+    own_model.chmod(0o555)
+    assert why_copied(model) == "is read-only"
+    own_model.chmod(0o755)
+    assert why_copied(model) == ""
+    with pytest.raises(ConfgradeError, match="already exists"):
+        save_thresholds(model, policy, tmp_path)
+    copy = save_thresholds(model, policy, tmp_path / "copy")
+    assert open_run(copy.path).slides == open_run(own_model).slides != ()
+    save_thresholds(model, policy)
+    with pytest.raises(ConfgradeError, match="has changed"):
+        save_thresholds(model, model.info.policy)
+
+
+def test_tuning_imports_no_torch(model):
+    script = f"""
+import sys
+from napari_confgrade.viewer.docks import confidence, thresholds, train
+from napari_confgrade.confidence.thresholds import Keep
+from napari_confgrade.evaluation.runs import open_run
+thresholds.Tuning.of(open_run({str(model)!r}), None).fitted(Keep(0.5))
+print("torch" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
