@@ -18,6 +18,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CONFGRADE_CACHE") or platformdirs.user_cache_dir("confgrade"))
 
 
+def printable(path: str) -> str:
+    """A path as text that can be stored, even if its bytes are in another system's encoding."""
+    return path.encode(errors="backslashreplace").decode()
+
+
 def is_writable(folder: Path) -> bool:
     """Whether a folder is there and meant to be written to, even by an administrator."""
     anyone = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH

@@ -1,5 +1,6 @@
 """The confgrade command. Each command imports what it needs, so that --help is quick."""
 
+import io
 import sys
 
 import typer
@@ -39,6 +40,8 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot hold every slide's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="confgrade")
     except ConfgradeError as error:

@@ -111,7 +111,7 @@ def train(
         | {"Thresholds": trained.model.info.policy.thresholds.basis.describe()}
         | {"Model": out, "Report": out / REPORT}
     )
-    raise Exit(bool(trained.failed))
+    raise Exit(1 if trained.failed else 0)
 
 
 def evaluate(
@@ -181,7 +181,7 @@ def evaluate(
     evaluation = run(evaluate_into(out, scored))
     basis = scored.info.policy.thresholds.basis.describe()
     print_facts(evaluation.headline() | {"Thresholds": basis, "Report": out / REPORT})
-    raise Exit(bool(failed))
+    raise Exit(1 if failed else 0)
 
 
 def calibrate(
@@ -253,7 +253,7 @@ def calibrate(
             "Model": out,
         }
     )
-    raise Exit(bool(done.failed))
+    raise Exit(1 if done.failed else 0)
 
 
 def _grade_index(scale: "Scale", name: str | None) -> int:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -87,12 +88,19 @@ def grade(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Grade slides into DIR/results.csv. Run again, it goes on where it stopped."""
+    from napari_confgrade.encoders.foreign import find_features
     from napari_confgrade.grading.sources import find_sources
     from napari_confgrade.results.model_folder import open_model
 
     settings, folder = options.settings_of(mpp, override_mpp, sensitivity), open_model(model)
     if not any("://" in path or Path(path).exists() for path in paths):
         raise ConfgradeError(f"There is no slide or folder at {paths[0]}: check the path.")
+    if override_mpp and mpp is None:
+        raise ConfgradeError("--override-mpp needs the pixel size to use: add --mpp.")
+    takes_features = folder.info.encoder.kind == "features"
+    if takes_features and not features and len(paths) == 1 and Path(paths[0]).is_dir():
+        with suppress(ConfgradeError):  # with slides alone, the model says what it takes
+            features = Path(paths[0]) if find_features(paths[0]) else None
     sources, passed_over = find_sources(paths, features)
     if passed_over:
         more = " and more" if len(passed_over) > MAX_LISTED else ""

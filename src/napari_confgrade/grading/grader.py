@@ -19,6 +19,7 @@ from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import read_features
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
+from napari_confgrade.files import printable
 from napari_confgrade.grading.bags import Encoded, check_features, encode_slide, place_features
 from napari_confgrade.grading.images import encode_image
 from napari_confgrade.grading.sources import Source, source_of
@@ -28,7 +29,7 @@ from napari_confgrade.models.image_head import ImageHead, ImageReading, load_ima
 from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import Job, Progress, finish, relay
 from napari_confgrade.results.description import FeaturesInfo, NetworkInfo, digest
-from napari_confgrade.results.model_folder import ENCODER, ModelFolder, open_model
+from napari_confgrade.results.model_folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Preview, Provenance, Result, Settings
 from napari_confgrade.slides.fingerprint import fingerprint
@@ -58,8 +59,7 @@ class Model:
     def __init__(self, folder: ModelFolder, *, device: str | None, exact: bool) -> None:
         self.folder, self.info = folder, folder.info
         self.runtime = choose_runtime(device, exact=exact)
-        self._head = _load_head(folder)
-        self._familiarity = Familiarity(**folder.arrays("familiarity"))
+        self._head, self._familiarity = _load_parts(folder)
         self._encoder = None
         if isinstance(encoder := self.info.encoder, NetworkInfo):
             own = None if encoder.repository else folder.path / ENCODER
@@ -134,7 +134,7 @@ class Model:
             memory.verdict, memory.left_out = judge(*parts, left_out), left_out
         provenance = Provenance(
             slide=source.name,
-            path=source.path,
+            path=printable(source.path),
             fingerprint=identity,
             origin=slide.origin if slide else (0, 0),
             pixel_size=size,
@@ -219,11 +219,20 @@ def _shared(address: str, identity: str, device: str | None, exact: bool) -> Mod
     return model
 
 
-def _load_head(folder: ModelFolder) -> Head | ImageHead:
+def _load_parts(folder: ModelFolder) -> tuple[Head | ImageHead, Familiarity]:
     info, arrays = folder.info, folder.arrays("head")
-    if info.whole_image:
-        return load_image_head(info.head.kind, arrays, info.encoder.width, len(info.scale))
-    return Head.from_arrays([arrays], dropout=info.head.dropout)
+    sizes = info.encoder.width, len(info.scale)
+    try:
+        familiarity = Familiarity(**folder.arrays("familiarity"))
+        if info.whole_image:
+            return load_image_head(info.head.kind, arrays, *sizes), familiarity
+        head = Head.from_arrays([arrays], dropout=info.head.dropout)
+        found = len(head), head.reduce.weight.shape[1], head.output.weight.shape[2]
+        if found != (info.head.folds * info.head.seeds, *sizes):
+            raise ValueError(found)
+    except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise damaged(folder.path, "its weights do not fit its description") from error
+    return head, familiarity
 
 
 def _shape_risks(shapes: tuple[Shape, ...], reading: Reading, verdict: Verdict) -> np.ndarray:

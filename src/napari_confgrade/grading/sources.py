@@ -8,6 +8,7 @@ from pathlib import Path
 
 from napari_confgrade.cohorts.labels import Case, match_cases
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.files import printable
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.names import is_url, slide_name
 from napari_confgrade.slides.scan import find_slides
@@ -22,6 +23,9 @@ class Source:
     name: str
     slide: str | None
     features: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", printable(self.name))
 
     @property
     def path(self) -> str:

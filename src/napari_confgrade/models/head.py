@@ -64,6 +64,17 @@ class Head(nn.Module):
             scores = torch.where(bags, scores, -torch.inf)
         return self.classify(scores.softmax(dim=-1) @ hidden, noise)
 
+    def forward_in_parts(self, parts: Sequence[Tensor], noise: Generator | None) -> Tensor:
+        """The risks (members, 1, grades) of one large bag, in the memory that a part takes."""
+        pooled, masses = [], []
+        for part in parts:
+            hidden = self._drop(part, noise)
+            scores = self.scores(hidden, noise)[:, None]
+            pooled.append(scores.softmax(dim=-1) @ hidden)
+            masses.append(scores.logsumexp(dim=-1, keepdim=True))
+        shares = torch.cat(masses, dim=-1).softmax(dim=-1)
+        return self.classify(shares @ torch.cat(pooled, dim=1), noise)
+
     def _drop(self, units: Tensor, noise: Generator | None) -> Tensor:
         if noise is None:
             return units

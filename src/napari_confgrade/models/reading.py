@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from napari_confgrade.confidence.measures import Outputs
-from napari_confgrade.errors import ModelError
+from napari_confgrade.errors import SlideError
 from napari_confgrade.models.head import HIDDEN, Head
 
 _TILES_AT_ONCE = 512
@@ -25,7 +25,11 @@ class Reading:
             risks.append(head.classify(hidden).mean(dim=0))
         self.tile_risks: np.ndarray = torch.cat(risks).numpy()
         if not (np.isfinite(self.tile_risks).all() and self._scores.isfinite().all()):
-            raise ModelError("The model gave risks that are not finite: copy or train it again.")
+            raise SlideError(
+                "The model gave risks that are not finite: check the slide's features, "
+                "or train the model again.",
+                "failed",
+            )
 
     @property
     def scores(self) -> np.ndarray:
@@ -44,7 +48,8 @@ class Reading:
             return Outputs(by_fold, None)
         noise, hidden = torch.Generator().manual_seed(0), self._select(self._hidden, tiles)
         each = max(2, -(-passes // len(self._head)))  # a variance takes two
-        noisy = torch.cat([self._head(hidden, noise=noise) for _ in range(each)], dim=1)
+        parts = hidden.split(_TILES_AT_ONCE, dim=1)
+        noisy = torch.cat([self._head.forward_in_parts(parts, noise) for _ in range(each)], dim=1)
         return Outputs(by_fold, noisy[None].numpy())
 
     def _member_risks(self, tiles: np.ndarray) -> torch.Tensor:

@@ -52,7 +52,7 @@ class NetworkInfo(Record):
     revision: str | None = Field(pattern=r"^[0-9a-f]{40}$")
     sha256: str
     pooling: Pooling
-    width: int
+    width: int = Field(ge=1, le=1_000_000)
     mean: Colour
     std: Colour
 

@@ -51,12 +51,16 @@ class ModelFolder:
         try:
             content = (self.path / WEIGHTS).read_bytes()
         except OSError as error:
-            raise _damaged(self.path, f"{WEIGHTS} cannot be read") from error
+            raise damaged(self.path, f"{WEIGHTS} cannot be read") from error
         if hashlib.sha256(content).hexdigest() != self.info.weights_sha256:
-            raise _damaged(self.path, f"{WEIGHTS} does not match its checksum")
+            raise damaged(self.path, f"{WEIGHTS} does not match its checksum")
+        try:
+            arrays = safetensors.numpy.load(content)
+        except (KeyError, ValueError, safetensors.SafetensorError) as error:
+            raise damaged(self.path, f"{WEIGHTS} cannot be read") from error
         return {
             name.removeprefix(f"{group}."): array
-            for name, array in safetensors.numpy.load(content).items()
+            for name, array in arrays.items()
             if name.startswith(f"{group}.")
         }
 
@@ -147,10 +151,10 @@ def _read_description(folder: Path) -> ModelInfo:
         return ModelInfo.model_validate(content)
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
-        raise _damaged(folder, f"{DESCRIPTION} has a wrong or missing {key}") from error
+        raise damaged(folder, f"{DESCRIPTION} has a wrong or missing {key[:80]!r}") from error
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise _damaged(folder, f"{DESCRIPTION} cannot be read") from error
+        raise damaged(folder, f"{DESCRIPTION} cannot be read") from error
 
 
-def _damaged(folder: Path, cause: str) -> ModelError:
+def damaged(folder: Path, cause: str) -> ModelError:
     return ModelError(f"The model {folder} is damaged ({cause}): copy or train it again.")

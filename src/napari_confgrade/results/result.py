@@ -12,6 +12,7 @@ from napari_confgrade.confidence.flags import Findings, Flag
 from napari_confgrade.confidence.measures import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.files import printable
 from napari_confgrade.progress import Progress
 from napari_confgrade.results.description import Record
 from napari_confgrade.results.regions import Region, Shape, group_by
@@ -187,4 +188,6 @@ class Result:
 
     def moved_to(self, path: str) -> "Result":
         """The same result, for a slide that now lies elsewhere."""
-        return replace(self, provenance=self.provenance.model_copy(update={"path": path}))
+        return replace(
+            self, provenance=self.provenance.model_copy(update={"path": printable(path)})
+        )

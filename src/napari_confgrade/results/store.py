@@ -12,6 +12,7 @@ from napari_confgrade.confidence.measures import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.files import printable
 from napari_confgrade.results.arrays import pack, unpack
 from napari_confgrade.results.database import Database
 from napari_confgrade.results.description import ModelInfo, Record, digest
@@ -71,7 +72,9 @@ class ResultStore:
     def remember(self, model: ModelFolder) -> None:
         """Note the model in use. This also shows, before any long work, if writing fails."""
         with self._database.writing() as database:
-            database.execute("INSERT OR REPLACE INTO settings VALUES ('model', ?)", [model.address])
+            database.execute(
+                "INSERT OR REPLACE INTO settings VALUES ('model', ?)", [printable(model.address)]
+            )
 
     def last_model(self) -> ModelFolder | None:
         """The model that last graded into this folder, if it is still there."""
@@ -93,7 +96,8 @@ class ResultStore:
         return self._put(entry, result.thumbnail, header.model_dump_json(), _pack(result))
 
     def put_failure(self, slide: str, path: str, model: ModelInfo, error: SlideError) -> Entry:
-        row = {"slide": slide, "path": path, "status": error.status, "message": str(error)}
+        path, message = printable(path), printable(str(error))
+        row = {"slide": slide, "path": path, "status": error.status, "message": message}
         entry = self._entry(slide, path, model.id, digest(model.policy), "", row=row)
         # The header has the reviewer's shapes, which must outlast a drive that is offline today.
         return self._put(entry, None, self._header(slide), None)
@@ -138,7 +142,7 @@ class ResultStore:
         relative = None
         if "://" not in path:
             with suppress(ValueError):  # another drive
-                relative = Path(os.path.relpath(path, self.folder)).as_posix()
+                relative = printable(Path(os.path.relpath(path, self.folder)).as_posix())
         return Entry(slide, path, relative, ids[0], ids[1], ids[2], row)
 
     def _put(self, entry: Entry, *large: bytes | str | None) -> Entry:

@@ -57,9 +57,9 @@ def _open_path(path: Path) -> tuple[Reader, Path]:
         return _try([_zarr], path, path.name, remedy), path
     if path.is_dir():
         homes = dicom_homes(path)
-        if len({*homes.values()}) != 1:
+        if {*homes.values()} != {path}:
             raise SlideError(f"{path} is a folder, not one slide: choose a slide in it.")
-        return _open_dicom(next(iter(homes)), path.name), next(iter(homes.values()))
+        return _open_dicom(next(iter(homes)), path.name), path
     if is_dicom(path):
         return _open_dicom(path, path.name), dicom_homes(path.parent).get(path, path)
     if path.is_file():

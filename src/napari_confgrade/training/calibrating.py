@@ -43,12 +43,12 @@ def calibrate(model: Model, files: CohortFiles, out: Path, target: Target) -> Jo
         yield Notice(f"The {counted(int(graded.seen.sum()), 'slide')} of those are left out.")
     new = np.flatnonzero(~graded.seen)
     cohort, old = graded.run.cohort[new], model.info.policy
+    policy = fit_policy(cohort, target, start=old)
     if (share := unfamiliar(cohort.findings, old).mean()) > 0.2:
         yield Notice(
             f"{share:.0%} of these slides were unfamiliar to the model, and slides like them "
             "will no longer be flagged for that."
         )
-    policy = fit_policy(cohort, target, start=old)
     written = copy_model(model.folder, out, policy, cohort)
     run = graded.run
     slides, patients, paths = (
