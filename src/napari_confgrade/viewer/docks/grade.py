@@ -12,6 +12,7 @@ from napari_confgrade.viewer.docks.legend import MapPanel
 from napari_confgrade.viewer.docks.regions import RegionPanel
 from napari_confgrade.viewer.docks.verdict import VerdictPanel
 from napari_confgrade.viewer.docks.widgets import Message, Text, button, row
+from napari_confgrade.viewer.drops import Drops
 from napari_confgrade.viewer.keys import Keys
 
 
@@ -37,6 +38,7 @@ class GradeDock(Dock):
             self.column.addWidget(part)
         self.column.addWidget(self.details, 100)
         self.column.addStretch(1)
+        Drops(self, desk.open)
         self.keys = Keys(self, desk)
         self.keys.add_microscope()
         fields = "progress", "message", "result", "concealed", "slide", "source", "model"
