@@ -21,7 +21,11 @@ from napari_confgrade.results.model_folder import BUILT_IN
 from napari_confgrade.training.job import train
 from napari_confgrade.training.recipes import Plan, Recipe
 
-SLIDES = 120
+# Every shade of severity, and as in a lab's archive, more typical cases than borderline ones.
+SEVERITIES = [
+    *np.linspace(0, 4, 120, endpoint=False),
+    *(grade + shade for grade in range(4) for shade in np.linspace(0.25, 0.75, 25)),
+]
 FIRST_SEED = 5000  # apart from the encoder's slides and the demo's own
 ABOUT = (
     "Trained on synthetic slides that a program drew and labelled. It shows the workflow, and "
@@ -31,7 +35,7 @@ ABOUT = (
 
 def draw_cohort(folder: Path) -> Path:
     rows = []
-    for number, severity in enumerate(np.linspace(0, 4, SLIDES, endpoint=False)):
+    for number, severity in enumerate(SEVERITIES):
         path = folder / f"{number:03}.tif"
         if not path.exists():
             write_slide(path, severity=severity, seed=FIRST_SEED + number, mpp=1.0)
