@@ -68,7 +68,8 @@ def pretrain(
             "Encoder": out,
         }
     )
-    raise Exit(done.slides < len(scan.slides))
+    if team.size == 1:  # torchrun would report any status but 0 as a crash
+        raise Exit(done.slides < len(scan.slides))
 
 
 def _say_notices(progress: Progress) -> None:

@@ -1,0 +1,72 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+
+from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.models.image_head import BayesianHead
+from napari_confgrade.progress import finish
+from napari_confgrade.training.augmenting import VIEW_DRAWS, contrastive_view, shift_and_scale
+from napari_confgrade.training.image_fitting import ImageFitter
+from napari_confgrade.training.images import split_patients
+from napari_confgrade.training.recipes import ImageRecipe
+from napari_confgrade.training.shelf import Shelf
+
+
+def fitted(vectors, truth, seed=0):
+    shelf = Shelf(io.BytesIO())
+    for vector in vectors.astype(np.float32):
+        shelf.add([Bag(vector[None], None)])
+    head = BayesianHead(vectors.shape[1], 4)
+    recipe = ImageRecipe(epochs=40, batch=64, learning_rate=0.02)
+    fitter = ImageFitter(shelf, truth, recipe, choose_runtime("cpu", exact=True))
+    images = np.arange(len(truth))
+    finish(fitter.fit(head, images[100:], images[:100], seed))
+    return head
+
+
+def test_dropout_rates_are_learned_from_the_data():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(4, size=500)
+    # Four inputs that are each needed, against forty copies of each.
+    scarce, spare = (
+        fitted(np.eye(4)[truth].repeat(copies, 1) + rng.normal(0, 0.1, (500, 4 * copies)), truth)
+        for copies in (1, 40)
+    )
+    first = BayesianHead(4, 4).hidden.rate
+    assert scarce.hidden.rate < first / 2 and spare.hidden.rate > 3 * first
+    assert scarce.output.rate < first / 2
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_aleatoric_output_is_higher_where_labels_are_noisy(seed):
+    rng = np.random.default_rng(seed)
+    grades, noisy = rng.integers(4, size=1000), rng.random(1000) < 0.5
+    truth = np.where(noisy & (rng.random(1000) < 0.6), rng.integers(4, size=1000), grades)
+    vectors = np.c_[np.eye(4)[grades], noisy].repeat(4, 1) + rng.normal(0, 0.1, (1000, 20))
+    aleatoric = fitted(vectors[:700], truth[:700], seed).outputs(vectors[700:], 10).aleatoric
+    assert np.median(aleatoric[noisy[700:]]) > 2 * np.median(aleatoric[~noisy[700:]])
+
+
+def test_no_patient_is_in_two_parts():
+    patients, truth = np.arange(400) // 5, np.random.default_rng(0).integers(4, size=400)
+    parts = split_patients(patients, truth, folds=4, seed=0)
+    assert sorted(np.concatenate(parts)) == list(range(400))
+    assert sum(len(set(patients[part])) for part in parts) == 80
+    assert [len(part) for part in parts] == pytest.approx([250, 50, 100], abs=10)
+
+
+def test_augmentation_moves_pixels_as_drawn():
+    pixels = torch.randint(40, 220, (1, 10, 10, 3), generator=torch.Generator().manual_seed(0))
+    moved = shift_and_scale(pixels, torch.tensor([[0.0, 1, 0]]))
+    assert torch.allclose(moved[:, :, :-1], pixels[:, :, 1:].float(), atol=0.01)
+
+    draws = torch.zeros(1, VIEW_DRAWS)
+    draws[0, :6] = torch.tensor([-1.0, -1, -1, 1, -1, 1])  # the top left quarter, turned
+    view = contrastive_view(pixels, draws, 5)
+    assert torch.allclose(view, pixels[:, :5, :5].rot90(1, (1, 2)).float(), atol=0.01)
+    for colour in range(6, VIEW_DRAWS):
+        changed = contrastive_view(pixels, draws.index_fill(1, torch.tensor([colour]), 1), 5)
+        assert (changed - view).abs().max() > 1
