@@ -205,8 +205,10 @@ def reviewers(folder, names, count):
 def test_killed_processes_lose_no_confirmed_decision(log, tmp_path):
     rng, confirmed = np.random.default_rng(0), []
     with reviewers(tmp_path, "abcd", 5000) as processes:
-        while processes[-1].returncode is None:
-            process = next(process for process in processes if process.returncode is None)
+        while len(log.history()) <= len(processes):  # until one has surely confirmed a decision
+            assert all(process.poll() is None for process in processes)
+            time.sleep(0.02)
+        for process in processes:
             time.sleep(rng.uniform(0.02, 0.2))
             process.kill()
             confirmed += process.communicate(timeout=60)[0].decode().split()

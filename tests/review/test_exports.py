@@ -228,6 +228,7 @@ def test_the_command(desk, tmp_path):
     assert run(results, "--out", tmp_path / "out", "--no-reports").exit_code == 1
     assert 'No single result matches "z"' in str(run(results, "z").exception)
     assert "holds no results.sqlite" in str(run(tmp_path).exception)
+    assert "is a file" in str(run(results, "--out", results / RESULTS_FILE).exception)
     assert "There is no folder" in str(run(tmp_path / "typo").exception)
 
     slides = results.parent

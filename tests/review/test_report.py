@@ -16,10 +16,12 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.results.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, supporting_tiles
 from napari_confgrade.results.regions import Shape
+from napari_confgrade.results.result import Focus
 from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.review.exports import export_slide
 from napari_confgrade.review.report import slide_report
 from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.tiling import Tiles
 from tests.review.results import CELLS, POLICY, SCALE, SHAPES, TEXTS, make_result, subject_of
 from tests.slides.files import damage_tile, glass, write_svs
 
@@ -59,8 +61,8 @@ def test_the_report_says_what_the_result_and_the_reviewer_say(path, tmp_path):
         f"high-grade {result.flag} Confidence {result.confidence:.2f}, the lead over carcinoma",
         f"high-grade {result.probabilities['high-grade']:.0%}",
         *result.reasons,
-        "Overruled: benign, by Ana",
-        "not blind",
+        "benign, which overrules the model. By Ana",
+        "not read blind",
         "fold left out",
         "Estimate from 120 patients",
         result.provenance.fingerprint,
@@ -89,8 +91,11 @@ def test_maps_lie_on_their_tiles_and_the_gallery_shows_the_supporting_ones(path)
     assert [round(tile[..., 0].mean() / 20) for tile in gallery] == expected
 
 
-def test_the_overview_marks_where_the_shown_tiles_lie(path):
+@pytest.mark.parametrize("side", [224.0, 20.0], ids=["large tiles", "small tiles"])
+def test_the_overview_marks_where_the_shown_tiles_lie(path, side):
     result = make_result(path=path, shapes=SHAPES)
+    tiles = Tiles(np.array(CELLS) * side, side)
+    result = replace(result, maps=replace(result.maps, tiles=tiles))
     page = report(result)
     shown = dict.fromkeys([*supporting_tiles(result, 2, 4), *supporting_tiles(result, 3, 4)])
     corners = re.findall(r'<rect x="([\d.]+)" y="([\d.]+)"', page)
@@ -99,6 +104,14 @@ def test_the_overview_marks_where_the_shown_tiles_lie(path):
     assert sorted(map(int, written)) == list(range(1, len(shown) + 1))
     outlines = re.findall(r'<path d="([^"]+)"', page)
     assert sorted(outline.count("M") for outline in outlines) == [1, 2, 2]  # a hole, two parts
+
+
+def test_a_focus_that_the_flag_names_is_shown(path):
+    result, focus = make_result(path=path, grade=0), Focus(grade=3, name="fragment 2", tile=9)
+    result = replace(result, observations=result.observations.model_copy(update={"focus": focus}))
+    page = report(result)
+    assert round(pictures(page)[-1][..., 0].mean() / 20) == focus.tile
+    assert "from the place that looks like carcinoma" in words(page)
 
 
 def test_no_export_holds_the_label_the_header_or_the_path(path, tmp_path):
@@ -147,7 +160,7 @@ def test_text_stays_text(tmp_path, text):
     log.decide(subject_of(result), text, "agree")
     page = slide_report(result, None, log.note(subject_of(result), text, text))
     assert "<script" not in page
-    assert f"Note: {text}" in words(page) and f"by {text}" in words(page)
+    assert f"Note: {text}" in words(page) and f"By {text}" in words(page)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
@@ -160,7 +173,7 @@ def test_a_crowded_report_prints_on_one_page(tmp_path):
     result = make_result(
         "S" * 200, path=path, cells=cells, scale=scale, policy=policy, shapes=SHAPES
     )
-    seen = {"lost": 3, "blurred": 2, "excluded_mm2": 1}
+    seen = {"lost": 3, "blurred": 2, "excluded_mm2": 1, "focus": Focus(grade=7, name="a", tile=5)}
     result = replace(result, observations=result.observations.model_copy(update=seen))
     log, subject = DecisionLog(tmp_path), replace(subject_of(result), fingerprint="older")
     log.decide(subject, "Doctor " * 20, "agree")

@@ -15,7 +15,7 @@ def export(
     ],
     slides: Annotated[
         list[str] | None,
-        Argument(metavar="[SLIDE...]", help="Only these slides get files of their own."),
+        Argument(metavar="SLIDE", help="Only these slides get files of their own."),
     ] = None,
     out: Annotated[
         Path | None,

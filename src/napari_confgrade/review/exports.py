@@ -113,6 +113,8 @@ def export_all(
     folder = FolderTables(store, DecisionLog(results))
     entries = folder.entries
     chosen = _choose(slides, entries) if slides else list(entries)
+    if out.is_file():
+        raise ConfgradeError(f"{out} is a file: give a folder to export into.")
     yield Progress("Writing the tables")
     labels = folder.write(out)
     if stale := folder.stale_decisions():

@@ -32,6 +32,7 @@ _LEFT_OUT = {"name": "Ignore*", "color": [180, 180, 180]}
 _NO_MEASUREMENTS = {"tile", "x", "y", "size"}
 _DETECTIONS = {"tile", "detection", "cell"}
 _DETECTIONS |= {f"path{kind}object" for kind in _DETECTIONS}  # QuPath 0.2 has them in the id
+_MALFORMED = AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError
 
 Json = dict[str, Any]
 
@@ -51,7 +52,7 @@ def regions_geojson(result: Result) -> Json:
         assert tiles is not None
         outline = _area(region.outline(tiles))
         if region.kind == "fragment":
-            outline = shapely.set_precision(outline, 0.01)
+            outline = shapely.set_precision(outline, 1)
         if outline.is_empty:
             continue
         properties = {"objectType": "annotation", "name": region.name}
@@ -118,7 +119,7 @@ def read_shapes(path: str | Path) -> Imported:
                 continue
             drawn = shapely.MultiPolygon(_polygons(feature.get("geometry", feature)))
             name, exclude = _title(properties)
-        except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
+        except _MALFORMED as error:
             raise _refusal(path, f"has a malformed object (number {number:,})") from error
         vertices += shapely.count_coordinates(drawn)
         if vertices > MAX_VERTICES:
@@ -144,7 +145,7 @@ def read_shapes(path: str | Path) -> Imported:
 
 
 def _refusal(
-    path: Path, cause: str, remedy: str = "export the annotations from QuPath again, as GeoJSON"
+    path: Path, cause: str, remedy: str = "export it from QuPath as uncompressed GeoJSON"
 ) -> ConfgradeError:
     return ConfgradeError(f"{path.name} {cause}: {remedy}.")
 

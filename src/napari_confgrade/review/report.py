@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -67,7 +68,7 @@ def slide_report(result: Result, slide: Slide | None, standing: Standing | None)
 def _illustrations(result: Result, slide: Slide | None, lines: int) -> dict[str, Any]:
     """The overview, maps and tiles, laid out for a page with this many `lines` of text."""
     slide, overview, lack = _usable(result, slide)
-    tiles, assessment, frame = result.maps.tiles, result.assessment, None
+    tiles, frame = result.maps.tiles, None
     if slide and overview:
         background, frame = overview, (0.0, 0.0, float(slide.width), float(slide.height))
     elif tiles:
@@ -77,11 +78,7 @@ def _illustrations(result: Result, slide: Slide | None, lines: int) -> dict[str,
         for kind in map_kinds(result.scale)[:2]
         if tiles and frame
     ]
-    evidence = {
-        result.scale.grades[grade]: _evidence(result, slide, grade)
-        for grade in (assessment.grade, assessment.runner_up)
-        if slide and tiles
-    }
+    evidence = _galleries(result, slide) if slide and tiles else {}
     places = dict.fromkeys((tile.x, tile.y) for shown in evidence.values() for tile in shown)
     numbers = {place: number for number, place in enumerate(places, start=1)}
     layout = _layout(frame, lines) if slide and maps else "across"
@@ -93,7 +90,7 @@ def _illustrations(result: Result, slide: Slide | None, lines: int) -> dict[str,
         "maps": maps,
         "evidence": evidence,
         "tile_numbers": numbers,
-        "marks": _marks(numbers, 2.5 * digit),
+        "marks": _marks(numbers, tiles.size, digit) if tiles else {},
         "layout": layout,
         "digit": digit,
         "letter": letter,
@@ -108,12 +105,15 @@ def _layout(frame: pictures.Frame | None, lines: int) -> str:
     return "featured" if aspect < 4 else "stacked"
 
 
-def _marks(numbers: dict[_Place, int], reach: float) -> dict[_Place, list[int]]:
-    """The tiles' numbers by where to write them. Those that would overlap share a place."""
+def _marks(numbers: dict[_Place, int], side: float, digit: float) -> dict[_Place, list[int]]:
+    """The tiles' numbers by where to write them: inside a tile, or beside a few small ones."""
+    if side > 1.2 * digit:
+        return {(x + side / 2, y + side / 2): [number] for (x, y), number in numbers.items()}
     marks: dict[_Place, list[int]] = {}
-    for place in sorted(numbers, key=lambda place: place[::-1]):
-        near = next((mark for mark in marks if math.dist(mark, place) < reach), place)
-        marks.setdefault(near, []).append(numbers[place])
+    for x, y in sorted(numbers, key=lambda place: place[::-1]):
+        beside = x + side / 2, y - 0.6 * digit if y > 1.2 * digit else y + side + 0.6 * digit
+        near = next((mark for mark in marks if math.dist(mark, beside) < 2.5 * digit), beside)
+        marks.setdefault(near, []).append(numbers[x, y])
     return marks
 
 
@@ -135,11 +135,22 @@ def _stored_thumbnail(result: Result) -> Image.Image | None:
     return None
 
 
-def _evidence(result: Result, slide: Slide, grade: int) -> list[_Evidence]:
-    """The tiles that most support a grade."""
+def _galleries(result: Result, slide: Slide) -> dict[str, list[_Evidence]]:
+    """The tiles for the grade, for the runner-up, and for a worse focus that the flag names."""
+    assessment, focus = result.assessment, result.observations.focus
+    galleries = {
+        role: _evidence(result, slide, grade, supporting_tiles(result, grade, TILES_SHOWN))
+        for role, grade in {"grade": assessment.grade, "runner_up": assessment.runner_up}.items()
+    }
+    if focus and focus.grade > assessment.grade:
+        galleries["focus"] = _evidence(result, slide, focus.grade, [focus.tile])
+    return galleries
+
+
+def _evidence(result: Result, slide: Slide, grade: int, chosen: Iterable[int]) -> list[_Evidence]:
     tiles, shown = result.maps.tiles, []
     assert tiles is not None
-    for tile in supporting_tiles(result, grade, TILES_SHOWN):
+    for tile in chosen:
         p = probabilities(result.maps.risks[tile], result.policy.temperature)[grade]
         with suppress(SlideError):  # one unreadable tile costs only its own picture
             shown.append(_Evidence(pictures.draw_tile(slide, tiles, tile), p, *tiles.xy[tile]))
@@ -184,7 +195,6 @@ def _template() -> jinja2.Template:
         "counted": counted,
         "cut": lambda text, most: text if len(text) <= most else f"{text[:most]}…",
         "rgb": lambda colour: "rgb({}, {}, {})".format(*colour),
-        "capital": lambda text: text[:1].upper() + text[1:],
         "named": lambda grade: f"grade {grade}" if grade.isdigit() else grade,
         "share": _share,
         "utc": _utc,
