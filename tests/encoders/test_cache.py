@@ -1,0 +1,36 @@
+import os
+
+import numpy as np
+
+from napari_confgrade.encoders.cache import Bag, load_bag, prune_cache, save_bag
+from napari_confgrade.slides.tiling import Tiles
+
+VECTORS = np.random.default_rng(0).random((90, 64)).astype(np.float16)
+BAG = Bag(VECTORS, Tiles(np.arange(180.0).reshape(90, 2), 448.9), blurred=2, excluded_mm2=0.5)
+
+
+def contents(bag):
+    arrays = bag.vectors.tolist(), bag.tiles.xy.tolist()
+    return *arrays, bag.tiles.size, bag.blurred, bag.excluded_mm2
+
+
+def test_a_damaged_entry_is_a_miss_and_never_other_numbers(cache):
+    save_bag("a", BAG)
+    assert contents(load_bag("a")) == contents(BAG)
+    path = cache / "vectors" / "a.npz"
+    whole = path.read_bytes()
+    damaged = [b"", whole[:-30], whole.replace(b"(90, 64)", b"(10, 64)")]
+    for place in [*range(0, 200, 3), 5000, *range(len(whole) - 320, len(whole), 3)]:
+        damaged.append(whole[:place] + bytes([whole[place] ^ 8]) + whole[place + 1 :])
+    for content in damaged:
+        path.write_bytes(content)
+        assert (bag := load_bag("a")) is None or contents(bag) == contents(BAG)
+
+
+def test_pruning_drops_the_least_recently_used(cache):
+    for age, key in enumerate("abc"):
+        save_bag(key, BAG)
+        os.utime(cache / "vectors" / f"{key}.npz", (age, age))
+    load_bag("a")
+    prune_cache(2 * (cache / "vectors" / "a.npz").stat().st_size)
+    assert [key for key in "abc" if load_bag(key)] == ["a", "c"]

@@ -1,0 +1,156 @@
+import json
+import shutil
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from huggingface_hub import errors
+
+from napari_confgrade.encoders.encoder import Encoder, open_encoder
+from napari_confgrade.encoders.registry import ENCODERS, known_encoder
+from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.errors import ModelError
+from napari_confgrade.progress import Notice, finish
+from tests.training.pictures import random_encoder
+
+PIXELS = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
+VIT = {"img_size": 32, "embed_dim": 12, "depth": 1, "num_heads": 2}
+
+
+class Hub:
+    """Stands in for Hugging Face: it serves `folder` as every repository, or raises `error`."""
+
+    folder, error = None, ConnectionError("offline")
+
+    def __init__(self):
+        self.asked = set()
+
+    def download(self, repository, name, revision=None):
+        self.asked.add(repository)
+        if not self.folder:
+            raise self.error
+        if not (self.folder / name).exists():
+            raise errors.EntryNotFoundError(name)
+        return self.folder / name
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch):
+    made = Hub()
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", made.download)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
+    return made
+
+
+def opened(name, steps=None, *, exact=True, **options):
+    job = open_encoder(str(name), choose_runtime("cpu", exact=exact), **{"tile_px": 32} | options)
+    return finish(job, None if steps is None else steps.append)
+
+
+def normalised(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)):
+    return torch.tensor((PIXELS / 255 - mean) / std).float().permute(0, 3, 1, 2)
+
+
+def test_each_record_is_found_by_name_and_by_repository():
+    for record in ENCODERS:
+        assert known_encoder(record.name.upper()) is record
+        assert known_encoder(f"hf-hub:{record.repository}") is record
+
+
+@pytest.mark.parametrize(
+    ("name", "repository"),
+    [
+        ("resnet50.a1_in1k", "timm/resnet50.a1_in1k"),
+        ("Phikon", "owkin/phikon"),
+        ("convnext_tiny.fb_in1k", "timm/convnext_tiny.fb_in1k"),
+        ("resnet18", "timm/resnet18.a1_in1k"),
+        ("hf-hub:lab/own", "lab/own"),
+    ],
+)
+def test_a_name_leads_to_its_repository_and_offline_to_what_to_copy(hub, cache, name, repository):
+    with pytest.raises(ModelError, match=r"could not be downloaded.*copy config.json") as caught:
+        opened(name)
+    assert hub.asked == {repository}
+    assert str(cache / "encoders" / repository) in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["nothing", "resnet18.nothing", "../a/b", "no/such/folder"])
+def test_an_unknown_name_gets_the_list(hub, name):
+    with pytest.raises(ModelError, match=r"There is no encoder .*dinov2-small"):
+        opened(name)
+    assert not hub.asked
+
+
+def test_a_gated_encoder_says_how_to_get_access(hub):
+    hub.error = errors.GatedRepoError.__new__(errors.GatedRepoError)
+    with pytest.raises(ModelError, match=r"gated.*huggingface.co/MahmoodLab/uni.*hf auth login"):
+        opened("uni")
+
+
+def test_a_download_is_announced_and_a_copy_by_hand_needs_none(hub, cache, tiny_encoder):
+    hub.folder, steps = tiny_encoder, []
+    fetched = opened("lab/own", steps)
+    assert any(isinstance(step, Notice) and "Downloading" in step.stage for step in steps)
+    hub.folder = None
+    shutil.copytree(tiny_encoder, cache / "encoders" / "lab" / "own")
+    np.testing.assert_array_equal(Encoder(fetched.info, fetched.runtime)(PIXELS), fetched(PIXELS))
+
+
+def test_other_weights_under_the_same_name_are_refused(tmp_path, tiny_encoder):
+    first = opened(tiny_encoder)
+    other = random_encoder(tmp_path / "other", "test_vit", **VIT)
+    with pytest.raises(ModelError, match="not those that the model was trained with"):
+        Encoder(first.info, first.runtime, other)(PIXELS)
+
+
+def test_a_folder_named_after_a_record_gets_its_layers_and_pooling(tmp_path):
+    layers = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}
+    network = timm.create_model("test_vit", num_classes=0, reg_tokens=4, **VIT, **layers).eval()
+    folder = random_encoder(tmp_path / "Virchow2", "test_vit", reg_tokens=4, **VIT)
+    safetensors.torch.save_file(network.state_dict(), folder / "model.safetensors")
+    encoder = opened(folder)
+    tokens = network.forward_features(normalised(encoder.info.mean, encoder.info.std)).detach()
+    expected = torch.cat([tokens[:, 0], tokens[:, 5:].mean(dim=1)], dim=1)
+    np.testing.assert_allclose(encoder(PIXELS), expected, atol=1e-5)
+    assert (encoder.info.width, encoder.info.repository) == (24, None)
+    with pytest.raises(ModelError, match="cannot turn 8 px tiles"):
+        opened(folder, tile_px=8)
+
+
+def test_a_transformers_folder_and_none_that_brings_its_own_code(tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+    network = transformers.Dinov2Model(transformers.Dinov2Config(patch_size=8, **sizes)).eval()
+    network.save_pretrained(tmp_path)
+    expected = network(normalised()).last_hidden_state[:, 0].detach()
+    np.testing.assert_allclose(opened(tmp_path)(PIXELS), expected, atol=1e-5)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True}, raising=False)
+    np.testing.assert_allclose(opened(tmp_path, exact=False)(PIXELS), expected, atol=0.05)
+
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["auto_map"] = {"AutoModel": "own.Model", "AutoConfig": "own.Config"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    np.testing.assert_allclose(opened(tmp_path)(PIXELS), expected, atol=1e-5)
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "own"}))
+    with pytest.raises(ModelError, match="needs code of its own"):
+        opened(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_pickled_weights_run_no_code(tmp_path, tiny_encoder):
+    class Marker:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    shutil.copy(tiny_encoder / "config.json", tmp_path)
+    with pytest.raises(ModelError, match="is no complete encoder"):
+        opened(tmp_path)
+    torch.save({"weight": Marker()}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(ModelError, match="cannot be loaded"):
+        opened(tmp_path)
+    assert not (tmp_path / "ran").exists()

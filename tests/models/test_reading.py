@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+
+from napari_confgrade.errors import SlideError
+from napari_confgrade.models.head import Head
+from napari_confgrade.models.reading import Reading
+
+VECTORS = np.random.default_rng(0).normal(0, 3, (1200, 8)).astype(np.float32)
+ALL = np.arange(len(VECTORS))
+
+
+@pytest.fixture
+def head():
+    made = Head(8, 3, members=4, dropout=0.25).randomise(torch.Generator().manual_seed(0))
+    made.requires_grad_(False).score.weight.mul_(30)  # attention that is far from even
+    return made
+
+
+def by_hand(head, vectors, member):
+    def layer(name, rows):
+        part = getattr(head, name)
+        return rows @ part.weight[member].numpy() + part.bias[member].numpy()
+
+    hidden = np.tanh(layer("reduce", vectors.astype(float)))
+    weights = softmax(layer("score", np.tanh(layer("attend", hidden))), axis=0)
+    units = layer("second", layer("first", weights.T @ hidden).clip(0)).clip(0)
+    return layer("output", units)[0]
+
+
+@pytest.mark.parametrize("tiles", [ALL, ALL[5:900:7], ALL[700:701]], ids=["all", "some", "one"])
+def test_any_part_of_a_bag_gets_the_published_heads_risks(head, tiles):
+    reading = Reading(head, VECTORS)
+    expected = np.array([by_hand(head, VECTORS[tiles], member) for member in range(4)])
+    outputs = reading.outputs(tiles, folds=2, passes=0)
+    np.testing.assert_allclose(outputs.members, expected.reshape(1, 2, 2, 3), atol=1e-6)
+    np.testing.assert_allclose(reading.risks(tiles), expected.mean(axis=0), atol=1e-6)
+
+
+def test_a_tiles_risks_are_those_of_a_bag_of_one(head):
+    reading = Reading(head, VECTORS)
+    np.testing.assert_allclose(reading.tile_risks[700], reading.risks(ALL[700:701]), atol=1e-6)
+
+
+def test_a_bag_in_parts_gives_what_it_gives_whole(head):
+    hidden = head.embed(torch.tensor(VECTORS))
+    torch.testing.assert_close(head.forward_in_parts(hidden.split(500, dim=1), None), head(hidden))
+
+
+def test_dropout_passes_are_shared_among_members_vary_and_repeat(head):
+    first, again = (Reading(head, VECTORS[:9]).outputs(ALL[:9], folds=2, passes=50) for _ in "12")
+    assert first.passes.shape == (1, 4, 13, 3)
+    assert first.passes.std(axis=2).min() > 0
+    np.testing.assert_array_equal(first.passes, again.passes)
+
+
+def test_risks_that_are_not_finite_fail_the_slide(head):
+    with pytest.raises(SlideError, match="not finite"):
+        Reading(head, np.full((2, 8), np.nan, np.float32))
