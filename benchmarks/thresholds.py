@@ -1,5 +1,7 @@
 """How long the Thresholds dock takes to redraw while a line is dragged over a simulated cohort.
 
+A graded synthetic slide is open, and is flagged anew at every move.
+
 python benchmarks/thresholds.py [--slides N] [--steps N]
 """
 
@@ -15,20 +17,28 @@ from qtpy.QtGui import QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
-from napari_confgrade.confidence.measures import probabilities
+from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.flags import Findings
+from napari_confgrade.confidence.measures import Outputs, probabilities
+from napari_confgrade.demo.synthetic import write_slide
+from napari_confgrade.evaluation.runs import Run, RunInfo, save_run
+from napari_confgrade.results.description import ModelInfo
 from napari_confgrade.viewer.launch import PLUGIN, arrange
 
 TARGET_MS = 50
-GRADES = 6
 
 
-def write_table(path: Path, slides: int) -> None:
-    rng = np.random.default_rng(0)
-    severity = rng.uniform(-0.5, GRADES - 0.5, (slides, 1))
-    p = probabilities(rng.uniform(0.3, 6, (slides, 1)) * (severity - np.arange(GRADES)) ** 2)
-    truth = (rng.random((slides, 1)) > p.cumsum(axis=1)[:, :-1]).sum(axis=1)
-    header = ",".join(["truth", *(f"p_{grade}" for grade in range(GRADES))])
-    np.savetxt(path, np.column_stack([truth, p]), "%g", ",", header=header, comments="")
+def simulate_run(model: ModelInfo, slides: int) -> Run:
+    rng, grades = np.random.default_rng(0), len(model.scale)
+    severity = rng.uniform(-0.5, grades - 0.5, (slides, 1))
+    risks = rng.uniform(0.3, 6, (slides, 1)) * (severity - np.arange(grades)) ** 2
+    truth = (rng.random((slides, 1)) > probabilities(risks).cumsum(axis=1)[:, :-1]).sum(axis=1)
+    members = risks[:, None, None] + rng.normal(0, 1, (slides, 1, 3, grades))
+    outputs = Outputs(model.policy.temperature * members)
+    cohort = Cohort(model.scale, outputs, truth, np.arange(slides), None, Findings.none(slides))
+    info = RunInfo(title="simulated", scale=model.scale, policy=model.policy, model_id=model.id)
+    names = [str(number) for number in range(slides)]
+    return Run(info, cohort, names, names)
 
 
 def drag(dock, route: np.ndarray) -> list[float]:
@@ -62,23 +72,32 @@ def main() -> None:
     arrange(viewer, worklist=False)
     frame, dock = viewer.window.add_plugin_dock_widget(PLUGIN, "Thresholds")
     frame.raise_()
-    with tempfile.TemporaryDirectory() as folder:
-        write_table(table := Path(folder) / "simulated.csv", options.slides)
-        dock.cohort.open(table)
-        while dock.busy:
+    dock.desk.use_model("demo")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        folder = Path(scratch)
+        save_run(folder, simulate_run(dock.session.model.info, options.slides))
+        write_slide(folder / "slide.tif", severity=2, seed=0, size_um=(2400, 1100), mpp=2.0)
+        dock.cohort.open(folder)
+        dock.desk.open(folder / "slide.tif", grade=True)
+        while dock.busy or dock.desk.busy:
             QTest.qWait(50)
-    dock.move_to(confidence=0.9, uncertainty=0.1)
-    QTest.qWait(500)
+        measure(dock, options.slides, options.steps)
+        viewer.close()
+
+
+def measure(dock, slides: int, steps: int) -> None:
+    dock.move_to(confidence=0.9, measure="ensemble", uncertainty=0.02)
+    QTest.qWait(1000)
     for name, start, end in [
-        ("confidence", (0.9, 1.2), (0.1, 1.2)),
-        ("uncertainty", (0.5, 0.1), (0.5, 1.2)),
+        ("confidence", (0.9, 0.2), (0.1, 0.2)),
+        ("uncertainty", (0.5, 0.02), (0.5, 0.25)),
     ]:
-        times = drag(dock, np.linspace(start, end, options.steps))
+        times = drag(dock, np.linspace(start, end, steps))
+        assert dock.session.result.policy == dock.tuning.policy, "the slide did not follow"
         print(
-            f"{name} line, {options.slides:,} slides, {len(times)} moves: "
+            f"{name} line, {slides:,} slides, {len(times)} moves: "
             f"median {np.median(times):.1f} ms, slowest {max(times):.1f} ms (target {TARGET_MS})"
         )
-    viewer.close()
 
 
 if __name__ == "__main__":

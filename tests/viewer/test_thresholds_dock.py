@@ -11,6 +11,7 @@ from qtpy.QtGui import QMouseEvent, QWheelEvent
 from qtpy.QtWidgets import QApplication
 from sklearn.metrics import confusion_matrix
 
+from napari_confgrade.confidence.flags import passes
 from napari_confgrade.confidence.measures import probabilities
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.errors import ConfgradeError
@@ -230,14 +231,13 @@ def test_the_lines_flag_the_open_slide_and_are_saved(
     assert session.result.flag == "review" and len(session.result.reasons) >= 2
     enter(qtbot, hand.confidence, "0")
     enter(qtbot, hand.limit, "")
-    assert session.result.flag == "accept"
+    assert session.result.flag == ("caution" if session.result.observations.focus else "accept")
 
     aim("Share kept", 50)
-    thresholds.move_to(confidence=0)
-    passing = thresholds.tuning.summary.counts["accept"]
+    measures = thresholds.tuning.scored.measures
+    passing = passes(measures, session.policy.thresholds)[1].sum()
     choose(hand.measure, "Raw risk")
-    assert session.policy.thresholds.measure == "raw_risk"
-    assert abs(thresholds.tuning.summary.counts["accept"] - passing) <= 2
+    assert (measures["raw_risk"] >= session.policy.thresholds.uncertainty).sum() == passing
     aim("Errors at most (certified)", 50)
     assert "cannot certify" in thresholds.message.text()
 
@@ -313,11 +313,12 @@ def test_the_prostate_table_fits_the_dock_in_both_themes(viewer, thresholds, loa
     summary = aim("Errors at most (certified)", 5)
     assert summary.errors.value < 0.05 < summary.errors_by_grade[2].value
     assert thresholds.widget().minimumSizeHint().width() <= 325
-    lightness = {}
-    for viewer.theme in "light", "dark":
+    scatter = thresholds.scatter
+    for theme, sign in ("light", 1), ("dark", -1):
+        viewer.theme = theme
         QApplication.processEvents()
-        lightness[viewer.theme] = thresholds.scatter.confidence.pen.color().lightness()
-    assert lightness["light"] < 100 and lightness["dark"] > 150
+        paper = scatter.grab().toImage().pixelColor(2, scatter.height() - 3)
+        assert sign * (paper.lightness() - scatter.confidence.pen.color().lightness()) > 120
 
 
 def test_slides_are_found_by_name_once_they_have_moved(tmp_path):

@@ -29,6 +29,7 @@ def filled(train, qtbot, synthetic_cohort, tiny_encoder, tmp_path):
 
 def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, monkeypatch):
     assert filled.plan.found.text().startswith("24 slides of 24 patients. benign: 6")
+    monkeypatch.setattr("napari_confgrade.evaluation.job.render_report", lambda *_, **__: "slow")
     real, go_on, threads = job.train, threading.Event(), []
 
     def held(*arguments):

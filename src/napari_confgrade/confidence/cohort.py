@@ -56,7 +56,7 @@ class Cohort:
             self.findings[index],
         )
 
-    @property
+    @cached_property
     def patient_count(self) -> int:
         return len(np.unique(self.patients))
 

@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run, open_run, run_of_model
-from napari_confgrade.results.model_folder import is_model
+from napari_confgrade.results.model_folder import is_model, open_model
 from napari_confgrade.viewer.desk import Desk
 from napari_confgrade.viewer.docks.base import listen
 from napari_confgrade.viewer.docks.columns import CAPTIONS, ColumnsPanel
@@ -64,12 +64,11 @@ class CohortPanel(QWidget):
 
     def open(self, path: Path | None) -> None:
         """A table, a run or a model, which comes into use. None is the model's own cohort."""
-        session = self._desk.session
         if path and is_model(path):
-            self._desk.say("")
-            self._desk.use_model(path)
-            if session.message:
-                self.message.setText(session.message)
+            try:
+                self._desk.use_model(open_model(path))
+            except ConfgradeError as error:
+                self.message.setText(str(error))
                 return
             path = None
         self.path, self._run = path, None

@@ -22,7 +22,7 @@ CAPTIONS = {
     "--slide-column": "Slide",
     "--patient-column": "Patient",
 }
-_UNSAID = "as the table suggests"
+_UNSAID = "automatic"
 
 
 class ColumnsPanel(QWidget):

@@ -49,7 +49,7 @@ class ConfidenceDock(Dock):
         self.destroyed.connect(self._lane.cancel)
         self.status, self.message = Text(), Message()
         self.measures, self.readings, self.diagram = MeasureTable(), Readings(), ReliabilityPlot()
-        self.votes, self.calibration = Text(), Text(style=SMALL, tip=_CALIBRATION_TIP)
+        self.votes, self.calibration = Text(style=SMALL), Text(style=SMALL, tip=_CALIBRATION_TIP)
         self.grade = steady(
             choice("Probabilities can be right on the whole, yet too high or low for one grade.")
         )
@@ -57,9 +57,9 @@ class ConfidenceDock(Dock):
         among = key((RIGHT, "▀", "validation slides graded right"), (UNDER, "▄", "wrong"))
         readers = key((RIGHT, "●", "member"), (OVER, "✖", "MC pass"), ("", "┃", "combined"))
         self._measured = self._section(0, self.measures, among)
-        self._read = self._section(1, self.votes, self.readings, readers)
+        self._read = self._section(0, self.votes, self.readings, readers)
         chooser = row("Reliability of", self.grade, stretch=1)
-        self._calibrated = self._section(2, chooser, self.diagram, self.calibration)
+        self._calibrated = self._section(1, chooser, self.diagram, self.calibration)
         self.column.insertWidget(0, self.status)
         self.column.insertWidget(1, self.message)
         self.column.addStretch(1)
@@ -128,10 +128,12 @@ class ConfidenceDock(Dock):
             start = "Grade a slide" if self.session.model else "Choose a model and grade a slide"
             return f"{start} to see how sure the model is, next to the slides it was validated on."
         if unfamiliar(result.observations.findings, result.policy).item():
-            return f"{result.grade}, but the slide is unfamiliar: trust none of these figures."
+            return (
+                f"Graded {result.grade}, but the slide is unfamiliar: trust none of these figures."
+            )
         rank = self.measures.rank("confidence")
         among = "" if rank is None else f": surer than {rank:.0%} of validation slides"
-        return f"{result.grade}, confidence {result.confidence:.2f}{among}."
+        return f"Graded {result.grade} with confidence {result.confidence:.2f}{among}."
 
     def _show_calibration(self, scored: Scored, result: Result | None) -> None:
         cohort, chosen = scored.cohort, self.grade.currentIndex() - 1

@@ -24,6 +24,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.viewer.docks.widgets import ask_file, button, choice, tooltip
 
 TABLES = "Tables (*.csv *.tsv *.txt *.xlsx);;All files (*)"
+_TIP_ROLE = Qt.ItemDataRole.ToolTipRole
 Ask = Callable[[Callable[[Path], object]], None]
 
 
@@ -63,7 +64,8 @@ class ScaleField(QWidget):
         if unset:
             self.box.addItem(unset)
         for name, scale in PRESETS.items():
-            self.box.addItem(f"{name}: {scale.grades[0]} to {scale.grades[-1]}", name)
+            self.box.addItem(name, name)
+            self.box.setItemData(self.box.count() - 1, ", ".join(scale.grades), _TIP_ROLE)
         self.box.currentIndexChanged.connect(self.changed)
         tip = 'Your own grades, as JSON: {"grades": ["mild", "severe"], "costs": "linear"}'
         layout = QHBoxLayout(self)

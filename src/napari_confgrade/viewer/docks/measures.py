@@ -11,13 +11,13 @@ from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.viewer.docks.plots import RIGHT, UNDER, Painted, faded, ink_of, small_font
 
 _BINS = 24
-_ROW_PX, _NAME_PX, _VALUE_PX, _RANK_PX = 20, 116, 46, 36
+_ROW_PX, _NAME_PX, _VALUE_PX, _RANK_PX = 19, 116, 46, 36
 _OVER_RISKS = " (risks)"
 _NEEDS = {
     "ensemble": "needs several seeds",
     "mc_dropout": "needs MC passes",
     "predictive_variance": "needs MC passes",
-    "aleatoric": "needs a Bayesian image model",
+    "aleatoric": "needs an image model",
 }
 _HOW_TO_READ = (
     "Validation slides run from the least sure on the left to the surest on the right. Those "
@@ -107,7 +107,7 @@ class MeasureTable(Painted):
             painter.setFont(small_font(self, bold=name in self._decisive))
             painter.setPen(ink if name and not self._lack(name) else faded(ink, 0.7))
             if index == 0:
-                write(value, flag.AlignRight, "This slide" if self._values else "")
+                write(value, flag.AlignRight, "Value" if self._values else "")
                 write(strip, flag.AlignLeft, "unsure")
                 write(strip, flag.AlignRight, "sure")
                 write(whole, flag.AlignRight, "Rank" if self._values else "")

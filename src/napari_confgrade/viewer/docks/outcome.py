@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from qtpy.QtCore import QPoint, QRectF, Qt
-from qtpy.QtGui import QColor, QPainter, QPaintEvent
+from qtpy.QtGui import QColor, QFontMetrics, QPainter, QPaintEvent
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QWidget
 
-from napari_confgrade.confidence.cohort import Cohort
-from napari_confgrade.confidence.flags import FLAGS
+from napari_confgrade.confidence.flags import ACCEPT, FLAGS
 from napari_confgrade.confidence.policy import counted
 from napari_confgrade.confidence.summary import Rate, Summary
 from napari_confgrade.viewer.docks.plots import (
@@ -20,8 +20,9 @@ from napari_confgrade.viewer.docks.plots import (
     small_font,
 )
 from napari_confgrade.viewer.docks.widgets import FLAG_COLOURS, FLAG_SIGNS, tooltip
+from napari_confgrade.viewer.tuning import Tuning
 
-_ROW_PX, _WRONG_PX, _NPV_PX = 15, 42, 40
+_ROW_PX, _WRONG_PX, _NPV_PX = 15, 40, 36
 _FLAG_TIPS = {
     "accept": "Slides that pass both lines.",
     "caution": "Slides that pass one line, or in which a small part looks worse.",
@@ -98,8 +99,8 @@ class Matrix(Painted):
         if not self.cells:
             return []
         count = len(self.cells) - 1
-        longest = max(len(row[0].text) for row in self.cells)
-        first = min(7 * longest, 68)
+        measure = QFontMetrics(small_font(self)).horizontalAdvance
+        first = min(max(measure(row[0].text) for row in self.cells) + 4, 80)
         each = (self.width() - first - _WRONG_PX - _NPV_PX) / count
         widths = [first, *[each] * count, _WRONG_PX, _NPV_PX]
         return [
@@ -109,10 +110,13 @@ class Matrix(Painted):
         ]
 
 
-def describe_outcome(summary: Summary, cohort: Cohort, grade: int) -> str:
+def describe_outcome(tuning: Tuning, grade: int) -> str:
     """The main rates, with the NPV for `grade` or worse."""
+    summary, cohort = tuning.summary, tuning.run.cohort
     share, slides = summary.errors.total / len(cohort), counted(len(cohort), "slide")
     lines = [f"Accepted: {share:.0%} of {slides} from {counted(cohort.patient_count, 'patient')}"]
+    if held := np.count_nonzero(tuning.scored.forced != ACCEPT):
+        lines.append(f"Held back wherever the lines are: {counted(held, 'slide')}")
     for name, rate in [
         ("Wrong if accepted", summary.errors),
         ("Under-graded", summary.under_graded),

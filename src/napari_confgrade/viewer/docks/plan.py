@@ -46,10 +46,10 @@ CAPTIONS = {
 _KINDS = "Slides", "Features from another tool", "Images in a folder per grade"
 _SLIDES, _FEATURES, _SORTED = range(3)
 _SIZES = {
-    "folds": "Into how many groups the patients are split, each validating the others.",
-    "seeds": "Copies of the model trained in each fold. Ensemble spread takes at least 2.",
-    "epochs": "The most times that a copy goes through the slides.",
-    "holdout": "The share of patients, up to 0.5, set aside to test the finished model.",
+    "folds": ("Folds", "The groups into which patients are split. Each validates the others."),
+    "seeds": ("Copies per fold", "Separately trained members. Ensemble spread takes at least 2."),
+    "epochs": ("Epochs", "The most times that a member goes through the slides."),
+    "holdout": ("Hold-out", "The share of patients, up to 0.5, kept to test the finished model."),
 }
 
 
@@ -97,12 +97,12 @@ class PlanPanel(QWidget):
             name: line("by its heading", f"The heading of the table's {name} column.")
             for name in ("slide", "grade", "patient")
         }
-        self.sizes = {name: line("", tip) for name, tip in _SIZES.items()}
+        self.sizes = {name: line("", tip) for name, (_, tip) in _SIZES.items()}
         self.seed = line("0", "The same seed gives the same model again.")
         self._more = form(
             {"Pixel size": self.mpp}
             | {f"{name.capitalize()} column": field for name, field in self.columns.items()}
-            | {name.capitalize(): field for name, field in self.sizes.items()}
+            | {_SIZES[name][0]: field for name, field in self.sizes.items()}
             | {"Random seed": self.seed}
         )
         self.more = button("More settings", "Pixel size, columns, and sizes.", self._update)

@@ -77,6 +77,7 @@ class Plot(pg.GraphicsView):
         self.x_axis.setHeight(32 if x_title else 18)
         self.y_axis.setWidth(50)
         self.setAntialiasing(True)
+        self.setCacheMode(self.CacheModeFlag.CacheNone)  # or the old theme's background would stay
         self.setMinimumHeight(height)
         self.setToolTip(tooltip(tip))
         self.setStyleSheet("QGraphicsView { border: none; padding: 0; }")

@@ -1,6 +1,7 @@
 """The Thresholds dock's plots: the slides between two lines, and errors against workload."""
 
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 import pyqtgraph as pg
@@ -29,9 +30,10 @@ _MARGIN = 0.08  # beyond the least sure slide, where the line sets no limit
 _REACH_PX = 7
 _CURVE_POINTS = 120
 _CROWD = 1000
+_SYMBOLS = {0: ("o", RIGHT), 1: ("t1", OVER), -1: ("t", UNDER)}
 _TIP = (
     "Each mark is a slide with a known grade; the surest lie at the bottom right. Drag the two "
-    "lines to choose which are accepted, and click a mark to open its slide. A ringed slide is "
+    "lines to choose which are accepted, and click a mark to open its slide. A hollow mark is "
     "held back whatever the lines, as unfamiliar, partly unreadable or with a worse-looking spot."
 )
 
@@ -58,11 +60,11 @@ class Scatter(Plot):
         }
         for name in self._names.values():
             name.setFont(small_font(self))
-        self._right, self._over, self._under, self._held = marks = [
-            self.add(pg.ScatterPlotItem(pen=None, brush=brush, symbol=symbol))
-            for brush, symbol in [(faded(RIGHT, 0.7), "o"), (OVER, "t1"), (UNDER, "t"), (None, "o")]
-        ]
-        for mark in marks:  # thousands of them are then one picture
+        self._marks = {
+            kind: self.add(pg.ScatterPlotItem())
+            for kind in product(_SYMBOLS, (True, False))  # the sign of the error, and whether held
+        }
+        for mark in self._marks.values():  # thousands of them are then one picture
             mark.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
         self.open_slide = self.add(pg.ScatterPlotItem(symbol="star", size=17))
         self.confidence = self.add(pg.InfiniteLine(angle=90, movable=True, bounds=(0, 1)))
@@ -111,7 +113,6 @@ class Scatter(Plot):
         for line in self.confidence, self.limit:
             line.setPen(pg.mkPen(ink, width=1.5))
             line.setHoverPen(pg.mkPen(ink, width=3))
-        self._held.setPen(faded(ink, 0.6))
         for name in self._names.values():
             name.setColor(faded(ink, 0.85))
         self.open_slide.setBrush(ink)
@@ -137,17 +138,19 @@ class Scatter(Plot):
         self.box.invertY(measure.higher_is_surer)
         self.box.setYRange(*bounds, padding=0.05)
         self.y_axis.setLabel(measure.label, **self.y_axis.labelStyle)
+        self.y_axis.resizeEvent()  # centres the new title
         with QSignalBlocker(self.limit):
             self.limit.setBounds(bounds)
-        off_by, size = scored.grades - scored.cohort.truth, 4 if len(values) > _CROWD else 6
-        for mark, among, larger in [
-            (self._right, off_by == 0, 0),
-            (self._over, off_by > 0, 2),
-            (self._under, off_by < 0, 2),
-            (self._held, scored.forced != ACCEPT, 6),
-        ]:
-            mark.setSize(size + larger)
-            mark.setData(*self._points[among].T)
+        off_by, held = np.sign(scored.grades - scored.cohort.truth), scored.forced != ACCEPT
+        for (sign, hollow), mark in self._marks.items():
+            symbol, colour = _SYMBOLS[sign]
+            mark.setData(
+                *self._points[(off_by == sign) & (held == hollow)].T,
+                symbol=symbol,
+                size=(4 if len(values) > _CROWD else 6) + 2 * abs(sign),
+                pen=colour if hollow else None,
+                brush=None if hollow else faded(colour, 1 if sign else 0.75),
+            )
 
     def _drag_confidence(self) -> None:
         self._move(confidence=float(self.confidence.value()))

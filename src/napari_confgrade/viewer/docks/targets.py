@@ -9,9 +9,11 @@ from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv, Target
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.viewer.docks.fields import line, number_in, percentage, steady
+from napari_confgrade.viewer.docks.plots import SMALL
 from napari_confgrade.viewer.docks.widgets import button, choice, row, tooltip
 from napari_confgrade.viewer.tuning import Tuning
 
+_COMPACT = f"* {{ {SMALL} }} QComboBox {{ padding: 3px 0 3px 4px; }}"
 # For each kind of target: its caption, its usual level in percent, and what it means.
 TARGETS = {
     "error": (
@@ -54,9 +56,10 @@ class HandPanel(QWidget):
         self.limit = line("any", "The limit on uncertainty. Leave it empty for none.")
         self.measure, self._sign = steady(choice("")), QLabel()
         self.measure.activated.connect(lambda _: choose_measure(self.measure.currentData()))
-        for field, name, width in (self.confidence, "confidence", 44), (self.limit, "limit", 54):
+        for field, name, width in (self.confidence, "confidence", 42), (self.limit, "limit", 52):
             field.setFixedWidth(width)
             field.editingFinished.connect(partial(self._typed, field, name))
+        self.setStyleSheet(_COMPACT)
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(3)
@@ -105,13 +108,14 @@ class TargetPanel(QWidget):
         self.set = button("Set", "Move the lines to meet this target.", lambda: fit(self.target))
         self.grade = steady(choice("The NPV says how safely this grade or worse is ruled out."))
         self.errors = steady(choice("What the certificate counts as an error."))
-        self.errors.addItem("any wrong grade", "any")
-        self.errors.addItem("under-grading only", "under")
+        self.errors.addItem("any error", "any")
+        self.errors.addItem("under-grading", "under")
         self.surety = percentage(90, "How sure the certificate is to hold.")
         self._details = {
             "npv": row("for", self.grade, "or worse", stretch=1),
             "certified": row(self.errors, "with", self.surety, "confidence", stretch=0),
         }
+        self.setStyleSheet(_COMPACT)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(3)

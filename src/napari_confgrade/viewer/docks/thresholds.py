@@ -155,13 +155,12 @@ class ThresholdsDock(Dock):
     def _draw(self) -> None:
         if not (tuning := self.tuning):
             return
-        summary, cohort = tuning.summary, tuning.run.cohort
         for view in self.scatter, self.hand, self.trade_off, self.saving:
             view.show_tuning(tuning)
-        self.counts.show_summary(summary)
-        self.matrix.show_summary(summary, cohort.scale.grades)
+        self.counts.show_summary(tuning.summary)
+        self.matrix.show_summary(tuning.summary, tuning.run.info.scale.grades)
         self.basis.setText(tuning.thresholds.basis.describe())
-        self.figures.setText(describe_outcome(summary, cohort, self.targets.npv_grade))
+        self.figures.setText(describe_outcome(tuning, self.targets.npv_grade))
         self._mark_open_slide()
 
     def _mark_open_slide(self) -> None:

@@ -120,12 +120,12 @@ class TrainDock(Dock):
     def _done(self, trained: "Trained") -> None:
         self.trained = trained
         self._show(f"{trained.model.info.name} is trained.")
-        parts = {"On patients whom each member had not seen": trained.validation}
+        parts = {"On patients left out of training, with 95% intervals": trained.validation}
         if trained.holdout:
             parts["On the hold-out"] = trained.holdout
         lines = []
         for title, evaluation in parts.items():
-            lines += [f"{title}:", *(f"   {k} {v}" for k, v in evaluation.headline().items())]
+            lines += [f"{title}:", *(f"   {k}: {v}" for k, v in evaluation.headline().items())]
         lines.append(trained.model.info.policy.thresholds.basis.describe())
         self.summary.setText("\n".join(lines))
         self.message.setText(failure_note(trained.failed))
