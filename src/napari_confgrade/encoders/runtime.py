@@ -1,5 +1,7 @@
 """Where, and in what precision, a network runs."""
 
+import ctypes
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -138,6 +140,7 @@ def _single_core_threads(count: int) -> ThreadPoolExecutor:
 
 def choose_runtime(device: str | None = None, *, exact: bool = False) -> Runtime:
     """The fastest safe way to run on `device`: by default CUDA, else MPS, else the CPU."""
+    _keep_triton_out()
     chosen = _check_device(device) if device not in (None, "auto") else _best_device()
     precision: Precision = "fp32"
     if exact:
@@ -152,6 +155,12 @@ def choose_runtime(device: str | None = None, *, exact: bool = False) -> Runtime
     in_streams = not exact and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     streams = torch.get_num_threads() if in_streams else 1
     return Runtime(chosen, precision, 4 if in_streams else 8, streams, asked_for=device)
+
+
+def _keep_triton_out() -> None:
+    """Torch imports Triton if it can, and its LLVM crashes beside the one that Mesa draws with."""
+    if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
+        sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
 
 
 def _best_device() -> torch.device:

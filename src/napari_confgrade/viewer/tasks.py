@@ -1,8 +1,6 @@
 """Running jobs off the GUI thread."""
 
-import ctypes
 import logging
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -51,7 +49,6 @@ class Lane(QObject):
     ) -> None:
         """Exactly one of `done` and `failed` is called, unless the job is cancelled."""
         self.cancel()
-        _keep_triton_out()
         self.busy, generation = True, self._generation
 
         def step(report: Progress | None = None) -> None:
@@ -107,9 +104,3 @@ def explain(error: Exception) -> str:
         f"Something went wrong ({type(error).__name__}: {cause_of(error)}): "
         "try again, and report it if it happens again."
     )
-
-
-def _keep_triton_out() -> None:
-    """Torch imports Triton if it can, and its LLVM crashes beside the one that Mesa draws with."""
-    if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
-        sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
