@@ -59,6 +59,8 @@ class Desk:
             lane.cancel()
         self.stage.close()
         self.microscope.close()
+        self.overlays.close()
+        self.session.progress = self.session.preview = None
 
     def say(self, message: str) -> None:
         self.session.message = message

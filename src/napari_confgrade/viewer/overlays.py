@@ -35,6 +35,10 @@ class Overlays:
             signal.connect(self.update)
         events.overlays.connect(self._update_visibility)
         events.show_tissue.connect(self._update_tissue)
+        viewer.scene.camera.events.zoom.connect(self._keep_outlines_thin)
+
+    def close(self) -> None:
+        self._viewer.scene.camera.events.zoom.disconnect(self._keep_outlines_thin)
 
     @property
     def raster(self) -> Raster | None:
@@ -107,11 +111,22 @@ class Overlays:
             paths,
             shape_type="path",
             edge_color=colours,
-            edge_width=max(tiles.size / 40, np.ptp(tiles.xy, axis=0).max() / 600),
+            edge_width=self._outline_width(),
             opacity=1,
             text=text,
             **placement(self._session.mpp),
         ).editable = False
+
+    def _outline_width(self) -> float:
+        """One to two screen pixels, in steps, since each change has napari rebuild the outlines."""
+        zoom = self._viewer.scene.camera.zoom * (self._session.mpp or 1.0)
+        return float(2 ** np.ceil(np.log2(1.1 / zoom)))
+
+    def _keep_outlines_thin(self, _: object = None) -> None:
+        layer, width = self._layers.get(REGIONS), self._outline_width()
+        if layer is not None and layer.edge_width[:1] != [width]:
+            layer.edge_width = width
+            layer.refresh()
 
     def _put_image(self, name: str, picture: np.ndarray, where: dict[str, Any]) -> None:
         layer = self._layers.get(name)
