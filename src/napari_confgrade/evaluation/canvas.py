@@ -87,16 +87,12 @@ def line_of(measure: str) -> dict[str, Any]:
         "color": colour,
         "marker": marker,
         "markersize": 3.5,
+        "markevery": (list(MEASURES).index(measure) % 4, 4),  # lines that coincide all show
         "markerfacecolor": "white" if over_risks else colour,
         "linestyle": "--" if over_risks else "-",
         "linewidth": 1.6 if main else 1,
         "zorder": 3 if main else 2,
     }
-
-
-def staggered(measure: str) -> tuple[int, int]:
-    """Where a measure's markers go along a line, so that lines that coincide all show."""
-    return list(MEASURES).index(measure) % 4, 4
 
 
 def add_legend(figure: Figure, lines: Iterable[dict[str, Any]]) -> None:

@@ -21,7 +21,6 @@ from napari_confgrade.evaluation.canvas import (
     line_of,
     panels,
     short,
-    staggered,
 )
 from napari_confgrade.evaluation.comparison import surer_half
 
@@ -70,10 +69,7 @@ def removal(metrics: Metrics) -> Figure:
         (f"NPV, {short(grades[first + 1])} or worse", "or_worse_npv", first),
         (f"NPV, {short(grades[-1])}", "or_worse_npv", -1),
     ][: 6 if len(grades) > 2 else 5]
-    curves = [
-        (found["removal"], line_of(name) | {"markevery": staggered(name)})
-        for name, found in metrics["measures"].items()
-    ]
+    curves = [(found["removal"], line_of(name)) for name, found in metrics["measures"].items()]
     curves.append((metrics["random_removal"], GUIDE | {"label": "At random", "linewidth": 1.6}))
     figure, axes = panels(len(shown), columns=3, height=2.4)
     for ax, (title, key, row) in zip(axes, shown, strict=True):
@@ -97,9 +93,8 @@ def by_threshold(metrics: Metrics, scored: Scored) -> Figure:
         sureness = turn(scored.measures[name])
         threshold = turn(_numbers(found["removal"]["threshold"]))
         scaled = (threshold - sureness.min()) / (np.ptp(sureness) or 1)
-        line = line_of(name) | {"markevery": staggered(name)}
-        left.plot(scaled, _numbers(found["removal"]["auc"]), **line)
-        right.plot(scaled, 1 - _numbers(metrics["removed_shares"]), **line)
+        left.plot(scaled, _numbers(found["removal"]["auc"]), **line_of(name))
+        right.plot(scaled, 1 - _numbers(metrics["removed_shares"]), **line_of(name))
     left.set(title="Mean AUC of the slides that remain", xlim=UNIT)
     right.set(title="Slides that remain", xlim=UNIT, ylim=UNIT)
     in_percent(right.yaxis)
@@ -121,8 +116,9 @@ def roc_of_halves(scored: Scored) -> Figure:
             row, k = divmod(index, len(grades))
             half = surer if row else ~surer
             curve = _roc(scored.probabilities[half, k], truth[half] == k)
-            marked = (staggered(name)[0] / 10, 0.4) if len(curve[0]) else None
-            ax.plot(*curve, markevery=marked, **line_of(name))
+            line = line_of(name)  # the points are unevenly spaced, so markers go by length
+            line["markevery"] = (line["markevery"][0] / 10, 0.4) if len(curve[0]) else None
+            ax.plot(*curve, **line)
     for index, ax in enumerate(axes):
         row, k = divmod(index, len(grades))
         _mark_if_empty(ax)
@@ -159,8 +155,7 @@ def keeping(metrics: Metrics) -> Figure:
         for column, (key, title) in enumerate(titles.items()):
             ax = axes[3 * row + column]
             for name, found in metrics["measures"].items():
-                line = line_of(name) | {"markevery": staggered(name)}
-                ax.plot(metrics["kept_shares"], _numbers(found["keep"][rule][key]), **line)
+                ax.plot(metrics["kept_shares"], _numbers(found["keep"][rule][key]), **line_of(name))
             ax.set(title=title, xlim=(0.05, 1.03))
             _mark_if_empty(ax)
         axes[3 * row].set_ylabel(f"The measure {label}")
@@ -206,9 +201,10 @@ def workload(metrics: Metrics, scored: Scored, policy: Policy) -> Figure:
     accepted, errors = curve.accepted, curve.errors
     # One error among the first few slides would set the scale for all the rest.
     steady = accepted * metrics["n"] > min(2 * FEW_SLIDES, metrics["n"] / 5) - 0.5
-    line = {"color": "black", "marker": "o", "markersize": 3.5, "markevery": [0, -1]}
+    line = line_of("confidence")
+    line.update(label="Confidence threshold alone", markevery=[0, -1])
     if steady.any():
-        ax.plot(accepted[steady], errors[steady], label="Confidence threshold alone", **line)
+        ax.plot(accepted[steady], errors[steady], **line)
     basis = policy.thresholds.basis
     if basis.kind in ("error", "certified") and basis.errors == "any":
         ax.axhline(basis.level, label="Target", **GUIDE)

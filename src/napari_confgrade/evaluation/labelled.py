@@ -64,7 +64,8 @@ class Labelled:
         ]
         swayed = (
             f"Not all of {files.labels.name} was read blind, so its grades may lean towards the "
-            "model's and can certify nothing: review in blind mode, or settle for an estimate."
+            "model's and can certify nothing: review in blind mode and use the exported "
+            "labels-blind.csv, or settle for an estimate."
         ) * (not labels.blind)
         notes = tuple(filter(None, [*labels.notes, swayed]))
         return cls(files.labels.name, items, notes, swayed)

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
-
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy, counted
 from napari_confgrade.evaluation import figures
 from napari_confgrade.evaluation.canvas import data_uri, house_style
+from napari_confgrade.evaluation.templating import load_template
 
 
 def render_report(
@@ -41,15 +40,10 @@ def render_report(
         if metrics["raters"]:
             drawn["agreement"] = figures.agreement(metrics, scored)
         images = {name: data_uri(figure) for name, figure in drawn.items()}
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    template = load_template(
+        __package__, "report.html", number=_number, whole="{:,}".format, counted=counted
     )
-    environment.filters.update(number=_number, whole="{:,}".format, counted=counted)
-    return environment.get_template("report.html").render(
+    return template.render(
         m=metrics, title=title, notes=notes, images=images, known_measures=MEASURES
     )
 

@@ -15,6 +15,7 @@ from PIL import Image
 from napari_confgrade.confidence.measures import MEASURES, probabilities
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, counted
 from napari_confgrade.errors import SlideError
+from napari_confgrade.evaluation.templating import load_template
 from napari_confgrade.results.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, map_kinds, supporting_tiles
 from napari_confgrade.results.result import Result
@@ -183,13 +184,6 @@ def _svg_path(outline: shapely.Geometry) -> str:
 
 @cache
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     filters: dict[str, Any] = {
         "uri": pictures.data_uri,
         "counted": counted,
@@ -199,8 +193,7 @@ def _template() -> jinja2.Template:
         "share": _share,
         "utc": _utc,
     }
-    environment.filters.update(filters)
-    return environment.get_template("slide.html")
+    return load_template(__package__, "slide.html", **filters)
 
 
 def _share(p: float) -> str:
