@@ -5,9 +5,9 @@ from napari_confgrade.models.contrastive import Projector, contrastive_loss
 
 
 def test_the_loss_matches_a_worked_example():
-    # Cosines: a·a′ 0.6, a·b 0, a·b′ −1, a′·b 0.8, a′·b′ −0.6, b·b′ 0. At a temperature of 0.5:
-    # a: ln(e^1.2 + 1 + e^−2) − 1.2 = 0.29413     a′: ln(e^1.2 + e^1.6 + e^−1.2) − 1.2 = 0.94877
-    # b: ln(1 + e^1.6 + 1) = 1.93918              b′: ln(e^−2 + e^−1.2 + 1) = 0.36223
+    # Cosines: a·a' 0.6, a·b 0, a·b' −1, a'·b 0.8, a'·b' −0.6, b·b' 0. At a temperature of 0.5:
+    # a: ln(e^1.2 + 1 + e^−2) − 1.2 = 0.29413     a': ln(e^1.2 + e^1.6 + e^−1.2) − 1.2 = 0.94877
+    # b: ln(1 + e^1.6 + 1) = 1.93918              b': ln(e^−2 + e^−1.2 + 1) = 0.36223
     pairs = torch.tensor([[[2.0, 0], [3, 4]], [[0, 5], [-1, 0]]])
     assert contrastive_loss(pairs, 0.5).item() == pytest.approx(0.88608, abs=1e-5)
 
