@@ -1,6 +1,8 @@
 """Driving the docks that work in lanes of their own."""
 
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QEvent, Qt
+from qtpy.QtGui import QHelpEvent
+from qtpy.QtWidgets import QApplication, QToolTip
 
 from tests.viewer.conftest import PATIENCE_MS
 
@@ -25,3 +27,12 @@ def enter(qtbot, field, text):
     qtbot.keyClick(field, Qt.Key.Key_Delete)
     qtbot.keyClicks(field, str(text))
     qtbot.keyClick(field, Qt.Key.Key_Return)
+
+
+def tip_at(widget, place):
+    """The tooltip that resting the pointer there shows."""
+    event = QHelpEvent(QEvent.Type.ToolTip, place, widget.mapToGlobal(place))
+    QApplication.sendEvent(widget, event)
+    text = QToolTip.text()
+    QToolTip.hideText()
+    return text

@@ -21,7 +21,7 @@ from napari_confgrade.results.model_folder import open_model
 from napari_confgrade.viewer.docks import saving
 from napari_confgrade.viewer.tuning import Tuning, save_thresholds, why_copied
 from tests.confidence.cohorts import simulated
-from tests.viewer.driving import choose, enter, wait
+from tests.viewer.driving import choose, enter, tip_at, wait
 
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
 
@@ -134,6 +134,12 @@ def test_a_drag_updates_every_figure_before_the_mouse_is_released(
     assert dot == pytest.approx([kept.mean(), (given != truth)[kept].mean()])
     assert thresholds.basis.text().startswith("Estimate from 400 patients")
     release()
+    last = thresholds.matrix.rect().bottomRight() - QPoint(3, 3)
+    assert "NPV for 3 or worse" in tip_at(thresholds.matrix, last)
+    vaguest = p.max(axis=1).argmin()
+    point = (thresholds.tuning.scored.measures[name][vaguest] for name in ("confidence", "entropy"))
+    tip = tip_at(thresholds.scatter.viewport(), thresholds.scatter.pixel_of(*point))
+    assert f"s{vaguest:02}: {truth[vaguest]}, graded {given[vaguest]}" in tip
 
     drag(qtbot, thresholds.scatter, (0.2, now.uncertainty), (0.2, 3))()
     assert thresholds.tuning.thresholds.uncertainty is None and not thresholds.hand.limit.text()
@@ -248,6 +254,29 @@ def test_the_lines_flag_the_open_slide_and_are_saved(
     assert "by hand" in (own_model / "README.md").read_text()
     assert "Saved" in thresholds.saving.status.text() and not thresholds.saving.save.isEnabled()
     assert session.result.policy == tuned
+
+
+def test_the_worklist_follows(thresholds, load, qtbot, own_model, synthetic_cohort, tmp_path):
+    (folder := tmp_path / "scans").mkdir()
+    for name in "s02.tif", "s03.tif":
+        shutil.copy(synthetic_cohort / name, folder)
+    review = thresholds.review
+    load(own_model)
+    review.open([folder])
+    wait(qtbot, thresholds)
+    thresholds.move_to(confidence=0, uncertainty=None)
+    assert "review" not in [item.flag for item in review.rows]
+    thresholds.move_to(confidence=1, uncertainty=0)
+    assert [item.flag for item in review.rows] == ["review"] * 2
+    thresholds.saving.save.click()
+    wait(qtbot, thresholds)
+    assert [item.flag for item in review.rows] == ["review"] * 2
+
+    write_predictions(tmp_path / "table.csv", 20)
+    load(tmp_path / "table.csv")
+    thresholds.pick(3)
+    wait(qtbot, thresholds)
+    assert review.current.source.name == "s03"
 
 
 def test_a_built_in_model_is_saved_as_a_copy(thresholds, load, qtbot, tmp_path, monkeypatch):

@@ -74,7 +74,7 @@ class Tuning:
         """Another measure of uncertainty, with a limit that as many slides pass."""
         if name == self.thresholds.measure or self.thresholds.uncertainty is None:
             return self.moved(measure=name)
-        passing = np.count_nonzero(passes(self.scored.measures, self.thresholds)[1])
+        passing = int(passes(self.scored.measures, self.thresholds)[1].sum())
         turn = MEASURES[name].sureness
         surest_first = turn(np.sort(turn(self.scored.measures[name]))[::-1])
         return self.moved(measure=name, uncertainty=float(surest_first[max(passing - 1, 0)]))

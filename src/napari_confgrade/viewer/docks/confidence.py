@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_confgrade.confidence.calibration import reliability
@@ -46,6 +45,7 @@ class ConfidenceDock(Dock):
         super().__init__(napari_viewer)
         self.validation: Validation | None = None
         self._lane = Lane()
+        self._drawn: object = None
         self.destroyed.connect(self._lane.cancel)
         self.status, self.message = Text(), Message()
         self.measures, self.readings, self.diagram = MeasureTable(), Readings(), ReliabilityPlot()
@@ -64,7 +64,7 @@ class ConfidenceDock(Dock):
         self.column.insertWidget(1, self.message)
         self.column.addStretch(1)
         follow(self, self.session, self._load, "model")
-        follow(self, self.session, self._update, "result", "concealed")
+        follow(self, self.session, self._update, "result", "concealed", "policy")
 
     @property
     def busy(self) -> bool:
@@ -88,7 +88,7 @@ class ConfidenceDock(Dock):
             self._lane.start(job, done=self._take, failed=self.message.setText)
 
     def _take(self, validation: Validation | None) -> None:
-        self.validation = validation
+        self.validation, self._drawn = validation, None
         self.grade.clear()
         if validation:
             grades = validation.scored.cohort.scale.grades
@@ -96,9 +96,15 @@ class ConfidenceDock(Dock):
         self._update()
 
     def _update(self) -> None:
-        if not self.isVisible():  # a drag in the Thresholds dock changes the result at every step
-            return
         result, policy, model = self.session.shown, self.session.policy, self.session.model
+        decisive = ("confidence", policy.thresholds.measure) if policy else ()
+        # A drag in the Thresholds dock renews the result at every step, and changes none of these.
+        chosen = self.grade.currentIndex()
+        slide = result and (result.outputs, result.observations, result.provenance)
+        state = slide, decisive, self.session.temperature, self.session.concealed, chosen
+        if state == self._drawn:
+            return
+        self._drawn = state
         # A stored result may be open while no model is, or another one.
         comparable = not result or (model and result.provenance.model_id == model.info.id)
         validation = self.validation if comparable else None
@@ -108,7 +114,7 @@ class ConfidenceDock(Dock):
         self.measures.show_measures(
             validation.distributions if validation else {},
             result.measures if result else {},
-            ("confidence", policy.thresholds.measure) if policy else (),
+            decisive,
         )
         self.status.setText(self._status(result))
         if result:
@@ -116,10 +122,6 @@ class ConfidenceDock(Dock):
             self.readings.show_result(result)
         if validation:
             self._show_calibration(validation.scored, result)
-
-    def showEvent(self, event: QShowEvent) -> None:
-        super().showEvent(event)
-        self._update()
 
     def _status(self, result: Result | None) -> str:
         if self.session.concealed:

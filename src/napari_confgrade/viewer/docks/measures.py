@@ -17,7 +17,7 @@ _NEEDS = {
     "ensemble": "needs several seeds",
     "mc_dropout": "needs MC passes",
     "predictive_variance": "needs MC passes",
-    "aleatoric": "needs an image model",
+    "aleatoric": "needs a Bayesian model",
 }
 _HOW_TO_READ = (
     "Validation slides run from the least sure on the left to the surest on the right. Those "

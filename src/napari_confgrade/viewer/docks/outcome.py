@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from qtpy.QtCore import QPoint, QRectF, Qt
 from qtpy.QtGui import QColor, QFontMetrics, QPainter, QPaintEvent
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QWidget
@@ -115,7 +114,7 @@ def describe_outcome(tuning: Tuning, grade: int) -> str:
     summary, cohort = tuning.summary, tuning.run.cohort
     share, slides = summary.errors.total / len(cohort), counted(len(cohort), "slide")
     lines = [f"Accepted: {share:.0%} of {slides} from {counted(cohort.patient_count, 'patient')}"]
-    if held := np.count_nonzero(tuning.scored.forced != ACCEPT):
+    if held := int((tuning.scored.forced != ACCEPT).sum()):
         lines.append(f"Held back wherever the lines are: {counted(held, 'slide')}")
     for name, rate in [
         ("Wrong if accepted", summary.errors),

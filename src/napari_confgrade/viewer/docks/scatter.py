@@ -9,7 +9,7 @@ from qtpy.QtCore import QEvent, QPoint, QPointF, QRectF, QSignalBlocker, Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QGraphicsItem, QGraphicsRectItem, QToolTip
 
-from napari_confgrade.confidence.flags import ACCEPT
+from napari_confgrade.confidence.flags import ACCEPT, Flag
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.confidence.scoring import Scored
@@ -30,6 +30,7 @@ _MARGIN = 0.08  # beyond the least sure slide, where the line sets no limit
 _REACH_PX = 7
 _CURVE_POINTS = 120
 _CROWD = 1000
+_ZONES: dict[Flag, tuple[int, int]] = {"accept": (0, 1), "review": (1, 0)}  # their names' anchors
 _SYMBOLS = {0: ("o", RIGHT), 1: ("t1", OVER), -1: ("t", UNDER)}
 _TIP = (
     "Each mark is a slide with a known grade; the surest lie at the bottom right. Drag the two "
@@ -50,13 +51,13 @@ class Scatter(Plot):
         self.anonymous = False
         self.box.setXRange(-0.03, 1.03, padding=0)
         self.x_axis.setTicks([[(n / 5, f"{n / 5:g}") for n in range(6)]])
-        self._zones = {flag: self.add(QGraphicsRectItem()) for flag in ("accept", "review")}
+        self._zones = {flag: self.add(QGraphicsRectItem()) for flag in _ZONES}
         for flag, zone in self._zones.items():
             zone.setPen(pg.mkPen(None))
             zone.setBrush(faded(FLAG_COLOURS[flag], 0.18 if flag == "accept" else 0.11))
         self._names = {
             flag: self.add(pg.TextItem(f"{FLAG_SIGNS[flag]} {flag}", anchor=anchor))
-            for flag, anchor in [("accept", (0, 1)), ("review", (1, 0))]
+            for flag, anchor in _ZONES.items()
         }
         for name in self._names.values():
             name.setFont(small_font(self))
@@ -100,7 +101,7 @@ class Scatter(Plot):
     def mark_open_slide(self, measures: dict[str, float] | None) -> None:
         name = self._tuning.thresholds.measure if self._tuning else ""
         if measures and name in measures:
-            value = np.clip(measures[name], *sorted((self._surest, self._no_limit)))
+            value = sorted((self._surest, measures[name], self._no_limit))[1]  # kept in view
             self.open_slide.setData([measures["confidence"]], [value])
         else:
             self.open_slide.setData([], [])
