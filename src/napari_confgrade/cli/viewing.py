@@ -36,7 +36,7 @@ def demo(
 def view(
     paths: Annotated[
         list[str] | None,
-        Argument(metavar="[PATH...]", help="Slides, folders of slides, or a folder of results."),
+        Argument(metavar="PATH", help="Slides, folders of slides, or a folder of results."),
     ] = None,
     model: Annotated[str | None, Option(metavar="M", help=options.MODEL_HELP)] = None,
     out: Annotated[

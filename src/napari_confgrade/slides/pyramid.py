@@ -12,6 +12,7 @@ from zarr.storage import MemoryStore, WrapperStore
 
 from napari_confgrade.errors import SlideError
 from napari_confgrade.slides.chunks import SHOWN, THREADS, Box, Pixels
+from napari_confgrade.slides.prefetch import PREFETCHER
 from napari_confgrade.slides.slide import Slide
 
 _CHUNK_PX = 512
@@ -63,13 +64,23 @@ class _LevelStore(WrapperStore):
             return await super().get(key, prototype, byte_range)
         row, column, _ = map(int, key.split("/")[1:])
         cell = Box(column * self._width, row * self._height, self._width, self._height)
+        PREFETCHER.asked(then=[partial(self._decode, other) for other in self._around(cell)])
         pixels = await asyncio.get_running_loop().run_in_executor(_DECODERS, self._chunk, cell)
         return prototype.buffer.from_array_like(pixels.reshape(-1))
 
-    def _chunk(self, cell: Box) -> Pixels:
+    def _around(self, cell: Box) -> list[Box]:
+        x, y, width, height = cell
+        near = Box(x - width, y - height, 3 * width, 3 * height)
+        cells = near.overlap(self._slide.levels[self._level].box).cells(width, height)
+        return [other for other in cells if other != cell]
+
+    def _decode(self, cell: Box) -> Pixels:
         read = partial(self._slide.read, self._level, *cell, icc=True)
+        return SHOWN.get(self._slide, (self._level, cell), read)
+
+    def _chunk(self, cell: Box) -> Pixels:
         try:
-            return SHOWN.get(self._slide, (self._level, cell), read)
+            return self._decode(cell)
         except SlideError:
             stripes = np.add.outer(np.arange(cell.height), np.arange(cell.width)) // 16 % 2
             return np.array([[90, 90, 90], [230, 160, 0]], np.uint8)[stripes]

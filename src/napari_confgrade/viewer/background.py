@@ -29,7 +29,7 @@ class Background:
         say: Callable[[str], object],
     ) -> None:
         self._desk, self._worklist, self._changed, self._say = desk, worklist, changed, say
-        self._grading, self._checking = Lane(), Lane()
+        self._grading, self._checking = Lane(yields=True), Lane()
         self._unchecked = list(worklist.items.values())
         self._again: set[Item] = set()
         self._table_is_due = True

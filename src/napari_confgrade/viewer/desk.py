@@ -41,7 +41,7 @@ class Desk:
         self.microscope = Microscope(viewer, self.session, self.overlays)
         self.stage = Stage(viewer, self._slide_changed)
         self._pad = DrawingPad(viewer, self.session)
-        self._opening, self._grading, self._masking = Lane(), Lane(), Lane()
+        self._opening, self._grading, self._masking = Lane(), Lane(yields=True), Lane()
         self._expected: Slide | None = None
         self.session.events.show_tissue.connect(self._update_tissue)
         self.stage.adopt()

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,9 +12,11 @@ from qtpy.QtCore import QCoreApplication, QObject, Qt, Signal
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.progress import Job, Progress, finish
+from napari_confgrade.slides.prefetch import PREFETCHER
 from napari_confgrade.slides.slide import cause_of
 
 T = TypeVar("T")
+_YIELD_SECONDS = 0.1
 
 
 class _Cancelled(BaseException):
@@ -29,9 +32,10 @@ class Lane(QObject):
 
     _posted = Signal(int, object)
 
-    def __init__(self) -> None:
+    def __init__(self, *, yields: bool = False) -> None:
+        """A lane that `yields` slows down while the user pans and zooms."""
         super().__init__()
-        self.busy = False
+        self.busy, self._yields = False, yields
         self._generation = 0
         self._thread = ThreadPoolExecutor(1, "confgrade")
         self._unpaused = threading.Event()
@@ -54,6 +58,8 @@ class Lane(QObject):
         def step(report: Progress | None = None) -> None:
             while not self._unpaused.wait(0.1) and generation == self._generation:
                 pass
+            if self._yields and PREFETCHER.idle_seconds < _YIELD_SECONDS:
+                time.sleep(_YIELD_SECONDS)
             # Without an event loop there is no aboutToQuit, and Python would wait for the job.
             if generation != self._generation or not threading.main_thread().is_alive():
                 raise _Cancelled
