@@ -5,7 +5,7 @@ from qtpy.QtWidgets import QApplication
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.viewer.docks import base
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = 90_000
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def close_dock(viewer, widget):
 def biopsies(tmp_path_factory):
     """Four small synthetic slides, from benign to carcinoma. Copy them before changing them."""
     folder = tmp_path_factory.mktemp("biopsies")
-    for name, severity in zip("abcd", (0.3, 1.5, 2.5, 3.6), strict=True):
+    for name, severity in zip("abcd", (0.05, 1.5, 2.5, 3.6), strict=True):
         options = {"size_um": (2400, 1100), "mpp": 2.0, "fragments": 2}
         write_slide(folder / f"{name}.tif", severity=severity, seed=7, **options)
     return folder

@@ -1,0 +1,58 @@
+"""A worklist of 5,000 graded slides: opening it, and going through 200 of them.
+
+    python -m benchmarks.viewer.worklist
+
+The slides are links to one synthetic slide, and share its result.
+"""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import napari
+import numpy as np
+import psutil
+
+from benchmarks.viewer.common import draw, megabytes, seconds_until
+from napari_confgrade import load_model
+from napari_confgrade.demo.synthetic import write_slide
+from napari_confgrade.results.store import ResultStore
+from napari_confgrade.viewer.launch import arrange
+
+SLIDES, CHANGES, WARMING = 5000, 200, 20
+
+
+def graded_folder(folder: Path) -> Path:
+    write_slide(folder / "slide.tif", severity=2.5, seed=1)
+    model, store = load_model("demo"), ResultStore(folder / "results")
+    result = model.grade(folder / "slide.tif")
+    store.remember(model.folder)
+    for number in range(SLIDES):
+        link = folder / f"{number}.tif"
+        link.hardlink_to(folder / "slide.tif")
+        origin = result.provenance.model_copy(update={"slide": link.stem, "path": str(link)})
+        store.put(replace(result, provenance=origin), "key")
+    return store.folder
+
+
+def main(scratch: Path) -> None:
+    results = graded_folder(scratch)
+    viewer = napari.Viewer()
+    dock = arrange(viewer, worklist=True)
+    review, session = dock.review, dock.session
+    listed = seconds_until(lambda: review.open([results]), lambda: review.rows)
+    first = seconds_until(lambda: None, lambda: session.result)
+    print(f"{len(review.rows):,} rows: {listed:.2f} s; the first slide {first:.2f} s later")
+    times, process = [], psutil.Process()
+    for change in range(WARMING + CHANGES + 1):
+        times.append(seconds_until(review.agree, lambda: session.result and not draw(viewer)))
+        if change in (WARMING, WARMING + CHANGES // 2, WARMING + CHANGES):
+            print(f"After {change} slides: {megabytes():.0f} MB, {process.num_fds()} open files")
+    print(f"From a decision to the next slide: median {np.median(times):.2f} s, ", end="")
+    print(f"slowest {max(times):.2f} s")
+    viewer.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        main(Path(folder))

@@ -1,0 +1,298 @@
+import csv
+import json
+import shutil
+import threading
+
+import numpy as np
+import pytest
+from qtpy.QtCore import Qt
+from typer.testing import CliRunner
+
+import napari_confgrade
+from napari_confgrade.cli import app
+from napari_confgrade.encoders.encoder import Encoder
+from napari_confgrade.grading import grader
+from napari_confgrade.results.maps import map_kinds
+from napari_confgrade.results.model_folder import BUILT_IN
+from napari_confgrade.viewer.docks import inputs
+from tests.slides.files import (
+    GLASS,
+    SECTION_TILES,
+    glass,
+    section,
+    stain,
+    write_mirax,
+    write_svs,
+    write_tiff,
+)
+from tests.viewer.conftest import PATIENCE_MS, close_dock
+
+PLUGIN = "napari-confgrade"
+
+
+@pytest.fixture
+def grade(dock):
+    grade = dock("Grade")
+    grade.inputs.model.activated.emit(grade.inputs.model.findText("demo"))
+    return grade
+
+
+@pytest.fixture
+def run(viewer, grade, settle):
+    def open_and_run(path):
+        viewer.open(path, plugin=PLUGIN)
+        grade.run.click()
+        settle(grade)
+        return grade.session.result
+
+    return open_and_run
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """Lets the encoder do one batch, and holds it there until `held.release()`."""
+    encode, permits = Encoder.__call__, threading.Semaphore(1)
+
+    def hold(*arguments):
+        assert threading.current_thread() is not threading.main_thread()
+        permits.acquire(timeout=PATIENCE_MS / 1000)
+        return encode(*arguments)
+
+    monkeypatch.setattr(Encoder, "__call__", hold)
+    yield permits
+    permits.release(10_000)
+
+
+@pytest.fixture
+def midway(viewer, grade, held, qtbot, tmp_path):
+    """A slide of 100 tiles, on which grading has come as far as the first batch."""
+    pixels = glass(1344, 1344)
+    pixels[112:-112, 112:-112] = stain(1120, 1120, mpp=2)
+    viewer.open(write_tiff(tmp_path / "wide.tif", pixels, mpp=2), plugin=PLUGIN)
+    grade.run.click()
+    qtbot.waitUntil(lambda: "risk" in viewer.layers, timeout=PATIENCE_MS)
+
+
+def drain(desk, held, qtbot):
+    """Let the worker run to its end, and deliver whatever it still has to say."""
+    held.release(10_000)
+    ended = desk._grading._thread.submit(lambda: None)
+    qtbot.waitUntil(ended.done, timeout=PATIENCE_MS)
+    qtbot.wait(10)
+
+
+def coloured(layer):
+    return int((layer.data[..., 3] > 0).sum())
+
+
+def type_pixel_size(grade, qtbot, text):
+    grade.inputs.mpp.clear()
+    qtbot.keyClicks(grade.inputs.mpp, text)
+    qtbot.keyClick(grade.inputs.mpp, Qt.Key.Key_Return)
+
+
+def test_the_dock_the_command_and_the_api_agree(viewer, grade, run, biopsies, tmp_path):
+    shown = run(biopsies / "d.tif")
+    result = napari_confgrade.load_model("demo").grade(biopsies / "d.tif")
+    command = ["grade", str(biopsies / "d.tif"), "--model", "demo", "--out", str(tmp_path)]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    with (tmp_path / "results.csv").open(encoding="utf-8-sig") as file:
+        (row,) = csv.DictReader(file)
+    assert grade.verdict.grade.text() == result.grade == row["grade"] == "carcinoma"
+    assert result.flag == row["flag"] and result.flag in grade.verdict.flag.text()
+    said = f"Confidence {result.confidence:.2f}; runner-up {result.runner_up}"
+    assert grade.verdict.confidence.text() == said
+    assert grade.verdict.bars.values == result.probabilities
+    assert shown.confidence == pytest.approx(float(row["confidence"]), abs=1e-4)
+    assert [layer.name for layer in viewer.layers] == ["d", "attention", "risk", "regions"]
+    assert {str(unit) for layer in viewer.layers for unit in layer.units} == {"micrometer"}
+
+
+@pytest.mark.parametrize(("write", "mpp"), [(write_svs, 0.25), (write_tiff, 2), (write_mirax, 1)])
+def test_the_map_lies_exactly_on_its_tiles_and_glass_stays_clear(viewer, run, tmp_path, write, mpp):
+    suffix = {write_svs: "svs", write_tiff: "tif", write_mirax: "mrxs"}[write]
+    result = run(write(tmp_path / f"a.{suffix}", section(mpp=mpp), mpp=mpp))
+    assert (result.maps.tiles.xy * mpp).round().tolist() == SECTION_TILES
+    viewer.layers["regions"].visible = False
+    camera = viewer.scene.camera
+    # Around the tissue's upper left corner, and its lower right, at four screen pixels a µm.
+    for corner in (224, 224), (672, 896):
+        camera.center, camera.zoom = np.subtract(corner, mpp / 2), 4
+        viewer.layers["risk"].visible = True
+        tinted = viewer.screenshot(flash=False)
+        viewer.layers["risk"].visible = False
+        changed = np.argwhere((tinted != viewer.screenshot(flash=False)).any(axis=2))
+        edge = changed.min(axis=0) if corner == (224, 224) else changed.max(axis=0) + 1
+        assert np.abs(edge - np.divide(tinted.shape[:2], 2)).max() <= 1
+
+
+def test_a_border_tile_is_whole_and_unscanned_areas_get_no_colour(viewer, run, tmp_path):
+    result = run(write_tiff(tmp_path / "cut.tif", section()[:, :800]))
+    assert result.maps.tiles.xy.tolist() == SECTION_TILES
+    assert tuple(viewer.layers["risk"].scale) == (224, 224)
+    result = run(write_mirax(tmp_path / "holes.mrxs", section(), skip=[(2, 1), (0, 0)]))
+    assert result.maps.tiles.xy.tolist() == [t for t in SECTION_TILES if t != [448, 224]]
+    assert viewer.layers["risk"].data[..., 3].tolist() == [[255, 0, 255], [255, 255, 255]]
+    assert np.min(viewer.layers["holes"].data[0][300, 500]) >= min(GLASS)
+
+
+def test_each_map_is_named_by_its_legend_and_attention_is_ranked(viewer, grade, run, biopsies):
+    result = run(biopsies / "d.tif")
+    pictures = set()
+    for index, kind in enumerate(map_kinds(result.scale)):
+        grade.maps.choice.activated.emit(index)
+        name = "attention" if kind.shows == "attention" else "risk"
+        assert {layer.name for layer in viewer.layers if layer.visible} == {"d", name, "regions"}
+        assert (grade.maps.choice.currentText(), grade.maps.legend.kind) == (kind.title, kind)
+        assert "%" not in "".join(kind.ticks) or kind.shows == "or_worse"
+        assert coloured(viewer.layers[name]) == result.observations.tiles
+        pictures.add(viewer.layers[name].data.tobytes())
+        assert not grade.grab().isNull()
+    assert len(pictures) == len(map_kinds(result.scale))
+    attention = viewer.layers["attention"].data
+    colours = np.unique(attention[attention[..., 3] > 0], axis=0)
+    assert len(colours) == result.observations.tiles
+
+
+def test_the_maps_fill_in_as_tiles_finish(viewer, grade, midway, held, qtbot, monkeypatch):
+    monkeypatch.setattr(grader, "_PREVIEW_SECONDS", 0)
+    first = coloured(viewer.layers["risk"])
+    assert 0 < first == grade.bar.value() < grade.bar.maximum() == 100
+    assert "tiles/s" in grade.status.text() and grade.cancel.isVisible()
+    held.release()
+    qtbot.waitUntil(lambda: coloured(viewer.layers["risk"]) > first, timeout=PATIENCE_MS)
+    drain(grade.desk, held, qtbot)
+    assert coloured(viewer.layers["risk"]) == coloured(viewer.layers["attention"]) == 100
+    assert grade.verdict.isVisible() and not grade.cancel.isVisible()
+
+
+@pytest.mark.parametrize("event", ["cancel", "close", "remove", "switch"])
+def test_an_interrupted_run_leaves_no_result(viewer, grade, midway, held, qtbot, biopsies, event):
+    desk, session = grade.desk, grade.session
+    {
+        "cancel": grade.cancel.click,
+        "close": lambda: close_dock(viewer, grade),
+        "remove": lambda: viewer.layers.remove("wide"),
+        "switch": lambda: viewer.open(biopsies / "a.tif", plugin=PLUGIN),
+    }[event]()
+    drain(desk, held, qtbot)
+    assert session.result is None and session.progress is None and not session.message
+    assert "risk" not in viewer.layers
+
+
+def test_two_clicks_give_one_result(viewer, grade, midway, held, qtbot):
+    results = []
+    grade.session.events.result.connect(results.append)
+    grade.desk.run()
+    drain(grade.desk, held, qtbot)
+    assert len(results) == 1 and len(viewer.layers) == 4
+
+
+def test_a_runtime_error_is_told_and_the_next_run_works(grade, run, settle, biopsies, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("<b>device</b> lost")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Encoder, "__call__", fail)
+        assert run(biopsies / "a.tif") is None
+    assert "RuntimeError: <b>device</b> lost" in grade.message.text()
+    assert grade.message.textFormat() == Qt.TextFormat.PlainText
+    grade.run.click()
+    settle(grade)
+    assert grade.verdict.grade.text() == "benign" and not grade.message.text()
+
+
+def test_bad_input_gets_one_sentence_and_no_grade(grade, settle, tmp_path, monkeypatch):
+    (tmp_path / "letter.svs").write_text("Dear colleague")
+    for path, words in {
+        tmp_path / "gone.svs": "gone.svs",
+        tmp_path / "letter.svs": "letter.svs",
+        write_tiff(tmp_path / "blank.tif", glass(1000, 800)): "tissue",
+        write_tiff(tmp_path / "bare.tif", section(), mpp=None): "pixel size",
+        write_tiff(tmp_path / "far.tif", section(), mpp=8): "coarse",
+    }.items():
+        grade.desk.open(path, grade=True)
+        settle(grade)
+        message = grade.message.text()
+        assert words in message and ": " in message and message.count(". ") == 0, message
+        assert not grade.verdict.isVisible() and grade.run.isEnabled()
+
+    damaged = shutil.copytree(BUILT_IN / "demo", tmp_path / "damaged")
+    weights = damaged / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:100])
+    monkeypatch.setattr(inputs, "ask_folder", lambda _, __, then: then(damaged))
+    grade.inputs.model.activated.emit(grade.inputs.model.findText(inputs.OTHER_MODEL))
+    assert "damaged" in grade.message.text() and grade.inputs.model.currentText() == "demo"
+
+
+def test_a_typed_pixel_size_lets_a_slide_be_graded(viewer, grade, run, settle, qtbot, tmp_path):
+    assert run(write_tiff(tmp_path / "a.tif", section(mpp=0.5), mpp=None)) is None
+    assert str(viewer.layers[0].units[0]) == "pixel"
+    for wrong in "half", "5000":
+        type_pixel_size(grade, qtbot, wrong)
+        assert "µm/px" in grade.message.text() and grade.session.mpp is None
+    type_pixel_size(grade, qtbot, "0,5")
+    grade.run.click()
+    settle(grade)
+    assert (grade.session.result.maps.tiles.xy / 2).tolist() == SECTION_TILES
+    assert {str(layer.units[0]) for layer in viewer.layers} == {"micrometer"}
+    type_pixel_size(grade, qtbot, "1")
+    assert grade.session.result is None and len(viewer.layers) == 1
+
+
+def test_the_tissue_mask_is_a_layer_that_follows_its_slider(viewer, grade, qtbot, tmp_path):
+    pixels = section()
+    pixels[700:, :] = stain(1120, 196, colours=((238, 231, 239), (232, 226, 237)))
+    viewer.open(write_tiff(tmp_path / "a.tif", pixels), plugin=PLUGIN)
+    grade.inputs.tissue.click()
+    areas = []
+    for position in 0, 20:
+        grade.inputs.sensitivity.setValue(position)
+        qtbot.waitUntil(lambda: "tissue" in viewer.layers, timeout=PATIENCE_MS)
+        areas.append(coloured(viewer.layers["tissue"]) * np.prod(viewer.layers["tissue"].scale))
+    assert areas[0] == pytest.approx(6 * 224**2, rel=0.1) and areas[1] > 1.3 * areas[0]
+
+
+def test_the_microscope_keys(viewer, grade, run, press, qtbot, tmp_path):
+    label = glass(80, 60, (0, 200, 0))
+    run(write_svs(tmp_path / "a.svs", section(mpp=0.5), mpp=0.5, label=label))
+    for key, power, um_per_pixel in ("q", "2.0×", 5), ("w", "10×", 1), ("e", "40×", 0.25):
+        press(grade, key)
+        assert viewer.canvas.overlays.text.text == power
+        assert viewer.scene.camera.zoom == pytest.approx(1 / um_per_pixel)
+    press(grade, "h")
+    assert [layer.name for layer in viewer.layers if layer.visible] == ["a"]
+    press(grade, "h")
+    assert viewer.layers["risk"].visible
+    press(grade, "l")
+    qtbot.waitUntil(lambda: grade.keys.label is not None, timeout=PATIENCE_MS)
+    assert grade.keys.label.pixmap().toImage().pixelColor(5, 5).green() == 200
+    assert len(viewer.layers) == 4
+    grade.keys.label.close()
+
+
+def test_evidence_leads_to_its_tile_and_hovering_shows_values(viewer, grade, run, qtbot, biopsies):
+    result = run(biopsies / "d.tif")
+    evidence = grade.evidence
+    qtbot.waitUntil(lambda: not evidence.buttons[1][0].icon().isNull(), timeout=PATIENCE_MS)
+    assert result.grade in evidence.headings[0].text()
+    assert result.runner_up in evidence.headings[1].text()
+    evidence.buttons[0][0].click()
+    x, y = result.maps.tiles.xy[evidence.tiles[0][0]] * 2 + 112
+    assert viewer.scene.camera.center[-2:] == pytest.approx((y, x), abs=2)
+    viewer.cursor.position = y, x
+    assert "This tile: carcinoma" in viewer.canvas.overlays.text.text
+    viewer.cursor.position = -500, -500
+    assert "This tile" not in viewer.canvas.overlays.text.text
+
+
+def test_the_dock_and_naparis_save_export_the_result(viewer, grade, run, qtbot, biopsies, tmp_path):
+    result = run(biopsies / "c.tif")
+    grade.export.save(tmp_path / "report.html")
+    qtbot.waitUntil(lambda: "Saved" in grade.export.status.text(), timeout=PATIENCE_MS)
+    assert result.grade in (tmp_path / "report.html").read_text(encoding="utf-8")
+    viewer.layers["regions"].save(str(tmp_path / "regions.geojson"), plugin=PLUGIN)
+    features = json.loads((tmp_path / "regions.geojson").read_text())["features"]
+    assert len(features) == len(result.regions) + result.observations.tiles
+    viewer.layers["risk"].save(str(tmp_path / "tiles.csv"), plugin=PLUGIN)
+    assert len((tmp_path / "tiles.csv").read_text().splitlines()) == result.observations.tiles + 1

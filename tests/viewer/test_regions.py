@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pytest
+from qtpy.QtCore import QPoint, Qt
+
+from napari_confgrade.encoders.encoder import Encoder
+from napari_confgrade.viewer.drawing import PAD
+from tests.viewer.conftest import PATIENCE_MS
+
+
+@pytest.fixture
+def grade(dock, settle, biopsies, monkeypatch):
+    """A graded slide, which may not be encoded again."""
+    grade = dock("Grade")
+    grade.desk.use_model("demo")
+    grade.desk.open(biopsies / "d.tif", grade=True)
+    settle(grade)
+    monkeypatch.delattr(Encoder, "__call__")
+    return grade
+
+
+@pytest.fixture
+def regraded(grade, qtbot):
+    def wait(shapes):
+        def done():
+            result = grade.session.result
+            return bool(result) and len(result.provenance.settings.shapes) == shapes
+
+        qtbot.waitUntil(lambda: done() and not grade.desk.busy, timeout=PATIENCE_MS)
+        return grade.session.result
+
+    return wait
+
+
+def cells(table, column):
+    return [table.item(row, column).text() for row in range(table.rowCount())]
+
+
+def ring(left, top, right, bottom):
+    return [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+
+
+def test_each_fragment_has_a_row_that_leads_to_it(viewer, grade):
+    result, table = grade.session.result, grade.regions.table
+    assert cells(table, 0) == [region.name for region in result.regions]
+    assert len(viewer.layers["regions"].data) >= len(result.regions) >= 1
+    assert "carcinoma" in cells(table, 1)
+    table.cellClicked.emit(0, 0)
+    left, top, right, bottom = result.regions[0].outline(result.maps.tiles).bounds
+    assert viewer.scene.camera.center[-2:] == pytest.approx((top + bottom, left + right), abs=2)
+
+
+def test_a_lasso_grades_the_tiles_that_it_goes_round(viewer, grade, regraded, qtbot):
+    before = grade.session.result
+    tile = grade.evidence.tiles[0][0]
+    grade.evidence.buttons[0][0].click()
+    grade.regions.draw.click()
+    assert str(viewer.layers[PAD].units[0]) == "micrometer"
+    canvas = viewer.window._qt_viewer.canvas.native
+    middle = canvas.rect().center()
+    turn = np.linspace(0, 1.9 * np.pi, 30)
+    points = [middle + QPoint(int(120 * np.cos(t)), int(120 * np.sin(t))) for t in turn]
+    qtbot.mousePress(canvas, Qt.MouseButton.LeftButton, pos=points[0])
+    for point in points:
+        qtbot.mouseMove(canvas, point)
+        qtbot.wait(12)  # napari drops moves that come faster
+    qtbot.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=points[-1])
+    result = regraded(1)
+    assert result.regions[0].tiles.tolist() == [tile]
+    assert result.regions[0].risks == pytest.approx(before.maps.risks[tile], abs=1e-4)
+    assert result.risks == before.risks
+    assert cells(grade.regions.table, 0)[0] == "region 1" and PAD not in viewer.layers
+
+
+def test_tissue_that_is_left_out_no_longer_counts(viewer, grade, regraded):
+    before = grade.session.result
+    x = np.median(before.maps.tiles.xy[:, 0])
+    for right, shapes in (1e4, 0), (x, 1):
+        grade.regions.leave_out.click()
+        viewer.layers[PAD].add_rectangles(np.array([[-9, -9], [1e4, right]]))
+        grade.desk._pad._finish()
+        assert ("all the tissue" in grade.message.text()) == (not shapes)
+    result = regraded(1)
+    kept = int((before.maps.tiles.xy[:, 0] >= x).sum())
+    assert result.observations.tiles == kept == (viewer.layers["risk"].data[..., 3] > 0).sum()
+    assert result.risks != before.risks and cells(grade.regions.table, 1)[0] == "left out"
+    grade.regions.table.selectRow(0)
+    grade.regions.remove.click()
+    assert regraded(0).risks == before.risks
+
+
+def test_annotations_from_qupath_are_graded_or_left_out(grade, regraded, qtbot, tmp_path):
+    tiles = grade.session.result.maps.tiles
+    (x, y), size = tiles.xy[3].tolist(), tiles.size
+    holed = {
+        "type": "Polygon",
+        "coordinates": [ring(0, 0, 5e3, 5e3), ring(x, y, x + size, y + size)],
+    }
+    features = [
+        {"type": "Feature", "geometry": holed, "properties": {"name": "<b>=1+1"}},
+        {"type": "Feature", "geometry": {"type": "Point", "coordinates": [1, 2]}, "properties": {}},
+    ]
+    (tmp_path / "a.geojson").write_text(json.dumps(features))
+    grade.regions.load(tmp_path / "a.geojson")
+    assert regraded(1).regions[0].tiles.tolist() == [n for n in range(len(tiles)) if n != 3]
+    assert cells(grade.regions.table, 0)[0] == "<b>=1+1" and "point" in grade.message.text()
+    grade.regions.table.selectRow(0)
+    grade.regions.switch.click()
+    assert regraded(1).observations.tiles == 1
+
+    (tmp_path / "b.geojson").write_text("{")
+    grade.regions.load(tmp_path / "b.geojson")
+    qtbot.waitUntil(lambda: "b.geojson" in grade.message.text(), timeout=PATIENCE_MS)
+    assert len(grade.session.settings.shapes) == 1
