@@ -53,3 +53,12 @@ contributions:
     - {command: napari-confgrade.confidence, display_name: Confidence}
     - {command: napari-confgrade.thresholds, display_name: Thresholds}
     - {command: napari-confgrade.train, display_name: Train}
+  menus:
+    napari/layers/classify:
+      - command: napari-confgrade.grade
+      - command: napari-confgrade.train
+    napari/layers/annotate:
+      - command: napari-confgrade.worklist
+    napari/layers/measure:
+      - command: napari-confgrade.confidence
+      - command: napari-confgrade.thresholds
