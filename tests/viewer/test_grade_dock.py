@@ -277,7 +277,9 @@ def test_evidence_leads_to_its_tile_and_hovering_shows_values(viewer, grade, run
     qtbot.waitUntil(lambda: not evidence.buttons[1][0].icon().isNull(), timeout=PATIENCE_MS)
     assert result.grade in evidence.headings[0].text()
     assert result.runner_up in evidence.headings[1].text()
+    opacity = viewer.layers["risk"].opacity
     evidence.buttons[0][0].click()
+    assert viewer.layers["risk"].opacity < opacity / 2
     x, y = result.maps.tiles.xy[evidence.tiles[0][0]] * 2 + 112
     assert viewer.scene.camera.center[-2:] == pytest.approx((y, x), abs=2)
     viewer.cursor.position = y, x

@@ -80,8 +80,7 @@ def arrange(viewer: Any, *, worklist: bool) -> Dock:
         screen.left(), screen.top(), *map(min, WINDOW_PX, (screen.width(), screen.height()))
     )
     QApplication.processEvents()  # tabs can be raised only once they are laid out
-    for frame, width in (grade, WIDTH), (frames.get("Worklist"), 300):
-        if frame:
-            frame.raise_()
-            window.resizeDocks([frame], [width], Qt.Orientation.Horizontal)
+    for frame in filter(None, [grade, frames.get("Worklist")]):
+        frame.raise_()
+        window.resizeDocks([frame], [WIDTH], Qt.Orientation.Horizontal)
     return grade.inner_widget()

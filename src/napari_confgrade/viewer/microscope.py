@@ -65,4 +65,4 @@ class Microscope:
         lines = [f"{power:.{0 if power >= 9.95 else 1}f}×" if power else "", self._hovered]
         text = "\n".join(filter(None, lines))
         if text or self._text.visible:
-            self._text.update({"text": text, "visible": bool(text), "box": True})
+            self._text.update({"text": text, "visible": bool(text), "box": True, "font_size": 8})

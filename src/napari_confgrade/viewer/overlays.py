@@ -18,7 +18,8 @@ from napari_confgrade.viewer.writer import SESSION_KEY
 RISK, ATTENTION, REGIONS, TISSUE = "risk", "attention", "regions", "tissue"
 MAX_OUTLINES = 40  # thousands of shapes would make the window crawl; the table has them all
 MAX_OUTLINE_VERTICES = 20_000
-_OPACITY = 0.4
+_OPACITY, _FADED = 0.4, 0.1
+_FADE_AT_PX = 256  # with tiles this large on screen, the user is reading the stain
 _EDGES = {"fragment": "#303030", "drawn": "#0050d0", "excluded": "#808080"}
 _TISSUE_COLOURS = np.array([[0, 0, 0, 0], [0, 158, 115, 255], [0, 0, 0, 255]], np.uint8)
 
@@ -35,10 +36,11 @@ class Overlays:
             signal.connect(self.update)
         events.overlays.connect(self._update_visibility)
         events.show_tissue.connect(self._update_tissue)
-        viewer.scene.camera.events.zoom.connect(self._keep_outlines_thin)
+        self._opacity = _OPACITY
+        viewer.scene.camera.events.zoom.connect(self._zoomed)
 
     def close(self) -> None:
-        self._viewer.scene.camera.events.zoom.disconnect(self._keep_outlines_thin)
+        self._viewer.scene.camera.events.zoom.disconnect(self._zoomed)
 
     @property
     def raster(self) -> Raster | None:
@@ -61,6 +63,7 @@ class Overlays:
         for name, shown in (ATTENTION, attention), (RISK, by_grade if kind == attention else kind):
             self._put_image(name, raster.image(shown.colours(maps, session.temperature)), where)
         self._update_outlines(session.shown)
+        self._zoomed()
         self._update_visibility()
 
     def show_tissue(self, tissue: Tissue | None) -> None:
@@ -117,12 +120,22 @@ class Overlays:
             **placement(self._session.mpp),
         ).editable = False
 
+    @property
+    def _zoom(self) -> float:
+        """Screen pixels to a level-0 pixel."""
+        return self._viewer.scene.camera.zoom * (self._session.mpp or 1.0)
+
     def _outline_width(self) -> float:
         """One to two screen pixels, in steps, since each change has napari rebuild the outlines."""
-        zoom = self._viewer.scene.camera.zoom * (self._session.mpp or 1.0)
-        return float(2 ** np.ceil(np.log2(1.1 / zoom)))
+        return float(2 ** np.ceil(np.log2(1.1 / self._zoom)))
 
-    def _keep_outlines_thin(self, _: object = None) -> None:
+    def _zoomed(self, _: object = None) -> None:
+        maps = self._session.maps
+        close = maps and maps.tiles and maps.tiles.size * self._zoom >= _FADE_AT_PX
+        before, self._opacity = self._opacity, _FADED if close else _OPACITY
+        for name in self._layers.keys() & {RISK, ATTENTION}:
+            if self._layers[name].opacity == before:  # else the user has set their own
+                self._layers[name].opacity = self._opacity
         layer, width = self._layers.get(REGIONS), self._outline_width()
         if layer is not None and layer.edge_width[:1] != [width]:
             layer.edge_width = width
@@ -131,7 +144,8 @@ class Overlays:
     def _put_image(self, name: str, picture: np.ndarray, where: dict[str, Any]) -> None:
         layer = self._layers.get(name)
         if layer is None or layer not in self._viewer.layers:
-            self._add(name, self._viewer.add_image, picture, rgb=True, opacity=_OPACITY, **where)
+            opacity = _OPACITY if name == TISSUE else self._opacity
+            self._add(name, self._viewer.add_image, picture, rgb=True, opacity=opacity, **where)
             return
         if not np.array_equal(layer.data, picture):
             layer.data = picture

@@ -34,7 +34,6 @@ _EMPTY = (
 class WorklistDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.setMinimumWidth(300)
         review, self._lane = self.review, Lane()
         self.destroyed.connect(self._lane.cancel)
         self._current: Item | None = None

@@ -1,0 +1,45 @@
+"""Take the docs' screenshots of the demo, whose slides are synthetic.
+
+xvfb-run -a -s "-screen 0 1366x768x24" python scripts/screenshots.py
+"""
+
+import tempfile
+from pathlib import Path
+
+import napari
+from qtpy.QtTest import QTest
+
+from napari_confgrade.cli.output import run
+from napari_confgrade.demo.job import run_demo
+from napari_confgrade.viewer.launch import PLUGIN, arrange
+
+PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
+
+
+def main(folder: Path) -> None:
+    run(run_demo(folder))
+    viewer = napari.Viewer(title="ConfGrade")
+    dock = arrange(viewer, worklist=True)
+
+    def settle() -> None:
+        while dock.desk.busy or dock.review.busy:
+            QTest.qWait(50)
+        QTest.qWait(2000)
+
+    viewer.window.add_plugin_dock_widget(PLUGIN, "Worklist")[1].reviewer.clear()
+    dock.review.open([folder])
+    settle()
+    dock.review.show(dock.review.worklist.items["synthetic-1"])
+    PICTURES.mkdir(exist_ok=True)
+    for name in "Grade", "Confidence", "Thresholds":
+        frame, _ = viewer.window.add_plugin_dock_widget(PLUGIN, name)
+        frame.raise_()
+        settle()
+        shown = dock.window() if name == "Grade" else frame
+        shown.grab().save(str(PICTURES / f"{name.lower()}.png"))
+    viewer.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        main(Path(scratch))
