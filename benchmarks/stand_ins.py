@@ -45,7 +45,8 @@ def write_model(folder: Path, encoder: str) -> Path:
     from napari_confgrade.training.job import train
     from napari_confgrade.training.recipes import Plan, choose_recipe
 
-    plan = Plan(encoder=encoder, recipe=choose_recipe("default", epochs=1, views=1))
+    recipe = choose_recipe("default", epochs=1, views=1)
+    plan = Plan(encoder=encoder, pooling="mean", recipe=recipe)  # every layer runs, as in a peer
     folder.mkdir()
     lines = ["slide,patient,grade"]
     for number in range(12):

@@ -146,12 +146,15 @@ def evaluate(
     from napari_confgrade.evaluation.job import REPORT, evaluate_into
     from napari_confgrade.evaluation.labelled import CohortFiles, Labelled, grade_labelled
     from napari_confgrade.evaluation.runs import PREDICTIONS, run_of_table
+    from napari_confgrade.results.model_folder import DESCRIPTION
 
     columns = Columns(
         slide_column, grade_column, patient_column, mpp_column, options.listed(raters)
     )
     if any(t and t.resolve() == (out / PREDICTIONS).resolve() for t in (labels, predictions)):
         raise ConfgradeError(f"Your {PREDICTIONS} would be replaced: choose another --out.")
+    if (out / DESCRIPTION).exists():
+        raise ConfgradeError(f"{out} is a model, which must name no slide: choose another --out.")
     failed = 0
     if predictions and not (labels or model):
         table = read_predictions(

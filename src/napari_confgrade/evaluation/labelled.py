@@ -18,6 +18,7 @@ from napari_confgrade.grading.sources import Source, sources_of_cases
 from napari_confgrade.progress import Job, Notice, as_part
 from napari_confgrade.results.description import changed
 from napari_confgrade.results.result import Settings
+from napari_confgrade.slides.names import SUFFIXES
 
 if TYPE_CHECKING:
     from napari_confgrade.grading.grader import Model
@@ -77,6 +78,18 @@ class Labelled:
     @property
     def patients(self) -> list[str]:
         return [item.case.patient for item in self.items]
+
+    @property
+    def anonymous_notes(self) -> list[str]:
+        """The warnings that bear on the figures. Unlike `notes`, they quote no id or path."""
+        cases = [item.case for item in self.items]
+        alone = sum(c.patient == c.slide or c.patient.lower().endswith(SUFFIXES) for c in cases)
+        leakage = (
+            f"For {counted(alone, 'slide')}, the patient is known only by the slide's name. "
+            "If one patient has several, they leak across splits and the figures look too good."
+        )
+        swayed = "Not every grade was read blind, so the labels may lean towards a model's."
+        return [leakage] * bool(alone) + [swayed] * bool(self.uncertifiable)
 
     def only(self, kept: Sequence[bool] | np.ndarray) -> Self:
         return replace(self, items=[i for i, keep in zip(self.items, kept, strict=True) if keep])

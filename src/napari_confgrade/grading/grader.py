@@ -28,7 +28,7 @@ from napari_confgrade.models.head import Head
 from napari_confgrade.models.image_head import ImageHead, ImageReading, load_image_head
 from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import Job, Progress, finish, relay
-from napari_confgrade.results.description import FeaturesInfo, NetworkInfo, digest
+from napari_confgrade.results.description import FeaturesInfo, NetworkInfo, changed, digest
 from napari_confgrade.results.model_folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Preview, Provenance, Result, Settings
@@ -91,7 +91,7 @@ class Model:
 
         `mpp`, in µm/px, fills in a missing pixel size; with `override_mpp` it replaces the file's.
         """
-        settings = Settings(mpp=mpp, override_mpp=override_mpp)
+        settings = changed(Settings(), mpp=mpp, override_mpp=override_mpp)
         return finish(self.steps(source_of(path, features), settings), on_progress)
 
     def check_takes(self, source: Source) -> None:
