@@ -5,12 +5,14 @@ from typing import Self
 
 import numpy as np
 
-COMPONENTS = 64
+MAX_AXES = 256
 MAX_SCORED_TILES = 2000
 
 
 @dataclass(frozen=True, eq=False)
 class Familiarity:
+    """The training vectors' principal axes. Unfamiliar tissue also varies in other directions."""
+
     mean: np.ndarray
     std: np.ndarray
     axes: np.ndarray
@@ -18,10 +20,13 @@ class Familiarity:
     @classmethod
     def fit(cls, vectors: np.ndarray) -> Self:
         mean, std = standardisation(vectors)
-        axes = np.linalg.svd((vectors - mean) / std, full_matrices=False)[2][:COMPONENTS]
+        z = (vectors - mean) / std
+        count = min(MAX_AXES, min(z.shape) // 4)  # most directions must be left over
+        axes = np.linalg.eigh(z.T @ z).eigenvectors.T[::-1][:count]
         return cls(mean, std, axes.astype(np.float16))
 
     def novelty(self, vectors: np.ndarray) -> float:
+        """What the axes leave unexplained of the median tile, so it does not grow with a bag."""
         z = (vectors[:: len(vectors) // MAX_SCORED_TILES + 1] - self.mean) / self.std
         axes = self.axes.astype(np.float32)
         return float(np.median(((z - z @ axes.T @ axes) ** 2).mean(axis=1)))

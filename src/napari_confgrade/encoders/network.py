@@ -48,8 +48,7 @@ class Network(nn.Module):
 
     def _pooled(self, images: Tensor) -> list[Tensor]:
         if self.pooling == "stages":
-            maps = self.backbone.forward_intermediates(images, indices=3, intermediates_only=True)
-            return [stage.float().mean(dim=(2, 3)) for stage in maps]
+            return self._stages(images)
         if not self.from_timm:
             output = self.backbone(pixel_values=images).last_hidden_state
             prefix = 1 + getattr(self.backbone.config, "num_register_tokens", 0)
@@ -62,6 +61,17 @@ class Network(nn.Module):
             return [output.float().mean(dim=axes) if axes else output]
         patches = [output[:, prefix:].float().mean(dim=1)] if self.pooling == "cls+mean" else []
         return [output[:, 0], *patches]
+
+    def _stages(self, images: Tensor) -> list[Tensor]:
+        """Means from three depths. Texture, which grades turn on, fades towards the last layer."""
+        net = self.backbone
+        if self.from_timm:
+            maps = net.forward_intermediates(images, indices=3, intermediates_only=True)
+            return [stage.float().mean(dim=(2, 3)) for stage in maps]
+        layers = net(pixel_values=images, output_hidden_states=True).hidden_states
+        prefix = 1 + getattr(net.config, "num_register_tokens", 0)
+        chosen = [layers[(len(layers) - 1) * quarters // 4] for quarters in (2, 3, 4)]
+        return [net.layernorm(tokens[:, prefix:]).float().mean(dim=1) for tokens in chosen]
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageFilter
 
-VIEWS_VERSION = 2  # part of the cache's key: raise it when a seed gives other pixels
+VIEWS_VERSION = 3  # part of the cache's key: raise it when a seed gives other pixels
 
 # Optical densities of haematoxylin and eosin (Ruifrok and Johnston), and what is left over.
 _H, _E = np.array([0.65, 0.70, 0.29]), np.array([0.07, 0.99, 0.11])
@@ -11,10 +11,12 @@ _STAINS = np.array([v / np.linalg.norm(v) for v in (_H, _E, np.cross(_H, _E))])
 _DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
 _MAX_ZOOM = 1.3
 _MAX_BLUR_PX = 0.9
+_EDGE_SHARE = 0.25  # of the tiles, which are made to end in glass
+_MAX_GLASS = 0.65
 
 
 class View:
-    """Turns, zooms, softens and restains tiles; the same seed gives the same view.
+    """Turns, zooms, softens, restains and trims tiles; the same seed gives the same view.
 
     Each tile has its own draw, so that even one view shows the head many labs.
     """
@@ -24,7 +26,9 @@ class View:
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """Maps square uint8 tiles (B, H, W, 3) to the same."""
-        return np.stack([self._restain(self._rescan(self._turn(tile))) for tile in pixels])
+        return np.stack(
+            [self._trim(self._restain(self._rescan(self._turn(tile)))) for tile in pixels]
+        )
 
     def _turn(self, tile: np.ndarray) -> np.ndarray:
         turn = int(self._rng.integers(8))
@@ -51,3 +55,12 @@ class View:
         density += rng.normal(0.03, 0.03, (3, 1)).astype(np.float32)
         light = (256 * np.exp(-density) - 0.5).clip(0, 255).astype(np.uint8)
         return light.T.reshape(tile.shape)
+
+    def _trim(self, tile: np.ndarray) -> np.ndarray:
+        """Glass beyond a straight line, as where a tile hangs over the edge of a section."""
+        if self._rng.random() >= _EDGE_SHARE:
+            return tile
+        angle, steps = self._rng.uniform(0, 2 * np.pi), np.arange(len(tile))
+        depth = np.cos(angle) * steps + np.sin(angle) * steps[:, None]
+        glass = depth < np.quantile(depth[::4, ::4], self._rng.uniform(0, _MAX_GLASS))
+        return np.where(glass[..., None], np.uint8(self._rng.integers(230, 256)), tile)

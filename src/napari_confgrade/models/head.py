@@ -57,11 +57,11 @@ class Head(nn.Module):
     def forward(
         self, hidden: Tensor, bags: Tensor | None = None, noise: Generator | None = None
     ) -> Tensor:
-        """Risks (members, bags, grades). `bags` (bags, tiles) is true where a bag has a tile."""
+        """Risks (members, bags, grades). `bags` (bags, tiles) counts each tile's copies in each."""
         hidden = self._drop(hidden, noise)
         scores = self.scores(hidden, noise)[:, None]
         if bags is not None:
-            scores = torch.where(bags, scores, -torch.inf)
+            scores = scores + bags.log()
         return self.classify(scores.softmax(dim=-1) @ hidden, noise)
 
     def forward_in_parts(self, parts: Sequence[Tensor], noise: Generator | None) -> Tensor:

@@ -144,11 +144,21 @@ def rasterise(tiles: Tiles) -> Raster:
 
 
 def supporting_tiles(result: Result, grade: int, count: int) -> np.ndarray:
-    """The tiles that speak most for a grade: both likely to have it and attended to."""
-    maps = result.maps
+    """The tiles that speak most for a grade, the best first."""
+    given = int(result.outputs.grades[0])
+    return by_support(result.maps, grade, given, result.policy.temperature)[:count]
+
+
+def by_support(maps: TileMaps, grade: int, given: int, temperature: float) -> np.ndarray:
+    """Tiles in order of being both likely to have a grade and attended to.
+
+    Attention goes to the worst tissue, so it says nothing for a grade below the slide's, `given`.
+    """
     graded = np.flatnonzero(~np.isnan(maps.attention))
-    support = probabilities(maps.risks[graded], result.policy.temperature)[:, grade]
-    return graded[np.argsort(-support, kind="stable")[:count]]
+    support = probabilities(maps.risks[graded], temperature)[:, grade]
+    if grade >= given:
+        support = support * maps.attention[graded]
+    return graded[np.argsort(-support, kind="stable")]
 
 
 def describe_tile(maps: TileMaps, tile: int, scale: Scale, temperature: float) -> str:

@@ -26,7 +26,7 @@ from napari_confgrade.training.member import Fitter
 from napari_confgrade.training.recipes import Recipe
 from napari_confgrade.training.shelf import Shelf
 
-_INNER_FOLDS = 5  # a member stops early on one of them and learns from the rest
+_INNER_FOLDS = 5  # a member that stops early does so on one of them, and learns from the rest
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Trainer:
         for number in range(recipe.seeds):
             path = self.checkpoints / f"{fold}-{number}.safetensors"
             if not (member := _restore(path)):
-                stop = inner == number % _INNER_FOLDS
+                stop = (inner == number % _INNER_FOLDS) & bool(recipe.patience)
                 seed = int(np.random.SeedSequence([self.seed, fold, number]).generate_state(1)[0])
                 member = yield from as_part(
                     fitter.fit(slides[~stop], slides[stop], seed),

@@ -71,7 +71,7 @@ def train(
             prune_cache()
             size = plan.tiling.size_px
             encoder = yield from open_encoder(
-                plan.encoder, runtime, tile_px=size, pooling=plan.pooling
+                plan.encoder, runtime, tile_px=size, pooling=plan.chosen_pooling
             )
         gatherer = Gatherer(shelf, encoder, plan.tiling, recipe.views)
         if isinstance(recipe, ImageRecipe):
@@ -118,7 +118,7 @@ def train(
                 **recipe.model_dump(exclude={"name"}),
             },
         )
-        notes = tuple(filter(None, [plan.about, *usable.notes, failure_note(failed)]))
+        notes = tuple(filter(None, [plan.about, *usable.anonymous_notes, failure_note(failed)]))
         about = RunInfo(
             title=f"{info.name}, out of fold",
             scale=plan.scale,

@@ -1,32 +1,37 @@
 """The settings of a training run, and the named sets of them."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from napari_confgrade.confidence.scale import PRESETS, Scale
+from napari_confgrade.encoders.registry import known_encoder
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.results.description import Pooling, Record, changed
 from napari_confgrade.slides.tiling import Tiling
 
 DEFAULT_ENCODER = "resnet18.a1_in1k"
+# These learned from photographs, and their inner layers were measured to know tissue better.
+_BETTER_BY_STAGES = ("resnet18.a1_in1k", "dinov2-small")
 
 
 class Recipe(Record):
     name: str = "default"
     loss: Literal["sosr", "cross-entropy"] = "sosr"
-    dropout: float = Field(default=0.25, ge=0, lt=1)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    jitter: float = Field(default=1, ge=0, description="Noise on vectors, in their own spreads")
     optimiser: Literal["adamw", "rmsprop"] = "adamw"
     learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.05, ge=0)
     batch: int = Field(default=32, ge=1, description="Bags in a step")
     max_tiles: int = Field(default=512, ge=0, description="Drawn from a bag in a step; 0 is all")
-    epochs: int = Field(default=60, ge=1, le=10_000)
-    patience: int = Field(default=12, ge=1)
+    epochs: int = Field(default=30, ge=1, le=10_000)
+    patience: int = Field(default=0, ge=0, description="Epochs with no gain; 0 never stops early")
     balanced: bool = True
-    mixing: float = Field(default=0, ge=0, le=1, description="Share of bags joined by milder ones")
-    views: int = Field(default=1, ge=1, le=64, description="Encodings of a slide, its own first")
+    mixing: float = Field(default=0.3, ge=0, le=1, description="Share of the loss from mixed bags")
+    views: int = Field(default=3, ge=1, le=64, description="Encodings of a slide, its own first")
     folds: int = Field(default=5, ge=2, le=20)
     seeds: int = Field(default=3, ge=1, le=20)
     passes: int = Field(default=50, ge=0, le=10_000)
@@ -63,6 +68,7 @@ RECIPES = {
     "lubrano": Recipe(
         name="lubrano",
         dropout=0.5,
+        jitter=0,
         optimiser="rmsprop",
         learning_rate=1e-4,
         weight_decay=0,
@@ -93,6 +99,13 @@ class Plan:
     device: str | None = None
     exact: bool = False
     about: str = ""
+
+    @property
+    def chosen_pooling(self) -> Pooling | None:
+        """None leaves it to the encoder, as the papers' recipes do."""
+        record = known_encoder(self.encoder) or known_encoder(Path(self.encoder).name)
+        tuned = self.recipe.name == "default" and record and record.name in _BETTER_BY_STAGES
+        return self.pooling or ("stages" if tuned else None)
 
 
 def choose_recipe(name: str, **changes: object) -> Recipe:

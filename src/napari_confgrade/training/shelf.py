@@ -41,6 +41,9 @@ class Shelf:
         """A slide as scanned, whole."""
         return replace(self._bags[slide], vectors=self._read(self._places[slide][0]))
 
+    def views(self, slide: int) -> list[np.ndarray]:
+        return [self._read(place) for place in self._places[slide]]
+
     def draw(self, slide: int, rng: np.random.Generator, max_tiles: int) -> np.ndarray:
         """At most `max_tiles` vectors (0 is all) of one of a slide's views."""
         places = self._places[slide]
