@@ -1,5 +1,7 @@
 import copy
+import platform
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -86,6 +88,7 @@ def test_a_device_that_is_absent_is_refused():
         choose_runtime("cuda:99")
 
 
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="streams are for x86")
 def test_streams_run_side_by_side_on_one_core_each_and_keep_the_order():
     together, threads, before = threading.Barrier(2, timeout=60), [], torch.get_num_threads()
 
@@ -96,8 +99,9 @@ def test_streams_run_side_by_side_on_one_core_each_and_keep_the_order():
 
     vectors = Runtime(CPU, "fp32", 2, streams=2).run(network, PIXELS)
     np.testing.assert_array_equal(vectors, PIXELS[:, 0, 0])
-    assert torch.get_num_threads() == before
-    assert threads == [1] * 4 or choose_runtime("cpu").streams == 1
+    with ThreadPoolExecutor(1) as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == before
+    assert threads == [1] * 4
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory"), MemoryError()])

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
+from threading import Barrier
 from typing import Literal
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from napari_confgrade.encoders.fusion import fuse
 from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
@@ -131,11 +131,18 @@ def _resizer(side: int, size: int, device: torch.device) -> torch.Tensor:
 
 @cache
 def _single_core_threads(count: int) -> ThreadPoolExecutor:
-    def keep_to_one_core() -> None:
-        torch.get_num_threads()  # torch sets each thread's count on first use, so that comes first
-        threadpool_limits(1, "openmp")  # for this thread alone
+    """Torch keeps a count for each thread, and gives a new thread the count that was last set."""
+    usual, everyone = torch.get_num_threads(), Barrier(count, timeout=60)
 
-    return ThreadPoolExecutor(count, "confgrade-encode", keep_to_one_core)
+    def keep_to_one_core(_: int) -> None:
+        torch.get_num_threads()  # first use, which would otherwise undo the next line
+        torch.set_num_threads(1)
+        everyone.wait()
+
+    pool = ThreadPoolExecutor(count, "confgrade-encode")
+    list(pool.map(keep_to_one_core, range(count)))
+    torch.set_num_threads(usual)
+    return pool
 
 
 def choose_runtime(device: str | None = None, *, exact: bool = False) -> Runtime:
@@ -151,7 +158,7 @@ def choose_runtime(device: str | None = None, *, exact: bool = False) -> Runtime
         precision = "bf16"
     if chosen.type != "cpu":
         return Runtime(chosen, precision, batch_size=64, asked_for=device)
-    # Small batches stay in a core's cache. ARM builds have thread pools that streams cannot limit.
+    # Small batches stay in a core's cache. Streams are untried on ARM.
     in_streams = not exact and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     streams = torch.get_num_threads() if in_streams else 1
     return Runtime(chosen, precision, 4 if in_streams else 8, streams, asked_for=device)
