@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+from sklearn.decomposition import PCA
+
+from napari_confgrade.confidence.familiarity import Familiarity
+
+BASIS = np.random.default_rng(0).normal(size=(8, 32))
+
+
+def tiles(count, seed, basis=BASIS):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(count, 8)) @ basis + rng.normal(0, 0.1, (count, 32))
+
+
+def test_novelty_is_the_median_residual_of_a_pca():
+    seen, new = tiles(500, 1), tiles(11, 2)
+    z, pca = (new - seen.mean(0)) / seen.std(0), PCA(8).fit((seen - seen.mean(0)) / seen.std(0))
+    residuals = np.square(z - pca.inverse_transform(pca.transform(z))).mean(axis=1)
+    assert Familiarity.fit(seen).novelty(new) == pytest.approx(np.median(residuals), rel=0.01)
+
+
+def test_other_tissue_stands_out_and_more_of_the_same_does_not():
+    familiarity = Familiarity.fit(tiles(500, 1))
+    usual = familiarity.novelty(tiles(50, 2))
+    assert familiarity.novelty(tiles(20_000, 3)) == pytest.approx(usual, rel=0.2)
+    assert familiarity.novelty(tiles(5, 4, BASIS[:, ::-1])) > 50 * usual
+
+
+@pytest.mark.parametrize("vectors", [np.ones((40, 6)), np.eye(3), np.eye(2, 500)])
+def test_dead_features_and_few_tiles_give_a_finite_score(vectors):
+    assert 0 < Familiarity.fit(vectors).novelty(vectors + 1) < np.inf

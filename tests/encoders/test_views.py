@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+
+from napari_confgrade.encoders.network import Network
+from napari_confgrade.encoders.registry import EncoderRecord
+from napari_confgrade.encoders.views import View
+
+TILES = np.random.default_rng(0).integers(-20, 20, (80, 32, 32, 3)) + np.array([140, 70, 160])
+TILES = TILES.astype(np.uint8)
+
+
+def test_a_view_follows_from_its_seed_whatever_the_batches():
+    whole, view = View([7, 1])(TILES), View([7, 1])
+    assert (whole.shape, whole.dtype) == (TILES.shape, np.uint8)
+    assert np.array_equal(np.concatenate([view(TILES[:3]), view(TILES[3:])]), whole)
+    assert not np.array_equal(View([7, 2])(TILES), whole)
+
+
+def test_tiles_get_paler_and_darker_and_some_end_in_glass():
+    seen = View([0])(TILES)
+    glass = (seen.min(axis=3) >= 230).mean(axis=(1, 2))
+    assert 0.1 < (glass > 0.05).mean() < 0.4
+    assert glass.max() < 0.75
+    brightness = seen[glass == 0].mean(axis=(1, 2, 3)) - TILES.mean()
+    assert brightness.min() < -5
+    assert brightness.max() > 30
+
+
+def test_a_transformers_stages_are_patch_means_at_three_depths(tmp_path):
+    transformers = pytest.importorskip("transformers")
+
+    config = transformers.Dinov2Config(
+        hidden_size=8, num_hidden_layers=4, num_attention_heads=2, image_size=32, patch_size=16
+    )
+    transformers.Dinov2Model(config).save_pretrained(tmp_path)
+    stages, last = (
+        Network(tmp_path, EncoderRecord("tiny", None, pooling))(torch.tensor(TILES[:2]))
+        for pooling in ("stages", "cls+mean")
+    )
+    assert stages.shape == (2, 24)
+    assert torch.allclose(stages[:, 16:], last[:, 8:], atol=1e-6)
+    assert not torch.allclose(stages[:, :8], stages[:, 8:16], atol=1e-6)
