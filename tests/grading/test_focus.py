@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from napari_confgrade.grading.focus import find_focus, focus_margin
+from napari_confgrade.grading.focus import false_lead, find_focus, focus_margin
 from napari_confgrade.results.maps import by_support
 from napari_confgrade.results.result import TileMaps
 from napari_confgrade.slides.tiling import Tiles
@@ -36,6 +36,15 @@ def focus(lesions, *, second_fragment=0):
 )
 def test_a_small_lesion_is_named_and_a_stray_tile_is_not(lesions, expected):
     assert focus(lesions) == expected
+
+
+def test_the_margin_rises_with_false_alarms_but_only_so_far():
+    stray = np.array([SURE[0], [0, -9, -1, -3]])
+    assert false_lead(stray, 0, 0) == 3
+    assert np.isnan([false_lead(stray, 0, 1), false_lead(stray, 3, 3)]).all()
+    assert focus_margin(2, [-5, 1, np.nan]) == pytest.approx(2 * np.log(4))
+    assert focus_margin(1, np.linspace(-7, 3, 101)) == pytest.approx(2)
+    assert focus_margin(1, [50, 60]) == pytest.approx(np.log(64))
 
 
 def test_a_fragment_that_outgrades_its_slide_is_named():

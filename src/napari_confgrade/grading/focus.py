@@ -1,18 +1,33 @@
 """Finding a small lesion that pooling would drown."""
 
-import math
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from napari_confgrade.results.regions import touching_groups
 from napari_confgrade.results.result import Focus, TileMaps
 
-ODDS = 4  # a part counts when its own grade is this many times as probable as the slide's
+ODDS = 4, 64  # a part counts when its own grade is so many times as probable as the slide's
+FALSE_ALARMS = 0.1
 
 
-def focus_margin(temperature: float) -> float:
-    """ODDS as a gap between risks. It is fixed in training, so calibrating moves no focus."""
-    return temperature * math.log(ODDS)
+def focus_margin(temperature: float, false_leads: ArrayLike = ()) -> float:
+    """The gap between risks, within ODDS, that stray tiles reach on FALSE_ALARMS of slides.
+
+    The larger a cohort's slides, the more of them have such a tile. The margin is fixed in
+    training, so calibrating moves no focus.
+    """
+    leads = np.asarray(false_leads, float)
+    leads = leads[~np.isnan(leads)]
+    needed = np.quantile(leads, 1 - FALSE_ALARMS) if len(leads) else 0
+    return float(np.clip(needed, *temperature * np.log(ODDS)))
+
+
+def false_lead(tile_risks: np.ndarray, grade: int, truth: int) -> float:
+    """The most by which a lone tile wrongly outgrades a rightly graded slide; else NaN."""
+    worst = tile_risks.shape[1] - 1
+    if grade != truth or grade == worst:
+        return np.nan
+    return float((tile_risks[:, [grade]] - tile_risks[:, min(grade + 2, worst) :]).max())
 
 
 def find_focus(

@@ -15,7 +15,7 @@ from napari_confgrade.confidence.familiarity import Familiarity, standardisation
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.evaluation.runs import gather_cohort
 from napari_confgrade.files import write_atomically
-from napari_confgrade.grading.focus import focus_margin
+from napari_confgrade.grading.focus import false_lead, focus_margin
 from napari_confgrade.grading.verdict import judge
 from napari_confgrade.models.head import Head
 from napari_confgrade.models.image_head import ImageHead
@@ -59,12 +59,13 @@ class Trainer:
             familiarities.append(Familiarity.fit(sample))
             heads.append((yield from self._fit_fold(fold, slides[folds != fold], sample)))
 
-        risks = np.empty((len(slides), len(self.scale)))
+        risks, leads = np.empty((len(slides), len(self.scale))), np.empty(len(slides))
         for slide, fold in enumerate(folds):
             yield Progress("Validating", slide, 2 * len(slides))
-            vectors = self.shelf.bag(slide).vectors
-            risks[slide] = Reading(heads[fold], vectors).risks(np.arange(len(vectors)))
-        infos = [self._info(1, risks, folds != fold) for fold in range(recipe.folds)]
+            reading = Reading(heads[fold], self.shelf.bag(slide).vectors)
+            risks[slide] = reading.risks(np.arange(len(reading.tile_risks)))
+            leads[slide] = false_lead(reading.tile_risks, risks[slide].argmin(), self.truth[slide])
+        infos = [self._info(1, risks, leads, folds != fold) for fold in range(recipe.folds)]
         verdicts = []
         for slide, fold in enumerate(folds):
             yield Progress("Validating", len(slides) + slide, 2 * len(slides))
@@ -75,14 +76,16 @@ class Trainer:
             verdicts.append((verdict.outputs, verdict.observations))
         return Ensemble(
             Head.from_arrays([head.to_arrays() for head in heads], dropout=recipe.dropout),
-            self._info(recipe.folds, risks, slides),
+            self._info(recipe.folds, risks, leads, slides),
             Familiarity.fit(self.shelf.sample(slides)),
             gather_cohort(self.scale, verdicts, self.truth, self.patients, folds),
         )
 
-    def _info(self, folds: int, risks: np.ndarray, among: np.ndarray) -> HeadInfo:
+    def _info(
+        self, folds: int, risks: np.ndarray, leads: np.ndarray, among: np.ndarray
+    ) -> HeadInfo:
         recipe = self.recipe
-        margin = focus_margin(best_temperature(risks[among], self.truth[among]))
+        margin = focus_margin(best_temperature(risks[among], self.truth[among]), leads[among])
         return HeadInfo(
             folds=folds,
             seeds=recipe.seeds,
