@@ -3,6 +3,7 @@
 import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from threading import Event
 from typing import Any, TypeVar
 
 from napari_confgrade.errors import ConfgradeError, SlideError
@@ -69,21 +70,16 @@ def _run(parcel: bytes) -> tuple[object, list[Progress]]:
 
 
 def _wait(client: Any, future: Any) -> Job[Any]:
-    while (answer := _ask(_answer, future)) is None:
+    done = Event()  # a result's own timeout can fail in dask, if it ends as the answer comes
+    _ask(future.add_done_callback, lambda _: done.set())
+    while not done.wait(_POLL_SECONDS):
         threads = _threads(client)
         yield Progress("On the cluster" if threads else "Waiting for a worker to join")
-    outcome, notices = answer
+    outcome, notices = _ask(future.result)
     yield from notices
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
-
-
-def _answer(future: Any) -> Any:
-    try:
-        return future.result(_POLL_SECONDS)
-    except TimeoutError:
-        return None
 
 
 def _threads(client: Any) -> int:
