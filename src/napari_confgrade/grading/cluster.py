@@ -1,5 +1,6 @@
 """One job for each slide, run here or on a dask.distributed cluster. The caller cannot tell."""
 
+import logging
 import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -45,6 +46,7 @@ def _connect(address: str) -> Any:
         raise ConfgradeError(
             "--scheduler needs another package: run `pip install distributed`."
         ) from error
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # `_ask` says what failed
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
