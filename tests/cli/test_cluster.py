@@ -16,6 +16,7 @@ from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.model_folder import open_model
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import ResultStore
+from tests.cli import dying
 from tests.cli.running import GRADES, QUICK, confgrade, read_rows
 from tests.slides import files
 
@@ -37,15 +38,15 @@ main(sys.argv[1:])
 
 
 @contextmanager
-def local_cluster(workers):
-    """A scheduler on the loopback interface, with workers that are threads of this process."""
+def local_cluster(workers, *, processes=False):
+    """A scheduler on the loopback interface. Workers in processes are restarted when they die."""
     options = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
-        processes=False,
+        processes=processes,
         memory_limit=0,
-        scheduler_kwargs={"dashboard": False},
+        scheduler_kwargs={"dashboard": False, "allowed_failures": 0 if processes else 3},
         **options,
     ) as made:
         yield made
@@ -115,6 +116,17 @@ def test_neither_a_killed_client_nor_a_killed_worker_loses_or_repeats_a_row(
     for row, other in zip(rows, expected, strict=True):
         assert [row[name] for name in ("slide", "grade")] == [other["slide"], other["grade"]]
         assert float(row["confidence"]) == pytest.approx(float(other["confidence"]), abs=1e-5)
+
+
+def test_only_the_slide_that_kills_its_workers_fails():
+    with (
+        local_cluster(1, processes=True) as made,
+        closing(cluster.spread(dying.unless, [(1,), (0,), (2,)], made.scheduler_address)) as jobs,
+    ):
+        assert finish(next(jobs)) == 1
+        with pytest.raises(SlideError, match="workers died"):
+            finish(next(jobs))
+        assert finish(next(jobs)) == 2
 
 
 def noticing(text):

@@ -28,15 +28,15 @@ def spread(
         yield from (work(*task) for task in tasks)
         return
     with _connect(scheduler) as client:
-        pending: deque[Any] = deque()
+        pending: deque[tuple[bytes, Any]] = deque()
         for task in tasks:
             # As bytes, or the scheduler would unpickle them too, and load the model.
             parcel = pickle.dumps((work, task))
-            pending.append(_ask(client.submit, _run, parcel, pure=False))
+            pending.append((parcel, _submit(client, parcel)))
             if len(pending) >= _AHEAD * max(_threads(client), 1):
-                yield _wait(client, pending.popleft())
+                yield _answer(client, *pending.popleft(), pending)
         while pending:
-            yield _wait(client, pending.popleft())
+            yield _answer(client, *pending.popleft(), pending)
 
 
 def _connect(address: str) -> Any:
@@ -71,17 +71,31 @@ def _run(parcel: bytes) -> tuple[object, list[Progress]]:
         return error, notices
 
 
-def _wait(client: Any, future: Any) -> Job[Any]:
-    done = Event()  # a result's own timeout can fail in dask, if it ends as the answer comes
-    _ask(future.add_done_callback, lambda _: done.set())
-    while not done.wait(_POLL_SECONDS):
-        threads = _threads(client)
-        yield Progress("On the cluster" if threads else "Waiting for a worker to join")
-    outcome, notices = _ask(future.result)
+def _answer(client: Any, parcel: bytes, future: Any, later: deque[tuple[bytes, Any]]) -> Job[Any]:
+    try:
+        yield from _wait(client, future)
+        outcome, notices = _ask(future.result)
+    except SlideError:
+        # dask blames all that a dead worker held, so the slide gets one more try on its own.
+        for _, other in later:
+            yield from _wait(client, other)
+        yield from _wait(client, future := _submit(client, parcel))
+        outcome, notices = _ask(future.result)
     yield from notices
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def _submit(client: Any, parcel: bytes) -> Any:
+    return _ask(client.submit, _run, parcel, pure=False)
+
+
+def _wait(client: Any, future: Any) -> Job[None]:
+    done = Event()  # a result's own timeout can fail in dask, if it ends as the answer comes
+    _ask(future.add_done_callback, lambda _: done.set())
+    while not done.wait(_POLL_SECONDS):
+        yield Progress("On the cluster" if _threads(client) else "Waiting for a worker to join")
 
 
 def _threads(client: Any) -> int:
