@@ -51,7 +51,7 @@ def main(work: Path) -> None:
         train_encoder(encoder)
     labels = draw_cohort(work / "slides")
     shutil.rmtree(model, ignore_errors=True)
-    recipe = Recipe(folds=3, seeds=2, views=1)
+    recipe = Recipe(folds=3, seeds=2, views=1, epochs=80)
     plan = Plan(encoder=str(encoder), pooling="mean", recipe=recipe, about=ABOUT)
     print_facts(run(train(CohortFiles(labels), model, plan)).validation.headline("Out-of-fold"))
     shutil.rmtree(BUILT_IN / "demo", ignore_errors=True)
