@@ -1,0 +1,49 @@
+"""Running confgrade, and comparing two models on the same patients."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import colorectal
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+
+# The external cohort's adenomas are not graded, so its AUC is of the other two grades.
+_SITES = {"holdout": colorectal.SCALE.grades, "external": ("benign", "carcinoma")}
+
+
+def confgrade(out: Path, *arguments: object) -> None:
+    """Run a command, unless its output is already there."""
+    if not out.exists():
+        command = [sys.executable, "-m", "napari_confgrade.cli", *arguments, "--out", out]
+        subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
+
+
+def compare(before: Path, after: Path) -> None:
+    """Both models' figures, and the gain with its 95% interval over resampled patients."""
+    for site, grades in _SITES.items():
+        old, new = (pd.read_csv(f"{model}.{site}/predictions.csv") for model in (before, after))
+        assert old.slide.equals(new.slide)
+        patients = list(old.groupby("patient").indices.values())
+        rng, gains = np.random.default_rng(0), []
+        while len(gains) < 1000:
+            drawn = rng.integers(len(patients), size=len(patients))
+            rows = np.concatenate([patients[number] for number in drawn])
+            if set(grades) <= set(old.truth.iloc[rows]):
+                gains.append(_figures(new.iloc[rows], grades) - _figures(old.iloc[rows], grades))
+        print(f"\n{site}: {len(old)} of {len(patients)} patients; {before.name}, {after.name}")
+        intervals = np.quantile(gains, [0.025, 0.975], axis=0)
+        columns = ("AUC", "accuracy"), _figures(old, grades), _figures(new, grades), *intervals
+        for name, a, b, low, high in zip(*columns, strict=True):
+            print(f"| {name} | {a:.3f} | {b:.3f} | {b - a:+.3f} ({low:+.3f} to {high:+.3f}) |")
+
+
+def _figures(table: pd.DataFrame, grades: tuple[str, ...]) -> np.ndarray:
+    truth = table.truth.to_numpy()
+    aucs = [_auc(truth == grade, table[f"p_{grade}"].to_numpy()) for grade in grades]
+    return np.array([np.mean(aucs), np.mean(truth == table.grade.to_numpy())])
+
+
+def _auc(positive: np.ndarray, scores: np.ndarray) -> float:
+    return (rankdata(scores)[positive].mean() - (positive.sum() + 1) / 2) / (~positive).sum()
