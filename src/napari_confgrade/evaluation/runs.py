@@ -11,7 +11,7 @@ import numpy as np
 
 from napari_confgrade.cohorts.predictions import PredictionTable, read_predictions
 from napari_confgrade.cohorts.splits import patient_folds
-from napari_confgrade.cohorts.writing import write_table
+from napari_confgrade.cohorts.writing import unguard, write_table
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import cross_fit, fit_policy
 from napari_confgrade.confidence.flags import FLAGS, Findings
@@ -28,6 +28,7 @@ from napari_confgrade.results.result import Observations
 RUN_FORMAT = 1
 DESCRIPTION, COHORT, PREDICTIONS = "run.json", "cohort.safetensors", "predictions.csv"
 _TABLE_FOLDS = 5
+_RATER = "rater_"
 
 
 class RunInfo(Record):
@@ -110,7 +111,7 @@ def run_of_model(model: ModelFolder) -> Run:
         uncertifiable="These slides gave the model its temperature, so they cannot certify it: "
         "use confgrade calibrate --max-error on other patients.",
     )
-    return Run(about, cohort, **_read_names(model.predictions_path, len(cohort)))
+    return Run(about, cohort, **_read_names(model.predictions_path, cohort))
 
 
 def open_run(path: str | Path, **table_options: Any) -> Run:
@@ -134,7 +135,7 @@ def open_run(path: str | Path, **table_options: Any) -> Run:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ConfgradeError(f"{folder / DESCRIPTION} is damaged: evaluate again.") from error
     cohort = load_cohort(folder / COHORT, info.scale)
-    return Run(info, cohort, **_read_names(folder / PREDICTIONS, len(cohort)))
+    return Run(info, cohort, **_read_names(folder / PREDICTIONS, cohort))
 
 
 def save_run(folder: Path, run: Run) -> None:
@@ -147,10 +148,11 @@ def write_predictions(path: Path, run: Run) -> None:
     """A row for each slide, in the cohort's order; flagged as in the report."""
     cohort, scored = run.cohort, cross_fit(run.reported, run.info.policy)
     names, risks = np.array(cohort.scale.grades), cohort.outputs.risks
+    unknown = [""] * len(cohort)
     columns: dict[str, Any] = {
-        "slide": run.slides,
-        "patient": run.patients,
-        "path": run.paths or [""] * len(cohort),
+        "slide": run.slides or unknown,
+        "patient": run.patients or unknown,
+        "path": run.paths or unknown,
         "truth": names[cohort.truth],
         "grade": names[scored.grades],
         "runner_up": names[risks.argsort(axis=1, kind="stable")[:, 1]],
@@ -164,6 +166,8 @@ def write_predictions(path: Path, run: Run) -> None:
     }
     if cohort.findings.has_novelty:
         columns |= {"novelty": cohort.findings.novelty, "unfamiliar": scored.unfamiliar}
+    for number, given in enumerate(() if run.ratings is None else run.ratings.T, start=1):
+        columns[f"{_RATER}{number}"] = np.where(given < 0, "", names[given])
     values = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
     write_table(path, (dict(zip(columns, row, strict=True)) for row in values), list(columns))
 
@@ -172,12 +176,19 @@ def _codes(patients: Sequence[str] | np.ndarray) -> np.ndarray:
     return np.unique(np.asarray(patients), return_inverse=True)[1]
 
 
-def _read_names(path: Path, count: int) -> dict[str, Any]:
-    """Slides, patients and paths, if the table is still there and still fits the cohort."""
+def _read_names(path: Path, cohort: Cohort) -> dict[str, Any]:
+    """Slides, patients, paths and ratings, if the table is still there and in the same order."""
+    index = {grade: k for k, grade in enumerate(cohort.scale.grades)}
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file))
-        names = {f"{name}s": [row[name] for row in rows] for name in ("slide", "patient", "path")}
+            lines = (map(unguard, line) for line in csv.reader(file))
+            columns = {name: cells for name, *cells in zip(*lines, strict=True)}
+        risks = np.array([columns[f"risk_{grade}"] for grade in index], dtype=float).T
+        names: dict[str, Any] = {f"{name}s": columns[name] for name in ("slide", "patient", "path")}
     except (OSError, KeyError, ValueError, csv.Error):
         return {}
-    return names if len(rows) == count else {}
+    if len(risks) != len(cohort) or not np.allclose(risks, cohort.outputs.risks):
+        return {}
+    if raters := [cells for name, cells in columns.items() if name.startswith(_RATER)]:
+        names["ratings"] = np.array([[index.get(cell, -1) for cell in cells] for cells in raters]).T
+    return names if any(names["slides"]) else {}
