@@ -67,6 +67,7 @@ def test_numbers_show_where_they_start_and_a_note_says_so(save, cells, expected,
         (DYSPLASIA, [0, 1], "only the numbers 0, 1"),
         (DYSPLASIA, [0, 1, 4, 5], '"4" in row 4.*"5" in row 5.*--scale isup'),
         (DYSPLASIA, ["benign", 0, 3], '"0" in row 3'),
+        ("slide,grade,mpp\na,benign,0.25\nb,benign,250", Columns(), 'be right ."250" in row 3'),
         (DYSPLASIA, [0, 3, -1, 1.5], '"-1" in row 4.*"1.5" in row 5'),
         (DYSPLASIA, ["benign", "serrated", "serrated"], '"serrated" in rows 3, 4'),
         (ISUP, [1, 6], '"6" in row 3'),
@@ -153,6 +154,7 @@ def test_options_name_the_columns(save):
         ("slide,grade\na,benign", Columns(raters=("R*",)), "--raters"),
         ("slide,grade\n,benign\nb,benign", Columns(), "without a slide.* row 2"),
         ("slide,grade,mpp\na,benign,40x\nb,benign,0", Columns(), '"40x" in row 2.*"0" in row 3'),
+        ("slide,grade,mpp\na,benign,0.25\nb,benign,250", Columns(), 'be right ."250" in row 3'),
     ],
 )
 def test_messages_name_the_option_or_the_row(save, text, columns, message):

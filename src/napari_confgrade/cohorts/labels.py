@@ -1,6 +1,5 @@
 """Label tables: which slide has which grade, and whose it is."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -31,6 +30,7 @@ from napari_confgrade.cohorts.tables import (
 )
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.slides.pixel_size import MAX_MPP, MIN_MPP
 
 __all__ = ["Case", "Columns", "Labels", "match_cases", "read_labels"]
 
@@ -153,9 +153,8 @@ def _pixel_sizes(table: Table, column: int | None) -> list[float | None]:
     wrong = [
         (index, column)
         for index, (cell, size) in enumerate(zip(cells, sizes, strict=True))
-        if not is_missing(cell) and (size is None or not 0 < size < math.inf)
+        if not is_missing(cell) and (size is None or not MIN_MPP <= size <= MAX_MPP)
     ]
-    table.refuse(
-        wrong, "pixel sizes that are no positive number", "write µm/px, or leave them empty"
-    )
+    remedy = f"write µm/px from {MIN_MPP:g} to {MAX_MPP:g}, or leave them empty"
+    table.refuse(wrong, "pixel sizes that cannot be right", remedy)
     return sizes
