@@ -94,6 +94,8 @@ def test_each_target_gives_a_new_model_with_the_same_risks(
         ),
         (["--keep", 0.5, "--npv", 0.9], "only one of"),
         (["--keep", 50], "cannot be 50"),
+        (["--errors", "under"], "go with --max-error"),
+        (["--npv-grade", "carcinoma"], "goes with --npv"),
         (["--npv", 0.9, "--npv-grade", "benign"], "--npv-grade is one of low-grade"),
     ],
 )

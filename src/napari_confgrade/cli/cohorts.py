@@ -224,6 +224,10 @@ def calibrate(
 
     if [keep, npv, max_error].count(None) < 2:
         raise ConfgradeError("Give only one of --keep, --npv and --max-error.")
+    if npv_grade and npv is None:
+        raise ConfgradeError("--npv-grade goes with --npv: add that, or drop it.")
+    if max_error is None and (delta, errors) != (Certified.delta, Certified.errors):
+        raise ConfgradeError("--delta and --errors go with --max-error: add that, or drop them.")
     folder = open_model(model)
     target: Target = EstimatedError()
     if keep is not None:
