@@ -6,11 +6,11 @@ import pytest
 from scipy.stats import binom
 
 from napari_confgrade.confidence.certificate import GRID, certify, fewest_accepted, growth_needed
-from napari_confgrade.confidence.fitting import fit_policy, fit_thresholds
+from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.summary import summarise
-from napari_confgrade.confidence.thresholds import Certified, Unreachable
+from napari_confgrade.confidence.thresholds import Certified, Unreachable, fit_thresholds
 from napari_confgrade.errors import ConfgradeError
 from tests.confidence.cohorts import prostate, simulated, table
 

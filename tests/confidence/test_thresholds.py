@@ -2,11 +2,17 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from napari_confgrade.confidence.fitting import fit_policy, fit_thresholds
+from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.policy import Policy, Thresholds
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.summary import summarise
-from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv
+from napari_confgrade.confidence.thresholds import (
+    Certified,
+    EstimatedError,
+    Keep,
+    Npv,
+    fit_thresholds,
+)
 from napari_confgrade.errors import ConfgradeError
 from tests.confidence.cohorts import simulated, table
 

@@ -12,7 +12,8 @@ import tifffile
 import zarr
 
 from napari_confgrade.errors import SlideError
-from napari_confgrade.slides.opening import looks_like_slide, open_slide, slide_name
+from napari_confgrade.slides.names import slide_name
+from napari_confgrade.slides.opening import looks_like_slide, open_slide
 from tests.slides import files
 from tests.slides.steps import refusal, tiles_of, whole
 

@@ -142,14 +142,6 @@ def test_a_slide_with_nothing_readable_is_unreadable(tmp_path, opened):
     assert refusal(find_tissue, opened(files.damage_tile(path, 0, 0)), 1).status == "unreadable"
 
 
-def test_the_search_can_be_cancelled(slide_of):
-    def cancel():
-        raise InterruptedError
-
-    with pytest.raises(InterruptedError):
-        find_tissue(slide_of(SECTION), 1, check=cancel)
-
-
 def test_a_huge_slide_gets_a_bounded_mask_and_too_many_tiles_are_refused(tmp_path, opened):
     tile = files.stain(1024, 1024)
     path = files.write_repeated_tiff(tmp_path / "a.tif", tile, width=100_000, height=80_000)

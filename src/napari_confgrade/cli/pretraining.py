@@ -9,6 +9,7 @@ from napari_confgrade.cli import options
 from napari_confgrade.cli.output import print_facts, run, say
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.progress import Notice, Progress, finish
+from napari_confgrade.slides.names import may_exist
 
 
 def pretrain(
@@ -46,7 +47,7 @@ def pretrain(
     settings = options.settings_of(mpp, override_mpp)
     tiling = changed(Tiling(), size_px=tile_px, mpp=tile_mpp, sensitivity=sensitivity, icc=icc)
     scan = find_slides(paths)
-    if not any("://" in path or Path(path).exists() for path in scan.slides.values()):
+    if not any(map(may_exist, scan.slides.values())):
         raise ConfgradeError(f"There are no slides in {', '.join(paths)}: check the path.")
 
     from napari_confgrade.training import pretraining

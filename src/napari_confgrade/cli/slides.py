@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 from napari_confgrade.cli import options
 from napari_confgrade.cli.output import print_facts, print_rows, run, say
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.slides.names import may_exist
 
 if TYPE_CHECKING:
     from napari_confgrade.results.store import Entry
@@ -93,7 +94,7 @@ def grade(
     from napari_confgrade.results.model_folder import open_model
 
     settings, folder = options.settings_of(mpp, override_mpp, sensitivity), open_model(model)
-    if not any("://" in path or Path(path).exists() for path in paths):
+    if not any(map(may_exist, paths)):
         raise ConfgradeError(f"There is no slide or folder at {paths[0]}: check the path.")
     if override_mpp and mpp is None:
         raise ConfgradeError("--override-mpp needs the pixel size to use: add --mpp.")

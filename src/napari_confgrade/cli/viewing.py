@@ -8,6 +8,8 @@ from typer import Argument, Option
 from napari_confgrade.cli import options
 from napari_confgrade.cli.output import run, say
 from napari_confgrade.cli.slides import print_grades
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.slides.names import may_exist
 
 
 def demo(
@@ -51,12 +53,11 @@ def view(
     ] = None,
 ) -> None:
     """Open napari on slides. With a model, they are graded as well."""
-    from napari_confgrade.errors import ConfgradeError
     from napari_confgrade.results.model_folder import open_model
     from napari_confgrade.viewer.display import check_display
 
     for path in paths or []:
-        if "://" not in path and not Path(path).exists():
+        if not may_exist(path):
             raise ConfgradeError(f"There is no slide or folder at {path}: check the path.")
     folder = open_model(model) if model else None
     check_display()

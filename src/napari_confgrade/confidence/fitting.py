@@ -22,8 +22,6 @@ from napari_confgrade.confidence.thresholds import (
     target_of,
 )
 
-__all__ = ["cross_fit", "fit_policy", "fit_thresholds"]
-
 DEFAULT_TARGET = EstimatedError()
 FALSE_ALARMS = 0.025  # the share of familiar slides that may be called unfamiliar
 REFITTING_SHARE = 1 / 3  # of the patients, when the others certify

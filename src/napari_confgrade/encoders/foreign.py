@@ -14,12 +14,12 @@ import h5py
 import numpy as np
 
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.slides.names import FEATURE_SUFFIXES
 
 MAX_TILES = 1_000_000
 MAX_WIDTH = 16_384
 MAX_VALUES = 2**29  # 2 GiB as float32
 
-_SUFFIXES = (".h5", ".pt")  # in order of preference
 _CLAM_FOLDERS = ("h5_files", "pt_files")
 
 
@@ -53,10 +53,10 @@ def find_features(folder: str | Path) -> dict[str, str]:
     folder = Path(folder)
     if not folder.is_dir():
         raise ConfgradeError(f"There is no folder {folder}: give the one with the feature files.")
-    paths = [path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES]
+    paths = [path for path in folder.rglob("*") if path.suffix.lower() in FEATURE_SUFFIXES]
     files: dict[Path, Path] = {}
     contents: dict[Path, dict[str, _Summary]] = defaultdict(dict)
-    for path in sorted(paths, key=lambda path: (_SUFFIXES.index(path.suffix.lower()), path)):
+    for path in sorted(paths, key=lambda path: (FEATURE_SUFFIXES.index(path.suffix.lower()), path)):
         place = path.relative_to(folder)
         if any(part.startswith(".") for part in place.parts) or not path.is_file():
             continue

@@ -10,10 +10,8 @@ from napari_confgrade.cohorts.labels import Case, match_cases
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.files import printable
 from napari_confgrade.slides.fingerprint import fingerprint
-from napari_confgrade.slides.names import is_url, slide_name
+from napari_confgrade.slides.names import FEATURE_SUFFIXES, is_url, slide_name
 from napari_confgrade.slides.scan import find_slides
-
-FEATURE_SUFFIXES = (".h5", ".pt")
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,9 @@ def judge(
 ) -> Verdict:
     """Raises SlideError if the shapes leave no tile."""
     kept = np.arange(len(bag))
-    for shape in left_out if bag.tiles else ():
-        kept = np.setdiff1d(kept, shape.covers(bag.tiles))  # type: ignore[arg-type]
+    if bag.tiles:
+        for shape in left_out:
+            kept = np.setdiff1d(kept, shape.covers(bag.tiles))
     if not len(kept):
         raise SlideError("The shapes leave out all the tissue: draw a smaller one.", "no_tissue")
 

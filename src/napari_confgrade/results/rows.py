@@ -10,7 +10,7 @@ from napari_confgrade.results.result import Result
 _MORE_MEASURES = [name for name in MEASURES if name != "confidence"]
 
 
-def assessment_columns(scale: Scale) -> list[str]:
+def _assessment_columns(scale: Scale) -> list[str]:
     return [
         *("grade", "runner_up", "confidence", "flag", "reasons", "range_low", "range_high"),
         "tiles",
@@ -23,13 +23,13 @@ def assessment_columns(scale: Scale) -> list[str]:
 def result_columns(scale: Scale) -> list[str]:
     return [
         *("slide", "path", "status", "message"),
-        *assessment_columns(scale),
+        *_assessment_columns(scale),
         *("lost_tiles", "blurred_tiles", "excluded_mm2", "focus_grade", "focus"),
         *("mpp", "mpp_source", "model", "fingerprint"),
     ]
 
 
-def assessment_row(assessment: Assessment, scale: Scale) -> dict[str, Any]:
+def _assessment_row(assessment: Assessment, scale: Scale) -> dict[str, Any]:
     grades = scale.grades
     return {
         "grade": grades[assessment.grade],
@@ -51,7 +51,7 @@ def result_row(result: Result) -> dict[str, Any]:
         "path": source.path,
         "status": "ok",
         "message": " ".join(remarks(result)),
-        **assessment_row(result.assessment, result.scale),
+        **_assessment_row(result.assessment, result.scale),
         "tiles": seen.tiles,
         "novelty": seen.novelty,
         "lost_tiles": seen.lost,

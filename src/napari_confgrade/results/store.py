@@ -19,6 +19,7 @@ from napari_confgrade.results.description import ModelInfo, Record, digest
 from napari_confgrade.results.model_folder import ModelFolder, open_model
 from napari_confgrade.results.result import Observations, Provenance, Result, TileMaps
 from napari_confgrade.results.rows import result_row
+from napari_confgrade.slides.names import is_url
 from napari_confgrade.slides.tiling import Tiles
 
 RESULTS_FORMAT = 1
@@ -105,7 +106,10 @@ class ResultStore:
     def entries(self) -> dict[str, Entry]:
         query = "SELECT slide, path, relative_path, model_id, policy_id, key, row FROM results"
         rows = self._database.rows(f"{query} ORDER BY rowid")
-        return {row[0]: Entry(*row[:-1], json.loads(row[-1])) for row in rows}  # type: ignore[call-arg]
+        return {
+            slide: Entry(slide, path, relative, model_id, policy_id, key, json.loads(row))
+            for slide, path, relative, model_id, policy_id, key, row in rows
+        }
 
     def get(self, slide: str) -> tuple[Result, str] | None:
         """A stored result and its key, or None if there is none or it is damaged."""
@@ -140,7 +144,7 @@ class ResultStore:
 
     def _entry(self, slide: str, path: str, *ids: str, row: dict[str, Any]) -> Entry:
         relative = None
-        if "://" not in path:
+        if not is_url(path):
             with suppress(ValueError):  # another drive
                 relative = printable(Path(os.path.relpath(path, self.folder)).as_posix())
         return Entry(slide, path, relative, ids[0], ids[1], ids[2], row)

@@ -9,6 +9,7 @@ SCANNER_SUFFIXES = (
     ".svs", ".avs", ".ndpi", ".vms", ".vmu", ".mrxs", ".scn", ".bif", ".czi", ".svslide", ".qptiff",
 )  # fmt: skip
 TIFF_SUFFIXES = (".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".tf8")
+FEATURE_SUFFIXES = (".h5", ".pt")  # in order of preference
 _OTHERS = (".ome.zarr", ".zarr", ".png", ".jpg", ".jpeg")
 SUFFIXES = tuple(
     sorted(DICOM_SUFFIXES + SCANNER_SUFFIXES + TIFF_SUFFIXES + _OTHERS, key=len, reverse=True)
@@ -18,6 +19,11 @@ SUFFIXES = tuple(
 def is_url(source: str | Path) -> bool:
     scheme, separator, _ = str(source).partition("://")
     return bool(separator) and len(scheme) > 1 and scheme.isalnum()
+
+
+def may_exist(source: str | Path) -> bool:
+    """Whether something is at a path. A URL is taken on trust until it is opened."""
+    return is_url(source) or Path(source).exists()
 
 
 def slide_name(source: str | Path) -> str:

@@ -9,7 +9,6 @@ from napari_confgrade.errors import SlideError
 from napari_confgrade.slides.names import (
     DICOM_SUFFIXES,
     SCANNER_SUFFIXES,
-    SUFFIXES,
     TIFF_SUFFIXES,
     is_url,
     slide_name,
@@ -20,8 +19,6 @@ from napari_confgrade.slides.readers.picture import PictureReader, is_picture
 from napari_confgrade.slides.readers.scanner import ScannerReader, vendor_of
 from napari_confgrade.slides.readers.tiff import TiffReader, is_tiff
 from napari_confgrade.slides.slide import Slide, cause_of
-
-__all__ = ["SUFFIXES", "looks_like_slide", "open_slide", "slide_name"]
 
 _CONVERT = "convert it to OME-TIFF with QuPath or bfconvert"
 _SLIDE_SOP_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"

@@ -1,7 +1,6 @@
 """A whole slide at low resolution, read in bounded memory and around its damage."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +25,8 @@ class Overview:
     unread: NDArray[np.bool_]
 
 
-def read_overview(slide: Slide, downsample: float, check: Callable[[], None] | None) -> Overview:
-    """The slide at `downsample` level-0 pixels a pixel, with `check` called between blocks.
+def read_overview(slide: Slide, downsample: float) -> Overview:
+    """The slide at `downsample` level-0 pixels a pixel.
 
     Raises SlideError if it is too damaged to tell where the damage ends.
     """
@@ -59,8 +58,7 @@ def read_overview(slide: Slide, downsample: float, check: Callable[[], None] | N
     level = slide.level_for(1.5 * downsample)
     side = max(int(_BLOCK_PX * slide.levels[level].downsample / downsample), 1)
     for _ in read_ahead(lambda cell: fill(cell.overlap(whole), level), whole.cells(side, side)):
-        if check:
-            check()
+        pass
     if unread.all():
         raise SlideError(failures[0])
     return Overview(rgba[..., :3], rgba[..., 3] >= 128, unread)

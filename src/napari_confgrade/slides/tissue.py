@@ -1,7 +1,6 @@
 """Where the tissue is, and what only looks like it: ink, coverslip edges and black fill."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,17 +38,14 @@ class Tissue:
     excluded_mm2: float
 
 
-def find_tissue(
-    slide: Slide, mpp: float, *, sensitivity: float = 0.5, check: Callable[[], None] | None = None
-) -> Tissue:
+def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue:
     """What is stained, judged against the slide's own glass; `sensitivity` finds paler stain.
 
-    `check` is called often, and may raise to cancel. Raises SlideError for a slide that is not
-    brightfield colour or cannot be read.
+    Raises SlideError for a slide that is not brightfield colour or cannot be read.
     """
     check_colour(slide)
     downsample = max(MASK_MPP / mpp, math.sqrt(slide.width * slide.height / MAX_MASK_PIXELS), 1)
-    overview = read_overview(slide, downsample, check)
+    overview = read_overview(slide, downsample)
     pixel_um = downsample * mpp
     colours = np.moveaxis(overview.pixels, 2, 0).astype(np.int16, order="C")
     roughness = _roughness(colours.mean(axis=0, dtype=np.float32))
