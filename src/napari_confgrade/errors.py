@@ -32,3 +32,9 @@ class SlideError(ConfgradeError):
     def __init__(self, message: str, status: Refusal = "unreadable") -> None:
         super().__init__(message)
         self.status = status
+
+
+def cause_of(error: BaseException, *, hiding: str = "") -> str:
+    """A library's complaint, cut to fit in brackets in a sentence."""
+    text = getattr(error, "strerror", None) or str(error).replace(hiding, "")
+    return " ".join(text.split()).rstrip(".")[:200] or type(error).__name__

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from napari_confgrade.cohorts.labels import Columns
+from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.predictions import read_predictions
 from napari_confgrade.cohorts.writing import write_table
 from napari_confgrade.confidence.scale import PRESETS, Scale

@@ -72,7 +72,7 @@ def train(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Train a model by folds of patients. Run again, it goes on where it stopped."""
-    from napari_confgrade.cohorts.labels import Columns
+    from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.confidence.scale import load_scale
     from napari_confgrade.evaluation.labelled import CohortFiles
     from napari_confgrade.results.description import changed
@@ -82,7 +82,7 @@ def train(
     if features and (encoder or pooling):
         raise ConfgradeError("Features are already encoded: drop --encoder and --pooling.")
     columns = Columns(
-        slide_column, grade_column, patient_column, mpp_column, options.listed(raters)
+        slide_column, grade_column, patient_column, mpp_column, options.split_names(raters)
     )
     files = CohortFiles(labels, slides, features, columns, options.settings_of(mpp, override_mpp))
     sizes = {"folds": folds, "seeds": seeds, "epochs": epochs, "views": views, "holdout": holdout}
@@ -140,7 +140,7 @@ def evaluate(
     raters: options.Raters = "",
 ) -> None:
     """Measure a model on a labelled cohort, or any model from its table of predictions."""
-    from napari_confgrade.cohorts.labels import Columns
+    from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.cohorts.predictions import read_predictions
     from napari_confgrade.confidence.scale import load_scale
     from napari_confgrade.evaluation.job import REPORT, evaluate_into
@@ -149,7 +149,7 @@ def evaluate(
     from napari_confgrade.results.model_folder import DESCRIPTION
 
     columns = Columns(
-        slide_column, grade_column, patient_column, mpp_column, options.listed(raters)
+        slide_column, grade_column, patient_column, mpp_column, options.split_names(raters)
     )
     if any(t and t.resolve() == (out / PREDICTIONS).resolve() for t in (labels, predictions)):
         raise ConfgradeError(f"Your {PREDICTIONS} would be replaced: choose another --out.")
@@ -161,7 +161,7 @@ def evaluate(
             predictions,
             scale=load_scale(scale) if scale else None,
             truth=truth,
-            scores=options.listed(scores),
+            scores=options.split_names(scores),
             kind=kind,
             columns=columns,
         )
@@ -217,7 +217,7 @@ def calibrate(
     mpp_column: options.Column = None,
 ) -> None:
     """Fit a model's thresholds to your own cohort. By default: an estimated 5% of errors."""
-    from napari_confgrade.cohorts.labels import Columns
+    from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv
     from napari_confgrade.evaluation.labelled import CohortFiles
     from napari_confgrade.results.model_folder import open_model

@@ -26,11 +26,10 @@ def export(
     tables: Annotated[bool, Option(help="Each slide's regions and tiles, as CSV.")] = True,
 ) -> None:
     """Export reports, GeoJSON and tables, and the reviewers' decisions as a label table."""
-    from napari_confgrade.cohorts.tables import listed
-    from napari_confgrade.confidence.policy import counted
     from napari_confgrade.results.store import RESULTS_FILE
     from napari_confgrade.review.exports import export_all
     from napari_confgrade.viewer.worklist import results_folder
+    from napari_confgrade.wording import counted, listed
 
     if not folder.is_dir():
         raise ConfgradeError(f"There is no folder {folder}: check the path.")

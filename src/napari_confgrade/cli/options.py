@@ -40,7 +40,7 @@ Column = Annotated[str | None, Option(metavar="COLUMN", help="Where the header i
 Raters = Annotated[str, Option(metavar="COLUMN,...", help="Columns with single raters' grades.")]
 
 
-def listed(names: str) -> tuple[str, ...]:
+def split_names(names: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, names.split(","))))
 
 

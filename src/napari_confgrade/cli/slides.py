@@ -12,6 +12,7 @@ from napari_confgrade.cli import options
 from napari_confgrade.cli.output import print_facts, print_rows, run, say
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.slides.names import may_exist
+from napari_confgrade.wording import listed
 
 if TYPE_CHECKING:
     from napari_confgrade.results.store import Entry
@@ -104,8 +105,7 @@ def grade(
             features = Path(paths[0]) if find_features(paths[0]) else None
     sources, passed_over = find_sources(paths, features)
     if passed_over:
-        more = " and more" if len(passed_over) > MAX_LISTED else ""
-        say(f"Passed over, as no slides: {', '.join(passed_over[:MAX_LISTED])}{more}")
+        say(f"Passed over, as no slides: {listed(passed_over, most=MAX_LISTED)}")
 
     from napari_confgrade.grading.batch import grade_all
     from napari_confgrade.grading.grader import Model

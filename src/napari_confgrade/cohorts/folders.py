@@ -4,10 +4,10 @@ from pathlib import Path
 
 from napari_confgrade.cohorts.grades import grades_named
 from napari_confgrade.cohorts.labels import Case, Labels
-from napari_confgrade.cohorts.tables import listed, quoted
 from napari_confgrade.confidence.scale import MAX_GRADES, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.slides.scan import find_slides
+from napari_confgrade.wording import listed, quoted
 
 
 def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from napari_confgrade.cohorts import sheets
 from napari_confgrade.cohorts.sheets import Sheet, clean, too_large
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.wording import listed, quoted
 
 HEADER_ROWS = 100
 MAX_SHEETS = 30
@@ -42,19 +43,6 @@ def number(cell: str) -> float | None:
     """The cell's value, with a decimal point or comma, or None if it is no number."""
     text = fold(cell).replace("−", "-")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
-
-
-def quoted(text: str) -> str:
-    """A user's text, made short and printable for a message."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text[:81])
-    return f'"{text[:80]}…"' if len(text) > 80 else f'"{text}"'
-
-
-def listed(items: Iterable[object], *, most: int = 10, separator: str = ", ") -> str:
-    """The first few items, and a count of the rest."""
-    items = list(items)
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return separator.join(map(str, items[:most])) + rest
 
 
 def rows_named(numbers: Sequence[int]) -> str:

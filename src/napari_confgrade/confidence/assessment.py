@@ -15,9 +15,10 @@ from napari_confgrade.confidence.flags import (
     unfamiliar,
 )
 from napari_confgrade.confidence.measures import MEASURES, Outputs, measure, probabilities
-from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Policy, Thresholds, counted
+from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Policy, Thresholds
 from napari_confgrade.confidence.ranges import grade_ranges
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.wording import counted
 
 UNUSUAL_SIZE = 4  # times more, or fewer, tiles than any validation slide had
 

@@ -6,22 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.wording import counted, percent
 
 if TYPE_CHECKING:
     from napari_confgrade.confidence.cohort import Cohort
 
 ACCEPT_NOTHING = math.nextafter(1, 2)  # a confidence threshold that even 1.0 fails
 ErrorKind = Literal["any", "under"]
-
-
-def percent(share: float) -> str:
-    """A share as the user gave it: 0.05 is 5%, 0.999 is 99.9%."""
-    return f"{100 * share:.6g}%"
-
-
-def counted(count: int, noun: str) -> str:
-    """A count with its noun: 1 patient, 1,200 patients."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class _Record(BaseModel):

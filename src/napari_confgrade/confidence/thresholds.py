@@ -16,11 +16,10 @@ from napari_confgrade.confidence.policy import (
     Policy,
     Span,
     Thresholds,
-    counted,
-    percent,
 )
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.wording import counted, percent
 
 # A few lucky slides make no estimate, so it takes a quarter of the candidates, within these bounds.
 MIN_ACCEPTED = (5, 20)

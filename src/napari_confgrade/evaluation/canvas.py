@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from napari_confgrade.confidence.measures import MEASURES
-from napari_confgrade.confidence.policy import percent
+from napari_confgrade.wording import percent
 
 WIDTH = 9.0  # inches
 MAX_NAME = 16  # characters of a grade's name that fit a panel

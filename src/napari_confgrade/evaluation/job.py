@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.confidence.policy import counted
 from napari_confgrade.evaluation.metrics import evaluate_cohort
 from napari_confgrade.evaluation.report import render_report
 from napari_confgrade.evaluation.runs import Run, save_run
 from napari_confgrade.files import write_atomically
 from napari_confgrade.progress import Job, Progress
+from napari_confgrade.wording import counted
 
 METRICS, REPORT = "metrics.json", "report.html"
 _HEADLINE = {

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.folders import read_grade_folders
-from napari_confgrade.cohorts.labels import Case, Columns, read_labels
-from napari_confgrade.confidence.policy import counted
+from napari_confgrade.cohorts.labels import Case, read_labels
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort
@@ -19,6 +19,7 @@ from napari_confgrade.progress import Job, Notice, as_part
 from napari_confgrade.results.description import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.names import SUFFIXES
+from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
     from napari_confgrade.grading.grader import Model

@@ -6,10 +6,11 @@ from typing import Any
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.confidence.measures import MEASURES
-from napari_confgrade.confidence.policy import Policy, counted
+from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.evaluation import figures
 from napari_confgrade.evaluation.canvas import data_uri, house_style
 from napari_confgrade.evaluation.templating import load_template
+from napari_confgrade.wording import counted
 
 
 def render_report(

@@ -5,9 +5,8 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from napari_confgrade.cohorts.writing import write_table
-from napari_confgrade.confidence.policy import counted
 from napari_confgrade.encoders.cache import prune_cache
-from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.grading.cluster import spread
 from napari_confgrade.grading.sources import Source, named_apart
 from napari_confgrade.progress import Job, Notice, Progress, as_part, finish
@@ -16,8 +15,8 @@ from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.rows import result_columns
 from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint
-from napari_confgrade.slides.slide import cause_of
 from napari_confgrade.slides.tiling import TILES_VERSION
+from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
     from napari_confgrade.grading.grader import Memory, Model

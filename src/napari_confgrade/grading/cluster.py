@@ -7,9 +7,8 @@ from collections.abc import Callable, Generator, Iterable
 from threading import Event
 from typing import Any, TypeVar
 
-from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.progress import Job, Notice, Progress, finish
-from napari_confgrade.slides.slide import cause_of
 
 T = TypeVar("T")
 CONNECT_SECONDS = 10

@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import TypeAdapter
 
-from napari_confgrade.cohorts.tables import listed, quoted
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.results.database import Database
 from napari_confgrade.results.description import digest
 from napari_confgrade.results.result import Result
+from napari_confgrade.wording import listed, quoted
 
 DECISIONS_FORMAT = 1
 DECISIONS_FILE = "decisions.sqlite"

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from napari_confgrade.cohorts.matching import SourceIndex
-from napari_confgrade.cohorts.tables import fold, listed, quoted
+from napari_confgrade.cohorts.tables import fold
 from napari_confgrade.cohorts.writing import write_table
-from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.files import write_atomically
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.results.description import digest
@@ -23,7 +23,7 @@ from napari_confgrade.review.geojson import Json, collection, regions_geojson, t
 from napari_confgrade.review.report import slide_report
 from napari_confgrade.review.tables import FolderTables
 from napari_confgrade.slides.opening import open_slide
-from napari_confgrade.slides.slide import cause_of
+from napari_confgrade.wording import listed, quoted
 
 REPORTS = (".html",)
 GEOJSON = (".regions.geojson", ".tiles.geojson")

@@ -14,12 +14,12 @@ import numpy as np
 import shapely
 
 from napari_confgrade.cohorts.tables import fold
-from napari_confgrade.confidence.policy import counted
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Result
 from napari_confgrade.review.parts import Row, region_rows, tile_rows
+from napari_confgrade.wording import counted
 
 MAX_BYTES = 100_000_000
 MAX_SHAPES = 2000

@@ -13,7 +13,7 @@ import shapely
 from PIL import Image
 
 from napari_confgrade.confidence.measures import MEASURES, probabilities
-from napari_confgrade.confidence.policy import ACCEPT_NOTHING, counted
+from napari_confgrade.confidence.policy import ACCEPT_NOTHING
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.templating import load_template
 from napari_confgrade.results.description import DISCLAIMER
@@ -24,6 +24,7 @@ from napari_confgrade.review import pictures
 from napari_confgrade.review.decisions import Standing
 from napari_confgrade.review.parts import Row, region_rows
 from napari_confgrade.slides.slide import Slide
+from napari_confgrade.wording import counted
 
 REGIONS_SHOWN = 6
 TILES_SHOWN = 4

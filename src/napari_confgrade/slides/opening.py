@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.errors import SlideError
+from napari_confgrade.errors import SlideError, cause_of
 from napari_confgrade.slides.names import (
     DICOM_SUFFIXES,
     SCANNER_SUFFIXES,
@@ -18,7 +18,7 @@ from napari_confgrade.slides.readers.base import Incomplete, Reader, TooLarge, c
 from napari_confgrade.slides.readers.picture import PictureReader, is_picture
 from napari_confgrade.slides.readers.scanner import ScannerReader, vendor_of
 from napari_confgrade.slides.readers.tiff import TiffReader, is_tiff
-from napari_confgrade.slides.slide import Slide, cause_of
+from napari_confgrade.slides.slide import Slide
 
 _CONVERT = "convert it to OME-TIFF with QuPath or bfconvert"
 _SLIDE_SOP_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"

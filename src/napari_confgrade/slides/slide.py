@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from PIL import Image, ImageCms
 
-from napari_confgrade.errors import SlideError
+from napari_confgrade.errors import SlideError, cause_of
 from napari_confgrade.slides.chunks import DECODED, SHOWN, Box, ChunkCache, Pixels, join, read_ahead
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.pixel_size import believable
@@ -151,12 +151,6 @@ class Slide:
 
     def __repr__(self) -> str:
         return f"<Slide {self.name!r}: {self.format}, {self.width} × {self.height} px>"
-
-
-def cause_of(error: BaseException, *, hiding: str = "") -> str:
-    """A library's complaint, cut to fit in brackets in a sentence."""
-    text = getattr(error, "strerror", None) or str(error).replace(hiding, "")
-    return " ".join(text.split()).rstrip(".")[:200] or type(error).__name__
 
 
 def _complete(stored: list[Level]) -> tuple[Level, ...]:

@@ -1,0 +1,26 @@
+"""Numbers, lists and users' text, as they stand in a sentence."""
+
+from collections.abc import Iterable
+
+
+def percent(share: float) -> str:
+    """A share as the user gave it: 0.05 is 5%, 0.999 is 99.9%."""
+    return f"{100 * share:.6g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun: 1 patient, 1,200 patients."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(text: str) -> str:
+    """A user's text, made short and printable for a message."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text[:81])
+    return f'"{text[:80]}…"' if len(text) > 80 else f'"{text}"'
+
+
+def listed(items: Iterable[object], *, most: int = 10, separator: str = ", ") -> str:
+    """The first few items, and a count of the rest."""
+    items = list(items)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(map(str, items[:most])) + rest
