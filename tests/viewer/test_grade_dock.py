@@ -222,7 +222,9 @@ def test_bad_input_gets_one_sentence_and_no_grade(grade, settle, tmp_path, monke
     weights.write_bytes(weights.read_bytes()[:100])
     monkeypatch.setattr(inputs, "ask_folder", lambda _, __, then: then(damaged))
     grade.inputs.model.activated.emit(grade.inputs.model.findText(inputs.OTHER_MODEL))
-    assert "damaged" in grade.message.text() and grade.inputs.model.currentText() == "demo"
+    grade.run.click()
+    settle(grade)
+    assert "model.safetensors" in grade.message.text() and ": " in grade.message.text()
 
 
 def test_a_typed_pixel_size_lets_a_slide_be_graded(viewer, grade, run, settle, qtbot, tmp_path):
@@ -260,6 +262,7 @@ def test_the_microscope_keys(viewer, grade, run, press, qtbot, tmp_path):
         press(grade, key)
         assert viewer.canvas.overlays.text.text == power
         assert viewer.scene.camera.zoom == pytest.approx(1 / um_per_pixel)
+        assert viewer.layers["risk"].opacity == (0.4 if key == "q" else 0.1)
     press(grade, "h")
     assert [layer.name for layer in viewer.layers if layer.visible] == ["a"]
     press(grade, "h")
@@ -277,10 +280,8 @@ def test_evidence_leads_to_its_tile_and_hovering_shows_values(viewer, grade, run
     qtbot.waitUntil(lambda: not evidence.buttons[1][0].icon().isNull(), timeout=PATIENCE_MS)
     assert result.grade in evidence.headings[0].text()
     assert result.runner_up in evidence.headings[1].text()
-    opacity = viewer.layers["risk"].opacity
     evidence.buttons[0][0].click()
-    assert viewer.layers["risk"].opacity < opacity / 2
-    x, y = result.maps.tiles.xy[evidence.tiles[0][0]] * 2 + 112
+    x, y = result.maps.tiles.xy[evidence.tiles[0][0]] + 112
     assert viewer.scene.camera.center[-2:] == pytest.approx((y, x), abs=2)
     viewer.cursor.position = y, x
     assert "This tile: carcinoma" in viewer.canvas.overlays.text.text

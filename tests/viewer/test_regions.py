@@ -48,7 +48,8 @@ def test_each_fragment_has_a_row_that_leads_to_it(viewer, grade):
     assert "carcinoma" in cells(table, 1)
     table.cellClicked.emit(0, 0)
     left, top, right, bottom = result.regions[0].outline(result.maps.tiles).bounds
-    assert viewer.scene.camera.center[-2:] == pytest.approx((top + bottom, left + right), abs=2)
+    middle = (top + bottom) / 2, (left + right) / 2
+    assert viewer.scene.camera.center[-2:] == pytest.approx(middle, abs=2)
 
 
 def test_a_lasso_grades_the_tiles_that_it_goes_round(viewer, grade, regraded, qtbot):

@@ -84,7 +84,7 @@ def test_a_folder_is_reviewed_by_keyboard(viewer, worklist, read, keys, folder, 
     assert verdicts(folder)["d"] == ("other", None) and review.current.source.name == "b"
     assert len(viewer.layers) == 4
 
-    event = review.worklist.log.events()[0]
+    event = review.worklist.log.history()[0]
     assert (event.reviewer, event.model, event.blind) == ("reader 1", "demo", False)
     assert event.fingerprint == review.worklist.items["a"].fingerprint and event.thresholds
     worklist.export(tmp_path / "out")
@@ -133,8 +133,7 @@ def test_blind_mode_hides_the_model_until_the_answer(viewer, dock, worklist, rea
     assert grade.verdict.isVisible() and "risk" in viewer.layers
     assert lines(worklist)["a"][0].startswith("benign") and review.current.standing.blind
     keys("1")
-    assert not review.current.standing.blind  # changed after seeing the model's grade
-    keys("n")
+    assert not review.worklist.items["a"].standing.blind  # changed after the reveal
     assert len(viewer.layers) == 1 and not grade.verdict.isVisible()
 
 

@@ -19,7 +19,7 @@ RISK, ATTENTION, REGIONS, TISSUE = "risk", "attention", "regions", "tissue"
 MAX_OUTLINES = 40  # thousands of shapes would make the window crawl; the table has them all
 MAX_OUTLINE_VERTICES = 20_000
 _OPACITY, _FADED = 0.4, 0.1
-_FADE_AT_PX = 256  # with tiles this large on screen, the user is reading the stain
+_FADE_AT_PX = 220  # with tiles this large on screen, the user is reading the stain
 _EDGES = {"fragment": "#303030", "drawn": "#0050d0", "excluded": "#808080"}
 _TISSUE_COLOURS = np.array([[0, 0, 0, 0], [0, 158, 115, 255], [0, 0, 0, 255]], np.uint8)
 
