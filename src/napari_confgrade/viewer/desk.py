@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 from psygnal import Signal
+from qtpy.QtCore import QTimer
 
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.errors import ConfgradeError
@@ -24,6 +25,7 @@ from napari_confgrade.viewer.drawing import DrawingPad
 from napari_confgrade.viewer.jobs import Graders, Opened, open_source
 from napari_confgrade.viewer.microscope import Microscope
 from napari_confgrade.viewer.overlays import Overlays
+from napari_confgrade.viewer.pictures import Camera
 from napari_confgrade.viewer.session import Session
 from napari_confgrade.viewer.stage import Stage
 from napari_confgrade.viewer.tasks import Lane, as_job
@@ -44,6 +46,14 @@ class Desk:
         self._opening, self._grading, self._masking = Lane(), Lane(yields=True), Lane()
         self._expected: Slide | None = None
         self.session.events.show_tissue.connect(self._update_tissue)
+        self._camera = Camera(viewer)
+        self._pictured: tuple[Any, ...] = ()  # the layer that is the open slide, and its state
+        layers = viewer.layers
+        self._watched = layers.selection.events.active, layers.events, viewer.dims.events.point
+        # Looked at once napari is done: while it adds a layer, the old one is still selected.
+        self._look_soon = QTimer(singleShot=True, timeout=self._follow_picture)
+        for signal in self._watched:
+            signal.connect(self._layers_changed)
         self.stage.adopt()
 
     @property
@@ -57,6 +67,10 @@ class Desk:
     def close(self) -> None:
         for lane in self._opening, self._grading, self._masking:
             lane.cancel()
+        for signal in self._watched:
+            signal.disconnect(self._layers_changed)
+        self._look_soon.stop()
+        self._camera.close()
         self.stage.close()
         self.microscope.close()
         self.overlays.close()
@@ -79,6 +93,7 @@ class Desk:
         session.message, session.chosen, session.policy = "", chosen, None
         session.model = folder
         self.set_policy(folder.info.policy)
+        self._follow_picture()
 
     def set_policy(self, policy: Policy) -> None:
         """Judge by other thresholds from now on. The open slide's flag follows at once."""
@@ -101,6 +116,13 @@ class Desk:
 
     def run(self) -> None:
         """Grade the open slide. A second click starts over, and only the last one is heard."""
+        self._follow_picture()
+        if self._pictured:  # copied again, since pixels can change without an event
+            self._open_picture(self._pictured, grade=True)
+        else:
+            self._grade()
+
+    def _grade(self) -> None:
         session = self.session
         if not (session.source and session.slide):
             self.say("Open a slide first, or drag one into the window.")
@@ -166,6 +188,8 @@ class Desk:
         self._masking.cancel()
         self.cancel()
         self.overlays.show_tissue(None)
+        self._camera.discard(session.slide)
+        self._pictured = ()
         self.store, session.result, session.message = store, None, ""
         session.slide, session.settings, session.source = None, Settings(), source
         session.slide = slide
@@ -176,6 +200,31 @@ class Desk:
             self.stage.set_pixel_size(self.session.mpp)
             self._update_tissue()
         self._expected = None
+
+    def _layers_changed(self, _: object) -> None:
+        self._look_soon.start()
+
+    def _follow_picture(self) -> None:
+        """For a whole-image model, any image layer can be the open slide."""
+        model, layer = self.session.model, self.stage.picture()
+        if not (model and model.info.whole_image) or layer is None:
+            if self._pictured:
+                self._reset(None, None, None)
+        elif self._pictured or not self.opening:
+            state = layer, id(layer.data), tuple(layer.contrast_limits), self._camera.place(layer)
+            if state != self._pictured:
+                self._open_picture(state, grade=False)
+
+    def _open_picture(self, state: tuple[Any, ...], *, grade: bool) -> None:
+        def opened(slide: Slide) -> None:
+            self.session.source, self.session.slide = Source(slide.name, slide.source), slide
+            if grade:
+                self._grade()
+
+        self._reset(Source(state[0].name, None), None, None)
+        self._pictured = state
+        self.stage.release()
+        self._opening.start(as_job(self._camera.aim(state[0])), done=opened, failed=self.say)
 
     def _opened(self, grade: bool, opened: Opened) -> None:
         session, slide, stored = self.session, opened.slide, opened.stored

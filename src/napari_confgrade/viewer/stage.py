@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from napari_confgrade.slides.slide import Slide
+from napari_confgrade.viewer.pictures import is_picture
 from napari_confgrade.viewer.reader import SLIDE_KEY, placement, show_scale_bar, slide_layer
 
 
@@ -39,6 +40,19 @@ class Stage:
             self._viewer.add_image(data, **options)
             self.fit()
 
+    def picture(self) -> Any:
+        """The selected image layer if it is no slide; with no slide open, the top visible one."""
+        layers = self._viewer.layers
+        if is_picture(layers.selection.active):
+            return layers.selection.active
+        visible = [layer for layer in layers if is_picture(layer) and layer.visible]
+        return visible[-1] if visible and self.layer is None else None
+
+    def release(self) -> None:
+        """Hide the open slide, which gives way to a picture. Selecting it opens it again."""
+        if self.layer is not None:
+            self.layer.visible, self.layer = False, None
+
     def set_pixel_size(self, mpp: float | None) -> None:
         where = placement(mpp)
         if self.layer is not None and tuple(self.layer.scale) != where["scale"]:
@@ -49,7 +63,8 @@ class Stage:
 
     def fit(self) -> None:
         if self.layer is not None:
-            self._viewer.fit_to_view(layers=[self.layer])
+            alone = self._viewer.dims.ndim == 2  # beside a stack, napari cannot fit to one layer
+            self._viewer.fit_to_view(layers=[self.layer] if alone else None)
 
     def close(self) -> None:
         for signal, slot in self._connections:

@@ -49,6 +49,9 @@ class GradeDock(Dock):
         self._running.setVisible(progress is not None)
         self.run.setEnabled(progress is None)
         self.details.setVisible(session.shown is not None)
+        for panel in self.evidence, self.regions:  # a whole image has no tiles
+            whole = bool(session.model and session.model.info.whole_image)
+            self.details.setTabVisible(self.details.indexOf(panel), not whole)
         self.message.setText(session.message)
         self.status.setText(self._status())
         if progress:

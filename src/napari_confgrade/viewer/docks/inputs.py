@@ -73,6 +73,7 @@ class InputPanel(QWidget):
         self.model.setCurrentIndex(self.model.findData(chosen) if chosen else -1)
         self.features.setText(folder.name.replace("&", "&&") if folder else "Choose their folder…")
         self._show_row(self.features, bool(model and model.info.encoder.kind == "features"))
+        self._show_row(self.mpp.parentWidget(), not (model and model.info.whole_image))
 
     def _update_slide(self) -> None:
         session, mpp = self._session, self._session.mpp
