@@ -26,13 +26,14 @@ class ExportPanel(QWidget):
         self.status = Text()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(2, 2, 2, 2)
-        for text, tip, suffix in _FILES:
-            layout.addWidget(button(text, tip, partial(self._ask, suffix)))
+        self._buttons = [button(text, tip, partial(self._ask, end)) for text, tip, end in _FILES]
         everything = partial(ask_folder, self, "Export into", self.save_all)
-        layout.addWidget(button("All of these…", "Every file, into a folder.", everything))
-        layout.addWidget(self.status)
+        self._buttons.append(button("All of these…", "Every file, into a folder.", everything))
+        for part in *self._buttons, self.status:
+            layout.addWidget(part)
         layout.addStretch()
         follow(self, desk.session, self._forget, "source")
+        follow(self, desk.session, self._offer, "model")
 
     def save(self, path: Path) -> None:
         from napari_confgrade.review.exports import export_file
@@ -60,6 +61,11 @@ class ExportPanel(QWidget):
                 done=lambda _: self.status.setText(f"Saved: {path}"),
                 failed=self.status.setText,
             )
+
+    def _offer(self) -> None:
+        model = self._session.model
+        for of_tiles in self._buttons[1:]:
+            of_tiles.setVisible(not (model and model.info.whole_image))
 
     def _forget(self) -> None:
         self.status.setText("")
