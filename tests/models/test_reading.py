@@ -58,3 +58,14 @@ def test_dropout_passes_are_shared_among_members_vary_and_repeat(head):
 def test_risks_that_are_not_finite_fail_the_slide(head):
     with pytest.raises(SlideError, match="not finite"):
         Reading(head, np.full((2, 8), np.nan, np.float32))
+
+
+def test_context_spreads_a_share_of_the_attention_evenly():
+    head = Head(8, 3, dropout=0).randomise(torch.Generator().manual_seed(0)).requires_grad_(False)
+    head.context.fill_(0.3)
+    weights = head.weights(torch.tensor([[[1.0, 9.0]]]).log())
+    np.testing.assert_allclose(weights.ravel(), [0.7 * 0.1 + 0.15, 0.7 * 0.9 + 0.15], atol=1e-6)
+    head.score.weight.mul_(30)
+    hidden = head.embed(torch.tensor(VECTORS))
+    torch.testing.assert_close(head.forward_in_parts(hidden.split(500, dim=1), None), head(hidden))
+    np.testing.assert_allclose(Reading(head, VECTORS).risks(ALL), head(hidden)[0, 0], atol=1e-6)

@@ -26,7 +26,10 @@ class Head(nn.Module):
     """Tile vectors in, one risk per grade out. Dropout is on wherever `noise` is given.
 
     Taking the generator as an argument keeps MC passes seeded and threads independent.
+    `context` is the share of the attention that is spread evenly: 0 in the paper and in training.
     """
+
+    context: Tensor
 
     def __init__(self, width: int, grades: int, *, members: int = 1, dropout: float) -> None:
         super().__init__()
@@ -37,6 +40,7 @@ class Head(nn.Module):
         self.first = Layer(members, HIDDEN, 200)
         self.second = Layer(members, 200, 100)
         self.output = Layer(members, 100, grades)
+        self.register_buffer("context", torch.zeros(members, 1, 1))
 
     def __len__(self) -> int:
         return len(self.output.weight)
@@ -60,20 +64,26 @@ class Head(nn.Module):
         """Risks (members, bags, grades). `bags` (bags, tiles) counts each tile's copies in each."""
         hidden = self._drop(hidden, noise)
         scores = self.scores(hidden, noise)[:, None]
-        if bags is not None:
-            scores = scores + bags.log()
-        return self.classify(scores.softmax(dim=-1) @ hidden, noise)
+        return self.classify(self.weights(scores, bags) @ hidden, noise)
+
+    def weights(self, scores: Tensor, bags: Tensor | None = None) -> Tensor:
+        """Each tile's share in each bag, from scores (members, 1, tiles)."""
+        bags = torch.ones_like(scores[0]) if bags is None else bags
+        even = bags / bags.sum(dim=-1, keepdim=True)
+        return (scores + bags.log()).softmax(dim=-1).lerp(even, self.context)
 
     def forward_in_parts(self, parts: Sequence[Tensor], noise: Generator | None) -> Tensor:
         """The risks (members, 1, grades) of one large bag, in the memory that a part takes."""
-        pooled, masses = [], []
+        pooled, masses, totals = [], [], []
         for part in parts:
             hidden = self._drop(part, noise)
             scores = self.scores(hidden, noise)[:, None]
             pooled.append(scores.softmax(dim=-1) @ hidden)
             masses.append(scores.logsumexp(dim=-1, keepdim=True))
-        shares = torch.cat(masses, dim=-1).softmax(dim=-1)
-        return self.classify(shares @ torch.cat(pooled, dim=1), noise)
+            totals.append(hidden.sum(dim=1, keepdim=True))
+        attended = torch.cat(masses, dim=-1).softmax(dim=-1) @ torch.cat(pooled, dim=1)
+        mean = torch.stack(totals).sum(dim=0) / sum(part.shape[1] for part in parts)
+        return self.classify(attended.lerp(mean, self.context), noise)
 
     def _drop(self, units: Tensor, noise: Generator | None) -> Tensor:
         if noise is None:
@@ -109,5 +119,5 @@ class Head(nn.Module):
         state = {name: torch.tensor(np.concatenate([p[name] for p in parts])) for name in parts[0]}
         members, width, _ = state["reduce.weight"].shape
         head = cls(width, state["output.weight"].shape[2], members=members, dropout=dropout)
-        head.load_state_dict(state)
+        head.load_state_dict({"context": head.context} | state)
         return head.requires_grad_(False)

@@ -53,7 +53,7 @@ class Reading:
         return Outputs(by_fold, noisy[None].numpy())
 
     def _member_risks(self, tiles: np.ndarray) -> torch.Tensor:
-        weights = self._select(self._scores, tiles).softmax(dim=-1)[:, None]
+        weights = self._head.weights(self._select(self._scores, tiles)[:, None])
         return self._head.classify(weights @ self._select(self._hidden, tiles))[:, 0]
 
     @staticmethod

@@ -55,9 +55,10 @@ class Trainer:
         folds = patient_folds(self.patients, self.truth, folds=recipe.folds, seed=self.seed)
         heads, familiarities = [], []
         for fold in range(recipe.folds):
-            sample = self.shelf.sample(slides[folds != fold])
-            familiarities.append(Familiarity.fit(sample))
-            heads.append((yield from self._fit_fold(fold, slides[folds != fold], sample)))
+            # Restained views would make another lab's slides look familiar without proving
+            # that they are graded well.
+            familiarities.append(Familiarity.fit(self.shelf.sample(slides[folds != fold])))
+            heads.append((yield from self._fit_fold(fold, slides[folds != fold])))
 
         risks, leads = np.empty((len(slides), len(self.scale))), np.empty(len(slides))
         for slide, fold in enumerate(folds):
@@ -94,8 +95,8 @@ class Trainer:
             focus_margin=margin,
         )
 
-    def _fit_fold(self, fold: int, slides: np.ndarray, sample: np.ndarray) -> Job[Head]:
-        recipe = self.recipe
+    def _fit_fold(self, fold: int, slides: np.ndarray) -> Job[Head]:
+        recipe, sample = self.recipe, self.shelf.sample(slides, all_views=True)
         mean, std = (torch.tensor(v, device=self.device) for v in standardisation(sample))
         fitter = Fitter(self.shelf, self.truth, self.scale, recipe, mean, std)
         inner = patient_folds(
@@ -114,7 +115,10 @@ class Trainer:
                 )
                 write_atomically(path, safetensors.numpy.save(member))
             members.append(member)
-        return Head.from_arrays(members, dropout=recipe.dropout)
+        head = Head.from_arrays(members, dropout=recipe.dropout)
+        # Attention settles on the worst tile, so a stray one would be as convincing as a tumour.
+        head.context.fill_(recipe.context)
+        return head
 
 
 def _restore(path: Path) -> dict[str, np.ndarray] | None:

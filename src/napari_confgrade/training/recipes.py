@@ -31,6 +31,7 @@ class Recipe(Record):
     patience: int = Field(default=0, ge=0, description="Epochs with no gain; 0 never stops early")
     balanced: bool = True
     mixing: float = Field(default=0.3, ge=0, le=1, description="Share of the loss from mixed bags")
+    context: float = Field(default=0.3, ge=0, le=1, description="Attention spread evenly in use")
     views: int = Field(default=3, ge=1, le=64, description="Encodings of a slide, its own first")
     folds: int = Field(default=5, ge=2, le=20)
     seeds: int = Field(default=3, ge=1, le=20)
@@ -78,6 +79,7 @@ RECIPES = {
         patience=10,
         balanced=False,
         mixing=0,
+        context=0,
         views=1,
         seeds=5,
         fit_temperature=False,

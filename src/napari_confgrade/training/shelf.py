@@ -49,10 +49,12 @@ class Shelf:
         places = self._places[slide]
         return _thin(self._read(places[rng.integers(len(places))]), max_tiles, rng)
 
-    def sample(self, slides: np.ndarray) -> np.ndarray:
-        """A bounded, repeatable sample of these slides' vectors, over all their views."""
+    def sample(self, slides: np.ndarray, *, all_views: bool = False) -> np.ndarray:
+        """A bounded, repeatable sample of these slides' vectors, by default as scanned."""
         rng = np.random.default_rng(0)
-        places = [place for slide in slides for place in self._places[slide]]
+        places = [
+            place for slide in slides for place in self._places[slide][: None if all_views else 1]
+        ]
         each = max(SAMPLE_TILES // len(places), 1)
         return np.concatenate([_thin(self._read(place), each, rng) for place in places])
 
