@@ -71,7 +71,8 @@ def fit_images(
     train, stop, held = split_patients(patients, truth, folds=recipe.folds, seed=plan.seed)
     head = IMAGE_HEADS[recipe.head](encoder.info.width, len(plan.scale))
     backbone = None if recipe.frozen else Backbone(encoder)
-    fitter = ImageFitter(shelf, truth, recipe, encoder.runtime, backbone and backbone.network)
+    network = backbone.network if backbone else None
+    fitter = ImageFitter(shelf, truth, recipe, encoder.runtime, network)
     yield from fitter.fit(head, train, stop, plan.seed, workspace / "checkpoint.pt")
     if backbone:
         encoder = yield from _fine_tuned(encoder, backbone, workspace / ENCODER)

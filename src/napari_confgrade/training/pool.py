@@ -62,7 +62,7 @@ class Pool:
         return np.stack([self._tile(number) for number in numbers])
 
     def _tile(self, number: int) -> np.ndarray:
-        slide = np.searchsorted(self._starts, number, side="right") - 1
+        slide = int(np.searchsorted(self._starts, number, side="right")) - 1
         with zipfile.ZipFile(self._archives[slide]) as stored:
             return simplejpeg.decode_jpeg(stored.read(f"{number - self._starts[slide]}.jpg"))
 
