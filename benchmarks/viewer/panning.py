@@ -2,7 +2,7 @@
 
     python -m benchmarks.viewer.panning
 
-napari-wsi is measured too where it is installed.
+napari-wsi is measured too, with its OpenSlide backend, where it is installed.
 """
 
 import tempfile
@@ -46,7 +46,9 @@ def compare(viewer, path: Path) -> None:
 
     ways = {"in memory": in_memory, "ConfGrade": lambda: viewer.open(path, plugin=PLUGIN)}
     if find_spec("napari_wsi"):
-        ways["napari-wsi"] = lambda: viewer.open(path, plugin="napari-wsi")
+        from napari_wsi.backends.openslide import OpenSlideStore
+
+        ways["napari-wsi"] = lambda: OpenSlideStore(path).to_viewer(viewer)
     passes = {}
     for name, show in ways.items():
         show()

@@ -38,7 +38,7 @@ from napari_confgrade.slides.pixel_size import PixelSize, choose_pixel_size
 from napari_confgrade.slides.slide import Slide
 
 THUMBNAIL_PX = 128
-_PREVIEW_SECONDS = 0.25
+_PREVIEW_SECONDS = 0.5
 
 
 @dataclass

@@ -11,16 +11,32 @@ from typing import TypeVar
 from qtpy.QtCore import QCoreApplication, QObject, Qt, Signal
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.progress import Job, Progress, finish
+from napari_confgrade.progress import Job, Notice, Progress, finish
+from napari_confgrade.results.result import Preview
 from napari_confgrade.slides.prefetch import PREFETCHER
 from napari_confgrade.slides.slide import cause_of
 
 T = TypeVar("T")
 _YIELD_SECONDS = 0.1
+_REPORT_SECONDS = 0.5
 
 
 class _Cancelled(BaseException):
     """Unwinds a job whose answer nobody wants any more."""
+
+
+class _Throttle:
+    """Without a graphics card, each step of a progress bar costs a redraw of the whole window."""
+
+    def __init__(self) -> None:
+        self._stage, self._time = "", 0.0
+
+    def __call__(self, report: Progress) -> bool:
+        soon = report.stage == self._stage and time.monotonic() - self._time < _REPORT_SECONDS
+        if soon and not isinstance(report, Notice | Preview):
+            return False
+        self._stage, self._time = report.stage, time.monotonic()
+        return True
 
 
 class Lane(QObject):
@@ -53,7 +69,7 @@ class Lane(QObject):
     ) -> None:
         """Exactly one of `done` and `failed` is called, unless the job is cancelled."""
         self.cancel()
-        self.busy, generation = True, self._generation
+        self.busy, generation, is_news = True, self._generation, _Throttle()
 
         def step(report: Progress | None = None) -> None:
             while not self._unpaused.wait(0.1) and generation == self._generation:
@@ -63,7 +79,7 @@ class Lane(QObject):
             # Without an event loop there is no aboutToQuit, and Python would wait for the job.
             if generation != self._generation or not threading.main_thread().is_alive():
                 raise _Cancelled
-            if report and progress:
+            if report and progress and is_news(report):
                 self._posted.emit(generation, partial(progress, report))
 
         def work() -> None:

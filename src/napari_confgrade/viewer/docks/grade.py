@@ -55,7 +55,7 @@ class GradeDock(Dock):
         self.message.setText(session.message)
         self.status.setText(self._status())
         if progress:
-            self.bar.setRange(0, progress.total)
+            self.bar.setRange(0, progress.total or 1)  # with 0 it would be animated
             self.bar.setValue(progress.done)
 
     def _status(self) -> str:

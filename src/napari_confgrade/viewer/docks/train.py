@@ -92,7 +92,7 @@ class TrainDock(Dock):
         self.trained, self._notices, self._stage = None, [], Progress("")
         self.notices.setText("")
         self._training.start(job, done=self._done, failed=self._failed, progress=self._step)
-        self.bar.setRange(0, 0)
+        self.bar.reset()
         self._show("Starting…")
 
     def _stop(self) -> None:
@@ -107,7 +107,7 @@ class TrainDock(Dock):
             return
         if progress.stage != self._stage.stage:
             self._stage, self._since = progress, time.monotonic()
-        self.bar.setRange(0, progress.total)
+        self.bar.setRange(0, progress.total or 1)
         self.bar.setValue(progress.done)
         text = f"{progress.stage}…"
         if progress.total:
