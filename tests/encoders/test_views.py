@@ -1,6 +1,6 @@
 import numpy as np
-import pytest
 import torch
+import transformers
 
 from napari_confgrade.encoders.network import Network
 from napari_confgrade.encoders.registry import EncoderRecord
@@ -28,8 +28,6 @@ def test_tiles_get_paler_and_darker_and_some_end_in_glass():
 
 
 def test_a_transformers_stages_are_patch_means_at_three_depths(tmp_path):
-    transformers = pytest.importorskip("transformers")
-
     config = transformers.Dinov2Config(
         hidden_size=8, num_hidden_layers=4, num_attention_heads=2, image_size=32, patch_size=16
     )

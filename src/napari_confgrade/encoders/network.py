@@ -90,12 +90,7 @@ def _load_timm(folder: Path, record: EncoderRecord) -> tuple[Any, Colour, Colour
 
 
 def _load_transformers(folder: Path, record: EncoderRecord) -> tuple[Any, Colour, Colour]:
-    try:
-        import transformers
-    except ImportError as error:
-        raise ModelError(
-            f"The encoder {record.name} needs another package: run `pip install transformers`."
-        ) from error
+    import transformers
 
     if _read_json(folder / CONFIG).get("model_type") not in transformers.CONFIG_MAPPING:
         raise ModelError(

@@ -1,0 +1,21 @@
+import re
+
+from napari_confgrade import load_model
+from napari_confgrade.confidence.fitting import cross_fit
+
+
+def test_the_colorectal_model_is_small_credits_its_data_and_names_no_case():
+    folder = load_model("colorectal").folder
+    files = {path.name: path.read_bytes() for path in folder.path.iterdir()}
+    assert sum(map(len, files.values())) < 15e6
+    for words in b"EBHI-Seg", b"CC BY 4.0", b"serrated", b"not validated on whole slides":
+        assert words in files["README.md"]
+    assert not any(re.search(rb'colon-\d{3}|"P\d{3}"', content) for content in files.values())
+
+
+def test_the_colorectal_models_flags_pick_out_its_right_answers():
+    folder = load_model("colorectal").folder
+    scored = cross_fit(folder.validation(), folder.info.policy)
+    assert scored.accepted.mean() >= 0.4
+    assert scored.wrong[scored.accepted].mean() < scored.wrong.mean() * 0.7
+    assert scored.unfamiliar.mean() <= 0.05
