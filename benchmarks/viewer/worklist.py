@@ -12,6 +12,7 @@ from pathlib import Path
 import napari
 import numpy as np
 import psutil
+from qtpy.QtTest import QTest
 
 from benchmarks.viewer.common import draw, megabytes, seconds_until
 from napari_confgrade import load_model
@@ -45,6 +46,7 @@ def main(scratch: Path) -> None:
     print(f"{len(review.rows):,} rows: {listed:.2f} s; the first slide {first:.2f} s later")
     times, process = [], psutil.Process()
     for change in range(WARMING + CHANGES + 1):
+        QTest.qWait(300)  # a decision that comes sooner is refused
         times.append(seconds_until(review.agree, lambda: session.result and not draw(viewer)))
         if change in (WARMING, WARMING + CHANGES // 2, WARMING + CHANGES):
             print(f"After {change} slides: {megabytes():.0f} MB, {process.num_fds()} open files")

@@ -140,11 +140,15 @@ def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
         write_table(store.folder / RESULTS_TABLE, rows, result_columns(model.scale))
 
 
-def _with_stored_shapes(store: ResultStore, source: Source, settings: Settings) -> Settings:
-    """What a reviewer drew on a slide outlives a new run, unless the slide has changed."""
+def stored_settings(store: ResultStore, source: Source) -> Settings:
+    """What a reviewer drew and typed outlives a new run, unless the slide has changed."""
     last = store.provenance(source.name)
-    if last and last.settings.shapes:
-        with suppress(SlideError):  # grading will say why
-            if last.fingerprint == fingerprint(source.path):
-                return settings.model_copy(update={"shapes": last.settings.shapes})
-    return settings
+    with suppress(SlideError):  # grading will say why
+        if last and last.settings != Settings() and last.fingerprint == fingerprint(source.path):
+            return last.settings
+    return Settings()
+
+
+def _with_stored_shapes(store: ResultStore, source: Source, settings: Settings) -> Settings:
+    shapes = stored_settings(store, source).shapes
+    return settings.model_copy(update={"shapes": shapes}) if shapes else settings

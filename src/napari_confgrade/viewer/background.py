@@ -7,7 +7,6 @@ from napari_confgrade.errors import SlideError
 from napari_confgrade.grading.batch import write_results_table
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.results.model_folder import ModelFolder
-from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.viewer.desk import Desk
@@ -72,7 +71,7 @@ class Background:
         self.current = item = next(iter(self.waiting), None) if model else None
         if model and item:
             source = self._desk.with_features(item.source)
-            job = self._desk.graders.grade_aside(model, source, Settings(), store)
+            job = self._desk.graders.grade_aside(model, source, store)
             self._grading.start(job, done=self._take, failed=self._failed, progress=self._step)
         elif model and self._table_is_due:
             self._table_is_due = False

@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from napari_confgrade.grading.batch import grade_into, isolated
+from napari_confgrade.grading.batch import grade_into, isolated, stored_settings
 from napari_confgrade.grading.sources import Source, source_of
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.model_folder import ModelFolder
@@ -59,11 +59,9 @@ class Graders:
         """Read the slide's vectors into memory, so that a shape about to be drawn is instant."""
         yield from self.grade(folder, source, settings, None)
 
-    def grade_aside(
-        self, folder: ModelFolder, source: Source, settings: Settings, store: ResultStore
-    ) -> Job[Entry]:
+    def grade_aside(self, folder: ModelFolder, source: Source, store: ResultStore) -> Job[Entry]:
         model, source = (yield from self._load(folder)), _with_file(source)
-        return (yield from grade_into(store, model, source, settings))[0]
+        return (yield from grade_into(store, model, source, stored_settings(store, source)))[0]
 
     def _load(self, folder: ModelFolder) -> Job["Model"]:
         if self._model is None or self._model.folder != folder:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from napari_confgrade.confidence.flags import FLAGS, Findings, Flag, flag_levels
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.files import is_writable
-from napari_confgrade.grading.sources import Source, find_sources
+from napari_confgrade.grading.sources import Source, find_sources, named_apart, source_of
 from napari_confgrade.results.description import ModelInfo, digest
 from napari_confgrade.results.model_folder import ModelFolder
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
@@ -154,11 +154,13 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     holds_results = len(paths) == 1 and not out and (first / RESULTS_FILE).is_file()
     store = ResultStore(first if holds_results else out or results_folder(paths))
     entries = store.entries()
+    taken = {name: store.locate(entry) for name, entry in entries.items()}
     if holds_results:
-        sources = [Source(name, store.locate(entry)) for name, entry in entries.items()]
+        sources = [replace(source_of(path), name=name) for name, path in taken.items()]
         passed_over: list[str] = []
     else:
         sources, passed_over = find_sources(paths, features)
+        sources = list(named_apart(sources, taken))
     items = {source.name: Item(source) for source in sources}
     worklist = Worklist(store, DecisionLog(store.folder), items, store.last_model(), passed_over)
     worklist.take_entries(entries)
