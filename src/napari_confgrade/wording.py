@@ -8,6 +8,11 @@ def percent(share: float) -> str:
     return f"{100 * share:.6g}%"
 
 
+def chance(probability: float) -> str:
+    """A whole percentage, but never 0% or 100%, which would read as certainty."""
+    return "<1%" if probability < 0.01 else ">99%" if probability > 0.99 else f"{probability:.0%}"
+
+
 def counted(count: int, noun: str) -> str:
     """A count with its noun: 1 patient, 1,200 patients."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

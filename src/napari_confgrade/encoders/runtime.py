@@ -17,7 +17,7 @@ from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 from napari_confgrade.slides.tiling import resizing_weights
 
 Precision = Literal["exact", "fp32", "bf16", "fp16"]
-_AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _NO_MEMORY = ("out of memory", "allocate memory", "not enough memory")
 
 
@@ -56,7 +56,7 @@ class Runtime:
     def tune(self, network: torch.nn.Module) -> torch.nn.Module:
         """Place a network that will only be run, never trained or saved, and make it fast."""
         if self.precision != "exact":
-            fuse(network.to(self.device), _AUTOCAST.get(self.precision, torch.float32))
+            fuse(network.to(self.device), AUTOCAST.get(self.precision, torch.float32))
         return self.place(network)
 
     def run(
@@ -117,7 +117,7 @@ class Runtime:
             return (vectors if self.precision == "exact" else vectors.half()).cpu().numpy()
 
     def _arithmetic(self) -> AbstractContextManager[object]:
-        if dtype := _AUTOCAST.get(self.precision):
+        if dtype := AUTOCAST.get(self.precision):
             return torch.autocast(self.device.type, dtype)
         if self.device.type == "cuda":  # where fp32 convolutions would round to 10 bits
             return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)

@@ -24,7 +24,7 @@ from napari_confgrade.review import pictures
 from napari_confgrade.review.decisions import Standing
 from napari_confgrade.review.parts import Row, region_rows
 from napari_confgrade.slides.slide import Slide
-from napari_confgrade.wording import counted
+from napari_confgrade.wording import chance, counted
 
 REGIONS_SHOWN = 6
 TILES_SHOWN = 4
@@ -191,15 +191,10 @@ def _template() -> jinja2.Template:
         "cut": lambda text, most: text if len(text) <= most else f"{text[:most]}…",
         "rgb": lambda colour: "rgb({}, {}, {})".format(*colour),
         "named": lambda grade: f"grade {grade}" if grade.isdigit() else grade,
-        "share": _share,
+        "share": chance,
         "utc": _utc,
     }
     return load_template(__package__, "slide.html", **filters)
-
-
-def _share(p: float) -> str:
-    """Never 0% or 100%, which would read as certainty."""
-    return "<1%" if p < 0.01 else ">99%" if p > 0.99 else f"{p:.0%}"
 
 
 def _utc(time: datetime) -> str:

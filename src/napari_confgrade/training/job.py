@@ -20,6 +20,7 @@ from napari_confgrade.encoders.cache import prune_cache
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.hub import encoder_files
 from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.encoders.views import VIEWS_VERSION
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.job import Evaluation, evaluate_into, evaluate_run
 from napari_confgrade.evaluation.labelled import (
@@ -80,7 +81,15 @@ def train(
         _check_size(usable, plan)
         _check_distinct(usable, gatherer.fingerprints)
         key = digest(
-            *(__version__, TILES_VERSION, plan.scale, recipe, plan.tiling, plan.seed),
+            *(
+                __version__,
+                TILES_VERSION,
+                VIEWS_VERSION,
+                plan.scale,
+                recipe,
+                plan.tiling,
+                plan.seed,
+            ),
             *(gatherer.info, runtime.precision, gatherer.fingerprints, usable.patients),
             [
                 (item.case.grade, item.settings.mpp, item.settings.override_mpp)

@@ -10,12 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from napari_confgrade.encoders.runtime import Runtime
+from napari_confgrade.encoders.runtime import AUTOCAST, Runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.files import atomic
 
 CHECKPOINT_SECONDS = 60
-_AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Learner:
@@ -45,7 +44,7 @@ class Learner:
         return {"module": self.module, "optimiser": self._optimiser, "scaler": self._scaler}
 
     def autocast(self) -> torch.autocast:
-        dtype = _AUTOCAST.get(self.runtime.precision)
+        dtype = AUTOCAST.get(self.runtime.precision)
         return torch.autocast(self.runtime.device.type, dtype, dtype is not None)
 
     def step(self, loss: Tensor, rate: float) -> None:

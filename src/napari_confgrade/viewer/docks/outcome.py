@@ -20,6 +20,7 @@ from napari_confgrade.viewer.docks.plots import (
 )
 from napari_confgrade.viewer.docks.widgets import FLAG_COLOURS, FLAG_SIGNS, tooltip
 from napari_confgrade.viewer.tuning import Tuning
+from napari_confgrade.wording import chance
 
 _ROW_PX, _WRONG_PX, _NPV_PX = 15, 40, 36
 _FLAG_TIPS = {
@@ -149,6 +150,4 @@ def _share(rate: Rate) -> str:
     """Never rounded to none or all."""
     if rate.value is None:
         return "–"
-    if 0 < rate.value <= 0.005 or 0.995 <= rate.value < 1:
-        return "<1%" if rate.value < 0.5 else ">99%"
-    return f"{rate.value:.0%}"
+    return chance(rate.value) if 0 < rate.value < 1 else f"{rate.value:.0%}"

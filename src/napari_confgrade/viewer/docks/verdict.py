@@ -12,6 +12,7 @@ from napari_confgrade.results.rows import remarks
 from napari_confgrade.viewer.docks.base import follow
 from napari_confgrade.viewer.docks.widgets import FLAG_COLOURS, FLAG_SIGNS, Text, row, tooltip
 from napari_confgrade.viewer.session import Session
+from napari_confgrade.wording import chance
 
 _ROW_PX = 16
 _FLAG_TIP = (
@@ -48,9 +49,8 @@ class Bars(QWidget):
             painter.fillRect(QRectF(left, top + 3, span, 10), QColor(128, 128, 128, 70))
             colour = QColor(*self._colours[index].tolist())
             painter.fillRect(QRectF(left, top + 3, span * value, 10), colour)
-            share = ">99%" if value > 0.995 else "<1%" if value < 0.005 else f"{value:.0%}"
             box = QRectF(left + span, top, right, _ROW_PX)
-            painter.drawText(box, middle | Qt.AlignmentFlag.AlignRight, share)
+            painter.drawText(box, middle | Qt.AlignmentFlag.AlignRight, chance(value))
 
 
 class VerdictPanel(QWidget):
