@@ -227,8 +227,8 @@ def _by_error(scored: Scored, name: str, alpha: float) -> tuple[float, float]:
     step = _laxest_step(_joint_steps(scored, name), scored.forced == ACCEPT, scored.wrong, alpha)
     if step is None:
         raise Unreachable(
-            "No thresholds accept more than a few of these slides with at most "
-            f"{percent(alpha)} errors: allow more errors, or add patients."
+            "Relaxing both thresholds in step never accepts more than a few of these slides with "
+            f"at most {percent(alpha)} errors: allow more errors, or add patients."
         )
     return _at_step(scored, name, step)
 
