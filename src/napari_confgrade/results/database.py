@@ -48,7 +48,7 @@ class Database:
     def _connect(self, verb: str) -> Iterator[tuple[sqlite3.Connection, int]]:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, _WAIT_SECONDS)) as connection:
+            with closing(sqlite3.connect(self.path, timeout=_WAIT_SECONDS)) as connection:
                 (version,) = connection.execute("PRAGMA user_version").fetchone()
                 if version > self.version:
                     raise ConfgradeError(
