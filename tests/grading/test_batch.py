@@ -208,8 +208,8 @@ def test_a_damaged_cache_entry_and_a_damaged_result_are_made_again(grade, slides
 def test_a_full_disk_stops_the_run_and_loses_no_row(grade, slides, out, monkeypatch):
     expected, connect = grade(slides / "a.tif"), sqlite3.connect
 
-    def with_no_room(*arguments):
-        connection = connect(*arguments)
+    def with_no_room(*arguments, **options):
+        connection = connect(*arguments, **options)
         connection.execute("PRAGMA max_page_count = 1")  # no more pages than it has
         return connection
 
