@@ -21,7 +21,7 @@ from napari_confgrade.training.recipes import DEFAULT_ENCODER, Recipe
 from napari_confgrade.training.shelf import Shelf
 
 FIELDS = 4
-RECIPE = Recipe(seeds=1, passes=0)
+RECIPE = Recipe(seeds=1, passes=0, context=0)
 # The CIELAB mean and spread that every tile is brought to: a middling purple.
 MEAN, SPREAD = np.array([55, 25, -20]), np.array([18, 9, 8])
 

@@ -52,9 +52,8 @@ class Shelf:
     def sample(self, slides: np.ndarray, *, all_views: bool = False) -> np.ndarray:
         """A bounded, repeatable sample of these slides' vectors, by default as scanned."""
         rng = np.random.default_rng(0)
-        places = [
-            place for slide in slides for place in self._places[slide][: None if all_views else 1]
-        ]
+        views = slice(None if all_views else 1)
+        places = [place for slide in slides for place in self._places[slide][views]]
         each = max(SAMPLE_TILES // len(places), 1)
         return np.concatenate([_thin(self._read(place), each, rng) for place in places])
 
