@@ -32,7 +32,7 @@ def train(
     ] = None,
     pooling: Annotated[
         Literal["mean", "stages", "cls", "cls+mean"] | None,
-        Option(help="How the encoder's output becomes a vector. By default, its own way."),
+        Option(help="How the encoder's output becomes a vector. By default, the recipe's way."),
     ] = None,
     scale: options.ScaleName = None,
     recipe: Annotated[str, Option(metavar="R", help="default, lubrano or carneiro.")] = "default",

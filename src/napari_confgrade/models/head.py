@@ -104,7 +104,7 @@ class Head(nn.Module):
         """Take raw vectors from now on, in place of those standardised by `mean` and `std`."""
         # The bias must cancel the weights as they will be stored, so they are rounded first.
         self.reduce.weight.copy_((self.reduce.weight / std[:, None]).half())
-        self.reduce.bias -= mean[None] @ self.reduce.weight
+        self.reduce.bias.sub_(mean[None] @ self.reduce.weight)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The parameters for storage, with weights in fp16."""
