@@ -13,6 +13,7 @@ from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.training.job import train
+from napari_confgrade.training.learner import Learner
 from tests.training.pictures import (
     POLYP,
     cancel,
@@ -106,7 +107,8 @@ def test_a_frozen_plain_model_from_a_table_names_an_unreadable_image(pictures, e
 
 
 @pytest.mark.parametrize("architecture", ["densenet121", "resnet101"])
-def test_the_papers_backbones_fine_tune_from_random_weights(architecture, tmp_path):
+def test_the_papers_backbones_fine_tune_from_random_weights(architecture, tmp_path, monkeypatch):
+    monkeypatch.setattr(Learner, "save", lambda _: None)  # most of a gigabyte
     encoder = random_encoder(tmp_path / architecture, architecture)
     files = CohortFiles(write_pictures(tmp_path / "pictures"))
     for number, file in enumerate(sorted(files.labels.glob("*/*/*.png"))):
