@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QCoreApplication, Qt
 from typer.testing import CliRunner
 
 from napari_confgrade.cli import app
@@ -64,7 +64,9 @@ def choose(box, text):
     box.activated.emit(box.currentIndex())
 
 
-def test_a_folder_is_reviewed_by_keyboard(viewer, worklist, read, keys, folder, qtbot, tmp_path):
+def test_a_folder_is_reviewed_by_keyboard(
+    viewer, worklist, read, keys, settle, folder, qtbot, tmp_path
+):
     review = read(folder)
     assert worklist.session.result.grade == "benign" and "risk" in viewer.layers
     keys("a")
@@ -83,12 +85,22 @@ def test_a_folder_is_reviewed_by_keyboard(viewer, worklist, read, keys, folder, 
     keys("nob")
     assert verdicts(folder)["d"] == ("other", None) and review.current.source.name == "b"
     assert len(viewer.layers) == 4
+    # A key that waited while the layers were built arrives before the slide has been seen.
+    review.step(1)
+    while worklist.desk.opening:
+        QCoreApplication.sendPostedEvents()
+    review.give_grade("benign")
+    assert "c" not in verdicts(folder) and "c was still opening" in worklist.message.text()
+    settle(worklist)
 
     event = review.worklist.log.history()[0]
     assert (event.reviewer, event.model, event.blind) == ("reader 1", "demo", False)
     assert event.fingerprint == review.worklist.items["a"].fingerprint and event.thresholds
+    (folder / "c.tif").unlink()
     worklist.export(tmp_path / "out")
     qtbot.waitUntil(lambda: "Exported" in worklist.message.text(), timeout=PATIENCE_MS)
+    said = worklist.message.text()
+    assert "4 slides and 2 labels" in said and "out of reach: c." in said
     assert len(list((tmp_path / "out").rglob("*.html"))) == 4
 
 

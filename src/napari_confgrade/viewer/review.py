@@ -27,6 +27,7 @@ from napari_confgrade.viewer.worklist import (
 )
 
 _REFRESH_MS = 5000  # how soon another viewer's decisions show
+_GLANCE_MS = 200  # nobody judges a slide sooner
 
 
 class Review:
@@ -48,7 +49,10 @@ class Review:
         self.seen: set[str] = set()  # slides whose grade has been on screen
         self._loading, self._refreshing, self._timer = Lane(), Lane(), QTimer()
         self._timer.timeout.connect(self._refresh)
+        self._glance = QTimer()
+        self._glance.setSingleShot(True)
         events = self._session.events
+        events.slide.connect(self._await_glance)
         events.source.connect(self._update)
         events.result.connect(self._update)
         events.policy.connect(self._judge_all)
@@ -56,7 +60,8 @@ class Review:
 
     @property
     def busy(self) -> bool:
-        return self._loading.busy or bool(self.background and self.background.busy)
+        grading = bool(self.background and self.background.busy)
+        return self._loading.busy or self._glance.isActive() or grading
 
     @property
     def current(self) -> Item | None:
@@ -141,6 +146,9 @@ class Review:
     def decide(self, verdict: Verdict, grade: str | None = None) -> None:
         """Record a decision, and go on to the next undecided slide unless there is a reveal."""
         item, reveals = self.current, self._session.concealed
+        if item and (self._desk.opening or self._glance.isActive()):
+            self.said.emit(f"Not saved: {item.source.name} was still opening.")
+            return
 
         def write(log: DecisionLog, subject: Subject) -> Standing:
             blind = self.blind and subject.slide not in self.seen
@@ -174,9 +182,13 @@ class Review:
         if (item := worklist.items.get(slide or "")) and item is not self.current:
             self.show(item)
 
+    def _await_glance(self) -> None:
+        """Keys that were pressed while napari built the layers come now, and must judge nothing."""
+        self._glance.start(_GLANCE_MS)
+        QTimer.singleShot(0, lambda: self._glance.start())  # afresh, once the window responds
+
     def _write(self, write: Callable[[DecisionLog, Subject], Standing]) -> Standing | None:
         item, session = self.current, self._session
-        # A key that is pressed too early must not judge a slide that nobody has seen.
         if not (self.worklist and item) or self._desk.opening:
             return None
         item.fingerprint = session.slide.fingerprint if session.slide else item.fingerprint

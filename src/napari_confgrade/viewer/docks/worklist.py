@@ -7,7 +7,7 @@ from typing import Any
 from qtpy.QtCore import QModelIndex, Qt
 from qtpy.QtWidgets import QCheckBox, QLineEdit, QListView, QSizePolicy
 
-from napari_confgrade.progress import Progress
+from napari_confgrade.progress import Notice, Progress
 from napari_confgrade.viewer.docks.base import Dock, listen
 from napari_confgrade.viewer.docks.deciding import DecisionPanel
 from napari_confgrade.viewer.docks.rows import RowPainter, Rows
@@ -24,6 +24,7 @@ from napari_confgrade.viewer.docks.widgets import (
 from napari_confgrade.viewer.keys import MICROSCOPE_KEYS, Keys
 from napari_confgrade.viewer.tasks import Lane
 from napari_confgrade.viewer.worklist import BY_NAME, FILTERS, ORDERS, TELLING_FILTERS, Item
+from napari_confgrade.wording import counted, listed
 
 _EMPTY = (
     "Open a folder of slides, or the results of confgrade grade. Slides are graded in the "
@@ -96,19 +97,25 @@ class WorklistDock(Dock):
         self._reset()
 
     def export(self, folder: Path) -> None:
-        from napari_confgrade.review.exports import export_all
+        from napari_confgrade.review.exports import Exported, export_all
+
+        notices: list[str] = []
 
         def step(progress: Progress) -> None:
+            if isinstance(progress, Notice):
+                notices.append(progress.stage)
+                return
             count = f" {progress.done:,} of {progress.total:,}" if progress.total else ""
             self.message.setText(progress.stage + count)
 
+        def done(exported: Exported) -> None:
+            slides = counted(len(exported.slides), "slide")
+            said = f"Exported {slides} and {counted(exported.labels, 'label')} into {folder}."
+            self.message.setText(listed([said, *notices], most=4, separator="\n"))
+
         if worklist := self.review.worklist:
-            self._lane.start(
-                export_all(worklist.store.folder, folder),
-                done=lambda _: self.message.setText(f"Exported into {folder}."),
-                failed=self.message.setText,
-                progress=step,
-            )
+            job = export_all(worklist.store.folder, folder)
+            self._lane.start(job, done=done, failed=self.message.setText, progress=step)
 
     def _arrange(self, *_: object) -> None:
         review = self.review
