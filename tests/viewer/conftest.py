@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from qtpy.QtCore import QCoreApplication, QEvent
 from qtpy.QtWidgets import QApplication
@@ -10,6 +12,8 @@ PATIENCE_MS = 90_000
 
 @pytest.fixture
 def viewer(make_napari_viewer):
+    gc.collect()
+    gc.freeze()  # or napari goes through all of torch whenever a layer is removed
     viewer = make_napari_viewer(show=True)
     yield viewer
     for widget in list(viewer.window.dock_widgets.values()):

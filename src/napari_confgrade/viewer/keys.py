@@ -12,7 +12,7 @@ from napari_confgrade.viewer.docks.widgets import pixmap
 from napari_confgrade.viewer.tasks import Lane, as_job
 
 POWERS = {"Q": 2, "W": 10, "E": 40}
-MICROSCOPE_KEYS = "Q 2×, W 10×, E 40×, F whole slide, H hide overlays, L label"
+MICROSCOPE_KEYS = "Q 2×, W 10×, E 40×, F whole slide, H hide maps, L label"
 
 
 class Keys(QObject):

@@ -1,5 +1,9 @@
 """Opening napari with the docks in their places."""
 
+import gc
+import os
+import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +11,7 @@ from typing import Any
 import napari
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabWidget
+from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget
 
 from napari_confgrade.files import atomic
 from napari_confgrade.results.model_folder import ModelFolder
@@ -16,6 +20,8 @@ from napari_confgrade.viewer.docks.base import WIDTH, Dock
 
 PLUGIN = "napari-confgrade"
 WINDOW_PX = 1600, 950
+_LARGE_IMPORT = 100  # modules
+_GRACE_SECONDS = 3
 
 
 def launch(
@@ -27,11 +33,12 @@ def launch(
     blind: bool = False,
     screenshot: Path | None = None,
 ) -> None:
-    """Show one slide, or a worklist of several, until the user closes the window."""
+    """Show one slide, or a worklist of several, until the window closes and the process ends."""
     viewer = napari.Viewer(title="ConfGrade")
     single = len(paths) == 1 and (not Path(paths[0]).is_dir() or looks_like_slide(paths[0]))
     listed = bool(out or blind) or not single
     dock = arrange(viewer, worklist=listed)
+    _hasten_layer_removal(viewer)
     dock.session.features = features
     dock.review.set_blind(blind)
     if model:
@@ -42,6 +49,7 @@ def launch(
         dock.desk.open(paths[0], grade=True)
     if not screenshot:
         napari.run()
+        _exit_soon()
         return
     while dock.desk.busy or dock.review.busy:
         QTest.qWait(50)
@@ -56,7 +64,7 @@ def arrange(viewer: Any, *, worklist: bool) -> Dock:
     """The worklist on the left, and the docks about the open slide as tabs on the right."""
     frames = {
         name: viewer.window.add_plugin_dock_widget(PLUGIN, name)[0]
-        for name in ("Grade", "Confidence", "Thresholds", *["Worklist"] * worklist)
+        for name in ("Grade", "Confidence", "Thresholds", "Train", *["Worklist"] * worklist)
     }
     grade = frames["Grade"]
     window: QMainWindow = grade.parent()
@@ -80,7 +88,37 @@ def arrange(viewer: Any, *, worklist: bool) -> Dock:
         screen.left(), screen.top(), *map(min, WINDOW_PX, (screen.width(), screen.height()))
     )
     QApplication.processEvents()  # tabs can be raised only once they are laid out
+    for tabs in window.findChildren(QTabBar):
+        tabs.setDrawBase(False)  # a white line, whatever the theme
     for frame in filter(None, [grade, frames.get("Worklist")]):
         frame.raise_()
         window.resizeDocks([frame], [WIDTH], Qt.Orientation.Horizontal)
     return grade.inner_widget()
+
+
+def _exit_soon() -> None:
+    """Jobs stop at their next step, but Python would wait out a download or a long import.
+
+    Nothing is lost without them, since every write is atomic.
+    """
+    sys.stdout.flush()
+    deadline = threading.Timer(_GRACE_SECONDS, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()
+
+
+def _hasten_layer_removal(viewer: Any) -> None:
+    """napari collects garbage at each removal, which takes long among the libraries' objects.
+
+    So whatever is alive after a large import is exempted. That holds for the whole process, and
+    is therefore not done in a napari that somebody else started.
+    """
+    modules = 0
+
+    def freeze(_: object) -> None:
+        nonlocal modules
+        if len(sys.modules) > modules + _LARGE_IMPORT:
+            modules = len(sys.modules)
+            gc.freeze()
+
+    viewer.layers.events.removing.connect(freeze)
