@@ -106,6 +106,7 @@ def steady(field: QComboBox | QAbstractSpinBox) -> QComboBox | QAbstractSpinBox:
 
 def line(hint: str, tip: str) -> QLineEdit:
     made = QLineEdit()
+    made.returnPressed.connect(made.clearFocus)  # the reviewer's keys then work again
     made.setPlaceholderText(hint)
     made.setToolTip(tooltip(tip))
     return made

@@ -49,6 +49,7 @@ _SIZES = {
     "folds": ("Folds", "The groups into which patients are split. Each validates the others."),
     "seeds": ("Copies per fold", "Separately trained members. Ensemble spread takes at least 2."),
     "epochs": ("Epochs", "The most times that a member goes through the slides."),
+    "views": ("Views", "Encodings of each slide, restained after the first. One is quickest."),
     "holdout": ("Hold-out", "The share of patients, up to 0.5, kept to test the finished model."),
 }
 

@@ -106,6 +106,8 @@ class TargetPanel(QWidget):
             self.kind.addItem(caption, kind)
         self.level = percentage(5, "The target, in percent.")
         self.set = button("Set", "Move the lines to meet this target.", lambda: fit(self.target))
+        self.level.lineEdit().returnPressed.connect(self.set.click)
+        self.level.editingFinished.connect(self.level.clearFocus)
         self.grade = steady(choice("The NPV says how safely this grade or worse is ruled out."))
         self.errors = steady(choice("What the certificate counts as an error."))
         self.errors.addItem("any error", "any")
