@@ -8,7 +8,6 @@ import numpy as np
 
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.flags import unfamiliar
-from napari_confgrade.confidence.policy import counted
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.summary import Summary, summarise
 from napari_confgrade.confidence.thresholds import Certified, Target
@@ -18,6 +17,7 @@ from napari_confgrade.evaluation.runs import Run, write_predictions
 from napari_confgrade.grading.grader import Model
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.results.model_folder import ModelFolder, check_vacant, copy_model
+from napari_confgrade.wording import counted
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from napari_confgrade import __version__
 from napari_confgrade.cohorts.labels import Case
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.fitting import fit_policy
-from napari_confgrade.confidence.policy import counted
 from napari_confgrade.encoders.cache import prune_cache
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.hub import encoder_files
@@ -41,6 +40,7 @@ from napari_confgrade.training.gathering import Gatherer
 from napari_confgrade.training.images import ImageGatherer, fit_images
 from napari_confgrade.training.recipes import ImageRecipe, Plan
 from napari_confgrade.training.shelf import Shelf
+from napari_confgrade.wording import counted
 
 MIN_PATIENTS, MIN_PER_GRADE, ENOUGH_PER_GRADE = 10, 2, 10
 

@@ -13,8 +13,6 @@ import torch
 from pydantic import Field
 
 from napari_confgrade import __version__
-from napari_confgrade.cohorts.tables import listed
-from napari_confgrade.confidence.policy import counted
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.files import atomic, write_atomically
@@ -34,6 +32,7 @@ from napari_confgrade.training.learner import Learner
 from napari_confgrade.training.pool import Pool, store_tiles
 from napari_confgrade.training.processes import Team
 from napari_confgrade.training.recipes import DEFAULT_ENCODER
+from napari_confgrade.wording import counted, listed
 
 HISTORY = "pretraining.json"
 MIN_TILES = 8

@@ -9,7 +9,6 @@ from pathlib import Path
 from psygnal import Signal
 from qtpy.QtCore import QTimer
 
-from napari_confgrade.confidence.policy import counted
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.review.decisions import DecisionLog, Standing, Subject, Verdict
 from napari_confgrade.review.patients import read_patients_table
@@ -25,6 +24,7 @@ from napari_confgrade.viewer.worklist import (
     judge_items,
     load_worklist,
 )
+from napari_confgrade.wording import counted
 
 _REFRESH_MS = 5000  # how soon another viewer's decisions show
 _GLANCE_MS = 200  # nobody judges a slide sooner

@@ -10,11 +10,10 @@ from typing import TypeVar
 
 from qtpy.QtCore import QCoreApplication, QObject, Qt, Signal
 
-from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.errors import ConfgradeError, cause_of
 from napari_confgrade.progress import Job, Notice, Progress, finish
 from napari_confgrade.results.result import Preview
 from napari_confgrade.slides.prefetch import PREFETCHER
-from napari_confgrade.slides.slide import cause_of
 
 T = TypeVar("T")
 _YIELD_SECONDS = 0.1

@@ -17,7 +17,6 @@ from napari_confgrade.confidence.thresholds import Certified, Target, fit_thresh
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run, run_of_model, write_predictions
 from napari_confgrade.files import is_writable
-from napari_confgrade.grading.sources import FEATURE_SUFFIXES
 from napari_confgrade.progress import Job
 from napari_confgrade.results.model_folder import (
     ModelFolder,
@@ -26,6 +25,7 @@ from napari_confgrade.results.model_folder import (
     describe_model,
     open_model,
 )
+from napari_confgrade.slides.names import FEATURE_SUFFIXES
 from napari_confgrade.slides.scan import find_slides
 
 

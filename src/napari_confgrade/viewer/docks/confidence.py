@@ -9,7 +9,6 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 from napari_confgrade.confidence.calibration import reliability
 from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.confidence.flags import unfamiliar
-from napari_confgrade.confidence.policy import counted
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.results.model_folder import ModelFolder
 from napari_confgrade.results.result import Result
@@ -20,6 +19,7 @@ from napari_confgrade.viewer.docks.plots import OVER, RIGHT, SMALL, UNDER, key
 from napari_confgrade.viewer.docks.readings import Readings, ReliabilityPlot, describe_votes
 from napari_confgrade.viewer.docks.widgets import Message, Text, choice, row
 from napari_confgrade.viewer.tasks import Lane, as_job
+from napari_confgrade.wording import counted
 
 _CALIBRATION_TIP = (
     "ECE is the mean gap between the probabilities and what came true, and MCE the widest. "

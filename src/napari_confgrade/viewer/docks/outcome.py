@@ -7,7 +7,6 @@ from qtpy.QtGui import QColor, QFontMetrics, QPainter, QPaintEvent
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QWidget
 
 from napari_confgrade.confidence.flags import ACCEPT, FLAGS
-from napari_confgrade.confidence.policy import counted
 from napari_confgrade.confidence.summary import Rate, Summary
 from napari_confgrade.viewer.docks.plots import (
     OVER,
@@ -20,7 +19,7 @@ from napari_confgrade.viewer.docks.plots import (
 )
 from napari_confgrade.viewer.docks.widgets import FLAG_COLOURS, FLAG_SIGNS, tooltip
 from napari_confgrade.viewer.tuning import Tuning
-from napari_confgrade.wording import chance
+from napari_confgrade.wording import chance, counted
 
 _ROW_PX, _WRONG_PX, _NPV_PX = 15, 40, 36
 _FLAG_TIPS = {

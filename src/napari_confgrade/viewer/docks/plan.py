@@ -6,7 +6,7 @@ from pathlib import Path
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
-from napari_confgrade.cohorts.labels import Columns
+from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.encoders.registry import ENCODERS
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.labelled import CohortFiles

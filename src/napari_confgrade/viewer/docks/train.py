@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 from qtpy.QtWidgets import QProgressBar
 
 from napari_confgrade.cohorts.labels import read_labels
-from napari_confgrade.cohorts.tables import listed
-from napari_confgrade.confidence.policy import counted
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.labelled import CohortFiles, Labelled, failure_note
@@ -22,6 +20,7 @@ from napari_confgrade.viewer.docks.plan import CAPTIONS, PlanPanel
 from napari_confgrade.viewer.docks.plots import SMALL
 from napari_confgrade.viewer.docks.widgets import Message, Text, button, row
 from napari_confgrade.viewer.tasks import Lane, as_job
+from napari_confgrade.wording import counted, listed
 
 if TYPE_CHECKING:
     from napari_confgrade.training.job import Trained
