@@ -44,6 +44,7 @@ def centre_colour(viewer):
     return picture[picture.shape[0] // 2, picture.shape[1] // 2, :3].astype(int)
 
 
+@pytest.mark.filterwarnings("ignore:.*QDragEnterEvent:DeprecationWarning")  # PySide6, in drop()
 @pytest.mark.parametrize("docked", [False, True])
 def test_a_dropped_slide_is_a_pyramid_in_micrometres_without_its_label(
     viewer, dock, qtbot, tmp_path, monkeypatch, docked
