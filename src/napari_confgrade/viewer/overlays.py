@@ -162,9 +162,11 @@ class Overlays:
         return self._layers[name]
 
     def _remove(self, *names: str) -> None:
-        for name in names:
-            if (layer := self._layers.pop(name, None)) is not None and layer in self._viewer.layers:
-                self._viewer.layers.remove(layer)
+        ours = [self._layers.pop(name) for name in names if name in self._layers]
+        if present := [layer for layer in ours if layer in self._viewer.layers]:
+            with self._viewer.layers.batched_update():  # napari then collects garbage only once
+                for layer in present:
+                    self._viewer.layers.remove(layer)
 
 
 def region_verdict(region: Region, result: Result) -> tuple[str, float | None]:
