@@ -18,7 +18,7 @@ from benchmarks.viewer.common import draw, megabytes, seconds_until
 from napari_confgrade import load_model
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.viewer.launch import arrange
+from napari_confgrade.viewer.launch import arrange, hasten_layer_removal
 
 SLIDES, CHANGES, WARMING = 5000, 200, 20
 
@@ -40,6 +40,7 @@ def main(scratch: Path) -> None:
     results = graded_folder(scratch)
     viewer = napari.Viewer()
     dock = arrange(viewer, worklist=True)
+    hasten_layer_removal(viewer)
     review, session = dock.review, dock.session
     listed = seconds_until(lambda: review.open([results]), lambda: review.rows)
     first = seconds_until(lambda: None, lambda: session.result)

@@ -71,6 +71,10 @@ def test_a_folder_is_reviewed_by_keyboard(
     assert worklist.session.result.grade == "benign" and "risk" in viewer.layers
     keys("a")
     assert review.current.source.name == "b" and viewer.layers[0].name == "b"
+    risk, result = viewer.layers["risk"], worklist.session.result
+    assert risk.visible and (risk.data[..., 3] > 0).sum() == result.observations.tiles
+    assert risk.translate == pytest.approx(result.maps.tiles.xy.min(axis=0)[::-1] + 111.5)
+    assert viewer.layers["regions"].text.values[0] == "1: low-grade"
     keys(["t", *"=a s1", Qt.Key.Key_Return, "4", "s", "x"])
     assert verdicts(folder) == {
         "a": ("agree", "benign"),

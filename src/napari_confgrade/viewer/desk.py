@@ -105,9 +105,10 @@ class Desk:
     ) -> None:
         """Open a slide in place of the open one, with its result if `store` has a current one."""
         source = source if isinstance(source, Source) else source_of(source)
-        self._reset(source, None, store)
+        self._reset(source, None, store, sparing=True)
 
         def failed(message: str) -> None:
+            self.overlays.spare(False)
             self.stage.show(None)
             self.say(message)
 
@@ -182,8 +183,16 @@ class Desk:
         session.settings = session.settings.model_copy(update={"shapes": shapes})
         self.run()
 
-    def _reset(self, source: Source | None, slide: Slide | None, store: ResultStore | None) -> None:
+    def _reset(
+        self,
+        source: Source | None,
+        slide: Slide | None,
+        store: ResultStore | None,
+        *,
+        sparing: bool = False,
+    ) -> None:
         session = self.session
+        self.overlays.spare(sparing)
         self._opening.cancel()
         self._masking.cancel()
         self.cancel()
@@ -229,6 +238,8 @@ class Desk:
     def _opened(self, grade: bool, opened: Opened) -> None:
         session, slide, stored = self.session, opened.slide, opened.stored
         self._expected = slide
+        if not (stored and slide.mpp):  # no maps will follow, or the layers' units would differ
+            self.overlays.spare(False)
         self.stage.show(slide)
         same_file = stored and stored.provenance.fingerprint == slide.fingerprint
         if stored and same_file:
@@ -247,6 +258,7 @@ class Desk:
             self._show(stored)
         elif grade and session.model:
             self.run()
+        self.overlays.spare(False)
 
     def _step(self, progress: Progress) -> None:
         if isinstance(progress, Notice):

@@ -38,7 +38,7 @@ def launch(
     single = len(paths) == 1 and (not Path(paths[0]).is_dir() or looks_like_slide(paths[0]))
     listed = bool(out or blind) or not single
     dock = arrange(viewer, worklist=listed)
-    _hasten_layer_removal(viewer)
+    hasten_layer_removal(viewer)
     dock.session.features = features
     dock.review.set_blind(blind)
     if model:
@@ -107,7 +107,7 @@ def _exit_soon() -> None:
     deadline.start()
 
 
-def _hasten_layer_removal(viewer: Any) -> None:
+def hasten_layer_removal(viewer: Any) -> None:
     """napari collects garbage at each removal, which takes long among the libraries' objects.
 
     So whatever is alive after a large import is exempted. That holds for the whole process, and

@@ -36,7 +36,7 @@ class Overlays:
             signal.connect(self.update)
         events.overlays.connect(self._update_visibility)
         events.show_tissue.connect(self._update_tissue)
-        self._opacity = _OPACITY
+        self._opacity, self._sparing = _OPACITY, False
         viewer.scene.camera.events.zoom.connect(self._zoomed)
 
     def close(self) -> None:
@@ -55,8 +55,10 @@ class Overlays:
         session, raster = self._session, self.raster
         maps, kind, scale = session.maps, session.map_kind, session.scale
         if not (raster and maps and kind and scale and session.slide):
-            self._remove(RISK, ATTENTION, REGIONS)
             self._outlined = None
+            if not self._sparing:
+                self._remove(RISK, ATTENTION, REGIONS)
+            self._update_visibility()
             return
         by_grade, attention, *_ = map_kinds(scale)
         where = placement(session.mpp, raster.corner, raster.step)
@@ -65,6 +67,13 @@ class Overlays:
         self._update_outlines(session.shown)
         self._zoomed()
         self._update_visibility()
+
+    def spare(self, sparing: bool) -> None:
+        """Between two slides the layers are only hidden, since napari is slow to make them."""
+        if sparing != self._sparing:
+            self._sparing = sparing
+            if not (sparing or self._session.maps):
+                self.update()
 
     def show_tissue(self, tissue: Tissue | None) -> None:
         self._tissue = tissue
@@ -83,8 +92,9 @@ class Overlays:
         kind = self._session.map_kind
         chosen = ATTENTION if kind and kind.shows == "attention" else RISK
         wanted = TISSUE if TISSUE in self._layers else chosen, REGIONS
+        shown = self._session.overlays and (self._session.maps or TISSUE in self._layers)
         for name, layer in self._layers.items():
-            if layer.visible != (visible := self._session.overlays and name in wanted):
+            if layer.visible != (visible := bool(shown) and name in wanted):
                 layer.visible = visible
 
     def _update_outlines(self, result: Result | None) -> None:
@@ -92,8 +102,8 @@ class Overlays:
         if subject == self._outlined:  # a moved threshold changes no outline
             return
         self._outlined = subject
-        self._remove(REGIONS)
         if not result or not (tiles := result.maps.tiles):
+            self._remove(REGIONS)
             return
         paths: list[np.ndarray] = []
         labels, colours = [], []
@@ -105,20 +115,18 @@ class Overlays:
                 paths.append(np.array(ring.coords)[:, ::-1] - 0.5)
                 labels.append("" if number else _label(region, result))
                 colours.append(_EDGES[region.kind])
-        if not paths:
-            return
-        text = {"string": labels, "anchor": "upper_left", "size": 9, "color": "#202020"}
-        self._add(
-            REGIONS,
-            self._viewer.add_shapes,
-            paths,
-            shape_type="path",
-            edge_color=colours,
-            edge_width=self._outline_width(),
-            opacity=1,
-            text=text,
-            **placement(self._session.mpp),
-        ).editable = False
+        where, layer = placement(self._session.mpp), self._layers.get(REGIONS)
+        if layer is None or layer not in self._viewer.layers:
+            text = {"anchor": "upper_left", "size": 9, "color": "#202020"}
+            add = self._viewer.add_shapes
+            layer = self._add(REGIONS, add, None, ndim=2, opacity=1, text=text, **where)
+        else:
+            layer.data = []
+            _place(layer, where)
+        if paths:
+            layer.add_paths(paths, edge_color=colours, edge_width=self._outline_width())
+            layer.text.string = labels
+        layer.editable = False
 
     @property
     def _zoom(self) -> float:
@@ -149,9 +157,7 @@ class Overlays:
             return
         if not np.array_equal(layer.data, picture):
             layer.data = picture
-        if (tuple(layer.scale), tuple(layer.translate)) != (where["scale"], where["translate"]):
-            layer.scale, layer.translate = where["scale"], where["translate"]
-            layer.units = where["units"]
+        _place(layer, where)
 
     def _add(self, name: str, add: Any, data: Any, **options: Any) -> Any:
         # A new layer takes the selection, and with it the user's drawing tool.
@@ -167,6 +173,15 @@ class Overlays:
             with self._viewer.layers.batched_update():  # napari then collects garbage only once
                 for layer in present:
                     self._viewer.layers.remove(layer)
+
+
+def _place(layer: Any, where: dict[str, Any]) -> None:
+    if (tuple(layer.scale), tuple(layer.translate)) != (where["scale"], where["translate"]):
+        layer.scale, layer.translate, layer.units = (
+            where["scale"],
+            where["translate"],
+            where["units"],
+        )
 
 
 def region_verdict(region: Region, result: Result) -> tuple[str, float | None]:

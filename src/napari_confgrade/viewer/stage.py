@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from napari.layers import Layer
+
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.viewer.pictures import is_picture
 from napari_confgrade.viewer.reader import SLIDE_KEY, placement, show_scale_bar, slide_layer
@@ -33,11 +35,12 @@ class Stage:
     def show(self, slide: Slide | None) -> None:
         """Put a slide, or none, in place of the open one."""
         old, self.layer = self.layer, None
+        layers = self._viewer.layers
+        place = len(layers) if old is None else layers.index(old)
         if old is not None:
-            self._viewer.layers.remove(old)
+            layers.remove(old)
         if slide:
-            data, options, _ = slide_layer(slide)
-            self._viewer.add_image(data, **options)
+            layers.insert(place, Layer.create(*slide_layer(slide)))
             self.fit()
 
     def picture(self) -> Any:
