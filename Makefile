@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# On Linux the tests always get a virtual screen, so that no window takes the keyboard.
-HIDDEN := $(if $(filter Linux,$(shell uname)),xvfb-run -a -s "-screen 0 1366x768x24")
+# Only on Linux does each worker get a screen, and so a keyboard, of its own.
+WORKERS := $(if $(filter Linux,$(shell uname)),2,0)
 
 .PHONY: demo test lint system
 
@@ -9,7 +9,7 @@ demo: system .venv/installed
 	$(BIN)/confgrade demo
 
 test: system lint
-	OMP_NUM_THREADS=1 $(HIDDEN) $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .
