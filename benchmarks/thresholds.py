@@ -81,7 +81,11 @@ def main() -> None:
         dock.desk.open(folder / "slide.tif", grade=True)
         while dock.busy or dock.desk.busy:
             QTest.qWait(50)
-        measure(dock, options.slides, options.steps)
+        # Without a graphics card, Mesa composes napari's whole window anew for any change in it.
+        for floating in False, True:
+            frame.setFloating(floating)
+            print("In a window of its own" if floating else "Docked")
+            measure(dock, options.slides, options.steps)
         viewer.close()
 
 

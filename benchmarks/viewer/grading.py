@@ -13,10 +13,11 @@ import napari
 import numpy as np
 import shapely
 from qtpy.QtCore import Qt, QTimer
+from qtpy.QtTest import QTest
 
 from benchmarks.viewer.common import repeated_slide, seconds_until
 from napari_confgrade.results.regions import Shape
-from napari_confgrade.viewer.launch import arrange
+from napari_confgrade.viewer.launch import arrange, hasten_layer_removal
 
 TICK_MS = 5
 
@@ -25,6 +26,7 @@ def main(model: str, scratch: Path) -> None:
     os.environ["CONFGRADE_CACHE"] = str(scratch)
     viewer = napari.Viewer()
     dock = arrange(viewer, worklist=False)
+    hasten_layer_removal(viewer)
     desk, session = dock.desk, dock.session
     desk.use_model(model)
     small = repeated_slide(scratch / "small.tif", 1024, 1024, 0.5)
@@ -47,13 +49,19 @@ def main(model: str, scratch: Path) -> None:
         f"99th percentile {np.percentile(stalls, 99):.0f} ms, longest {stalls.max():.0f} ms"
     )
 
+    answers = []
+    session.events.result.connect(lambda: answers.append(time.perf_counter()), priority=1)
     for exclude in False, True:
         times = []
         for side in range(3000, 13_000, 1000):
             shape = Shape(name="drawn", wkt=shapely.box(0, 0, side, side).wkt, exclude=exclude)
-            times.append(seconds_until(lambda s=shape: desk.set_shapes([s]), lambda: not desk.busy))
-        what = "left out" if exclude else "graded"
-        print(f"A region {what}: median {1000 * np.median(times):.0f} ms")
+            QTest.qWait(300)
+            start = time.perf_counter()
+            painted = seconds_until(lambda s=shape: desk.set_shapes([s]), lambda: not desk.busy)
+            times.append([answers[-1] - start, painted])
+        graded, painted = 1000 * np.median(times, axis=0)
+        what = "left out" if exclude else "drawn"
+        print(f"A region {what}: graded after {graded:.0f} ms, on screen after {painted:.0f} ms")
     viewer.close()
 
 

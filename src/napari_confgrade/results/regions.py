@@ -43,8 +43,15 @@ class Region:
         """In level-0 pixels: the shape as drawn, or the edge of a fragment's tiles."""
         if self.shape:
             return shapely.from_wkt(self.shape.wkt)
+        # Joining each row's neighbours first leaves far fewer boxes to unite.
+        xy = tiles.xy[self.tiles]
+        xy = xy[np.lexsort(xy.T)]
+        across, down = np.diff(xy, axis=0).T
+        breaks = (down > 0) | (across > 1.0001 * tiles.size)
         # The margin closes the hairline gaps that rounding leaves between tiles.
-        boxes = _boxes(tiles.xy[self.tiles], tiles.size, margin=1e-4)
+        margin = 1e-4 * tiles.size
+        starts, ends = xy[np.r_[True, breaks]] - margin, xy[np.r_[breaks, True]] + margin
+        boxes = shapely.box(*starts.T, *(ends + tiles.size).T)
         return shapely.union_all(boxes).simplify(tiles.size * 1e-3)
 
 

@@ -30,6 +30,8 @@ from napari_confgrade.viewer.session import Session
 from napari_confgrade.viewer.stage import Stage
 from napari_confgrade.viewer.tasks import Lane, as_job
 
+_QUIET_MS = 500
+
 
 class Desk:
     """Nothing here waits or raises: what goes wrong becomes the session's message."""
@@ -45,6 +47,8 @@ class Desk:
         self._pad = DrawingPad(viewer, self.session)
         self._opening, self._grading, self._masking = Lane(), Lane(yields=True), Lane()
         self._expected: Slide | None = None
+        self._quiet = QTimer()
+        self._quiet.timeout.connect(self._end_quiet)
         self.session.events.show_tissue.connect(self._update_tissue)
         self._camera = Camera(viewer)
         self._pictured: tuple[Any, ...] = ()  # the layer that is the open slide, and its state
@@ -71,6 +75,7 @@ class Desk:
             signal.disconnect(self._layers_changed)
         self._look_soon.stop()
         self._camera.close()
+        self._quiet.stop()
         self.stage.close()
         self.microscope.close()
         self.overlays.close()
@@ -123,7 +128,8 @@ class Desk:
         else:
             self._grade()
 
-    def _grade(self) -> None:
+    def _grade(self, *, quietly: bool = False) -> None:
+        """`quietly` shows no progress at first: drawing it takes longer than grading a shape."""
         session = self.session
         if not (session.source and session.slide):
             self.say("Open a slide first, or drag one into the window.")
@@ -133,7 +139,16 @@ class Desk:
             source = self.with_features(session.source)
             job = self.graders.grade(session.model, source, session.settings, self.store)
             self._grading.start(job, done=self._graded, failed=self._failed, progress=self._step)
-            session.message, session.progress = "", Progress("Starting")
+            session.message = ""
+            if quietly:
+                self._quiet.start(_QUIET_MS)
+            else:
+                self._end_quiet()
+
+    def _end_quiet(self) -> None:
+        self._quiet.stop()
+        if self._grading.busy:
+            self.session.progress = Progress("Grading")
 
     def with_features(self, source: Source) -> Source:
         """The source with the folder of features, where the model takes those."""
@@ -181,7 +196,7 @@ class Desk:
                 self.say("That would leave out all the tissue: draw a smaller shape.")
                 return
         session.settings = session.settings.model_copy(update={"shapes": shapes})
-        self.run()
+        self._grade(quietly=True)
 
     def _reset(
         self,
@@ -266,7 +281,8 @@ class Desk:
             return
         if isinstance(progress, Preview):
             self.session.result, self.session.preview = None, progress.maps
-        self.session.progress = progress
+        if not self._quiet.isActive():
+            self.session.progress = progress
 
     def _graded(self, outcome: tuple[Entry | None, Result | None]) -> None:
         entry, result = outcome

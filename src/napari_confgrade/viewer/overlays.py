@@ -142,7 +142,8 @@ class Overlays:
         close = maps and maps.tiles and maps.tiles.size * self._zoom >= _FADE_AT_PX
         before, self._opacity = self._opacity, _FADED if close else _OPACITY
         for name in self._layers.keys() & {RISK, ATTENTION}:
-            if self._layers[name].opacity == before:  # else the user has set their own
+            # Any assignment redraws the canvas, and an opacity that the user has set stays.
+            if self._layers[name].opacity == before != self._opacity:
                 self._layers[name].opacity = self._opacity
         layer, width = self._layers.get(REGIONS), self._outline_width()
         if layer is not None and layer.edge_width[:1] != [width]:

@@ -73,7 +73,12 @@ class Lane(QObject):
         def step(report: Progress | None = None) -> None:
             while not self._unpaused.wait(0.1) and generation == self._generation:
                 pass
-            if self._yields and PREFETCHER.idle_seconds < _YIELD_SECONDS:
+            if (
+                self._yields
+                and report
+                and report.total
+                and PREFETCHER.idle_seconds < _YIELD_SECONDS
+            ):
                 time.sleep(_YIELD_SECONDS)
             # Without an event loop there is no aboutToQuit, and Python would wait for the job.
             if generation != self._generation or not threading.main_thread().is_alive():
