@@ -1,5 +1,6 @@
 """Long jobs are generators that yield their progress and return their result."""
 
+import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
@@ -24,6 +25,20 @@ class Notice(Progress):
 
 
 Job = Generator[Progress, None, T]
+
+
+class Pace:
+    """Tells the time left in a stage from the reports of it so far."""
+
+    stage, _started, _first = "", 0.0, 0
+
+    def seconds_left(self, progress: Progress) -> float | None:
+        if progress.stage != self.stage:
+            self.stage, self._started, self._first = progress.stage, time.monotonic(), progress.done
+        if not self._first < progress.done < progress.total:
+            return None
+        each = (time.monotonic() - self._started) / (progress.done - self._first)
+        return each * (progress.total - progress.done)
 
 
 def relay(job: Job[T], change: Callable[[Progress], Progress]) -> Job[T]:

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from datetime import timedelta
 from typing import TypeVar
 
-from napari_confgrade.progress import Job, Notice, Progress, finish
+from napari_confgrade.progress import Job, Notice, Pace, Progress, finish
 
 T = TypeVar("T")
 _LOG_SECONDS = 5
@@ -23,7 +23,7 @@ def run(job: Job[T]) -> T:
     from rich.live import Live
     from rich.text import Text
 
-    console, clock = Console(stderr=True, highlight=False), _Clock()
+    console, pace = Console(stderr=True, highlight=False), Pace()
     said: set[str] = set()
     logged = -float("inf")
 
@@ -34,8 +34,8 @@ def run(job: Job[T]) -> T:
                 said.add(progress.stage)
                 console.print(Text(progress.stage), soft_wrap=True)
             return
-        is_new = progress.stage != clock.stage
-        line = clock.describe(progress)
+        is_new = progress.stage != pace.stage
+        line = _describe(progress, pace.seconds_left(progress))
         if console.is_terminal:
             live.update(Text(line, no_wrap=True, overflow="ellipsis"))
         elif is_new or time.monotonic() - logged > _LOG_SECONDS:
@@ -51,21 +51,13 @@ def run(job: Job[T]) -> T:
         raise
 
 
-class _Clock:
-    """Tells the time left in a stage from its pace so far."""
-
-    stage, _started, _first = "", 0.0, 0
-
-    def describe(self, progress: Progress) -> str:
-        if progress.stage != self.stage:
-            self.stage, self._started, self._first = progress.stage, time.monotonic(), progress.done
-        line = progress.stage
-        if progress.total:
-            line += f" {progress.done:,}/{progress.total:,}"
-        if (done := progress.done - self._first) > 0 and progress.done < progress.total:
-            left = (time.monotonic() - self._started) / done * (progress.total - progress.done)
-            line += f", {timedelta(seconds=round(left))} left"
-        return f"{line} ({progress.detail})" if progress.detail else line
+def _describe(progress: Progress, left: float | None) -> str:
+    line = progress.stage
+    if progress.total:
+        line += f" {progress.done:,}/{progress.total:,}"
+    if left is not None:
+        line += f", {timedelta(seconds=round(left))} left"
+    return f"{line} ({progress.detail})" if progress.detail else line
 
 
 def print_facts(facts: Mapping[str, object]) -> None:

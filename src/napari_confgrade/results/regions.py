@@ -25,7 +25,7 @@ class Shape(Record):
         outline = shapely.from_wkt(self.wkt)
         inside = shapely.contains_xy(outline, tiles.xy + tiles.size / 2)
         if not inside.any():
-            inside = shapely.intersects(outline, _boxes(tiles.xy, tiles.size, margin=-0.01))
+            inside = shapely.intersects(outline, _boxes(tiles.xy, tiles.xy, tiles.size, -0.01))
         return np.flatnonzero(inside)
 
 
@@ -49,9 +49,7 @@ class Region:
         across, down = np.diff(xy, axis=0).T
         breaks = (down > 0) | (across > 1.0001 * tiles.size)
         # The margin closes the hairline gaps that rounding leaves between tiles.
-        margin = 1e-4 * tiles.size
-        starts, ends = xy[np.r_[True, breaks]] - margin, xy[np.r_[breaks, True]] + margin
-        boxes = shapely.box(*starts.T, *(ends + tiles.size).T)
+        boxes = _boxes(xy[np.r_[True, breaks]], xy[np.r_[breaks, True]], tiles.size, 1e-4)
         return shapely.union_all(boxes).simplify(tiles.size * 1e-3)
 
 
@@ -69,5 +67,6 @@ def group_by(indices: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
     return np.split(indices[np.argsort(labels, kind="stable")], ends)[:-1]
 
 
-def _boxes(xy: np.ndarray, size: float, *, margin: float) -> np.ndarray:
-    return shapely.box(*(xy - margin * size).T, *(xy + (1 + margin) * size).T)
+def _boxes(first: np.ndarray, last: np.ndarray, size: float, margin: float) -> np.ndarray:
+    """A box from each `first` tile to its `last`, grown by a share of a tile."""
+    return shapely.box(*(first - margin * size).T, *(last + (1 + margin) * size).T)

@@ -84,14 +84,10 @@ class ImageFitter:
         whole.eval()
         head.cpu()
 
-    def _weights(self, images: np.ndarray) -> np.ndarray:
-        """Weights that sum to 1, and give each grade the same share if the recipe is balanced."""
-        truth = self._truth[images]
-        weights = np.bincount(truth)[truth] ** -float(self._recipe.balanced)
-        return weights / weights.sum()
-
     def _order(self, train: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return rng.choice(train, len(train), self._recipe.balanced, self._weights(train))
+        return rng.choice(
+            train, len(train), self._recipe.balanced, self._recipe.weights(self._truth[train])
+        )
 
     def _loss(
         self,
@@ -120,4 +116,4 @@ class ImageFitter:
             vectors.append(self._runtime.run(self._network, stored) if self._network else stored)
         p = probabilities(head.outputs(np.concatenate(vectors), self._recipe.passes).risks)
         true = p[np.arange(len(stop)), self._truth[stop]]
-        return float(-np.log(true.clip(1e-12)) @ self._weights(stop))
+        return float(-np.log(true.clip(1e-12)) @ self._recipe.weights(self._truth[stop]))

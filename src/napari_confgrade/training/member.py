@@ -73,15 +73,9 @@ class Fitter:
             return torch.optim.RMSprop(head.parameters(), rate, momentum=0.5, weight_decay=decay)
         return torch.optim.AdamW(head.parameters(), rate, weight_decay=decay, fused=True)
 
-    def _weights(self, slides: np.ndarray) -> np.ndarray:
-        """Weights that sum to 1, and give each grade the same share if the recipe is balanced."""
-        truth = self.truth[slides]
-        weights = 1 / np.bincount(truth)[truth] if self.recipe.balanced else np.ones(len(truth))
-        return weights / weights.sum()
-
     def _batches(self, train: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
         if self.recipe.balanced:
-            order = rng.choice(train, len(train), p=self._weights(train))
+            order = rng.choice(train, len(train), p=self.recipe.weights(self.truth[train]))
         else:
             order = rng.permutation(train)
         count = max(-(-len(train) // self.recipe.batch), min(_FEWEST_STEPS, len(train)))
@@ -104,7 +98,7 @@ class Fitter:
         for slides in np.array_split(stop, -(-len(stop) // _STOPPING_BATCH)):
             bags = [self.shelf.bag(slide).vectors for slide in slides]
             losses.append(self._losses(head, bags, np.eye(len(bags)), self.truth[slides], None))
-        return float(torch.cat(losses).cpu().numpy() @ self._weights(stop))
+        return float(torch.cat(losses).cpu().numpy() @ self.recipe.weights(self.truth[stop]))
 
     def _losses(
         self,

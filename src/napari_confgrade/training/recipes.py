@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from napari_confgrade.confidence.scale import PRESETS, Scale
@@ -38,6 +39,11 @@ class Recipe(Record):
     passes: int = Field(default=50, ge=0, le=10_000)
     fit_temperature: bool = True
     holdout: float = Field(default=0, ge=0, le=0.5, description="Share of patients set aside")
+
+    def weights(self, truth: np.ndarray) -> np.ndarray:
+        """Weights that sum to 1, and give each grade the same share if the recipe is balanced."""
+        weights = 1 / np.bincount(truth)[truth] if self.balanced else np.ones(len(truth))
+        return weights / weights.sum()
 
 
 class ImageRecipe(Recipe):
