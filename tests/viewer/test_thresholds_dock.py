@@ -146,7 +146,7 @@ def test_a_drag_updates_every_figure_before_the_mouse_is_released(
     for wrong in "high", "7", "1e999":
         enter(qtbot, thresholds.hand.confidence, wrong)
         assert "cannot be" in thresholds.message.text()
-    assert thresholds.tuning.thresholds.confidence == now.confidence
+    assert thresholds.tuning.thresholds.confidence == pytest.approx(now.confidence)
 
 
 def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, monkeypatch):

@@ -42,7 +42,6 @@ def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, mon
 
     with monkeypatch.context() as patch:
         patch.setattr(job, "train", held)
-        patch.setattr("napari_confgrade.viewer.tasks._REPORT_SECONDS", 0)  # so that 2 is shown
         filled.start.click()
         qtbot.waitUntil(lambda: filled.bar.value() == 2, timeout=PATIENCE_MS)
     assert (

@@ -50,14 +50,7 @@ class Desk:
         self._quiet = QTimer()
         self._quiet.timeout.connect(self._end_quiet)
         self.session.events.show_tissue.connect(self._update_tissue)
-        self._camera = Camera(viewer)
-        self._pictured: tuple[Any, ...] = ()  # the layer that is the open slide, and its state
-        layers = viewer.layers
-        self._watched = layers.selection.events.active, layers.events, viewer.dims.events.point
-        # Looked at once napari is done: while it adds a layer, the old one is still selected.
-        self._look_soon = QTimer(singleShot=True, timeout=self._follow_picture)
-        for signal in self._watched:
-            signal.connect(self._layers_changed)
+        self._camera = Camera(viewer, self._follow_picture)
         self.stage.adopt()
 
     @property
@@ -71,9 +64,6 @@ class Desk:
     def close(self) -> None:
         for lane in self._opening, self._grading, self._masking:
             lane.cancel()
-        for signal in self._watched:
-            signal.disconnect(self._layers_changed)
-        self._look_soon.stop()
         self._camera.close()
         self._quiet.stop()
         self.stage.close()
@@ -123,8 +113,8 @@ class Desk:
     def run(self) -> None:
         """Grade the open slide. A second click starts over, and only the last one is heard."""
         self._follow_picture()
-        if self._pictured:  # copied again, since pixels can change without an event
-            self._open_picture(self._pictured, grade=True)
+        if self._camera.layer is not None:  # copied again, since pixels can change without an event
+            self._open_picture(self._camera.layer, grade=True)
         else:
             self._grade()
 
@@ -213,7 +203,6 @@ class Desk:
         self.cancel()
         self.overlays.show_tissue(None)
         self._camera.discard(session.slide)
-        self._pictured = ()
         self.store, session.result, session.message = store, None, ""
         session.slide, session.settings, session.source = None, Settings(), source
         session.slide = slide
@@ -225,30 +214,25 @@ class Desk:
             self._update_tissue()
         self._expected = None
 
-    def _layers_changed(self, _: object) -> None:
-        self._look_soon.start()
-
     def _follow_picture(self) -> None:
         """For a whole-image model, any image layer can be the open slide."""
         model, layer = self.session.model, self.stage.picture()
+        following = self._camera.layer is not None
         if not (model and model.info.whole_image) or layer is None:
-            if self._pictured:
+            if following:
                 self._reset(None, None, None)
-        elif self._pictured or not self.opening:
-            state = layer, id(layer.data), tuple(layer.contrast_limits), self._camera.place(layer)
-            if state != self._pictured:
-                self._open_picture(state, grade=False)
+        elif (following or not self.opening) and not self._camera.is_on(layer):
+            self._open_picture(layer, grade=False)
 
-    def _open_picture(self, state: tuple[Any, ...], *, grade: bool) -> None:
+    def _open_picture(self, layer: Any, *, grade: bool) -> None:
         def opened(slide: Slide) -> None:
             self.session.source, self.session.slide = Source(slide.name, slide.source), slide
             if grade:
                 self._grade()
 
-        self._reset(Source(state[0].name, None), None, None)
-        self._pictured = state
+        self._reset(Source(layer.name, None), None, None)
         self.stage.release()
-        self._opening.start(as_job(self._camera.aim(state[0])), done=opened, failed=self.say)
+        self._opening.start(as_job(self._camera.aim(layer)), done=opened, failed=self.say)
 
     def _opened(self, grade: bool, opened: Opened) -> None:
         session, slide, stored = self.session, opened.slide, opened.stored

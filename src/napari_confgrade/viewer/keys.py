@@ -20,11 +20,10 @@ class Keys(QObject):
 
     def __init__(self, dock: QWidget, desk: Desk) -> None:
         super().__init__(dock)
-        self._dock, self._desk, self._lane = dock, desk, Lane()
+        self._dock, self._desk, self._lane = dock, desk, Lane(self)
         self._actions: dict[str, Callable[[], object]] = {}
         self._shortcuts: dict[str, QShortcut] = {}
         self.label: QLabel | None = None
-        self.destroyed.connect(self._lane.cancel)
         selection = desk.viewer.layers.selection
         selection.events.active.connect(self._update)
         self.destroyed.connect(lambda *_: selection.events.active.disconnect(self._update))

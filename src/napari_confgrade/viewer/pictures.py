@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image as ImageLayer
 from PIL import Image
+from qtpy.QtCore import QTimer
 
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import LAST_LEVEL_PX, Slide
@@ -24,18 +25,34 @@ def is_picture(layer: Any) -> bool:
 
 
 class Camera:
-    """Copies a layer's plane into a temporary file, so that it is graded as any file is."""
+    """Copies a layer's plane into a temporary file, so that it is graded as any file is.
 
-    def __init__(self, viewer: Any) -> None:
+    `look` is called whenever the layers or the sliders have changed.
+    """
+
+    def __init__(self, viewer: Any, look: Callable[[], object]) -> None:
         self._viewer = viewer
+        self.layer: Any = None
+        self._view: tuple[Any, ...] = ()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
+        layers = viewer.layers
+        self._watched = layers.selection.events.active, layers.events, viewer.dims.events.point
+        # Once napari is done: while it adds a layer, the old one is still selected.
+        self._look_soon = QTimer(singleShot=True, timeout=look)
+        for signal in self._watched:
+            signal.connect(self._changed)
+
+    def is_on(self, layer: Any) -> bool:
+        """Whether the last copy is of this layer as it is shown now."""
+        return layer is self.layer and self._view == self._view_of(layer)
 
     def aim(self, layer: Any) -> Callable[[], Slide]:
         """Note the plane on screen. The call that is returned reads it, on any thread."""
+        self.layer, self._view = layer, self._view_of(layer)
         self._folder = self._folder or tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         path = Path(self._folder.name) / f"{uuid.uuid4().hex}.png"
         levels = list(layer.data) if layer.multiscale else [layer.data]
-        place, limits, name = self.place(layer), layer.contrast_limits, layer.name
+        place, limits, name = self._place(layer), layer.contrast_limits, layer.name
         shown = [axis for axis, share in enumerate(place) if share is None]
         large = [each for each in levels if max(each.shape[a] for a in shown) >= LAST_LEVEL_PX]
         level = (large or levels[:1])[-1]
@@ -55,7 +72,13 @@ class Camera:
 
         return shoot
 
-    def place(self, layer: Any) -> list[float | None]:
+    def _changed(self, _: object) -> None:
+        self._look_soon.start()
+
+    def _view_of(self, layer: Any) -> tuple[Any, ...]:
+        return id(layer.data), tuple(layer.contrast_limits), self._place(layer)
+
+    def _place(self, layer: Any) -> list[float | None]:
         """How far along each axis of a stack the sliders stand; None for the two on screen."""
         dims = self._viewer.dims
         shown = [axis - dims.ndim + layer.ndim for axis in dims.displayed[-2:]]
@@ -69,11 +92,15 @@ class Camera:
 
     def discard(self, slide: Slide | None) -> None:
         """Close and delete a copy. Other slides are left alone."""
+        self.layer = None
         if slide and self._folder and Path(slide.source).parent == Path(self._folder.name):
             slide.close()
             Path(slide.source).unlink(missing_ok=True)
 
     def close(self) -> None:
+        for signal in self._watched:
+            signal.disconnect(self._changed)
+        self._look_soon.stop()
         if self._folder:
             self._folder.cleanup()
 

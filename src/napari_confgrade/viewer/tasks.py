@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
-from qtpy.QtCore import QCoreApplication, QObject, Qt, Signal
+from qtpy.QtCore import QCoreApplication, QObject, Qt, QTimer, Signal
 
 from napari_confgrade.errors import ConfgradeError, cause_of
 from napari_confgrade.progress import Job, Notice, Progress, finish
@@ -17,7 +17,7 @@ from napari_confgrade.slides.prefetch import PREFETCHER
 
 T = TypeVar("T")
 _YIELD_SECONDS = 0.1
-_REPORT_SECONDS = 0.5
+_REPORT_MS = 500
 
 
 class _Cancelled(BaseException):
@@ -28,14 +28,26 @@ class _Throttle:
     """Without a graphics card, each step of a progress bar costs a redraw of the whole window."""
 
     def __init__(self) -> None:
-        self._stage, self._time = "", 0.0
+        self._stage = ""
+        self._held: Callable[[], object] | None = None
+        self._pause = QTimer(singleShot=True, interval=_REPORT_MS)
+        self._pause.timeout.connect(lambda: self._held and self._held())
 
-    def __call__(self, report: Progress) -> bool:
-        soon = report.stage == self._stage and time.monotonic() - self._time < _REPORT_SECONDS
-        if soon and not isinstance(report, Notice | Preview):
-            return False
-        self._stage, self._time = report.stage, time.monotonic()
-        return True
+    def offer(self, show: Callable[[Progress], object], report: Progress) -> None:
+        """Show a report now, or after a pause unless a newer one comes first."""
+        is_news = report.stage != self._stage or isinstance(report, Notice | Preview)
+        if self._pause.isActive() and not is_news:
+            self._held = partial(self._show, show, report)
+        else:
+            self._show(show, report)
+
+    def forget(self) -> None:
+        self._stage, self._held = "", None
+
+    def _show(self, show: Callable[[Progress], object], report: Progress) -> None:
+        self._stage, self._held = report.stage, None
+        self._pause.start()
+        show(report)
 
 
 class Lane(QObject):
@@ -47,16 +59,18 @@ class Lane(QObject):
 
     _posted = Signal(int, object)
 
-    def __init__(self, *, yields: bool = False) -> None:
-        """A lane that `yields` slows down while the user pans and zooms."""
+    def __init__(self, owner: QObject | None = None, *, yields: bool = False) -> None:
+        """Its job ends with the `owner`. A lane that `yields` slows down while the user pans."""
         super().__init__()
         self.busy, self._yields = False, yields
-        self._generation = 0
+        self._generation, self._throttle = 0, _Throttle()
         self._thread = ThreadPoolExecutor(1, "confgrade")
         self._unpaused = threading.Event()
         self._unpaused.set()
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
         QCoreApplication.instance().aboutToQuit.connect(self.cancel)
+        if owner is not None:
+            owner.destroyed.connect(self.cancel)
 
     def start(
         self,
@@ -68,23 +82,19 @@ class Lane(QObject):
     ) -> None:
         """Exactly one of `done` and `failed` is called, unless the job is cancelled."""
         self.cancel()
-        self.busy, generation, is_news = True, self._generation, _Throttle()
+        self.busy, generation = True, self._generation
 
         def step(report: Progress | None = None) -> None:
             while not self._unpaused.wait(0.1) and generation == self._generation:
                 pass
-            if (
-                self._yields
-                and report
-                and report.total
-                and PREFETCHER.idle_seconds < _YIELD_SECONDS
-            ):
+            counts = report and report.total
+            if self._yields and counts and PREFETCHER.idle_seconds < _YIELD_SECONDS:
                 time.sleep(_YIELD_SECONDS)
             # Without an event loop there is no aboutToQuit, and Python would wait for the job.
             if generation != self._generation or not threading.main_thread().is_alive():
                 raise _Cancelled
-            if report and progress and is_news(report):
-                self._posted.emit(generation, partial(progress, report))
+            if report and progress:
+                self._posted.emit(generation, partial(self._throttle.offer, progress, report))
 
         def work() -> None:
             try:
@@ -102,6 +112,7 @@ class Lane(QObject):
         """The job stops at its next step, and nothing more is heard of it."""
         self._generation += 1
         self.busy = False
+        self._throttle.forget()
 
     def pause(self, paused: bool) -> None:
         self._unpaused.clear() if paused else self._unpaused.set()
@@ -112,6 +123,7 @@ class Lane(QObject):
 
     def _end(self, ending: Callable[[], object]) -> None:
         self.busy = False
+        self._throttle.forget()
         ending()
 
 

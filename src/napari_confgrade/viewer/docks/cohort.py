@@ -39,8 +39,7 @@ class CohortPanel(QWidget):
 
     def __init__(self, desk: Desk, loaded: Callable[[Tuning | None], object]) -> None:
         super().__init__()
-        self._desk, self._loaded, self._lane = desk, loaded, Lane()
-        self.destroyed.connect(self._lane.cancel)
+        self._desk, self._loaded, self._lane = desk, loaded, Lane(self)
         self.path: Path | None = None
         self._run: Run | None = None
         self.source = steady(choice("Slides with known grades, on which to try the thresholds."))

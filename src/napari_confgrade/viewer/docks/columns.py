@@ -28,8 +28,7 @@ _UNSAID = "automatic"
 class ColumnsPanel(QWidget):
     def __init__(self, read: Callable[[], object]) -> None:
         super().__init__()
-        self._lane = Lane()
-        self.destroyed.connect(self._lane.cancel)
+        self._lane = Lane(self)
         self.truth = steady(choice("The column with the pathologist's grade."))
         self.scores = line(
             _UNSAID, "A column for each grade, mildest first: X0, X1, X2 or simply X*."

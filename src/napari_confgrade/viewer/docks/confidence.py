@@ -44,9 +44,8 @@ class ConfidenceDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.validation: Validation | None = None
-        self._lane = Lane()
+        self._lane = Lane(self)
         self._drawn: object = None
-        self.destroyed.connect(self._lane.cancel)
         self.status, self.message = Text(), Message()
         self.measures, self.readings, self.diagram = MeasureTable(), Readings(), ReliabilityPlot()
         self.votes, self.calibration = Text(style=SMALL), Text(style=SMALL, tip=_CALIBRATION_TIP)

@@ -23,8 +23,7 @@ COLUMNS, SIDE_PX = 5, 56
 class EvidencePanel(QWidget):
     def __init__(self, desk: Desk) -> None:
         super().__init__()
-        self._desk, self._lane = desk, Lane()
-        self.destroyed.connect(self._lane.cancel)
+        self._desk, self._lane = desk, Lane(self)
         self.tiles: list[list[int]] = [[], []]
         self.headings = [Text(), Text()]
         self.buttons = [[QToolButton() for _ in range(COLUMNS)] for _ in self.headings]

@@ -21,8 +21,7 @@ _FILES = [
 class ExportPanel(QWidget):
     def __init__(self, desk: Desk) -> None:
         super().__init__()
-        self._session, self._lane = desk.session, Lane()
-        self.destroyed.connect(self._lane.cancel)
+        self._session, self._lane = desk.session, Lane(self)
         self.status = Text()
         layout = QVBoxLayout(self)
         layout.setContentsMargins(2, 2, 2, 2)

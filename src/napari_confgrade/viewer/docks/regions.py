@@ -27,8 +27,7 @@ _HEADINGS = {
 class RegionPanel(QWidget):
     def __init__(self, desk: Desk) -> None:
         super().__init__()
-        self._desk, self._lane = desk, Lane()
-        self.destroyed.connect(self._lane.cancel)
+        self._desk, self._lane = desk, Lane(self)
         self._regions: list[Region] = []
         self.table = table = QTableWidget(0, len(_HEADINGS))
         table.setHorizontalHeaderLabels(list(_HEADINGS))

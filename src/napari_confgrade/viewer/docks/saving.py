@@ -19,8 +19,7 @@ from napari_confgrade.viewer.tuning import Tuning, save_thresholds, why_copied
 class SavePanel(QWidget):
     def __init__(self, desk: Desk, apply: Callable[[Thresholds], object]) -> None:
         super().__init__()
-        self._desk, self._lane = desk, Lane()
-        self.destroyed.connect(self._lane.cancel)
+        self._desk, self._lane = desk, Lane(self)
         self._tuning: Tuning | None = None
         self._model: ModelFolder | None = None  # the one in use, if the thresholds suit it
         self._saved, self._why_copied = Thresholds(), ""

@@ -43,9 +43,7 @@ class ThresholdsDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.tuning: Tuning | None = None
-        self._fitting, self._finding = Lane(), Lane()
-        for lane in self._fitting, self._finding:
-            self.destroyed.connect(lane.cancel)
+        self._fitting, self._finding = Lane(self), Lane(self)
         self.cohort = CohortPanel(self.desk, self._take)
         self.counts, self.scatter = Counts(), Scatter(self.move_to, self.pick)
         legend = key(*_KEY, ("", "★", "open"))

@@ -1,6 +1,5 @@
 """The Train dock: a new model from labelled slides."""
 
-import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.labelled import CohortFiles, Labelled, failure_note
-from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.progress import Job, Notice, Pace, Progress
 from napari_confgrade.training.recipes import Plan
 from napari_confgrade.viewer.docks.base import Dock
 from napari_confgrade.viewer.docks.fields import open_in_browser, with_captions
@@ -36,11 +35,9 @@ class TrainDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.trained: Trained | None = None
-        self._training, self._counting = Lane(), Lane()
-        for lane in self._training, self._counting:
-            self.destroyed.connect(lane.cancel)
+        self._training, self._counting = Lane(self), Lane(self)
         self._notices: list[str] = []
-        self._stage, self._since = Progress(""), 0.0
+        self._pace = Pace()
         self.plan = plan = PlanPanel()
         self.start = button("Train", "Start training. You can go on working meanwhile.", self._run)
         self.cancel = button("Cancel", "Stop. What is finished is kept for next time.", self._stop)
@@ -88,7 +85,7 @@ class TrainDock(Dock):
             self._complain(str(error))
             return
         self._counting.cancel()
-        self.trained, self._notices, self._stage = None, [], Progress("")
+        self.trained, self._notices, self._pace = None, [], Pace()
         self.notices.setText("")
         self._training.start(job, done=self._done, failed=self._failed, progress=self._step)
         self.bar.reset()
@@ -104,15 +101,12 @@ class TrainDock(Dock):
             notices = [f"• {notice}" for notice in self._notices]
             self.notices.setText(listed(notices, most=_MOST_NOTICES, separator="\n"))
             return
-        if progress.stage != self._stage.stage:
-            self._stage, self._since = progress, time.monotonic()
         self.bar.setRange(0, progress.total or 1)
         self.bar.setValue(progress.done)
         text = f"{progress.stage}…"
         if progress.total:
             text = f"{progress.stage}: {progress.done:,} of {progress.total:,} done"
-        if (done := progress.done - self._stage.done) > 0:
-            left = (time.monotonic() - self._since) / done * (progress.total - progress.done)
+        if (left := self._pace.seconds_left(progress)) is not None:
             text += f", about {left / 60:,.0f} min left" if left >= 60 else ", under a minute left"
         self.status.setText(f"{text}\n{progress.detail}".strip())
 

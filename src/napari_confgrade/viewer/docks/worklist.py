@@ -35,8 +35,7 @@ _EMPTY = (
 class WorklistDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        review, self._lane = self.review, Lane()
-        self.destroyed.connect(self._lane.cancel)
+        review, self._lane = self.review, Lane(self)
         self._current: Item | None = None
         folder = partial(ask_folder, self, "Open a folder", lambda path: review.open([path]))
         table = partial(ask_file, self, "A table of slides and patients", review.read_patients)
