@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 import zarr
@@ -11,7 +12,7 @@ from zarr.abc.store import ByteRequest
 from zarr.storage import MemoryStore, WrapperStore
 
 from napari_confgrade.errors import SlideError
-from napari_confgrade.slides.chunks import SHOWN, THREADS, Box, Pixels
+from napari_confgrade.slides.chunks import SHOWN, THREADS, Box, Pixels, join
 from napari_confgrade.slides.prefetch import PREFETCHER
 from napari_confgrade.slides.slide import Slide
 
@@ -43,9 +44,20 @@ def _as_array(slide: Slide, level: int) -> zarr.Array:
         dtype="uint8",
         compressors=None,
     )
-    return zarr.open_array(
-        _LevelStore(header.with_read_only(True), slide, level, width, height), mode="r"
-    )
+    return _LevelArray.open(_LevelStore(header.with_read_only(True), slide, level, width, height))
+
+
+class _LevelArray(zarr.Array):
+    """Joins a view's chunks itself: zarr's general way would add a tenth to each pan."""
+
+    def __getitem__(self, selection: Any) -> Any:
+        spans = selection if isinstance(selection, tuple) else ()
+        if len(spans) == 3 and all(isinstance(span, slice) for span in spans):
+            rows, columns, colours = (range(n)[s] for n, s in zip(self.shape, spans, strict=True))
+            if rows and columns and rows.step == columns.step == 1 and colours == range(3):
+                assert isinstance(self.store, _LevelStore)
+                return self.store.read(Box(columns.start, rows.start, len(columns), len(rows)))
+        return super().__getitem__(selection)
 
 
 class _LevelStore(WrapperStore):
@@ -64,15 +76,20 @@ class _LevelStore(WrapperStore):
             return await super().get(key, prototype, byte_range)
         row, column, _ = map(int, key.split("/")[1:])
         cell = Box(column * self._width, row * self._height, self._width, self._height)
-        PREFETCHER.asked(then=[partial(self._decode, other) for other in self._around(cell)])
+        self._wish_around(cell)
         pixels = await asyncio.get_running_loop().run_in_executor(_DECODERS, self._chunk, cell)
         return prototype.buffer.from_array_like(pixels.reshape(-1))
 
-    def _around(self, cell: Box) -> list[Box]:
-        x, y, width, height = cell
-        near = Box(x - width, y - height, 3 * width, 3 * height)
+    def read(self, box: Box) -> Pixels:
+        cells = box.cells(self._width, self._height)
+        self._wish_around(box)
+        return join(box, zip(cells, _DECODERS.map(self._chunk, cells), strict=True))
+
+    def _wish_around(self, box: Box) -> None:
+        width, height = self._width, self._height
+        near = Box(box.x - width, box.y - height, box.width + 2 * width, box.height + 2 * height)
         cells = near.overlap(self._slide.levels[self._level].box).cells(width, height)
-        return [other for other in cells if other != cell]
+        PREFETCHER.asked(then=[partial(self._decode, cell) for cell in cells])
 
     def _decode(self, cell: Box) -> Pixels:
         read = partial(self._slide.read, self._level, *cell, icc=True)
