@@ -1,6 +1,6 @@
 """How far the tuned path strays from --exact, on any folder of slides.
 
-python benchmarks/exactness.py SLIDES --model MODEL [--precision bf16]
+python -m benchmarks.exactness SLIDES --model MODEL [--precision bf16]
 """
 
 import argparse

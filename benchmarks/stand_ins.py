@@ -1,8 +1,12 @@
 """Synthetic slides of any tile count, and models that cost what a trained one does."""
 
 import math
+import os
+import tempfile
+import time
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import imagecodecs
 import numpy as np
@@ -56,11 +60,18 @@ def write_model(folder: Path, encoder: str) -> Path:
     return finish(train(CohortFiles(folder / "labels.csv"), folder / "model", plan)).model.path
 
 
+def time_grading(model, slide: Path) -> tuple[int, float]:
+    """The slide's tiles, and the seconds from its path to its result with an empty cache."""
+    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, CONFGRADE_CACHE=empty):
+        started = time.perf_counter()
+        return model.grade(slide).observations.tiles, time.perf_counter() - started
+
+
 @cache
 def _chunk(mpp: float, factor: int, shift: int, rows: bytes, columns: bytes) -> bytes:
-    patch = np.roll(Image.fromarray(_patch(mpp)).reduce(factor), 7 * shift, axis=0)
+    tissue = np.roll(Image.fromarray(_patch(mpp)).reduce(factor), 7 * shift, axis=0)
     inside = np.outer(np.frombuffer(rows, bool), np.frombuffer(columns, bool))[..., None]
-    pixels = np.where(inside, np.tile(patch, (factor, factor, 1)), GLASS)
+    pixels = np.where(inside, np.tile(tissue, (factor, factor, 1)), GLASS)
     return bytes(imagecodecs.jpeg8_encode(pixels, level=80))
 
 
@@ -69,4 +80,4 @@ def _patch(mpp: float) -> np.ndarray:
     section = Section(severity=3.5, seed=0, size_um=(1500, 1000), fragments=1)
     starts = [range(0, round(side / mpp), 2 * CHUNK_PX) for side in (1500, 1000)]
     drawn = (section.draw(x, y, CHUNK_PX, mpp=mpp) for x in starts[0] for y in starts[1])
-    return min((patch for patch in drawn if patch is not None), key=np.mean)
+    return min((each for each in drawn if each is not None), key=np.mean)

@@ -2,7 +2,7 @@
 
 A graded synthetic slide is open, and is flagged anew at every move.
 
-python benchmarks/thresholds.py [--slides N] [--steps N]
+python -m benchmarks.thresholds [--slides N] [--steps N]
 """
 
 import argparse

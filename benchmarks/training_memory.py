@@ -1,6 +1,6 @@
 """Peak memory of `confgrade train` on a large cohort of synthetic features.
 
-python benchmarks/training_memory.py WORK [--slides N] [--tiles N] [--width N]
+python -m benchmarks.training_memory WORK [--slides N] [--tiles N] [--width N]
 
 Memory does not grow with epochs or members, so the schedule is the shortest. At full size
 WORK needs 16 GB: the features, and training's scratch copy of them.

@@ -1,6 +1,6 @@
 """What the whole ensemble and its MC passes add to grading a 5,000-tile slide with ResNet-50.
 
-python benchmarks/uncertainty.py [--encoded N]
+python -m benchmarks.uncertainty [--encoded N]
 
 The head reads all 5,000 tiles. The time to read and encode them is scaled up from a synthetic
 slide of N tiles; --encoded 5000 measures all of it.
@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from stand_ins import write_model, write_tissue
 
+from benchmarks.stand_ins import write_model, write_tissue
 from napari_confgrade.cli.output import print_facts
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime

@@ -1,4 +1,4 @@
-"""Stain augmentation against normalisation: python benchmarks/accuracy/colours.py
+"""Stain augmentation against normalisation: python -m benchmarks.accuracy.colours
 
 Each slide's first four fields are graded out of fold, as they are and after a generated shift
 in colour. The shift shares no step with the views that augment training.
@@ -7,10 +7,10 @@ in colour. The shift shares no step with the views that augment training.
 import io
 
 import numpy as np
-from cohorts import Encoded, default_encoder, print_table
 from PIL import Image, ImageEnhance
 from skimage.color import lab2rgb, rgb2lab
 
+from benchmarks.accuracy.cohorts import Encoded, default_encoder, print_table
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.encoders.cache import Bag

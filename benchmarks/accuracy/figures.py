@@ -1,4 +1,4 @@
-"""The default recipe's figures: python benchmarks/accuracy/figures.py [--encoder E] [--views N]
+"""The default recipe's figures: python -m benchmarks.accuracy.figures [--encoder E] [--views N]
 
 Each is the mean over seeds, with a 95% interval from resampling patients alike for every seed.
 """
@@ -6,8 +6,8 @@ Each is the mean over seeds, with a 95% interval from resampling patients alike 
 import argparse
 
 import numpy as np
-from cohorts import SCALE, Encoded, Grader, default_encoder, print_table
 
+from benchmarks.accuracy.cohorts import SCALE, Encoded, Grader, default_encoder, print_table
 from napari_confgrade.confidence.fitting import cross_fit, fit_policy
 from napari_confgrade.confidence.measures import probabilities
 from napari_confgrade.confidence.scoring import Scored, score

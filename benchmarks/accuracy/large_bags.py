@@ -1,4 +1,4 @@
-"""Small lesions in large bags: python benchmarks/accuracy/large_bags.py [--encoder E] [--views N]
+"""Small lesions in large bags: python -m benchmarks.accuracy.large_bags [--encoder E] [--views N]
 
 A bag repeats the fields of three benign cases, in all their views, and holds a few adjacent
 fields of one lesion. Members and thresholds come from other patients than any of its fields.
@@ -8,8 +8,8 @@ import argparse
 from collections import defaultdict
 
 import numpy as np
-from cohorts import SCALE, Encoded, default_encoder, print_table
 
+from benchmarks.accuracy.cohorts import SCALE, Encoded, default_encoder, print_table
 from napari_confgrade.confidence.assessment import assess
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.encoders.cache import Bag

@@ -1,4 +1,4 @@
-"""Lubrano et al.'s tables: python benchmarks/accuracy/lubrano.py [--epochs N] [--seeds N]
+"""Lubrano et al.'s tables: python -m benchmarks.accuracy.lubrano [--epochs N] [--seeds N]
 
 The paper's recipe on the last layer of a frozen ResNet-18, out of fold. Table 1 takes `--seeds`
 members a fold; losses and costs are compared on the first of them.
@@ -6,8 +6,7 @@ members a fold; losses and costs are compared on the first of them.
 
 import argparse
 
-from cohorts import SCALE, Encoded, print_table
-
+from benchmarks.accuracy.cohorts import SCALE, Encoded, print_table
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.scale import Scale

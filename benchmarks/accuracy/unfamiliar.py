@@ -1,4 +1,4 @@
-"""Detectors of unfamiliar slides: python benchmarks/accuracy/unfamiliar.py [--encoder E]
+"""Detectors of unfamiliar slides: python -m benchmarks.accuracy.unfamiliar [--encoder E]
 
 A slide's score is its median tile's. It is shown as a margin: 0 is the median unseen colorectal
 slide and 1 the cut that 2.5% of them cross, so a slide over 1 is caught.
@@ -10,10 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from cohorts import DATA, Encoded, default_encoder, print_table
 from sklearn.covariance import ShrunkCovariance
 from sklearn.metrics.pairwise import cosine_distances
 
+from benchmarks.accuracy.cohorts import DATA, Encoded, default_encoder, print_table
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.familiarity import Familiarity, standardisation
 from napari_confgrade.confidence.fitting import FALSE_ALARMS

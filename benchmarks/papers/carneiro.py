@@ -1,4 +1,4 @@
-"""Carneiro et al.'s tables on frozen backbones: python benchmarks/papers/carneiro.py WORK
+"""Carneiro et al.'s tables on frozen backbones: python -m benchmarks.papers.carneiro WORK
 
 Five times, the patients are split 60/20/20. The temperature and the thresholds come from the
 validation patients, and the figures from the test patients and from the external cohort.
@@ -9,11 +9,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import colorectal
 import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from benchmarks.papers import colorectal
 from napari_confgrade.confidence.calibration import best_temperature, reliability
 from napari_confgrade.confidence.measures import MEASURES, Outputs, measure, probabilities
 from napari_confgrade.encoders.cache import Bag

@@ -4,10 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import colorectal
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
+
+from benchmarks.papers import colorectal
 
 # The external cohort's adenomas are not graded, so its AUC is of the other two grades.
 _SITES = {"holdout": colorectal.SCALE.grades, "external": ("benign", "carcinoma")}

@@ -1,4 +1,4 @@
-"""One short fine-tuning run, beside a frozen one: python benchmarks/papers/fine_tuning.py WORK
+"""One short fine-tuning run, beside a frozen one: python -m benchmarks.papers.fine_tuning WORK
 
 Both are scored on the fifth of the patients that the recipe holds out, and on the external cohort.
 """
@@ -6,8 +6,8 @@ Both are scored on the fifth of the patients that the recipe holds out, and on t
 import sys
 from pathlib import Path
 
-import colorectal
-from comparing import compare, confgrade
+from benchmarks.papers import colorectal
+from benchmarks.papers.comparing import compare, confgrade
 
 TRAIN = "--recipe carneiro --encoder resnet18.a1_in1k --pooling mean --tile-px 96"
 RUNS = {"frozen": "--frozen", "fine-tuned": "--epochs 15"}

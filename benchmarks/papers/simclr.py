@@ -1,4 +1,4 @@
-"""One short SimCLR run, and what it does to grading: python benchmarks/papers/simclr.py WORK
+"""One short SimCLR run, and what it does to grading: python -m benchmarks.papers.simclr WORK
 
 Three fifths of the patients pretrain the encoder and train the head. The others are only scored.
 """
@@ -6,8 +6,8 @@ Three fifths of the patients pretrain the encoder and train the head. The others
 import sys
 from pathlib import Path
 
-import colorectal
-from comparing import compare, confgrade
+from benchmarks.papers import colorectal
+from benchmarks.papers.comparing import compare, confgrade
 
 START = "resnet18.a1_in1k"
 # At 2 µm/px a field is 112 px: one whole tile for grading, and for cropping 75 px views from.

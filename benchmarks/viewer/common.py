@@ -22,12 +22,6 @@ def repeated_slide(path: Path, width: int, height: int, mpp: float) -> Path:
     return write_repeated_tiff(path, tile, width=width, height=height, mpp=mpp)
 
 
-def draw(viewer) -> None:
-    """Paint the canvas, and wait until the pixels are there."""
-    QApplication.processEvents()
-    viewer.window._qt_viewer.canvas.native.grabFramebuffer()
-
-
 def seconds_until(action: Callable[[], object], done: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()

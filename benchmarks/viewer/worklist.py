@@ -14,7 +14,8 @@ import numpy as np
 import psutil
 from qtpy.QtTest import QTest
 
-from benchmarks.viewer.common import draw, megabytes, seconds_until
+from benchmarks.viewer.common import megabytes, seconds_until
+from benchmarks.viewer.tour import draw
 from napari_confgrade import load_model
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.results.store import ResultStore

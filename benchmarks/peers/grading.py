@@ -1,0 +1,80 @@
+"""Tiles a second for the whole job, beside LazySlide and beside the bare encoder.
+
+Both jobs are timed from opening the slide, with the encoder loaded and warm. Ours ends with a
+grade and its maps, and LazySlide's with features.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.stand_ins import time_grading, write_model, write_tissue
+from napari_confgrade import load_model
+from napari_confgrade.cli.output import print_facts
+from napari_confgrade.encoders.encoder import Encoder, open_encoder
+from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.progress import finish
+
+ENCODER_SECONDS = 5
+
+
+def encoder_rate(encoder: Encoder) -> float:
+    shape = encoder.runtime.tiles_at_once, 224, 224, 3
+    encoder(pixels := np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
+    tiles, started = 0, time.perf_counter()
+    while (seconds := time.perf_counter() - started) < ENCODER_SECONDS:
+        tiles += len(encoder(pixels))
+    return tiles / seconds
+
+
+def compare(python: Path, folder: Path, name: str, options: argparse.Namespace) -> None:
+    os.environ["CONFGRADE_CACHE"] = str(folder)
+    model = load_model(write_model(folder / name, name), device=options.device)
+    tuned, plain = (
+        finish(open_encoder(name, choose_runtime(options.device, exact=exact), tile_px=224))
+        for exact in (False, True)
+    )
+    trial = write_tissue(folder / "trial.tif", options.tiles // 5)
+    slide = write_tissue(folder / "slide.tif", options.tiles)
+    time_grading(model, trial)
+
+    script, runtime = Path(__file__).with_name("lazyslide_side.py"), model.runtime
+    command = [python, script, name, str(runtime.device), runtime.precision, trial]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peer:
+        about = json.loads(peer.stdout.readline())
+
+        def peer_rate(settings: str) -> float:
+            print(json.dumps([settings, str(slide)]), file=peer.stdin, flush=True)
+            return json.loads(peer.stdout.readline())
+
+        rounds = [
+            [
+                np.divide(*time_grading(model, slide)),
+                peer_rate("best"),
+                peer_rate("default"),
+                encoder_rate(tuned),
+                encoder_rate(plain),
+            ]
+            for _ in range(options.rounds)
+        ]
+    rates = np.array(rounds)
+    labels = (
+        "ConfGrade, whole job",
+        f"LazySlide {about['version']}, best settings",
+        "LazySlide, defaults: a plain fp32 loop",
+        "Encoder alone, tuned",
+        "Encoder alone, --exact",
+    )
+    medians = zip(labels, *np.median([rates, rates[:, :1] / rates], axis=1), strict=True)
+    print_facts(
+        {name: f"{runtime}; tiles a second, and our whole job's ratio to it"}
+        | {f"  {label}": f"{rate:.1f} ({ratio:.2f}×)" for label, rate, ratio in medians}
+        | {"  LazySlide's best settings": about["best"]}
+    )
