@@ -14,10 +14,10 @@ def test_the_chunks_around_a_view_are_decoded_before_they_are_asked_for(
     read, places = Slide.read, []
 
     def noted(self, level, x, y, *size, **options):
-        places.append(x)
+        places.append(max(x, y))
         return read(self, level, x, y, *size, **options)
 
     monkeypatch.setattr(Slide, "read", noted)
-    assert (finest[:, :1024] == pixels[:, :1024]).all()
+    assert (finest[:768, :768, :] == pixels[:768, :768]).all()
     PREFETCHER.wait()
-    assert set(places) == {1024}
+    assert set(places) == {768, 1024}

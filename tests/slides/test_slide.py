@@ -128,7 +128,7 @@ def test_a_failed_chunk_is_hatched_and_read_again_later(tmp_path, opened):
     path = files.write_tiff(tmp_path / "a.tif", SECTION)
     sound = path.read_bytes()
     array = as_zarr(opened(files.damage_tile(path, 300, 300)))[0]
-    assert array[:512, :512, 2].max() < 100
+    assert array[256:512, 256:512, 2].max() < 100
     assert (array[512:] == SECTION[512:]).all()
     path.write_bytes(sound)
     assert (array[:] == SECTION).all()
@@ -161,7 +161,7 @@ def test_a_closed_slide_fails_cleanly_and_never_into_the_viewer(tmp_path, opened
 def test_the_arrays_slice_like_numpy(tmp_path, opened, selection):
     array = as_zarr(opened(files.write_svs(tmp_path / "a.svs", SECTION)))[0]
     assert isinstance(array, zarr.Array)
-    assert array.chunks == (480, 480, 3)
+    assert array.chunks == (240, 240, 3)
     np.testing.assert_array_equal(array[selection], SECTION[selection], strict=True)
 
 
@@ -174,7 +174,7 @@ def test_nothing_is_decoded_until_it_is_shown_and_then_only_once(tmp_path, opene
     assert not reads
     warm(slide)
     assert (np.asarray(arrays[-1]) == files.shrink(SECTION, 2)).all()
-    assert sorted(reads) == [(1, 0, 0, 512, 512), (1, 512, 0, 512, 512)]
+    assert sorted(reads) == sorted((1, *cell) for cell in slide.levels[1].box.cells(256, 256))
 
 
 def test_the_cache_keeps_only_the_latest_chunks():

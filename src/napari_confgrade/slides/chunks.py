@@ -79,6 +79,10 @@ class ChunkCache:
         """The chunk, made by one thread however many ask for it at once."""
         return self._get(owner, key, make)
 
+    def holds(self, owner: Hashable, key: Hashable) -> bool:
+        with self._condition:
+            return (owner, key) in self._chunks
+
     def forget(self, owner: Hashable) -> None:
         with self._condition:
             for key in [key for key in self._chunks if key[0] is owner]:

@@ -16,7 +16,8 @@ from napari_confgrade.slides.chunks import SHOWN, THREADS, Box, Pixels, join
 from napari_confgrade.slides.prefetch import PREFETCHER
 from napari_confgrade.slides.slide import Slide
 
-_CHUNK_PX = 512
+_CHUNK_PX = 256  # napari uploads whole chunks, so larger ones make each pan slower
+_AHEAD_PX = 512
 _DECODERS = ThreadPoolExecutor(THREADS, "confgrade-view")
 
 
@@ -33,7 +34,7 @@ def warm(slide: Slide) -> None:
 def _as_array(slide: Slide, level: int) -> zarr.Array:
     about = slide.levels[level]
     width, height = (
-        side * max(round(_CHUNK_PX / side), 1) if side <= 2 * _CHUNK_PX else _CHUNK_PX
+        side * max(round(_CHUNK_PX / side), 1) if side < 2 * _CHUNK_PX else _CHUNK_PX
         for side in about.tile
     )
     header = MemoryStore()
@@ -83,13 +84,17 @@ class _LevelStore(WrapperStore):
     def read(self, box: Box) -> Pixels:
         cells = box.cells(self._width, self._height)
         self._wish_around(box)
-        return join(box, zip(cells, _DECODERS.map(self._chunk, cells), strict=True))
+        each = map if all(map(self._is_decoded, cells)) else _DECODERS.map
+        return join(box, zip(cells, each(self._chunk, cells), strict=True))
 
     def _wish_around(self, box: Box) -> None:
-        width, height = self._width, self._height
-        near = Box(box.x - width, box.y - height, box.width + 2 * width, box.height + 2 * height)
-        cells = near.overlap(self._slide.levels[self._level].box).cells(width, height)
-        PREFETCHER.asked(then=[partial(self._decode, cell) for cell in cells])
+        x, y, width, height = box
+        near = Box(x - _AHEAD_PX, y - _AHEAD_PX, width + 2 * _AHEAD_PX, height + 2 * _AHEAD_PX)
+        cells = near.overlap(self._slide.levels[self._level].box).cells(self._width, self._height)
+        PREFETCHER.asked(then=[partial(self._decode, c) for c in cells if not self._is_decoded(c)])
+
+    def _is_decoded(self, cell: Box) -> bool:
+        return SHOWN.holds(self._slide, (self._level, cell))
 
     def _decode(self, cell: Box) -> Pixels:
         read = partial(self._slide.read, self._level, *cell, icc=True)
