@@ -16,19 +16,20 @@ from wsidata import open_wsi
 
 
 @cache
-def load(encoder: str, *, compiled: bool) -> TimmModel:
-    """Compiling changes a model in place, so each way has its own."""
-    return TimmModel(encoder)
+def load(encoder: str, *, compiled: bool) -> dict:
+    """Compiling changes a model in place, and it then fails to give its transform."""
+    model = TimmModel(encoder)
+    return {"model": model, "transform": model.get_transform()}
 
 
 def extract(encoder: str, device: str, slide: str, settings: dict) -> float:
-    model = load(encoder, compiled=settings.get("compile", False))
+    network = load(encoder, compiled=settings.get("compile", False))
     started = time.perf_counter()
     wsi = open_wsi(slide)
     lazyslide.pp.find_tissues(wsi)
     lazyslide.pp.tile_tissues(wsi, 224, mpp=1.0)
     vectors = lazyslide.tl.feature_extraction(
-        wsi, model, device=device, pbar=False, return_features=True, **settings
+        wsi, device=device, pbar=False, return_features=True, **network, **settings
     )
     return len(vectors) / (time.perf_counter() - started)
 
