@@ -18,11 +18,12 @@ from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.evaluation.runs import gather_cohort
 from napari_confgrade.files import cache_folder
-from napari_confgrade.grading.verdict import Verdict, judge
+from napari_confgrade.grading.judgement import Judgement, judge
 from napari_confgrade.models.head import Head
 from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import finish
-from napari_confgrade.results.description import HeadInfo, digest
+from napari_confgrade.records import digest
+from napari_confgrade.results.description import HeadInfo
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.training.ensemble import Ensemble, Trainer
 from napari_confgrade.training.gathering import Gatherer
@@ -44,7 +45,7 @@ class Grader:
     info: HeadInfo
     familiarity: Familiarity
 
-    def __call__(self, bag: Bag) -> Verdict:
+    def __call__(self, bag: Bag) -> Judgement:
         return judge(bag, Reading(self.head, bag.vectors), self.info, self.familiarity)
 
 
@@ -97,8 +98,8 @@ class Encoded:
             graders.append(Grader(head, one, Familiarity.fit(sample)))
         return graders
 
-    def cohort(self, verdicts: list[Verdict]) -> Cohort:
-        graded = [(verdict.outputs, verdict.observations) for verdict in verdicts]
+    def cohort(self, judgements: list[Judgement]) -> Cohort:
+        graded = [(judgement.outputs, judgement.observations) for judgement in judgements]
         return gather_cohort(SCALE, graded, self.labelled.truth, self.labelled.patients)
 
 

@@ -51,8 +51,8 @@ def main() -> None:
         # The views might look unfamiliar, and that alarm must not stand in for finding the lesion.
         policy = policy.model_copy(update={"novelty_cut": None})
         for kind in KINDS * options.bags:
-            verdict = grader(draw_bag(data, held, *kind, options.tiles, rng))
-            seen = assess(verdict.outputs, verdict.observations.findings, SCALE, policy)
+            judgement = grader(draw_bag(data, held, *kind, options.tiles, rng))
+            seen = assess(judgement.outputs, judgement.observations.findings, SCALE, policy)
             found[kind].append((seen.grade, seen.flag == "accept"))
     rows = []
     for (grade, fields), results in found.items():

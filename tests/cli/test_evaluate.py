@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -102,6 +103,15 @@ def test_each_target_gives_a_new_model_with_the_same_risks(
 def test_a_target_out_of_reach_writes_no_model(trained, others, tmp_path, options, message):
     assert message in on("calibrate", others, trained, tmp_path / "new", *options).refusal
     assert not list(tmp_path.iterdir())
+
+
+def test_calibration_slides_are_known_again_whatever_the_arithmetic(trained, others, tmp_path):
+    assert on("calibrate", others, trained, tmp_path / "ours").status == 0
+    assert on("evaluate", others, tmp_path / "ours", tmp_path / "out").status == 0
+    run = open_run(tmp_path / "out")
+    rounded = replace(run.cohort.outputs, members=run.cohort.outputs.members * 1.001)
+    assert run.info.policy.was_fitted_on(replace(run.cohort, outputs=rounded))
+    assert not run.info.policy.was_fitted_on(open_model(trained).validation())
 
 
 def test_a_table_of_logits_needs_its_kind_and_is_never_overwritten(tmp_path):

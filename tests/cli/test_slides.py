@@ -86,6 +86,8 @@ def test_each_bad_slide_gets_a_row_and_one_sentence(slide, tmp_path):
         ("grade good.tif --model demo --out out --override-mpp", "add --mpp"),
         ("grade good.tif --model demo --out out --sensitivity 2", "no valid sensitivity"),
         ("grade good.tif --model demo --out out --device tpu", "There is no device tpu"),
+        ("view --out out", "--out needs the slides"),
+        (f"info {'a' * 300}", "name too long"),
         ("grade a.h5 good.tif --model demo --out out", "cannot read another tool's features"),
     ],
 )

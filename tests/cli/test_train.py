@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from napari_confgrade import SlideError, load_model
 from napari_confgrade.results.model_folder import open_model
@@ -60,10 +61,12 @@ def test_each_tools_features_train_grade_and_land_on_the_slide(tmp_path, tool):
     model = tmp_path / "cohort" / "model"
     write_features(tmp_path / "features" / "new.h5", vectors_of(2, 99), tool)
     slide = files.write_tiff(tmp_path / "new.tif", files.glass(64, 64), mpp=0.5)
+    (tmp_path / "features" / "thumbnails").mkdir()
+    Image.new("RGB", (8, 8)).save(tmp_path / "features" / "thumbnails" / "old.jpg")
     for out, *given in [("a", slide, "--features"), ("b",)]:
         options = "--model", model, "--out", tmp_path / out
         assert confgrade("grade", *given, tmp_path / "features", *options).status == 0
-        assert read_rows(tmp_path / out / "results.csv")[0]["grade"] == "high-grade"
+        assert [r["grade"] for r in read_rows(tmp_path / out / "results.csv")] == ["high-grade"]
     tiles = ResultStore(tmp_path / "a").get("new")[0].maps.tiles
     np.testing.assert_allclose([*tiles.xy.ravel(), tiles.size], [*GRID.ravel() * 448, 448])
 
@@ -72,6 +75,21 @@ def test_each_tools_features_train_grade_and_land_on_the_slide(tmp_path, tool):
     torch.save(torch.tensor(vectors_of(3, 0)), tmp_path / "bare.pt")
     if tool == "clam":
         assert load_model(model).grade(tmp_path / "bare.pt").grade == "carcinoma"
+
+
+def test_corrections_change_grades_add_slides_and_keep_patients(tmp_path):
+    labels = write_cohort(tmp_path, 13) / "labels.csv"
+    labels.write_text("\n".join(labels.read_text().splitlines()[:-1]))
+    reviewed = "slide,grade,blind\ncase-0,carcinoma,no\ncase-1,,no\ncase-12,benign,no"
+    (tmp_path / "reviewed.csv").write_text(reviewed)
+    ran = train(tmp_path, "--corrections", tmp_path / "reviewed.csv", "--seeds", 1)
+    assert "reviewed.csv changed 1 grade and added 1 slide" in ran.err and "blind" in ran.err
+    rows = read_rows(tmp_path / "model.predictions.csv")
+    assert [(row["patient"], row["truth"]) for row in (*rows[:2], rows[-1])] == [
+        ("person-0", "carcinoma"),
+        ("person-1", "low-grade"),
+        ("case-12", "benign"),
+    ]
 
 
 def test_features_of_another_kind_are_refused(trained, tmp_path):

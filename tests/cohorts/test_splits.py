@@ -35,3 +35,11 @@ def test_folds_share_out_each_grade_and_follow_the_seed():
 def test_one_fold_is_no_split():
     with pytest.raises(ConfgradeError, match="at least 2"):
         patient_folds(["a", "b"], np.array([0, 1]), folds=1, seed=0)
+
+
+@pytest.mark.parametrize("patients", [20, 40, 60])
+def test_the_first_of_many_small_folds_span_the_grades(patients):
+    grades = np.arange(patients) % 4
+    folds = patient_folds(np.arange(patients), grades, folds=20, seed=0)
+    assert np.ptp(np.bincount(grades[folds < 4], minlength=4)) <= 2
+    assert len(set(grades[folds < 4])) >= 3

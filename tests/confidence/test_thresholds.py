@@ -18,7 +18,7 @@ from tests.confidence.cohorts import simulated, table
 
 
 def flagged(cohort, target, **options):
-    thresholds = fit_thresholds(cohort, Policy(), target, **options)
+    thresholds = fit_thresholds(cohort, Policy(thresholds=Thresholds(**options)), target)
     return thresholds, score(cohort, Policy(thresholds=thresholds))
 
 
@@ -76,7 +76,6 @@ def test_the_npv_threshold_is_the_laxest(grade):
         (EstimatedError(), {}, "allow more errors"),
         (Npv(0.9), {}, "NPV of 90% for g1 or worse"),
         (Npv(0.9, grade=2), {}, "choose one from g1"),
-        (Keep(0.5), {"measure": "ensemble"}, "no measure ensemble"),
     ],
 )
 def test_impossible_requests_are_explained(target, options, message):

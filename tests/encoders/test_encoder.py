@@ -121,6 +121,17 @@ def test_a_folder_named_after_a_record_gets_its_layers_and_pooling(tmp_path):
         opened(folder, tile_px=8)
 
 
+def test_a_timm_transformer_gives_its_class_token_unless_the_mean_is_asked_for(tmp_path):
+    network = timm.create_model("test_vit", num_classes=0, **VIT).eval()
+    folder = random_encoder(tmp_path / "own", "test_vit", **VIT)
+    safetensors.torch.save_file(network.state_dict(), folder / "model.safetensors")
+    usual, mean = opened(folder), opened(folder, pooling="mean")
+    tokens = network.forward_features(normalised(usual.info.mean, usual.info.std)).detach()
+    assert usual.info.pooling == "cls"
+    np.testing.assert_allclose(usual(PIXELS), tokens[:, 0], atol=1e-5)
+    np.testing.assert_allclose(mean(PIXELS), tokens.mean(dim=1), atol=1e-5)
+
+
 def test_a_transformers_folder_and_none_that_brings_its_own_code(tmp_path, monkeypatch):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}

@@ -5,6 +5,7 @@ import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,7 +13,7 @@ import pytest
 from napari_confgrade import ConfgradeError, load_model
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.grading import grader
-from napari_confgrade.grading.batch import grade_all
+from napari_confgrade.grading.batch import grade_all, write_results_table
 from napari_confgrade.grading.sources import find_sources
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.regions import Shape
@@ -135,6 +136,50 @@ def test_a_namesake_gets_its_own_row_and_a_copy_or_a_moved_slide_does_not(grade,
     assert list(grade(tmp_path / "copy")) == ["a", "two/a"]
     moved = (tmp_path / "copy").rename(tmp_path / "moved")
     assert grade(moved)["a"]["path"] == str(moved / "a.tif")
+
+
+def test_a_slide_keeps_its_row_when_a_namesake_joins_its_folder(grade, tmp_path):
+    first = write(tmp_path / "slides" / "one" / "a.tif")
+    grade(tmp_path / "slides")
+    write(tmp_path / "slides" / "two" / "a.tif", seed=1)
+    shutil.copy(first, tmp_path / "slides")
+    table = grade(tmp_path / "slides")
+    assert sorted(table) == ["a", "slides/a", "two/a"] and table["a"]["path"] == str(first)
+
+
+def test_the_row_of_an_archived_slide_is_not_given_to_a_namesake(grade, tmp_path):
+    grade(write(tmp_path / "one" / "a.tif"))
+    shutil.rmtree(tmp_path / "one")
+    assert list(grade(write(tmp_path / "two" / "a.tif", seed=1))) == ["a", "two/a"]
+
+
+def test_namesakes_do_not_share_one_feature_file(tmp_path):
+    for folder in "north", "south":
+        write(tmp_path / "slides" / folder / "a.tif")
+    (tmp_path / "features").mkdir()
+    (tmp_path / "features" / "a.h5").touch()
+    sources, _ = find_sources([tmp_path / "slides"], tmp_path / "features")
+    assert len(sources) == 2 and not any(Path(source.features).exists() for source in sources)
+
+
+def test_a_reviewers_pixel_size_outlasts_a_run_and_a_commands_does_not(grade, tmp_path):
+    path = write(tmp_path / "a.tif")
+    own = grade(path)["a"]["mpp"]
+    grade(path, mpp=0.9, override_mpp=True)
+    assert grade(path)["a"]["mpp"] == own
+    grade(path, mpp=0.9, override_mpp=True, by_reviewer=True)
+    assert grade(path)["a"]["mpp"] == grade(path, mpp=1.1)["a"]["mpp"] == "0.9"
+    assert grade(path, mpp=1.1, override_mpp=True)["a"]["mpp"] == "1.1"
+
+
+def test_a_calibrated_copy_puts_its_name_on_moved_results(demo, tmp_path):
+    store = ResultStore(tmp_path / "old" / "out")
+    sources, _ = find_sources([write(tmp_path / "old" / "a.tif")])
+    finish(grade_all(store, demo, {sources[0]: Settings()}))
+    store = ResultStore((tmp_path / "old").rename(tmp_path / "new") / "out")
+    finish(write_results_table(store, demo.info.model_copy(update={"name": "ours"})))
+    assert rows(store.folder)["a"]["model"] == "ours"
+    assert store.locate(store.entries()["a"]) == str(tmp_path / "new" / "a.tif")
 
 
 def test_any_name_works(grade, tmp_path):

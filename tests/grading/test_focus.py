@@ -38,6 +38,14 @@ def test_a_small_lesion_is_named_and_a_stray_tile_is_not(lesions, expected):
     assert focus(lesions) == expected
 
 
+def test_tiles_without_positions_form_no_cluster():
+    risks = np.array([SURE[0], SURE[1], SURE[1]])
+    whole = [np.arange(3)], SURE[:1], focus_margin(1)
+    assert find_focus(0, TileMaps(None, np.ones(3) / 3, risks), *whole) is None
+    risks[2] = SURE[3]
+    assert find_focus(0, TileMaps(None, np.ones(3) / 3, risks), *whole).name == "one tile"
+
+
 def test_the_margin_rises_with_false_alarms_but_only_so_far():
     stray = np.array([SURE[0], [0, -9, -1, -3]])
     assert false_lead(stray, 0, 0) == 3

@@ -31,7 +31,7 @@ def connect(folder):
 
 
 def test_reading_an_empty_log_makes_no_file(log, tmp_path):
-    assert (log.standings(), log.history("a"), log.patients()) == ({}, [], {})
+    assert (log.standings(), log.history(), log.patients()) == ({}, [], {})
     assert not any(tmp_path.iterdir())
 
 
@@ -75,7 +75,7 @@ def test_a_decision_records_what_was_in_force(log, tmp_path):
     before = datetime.now(UTC).replace(microsecond=0)
     standing = log.decide(A, "ana", "overrule", grade="benign")
     assert before <= standing.time <= datetime.now(UTC)
-    (event,) = log.history("a")
+    (event,) = log.history()
     assert (event.reviewer, event.fingerprint) == ("ana", A.fingerprint)
     assert (event.model, event.model_id) == ("handmade", "0123456789abcdef")
     assert (event.model_grade, event.model_flag) == ("high-grade", A.result.flag)
@@ -135,7 +135,7 @@ def test_nothing_can_be_changed_or_removed(log, tmp_path):
     log.decide(A, "ana", "agree")
     log.set_patients({"a": "P1"})
     log.undo("ana")
-    assert [event.kind for event in log.history("a")] == ["verdict", "undo"]
+    assert [event.kind for event in log.history() if event.slide == "a"] == ["verdict", "undo"]
     with connect(tmp_path) as database:
         for table in ("events", "policies", "patients"):
             for statement in (f"DELETE FROM {table}", f"UPDATE {table} SET id = id || '0'"):

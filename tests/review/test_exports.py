@@ -95,7 +95,8 @@ def test_labels_are_read_back_with_no_options(desk, tmp_path):
         ("d", "02", 0, None),
     ]
     assert labels.notes == ('Left out row 4 of labels.csv, with no grade in "grade".',)
-    assert not labels.raters
+    assert not labels.raters and [case.overrides for case in labels.cases] == [False, True, False]
+    assert [row["verdict"] for row in rows_of(tmp_path / "labels.csv")][-1] == "graded"
     files = {name: subject.path for name, subject in subjects.items()}
     assert match_cases(labels.cases[:2], files) == [files["007"], files["b"]]
     assert [row["blind"] for row in rows_of(tmp_path / "labels.csv")] == ["yes"] + 3 * ["no"]

@@ -16,7 +16,7 @@ from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.hub import checksum
 from napari_confgrade.encoders.runtime import Runtime
 from napari_confgrade.progress import Notice, finish
-from napari_confgrade.results.description import changed
+from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.scan import find_slides
 from napari_confgrade.slides.tiling import Tiling

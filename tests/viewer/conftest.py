@@ -29,7 +29,6 @@ def dock(viewer):
 
 def close_dock(viewer, widget):
     viewer.window.remove_dock_widget(widget)
-    widget.deleteLater()
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
 

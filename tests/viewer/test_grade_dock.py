@@ -98,11 +98,11 @@ def test_the_dock_the_command_and_the_api_agree(viewer, grade, run, biopsies, tm
     assert CliRunner().invoke(app, command).exit_code == 0
     with (tmp_path / "results.csv").open(encoding="utf-8-sig") as file:
         (row,) = csv.DictReader(file)
-    assert grade.verdict.grade.text() == result.grade == row["grade"] == "carcinoma"
-    assert result.flag == row["flag"] and result.flag in grade.verdict.flag.text()
+    assert grade.answer.grade.text() == result.grade == row["grade"] == "carcinoma"
+    assert result.flag == row["flag"] and result.flag in grade.answer.flag.text()
     said = f"Confidence {result.confidence:.2f}; runner-up {result.runner_up}"
-    assert grade.verdict.confidence.text() == said
-    assert grade.verdict.bars.values == result.probabilities
+    assert grade.answer.confidence.text() == said
+    assert grade.answer.bars.values == result.probabilities
     assert shown.confidence == pytest.approx(float(row["confidence"]), abs=1e-4)
     assert [layer.name for layer in viewer.layers] == ["d", "attention", "risk", "regions"]
     assert {str(unit) for layer in viewer.layers for unit in layer.units} == {"micrometer"}
@@ -163,7 +163,7 @@ def test_the_maps_fill_in_as_tiles_finish(viewer, grade, midway, held, qtbot, mo
     qtbot.waitUntil(lambda: coloured(viewer.layers["risk"]) > first, timeout=PATIENCE_MS)
     drain(grade.desk, held, qtbot)
     assert coloured(viewer.layers["risk"]) == coloured(viewer.layers["attention"]) == 100
-    assert grade.verdict.isVisible() and not grade.cancel.isVisible()
+    assert grade.answer.isVisible() and not grade.cancel.isVisible()
 
 
 @pytest.mark.parametrize("event", ["cancel", "close", "remove", "switch"])
@@ -199,7 +199,7 @@ def test_a_runtime_error_is_told_and_the_next_run_works(grade, run, settle, biop
     assert grade.message.textFormat() == Qt.TextFormat.PlainText
     grade.run.click()
     settle(grade)
-    assert grade.verdict.grade.text() == "benign" and not grade.message.text()
+    assert grade.answer.grade.text() == "benign" and not grade.message.text()
 
 
 def test_bad_input_gets_one_sentence_and_no_grade(grade, settle, tmp_path, monkeypatch):
@@ -215,7 +215,7 @@ def test_bad_input_gets_one_sentence_and_no_grade(grade, settle, tmp_path, monke
         settle(grade)
         message = grade.message.text()
         assert words in message and ": " in message and message.count(". ") == 0, message
-        assert not grade.verdict.isVisible() and grade.run.isEnabled()
+        assert not grade.answer.isVisible() and grade.run.isEnabled()
 
     damaged = shutil.copytree(BUILT_IN / "demo", tmp_path / "damaged")
     weights = damaged / "model.safetensors"

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from napari_confgrade.results.store import ResultStore
+from napari_confgrade.review.worklist import RESULTS_FOLDER
 from napari_confgrade.viewer import overlays
 from napari_confgrade.viewer.reader import SLIDE_KEY
-from napari_confgrade.viewer.worklist import RESULTS_FOLDER
 from tests.review.results import SHAPES, make_result
 from tests.slides.files import section, write_tiff
 from tests.viewer.conftest import PATIENCE_MS

@@ -2,9 +2,11 @@ import json
 
 import numpy as np
 import pytest
+import shapely
 from qtpy.QtCore import QPoint, Qt
 
 from napari_confgrade.encoders.encoder import Encoder
+from napari_confgrade.results.regions import Shape
 from napari_confgrade.viewer.drawing import PAD
 from tests.viewer.conftest import PATIENCE_MS
 
@@ -89,6 +91,19 @@ def test_tissue_that_is_left_out_no_longer_counts(viewer, grade, regraded):
     grade.regions.table.selectRow(0)
     grade.regions.remove.click()
     assert regraded(0).risks == before.risks
+
+
+def test_the_table_acts_on_the_shape_that_it_shows_during_a_regrade(grade, regraded):
+    box = shapely.box(0, 0, 500, 500).wkt
+    grade.desk.set_shapes(Shape(name=name, wkt=box, exclude=False) for name in "abc")
+    regraded(3)
+    for row in 0, 1:
+        grade.regions.table.selectRow(row)
+        grade.regions.remove.click()
+    assert regraded(1).regions[0].name == "c"
+    grade.desk.set_shapes([])
+    grade.desk.cancel()
+    assert [shape.name for shape in grade.session.settings.shapes] == ["c"]
 
 
 def test_annotations_from_qupath_are_graded_or_left_out(grade, regraded, qtbot, tmp_path):

@@ -1,4 +1,6 @@
+import itertools
 import shutil
+from dataclasses import replace
 
 import pytest
 from qtpy.QtCore import QCoreApplication, Qt
@@ -7,9 +9,11 @@ from typer.testing import CliRunner
 from napari_confgrade.cli import app
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING
 from napari_confgrade.encoders.encoder import Encoder
+from napari_confgrade.errors import SlideError
+from napari_confgrade.progress import Progress
 from napari_confgrade.review.decisions import DecisionLog
+from napari_confgrade.review.worklist import RESULTS_FOLDER
 from napari_confgrade.viewer.launch import arrange
-from napari_confgrade.viewer.worklist import RESULTS_FOLDER
 from tests.slides.files import glass, write_tiff
 from tests.viewer.conftest import PATIENCE_MS, close_dock
 
@@ -139,18 +143,90 @@ def test_blind_mode_hides_the_model_until_the_answer(viewer, dock, worklist, rea
     grade = dock("Grade")
     worklist.blind.click()
     review = read(folder)
-    assert len(viewer.layers) == 1 and not grade.verdict.isVisible()
+    assert len(viewer.layers) == 1 and not grade.answer.isVisible()
     assert not grade.details.isVisible() and not grade.maps.isVisible()
     assert {said for said, _ in lines(worklist).values()} == {"hidden until you answer"}
     assert not worklist.order.isEnabled()
     keys("a")
     assert not verdicts(folder)
     keys("2")
-    assert grade.verdict.isVisible() and "risk" in viewer.layers
+    assert grade.answer.isVisible() and "risk" in viewer.layers
     assert lines(worklist)["a"][0].startswith("benign") and review.current.standing.blind
     keys("1")
     assert not review.worklist.items["a"].standing.blind  # changed after the reveal
-    assert len(viewer.layers) == 1 and not grade.verdict.isVisible()
+    assert len(viewer.layers) == 1 and not grade.answer.isVisible()
+
+
+def test_a_second_blind_reader_reads_every_slide_and_sees_none_of_the_first(
+    worklist, read, keys, folder
+):
+    read(folder)
+    keys(["t", "x", Qt.Key.Key_Return, "s", "a"])
+    worklist.blind.click()
+    worklist.review.set_reviewer("reader 2")
+    review = read(folder)
+    assert "0 of 4 decided" in worklist.counts.text() and review.current.source.name == "a"
+    assert not worklist.decisions.note.text()
+    choose(worklist.filter, "Second opinion")
+    assert not review.rows
+    keys("1")
+    assert "1 of 4 decided" in worklist.counts.text() and not worklist.session.concealed
+    worklist.blind.click()
+    assert "2 of 4 decided" in worklist.counts.text()
+    assert (review.current.standing.reviewer, review.current.standing.note_by) == (
+        "reader 2",
+        "reader 1",
+    )
+
+
+def test_only_a_listed_slide_on_screen_takes_a_grade(
+    worklist, read, keys, settle, folder, biopsies
+):
+    review = read(folder)
+    review.open_slide(biopsies / "b.tif")
+    settle(worklist)
+    keys("2")
+    assert "not in the worklist" in worklist.message.text()
+    (folder / "d.tif").unlink()
+    review.open_slide(folder / "c.tif")
+    settle(worklist)
+    keys("32")
+    assert "d cannot be shown" in worklist.message.text() and list(verdicts(folder)) == ["c"]
+
+
+def test_a_model_chosen_later_grades_the_open_slide(dock, settle, folder):
+    worklist = dock("Worklist")
+    worklist.review.open([folder])
+    settle(worklist)
+    worklist.desk.use_model("demo")
+    settle(worklist)
+    assert worklist.session.result.grade == "benign"
+    assert all(item.row for item in worklist.review.rows)
+
+
+def test_saved_thresholds_reach_the_rows_before_the_queue_ends(
+    worklist, read, folder, qtbot, monkeypatch
+):
+    review, model = read(folder), worklist.session.model
+    strict = model.info.policy.thresholds.moved(confidence=ACCEPT_NOTHING)
+    info = model.info.model_copy(update={"policy": model.info.policy.with_thresholds(strict)})
+    endless = (Progress("Grading") for _ in itertools.count())
+    monkeypatch.setattr(worklist.desk.graders, "grade_aside", lambda *_: endless)
+    review.background.regrade(review.rows[-1:])
+    worklist.desk.use_model(replace(model, info=info))
+    qtbot.waitUntil(lambda: "accept" not in {i.flag for i in review.rows}, timeout=PATIENCE_MS)
+
+
+def test_a_typed_pixel_size_outlasts_a_failed_run(worklist, read, settle, folder):
+    review, desk = read(folder), worklist.desk
+    desk.change_settings(mpp=1.2, override_mpp=True)
+    desk.run()
+    settle(worklist)
+    error = SlideError("The drive is offline.", "missing")
+    review.worklist.store.put_failure("a", str(folder / "a.tif"), desk.session.model.info, error)
+    read(folder).open_slide(folder / "a.tif")
+    settle(worklist)
+    assert worklist.session.result.provenance.pixel_size.mpp == 1.2
 
 
 def test_results_of_the_command_open_without_inference_after_a_move(
@@ -163,7 +239,7 @@ def test_results_of_the_command_open_without_inference_after_a_move(
     grade = arrange(viewer, worklist=True)
     grade.review.open([moved / "out"])
     settle(grade)
-    assert grade.verdict.isVisible() and "risk" in viewer.layers
+    assert grade.answer.isVisible() and "risk" in viewer.layers
     assert grade.review.current is grade.review.rows[0]
     assert all(item.row for item in grade.review.rows) and len(grade.review.rows) == 4
     assert all(dock(name).isVisible() for name in ("Grade", "Worklist"))
@@ -198,6 +274,15 @@ def test_a_read_only_folder_keeps_its_decisions_elsewhere(worklist, read, keys, 
     assert review.worklist.store.folder.is_relative_to(cache)
     assert read(folder).worklist.items["a"].decided
     folder.chmod(0o755)
+
+
+def test_a_folder_that_was_locked_after_its_review_still_shows_it(read, keys, folder):
+    read(folder)
+    keys("a")
+    for mode in 0o555, 0o755:
+        for locked in folder, folder / RESULTS_FOLDER:
+            locked.chmod(mode)
+        assert read(folder).worklist.items["a"].decided
 
 
 def test_two_viewers_on_one_folder_lose_no_decision(

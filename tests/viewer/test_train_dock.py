@@ -117,7 +117,9 @@ def test_the_form_gives_the_job_what_the_command_would(train, tmp_path):
     choose(plan.scale.box, "isup")
     choose(plan.recipe, "lubrano")
     plan.seed.setText("7")
+    plan.corrections.line.setText(str(tmp_path / "labels.csv"))
     files, _, made = plan.read()
+    assert files.corrections == tmp_path / "labels.csv"
     assert (files.slides, files.features) == (
         None,
         tmp_path / "h5",

@@ -47,3 +47,8 @@ def main(arguments: list[str] | None = None) -> None:
     except ConfgradeError as error:
         say(str(error))
         sys.exit(2)
+    except OSError as error:
+        if not error.filename:
+            raise
+        say(f"Cannot use {error.filename} ({error.strerror}): check the path and its permissions.")
+        sys.exit(2)

@@ -27,6 +27,9 @@ def train(
     out: NewModel,
     slides: options.Slides = None,
     features: options.Features = None,
+    corrections: Annotated[
+        Path | None, Option(metavar="TABLE", help="Reviewers' exported labels, which go first.")
+    ] = None,
     encoder: Annotated[
         str | None, Option(metavar="E", help="A known, timm or Hugging Face name, or a folder.")
     ] = None,
@@ -75,7 +78,7 @@ def train(
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.confidence.scale import load_scale
     from napari_confgrade.evaluation.labelled import CohortFiles
-    from napari_confgrade.results.description import changed
+    from napari_confgrade.records import changed
     from napari_confgrade.slides.tiling import Tiling
     from napari_confgrade.training.recipes import DEFAULT_ENCODER, Plan, choose_recipe
 
@@ -84,7 +87,8 @@ def train(
     columns = Columns(
         slide_column, grade_column, patient_column, mpp_column, options.split_names(raters)
     )
-    files = CohortFiles(labels, slides, features, columns, options.settings_of(mpp, override_mpp))
+    settings = options.settings_of(mpp, override_mpp)
+    files = CohortFiles(labels, slides, features, columns, settings, corrections)
     sizes = {"folds": folds, "seeds": seeds, "epochs": epochs, "views": views, "holdout": holdout}
     mask = {"min_tissue": min_tissue, "sensitivity": sensitivity}
     plan = Plan(
@@ -143,8 +147,9 @@ def evaluate(
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.cohorts.predictions import read_predictions
     from napari_confgrade.confidence.scale import load_scale
+    from napari_confgrade.evaluation.graded import grade_labelled
     from napari_confgrade.evaluation.job import REPORT, evaluate_into
-    from napari_confgrade.evaluation.labelled import CohortFiles, Labelled, grade_labelled
+    from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
     from napari_confgrade.evaluation.runs import PREDICTIONS, run_of_table
     from napari_confgrade.results.model_folder import DESCRIPTION
 

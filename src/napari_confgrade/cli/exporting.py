@@ -28,7 +28,7 @@ def export(
     """Export reports, GeoJSON and tables, and the reviewers' decisions as a label table."""
     from napari_confgrade.results.store import RESULTS_FILE
     from napari_confgrade.review.exports import export_all
-    from napari_confgrade.viewer.worklist import results_folder
+    from napari_confgrade.review.worklist import results_folder
     from napari_confgrade.wording import counted, listed
 
     if not folder.is_dir():

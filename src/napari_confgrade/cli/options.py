@@ -45,7 +45,7 @@ def split_names(names: str) -> tuple[str, ...]:
 
 
 def settings_of(mpp: float | None, override: bool, sensitivity: float | None = None) -> "Settings":
-    from napari_confgrade.results.description import changed
+    from napari_confgrade.records import changed
     from napari_confgrade.results.result import Settings
     from napari_confgrade.slides.pixel_size import check_mpp
 

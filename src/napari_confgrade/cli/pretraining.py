@@ -40,7 +40,7 @@ def pretrain(
     exact: options.Exact = False,
 ) -> None:
     """Adapt an encoder to unlabelled slides. Run again, it goes on where it stopped."""
-    from napari_confgrade.results.description import changed
+    from napari_confgrade.records import changed
     from napari_confgrade.slides.scan import find_slides
     from napari_confgrade.slides.tiling import Tiling
 

@@ -102,7 +102,8 @@ def grade(
     takes_features = folder.info.encoder.kind == "features"
     if takes_features and not features and len(paths) == 1 and Path(paths[0]).is_dir():
         with suppress(ConfgradeError):  # with slides alone, the model says what it takes
-            features = Path(paths[0]) if find_features(paths[0]) else None
+            if find_features(paths[0]):  # any pictures there are the other tool's thumbnails
+                features, paths = Path(paths[0]), []
     sources, passed_over = find_sources(paths, features)
     if passed_over:
         say(f"Passed over, as no slides: {listed(passed_over, most=MAX_LISTED)}")

@@ -49,7 +49,7 @@ def view(
         bool, Option("--blind", help="Hide each grade until the reviewer has answered.")
     ] = False,
     screenshot: Annotated[
-        Path | None, Option(metavar="PNG", help="Save the window once a slide is graded, and quit.")
+        Path | None, Option(metavar="PNG", help="Save the window when grading ends, and quit.")
     ] = None,
 ) -> None:
     """Open napari on slides. With a model, they are graded as well."""
@@ -59,6 +59,8 @@ def view(
     for path in paths or []:
         if not may_exist(path):
             raise ConfgradeError(f"There is no slide or folder at {path}: check the path.")
+    if out and not paths:
+        raise ConfgradeError("--out needs the slides whose results go there: add their folder.")
     folder = open_model(model) if model else None
     check_display()
 

@@ -43,6 +43,7 @@ class Case:
     mpp: float | None
     ratings: tuple[int | None, ...]
     row: int
+    overrides: bool = False  # whether `mpp` goes before a plausible one in the file
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,12 @@ def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) ->
     raters = find_raters(table, columns, scale, grade, {slide, patient, mpp})
     grades = read_grades(table, [grade, *raters], scale).tolist()
     patients, sizes = read_patients(table, patient, slides), _pixel_sizes(table, mpp)
+    overriding = table.find(None, ["overridempp"], "its own heading")
+    overrides = [""] * len(slides) if overriding is None else table.cells(overriding)
     cases = tuple(
-        Case(name, owner, truth, size, tuple(None if r < 0 else r for r in ratings), row)
-        for name, owner, (truth, *ratings), size, row in zip(
-            slides, patients, grades, sizes, table.numbers, strict=True
+        Case(name, owner, truth, size, _given(ratings), row, fold(override) in _YES)
+        for name, owner, (truth, *ratings), size, row, override in zip(
+            slides, patients, grades, sizes, table.numbers, overrides, strict=True
         )
     )
     blind = reading is None or (not swayed and all(table.cells(reading)))
@@ -133,6 +136,10 @@ def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
     if problems:
         raise ConfgradeError("\n".join(problems))
     return [sources[names[0]] for names in matches]
+
+
+def _given(ratings: list[int]) -> tuple[int | None, ...]:
+    return tuple(None if rating < 0 else rating for rating in ratings)
 
 
 def _pixel_sizes(table: Table, column: int | None) -> list[float | None]:

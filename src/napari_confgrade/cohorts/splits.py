@@ -7,6 +7,8 @@ import numpy as np
 
 from napari_confgrade.errors import ConfgradeError
 
+_GOLDEN = (5**0.5 - 1) / 2
+
 
 def patient_folds(
     patients: Sequence[str] | np.ndarray, grades: np.ndarray, *, folds: int, seed: int
@@ -42,4 +44,6 @@ def patient_folds(
     # Too few cases for scikit-learn to fill each fold: deal the patients out by worst grade.
     worst = np.zeros(len(names), dtype=np.int64)
     np.maximum.at(worst, owners, grades)
-    return (worst.argsort(kind="stable").argsort() % folds)[owners]
+    # In golden-ratio order, so that the first few folds, taken together, span the grades too.
+    order = (np.arange(folds) * _GOLDEN % 1).argsort()
+    return order[worst.argsort(kind="stable").argsort() % folds][owners]

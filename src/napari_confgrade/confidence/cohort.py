@@ -13,14 +13,15 @@ from napari_confgrade.confidence.measures import Index, Outputs
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 
-SKETCH_SIZE = 16
+SKETCH_SIZE = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
     """N slides' outputs, true grades and anonymous patient codes.
 
-    `folds` is set when the outputs are out of fold. Raises ConfgradeError if the parts disagree.
+    `folds` is set when the outputs are out of fold, and `codes` holds a part of each file's
+    fingerprint where that is known. Raises ConfgradeError if the parts disagree.
     """
 
     scale: Scale
@@ -29,11 +30,12 @@ class Cohort:
     patients: np.ndarray
     folds: np.ndarray | None
     findings: Findings
+    codes: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if not len(self):
             raise ConfgradeError("The cohort has no graded slide: give at least one.")
-        columns = [self.truth, self.patients, self.folds, *vars(self.findings).values()]
+        columns = [self.truth, self.patients, self.folds, self.codes, *vars(self.findings).values()]
         if any(column.shape != (len(self),) for column in columns if column is not None):
             raise ConfgradeError("The cohort's columns differ in length: build it again.")
         count = len(self.scale)
@@ -54,6 +56,7 @@ class Cohort:
             self.patients[index],
             None if self.folds is None else self.folds[index],
             self.findings[index],
+            None if self.codes is None else self.codes[index],
         )
 
     @cached_property
@@ -67,7 +70,7 @@ class Cohort:
         return self[np.sort(shuffled[first])]
 
     def sketch(self) -> tuple[int, ...]:
-        """The smallest checksums of the slides' outputs.
+        """The smallest checksums of the slides' outputs and files.
 
         A few numbers that name no slide, yet recognise the cohort reordered, extended or halved.
         """
@@ -80,4 +83,6 @@ class Cohort:
     @cached_property
     def _checksums(self) -> set[int]:
         first_member = np.ascontiguousarray(self.outputs.members[:, 0, 0], dtype="<f4")
-        return {zlib.crc32(risks) for risks in first_member}
+        # Outputs differ in their last bits from one device or precision to another.
+        files = [] if self.codes is None else (self.codes % 2**32).tolist()
+        return {*map(zlib.crc32, first_member), *files}

@@ -3,9 +3,10 @@
 import math
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
 from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.records import Record
 from napari_confgrade.wording import counted, percent
 
 if TYPE_CHECKING:
@@ -15,11 +16,7 @@ ACCEPT_NOTHING = math.nextafter(1, 2)  # a confidence threshold that even 1.0 fa
 ErrorKind = Literal["any", "under"]
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Basis(_Record):
+class Basis(Record):
     """How thresholds came about, and on how many patients.
 
     `level` is the share kept, the NPV or the error rate that was asked for.
@@ -56,7 +53,7 @@ class Basis(_Record):
         return f"{'Certificate' if self.certified else 'Estimate'} from {patients}: {claim}."
 
 
-class Thresholds(_Record):
+class Thresholds(Record):
     """A slide passes with at least `confidence`, and with `measure` as sure as `uncertainty`.
 
     An `uncertainty` of None is no limit.
@@ -87,7 +84,7 @@ class Thresholds(_Record):
         return moved.model_copy(update={"basis": Basis(patients=self.basis.patients)})
 
 
-class Span(_Record):
+class Span(Record):
     """A measure's values on the validation slides. Nine in ten are at least as sure as `usual`."""
 
     low: float
@@ -95,7 +92,7 @@ class Span(_Record):
     usual: float
 
 
-class Policy(_Record):
+class Policy(Record):
     """The temperature, thresholds and cuts of a model. The defaults are fitted to nothing.
 
     A `range_cut` of None spans every grade; a `novelty_cut` of None finds no slide unfamiliar.
@@ -108,7 +105,7 @@ class Policy(_Record):
     range_patients: int = Field(default=0, ge=0)
     novelty_cut: float | None = None
     usual_tiles: tuple[int, int] | None = None  # the fewest and the most in a validation slide
-    spans: dict[str, Span] = {}
+    spans: dict[str, Span] = Field(default_factory=dict)
     # Sketches (see Cohort.sketch) of the slides behind the temperature, and behind the rest.
     temperature_from: tuple[int, ...] = ()
     cuts_from: tuple[int, ...] = ()

@@ -5,22 +5,23 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import ConfigDict, ValidationError, model_validator
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.records import Record
 
 MAX_GRADES = 32
 MAX_FILE_BYTES = 1_000_000
 _EXPONENTS = {"linear": 1, "quadratic": 2}
 
 
-class Scale(BaseModel):
+class Scale(Record):
     """Grades from mildest to worst. `costs[truth][prediction]` is zero on the diagonal.
 
     `costs` may be given as "linear" (the default) or "quadratic", scaled to a maximum of 1.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     grades: tuple[str, ...]
     costs: tuple[tuple[float, ...], ...]

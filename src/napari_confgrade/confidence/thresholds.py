@@ -84,19 +84,17 @@ class Certified:
 Target = EstimatedError | Keep | Npv | Certified
 
 
-def fit_thresholds(
-    cohort: Cohort, policy: Policy, target: Target, *, measure: str | None = None
-) -> Thresholds:
+def fit_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds:
     """The thresholds that meet a target, with the rest of the policy frozen.
 
-    `measure` defaults to the policy's. Raises Unreachable if there are none, and
-    ConfgradeError if this cohort may not certify.
+    Raises Unreachable if there are none, and ConfgradeError if this cohort may not certify.
     """
     if isinstance(target, Certified):
         check_may_certify(cohort, policy)
         cohort = cohort.one_per_patient()
     scored = score(cohort, policy)
-    name = _choose_measure(scored, measure, policy.thresholds.measure)
+    if (name := policy.thresholds.measure) not in scored.measures:
+        name = default_measure(scored.measures)
     basis = _basis(cohort, target)
     limit: float | None
     match target:
@@ -181,16 +179,6 @@ def _basis(cohort: Cohort, target: Target) -> Basis:
             return Basis(kind="npv", patients=patients, level=npv, grade=grade, grade_name=name)
         case Certified(alpha, delta, kind):
             return Basis(kind="certified", patients=patients, level=alpha, delta=delta, errors=kind)
-
-
-def _choose_measure(scored: Scored, asked: str | None, current: str) -> str:
-    if asked is None:
-        return current if current in scored.measures else default_measure(scored.measures)
-    if asked not in scored.measures:
-        raise ConfgradeError(
-            f"This cohort has no measure {asked}: choose from {', '.join(scored.measures)}."
-        )
-    return asked
 
 
 def _at_any_confidence(scored: Scored, name: str, limit: float | None) -> Scored:

@@ -35,8 +35,11 @@ class Network(nn.Module):
             ) from error
         self.mean: Colour = record.mean or mean
         self.std: Colour = record.std or std
-        is_convolutional = self.from_timm or hasattr(self.backbone.config, "hidden_sizes")
-        self.pooling: Pooling = record.pooling or ("mean" if is_convolutional else "cls")
+        if self.from_timm:
+            self._ends_in_mean = getattr(self.backbone, "global_pool", None) != "token"
+        else:
+            self._ends_in_mean = hasattr(self.backbone.config, "hidden_sizes")  # convolutional
+        self.pooling: Pooling = record.pooling or ("mean" if self._ends_in_mean else "cls")
         self.requires_grad_(False).eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -52,7 +55,7 @@ class Network(nn.Module):
         if not self.from_timm:
             output = self.backbone(pixel_values=images).last_hidden_state
             prefix = 1 + getattr(self.backbone.config, "num_register_tokens", 0)
-        elif self.pooling == "mean":
+        elif self.pooling == "mean" and self._ends_in_mean:
             output, prefix = self.backbone(images), 0
         else:
             output, prefix = self.backbone.forward_features(images), self.backbone.num_prefix_tokens

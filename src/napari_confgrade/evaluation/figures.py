@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from sklearn.metrics import roc_curve
 
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy
@@ -276,9 +277,4 @@ def _roc(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """False and true positive rates, or nothing unless both kinds of slide are there."""
     if positive.all() or not positive.any():
         return np.empty(0), np.empty(0)
-    cuts = np.append(np.inf, np.unique(scores)[::-1])
-    false, true = (
-        1 - np.searchsorted(np.sort(scores[kind]), cuts) / kind.sum()
-        for kind in (~positive, positive)
-    )
-    return false, true
+    return roc_curve(positive, scores)[:2]

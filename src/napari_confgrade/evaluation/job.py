@@ -58,8 +58,8 @@ def evaluate_run(run: Run) -> Job[Evaluation]:
 
 def evaluate_into(folder: Path, run: Run) -> Job[Evaluation]:
     """Write the predictions, the metrics and the report."""
-    save_run(folder, run)
     evaluation = yield from evaluate_run(run)
+    save_run(folder, run)  # only now, or Ctrl-C would leave it beside an earlier run's report
     for name, text in evaluation.files.items():
         write_atomically(folder / name, text)
     return evaluation

@@ -1,9 +1,9 @@
-"""A label table matched to its slides, and a model run over them."""
+"""A label table matched to its slides."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,29 +11,26 @@ from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.folders import read_grade_folders
 from napari_confgrade.cohorts.labels import Case, read_labels
 from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort
-from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.sources import Source, sources_of_cases
-from napari_confgrade.progress import Job, Notice, as_part
-from napari_confgrade.results.description import changed
+from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.names import SUFFIXES
 from napari_confgrade.wording import counted
 
-if TYPE_CHECKING:
-    from napari_confgrade.grading.grader import Model
-
 
 @dataclass(frozen=True)
 class CohortFiles:
-    """Where a labelled cohort is. Without `slides` or `features`, slides lie beside the table."""
+    """Where a labelled cohort is. Without `slides` or `features`, slides lie beside the table.
+
+    `corrections` is a second table about slides in the same place, and its grades go first.
+    """
 
     labels: Path
     slides: Path | None = None
     features: Path | None = None
     columns: Columns = field(default_factory=Columns)
     settings: Settings = field(default_factory=Settings)
+    corrections: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,11 @@ class Labelled:
             slides = files.slides or files.labels.parent
             sources = sources_of_cases(labels.cases, slides=slides, features=files.features)
         items = [
-            Item(case, source, changed(files.settings, mpp=case.mpp))
+            Item(
+                case,
+                source,
+                changed(files.settings, mpp=case.mpp, override_mpp=case.overrides or None),
+            )
             for case, source in zip(labels.cases, sources, strict=True)
         ]
         swayed = (
@@ -70,7 +71,35 @@ class Labelled:
             "labels-blind.csv, or settle for an estimate."
         ) * (not labels.blind)
         notes = tuple(filter(None, [*labels.notes, swayed]))
-        return cls(files.labels.name, items, notes, swayed)
+        labelled = cls(files.labels.name, items, notes, swayed)
+        if not files.corrections:
+            return labelled
+        slides = files.slides or (files.labels if files.labels.is_dir() else files.labels.parent)
+        later = CohortFiles(files.corrections, slides, files.features, settings=files.settings)
+        return labelled._corrected(cls.read(later, scale))
+
+    def _corrected(self, by: "Labelled") -> Self:
+        items = {item.source.path: item for item in self.items}
+        unrated, regraded = (None,) * len(self.items[0].case.ratings), 0
+        for new in by.items:
+            old = items.get(new.source.path) or replace(
+                new, case=replace(new.case, ratings=unrated)
+            )
+            regraded += old.case.grade != new.case.grade
+            settings = new.settings if new.case.mpp else old.settings
+            items[new.source.path] = Item(
+                replace(old.case, grade=new.case.grade), old.source, settings
+            )
+        added = len(items) - len(self.items)
+        done = (
+            f"{by.name} changed {counted(regraded, 'grade')} and added {counted(added, 'slide')}."
+        )
+        # Slides that were there already keep their patients, so only new ones can lack them.
+        theirs = [note for note in by.notes if added or "patient" not in note]
+        notes = *self.notes, done, *theirs
+        return type(self)(
+            self.name, [*items.values()], notes, self.uncertifiable or by.uncertifiable
+        )
 
     @property
     def truth(self) -> np.ndarray:
@@ -104,64 +133,3 @@ class Labelled:
             "paths": [item.source.path for item in self.items],
             "ratings": np.array(ratings) if ratings[0] else None,
         }
-
-
-@dataclass(frozen=True)
-class Graded:
-    """`seen` marks the slides whose patients the model was trained on."""
-
-    run: Run
-    seen: np.ndarray
-    failed: int
-
-
-def fingerprint_code(fingerprint: str) -> int:
-    """Enough of a fingerprint to know a training slide again, and nothing that names it."""
-    return int(fingerprint[:15], 16)
-
-
-def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
-    """Grade every case. Those that cannot be graded are named and left out."""
-    model.check_takes(labelled.items[0].source)
-    yield from map(Notice, labelled.notes)
-    trained_on = set(model.folder.arrays("training")["slides"].tolist())
-    graded, kept, seen = [], [], set()
-    for done, item in enumerate(labelled.items):
-        job = isolated(model.steps(item.source, item.settings), item.source.name)
-        try:
-            result = yield from as_part(job, "Grading", done, len(labelled.items), item.source.name)
-        except SlideError as error:
-            kept.append(False)
-            yield Notice(str(error))
-            continue
-        kept.append(True)
-        graded.append((result.outputs, result.observations))
-        if fingerprint_code(result.provenance.fingerprint) in trained_on:
-            seen.add(item.case.patient)
-    if not graded:
-        raise ConfgradeError(f"No slide of {labelled.name} could be graded: see the reasons above.")
-
-    labelled, failed, info = labelled.only(kept), kept.count(False), model.info
-    overlap = ""
-    if seen:
-        overlap = (
-            f"The model was trained on slides of {counted(len(seen), 'patient')} in this cohort, "
-            "so the figures flatter it and certify nothing: leave those patients out."
-        )
-        yield Notice(overlap)
-    notes = [overlap, *labelled.notes, failure_note(failed)]
-    about = RunInfo(
-        title=f"{info.name} on {labelled.name}",
-        scale=info.scale,
-        policy=info.policy,
-        model_id=info.id,
-        uncertifiable=overlap or labelled.uncertifiable,
-        notes=tuple(filter(None, notes)),
-    )
-    cohort = gather_cohort(info.scale, graded, labelled.truth, labelled.patients)
-    was_seen = np.array([patient in seen for patient in labelled.patients])
-    return Graded(Run(about, cohort, **labelled.names()), was_seen, failed)
-
-
-def failure_note(failed: int) -> str:
-    return f"{counted(failed, 'slide')} could not be graded and took no part." if failed else ""

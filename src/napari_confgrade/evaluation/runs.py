@@ -20,8 +20,8 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import write_atomically
+from napari_confgrade.records import Record
 from napari_confgrade.results.cohort_file import load_cohort, save_cohort
-from napari_confgrade.results.description import Record
 from napari_confgrade.results.model_folder import ModelFolder, is_model, open_model
 from napari_confgrade.results.result import Observations
 

@@ -1,20 +1,22 @@
 """Grading many slides into a folder of results. One bad slide never stops the others."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, TypeVar
 
 from napari_confgrade.cohorts.writing import write_table
 from napari_confgrade.encoders.cache import prune_cache
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.grading.cluster import spread
-from napari_confgrade.grading.sources import Source, named_apart
+from napari_confgrade.grading.naming import named_apart
+from napari_confgrade.grading.sources import Source
 from napari_confgrade.progress import Job, Notice, Progress, as_part, finish
-from napari_confgrade.results.description import ModelInfo, digest
+from napari_confgrade.records import changed, digest
+from napari_confgrade.results.description import ModelInfo
 from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.rows import result_columns
 from napari_confgrade.results.store import Entry, ResultStore
-from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.slides.fingerprint import fingerprint, fingerprint_if_there
 from napari_confgrade.slides.tiling import TILES_VERSION
 from napari_confgrade.wording import counted
 
@@ -73,11 +75,10 @@ def grade_all(
         model.check_takes(source)
     store.remember(model.folder)
     prune_cache()
-    known = store.entries().values()
-    taken = {entry.slide: store.locate(entry) for entry in known if entry.model_id == model.info.id}
-    sources = list(named_apart(settings, taken))
+    known = [entry for entry in store.entries().values() if entry.model_id == model.info.id]
+    sources = list(named_apart(settings, store, known))
     tasks = (
-        (model, source, _with_stored_shapes(store, source, given), store.get(source.name))
+        (model, source, _with_reviewers(store, source, given), store.get(source.name))
         for source, given in zip(sources, settings.values(), strict=True)
     )
     entries: list[Entry] = []
@@ -123,17 +124,22 @@ def _keep(
         result, key = yield from isolated(job, source.name)
     except SlideError as error:
         return store.put_failure(source.name, source.path, model.info, error), None
-    result = result.under(model.info.policy)
+    result = result.judged_by(model.info)
     return store.put(result, key), result
+
+
+def judged_otherwise(entries: Iterable[Entry], model: ModelInfo) -> list[Entry]:
+    """The results of this model's weights that have other thresholds, or another copy's name."""
+    now = digest(model.policy), model.name
+    own = (entry for entry in entries if entry.model_id == model.id and entry.key)
+    return [entry for entry in own if (entry.policy_id, entry.row["model"]) != now]
 
 
 def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
     """A row for each slide that this model graded into the folder, under its present thresholds."""
-    policy_id = digest(model.policy)
-    for entry in store.entries().values():
-        outdated = entry.model_id == model.id and entry.policy_id != policy_id
-        if outdated and (stored := store.get(entry.slide)):
-            store.put(stored[0].under(model.policy), stored[1])
+    for entry in judged_otherwise(store.entries().values(), model):
+        if stored := store.get(entry.slide):
+            store.put(stored[0].moved_to(store.locate(entry)).judged_by(model), stored[1])
             yield Progress("Applying the thresholds")
     with store.locked():
         rows = [entry.row for entry in store.entries().values() if entry.model_id == model.id]
@@ -143,12 +149,17 @@ def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
 def stored_settings(store: ResultStore, source: Source) -> Settings:
     """What a reviewer drew and typed outlives a new run, unless the slide has changed."""
     last = store.provenance(source.name)
-    with suppress(SlideError):  # grading will say why
-        if last and last.settings != Settings() and last.fingerprint == fingerprint(source.path):
-            return last.settings
-    return Settings()
+    if last is None or last.settings == Settings():
+        return Settings()
+    return last.settings if last.fingerprint == fingerprint_if_there(source.path) else Settings()
 
 
-def _with_stored_shapes(store: ResultStore, source: Source, settings: Settings) -> Settings:
-    shapes = stored_settings(store, source).shapes
-    return settings.model_copy(update={"shapes": shapes}) if shapes else settings
+def _with_reviewers(store: ResultStore, source: Source, given: Settings) -> Settings:
+    """The command's settings, with what a reviewer has said about this one slide."""
+    stored = stored_settings(store, source)
+    if not stored.by_reviewer:
+        return changed(given, shapes=stored.shapes or None)
+    size = stored if stored.mpp and not given.override_mpp else given
+    return changed(
+        stored, mpp=size.mpp, override_mpp=size.override_mpp, sensitivity=given.sensitivity
+    )

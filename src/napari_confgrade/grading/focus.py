@@ -53,7 +53,10 @@ def find_focus(
         if not (own == worse).any():
             continue
         suspects = np.flatnonzero(own >= worse)
-        cluster = touching_groups(maps.tiles, suspects)[0] if maps.tiles else suspects
+        if maps.tiles:
+            cluster = touching_groups(maps.tiles, suspects)[0]
+        else:  # without positions, no two tiles are known to touch
+            cluster = suspects[[lead[suspects].argmax()]]
         if len(cluster) > 1 or worse > grade + 1 or worse == risks.shape[1] - 1:
             tile = int(cluster[lead[cluster].argmax()])
             name = f"a cluster of {len(cluster)} tiles" if len(cluster) > 1 else "one tile"

@@ -1,15 +1,12 @@
 """What there is to grade: slides, other tools' features, or both for the same case."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from napari_confgrade.cohorts.labels import Case, match_cases
-from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import printable
-from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.names import FEATURE_SUFFIXES, is_url, slide_name
 from napari_confgrade.slides.scan import find_slides
 
@@ -34,11 +31,13 @@ class Source:
         return Source, (self.name, *(p and _absolute(p) for p in (self.slide, self.features)))
 
 
-def source_of(path: str | Path, features: str | Path | None = None) -> Source:
+def source_of(
+    path: str | Path, features: str | Path | None = None, *, name: str | None = None
+) -> Source:
     """One slide or feature file. `features` is the slide's feature file, or a folder with it."""
     if Path(path).suffix.lower() in FEATURE_SUFFIXES:
-        return Source(Path(path).stem, None, str(path))
-    name = slide_name(path)
+        return Source(name or Path(path).stem, None, str(path))
+    name = name or slide_name(path)
     if features is not None and Path(features).is_dir():
         return _paired(name, str(path), _features_in(features), Path(features))
     return Source(name, str(path), None if features is None else str(features))
@@ -82,31 +81,6 @@ def sources_of_cases(
     return [Source(case.slide, slide) for case, slide in zip(cases, found, strict=True)]
 
 
-def named_apart(sources: Iterable[Source], taken: Mapping[str, str]) -> Iterator[Source]:
-    """The sources, with folders added to a name that another file has. `taken` maps to paths."""
-    taken = dict(taken)
-    for source in sources:
-        name, folders = source.name, list(Path(source.path).parts[1 : -1 - source.name.count("/")])
-        while folders and name in taken and _is_another(taken[name], source):
-            name = f"{folders.pop()}/{name}"
-        taken[name] = source.path
-        yield replace(source, name=name)
-
-
-def _is_another(path: str, source: Source) -> bool:
-    """Whether there is a file at `path`, and it is neither this source nor a copy of it."""
-    own = [_absolute(each) for each in (source.slide, source.features) if each]
-    if path in own or any(os.path.realpath(path) == os.path.realpath(each) for each in own):
-        return False
-    try:
-        other = fingerprint(path)
-    except SlideError:
-        return False
-    with suppress(SlideError):
-        return other not in map(fingerprint, own)
-    return True
-
-
 def _absolute(path: str) -> str:
     return path if is_url(path) else str(Path(path).absolute())
 
@@ -118,6 +92,6 @@ def _features_in(folder: str | Path) -> dict[str, str]:
 
 
 def _paired(name: str, slide: str, files: dict[str, str], folder: Path) -> Source:
-    # A file that is not there gives the slide its row, with the name that was looked for.
-    stem = slide_name(slide)
-    return Source(name, slide, files.get(name) or files.get(stem) or str(folder / f"{stem}.h5"))
+    # By the whole name, so that namesakes never share a file. One that is not there gives the
+    # slide its row, with the name that was looked for.
+    return Source(name, slide, files.get(name) or str(folder / f"{name}.h5"))

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.files import write_atomically
 from napari_confgrade.results.description import DISCLAIMER, ModelInfo, NetworkInfo
 
@@ -21,10 +23,23 @@ def model_facts(info: ModelInfo) -> dict[str, str]:
         facts["Ensemble"] = f"{head.folds} folds × {head.seeds} seeds"
     return facts | {
         "Temperature": f"{info.policy.temperature:.2f}",
-        "Confidence threshold": f"{thresholds.confidence:.2f}. {thresholds.basis.describe()}",
+        "Thresholds": f"{_limits(thresholds)}. {thresholds.basis.describe()}",
         "Training": ", ".join(f"{key} {value}" for key, value in info.training.items()),
         "Id": info.id,
     }
+
+
+def _limits(thresholds: Thresholds) -> str:
+    if thresholds.confidence > 1:
+        return "none that a slide can pass"
+    words, measure = (
+        f"confidence at least {thresholds.confidence:.2f}",
+        MEASURES[thresholds.measure],
+    )
+    if thresholds.uncertainty is None:
+        return words
+    side = "at least" if measure.higher_is_surer else "at most"
+    return f"{words}; {measure.label} {side} {thresholds.uncertainty:.3g}"
 
 
 def write_card(path: Path, info: ModelInfo) -> None:

@@ -19,6 +19,7 @@ def save_cohort(path: Path, cohort: Cohort) -> None:
         "truth": cohort.truth,
         "patients": cohort.patients,
         "folds": cohort.folds,
+        "codes": cohort.codes,
         "members": cohort.outputs.members,
         "passes": cohort.outputs.passes,
         "aleatoric": cohort.outputs.aleatoric,
@@ -37,6 +38,7 @@ def load_cohort(path: Path, scale: Scale) -> Cohort:
             patients=arrays["patients"],
             folds=arrays.get("folds"),
             findings=Findings(**{field.name: arrays[field.name] for field in fields(Findings)}),
+            codes=arrays.get("codes"),
         )
     except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
         raise ConfgradeError(

@@ -1,14 +1,12 @@
 """What a model says of itself: the contents of its model.json."""
 
-import hashlib
-import json
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.records import Record, digest
 from napari_confgrade.slides.tiling import Tiling
 
 MODEL_FORMAT = 1
@@ -16,31 +14,6 @@ DISCLAIMER = "This is research software, not a medical device."
 
 Pooling = Literal["mean", "stages", "cls", "cls+mean"]
 Colour = tuple[float, float, float]
-R = TypeVar("R", bound=BaseModel)
-
-
-def digest(*parts: object) -> str:
-    """A short key that changes with any of the parts, which are JSON values or records."""
-    plain = [p.model_dump(mode="json") if isinstance(p, BaseModel) else p for p in parts]
-    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:32]
-
-
-class Record(BaseModel):
-    """Stored settings: they never change, and a key that is not known is an error."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-def changed(record: R, **options: object) -> R:
-    """A copy with the options that are not None. Raises ConfgradeError, naming a wrong one."""
-    given = {name: value for name, value in options.items() if value is not None}
-    try:
-        return record.model_validate(dict(record) | given)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        name = str(problem["loc"][0]).replace("_", "-")
-        advice = problem["msg"].replace("Input", "it")
-        raise ConfgradeError(f"{problem['input']} is no valid {name}: {advice}.") from error
 
 
 class NetworkInfo(Record):
@@ -96,7 +69,7 @@ class ModelInfo(Record):
     head: HeadInfo
     weights_sha256: str
     policy: Policy
-    training: dict[str, str | int | float | bool] = {}
+    training: dict[str, str | int | float | bool] = Field(default_factory=dict)
 
     @property
     def whole_image(self) -> bool:

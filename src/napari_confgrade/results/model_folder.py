@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.errors import ConfgradeError, ModelError
 from napari_confgrade.files import atomic, write_atomically
+from napari_confgrade.records import changed
 from napari_confgrade.results.card import write_card
 from napari_confgrade.results.cohort_file import load_cohort, save_cohort
 from napari_confgrade.results.description import MODEL_FORMAT, ModelInfo
@@ -122,10 +124,18 @@ def write_model(
     return open_model(path)
 
 
-def copy_model(model: ModelFolder, path: Path, policy: Policy, validation: Cohort) -> ModelFolder:
+def copy_model(
+    model: ModelFolder,
+    path: Path,
+    policy: Policy,
+    validation: Cohort,
+    *,
+    caveats: Sequence[str] = (),
+) -> ModelFolder:
     """The same weights in a new folder, under a policy that was fitted to `validation`."""
     model.arrays("head")  # a damaged model is not passed on
-    info = model.info.model_copy(update={"name": path.resolve().name, "policy": policy})
+    about = " ".join([model.info.about, *["In its calibration cohort:"] * bool(caveats), *caveats])
+    info = changed(model.info, name=path.resolve().name, about=about.strip(), policy=policy)
     copies = {f"{ENCODER}/{file.name}": file for file in (model.path / ENCODER).glob("*")}
     weights = (model.path / WEIGHTS).read_bytes()
     return write_model(path, info, weights, validation, copies=copies, texts={})

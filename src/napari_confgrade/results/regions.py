@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from napari_confgrade.results.description import Record
+from napari_confgrade.records import Record
 from napari_confgrade.slides.tiling import Tiles
 
 
@@ -59,6 +59,14 @@ def touching_groups(tiles: Tiles, indices: np.ndarray) -> list[np.ndarray]:
     graph = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(indices),) * 2)
     labels = connected_components(graph, directed=False)[1]
     return sorted(group_by(indices, labels), key=len, reverse=True)
+
+
+def enclosed(geometry: shapely.Geometry) -> shapely.Geometry:
+    """The valid polygon or multipolygon that an outline encloses, which may be empty."""
+    if not geometry.is_valid:
+        geometry = shapely.make_valid(geometry, method="structure", keep_collapsed=False)
+    parts = [part for part in shapely.get_parts(shapely.get_parts(geometry)) if part.area]
+    return parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
 
 
 def group_by(indices: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:

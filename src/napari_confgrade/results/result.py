@@ -14,7 +14,8 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.files import printable
 from napari_confgrade.progress import Progress
-from napari_confgrade.results.description import Record
+from napari_confgrade.records import Record
+from napari_confgrade.results.description import ModelInfo
 from napari_confgrade.results.regions import Region, Shape, group_by
 from napari_confgrade.slides.pixel_size import PixelSize
 from napari_confgrade.slides.tiling import Tiles
@@ -27,6 +28,7 @@ class Settings(Record):
     override_mpp: bool = False
     sensitivity: float | None = Field(default=None, ge=0, le=1)
     shapes: tuple[Shape, ...] = ()
+    by_reviewer: bool = False  # set for this slide in the viewer, not for a whole run
 
 
 class Focus(Record):
@@ -191,3 +193,8 @@ class Result:
         return replace(
             self, provenance=self.provenance.model_copy(update={"path": printable(path)})
         )
+
+    def judged_by(self, model: ModelInfo) -> "Result":
+        """The same risks, under the name and thresholds of a model with the same weights."""
+        provenance = self.provenance.model_copy(update={"model": model.name})
+        return replace(self, provenance=provenance, policy=model.policy)

@@ -13,9 +13,10 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.files import printable
+from napari_confgrade.records import Record, digest
 from napari_confgrade.results.arrays import pack, unpack
 from napari_confgrade.results.database import Database
-from napari_confgrade.results.description import ModelInfo, Record, digest
+from napari_confgrade.results.description import ModelInfo
 from napari_confgrade.results.model_folder import ModelFolder, open_model
 from napari_confgrade.results.result import Observations, Provenance, Result, TileMaps
 from napari_confgrade.results.rows import result_row

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple, get_args
 from pydantic import TypeAdapter
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.records import digest
 from napari_confgrade.results.database import Database
-from napari_confgrade.results.description import digest
 from napari_confgrade.results.result import Result
 from napari_confgrade.wording import listed, quoted
 
@@ -20,7 +20,7 @@ DECISIONS_FORMAT = 1
 DECISIONS_FILE = "decisions.sqlite"
 MAX_NOTE_LETTERS = 10_000
 
-Verdict = Literal["agree", "overrule", "ungradable", "other", "second_opinion"]
+Verdict = Literal["agree", "overrule", "graded", "ungradable", "other", "second_opinion"]
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS events (
@@ -109,12 +109,14 @@ class Standing:
     model_grade: str | None
     model_id: str | None
     path: str = ""
+    note_by: str = ""
 
     def describe(self) -> str:
         """A few words for a worklist's cell."""
         return {
             "agree": f"agreed: {self.grade}",
-            "overrule": f"{'overruled' if self.model_grade else 'graded'}: {self.grade}",
+            "overrule": f"overruled: {self.grade}",
+            "graded": f"graded: {self.grade}",
             "ungradable": "not gradable",
             "other": "other diagnosis",
             "second_opinion": "second opinion",
@@ -141,7 +143,7 @@ class DecisionLog:
         grade: str | None = None,
         blind: bool = False,
     ) -> Standing:
-        """Record a verdict. To overrule with the model's own grade is to agree.
+        """Record a verdict. A grade is stored as `agree`, `overrule`, or with no result `graded`.
 
         Only a reviewer's first verdict on a slide can be blind: after it they have seen the model.
         """
@@ -173,18 +175,18 @@ class DecisionLog:
             _append(database, subject, reviewer, {"kind": "undo", "withdraws": last.id})
         return last.slide
 
-    def standings(self) -> dict[str, Standing]:
-        """What is in force for each slide that has a verdict or a note."""
-        return _standings(self._database.rows(f"{_EVENTS} WHERE {_IN_FORCE} ORDER BY id"))
+    def standings(self, reviewer: str | None = None) -> dict[str, Standing]:
+        """What is in force for each slide with a verdict or a note, by anyone or by `reviewer`."""
+        query = f"{_EVENTS} WHERE reviewer = coalesce(?, reviewer) AND {_IN_FORCE} ORDER BY id"
+        return _standings(self._database.rows(query, reviewer and _tidy(reviewer)))
 
     def blind_answers(self) -> dict[str, Standing]:
         """Each slide's first blind verdict, whatever was changed or withdrawn after the reveal."""
         return _standings(self._database.rows(f"{_EVENTS} WHERE blind ORDER BY id DESC"))
 
-    def history(self, slide: str | None = None) -> list[Event]:
-        """A slide's events, or those of all slides, oldest first and with the withdrawn ones."""
-        query = f"{_EVENTS} WHERE slide = coalesce(?, slide) ORDER BY id"
-        return [Event(*row) for row in self._database.rows(query, slide)]
+    def history(self) -> list[Event]:
+        """Every event, oldest first and with the withdrawn ones."""
+        return [Event(*row) for row in self._database.rows(f"{_EVENTS} ORDER BY id")]
 
     def set_patients(self, mapping: Mapping[str, str]) -> None:
         """Say whose each slide is, in place of what was said before."""
@@ -208,17 +210,19 @@ def _settle(subject: Subject, verdict: Verdict, grade: str | None) -> tuple[Verd
                 f"The model gave {subject.slide} no such grade to agree with: choose a grade."
             )
         return verdict, result.grade
-    if verdict != "overrule":
+    if verdict not in ("overrule", "graded"):
         if grade is not None:
             raise ConfgradeError(f"The verdict {verdict} takes no grade: leave the grade out.")
         return verdict, None
     if not grade:
         raise ConfgradeError("To overrule takes a grade: choose one.")
-    if result and grade not in result.scale.grades:
+    if result is None:
+        return "graded", grade
+    if grade not in result.scale.grades:
         raise ConfgradeError(
             f"{quoted(grade)} is not on the scale: choose one of {listed(result.scale.grades)}."
         )
-    return "agree" if result and grade == result.grade else "overrule", grade
+    return "agree" if grade == result.grade else "overrule", grade
 
 
 def _tidy(text: str) -> str:
@@ -274,16 +278,18 @@ def _standings(rows: Iterable[Any]) -> dict[str, Standing]:
 
 def _standing(latest: dict[str, Event]) -> Standing:
     event = latest.get("verdict") or latest["note"]
+    note = latest.get("note", event)
     return Standing(
         slide=event.slide,
         fingerprint=event.fingerprint,
         verdict=event.verdict,
         grade=event.grade,
-        note=latest.get("note", event).note,
+        note=note.note,
         reviewer=event.reviewer,
         time=datetime.fromisoformat(event.time),
         blind=bool(event.blind),
         model_grade=event.model_grade,
         model_id=event.model_id,
         path=event.path,
+        note_by=note.reviewer if note.note else "",
     )

@@ -14,7 +14,7 @@ from napari_confgrade.cohorts.writing import write_table
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.files import write_atomically
 from napari_confgrade.progress import Job, Notice, Progress
-from napari_confgrade.results.description import digest
+from napari_confgrade.records import digest
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.store import Entry, open_results
 from napari_confgrade.review import parts

@@ -16,7 +16,7 @@ import shapely
 from napari_confgrade.cohorts.tables import fold
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.results.maps import grade_colours
-from napari_confgrade.results.regions import Shape
+from napari_confgrade.results.regions import Shape, enclosed
 from napari_confgrade.results.result import Result
 from napari_confgrade.review.parts import Row, region_rows, tile_rows
 from napari_confgrade.wording import counted
@@ -50,7 +50,7 @@ def regions_geojson(result: Result) -> Json:
     tiles, classes, features = result.maps.tiles, _classes(result), []
     for region, row in zip(result.regions, region_rows(result), strict=True):
         assert tiles is not None
-        outline = _area(region.outline(tiles))
+        outline = enclosed(region.outline(tiles))
         if region.kind == "fragment":
             outline = shapely.set_precision(outline, 1)
         if outline.is_empty:
@@ -126,7 +126,7 @@ def read_shapes(path: str | Path) -> Imported:
             raise _refusal(path, f"has over {MAX_VERTICES:,} vertices", "simplify its shapes")
         if any(map(_is_tangle, shapely.get_rings(drawn.geoms))):
             passed_over["too tangled to repair"] += 1
-        elif (outline := _area(drawn)).is_empty:
+        elif (outline := enclosed(drawn)).is_empty:
             passed_over["with no area, such as points and lines"] += 1
         else:
             repaired += not drawn.is_valid
@@ -199,14 +199,6 @@ def _ring(points: list[Any]) -> np.ndarray:
 def _is_tangle(ring: shapely.LinearRing) -> bool:
     width = math.dist(ring.bounds[:2], ring.bounds[2:])
     return ring.length > _MAX_TANGLE * width and not ring.is_simple
-
-
-def _area(geometry: shapely.Geometry) -> shapely.Geometry:
-    """The valid polygon or multipolygon that an outline encloses, which may be empty."""
-    if not geometry.is_valid:
-        geometry = shapely.make_valid(geometry, method="structure", keep_collapsed=False)
-    parts = [part for part in shapely.get_parts(shapely.get_parts(geometry)) if part.area]
-    return parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
 
 
 def _title(properties: Json) -> tuple[str, bool]:

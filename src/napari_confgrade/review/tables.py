@@ -6,15 +6,15 @@ from functools import cache
 from pathlib import Path
 
 from napari_confgrade.cohorts.writing import write_table
-from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog, Event, Standing
 from napari_confgrade.review.parts import Row
-from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.slides.fingerprint import fingerprint_if_there
 
 SUMMARY, DECISIONS = "summary.csv", "decisions.csv"
 LABELS, BLIND_LABELS = "labels.csv", "labels-blind.csv"
-_DECISION_COLUMNS = ["blind", "reviewer", "time", "verdict", "note"]
+_DECISION_COLUMNS = ["blind", "reviewer", "time", "verdict", "note", "note_by"]
 
 
 class FolderTables:
@@ -24,7 +24,7 @@ class FolderTables:
         self.entries, self.standings = store.entries(), log.standings()
         self._events, self._blind_answers = log.history(), log.blind_answers()
         self._store, self._patients = store, log.patients()
-        self.fingerprint_of = cache(_fingerprint_if_there)
+        self.fingerprint_of = cache(fingerprint_if_there)
 
     def write(self, folder: Path) -> int:
         """Write every table, and return the number of labels. Raises ConfgradeError."""
@@ -57,7 +57,7 @@ class FolderTables:
             row: Row = {"slide": slide, "patient": self._patients.get(slide), "blind": "no"}
             entry, standing = self.entries.get(slide), standings.get(slide)
             if entry and entry.row.get("mpp_source") == "user":
-                row["mpp"] = entry.row["mpp"]
+                row |= {"mpp": entry.row["mpp"], "override_mpp": "yes"}
             if standing and standing.verdict:
                 if self._has_changed(standing):
                     continue
@@ -67,7 +67,7 @@ class FolderTables:
         # and whoever reads the table is told which rows lack one.
         columns = [
             name
-            for name in ("slide", "patient", "grade", "mpp")
+            for name in ("slide", "patient", "grade", "mpp", "override_mpp")
             if name in ("slide", "grade") or any(row.get(name) for row in rows)
         ]
         write_table(path, rows, columns + _DECISION_COLUMNS)
@@ -92,12 +92,6 @@ class FolderTables:
         write_table(path, rows, list(columns))
 
 
-def _fingerprint_if_there(path: str) -> str:
-    with suppress(SlideError):
-        return fingerprint(path)
-    return ""
-
-
 def _check_replaceable(path: Path) -> None:
     """Refuse to replace somebody's own table: labels.csv is what many call theirs."""
     with suppress(OSError), path.open("rb") as file:
@@ -114,6 +108,7 @@ def _decision_cells(standing: Standing) -> Row:
         "time": standing.time.isoformat(),
         "verdict": standing.verdict,
         "note": standing.note,
+        "note_by": standing.note_by,
     }
 
 

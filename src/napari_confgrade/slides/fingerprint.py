@@ -28,6 +28,14 @@ def fingerprint(source: str | Path) -> str:
     return hashlib.sha256(b"".join(pieces)).hexdigest()[:32]
 
 
+def fingerprint_if_there(source: str | Path) -> str:
+    """Empty for a slide that is out of reach. Opening it will say why."""
+    try:
+        return fingerprint(source)
+    except SlideError:
+        return ""
+
+
 def _local(path: Path) -> list[bytes]:
     files = slide_files(path)
     if not files:

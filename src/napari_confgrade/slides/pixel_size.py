@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.records import Record
 
 if TYPE_CHECKING:
     from napari_confgrade.slides.slide import Slide
@@ -14,10 +15,8 @@ MIN_MPP, MAX_MPP = 0.05, 40.0
 MAX_SIDE_MM = 250
 
 
-class PixelSize(BaseModel):
+class PixelSize(Record):
     """The µm/px that a slide is graded at, and who said so."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     mpp: float = Field(gt=0, allow_inf_nan=False)
     source: Literal["file", "user"]

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from napari_confgrade.errors import SlideError
+from napari_confgrade.records import Record
 from napari_confgrade.slides.chunks import Pixels, read_ahead
 from napari_confgrade.slides.pixel_size import MAX_MPP, MAX_SIDE_MM, MIN_MPP
 from napari_confgrade.slides.slide import Slide
@@ -29,13 +30,11 @@ _RUN_PX = 2048
 _MIN_SHARPNESS = 0.05
 
 
-class Tiling(BaseModel):
+class Tiling(Record):
     """Tiles of `size_px` at `mpp` µm/px, kept when a share `min_tissue` of them is tissue.
 
     `sensitivity` is the tissue mask's, and `icc` converts the pixels to sRGB.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     size_px: int = Field(default=224, ge=16, le=2048)
     mpp: float = Field(default=1.0, ge=MIN_MPP, le=MAX_MPP)

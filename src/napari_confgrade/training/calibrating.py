@@ -12,7 +12,8 @@ from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.summary import Summary, summarise
 from napari_confgrade.confidence.thresholds import Certified, Target
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.labelled import CohortFiles, Labelled, grade_labelled
+from napari_confgrade.evaluation.graded import grade_labelled
+from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.evaluation.runs import Run, write_predictions
 from napari_confgrade.grading.grader import Model
 from napari_confgrade.progress import Job, Notice
@@ -49,7 +50,7 @@ def calibrate(model: Model, files: CohortFiles, out: Path, target: Target) -> Jo
             f"{share:.0%} of these slides were unfamiliar to the model, and slides like them "
             "will no longer be flagged for that."
         )
-    written = copy_model(model.folder, out, policy, cohort)
+    written = copy_model(model.folder, out, policy, cohort, caveats=labelled.anonymous_notes)
     run = graded.run
     slides, patients, paths = (
         list(compress(names, ~graded.seen)) for names in (run.slides, run.patients, run.paths)

@@ -16,7 +16,7 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.evaluation.runs import gather_cohort
 from napari_confgrade.files import write_atomically
 from napari_confgrade.grading.focus import false_lead, focus_margin
-from napari_confgrade.grading.verdict import judge
+from napari_confgrade.grading.judgement import judge
 from napari_confgrade.models.head import Head
 from napari_confgrade.models.image_head import ImageHead
 from napari_confgrade.models.reading import Reading
@@ -67,19 +67,19 @@ class Trainer:
             risks[slide] = reading.risks(np.arange(len(reading.tile_risks)))
             leads[slide] = false_lead(reading.tile_risks, risks[slide].argmin(), self.truth[slide])
         infos = [self._info(1, risks, leads, folds != fold) for fold in range(recipe.folds)]
-        verdicts = []
+        judgements = []
         for slide, fold in enumerate(folds):
             yield Progress("Validating", len(slides) + slide, 2 * len(slides))
             bag = self.shelf.bag(slide)
-            verdict = judge(
+            judgement = judge(
                 bag, Reading(heads[fold], bag.vectors), infos[fold], familiarities[fold]
             )
-            verdicts.append((verdict.outputs, verdict.observations))
+            judgements.append((judgement.outputs, judgement.observations))
         return Ensemble(
             Head.from_arrays([head.to_arrays() for head in heads], dropout=recipe.dropout),
             self._info(recipe.folds, risks, leads, slides),
             Familiarity.fit(self.shelf.sample(slides)),
-            gather_cohort(self.scale, verdicts, self.truth, self.patients, folds),
+            gather_cohort(self.scale, judgements, self.truth, self.patients, folds),
         )
 
     def _info(
@@ -99,14 +99,14 @@ class Trainer:
         recipe, sample = self.recipe, self.shelf.sample(slides, all_views=True)
         mean, std = (torch.tensor(v, device=self.device) for v in standardisation(sample))
         fitter = Fitter(self.shelf, self.truth, self.scale, recipe, mean, std)
-        inner = patient_folds(
-            self.patients[slides], self.truth[slides], folds=_INNER_FOLDS, seed=self.seed
-        )
+        patients = self.patients[slides]
+        parts = min(_INNER_FOLDS, len(set(patients)))
+        inner = patient_folds(patients, self.truth[slides], folds=parts, seed=self.seed)
         members = []
         for number in range(recipe.seeds):
             path = self.checkpoints / f"{fold}-{number}.safetensors"
             if not (member := _restore(path)):
-                stop = (inner == number % _INNER_FOLDS) & bool(recipe.patience)
+                stop = (inner == number % parts) & bool(recipe.patience)
                 seed = int(np.random.SeedSequence([self.seed, fold, number]).generate_state(1)[0])
                 member = yield from as_part(
                     fitter.fit(slides[~stop], slides[stop], seed),

@@ -14,7 +14,7 @@ from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.evaluation.labelled import Item, Labelled
 from napari_confgrade.evaluation.runs import gather_cohort
 from napari_confgrade.grading.images import read_whole
-from napari_confgrade.grading.verdict import judge
+from napari_confgrade.grading.judgement import judge
 from napari_confgrade.models.image_head import IMAGE_HEADS, BayesianHead, ImageReading
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.description import HeadInfo
@@ -93,14 +93,14 @@ def fit_images(
         passes=recipe.passes * bayesian,
         focus_margin=0,
     )
-    verdicts = [
+    judgements = [
         judge(Bag(vector, None), ImageReading(head, vector, info.passes), info, familiarity)
         for vector in vectors[: len(held)]
     ]
     # One model graded them all. These folds only cross-fit the temperature and the thresholds.
     parts = min(_CROSS_FITTING_FOLDS, len(set(patients[held])))
     folds = patient_folds(patients[held], truth[held], folds=parts, seed=0) if parts > 1 else None
-    graded = [(verdict.outputs, verdict.observations) for verdict in verdicts]
+    graded = [(judgement.outputs, judgement.observations) for judgement in judgements]
     cohort = gather_cohort(plan.scale, graded, truth[held], patients[held], folds)
     validated = labelled.only(np.isin(np.arange(len(truth)), held))
     return Ensemble(head, info, familiarity, cohort), encoder, validated

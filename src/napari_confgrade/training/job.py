@@ -21,18 +21,14 @@ from napari_confgrade.encoders.hub import encoder_files
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.encoders.views import VIEWS_VERSION
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.graded import failure_note, fingerprint_code, grade_labelled
 from napari_confgrade.evaluation.job import Evaluation, evaluate_into, evaluate_run
-from napari_confgrade.evaluation.labelled import (
-    CohortFiles,
-    Labelled,
-    failure_note,
-    fingerprint_code,
-    grade_labelled,
-)
+from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.evaluation.runs import Run, RunInfo, write_predictions
 from napari_confgrade.grading.grader import Model
 from napari_confgrade.progress import Job, Notice
-from napari_confgrade.results.description import ModelInfo, digest
+from napari_confgrade.records import digest
+from napari_confgrade.results.description import ModelInfo
 from napari_confgrade.results.model_folder import ENCODER, ModelFolder, check_vacant, write_model
 from napari_confgrade.slides.tiling import TILES_VERSION
 from napari_confgrade.training.ensemble import Ensemble, Trainer

@@ -19,7 +19,7 @@ from napari_confgrade.files import atomic, write_atomically
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.models.contrastive import Projector, contrastive_loss
 from napari_confgrade.progress import Job, Notice, Progress, as_part
-from napari_confgrade.results.description import Record, changed, digest
+from napari_confgrade.records import Record, changed, digest
 from napari_confgrade.results.model_folder import check_vacant
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.chunks import read_ahead

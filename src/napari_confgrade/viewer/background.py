@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from napari_confgrade.errors import SlideError
-from napari_confgrade.grading.batch import write_results_table
+from napari_confgrade.grading.batch import judged_otherwise, write_results_table
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.results.model_folder import ModelFolder
 from napari_confgrade.results.store import Entry, ResultStore
-from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.review.worklist import Item, Worklist
+from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.viewer.desk import Desk
 from napari_confgrade.viewer.tasks import Lane
-from napari_confgrade.viewer.worklist import Item, Worklist
 
 _CHECKED_AT_ONCE = 200
 
@@ -68,7 +67,10 @@ class Background:
 
     def _next(self) -> None:
         model, store = self._desk.session.model, self._worklist.store
-        self.current = item = next(iter(self.waiting), None) if model else None
+        # New thresholds go first, or the rows would keep their flags until the queue has ended.
+        entries = (item.entry for item in self._worklist.items.values() if item.entry)
+        urgent = model and self._table_is_due and judged_otherwise(entries, model.info)
+        self.current = item = next(iter(self.waiting), None) if model and not urgent else None
         if model and item:
             source = self._desk.with_features(item.source)
             job = self._desk.graders.grade_aside(model, source, store)
@@ -89,6 +91,7 @@ class Background:
 
     def _reload(self, entries: dict[str, Entry]) -> None:
         self._worklist.take_entries(entries)
+        self._next()
         self._changed(self._worklist.items.values())
 
     def _step(self, progress: Progress) -> None:
@@ -121,10 +124,7 @@ class Background:
 def _fingerprints(paths: list[str]) -> Job[list[str]]:
     found = []
     for path in paths:
-        try:
-            found.append(fingerprint(path))
-        except SlideError:  # opening it will say why
-            found.append("")
+        found.append(fingerprint_if_there(path))
         yield Progress("Checking the files")
     return found
 

@@ -25,8 +25,8 @@ from napari_confgrade.viewer.drawing import DrawingPad
 from napari_confgrade.viewer.jobs import Graders, Opened, open_source
 from napari_confgrade.viewer.microscope import Microscope
 from napari_confgrade.viewer.overlays import Overlays
-from napari_confgrade.viewer.pictures import Camera
 from napari_confgrade.viewer.session import Session
+from napari_confgrade.viewer.snapshots import Snapshots
 from napari_confgrade.viewer.stage import Stage
 from napari_confgrade.viewer.tasks import Lane, as_job
 
@@ -50,7 +50,7 @@ class Desk:
         self._quiet = QTimer()
         self._quiet.timeout.connect(self._end_quiet)
         self.session.events.show_tissue.connect(self._update_tissue)
-        self._camera = Camera(viewer, self._follow_picture)
+        self._snapshots = Snapshots(viewer, self._follow_picture)
         self.stage.adopt()
 
     @property
@@ -64,7 +64,7 @@ class Desk:
     def close(self) -> None:
         for lane in self._opening, self._grading, self._masking:
             lane.cancel()
-        self._camera.close()
+        self._snapshots.close()
         self._quiet.stop()
         self.stage.close()
         self.microscope.close()
@@ -113,8 +113,10 @@ class Desk:
     def run(self) -> None:
         """Grade the open slide. A second click starts over, and only the last one is heard."""
         self._follow_picture()
-        if self._camera.layer is not None:  # copied again, since pixels can change without an event
-            self._open_picture(self._camera.layer, grade=True)
+        if (
+            self._snapshots.layer is not None
+        ):  # copied again, since pixels can change without an event
+            self._open_picture(self._snapshots.layer, grade=True)
         else:
             self._grade()
 
@@ -150,6 +152,8 @@ class Desk:
     def cancel(self) -> None:
         self._grading.cancel()
         self.session.progress = self.session.preview = None
+        if result := self.session.result:  # shapes that were never graded go
+            self.session.settings = result.provenance.settings
 
     def change_settings(self, **changes: Any) -> None:
         """Another pixel size or sensitivity, under which the old result no longer holds."""
@@ -157,7 +161,8 @@ class Desk:
         if (settings := session.settings.model_copy(update=changes)) != session.settings:
             self.cancel()
             self.overlays.show_tissue(None)
-            session.result, session.message, session.settings = None, "", settings
+            session.result, session.message = None, ""
+            session.settings = settings.model_copy(update={"by_reviewer": True})
             self.stage.set_pixel_size(session.mpp)
             self._update_tissue()
 
@@ -202,7 +207,7 @@ class Desk:
         self._masking.cancel()
         self.cancel()
         self.overlays.show_tissue(None)
-        self._camera.discard(session.slide)
+        self._snapshots.discard(session.slide)
         self.store, session.result, session.message = store, None, ""
         session.slide, session.settings, session.source = None, Settings(), source
         session.slide = slide
@@ -217,11 +222,11 @@ class Desk:
     def _follow_picture(self) -> None:
         """For a whole-image model, any image layer can be the open slide."""
         model, layer = self.session.model, self.stage.picture()
-        following = self._camera.layer is not None
+        following = self._snapshots.layer is not None
         if not (model and model.info.whole_image) or layer is None:
             if following:
                 self._reset(None, None, None)
-        elif (following or not self.opening) and not self._camera.is_on(layer):
+        elif (following or not self.opening) and not self._snapshots.is_on(layer):
             self._open_picture(layer, grade=False)
 
     def _open_picture(self, layer: Any, *, grade: bool) -> None:
@@ -232,7 +237,7 @@ class Desk:
 
         self._reset(Source(layer.name, None), None, None)
         self.stage.release()
-        self._opening.start(as_job(self._camera.aim(layer)), done=opened, failed=self.say)
+        self._opening.start(as_job(self._snapshots.aim(layer)), done=opened, failed=self.say)
 
     def _opened(self, grade: bool, opened: Opened) -> None:
         session, slide, stored = self.session, opened.slide, opened.stored
@@ -241,9 +246,7 @@ class Desk:
             self.overlays.spare(False)
         self.stage.show(slide)
         same_file = stored and stored.provenance.fingerprint == slide.fingerprint
-        if stored and same_file:
-            session.settings = stored.provenance.settings
-        session.slide = slide
+        session.settings, session.slide = opened.settings, slide
         self.stage.set_pixel_size(session.mpp)
         self._update_tissue()
         if stored and not same_file:

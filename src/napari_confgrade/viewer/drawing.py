@@ -7,6 +7,7 @@ import numpy as np
 import shapely
 from qtpy.QtCore import QTimer
 
+from napari_confgrade.results.regions import enclosed
 from napari_confgrade.viewer.reader import placement
 from napari_confgrade.viewer.session import Session
 
@@ -55,7 +56,7 @@ class DrawingPad:
             turn = np.linspace(0, 2 * np.pi, 64)[:, None]
             across, down = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2
             corners = corners.mean(axis=0) + np.cos(turn) * across + np.sin(turn) * down
-        outline = shapely.make_valid(shapely.Polygon(corners)).buffer(0)  # a lasso may cross itself
+        outline = enclosed(shapely.Polygon(corners))  # a lasso may cross itself
         self.close()
         if not outline.is_empty:
             self._drawn(outline)

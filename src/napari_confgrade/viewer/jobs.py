@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class Opened:
     slide: Slide
     stored: Result | None
+    settings: Settings
 
 
 def open_source(source: Source, store: ResultStore | None) -> Job[Opened]:
@@ -30,11 +31,12 @@ def open_source(source: Source, store: ResultStore | None) -> Job[Opened]:
     try:
         warm(slide)
         stored, _ = (store and store.get(source.name)) or (None, None)
+        settings = stored_settings(store, source) if store else Settings()
         yield Progress("Opening the slide", detail=slide.fingerprint)
     except BaseException:
         slide.close()
         raise
-    return Opened(slide, stored and stored.moved_to(source.path))
+    return Opened(slide, stored and stored.moved_to(source.path), settings)
 
 
 class Graders:
@@ -76,5 +78,5 @@ class Graders:
 
 def _with_file(source: Source) -> Source:
     """The slide's own feature file in place of a folder of them."""
-    found = source.features and source_of(source.path, source.features).features
+    found = source.features and source_of(source.path, source.features, name=source.name).features
     return replace(source, features=found)

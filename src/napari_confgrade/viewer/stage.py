@@ -6,8 +6,8 @@ from typing import Any
 from napari.layers import Layer
 
 from napari_confgrade.slides.slide import Slide
-from napari_confgrade.viewer.pictures import is_picture
 from napari_confgrade.viewer.reader import SLIDE_KEY, placement, show_scale_bar, slide_layer
+from napari_confgrade.viewer.snapshots import is_picture
 
 
 class Stage:

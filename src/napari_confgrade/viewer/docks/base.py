@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from psygnal import SignalInstance
-from qtpy.QtCore import QObject, QSize, Qt
+from qtpy.QtCore import QEvent, QObject, QSize, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
 
 from napari_confgrade.viewer.desk import Desk
-from napari_confgrade.viewer.review import Review
+from napari_confgrade.viewer.reviewing import Review
 from napari_confgrade.viewer.session import Session
 
 WIDTH = 340
@@ -51,6 +51,12 @@ class Dock(QScrollArea):
 
     def sizeHint(self) -> QSize:
         return QSize(WIDTH, 640)
+
+    def changeEvent(self, event: QEvent) -> None:
+        # napari closes a dock by orphaning it, and its jobs would run on unseen.
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            self.deleteLater()
+        super().changeEvent(event)
 
 
 def listen(owner: QObject, slot: Callable[..., object], *signals: SignalInstance) -> None:

@@ -11,7 +11,7 @@ from napari_confgrade.viewer.desk import Desk
 from napari_confgrade.viewer.docks.base import follow, listen
 from napari_confgrade.viewer.docks.widgets import button
 from napari_confgrade.viewer.keys import Keys
-from napari_confgrade.viewer.review import Review
+from napari_confgrade.viewer.reviewing import Review
 
 DIGITS = "1234567890"
 
@@ -76,10 +76,7 @@ class DecisionPanel(QWidget):
 
     def _update_note(self) -> None:
         item, standing = self._review.current, self._session.standing
-        mine = standing and (
-            not self._session.concealed or standing.reviewer == self._review.reviewer
-        )
-        text = standing.note if standing and mine else ""
+        text = standing.note if standing else ""
         if (item, text) != self._noted:
             self._noted = item, text
             self.note.setText(text)

@@ -4,13 +4,13 @@ from typing import Any
 
 from qtpy.QtWidgets import QProgressBar, QTabWidget
 
+from napari_confgrade.viewer.docks.answer import AnswerPanel
 from napari_confgrade.viewer.docks.base import Dock, follow
 from napari_confgrade.viewer.docks.evidence import EvidencePanel
 from napari_confgrade.viewer.docks.exporting import ExportPanel
 from napari_confgrade.viewer.docks.inputs import InputPanel
 from napari_confgrade.viewer.docks.legend import MapPanel
 from napari_confgrade.viewer.docks.regions import RegionPanel
-from napari_confgrade.viewer.docks.verdict import VerdictPanel
 from napari_confgrade.viewer.docks.widgets import Message, Text, button, row
 from napari_confgrade.viewer.drops import Drops
 from napari_confgrade.viewer.keys import Keys
@@ -22,23 +22,23 @@ class GradeDock(Dock):
         desk = self.desk
         self.run = button("Run", "Grade the open slide.", desk.run)
         self.cancel = button("Cancel", "Stop grading.", desk.cancel)
-        self.inputs = InputPanel(desk, self.run)
+        self.inputs = InputPanel(desk, self.run, self.review.open_slide)
         self.bar = QProgressBar()
         self._running = row(self.bar, self.cancel, stretch=0)
         self.status, self.message = Text(), Message()
-        self.verdict, self.maps = VerdictPanel(self.session), MapPanel(self.session)
+        self.answer, self.maps = AnswerPanel(self.session), MapPanel(self.session)
         self.evidence, self.regions = EvidencePanel(desk), RegionPanel(desk)
         self.export = ExportPanel(desk)
         self.details = QTabWidget()
         self.details.addTab(self.evidence, "Evidence")
         self.details.addTab(self.regions, "Regions")
         self.details.addTab(self.export, "Export")
-        parts = self.inputs, self._running, self.status, self.message, self.verdict, self.maps
+        parts = self.inputs, self._running, self.status, self.message, self.answer, self.maps
         for part in parts:
             self.column.addWidget(part)
         self.column.addWidget(self.details, 100)
         self.column.addStretch(1)
-        Drops(self, desk.open)
+        Drops(self, self.review.open_slide)
         self.keys = Keys(self, desk)
         self.keys.add_microscope()
         fields = "progress", "message", "result", "concealed", "slide", "source", "model"

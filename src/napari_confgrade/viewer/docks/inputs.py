@@ -1,5 +1,6 @@
 """What goes into grading: the slide, the model, the pixel size and the tissue mask."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from qtpy.QtCore import QSignalBlocker, Qt
@@ -18,14 +19,14 @@ OTHER_MODEL = "Another model's folder…"
 
 
 class InputPanel(QWidget):
-    def __init__(self, desk: Desk, run: QWidget) -> None:
+    def __init__(self, desk: Desk, run: QWidget, open_slide: Callable[[Path], object]) -> None:
         super().__init__()
         self._desk, self._session = desk, desk.session
         self.slide = QElidingLabel()
         self.slide.setTextFormat(Qt.TextFormat.PlainText)
         self.slide.setMinimumWidth(1)
         browse = button(
-            "Open…", "Open any slide or image.", lambda: ask_file(self, "Open a slide", desk.open)
+            "Open…", "Open any slide or image.", lambda: ask_file(self, "Open a slide", open_slide)
         )
         self.model = choice("The model that grades. demo knows synthetic slides only.")
         self.model.setPlaceholderText("Choose a model")

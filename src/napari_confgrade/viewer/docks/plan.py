@@ -64,6 +64,12 @@ class PlanPanel(QWidget):
             "A table with a row for each slide: its file's name, its patient and its grade.",
             lambda then: ask_file(self, "Choose the table of labels", then, TABLES),
         )
+        self.corrections = PathField(
+            "none",
+            "The labels.csv that the Worklist exported. Its grades replace the table's, and its "
+            "other slides are added.",
+            lambda then: ask_file(self, "Choose the exported labels", then, TABLES),
+        )
         self.found = Text(style=SMALL)
         tip = (
             "Features are slides that CLAM, TRIDENT or STAMP have already encoded. "
@@ -112,13 +118,23 @@ class PlanPanel(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         usual = {"Learn from": self.kind, "Labels": self.labels, "Folder": self.folder}
-        usual |= {"Scale": self.scale, "Encoder": encoder, "Recipe": self.recipe}
+        usual |= {
+            "Corrections": self.corrections,
+            "Scale": self.scale,
+            "Encoder": encoder,
+            "Recipe": self.recipe,
+        }
         fields = form(usual | {"New model": self.out})
-        fields.layout().insertRow(4, self.found)
+        fields.layout().insertRow(5, self.found)
         for part in fields, self.more, self._more:
             layout.addWidget(part)
         for signal in (
-            *(self.labels.changed, self.folder.changed, self.scale.changed),
+            *(
+                self.labels.changed,
+                self.folder.changed,
+                self.corrections.changed,
+                self.scale.changed,
+            ),
             *(field.editingFinished for field in self.columns.values()),
             self.kind.currentIndexChanged,
         ):
@@ -132,13 +148,14 @@ class PlanPanel(QWidget):
         kind, labels, folder = self.kind.currentIndex(), self.labels.path, self.folder.path
         mpp = number_in(self.mpp, "pixel size")
         settings = Settings(mpp=None if mpp is None else check_mpp(mpp))
+        files = partial(CohortFiles, settings=settings, corrections=self.corrections.path)
         if kind == _SORTED:
-            return CohortFiles(folder, settings=settings) if folder else None
+            return files(folder) if folder else None
         if not labels:
             return None
         slide, grade, patient = (field.text().strip() or None for field in self.columns.values())
         slides, features = (folder, None) if kind == _SLIDES else (None, folder or labels.parent)
-        return CohortFiles(labels, slides, features, Columns(slide, grade, patient), settings)
+        return files(labels, slides, features, Columns(slide, grade, patient))
 
     def read(self) -> tuple[CohortFiles, Path, Plan]:
         """The arguments of `train`. Raises ConfgradeError for a field that is empty or wrong."""

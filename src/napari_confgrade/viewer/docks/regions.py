@@ -94,10 +94,11 @@ class RegionPanel(QWidget):
         self._update_buttons()
 
     def _selected(self) -> int | None:
-        """The selected shape's place among the shapes, which come first in the table."""
+        """The selected shape's place in the settings, which lead the table during a regrade."""
         rows = [index.row() for index in self.table.selectionModel().selectedRows()]
-        known = rows and rows[0] < len(self._regions) and self._regions[rows[0]].shape
-        return rows[0] if known else None
+        shape = rows and rows[0] < len(self._regions) and self._regions[rows[0]].shape
+        shapes = self._desk.session.settings.shapes
+        return shapes.index(shape) if shape in shapes else None
 
     def _update_buttons(self) -> None:
         for control in self.switch, self.remove:

@@ -8,9 +8,9 @@ from qtpy.QtGui import QColor, QFont, QPainter, QPixmap
 from qtpy.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.review.worklist import Item
 from napari_confgrade.viewer.docks.widgets import FLAG_COLOURS, FLAG_SIGNS, tooltip
-from napari_confgrade.viewer.review import Review
-from napari_confgrade.viewer.worklist import Item
+from napari_confgrade.viewer.reviewing import Review
 
 HEIGHT_PX, THUMBNAIL_PX, BADGE_PX = 52, 48, 74
 
@@ -56,8 +56,10 @@ class Rows(QAbstractListModel):
         lines = list(describe(item, self._review))
         if role == Qt.ItemDataRole.DisplayRole:
             return "\n".join(lines)
-        if item.standing and lines[2]:
-            lines[2] += f" by {item.standing.reviewer}"
+        if (standing := item.standing) and lines[2]:
+            lines[2] += f" by {standing.note_by or standing.reviewer}"
+            if standing.verdict and standing.note_by not in ("", standing.reviewer):
+                lines.append(f"Decided by {standing.reviewer}")
         return tooltip("\n".join(filter(None, lines)))
 
 
@@ -96,7 +98,7 @@ class RowPainter(QStyledItemDelegate):
             line = painter.fontMetrics().elidedText(line, Qt.TextElideMode.ElideRight, width)
             painter.drawText(QRect(text.left(), text.top() + 16 * number, width, 16), 0, line)
         if flag:
-            review.seen.add(item.source.name)
+            review.seen.add(item.source.path)
             badge = QRect(text.right() - BADGE_PX, text.top(), BADGE_PX, 16)
             painter.fillRect(badge, QColor(FLAG_COLOURS[flag]))
             painter.setFont(option.font)

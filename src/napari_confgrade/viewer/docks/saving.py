@@ -19,7 +19,7 @@ from napari_confgrade.viewer.tuning import Tuning, save_thresholds, why_copied
 class SavePanel(QWidget):
     def __init__(self, desk: Desk, apply: Callable[[Thresholds], object]) -> None:
         super().__init__()
-        self._desk, self._lane = desk, Lane(self)
+        self._desk, self._saving, self._reporting = desk, Lane(self), Lane(self)
         self._tuning: Tuning | None = None
         self._model: ModelFolder | None = None  # the one in use, if the thresholds suit it
         self._saved, self._why_copied = Thresholds(), ""
@@ -37,7 +37,7 @@ class SavePanel(QWidget):
 
     @property
     def busy(self) -> bool:
-        return self._lane.busy
+        return self._saving.busy or self._reporting.busy
 
     def show_tuning(self, tuning: Tuning) -> None:
         old, self._tuning, in_use = self._tuning, tuning, self._desk.session.model
@@ -66,7 +66,7 @@ class SavePanel(QWidget):
             self.status.setText(f"Saved in {saved.path}.")
 
         job = as_job(partial(save_thresholds, model, tuning.policy, copy))
-        self._lane.start(job, done=done, failed=self.status.setText)
+        self._saving.start(job, done=done, failed=self.status.setText)
 
     def write_report(self, folder: Path) -> None:
         def done(report: Path) -> None:
@@ -76,7 +76,7 @@ class SavePanel(QWidget):
         if self._tuning:
             self.status.setText("Writing the report…")
             job = self._tuning.write_report(folder)
-            self._lane.start(job, done=done, failed=self.status.setText)
+            self._reporting.start(job, done=done, failed=self.status.setText)
 
     def _explain(self) -> str:
         if not self._model:

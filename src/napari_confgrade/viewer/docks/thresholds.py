@@ -113,11 +113,7 @@ class ThresholdsDock(Dock):
         said = f"{tuning.describe_slide(index)}."
 
         def show(path: str) -> None:
-            listed = [item for item in items.values() if item.source.path == path]
-            if listed and self.review.worklist is worklist:
-                self.review.show(listed[0])
-            else:
-                self.desk.open(path, grade=tuning.suits(self.session.model))
+            self.review.open_slide(path, grade=tuning.suits(self.session.model))
             seen = " The finished model learned from it, and may now grade it otherwise."
             self.message.setText(said + seen * (tuning.run.cohort.folds is not None))
 

@@ -10,7 +10,8 @@ from qtpy.QtWidgets import QProgressBar
 from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.labelled import CohortFiles, Labelled, failure_note
+from napari_confgrade.evaluation.graded import failure_note
+from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.progress import Job, Notice, Pace, Progress
 from napari_confgrade.training.recipes import Plan
 from napari_confgrade.viewer.docks.base import Dock
@@ -160,7 +161,7 @@ def _train(files: CohortFiles, out: Path, plan: Plan) -> Job["Trained"]:
 
 
 def _describe(files: CohortFiles, scale: Scale) -> str:
-    if files.slides or files.labels.is_dir():
+    if files.slides or files.corrections or files.labels.is_dir():
         cases = tuple(item.case for item in Labelled.read(files, scale).items)
     else:  # their folder may be yet to come
         cases = read_labels(files.labels, scale, files.columns).cases

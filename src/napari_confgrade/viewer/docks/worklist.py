@@ -8,6 +8,7 @@ from qtpy.QtCore import QModelIndex, Qt
 from qtpy.QtWidgets import QCheckBox, QLineEdit, QListView, QSizePolicy
 
 from napari_confgrade.progress import Notice, Progress
+from napari_confgrade.review.worklist import BY_NAME, FILTERS, ORDERS, TELLING_FILTERS, Item
 from napari_confgrade.viewer.docks.base import Dock, listen
 from napari_confgrade.viewer.docks.deciding import DecisionPanel
 from napari_confgrade.viewer.docks.rows import RowPainter, Rows
@@ -23,7 +24,6 @@ from napari_confgrade.viewer.docks.widgets import (
 )
 from napari_confgrade.viewer.keys import MICROSCOPE_KEYS, Keys
 from napari_confgrade.viewer.tasks import Lane
-from napari_confgrade.viewer.worklist import BY_NAME, FILTERS, ORDERS, TELLING_FILTERS, Item
 from napari_confgrade.wording import counted, listed
 
 _EMPTY = (

@@ -12,10 +12,7 @@ from qtpy.QtCore import QTimer
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.review.decisions import DecisionLog, Standing, Subject, Verdict
 from napari_confgrade.review.patients import read_patients_table
-from napari_confgrade.viewer.background import Background
-from napari_confgrade.viewer.desk import Desk
-from napari_confgrade.viewer.tasks import Lane, as_job
-from napari_confgrade.viewer.worklist import (
+from napari_confgrade.review.worklist import (
     BY_NAME,
     ORDERS,
     TELLING_FILTERS,
@@ -24,6 +21,9 @@ from napari_confgrade.viewer.worklist import (
     judge_items,
     load_worklist,
 )
+from napari_confgrade.viewer.background import Background
+from napari_confgrade.viewer.desk import Desk
+from napari_confgrade.viewer.tasks import Lane, as_job
 from napari_confgrade.wording import counted
 
 _REFRESH_MS = 5000  # how soon another viewer's decisions show
@@ -46,7 +46,7 @@ class Review:
         self.reviewer, self.blind = "", False
         with suppress(OSError, KeyError):
             self.reviewer = getpass.getuser()
-        self.seen: set[str] = set()  # slides whose grade has been on screen
+        self.seen: set[str] = set()  # the paths of slides whose grade has been on screen
         self._loading, self._refreshing, self._timer = Lane(), Lane(), QTimer()
         self._timer.timeout.connect(self._refresh)
         self._glance = QTimer()
@@ -56,7 +56,7 @@ class Review:
         events.source.connect(self._update)
         events.result.connect(self._update)
         events.policy.connect(self._judge_all)
-        events.model.connect(self._judge_all)
+        events.model.connect(self._model_changed)
 
     @property
     def busy(self) -> bool:
@@ -111,17 +111,24 @@ class Review:
 
     def set_blind(self, blind: bool) -> None:
         self.blind = blind
+        self._read_standings()
         self.arrange()
-        self._update()
 
     def set_reviewer(self, name: str) -> None:
         self.reviewer = name.strip()
-        self._update()
+        if self.blind:
+            self._read_standings()
 
     def conceals(self, item: Item | None) -> bool:
-        """In blind mode, the model and other readers stay hidden until this reviewer answers."""
-        standing = item.standing if item and item.decided else None
-        return self.blind and not (standing and standing.reviewer == self.reviewer)
+        """In blind mode, the model stays hidden until this reviewer answers."""
+        return self.blind and not (item and item.decided)
+
+    def open_slide(self, path: str | Path, *, grade: bool = False) -> None:
+        """Open any slide; as its row, if the worklist has one for it."""
+        if self.worklist and (item := self.worklist.item_at(path)):
+            self.show(item)
+        else:
+            self._desk.open(path, grade=grade)
 
     def show(self, item: Item) -> None:
         if self.worklist:
@@ -136,12 +143,11 @@ class Review:
     def agree(self) -> None:
         if self._session.shown:
             self.decide("agree", self._session.shown.grade)
-        elif self.current:
+        elif self.worklist:
             self.said.emit("There is no grade on screen to agree with: give your own.")
 
     def give_grade(self, grade: str) -> None:
-        result = self._session.result
-        self.decide("agree" if result and result.grade == grade else "overrule", grade)
+        self.decide("graded", grade)
 
     def decide(self, verdict: Verdict, grade: str | None = None) -> None:
         """Record a decision, and go on to the next undecided slide unless there is a reveal."""
@@ -149,12 +155,15 @@ class Review:
         if item and (self._desk.opening or self._glance.isActive()):
             self.said.emit(f"Not saved: {item.source.name} was still opening.")
             return
+        if item and grade and not self._session.slide:
+            self.said.emit(f"Not saved: {item.source.name} cannot be shown, so it takes no grade.")
+            return
 
         def write(log: DecisionLog, subject: Subject) -> Standing:
-            blind = self.blind and subject.slide not in self.seen
+            blind = self.blind and subject.path not in self.seen
             return log.decide(subject, self.reviewer, verdict, grade=grade, blind=blind)
 
-        if not (item and (standing := self._write(write))):
+        if not ((standing := self._write(write)) and item):
             return
         place = self.rows.index(item) if item in self.rows else -1
         ahead = [row for row in self.rows[place + 1 :] + self.rows[: place + 1] if not row.decided]
@@ -171,13 +180,12 @@ class Review:
         """Withdraw this reviewer's last decision or note, and go back to its slide."""
         if not (worklist := self.worklist):
             return
-        self._refreshing.cancel()
         try:
             slide = worklist.log.undo(self.reviewer)
-            self._take_standings(worklist.log.standings())
         except ConfgradeError as error:
             self.said.emit(str(error))
             return
+        self._read_standings()
         self.said.emit(f"Undone: {slide}." if slide else "There is nothing of yours to undo.")
         if (item := worklist.items.get(slide or "")) and item is not self.current:
             self.show(item)
@@ -189,6 +197,8 @@ class Review:
 
     def _write(self, write: Callable[[DecisionLog, Subject], Standing]) -> Standing | None:
         item, session = self.current, self._session
+        if self.worklist and not item:
+            self.said.emit("Not saved: the open slide is not in the worklist. Click a row first.")
         if not (self.worklist and item) or self._desk.opening:
             return None
         item.fingerprint = session.slide.fingerprint if session.slide else item.fingerprint
@@ -199,7 +209,7 @@ class Review:
         except ConfgradeError as error:
             self.said.emit(f"Not saved. {error}")
             return None
-        self._update()
+        self._read_standings() if self.blind else self._update()
         return item.standing
 
     def _opened(self, worklist: Worklist) -> None:
@@ -209,6 +219,8 @@ class Review:
             self._desk.use_model(worklist.last_model, chosen=False)
         self.worklist = worklist
         self.background = Background(self._desk, worklist, changed=self._judge, say=self.said.emit)
+        if self.blind:
+            self._read_standings()
         self._judge_all()
         self.arrange()
         passed = [Path(path).name for path in worklist.passed_over]
@@ -217,6 +229,11 @@ class Review:
             self.show(next((row for row in self.rows if not row.decided), self.rows[0]))
         self.background.restart()
         self._timer.start(_REFRESH_MS)
+
+    def _model_changed(self) -> None:
+        self._judge_all()
+        if (item := self.current) and item.entry is None and self._session.slide:
+            self._desk.run()
 
     def _judge_all(self) -> None:
         self._judge(self.worklist.items.values() if self.worklist else [])
@@ -228,8 +245,22 @@ class Review:
 
     def _refresh(self) -> None:
         if self.worklist and not self._refreshing.busy:
-            job = as_job(self.worklist.log.standings)
+            job = as_job(partial(self.worklist.log.standings, self._sole_reader))
             self._refreshing.start(job, done=self._take_standings, failed=self.said.emit)
+
+    @property
+    def _sole_reader(self) -> str | None:
+        """A blind reader neither sees the others' decisions, nor skips the slides that they did."""
+        return self.reviewer if self.blind else None
+
+    def _read_standings(self) -> None:
+        self._refreshing.cancel()
+        try:
+            if self.worklist:
+                self.worklist.take_standings(self.worklist.log.standings(self._sole_reader))
+        except ConfgradeError as error:
+            self.said.emit(str(error))
+        self._update()
 
     def _take_standings(self, standings: dict[str, Standing]) -> None:
         if self.worklist:
@@ -241,5 +272,5 @@ class Review:
         session.concealed = self.conceals(item)
         session.standing = item.standing if item else None
         if session.source and session.maps:
-            self.seen.add(session.source.name)
+            self.seen.add(session.source.path)
         self.changed.emit()

@@ -18,7 +18,7 @@ from napari_confgrade.slides.tiling import Tiles
 
 
 @dataclass(frozen=True, eq=False)
-class Verdict:
+class Judgement:
     """The parts of a Result that do not depend on thresholds or drawn regions."""
 
     observations: Observations
@@ -34,7 +34,7 @@ def judge(
     head: HeadInfo,
     familiarity: Familiarity,
     left_out: tuple[Shape, ...] = (),
-) -> Verdict:
+) -> Judgement:
     """Raises SlideError if the shapes leave no tile."""
     kept = np.arange(len(bag))
     if bag.tiles:
@@ -59,7 +59,7 @@ def judge(
         novelty=familiarity.novelty(bag.vectors[kept]),
         focus=find_focus(grade, maps, fragments, fragment_risks, head.focus_margin),
     )
-    return Verdict(observations, outputs, maps, fragment_of_tile, fragment_risks)
+    return Judgement(observations, outputs, maps, fragment_of_tile, fragment_risks)
 
 
 def tile_maps(

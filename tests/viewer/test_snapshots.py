@@ -49,7 +49,7 @@ def test_any_image_layer_grades_as_its_file_would(qtbot, viewer, grade, run, ima
     assert (result.provenance.slide, result.grade) == ("polyp/1", "IIIa")
     assert result.measures == pytest.approx(expected.measures)
     assert list(viewer.layers) == [layer] and tuple(layer.scale) == (3, 3)
-    assert grade.verdict.isVisible()
+    assert grade.answer.isVisible()
     absent = grade.maps, grade.evidence, grade.regions, grade.inputs.mpp
     assert not any(part.isVisible() for part in absent)
 

@@ -1,8 +1,8 @@
-"""A folder's slides with their results and decisions, and the order to read them in. No Qt."""
+"""A folder's slides with their results and decisions, and the order to read them in."""
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +12,13 @@ from napari_confgrade.confidence.flags import FLAGS, Findings, Flag, flag_levels
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.files import is_writable
-from napari_confgrade.grading.sources import Source, find_sources, named_apart, source_of
-from napari_confgrade.results.description import ModelInfo, digest
+from napari_confgrade.grading.naming import named_apart
+from napari_confgrade.grading.sources import Source, find_sources, source_of
+from napari_confgrade.records import digest
+from napari_confgrade.results.description import ModelInfo
 from napari_confgrade.results.model_folder import ModelFolder
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
-from napari_confgrade.review.decisions import DecisionLog, Standing, Verdict
+from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Standing, Verdict
 
 RESULTS_FOLDER = "confgrade-results"
 
@@ -49,8 +51,7 @@ class Item:
 
     @property
     def decision_is_stale(self) -> bool:
-        then = self.standing and self.standing.fingerprint
-        return bool(then and self.fingerprint and then != self.fingerprint)
+        return bool(self.standing and self.fingerprint not in ("", self.standing.fingerprint))
 
 
 def _severity(row: dict) -> int:
@@ -94,6 +95,10 @@ class Worklist:
     def take_standings(self, standings: dict[str, Standing]) -> None:
         for name, item in self.items.items():
             item.standing = standings.get(name)
+
+    def item_at(self, path: str | Path) -> Item | None:
+        whole = source_of(path).path
+        return next((item for item in self.items.values() if item.source.path == whole), None)
 
     def take_patients(self, patients: dict[str, str]) -> None:
         for name, item in self.items.items():
@@ -154,13 +159,12 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     holds_results = len(paths) == 1 and not out and (first / RESULTS_FILE).is_file()
     store = ResultStore(first if holds_results else out or results_folder(paths))
     entries = store.entries()
-    taken = {name: store.locate(entry) for name, entry in entries.items()}
     if holds_results:
-        sources = [replace(source_of(path), name=name) for name, path in taken.items()]
+        sources = [source_of(store.locate(entry), name=name) for name, entry in entries.items()]
         passed_over: list[str] = []
     else:
         sources, passed_over = find_sources(paths, features)
-        sources = list(named_apart(sources, taken))
+        sources = list(named_apart(sources, store, entries.values()))
     items = {source.name: Item(source) for source in sources}
     worklist = Worklist(store, DecisionLog(store.folder), items, store.last_model(), passed_over)
     worklist.take_entries(entries)
@@ -179,4 +183,7 @@ def results_folder(paths: Sequence[str | Path]) -> Path:
             if is_writable(folder):
                 return common / RESULTS_FOLDER
     name = f"{common.name if common else 'remote'}-{digest(str(common or paths[0]))[:8]}"
-    return platformdirs.user_data_path("confgrade") / "reviews" / name
+    own = platformdirs.user_data_path("confgrade") / "reviews" / name
+    if common and (common / RESULTS_FOLDER / DECISIONS_FILE).is_file() and not own.exists():
+        return common / RESULTS_FOLDER  # reviewed, then locked: its decisions must still show
+    return own

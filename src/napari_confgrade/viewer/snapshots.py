@@ -24,7 +24,7 @@ def is_picture(layer: Any) -> bool:
     return isinstance(layer, ImageLayer) and not any(key in layer.metadata for key in ours)
 
 
-class Camera:
+class Snapshots:
     """Copies a layer's plane into a temporary file, so that it is graded as any file is.
 
     `look` is called whenever the layers or the sliders have changed.

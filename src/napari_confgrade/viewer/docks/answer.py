@@ -53,7 +53,7 @@ class Bars(QWidget):
             painter.drawText(box, middle | Qt.AlignmentFlag.AlignRight, chance(value))
 
 
-class VerdictPanel(QWidget):
+class AnswerPanel(QWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session

@@ -1,0 +1,79 @@
+"""A model run over a labelled cohort."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.evaluation.labelled import Labelled
+from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort
+from napari_confgrade.grading.batch import isolated
+from napari_confgrade.progress import Job, Notice, as_part
+from napari_confgrade.wording import counted
+
+if TYPE_CHECKING:
+    from napari_confgrade.grading.grader import Model
+
+
+@dataclass(frozen=True)
+class Graded:
+    """`seen` marks the slides whose patients the model was trained on."""
+
+    run: Run
+    seen: np.ndarray
+    failed: int
+
+
+def fingerprint_code(fingerprint: str) -> int:
+    """Enough of a fingerprint to know a training slide again, and nothing that names it."""
+    return int(fingerprint[:15], 16)
+
+
+def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
+    """Grade every case. Those that cannot be graded are named and left out."""
+    model.check_takes(labelled.items[0].source)
+    yield from map(Notice, labelled.notes)
+    trained_on = set(model.folder.arrays("training")["slides"].tolist())
+    graded, codes, kept, seen = [], [], [], set()
+    for done, item in enumerate(labelled.items):
+        job = isolated(model.steps(item.source, item.settings), item.source.name)
+        try:
+            result = yield from as_part(job, "Grading", done, len(labelled.items), item.source.name)
+        except SlideError as error:
+            kept.append(False)
+            yield Notice(str(error))
+            continue
+        kept.append(True)
+        graded.append((result.outputs, result.observations))
+        codes.append(fingerprint_code(result.provenance.fingerprint))
+        if codes[-1] in trained_on:
+            seen.add(item.case.patient)
+    if not graded:
+        raise ConfgradeError(f"No slide of {labelled.name} could be graded: see the reasons above.")
+
+    labelled, failed, info = labelled.only(kept), kept.count(False), model.info
+    overlap = ""
+    if seen:
+        overlap = (
+            f"The model was trained on slides of {counted(len(seen), 'patient')} in this cohort, "
+            "so the figures flatter it and certify nothing: leave those patients out."
+        )
+        yield Notice(overlap)
+    notes = [overlap, *labelled.notes, failure_note(failed)]
+    about = RunInfo(
+        title=f"{info.name} on {labelled.name}",
+        scale=info.scale,
+        policy=info.policy,
+        model_id=info.id,
+        uncertifiable=overlap or labelled.uncertifiable,
+        notes=tuple(filter(None, notes)),
+    )
+    cohort = gather_cohort(info.scale, graded, labelled.truth, labelled.patients)
+    cohort = replace(cohort, codes=np.array(codes))
+    was_seen = np.array([patient in seen for patient in labelled.patients])
+    return Graded(Run(about, cohort, **labelled.names()), was_seen, failed)
+
+
+def failure_note(failed: int) -> str:
+    return f"{counted(failed, 'slide')} could not be graded and took no part." if failed else ""
