@@ -83,6 +83,26 @@ def test_bf16_is_chosen_only_where_the_processor_has_it(monkeypatch, features, p
     assert choose_runtime("cpu", exact=True).precision == "exact"
 
 
+@pytest.mark.skipif(not fusion._has_one_kernel(torch.float32), reason="no fused kernels here")
+def test_weights_are_packed_once_for_the_batches_that_follow_a_lone_tile(monkeypatch):
+    runtime = Runtime(CPU, "fp32", 3, streams=2)
+    network, batches = runtime.tune(SmallResNet()), []
+    pack = torch.ops.mkldnn._reorder_convolution_weight
+
+    def noted(*arguments):
+        batches.append(arguments[-1][0])
+        return pack(*arguments)
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_reorder_convolution_weight", noted)
+    runtime.run(network, PIXELS[:1])
+    runtime.run(network, PIXELS[:6])
+    assert set(batches) == {1, 3}
+    batches.clear()
+    for count in 6, 4, 1:
+        runtime.run(network, PIXELS[:count])
+    assert not batches
+
+
 def test_a_device_that_is_absent_is_refused():
     with pytest.raises(ConfgradeError, match="no device cuda:99 here: choose cpu"):
         choose_runtime("cuda:99")

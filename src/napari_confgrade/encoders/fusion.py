@@ -36,7 +36,7 @@ class _Convolution(nn.Module):
         super().__init__()
         self.conv, self.relu = fuse_conv_bn_eval(conv, norm).to(dtype), relu
         self._one_kernel = self.conv.weight.is_cpu and _has_one_kernel(dtype)
-        self._packed: Tensor | None = None
+        self._packed: dict[int, tuple[int, Tensor]] = {}  # by threads: the batch, the weights
 
     def forward(self, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
         conv, kernels = self.conv, torch.ops.mkldnn
@@ -45,9 +45,13 @@ class _Convolution(nn.Module):
             maps = conv(maps) if shortcut is None else conv(maps).add_(shortcut)
             return maps.relu_() if self.relu else maps
         geometry = conv.padding, conv.stride, conv.dilation, conv.groups
-        if self._packed is None:  # the best layout depends on the size of the maps
-            self._packed = kernels._reorder_convolution_weight(conv.weight, *geometry, maps.shape)
-        layer = self._packed, conv.bias, *geometry
+        # The kernel, and so the layout, depends on the threads and the size of the maps. Weights
+        # in another layout are reordered at every call, which is slower than no fusion.
+        threads = torch.get_num_threads()
+        if threads not in self._packed or self._packed[threads][0] < len(maps):
+            packed = kernels._reorder_convolution_weight(conv.weight, *geometry, maps.shape)
+            self._packed[threads] = len(maps), packed
+        layer = self._packed[threads][1], conv.bias, *geometry
         if shortcut is None:
             activation = "relu" if self.relu else "none"
             return kernels._convolution_pointwise(maps, *layer, activation, [], "")
