@@ -6,6 +6,8 @@ from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.labels import Case, match_cases, read_labels
 from napari_confgrade.confidence.scale import PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
+from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.scan import find_slides
 
 DYSPLASIA, ISUP, POLYP = PRESETS["dysplasia"], PRESETS["isup"], PRESETS["polyp"]
@@ -123,6 +125,15 @@ def test_patients_that_are_blank_or_differ_in_case(save):
     assert [case.patient for case in labels.cases] == ["P1", "P1", "c", "d"]
     assert "rows 4, 5" in labels.notes[0]
     assert "same patient" in labels.notes[1]
+
+
+def test_a_table_with_fingerprints_is_not_matched_to_a_namesake(save, tmp_path):
+    (slide := tmp_path / "a.svs").write_bytes(b"reviewed")
+    files = CohortFiles(save(f"slide,grade,fingerprint\na,benign,{fingerprint(slide)}"), tmp_path)
+    assert len(Labelled.read(files, PRESETS["dysplasia"]).items) == 1
+    slide.write_bytes(b"a namesake")
+    with pytest.raises(ConfgradeError, match="other files than those found for a"):
+        Labelled.read(files, PRESETS["dysplasia"])
 
 
 def test_raters_are_found_and_may_leave_gaps(save):

@@ -143,8 +143,8 @@ def test_a_slide_keeps_its_row_when_a_namesake_joins_its_folder(grade, tmp_path)
     grade(tmp_path / "slides")
     write(tmp_path / "slides" / "two" / "a.tif", seed=1)
     shutil.copy(first, tmp_path / "slides")
-    table = grade(tmp_path / "slides")
-    assert sorted(table) == ["a", "slides/a", "two/a"] and table["a"]["path"] == str(first)
+    table = grade(tmp_path / "slides" / ".." / "slides")
+    assert sorted(table) == ["a", "slides/a", "two/a"] and first.samefile(table["a"]["path"])
 
 
 def test_the_row_of_an_archived_slide_is_not_given_to_a_namesake(grade, tmp_path):
@@ -167,9 +167,10 @@ def test_a_reviewers_pixel_size_outlasts_a_run_and_a_commands_does_not(grade, tm
     own = grade(path)["a"]["mpp"]
     grade(path, mpp=0.9, override_mpp=True)
     assert grade(path)["a"]["mpp"] == own
-    grade(path, mpp=0.9, override_mpp=True, by_reviewer=True)
+    grade(path, mpp=0.9, override_mpp=True, by_reviewer=("mpp", "override_mpp"))
     assert grade(path)["a"]["mpp"] == grade(path, mpp=1.1)["a"]["mpp"] == "0.9"
     assert grade(path, mpp=1.1, override_mpp=True)["a"]["mpp"] == "1.1"
+    assert grade(path)["a"]["mpp"] == own
 
 
 def test_a_calibrated_copy_puts_its_name_on_moved_results(demo, tmp_path):

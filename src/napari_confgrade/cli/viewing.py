@@ -48,6 +48,9 @@ def view(
     blind: Annotated[
         bool, Option("--blind", help="Hide each grade until the reviewer has answered.")
     ] = False,
+    reviewer: Annotated[
+        str | None, Option(metavar="NAME", help="Who decides. By default, the login name.")
+    ] = None,
     screenshot: Annotated[
         Path | None, Option(metavar="PNG", help="Save the window when grading ends, and quit.")
     ] = None,
@@ -66,4 +69,12 @@ def view(
 
     from napari_confgrade.viewer.launch import launch
 
-    launch(paths or [], folder, out=out, features=features, blind=blind, screenshot=screenshot)
+    launch(
+        paths or [],
+        folder,
+        out=out,
+        features=features,
+        blind=blind,
+        reviewer=reviewer,
+        screenshot=screenshot,
+    )

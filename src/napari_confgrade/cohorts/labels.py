@@ -44,6 +44,7 @@ class Case:
     ratings: tuple[int | None, ...]
     row: int
     overrides: bool = False  # whether `mpp` goes before a plausible one in the file
+    fingerprint: str = ""  # of the file that was graded, if the table says
 
 
 @dataclass(frozen=True)
@@ -91,12 +92,11 @@ def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) ->
     raters = find_raters(table, columns, scale, grade, {slide, patient, mpp})
     grades = read_grades(table, [grade, *raters], scale).tolist()
     patients, sizes = read_patients(table, patient, slides), _pixel_sizes(table, mpp)
-    overriding = table.find(None, ["overridempp"], "its own heading")
-    overrides = [""] * len(slides) if overriding is None else table.cells(overriding)
+    overrides, prints = (_optional(table, heading) for heading in ("overridempp", "fingerprint"))
     cases = tuple(
-        Case(name, owner, truth, size, _given(ratings), row, fold(override) in _YES)
-        for name, owner, (truth, *ratings), size, row, override in zip(
-            slides, patients, grades, sizes, table.numbers, overrides, strict=True
+        Case(name, owner, truth, size, _given(ratings), row, fold(override) in _YES, fingerprint)
+        for name, owner, (truth, *ratings), size, row, override, fingerprint in zip(
+            slides, patients, grades, sizes, table.numbers, overrides, prints, strict=True
         )
     )
     blind = reading is None or (not swayed and all(table.cells(reading)))
@@ -136,6 +136,11 @@ def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
     if problems:
         raise ConfgradeError("\n".join(problems))
     return [sources[names[0]] for names in matches]
+
+
+def _optional(table: Table, heading: str) -> list[str]:
+    column = table.find(None, [heading], "its own heading")
+    return [""] * len(table.rows) if column is None else table.cells(column)
 
 
 def _given(ratings: list[int]) -> tuple[int | None, ...]:

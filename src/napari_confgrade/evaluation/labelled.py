@@ -10,12 +10,15 @@ import numpy as np
 from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.folders import read_grade_folders
 from napari_confgrade.cohorts.labels import Case, read_labels
+from napari_confgrade.cohorts.tables import fold
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.grading.sources import Source, sources_of_cases
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
+from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.names import SUFFIXES
-from napari_confgrade.wording import counted
+from napari_confgrade.wording import counted, listed
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Labelled:
             )
             for case, source in zip(labels.cases, sources, strict=True)
         ]
+        _check_same_files(files.labels.name, items)
         swayed = (
             f"Not all of {files.labels.name} was read blind, so its grades may lean towards the "
             "model's and can certify nothing: review in blind mode and use the exported "
@@ -81,10 +85,11 @@ class Labelled:
     def _corrected(self, by: "Labelled") -> Self:
         items = {item.source.path: item for item in self.items}
         unrated, regraded = (None,) * len(self.items[0].case.ratings), 0
+        spellings = {fold(patient): patient for patient in self.patients}
         for new in by.items:
-            old = items.get(new.source.path) or replace(
-                new, case=replace(new.case, ratings=unrated)
-            )
+            patient = spellings.get(fold(new.case.patient), new.case.patient)
+            joining = replace(new, case=replace(new.case, patient=patient, ratings=unrated))
+            old = items.get(new.source.path, joining)
             regraded += old.case.grade != new.case.grade
             settings = new.settings if new.case.mpp else old.settings
             items[new.source.path] = Item(
@@ -133,3 +138,17 @@ class Labelled:
             "paths": [item.source.path for item in self.items],
             "ratings": np.array(ratings) if ratings[0] else None,
         }
+
+
+def _check_same_files(table: str, items: Sequence[Item]) -> None:
+    """A name can lead to a namesake of the slide that a reviewer saw."""
+    stated = [item for item in items if item.case.fingerprint and item.source.slide]
+    if others := [
+        item.case.slide
+        for item in stated
+        if fingerprint_if_there(item.source.path) not in ("", item.case.fingerprint)
+    ]:
+        raise ConfgradeError(
+            f"{table} graded other files than those found for {listed(others)}: add the right "
+            "folder to each name, or empty its fingerprint cell if the file was only converted."
+        )

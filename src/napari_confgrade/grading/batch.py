@@ -75,8 +75,7 @@ def grade_all(
         model.check_takes(source)
     store.remember(model.folder)
     prune_cache()
-    known = [entry for entry in store.entries().values() if entry.model_id == model.info.id]
-    sources = list(named_apart(settings, store, known))
+    sources = list(named_apart(settings, store, store.entries().values()))
     tasks = (
         (model, source, _with_reviewers(store, source, given), store.get(source.name))
         for source, given in zip(sources, settings.values(), strict=True)
@@ -157,9 +156,7 @@ def stored_settings(store: ResultStore, source: Source) -> Settings:
 def _with_reviewers(store: ResultStore, source: Source, given: Settings) -> Settings:
     """The command's settings, with what a reviewer has said about this one slide."""
     stored = stored_settings(store, source)
-    if not stored.by_reviewer:
-        return changed(given, shapes=stored.shapes or None)
-    size = stored if stored.mpp and not given.override_mpp else given
-    return changed(
-        stored, mpp=size.mpp, override_mpp=size.override_mpp, sensitivity=given.sensitivity
-    )
+    replaced = ["mpp", "override_mpp"] * given.override_mpp
+    replaced += ["sensitivity"] * (given.sensitivity is not None)
+    kept = {name: getattr(stored, name) for name in stored.by_reviewer if name not in replaced}
+    return changed(given, shapes=stored.shapes or None, by_reviewer=tuple(kept) or None, **kept)

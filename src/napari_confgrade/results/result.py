@@ -28,7 +28,7 @@ class Settings(Record):
     override_mpp: bool = False
     sensitivity: float | None = Field(default=None, ge=0, le=1)
     shapes: tuple[Shape, ...] = ()
-    by_reviewer: bool = False  # set for this slide in the viewer, not for a whole run
+    by_reviewer: tuple[str, ...] = ()  # the fields set for this slide, not for a whole run
 
 
 class Focus(Record):

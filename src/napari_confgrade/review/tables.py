@@ -61,7 +61,10 @@ class FolderTables:
             if standing and standing.verdict:
                 if self._has_changed(standing):
                     continue
-                row |= {"grade": standing.grade} | _decision_cells(standing)
+                row |= {
+                    "grade": standing.grade,
+                    "fingerprint": standing.fingerprint,
+                } | _decision_cells(standing)
             rows.append(row)
         # A partly filled patient column still keeps the known patients on one side of a split,
         # and whoever reads the table is told which rows lack one.
@@ -70,7 +73,7 @@ class FolderTables:
             for name in ("slide", "patient", "grade", "mpp", "override_mpp")
             if name in ("slide", "grade") or any(row.get(name) for row in rows)
         ]
-        write_table(path, rows, columns + _DECISION_COLUMNS)
+        write_table(path, rows, [*columns, *_DECISION_COLUMNS, "fingerprint"])
         return sum(bool(row.get("grade")) for row in rows)
 
     def _write_summary(self, path: Path) -> None:

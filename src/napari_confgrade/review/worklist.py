@@ -97,8 +97,8 @@ class Worklist:
             item.standing = standings.get(name)
 
     def item_at(self, path: str | Path) -> Item | None:
-        whole = source_of(path).path
-        return next((item for item in self.items.values() if item.source.path == whole), None)
+        items = {os.path.normpath(item.source.path): item for item in self.items.values()}
+        return items.get(os.path.normpath(source_of(path).path))
 
     def take_patients(self, patients: dict[str, str]) -> None:
         for name, item in self.items.items():

@@ -10,7 +10,7 @@ from contextlib import suppress
 from napari_confgrade.errors import SlideError
 
 _PAUSE_SECONDS = 0.03  # longer than the gap between the chunks of one view
-_BACKLOG = 256
+_BACKLOG = 512
 
 
 class Prefetcher:

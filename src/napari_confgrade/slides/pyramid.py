@@ -83,9 +83,11 @@ class _LevelStore(WrapperStore):
 
     def read(self, box: Box) -> Pixels:
         cells = box.cells(self._width, self._height)
-        self._wish_around(box)
+        PREFETCHER.asked()
         each = map if all(map(self._is_decoded, cells)) else _DECODERS.map
-        return join(box, zip(cells, each(self._chunk, cells), strict=True))
+        pixels = join(box, zip(cells, each(self._chunk, cells), strict=True))
+        self._wish_around(box)
+        return pixels
 
     def _wish_around(self, box: Box) -> None:
         x, y, width, height = box

@@ -77,7 +77,9 @@ class Background:
             self._grading.start(job, done=self._take, failed=self._failed, progress=self._step)
         elif model and self._table_is_due:
             self._table_is_due = False
-            self._grading.start(_write_table(store, model), done=self._reload, failed=self._say)
+            self._grading.start(
+                _write_table(store, model), done=self._reload, failed=self._unwritten
+            )
         self._give_way()
 
     def _take(self, entry: Entry) -> None:
@@ -93,6 +95,11 @@ class Background:
         self._worklist.take_entries(entries)
         self._next()
         self._changed(self._worklist.items.values())
+
+    def _unwritten(self, message: str) -> None:
+        """As when results.csv is open in Excel, which is no reason to stop grading."""
+        self._say(message)
+        self._next()
 
     def _step(self, progress: Progress) -> None:
         if isinstance(progress, Notice):

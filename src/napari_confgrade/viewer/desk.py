@@ -162,7 +162,9 @@ class Desk:
             self.cancel()
             self.overlays.show_tissue(None)
             session.result, session.message = None, ""
-            session.settings = settings.model_copy(update={"by_reviewer": True})
+            own = {*settings.by_reviewer, *changes}
+            own -= {"mpp", "override_mpp"} if settings.mpp is None else set()
+            session.settings = settings.model_copy(update={"by_reviewer": tuple(sorted(own))})
             self.stage.set_pixel_size(session.mpp)
             self._update_tissue()
 

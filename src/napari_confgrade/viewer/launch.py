@@ -31,6 +31,7 @@ def launch(
     out: Path | None = None,
     features: Path | None = None,
     blind: bool = False,
+    reviewer: str | None = None,
     screenshot: Path | None = None,
 ) -> None:
     """Show one slide, or a worklist of several, until the window closes and the process ends."""
@@ -40,6 +41,7 @@ def launch(
     dock = arrange(viewer, worklist=listed)
     hasten_layer_removal(viewer)
     dock.session.features = features
+    dock.review.set_reviewer(reviewer or dock.review.reviewer)
     dock.review.set_blind(blind)
     if model:
         dock.desk.use_model(model)

@@ -115,9 +115,10 @@ class Review:
         self.arrange()
 
     def set_reviewer(self, name: str) -> None:
-        self.reviewer = name.strip()
-        if self.blind:
+        is_new, self.reviewer = name.strip() != self.reviewer, name.strip()
+        if is_new and self.blind:
             self._read_standings()
+            self.arrange()
 
     def conceals(self, item: Item | None) -> bool:
         """In blind mode, the model stays hidden until this reviewer answers."""

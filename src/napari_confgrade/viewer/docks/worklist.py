@@ -46,7 +46,8 @@ class WorklistDock(Dock):
         ]
         self.reviewer = QLineEdit(review.reviewer)
         self.reviewer.setToolTip(tooltip("Your name, which is recorded with each decision."))
-        self.reviewer.textEdited.connect(review.set_reviewer)
+        # Not at each letter: in blind mode, Anna would see what Ann has answered.
+        self.reviewer.editingFinished.connect(lambda: review.set_reviewer(self.reviewer.text()))
         self.blind = QCheckBox("Blind")
         self.blind.setToolTip(
             tooltip(
@@ -137,6 +138,7 @@ class WorklistDock(Dock):
     def _reset(self) -> None:
         review = self.review
         self.rows.reset()
+        self.reviewer.setText(review.reviewer)
         self.blind.setChecked(review.blind)
         self.order.setEnabled(not review.blind)
         self.order.setCurrentText(BY_NAME if review.blind else review.order)
