@@ -26,7 +26,7 @@ def main(folder: Path) -> None:
             QTest.qWait(50)
         QTest.qWait(2000)
 
-    viewer.window.add_plugin_dock_widget(PLUGIN, "Worklist")[1].reviewer.clear()
+    dock.review.set_reviewer("")
     dock.review.open([folder])
     settle()
     dock.review.show(dock.review.worklist.items["synthetic-1"])

@@ -49,7 +49,8 @@ def centre_colour(viewer):
 def test_a_dropped_slide_is_a_pyramid_in_micrometres_without_its_label(
     viewer, dock, qtbot, tmp_path, monkeypatch, docked
 ):
-    monkeypatch.setattr(QDialog, "exec_", None if docked else choose_our_reader)
+    for name in "exec", "exec_":  # napari 0.10 and 0.9
+        monkeypatch.setattr(QDialog, name, None if docked else choose_our_reader)
     if docked:
         qtbot.waitUntil(dock("Grade").isVisible)
     label = glass(64, 64, (1, 2, 3))

@@ -1,5 +1,5 @@
-import itertools
 import shutil
+import time
 from dataclasses import replace
 
 import pytest
@@ -210,8 +210,13 @@ def test_saved_thresholds_reach_the_rows_before_the_queue_ends(
     review, model = read(folder), worklist.session.model
     strict = model.info.policy.thresholds.moved(confidence=ACCEPT_NOTHING)
     info = model.info.model_copy(update={"policy": model.info.policy.with_thresholds(strict)})
-    endless = (Progress("Grading") for _ in itertools.count())
-    monkeypatch.setattr(worklist.desk.graders, "grade_aside", lambda *_: endless)
+
+    def endless(*_):
+        while True:
+            time.sleep(0.01)
+            yield Progress("Grading")
+
+    monkeypatch.setattr(worklist.desk.graders, "grade_aside", endless)
     review.background.regrade(review.rows[-1:])
     worklist.desk.use_model(replace(model, info=info))
     qtbot.waitUntil(lambda: "accept" not in {i.flag for i in review.rows}, timeout=PATIENCE_MS)
