@@ -83,7 +83,8 @@ def test_corrections_change_grades_add_slides_and_keep_patients(tmp_path):
     reviewed = "slide,grade,blind\ncase-0,carcinoma,no\ncase-1,,no\ncase-12,benign,no"
     (tmp_path / "reviewed.csv").write_text(reviewed)
     ran = train(tmp_path, "--corrections", tmp_path / "reviewed.csv", "--seeds", 1)
-    assert "reviewed.csv changed 1 grade and added 1 slide" in ran.err and "blind" in ran.err
+    assert "Corrections: reviewed.csv changed 1 grade and added 1 slide" in ran.err
+    assert "Corrections: Not all of reviewed.csv was read blind" in ran.err
     rows = read_rows(tmp_path / "model.predictions.csv")
     assert [(row["patient"], row["truth"]) for row in (*rows[:2], rows[-1])] == [
         ("person-0", "carcinoma"),

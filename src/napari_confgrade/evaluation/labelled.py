@@ -101,7 +101,8 @@ class Labelled:
         )
         # Slides that were there already keep their patients, so only new ones can lack them.
         theirs = [note for note in by.notes if added or "patient" not in note]
-        notes = *self.notes, done, *theirs
+        # The exported table is called labels.csv, as the cohort's often is.
+        notes = *self.notes, *(f"Corrections: {note}" for note in (done, *theirs))
         return type(self)(
             self.name, [*items.values()], notes, self.uncertifiable or by.uncertifiable
         )
