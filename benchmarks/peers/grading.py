@@ -10,6 +10,7 @@ import os
 import subprocess
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,12 @@ def encoder_rate(encoder: Encoder) -> float:
     return tiles / seconds
 
 
+def next_answer(peer: subprocess.Popen) -> Any:
+    if not (line := peer.stdout.readline()):
+        raise SystemExit("LazySlide's side stopped without an answer: its error is above.")
+    return json.loads(line)
+
+
 def compare(python: Path, folder: Path, name: str, options: argparse.Namespace) -> None:
     os.environ["CONFGRADE_CACHE"] = str(folder)
     model = load_model(write_model(folder / name, name), device=options.device)
@@ -48,11 +55,11 @@ def compare(python: Path, folder: Path, name: str, options: argparse.Namespace) 
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as peer:
-        about = json.loads(peer.stdout.readline())
+        about = next_answer(peer)
 
         def peer_rate(settings: str) -> float:
             print(json.dumps([settings, str(slide)]), file=peer.stdin, flush=True)
-            return json.loads(peer.stdout.readline())
+            return next_answer(peer)
 
         rounds = [
             [
@@ -77,4 +84,5 @@ def compare(python: Path, folder: Path, name: str, options: argparse.Namespace) 
         {name: f"{runtime}; tiles a second, and our whole job's ratio to it"}
         | {f"  {label}": f"{rate:.1f} ({ratio:.2f}×)" for label, rate, ratio in medians}
         | {"  LazySlide's best settings": about["best"]}
+        | {"  Settings on which it fails": "; ".join(about["failed"]) or "none"}
     )

@@ -38,16 +38,24 @@ def main(encoder: str, device: str, precision: str, trial: str) -> None:
     answer = partial(print, file=sys.stdout, flush=True)
     sys.stdout = sys.stderr  # what the libraries print is no answer
     rate = partial(extract, encoder, device)
-    half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
-    changes = [{"amp": True, "autocast_dtype": half}] if half else []
+    halves = [torch.bfloat16] * (precision == "bf16") + [torch.float16] * (device != "cpu")
+    changes = [{"amp": True, "autocast_dtype": half} for half in halves]
     changes += [{"batch_size": size} for size in ((4, 8) if device == "cpu" else (128, 256))]
     changes += [{"num_workers": min(torch.get_num_threads(), 8)}, {"compile": True}]
-    best, record = {}, 0.0
-    for change in {}, *changes:
-        # The better of two runs, as the first may compile.
-        if (found := max(rate(trial, best | change) for _ in range(2))) > record:
+
+    def try_out(settings: dict) -> float:
+        return max(rate(trial, settings) for _ in range(2))  # the first run may compile
+
+    best, record, failed = {}, try_out({}), []
+    for change in changes:
+        try:
+            found = try_out(best | change)
+        except Exception as error:  # LazySlide 0.13 cannot store a ResNet's bf16 vectors
+            failed.append(f"{change}: {error!r:.100}")
+            continue
+        if found > record:
             best, record = best | change, found
-    answer(json.dumps({"version": lazyslide.__version__, "best": str(best)}))
+    answer(json.dumps({"version": lazyslide.__version__, "best": str(best), "failed": failed}))
     for line in sys.stdin:
         which, slide = json.loads(line)
         answer(rate(slide, best if which == "best" else {}))
