@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Only on Linux does each worker get a screen, and so a keyboard, of its own.
 WORKERS := $(if $(filter Linux,$(shell uname)),2,0)
+# Compiling every dependency at install takes minutes, so Python keeps what it compiles on import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint system
 
@@ -23,5 +25,5 @@ system:
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("This needs Python 3.11 or newer: name one, as in make demo PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/python -m pip install --disable-pip-version-check --no-compile --editable '.[dev]'
 	touch $@
