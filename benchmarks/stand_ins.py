@@ -44,7 +44,7 @@ def write_tissue(path: Path, tiles: int, *, mpp: float = 0.5, shift: int = 0) ->
 
 def write_model(folder: Path, encoder: str) -> Path:
     """The default ensemble on an encoder, after one epoch. Its grades mean nothing."""
-    from napari_confgrade.evaluation.labelled import CohortFiles
+    from napari_confgrade.cohorts.labelled import CohortFiles
     from napari_confgrade.progress import finish
     from napari_confgrade.training.job import train
     from napari_confgrade.training.recipes import Plan, choose_recipe

@@ -18,11 +18,11 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 from napari_confgrade.confidence.cohort import Cohort
-from napari_confgrade.confidence.flags import Findings
+from napari_confgrade.confidence.flags import CohortObservations
 from napari_confgrade.confidence.measures import Outputs, probabilities
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.evaluation.runs import Run, RunInfo, save_run
-from napari_confgrade.results.description import ModelInfo
+from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.viewer.launch import PLUGIN, arrange
 
 TARGET_MS = 50
@@ -35,7 +35,9 @@ def simulate_run(model: ModelInfo, slides: int) -> Run:
     truth = (rng.random((slides, 1)) > probabilities(risks).cumsum(axis=1)[:, :-1]).sum(axis=1)
     members = risks[:, None, None] + rng.normal(0, 1, (slides, 1, 3, grades))
     outputs = Outputs(model.policy.temperature * members)
-    cohort = Cohort(model.scale, outputs, truth, np.arange(slides), None, Findings.none(slides))
+    cohort = Cohort(
+        model.scale, outputs, truth, np.arange(slides), None, CohortObservations.none(slides)
+    )
     info = RunInfo(title="simulated", scale=model.scale, policy=model.policy, model_id=model.id)
     names = [str(number) for number in range(slides)]
     return Run(info, cohort, names, names)

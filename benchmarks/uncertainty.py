@@ -19,10 +19,10 @@ from napari_confgrade.cli.output import print_facts
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.grading.bags import encode_slide
+from napari_confgrade.models.folder import open_model
 from napari_confgrade.models.head import Head
 from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import finish
-from napari_confgrade.results.model_folder import open_model
 from napari_confgrade.slides.opening import open_slide
 
 TILES = 5000

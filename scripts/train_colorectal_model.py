@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 from napari_confgrade.cli.output import print_facts, run
-from napari_confgrade.evaluation.labelled import CohortFiles
-from napari_confgrade.results.model_folder import BUILT_IN
+from napari_confgrade.cohorts.labelled import CohortFiles
+from napari_confgrade.models.folder import BUILT_IN
 from napari_confgrade.training.job import train
 from napari_confgrade.training.recipes import Plan, Recipe
 

@@ -13,11 +13,11 @@ import numpy as np
 from demo_encoder import train_encoder
 
 from napari_confgrade.cli.output import print_facts, run
-from napari_confgrade.cohorts.writing import write_table
+from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.demo.synthetic import grade_of, write_slide
-from napari_confgrade.evaluation.labelled import CohortFiles
-from napari_confgrade.results.model_folder import BUILT_IN
+from napari_confgrade.models.folder import BUILT_IN
+from napari_confgrade.tables.writing import write_table
 from napari_confgrade.training.job import train
 from napari_confgrade.training.recipes import Plan, Recipe
 

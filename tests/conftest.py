@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.demo.synthetic import write_slide
-from napari_confgrade.evaluation.labelled import CohortFiles
+from napari_confgrade.models.folder import BUILT_IN
 from napari_confgrade.progress import finish
-from napari_confgrade.results.model_folder import BUILT_IN
 from napari_confgrade.training.recipes import Plan, Recipe
 
 QUICK = Recipe(folds=3, seeds=2, epochs=25, views=1, passes=12)

@@ -8,7 +8,7 @@ import pytest
 
 from napari_confgrade import load_model
 from napari_confgrade.evaluation.runs import open_run
-from napari_confgrade.results.model_folder import open_model
+from napari_confgrade.models.folder import open_model
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog
 from tests.cli.running import write_features

@@ -17,8 +17,8 @@ from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.evaluation.performance import Performance
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.tiling import Tiles, Tiling, read_tiles
+from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.recipes import DEFAULT_ENCODER, Recipe
-from napari_confgrade.training.shelf import Shelf
 
 FIELDS = 4
 RECIPE = Recipe(seeds=1, passes=0, context=0)
@@ -55,9 +55,9 @@ def first_fields(path: str, bag: Bag) -> np.ndarray:
 
 def figures(data: Encoded, views: list[list[np.ndarray]], shifted: list[np.ndarray]) -> list[float]:
     """Mean AUC and accuracy, plain and shifted, after training on each slide's `views`."""
-    data = Encoded(data.labelled, Shelf(io.BytesIO()))
+    data = Encoded(data.labelled, BagStore(io.BytesIO()))
     for slide in views:
-        data.shelf.add([Bag(vectors, None) for vectors in slide])
+        data.store.add([Bag(vectors, None) for vectors in slide])
     ensemble = data.fit(RECIPE)
     graders, policy = data.fold_graders(ensemble), fit_policy(ensemble.validation)
     pairs = zip(ensemble.validation.folds, shifted, strict=True)
@@ -76,7 +76,7 @@ def main() -> None:
     for number, (item, bag) in enumerate(zip(data.labelled.items, data.bags, strict=True)):
         pixels = first_fields(item.source.path, bag)
         moved = shift(pixels, number)
-        views.append([vectors[:FIELDS] for vectors in data.shelf.views(number)])
+        views.append([vectors[:FIELDS] for vectors in data.store.views(number)])
         shifted.append(encoder(moved))
         normal.append([encoder(normalise(pixels))])
         shifted_normal.append(encoder(normalise(moved)))

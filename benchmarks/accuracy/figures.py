@@ -16,7 +16,7 @@ from napari_confgrade.evaluation.bootstrap import Bootstrap, Figures
 from napari_confgrade.evaluation.comparison import surer_half
 from napari_confgrade.evaluation.performance import Performance
 from napari_confgrade.results.maps import by_support
-from napari_confgrade.training.ensemble import Ensemble
+from napari_confgrade.training.mil.ensemble import Ensemble
 from napari_confgrade.training.recipes import DEFAULT_ENCODER, Recipe
 
 

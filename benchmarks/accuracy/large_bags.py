@@ -25,7 +25,7 @@ def draw_bag(
 ) -> Bag:
     truth = data.labelled.truth
     benign = rng.choice(held[truth[held] == 0], BENIGN_CASES, replace=False)
-    vectors = rng.choice(np.vstack([v for case in benign for v in data.shelf.views(case)]), tiles)
+    vectors = rng.choice(np.vstack([v for case in benign for v in data.store.views(case)]), tiles)
     if fields:
         case = rng.choice(held[truth[held] == grade])
         lesion = data.bags[case].vectors[data.field_grades[case] == grade]
@@ -51,8 +51,8 @@ def main() -> None:
         # The views might look unfamiliar, and that alarm must not stand in for finding the lesion.
         policy = policy.model_copy(update={"novelty_cut": None})
         for kind in KINDS * options.bags:
-            judgement = grader(draw_bag(data, held, *kind, options.tiles, rng))
-            seen = assess(judgement.outputs, judgement.observations.findings, SCALE, policy)
+            prediction = grader(draw_bag(data, held, *kind, options.tiles, rng))
+            seen = assess(prediction.outputs, prediction.observations.as_cohort, SCALE, policy)
             found[kind].append((seen.grade, seen.flag == "accept"))
     rows = []
     for (grade, fields), results in found.items():

@@ -77,7 +77,7 @@ def main(scratch: Path) -> None:
             bags.append(finish(encode_slide(slide, slide.mpp, Tiling(), encoder)))
     data = Encoded.of("colorectal", encoder)
     folds = patient_folds(data.labelled.patients, data.labelled.truth, folds=5, seed=0)
-    vectors = [data.shelf.views(slide) for slide in range(len(folds))], [b.vectors for b in bags]
+    vectors = [data.store.views(slide) for slide in range(len(folds))], [b.vectors for b in bags]
     pairs = zip(data.labelled.items, data.bags, strict=True)
     tints = (
         [[colours(i.source.path, b)] for i, b in pairs],

@@ -14,19 +14,19 @@ import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.papers import colorectal
+from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.confidence.calibration import best_temperature, reliability
 from napari_confgrade.confidence.measures import MEASURES, Outputs, measure, probabilities
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.runtime import choose_runtime
-from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.models.image_head import IMAGE_HEADS, BayesianHead
 from napari_confgrade.progress import finish
 from napari_confgrade.slides.tiling import Tiling
-from napari_confgrade.training.image_fitting import ImageFitter
-from napari_confgrade.training.images import ImageGatherer, split_patients
+from napari_confgrade.training.bag_store import BagStore
+from napari_confgrade.training.image.fitting import ImageFitter
+from napari_confgrade.training.image.job import ImageGatherer, split_patients
 from napari_confgrade.training.recipes import ImageRecipe
-from napari_confgrade.training.shelf import Shelf
 
 BACKBONES = {"ResNet-18": "resnet18.a1_in1k", "ResNet-50": "resnet50.a1_in1k"}
 KEPT = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
@@ -37,10 +37,10 @@ RECIPE, RUNTIME = ImageRecipe(frozen=True), choose_runtime("cpu", exact=True)
 def encoded(labelled: Labelled, name: str, path: Path) -> np.ndarray:
     if not path.exists():
         encoder = finish(open_encoder(name, choose_runtime(), tile_px=224, pooling="mean"))
-        shelf = Shelf(io.BytesIO())
-        finish(ImageGatherer(shelf, encoder, Tiling(), 1).gather(labelled))
-        assert len(shelf) == len(labelled.items)
-        np.save(path, np.concatenate([shelf.bag(image).vectors for image in range(len(shelf))]))
+        store = BagStore(io.BytesIO())
+        finish(ImageGatherer(store, encoder, Tiling(), 1).gather(labelled))
+        assert len(store) == len(labelled.items)
+        np.save(path, np.concatenate([store.bag(image).vectors for image in range(len(store))]))
     return np.load(path)
 
 
@@ -76,10 +76,10 @@ def experiments(work: Path) -> Iterator[dict]:
     for backbone, name in BACKBONES.items():
         vectors = encoded(fields, name, work / f"{name}.npy")
         elsewhere = encoded(external, name, work / f"{name}-external.npy")
-        shelf = Shelf(io.BytesIO())
+        store = BagStore(io.BytesIO())
         for vector in vectors:
-            shelf.add([Bag(vector[None], None)])
-        fitter = ImageFitter(shelf, truth, RECIPE, RUNTIME)
+            store.add([Bag(vector[None], None)])
+        fitter = ImageFitter(store, truth, RECIPE, RUNTIME)
         for kind, fold in ((kind, fold) for kind in IMAGE_HEADS for fold in range(5)):
             test, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
             parts = split_patients(patients[rest], truth[rest], folds=RECIPE.folds, seed=fold)

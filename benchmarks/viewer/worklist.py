@@ -28,7 +28,7 @@ def graded_folder(folder: Path) -> Path:
     write_slide(folder / "slide.tif", severity=2.5, seed=1)
     model, store = load_model("demo"), ResultStore(folder / "results")
     result = model.grade(folder / "slide.tif")
-    store.remember(model.folder)
+    store.remember(model.folder.address)
     for number in range(SLIDES):
         link = folder / f"{number}.tif"
         link.hardlink_to(folder / "slide.tif")

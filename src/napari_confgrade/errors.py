@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from napari_confgrade.messages import Message
+
 Refusal = Literal[
     "missing",
     "unreadable",
@@ -18,12 +20,30 @@ Refusal = Literal[
 class ConfgradeError(Exception):
     """A request that cannot be met: a bad table, setting or path.
 
+    `code` names the kind of fault, and `setting` the option that is at fault, if one is.
     It is no RuntimeError, because napari's generator workers swallow those.
     """
+
+    _kind = "refused"  # the code of a message that has none of its own
+
+    @property
+    def message(self) -> Message:
+        text = self.args[0] if self.args else ""
+        return text if isinstance(text, Message) else Message(self._kind, "{text}", text=text)
+
+    @property
+    def code(self) -> str:
+        return self.message.code
+
+    @property
+    def setting(self) -> str | None:
+        return next(iter(self.message.settings), None)
 
 
 class ModelError(ConfgradeError):
     """A model or an encoder that cannot be loaded or run."""
+
+    _kind = "bad_model"
 
 
 class SlideError(ConfgradeError):
@@ -31,7 +51,7 @@ class SlideError(ConfgradeError):
 
     def __init__(self, message: str, status: Refusal = "unreadable") -> None:
         super().__init__(message)
-        self.status = status
+        self.status = self._kind = status
 
 
 def cause_of(error: BaseException, *, hiding: str = "") -> str:

@@ -6,6 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TypeVar
 
+from napari_confgrade.messages import Message
+
 T = TypeVar("T")
 
 
@@ -22,6 +24,12 @@ class Progress:
 @dataclass(frozen=True)
 class Notice(Progress):
     """Something the user should still see when the job has ended; `stage` holds the sentence."""
+
+    stage: Message
+
+    @property
+    def code(self) -> str:
+        return self.stage.code
 
 
 Job = Generator[Progress, None, T]

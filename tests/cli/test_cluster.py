@@ -9,11 +9,11 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from napari_confgrade import ConfgradeError, SlideError, load_model
+from napari_confgrade.cohorts.sources import find_sources
 from napari_confgrade.grading import cluster
 from napari_confgrade.grading.batch import grade_all
-from napari_confgrade.grading.sources import find_sources
+from napari_confgrade.models.folder import open_model
 from napari_confgrade.progress import Notice, finish
-from napari_confgrade.results.model_folder import open_model
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import ResultStore
 from tests.cli import dying

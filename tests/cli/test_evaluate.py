@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score
 
 from napari_confgrade import ConfgradeError, load_model
 from napari_confgrade.evaluation.runs import open_run
-from napari_confgrade.results.model_folder import open_model
+from napari_confgrade.models.folder import open_model
 from tests.cli.running import GRADES, confgrade, read_rows, write_cohort
 
 
@@ -110,8 +110,8 @@ def test_calibration_slides_are_known_again_whatever_the_arithmetic(trained, oth
     assert on("evaluate", others, tmp_path / "ours", tmp_path / "out").status == 0
     run = open_run(tmp_path / "out")
     rounded = replace(run.cohort.outputs, members=run.cohort.outputs.members * 1.001)
-    assert run.info.policy.was_fitted_on(replace(run.cohort, outputs=rounded))
-    assert not run.info.policy.was_fitted_on(open_model(trained).validation())
+    assert replace(run.cohort, outputs=rounded).has_fitted(run.info.policy)
+    assert not open_model(trained).validation().has_fitted(run.info.policy)
 
 
 def test_a_table_of_logits_needs_its_kind_and_is_never_overwritten(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from napari_confgrade import load_model
 from napari_confgrade.grading import batch
-from napari_confgrade.results.model_folder import BUILT_IN
+from napari_confgrade.models.folder import BUILT_IN
 from tests.cli.running import GRADES, confgrade, read_rows
 from tests.slides import files
 from tests.slides.test_real_slides import OUTCOMES

@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 
 from napari_confgrade import SlideError, load_model
-from napari_confgrade.results.model_folder import open_model
+from napari_confgrade.models.folder import open_model
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.training import ensemble
+from napari_confgrade.training.mil import ensemble
 from tests.cli.running import (
     GRADES,
     GRID,

@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 
 from napari_confgrade.cohorts.columns import Columns
+from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.cohorts.labels import Case, match_cases, read_labels
 from napari_confgrade.confidence.scale import PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.scan import find_slides
 

@@ -4,9 +4,9 @@ from scipy.special import softmax
 
 from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.predictions import read_predictions
-from napari_confgrade.cohorts.writing import write_table
 from napari_confgrade.confidence.scale import PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables.writing import write_table
 
 DYSPLASIA = PRESETS["dysplasia"]
 EXPECTED = [[0.1, 0.2, 0.3, 0.4], [0.7, 0.15, 0.1, 0.05]]

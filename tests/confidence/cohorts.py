@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_confgrade.cohorts.predictions import read_predictions
 from napari_confgrade.confidence.cohort import Cohort
-from napari_confgrade.confidence.flags import Findings
+from napari_confgrade.confidence.flags import CohortObservations
 from napari_confgrade.confidence.measures import Outputs, probabilities
 from napari_confgrade.confidence.scale import Scale
 
@@ -15,7 +15,7 @@ def scale_of(count):
     return Scale(grades=[f"g{k}" for k in range(count)])
 
 
-def table(risks, truth, *, patients=None, folds=None, findings=None):
+def table(risks, truth, *, patients=None, folds=None, observations=None):
     risks, n = np.asarray(risks, dtype=float), len(risks)
     return Cohort(
         scale_of(risks.shape[1]),
@@ -23,7 +23,7 @@ def table(risks, truth, *, patients=None, folds=None, findings=None):
         np.asarray(truth),
         np.arange(n) if patients is None else np.asarray(patients),
         folds,
-        findings or Findings.none(n),
+        observations or CohortObservations.none(n),
     )
 
 
@@ -38,7 +38,7 @@ def simulated(n, *, grades=4, seed=0, temperature=1.0, seeds=1, passes=0, folds=
     truth = (rng.random((n, 1)) > cumulative[:, :-1]).sum(axis=1)
     patients = np.arange(n) // slides_each
     fold = patients % folds if folds else None
-    return Cohort(scale_of(grades), outputs, truth, patients, fold, Findings.none(n))
+    return Cohort(scale_of(grades), outputs, truth, patients, fold, CohortObservations.none(n))
 
 
 def prostate(real_data, suffix=""):

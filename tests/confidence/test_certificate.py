@@ -80,7 +80,7 @@ def test_forced_flags_are_not_accepted_slides():
     cohort = table([[0, 9]] * 200, [1] * 50 + [0] * 150)
     with pytest.raises(Unreachable):
         fit_thresholds(cohort, Policy(), Certified(0.05))
-    cohort.findings.lost[:50] = 1
+    cohort.observations.lost[:50] = 1
     assert fit_thresholds(cohort, Policy(), Certified(0.05)).basis.certified
 
 
@@ -104,7 +104,7 @@ def test_patients_who_fitted_the_temperature_certify_nothing():
     cohort = simulated(2000)
     policy = fit_policy(cohort)
     for same in (cohort, cohort[::-1], cohort[::2]):
-        assert policy.was_fitted_on(same)
+        assert same.has_fitted(policy)
         with pytest.raises(ConfgradeError, match="calibrated on these patients"):
             fit_thresholds(same, policy, Certified(0.05))
     with pytest.raises(ConfgradeError, match="calibrated on these patients"):
@@ -117,10 +117,10 @@ def test_patients_who_fitted_the_temperature_certify_nothing():
 def test_a_certificate_uses_no_limit_drawn_from_its_own_patients():
     cohort = simulated(2000)
     policy = fit_policy(cohort, fit_temperature=False)
-    assert not policy.was_fitted_on(cohort)
+    assert not cohort.has_fitted(policy)
     assert fit_thresholds(cohort, policy, Certified(0.05)).uncertainty is None
-    cohort.findings.novelty[:] = np.arange(2000)
-    assert fit_policy(cohort, fit_temperature=False).was_fitted_on(cohort)
+    cohort.observations.novelty[:] = np.arange(2000)
+    assert cohort.has_fitted(fit_policy(cohort, fit_temperature=False))
 
 
 def test_refitting_and_certifying_share_no_patient():

@@ -45,7 +45,7 @@ def test_a_tiny_cohort_promises_nothing(n):
 def test_familiar_slides_are_rarely_called_unfamiliar(n):
     cohort, rng, cuts = simulated(n), np.random.default_rng(0), []
     for _ in range(150):
-        cohort.findings.novelty[:] = rng.random(n)
+        cohort.observations.novelty[:] = rng.random(n)
         cuts.append(fit_policy(cohort, Keep(1), fit_temperature=False).novelty_cut)
     assert 1 - np.mean(cuts) == pytest.approx(0.025, abs=0.007)
 
@@ -54,7 +54,7 @@ def test_what_a_cohort_cannot_refit_is_kept():
     start, cohort = Policy(temperature=3, novelty_cut=7, usual_tiles=(2, 9)), simulated(20)
     kept = fit_policy(cohort, start=start, fit_temperature=False)
     assert (kept.temperature, kept.novelty_cut, kept.usual_tiles) == (3, 7, (2, 9))
-    cohort.findings.novelty[:] = cohort.findings.tiles[:] = np.arange(20)
+    cohort.observations.novelty[:] = cohort.observations.tiles[:] = np.arange(20)
     refitted = fit_policy(cohort, start=start)
     assert (refitted.novelty_cut, refitted.usual_tiles) == (19, (1, 19))
 
@@ -62,7 +62,7 @@ def test_what_a_cohort_cannot_refit_is_kept():
 @pytest.mark.parametrize("target", [Keep(0.6), Npv(0.97, 2)])
 def test_each_fold_is_scored_by_the_others(target):
     cohort = simulated(300, folds=3, seeds=2, temperature=2)
-    cohort.findings.novelty[:] = np.random.default_rng(0).random(300)
+    cohort.observations.novelty[:] = np.random.default_rng(0).random(300)
     crossed = cross_fit(cohort, fit_policy(cohort, target))
     for fold in range(3):
         here = cohort.folds == fold

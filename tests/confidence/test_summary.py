@@ -12,7 +12,7 @@ from tests.confidence.cohorts import table
 def scored():
     risks = [[0, 9, 9], [0, 9, 9], [0, 5, 5], [5, 0, 5], [3, 3, 0], [0, 0.1, 9], [0, 9, 9]]
     cohort = table(risks, [0, 1, 0, 1, 1, 1, 0], patients=[7, 7, 1, 2, 3, 4, 5])
-    cohort.findings.lost[-1] = 1
+    cohort.observations.lost[-1] = 1
     return score(cohort, Policy())
 
 

@@ -25,11 +25,11 @@ def flagged(cohort, target, **options):
 @pytest.mark.parametrize("grades", [2, 4, 6])
 def test_estimated_thresholds_are_the_laxest(grades):
     cohort = simulated(300, grades=grades, seeds=3)
-    cohort.findings.lost[::7] = 1
+    cohort.observations.lost[::7] = 1
     _, scored = flagged(cohort, EstimatedError(0.03), measure="ensemble")
     confidence, spread = scored.measures["confidence"], scored.measures["ensemble"]
     candidates = [
-        (confidence >= least) & (spread <= most) & (cohort.findings.lost == 0)
+        (confidence >= least) & (spread <= most) & (cohort.observations.lost == 0)
         for least, most in zip(np.sort(confidence)[::-1], np.sort(spread), strict=True)
     ]
     best = [some for some in candidates if some.any() and scored.wrong[some].mean() <= 0.03][-1]

@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from napari_confgrade import ConfgradeError, load_model
+from napari_confgrade.cohorts.sources import find_sources
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.grading import grader
 from napari_confgrade.grading.batch import grade_all, write_results_table
-from napari_confgrade.grading.sources import find_sources
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from napari_confgrade import SlideError, load_model
+from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.grading.grader import Memory
-from napari_confgrade.grading.sources import source_of
 from napari_confgrade.progress import finish
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Preview, Settings

@@ -2,7 +2,8 @@ import pytest
 import tifffile
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.slides.pixel_size import PixelSize, believable, check_mpp, choose_pixel_size
+from napari_confgrade.slides.pixel_size import PixelSize, believable, check_mpp
+from napari_confgrade.slides.slide import choose_pixel_size
 from tests.slides import files
 from tests.slides.steps import refusal
 

@@ -7,9 +7,9 @@ from openslide import OpenSlide
 
 from napari_confgrade.errors import SlideError
 from napari_confgrade.slides.opening import looks_like_slide, open_slide
-from napari_confgrade.slides.pixel_size import choose_pixel_size
 from napari_confgrade.slides.pyramid import as_zarr
 from napari_confgrade.slides.scan import find_slides
+from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tissue import find_tissue
 from tests.slides.steps import difference, read_all, refusal, tiles_of
 

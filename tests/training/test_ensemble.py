@@ -7,10 +7,10 @@ from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import finish
-from napari_confgrade.training.ensemble import Trainer
-from napari_confgrade.training.member import mix_bags
+from napari_confgrade.training.bag_store import BagStore
+from napari_confgrade.training.mil.ensemble import Trainer
+from napari_confgrade.training.mil.member import mix_bags
 from napari_confgrade.training.recipes import RECIPES, Plan, Recipe
-from napari_confgrade.training.shelf import Shelf
 
 TRUTH = np.arange(48) % 4
 SHORT = {"folds": 2, "seeds": 1, "epochs": 3, "passes": 0}
@@ -22,11 +22,11 @@ def tiles(grade, count, rng):
 
 def fit(folder, *, truth=TRUTH, seed=0, steps=None, **settings):
     """Every slide holds its own grade alone, so nothing in them shows a lesion among others."""
-    shelf, rng = Shelf(io.BytesIO()), np.random.default_rng(0)
+    store, rng = BagStore(io.BytesIO()), np.random.default_rng(0)
     for grade in TRUTH:
-        shelf.add([Bag(tiles(grade, 5, rng), None)])
+        store.add([Bag(tiles(grade, 5, rng), None)])
     recipe, patients = Recipe(**SHORT | settings), np.arange(len(truth)).astype(str)
-    trainer = Trainer(shelf, truth, patients, PRESETS["dysplasia"], recipe, seed, folder)
+    trainer = Trainer(store, truth, patients, PRESETS["dysplasia"], recipe, seed, folder)
     return finish(trainer.fit(), None if steps is None else steps.append)
 
 
@@ -72,15 +72,15 @@ def test_early_stopping_ends_a_run_that_can_only_memorise(tmp_path):
 
 
 def test_the_shelf_draws_every_view_and_never_too_many_tiles():
-    shelf, rng = Shelf(io.BytesIO()), np.random.default_rng(0)
+    store, rng = BagStore(io.BytesIO()), np.random.default_rng(0)
     views = [Bag(np.arange(20, dtype="f2").reshape(10, 2) + 100 * view, None) for view in range(3)]
-    shelf.add(views[::-1])
-    shelf.add(views)
-    assert np.array_equal(shelf.bag(1).vectors, views[0].vectors)
-    draws = [shelf.draw(1, rng, 4) for _ in range(30)]
+    store.add(views[::-1])
+    store.add(views)
+    assert np.array_equal(store.bag(1).vectors, views[0].vectors)
+    draws = [store.draw(1, rng, 4) for _ in range(30)]
     assert {len(np.unique(draw, axis=0)) for draw in draws} == {4}
     assert {int(draw.max() // 100) for draw in draws} == {0, 1, 2}
-    assert len(shelf.draw(1, rng, 0)) == 10
+    assert len(store.draw(1, rng, 0)) == 10
 
 
 @pytest.mark.parametrize(

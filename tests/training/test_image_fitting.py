@@ -9,19 +9,19 @@ from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.models.image_head import BayesianHead
 from napari_confgrade.progress import finish
 from napari_confgrade.training.augmenting import VIEW_DRAWS, contrastive_view, shift_and_scale
-from napari_confgrade.training.image_fitting import ImageFitter
-from napari_confgrade.training.images import split_patients
+from napari_confgrade.training.bag_store import BagStore
+from napari_confgrade.training.image.fitting import ImageFitter
+from napari_confgrade.training.image.job import split_patients
 from napari_confgrade.training.recipes import ImageRecipe
-from napari_confgrade.training.shelf import Shelf
 
 
 def fitted(vectors, truth):
-    shelf = Shelf(io.BytesIO())
+    store = BagStore(io.BytesIO())
     for vector in vectors.astype(np.float32):
-        shelf.add([Bag(vector[None], None)])
+        store.add([Bag(vector[None], None)])
     head = BayesianHead(vectors.shape[1], 4)
     recipe = ImageRecipe(epochs=40, batch=64, learning_rate=0.02)
-    fitter = ImageFitter(shelf, truth, recipe, choose_runtime("cpu", exact=True))
+    fitter = ImageFitter(store, truth, recipe, choose_runtime("cpu", exact=True))
     images = np.arange(len(truth))
     finish(fitter.fit(head, images[100:], images[:100], seed=0))
     return head

@@ -8,8 +8,8 @@ from PIL import Image
 
 from napari_confgrade import ConfgradeError, load_model
 from napari_confgrade.cli import main
+from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.encoders.hub import checksum
-from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.training.job import train

@@ -21,11 +21,11 @@ from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.scan import find_slides
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.training import learner
-from napari_confgrade.training.pretraining import Pretraining, pretrain
-from napari_confgrade.training.processes import Team
+from napari_confgrade.training.pretrain.job import Pretraining, pretrain
+from napari_confgrade.training.pretrain.processes import Processes
 from tests.training.pictures import cancel, random_encoder
 
-ALONE = Team(0, 1, Runtime(torch.device("cpu"), "exact", 8))
+ALONE = Processes(0, 1, Runtime(torch.device("cpu"), "exact", 8))
 SHORT = {"max_tiles": 8, "warm_up": 1, "epochs": 2, "batch": 8}
 
 
@@ -53,8 +53,8 @@ def straight(tmp_path_factory, slides, plan):
     return out
 
 
-def job(slides, out, plan, team=ALONE):
-    return pretrain(find_slides([slides]), out, plan, Settings(), team)
+def job(slides, out, plan, processes=ALONE):
+    return pretrain(find_slides([slides]), out, plan, Settings(), processes)
 
 
 def losses(folder):
@@ -106,8 +106,8 @@ def test_a_killed_run_goes_on_from_a_sound_checkpoint(
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_stays_near_fp32(precision, slides, plan, straight, tmp_path):
-    team = replace(ALONE, runtime=replace(ALONE.runtime, precision=precision))
-    done = finish(job(slides, tmp_path / "out", plan, team))
+    processes = replace(ALONE, runtime=replace(ALONE.runtime, precision=precision))
+    done = finish(job(slides, tmp_path / "out", plan, processes))
     assert done.losses != losses(straight)
     assert done.losses == pytest.approx(losses(straight), rel=0.1)
 

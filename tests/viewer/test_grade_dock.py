@@ -12,8 +12,8 @@ import napari_confgrade
 from napari_confgrade.cli import app
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.grading import grader
+from napari_confgrade.models.folder import BUILT_IN
 from napari_confgrade.results.maps import map_kinds
-from napari_confgrade.results.model_folder import BUILT_IN
 from napari_confgrade.viewer.docks import inputs
 from tests.slides.files import (
     GLASS,

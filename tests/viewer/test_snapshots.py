@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from napari_confgrade import load_model
-from napari_confgrade.evaluation.labelled import CohortFiles
+from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.progress import finish
 from napari_confgrade.training.job import train
 from tests.training.pictures import image_plan, picture, random_encoder, write_pictures

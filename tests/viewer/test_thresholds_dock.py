@@ -17,7 +17,7 @@ from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run, RunInfo, open_run, save_run
 from napari_confgrade.grading.grader import Model
-from napari_confgrade.results.model_folder import open_model
+from napari_confgrade.models.folder import open_model
 from napari_confgrade.viewer.docks import saving
 from napari_confgrade.viewer.tuning import Tuning, save_thresholds, why_copied
 from tests.confidence.cohorts import simulated

@@ -76,8 +76,8 @@ def train(
 ) -> None:
     """Train a model by folds of patients. Run again, it goes on where it stopped."""
     from napari_confgrade.cohorts.columns import Columns
+    from napari_confgrade.cohorts.labelled import CohortFiles
     from napari_confgrade.confidence.scale import load_scale
-    from napari_confgrade.evaluation.labelled import CohortFiles
     from napari_confgrade.records import changed
     from napari_confgrade.slides.tiling import Tiling
     from napari_confgrade.training.recipes import DEFAULT_ENCODER, Plan, choose_recipe
@@ -145,13 +145,13 @@ def evaluate(
 ) -> None:
     """Measure a model on a labelled cohort, or any model from its table of predictions."""
     from napari_confgrade.cohorts.columns import Columns
+    from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
     from napari_confgrade.cohorts.predictions import read_predictions
     from napari_confgrade.confidence.scale import load_scale
     from napari_confgrade.evaluation.graded import grade_labelled
     from napari_confgrade.evaluation.job import REPORT, evaluate_into
-    from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
     from napari_confgrade.evaluation.runs import PREDICTIONS, run_of_table
-    from napari_confgrade.results.model_folder import DESCRIPTION
+    from napari_confgrade.models.folder import DESCRIPTION
 
     columns = Columns(
         slide_column, grade_column, patient_column, mpp_column, options.split_names(raters)
@@ -223,9 +223,9 @@ def calibrate(
 ) -> None:
     """Fit a model's thresholds to your own cohort. By default: an estimated 5% of errors."""
     from napari_confgrade.cohorts.columns import Columns
+    from napari_confgrade.cohorts.labelled import CohortFiles
     from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv
-    from napari_confgrade.evaluation.labelled import CohortFiles
-    from napari_confgrade.results.model_folder import open_model
+    from napari_confgrade.models.folder import open_model
 
     if [keep, npv, max_error].count(None) < 2:
         raise ConfgradeError("Give only one of --keep, --npv and --max-error.")
@@ -244,8 +244,8 @@ def calibrate(
     columns = Columns(slide_column, grade_column, patient_column, mpp_column)
     files = CohortFiles(labels, slides, features, columns, options.settings_of(mpp, override_mpp))
 
+    from napari_confgrade.evaluation import calibrating
     from napari_confgrade.grading.grader import Model
-    from napari_confgrade.training import calibrating
 
     loaded = Model(folder, device=device, exact=exact)
     done = run(calibrating.calibrate(loaded, files, out, target))

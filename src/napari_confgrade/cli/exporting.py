@@ -26,8 +26,8 @@ def export(
     tables: Annotated[bool, Option(help="Each slide's regions and tiles, as CSV.")] = True,
 ) -> None:
     """Export reports, GeoJSON and tables, and the reviewers' decisions as a label table."""
+    from napari_confgrade.exports.job import export_all
     from napari_confgrade.results.store import RESULTS_FILE
-    from napari_confgrade.review.exports import export_all
     from napari_confgrade.review.worklist import results_folder
     from napari_confgrade.wording import counted, listed
 

@@ -50,15 +50,15 @@ def pretrain(
     if not any(map(may_exist, scan.slides.values())):
         raise ConfgradeError(f"There are no slides in {', '.join(paths)}: check the path.")
 
-    from napari_confgrade.training import pretraining
-    from napari_confgrade.training.processes import join_team
+    from napari_confgrade.training.pretrain import job as pretraining
+    from napari_confgrade.training.pretrain.processes import join_processes
 
     schedule = {"warm_up": warm_up, "epochs": epochs, "learning_rate": learning_rate, "seed": seed}
     sizes = {"batch": batch, "max_tiles": max_tiles, "tiling": tiling}
     plan = changed(pretraining.Pretraining(), encoder=encoder, **schedule, **sizes)
-    with join_team(device, exact=exact) as team:
-        job = pretraining.pretrain(scan, out, plan, settings, team)
-        if not team.leads:
+    with join_processes(device, exact=exact) as processes:
+        job = pretraining.pretrain(scan, out, plan, settings, processes)
+        if not processes.leads:
             finish(job, _say_notices)
             return
         done = run(job)
@@ -69,7 +69,7 @@ def pretrain(
             "Encoder": out,
         }
     )
-    if team.size == 1:  # torchrun would report any status but 0 as a crash
+    if processes.size == 1:  # torchrun would report any status but 0 as a crash
         raise Exit(done.slides < len(scan.slides))
 
 

@@ -27,8 +27,8 @@ def info(
     override_mpp: options.OverrideMpp = False,
 ) -> None:
     """Describe a slide or a model."""
-    from napari_confgrade.results.card import model_facts
-    from napari_confgrade.results.model_folder import is_model, open_model
+    from napari_confgrade.models.card import model_facts
+    from napari_confgrade.models.folder import is_model, open_model
 
     if not is_model(path):
         _describe_slide(path, as_json, options.settings_of(mpp, override_mpp).mpp, override_mpp)
@@ -44,7 +44,7 @@ def info(
 
 def _describe_slide(path: str, as_json: bool, mpp: float | None, override: bool) -> None:
     from napari_confgrade.slides.opening import open_slide
-    from napari_confgrade.slides.pixel_size import choose_pixel_size
+    from napari_confgrade.slides.slide import choose_pixel_size
     from napari_confgrade.slides.tiling import Tiling, check_gradable, lay_tiles
     from napari_confgrade.slides.tissue import find_tissue
 
@@ -90,9 +90,9 @@ def grade(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Grade slides into DIR/results.csv. Run again, it goes on where it stopped."""
+    from napari_confgrade.cohorts.sources import find_sources
     from napari_confgrade.encoders.foreign import find_features
-    from napari_confgrade.grading.sources import find_sources
-    from napari_confgrade.results.model_folder import open_model
+    from napari_confgrade.models.folder import open_model
 
     settings, folder = options.settings_of(mpp, override_mpp, sensitivity), open_model(model)
     if not any(map(may_exist, paths)):

@@ -56,7 +56,7 @@ def view(
     ] = None,
 ) -> None:
     """Open napari on slides. With a model, they are graded as well."""
-    from napari_confgrade.results.model_folder import open_model
+    from napari_confgrade.models.folder import open_model
     from napari_confgrade.viewer.display import check_display
 
     for path in paths or []:

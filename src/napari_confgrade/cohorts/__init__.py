@@ -1,1 +1,1 @@
-"""Label and prediction tables, and splits by patient."""
+"""Labelled slides: their tables, files, patients and splits."""

@@ -8,9 +8,9 @@ import numpy as np
 from natsort import natsorted
 
 from napari_confgrade.cohorts.grades import families, read_grades
-from napari_confgrade.cohorts.tables import Table, fold, heading_key, is_missing, rows_named
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, rows_named
 from napari_confgrade.wording import listed, quoted
 
 SLIDE = (

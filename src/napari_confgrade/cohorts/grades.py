@@ -8,9 +8,9 @@ from itertools import islice
 
 import numpy as np
 
-from napari_confgrade.cohorts.tables import Table, fold, heading_key, is_missing, number
 from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, number
 from napari_confgrade.wording import listed, quoted
 
 # Marks between two digits, and signs at either end, carry meaning: 1.5, 3-4, -1, HER2-.

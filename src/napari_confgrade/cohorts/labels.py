@@ -18,10 +18,10 @@ from napari_confgrade.cohorts.columns import (
 )
 from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
 from napari_confgrade.cohorts.matching import SourceIndex
-from napari_confgrade.cohorts.tables import Table, fold, is_missing, number, read_table, rows_named
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.slides.pixel_size import MAX_MPP, MIN_MPP
+from napari_confgrade.tables.table import Table, fold, is_missing, number, read_table, rows_named
 from napari_confgrade.wording import listed, quoted
 
 _MPP = (

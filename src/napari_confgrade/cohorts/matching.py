@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
-from napari_confgrade.cohorts.tables import fold, number
 from napari_confgrade.slides.names import SUFFIXES
+from napari_confgrade.tables.table import fold, number
 from napari_confgrade.wording import quoted
 
 _SUFFIX = re.compile(rf"(?<=.)({'|'.join(map(re.escape, SUFFIXES))})?(\.h5|\.pt)?$", re.IGNORECASE)

@@ -21,9 +21,9 @@ from napari_confgrade.cohorts.columns import (
 )
 from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
 from napari_confgrade.cohorts.scores import Kind, find_scores, read_risks
-from napari_confgrade.cohorts.tables import Table, heading_key, read_table, rows_named
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables.table import Table, heading_key, read_table, rows_named
 from napari_confgrade.wording import listed, quoted
 
 # Beside scores, "grade" is no surer a heading than "label": either may be the prediction.

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from napari_confgrade.cohorts.grades import Family, families, grades_named, note_positions
-from napari_confgrade.cohorts.tables import Table, fold, number
 from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables.table import Table, fold, number
 from napari_confgrade.wording import listed
 
 Kind = Literal["probabilities", "logits", "risks"]

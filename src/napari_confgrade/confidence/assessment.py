@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_confgrade.confidence.flags import (
     FLAGS,
-    Findings,
+    CohortObservations,
     Flag,
     flag_levels,
     forced_levels,
@@ -39,19 +39,24 @@ class Assessment:
 
 
 def assess(
-    outputs: Outputs, findings: Findings, scale: Scale, policy: Policy, *, focus_name: str = ""
+    outputs: Outputs,
+    observations: CohortObservations,
+    scale: Scale,
+    policy: Policy,
+    *,
+    focus_name: str = "",
 ) -> Assessment:
-    """Judge a single slide. `focus_name` names the place that has the findings' focus grade."""
+    """Judge a single slide. `focus_name` names the place that has the observations' focus grade."""
     (risks,) = outputs.risks
     grade, runner_up = risks.argsort(kind="stable")[:2].tolist()
     p = probabilities(outputs.risks, policy.temperature)
     measures = measure(outputs, policy.temperature)
-    forced = forced_levels(outputs.grades, findings, policy)
+    forced = forced_levels(outputs.grades, observations, policy)
     flag = FLAGS[flag_levels(measures, forced, policy.thresholds).item()]
     low, high = grade_ranges(p, policy.range_cut)[0].tolist()
     first, second = scale.grades[grade], scale.grades[runner_up]
     reasons = [
-        *_overriding_reasons(findings, grade, scale, policy, focus_name),
+        *_overriding_reasons(observations, grade, scale, policy, focus_name),
         *_threshold_reasons(measures, policy.thresholds, first, second),
     ] or [f"The model prefers {first} to {second} clearly enough to pass its thresholds."]
     return Assessment(
@@ -62,22 +67,22 @@ def assess(
         risks=risks,
         measures={name: values.item() for name, values in measures.items()},
         flag=flag,
-        reasons=(*reasons, *_warnings(findings, policy)),
+        reasons=(*reasons, *_warnings(observations, policy)),
         range=(low, high),
     )
 
 
 def _overriding_reasons(
-    findings: Findings, grade: int, scale: Scale, policy: Policy, focus_name: str
+    observations: CohortObservations, grade: int, scale: Scale, policy: Policy, focus_name: str
 ) -> Iterator[str]:
-    if unfamiliar(findings, policy).item():
+    if unfamiliar(observations, policy).item():
         yield (
             "The slide looks unlike those the model learned from (another organ, stain or "
             "scanner?), so its grade and confidence cannot be trusted."
         )
-    if lost := findings.lost.item():
+    if lost := observations.lost.item():
         yield f"{counted(lost, 'tile')} could not be read, so some tissue was not examined."
-    if (focus := findings.focus_grade.item()) > grade:
+    if (focus := observations.focus_grade.item()) > grade:
         place = focus_name or "a small area"
         yield (
             f"{place[0].upper()}{place[1:]} looks like {scale.grades[focus]}, "
@@ -107,10 +112,10 @@ def _threshold_reasons(
         yield f"The model's uncertainty could not be checked ({label} is unavailable)."
 
 
-def _warnings(findings: Findings, policy: Policy) -> Iterator[str]:
-    if blurred := findings.blurred.item():
+def _warnings(observations: CohortObservations, policy: Policy) -> Iterator[str]:
+    if blurred := observations.blurred.item():
         yield f"Blur affects {counted(blurred, 'tile')}: check the scan's focus."
-    if (tiles := findings.tiles.item()) and policy.usual_tiles:
+    if (tiles := observations.tiles.item()) and policy.usual_tiles:
         fewest, most = policy.usual_tiles
         if not fewest / UNUSUAL_SIZE <= tiles <= most * UNUSUAL_SIZE:
             yield (

@@ -8,8 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from napari_confgrade.confidence.flags import Findings
+from napari_confgrade.confidence.flags import CohortObservations
 from napari_confgrade.confidence.measures import Index, Outputs
+from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 
@@ -29,13 +30,19 @@ class Cohort:
     truth: np.ndarray
     patients: np.ndarray
     folds: np.ndarray | None
-    findings: Findings
+    observations: CohortObservations
     codes: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if not len(self):
             raise ConfgradeError("The cohort has no graded slide: give at least one.")
-        columns = [self.truth, self.patients, self.folds, self.codes, *vars(self.findings).values()]
+        columns = [
+            self.truth,
+            self.patients,
+            self.folds,
+            self.codes,
+            *vars(self.observations).values(),
+        ]
         if any(column.shape != (len(self),) for column in columns if column is not None):
             raise ConfgradeError("The cohort's columns differ in length: build it again.")
         count = len(self.scale)
@@ -55,7 +62,7 @@ class Cohort:
             self.truth[index],
             self.patients[index],
             None if self.folds is None else self.folds[index],
-            self.findings[index],
+            self.observations[index],
             None if self.codes is None else self.codes[index],
         )
 
@@ -79,6 +86,14 @@ class Cohort:
     def overlaps(self, sketch: Iterable[int]) -> bool:
         """Whether some of these slides are in the sketch of a cohort."""
         return not self._checksums.isdisjoint(sketch)
+
+    def has_fitted(self, policy: Policy) -> bool:
+        """Whether the policy's temperature or unfamiliar cut came from some of these slides.
+
+        If so, they cannot certify thresholds under it.
+        """
+        cut_here = self.observations.has_novelty and self.overlaps(policy.cuts_from)
+        return cut_here or self.overlaps(policy.temperature_from)
 
     @cached_property
     def _checksums(self) -> set[int]:

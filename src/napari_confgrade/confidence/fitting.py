@@ -114,14 +114,14 @@ def _fit_cuts(cohort: Cohort, start: Policy | None, fit_temperature: bool, seed:
         name = default_measure(measures)
     single = cohort.one_per_patient(seed)  # a patient's slides are no independent draws
     p = probabilities(single.outputs.risks, temperature)
-    tiles = cohort.findings.tiles[cohort.findings.tiles > 0]
+    tiles = cohort.observations.tiles[cohort.observations.tiles > 0]
     return Policy(
         temperature=temperature,
         thresholds=Thresholds(measure=name),
         range_cut=fit_range_cut(p, single.truth, old.range_coverage),
         range_coverage=old.range_coverage,
         range_patients=len(single),
-        novelty_cut=_novelty_cut(single.findings.novelty, old.novelty_cut),
+        novelty_cut=_novelty_cut(single.observations.novelty, old.novelty_cut),
         usual_tiles=(int(tiles.min()), int(tiles.max())) if len(tiles) else old.usual_tiles,
         spans={name: span_of(name, values) for name, values in measures.items()},
         temperature_from=cohort.sketch() if fit_temperature else old.temperature_from,

@@ -15,7 +15,7 @@ ACCEPT, CAUTION, REVIEW = range(3)  # a flag's level is its place in FLAGS
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
+class CohortObservations:
     """What grading noticed about each of N slides, beside their risks."""
 
     tiles: np.ndarray  # 0 where unknown
@@ -26,7 +26,7 @@ class Findings:
 
     @classmethod
     def none(cls, n: int) -> Self:
-        """The findings of slides known only by their risks."""
+        """The observations of slides known only by their risks."""
         tiles, lost, blurred = np.zeros((3, n), dtype=int)
         return cls(tiles, lost, blurred, np.full(n, np.nan), np.full(n, -1))
 
@@ -38,15 +38,17 @@ class Findings:
         return type(self)(**{name: values[index] for name, values in vars(self).items()})
 
 
-def unfamiliar(findings: Findings, policy: Policy) -> np.ndarray:
+def unfamiliar(observations: CohortObservations, policy: Policy) -> np.ndarray:
     """Which slides look unlike the training slides."""
-    return findings.novelty > (np.inf if policy.novelty_cut is None else policy.novelty_cut)
+    return observations.novelty > (np.inf if policy.novelty_cut is None else policy.novelty_cut)
 
 
-def forced_levels(grades: np.ndarray, findings: Findings, policy: Policy) -> np.ndarray:
+def forced_levels(
+    grades: np.ndarray, observations: CohortObservations, policy: Policy
+) -> np.ndarray:
     """The mildest flag level that each slide may get, however confident it is."""
-    caution = np.where(findings.focus_grade > grades, CAUTION, ACCEPT)
-    return np.where(unfamiliar(findings, policy) | (findings.lost > 0), REVIEW, caution)
+    caution = np.where(observations.focus_grade > grades, CAUTION, ACCEPT)
+    return np.where(unfamiliar(observations, policy) | (observations.lost > 0), REVIEW, caution)
 
 
 def passes(

@@ -1,16 +1,13 @@
 """Everything that turns a slide's risks into a flag and a range, as a model stores it."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.records import Record
 from napari_confgrade.wording import counted, percent
-
-if TYPE_CHECKING:
-    from napari_confgrade.confidence.cohort import Cohort
 
 ACCEPT_NOTHING = math.nextafter(1, 2)  # a confidence threshold that even 1.0 fails
 ErrorKind = Literal["any", "under"]
@@ -112,14 +109,6 @@ class Policy(Record):
 
     def with_thresholds(self, thresholds: Thresholds) -> Self:
         return self.model_copy(update={"thresholds": thresholds})
-
-    def was_fitted_on(self, cohort: "Cohort") -> bool:
-        """Whether the temperature or the unfamiliar cut came from slides of this cohort.
-
-        If so, the cohort cannot certify thresholds under this policy.
-        """
-        cut_here = cohort.findings.has_novelty and cohort.overlaps(self.cuts_from)
-        return cut_here or cohort.overlaps(self.temperature_from)
 
     def describe_range(self) -> str:
         """What a grade range promises, in one sentence."""

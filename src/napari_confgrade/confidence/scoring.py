@@ -49,14 +49,14 @@ def score(cohort: Cohort, policy: Policy) -> Scored:
     grades = cohort.outputs.grades
     p = probabilities(cohort.outputs.risks, policy.temperature)
     measures = measure(cohort.outputs, policy.temperature)
-    forced = forced_levels(grades, cohort.findings, policy)
+    forced = forced_levels(grades, cohort.observations, policy)
     return Scored(
         cohort,
         grades,
         p,
         measures,
         grade_ranges(p, policy.range_cut),
-        unfamiliar(cohort.findings, policy),
+        unfamiliar(cohort.observations, policy),
         forced,
         flag_levels(measures, forced, policy.thresholds),
     )

@@ -131,7 +131,7 @@ def check_may_certify(cohort: Cohort, policy: Policy) -> None:
             "These patients trained the model, so they give estimates but no certificate: "
             "run confgrade calibrate on other patients."
         )
-    if policy.was_fitted_on(cohort):
+    if cohort.has_fitted(policy):
         raise ConfgradeError(
             "The model was calibrated on these patients, so they give no certificate: run "
             "confgrade calibrate --max-error, which sets some of them apart, or use other patients."

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.demo.cases import CASES, draw_case
 from napari_confgrade.grading.batch import grade_all
 from napari_confgrade.grading.grader import load_model
-from napari_confgrade.grading.sources import source_of
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import Entry, ResultStore

@@ -10,12 +10,12 @@ import numpy as np
 from torch.nn import Module
 
 from napari_confgrade.encoders import hub
+from napari_confgrade.encoders.description import NetworkInfo, Pooling
 from napari_confgrade.encoders.network import Network
 from napari_confgrade.encoders.registry import ENCODERS, EncoderRecord, known_encoder
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.progress import Job, Progress, finish
-from napari_confgrade.results.description import NetworkInfo, Pooling
 
 
 class Encoder:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from napari_confgrade.encoders.description import Colour, Pooling
 from napari_confgrade.encoders.hub import CONFIG, PREPROCESSOR
 from napari_confgrade.encoders.registry import EncoderRecord
 from napari_confgrade.errors import ModelError
-from napari_confgrade.results.description import Colour, Pooling
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

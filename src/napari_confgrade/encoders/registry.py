@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from napari_confgrade.results.description import Colour, Pooling
+from napari_confgrade.encoders.description import Colour, Pooling
 
 
 @dataclass(frozen=True)

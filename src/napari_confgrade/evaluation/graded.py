@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_confgrade.cohorts.labelled import Labelled
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.evaluation.labelled import Labelled
 from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.progress import Job, Notice, as_part

@@ -111,7 +111,7 @@ def _in_sample(cohort: Cohort, policy: Policy) -> bool:
 
 def _flags(scored: Scored, policy: Policy) -> dict[str, Any]:
     summary, thresholds, cohort = summarise(scored), policy.thresholds, scored.cohort
-    checked = ~np.isnan(cohort.findings.novelty) & (policy.novelty_cut is not None)
+    checked = ~np.isnan(cohort.observations.novelty) & (policy.novelty_cut is not None)
     return {
         "basis": thresholds.basis.describe(),
         "certified": thresholds.basis.certified,

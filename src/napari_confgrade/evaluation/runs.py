@@ -11,19 +11,19 @@ import numpy as np
 
 from napari_confgrade.cohorts.predictions import PredictionTable, read_predictions
 from napari_confgrade.cohorts.splits import patient_folds
-from napari_confgrade.cohorts.writing import unguard, write_table
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import cross_fit, fit_policy
-from napari_confgrade.confidence.flags import FLAGS, Findings
+from napari_confgrade.confidence.flags import FLAGS, CohortObservations
 from napari_confgrade.confidence.measures import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import write_atomically
+from napari_confgrade.models.cohort_file import load_cohort, save_cohort
+from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.records import Record
-from napari_confgrade.results.cohort_file import load_cohort, save_cohort
-from napari_confgrade.results.model_folder import ModelFolder, is_model, open_model
 from napari_confgrade.results.result import Observations
+from napari_confgrade.tables.writing import unguard, write_table
 
 RUN_FORMAT = 1
 DESCRIPTION, COHORT, PREDICTIONS = "run.json", "cohort.safetensors", "predictions.csv"
@@ -75,7 +75,7 @@ def gather_cohort(
     outputs = [one for one, _ in graded]
     passes = [one.passes for one in outputs if one.passes is not None]
     aleatoric = [one.aleatoric for one in outputs if one.aleatoric is not None]
-    findings = [vars(seen.findings) for _, seen in graded]
+    observations = [vars(seen.as_cohort) for _, seen in graded]
     return Cohort(
         scale,
         Outputs(
@@ -86,15 +86,20 @@ def gather_cohort(
         np.asarray(truth),
         _codes(patients),
         folds,
-        Findings(**{name: np.concatenate([one[name] for one in findings]) for name in findings[0]}),
+        CohortObservations(
+            **{
+                name: np.concatenate([one[name] for one in observations])
+                for name in observations[0]
+            }
+        ),
     )
 
 
 def run_of_table(title: str, table: PredictionTable) -> Run:
     """Another model's predictions as they are, with thresholds estimated from them."""
     outputs = Outputs(table.risks[:, None, None], None)
-    findings = Findings.none(len(outputs))
-    cohort = Cohort(table.scale, outputs, table.truth, _codes(table.patients), None, findings)
+    observations = CohortObservations.none(len(outputs))
+    cohort = Cohort(table.scale, outputs, table.truth, _codes(table.patients), None, observations)
     policy = fit_policy(cohort, fit_temperature=False)
     info = RunInfo(title=title, scale=table.scale, policy=policy, notes=table.notes)
     return Run(info, cohort, table.slides, table.patients, ratings=table.ratings)
@@ -164,8 +169,8 @@ def write_predictions(path: Path, run: Run) -> None:
         **{f"risk_{name}": risk for name, risk in zip(names, risks.T, strict=True)},
         **scored.measures,
     }
-    if cohort.findings.has_novelty:
-        columns |= {"novelty": cohort.findings.novelty, "unfamiliar": scored.unfamiliar}
+    if cohort.observations.has_novelty:
+        columns |= {"novelty": cohort.observations.novelty, "unfamiliar": scored.unfamiliar}
     for number, given in enumerate(() if run.ratings is None else run.ratings.T, start=1):
         columns[f"{_RATER}{number}"] = np.where(given < 0, "", names[given])
     values = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)

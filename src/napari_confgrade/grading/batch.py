@@ -4,20 +4,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, TypeVar
 
-from napari_confgrade.cohorts.writing import write_table
+from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.encoders.cache import prune_cache
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.grading.cluster import spread
 from napari_confgrade.grading.naming import named_apart
-from napari_confgrade.grading.sources import Source
+from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.progress import Job, Notice, Progress, as_part, finish
 from napari_confgrade.records import changed, digest
-from napari_confgrade.results.description import ModelInfo
 from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.rows import result_columns
 from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint, fingerprint_if_there
 from napari_confgrade.slides.tiling import TILES_VERSION
+from napari_confgrade.tables.writing import write_table
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def grade_all(
     """
     for source in settings:
         model.check_takes(source)
-    store.remember(model.folder)
+    store.remember(model.folder.address)
     prune_cache()
     sources = list(named_apart(settings, store, store.entries().values()))
     tasks = (

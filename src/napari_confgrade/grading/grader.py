@@ -13,8 +13,10 @@ import numpy as np
 from PIL import Image
 
 from napari_confgrade import __version__
+from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import read_features
 from napari_confgrade.encoders.runtime import choose_runtime
@@ -22,21 +24,19 @@ from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 from napari_confgrade.files import printable
 from napari_confgrade.grading.bags import Encoded, check_features, encode_slide, place_features
 from napari_confgrade.grading.images import encode_image
-from napari_confgrade.grading.judgement import Judgement, judge, tile_maps
-from napari_confgrade.grading.sources import Source, source_of
+from napari_confgrade.grading.prediction import Prediction, predict, tile_maps
+from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.models.head import Head
 from napari_confgrade.models.image_head import ImageHead, ImageReading, load_image_head
 from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import Job, Progress, finish, relay
 from napari_confgrade.records import changed, digest
-from napari_confgrade.results.description import FeaturesInfo, NetworkInfo
-from napari_confgrade.results.model_folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Preview, Provenance, Result, Settings
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.opening import open_slide
-from napari_confgrade.slides.pixel_size import PixelSize, choose_pixel_size
-from napari_confgrade.slides.slide import Slide
+from napari_confgrade.slides.pixel_size import PixelSize
+from napari_confgrade.slides.slide import Slide, choose_pixel_size
 
 THUMBNAIL_PX = 128
 _PREVIEW_SECONDS = 0.5
@@ -50,7 +50,7 @@ class Memory:
     subject: object = None
     reading: Reading | None = None
     left_out: tuple[Shape, ...] = ()
-    judgement: Judgement | None = None
+    prediction: Prediction | None = None
     thumbnail: bytes = b""
 
 
@@ -126,13 +126,13 @@ class Model:
                 bag = yield from job
                 yield Progress("Pooling the tiles")
                 memory.bag, memory.reading = bag, self._read(bag)
-                memory.subject, memory.judgement = subject, None
+                memory.subject, memory.prediction = subject, None
                 memory.thumbnail = _thumbnail(slide)
         assert memory.bag and memory.reading
         left_out = tuple(shape for shape in settings.shapes if shape.exclude)
-        if not memory.judgement or memory.left_out != left_out:
+        if not memory.prediction or memory.left_out != left_out:
             parts = memory.bag, memory.reading, self.info.head, self._familiarity
-            memory.judgement, memory.left_out = judge(*parts, left_out), left_out
+            memory.prediction, memory.left_out = predict(*parts, left_out), left_out
         provenance = Provenance(
             slide=source.name,
             path=printable(source.path),
@@ -150,8 +150,8 @@ class Model:
             provenance=provenance,
             scale=self.info.scale,
             policy=self.info.policy,
-            **vars(memory.judgement),
-            shape_risks=_shape_risks(settings.shapes, memory.reading, memory.judgement),
+            **vars(memory.prediction),
+            shape_risks=_shape_risks(settings.shapes, memory.reading, memory.prediction),
             thumbnail=memory.thumbnail,
         )
 
@@ -236,12 +236,12 @@ def _load_parts(folder: ModelFolder) -> tuple[Head | ImageHead, Familiarity]:
     return head, familiarity
 
 
-def _shape_risks(shapes: tuple[Shape, ...], reading: Reading, judgement: Judgement) -> np.ndarray:
-    risks = np.full((len(shapes), judgement.fragment_risks.shape[1]), np.nan)
+def _shape_risks(shapes: tuple[Shape, ...], reading: Reading, prediction: Prediction) -> np.ndarray:
+    risks = np.full((len(shapes), prediction.fragment_risks.shape[1]), np.nan)
     for row, shape in zip(risks, shapes, strict=True):
-        if judgement.maps.tiles and not shape.exclude:
-            tiles = shape.covers(judgement.maps.tiles)
-            if len(tiles := tiles[judgement.fragment_of_tile[tiles] >= 0]):
+        if prediction.maps.tiles and not shape.exclude:
+            tiles = shape.covers(prediction.maps.tiles)
+            if len(tiles := tiles[prediction.fragment_of_tile[tiles] >= 0]):
                 row[:] = reading.risks(tiles)
     return risks
 

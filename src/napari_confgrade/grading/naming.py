@@ -5,7 +5,7 @@ from dataclasses import replace
 from os.path import normpath, realpath
 from pathlib import Path
 
-from napari_confgrade.grading.sources import Source
+from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 

@@ -1,1 +1,1 @@
-"""The attention-MIL head, its losses, and the model on disk."""
+"""A model's folder and card, and its heads."""

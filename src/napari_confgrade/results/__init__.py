@@ -1,1 +1,1 @@
-"""What a model says of itself, a slide's result, and their files."""
+"""A slide's result, and a folder of them."""

@@ -3,22 +3,33 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from pydantic import Field
 
 from napari_confgrade.confidence.assessment import Assessment, assess
-from napari_confgrade.confidence.flags import Findings, Flag
+from napari_confgrade.confidence.flags import CohortObservations, Flag
 from napari_confgrade.confidence.measures import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.files import printable
 from napari_confgrade.progress import Progress
 from napari_confgrade.records import Record
-from napari_confgrade.results.description import ModelInfo
 from napari_confgrade.results.regions import Region, Shape, group_by
 from napari_confgrade.slides.pixel_size import PixelSize
 from napari_confgrade.slides.tiling import Tiles
+
+
+class ModelIdentity(Protocol):
+    """What a result needs to know of the model that it is from."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def policy(self) -> Policy: ...
 
 
 class Settings(Record):
@@ -66,8 +77,8 @@ class Observations(Record):
     focus: Focus | None
 
     @property
-    def findings(self) -> Findings:
-        return Findings(
+    def as_cohort(self) -> CohortObservations:
+        return CohortObservations(
             tiles=np.array([self.tiles]),
             lost=np.array([self.lost]),
             blurred=np.array([self.blurred]),
@@ -160,7 +171,7 @@ class Result:
     def assessment(self) -> Assessment:
         seen = self.observations
         focus_name = seen.focus.name if seen.focus else ""
-        return assess(self.outputs, seen.findings, self.scale, self.policy, focus_name=focus_name)
+        return assess(self.outputs, seen.as_cohort, self.scale, self.policy, focus_name=focus_name)
 
     @cached_property
     def regions(self) -> list[Region]:
@@ -194,7 +205,7 @@ class Result:
             self, provenance=self.provenance.model_copy(update={"path": printable(path)})
         )
 
-    def judged_by(self, model: ModelInfo) -> "Result":
+    def judged_by(self, model: ModelIdentity) -> "Result":
         """The same risks, under the name and thresholds of a model with the same weights."""
         provenance = self.provenance.model_copy(update={"model": model.name})
         return replace(self, provenance=provenance, policy=model.policy)

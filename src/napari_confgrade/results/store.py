@@ -16,9 +16,13 @@ from napari_confgrade.files import printable
 from napari_confgrade.records import Record, digest
 from napari_confgrade.results.arrays import pack, unpack
 from napari_confgrade.results.database import Database
-from napari_confgrade.results.description import ModelInfo
-from napari_confgrade.results.model_folder import ModelFolder, open_model
-from napari_confgrade.results.result import Observations, Provenance, Result, TileMaps
+from napari_confgrade.results.result import (
+    ModelIdentity,
+    Observations,
+    Provenance,
+    Result,
+    TileMaps,
+)
 from napari_confgrade.results.rows import result_row
 from napari_confgrade.slides.names import is_url
 from napari_confgrade.slides.tiling import Tiles
@@ -71,19 +75,17 @@ class ResultStore:
         self.folder = folder
         self._database = Database(folder / RESULTS_FILE, _SCHEMA, RESULTS_FORMAT)
 
-    def remember(self, model: ModelFolder) -> None:
-        """Note the model in use. This also shows, before any long work, if writing fails."""
+    def remember(self, address: str) -> None:
+        """Note what opens the model in use. It also shows early if writing fails."""
         with self._database.writing() as database:
             database.execute(
-                "INSERT OR REPLACE INTO settings VALUES ('model', ?)", [printable(model.address)]
+                "INSERT OR REPLACE INTO settings VALUES ('model', ?)", [printable(address)]
             )
 
-    def last_model(self) -> ModelFolder | None:
-        """The model that last graded into this folder, if it is still there."""
-        for (where,) in self._database.rows("SELECT value FROM settings WHERE name = 'model'"):
-            with suppress(ConfgradeError):
-                return open_model(where)
-        return None
+    def last_model(self) -> str | None:
+        """What opens the model that last graded into this folder."""
+        rows = self._database.rows("SELECT value FROM settings WHERE name = 'model'")
+        return rows[0][0] if rows else None
 
     def put(self, result: Result, key: str) -> Entry:
         source = result.provenance
@@ -97,7 +99,7 @@ class ResultStore:
         entry = self._entry(source.slide, source.path, *ids, row=result_row(result))
         return self._put(entry, result.thumbnail, header.model_dump_json(), _pack(result))
 
-    def put_failure(self, slide: str, path: str, model: ModelInfo, error: SlideError) -> Entry:
+    def put_failure(self, slide: str, path: str, model: ModelIdentity, error: SlideError) -> Entry:
         path, message = printable(path), printable(str(error))
         row = {"slide": slide, "path": path, "status": error.status, "message": message}
         entry = self._entry(slide, path, model.id, digest(model.policy), "", row=row)

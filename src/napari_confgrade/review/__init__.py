@@ -1,1 +1,1 @@
-"""Decisions, exports and the slide report."""
+"""The worklist and the decision log."""

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from napari_confgrade.cohorts.columns import PATIENT, SLIDE, Columns, find_ids, read_patients
 from napari_confgrade.cohorts.matching import SourceIndex
-from napari_confgrade.cohorts.tables import read_table
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables.table import read_table
 from napari_confgrade.wording import listed, quoted
 
 

@@ -2,21 +2,29 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 
-from napari_confgrade.confidence.flags import FLAGS, Findings, Flag, flag_levels, forced_levels
+from napari_confgrade.cohorts.sources import Source, find_sources, source_of
+from napari_confgrade.confidence.flags import (
+    FLAGS,
+    CohortObservations,
+    Flag,
+    flag_levels,
+    forced_levels,
+)
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import is_writable
 from napari_confgrade.grading.naming import named_apart
-from napari_confgrade.grading.sources import Source, find_sources, source_of
+from napari_confgrade.models.description import ModelInfo
+from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.records import digest
-from napari_confgrade.results.description import ModelInfo
-from napari_confgrade.results.model_folder import ModelFolder
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
 from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Standing, Verdict
 
@@ -146,9 +154,9 @@ def judge_items(items: Sequence[Item], model: ModelInfo | None, policy: Policy |
         np.array([index.get(g, -1) for g in column(c)]) for c in ("grade", "focus_grade")
     )
     tiles, lost, blurred = map(column, ("tiles", "lost_tiles", "blurred_tiles"))
-    findings = Findings(tiles, lost, blurred, column("novelty"), focus)
+    observations = CohortObservations(tiles, lost, blurred, column("novelty"), focus)
     measures = {name: column(name) for name in MEASURES if name in items[0].row}
-    levels = flag_levels(measures, forced_levels(grades, findings, policy), policy.thresholds)
+    levels = flag_levels(measures, forced_levels(grades, observations, policy), policy.thresholds)
     for item, level in zip(items, levels, strict=True):
         item.flag = FLAGS[level]
 
@@ -166,7 +174,7 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
         sources, passed_over = find_sources(paths, features)
         sources = list(named_apart(sources, store, entries.values()))
     items = {source.name: Item(source) for source in sources}
-    worklist = Worklist(store, DecisionLog(store.folder), items, store.last_model(), passed_over)
+    worklist = Worklist(store, DecisionLog(store.folder), items, _last_model(store), passed_over)
     worklist.take_entries(entries)
     worklist.take_standings(worklist.log.standings())
     worklist.take_patients(worklist.log.patients())
@@ -187,3 +195,10 @@ def results_folder(paths: Sequence[str | Path]) -> Path:
     if common and (common / RESULTS_FOLDER / DECISIONS_FILE).is_file() and not own.exists():
         return common / RESULTS_FOLDER  # reviewed, then locked: its decisions must still show
     return own
+
+
+def _last_model(store: ResultStore) -> ModelFolder | None:
+    address = store.last_model()
+    with suppress(ConfgradeError):  # it may have moved since
+        return open_model(address) if address else None
+    return None

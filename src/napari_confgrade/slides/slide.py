@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 from napari_confgrade.errors import SlideError, cause_of
 from napari_confgrade.slides.chunks import DECODED, SHOWN, Box, ChunkCache, Pixels, join, read_ahead
 from napari_confgrade.slides.fingerprint import fingerprint
-from napari_confgrade.slides.pixel_size import believable
+from napari_confgrade.slides.pixel_size import PixelSize, believable, check_mpp
 from napari_confgrade.slides.readers.base import Level, Reader
 
 LAST_LEVEL_PX = 1024
@@ -167,3 +167,29 @@ def _complete(stored: list[Level]) -> tuple[Level, ...]:
         )
         levels.append(Level(width, height, downsample))
     return tuple(levels)
+
+
+def choose_pixel_size(
+    slide: Slide, given: float | None = None, *, override: bool = False
+) -> PixelSize:
+    """The file's pixel size, or `given` where the file has no believable one or `override` is set.
+
+    Raises SlideError if there is neither, and ConfgradeError if `given` cannot be right.
+    """
+    if given is not None:
+        check_mpp(given)
+        if override or slide.mpp is None:
+            return PixelSize(mpp=given, source="user")
+    if slide.mpp is not None:
+        return PixelSize(mpp=slide.mpp, source="file")
+    if (stated := slide.stated_mpp) is None:
+        claim = "does not state its pixel size"
+    elif believable((stated, stated), slide.width, slide.height):
+        claim = f"states {stated:.4g} µm/px across and another pixel size down"
+    else:
+        claim = f"states a pixel size of {stated:.4g} µm/px, which cannot be right"
+    raise SlideError(
+        f"{slide.name} {claim}: give the true µm/px in the Pixel size field, with --mpp, or in "
+        "an mpp column (about 0.25 for a 40× scan, 0.5 for 20×).",
+        "no_mpp",
+    )

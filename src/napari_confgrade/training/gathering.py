@@ -1,15 +1,16 @@
-"""Encoding a labelled cohort onto the shelf."""
+"""Encoding a labelled cohort into the store."""
 
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from napari_confgrade.cohorts.labelled import Item, Labelled
 from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import read_features
 from napari_confgrade.errors import SlideError
-from napari_confgrade.evaluation.labelled import Item, Labelled
 from napari_confgrade.grading.bags import (
     check_features,
     describe_features,
@@ -19,19 +20,18 @@ from napari_confgrade.grading.bags import (
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.cluster import spread
 from napari_confgrade.progress import Job, Notice, Progress, as_part
-from napari_confgrade.results.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.opening import open_slide
-from napari_confgrade.slides.pixel_size import choose_pixel_size
+from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tiling import Tiling
-from napari_confgrade.training.shelf import Shelf
+from napari_confgrade.training.bag_store import BagStore
 
 
 @dataclass
 class Gatherer:
     """Without an encoder it reads features, which must all be like the first slide's."""
 
-    shelf: Shelf
+    store: BagStore
     encoder: Encoder | None
     tiling: Tiling
     views: int
@@ -45,16 +45,16 @@ class Gatherer:
         return info
 
     def __getstate__(self) -> dict[str, object]:
-        """A cluster's workers only encode: the shelf stays here."""
-        return vars(self) | {"shelf": None, "fingerprints": []}
+        """A cluster's workers only encode: the store stays here."""
+        return vars(self) | {"store": None, "fingerprints": []}
 
     def gather(self, labelled: Labelled, scheduler: str | None = None) -> Job[Labelled]:
-        """Return the cases that are on the shelf. The others are named and left out."""
+        """Return the cases that are in the store. The others are named and left out."""
         tasks = ((item,) for item in labelled.items)
         with closing(spread(self._views, tasks, scheduler if self.encoder else None)) as jobs:
-            return (yield from self._shelve(labelled, jobs))
+            return (yield from self._store(labelled, jobs))
 
-    def _shelve(self, labelled: Labelled, jobs: Iterator[Job[list[Bag]]]) -> Job[Labelled]:
+    def _store(self, labelled: Labelled, jobs: Iterator[Job[list[Bag]]]) -> Job[Labelled]:
         kept = []
         for done, (item, encoding) in enumerate(zip(labelled.items, jobs, strict=True)):
             name = item.source.name
@@ -67,7 +67,7 @@ class Gatherer:
                 yield Notice(str(error))
             else:
                 kept.append(True)
-                self.shelf.add(views)
+                self.store.add(views)
         return labelled.only(kept)
 
     def _views(self, item: Item) -> Job[list[Bag]]:

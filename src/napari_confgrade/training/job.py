@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from napari_confgrade import __version__
+from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.cohorts.labels import Case
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.fitting import fit_policy
@@ -23,19 +24,18 @@ from napari_confgrade.encoders.views import VIEWS_VERSION
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import failure_note, fingerprint_code, grade_labelled
 from napari_confgrade.evaluation.job import Evaluation, evaluate_into, evaluate_run
-from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.evaluation.runs import Run, RunInfo, write_predictions
 from napari_confgrade.grading.grader import Model
+from napari_confgrade.models.description import ModelInfo
+from napari_confgrade.models.folder import ENCODER, ModelFolder, check_vacant, write_model
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.records import digest
-from napari_confgrade.results.description import ModelInfo
-from napari_confgrade.results.model_folder import ENCODER, ModelFolder, check_vacant, write_model
 from napari_confgrade.slides.tiling import TILES_VERSION
-from napari_confgrade.training.ensemble import Ensemble, Trainer
+from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.gathering import Gatherer
-from napari_confgrade.training.images import ImageGatherer, fit_images
+from napari_confgrade.training.image.job import ImageGatherer, fit_images
+from napari_confgrade.training.mil.ensemble import Ensemble, Trainer
 from napari_confgrade.training.recipes import ImageRecipe, Plan
-from napari_confgrade.training.shelf import Shelf
 from napari_confgrade.wording import counted
 
 MIN_PATIENTS, MIN_PER_GRADE, ENOUGH_PER_GRADE = 10, 2, 10
@@ -63,14 +63,14 @@ def train(
     labelled, held_out = _set_aside(Labelled.read(files, plan.scale), plan)
     yield from map(Notice, [*labelled.notes, *_check_size(labelled, plan)])
     runtime, encoder = choose_runtime(plan.device, exact=plan.exact), None
-    with _workspace(out) as (workspace, shelf):
+    with _workspace(out) as (workspace, store):
         if not files.features:
             prune_cache()
             size = plan.tiling.size_px
             encoder = yield from open_encoder(
                 plan.encoder, runtime, tile_px=size, pooling=plan.chosen_pooling
             )
-        gatherer = Gatherer(shelf, encoder, plan.tiling, recipe.views)
+        gatherer = Gatherer(store, encoder, plan.tiling, recipe.views)
         if isinstance(recipe, ImageRecipe):
             gatherer = ImageGatherer(**vars(gatherer), frozen=recipe.frozen)
         usable = yield from gatherer.gather(labelled, scheduler)
@@ -94,11 +94,11 @@ def train(
         )
         validated = usable
         if encoder and isinstance(recipe, ImageRecipe):
-            fitting = fit_images(shelf, encoder, usable, plan, workspace / key)
+            fitting = fit_images(store, encoder, usable, plan, workspace / key)
             ensemble, encoder, validated = yield from fitting
         else:
             ensemble = yield from Trainer(
-                *(shelf, usable.truth, np.array(usable.patients), plan.scale, recipe, plan.seed),
+                *(store, usable.truth, np.array(usable.patients), plan.scale, recipe, plan.seed),
                 checkpoints=workspace / key,
                 device=str(runtime.device) if runtime.device.type == "cuda" else "cpu",
             ).fit()
@@ -148,13 +148,13 @@ def train(
 
 
 @contextmanager
-def _workspace(out: Path) -> Iterator[tuple[Path, Shelf]]:
+def _workspace(out: Path) -> Iterator[tuple[Path, BagStore]]:
     """A folder beside the model, which stays only if it holds work to resume."""
     folder = out.with_name(f"{out.name}.partial")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as scratch:
-            yield folder, Shelf(scratch)
+            yield folder, BagStore(scratch)
         shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         raise ConfgradeError(

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from napari_confgrade.confidence.scale import PRESETS, Scale
+from napari_confgrade.encoders.description import Pooling
 from napari_confgrade.encoders.registry import known_encoder
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import Record, changed
-from napari_confgrade.results.description import Pooling
 from napari_confgrade.slides.tiling import Tiling
 
 DEFAULT_ENCODER = "resnet18.a1_in1k"

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from napari_confgrade.grading.batch import judged_otherwise, write_results_table
+from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Notice, Progress
-from napari_confgrade.results.model_folder import ModelFolder
 from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.review.worklist import Item, Worklist
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
@@ -139,6 +139,6 @@ def _fingerprints(paths: list[str]) -> Job[list[str]]:
 def _write_table(store: ResultStore, model: ModelFolder) -> Job[dict[str, Entry]]:
     # A model that has graded nothing here leaves another's table alone.
     if any(entry.model_id == model.info.id for entry in store.entries().values()):
-        store.remember(model)
+        store.remember(model.address)
         yield from write_results_table(store, model.info)
     return store.entries()

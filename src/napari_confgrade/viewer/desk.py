@@ -10,11 +10,11 @@ import shapely
 from psygnal import Signal
 from qtpy.QtCore import QTimer
 
+from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.grading.sources import Source, source_of
+from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.progress import Notice, Progress
-from napari_confgrade.results.model_folder import ModelFolder, open_model
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Preview, Result, Settings
 from napari_confgrade.results.store import Entry, ResultStore

@@ -4,10 +4,10 @@ import threading
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.grading.batch import grade_into, isolated, stored_settings
-from napari_confgrade.grading.sources import Source, source_of
+from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Progress
-from napari_confgrade.results.model_folder import ModelFolder
 from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.slides.opening import open_slide

@@ -14,7 +14,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget
 
 from napari_confgrade.files import atomic
-from napari_confgrade.results.model_folder import ModelFolder
+from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.slides.opening import looks_like_slide
 from napari_confgrade.viewer.docks.base import WIDTH, Dock
 

@@ -6,12 +6,12 @@ from typing import ClassVar
 
 from psygnal import SignalGroupDescriptor
 
+from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.grading.sources import Source
+from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Progress
 from napari_confgrade.results.maps import MapKind, map_kinds
-from napari_confgrade.results.model_folder import ModelFolder
 from napari_confgrade.results.result import Result, Settings, TileMaps
 from napari_confgrade.review.decisions import Standing
 from napari_confgrade.slides.slide import Slide

@@ -17,14 +17,14 @@ from napari_confgrade.confidence.thresholds import Certified, Target, fit_thresh
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run, run_of_model, write_predictions
 from napari_confgrade.files import is_writable
-from napari_confgrade.progress import Job
-from napari_confgrade.results.model_folder import (
+from napari_confgrade.models.folder import (
     ModelFolder,
     check_vacant,
     copy_model,
     describe_model,
     open_model,
 )
+from napari_confgrade.progress import Job
 from napari_confgrade.slides.names import FEATURE_SUFFIXES
 from napari_confgrade.slides.scan import find_slides
 

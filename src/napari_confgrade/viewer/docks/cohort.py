@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run, open_run, run_of_model
-from napari_confgrade.results.model_folder import is_model, open_model
+from napari_confgrade.models.folder import is_model, open_model
 from napari_confgrade.viewer.desk import Desk
 from napari_confgrade.viewer.docks.base import listen
 from napari_confgrade.viewer.docks.columns import CAPTIONS, ColumnsPanel

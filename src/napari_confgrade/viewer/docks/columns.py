@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QComboBox, QWidget
 
 from napari_confgrade.cohorts.columns import GRADE, PATIENT, SLIDE, TRUTH, Columns
 from napari_confgrade.cohorts.scores import Kind
-from napari_confgrade.cohorts.tables import read_table
+from napari_confgrade.tables.table import read_table
 from napari_confgrade.viewer.docks.fields import ScaleField, form, line, steady
 from napari_confgrade.viewer.docks.widgets import button, choice
 from napari_confgrade.viewer.tasks import Lane, as_job

@@ -35,12 +35,12 @@ class ExportPanel(QWidget):
         follow(self, desk.session, self._offer, "model")
 
     def save(self, path: Path) -> None:
-        from napari_confgrade.review.exports import export_file
+        from napari_confgrade.exports.job import export_file
 
         self._export(export_file, path)
 
     def save_all(self, folder: Path) -> None:
-        from napari_confgrade.review.exports import export_slide
+        from napari_confgrade.exports.job import export_slide
 
         self._export(export_slide, folder)
 

@@ -18,9 +18,9 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_confgrade.cohorts.tables import number
 from napari_confgrade.confidence.scale import PRESETS, Scale, load_scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables.table import number
 from napari_confgrade.viewer.docks.widgets import ask_file, button, choice, tooltip
 from napari_confgrade.wording import quoted
 

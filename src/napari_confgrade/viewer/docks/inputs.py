@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSlider, QWidget
 from superqt import QElidingLabel
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.results.model_folder import built_in_models
+from napari_confgrade.models.folder import built_in_models
 from napari_confgrade.slides.pixel_size import check_mpp
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.viewer.desk import Desk

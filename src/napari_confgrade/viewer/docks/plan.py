@@ -7,9 +7,9 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_confgrade.cohorts.columns import Columns
+from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.encoders.registry import ENCODERS
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.labelled import CohortFiles
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.pixel_size import check_mpp
 from napari_confgrade.training.recipes import DEFAULT_ENCODER, RECIPES, Plan, choose_recipe

@@ -6,8 +6,8 @@ from pathlib import Path
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
 
+from napari_confgrade.exports.geojson import Imported, read_shapes
 from napari_confgrade.results.regions import Region
-from napari_confgrade.review.geojson import Imported, read_shapes
 from napari_confgrade.viewer.desk import Desk
 from napari_confgrade.viewer.docks.base import follow
 from napari_confgrade.viewer.docks.widgets import Text, ask_file, button, row, tooltip

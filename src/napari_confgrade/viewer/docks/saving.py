@@ -7,7 +7,7 @@ from pathlib import Path
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_confgrade.confidence.policy import Thresholds
-from napari_confgrade.results.model_folder import ModelFolder
+from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.viewer.desk import Desk
 from napari_confgrade.viewer.docks.fields import open_in_browser
 from napari_confgrade.viewer.docks.plots import SMALL

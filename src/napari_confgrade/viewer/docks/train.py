@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from qtpy.QtWidgets import QProgressBar
 
+from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import failure_note
-from napari_confgrade.evaluation.labelled import CohortFiles, Labelled
 from napari_confgrade.progress import Job, Notice, Pace, Progress
 from napari_confgrade.training.recipes import Plan
 from napari_confgrade.viewer.docks.base import Dock

@@ -97,7 +97,7 @@ class WorklistDock(Dock):
         self._reset()
 
     def export(self, folder: Path) -> None:
-        from napari_confgrade.review.exports import Exported, export_all
+        from napari_confgrade.exports.job import Exported, export_all
 
         notices: list[str] = []
 

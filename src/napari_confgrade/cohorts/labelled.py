@@ -1,0 +1,155 @@
+"""A label table matched to its slides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from napari_confgrade.cohorts.columns import Columns
+from napari_confgrade.cohorts.folders import read_grade_folders
+from napari_confgrade.cohorts.labels import Case, read_labels
+from napari_confgrade.cohorts.sources import Source, sources_of_cases
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.records import changed
+from napari_confgrade.results.result import Settings
+from napari_confgrade.slides.fingerprint import fingerprint_if_there
+from napari_confgrade.slides.names import SUFFIXES
+from napari_confgrade.tables.table import fold
+from napari_confgrade.wording import counted, listed
+
+
+@dataclass(frozen=True)
+class CohortFiles:
+    """Where a labelled cohort is. Without `slides` or `features`, slides lie beside the table.
+
+    `corrections` is a second table about slides in the same place, and its grades go first.
+    """
+
+    labels: Path
+    slides: Path | None = None
+    features: Path | None = None
+    columns: Columns = field(default_factory=Columns)
+    settings: Settings = field(default_factory=Settings)
+    corrections: Path | None = None
+
+
+@dataclass(frozen=True)
+class Item:
+    case: Case
+    source: Source
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Labelled:
+    name: str
+    items: Sequence[Item]
+    notes: tuple[str, ...] = ()
+    uncertifiable: str = ""
+
+    @classmethod
+    def read(cls, files: CohortFiles, scale: Scale) -> Self:
+        """Raises ConfgradeError, with every row that has no slide."""
+        if files.labels.is_dir() and not (files.slides or files.features):
+            labels, paths = read_grade_folders(files.labels, scale)
+            sources = [Source(c.slide, path) for c, path in zip(labels.cases, paths, strict=True)]
+        else:
+            labels = read_labels(files.labels, scale, files.columns)
+            slides = files.slides or files.labels.parent
+            sources = sources_of_cases(labels.cases, slides=slides, features=files.features)
+        items = [
+            Item(
+                case,
+                source,
+                changed(files.settings, mpp=case.mpp, override_mpp=case.overrides or None),
+            )
+            for case, source in zip(labels.cases, sources, strict=True)
+        ]
+        _check_same_files(files.labels.name, items)
+        swayed = (
+            f"Not all of {files.labels.name} was read blind, so its grades may lean towards the "
+            "model's and can certify nothing: review in blind mode and use the exported "
+            "labels-blind.csv, or settle for an estimate."
+        ) * (not labels.blind)
+        notes = tuple(filter(None, [*labels.notes, swayed]))
+        labelled = cls(files.labels.name, items, notes, swayed)
+        if not files.corrections:
+            return labelled
+        slides = files.slides or (files.labels if files.labels.is_dir() else files.labels.parent)
+        later = CohortFiles(files.corrections, slides, files.features, settings=files.settings)
+        return labelled._corrected(cls.read(later, scale))
+
+    def _corrected(self, by: "Labelled") -> Self:
+        items = {item.source.path: item for item in self.items}
+        unrated, regraded = (None,) * len(self.items[0].case.ratings), 0
+        spellings = {fold(patient): patient for patient in self.patients}
+        for new in by.items:
+            patient = spellings.get(fold(new.case.patient), new.case.patient)
+            joining = replace(new, case=replace(new.case, patient=patient, ratings=unrated))
+            old = items.get(new.source.path, joining)
+            regraded += old.case.grade != new.case.grade
+            settings = new.settings if new.case.mpp else old.settings
+            items[new.source.path] = Item(
+                replace(old.case, grade=new.case.grade), old.source, settings
+            )
+        added = len(items) - len(self.items)
+        done = (
+            f"{by.name} changed {counted(regraded, 'grade')} and added {counted(added, 'slide')}."
+        )
+        # Slides that were there already keep their patients, so only new ones can lack them.
+        theirs = [note for note in by.notes if added or "patient" not in note]
+        # The exported table is called labels.csv, as the cohort's often is.
+        notes = *self.notes, *(f"Corrections: {note}" for note in (done, *theirs))
+        return type(self)(
+            self.name, [*items.values()], notes, self.uncertifiable or by.uncertifiable
+        )
+
+    @property
+    def truth(self) -> np.ndarray:
+        return np.array([item.case.grade for item in self.items], dtype=int)
+
+    @property
+    def patients(self) -> list[str]:
+        return [item.case.patient for item in self.items]
+
+    @property
+    def anonymous_notes(self) -> list[str]:
+        """The warnings that bear on the figures. Unlike `notes`, they quote no id or path."""
+        cases = [item.case for item in self.items]
+        alone = sum(c.patient == c.slide or c.patient.lower().endswith(SUFFIXES) for c in cases)
+        leakage = (
+            f"For {counted(alone, 'slide')}, the patient is known only by the slide's name. "
+            "If one patient has several, they leak across splits and the figures look too good."
+        )
+        swayed = "Not every grade was read blind, so the labels may lean towards a model's."
+        return [leakage] * bool(alone) + [swayed] * bool(self.uncertifiable)
+
+    def only(self, kept: Sequence[bool] | np.ndarray) -> Self:
+        return replace(self, items=[i for i, keep in zip(self.items, kept, strict=True) if keep])
+
+    def names(self) -> dict:
+        """What a Run says about the slides beside their numbers."""
+        ratings = [[-1 if r is None else r for r in item.case.ratings] for item in self.items]
+        return {
+            "slides": [item.case.slide for item in self.items],
+            "patients": self.patients,
+            "paths": [item.source.path for item in self.items],
+            "ratings": np.array(ratings) if ratings[0] else None,
+        }
+
+
+def _check_same_files(table: str, items: Sequence[Item]) -> None:
+    """A name can lead to a namesake of the slide that a reviewer saw."""
+    stated = [item for item in items if item.case.fingerprint and item.source.slide]
+    if others := [
+        item.case.slide
+        for item in stated
+        if fingerprint_if_there(item.source.path) not in ("", item.case.fingerprint)
+    ]:
+        raise ConfgradeError(
+            f"{table} graded other files than those found for {listed(others)}: add the right "
+            "folder to each name, or empty its fingerprint cell if the file was only converted."
+        )

@@ -1,0 +1,1 @@
+"""Results and decisions as files: tables, GeoJSON and the slide report."""

@@ -1,0 +1,160 @@
+"""Results and decisions as files for other people and programs."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_confgrade.cohorts.matching import SourceIndex
+from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
+from napari_confgrade.exports import parts
+from napari_confgrade.exports.geojson import Json, collection, regions_geojson, tiles_geojson
+from napari_confgrade.exports.report import slide_report
+from napari_confgrade.exports.tables import FolderTables
+from napari_confgrade.files import write_atomically
+from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.records import digest
+from napari_confgrade.results.result import Result
+from napari_confgrade.results.store import Entry, open_results
+from napari_confgrade.review.decisions import DecisionLog, Standing
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.tables.table import fold
+from napari_confgrade.tables.writing import write_table
+from napari_confgrade.wording import listed, quoted
+
+REPORTS = (".html",)
+GEOJSON = (".regions.geojson", ".tiles.geojson")
+TABLES = (".regions.csv", ".tiles.csv")
+
+_MAX_STEM_BYTES = 120
+# What Windows refuses in a file's name, a dot that would hide it, and Windows' device names.
+_UNSAFE = re.compile(
+    r'[<>:"/\\|?*\x00-\x1f]|^[. ]|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))', re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Exported:
+    """Slides by name. The `ungraded` are in the tables only; the `failed` have had a Notice."""
+
+    slides: tuple[str, ...]
+    ungraded: tuple[str, ...]
+    failed: tuple[str, ...]
+    labels: int
+
+
+def file_stem(slide: str, *, tagged: bool = False) -> str:
+    """A name that every file system takes. One that had to change gets a tag of its own."""
+    stem = (
+        _UNSAFE.sub("_", slide).encode(errors="replace")[:_MAX_STEM_BYTES].decode(errors="ignore")
+    )
+    return f"{stem}~{digest(slide)[:8]}" if tagged or stem != slide or not stem else stem
+
+
+def export_slide(folder: Path, result: Result, standing: Standing | None) -> list[Path]:
+    """Write a slide's report, GeoJSON and tables. Raises ConfgradeError if it cannot write."""
+    stem = file_stem(result.provenance.slide)
+    paths = [folder / (stem + ending) for ending in REPORTS + GEOJSON + TABLES]
+    for path in paths:
+        export_file(path, result, standing)
+    return paths
+
+
+def export_file(path: Path, result: Result, standing: Standing | None) -> None:
+    """Write the report (.html), regions and tiles (.geojson), or tiles (.csv).
+
+    With .regions or .tiles before the ending, it is those alone. Raises ConfgradeError otherwise.
+    """
+    part = Path(path.stem).suffix.lower()
+    match path.suffix.lower():
+        case ".html":
+            write_atomically(path, _report(result, standing))
+        case ".geojson":
+            features: list[Json] = []
+            if part != ".tiles":
+                features += regions_geojson(result)["features"]
+            if part != ".regions":
+                features += tiles_geojson(result)["features"]
+            text = json.dumps(collection(features), allow_nan=False, separators=(",", ":"))
+            write_atomically(path, text)
+        case ".csv" if part == ".regions":
+            write_table(path, parts.region_rows(result), parts.region_columns(result.scale))
+        case ".csv":
+            write_table(path, parts.tile_rows(result), parts.tile_columns(result.scale))
+        case _:
+            raise ConfgradeError(f"Cannot export {path.name}: end it in .html, .geojson or .csv.")
+
+
+def _report(result: Result, standing: Standing | None) -> str:
+    with ExitStack() as stack:
+        slide = None
+        with suppress(SlideError):  # the report says so
+            slide = stack.enter_context(open_slide(result.provenance.path))
+        return slide_report(result, slide, standing)
+
+
+def export_all(
+    results: Path,
+    out: Path,
+    *,
+    slides: Sequence[str] = (),
+    reports: bool = True,
+    geojson: bool = True,
+    tables: bool = True,
+) -> Job[Exported]:
+    """Write the tables of a whole results folder, then each slide's own files.
+
+    Raises ConfgradeError for a wrong request. A slide that fails gets a Notice, and stops nothing.
+    """
+    store = open_results(results)
+    folder = FolderTables(store, DecisionLog(results))
+    entries = folder.entries
+    chosen = _choose(slides, entries) if slides else list(entries)
+    if out.is_file():
+        raise ConfgradeError(f"{out} is a file: give a folder to export into.")
+    yield Progress("Writing the tables")
+    labels = folder.write(out)
+    if stale := folder.stale_decisions():
+        yield Notice(f"No label, as the file has changed since the decision: {listed(stale)}.")
+
+    endings = REPORTS * reports + GEOJSON * geojson + TABLES * tables
+    graded = [name for name in chosen if entries[name].row["status"] == "ok"]
+    twins = Counter(map(fold, entries))  # most desktops take "A" and "a" for the same file
+    written, failed, absent, changed = [], [], [], []
+    for done, name in enumerate(graded if endings else []):
+        yield Progress("Exporting", done, len(graded), name)
+        try:
+            if not (stored := store.get(name)):
+                raise ConfgradeError("its stored result is damaged: grade it again.")
+            result = stored[0].moved_to(store.locate(entries[name]))
+            stem = file_stem(name, tagged=twins[fold(name)] > 1)
+            for ending in endings:
+                export_file(out / (stem + ending), result, folder.standings.get(name))
+            written.append(name)
+            if not (now := folder.fingerprint_of(result.provenance.path)):
+                absent.append(name)
+            elif now != result.provenance.fingerprint:
+                changed.append(name)
+        except Exception as error:  # whatever went wrong, the other slides are still wanted
+            failed.append(name)
+            yield Notice(f"{name} was not exported ({cause_of(error)}).")
+    if absent and reports:
+        yield Notice(f"Reported without tiles, as the file is out of reach: {listed(absent)}.")
+    if changed:
+        yield Notice(f"The file has changed since its result, so grade again: {listed(changed)}.")
+    ungraded = tuple(name for name in chosen if entries[name].row["status"] != "ok")
+    return Exported(tuple(written), ungraded, tuple(failed), labels)
+
+
+def _choose(slides: Sequence[str], entries: dict[str, Entry]) -> list[str]:
+    index = SourceIndex({name: entry.path for name, entry in entries.items()})
+    found = {slide: index.find(slide) for slide in slides}
+    if wrong := [slide for slide, names in found.items() if len(names) != 1]:
+        raise ConfgradeError(
+            f"No single result matches {listed(map(quoted, wrong))}: name slides as the results "
+            f"do, such as {listed(map(quoted, list(entries)[:3]))}."
+        )
+    return list(dict.fromkeys(name for (name,) in found.values()))

@@ -1,0 +1,201 @@
+"""The slide report: one printable page that needs no other file."""
+
+import io
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, NamedTuple
+
+import jinja2
+import shapely
+from PIL import Image
+
+from napari_confgrade.confidence.measures import MEASURES, probabilities
+from napari_confgrade.confidence.policy import ACCEPT_NOTHING
+from napari_confgrade.errors import SlideError
+from napari_confgrade.evaluation.templating import load_template
+from napari_confgrade.exports import pictures
+from napari_confgrade.exports.parts import Row, region_rows
+from napari_confgrade.models.description import DISCLAIMER
+from napari_confgrade.results.maps import grade_colours, map_kinds, supporting_tiles
+from napari_confgrade.results.result import Result
+from napari_confgrade.results.rows import remarks
+from napari_confgrade.review.decisions import Standing
+from napari_confgrade.slides.slide import Slide
+from napari_confgrade.wording import chance, counted
+
+REGIONS_SHOWN = 6
+TILES_SHOWN = 4
+NOTE_LETTERS_SHOWN = 600
+_LINE_LETTERS = 120
+_ROOMY_LINES = 13  # of grades, reasons, regions and note, that leave room for large pictures
+# How many letters would span the overview, and a map.
+_LETTERS_ACROSS = {"across": (22, 22), "featured": (40, 20), "stacked": (50, 50)}
+
+_Place = tuple[float, float]
+
+
+class _Evidence(NamedTuple):
+    """A tile's picture, its own probability of a grade, and its corner in level-0 pixels."""
+
+    image: Image.Image
+    p: float
+    x: float
+    y: float
+
+
+def slide_report(result: Result, slide: Slide | None, standing: Standing | None) -> str:
+    """The report as HTML. Where the slide is absent, changed or damaged, it says so instead."""
+    sentences, regions = [*result.reasons, *remarks(result)], _leading_regions(result)
+    note = standing.note[:NOTE_LETTERS_SHOWN] if standing else ""
+    lines = len(result.scale) + len(sentences) + len(regions) + len(note) // _LINE_LETTERS
+    return _template().render(
+        result=result,
+        source=result.provenance,
+        thresholds=result.policy.thresholds,
+        accepts_nothing=result.policy.thresholds.confidence == ACCEPT_NOTHING,
+        sentences=sentences,
+        standing=standing,
+        note_letters=NOTE_LETTERS_SHOWN,
+        regions=regions,
+        colours=dict(zip(result.scale.grades, grade_colours(result.scale).tolist(), strict=True)),
+        measure=MEASURES[result.policy.thresholds.measure].label,
+        disclaimer=DISCLAIMER,
+        **_illustrations(result, slide, lines),
+    )
+
+
+def _illustrations(result: Result, slide: Slide | None, lines: int) -> dict[str, Any]:
+    """The overview, maps and tiles, laid out for a page with this many `lines` of text."""
+    slide, overview, lack = _usable(result, slide)
+    tiles, frame = result.maps.tiles, None
+    if slide and overview:
+        background, frame = overview, (0.0, 0.0, float(slide.width), float(slide.height))
+    elif tiles:
+        background, frame = pictures.blank_around(tiles)
+    maps = [
+        (kind, pictures.draw_map(result, kind, background, frame))
+        for kind in map_kinds(result.scale)[:2]
+        if tiles and frame
+    ]
+    evidence = _galleries(result, slide) if slide and tiles else {}
+    places = dict.fromkeys((tile.x, tile.y) for shown in evidence.values() for tile in shown)
+    numbers = {place: number for number, place in enumerate(places, start=1)}
+    layout = _layout(frame, lines) if slide and maps else "across"
+    digit, letter = (max(frame[2:]) / count if frame else 0 for count in _LETTERS_ACROSS[layout])
+    return {
+        "lack": lack,
+        "overview": overview or _stored_thumbnail(result),
+        "frame": frame,
+        "maps": maps,
+        "evidence": evidence,
+        "tile_numbers": numbers,
+        "marks": _marks(numbers, tiles.size, digit) if tiles else {},
+        "layout": layout,
+        "digit": digit,
+        "letter": letter,
+    }
+
+
+def _layout(frame: pictures.Frame | None, lines: int) -> str:
+    """How the three pictures come out largest: side by side, the overview large, or stacked."""
+    aspect = frame[2] / frame[3] if frame else 1
+    if aspect < 1.25 or lines > _ROOMY_LINES:
+        return "across"
+    return "featured" if aspect < 4 else "stacked"
+
+
+def _marks(numbers: dict[_Place, int], side: float, digit: float) -> dict[_Place, list[int]]:
+    """The tiles' numbers by where to write them: inside a tile, or beside a few small ones."""
+    if side > 1.2 * digit:
+        return {(x + side / 2, y + side / 2): [number] for (x, y), number in numbers.items()}
+    marks: dict[_Place, list[int]] = {}
+    for x, y in sorted(numbers, key=lambda place: place[::-1]):
+        beside = x + side / 2, y - 0.6 * digit if y > 1.2 * digit else y + side + 0.6 * digit
+        near = next((mark for mark in marks if math.dist(mark, beside) < 2.5 * digit), beside)
+        marks.setdefault(near, []).append(numbers[x, y])
+    return marks
+
+
+def _usable(result: Result, slide: Slide | None) -> tuple[Slide | None, Image.Image | None, str]:
+    """The slide and its overview if it is the one that was graded, and otherwise why not."""
+    if slide is None:
+        return None, None, "The slide file was not available"
+    try:
+        if slide.fingerprint != result.provenance.fingerprint:
+            return None, None, "The slide file has changed since it was graded"
+        return slide, Image.fromarray(slide.thumbnail(pictures.OVERVIEW_PX)), ""
+    except SlideError:
+        return None, None, "Part of the slide file could not be read"
+
+
+def _stored_thumbnail(result: Result) -> Image.Image | None:
+    with suppress(OSError):
+        return Image.open(io.BytesIO(result.thumbnail)).convert("RGB")
+    return None
+
+
+def _galleries(result: Result, slide: Slide) -> dict[str, list[_Evidence]]:
+    """The tiles for the grade, for the runner-up, and for a worse focus that the flag names."""
+    assessment, focus = result.assessment, result.observations.focus
+    galleries = {
+        role: _evidence(result, slide, grade, supporting_tiles(result, grade, TILES_SHOWN))
+        for role, grade in {"grade": assessment.grade, "runner_up": assessment.runner_up}.items()
+    }
+    if focus and focus.grade > assessment.grade:
+        galleries["focus"] = _evidence(result, slide, focus.grade, [focus.tile])
+    return galleries
+
+
+def _evidence(result: Result, slide: Slide, grade: int, chosen: Iterable[int]) -> list[_Evidence]:
+    tiles, shown = result.maps.tiles, []
+    assert tiles is not None
+    for tile in chosen:
+        p = probabilities(result.maps.risks[tile], result.policy.temperature)[grade]
+        with suppress(SlideError):  # one unreadable tile costs only its own picture
+            shown.append(_Evidence(pictures.draw_tile(slide, tiles, tile), p, *tiles.xy[tile]))
+    return shown
+
+
+def _leading_regions(result: Result) -> list[Row]:
+    """The worst regions that fit on the page, with a point for the letter and a drawn outline."""
+    tiles, rank = result.maps.tiles, {grade: k for k, grade in enumerate(result.scale.grades)}
+    pairs = sorted(
+        zip(result.regions, region_rows(result), strict=True),
+        key=lambda pair: -rank.get(pair[1].get("grade", ""), -1),
+    )
+    rows = []
+    for region, row in pairs[:REGIONS_SHOWN]:
+        assert tiles is not None
+        centres = tiles.xy[region.tiles] + tiles.size / 2
+        if len(centres):
+            row["at"] = centres[((centres - centres.mean(axis=0)) ** 2).sum(axis=1).argmin()]
+        if region.shape:
+            row["path"] = _svg_path(region.outline(tiles).simplify(tiles.size / 20))
+        rows.append(row)
+    return rows
+
+
+def _svg_path(outline: shapely.Geometry) -> str:
+    rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(outline)))
+    return "".join("M" + " ".join(f"{x:.0f},{y:.0f}" for x, y in ring) for ring in rings)
+
+
+@cache
+def _template() -> jinja2.Template:
+    filters: dict[str, Any] = {
+        "uri": pictures.data_uri,
+        "counted": counted,
+        "cut": lambda text, most: text if len(text) <= most else f"{text[:most]}…",
+        "rgb": lambda colour: "rgb({}, {}, {})".format(*colour),
+        "named": lambda grade: f"grade {grade}" if grade.isdigit() else grade,
+        "share": chance,
+        "utc": _utc,
+    }
+    return load_template(__package__, "slide.html", **filters)
+
+
+def _utc(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

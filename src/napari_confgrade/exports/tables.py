@@ -1,0 +1,119 @@
+"""The tables of a whole folder: its labels, its summary and its decision log."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.exports.parts import Row
+from napari_confgrade.results.store import ResultStore
+from napari_confgrade.review.decisions import DecisionLog, Event, Standing
+from napari_confgrade.slides.fingerprint import fingerprint_if_there
+from napari_confgrade.tables.writing import write_table
+
+SUMMARY, DECISIONS = "summary.csv", "decisions.csv"
+LABELS, BLIND_LABELS = "labels.csv", "labels-blind.csv"
+_DECISION_COLUMNS = ["blind", "reviewer", "time", "verdict", "note", "note_by"]
+
+
+class FolderTables:
+    """A folder's results and decisions, read once for all of its tables."""
+
+    def __init__(self, store: ResultStore, log: DecisionLog) -> None:
+        self.entries, self.standings = store.entries(), log.standings()
+        self._events, self._blind_answers = log.history(), log.blind_answers()
+        self._store, self._patients = store, log.patients()
+        self.fingerprint_of = cache(fingerprint_if_there)
+
+    def write(self, folder: Path) -> int:
+        """Write every table, and return the number of labels. Raises ConfgradeError."""
+        for name in (SUMMARY, DECISIONS, LABELS, BLIND_LABELS):
+            _check_replaceable(folder / name)
+        self._write_summary(folder / SUMMARY)
+        events = [event._asdict() | {"blind": _yes_or_no(event.blind)} for event in self._events]
+        write_table(folder / DECISIONS, events, Event._fields)
+        if self._blind_answers or (folder / BLIND_LABELS).exists():
+            self._write_labels(folder / BLIND_LABELS, self.standings | self._blind_answers)
+        return self._write_labels(folder / LABELS, self.standings)
+
+    def stale_decisions(self) -> list[str]:
+        """The slides whose verdict was given on another version of their file."""
+        standings = self.standings.values()
+        return [s.slide for s in standings if s.verdict and self._has_changed(s)]
+
+    def _has_changed(self, standing: Standing) -> bool:
+        """Whether the slide has changed since: by its file, or failing that by its last result."""
+        entry = self.entries.get(standing.slide)
+        now = self.fingerprint_of(self._store.locate(entry) if entry else standing.path)
+        now = now or (entry.row.get("fingerprint", "") if entry else "")
+        return now not in ("", standing.fingerprint)
+
+    def _write_labels(self, path: Path, standings: Mapping[str, Standing]) -> int:
+        # An answer that was withdrawn or gives no grade keeps its row. Otherwise a reader who saw
+        # the model disagree could drop that slide, and the rest would still pass for blind.
+        rows = []
+        for slide in dict.fromkeys(event.slide for event in self._events if event.verdict):
+            row: Row = {"slide": slide, "patient": self._patients.get(slide), "blind": "no"}
+            entry, standing = self.entries.get(slide), standings.get(slide)
+            if entry and entry.row.get("mpp_source") == "user":
+                row |= {"mpp": entry.row["mpp"], "override_mpp": "yes"}
+            if standing and standing.verdict:
+                if self._has_changed(standing):
+                    continue
+                row |= {
+                    "grade": standing.grade,
+                    "fingerprint": standing.fingerprint,
+                } | _decision_cells(standing)
+            rows.append(row)
+        # A partly filled patient column still keeps the known patients on one side of a split,
+        # and whoever reads the table is told which rows lack one.
+        columns = [
+            name
+            for name in ("slide", "patient", "grade", "mpp", "override_mpp")
+            if name in ("slide", "grade") or any(row.get(name) for row in rows)
+        ]
+        write_table(path, rows, [*columns, *_DECISION_COLUMNS, "fingerprint"])
+        return sum(bool(row.get("grade")) for row in rows)
+
+    def _write_summary(self, path: Path) -> None:
+        rows = []
+        for slide in self.entries | self.standings:
+            row: Row = {"slide": slide, "patient": self._patients.get(slide)}
+            if entry := self.entries.get(slide):
+                row |= entry.row | {"path": self._store.locate(entry)}
+            if standing := self.standings.get(slide):
+                row |= _decision_cells(standing) | {
+                    "final_grade": standing.grade,
+                    "slide_changed": _yes_or_no(self._has_changed(standing)),
+                }
+            rows.append(row)
+        first = ["slide", "patient", "final_grade", *_DECISION_COLUMNS, "slide_changed", "status"]
+        # The longest row comes first, so that a failed slide does not decide the columns' order.
+        fullest = sorted((entry.row for entry in self.entries.values()), key=len, reverse=True)
+        columns = dict.fromkeys([*first, *(name for row in fullest for name in row)])
+        write_table(path, rows, list(columns))
+
+
+def _check_replaceable(path: Path) -> None:
+    """Refuse to replace somebody's own table: labels.csv is what many call theirs."""
+    with suppress(OSError), path.open("rb") as file:
+        if not {b"blind", b"reviewer", b"verdict"} <= set(file.readline(100_000).split(b",")):
+            raise ConfgradeError(
+                f"{path} is not from an earlier export: move it, or export elsewhere."
+            )
+
+
+def _decision_cells(standing: Standing) -> Row:
+    return {
+        "blind": _yes_or_no(standing.blind) if standing.verdict else None,
+        "reviewer": standing.reviewer,
+        "time": standing.time.isoformat(),
+        "verdict": standing.verdict,
+        "note": standing.note,
+        "note_by": standing.note_by,
+    }
+
+
+def _yes_or_no(value: object) -> str:
+    return "yes" if value else "no"

@@ -1,0 +1,74 @@
+"""From a bag to all that a model makes of it. Grading and validation both come through here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from napari_confgrade.confidence.familiarity import Familiarity
+from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.errors import SlideError
+from napari_confgrade.grading.focus import find_focus
+from napari_confgrade.models.description import HeadInfo
+from napari_confgrade.models.reading import Reading
+from napari_confgrade.results.regions import Shape, touching_groups
+from napari_confgrade.results.result import Observations, TileMaps
+from napari_confgrade.slides.tiling import Tiles
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The parts of a Result that do not depend on thresholds or drawn regions."""
+
+    observations: Observations
+    outputs: Outputs
+    maps: TileMaps
+    fragment_of_tile: np.ndarray
+    fragment_risks: np.ndarray
+
+
+def predict(
+    bag: Bag,
+    reading: Reading,
+    head: HeadInfo,
+    familiarity: Familiarity,
+    left_out: tuple[Shape, ...] = (),
+) -> Prediction:
+    """Raises SlideError if the shapes leave no tile."""
+    kept = np.arange(len(bag))
+    if bag.tiles:
+        for shape in left_out:
+            kept = np.setdiff1d(kept, shape.covers(bag.tiles))
+    if not len(kept):
+        raise SlideError("The shapes leave out all the tissue: draw a smaller one.", "no_tissue")
+
+    outputs = reading.outputs(kept, folds=head.folds, passes=head.passes)
+    maps = tile_maps(bag.tiles, len(bag), kept, reading.scores[:, kept], reading.tile_risks[kept])
+    fragments = touching_groups(bag.tiles, kept) if bag.tiles else [kept]
+    fragment_risks = np.array([reading.risks(tiles) for tiles in fragments])
+    fragment_of_tile = np.full(len(bag), -1, np.int32)
+    for number, tiles in enumerate(fragments):
+        fragment_of_tile[tiles] = number
+    grade = int(outputs.grades[0])
+    observations = Observations(
+        tiles=len(kept),
+        lost=bag.lost,
+        blurred=bag.blurred,
+        excluded_mm2=bag.excluded_mm2,
+        novelty=familiarity.novelty(bag.vectors[kept]),
+        focus=find_focus(grade, maps, fragments, fragment_risks, head.focus_margin),
+    )
+    return Prediction(observations, outputs, maps, fragment_of_tile, fragment_risks)
+
+
+def tile_maps(
+    tiles: Tiles | None, count: int, graded: np.ndarray, scores: np.ndarray, risks: np.ndarray
+) -> TileMaps:
+    """Maps over `count` tiles, from the attention scores and risks of those at `graded`."""
+    maps = TileMaps(
+        tiles, np.full(count, np.nan, np.float32), np.full((count, risks.shape[1]), np.nan, "f4")
+    )
+    maps.attention[graded] = softmax(scores, axis=1).mean(axis=0)
+    maps.risks[graded] = risks
+    return maps

@@ -1,0 +1,57 @@
+"""The model card: what a reader should know before trusting a model."""
+
+from pathlib import Path
+
+from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.policy import Thresholds
+from napari_confgrade.encoders.description import NetworkInfo
+from napari_confgrade.files import write_atomically
+from napari_confgrade.models.description import DISCLAIMER, ModelInfo
+
+
+def model_facts(info: ModelInfo) -> dict[str, str]:
+    """A model in a few lines, for its card and for `confgrade info`."""
+    thresholds, tiling = info.policy.thresholds, info.tiling
+    facts = {"Grades": ", ".join(info.scale.grades), "Encoder": info.encoder.name}
+    head = info.head
+    if info.whole_image:
+        facts["Images"] = f"whole, resized to {tiling.size_px} px"
+        bayesian = f"Bayesian, {head.passes} MC passes, learned input dropout {head.dropout:.2f}"
+        facts["Head"] = bayesian if head.kind == "bayesian" else head.kind
+    elif isinstance(info.encoder, NetworkInfo):
+        facts["Tiles"] = f"{tiling.size_px} px at {tiling.mpp:g} µm/px"
+    if not info.whole_image:
+        facts["Ensemble"] = f"{head.folds} folds × {head.seeds} seeds"
+    return facts | {
+        "Temperature": f"{info.policy.temperature:.2f}",
+        "Thresholds": f"{_limits(thresholds)}. {thresholds.basis.describe()}",
+        "Training": ", ".join(f"{key} {value}" for key, value in info.training.items()),
+        "Id": info.id,
+    }
+
+
+def _limits(thresholds: Thresholds) -> str:
+    if thresholds.confidence > 1:
+        return "none that a slide can pass"
+    words, measure = (
+        f"confidence at least {thresholds.confidence:.2f}",
+        MEASURES[thresholds.measure],
+    )
+    if thresholds.uncertainty is None:
+        return words
+    side = "at least" if measure.higher_is_surer else "at most"
+    return f"{words}; {measure.label} {side} {thresholds.uncertainty:.3g}"
+
+
+def write_card(path: Path, info: ModelInfo) -> None:
+    facts = "\n".join(f"- **{name}**: {text}" for name, text in model_facts(info).items())
+    paragraphs = [
+        f"# {info.name}",
+        info.about,
+        facts,
+        "Its figures hold for slides like those it was validated on. Before using it in another "
+        "lab, fit its thresholds there with `confgrade calibrate`.",
+        DISCLAIMER,
+    ]
+    text = "\n\n".join(filter(None, paragraphs))
+    write_atomically(path, text.replace("<", "&lt;") + "\n")

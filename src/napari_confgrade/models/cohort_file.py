@@ -1,0 +1,50 @@
+"""A scored cohort on disk. It holds numbers only, so it can travel inside a shared model."""
+
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.flags import CohortObservations
+from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.files import write_atomically
+
+
+def save_cohort(path: Path, cohort: Cohort) -> None:
+    arrays = {
+        "truth": cohort.truth,
+        "patients": cohort.patients,
+        "folds": cohort.folds,
+        "codes": cohort.codes,
+        "members": cohort.outputs.members,
+        "passes": cohort.outputs.passes,
+        "aleatoric": cohort.outputs.aleatoric,
+    } | {
+        field.name: getattr(cohort.observations, field.name) for field in fields(CohortObservations)
+    }
+    present = {name: np.ascontiguousarray(a) for name, a in arrays.items() if a is not None}
+    write_atomically(path, safetensors.numpy.save(present))
+
+
+def load_cohort(path: Path, scale: Scale) -> Cohort:
+    try:
+        arrays = safetensors.numpy.load(path.read_bytes())
+        return Cohort(
+            scale=scale,
+            outputs=Outputs(arrays["members"], arrays.get("passes"), arrays.get("aleatoric")),
+            truth=arrays["truth"],
+            patients=arrays["patients"],
+            folds=arrays.get("folds"),
+            observations=CohortObservations(
+                **{field.name: arrays[field.name] for field in fields(CohortObservations)}
+            ),
+            codes=arrays.get("codes"),
+        )
+    except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+        raise ConfgradeError(
+            f"{path.name} in {path.parent} is missing or damaged: copy the folder again."
+        ) from error

@@ -1,0 +1,50 @@
+"""What a model says of itself: the contents of its model.json."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.records import Record, digest
+from napari_confgrade.slides.tiling import Tiling
+
+MODEL_FORMAT = 1
+DISCLAIMER = "This is research software, not a medical device."
+
+
+class HeadInfo(Record):
+    """The ensemble's shape, and how it is run."""
+
+    kind: Literal["attention", "plain", "bayesian"] = "attention"
+    folds: int = Field(ge=1, le=100)
+    seeds: int = Field(ge=1, le=100)
+    dropout: float = Field(ge=0, lt=1)
+    passes: int = Field(ge=0, le=10_000, description="MC passes in all, shared by the members")
+    focus_margin: float = Field(description="By how much risk a spot must outgrade its slide")
+
+
+class ModelInfo(Record):
+    """All that grading needs, apart from weights. It names no slide, patient or path."""
+
+    format: int = MODEL_FORMAT
+    name: str
+    about: str = ""
+    scale: Scale
+    tiling: Tiling
+    encoder: Annotated[NetworkInfo | FeaturesInfo, Field(discriminator="kind")]
+    head: HeadInfo
+    weights_sha256: str
+    policy: Policy
+    training: dict[str, str | int | float | bool] = Field(default_factory=dict)
+
+    @property
+    def whole_image(self) -> bool:
+        """Whether it shrinks an image to one tile, and so needs no pixel size, mask or grid."""
+        return self.head.kind != "attention"
+
+    @property
+    def id(self) -> str:
+        """Equal for models that give the same risks, whatever their names and thresholds."""
+        return digest(self.weights_sha256, self.scale, self.tiling, self.encoder, self.head)[:16]

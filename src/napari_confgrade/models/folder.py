@@ -1,0 +1,170 @@
+"""A model's folder, read without torch."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from pydantic import ValidationError
+
+from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.errors import ConfgradeError, ModelError
+from napari_confgrade.files import atomic, write_atomically
+from napari_confgrade.models.card import write_card
+from napari_confgrade.models.cohort_file import load_cohort, save_cohort
+from napari_confgrade.models.description import MODEL_FORMAT, ModelInfo
+from napari_confgrade.records import changed
+
+BUILT_IN = Path(__file__).parents[1] / "builtin"
+DESCRIPTION = "model.json"
+WEIGHTS = "model.safetensors"
+VALIDATION = "validation.safetensors"
+CARD = "README.md"
+ENCODER = "encoder"
+MAX_DESCRIPTION_BYTES = 10_000_000
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+    info: ModelInfo
+
+    @property
+    def built_in(self) -> bool:
+        return self.path.parent == BUILT_IN.resolve()
+
+    @property
+    def address(self) -> str:
+        """What opens this model again, from any working folder or installation."""
+        return self.path.name if self.built_in else str(self.path)
+
+    @property
+    def predictions_path(self) -> Path:
+        """The table that names the validation slides. It lies beside the model, not in it."""
+        return self.path.with_name(f"{self.path.name}.predictions.csv")
+
+    def arrays(self, group: str) -> dict[str, np.ndarray]:
+        """The stored arrays named `group`.something. Raises ModelError if any byte changed."""
+        try:
+            content = (self.path / WEIGHTS).read_bytes()
+        except OSError as error:
+            raise damaged(self.path, f"{WEIGHTS} cannot be read") from error
+        if hashlib.sha256(content).hexdigest() != self.info.weights_sha256:
+            raise damaged(self.path, f"{WEIGHTS} does not match its checksum")
+        try:
+            arrays = safetensors.numpy.load(content)
+        except (KeyError, ValueError, safetensors.SafetensorError) as error:
+            raise damaged(self.path, f"{WEIGHTS} cannot be read") from error
+        return {
+            name.removeprefix(f"{group}."): array
+            for name, array in arrays.items()
+            if name.startswith(f"{group}.")
+        }
+
+    def validation(self) -> Cohort:
+        """The cohort that the thresholds were fitted on."""
+        return load_cohort(self.path / VALIDATION, self.info.scale)
+
+
+def built_in_models() -> list[str]:
+    return sorted(path.parent.name for path in BUILT_IN.glob(f"*/{DESCRIPTION}"))
+
+
+def is_model(name: str | Path) -> bool:
+    return name in built_in_models() or (Path(name) / DESCRIPTION).is_file()
+
+
+def open_model(name: str | Path) -> ModelFolder:
+    """Open a model's folder, or a built-in model by name. Raises ModelError."""
+    path = Path(name).expanduser()
+    if path.name == DESCRIPTION:
+        path = path.parent
+    if name in built_in_models() and not (path / DESCRIPTION).exists():
+        path = BUILT_IN / name
+    if not (path / DESCRIPTION).is_file():
+        cause = f"{name} holds no {DESCRIPTION}" if path.exists() else f"There is no model {name}"
+        raise ModelError(
+            f"{cause}: give a folder that confgrade train wrote, "
+            f"or a built-in model ({', '.join(built_in_models())})."
+        )
+    return ModelFolder(path.resolve(), _read_description(path))
+
+
+def check_vacant(path: Path) -> None:
+    """Refuse, before any long work, a place where a new model would replace something."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise ConfgradeError(f"{path} already exists: choose another folder, or remove it first.")
+
+
+def write_model(
+    path: Path,
+    info: ModelInfo,
+    weights: bytes,
+    validation: Cohort,
+    *,
+    copies: dict[str, Path],
+    texts: dict[str, str],
+) -> ModelFolder:
+    """Write a whole new model or nothing. `copies` and `texts` are further files, by name."""
+    check_vacant(path)
+    with atomic(path) as draft:
+        write_atomically(draft / WEIGHTS, weights)
+        save_cohort(draft / VALIDATION, validation)
+        for name, source in copies.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(source, draft / name)
+        for name, text in texts.items():
+            write_atomically(draft / name, text)
+        describe_model(draft, info)
+    return open_model(path)
+
+
+def copy_model(
+    model: ModelFolder,
+    path: Path,
+    policy: Policy,
+    validation: Cohort,
+    *,
+    caveats: Sequence[str] = (),
+) -> ModelFolder:
+    """The same weights in a new folder, under a policy that was fitted to `validation`."""
+    model.arrays("head")  # a damaged model is not passed on
+    about = " ".join([model.info.about, *["In its calibration cohort:"] * bool(caveats), *caveats])
+    info = changed(model.info, name=path.resolve().name, about=about.strip(), policy=policy)
+    copies = {f"{ENCODER}/{file.name}": file for file in (model.path / ENCODER).glob("*")}
+    weights = (model.path / WEIGHTS).read_bytes()
+    return write_model(path, info, weights, validation, copies=copies, texts={})
+
+
+def describe_model(path: Path, info: ModelInfo) -> None:
+    """Write a model's description and card, as when its thresholds change."""
+    write_atomically(path / DESCRIPTION, info.model_dump_json(indent=2) + "\n")
+    write_card(path / CARD, info)
+
+
+def _read_description(folder: Path) -> ModelInfo:
+    path = folder / DESCRIPTION
+    try:
+        if path.stat().st_size > MAX_DESCRIPTION_BYTES:
+            raise ValueError("too large")
+        content = json.loads(path.read_bytes())
+        if content["format"] > MODEL_FORMAT:
+            raise ModelError(
+                f"The model {folder} has format {content['format']}, and this release reads up "
+                f"to {MODEL_FORMAT}: upgrade napari-confgrade."
+            )
+        return ModelInfo.model_validate(content)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise damaged(folder, f"{DESCRIPTION} has a wrong or missing {key[:80]!r}") from error
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise damaged(folder, f"{DESCRIPTION} cannot be read") from error
+
+
+def damaged(folder: Path, cause: str) -> ModelError:
+    return ModelError(f"The model {folder} is damaged ({cause}): copy or train it again.")

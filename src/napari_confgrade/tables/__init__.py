@@ -1,0 +1,1 @@
+"""Any spreadsheet as rows with named columns, and writing one."""

@@ -1,0 +1,232 @@
+"""A table's header, columns and rows, found among whatever else its file holds."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path
+
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables import sheets
+from napari_confgrade.tables.sheets import Sheet, clean, too_large
+from napari_confgrade.wording import listed, quoted
+
+HEADER_ROWS = 100
+MAX_SHEETS = 30
+_MISSING = {"", "-", "–", "—", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none"}
+_TOTALS = {"total", "totals", "grandtotal", "sum", "mean", "average", "summe", "gesamt"}
+_NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?")
+
+Spellings = Sequence[str]
+"""Headings that mean one thing, as `heading_key` gives them: the surest group comes first."""
+
+
+def fold(text: str) -> str:
+    """Text without differences of letter case, character width or spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def heading_key(text: str) -> str:
+    """A heading's letters and digits, without accents or a remark in brackets."""
+    text = re.sub(r"(?<=.)(\([^()]*\)|\[[^][]*\])$", "", fold(text)).replace("μ", "u")
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFD", text))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in _MISSING
+
+
+def number(cell: str) -> float | None:
+    """The cell's value, with a decimal point or comma, or None if it is no number."""
+    text = fold(cell).replace("−", "-")
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def rows_named(numbers: Sequence[int]) -> str:
+    return f"{'row' if len(numbers) == 1 else 'rows'} {listed(numbers)}"
+
+
+@dataclass
+class Table:
+    """Cells as text, under a header. `numbers` count the rows as a spreadsheet does."""
+
+    name: str
+    header: list[str]
+    rows: list[list[str]] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] if column < len(row) else "" for row in self.rows]
+
+    def besides(self, taken: Collection[int | None]) -> list[int]:
+        return [column for column in range(len(self.header)) if column not in taken]
+
+    def headings(self, columns: Iterable[int] | None = None) -> str:
+        names = self.header if columns is None else [self.header[column] for column in columns]
+        return listed([quoted(name) for name in names if name], most=20)
+
+    def find(self, given: str | None, spellings: Spellings, option: str) -> int | None:
+        """The column that the user named, else the one with a usual heading, else None."""
+        if given is not None:
+            return self.named(given, option)
+        keys = [heading_key(name) for name in self.header]
+        for group in spellings:
+            if found := [column for column, key in enumerate(keys) if key in group.split()]:
+                return self._only(found, option)
+        return None
+
+    def named(self, name: str, option: str) -> int:
+        """The column of this name, spelt as nearly as the header has it."""
+        for spell in (clean, fold, lambda text: re.sub(r"[\s_.-]", "", fold(text)), heading_key):
+            wanted = spell(name)
+            found = [i for i, heading in enumerate(self.header) if spell(heading) == wanted]
+            if found and (wanted or not name):
+                return self._only(found, option)
+        raise ConfgradeError(
+            f"{self.name} has no column {quoted(name)}: give {option} one of {self.headings()}."
+        )
+
+    def all_named(self, names: Sequence[str], option: str) -> list[int]:
+        """The columns of these names, in which * stands for any text."""
+        columns: list[int] = []
+        for name in names:
+            pattern = fold(name).replace("[", "[[]")
+            found = [
+                i for i, heading in enumerate(self.header) if fnmatchcase(fold(heading), pattern)
+            ]
+            columns += found if "*" in name and found else [self.named(name, option)]
+        if len(set(columns)) < len(columns):
+            raise ConfgradeError(f"{option} names a column twice: give each one once.")
+        return columns
+
+    def leave_out(self, unwanted: Sequence[bool], reason: str) -> None:
+        """Drop these rows, with a note. Raises ConfgradeError if no row is left."""
+        if not any(unwanted):
+            return
+        if all(unwanted):
+            raise ConfgradeError(f"Every row of {self.name} has {reason}: fill the table in.")
+        gone = [row for row, drop in zip(self.numbers, unwanted, strict=True) if drop]
+        self.notes.append(f"Left out {rows_named(gone)} of {self.name}, with {reason}.")
+        kept = [index for index, drop in enumerate(unwanted) if not drop]
+        self.rows, self.numbers = [self.rows[i] for i in kept], [self.numbers[i] for i in kept]
+
+    def refuse(self, cells: Iterable[tuple[int, int]], cause: str, remedy: str) -> None:
+        """Raise ConfgradeError naming these cells, given as (index, column), if there are any."""
+        places: dict[tuple[str, int], list[int]] = {}
+        for index, column in islice(cells, sheets.MAX_ROWS):
+            row = self.rows[index]
+            value = row[column] if column < len(row) else ""
+            places.setdefault((value, column), []).append(self.numbers[index])
+        if places:
+            named = (
+                f"{quoted(value) if value else 'an empty cell'} in {rows_named(rows)} "
+                f"of column {quoted(self.header[column])}"
+                for (value, column), rows in places.items()
+            )
+            raise ConfgradeError(
+                f"{self.name} has {cause} ({listed(named, separator='; ')}): {remedy}."
+            )
+
+    def _only(self, columns: list[int], option: str) -> int:
+        if len({tuple(self.cells(column)) for column in columns}) > 1:
+            raise ConfgradeError(
+                f"{self.name} has several columns that could be meant ({self.headings(columns)}): "
+                f"name one with {option}, or rename the others."
+            )
+        return columns[0]
+
+
+def read_table(path: str | Path, spellings: Spellings, given: Iterable[str | None]) -> Table:
+    """The table whose header has the most of these usual or given headings.
+
+    Raises ConfgradeError if the file holds no rows, or is damaged or past the limits.
+    """
+    path = Path(path)
+    known = {*" ".join(spellings).split(), *(heading_key(name) for name in given if name)} - {""}
+    with sheets.open_sheets(path) as found:
+        found = found[:MAX_SHEETS]
+        if not found:
+            raise ConfgradeError(f"{path.name} has no visible sheet: unhide the table.")
+        fits, header_rows = zip(*(_find_header(sheet, known) for sheet in found), strict=True)
+        best = fits.index(max(fits))
+        table = _read_below(path, found[best], header_rows[best])
+    rivals = [
+        sheet.name
+        for sheet, fit in zip(found, fits, strict=True)
+        if sheet.name and sheet is not found[best] and fit >= 1
+    ]
+    if rivals:
+        table.notes.append(
+            f"Read only the sheet {quoted(found[best].name or '')} of {path.name}, not "
+            f"{listed(map(quoted, rivals))}: to use another, save it as a file of its own."
+        )
+    _drop_decoration(table)
+    if not table.rows:
+        raise ConfgradeError(
+            f"{path.name} is empty or has only a header: add a row for each slide."
+        )
+    return table
+
+
+def _find_header(sheet: Sheet, known: Collection[str]) -> tuple[float, int]:
+    """How well the sheet's likeliest header fits, and its row number."""
+    best = (0.0, 0)
+    with suppress(ConfgradeError):  # the wrong separator may fail; the right one fails again later
+        for row_number, row in enumerate(islice(sheet.rows(), HEADER_ROWS), start=1):
+            cells = [clean(cell[:200]) for cell in row[: sheets.MAX_COLUMNS] if cell.strip()]
+            hits = len({key for cell in cells if (key := heading_key(cell)) in known})
+            # The number of cells only breaks ties, and one cell alone is a title.
+            fit = hits * (len(cells) > 1) + len(cells) / (sheets.MAX_COLUMNS + 1)
+            if fit > best[0]:
+                best = (fit, row_number)
+    return best
+
+
+def _read_below(path: Path, sheet: Sheet, header_row: int) -> Table:
+    table = Table(path.name, [], notes=list(sheet.notes))
+    cells = width = 0
+    for row_number, raw in enumerate(sheet.rows(), start=1):
+        cells += len(raw) or 1
+        if cells > sheets.MAX_CELLS:
+            raise too_large(path, f"{sheets.MAX_CELLS:,} cells")
+        if row_number < header_row or not any(raw):
+            continue
+        if any(raw[sheets.MAX_COLUMNS :]):
+            raise too_large(path, f"{sheets.MAX_COLUMNS:,} columns")
+        row = [clean(cell) for cell in raw[: sheets.MAX_COLUMNS]]
+        if row_number == header_row:
+            table.header, width = row, len(row)
+        elif sheet.name is None and any(row[width:]):
+            raise ConfgradeError(
+                f"Row {row_number} of {path.name} has {len(row)} cells under {width} headings: "
+                "give each column a heading, and put quotes around cells that hold the separator."
+            )
+        elif any(row[:width]) and row != table.header:
+            table.rows.append(row)
+            table.numbers.append(row_number)
+            if len(table.rows) > sheets.MAX_ROWS:
+                raise too_large(path, f"{sheets.MAX_ROWS:,} rows")
+    while table.header and not table.header[-1]:
+        table.header.pop()
+    if len(table.header) * len(table.rows) > sheets.MAX_CELLS:
+        raise too_large(path, f"{sheets.MAX_CELLS:,} cells")
+    return table
+
+
+def _drop_decoration(table: Table) -> None:
+    """Leave out a row of units below the header, and totals and footnotes below the data."""
+    if len(table.rows) < 2:
+        return
+    units = all(re.fullmatch(r"(\(.*\)|\[.*\]|[-:]+)?", cell) for cell in table.rows[0])
+    table.leave_out([units] + [False] * (len(table.rows) - 1), "units and no data")
+    footer = [False] * len(table.rows)
+    for index in range(len(table.rows) - 1, 0, -1):
+        first, *others = filter(None, table.rows[index])
+        if heading_key(first) not in _TOTALS and (others or len(table.header) < 3):
+            break
+        footer[index] = True
+    table.leave_out(footer, "totals or a single cell")

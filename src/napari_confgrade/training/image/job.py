@@ -1,0 +1,116 @@
+"""Training a whole-image model: one backbone and one head, on one split of the patients."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from napari_confgrade.cohorts.labelled import Item, Labelled
+from napari_confgrade.cohorts.splits import patient_folds
+from napari_confgrade.confidence.familiarity import Familiarity
+from napari_confgrade.encoders import hub
+from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.encoders.encoder import Encoder
+from napari_confgrade.evaluation.runs import gather_cohort
+from napari_confgrade.grading.images import read_whole
+from napari_confgrade.grading.prediction import predict
+from napari_confgrade.models.description import HeadInfo
+from napari_confgrade.models.folder import ENCODER
+from napari_confgrade.models.image_head import IMAGE_HEADS, BayesianHead, ImageReading
+from napari_confgrade.progress import Job, Progress
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.training.backbone import Backbone
+from napari_confgrade.training.bag_store import BagStore
+from napari_confgrade.training.gathering import Gatherer
+from napari_confgrade.training.image.fitting import ImageFitter, shifted
+from napari_confgrade.training.mil.ensemble import Ensemble
+from napari_confgrade.training.recipes import ImageRecipe, Plan
+
+_STOPPING_PARTS = 6  # training stops early on one part of its own patients
+_CROSS_FITTING_FOLDS = 5
+_FAMILIAR_IMAGES = 2000
+
+
+@dataclass
+class ImageGatherer(Gatherer):
+    """Stores each image as a bag of one: its vector if the encoder is frozen, else its pixels."""
+
+    frozen: bool = True
+
+    def _views(self, item: Item) -> Job[list[Bag]]:
+        assert self.encoder
+        yield Progress("Opening")
+        with open_slide(item.source.path) as slide:
+            pixels = (yield from read_whole(slide, self.tiling))[None]
+            rng = np.random.default_rng(int(slide.fingerprint, 16))
+        if not self.frozen:
+            return [Bag(pixels, None)]
+        moved = [shifted(pixels, rng, torch.device("cpu")) for _ in range(1, self.views)]
+        views = np.concatenate([pixels, *(view.round().byte().numpy() for view in moved)])
+        return [Bag(vector[None], None) for vector in self.encoder(views)]
+
+
+def split_patients(
+    patients: np.ndarray, truth: np.ndarray, *, folds: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The images to learn from, to stop early on, and to validate on: one of `folds`."""
+    validates = patient_folds(patients, truth, folds=folds, seed=seed) == 0
+    rest = np.flatnonzero(~validates)
+    parts = min(_STOPPING_PARTS, len(set(patients[rest])))
+    stops = patient_folds(patients[rest], truth[rest], folds=parts, seed=seed) == 0
+    return rest[~stops], rest[stops], np.flatnonzero(validates)
+
+
+def fit_images(
+    store: BagStore, encoder: Encoder, labelled: Labelled, plan: Plan, workspace: Path
+) -> Job[tuple[Ensemble, Encoder, Labelled]]:
+    """The model, the encoder that it needs, and the cases that validated it."""
+    recipe, truth, patients = plan.recipe, labelled.truth, np.array(labelled.patients)
+    assert isinstance(recipe, ImageRecipe)
+    train, stop, held = split_patients(patients, truth, folds=recipe.folds, seed=plan.seed)
+    head = IMAGE_HEADS[recipe.head](encoder.info.width, len(plan.scale))
+    backbone = None if recipe.frozen else Backbone(encoder)
+    network = backbone.network if backbone else None
+    fitter = ImageFitter(store, truth, recipe, encoder.runtime, network)
+    yield from fitter.fit(head, train, stop, plan.seed, workspace / "checkpoint.pt")
+    if backbone:
+        encoder = yield from _fine_tuned(encoder, backbone, workspace / ENCODER)
+
+    known = np.random.default_rng(plan.seed).permutation(train)[:_FAMILIAR_IMAGES]
+    vectors: list[np.ndarray] = []
+    for image in [*held, *known]:
+        yield Progress("Validating", len(vectors), len(held) + len(known))
+        stored = store.bag(image).vectors
+        vectors.append(encoder(stored) if backbone else stored)
+    familiarity = Familiarity.fit(np.concatenate(vectors[len(held) :]))
+    bayesian = isinstance(head, BayesianHead)
+    info = HeadInfo(
+        kind=recipe.head,
+        folds=1,
+        seeds=1,
+        dropout=head.hidden.rate.item() if isinstance(head, BayesianHead) else 0,
+        passes=recipe.passes * bayesian,
+        focus_margin=0,
+    )
+    predictions = [
+        predict(Bag(vector, None), ImageReading(head, vector, info.passes), info, familiarity)
+        for vector in vectors[: len(held)]
+    ]
+    # One model graded them all. These folds only cross-fit the temperature and the thresholds.
+    parts = min(_CROSS_FITTING_FOLDS, len(set(patients[held])))
+    folds = patient_folds(patients[held], truth[held], folds=parts, seed=0) if parts > 1 else None
+    graded = [(prediction.outputs, prediction.observations) for prediction in predictions]
+    cohort = gather_cohort(plan.scale, graded, truth[held], patients[held], folds)
+    validated = labelled.only(np.isin(np.arange(len(truth)), held))
+    return Ensemble(head, info, familiarity, cohort), encoder, validated
+
+
+def _fine_tuned(origin: Encoder, backbone: Backbone, folder: Path) -> Job[Encoder]:
+    """The backbone as saved and loaded again, so that validation sees what grading will."""
+    backbone.save(folder)
+    identity = {"name": f"{origin.info.name}, fine-tuned", "sha256": hub.checksum(folder)}
+    info = origin.info.model_copy(update=identity | {"repository": None, "revision": None})
+    encoder = Encoder(info, origin.runtime, folder)
+    yield from encoder.load()
+    return encoder

@@ -1,0 +1,1 @@
+"""Training attention heads on bags of tile vectors."""

@@ -1,0 +1,173 @@
+"""From unlabelled slides to an encoder, by SimCLR as in Lubrano et al. (appendix A.4)."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from napari_confgrade import __version__
+from napari_confgrade.encoders.encoder import open_encoder
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.files import atomic, write_atomically
+from napari_confgrade.grading.batch import isolated
+from napari_confgrade.models.folder import check_vacant
+from napari_confgrade.progress import Job, Notice, Progress, as_part
+from napari_confgrade.records import Record, changed, digest
+from napari_confgrade.results.result import Settings
+from napari_confgrade.slides.chunks import read_ahead
+from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.slides.scan import Scan
+from napari_confgrade.slides.tiling import TILES_VERSION, Tiling
+from napari_confgrade.training.augmenting import VIEW_DRAWS, contrastive_view
+from napari_confgrade.training.backbone import Backbone
+from napari_confgrade.training.learner import Learner
+from napari_confgrade.training.pretrain.contrastive import Projector, contrastive_loss
+from napari_confgrade.training.pretrain.pool import Pool, store_tiles
+from napari_confgrade.training.pretrain.processes import Processes
+from napari_confgrade.training.recipes import DEFAULT_ENCODER
+from napari_confgrade.wording import counted, listed
+
+HISTORY = "pretraining.json"
+MIN_TILES = 8
+
+
+class Pretraining(Record):
+    """Tiles are read half as large again as `tiling` says, and cropped from there."""
+
+    encoder: str = DEFAULT_ENCODER
+    tiling: Tiling = Tiling()
+    max_tiles: int = Field(default=1000, ge=1, description="From each slide")
+    warm_up: int = Field(default=5, ge=0, description="Epochs with the encoder frozen")
+    epochs: int = Field(default=100, ge=1, description="After the warm-up")
+    batch: int = Field(default=256, ge=2, description="Tiles in a step, over all processes")
+    temperature: float = Field(default=0.1, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    seed: int = Field(default=0, ge=0)
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    slides: int
+    tiles: int
+    losses: list[float]  # each epoch's mean, the warm-up's first
+
+
+def pretrain(
+    scan: Scan, out: Path, plan: Pretraining, settings: Settings, processes: Processes
+) -> Job[Pretrained]:
+    """Write an encoder into the new folder `out`. Raises ConfgradeError, early where it can."""
+    check_vacant(out)
+    workspace = out.resolve().with_name(f"{out.resolve().name}.partial")
+    encoder = yield from open_encoder(plan.encoder, processes.runtime, tile_px=plan.tiling.size_px)
+    backbone = Backbone(encoder)
+    try:
+        archives = yield from _read_slides(scan, workspace, plan, settings, processes)
+    finally:
+        with suppress(OSError):
+            workspace.rmdir()  # it stays only if it holds work to resume
+    pool, needed = Pool(archives), max(MIN_TILES, processes.size)
+    if len(pool) < needed:
+        raise ConfgradeError(
+            f"The slides gave {counted(len(pool), 'tile')}, and pretraining needs at least "
+            f"{needed}: add slides, or mend those that were passed over."
+        )
+
+    torch.manual_seed(plan.seed)
+    projector = Projector(backbone.network, encoder.info.width).to(processes.runtime.device)
+    # The epochs are no part of the key, so that a stopped run can be shortened or lengthened.
+    schedule = plan.model_dump(mode="json", exclude={"encoder", "epochs"})
+    key = digest(__version__, schedule, encoder.info, [archive.stem for archive in archives])
+    checkpoint = workspace / f"{key}.pt"
+    learner = Learner(projector, processes.runtime, checkpoint, saves=processes.leads)
+    if learner.steps and processes.leads:
+        yield Notice(f"Going on from step {learner.steps:,}, as saved in {workspace}.")
+    elif processes.leads and any(workspace.glob("*.pt")):
+        yield Notice(f"No checkpoint in {workspace} fits these slides and settings: starting anew.")
+    with learner.running():
+        losses = yield from _fit(learner, pool, plan, processes)
+
+    done = Pretrained(len(archives), len(pool), losses)
+    processes.wait()
+    if processes.leads:
+        learner.save()  # so that a failure to write the encoder loses nothing
+        history = {"from": encoder.info.name, "epochs": plan.epochs} | schedule | vars(done)
+        with atomic(out) as draft:
+            backbone.save(draft)
+            write_atomically(draft / HISTORY, json.dumps(history, indent=2) + "\n")
+        shutil.rmtree(workspace, ignore_errors=True)
+    return done
+
+
+def _read_slides(
+    scan: Scan, workspace: Path, plan: Pretraining, settings: Settings, processes: Processes
+) -> Job[list[Path]]:
+    """Each process stores the tiles of its share of the slides. Returns all their archives."""
+    tiling = changed(plan.tiling, size_px=plan.tiling.size_px * 3 // 2)
+    if scan.passed_over and processes.leads:
+        yield Notice(f"Passed over, as no slides: {listed(scan.passed_over, most=50)}")
+    archives = []
+    for done, (name, source) in enumerate(scan.slides.items()):
+        is_mine = done % processes.size == processes.rank
+        try:
+            key = digest(TILES_VERSION, fingerprint(source), settings, tiling, plan.max_tiles)
+            archives.append(archive := workspace / f"{key}.zip")
+            if is_mine and not archive.exists():
+                job = store_tiles(source, settings, tiling, plan.max_tiles, archive)
+                job = as_part(job, "Reading", done, len(scan.slides), name)
+                yield from isolated(job, name)
+        except SlideError as error:
+            if is_mine:
+                yield Notice(str(error))
+    processes.wait()
+    return [archive for archive in archives if archive.exists()]
+
+
+def _fit(learner: Learner, pool: Pool, plan: Pretraining, processes: Processes) -> Job[list[float]]:
+    """Every draw follows from the seed and the step, so a resumed run is the same run."""
+    own = max(min(plan.batch, len(pool)) // processes.size, 1)
+    batch, mine = own * processes.size, slice(own * processes.rank, own * (processes.rank + 1))
+    per_epoch, epochs = len(pool) // batch, plan.warm_up + plan.epochs
+    losses = learner.notes.setdefault("losses", [])
+    projector, device = processes.share(learner.module), processes.runtime.device
+
+    @lru_cache(2)
+    def order(epoch: int) -> np.ndarray:
+        return np.random.default_rng([plan.seed, 0, epoch]).permutation(len(pool))
+
+    def wanted() -> Iterator[np.ndarray]:
+        for step in range(learner.steps, epochs * per_epoch):
+            epoch, place = divmod(step, per_epoch)
+            yield order(epoch)[place * batch :][mine]
+
+    with closing(read_ahead(pool.read, wanted())) as batches:
+        for tiles in batches:
+            epoch, place = divmod(learner.steps, per_epoch)
+            rng = np.random.default_rng([plan.seed, 1, learner.steps])
+            draws = rng.uniform(-1, 1, (batch, 2, VIEW_DRAWS))[mine].astype(np.float32)
+            views = contrastive_view(
+                torch.from_numpy(tiles).to(device).repeat_interleave(2, dim=0),
+                torch.from_numpy(draws).to(device).flatten(0, 1),
+                plan.tiling.size_px,
+            )
+            with learner.autocast():
+                projected = projector(views, frozen=epoch < plan.warm_up)
+            loss = contrastive_loss(
+                processes.gather(projected.unflatten(0, (-1, 2))), plan.temperature
+            )
+            learner.step(loss, plan.learning_rate)
+            if not place:
+                losses.append(0.0)
+            losses[-1] += (loss.item() - losses[-1]) / (place + 1)
+            learner.save_if_due()
+            phase = "Warming up" if epoch < plan.warm_up else "Pretraining"
+            end = (plan.warm_up if epoch < plan.warm_up else epochs) * per_epoch
+            detail = f"epoch {epoch + 1}/{epochs}, loss {losses[-1]:.3f}, {processes.runtime}"
+            yield Progress(phase, learner.steps, end, detail)
+    return losses

@@ -1,0 +1,230 @@
+"""One table, saved in many ways; damaged files; limits."""
+
+import zipfile
+from contextlib import suppress
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from napari_confgrade.cohorts.labels import read_labels
+from napari_confgrade.cohorts.predictions import read_predictions
+from napari_confgrade.confidence.scale import PRESETS
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables import sheets
+
+DYSPLASIA = PRESETS["dysplasia"]
+HEADER = "slide,patient,grade,mpp\n"
+BODY = "007,Zoé,benign,0.25\n1.10,Müller,carcinoma,0.5\n1e3,Müller,low-grade,\n"
+TEXT = HEADER + BODY
+ROWS = [line.split(",") for line in TEXT.splitlines()]
+CASES = [("007", "Zoé", 0, 0.25), ("1.10", "Müller", 3, 0.5), ("1e3", "Müller", 1, None)]
+GERMAN = TEXT.replace(",", ";").replace("0.", "0,")
+SAVED = {
+    "plain": TEXT,
+    "windows": TEXT.replace("\n", "\r\n") + "\x1a",
+    "windows twice": TEXT.replace("\n", "\r\r\n"),
+    "old mac": TEXT.replace("\n", "\r"),
+    "no last line end": TEXT.rstrip(),
+    "tabs": TEXT.replace(",", "\t"),
+    "bars": TEXT.replace(",", "|"),
+    "spaces": TEXT.replace(",", " "),
+    "decimal commas": GERMAN,
+    "commas in a title": "Exported, checked\nBy A, B\n" + GERMAN,
+    "quoted decimal commas": TEXT.replace("0.25", '"0,25"'),
+    "separator line": "sep=;\n" + GERMAN,
+    "title": 'Grade\n"Colon" cohort,,,\nPatient:,all\n\n' + TEXT,
+    "groups above": "Case,,Result,\n" + TEXT,
+    "units and totals": HEADER + ",,,(µm)\n" + BODY + "Total,,3,\n* a footnote\n",
+    "empty rows": HEADER + "\n,,,\n   \n" + BODY + ",,,\n",
+    "header repeated": TEXT.replace("1e3", HEADER + "1e3"),
+    "padded": TEXT.replace(",", " , ").replace("benign", "\xa0benign\u200b"),
+    "quoted": "\n".join(",".join(f'"{cell}"' for cell in row) for row in ROWS),
+    "index column": "".join(f"{i or ''},{line}\n" for i, line in enumerate(TEXT.splitlines())),
+    "other headings": "File Name,PATIENT_ID,Diagnosis,Pixel size (µm/px)\n" + BODY,
+    "text formulas": TEXT.replace("007", '="007"'),
+    "decomposed accents": TEXT.replace("ü", "u\u0308", 1),
+    "unit in a cell": TEXT.replace("0.25", "0.25 µm/px"),
+    "markdown": "".join(f"| {' | '.join(row)} |\n" for row in [ROWS[0], ["---"] * 4, *ROWS[1:]]),
+}
+
+
+def read(path):
+    return [(c.slide, c.patient, c.grade, c.mpp) for c in read_labels(path, DYSPLASIA).cases]
+
+
+def repacked(path, part, edit):
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    changed = edit(parts[part])
+    assert changed != parts[part]
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in (parts | {part: changed}).items():
+            archive.writestr(name, content)
+    return path
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_every_way_of_saving_gives_the_same_cases(save, way):
+    assert read(save(SAVED[way])) == CASES
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "mac_roman"]
+)
+def test_encodings(save, encoding):
+    assert read(save(TEXT, encoding)) == CASES
+
+
+@pytest.mark.parametrize(
+    ("encoding", "patient"),
+    [
+        ("cp1251", "Иванова Мария Петровна"),
+        ("cp932", "さとう はなこ 病理検査"),
+        ("cp1252", "O’Neil – left"),
+    ],
+)
+def test_a_guessed_encoding_is_named(save, encoding, patient):
+    labels = read_labels(save(f"{HEADER}a,{patient},benign,1\n", encoding), DYSPLASIA)
+    assert labels.cases[0].patient == patient
+    assert encoding in labels.notes[0]
+
+
+def test_this_machines_code_page_comes_first(save, monkeypatch):
+    monkeypatch.setattr("locale.getencoding", lambda: "cp1250")
+    assert read(save(f"{HEADER}a,Łęcka,benign,1\n", "cp1250")) == [("a", "Łęcka", 0, 1)]
+
+
+def test_rows_are_numbered_as_a_spreadsheet_shows_them(save):
+    path = save('Title\n\nslide,grade,remark\na,benign,"two\nlines"\n\nb,benign,\n')
+    assert [case.row for case in read_labels(path, DYSPLASIA).cases] == [4, 6]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "empty"),
+        (HEADER, "only a header"),
+        (TEXT.replace("0.5", "0,5"), "Row 3 .* 5 cells under 4 headings"),
+        (TEXT.replace("Zoé", '"Zoé'), "Row 2 .* quotation mark"),
+        (TEXT.replace("Zoé", '"Zoé').replace("1e3", '"1e3"'), "Row 2 .* quotation mark"),
+        (TEXT.encode("utf-16")[:-1], "cut short"),
+        (b"\xd0\xcf\x11\xe0" + bytes(100), "old XLS"),
+        (b"PK\x03\x04" + bytes(100), "damaged"),
+        (bytes(range(256)) * 4, "neither text nor a workbook"),
+    ],
+)
+def test_broken_files_get_their_cause(save, content, message):
+    with pytest.raises(ConfgradeError, match=message):
+        read(save(content))
+
+
+def test_a_missing_file_and_a_folder(tmp_path):
+    for path in tmp_path / "absent.csv", tmp_path:
+        with pytest.raises(ConfgradeError, match="There is no file"):
+            read(path)
+
+
+def test_a_workbook_is_read_from_the_sheet_with_the_table(workbook, save):
+    offset = [[], ["Cohort"], *([None, *row] for row in ROWS)]
+    path = workbook(Notes=[["Read me", "first"]], Data=offset)
+    assert read(path) == CASES
+    assert read_labels(path, DYSPLASIA).notes == ()
+    assert read(save(path.read_bytes())) == CASES  # named .csv
+
+
+def test_a_second_sheet_of_labels_is_named(workbook):
+    (note,) = read_labels(workbook(Train=ROWS, Test=ROWS), DYSPLASIA).notes
+    assert '"Train"' in note
+    assert 'not "Test"' in note
+
+
+def test_numbers_in_a_workbook_read_as_they_are_shown(workbook):
+    def pad(book):
+        book["Data"]["A2"].number_format = "000"
+
+    path = workbook(pad, Data=[ROWS[0], [7, 12.0, 0, 0.25], [8, 13, 3.0, None]])
+    assert read(path) == [("007", "12", 0, 0.25), ("8", "13", 3, None)]
+
+
+@pytest.mark.parametrize("claim", [b"A1:XFD1048576", b"A1"])
+def test_a_sheets_declared_size_is_not_believed(workbook, claim):
+    path = workbook(Data=ROWS)
+    repacked(path, "xl/worksheets/sheet1.xml", lambda xml: xml.replace(b"A1:D4", claim))
+    assert read(path) == CASES
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda xml: xml + b" " * 2_000_000, "MB unpacked"),
+        (lambda xml: xml.replace(b"<sheetData>", b"<sheetData>" + b"<row/>" * 20_000), "XML tags"),
+        (lambda xml: xml.replace(b'<row r="4"', b'<row r="2000000000"'), "cells"),
+        (lambda xml: xml.replace(b'r="D3"', b'r="XFD3"'), "columns"),
+        (lambda xml: b'<!DOCTYPE w [<!ENTITY a "aaaa">]>' + xml, "damaged"),
+        (lambda xml: xml[: len(xml) // 2], "damaged"),
+    ],
+)
+def test_absurd_workbooks_are_refused(workbook, monkeypatch, edit, message):
+    monkeypatch.setattr(sheets, "MAX_BYTES", 1_000_000)
+    monkeypatch.setattr(sheets, "MAX_WORKBOOK_TAGS", 10_000)
+    monkeypatch.setattr(sheets, "MAX_CELLS", 50_000)
+    with pytest.raises(ConfgradeError, match=message):
+        read(repacked(workbook(Data=ROWS), "xl/worksheets/sheet1.xml", edit))
+
+
+@pytest.mark.parametrize(
+    ("row", "count", "limit"),
+    [
+        ("a,b,benign,1\n", sheets.MAX_ROWS + 1, "200,000 rows"),
+        ("\n", 3_000_000, "200,000 rows"),
+        ("a,", 2_000, "1,000 columns"),
+        (",", 2_000_000, "characters in a row"),
+        ("," * 999 + "\n", 5_001, "5,000,000 cells"),
+    ],
+    ids=["rows", "lines", "columns", "line", "cells"],
+)
+def test_text_past_a_limit_is_refused(save, row, count, limit):
+    with pytest.raises(ConfgradeError, match=limit):
+        read(save(HEADER + row * count))
+
+
+def test_a_huge_file_is_refused_unread(save):
+    path = save(TEXT)
+    with path.open("ab") as file:
+        file.truncate(sheets.MAX_BYTES + 1)
+    with pytest.raises(ConfgradeError, match="100 MB"):
+        read(path)
+
+
+HEADINGS = "slide patient grade truth mpp p_0 p_1 p_2 p_3 0 1 2 3 p_benign p_low rater1 rater2 x"
+CELLS = [*["0", "1", "2", "3", "0.5", "benign", "LG"] * 4, "", "NaN", "-1", "1e999", "5%", '"', "²"]
+grids = st.builds(
+    lambda header, rows: "\n".join(",".join(row[: len(header)]) for row in [header, *rows]),
+    st.lists(st.sampled_from(HEADINGS.split()) | st.text(max_size=4), min_size=1, max_size=9),
+    st.lists(st.lists(st.sampled_from(CELLS), min_size=7, max_size=9), max_size=4),
+)
+
+
+@settings(max_examples=150, suppress_health_check=list(HealthCheck))
+@given(content=grids | st.text() | st.binary())
+def test_any_file_is_read_or_refused_with_a_message(save, content):
+    path = save(content)
+    with suppress(ConfgradeError):
+        assert all(
+            case.slide and 0 <= case.grade < 4 for case in read_labels(path, DYSPLASIA).cases
+        )
+    with suppress(ConfgradeError):
+        table = read_predictions(path)
+        assert table.risks.shape == (len(table.truth), len(table.scale))
+        assert (table.risks >= 0).all()
+        assert table.truth.min() >= 0
+
+
+@settings(suppress_health_check=list(HealthCheck))
+@given(start=st.integers(0, 900), noise=st.binary(min_size=1, max_size=4))
+def test_a_corrupted_sheet_is_read_or_refused_with_a_message(workbook, start, noise):
+    path = workbook(Data=ROWS)
+    repacked(path, "xl/worksheets/sheet1.xml", lambda xml: xml[:start] + noise + xml[start:])
+    with suppress(ConfgradeError):
+        assert len(read(path)) <= len(CASES)
