@@ -15,6 +15,7 @@ from napari_confgrade.encoders.network import Network
 from napari_confgrade.encoders.registry import ENCODERS, EncoderRecord, known_encoder
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
+from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Progress, finish
 
 
@@ -81,10 +82,15 @@ def open_encoder(
     try:
         width = runtime.run(network, np.full((1, tile_px, tile_px, 3), 200, np.uint8)).shape[1]
     except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
-        raise ModelError(
-            f"The encoder {record.name} cannot turn {tile_px} px tiles into {network.pooling} "
-            "vectors: choose another --tile-px, --pooling or --encoder."
-        ) from error
+        message = Message(
+            "encoder_misfit",
+            "The encoder {name} cannot turn {side} px tiles into {kind} vectors: "
+            "choose another {tile_px}, {pooling} or {encoder}.",
+            name=record.name,
+            side=tile_px,
+            kind=network.pooling,
+        )
+        raise ModelError(message) from error
     info = NetworkInfo(
         name=record.name,
         repository=record.repository,

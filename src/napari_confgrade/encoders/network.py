@@ -11,6 +11,7 @@ from napari_confgrade.encoders.description import Colour, Pooling
 from napari_confgrade.encoders.hub import CONFIG, PREPROCESSOR
 from napari_confgrade.encoders.registry import EncoderRecord
 from napari_confgrade.errors import ModelError
+from napari_confgrade.messages import Message
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -96,10 +97,13 @@ def _load_transformers(folder: Path, record: EncoderRecord) -> tuple[Any, Colour
     import transformers
 
     if _read_json(folder / CONFIG).get("model_type") not in transformers.CONFIG_MAPPING:
-        raise ModelError(
-            f"The encoder {record.name} needs code of its own, which is never run here: "
-            "extract its features with another tool and pass --features."
+        message = Message(
+            "encoder_needs_code",
+            "The encoder {name} needs code of its own, which is never run here: choose another, "
+            "or extract its features with another tool and train on those.",
+            name=record.name,
         )
+        raise ModelError(message)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     backbone = transformers.AutoModel.from_pretrained(

@@ -14,6 +14,7 @@ import torch
 
 from napari_confgrade.encoders.fusion import fuse
 from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
+from napari_confgrade.messages import Message
 from napari_confgrade.slides.tiling import resizing_weights
 
 Precision = Literal["exact", "fp32", "bf16", "fp16"]
@@ -75,11 +76,13 @@ class Runtime:
                     raise
                 self._shrink(error)
         if not np.isfinite(vectors).all():
-            raise SlideError(
-                f"The encoder gave numbers that are not finite ({self}): try --exact, "
+            message = Message(
+                "vectors_not_finite",
+                "The encoder gave numbers that are not finite ({runtime}): try {exact}, "
                 "and if that fails too, copy the encoder again.",
-                "failed",
+                runtime=str(self),
             )
+            raise SlideError(message, "failed")
         return vectors
 
     def _shrink(self, error: Exception) -> None:
@@ -88,10 +91,13 @@ class Runtime:
         elif self.streams > 1:
             self.streams = 1
         else:
-            raise ModelError(
-                f"The {self.device.type.upper()} has too little memory for this encoder: "
-                "close other programs, or choose another --device."
-            ) from error
+            message = Message(
+                "out_of_memory",
+                "The {kind} has too little memory for this encoder: "
+                "close other programs, or choose another {device}.",
+                kind=self.device.type.upper(),
+            )
+            raise ModelError(message) from error
 
     def _in_batches(
         self, network: torch.nn.Module, pixels: np.ndarray, size: int | None

@@ -14,6 +14,7 @@ from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import ForeignFeatures
 from napari_confgrade.encoders.views import VIEWS_VERSION, View
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.slides.slide import Slide
@@ -91,8 +92,11 @@ def encode_slide(
         save_bag(key, bag)
     except ConfgradeError:
         yield Notice(
-            "The cache cannot be written, so slides will be encoded again each time: "
-            "free some space, or set CONFGRADE_CACHE to another folder."
+            Message(
+                "cache_unwritable",
+                "The cache cannot be written, so slides will be encoded again each time: "
+                "free some space, or set CONFGRADE_CACHE to another folder.",
+            )
         )
     return bag
 

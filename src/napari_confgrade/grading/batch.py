@@ -9,6 +9,7 @@ from napari_confgrade.encoders.cache import prune_cache
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.grading.cluster import spread
 from napari_confgrade.grading.naming import named_apart
+from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.progress import Job, Notice, Progress, as_part, finish
 from napari_confgrade.records import changed, digest
@@ -57,7 +58,8 @@ def grade_into(
 ) -> Job[tuple[Entry, Result | None]]:
     """Store a slide's result, or why it has none. A result that is still right is kept."""
     job = _renew(model, source, settings, store.get(source.name), memory)
-    return (yield from _keep(store, model, source, job))
+    entry, outcome = yield from _keep(store, model, source, job)
+    return entry, outcome if isinstance(outcome, Result) else None
 
 
 def grade_all(
@@ -85,20 +87,25 @@ def grade_all(
         with closing(spread(_renew, tasks, scheduler)) as jobs:
             for done, (source, job) in enumerate(zip(sources, jobs, strict=True)):
                 keeping = _keep(store, model, source, job)
-                entry, result = yield from as_part(
+                entry, outcome = yield from as_part(
                     keeping, "Grading", done, len(sources), source.name
                 )
                 entries.append(entry)
-                if result is None:
-                    yield Notice(entry.row["message"])
+                if isinstance(outcome, SlideError):
+                    yield Notice(outcome.message)
                 yield Progress("Grading", done + 1, len(sources))
     finally:
         if entries:
             finish(write_results_table(store, model.info))
     if others := sum(entry.model_id != model.info.id for entry in store.entries().values()):
         yield Notice(
-            f"{RESULTS_TABLE} leaves out {counted(others, 'slide')} that another model graded "
-            "into this folder: give each model a folder of its own."
+            Message(
+                "other_models",
+                "{table} leaves out {others} that another model graded into this folder: "
+                "give each model a folder of its own.",
+                table=RESULTS_TABLE,
+                others=counted(others, "slide"),
+            )
         )
     return entries
 
@@ -118,11 +125,11 @@ def _renew(
 
 def _keep(
     store: ResultStore, model: "Model", source: Source, job: Job[tuple[Result, str]]
-) -> Job[tuple[Entry, Result | None]]:
+) -> Job[tuple[Entry, Result | SlideError]]:
     try:
         result, key = yield from isolated(job, source.name)
     except SlideError as error:
-        return store.put_failure(source.name, source.path, model.info, error), None
+        return store.put_failure(source.name, source.path, model.info, error), error
     result = result.judged_by(model.info)
     return store.put(result, key), result
 

@@ -8,6 +8,7 @@ from threading import Event
 from typing import Any, TypeVar
 
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
+from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, Progress, finish
 
 T = TypeVar("T")
@@ -42,9 +43,10 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError as error:
-        raise ConfgradeError(
-            "--scheduler needs another package: run `pip install distributed`."
-        ) from error
+        message = Message(
+            "no_distributed", "{scheduler} needs another package: run `pip install distributed`."
+        )
+        raise ConfgradeError(message) from error
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # `_ask` says what failed
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

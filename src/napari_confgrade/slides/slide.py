@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from napari_confgrade.errors import SlideError, cause_of
+from napari_confgrade.messages import Message
 from napari_confgrade.slides.chunks import DECODED, SHOWN, Box, ChunkCache, Pixels, join, read_ahead
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.pixel_size import PixelSize, believable, check_mpp
@@ -188,8 +189,11 @@ def choose_pixel_size(
         claim = f"states {stated:.4g} µm/px across and another pixel size down"
     else:
         claim = f"states a pixel size of {stated:.4g} µm/px, which cannot be right"
-    raise SlideError(
-        f"{slide.name} {claim}: give the true µm/px in the Pixel size field, with --mpp, or in "
-        "an mpp column (about 0.25 for a 40× scan, 0.5 for 20×).",
+    message = Message(
         "no_mpp",
+        "{name} {claim}: give the true µm/px with {mpp}, or in an mpp column "
+        "(about 0.25 for a 40× scan, 0.5 for 20×).",
+        name=slide.name,
+        claim=claim,
     )
+    raise SlideError(message, "no_mpp")

@@ -64,7 +64,7 @@ class Gatherer:
                 self.fingerprints.append(fingerprint(item.source.path))
             except SlideError as error:
                 kept.append(False)
-                yield Notice(str(error))
+                yield Notice(error.message)
             else:
                 kept.append(True)
                 self.store.add(views)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from napari_confgrade.encoders.runtime import AUTOCAST, Runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.files import atomic
+from napari_confgrade.messages import Message
 
 CHECKPOINT_SECONDS = 60
 
@@ -50,7 +51,9 @@ class Learner:
     def step(self, loss: Tensor, rate: float) -> None:
         """Raises ModelError if the loss is not finite."""
         if not loss.isfinite():
-            raise ModelError("Training gave a loss that is not finite: try --exact.")
+            raise ModelError(
+                Message("loss_not_finite", "Training gave a loss that is not finite: try {exact}.")
+            )
         self._optimiser.param_groups[0]["lr"] = rate
         self._optimiser.zero_grad()
         self._scaler.scale(loss).backward()
@@ -70,18 +73,21 @@ class Learner:
         self._saved_at = time.monotonic()
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Around a job's loop: save when it is cancelled, and explain a lack of memory."""
+    def running(self, saving_memory: Message) -> Iterator[None]:
+        """Around a job's loop: save when it is cancelled, and say how this job can save memory."""
         try:
             yield
         except GeneratorExit:  # raised between steps, unlike Ctrl-C, so the state is whole
             self.save()
             raise
         except torch.OutOfMemoryError as error:
-            raise ModelError(
-                f"The {self.runtime.device.type.upper()} has too little memory to train this "
-                "encoder: lower --batch or --tile-px, or choose a smaller --encoder."
-            ) from error
+            message = Message(
+                "out_of_memory",
+                "The {kind} has too little memory to train this encoder: {remedy}.",
+                kind=self.runtime.device.type.upper(),
+                remedy=saving_memory,
+            )
+            raise ModelError(message) from error
 
 
 def _read(path: Path) -> dict[str, Any] | None:

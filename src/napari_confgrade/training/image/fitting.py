@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from napari_confgrade.confidence.measures import probabilities
 from napari_confgrade.encoders.runtime import Runtime
+from napari_confgrade.messages import Message
 from napari_confgrade.models.image_head import ImageHead
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.training.augmenting import SHIFT_DRAWS, shift_and_scale
@@ -18,6 +19,7 @@ from napari_confgrade.training.learner import Learner
 from napari_confgrade.training.recipes import ImageRecipe
 
 _DECAY, _DECAY_EPOCHS = 0.9, 50
+_SAVING_MEMORY = Message("remedy", "lower {tile_px}, choose a smaller {encoder}, or use {frozen}")
 
 
 def shifted(pixels: np.ndarray, rng: np.random.Generator, device: torch.device) -> Tensor:
@@ -58,8 +60,11 @@ class ImageFitter:
         per_epoch = math.ceil(len(train) / recipe.batch)
         notes = learner.notes = learner.notes or {"least": math.inf, "best_epoch": 0}
         if learner.steps:
-            yield Notice(f"Going on from epoch {learner.steps // per_epoch + 1}, as it was saved.")
-        with learner.running():
+            epoch = learner.steps // per_epoch
+            yield Notice(
+                Message("resuming", "Going on from epoch {n}, as it was saved.", n=epoch + 1)
+            )
+        with learner.running(_SAVING_MEMORY):
             while learner.steps < per_epoch * min(
                 recipe.epochs, notes["best_epoch"] + recipe.patience
             ):

@@ -17,6 +17,7 @@ from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.files import atomic, write_atomically
 from napari_confgrade.grading.batch import isolated
+from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import check_vacant
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import Record, changed, digest
@@ -36,6 +37,7 @@ from napari_confgrade.wording import counted, listed
 
 HISTORY = "pretraining.json"
 MIN_TILES = 8
+_SAVING_MEMORY = Message("remedy", "lower {batch} or {tile_px}, or choose a smaller {encoder}")
 
 
 class Pretraining(Record):
@@ -87,10 +89,23 @@ def pretrain(
     checkpoint = workspace / f"{key}.pt"
     learner = Learner(projector, processes.runtime, checkpoint, saves=processes.leads)
     if learner.steps and processes.leads:
-        yield Notice(f"Going on from step {learner.steps:,}, as saved in {workspace}.")
+        yield Notice(
+            Message(
+                "resuming",
+                "Going on from step {step:,}, as saved in {folder}.",
+                step=learner.steps,
+                folder=workspace,
+            )
+        )
     elif processes.leads and any(workspace.glob("*.pt")):
-        yield Notice(f"No checkpoint in {workspace} fits these slides and settings: starting anew.")
-    with learner.running():
+        yield Notice(
+            Message(
+                "starting_anew",
+                "No checkpoint in {folder} fits these slides and settings: starting anew.",
+                folder=workspace,
+            )
+        )
+    with learner.running(_SAVING_MEMORY):
         losses = yield from _fit(learner, pool, plan, processes)
 
     done = Pretrained(len(archives), len(pool), losses)
@@ -111,7 +126,8 @@ def _read_slides(
     """Each process stores the tiles of its share of the slides. Returns all their archives."""
     tiling = changed(plan.tiling, size_px=plan.tiling.size_px * 3 // 2)
     if scan.passed_over and processes.leads:
-        yield Notice(f"Passed over, as no slides: {listed(scan.passed_over, most=50)}")
+        files = listed(scan.passed_over, most=50)
+        yield Notice(Message("passed_over", "Passed over, as no slides: {files}", files=files))
     archives = []
     for done, (name, source) in enumerate(scan.slides.items()):
         is_mine = done % processes.size == processes.rank
@@ -124,7 +140,7 @@ def _read_slides(
                 yield from isolated(job, name)
         except SlideError as error:
             if is_mine:
-                yield Notice(str(error))
+                yield Notice(error.message)
     processes.wait()
     return [archive for archive in archives if archive.exists()]
 
