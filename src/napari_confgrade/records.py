@@ -7,8 +7,11 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message, setting
 
 R = TypeVar("R", bound=BaseModel)
+# Fields that users know by another name.
+_SETTINGS = {("Tiling", "size_px"): "tile_px", ("Tiling", "mpp"): "tile_mpp"}
 
 
 def digest(*parts: object) -> str:
@@ -30,6 +33,13 @@ def changed(record: R, **options: object) -> R:
         return record.model_validate(dict(record) | given)
     except ValidationError as error:
         problem = error.errors()[0]
-        name = str(problem["loc"][0]).replace("_", "-")
-        advice = problem["msg"].replace("Input", "it")
-        raise ConfgradeError(f"{problem['input']} is no valid {name}: {advice}.") from error
+        name = str(problem["loc"][0])
+        raise ConfgradeError(
+            Message(
+                "bad_setting",
+                "{value} is no valid {option}: {advice}.",
+                value=problem["input"],
+                option=setting(_SETTINGS.get((type(record).__name__, name), name)),
+                advice=problem["msg"].replace("Input", "it"),
+            )
+        ) from error

@@ -10,6 +10,7 @@ from natsort import natsorted
 from napari_confgrade.cohorts.grades import families, read_grades
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, rows_named
 from napari_confgrade.wording import listed, quoted
 
@@ -65,8 +66,8 @@ class Columns:
 
 def find_ids(table: Table, columns: Columns) -> tuple[int | None, int | None]:
     """The slide column and the patient column, or None for one that is absent."""
-    slide = table.find(columns.slide, SLIDE, "--slide-column")
-    patient = table.find(columns.patient, PATIENT, "--patient-column")
+    slide = table.find(columns.slide, SLIDE, "slide_column")
+    patient = table.find(columns.patient, PATIENT, "patient_column")
     return slide, None if patient == slide and columns.patient is None else patient
 
 
@@ -75,8 +76,13 @@ def read_patients(table: Table, column: int | None, slides: list[str]) -> list[s
     risk = "if a patient has several, they leak across splits and the figures look too good"
     if column is None:
         table.notes.append(
-            f"{table.name} has no patient column, so each slide counts as its own patient; "
-            f"{risk}: add one, or name it with --patient-column to prevent this leakage."
+            Message(
+                "no_patients",
+                "{table} has no patient column, so each slide counts as its own patient; "
+                "{risk}: add one, or name it with {patient_column} to prevent this leakage.",
+                table=table.name,
+                risk=risk,
+            )
         )
         return slides
     cells = [
@@ -85,8 +91,14 @@ def read_patients(table: Table, column: int | None, slides: list[str]) -> list[s
     ]
     if blank := [row for row, cell in zip(table.numbers, cells, strict=True) if not cell]:
         table.notes.append(
-            f"{table.name} has no patient in {rows_named(blank)}, so each of those slides counts "
-            f"as its own patient; {risk}: fill in every row to prevent this leakage."
+            Message(
+                "no_patients",
+                "{table} has no patient in {rows}, so each of those slides counts as its own "
+                "patient; {risk}: fill in every row to prevent this leakage.",
+                table=table.name,
+                rows=rows_named(blank),
+                risk=risk,
+            )
         )
     spelling: dict[str, str] = {}
     patients = [spelling.setdefault(fold(cell), cell) for cell in cells]
@@ -94,7 +106,14 @@ def read_patients(table: Table, column: int | None, slides: list[str]) -> list[s
         cell: first for cell, first in zip(cells, patients, strict=True) if cell != first
     }:
         pairs = (f"{quoted(cell)} and {quoted(first)}" for cell, first in merged.items())
-        table.notes.append(f"Took {listed(pairs)} in {table.name} for the same patient.")
+        table.notes.append(
+            Message(
+                "patients_merged",
+                "Took {pairs} in {table} for the same patient.",
+                pairs=listed(pairs),
+                table=table.name,
+            )
+        )
     return [patient or slide for patient, slide in zip(patients, slides, strict=True)]
 
 
@@ -103,14 +122,19 @@ def find_raters(
 ) -> list[int]:
     """The columns that the user named, else those that look like raters' and hold only grades."""
     if columns.raters:
-        return table.all_named(columns.raters, "--raters")
+        return table.all_named(columns.raters, "raters")
     free = table.besides(taken)
     called = [column for column in free if _RATER.fullmatch(heading_key(table.header[column]))]
     called = natsorted(called, key=lambda column: heading_key(table.header[column]))
     if called and _ratings(table, called, scale, grade) is None:
         table.notes.append(
-            f"Passed over {table.headings(called)} in {table.name}, which hold more than grades: "
-            "if they are raters, give them to --raters to see which cells are wrong."
+            Message(
+                "raters_passed_over",
+                "Passed over {columns} in {table}, which hold more than grades: if they are "
+                "raters, give them to {raters} to see which cells are wrong.",
+                columns=table.headings(called),
+                table=table.name,
+            )
         )
         return []
     if called:
@@ -122,8 +146,13 @@ def find_raters(
             # Counts and yes/no columns can pass for grades, but do not follow the true ones.
             if ratings is not None and _follow(ratings[:, 1:], ratings[:, :1]):
                 table.notes.append(
-                    f"Took {table.headings(panel)} in {table.name} for raters' grades: "
-                    "if they are not, name the right columns with --raters."
+                    Message(
+                        "raters_assumed",
+                        "Took {columns} in {table} for raters' grades: if they are not, name the "
+                        "right columns with {raters}.",
+                        columns=table.headings(panel),
+                        table=table.name,
+                    )
                 )
                 return panel
     return []

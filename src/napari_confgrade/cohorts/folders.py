@@ -6,6 +6,7 @@ from napari_confgrade.cohorts.grades import grades_named
 from napari_confgrade.cohorts.labels import Case, Labels
 from napari_confgrade.confidence.scale import MAX_GRADES, Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.slides.scan import find_slides
 from napari_confgrade.wording import listed, quoted
 
@@ -27,17 +28,33 @@ def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:
     grades = grades_named(folders, scale)
     if unknown := sorted(folders - grades.keys()):
         raise ConfgradeError(
-            f"The folders {listed(map(quoted, unknown))} in {root} are not on the scale "
-            f"{listed(scale.grades, most=MAX_GRADES)}: rename them, or give another --scale."
+            Message(
+                "unknown_grades",
+                "The folders {folders} in {root} are not on the scale {grades}: rename them, "
+                "or give another {scale}.",
+                folders=listed(map(quoted, unknown)),
+                root=root,
+                grades=listed(scale.grades, most=MAX_GRADES),
+            )
         )
     cases = tuple(
         Case(name, route[1] if route[2:] else "/".join(route), grades[route[0]], None, (), row)
         for row, (name, route) in enumerate(zip(scan.slides, routes, strict=True), 1)
     )
-    notes = [f"Passed over, as no images: {listed(scan.passed_over)}."] * bool(scan.passed_over)
+    notes = [
+        Message(
+            "files_passed_over",
+            "Passed over, as no images: {files}.",
+            files=listed(scan.passed_over),
+        )
+    ] * bool(scan.passed_over)
     if any(len(route) == 2 for route in routes):
         notes.append(
-            "Images that lie directly in a grade's folder count as a patient each. If a patient "
-            "has several, the figures flatter the model: sort them as grade/patient/image."
+            Message(
+                "no_patients",
+                "Images that lie directly in a grade's folder count as a patient each. If a "
+                "patient has several, the figures flatter the model: sort them as "
+                "grade/patient/image.",
+            )
         )
     return Labels(cases, (), tuple(notes), blind=True), files

@@ -10,6 +10,7 @@ import numpy as np
 
 from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, number
 from napari_confgrade.wording import listed, quoted
 
@@ -145,7 +146,13 @@ def add_grade_column(table: Table, scale: Scale, free: Iterable[int]) -> int | N
             "" if is_missing(a) and is_missing(b) else f"{grade_key(a)}+{grade_key(b)}"
             for a, b in patterns
         ]
-        table.notes.append(f"The ISUP grades come from the Gleason patterns in {table.name}.")
+        table.notes.append(
+            Message(
+                "gleason_patterns",
+                "The ISUP grades come from the Gleason patterns in {table}.",
+                table=table.name,
+            )
+        )
     else:
         return None
     width = len(table.header)
@@ -171,7 +178,10 @@ def _from_one_hot(table: Table, scale: Scale, family: Family) -> list[str]:
         if value is None or (value and row.count(True) > 1)
     ]
     table.refuse(
-        wrong, "rows that do not mark one grade", "write one 1 in each row, and 0 elsewhere"
+        wrong,
+        "bad_one_hot",
+        "rows that do not mark one grade",
+        "write one 1 in each row, and 0 elsewhere",
     )
     note_positions(table, scale, family)
     return [scale.grades[row.index(True)] if any(row) else "" for row in zip(*ticks, strict=True)]
@@ -182,7 +192,14 @@ def note_positions(table: Table, scale: Scale, family: Family) -> None:
     if len(grades_named(family.labels, scale)) < len(scale):
         pairs = zip(family.columns, scale.grades, strict=True)
         meanings = (f"{quoted(table.header[column])} as {grade}" for column, grade in pairs)
-        table.notes.append(f"Read the columns of {table.name} in order: {listed(meanings)}.")
+        table.notes.append(
+            Message(
+                "columns_in_order",
+                "Read the columns of {table} in order: {meanings}.",
+                table=table.name,
+                meanings=listed(meanings),
+            )
+        )
 
 
 def read_grades(
@@ -206,7 +223,16 @@ def read_grades(
             if text not in lookup
         )
         cause = f"grades that are not on the scale {listed(scale.grades, most=MAX_GRADES)}"
-        table.refuse(unknown, cause, f"correct them, or give {_fitting_scale(texts - {*blank})}")
+        table.refuse(
+            unknown,
+            "unknown_grades",
+            cause,
+            Message(
+                "other_scale",
+                "correct them, or give {other}",
+                other=_fitting_scale(texts - {*blank}),
+            ),
+        )
     return np.array([[lookup[text] for text in cells[column]] for column in columns]).T
 
 
@@ -231,20 +257,38 @@ def _positions(
     # 0 and 1 alone more often mean no and yes than the two mildest grades.
     if (first and max(seen) < len(scale)) or (max(seen) < 2 < len(scale)):
         raise ConfgradeError(
-            f"The grades in {table.headings(cells)} of {table.name} are only the numbers "
-            f"{listed(sorted(seen))}, which do not show which is which of {listed(scale.grades)}: "
-            "write the grades' names, or give --scale a file whose grades are these numbers."
+            Message(
+                "unnamed_numbers",
+                "The grades in {columns} of {table} are only the numbers {numbers}, which do "
+                "not show which is which of {grades}: write the grades' names, or give "
+                "{scale} a file whose grades are these numbers.",
+                columns=table.headings(cells),
+                table=table.name,
+                numbers=listed(sorted(seen)),
+                grades=listed(scale.grades),
+            )
         )
     meanings = (f"{first + index} as {grade}" for index, grade in enumerate(scale.grades))
-    table.notes.append(f"Read the grades in {table.name} as numbered: {listed(meanings)}.")
+    table.notes.append(
+        Message(
+            "grades_numbered",
+            "Read the grades in {table} as numbered: {meanings}.",
+            table=table.name,
+            meanings=listed(meanings),
+        )
+    )
     return {text: value - first for text, value in values.items() if value - first < len(scale)}
 
 
-def _fitting_scale(texts: Collection[str]) -> str:
+def _fitting_scale(texts: Collection[str]) -> Message:
     for name, preset in PRESETS.items():
         if all(grades_named([text], preset) for text in texts):
-            return f"--scale {name} if that is the scale, or else a scale file"
-    return 'a --scale file such as {"grades": ["mild", "severe"]}'
+            return Message(
+                "other_scale",
+                "{scale} {name} if that is the scale, or else a scale file",
+                name=name,
+            )
+    return Message("other_scale", 'a {scale} file such as {{"grades": ["mild", "severe"]}}')
 
 
 def leave_out_ungraded(table: Table, column: int, scale: Scale) -> None:

@@ -13,6 +13,7 @@ from napari_confgrade.cohorts.labels import Case, read_labels
 from napari_confgrade.cohorts.sources import Source, sources_of_cases
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
@@ -47,7 +48,7 @@ class Item:
 class Labelled:
     name: str
     items: Sequence[Item]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Message, ...] = ()
     uncertifiable: str = ""
 
     @classmethod
@@ -69,13 +70,15 @@ class Labelled:
             for case, source in zip(labels.cases, sources, strict=True)
         ]
         _check_same_files(files.labels.name, items)
-        swayed = (
-            f"Not all of {files.labels.name} was read blind, so its grades may lean towards the "
+        swayed = Message(
+            "not_blind",
+            "Not all of {table} was read blind, so its grades may lean towards the "
             "model's and can certify nothing: review in blind mode and use the exported "
-            "labels-blind.csv, or settle for an estimate."
-        ) * (not labels.blind)
-        notes = tuple(filter(None, [*labels.notes, swayed]))
-        labelled = cls(files.labels.name, items, notes, swayed)
+            "labels-blind.csv, or settle for an estimate.",
+            table=files.labels.name,
+        )
+        notes = labels.notes if labels.blind else (*labels.notes, swayed)
+        labelled = cls(files.labels.name, items, notes, "" if labels.blind else swayed)
         if not files.corrections:
             return labelled
         slides = files.slides or (files.labels if files.labels.is_dir() else files.labels.parent)
@@ -96,13 +99,20 @@ class Labelled:
                 replace(old.case, grade=new.case.grade), old.source, settings
             )
         added = len(items) - len(self.items)
-        done = (
-            f"{by.name} changed {counted(regraded, 'grade')} and added {counted(added, 'slide')}."
+        done = Message(
+            "corrected",
+            "{table} changed {grades} and added {slides}.",
+            table=by.name,
+            grades=counted(regraded, "grade"),
+            slides=counted(added, "slide"),
         )
         # Slides that were there already keep their patients, so only new ones can lack them.
-        theirs = [note for note in by.notes if added or "patient" not in note]
+        theirs = [note for note in by.notes if added or note.code != "no_patients"]
         # The exported table is called labels.csv, as the cohort's often is.
-        notes = *self.notes, *(f"Corrections: {note}" for note in (done, *theirs))
+        notes = (
+            *self.notes,
+            *(Message(note.code, "Corrections: {note}", note=note) for note in (done, *theirs)),
+        )
         return type(self)(
             self.name, [*items.values()], notes, self.uncertifiable or by.uncertifiable
         )

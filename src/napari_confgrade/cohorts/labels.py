@@ -20,6 +20,7 @@ from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.slides.pixel_size import MAX_MPP, MIN_MPP
 from napari_confgrade.tables.table import Table, fold, is_missing, number, read_table, rows_named
 from napari_confgrade.wording import listed, quoted
@@ -56,7 +57,7 @@ class Labels:
 
     cases: tuple[Case, ...]
     raters: tuple[str, ...]
-    notes: tuple[str, ...]
+    notes: tuple[Message, ...]
     blind: bool
 
 
@@ -69,37 +70,49 @@ def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) ->
     slide, patient = find_ids(table, columns)
     if slide is None:
         raise ConfgradeError(
-            f'{table.name} has no slide column: head one "slide", '
-            f"or give --slide-column one of {table.headings()}."
+            Message(
+                "no_column",
+                '{table} has no slide column: head one "slide", or give {slide_column} one of '
+                "{columns}.",
+                table=table.name,
+                columns=table.headings(),
+            )
         )
-    grade = table.find(columns.grade, [TRUTH, *GRADE], "--grade-column")
+    grade = table.find(columns.grade, [TRUTH, *GRADE], "grade_column")
     if grade is None:
         grade = add_grade_column(table, scale, table.besides({slide, patient}))
     if grade is None:
         raise ConfgradeError(
-            f"{table.name} has no single grade column: give --grade-column one of "
-            f"{table.headings(table.besides({slide, patient})) or 'its columns'}, "
-            "with --scale for its grades and --raters for any pathologists' own columns."
+            Message(
+                "no_column",
+                "{table} has no single grade column: give {grade_column} one of {columns}, "
+                "with {scale} for its grades and {raters} for any pathologists' own columns.",
+                table=table.name,
+                columns=table.headings(table.besides({slide, patient})) or "its columns",
+            )
         )
-    mpp = table.find(columns.mpp, _MPP, "--mpp-column")
-    reading = table.find(None, ["blind"], "its own heading")
+    mpp = table.find(columns.mpp, _MPP, "mpp_column")
     # Leaving a slide without a grade, with the model in view, also sways the cohort.
-    swayed = reading is not None and any(fold(c) not in ("", *_YES) for c in table.cells(reading))
+    swayed = any(fold(cell) not in ("", *_YES) for cell in table.optional("blind") or ())
     leave_out_ungraded(table, grade, scale)
     slides = table.cells(slide)
     unnamed = [(index, slide) for index, name in enumerate(slides) if not name]
-    table.refuse(unnamed, "grades without a slide", "name the slide, or delete the row")
+    table.refuse(
+        unnamed, "unnamed_slides", "grades without a slide", "name the slide, or delete the row"
+    )
     raters = find_raters(table, columns, scale, grade, {slide, patient, mpp})
     grades = read_grades(table, [grade, *raters], scale).tolist()
     patients, sizes = read_patients(table, patient, slides), _pixel_sizes(table, mpp)
-    overrides, prints = (_optional(table, heading) for heading in ("overridempp", "fingerprint"))
+    overrides, prints = (
+        table.optional(heading) or [""] * len(slides) for heading in ("overridempp", "fingerprint")
+    )
     cases = tuple(
         Case(name, owner, truth, size, _given(ratings), row, fold(override) in _YES, fingerprint)
         for name, owner, (truth, *ratings), size, row, override, fingerprint in zip(
             slides, patients, grades, sizes, table.numbers, overrides, prints, strict=True
         )
     )
-    blind = reading is None or (not swayed and all(table.cells(reading)))
+    blind = not swayed and all(table.optional("blind") or ())
     headings = tuple(table.header[column] for column in raters)
     return Labels(cases, headings, tuple(table.notes), blind)
 
@@ -134,13 +147,8 @@ def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
         if places
     ]
     if problems:
-        raise ConfgradeError("\n".join(problems))
+        raise ConfgradeError(Message("unmatched_slides", "{rows}", rows="\n".join(problems)))
     return [sources[names[0]] for names in matches]
-
-
-def _optional(table: Table, heading: str) -> list[str]:
-    column = table.find(None, [heading], "its own heading")
-    return [""] * len(table.rows) if column is None else table.cells(column)
 
 
 def _given(ratings: list[int]) -> tuple[int | None, ...]:
@@ -158,5 +166,5 @@ def _pixel_sizes(table: Table, column: int | None) -> list[float | None]:
         if not is_missing(cell) and (size is None or not MIN_MPP <= size <= MAX_MPP)
     ]
     remedy = f"write µm/px from {MIN_MPP:g} to {MAX_MPP:g}, or leave them empty"
-    table.refuse(wrong, "pixel sizes that cannot be right", remedy)
+    table.refuse(wrong, "bad_mpp", "pixel sizes that cannot be right", remedy)
     return sizes

@@ -23,6 +23,7 @@ from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded
 from napari_confgrade.cohorts.scores import Kind, find_scores, read_risks
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.tables.table import Table, heading_key, read_table, rows_named
 from napari_confgrade.wording import listed, quoted
 
@@ -40,7 +41,7 @@ class PredictionTable:
     slides: tuple[str, ...]
     patients: tuple[str, ...]
     ratings: np.ndarray | None
-    notes: tuple[str, ...]
+    notes: tuple[Message, ...]
 
 
 def read_predictions(
@@ -57,7 +58,14 @@ def read_predictions(
     Raises ConfgradeError, naming the rows or the option, for whatever is wrong or ambiguous.
     """
     if kind not in (None, *get_args(Kind)):
-        raise ConfgradeError(f"There is no kind {kind}: give --kind {listed(get_args(Kind))}.")
+        raise ConfgradeError(
+            Message(
+                "bad_kind",
+                "There is no kind {given}: give {kind} {kinds}.",
+                given=kind,
+                kinds=listed(get_args(Kind)),
+            )
+        )
     truth = truth or columns.grade
     table = read_table(path, [*SLIDE, *PATIENT, *_TRUTH], [*columns.given(), truth, *scores])
     slide, patient = find_ids(table, columns)
@@ -68,8 +76,13 @@ def read_predictions(
         grade = add_grade_column(table, scale, table.besides(taken))
     if grade is None:
         raise ConfgradeError(
-            f'{table.name} has no column of true grades: add one headed "truth", '
-            f"or give --truth one of {table.headings(table.besides(taken)) or 'its columns'}."
+            Message(
+                "no_column",
+                '{table} has no column of true grades: add one headed "truth", or give '
+                "{truth} one of {columns}.",
+                table=table.name,
+                columns=table.headings(table.besides(taken)) or "its columns",
+            )
         )
     leave_out_ungraded(table, grade, scale)
     risks = read_risks(table, found.family, kind)
@@ -77,8 +90,13 @@ def read_predictions(
     grades = read_grades(table, [grade, *raters], scale, counted=found.counted)
     if truth is None and len(risks) >= 20 and (risks.argmin(1) == grades[:, 0]).all():
         table.notes.append(
-            f"{table.headings([grade])} in {table.name} equals the model's grade in every row: "
-            "if it is the prediction, name the true grades with --truth."
+            Message(
+                "truth_is_prediction",
+                "{column} in {table} equals the model's grade in every row: if it is the "
+                "prediction, name the true grades with {truth}.",
+                column=table.headings([grade]),
+                table=table.name,
+            )
         )
     slides = _read_slides(table, slide)
     patients = read_patients(table, patient, slides)
@@ -97,7 +115,7 @@ def _find_truth(table: Table, given: str | None) -> int | None:
     # In this product's own tables, "grade" is the prediction.
     ours = "runnerup" in map(heading_key, table.header)
     spellings = [re.sub(r"^grade ", "", group) if ours else group for group in _TRUTH]
-    return table.find(given, spellings, "--truth")
+    return table.find(given, spellings, "truth")
 
 
 def _read_slides(table: Table, column: int | None) -> list[str]:
@@ -110,6 +128,11 @@ def _read_slides(table: Table, column: int | None) -> list[str]:
         f"{quoted(name)} in {rows_named(rows)}" for name, rows in places.items() if rows[1:]
     ]:
         table.notes.append(
-            f"{table.name} has duplicates of {listed(repeats, most=5)}: each row counts as a slide."
+            Message(
+                "repeated_slides",
+                "{table} has duplicates of {repeats}: each row counts as a slide.",
+                table=table.name,
+                repeats=listed(repeats, most=5),
+            )
         )
     return slides

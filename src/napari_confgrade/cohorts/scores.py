@@ -10,6 +10,7 @@ import numpy as np
 from napari_confgrade.cohorts.grades import Family, families, grades_named, note_positions
 from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.tables.table import Table, fold, number
 from napari_confgrade.wording import listed
 
@@ -53,8 +54,14 @@ def find_scores(
         preset = next((name for name, known in PRESETS.items() if known == found.scale), None)
         grades = listed(found.scale.grades, most=MAX_GRADES)
         table.notes.append(
-            f"Took the scale from the columns of {table.name}: {grades}, "
-            f"mildest first ({preset or 'linear costs'}); --scale gives another."
+            Message(
+                "scale_assumed",
+                "Took the scale from the columns of {table}: {grades}, mildest first "
+                "({costs}); {scale} gives another.",
+                table=table.name,
+                grades=grades,
+                costs=preset or "linear costs",
+            )
         )
     return found
 
@@ -65,7 +72,7 @@ def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
 
     def refuse(wrong: np.ndarray, cause: str, remedy: str) -> None:
         cells = ((row, family.columns[column]) for row, column in np.argwhere(wrong))
-        table.refuse(cells, cause, remedy)
+        table.refuse(cells, "bad_scores", cause, remedy)
 
     cause = "scores that are missing, NaN or no finite number"
     refuse(np.isnan(values), cause, "correct them, or delete those rows")
@@ -75,19 +82,39 @@ def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
         return values
     headings = table.headings(family.columns)
     if kind is None:
-        remedy = "say what they are with --kind probabilities, logits or risks"
+        remedy = Message(
+            "give_kind", "say what they are with {kind} probabilities, logits or risks"
+        )
         # Rounding in float32 leaves probabilities a hair above 1.
         refuse((values < 0) | (values > 1 + 1e-6), "scores outside 0 to 1", remedy)
         if _kind_named(family) in ("logits", "risks"):
-            raise ConfgradeError(f"{headings} in {table.name} may be no probabilities: {remedy}.")
-    refuse(values < 0, "negative probabilities", "correct them, or give --kind logits or risks")
+            raise ConfgradeError(
+                Message(
+                    "unknown_kind",
+                    "{headings} in {table} may be no probabilities: {remedy}.",
+                    headings=headings,
+                    table=table.name,
+                    remedy=remedy,
+                )
+            )
+    refuse(
+        values < 0,
+        "negative probabilities",
+        Message("give_kind", "correct them, or give {kind} logits or risks"),
+    )
     sums = values.sum(axis=1, keepdims=True)
     refuse(sums == 0, "rows whose probabilities are all zero", "correct or delete those rows")
     uneven = not np.allclose(sums, 1, atol=0.01)
     if kind is None or uneven:
         spread = f" (the sums run from {sums.min():.3g} to {sums.max():.3g})" if uneven else ""
         table.notes.append(
-            f"Took {headings} in {table.name} as probabilities, divided by their sum{spread}."
+            Message(
+                "probabilities_assumed",
+                "Took {headings} in {table} as probabilities, divided by their sum{spread}.",
+                headings=headings,
+                table=table.name,
+                spread=spread,
+            )
         )
     return -np.log(np.maximum(values / sums, MIN_PROBABILITY))
 
@@ -112,12 +139,17 @@ def _kind_named(family: Family) -> Kind | None:
 
 
 def _given(table: Table, names: Sequence[str], scale: Scale | None, truths: set[str]) -> Scores:
-    columns = table.all_named(names, "--scores")
+    columns = table.all_named(names, "scores")
     if not 2 <= len(columns) <= MAX_GRADES or (scale and len(scale) != len(columns)):
         needed = len(scale) if scale else f"2 to {MAX_GRADES}"
         raise ConfgradeError(
-            f"--scores names {len(columns)} columns for {needed} grades: "
-            "give one column for each grade of the --scale, mildest first."
+            Message(
+                "score_count",
+                "{scores} names {count} columns for {needed} grades: give one column for each "
+                "grade of the {scale}, mildest first.",
+                count=len(columns),
+                needed=needed,
+            )
         )
     # The longest shared stem comes first: it leaves the barest labels.
     whole = [family for family in families(table, columns) if len(family.columns) == len(columns)]
@@ -131,8 +163,12 @@ def _given(table: Table, names: Sequence[str], scale: Scale | None, truths: set[
             return Scores(own, ordered)
     if scale is None:
         raise ConfgradeError(
-            f"The headings {table.headings(columns)} in {table.name} do not name its grades: "
-            "give them with --scale."
+            Message(
+                "unknown_scale",
+                "The headings {columns} in {table} do not name its grades: give them with {scale}.",
+                columns=table.headings(columns),
+                table=table.name,
+            )
         )
     return Scores(scale, whole[0])
 
@@ -165,12 +201,24 @@ def _sought(table: Table, scale: Scale | None, kind: Kind | None, truths: set[st
     if best:
         sets = listed((table.headings(scores.family.columns) for scores in best), separator="; ")
         raise ConfgradeError(
-            f"{table.name} has several sets of scores ({sets}): name one set with --scores."
+            Message(
+                "several_scores",
+                "{table} has several sets of scores ({sets}): name one set with {scores}.",
+                table=table.name,
+                sets=sets,
+            )
         )
     grades = f"each of {listed(scale.grades, most=MAX_GRADES)}" if scale else "each grade"
     raise ConfgradeError(
-        f"{table.name} has no column of scores headed for {grades}: name them, mildest first, "
-        f"with --scores, and their grades with --scale; the columns are {table.headings()}."
+        Message(
+            "no_scores",
+            "{table} has no column of scores headed for {grades}: name them, mildest "
+            "first, with {scores}, and their grades with {scale}; the columns are "
+            "{columns}.",
+            table=table.name,
+            grades=grades,
+            columns=table.headings(),
+        )
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from napari_confgrade.cohorts.labels import Case, match_cases
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import printable
+from napari_confgrade.messages import Message
 from napari_confgrade.slides.names import FEATURE_SUFFIXES, is_url, slide_name
 from napari_confgrade.slides.scan import find_slides
 
@@ -62,8 +63,12 @@ def find_sources(
     sources += map(source_of, lone)
     if not sources:
         raise ConfgradeError(
-            f"There are no slides in {', '.join(map(str, paths))}: give slides or a folder "
-            "that holds some, and add --features for a folder of feature files."
+            Message(
+                "no_slides",
+                "There are no slides in {paths}: give slides or a folder that holds some, and "
+                "add {features} for a folder of feature files.",
+                paths=", ".join(map(str, paths)),
+            )
         )
     return sources, scan.passed_over
 
@@ -76,7 +81,9 @@ def sources_of_cases(
         files = match_cases(cases, _features_in(features))
         return [Source(case.slide, None, file) for case, file in zip(cases, files, strict=True)]
     if slides is None or not slides.is_dir():
-        raise ConfgradeError(f"There is no folder {slides}: check --slides.")
+        raise ConfgradeError(
+            Message("no_folder", "There is no folder {path}: check {slides}.", path=slides)
+        )
     found = match_cases(cases, find_slides([slides]).slides)
     return [Source(case.slide, slide) for case, slide in zip(cases, found, strict=True)]
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from napari_confgrade.cohorts.labelled import Labelled
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort
+from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort, in_words
 from napari_confgrade.grading.batch import isolated
+from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, as_part
 from napari_confgrade.wording import counted
 
@@ -42,7 +43,7 @@ def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
             result = yield from as_part(job, "Grading", done, len(labelled.items), item.source.name)
         except SlideError as error:
             kept.append(False)
-            yield Notice(str(error))
+            yield Notice(error.message)
             continue
         kept.append(True)
         graded.append((result.outputs, result.observations))
@@ -53,11 +54,13 @@ def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
         raise ConfgradeError(f"No slide of {labelled.name} could be graded: see the reasons above.")
 
     labelled, failed, info = labelled.only(kept), kept.count(False), model.info
-    overlap = ""
+    overlap: str = ""
     if seen:
-        overlap = (
-            f"The model was trained on slides of {counted(len(seen), 'patient')} in this cohort, "
-            "so the figures flatter it and certify nothing: leave those patients out."
+        overlap = Message(
+            "trained_on_cohort",
+            "The model was trained on slides of {patients} in this cohort, so the figures "
+            "flatter it and certify nothing: leave those patients out.",
+            patients=counted(len(seen), "patient"),
         )
         yield Notice(overlap)
     notes = [overlap, *labelled.notes, failure_note(failed)]
@@ -66,8 +69,8 @@ def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
         scale=info.scale,
         policy=info.policy,
         model_id=info.id,
-        uncertifiable=overlap or labelled.uncertifiable,
-        notes=tuple(filter(None, notes)),
+        uncertifiable=in_words(overlap or labelled.uncertifiable),
+        notes=tuple(in_words(note) for note in notes if note),
     )
     cohort = gather_cohort(info.scale, graded, labelled.truth, labelled.patients)
     cohort = replace(cohort, codes=np.array(codes))

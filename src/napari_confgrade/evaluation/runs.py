@@ -19,6 +19,7 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import write_atomically
+from napari_confgrade.messages import worded
 from napari_confgrade.models.cohort_file import load_cohort, save_cohort
 from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.records import Record
@@ -64,6 +65,11 @@ class Run:
         return replace(cohort, folds=folds)
 
 
+def in_words(note: str) -> str:
+    """A note as it is stored. Reports and docks show it, so it names no front end's options."""
+    return worded(note, lambda name: f"the {name.replace('_', ' ')} setting")
+
+
 def gather_cohort(
     scale: Scale,
     graded: Sequence[tuple[Outputs, Observations]],
@@ -101,7 +107,9 @@ def run_of_table(title: str, table: PredictionTable) -> Run:
     observations = CohortObservations.none(len(outputs))
     cohort = Cohort(table.scale, outputs, table.truth, _codes(table.patients), None, observations)
     policy = fit_policy(cohort, fit_temperature=False)
-    info = RunInfo(title=title, scale=table.scale, policy=policy, notes=table.notes)
+    info = RunInfo(
+        title=title, scale=table.scale, policy=policy, notes=tuple(map(in_words, table.notes))
+    )
     return Run(info, cohort, table.slides, table.patients, ratings=table.ratings)
 
 
@@ -114,7 +122,7 @@ def run_of_model(model: ModelFolder) -> Run:
         policy=info.policy,
         model_id=info.id,
         uncertifiable="These slides gave the model its temperature, so they cannot certify it: "
-        "use confgrade calibrate --max-error on other patients.",
+        "calibrate it to a certificate on other patients.",
     )
     return Run(about, cohort, **_read_names(model.predictions_path, cohort))
 
@@ -128,8 +136,8 @@ def open_run(path: str | Path, **table_options: Any) -> Run:
     if not (folder / DESCRIPTION).is_file():
         if path.is_dir():
             raise ConfgradeError(
-                f"{path} holds no cohort: choose a model, the --out folder of confgrade "
-                "evaluate, or a table of predictions."
+                f"{path} holds no cohort: choose a model, an evaluation's folder, "
+                "or a table of predictions."
             )
         return run_of_table(path.name, read_predictions(path, **table_options))
     try:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.tables.writing import unguard
 
 MAX_BYTES = 100_000_000
@@ -44,7 +45,7 @@ class Sheet:
 
     rows: Callable[[], Iterator[list[str]]]
     name: str | None = None  # a worksheet's
-    notes: tuple[str, ...] = ()
+    notes: tuple[Message, ...] = ()
 
 
 @contextmanager
@@ -104,7 +105,7 @@ def _text_sheets(path: Path, data: bytes) -> list[Sheet]:
     return [Sheet(partial(_text_rows, path, text, mark), notes=notes) for mark in separators]
 
 
-def _decode(path: Path, data: bytes) -> tuple[str, tuple[str, ...]]:
+def _decode(path: Path, data: bytes) -> tuple[str, tuple[Message, ...]]:
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig":
         even, odd = data[:200:2].count(0), data[1:200:2].count(0)
@@ -118,8 +119,13 @@ def _decode(path: Path, data: bytes) -> tuple[str, tuple[str, ...]]:
     data = data.removeprefix(codecs.BOM_UTF8)
     encoding = _legacy_encoding(data)
     return data.decode(encoding, errors="replace"), (
-        f"{path.name} is not in UTF-8 and was read as {encoding}: "
-        "if any name looks wrong, save it as CSV UTF-8.",
+        Message(
+            "not_utf8",
+            "{file} is not in UTF-8 and was read as {encoding}: if any name looks wrong, "
+            "save it as CSV UTF-8.",
+            file=path.name,
+            encoding=encoding,
+        ),
     )
 
 

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message, setting
 from napari_confgrade.tables import sheets
 from napari_confgrade.tables.sheets import Sheet, clean, too_large
 from napari_confgrade.wording import listed, quoted
@@ -57,7 +58,7 @@ class Table:
     header: list[str]
     rows: list[list[str]] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
 
     def cells(self, column: int) -> list[str]:
         return [row[column] if column < len(row) else "" for row in self.rows]
@@ -70,7 +71,10 @@ class Table:
         return listed([quoted(name) for name in names if name], most=20)
 
     def find(self, given: str | None, spellings: Spellings, option: str) -> int | None:
-        """The column that the user named, else the one with a usual heading, else None."""
+        """The column that the user named, else the one with a usual heading, else None.
+
+        `option` is the setting that names the column.
+        """
         if given is not None:
             return self.named(given, option)
         keys = [heading_key(name) for name in self.header]
@@ -78,6 +82,20 @@ class Table:
             if found := [column for column, key in enumerate(keys) if key in group.split()]:
                 return self._only(found, option)
         return None
+
+    def optional(self, heading: str) -> list[str] | None:
+        """The cells of a column that is known by one heading only, if the table has it."""
+        found = [i for i, name in enumerate(self.header) if heading_key(name) == heading]
+        if len({tuple(self.cells(column)) for column in found}) > 1:
+            raise ConfgradeError(
+                Message(
+                    "several_columns",
+                    "{table} has the columns {columns}: keep one.",
+                    table=self.name,
+                    columns=self.headings(found),
+                )
+            )
+        return self.cells(found[0]) if found else None
 
     def named(self, name: str, option: str) -> int:
         """The column of this name, spelt as nearly as the header has it."""
@@ -87,7 +105,14 @@ class Table:
             if found and (wanted or not name):
                 return self._only(found, option)
         raise ConfgradeError(
-            f"{self.name} has no column {quoted(name)}: give {option} one of {self.headings()}."
+            Message(
+                "no_column",
+                "{table} has no column {name}: give {option} one of {columns}.",
+                table=self.name,
+                name=quoted(name),
+                option=setting(option),
+                columns=self.headings(),
+            )
         )
 
     def all_named(self, names: Sequence[str], option: str) -> list[int]:
@@ -100,7 +125,13 @@ class Table:
             ]
             columns += found if "*" in name and found else [self.named(name, option)]
         if len(set(columns)) < len(columns):
-            raise ConfgradeError(f"{option} names a column twice: give each one once.")
+            raise ConfgradeError(
+                Message(
+                    "column_twice",
+                    "{option} names a column twice: give each one once.",
+                    option=setting(option),
+                )
+            )
         return columns
 
     def leave_out(self, unwanted: Sequence[bool], reason: str) -> None:
@@ -110,11 +141,19 @@ class Table:
         if all(unwanted):
             raise ConfgradeError(f"Every row of {self.name} has {reason}: fill the table in.")
         gone = [row for row, drop in zip(self.numbers, unwanted, strict=True) if drop]
-        self.notes.append(f"Left out {rows_named(gone)} of {self.name}, with {reason}.")
+        self.notes.append(
+            Message(
+                "rows_left_out",
+                "Left out {rows} of {table}, with {reason}.",
+                rows=rows_named(gone),
+                table=self.name,
+                reason=reason,
+            )
+        )
         kept = [index for index, drop in enumerate(unwanted) if not drop]
         self.rows, self.numbers = [self.rows[i] for i in kept], [self.numbers[i] for i in kept]
 
-    def refuse(self, cells: Iterable[tuple[int, int]], cause: str, remedy: str) -> None:
+    def refuse(self, cells: Iterable[tuple[int, int]], code: str, cause: str, remedy: str) -> None:
         """Raise ConfgradeError naming these cells, given as (index, column), if there are any."""
         places: dict[tuple[str, int], list[int]] = {}
         for index, column in islice(cells, sheets.MAX_ROWS):
@@ -128,14 +167,27 @@ class Table:
                 for (value, column), rows in places.items()
             )
             raise ConfgradeError(
-                f"{self.name} has {cause} ({listed(named, separator='; ')}): {remedy}."
+                Message(
+                    code,
+                    "{table} has {cause} ({cells}): {remedy}.",
+                    table=self.name,
+                    cause=cause,
+                    cells=listed(named, separator="; "),
+                    remedy=remedy,
+                )
             )
 
     def _only(self, columns: list[int], option: str) -> int:
         if len({tuple(self.cells(column)) for column in columns}) > 1:
             raise ConfgradeError(
-                f"{self.name} has several columns that could be meant ({self.headings(columns)}): "
-                f"name one with {option}, or rename the others."
+                Message(
+                    "several_columns",
+                    "{table} has several columns that could be meant ({columns}): name one with "
+                    "{option}, or rename the others.",
+                    table=self.name,
+                    columns=self.headings(columns),
+                    option=setting(option),
+                )
             )
         return columns[0]
 
@@ -161,8 +213,14 @@ def read_table(path: str | Path, spellings: Spellings, given: Iterable[str | Non
     ]
     if rivals:
         table.notes.append(
-            f"Read only the sheet {quoted(found[best].name or '')} of {path.name}, not "
-            f"{listed(map(quoted, rivals))}: to use another, save it as a file of its own."
+            Message(
+                "other_sheets",
+                "Read only the sheet {sheet} of {file}, not {others}: to use another, save it "
+                "as a file of its own.",
+                sheet=quoted(found[best].name or ""),
+                file=path.name,
+                others=listed(map(quoted, rivals)),
+            )
         )
     _drop_decoration(table)
     if not table.rows:

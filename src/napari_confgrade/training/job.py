@@ -26,6 +26,7 @@ from napari_confgrade.evaluation.graded import failure_note, fingerprint_code, g
 from napari_confgrade.evaluation.job import Evaluation, evaluate_into, evaluate_run
 from napari_confgrade.evaluation.runs import Run, RunInfo, write_predictions
 from napari_confgrade.grading.grader import Model
+from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ENCODER, ModelFolder, check_vacant, write_model
 from napari_confgrade.progress import Job, Notice
@@ -59,7 +60,13 @@ def train(
     check_vacant(out)
     out, recipe = out.resolve(), plan.recipe
     if files.features and isinstance(recipe, ImageRecipe):
-        raise ConfgradeError(f"The recipe {recipe.name} reads images itself: drop --features.")
+        raise ConfgradeError(
+            Message(
+                "recipe_reads_images",
+                "The recipe {name} reads images itself: drop {features}.",
+                name=recipe.name,
+            )
+        )
     labelled, held_out = _set_aside(Labelled.read(files, plan.scale), plan)
     yield from map(Notice, [*labelled.notes, *_check_size(labelled, plan)])
     runtime, encoder = choose_runtime(plan.device, exact=plan.exact), None
@@ -175,14 +182,20 @@ def _set_aside(labelled: Labelled, plan: Plan) -> tuple[Labelled, Labelled]:
     return labelled.only(~held), replace(labelled.only(held), name="the hold-out", notes=())
 
 
-def _check_size(labelled: Labelled, plan: Plan) -> list[str]:
+def _check_size(labelled: Labelled, plan: Plan) -> list[Message]:
     """Refuse a cohort that cannot train a model, and return warnings for a thin one."""
     patients = np.array(labelled.patients)
     needed = max(MIN_PATIENTS, 2 * plan.recipe.folds)
     if (count := len(set(patients))) < needed:
         raise ConfgradeError(
-            f"{labelled.name} has usable slides of {counted(count, 'patient')}, and training "
-            f"needs at least {needed}: add slides of more patients."
+            Message(
+                "too_few_patients",
+                "{table} has usable slides of {patients}, and training needs at least "
+                "{needed}: add slides of more patients.",
+                table=labelled.name,
+                patients=counted(count, "patient"),
+                needed=needed,
+            )
         )
     counts = {
         grade: len(set(patients[labelled.truth == index]))
@@ -195,11 +208,27 @@ def _check_size(labelled: Labelled, plan: Plan) -> list[str]:
 
     if lacking := below(MIN_PER_GRADE):
         raise ConfgradeError(
-            f"{labelled.name} has {lacking}, and each grade needs at least {MIN_PER_GRADE}: "
-            "add such slides, or give a --scale without that grade."
+            Message(
+                "too_few_of_grade",
+                "{table} has {lacking}, and each grade needs at least {least}: add such "
+                "slides, or give a {scale} without that grade.",
+                table=labelled.name,
+                lacking=lacking,
+                least=MIN_PER_GRADE,
+            )
         )
     thin = below(ENOUGH_PER_GRADE)
-    return [f"The cohort has only {thin}, so the figures will be rough."] if thin else []
+    return (
+        [
+            Message(
+                "thin_cohort",
+                "The cohort has only {thin}, so the figures will be rough.",
+                thin=thin,
+            )
+        ]
+        if thin
+        else []
+    )
 
 
 def _check_distinct(labelled: Labelled, fingerprints: list[str]) -> None:

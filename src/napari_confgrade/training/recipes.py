@@ -11,6 +11,7 @@ from napari_confgrade.confidence.scale import PRESETS, Scale
 from napari_confgrade.encoders.description import Pooling
 from napari_confgrade.encoders.registry import known_encoder
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message, setting
 from napari_confgrade.records import Record, changed
 from napari_confgrade.slides.tiling import Tiling
 
@@ -120,8 +121,21 @@ class Plan:
 def choose_recipe(name: str, **changes: object) -> Recipe:
     """A named recipe with those changes that are not None. Raises ConfgradeError."""
     if name not in RECIPES:
-        raise ConfgradeError(f"There is no recipe {name}: choose {' or '.join(RECIPES)}.")
-    for setting, value in changes.items():
-        if value is not None and setting not in type(RECIPES[name]).model_fields:
-            raise ConfgradeError(f"Only --recipe carneiro takes --{setting}: add that, or drop it.")
+        raise ConfgradeError(
+            Message(
+                "no_recipe",
+                "There is no recipe {name}: choose {names}.",
+                name=name,
+                names=" or ".join(RECIPES),
+            )
+        )
+    for option, value in changes.items():
+        if value is not None and option not in type(RECIPES[name]).model_fields:
+            raise ConfgradeError(
+                Message(
+                    "not_in_recipe",
+                    "Only {recipe} carneiro takes {option}: choose that, or drop it.",
+                    option=setting(option),
+                )
+            )
     return changed(RECIPES[name], **changes)
