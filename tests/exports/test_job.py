@@ -3,21 +3,19 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import typer
+from npe2 import PluginManifest
 from typer.testing import CliRunner
 
 from napari_confgrade.cli.exporting import export
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.cohorts.labels import match_cases, read_labels
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.exports.job import (
-    export_all,
-    export_file,
-    export_slide,
-    file_stem,
-)
+from napari_confgrade.exports.job import export_all, export_slide, file_stem
+from napari_confgrade.exports.registry import EXPORTS, Export, export_file
 from napari_confgrade.exports.tables import FolderTables
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.store import RESULTS_FILE, ResultStore
@@ -72,6 +70,22 @@ def test_a_slide_has_five_files(tmp_path):
     assert regions[3]["grade"] == SCALE.grades[result.fragment_risks[0].argmin()]
     assert (tiles[0]["x"], tiles[0]["grade"], tiles[9]["fragment"]) == ("0.0", "", "2")
     assert sum(float(row["attention"]) for row in tiles[1:]) == pytest.approx(1, abs=1e-3)
+
+
+def test_one_line_in_the_registry_adds_an_export(tmp_path, monkeypatch):
+    added = Export(".txt", lambda path, result, _: path.write_text(result.grade), group="notes")
+    for module in "job", "registry":
+        monkeypatch.setattr(f"napari_confgrade.exports.{module}.EXPORTS", (*EXPORTS, added))
+    ResultStore(tmp_path).put(make_result(), "key")
+    finish(export_all(tmp_path, tmp_path / "all", reports=False))
+    export_file(tmp_path / "one.TXT", make_result())
+    for name in "all/case.txt", "one.TXT":
+        assert (tmp_path / name).read_text() == "high-grade"
+
+
+def test_naparis_save_offers_every_ending():
+    writers = PluginManifest.from_distribution("napari-confgrade").contributions.writers
+    assert set(writers[0].filename_extensions) == {Path(f"a{e.ending}").suffix for e in EXPORTS}
 
 
 def test_another_ending_is_refused(tmp_path):

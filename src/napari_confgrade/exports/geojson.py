@@ -15,6 +15,7 @@ import shapely
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports.parts import Row, region_rows, tile_rows
+from napari_confgrade.files import write_atomically
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.regions import Shape, enclosed
 from napari_confgrade.results.result import Result
@@ -76,6 +77,23 @@ def tiles_geojson(result: Result) -> Json:
             properties = {"objectType": "tile"} | _properties(row, classes)
             features.append(_feature({"type": "Polygon", "coordinates": [ring]}, properties))
     return collection(features)
+
+
+def write_regions(path: Path, result: Result, _: object) -> None:
+    _write(path, regions_geojson(result))
+
+
+def write_tiles(path: Path, result: Result, _: object) -> None:
+    _write(path, tiles_geojson(result))
+
+
+def write_regions_and_tiles(path: Path, result: Result, _: object) -> None:
+    features = regions_geojson(result)["features"] + tiles_geojson(result)["features"]
+    _write(path, collection(features))
+
+
+def _write(path: Path, content: Json) -> None:
+    write_atomically(path, json.dumps(content, allow_nan=False, separators=(",", ":")))
 
 
 def collection(features: list[Json]) -> Json:

@@ -1,33 +1,23 @@
 """Results and decisions as files for other people and programs."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from napari_confgrade.cohorts.matching import SourceIndex
-from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
-from napari_confgrade.exports import parts
-from napari_confgrade.exports.geojson import Json, collection, regions_geojson, tiles_geojson
-from napari_confgrade.exports.report import slide_report
+from napari_confgrade.errors import ConfgradeError, cause_of
+from napari_confgrade.exports.registry import EXPORTS
 from napari_confgrade.exports.tables import FolderTables
-from napari_confgrade.files import write_atomically
+from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.store import Entry, open_results
 from napari_confgrade.review.decisions import DecisionLog, Standing
-from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.tables.table import fold
-from napari_confgrade.tables.writing import write_table
 from napari_confgrade.wording import listed, quoted
-
-REPORTS = (".html",)
-GEOJSON = (".regions.geojson", ".tiles.geojson")
-TABLES = (".regions.csv", ".tiles.csv")
 
 _MAX_STEM_BYTES = 120
 # What Windows refuses in a file's name, a dot that would hide it, and Windows' device names.
@@ -57,43 +47,10 @@ def file_stem(slide: str, *, tagged: bool = False) -> str:
 def export_slide(folder: Path, result: Result, standing: Standing | None) -> list[Path]:
     """Write a slide's report, GeoJSON and tables. Raises ConfgradeError if it cannot write."""
     stem = file_stem(result.provenance.slide)
-    paths = [folder / (stem + ending) for ending in REPORTS + GEOJSON + TABLES]
-    for path in paths:
-        export_file(path, result, standing)
-    return paths
-
-
-def export_file(path: Path, result: Result, standing: Standing | None) -> None:
-    """Write the report (.html), regions and tiles (.geojson), or tiles (.csv).
-
-    With .regions or .tiles before the ending, it is those alone. Raises ConfgradeError otherwise.
-    """
-    part = Path(path.stem).suffix.lower()
-    match path.suffix.lower():
-        case ".html":
-            write_atomically(path, _report(result, standing))
-        case ".geojson":
-            features: list[Json] = []
-            if part != ".tiles":
-                features += regions_geojson(result)["features"]
-            if part != ".regions":
-                features += tiles_geojson(result)["features"]
-            text = json.dumps(collection(features), allow_nan=False, separators=(",", ":"))
-            write_atomically(path, text)
-        case ".csv" if part == ".regions":
-            write_table(path, parts.region_rows(result), parts.region_columns(result.scale))
-        case ".csv":
-            write_table(path, parts.tile_rows(result), parts.tile_columns(result.scale))
-        case _:
-            raise ConfgradeError(f"Cannot export {path.name}: end it in .html, .geojson or .csv.")
-
-
-def _report(result: Result, standing: Standing | None) -> str:
-    with ExitStack() as stack:
-        slide = None
-        with suppress(SlideError):  # the report says so
-            slide = stack.enter_context(open_slide(result.provenance.path))
-        return slide_report(result, slide, standing)
+    paths = {folder / (stem + export.ending): export for export in EXPORTS if export.group}
+    for path, export in paths.items():
+        export.write(path, result, standing)
+    return list(paths)
 
 
 def export_all(
@@ -114,25 +71,29 @@ def export_all(
     entries = folder.entries
     chosen = _choose(slides, entries) if slides else list(entries)
     if out.is_file():
-        raise ConfgradeError(f"{out} is a file: give a folder to export into.")
+        raise ConfgradeError(
+            Message("not_a_folder", "{path} is a file: give a folder to export into.", path=out)
+        )
     yield Progress("Writing the tables")
     labels = folder.write(out)
     if stale := folder.stale_decisions():
-        yield Notice(f"No label, as the file has changed since the decision: {listed(stale)}.")
+        template = "No label, as the file has changed since the decision: {names}."
+        yield Notice(Message("stale_decision", template, names=listed(stale)))
 
-    endings = REPORTS * reports + GEOJSON * geojson + TABLES * tables
+    wanted = {"reports": reports, "geojson": geojson, "tables": tables}
+    exports = [export for export in EXPORTS if export.group and wanted.get(export.group, True)]
     graded = [name for name in chosen if entries[name].row["status"] == "ok"]
     twins = Counter(map(fold, entries))  # most desktops take "A" and "a" for the same file
     written, failed, absent, changed = [], [], [], []
-    for done, name in enumerate(graded if endings else []):
+    for done, name in enumerate(graded if exports else []):
         yield Progress("Exporting", done, len(graded), name)
         try:
             if not (stored := store.get(name)):
                 raise ConfgradeError("its stored result is damaged: grade it again.")
             result = stored[0].moved_to(store.locate(entries[name]))
             stem = file_stem(name, tagged=twins[fold(name)] > 1)
-            for ending in endings:
-                export_file(out / (stem + ending), result, folder.standings.get(name))
+            for export in exports:
+                export.write(out / (stem + export.ending), result, folder.standings.get(name))
             written.append(name)
             if not (now := folder.fingerprint_of(result.provenance.path)):
                 absent.append(name)
@@ -140,11 +101,14 @@ def export_all(
                 changed.append(name)
         except Exception as error:  # whatever went wrong, the other slides are still wanted
             failed.append(name)
-            yield Notice(f"{name} was not exported ({cause_of(error)}).")
+            template = "{name} was not exported ({cause})."
+            yield Notice(Message("not_exported", template, name=name, cause=cause_of(error)))
     if absent and reports:
-        yield Notice(f"Reported without tiles, as the file is out of reach: {listed(absent)}.")
+        template = "Reported without tiles, as the file is out of reach: {names}."
+        yield Notice(Message("slide_absent", template, names=listed(absent)))
     if changed:
-        yield Notice(f"The file has changed since its result, so grade again: {listed(changed)}.")
+        template = "The file has changed since its result, so grade again: {names}."
+        yield Notice(Message("slide_changed", template, names=listed(changed)))
     ungraded = tuple(name for name in chosen if entries[name].row["status"] != "ok")
     return Exported(tuple(written), ungraded, tuple(failed), labels)
 

@@ -1,5 +1,6 @@
 """A result's regions and tiles as rows, which the tables, the GeoJSON and the report share."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,16 +8,19 @@ import numpy as np
 from napari_confgrade.confidence.measures import grade_sensitive, probabilities
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.results.result import Result
+from napari_confgrade.tables.writing import write_table
 
 Row = dict[str, Any]
 
 
-def region_columns(scale: Scale) -> list[str]:
-    return ["slide", "region", "kind", "tiles", "area_mm2", *_grade_columns(scale)]
+def write_regions(path: Path, result: Result, _: object) -> None:
+    columns = ["slide", "region", "kind", "tiles", "area_mm2"]
+    write_table(path, region_rows(result), columns + _grade_columns(result.scale))
 
 
-def tile_columns(scale: Scale) -> list[str]:
-    return ["slide", "tile", "x", "y", "size", "fragment", "attention", *_grade_columns(scale)]
+def write_tiles(path: Path, result: Result, _: object) -> None:
+    columns = ["slide", "tile", "x", "y", "size", "fragment", "attention"]
+    write_table(path, tile_rows(result), columns + _grade_columns(result.scale))
 
 
 def region_rows(result: Result) -> list[Row]:

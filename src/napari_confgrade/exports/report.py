@@ -3,9 +3,10 @@
 import io
 import math
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
@@ -18,11 +19,13 @@ from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.templating import load_template
 from napari_confgrade.exports import pictures
 from napari_confgrade.exports.parts import Row, region_rows
+from napari_confgrade.files import write_atomically
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, map_kinds, supporting_tiles
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import remarks
 from napari_confgrade.review.decisions import Standing
+from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.wording import chance, counted
 
@@ -44,6 +47,14 @@ class _Evidence(NamedTuple):
     p: float
     x: float
     y: float
+
+
+def write_report(path: Path, result: Result, standing: Standing | None) -> None:
+    with ExitStack() as stack:
+        slide = None
+        with suppress(SlideError):  # the report says so
+            slide = stack.enter_context(open_slide(result.provenance.path))
+        write_atomically(path, slide_report(result, slide, standing))
 
 
 def slide_report(result: Result, slide: Slide | None, standing: Standing | None) -> str:

@@ -10,7 +10,7 @@ SESSION_KEY = "confgrade_session"
 
 def write_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     """Save the result behind a layer as a report, GeoJSON or a table, by the path's ending."""
-    from napari_confgrade.exports.job import export_file
+    from napari_confgrade.exports.registry import export_file
 
     session = meta["metadata"].get(SESSION_KEY)
     if session is None or session.shown is None:

@@ -35,7 +35,7 @@ class ExportPanel(QWidget):
         follow(self, desk.session, self._offer, "model")
 
     def save(self, path: Path) -> None:
-        from napari_confgrade.exports.job import export_file
+        from napari_confgrade.exports.registry import export_file
 
         self._export(export_file, path)
 
