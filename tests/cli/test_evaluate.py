@@ -52,6 +52,21 @@ def test_evaluation_agrees_with_grading_and_opens_again(trained, others, tmp_pat
             open_run(tmp_path)
 
 
+@pytest.mark.parametrize("command", ["evaluate", "calibrate"])
+def test_copies_and_a_hopeless_output_are_refused_before_the_grading(trained, tmp_path, command):
+    write_cohort(tmp_path, 4, first=300)
+    ran = on(command, tmp_path, trained, tmp_path / "labels.csv" / "out")
+    assert "Cannot write" in ran.refusal and "Grading" not in ran.err
+    shutil.copy(tmp_path / "case-300.h5", tmp_path / "case-301.h5")
+    ran = on(command, tmp_path, trained, tmp_path / "out")
+    assert "case-300 and case-301 are the same file" in ran.refusal and "Grading" not in ran.err
+
+
+def test_labels_that_all_equal_the_models_grades_are_warned_of(trained, tmp_path):
+    on("evaluate", write_cohort(tmp_path, 20, first=400), trained, tmp_path / "out")
+    assert "the figures mean nothing" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
 def test_a_renamed_training_slide_is_noticed_and_never_calibrates(trained, cohort, tmp_path):
     mixed = write_cohort(tmp_path / "mixed", 12, first=200, grades=GRADES[:3])
     shutil.copy(cohort / "case-2.h5", mixed / "case-200.h5")

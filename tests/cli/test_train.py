@@ -182,4 +182,20 @@ def test_a_hopeless_request_is_refused_before_the_work(tmp_path, count, grades, 
 def test_neither_a_model_is_replaced_nor_a_copy_trained_on_twice(trained, cohort, tmp_path):
     assert "already exists" in train(cohort, out=trained).refusal
     shutil.copy(write_cohort(tmp_path, 12) / "case-0.h5", tmp_path / "case-4.h5")
-    assert "case-0 and case-4 are the same file" in train(tmp_path).refusal
+    ran = train(tmp_path, "--holdout", 0.1)
+    assert "case-0 and case-4 are the same file" in ran.refusal and "Encoding" not in ran.err
+
+
+def test_numbers_keep_their_own_names_unless_the_user_gives_others(tmp_path):
+    write_cohort(tmp_path, 12, grades="1234")
+    for out, options, names in ("a", [], "1234"), ("b", ["--scale", "w,x,y,z"], "wxyz"):
+        assert train(tmp_path, "--epochs", 1, *options, out=tmp_path / out).status == 0
+        assert open_model(tmp_path / out).info.scale.grades == tuple(names)
+
+
+def test_slides_with_no_pixel_size_are_refused_before_the_encoder_is_looked_for(tmp_path):
+    labels = write_cohort(tmp_path, 12) / "labels.csv"
+    for number in range(12):
+        Image.new("RGB", (300, 300 + number)).save(tmp_path / f"case-{number}.png")
+    ran = confgrade("train", labels, "--out", tmp_path / "model", "--encoder", tmp_path / "absent")
+    assert "usable slides of 0 patients" in ran.refusal and "--mpp" in ran.err

@@ -65,7 +65,7 @@ def test_logits_are_negated_and_risks_kept(save, kind, expected):
 @pytest.mark.parametrize(
     ("header", "truth", "grades"),
     [
-        ("p_mild,p_severe,p_dire", "dire", ("mild", "severe", "dire")),
+        ("p_severe,p_mild,p_moderate", "mild", ("mild", "moderate", "severe")),
         ("p_carcinoma,p_benign,p_low-grade", "benign", ("benign", "low-grade", "carcinoma")),
         ("p_3,p_1,p_2", "1", ("1", "2", "3")),
     ],

@@ -16,6 +16,13 @@ def test_rows_match_as_label_tables_do(tmp_path):
     assert read(tmp_path, text) == {"007": "01", "x/c": "p2", "y/c": "p2"}
 
 
+def test_a_number_in_two_spellings_is_one_patient_with_a_note(tmp_path):
+    (path := tmp_path / "table.csv").write_text("slide,patient\n007,007\nb,7.0\n")
+    notes = []
+    assert read_patients_table(path, SLIDES, notes.append) == {"007": "007", "b": "007"}
+    assert [note.code for note in notes] == ["patients_merged"]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

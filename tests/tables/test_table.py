@@ -69,30 +69,14 @@ def test_every_way_of_saving_gives_the_same_cases(save, way):
     assert read(save(SAVED[way])) == CASES
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "mac_roman"]
-)
-def test_encodings(save, encoding):
-    assert read(save(TEXT, encoding)) == CASES
+def test_a_byte_order_mark_is_no_part_of_the_table(save):
+    assert read(save(TEXT, "utf-8-sig")) == CASES
 
 
-@pytest.mark.parametrize(
-    ("encoding", "patient"),
-    [
-        ("cp1251", "Иванова Мария Петровна"),
-        ("cp932", "さとう はなこ 病理検査"),
-        ("cp1252", "O’Neil – left"),
-    ],
-)
-def test_a_guessed_encoding_is_named(save, encoding, patient):
-    labels = read_labels(save(f"{HEADER}a,{patient},benign,1\n", encoding), DYSPLASIA)
-    assert labels.cases[0].patient == patient
-    assert encoding in labels.notes[0]
-
-
-def test_this_machines_code_page_comes_first(save, monkeypatch):
-    monkeypatch.setattr("locale.getencoding", lambda: "cp1250")
-    assert read(save(f"{HEADER}a,Łęcka,benign,1\n", "cp1250")) == [("a", "Łęcka", 0, 1)]
+@pytest.mark.parametrize("encoding", ["cp1250", "cp1252", "mac_latin2", "utf-16", "utf-16-le"])
+def test_no_encoding_is_guessed(save, encoding):
+    with pytest.raises(ConfgradeError, match="save it as CSV UTF-8"):
+        read(save(f"{HEADER}a,Šimek,benign,1\n", encoding))
 
 
 def test_rows_are_numbered_as_a_spreadsheet_shows_them(save):
@@ -108,10 +92,10 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(save):
         (TEXT.replace("0.5", "0,5"), "Row 3 .* 5 cells under 4 headings"),
         (TEXT.replace("Zoé", '"Zoé'), "Row 2 .* quotation mark"),
         (TEXT.replace("Zoé", '"Zoé').replace("1e3", '"1e3"'), "Row 2 .* quotation mark"),
-        (TEXT.encode("utf-16")[:-1], "cut short"),
+        (TEXT.encode("cp1252"), "see line 2"),
         (b"\xd0\xcf\x11\xe0" + bytes(100), "old XLS"),
         (b"PK\x03\x04" + bytes(100), "damaged"),
-        (bytes(range(256)) * 4, "neither text nor a workbook"),
+        (bytes(range(256)) * 4, "neither UTF-8 text nor a workbook"),
     ],
 )
 def test_broken_files_get_their_cause(save, content, message):

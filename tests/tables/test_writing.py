@@ -13,7 +13,7 @@ from napari_confgrade.tables.writing import unguard, write_table
 
 
 def records(path):
-    with path.open(encoding="utf-8", newline="") as file:
+    with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -28,6 +28,7 @@ def test_accents_suit_excel_pandas_and_the_csv_module(tmp_path):
     write_table(path, [{"slide": "é 病理", "grade": "benign"}], ["slide", "grade"])
     assert path.read_bytes().startswith(codecs.BOM_UTF8)
     assert records(path)[0]["slide"] == pd.read_csv(path)["slide"][0] == "é 病理"
+    assert list(records(path)[0]) == list(pd.read_csv(path)) == ["slide", "grade"]
 
 
 @pytest.mark.parametrize(

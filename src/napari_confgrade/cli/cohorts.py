@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 from napari_confgrade.cli import options
 from napari_confgrade.cli.output import print_facts, run, say
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 
 if TYPE_CHECKING:
     from napari_confgrade.confidence.scale import Scale
@@ -77,13 +78,18 @@ def train(
     """Train a model by folds of patients. Run again, it goes on where it stopped."""
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.cohorts.labelled import CohortFiles
-    from napari_confgrade.confidence.scale import load_scale
+    from napari_confgrade.confidence.scale import DEFAULT_SCALE, load_scale
     from napari_confgrade.records import changed
     from napari_confgrade.slides.tiling import Tiling
     from napari_confgrade.training.recipes import DEFAULT_ENCODER, Plan, choose_recipe
 
     if features and (encoder or pooling):
-        raise ConfgradeError("Features are already encoded: drop --encoder and --pooling.")
+        raise ConfgradeError(
+            Message(
+                "conflicting_settings",
+                "Features are already encoded: drop {encoder} and {pooling}.",
+            )
+        )
     columns = Columns(
         slide_column, grade_column, patient_column, mpp_column, options.split_names(raters)
     )
@@ -92,7 +98,7 @@ def train(
     sizes = {"folds": folds, "seeds": seeds, "epochs": epochs, "views": views, "holdout": holdout}
     mask = {"min_tissue": min_tissue, "sensitivity": sensitivity}
     plan = Plan(
-        scale=load_scale(scale or "dysplasia"),
+        scale=load_scale(scale) if scale else DEFAULT_SCALE,
         recipe=choose_recipe(
             recipe, head=head, frozen=frozen, loss=loss, balanced=balanced, **sizes
         ),
@@ -150,16 +156,29 @@ def evaluate(
     from napari_confgrade.confidence.scale import load_scale
     from napari_confgrade.evaluation.graded import grade_labelled
     from napari_confgrade.evaluation.job import REPORT, evaluate_into
-    from napari_confgrade.evaluation.runs import PREDICTIONS, run_of_table
+    from napari_confgrade.evaluation.runs import PREDICTIONS, check_writable, run_of_table
     from napari_confgrade.models.folder import DESCRIPTION
 
     columns = Columns(
         slide_column, grade_column, patient_column, mpp_column, options.split_names(raters)
     )
     if any(t and t.resolve() == (out / PREDICTIONS).resolve() for t in (labels, predictions)):
-        raise ConfgradeError(f"Your {PREDICTIONS} would be replaced: choose another --out.")
+        raise ConfgradeError(
+            Message(
+                "would_replace",
+                "Your {file} would be replaced: choose another {out}.",
+                file=PREDICTIONS,
+            )
+        )
     if (out / DESCRIPTION).exists():
-        raise ConfgradeError(f"{out} is a model, which must name no slide: choose another --out.")
+        raise ConfgradeError(
+            Message(
+                "would_replace",
+                "{given} is a model, which must name no slide: choose another {out}.",
+                given=out,
+            )
+        )
+    check_writable(out)
     failed = 0
     if predictions and not (labels or model):
         table = read_predictions(
@@ -183,8 +202,11 @@ def evaluate(
         scored, failed = graded.run, graded.failed
     else:
         raise ConfgradeError(
-            "Give either LABELS with --model, or --predictions; "
-            "--truth, --scores, --kind and --scale go with --predictions."
+            Message(
+                "conflicting_settings",
+                "Give either LABELS with {model}, or {predictions}; {truth}, {scores}, {kind} "
+                "and {scale} go with {predictions}.",
+            )
         )
     evaluation = run(evaluate_into(out, scored))
     basis = scored.info.policy.thresholds.basis.describe()
@@ -228,11 +250,20 @@ def calibrate(
     from napari_confgrade.models.folder import open_model
 
     if [keep, npv, max_error].count(None) < 2:
-        raise ConfgradeError("Give only one of --keep, --npv and --max-error.")
+        raise ConfgradeError(
+            Message("conflicting_settings", "Give only one of {keep}, {npv} and {max_error}.")
+        )
     if npv_grade and npv is None:
-        raise ConfgradeError("--npv-grade goes with --npv: add that, or drop it.")
+        raise ConfgradeError(
+            Message("conflicting_settings", "{npv_grade} goes with {npv}: add that, or drop it.")
+        )
     if max_error is None and (delta, errors) != (Certified.delta, Certified.errors):
-        raise ConfgradeError("--delta and --errors go with --max-error: add that, or drop them.")
+        raise ConfgradeError(
+            Message(
+                "conflicting_settings",
+                "{delta} and {errors} go with {max_error}: add that, or drop them.",
+            )
+        )
     folder = open_model(model)
     target: Target = EstimatedError()
     if keep is not None:
@@ -245,8 +276,10 @@ def calibrate(
     files = CohortFiles(labels, slides, features, columns, options.settings_of(mpp, override_mpp))
 
     from napari_confgrade.evaluation import calibrating
+    from napari_confgrade.evaluation.runs import check_writable
     from napari_confgrade.grading.grader import Model
 
+    check_writable(out)
     loaded = Model(folder, device=device, exact=exact)
     done = run(calibrating.calibrate(loaded, files, out, target))
     summary, policy, grades = done.summary, done.model.info.policy, folder.info.scale.grades
@@ -272,5 +305,12 @@ def _grade_index(scale: "Scale", name: str | None) -> int:
     if name is None:
         return 1
     if name not in scale.grades[1:]:
-        raise ConfgradeError(f"--npv-grade is one of {', '.join(scale.grades[1:])}, not {name}.")
+        raise ConfgradeError(
+            Message(
+                "bad_setting",
+                "{npv_grade} is one of {grades}, not {name}.",
+                grades=", ".join(scale.grades[1:]),
+                name=name,
+            )
+        )
     return scale.grades.index(name)

@@ -34,7 +34,12 @@ Features = Annotated[
     Path | None, Option(metavar="DIR", help="Feature files from CLAM, TRIDENT or STAMP.")
 ]
 ScaleName = Annotated[
-    str | None, Option("--scale", metavar="S", help="dysplasia, polyp, isup or a JSON file.")
+    str | None,
+    Option(
+        "--scale",
+        metavar="S",
+        help="Grades as a,b,c, mildest first; dysplasia, polyp or isup; or a JSON file.",
+    ),
 ]
 Column = Annotated[str | None, Option(metavar="COLUMN", help="Where the header is unusual.")]
 Raters = Annotated[str, Option(metavar="COLUMN,...", help="Columns with single raters' grades.")]

@@ -1,7 +1,7 @@
 """The columns that label and prediction tables share: slides, patients and raters."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -71,6 +71,19 @@ def find_ids(table: Table, columns: Columns) -> tuple[int | None, int | None]:
     return slide, None if patient == slide and columns.patient is None else patient
 
 
+def patient_key(patient: str) -> str:
+    """What the spellings of one id share. Spreadsheets turn 007 into 7, and pandas 7 into 7.0."""
+    whole = re.fullmatch(r"([0-9]+)([.,]00?)?", key := fold(patient))
+    return (whole[1].lstrip("0") or "0") if whole else key
+
+
+def merged_note(merged: Mapping[str, str], table: str) -> Message:
+    pairs = listed(f"{quoted(one)} and {quoted(other)}" for one, other in merged.items())
+    return Message(
+        "patients_merged", "Took {pairs} in {table} for the same patient.", pairs=pairs, table=table
+    )
+
+
 def read_patients(table: Table, column: int | None, slides: list[str]) -> list[str]:
     """Each row's patient. Where the table gives none it is the slide, with a warning."""
     risk = "if a patient has several, they leak across splits and the figures look too good"
@@ -101,19 +114,11 @@ def read_patients(table: Table, column: int | None, slides: list[str]) -> list[s
             )
         )
     spelling: dict[str, str] = {}
-    patients = [spelling.setdefault(fold(cell), cell) for cell in cells]
+    patients = [spelling.setdefault(patient_key(cell), cell) for cell in cells]
     if merged := {
         cell: first for cell, first in zip(cells, patients, strict=True) if cell != first
     }:
-        pairs = (f"{quoted(cell)} and {quoted(first)}" for cell, first in merged.items())
-        table.notes.append(
-            Message(
-                "patients_merged",
-                "Took {pairs} in {table} for the same patient.",
-                pairs=listed(pairs),
-                table=table.name,
-            )
-        )
+        table.notes.append(merged_note(merged, table.name))
     return [patient or slide for patient, slide in zip(patients, slides, strict=True)]
 
 

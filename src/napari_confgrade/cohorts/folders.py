@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from napari_confgrade.cohorts.grades import grades_named
 from napari_confgrade.cohorts.labels import Case, Labels
+from napari_confgrade.cohorts.order import scale_of_labels
+from napari_confgrade.cohorts.spelling import grades_named
 from napari_confgrade.confidence.scale import MAX_GRADES, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
@@ -25,6 +26,7 @@ def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:
             "sort them into such folders, or give a label table."
         )
     folders = {route[0] for route in routes}
+    scale, notes = scale_of_labels(folders, scale, str(root))
     grades = grades_named(folders, scale)
     if unknown := sorted(folders - grades.keys()):
         raise ConfgradeError(
@@ -41,7 +43,7 @@ def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:
         Case(name, route[1] if route[2:] else "/".join(route), grades[route[0]], None, (), row)
         for row, (name, route) in enumerate(zip(scan.slides, routes, strict=True), 1)
     )
-    notes = [
+    notes += [
         Message(
             "files_passed_over",
             "Passed over, as no images: {files}.",
@@ -57,4 +59,4 @@ def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:
                 "grade/patient/image.",
             )
         )
-    return Labels(cases, (), tuple(notes), blind=True), files
+    return Labels(cases, (), tuple(notes), blind=True, scale=scale), files

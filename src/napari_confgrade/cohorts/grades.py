@@ -8,58 +8,18 @@ from itertools import islice
 
 import numpy as np
 
-from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale
+from napari_confgrade.cohorts.order import inline, plain_order
+from napari_confgrade.cohorts.spelling import grade_key, grades_named, is_numbered
+from napari_confgrade.confidence.scale import DEFAULT_SCALE, MAX_GRADES, PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
-from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, number
+from napari_confgrade.tables.table import Table, fold, heading_key, is_missing
 from napari_confgrade.wording import listed, quoted
 
-# Marks between two digits, and signs at either end, carry meaning: 1.5, 3-4, -1, HER2-.
-_FILLER = re.compile(
-    r"(?<=[^\W\d_])[ _.\u2010–-]+(?=\w)|(?<=\d)[ _.\u2010–-]+(?=[^\W\d_])|\.$| ?(?=\+)|(?<=\+) "
-)
 _GAP = re.compile(r"[ _.:=(\[-]+|(?<=[^\W\d_])(?=\d+$)")
-_PREFIX = re.compile(r"^(isup)?(gradegroup|grade|group|class|type|gg|g(?=\d))?")
-_DYSPLASIA = re.compile(r"(?:(low|high)(?:grade)?(?:dysplasia)?|(l|h)gd?)")
 _TICKS = dict.fromkeys(["1", "true", "yes", "x"], True) | dict.fromkeys(
     ["0", "false", "no", ""], False
 )
-_ISUP = {
-    patterns: group
-    for group, sums in enumerate(["0+0", "3+3", "3+4", "4+3", "4+4 3+5 5+3", "4+5 5+4 5+5"])
-    for patterns in sums.split()
-}
-
-
-def grade_key(text: str) -> str:
-    """What the spellings of one grade share: "Low grade" and "LOW_GRADE", or "2" and "2.0"."""
-    text = text[:200]
-    if (value := number(text)) is not None:
-        return f"{value + 0:.15g}"
-    key = _FILLER.sub("", fold(text))
-    if short := _DYSPLASIA.fullmatch(key):
-        return "lowgrade" if short[0].startswith("l") else "highgrade"
-    return key
-
-
-def grades_named(texts: Iterable[str], scale: Scale) -> dict[str, int]:
-    """The grade that each text names, for those that name exactly one."""
-    spellings = (fold, grade_key, lambda text: _PREFIX.sub("", grade_key(text)))
-    found: dict[str, int] = {}
-    rest = set(texts) - {""}
-    for spell in spellings:
-        keys = [spell(grade) for grade in scale.grades]
-        lookup = {key: keys.index(key) for key in keys if key and keys.count(key) == 1}
-        found |= {text: lookup[key] for text in rest if (key := spell(text)) in lookup}
-        rest -= found.keys()
-    if scale.grades == PRESETS["isup"].grades:
-        found |= {text: _ISUP[key] for text in rest if (key := grade_key(text)) in _ISUP}
-    return found
-
-
-def is_numbered(scale: Scale) -> bool:
-    """Whether the scale has numbers of its own, so that a number cannot mean a position."""
-    return any(_PREFIX.sub("", grade_key(grade)).isdecimal() for grade in scale.grades)
 
 
 @dataclass(frozen=True)
@@ -183,6 +143,8 @@ def _from_one_hot(table: Table, scale: Scale, family: Family) -> list[str]:
         "rows that do not mark one grade",
         "write one 1 in each row, and 0 elsewhere",
     )
+    if scale is DEFAULT_SCALE and not grades_named(family.labels, scale):
+        raise _unnamed_numbers(table, family.columns, family.labels)
     note_positions(table, scale, family)
     return [scale.grades[row.index(True)] if any(row) else "" for row in zip(*ticks, strict=True)]
 
@@ -253,15 +215,17 @@ def _positions(
     if not values:
         return {}
     seen = {*values.values(), *map(int, counted)}
+    if scale is DEFAULT_SCALE:
+        raise _unnamed_numbers(table, cells, [str(value) for value in sorted(seen)])
     first = int(0 not in seen)
     # 0 and 1 alone more often mean no and yes than the two mildest grades.
     if (first and max(seen) < len(scale)) or (max(seen) < 2 < len(scale)):
         raise ConfgradeError(
             Message(
                 "unnamed_numbers",
-                "The grades in {columns} of {table} are only the numbers {numbers}, which do "
-                "not show which is which of {grades}: write the grades' names, or give "
-                "{scale} a file whose grades are these numbers.",
+                "The grades in {columns} of {table} are only the numbers {numbers}, which do not "
+                "show which is which of {grades}: write the grades' names, or give {scale} {own}.",
+                own=inline(map(str, sorted(seen))),
                 columns=table.headings(cells),
                 table=table.name,
                 numbers=listed(sorted(seen)),
@@ -280,15 +244,31 @@ def _positions(
     return {text: value - first for text, value in values.items() if value - first < len(scale)}
 
 
+def _unnamed_numbers(
+    table: Table, columns: Iterable[int], numbers: Sequence[str]
+) -> ConfgradeError:
+    return ConfgradeError(
+        Message(
+            "unnamed_numbers",
+            "The grades in {columns} of {table} are numbers: say what they stand for, "
+            "with {scale} {numbers} to keep them, or with their names, mildest first.",
+            columns=table.headings(columns),
+            table=table.name,
+            numbers=inline(numbers),
+        )
+    )
+
+
 def _fitting_scale(texts: Collection[str]) -> Message:
     for name, preset in PRESETS.items():
         if all(grades_named([text], preset) for text in texts):
-            return Message(
-                "other_scale",
-                "{scale} {name} if that is the scale, or else a scale file",
-                name=name,
-            )
-    return Message("other_scale", 'a {scale} file such as {{"grades": ["mild", "severe"]}}')
+            return Message("other_scale", "{scale} {name} if that is the scale", name=name)
+    names = {grade_key(text): text[:80] for text in sorted(texts)}.values()
+    return Message(
+        "other_scale",
+        "your grades, mildest first, in the form {scale} {names}",
+        names=inline(plain_order(names) or ["mild", "moderate", "severe"]),
+    )
 
 
 def leave_out_ungraded(table: Table, column: int, scale: Scale) -> None:

@@ -7,18 +7,17 @@ from typing import Self
 
 import numpy as np
 
-from napari_confgrade.cohorts.columns import Columns
+from napari_confgrade.cohorts.columns import Columns, merged_note, patient_key
 from napari_confgrade.cohorts.folders import read_grade_folders
 from napari_confgrade.cohorts.labels import Case, read_labels
 from napari_confgrade.cohorts.sources import Source, sources_of_cases
-from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.names import SUFFIXES
-from napari_confgrade.tables.table import fold
 from napari_confgrade.wording import counted, listed
 
 
@@ -50,6 +49,7 @@ class Labelled:
     items: Sequence[Item]
     notes: tuple[Message, ...] = ()
     uncertifiable: str = ""
+    scale: Scale = DEFAULT_SCALE
 
     @classmethod
     def read(cls, files: CohortFiles, scale: Scale) -> Self:
@@ -78,19 +78,28 @@ class Labelled:
             table=files.labels.name,
         )
         notes = labels.notes if labels.blind else (*labels.notes, swayed)
-        labelled = cls(files.labels.name, items, notes, "" if labels.blind else swayed)
+        labelled = cls(
+            files.labels.name, items, notes, "" if labels.blind else swayed, labels.scale
+        )
         if not files.corrections:
             return labelled
         slides = files.slides or (files.labels if files.labels.is_dir() else files.labels.parent)
+        chosen = labels.scale.model_copy()  # so that the corrections bring no scale of their own
         later = CohortFiles(files.corrections, slides, files.features, settings=files.settings)
-        return labelled._corrected(cls.read(later, scale))
+        return labelled._corrected(cls.read(later, chosen))
 
     def _corrected(self, by: "Labelled") -> Self:
         items = {item.source.path: item for item in self.items}
         unrated, regraded = (None,) * len(self.items[0].case.ratings), 0
-        spellings = {fold(patient): patient for patient in self.patients}
+        # A slide's id that stands in for its patient is no number: 7 and 007 are two slides.
+        known = [item.case.patient for item in self.items if item.case.patient != item.case.slide]
+        spellings, merged = {patient_key(patient): patient for patient in known}, {}
         for new in by.items:
-            patient = spellings.get(fold(new.case.patient), new.case.patient)
+            patient = new.case.patient
+            if patient != new.case.slide:
+                patient = spellings.get(patient_key(patient), patient)
+            if patient != new.case.patient:
+                merged[new.case.patient] = patient
             joining = replace(new, case=replace(new.case, patient=patient, ratings=unrated))
             old = items.get(new.source.path, joining)
             regraded += old.case.grade != new.case.grade
@@ -108,14 +117,15 @@ class Labelled:
         )
         # Slides that were there already keep their patients, so only new ones can lack them.
         theirs = [note for note in by.notes if added or note.code != "no_patients"]
+        if merged:
+            theirs.append(merged_note(merged, f"{by.name} and {self.name}"))
         # The exported table is called labels.csv, as the cohort's often is.
         notes = (
             *self.notes,
             *(Message(note.code, "Corrections: {note}", note=note) for note in (done, *theirs)),
         )
-        return type(self)(
-            self.name, [*items.values()], notes, self.uncertifiable or by.uncertifiable
-        )
+        uncertifiable = self.uncertifiable or by.uncertifiable
+        return replace(self, items=[*items.values()], notes=notes, uncertifiable=uncertifiable)
 
     @property
     def truth(self) -> np.ndarray:
@@ -135,7 +145,10 @@ class Labelled:
             "If one patient has several, they leak across splits and the figures look too good."
         )
         swayed = "Not every grade was read blind, so the labels may lean towards a model's."
-        return [leakage] * bool(alone) + [swayed] * bool(self.uncertifiable)
+        circular = "The labels may be a model's own grades, so the figures may mean nothing."
+        is_circular = any(note.code == "truth_is_prediction" for note in self.notes)
+        warnings = {leakage: alone, swayed: self.uncertifiable, circular: is_circular}
+        return [warning for warning, applies in warnings.items() if applies]
 
     def only(self, kept: Sequence[bool] | np.ndarray) -> Self:
         return replace(self, items=[i for i, keep in zip(self.items, kept, strict=True) if keep])

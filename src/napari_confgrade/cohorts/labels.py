@@ -18,6 +18,8 @@ from napari_confgrade.cohorts.columns import (
 )
 from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
 from napari_confgrade.cohorts.matching import SourceIndex
+from napari_confgrade.cohorts.order import scale_of_labels
+from napari_confgrade.cohorts.truth import find_labels
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
@@ -53,12 +55,14 @@ class Labels:
     """A table's cases, the headings of its raters' columns, and warnings to show.
 
     `blind` is false if a column of that name shows that a reader saw the model's grade.
+    `scale` is the labels' own if they were read with the default one and do not fit it.
     """
 
     cases: tuple[Case, ...]
     raters: tuple[str, ...]
     notes: tuple[Message, ...]
     blind: bool
+    scale: Scale
 
 
 def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) -> Labels:  # noqa: B008
@@ -78,7 +82,7 @@ def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) ->
                 columns=table.headings(),
             )
         )
-    grade = table.find(columns.grade, [TRUTH, *GRADE], "grade_column")
+    grade = find_labels(table, columns.grade, scale)
     if grade is None:
         grade = add_grade_column(table, scale, table.besides({slide, patient}))
     if grade is None:
@@ -94,6 +98,8 @@ def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) ->
     mpp = table.find(columns.mpp, _MPP, "mpp_column")
     # Leaving a slide without a grade, with the model in view, also sways the cohort.
     swayed = any(fold(cell) not in ("", *_YES) for cell in table.optional("blind") or ())
+    scale, assumed = scale_of_labels(table.cells(grade), scale, table.name)
+    table.notes += assumed
     leave_out_ungraded(table, grade, scale)
     slides = table.cells(slide)
     unnamed = [(index, slide) for index, name in enumerate(slides) if not name]
@@ -114,7 +120,7 @@ def read_labels(path: str | Path, scale: Scale, columns: Columns = Columns()) ->
     )
     blind = not swayed and all(table.optional("blind") or ())
     headings = tuple(table.header[column] for column in raters)
-    return Labels(cases, headings, tuple(table.notes), blind)
+    return Labels(cases, headings, tuple(table.notes), blind, scale)
 
 
 def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:

@@ -1,6 +1,5 @@
 """Any model's table of predictions, as risks and true grades."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,15 +19,15 @@ from napari_confgrade.cohorts.columns import (
     read_patients,
 )
 from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
-from napari_confgrade.cohorts.scores import Kind, find_scores, read_risks
+from napari_confgrade.cohorts.order import inline
+from napari_confgrade.cohorts.scores import Kind, Scores, find_scores, read_risks, stem_columns
+from napari_confgrade.cohorts.spelling import grades_named
+from napari_confgrade.cohorts.truth import find_true_grades, is_ours
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
-from napari_confgrade.tables.table import Table, heading_key, read_table, rows_named
+from napari_confgrade.tables.table import Table, is_missing, read_table, rows_named
 from napari_confgrade.wording import listed, quoted
-
-# Beside scores, "grade" is no surer a heading than "label": either may be the prediction.
-_TRUTH = (TRUTH, f"{GRADE[0]} {GRADE[1]}", GRADE[2])
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +66,11 @@ def read_predictions(
             )
         )
     truth = truth or columns.grade
-    table = read_table(path, [*SLIDE, *PATIENT, *_TRUTH], [*columns.given(), truth, *scores])
+    table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE], [*columns.given(), truth, *scores])
     slide, patient = find_ids(table, columns)
-    grade = _find_truth(table, truth)
+    grade = find_true_grades(table, truth, stem_columns(table))
     found = find_scores(table, scores, scale=scale, kind=kind, truth=grade)
+    chosen = scale is not None or bool(scores)
     scale, taken = found.scale, {slide, patient, *found.family.columns}
     if grade is None:
         grade = add_grade_column(table, scale, table.besides(taken))
@@ -88,18 +88,12 @@ def read_predictions(
     risks = read_risks(table, found.family, kind)
     raters = find_raters(table, columns, scale, grade, taken)
     grades = read_grades(table, [grade, *raters], scale, counted=found.counted)
-    if truth is None and len(risks) >= 20 and (risks.argmin(1) == grades[:, 0]).all():
-        table.notes.append(
-            Message(
-                "truth_is_prediction",
-                "{column} in {table} equals the model's grade in every row: if it is the "
-                "prediction, name the true grades with {truth}.",
-                column=table.headings([grade]),
-                table=table.name,
-            )
-        )
+    if not chosen:
+        _check_numbering(table, grade, found)
+    _note_perfection(table, grade, (risks.argmin(1) == grades[:, 0]).all())
     slides = _read_slides(table, slide)
     patients = read_patients(table, patient, slides)
+    _check_distinct(table, patients)
     return PredictionTable(
         scale=scale,
         risks=risks,
@@ -111,11 +105,57 @@ def read_predictions(
     )
 
 
-def _find_truth(table: Table, given: str | None) -> int | None:
-    # In this product's own tables, "grade" is the prediction.
-    ours = "runnerup" in map(heading_key, table.header)
-    spellings = [re.sub(r"^grade ", "", group) if ours else group for group in _TRUTH]
-    return table.find(given, spellings, "truth")
+def _check_numbering(table: Table, truth: int, found: Scores) -> None:
+    """Beside p_high and p_low, a 0 may be the first column or the mildest grade."""
+    columns = list(found.family.columns)
+    if (
+        columns != sorted(columns)
+        and not found.counted
+        and not grades_named(table.cells(truth), found.scale)
+    ):
+        raise ConfgradeError(
+            Message(
+                "unnamed_numbers",
+                "The numbers in {column} of {table} may count its columns or its grades: write the "
+                "grades' names, or give {scale} {grades} if they count in that order.",
+                column=table.headings([truth]),
+                table=table.name,
+                grades=inline(found.scale.grades),
+            )
+        )
+
+
+def _note_perfection(table: Table, truth: int, is_top_score: bool) -> None:
+    # Costs can move our own grade away from the top score.
+    ours = table.optional("grade") if is_ours(table) else None
+    if is_top_score or ours == table.cells(truth):
+        table.notes.append(
+            Message(
+                "truth_is_prediction",
+                "{column} in {table} equals the model's grade in every row: if it is the "
+                "prediction, the figures mean nothing, so name the true grades with {truth}.",
+                column=table.headings([truth]),
+                table=table.name,
+            )
+        )
+
+
+def _check_distinct(table: Table, patients: list[str]) -> None:
+    owners: dict[str, tuple[str, int]] = {}
+    prints = table.optional("fingerprint") or ()
+    for fingerprint, patient, row in zip(prints, patients, table.numbers, strict=False):
+        owner, first = owners.setdefault(fingerprint, (patient, row))
+        if owner != patient and not is_missing(fingerprint):
+            raise ConfgradeError(
+                Message(
+                    "duplicate_slides",
+                    "Rows {first} and {row} of {table} are the same file, and would count as two "
+                    "patients: delete one, or give both the same patient.",
+                    first=first,
+                    row=row,
+                    table=table.name,
+                )
+            )
 
 
 def _read_slides(table: Table, column: int | None) -> list[str]:

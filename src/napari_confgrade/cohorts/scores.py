@@ -7,12 +7,15 @@ from typing import Literal
 
 import numpy as np
 
-from napari_confgrade.cohorts.grades import Family, families, grades_named, note_positions
-from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale
+from napari_confgrade.cohorts.grades import Family, families, note_positions
+from napari_confgrade.cohorts.order import plain_order, scale_note
+from napari_confgrade.cohorts.spelling import grade_key, grades_named
+from napari_confgrade.cohorts.truth import is_ours
+from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale, load_scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.tables.table import Table, fold, number
-from napari_confgrade.wording import listed
+from napari_confgrade.wording import listed, quoted
 
 Kind = Literal["probabilities", "logits", "risks"]
 
@@ -49,21 +52,44 @@ def find_scores(
     """
     truths = set() if truth is None else set(table.cells(truth)[:1000])
     found = _given(table, given, scale, truths) if given else _sought(table, scale, kind, truths)
-    note_positions(table, found.scale, found.family)
     if scale is None:
-        preset = next((name for name, known in PRESETS.items() if known == found.scale), None)
-        grades = listed(found.scale.grades, most=MAX_GRADES)
-        table.notes.append(
-            Message(
-                "scale_assumed",
-                "Took the scale from the columns of {table}: {grades}, mildest first "
-                "({costs}); {scale} gives another.",
-                table=table.name,
-                grades=grades,
-                costs=preset or "linear costs",
-            )
-        )
+        found = _in_order(table, found, listed_by_user=bool(given) and "*" not in "".join(given))
+        table.notes.append(scale_note(found.scale, f"the columns of {table.name}"))
+    note_positions(table, found.scale, found.family)
     return found
+
+
+def stem_columns(table: Table) -> list[int]:
+    """Columns of grades that others are named after: STAMP heads its scores X_a and X_b by X."""
+    columns = {fold(name): column for column, name in enumerate(table.header)}
+    head = replace(table, rows=table.rows[:100])
+    return [
+        column
+        for family in families(table, range(len(table.header)))
+        if (column := columns.get(family.stem)) is not None
+        and not _says(family, _SCORE_WORDS)
+        and {*map(grade_key, head.cells(column))} & {*map(grade_key, family.labels)}
+        and (_values(head, family) % 1 > 0).any()
+    ]
+
+
+def _in_order(table: Table, found: Scores, *, listed_by_user: bool) -> Scores:
+    """Tools sort columns by the alphabet, so only our own tables' order is that of severity."""
+    grades, family = found.scale.grades, found.family
+    if is_ours(table) and not listed_by_user and found.scale not in PRESETS.values():
+        columns, labels = zip(*sorted(zip(family.columns, family.labels, strict=True)), strict=True)
+        return Scores(load_scale(labels), Family(family.stem, labels, columns))
+    if listed_by_user or plain_order(grades):
+        return found
+    raise ConfgradeError(
+        Message(
+            "unknown_order",
+            "The columns of {table} do not show the order of {grades}: give it, mildest first, "
+            "in the form {scale} mild,moderate,severe.",
+            table=table.name,
+            grades=listed(map(quoted, grades), most=MAX_GRADES),
+        )
+    )
 
 
 def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
@@ -179,7 +205,9 @@ def _sought(table: Table, scale: Scale | None, kind: Kind | None, truths: set[st
     for family in families(table, range(len(table.header))):
         called = _says(family, _SCORE_WORDS)
         # A stem may have columns that are no grade's, such as p_max beside p_benign.
-        guesses = [_scale_of(_plain_labels(family)), _scale_of(family) if called else None]
+        guesses = [_scale_of(_plain_labels(family))]
+        if called or (family.stem and not truths.isdisjoint(family.labels)):
+            guesses.append(_scale_of(family))
         for own in [scale] if scale else filter(None, guesses):
             if (ordered := family.covering(own)) is None:
                 continue
@@ -239,8 +267,6 @@ def _scale_of(family: Family) -> Scale | None:
         return None
     for preset in PRESETS.values():
         named = grades_named(labels, preset)
-        if len(set(named.values())) == len(labels):
-            if len(labels) == len(preset):
-                return preset
-            labels = tuple(sorted(labels, key=named.__getitem__))
-    return Scale.model_validate({"grades": labels})
+        if len(set(named.values())) == len(labels) == len(preset):
+            return preset
+    return Scale.model_validate({"grades": plain_order(labels) or labels})

@@ -1,6 +1,8 @@
 """A grading scale: ordered grade names, and what each mistake costs."""
 
 import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,7 +10,9 @@ import numpy as np
 from pydantic import ConfigDict, ValidationError, model_validator
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.records import Record
+from napari_confgrade.wording import quoted
 
 MAX_GRADES = 32
 MAX_FILE_BYTES = 1_000_000
@@ -72,22 +76,71 @@ PRESETS = {
 }
 
 
-def load_scale(name: str | Path) -> Scale:
-    """A preset by its name, or the scale in a JSON file. Raises ConfgradeError otherwise."""
-    if preset := PRESETS.get(str(name).casefold()):
+# Stands in where the user chose no scale. It is told from the preset by identity, so that labels
+# can bring a scale of their own, and numbers never get these names unasked.
+DEFAULT_SCALE = PRESETS["dysplasia"].model_copy()
+
+
+def load_scale(scale: str | Path | Scale | Sequence[str]) -> Scale:
+    """A preset by its name, a JSON file, or grades from mildest to worst, as "a,b,c" or a list.
+
+    Raises ConfgradeError otherwise.
+    """
+    if isinstance(scale, Scale):
+        return scale
+    if not isinstance(scale, str | Path):
+        return _of_names(scale)
+    if preset := PRESETS.get(str(scale).casefold()):
         return preset
-    path = Path(name)
-    if not path.is_file():
-        raise ConfgradeError(
-            f"There is no scale named {name}: give {', '.join(PRESETS)} or a JSON file."
+    with suppress(OSError):  # a list of grades may be too long for a file's name
+        if Path(scale).is_file():
+            return _of_file(Path(scale))
+    if isinstance(scale, str) and "," in scale and not scale.casefold().endswith(".json"):
+        return _of_names(scale.split(","))
+    raise ConfgradeError(
+        Message(
+            "no_scale",
+            "There is no scale named {name}: give {scale} {presets}, a JSON file, "
+            "or the grades from mildest to worst, as in mild,moderate,severe.",
+            name=scale,
+            presets=", ".join(PRESETS),
         )
+    )
+
+
+def _of_names(names: Iterable[object]) -> Scale:
+    grades = tuple(str(name).strip() for name in names)
+    try:
+        own = Scale.model_validate({"grades": grades})
+    except ValidationError as error:
+        raise ConfgradeError(
+            Message(
+                "bad_scale",
+                "{names} is no scale ({cause}): give {scale} as in mild,moderate,severe.",
+                names=quoted(",".join(grades)),
+                cause=_cause(error),
+            )
+        ) from error
+    return next((preset for preset in PRESETS.values() if preset.grades == grades), own)
+
+
+def _of_file(path: Path) -> Scale:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError("it is over 1 MB")
         return Scale.model_validate(json.loads(path.read_bytes()))
     except (OSError, ValueError, RecursionError) as error:
-        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
         raise ConfgradeError(
-            f"{path.name} is no scale ({cause.removeprefix('Value error, ')}): write it like "
-            '{"grades": ["mild", "severe"], "costs": "linear"}.'
+            Message(
+                "bad_scale",
+                "{file} is no scale ({cause}): write it like "
+                '{{"grades": ["mild", "severe"], "costs": "linear"}}.',
+                file=path.name,
+                cause=_cause(error),
+            )
         ) from error
+
+
+def _cause(error: Exception) -> str:
+    cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
+    return cause.removeprefix("Value error, ")

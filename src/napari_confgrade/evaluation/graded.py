@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_confgrade.cohorts.labelled import Labelled
+from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort, in_words
 from napari_confgrade.grading.batch import isolated
@@ -15,6 +16,8 @@ from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
     from napari_confgrade.grading.grader import Model
+
+_SUSPECT_FROM = 20  # slides; a good model often gets fewer all right
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,9 @@ def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
     """Grade every case. Those that cannot be graded are named and left out."""
     model.check_takes(labelled.items[0].source)
     yield from map(Notice, labelled.notes)
+    yield from check_distinct(labelled)
     trained_on = set(model.folder.arrays("training")["slides"].tolist())
-    graded, codes, kept, seen = [], [], [], set()
+    graded, given, codes, kept, seen = [], [], [], [], set()
     for done, item in enumerate(labelled.items):
         job = isolated(model.steps(item.source, item.settings), item.source.name)
         try:
@@ -47,6 +51,7 @@ def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
             continue
         kept.append(True)
         graded.append((result.outputs, result.observations))
+        given.append(result.assessment.grade)
         codes.append(fingerprint_code(result.provenance.fingerprint))
         if codes[-1] in trained_on:
             seen.add(item.case.patient)
@@ -63,7 +68,18 @@ def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
             patients=counted(len(seen), "patient"),
         )
         yield Notice(overlap)
+    cohort = gather_cohort(info.scale, graded, labelled.truth, labelled.patients)
+    cohort = replace(cohort, codes=np.array(codes))
     notes = [overlap, *labelled.notes, failure_note(failed)]
+    if len(given) >= _SUSPECT_FROM and given == labelled.truth.tolist():
+        perfect = Message(
+            "truth_is_prediction",
+            "Every label in {table} equals the model's grade: "
+            "if they were copied from its results, the figures mean nothing.",
+            table=labelled.name,
+        )
+        notes.append(perfect)
+        yield Notice(perfect)
     about = RunInfo(
         title=f"{info.name} on {labelled.name}",
         scale=info.scale,
@@ -72,8 +88,6 @@ def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
         uncertifiable=in_words(overlap or labelled.uncertifiable),
         notes=tuple(in_words(note) for note in notes if note),
     )
-    cohort = gather_cohort(info.scale, graded, labelled.truth, labelled.patients)
-    cohort = replace(cohort, codes=np.array(codes))
     was_seen = np.array([patient in seen for patient in labelled.patients])
     return Graded(Run(about, cohort, **labelled.names()), was_seen, failed)
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,8 +19,8 @@ from napari_confgrade.confidence.measures import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.files import write_atomically
-from napari_confgrade.messages import worded
+from napari_confgrade.files import is_writable, write_atomically
+from napari_confgrade.messages import Message, worded
 from napari_confgrade.models.cohort_file import load_cohort, save_cohort
 from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.records import Record
@@ -149,6 +150,21 @@ def open_run(path: str | Path, **table_options: Any) -> Run:
         raise ConfgradeError(f"{folder / DESCRIPTION} is damaged: evaluate again.") from error
     cohort = load_cohort(folder / COHORT, info.scale)
     return Run(info, cohort, **_read_names(folder / PREDICTIONS, cohort))
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse, before any long work, a folder that cannot be made or written to."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not is_writable(nearest):
+        raise ConfgradeError(
+            Message(
+                "unwritable",
+                "Cannot write {folder}, as {nearest} is no folder that you may write to: "
+                "choose another {out}.",
+                folder=folder,
+                nearest=nearest,
+            )
+        )
 
 
 def save_run(folder: Path, run: Run) -> None:

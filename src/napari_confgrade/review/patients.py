@@ -1,18 +1,22 @@
 """Whose slides they are, from any table with a slide column and a patient column."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from napari_confgrade.cohorts.columns import PATIENT, SLIDE, Columns, find_ids, read_patients
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.tables.table import read_table
 from napari_confgrade.wording import listed, quoted
 
 
-def read_patients_table(path: str | Path, slides: Mapping[str, str]) -> dict[str, str]:
+def read_patients_table(
+    path: str | Path, slides: Mapping[str, str], on_note: Callable[[Message], object] | None = None
+) -> dict[str, str]:
     """The patient of each slide that the table names. `slides` maps names to their files.
 
+    `on_note` is told what was assumed, such as that 7 and 007 are one patient.
     Raises ConfgradeError if it names none, gives one two patients, or could mean several by a row.
     """
     table = read_table(path, [*SLIDE, *PATIENT], ())
@@ -41,4 +45,7 @@ def read_patients_table(path: str | Path, slides: Mapping[str, str]) -> dict[str
             f"{table.name} gives none of these slides a patient: write each slide as its file is "
             f"named, such as {listed(map(quoted, list(slides)[:3]))}."
         )
+    for note in table.notes:
+        if on_note and note.code != "no_patients":  # a blank cell just leaves its slide as it was
+            on_note(note)
     return patients

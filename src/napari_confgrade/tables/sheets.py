@@ -1,9 +1,7 @@
-"""The cells of a CSV, TSV or XLSX file, as text, however the file was saved."""
+"""The cells of a CSV, TSV or XLSX file, as text."""
 
-import codecs
 import csv
 import io
-import locale
 import re
 import unicodedata
 import warnings
@@ -28,12 +26,6 @@ MAX_WORKBOOK_TAGS = 2_000_000  # about four to a cell; openpyxl's time and memor
 MAX_STYLE_TAGS = 300_000
 
 _SEPARATORS = "\t;|,"  # in order of preference: a comma may be a decimal one
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\xad\u200b\u200e\u200f\u2060\ufeff]")
 _EXCEL_TEXT = re.compile(r'="([^"]*)"')
 _RESAVE = "save it as CSV UTF-8 or XLSX"
@@ -45,7 +37,6 @@ class Sheet:
 
     rows: Callable[[], Iterator[list[str]]]
     name: str | None = None  # a worksheet's
-    notes: tuple[Message, ...] = ()
 
 
 @contextmanager
@@ -93,69 +84,31 @@ def clean(cell: str) -> str:
 
 
 def _text_sheets(path: Path, data: bytes) -> list[Sheet]:
-    text, notes = _decode(path, data)
-    if len(re.findall("[\x01-\x08\x0e-\x19]", text[:4096])) > 8:
-        raise ConfgradeError(f"{path.name} is neither text nor a workbook: {_RESAVE}.")
+    text = _decode(path, data)
+    if len(re.findall("[\0-\x08\x0e-\x19]", text[:4096].rstrip("\0"))) > 8:
+        raise ConfgradeError(f"{path.name} is neither UTF-8 text nor a workbook: {_RESAVE}.")
     if max(text.count("\n"), text.count("\r")) > 2**21:  # twice a full sheet of empty rows
         raise too_large(path, f"{MAX_ROWS:,} rows")
     if declared := re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE):
         separators = [declared[1]] if declared[1] != '"' else [","]
     else:
         separators = [mark for mark in _SEPARATORS if mark in text] or [" "]
-    return [Sheet(partial(_text_rows, path, text, mark), notes=notes) for mark in separators]
+    return [Sheet(partial(_text_rows, path, text, mark)) for mark in separators]
 
 
-def _decode(path: Path, data: bytes) -> tuple[str, tuple[Message, ...]]:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig":
-        even, odd = data[:200:2].count(0), data[1:200:2].count(0)
-        if abs(even - odd) > len(data[:200]) / 4:
-            encoding = "utf-16-be" if even > odd else "utf-16-le"
+def _decode(path: Path, data: bytes) -> str:
     try:
-        return data.decode(encoding), ()
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        if encoding != "utf-8-sig":
-            raise ConfgradeError(f"{path.name} is cut short or damaged: {_RESAVE}.") from error
-    data = data.removeprefix(codecs.BOM_UTF8)
-    encoding = _legacy_encoding(data)
-    return data.decode(encoding, errors="replace"), (
-        Message(
-            "not_utf8",
-            "{file} is not in UTF-8 and was read as {encoding}: if any name looks wrong, "
-            "save it as CSV UTF-8.",
-            file=path.name,
-            encoding=encoding,
-        ),
-    )
-
-
-def _legacy_encoding(data: bytes) -> str:
-    import charset_normalizer
-
-    # On Windows, the likeliest code page by far is the one that this machine's Excel writes.
-    if re.fullmatch(r"cp(?!1252|65001)\d+", local := locale.getencoding()):
-        return local
-    sample = b"\n".join([line for line in data[: 10**6].splitlines() if not line.isascii()][:500])
-    high = re.findall(rb"[\x80-\xff]", sample)
-    in_runs = re.findall(rb"[\x80-\xff]", b"".join(re.findall(rb"(?:[\x80-\xff].?){3,}", sample)))
-    # Detectors guess wildly from lone accents, which nearly always mean Western Europe.
-    if 2 * len(in_runs) <= len(high):
-        # Mac Roman has its lower-case accents where Windows has little but punctuation.
-        letters = set(b"".join(high)) - set(b"\x80\x85\x91\x92\x93\x94\x96\x97\xa0\xb5")
-        return "mac_roman" if letters and max(letters) < 0xA0 else "cp1252"
-    usual = [
-        "cp1252",
-        "cp1250",
-        "cp1251",
-        "cp1253",
-        "cp932",
-        "gb2312",
-        "euc_kr",
-        "cp950",
-        "gb18030",
-    ]
-    best = charset_normalizer.from_bytes(sample, cp_isolation=usual).best()
-    return best.encoding if best else "cp1252"
+        raise ConfgradeError(
+            Message(
+                "not_utf8",
+                "{file} is neither UTF-8 text nor a workbook (see line {line}): {remedy}.",
+                file=path.name,
+                line=error.object.count(b"\n", 0, error.start) + 1,
+                remedy=_RESAVE,
+            )
+        ) from error
 
 
 def _text_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:

@@ -245,7 +245,7 @@ def _find_header(sheet: Sheet, known: Collection[str]) -> tuple[float, int]:
 
 
 def _read_below(path: Path, sheet: Sheet, header_row: int) -> Table:
-    table = Table(path.name, [], notes=list(sheet.notes))
+    table = Table(path.name, [])
     cells = width = 0
     for row_number, raw in enumerate(sheet.rows(), start=1):
         cells += len(raw) or 1

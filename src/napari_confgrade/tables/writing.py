@@ -28,13 +28,11 @@ def write_table(
     lines = [[_cell(name) for name in columns]]
     lines += [[_cell(row.get(name)) for name in columns] for row in rows]
     text = io.StringIO()
-    if not all(cell.isascii() for line in lines for cell in line):
-        # Excel needs a byte-order mark to see UTF-8, and the csv module takes that mark for
-        # part of the first column's name. So the mark gets an empty column to itself.
-        text.write("\ufeff")
-        lines = [["", *line] for line in lines]
     csv.writer(text).writerows(lines)
-    write_atomically(Path(path), text.getvalue().encode(errors="backslashreplace"))
+    content = text.getvalue()
+    # Excel needs a byte-order mark to see UTF-8. ASCII needs none, and is spared it.
+    encoding = "ascii" if content.isascii() else "utf-8-sig"
+    write_atomically(Path(path), content.encode(encoding, errors="backslashreplace"))
 
 
 def unguard(cell: str) -> str:

@@ -12,8 +12,8 @@ import numpy as np
 import safetensors.numpy
 
 from napari_confgrade import __version__
-from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
-from napari_confgrade.cohorts.labels import Case
+from napari_confgrade.cohorts.labelled import CohortFiles, Item, Labelled
+from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.encoders.cache import prune_cache
@@ -21,17 +21,20 @@ from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.hub import encoder_files
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.encoders.views import VIEWS_VERSION
-from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.graded import failure_note, fingerprint_code, grade_labelled
 from napari_confgrade.evaluation.job import Evaluation, evaluate_into, evaluate_run
-from napari_confgrade.evaluation.runs import Run, RunInfo, write_predictions
+from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_predictions
+from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Model
 from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ENCODER, ModelFolder, check_vacant, write_model
-from napari_confgrade.progress import Job, Notice
+from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import digest
-from napari_confgrade.slides.tiling import TILES_VERSION
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.slide import choose_pixel_size
+from napari_confgrade.slides.tiling import TILES_VERSION, check_gradable
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.gathering import Gatherer
 from napari_confgrade.training.image.job import ImageGatherer, fit_images
@@ -58,6 +61,7 @@ def train(
     With the address of a dask `scheduler`, its workers encode the slides.
     """
     check_vacant(out)
+    check_writable(out)
     out, recipe = out.resolve(), plan.recipe
     if files.features and isinstance(recipe, ImageRecipe):
         raise ConfgradeError(
@@ -67,8 +71,15 @@ def train(
                 name=recipe.name,
             )
         )
-    labelled, held_out = _set_aside(Labelled.read(files, plan.scale), plan)
+    if recipe.holdout:
+        check_writable(_holdout_folder(out))
+    whole = Labelled.read(files, plan.scale)
+    plan = replace(plan, scale=whole.scale)
+    labelled, held_out = _set_aside(whole, plan)
     yield from map(Notice, [*labelled.notes, *_check_size(labelled, plan)])
+    yield from check_distinct(whole)
+    sound = labelled if files.features else (yield from _sound_slides(labelled, plan))
+    _check_size(sound, plan)
     runtime, encoder = choose_runtime(plan.device, exact=plan.exact), None
     with _workspace(out) as (workspace, store):
         if not files.features:
@@ -80,9 +91,8 @@ def train(
         gatherer = Gatherer(store, encoder, plan.tiling, recipe.views)
         if isinstance(recipe, ImageRecipe):
             gatherer = ImageGatherer(**vars(gatherer), frozen=recipe.frozen)
-        usable = yield from gatherer.gather(labelled, scheduler)
+        usable = yield from gatherer.gather(sound, scheduler)
         _check_size(usable, plan)
-        _check_distinct(usable, gatherer.fingerprints)
         key = digest(
             *(
                 __version__,
@@ -149,7 +159,7 @@ def train(
     if held_out.items:
         loaded = Model(model, device=plan.device, exact=plan.exact)
         graded = yield from grade_labelled(loaded, held_out)
-        holdout = yield from evaluate_into(out.with_name(f"{out.name}.holdout"), graded.run)
+        holdout = yield from evaluate_into(_holdout_folder(out), graded.run)
         failed += graded.failed
     return Trained(model, validation, holdout, failed)
 
@@ -231,15 +241,30 @@ def _check_size(labelled: Labelled, plan: Plan) -> list[Message]:
     )
 
 
-def _check_distinct(labelled: Labelled, fingerprints: list[str]) -> None:
-    """A copy under another patient's id would lie on both sides of a split."""
-    first: dict[str, Case] = {}
-    for item, fingerprint in zip(labelled.items, fingerprints, strict=True):
-        if (twin := first.setdefault(fingerprint, item.case)).patient != item.case.patient:
-            raise ConfgradeError(
-                f"{twin.slide} and {item.case.slide} are the same file, listed for two patients: "
-                "remove one of the rows, or give both the same patient."
-            )
+def _sound_slides(labelled: Labelled, plan: Plan) -> Job[Labelled]:
+    """Name and leave out the slides that do not open, or have no pixel size that will do."""
+
+    def check(item: Item) -> Job[None]:
+        yield Progress("Opening")
+        with open_slide(item.source.path) as slide:
+            if not isinstance(plan.recipe, ImageRecipe):
+                given = item.settings
+                size = choose_pixel_size(slide, given.mpp, override=given.override_mpp)
+                check_gradable(slide, plan.tiling, size.mpp)
+
+    kept = np.ones(len(labelled.items), bool)
+    for done, item in enumerate(labelled.items):
+        name = item.source.name
+        try:
+            yield from as_part(isolated(check(item), name), "Checking", done, len(kept), name)
+        except SlideError as error:
+            kept[done] = False
+            yield Notice(error.message)
+    return labelled.only(kept)
+
+
+def _holdout_folder(out: Path) -> Path:
+    return out.with_name(f"{out.name}.holdout")
 
 
 def _weights(ensemble: Ensemble, fingerprints: list[str]) -> bytes:

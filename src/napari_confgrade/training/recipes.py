@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from napari_confgrade.confidence.scale import PRESETS, Scale
+from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.encoders.description import Pooling
 from napari_confgrade.encoders.registry import known_encoder
 from napari_confgrade.errors import ConfgradeError
@@ -98,9 +98,9 @@ RECIPES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What to train. `about` opens the model's card."""
+    """What to train. Without a `scale`, the labels give it. `about` opens the model's card."""
 
-    scale: Scale = PRESETS["dysplasia"]
+    scale: Scale = DEFAULT_SCALE
     recipe: Recipe = field(default_factory=Recipe)
     encoder: str = DEFAULT_ENCODER
     pooling: Pooling | None = None
