@@ -74,14 +74,14 @@ def main() -> None:
     arrange(viewer, worklist=False)
     frame, dock = viewer.window.add_plugin_dock_widget(PLUGIN, "Thresholds")
     frame.raise_()
-    dock.desk.use_model("demo")
+    dock.workspace.grading.use_model("demo")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
         save_run(folder, simulate_run(dock.session.model.info, options.slides))
         write_slide(folder / "slide.tif", severity=2, seed=0, size_um=(2400, 1100), mpp=2.0)
         dock.cohort.open(folder)
-        dock.desk.open(folder / "slide.tif", grade=True)
-        while dock.busy or dock.desk.busy:
+        dock.workspace.slides.open(folder / "slide.tif", grade=True)
+        while dock.workspace.busy:
             QTest.qWait(50)
         # Without a graphics card, Mesa composes napari's whole window anew for any change in it.
         for floating in False, True:

@@ -22,14 +22,14 @@ def main(folder: Path) -> None:
     dock = arrange(viewer, worklist=True)
 
     def settle() -> None:
-        while dock.desk.busy or dock.review.busy:
+        while dock.workspace.busy:
             QTest.qWait(50)
         QTest.qWait(2000)
 
-    dock.review.set_reviewer("")
-    dock.review.open([folder])
+    dock.workspace.worklist.set_reviewer("")
+    dock.workspace.worklist.open([folder])
     settle()
-    dock.review.show(dock.review.worklist.items["synthetic-1"])
+    dock.workspace.worklist.show(dock.workspace.worklist.folder.items["synthetic-1"])
     PICTURES.mkdir(exist_ok=True)
     for name in "Grade", "Confidence", "Thresholds":
         frame, _ = viewer.window.add_plugin_dock_widget(PLUGIN, name)

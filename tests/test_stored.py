@@ -10,7 +10,7 @@ from napari_confgrade import load_model
 from napari_confgrade.evaluation.runs import open_run
 from napari_confgrade.models.folder import open_model
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog
+from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Subject
 from tests.cli.running import write_features
 
 STORED = Path(__file__).parent / "stored" / "1"
@@ -27,6 +27,28 @@ def test_a_model_gives_the_risks_that_it_gave(tmp_path):
 def test_an_evaluation_opens():
     run = open_run(STORED / "evaluation")
     assert (len(run.cohort), run.slides[0]) == (24, "case-0")
+
+
+def test_decisions_of_format_1_are_read_as_they_are_and_migrated_by_a_write(tmp_path):
+    folder = shutil.copytree(STORED / "results", tmp_path / "results")
+    log, file = DecisionLog(folder), folder / DECISIONS_FILE
+    file.chmod(0o444)
+    history, content = log.history(), file.read_bytes()
+    first = next(event for event in history if event.verdict)
+    copy = Subject("a copy", "/elsewhere", first.fingerprint, None)
+    assert not log.has_seen(copy, "ben") and file.read_bytes() == content
+    file.chmod(0o644)
+    log.see([copy.fingerprint], "ben")
+    assert log.has_seen(copy, "ben") and log.history() == history
+    assert not log.decide(copy, first.reviewer, "other", blind=True).blind
+    assert log.decide(copy, "someone new", "other", blind=True).blind
+
+
+def test_decisions_of_format_2_open():
+    log = DecisionLog(STORED.with_name("2") / "results")
+    assert log.standings()["a"].blind
+    unread = Subject("b", "/slides/b.tif", "b" * 32, None)
+    assert log.has_seen(unread, "ana") and not log.has_seen(unread, "ben")
 
 
 def test_results_and_decisions_open(tmp_path):

@@ -27,20 +27,22 @@ def main(model: str, scratch: Path) -> None:
     viewer = napari.Viewer()
     dock = arrange(viewer, worklist=False)
     hasten_layer_removal(viewer)
-    desk, session = dock.desk, dock.session
-    desk.use_model(model)
+    workspace, session = dock.workspace, dock.session
+    workspace.grading.use_model(model)
     small = repeated_slide(scratch / "small.tif", 1024, 1024, 0.5)
-    first = seconds_until(lambda: desk.open(small, grade=True), lambda: not desk.busy)
+    first = seconds_until(
+        lambda: workspace.slides.open(small, grade=True), lambda: not workspace.busy
+    )
     print(f"Loading torch and the model, and a first slide: {first:.1f} s")
 
     slide = repeated_slide(scratch / "slide.tif", 50 * 448, 40 * 448, 0.5)
-    seconds_until(lambda: desk.open(slide), lambda: not desk.busy)
+    seconds_until(lambda: workspace.slides.open(slide), lambda: not workspace.busy)
     ticks, timer = [], QTimer()
     timer.setTimerType(Qt.TimerType.PreciseTimer)
     timer.timeout.connect(lambda: ticks.append(time.perf_counter()))
     timer.start(TICK_MS)
     shown = seconds_until(dock.run.click, lambda: "risk" in viewer.layers)
-    seconds_until(lambda: None, lambda: not desk.busy)
+    seconds_until(lambda: None, lambda: not workspace.busy)
     timer.stop()
     stalls = 1000 * np.diff(ticks) - TICK_MS
     print(f"First part of the map: {shown:.1f} s after Run")
@@ -57,7 +59,9 @@ def main(model: str, scratch: Path) -> None:
             shape = Shape(name="drawn", wkt=shapely.box(0, 0, side, side).wkt, exclude=exclude)
             QTest.qWait(300)
             start = time.perf_counter()
-            painted = seconds_until(lambda s=shape: desk.set_shapes([s]), lambda: not desk.busy)
+            painted = seconds_until(
+                lambda s=shape: workspace.grading.set_shapes([s]), lambda: not workspace.busy
+            )
             times.append([answers[-1] - start, painted])
         graded, painted = 1000 * np.median(times, axis=0)
         what = "left out" if exclude else "drawn"

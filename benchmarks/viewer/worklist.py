@@ -42,14 +42,14 @@ def main(scratch: Path) -> None:
     viewer = napari.Viewer()
     dock = arrange(viewer, worklist=True)
     hasten_layer_removal(viewer)
-    review, session = dock.review, dock.session
-    listed = seconds_until(lambda: review.open([results]), lambda: review.rows)
+    worklist, decisions, session = dock.workspace.worklist, dock.workspace.decisions, dock.session
+    listed = seconds_until(lambda: worklist.open([results]), lambda: worklist.rows)
     first = seconds_until(lambda: None, lambda: session.result)
-    print(f"{len(review.rows):,} rows: {listed:.2f} s; the first slide {first:.2f} s later")
+    print(f"{len(worklist.rows):,} rows: {listed:.2f} s; the first slide {first:.2f} s later")
     times, process = [], psutil.Process()
     for change in range(WARMING + CHANGES + 1):
         QTest.qWait(300)  # a decision that comes sooner is refused
-        times.append(seconds_until(review.agree, lambda: session.result and not draw(viewer)))
+        times.append(seconds_until(decisions.agree, lambda: session.result and not draw(viewer)))
         if change in (WARMING, WARMING + CHANGES // 2, WARMING + CHANGES):
             print(f"After {change} slides: {megabytes():.0f} MB, {process.num_fds()} open files")
     print(f"From a decision to the next slide: median {np.median(times):.2f} s, ", end="")

@@ -5,28 +5,28 @@ contributions:
   commands:
     - id: napari-confgrade.read
       title: Open a whole-slide image
-      python_name: napari_confgrade.viewer.reader:get_reader
+      python_name: napari_confgrade.viewer.layers.reader:get_reader
     - id: napari-confgrade.write
       title: Save a slide's report, regions or tiles
-      python_name: napari_confgrade.viewer.writer:write_layer
+      python_name: napari_confgrade.viewer.layers.writer:write_layer
     - id: napari-confgrade.sample
       title: Draw a synthetic biopsy
-      python_name: napari_confgrade.viewer.reader:sample_slide
+      python_name: napari_confgrade.viewer.layers.reader:sample_slide
     - id: napari-confgrade.grade
       title: Grade a slide
-      python_name: napari_confgrade.viewer.docks.grade:GradeDock
+      python_name: napari_confgrade.viewer.docks.grade.dock:GradeDock
     - id: napari-confgrade.worklist
       title: Review a folder of slides
-      python_name: napari_confgrade.viewer.docks.worklist:WorklistDock
+      python_name: napari_confgrade.viewer.docks.worklist.dock:WorklistDock
     - id: napari-confgrade.confidence
       title: See how far a grade can be trusted
-      python_name: napari_confgrade.viewer.docks.confidence:ConfidenceDock
+      python_name: napari_confgrade.viewer.docks.confidence.dock:ConfidenceDock
     - id: napari-confgrade.thresholds
       title: Tune the thresholds
-      python_name: napari_confgrade.viewer.docks.thresholds:ThresholdsDock
+      python_name: napari_confgrade.viewer.docks.thresholds.dock:ThresholdsDock
     - id: napari-confgrade.train
       title: Train a model
-      python_name: napari_confgrade.viewer.docks.train:TrainDock
+      python_name: napari_confgrade.viewer.docks.train.dock:TrainDock
   readers:
     - command: napari-confgrade.read
       accepts_directories: true

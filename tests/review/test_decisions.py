@@ -17,7 +17,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Subject
 from tests.review.results import POLICY, TEXTS, make_result, subject_of
 
-A, B = subject_of(make_result("a")), subject_of(make_result("b", grade=0))
+A, B = subject_of(make_result("a")), subject_of(make_result("b", grade=0, fingerprint="b" * 32))
 UNGRADED = Subject("c", "/nowhere/c.svs", "c" * 32, None)
 
 
@@ -97,6 +97,14 @@ def test_only_a_first_verdict_is_blind(log):
     assert log.decide(B, "ana", "agree", blind=True).blind
 
 
+def test_no_verdict_is_blind_after_a_sighting_or_a_verdict_on_the_same_content(log):
+    log.see([A.fingerprint], "Ana")
+    assert not log.decide(replace(A, slide="a copy"), "ana", "agree", blind=True).blind
+    assert log.decide(A, "ben", "agree", blind=True).blind
+    assert not log.decide(replace(A, slide="another copy"), "ben", "agree", blind=True).blind
+    assert log.decide(B, "ana", "agree", blind=True).blind
+
+
 def test_a_note_does_not_move_a_verdict_to_a_changed_slide(log):
     log.decide(A, "ana", "agree")
     standing = log.note(replace(A, fingerprint="new"), "ben", "rescanned")
@@ -161,8 +169,8 @@ def test_an_endless_note_is_refused(log):
 def test_a_newer_or_damaged_log_is_refused(log, tmp_path):
     log.decide(A, "ana", "agree")
     with connect(tmp_path) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
-        database.execute("PRAGMA user_version = 2")
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(ConfgradeError, match="upgrade"):
         log.standings()
     (tmp_path / DECISIONS_FILE).write_bytes(b"no database" * 100)

@@ -1,24 +1,33 @@
+"""Qt is imported late, since the controllers' tests do without it."""
+
 import gc
+import shutil
 
 import pytest
-from qtpy.QtCore import QCoreApplication, QEvent
-from qtpy.QtWidgets import QApplication
 
 from napari_confgrade.demo.synthetic import write_slide
-from napari_confgrade.viewer.docks import base
 
 PATIENCE_MS = 90_000
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "make_napari_viewer" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def viewer(make_napari_viewer):
+    from napari_confgrade.viewer.workspace import WORKSPACES
+
     gc.collect()
     gc.freeze()  # or napari goes through all of torch whenever a layer is removed
     viewer = make_napari_viewer(show=True)
     yield viewer
     for widget in list(viewer.window.dock_widgets.values()):
         close_dock(viewer, widget)
-    assert not base._SHARED, "a desk outlived its docks"
+    assert not WORKSPACES, "a workspace outlived its docks"
 
 
 @pytest.fixture
@@ -28,6 +37,8 @@ def dock(viewer):
 
 
 def close_dock(viewer, widget):
+    from qtpy.QtCore import QCoreApplication, QEvent
+
     viewer.window.remove_dock_widget(widget)
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
@@ -43,11 +54,17 @@ def biopsies(tmp_path_factory):
 
 
 @pytest.fixture
+def own_model(model, tmp_path):
+    shutil.copy(model.with_name("model.predictions.csv"), tmp_path / "own.predictions.csv")
+    return shutil.copytree(model, tmp_path / "own")
+
+
+@pytest.fixture
 def settle(qtbot):
-    """Waits until a dock's desk and worklist have nothing left to do."""
+    """Waits until a dock's workspace has nothing left to do."""
 
     def wait(dock):
-        qtbot.waitUntil(lambda: not (dock.desk.busy or dock.review.busy), timeout=PATIENCE_MS)
+        qtbot.waitUntil(lambda: not dock.workspace.busy, timeout=PATIENCE_MS)
 
     return wait
 
@@ -55,6 +72,7 @@ def settle(qtbot):
 @pytest.fixture
 def press(qtbot, viewer):
     """Types keys into the viewer's window, as a keyboard does."""
+    from qtpy.QtWidgets import QApplication
 
     def type_keys(dock, keys):
         window = dock.window()

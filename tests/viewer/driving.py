@@ -1,4 +1,4 @@
-"""Driving the docks that work in lanes of their own."""
+"""Driving the docks as a user does."""
 
 from qtpy.QtCore import QEvent, Qt
 from qtpy.QtGui import QHelpEvent
@@ -9,7 +9,7 @@ from tests.viewer.conftest import PATIENCE_MS
 
 def wait(qtbot, *docks):
     def idle():
-        return not any(dock.busy or dock.desk.busy or dock.review.busy for dock in docks)
+        return not any(dock.workspace.busy for dock in docks)
 
     qtbot.waitUntil(idle, timeout=PATIENCE_MS)
 

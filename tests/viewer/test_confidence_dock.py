@@ -18,8 +18,8 @@ def confidence(dock):
 
 @pytest.fixture
 def result(confidence, qtbot, model, synthetic_cohort):
-    confidence.desk.use_model(model)
-    confidence.desk.open(synthetic_cohort / "s05.tif", grade=True)
+    confidence.workspace.grading.use_model(model)
+    confidence.workspace.slides.open(synthetic_cohort / "s05.tif", grade=True)
     wait(qtbot, confidence)
     return confidence.session.result
 
@@ -55,11 +55,11 @@ def test_blind_mode_leaves_no_trace_of_the_slide(confidence, result, qtbot, synt
         return confidence.grab().toImage()
 
     revealed = picture()
-    confidence.review.set_blind(True)
+    confidence.workspace.worklist.set_blind(True)
     hidden = picture()
     assert hidden != revealed and "Blind mode" in confidence.status.text()
     assert "surer" not in confidence.measures.describe("confidence")
-    confidence.desk.open(synthetic_cohort / "s03.tif", grade=True)
+    confidence.workspace.slides.open(synthetic_cohort / "s03.tif", grade=True)
     wait(qtbot, confidence)
     assert confidence.session.result.grade != result.grade
     assert picture() == hidden
@@ -84,12 +84,12 @@ def test_what_cannot_be_measured_or_trusted_says_so(confidence, result):
 
 def test_empty_states_and_a_damaged_model(confidence, qtbot, model, tmp_path):
     assert "Choose a model" in confidence.status.text() and not confidence.measures.isVisible()
-    confidence.desk.use_model(model)
+    confidence.workspace.grading.use_model(model)
     wait(qtbot, confidence)
     assert confidence.status.text().startswith("Grade a slide") and confidence.diagram.isVisible()
     assert not confidence.readings.isVisible() and not confidence.diagram.slide.isVisible()
     damaged = shutil.copytree(model, tmp_path / "damaged")
     (damaged / "validation.safetensors").write_text("")
-    confidence.desk.use_model(damaged)
+    confidence.workspace.grading.use_model(damaged)
     wait(qtbot, confidence)
     assert "damaged" in confidence.message.text() and not confidence.diagram.isVisible()

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 from qtpy.QtWidgets import QApplication, QOpenGLWidget
 
@@ -19,5 +21,6 @@ print("alive")
 """
 
 
+@pytest.mark.slow
 def test_a_model_is_loaded_after_opengl_without_a_crash():
     assert subprocess.check_output([sys.executable, "-c", SCRIPT], text=True).strip() == "alive"

@@ -8,7 +8,7 @@ from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent
 from qtpy.QtWidgets import QApplication, QDialog, QRadioButton
 
-from napari_confgrade.viewer.reader import SLIDE_KEY, get_reader
+from napari_confgrade.viewer.layers.reader import SLIDE_KEY, get_reader
 from tests.slides.files import (
     GLASS,
     glass,
@@ -111,6 +111,7 @@ def test_the_reader_declines_what_is_no_slide(tmp_path):
     assert get_reader(str(write_tiff(tmp_path / "slide.tif", section())))
 
 
+@pytest.mark.slow
 def test_viewing_a_slide_and_opening_every_dock_import_no_torch(tmp_path):
     script = f"""
 import sys, napari
@@ -118,7 +119,7 @@ viewer = napari.Viewer(show=False)
 viewer.open({str(write_tiff(tmp_path / "a.tif", section()))!r}, plugin={PLUGIN!r})
 for name in "Grade", "Worklist", "Confidence", "Thresholds", "Train":
     dock = viewer.window.add_plugin_dock_widget({PLUGIN!r}, name)[1]
-dock.desk.use_model("demo")
+dock.workspace.grading.use_model("demo")
 print(dock.session.slide.name, dock.session.model.info.name, "torch" in sys.modules)
 viewer.close()
 """
@@ -136,10 +137,10 @@ def test_the_sample_is_a_synthetic_slide(viewer, monkeypatch):
 
 def test_each_scanner_file_is_shown_and_graded_or_refused(viewer, dock, settle, real_data):
     grade = dock("Grade")
-    grade.desk.use_model("demo")
+    grade.workspace.grading.use_model("demo")
     for name, outcome in OUTCOMES.items():
         viewer.layers.clear()
-        grade.desk.open(real_data / "slides" / name, grade=True)
+        grade.workspace.slides.open(real_data / "slides" / name, grade=True)
         settle(grade)
         assert (grade.session.result is not None) == (outcome == "ok"), name
         assert bool(grade.message.text()) == (outcome != "ok"), name

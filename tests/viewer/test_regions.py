@@ -7,7 +7,7 @@ from qtpy.QtCore import QPoint, Qt
 
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.results.regions import Shape
-from napari_confgrade.viewer.drawing import PAD
+from napari_confgrade.viewer.layers.drawing import DRAWING
 from tests.viewer.conftest import PATIENCE_MS
 
 
@@ -15,8 +15,8 @@ from tests.viewer.conftest import PATIENCE_MS
 def grade(dock, settle, biopsies, monkeypatch):
     """A graded slide, which may not be encoded again."""
     grade = dock("Grade")
-    grade.desk.use_model("demo")
-    grade.desk.open(biopsies / "d.tif", grade=True)
+    grade.workspace.grading.use_model("demo")
+    grade.workspace.slides.open(biopsies / "d.tif", grade=True)
     settle(grade)
     monkeypatch.delattr(Encoder, "__call__")
     return grade
@@ -29,7 +29,7 @@ def regraded(grade, qtbot):
             result = grade.session.result
             return bool(result) and len(result.provenance.settings.shapes) == shapes
 
-        qtbot.waitUntil(lambda: done() and not grade.desk.busy, timeout=PATIENCE_MS)
+        qtbot.waitUntil(lambda: done() and not grade.workspace.busy, timeout=PATIENCE_MS)
         return grade.session.result
 
     return wait
@@ -59,7 +59,7 @@ def test_a_lasso_grades_the_tiles_that_it_goes_round(viewer, grade, regraded, qt
     tile = grade.evidence.tiles[0][0]
     grade.evidence.buttons[0][0].click()
     grade.regions.draw.click()
-    assert str(viewer.layers[PAD].units[0]) == "micrometer"
+    assert str(viewer.layers[DRAWING].units[0]) == "micrometer"
     canvas = viewer.window._qt_viewer.canvas.native
     middle = canvas.rect().center()
     turn = np.linspace(0, 1.9 * np.pi, 30)
@@ -73,7 +73,7 @@ def test_a_lasso_grades_the_tiles_that_it_goes_round(viewer, grade, regraded, qt
     assert result.regions[0].tiles.tolist() == [tile]
     assert result.regions[0].risks == pytest.approx(before.maps.risks[tile], abs=1e-4)
     assert result.risks == before.risks
-    assert cells(grade.regions.table, 0)[0] == "region 1" and PAD not in viewer.layers
+    assert cells(grade.regions.table, 0)[0] == "region 1" and DRAWING not in viewer.layers
 
 
 def test_tissue_that_is_left_out_no_longer_counts(viewer, grade, regraded):
@@ -81,8 +81,8 @@ def test_tissue_that_is_left_out_no_longer_counts(viewer, grade, regraded):
     x = np.median(before.maps.tiles.xy[:, 0])
     for right, shapes in (1e4, 0), (x, 1):
         grade.regions.leave_out.click()
-        viewer.layers[PAD].add_rectangles(np.array([[-9, -9], [1e4, right]]))
-        grade.desk._pad._finish()
+        viewer.layers[DRAWING].add_rectangles(np.array([[-9, -9], [1e4, right]]))
+        grade.workspace.drawing._finish()
         assert ("all the tissue" in grade.message.text()) == (not shapes)
     result = regraded(1)
     kept = int((before.maps.tiles.xy[:, 0] >= x).sum())
@@ -95,14 +95,14 @@ def test_tissue_that_is_left_out_no_longer_counts(viewer, grade, regraded):
 
 def test_the_table_acts_on_the_shape_that_it_shows_during_a_regrade(grade, regraded):
     box = shapely.box(0, 0, 500, 500).wkt
-    grade.desk.set_shapes(Shape(name=name, wkt=box, exclude=False) for name in "abc")
+    grade.workspace.grading.set_shapes(Shape(name=name, wkt=box, exclude=False) for name in "abc")
     regraded(3)
     for row in 0, 1:
         grade.regions.table.selectRow(row)
         grade.regions.remove.click()
     assert regraded(1).regions[0].name == "c"
-    grade.desk.set_shapes([])
-    grade.desk.cancel()
+    grade.workspace.grading.set_shapes([])
+    grade.workspace.grading.cancel()
     assert [shape.name for shape in grade.session.settings.shapes] == ["c"]
 
 

@@ -26,7 +26,7 @@ def image_model(tmp_path_factory):
 @pytest.fixture
 def grade(dock, image_model):
     grade = dock("Grade")
-    grade.desk.use_model(image_model)
+    grade.workspace.grading.use_model(image_model)
     return grade
 
 
@@ -77,10 +77,10 @@ def test_the_plane_on_screen_is_graded_and_slides_still_open(
     qtbot.waitUntil(lambda: grade.session.result is None)
     assert run().grade == "II"
 
-    grade.desk.open(biopsies / "a.tif")
+    grade.workspace.slides.open(biopsies / "a.tif")
     settle(grade)
     assert run().provenance.slide == "a" and stack in viewer.layers
     viewer.layers.selection.active = stack
     assert run().grade == "II" and not viewer.layers["a"].visible
-    grade.desk.use_model("demo")
+    grade.workspace.grading.use_model("demo")
     assert run() is None and "Open a slide" in grade.session.message

@@ -1,8 +1,5 @@
-import csv
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,29 +9,15 @@ from qtpy.QtWidgets import QApplication
 from sklearn.metrics import confusion_matrix
 
 from napari_confgrade.confidence.flags import passes
-from napari_confgrade.confidence.measures import probabilities
-from napari_confgrade.confidence.policy import Thresholds
-from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.runs import Run, RunInfo, open_run, save_run
+from napari_confgrade.evaluation.runs import Run, RunInfo, save_run
 from napari_confgrade.grading.grader import Model
 from napari_confgrade.models.folder import open_model
-from napari_confgrade.viewer.docks import saving
-from napari_confgrade.viewer.tuning import Tuning, save_thresholds, why_copied
+from napari_confgrade.viewer.docks.thresholds import saving
 from tests.confidence.cohorts import simulated
+from tests.viewer.controllers.test_tuning import write_predictions
 from tests.viewer.driving import choose, enter, tip_at, wait
 
 LEFT, PLAIN = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
-
-
-def write_predictions(path, count, *, header="slide,truth,p_0,p_1,p_2,p_3", logits=False):
-    cohort = simulated(count)
-    p = probabilities(cohort.outputs.risks)
-    with path.open("w", newline="") as file:
-        rows = zip(cohort.truth, np.log(p) if logits else p, strict=True)
-        csv.writer(file).writerows(
-            [header.split(","), *([f"s{n:02}", t, *scores] for n, (t, scores) in enumerate(rows))]
-        )
-    return p, cohort.truth
 
 
 @pytest.fixture
@@ -62,12 +45,6 @@ def aim(thresholds, qtbot):
         return thresholds.tuning.summary
 
     return set_target
-
-
-@pytest.fixture
-def own_model(model, tmp_path):
-    shutil.copy(model.with_name("model.predictions.csv"), tmp_path / "own.predictions.csv")
-    return shutil.copytree(model, tmp_path / "own")
 
 
 def drag(qtbot, scatter, start, end):
@@ -260,7 +237,7 @@ def test_the_worklist_follows(thresholds, load, qtbot, own_model, synthetic_coho
     (folder := tmp_path / "scans").mkdir()
     for name in "s02.tif", "s03.tif":
         shutil.copy(synthetic_cohort / name, folder)
-    review = thresholds.review
+    review = thresholds.workspace.worklist
     load(own_model)
     review.open([folder])
     wait(qtbot, thresholds)
@@ -281,7 +258,7 @@ def test_the_worklist_follows(thresholds, load, qtbot, own_model, synthetic_coho
 
 def test_a_built_in_model_is_saved_as_a_copy(thresholds, load, qtbot, tmp_path, monkeypatch):
     demo = open_model("demo")
-    thresholds.desk.use_model(demo)
+    thresholds.workspace.grading.use_model(demo)
     wait(qtbot, thresholds)
     click_a_point(qtbot, thresholds)
     assert "names no slides" in thresholds.message.text() and not thresholds.session.source
@@ -313,7 +290,7 @@ def test_an_evaluation_certifies_the_model_that_graded_it(thresholds, load, aim,
     names = [f"n{n}" for n in range(900)]
     save_run(folder, Run(about, cohort, names, names))
     load(folder)
-    thresholds.desk.use_model(own_model)
+    thresholds.workspace.grading.use_model(own_model)
     wait(qtbot, thresholds)
     assert len(thresholds.tuning.run.cohort) == 900
     thresholds.move_to(confidence=0.2)
@@ -330,7 +307,7 @@ def test_blind_mode_names_no_point_and_marks_no_slide(thresholds, load, qtbot, m
     load(model)
     click_a_point(qtbot, thresholds)
     assert len(thresholds.scatter.open_slide.data) == 1
-    thresholds.review.set_blind(True)
+    thresholds.workspace.worklist.set_blind(True)
     assert len(thresholds.scatter.open_slide.data) == 0 and not thresholds.message.text()
     source = thresholds.session.source
     click_a_point(qtbot, thresholds)
@@ -348,41 +325,3 @@ def test_the_prostate_table_fits_the_dock_in_both_themes(viewer, thresholds, loa
         QApplication.processEvents()
         paper = scatter.grab().toImage().pixelColor(2, scatter.height() - 3)
         assert sign * (paper.lightness() - scatter.confidence.pen.color().lightness()) > 120
-
-
-def test_slides_are_found_by_name_once_they_have_moved(tmp_path):
-    write_predictions(tmp_path / "table.csv", 20)
-    tuning = Tuning.of(open_run(tmp_path / "table.csv"), None)
-    (tmp_path / "scans").mkdir()
-    (tmp_path / "scans" / "s03.svs").write_bytes(b"II*\0")
-    assert tuning.locate(3, {}, tmp_path) == str(tmp_path / "scans" / "s03.svs")
-    assert tuning.locate(4, {"s04": "/listed/s04.svs"}, tmp_path) == "/listed/s04.svs"
-    with pytest.raises(ConfgradeError, match="s05 is not at hand"):
-        tuning.locate(5, {"a/s05": "/a/s05.svs", "b/s05": "/b/s05.svs"}, tmp_path)
-
-
-def test_saving_loses_nothing(own_model, tmp_path):
-    model = open_model(own_model)
-    policy = model.info.policy.with_thresholds(Thresholds(confidence=0.7))
-    own_model.chmod(0o555)
-    assert why_copied(model) == "is read-only"
-    own_model.chmod(0o755)
-    assert why_copied(model) == ""
-    with pytest.raises(ConfgradeError, match="already exists"):
-        save_thresholds(model, policy, tmp_path)
-    copy = save_thresholds(model, policy, tmp_path / "copy")
-    assert open_run(copy.path).slides == open_run(own_model).slides != ()
-    save_thresholds(model, policy)
-    with pytest.raises(ConfgradeError, match="has changed"):
-        save_thresholds(model, model.info.policy)
-
-
-def test_tuning_imports_no_torch(model):
-    script = f"""
-import sys
-from napari_confgrade.viewer.docks import confidence, thresholds, train
-from napari_confgrade.confidence.thresholds import Keep
-from napari_confgrade.evaluation.runs import open_run
-thresholds.Tuning.of(open_run({str(model)!r}), None).fitted(Keep(0.5))
-print("torch" in sys.modules)"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

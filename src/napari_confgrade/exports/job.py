@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.store import Entry, open_results
-from napari_confgrade.review.decisions import DecisionLog, Standing
+from napari_confgrade.review.decisions import DecisionLog, Standing, account_log, login_name
 from napari_confgrade.tables.table import fold
 from napari_confgrade.wording import listed, quoted
 
@@ -61,9 +62,11 @@ def export_all(
     reports: bool = True,
     geojson: bool = True,
     tables: bool = True,
+    reviewer: str | None = None,
 ) -> Job[Exported]:
     """Write the tables of a whole results folder, then each slide's own files.
 
+    The `reviewer`, or else the login name, has then seen every grade.
     Raises ConfgradeError for a wrong request. A slide that fails gets a Notice, and stops nothing.
     """
     store = open_results(results)
@@ -76,6 +79,7 @@ def export_all(
         )
     yield Progress("Writing the tables")
     labels = folder.write(out)
+    _note_as_seen(entries, results, reviewer)
     if stale := folder.stale_decisions():
         template = "No label, as the file has changed since the decision: {names}."
         yield Notice(Message("stale_decision", template, names=listed(stale)))
@@ -111,6 +115,14 @@ def export_all(
         yield Notice(Message("slide_changed", template, names=listed(changed)))
     ungraded = tuple(name for name in chosen if entries[name].row["status"] != "ok")
     return Exported(tuple(written), ungraded, tuple(failed), labels)
+
+
+def _note_as_seen(entries: dict[str, Entry], results: Path, reviewer: str | None) -> None:
+    fingerprints = [entry.row.get("fingerprint", "") for entry in entries.values()]
+    logs = [account_log(), DecisionLog(results)] if reviewer else [account_log()]
+    for log in logs:
+        with suppress(ConfgradeError):  # results may be exported from a read-only place
+            log.see(fingerprints, login_name() if reviewer is None else reviewer)
 
 
 def _choose(slides: Sequence[str], entries: dict[str, Entry]) -> list[str]:

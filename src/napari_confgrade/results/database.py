@@ -17,18 +17,21 @@ class Database:
     """Each call has a connection of its own, so nothing stays open or locked between calls.
 
     SQLite's rollback journal is kept: its write-ahead log does not work on network drives.
+    `schema` makes format 1, and each migration the next. The first write runs those that are due,
+    and must be harmless when two processes run them at once.
     """
 
     path: Path
     schema: str
     version: int
+    migrations: tuple[str, ...] = ()
 
-    def rows(self, query: str, *parameters: object) -> list[Any]:
-        """The rows of a query; none if the file does not exist yet."""
+    def rows(self, query: str, *parameters: object, since: int = 1) -> list[Any]:
+        """The rows of a query; none if the file is absent, or of a format before `since`."""
         if not self.path.exists():
             return []
         with self._connect("read") as (connection, version):
-            return connection.execute(query, parameters).fetchall() if version else []
+            return connection.execute(query, parameters).fetchall() if version >= since else []
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -36,9 +39,10 @@ class Database:
         with self._connect("write") as (connection, version):
             # Removing the journal is the commit, and only EXTRA makes that survive a power cut.
             connection.execute("PRAGMA synchronous = EXTRA")
-            if not version:
+            if version < self.version:
+                due = "".join([self.schema, *self.migrations][version:])
                 connection.executescript(
-                    f"BEGIN IMMEDIATE; {self.schema} PRAGMA user_version = {self.version}; COMMIT;"
+                    f"BEGIN IMMEDIATE; {due} PRAGMA user_version = {self.version}; COMMIT;"
                 )
             with connection:
                 connection.execute("BEGIN IMMEDIATE")

@@ -1,26 +1,40 @@
 """The decision log: what reviewers said about slides. Nothing in it is ever changed or removed."""
 
+import getpass
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, Literal, NamedTuple, get_args
 
+import platformdirs
 from pydantic import TypeAdapter
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import digest
 from napari_confgrade.results.database import Database
 from napari_confgrade.results.result import Result
+from napari_confgrade.slides.names import slide_name
 from napari_confgrade.wording import listed, quoted
 
-DECISIONS_FORMAT = 1
+DECISIONS_FORMAT = 2
 DECISIONS_FILE = "decisions.sqlite"
 MAX_NOTE_LETTERS = 10_000
 
 Verdict = Literal["agree", "overrule", "graded", "ungradable", "other", "second_opinion"]
+
+
+def _append_only(*tables: str) -> str:
+    return "".join(
+        f"CREATE TRIGGER IF NOT EXISTS no_{change}_{table} BEFORE {change} ON {table} "
+        "BEGIN SELECT RAISE(ABORT, 'the decision log is append-only'); END;\n"
+        for table in tables
+        for change in ("update", "delete")
+    )
+
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS events (
@@ -47,11 +61,19 @@ CREATE TABLE IF NOT EXISTS events (
 CREATE INDEX IF NOT EXISTS events_by_slide ON events (slide);
 CREATE TABLE IF NOT EXISTS policies (id TEXT PRIMARY KEY, policy TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS patients (id INTEGER PRIMARY KEY, mapping TEXT NOT NULL);
-""" + "".join(
-    f"CREATE TRIGGER IF NOT EXISTS no_{change}_{table} BEFORE {change} ON {table} "
-    "BEGIN SELECT RAISE(ABORT, 'the decision log is append-only'); END;\n"
-    for table in ("events", "policies", "patients")
-    for change in ("update", "delete")
+""" + _append_only("events", "policies", "patients")
+_ADD_SIGHTINGS = """
+CREATE TABLE IF NOT EXISTS sightings (
+    key TEXT NOT NULL,
+    reviewer TEXT NOT NULL,
+    time TEXT NOT NULL,
+    PRIMARY KEY (key, reviewer)
+);
+""" + _append_only("sightings")
+_WHO_SAW = "SELECT reviewer FROM sightings WHERE key IN (?, ?)"
+_WHO_DECIDED = (
+    "SELECT reviewer FROM events WHERE kind = 'verdict' "
+    "AND (slide = ? OR fingerprint = nullif(?, ''))"
 )
 _IN_FORCE = "kind != 'undo' AND id NOT IN (SELECT withdraws FROM events WHERE withdraws > 0)"
 _PATIENTS = TypeAdapter(dict[str, str])
@@ -65,6 +87,16 @@ class Subject:
     path: str
     fingerprint: str
     result: Result | None
+
+    @property
+    def keys(self) -> tuple[str, str]:
+        """What a sighting of it may be stored under."""
+        return self.fingerprint, name_key(self.slide)
+
+
+def name_key(slide: str) -> str:
+    """Stands in for the fingerprint of a slide that is known only by its name."""
+    return f"name:{_tidy(slide_name(slide)).casefold()}"
 
 
 class Event(NamedTuple):
@@ -132,7 +164,9 @@ class DecisionLog:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._database = Database(folder / DECISIONS_FILE, _SCHEMA, DECISIONS_FORMAT)
+        self._database = Database(
+            folder / DECISIONS_FILE, _SCHEMA, DECISIONS_FORMAT, (_ADD_SIGHTINGS,)
+        )
 
     def decide(
         self,
@@ -145,15 +179,26 @@ class DecisionLog:
     ) -> Standing:
         """Record a verdict. A grade is stored as `agree`, `overrule`, or with no result `graded`.
 
-        Only a reviewer's first verdict on a slide can be blind: after it they have seen the model.
+        It cannot be blind after a sighting, or after the reviewer's first verdict on the slide.
         """
         verdict, grade = _settle(subject, verdict, grade)
         reviewer = _named(reviewer)
-        query = "SELECT 1 FROM events WHERE kind = 'verdict' AND slide = ? AND reviewer = ?"
         with self._database.writing() as database:
-            blind = blind and not database.execute(query, (subject.slide, reviewer)).fetchall()
+            rows = database.execute(_WHO_SAW, subject.keys).fetchall()
+            rows += database.execute(_WHO_DECIDED, (subject.slide, subject.fingerprint))
+            blind = blind and not _is_among(reviewer, rows)
             said = {"kind": "verdict", "verdict": verdict, "grade": grade, "blind": blind}
             return _record(database, subject, reviewer, said)
+
+    def see(self, keys: Iterable[str], reviewer: str) -> None:
+        """Record that the grades of these slides were shown. With no name, it was to anyone."""
+        rows = [(key, _tidy(reviewer), _now()) for key in keys if key]
+        with self._database.writing() as database:
+            database.executemany("INSERT OR IGNORE INTO sightings VALUES (?, ?, ?)", rows)
+
+    def has_seen(self, subject: Subject, reviewer: str) -> bool:
+        """Whether there is a sighting of the slide by this reviewer."""
+        return _is_among(reviewer, self._database.rows(_WHO_SAW, *subject.keys, since=2))
 
     def note(self, subject: Subject, reviewer: str, text: str) -> Standing:
         """Record a note, which takes the place of the slide's last one. An empty one clears it."""
@@ -197,6 +242,26 @@ class DecisionLog:
     def patients(self) -> dict[str, str]:
         rows = self._database.rows("SELECT mapping FROM patients ORDER BY id DESC LIMIT 1")
         return _PATIENTS.validate_json(rows[0][0]) if rows else {}
+
+
+def login_name() -> str:
+    """The reviewer's name until they enter another."""
+    with suppress(OSError, KeyError):
+        return getpass.getuser()
+    return ""
+
+
+def account_log() -> DecisionLog:
+    """The sightings under this login, of slides in any folder or in none. It holds no verdicts."""
+    return DecisionLog(platformdirs.user_data_path("confgrade") / "seen")
+
+
+def _is_among(reviewer: str, rows: Iterable[tuple[str]]) -> bool:
+    return any(name.casefold() in ("", _tidy(reviewer).casefold()) for (name,) in rows)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def _settle(subject: Subject, verdict: Verdict, grade: str | None) -> tuple[Verdict, str | None]:
@@ -258,7 +323,7 @@ def _record(
 
 def _append(database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]) -> None:
     values = said | {
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "time": _now(),
         "reviewer": reviewer,
         "slide": subject.slide,
         "fingerprint": subject.fingerprint,

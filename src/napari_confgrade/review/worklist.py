@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
@@ -31,6 +32,20 @@ from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Stand
 RESULTS_FOLDER = "confgrade-results"
 
 
+@dataclass(frozen=True)
+class Graded:
+    """What the worklist shows and sorts by. `severity` is the grade's place on the scale."""
+
+    grade: str
+    severity: int
+    confidence: float
+
+    @classmethod
+    def of(cls, row: dict[str, Any]) -> "Graded":
+        grades = [name.removeprefix("p_") for name in row if name.startswith("p_")]
+        return cls(row["grade"], grades.index(row["grade"]), row["confidence"])
+
+
 @dataclass(eq=False)
 class Item:
     """`stale` says why the entry no longer holds. `flag` is under the thresholds in force."""
@@ -41,13 +56,14 @@ class Item:
     patient: str = ""
     fingerprint: str = ""  # of the file as it is now, once that is known
     stale: str = ""
+    graded: Graded | None = None  # if there is a grade that still holds
     flag: Flag | None = None
 
     @property
-    def row(self) -> dict:
-        """The result's row, if there is a grade that still holds."""
-        usable = self.entry and not self.stale and self.entry.row["status"] == "ok"
-        return self.entry.row if self.entry and usable else {}
+    def fingerprints(self) -> tuple[str, ...]:
+        """Of the file as it is, as it was graded and as it was decided; empty where unknown."""
+        graded = self.entry.row.get("fingerprint", "") if self.entry else ""
+        return self.fingerprint, graded, self.standing.fingerprint if self.standing else ""
 
     @property
     def verdict(self) -> Verdict | None:
@@ -62,14 +78,10 @@ class Item:
         return bool(self.standing and self.fingerprint not in ("", self.standing.fingerprint))
 
 
-def _severity(row: dict) -> int:
-    return [name.removeprefix("p_") for name in row if name.startswith("p_")].index(row["grade"])
-
-
-ORDERS: dict[str, Callable[[Item], tuple]] = {
-    "Least certain first": lambda item: (-FLAGS.index(item.flag), item.row["confidence"]),
-    "Most severe first": lambda item: (-_severity(item.row), item.row["confidence"]),
-    "Most certain first": lambda item: (FLAGS.index(item.flag), -item.row["confidence"]),
+ORDERS: dict[str, Callable[[Graded, Flag], tuple[float, float]]] = {
+    "Least certain first": lambda graded, flag: (-FLAGS.index(flag), graded.confidence),
+    "Most severe first": lambda graded, flag: (-graded.severity, graded.confidence),
+    "Most certain first": lambda graded, flag: (FLAGS.index(flag), -graded.confidence),
 }
 BY_NAME = "By name"
 FILTERS: dict[str, Callable[[Item], bool]] = {
@@ -77,7 +89,7 @@ FILTERS: dict[str, Callable[[Item], bool]] = {
     "Undecided": lambda item: not item.decided,
     "Decided": lambda item: item.decided,
     "Second opinion": lambda item: item.verdict == "second_opinion",
-    "Not graded": lambda item: not item.row,
+    "Not graded": lambda item: not item.graded,
 }
 # These give away what the model thinks, so blind mode does without them.
 TELLING_FILTERS: dict[str, Callable[[Item], bool]] = {
@@ -121,7 +133,7 @@ class Worklist:
             if keep(item) and text in f"{name} {item.patient}".casefold()
         ]
         if key := ORDERS.get(order):
-            items = sorted((i for i in items if i.row), key=key) + [i for i in items if not i.row]
+            items.sort(key=lambda i: key(i.graded, i.flag) if i.graded and i.flag else (np.inf, 0))
         groups: dict[object, list[Item]] = {}
         for item in items:
             groups.setdefault(item.patient or item, []).append(item)
@@ -137,17 +149,23 @@ def judge_items(items: Sequence[Item], model: ModelInfo | None, policy: Policy |
             item.stale = "the file changed"
         elif entry and model and entry.model_id != model.id:
             item.stale = "another model"
-        item.flag = item.row.get("flag")
+        item.graded = item.flag = None
+        if entry and not item.stale and entry.row["status"] == "ok":
+            item.graded, item.flag = Graded.of(entry.row), entry.row["flag"]
     # The stored measures are those at the model's temperature.
     if not (model and policy) or policy.temperature != model.policy.temperature:
         return
     stored_under = digest(model.policy)
-    items = [i for i in items if i.row and i.entry and i.entry.policy_id == stored_under]
-    if not items or policy == model.policy:
+    rows = {
+        item: item.entry.row
+        for item in items
+        if item.graded and item.entry and item.entry.policy_id == stored_under
+    }
+    if not rows or policy == model.policy:
         return
 
     def column(name: str) -> np.ndarray:
-        return np.array([item.row[name] for item in items])
+        return np.array([row[name] for row in rows.values()])
 
     index = {name: number for number, name in enumerate(model.scale.grades)}
     grades, focus = (
@@ -155,9 +173,9 @@ def judge_items(items: Sequence[Item], model: ModelInfo | None, policy: Policy |
     )
     tiles, lost, blurred = map(column, ("tiles", "lost_tiles", "blurred_tiles"))
     observations = CohortObservations(tiles, lost, blurred, column("novelty"), focus)
-    measures = {name: column(name) for name in MEASURES if name in items[0].row}
+    measures = {name: column(name) for name in MEASURES if name in next(iter(rows.values()))}
     levels = flag_levels(measures, forced_levels(grades, observations, policy), policy.thresholds)
-    for item, level in zip(items, levels, strict=True):
+    for item, level in zip(rows, levels, strict=True):
         item.flag = FLAGS[level]
 
 

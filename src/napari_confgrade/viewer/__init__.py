@@ -1,1 +1,1 @@
-"""The napari plugin: reader, layers, session and docks."""
+"""The napari plugin: controllers, layers, widgets and docks."""

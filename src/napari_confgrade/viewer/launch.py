@@ -16,7 +16,7 @@ from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTab
 from napari_confgrade.files import atomic
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.slides.opening import looks_like_slide
-from napari_confgrade.viewer.docks.base import WIDTH, Dock
+from napari_confgrade.viewer.widgets.dock import WIDTH, Dock
 
 PLUGIN = "napari-confgrade"
 WINDOW_PX = 1600, 950
@@ -39,21 +39,22 @@ def launch(
     single = len(paths) == 1 and (not Path(paths[0]).is_dir() or looks_like_slide(paths[0]))
     listed = bool(out or blind) or not single
     dock = arrange(viewer, worklist=listed)
+    workspace = dock.workspace
     hasten_layer_removal(viewer)
-    dock.session.features = features
-    dock.review.set_reviewer(reviewer or dock.review.reviewer)
-    dock.review.set_blind(blind)
+    workspace.session.features = features
+    workspace.worklist.set_reviewer(reviewer or workspace.session.reviewer)
+    workspace.worklist.set_blind(blind)
     if model:
-        dock.desk.use_model(model)
+        workspace.grading.use_model(model)
     if paths and listed:
-        dock.review.open(paths, out)
+        workspace.worklist.open(paths, out)
     elif paths:
-        dock.desk.open(paths[0], grade=True)
+        workspace.slides.open(paths[0], grade=True)
     if not screenshot:
         napari.run()
         _exit_soon()
         return
-    while dock.desk.busy or dock.review.busy:
+    while workspace.busy:
         QTest.qWait(50)
     QTest.qWait(1000)  # for the thumbnails and the last redraw
     with atomic(screenshot) as draft:
@@ -64,10 +65,8 @@ def launch(
 
 def arrange(viewer: Any, *, worklist: bool) -> Dock:
     """The worklist on the left, and the docks about the open slide as tabs on the right."""
-    frames = {
-        name: viewer.window.add_plugin_dock_widget(PLUGIN, name)[0]
-        for name in ("Grade", "Confidence", "Thresholds", "Train", *["Worklist"] * worklist)
-    }
+    names = ["Grade", "Confidence", "Thresholds", "Train"] + (["Worklist"] if worklist else [])
+    frames = {name: viewer.window.add_plugin_dock_widget(PLUGIN, name)[0] for name in names}
     grade = frames["Grade"]
     window: QMainWindow = grade.parent()
     window.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)

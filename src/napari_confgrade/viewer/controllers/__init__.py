@@ -1,0 +1,1 @@
+"""What the docks can do, as evented objects without Qt or napari."""

@@ -1,0 +1,31 @@
+"""One viewer's session and controllers."""
+
+from napari_confgrade.review.worklist import Item
+from napari_confgrade.viewer.controllers.decisions import DecisionController
+from napari_confgrade.viewer.controllers.grading import GradingController
+from napari_confgrade.viewer.controllers.queue import QueueController
+from napari_confgrade.viewer.controllers.rows import Row, row_of
+from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.viewer.controllers.sightings import SightingController
+from napari_confgrade.viewer.controllers.slide import SlideController
+from napari_confgrade.viewer.controllers.workers import EventLoop
+from napari_confgrade.viewer.controllers.worklist import WorklistController
+
+
+class Controllers:
+    """None waits for a model or raises: what goes wrong becomes a message."""
+
+    def __init__(self, loop: EventLoop) -> None:
+        self.session = session = Session()
+        self.grading = GradingController(session, loop)
+        self.slides = SlideController(session, loop, self.grading)
+        self.worklist = WorklistController(session, loop, self.slides, self.grading)
+        self.queue = QueueController(session, loop, self.grading, self.worklist)
+        self.sightings = SightingController(session, self.worklist)
+        self.decisions = DecisionController(
+            session, loop, self.slides, self.worklist, self.sightings
+        )
+
+    def row(self, item: Item) -> Row:
+        concealed = self.worklist.conceals(item)
+        return row_of(item, concealed=concealed, grading=item is self.queue.current)

@@ -1,0 +1,107 @@
+"""Recording what the reviewer says about the worklist's open slide."""
+
+from collections.abc import Callable
+
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
+from napari_confgrade.review.decisions import DecisionLog, Standing, Subject, Verdict
+from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.viewer.controllers.sightings import SightingController
+from napari_confgrade.viewer.controllers.slide import SlideController
+from napari_confgrade.viewer.controllers.workers import EventLoop
+from napari_confgrade.viewer.controllers.worklist import WorklistController
+
+_GLANCE_MS = 200  # nobody judges a slide sooner
+
+
+class DecisionController:
+    def __init__(
+        self,
+        session: Session,
+        loop: EventLoop,
+        slides: SlideController,
+        worklist: WorklistController,
+        sightings: SightingController,
+    ) -> None:
+        self._session, self._slides, self._worklist = session, slides, worklist
+        self._sightings, self._say = sightings, worklist.said.emit
+        # Keys that were pressed while napari built the layers come next, and must judge nothing.
+        # So the glance starts only once the window responds again.
+        self._glance = loop.timer(lambda: None)
+        self._responding = loop.timer(lambda: self._glance.start(_GLANCE_MS))
+        session.events.slide.connect(lambda: self._responding.start(0))
+
+    @property
+    def ready(self) -> bool:
+        """Whether the open slide has been on screen for long enough to be judged."""
+        return not (self._slides.opening or self._responding.isActive() or self._glance.isActive())
+
+    def agree(self) -> None:
+        if self._session.shown:
+            self.decide("agree", self._session.shown.grade)
+        elif self._worklist.folder:
+            self._say("There is no grade on screen to agree with: give your own.")
+
+    def give_grade(self, grade: str) -> None:
+        self.decide("graded", grade)
+
+    def decide(self, verdict: Verdict, grade: str | None = None) -> None:
+        """Record a decision, and go on to the next undecided slide unless there is a reveal."""
+        session, item = self._session, self._worklist.current
+        reveals = session.concealed
+        if item and not self.ready:
+            self._say(f"Not saved: {item.source.name} was still opening.")
+            return
+        if item and grade and not session.slide:
+            self._say(f"Not saved: {item.source.name} cannot be shown, so it takes no grade.")
+            return
+
+        def write(log: DecisionLog, subject: Subject) -> Standing:
+            blind = session.blind and not self._sightings.has_seen(subject)
+            return log.decide(subject, session.reviewer, verdict, grade=grade, blind=blind)
+
+        if not (standing := self._write(write)):
+            return
+        said = f"Saved. {standing.slide}, {standing.describe()}."
+        if reveals and not standing.blind:
+            said += " It does not count as blind, since you were shown the model's grade before."
+        following = self._worklist.next_undecided()
+        self._say(said if following else f"{said} That was the last one.")
+        if following and not reveals:
+            self._worklist.show(following)
+
+    def note(self, text: str) -> None:
+        if self._write(lambda log, subject: log.note(subject, self._session.reviewer, text)):
+            self._say("The note is saved.")
+
+    def undo(self) -> None:
+        """Withdraw this reviewer's last decision or note, and go back to its slide."""
+        worklist = self._worklist
+        if not (folder := worklist.folder):
+            return
+        try:
+            slide = folder.log.undo(self._session.reviewer)
+        except ConfgradeError as error:
+            self._say(error.message)
+            return
+        worklist.read_standings()
+        self._say(f"Undone: {slide}." if slide else "There is nothing of yours to undo.")
+        if (item := folder.items.get(slide or "")) and item is not worklist.current:
+            worklist.show(item)
+
+    def _write(self, write: Callable[[DecisionLog, Subject], Standing]) -> Standing | None:
+        session, folder, item = self._session, self._worklist.folder, self._worklist.current
+        if folder and not item:
+            self._say("Not saved: the open slide is not in the worklist. Click a row first.")
+        if not (folder and item) or self._slides.opening:
+            return None
+        if session.slide:
+            item.fingerprint = session.slide.fingerprint
+        subject = Subject(item.source.name, item.source.path, item.fingerprint, session.result)
+        try:
+            standing = write(folder.log, subject)
+        except ConfgradeError as error:
+            self._say(Message("not_saved", "Not saved. {cause}", cause=error.message))
+            return None
+        self._worklist.take_standing(item, standing)
+        return standing

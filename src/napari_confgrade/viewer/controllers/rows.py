@@ -1,0 +1,56 @@
+"""A slide of the worklist, as its row reads."""
+
+from dataclasses import dataclass
+
+from napari_confgrade.confidence.flags import Flag
+from napari_confgrade.review.worklist import Item
+
+# A stored failure's own sentence is worded for the command line.
+_FAILURES = {
+    "missing": "the file is missing",
+    "unreadable": "the file is damaged or unreadable",
+    "no_mpp": "no pixel size; open it and type one",
+    "too_coarse": "the scan is too coarse",
+    "too_large": "the slide is too large",
+    "not_brightfield": "not a brightfield image",
+    "no_tissue": "no tissue was found",
+    "mismatch": "it does not fit this model",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    """Three lines: the slide, what the model says, and what was decided."""
+
+    title: str
+    grade: str
+    decision: str = ""
+    decided_by: str = ""
+    flag: Flag | None = None
+
+
+def row_of(item: Item, *, concealed: bool, grading: bool) -> Row:
+    title = item.source.name + (f"  ({item.patient})" if item.patient else "")
+    if concealed:
+        return Row(title, "hidden until you answer")
+    said, by = [], []
+    if (standing := item.standing) and standing.verdict:
+        earlier = " (on an earlier file)" if item.decision_is_stale else ""
+        said.append(standing.describe() + earlier)
+        by.append(f"Decided by {standing.reviewer}")
+    if standing and standing.note:
+        said.append(f"“{' '.join(standing.note.split())}”")
+        by.append(f"Note by {standing.note_by}")
+    return Row(title, _grade_line(item, grading), ", ".join(said), "\n".join(by), item.flag)
+
+
+def _grade_line(item: Item, grading: bool) -> str:
+    if graded := item.graded:
+        return f"{graded.grade}, confidence {graded.confidence:.2f}"
+    if grading:
+        return "grading…"
+    if item.stale:
+        return f"stale: {item.stale}"
+    if item.entry:
+        return f"not graded: {_FAILURES.get(item.entry.row['status'], 'open it to see why')}"
+    return "waiting"

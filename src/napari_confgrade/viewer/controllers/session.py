@@ -1,0 +1,101 @@
+"""What the docks of one viewer share. It is evented, and has no Qt in it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from psygnal import SignalGroupDescriptor
+
+from napari_confgrade.cohorts.sources import Source
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.models.folder import ModelFolder
+from napari_confgrade.progress import Progress
+from napari_confgrade.results.maps import MapKind, map_kinds
+from napari_confgrade.results.result import Result, Settings, TileMaps
+from napari_confgrade.results.store import ResultStore
+from napari_confgrade.review.decisions import Standing, login_name
+from napari_confgrade.slides.slide import Slide
+from napari_confgrade.slides.tiling import Tiling
+from napari_confgrade.slides.tissue import Tissue
+
+
+@dataclass(eq=False)
+class Session:
+    """Each field has a signal in `events`. Change the fields on the GUI thread only."""
+
+    events: ClassVar[SignalGroupDescriptor] = SignalGroupDescriptor()
+
+    model: ModelFolder | None = None
+    chosen: bool = False  # by the user, who may not have picked a model yet
+    policy: Policy | None = None  # the model's, or as the Thresholds dock has moved it
+    features: Path | None = None
+
+    source: Source | None = None
+    slide: Slide | None = None  # None while the source is opening, or if it cannot be opened
+    store: ResultStore | None = None  # where the open slide's result is kept
+    settings: Settings = field(default_factory=Settings)
+    progress: Progress | None = None  # None while the slide is not being graded
+    message: str = ""
+    preview: TileMaps | None = None
+    result: Result | None = None  # always under the policy in force
+    standing: Standing | None = None
+    tissue: Tissue | None = None
+    awaiting_maps: bool = False  # while a slide opens that may bring stored ones
+
+    reviewer: str = field(default_factory=login_name)
+    blind: bool = False
+    concealed: bool = False  # in blind mode, until the reviewer has answered
+    map_index: int = 0
+    overlays: bool = True
+    show_tissue: bool = False
+
+    def say(self, message: str) -> None:
+        self.message = message
+
+    def with_features(self, source: Source) -> Source:
+        """The source with the folder of features, where the model takes those."""
+        takes_features = self.model and self.model.info.encoder.kind == "features"
+        if takes_features and self.features and not source.features:
+            return Source(source.name, source.slide, str(self.features))
+        return source
+
+    @property
+    def sensitivity(self) -> float:
+        """The tissue mask's: the user's for this slide, or else the model's."""
+        if self.settings.sensitivity is not None:
+            return self.settings.sensitivity
+        return (self.model.info.tiling if self.model else Tiling()).sensitivity
+
+    @property
+    def shown(self) -> Result | None:
+        """The result, unless blind mode hides it. Docks read this, not `result`."""
+        return None if self.concealed else self.result
+
+    @property
+    def maps(self) -> TileMaps | None:
+        if self.concealed:
+            return None
+        return self.result.maps if self.result else self.preview
+
+    @property
+    def scale(self) -> Scale | None:
+        if self.result:
+            return self.result.scale
+        return self.model.info.scale if self.model else None
+
+    @property
+    def temperature(self) -> float:
+        policy = self.result.policy if self.result else self.policy
+        return policy.temperature if policy else 1.0
+
+    @property
+    def map_kind(self) -> MapKind | None:
+        kinds = map_kinds(self.scale) if self.scale else []
+        return kinds[self.map_index % len(kinds)] if kinds else None
+
+    @property
+    def mpp(self) -> float | None:
+        """The open slide's pixel size in µm/px, by the same rule as grading."""
+        own, given = self.slide.mpp if self.slide else None, self.settings.mpp
+        return (given or own) if self.settings.override_mpp else (own or given)

@@ -1,0 +1,121 @@
+"""The open slide: which one it is, its settings, and its tissue mask."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from psygnal import Signal
+
+from napari_confgrade.cohorts.sources import Source, source_of
+from napari_confgrade.results.result import Settings
+from napari_confgrade.results.store import ResultStore
+from napari_confgrade.slides.slide import Slide
+from napari_confgrade.slides.tissue import find_tissue
+from napari_confgrade.viewer.controllers.grading import GradingController
+from napari_confgrade.viewer.controllers.jobs import Opened, open_source
+from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
+
+
+class SlideController:
+    opened = Signal(object)  # the slide that needs a layer, or None if it cannot be shown
+    left = Signal(object)  # the slide that was open until now, or None
+
+    def __init__(self, session: Session, loop: EventLoop, grading: GradingController) -> None:
+        self._session, self._grading = session, grading
+        self._opening, self._masking = loop.worker(), loop.worker()
+        session.events.show_tissue.connect(self._find_tissue)
+
+    @property
+    def opening(self) -> bool:
+        return self._opening.busy
+
+    def open(
+        self, source: Source | str | Path, *, store: ResultStore | None = None, grade: bool = False
+    ) -> None:
+        """Open a slide in place of the open one, with its result if `store` has a current one."""
+        source = source if isinstance(source, Source) else source_of(source)
+        self._session.awaiting_maps = True
+        self._reset(source, store)
+        job = open_source(source, store)
+        self._opening.start(job, done=partial(self._opened, grade), failed=self._failed)
+
+    def adopt(self, slide: Slide | None) -> None:
+        """Take up the slide, or none, that the user has chosen among napari's layers."""
+        self._session.awaiting_maps = False
+        self._reset(Source(slide.name, slide.source) if slide else None)
+        self._session.slide = slide
+        self._find_tissue()
+
+    def open_picture(self, name: str, read: Callable[[], Slide], *, grade: bool) -> None:
+        """Open a copy of an image that has a layer already."""
+        session = self._session
+
+        def done(slide: Slide) -> None:
+            session.source, session.slide = Source(slide.name, slide.source), slide
+            if grade:
+                self._grading.run()
+
+        session.awaiting_maps = False
+        self._reset(Source(name, None))
+        self._opening.start(as_job(read), done=done, failed=session.say)
+
+    def change_settings(self, **changes: Any) -> None:
+        """Another pixel size or sensitivity, under which the old result no longer holds."""
+        session = self._session
+        settings = session.settings.model_copy(update=changes)
+        if settings == session.settings:
+            return
+        self._forget_result()
+        own = {*settings.by_reviewer, *changes}
+        if settings.mpp is None:
+            own -= {"mpp", "override_mpp"}
+        session.settings = settings.model_copy(update={"by_reviewer": tuple(sorted(own))})
+        self._find_tissue()
+
+    def _forget_result(self) -> None:
+        self._masking.cancel()
+        self._grading.cancel()
+        self._session.tissue = self._session.result = None
+        self._session.message = ""
+
+    def _reset(self, source: Source | None, store: ResultStore | None = None) -> None:
+        session = self._session
+        self._opening.cancel()
+        self._forget_result()
+        self.left.emit(session.slide)
+        session.slide, session.settings = None, Settings()
+        session.store, session.source = store, source
+
+    def _opened(self, grade: bool, opened: Opened) -> None:
+        session, slide, stored = self._session, opened.slide, opened.stored
+        if not (stored and slide.mpp):  # no maps will follow, or the layers' units would differ
+            session.awaiting_maps = False
+        self.opened.emit(slide)
+        session.settings, session.slide = opened.settings, slide
+        self._find_tissue()
+        if stored and stored.provenance.fingerprint != slide.fingerprint:
+            session.say("The file has changed since it was graded: press Run to grade it again.")
+        elif stored and session.model and stored.provenance.model_id != session.model.info.id:
+            session.say(
+                f"The stored result is from another model, {stored.provenance.model}: "
+                "press Run to replace it."
+            )
+        elif stored:
+            self._grading.show(stored)
+        elif grade and session.model:
+            self._grading.run()
+        session.awaiting_maps = False
+
+    def _failed(self, message: str) -> None:
+        self._session.awaiting_maps = False
+        self.opened.emit(None)
+        self._session.say(message)
+
+    def _find_tissue(self) -> None:
+        session = self._session
+        if session.show_tissue and session.slide:
+            mpp = session.mpp or 0.5  # the mask is only shown here, so a usual size will do
+            job = as_job(partial(find_tissue, session.slide, mpp, sensitivity=session.sensitivity))
+            self._masking.start(job, done=partial(setattr, session, "tissue"), failed=session.say)

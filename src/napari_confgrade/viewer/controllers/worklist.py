@@ -1,0 +1,205 @@
+"""The worklist: opening a folder, the order of its rows, and going from slide to slide."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from psygnal import Signal
+
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.review.decisions import Standing
+from napari_confgrade.review.patients import read_patients_table
+from napari_confgrade.review.worklist import (
+    BY_NAME,
+    ORDERS,
+    TELLING_FILTERS,
+    Item,
+    Worklist,
+    judge_items,
+    load_worklist,
+)
+from napari_confgrade.viewer.controllers.grading import GradingController
+from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.viewer.controllers.slide import SlideController
+from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
+from napari_confgrade.wording import counted
+
+_REFRESH_MS = 5000  # how soon another viewer's decisions show
+
+
+class WorklistController:
+    """`rows` changes only when the user asks, so nothing jumps as grades and decisions come in."""
+
+    opened = Signal()
+    rearranged = Signal()
+    changed = Signal()
+    said = Signal(str)
+
+    def __init__(
+        self, session: Session, loop: EventLoop, slides: SlideController, grading: GradingController
+    ) -> None:
+        self._session, self._slides, self._grading = session, slides, grading
+        self.folder: Worklist | None = None
+        self.rows: list[Item] = []
+        self.order, self.filter, self.search = next(iter(ORDERS)), "All", ""
+        self._loading, self._refreshing = loop.worker(), loop.worker()
+        self._timer = loop.timer(self._refresh)
+        events = session.events
+        events.source.connect(self._update)
+        events.result.connect(self._update)
+        events.policy.connect(self._judge_all)
+        events.model.connect(self._model_changed)
+
+    @property
+    def items(self) -> list[Item]:
+        """Every slide, whatever the filter."""
+        return list(self.folder.items.values()) if self.folder else []
+
+    @property
+    def current(self) -> Item | None:
+        """The open slide, if it was opened from the worklist."""
+        source = self._session.source
+        if self.folder and source and self._session.store is self.folder.store:
+            return self.folder.items.get(source.name)
+        return None
+
+    def open(self, paths: Sequence[str | Path], out: Path | None = None) -> None:
+        """Open folders or slides, and the first slide that is still to be decided."""
+        self.said.emit("Opening…")
+        job = as_job(partial(load_worklist, paths, out, self._session.features))
+        self._loading.start(job, done=self._opened, failed=self.said.emit)
+
+    def read_patients(self, table: Path) -> None:
+        if not (folder := self.folder):
+            return
+
+        def read() -> dict[str, str]:
+            slides = {name: item.source.path for name, item in folder.items.items()}
+            folder.log.set_patients(read_patients_table(table, slides))
+            return folder.log.patients()
+
+        def done(patients: dict[str, str]) -> None:
+            folder.take_patients(patients)
+            self.arrange()
+            self.said.emit(f"Grouped by {counted(len(set(patients.values())), 'patient')}.")
+
+        self._loading.start(as_job(read), done=done, failed=self.said.emit)
+
+    def arrange(self) -> None:
+        """Sort and filter afresh."""
+        blind = self._session.blind
+        if blind and self.filter in TELLING_FILTERS:
+            self.filter = "All"
+        order = BY_NAME if blind else self.order
+        self.rows = self.folder.arranged(order, self.filter, self.search) if self.folder else []
+        self.rearranged.emit()
+
+    def set_blind(self, blind: bool) -> None:
+        self._session.blind = blind
+        self.read_standings()
+        self.arrange()
+
+    def set_reviewer(self, name: str) -> None:
+        is_new = name.strip() != self._session.reviewer
+        self._session.reviewer = name.strip()
+        if is_new and self._session.blind:
+            self.read_standings()
+            self.arrange()
+
+    def conceals(self, item: Item | None) -> bool:
+        """In blind mode, the model stays hidden until this reviewer answers."""
+        return self._session.blind and not (item and item.decided)
+
+    def open_slide(self, path: str | Path, *, grade: bool = False) -> None:
+        """Open any slide; as its row, if the worklist has one for it."""
+        if self.folder and (item := self.folder.item_at(path)):
+            self.show(item)
+        else:
+            self._slides.open(path, grade=grade)
+
+    def show(self, item: Item) -> None:
+        if self.folder:
+            self._slides.open(item.source, store=self.folder.store, grade=True)
+
+    def step(self, by: int) -> None:
+        """Open the next row, or with -1 the one before."""
+        place = self.rows.index(self.current) + by if self.current in self.rows else 0
+        if 0 <= place < len(self.rows):
+            self.show(self.rows[place])
+
+    def next_undecided(self) -> Item | None:
+        """The first such row after the open one, going on from the top."""
+        after = self.rows.index(self.current) + 1 if self.current in self.rows else 0
+        return next((row for row in self.rows[after:] + self.rows[:after] if not row.decided), None)
+
+    def judge(self, items: Iterable[Item]) -> None:
+        """Bring these items' flags and staleness up to date."""
+        model = self._session.model
+        judge_items(list(items), model.info if model else None, self._session.policy)
+        self.changed.emit()
+
+    def take_standing(self, item: Item, standing: Standing) -> None:
+        """Show what this reviewer has just written."""
+        self._refreshing.cancel()  # what it read is older than this
+        item.standing = standing
+        if self._session.blind:  # it may hold another reader's note
+            self.read_standings()
+        else:
+            self._update()
+
+    def read_standings(self) -> None:
+        self._refreshing.cancel()
+        standings = {}
+        try:
+            if self.folder:
+                standings = self.folder.log.standings(self._sole_reader)
+        except ConfgradeError as error:
+            self.said.emit(error.message)
+        self._take_standings(standings)
+
+    @property
+    def _sole_reader(self) -> str | None:
+        """A blind reader neither sees the others' decisions, nor skips the slides that they did."""
+        return self._session.reviewer if self._session.blind else None
+
+    def _opened(self, folder: Worklist) -> None:
+        self._refreshing.cancel()
+        self.folder = self._session.store = None
+        if folder.last_model and not self._session.chosen:
+            self._grading.use_model(folder.last_model, chosen=False)
+        self.folder = folder
+        if self._session.blind:
+            self.read_standings()
+        self._judge_all()
+        self.arrange()
+        passed = [Path(path).name for path in folder.passed_over]
+        self.said.emit(f"Passed over, as no slides: {', '.join(passed[:10])}." if passed else "")
+        if self.rows:
+            self.show(self.next_undecided() or self.rows[0])
+        self.opened.emit()
+        self._timer.start(_REFRESH_MS)
+
+    def _model_changed(self) -> None:
+        self._judge_all()
+        if (item := self.current) and item.entry is None and self._session.slide:
+            self._grading.run()
+
+    def _judge_all(self) -> None:
+        self.judge(self.items)
+
+    def _refresh(self) -> None:
+        self._timer.start(_REFRESH_MS)
+        if self.folder and not self._refreshing.busy:
+            job = as_job(partial(self.folder.log.standings, self._sole_reader))
+            self._refreshing.start(job, done=self._take_standings, failed=self.said.emit)
+
+    def _take_standings(self, standings: dict[str, Standing]) -> None:
+        if self.folder:
+            self.folder.take_standings(standings)
+        self._update()
+
+    def _update(self) -> None:
+        item, session = self.current, self._session
+        session.concealed = self.conceals(item)
+        session.standing = item.standing if item else None
+        self.changed.emit()

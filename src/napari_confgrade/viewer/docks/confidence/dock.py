@@ -1,0 +1,154 @@
+"""The Confidence dock: how far the open slide's grade can be trusted."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_confgrade.confidence.calibration import reliability
+from napari_confgrade.confidence.fitting import cross_fit
+from napari_confgrade.confidence.flags import unfamiliar
+from napari_confgrade.confidence.scoring import Scored, score
+from napari_confgrade.models.folder import ModelFolder
+from napari_confgrade.results.result import Result
+from napari_confgrade.viewer.controllers.workers import as_job
+from napari_confgrade.viewer.docks.confidence.measures import (
+    Distribution,
+    MeasureTable,
+    distributions,
+)
+from napari_confgrade.viewer.docks.confidence.readings import (
+    Readings,
+    ReliabilityPlot,
+    describe_votes,
+)
+from napari_confgrade.viewer.widgets.basic import Alert, Text, choice, row
+from napari_confgrade.viewer.widgets.dock import Dock, follow
+from napari_confgrade.viewer.widgets.fields import steady
+from napari_confgrade.viewer.widgets.plots import OVER, RIGHT, SMALL, UNDER, key
+from napari_confgrade.wording import counted
+
+_CALIBRATION_TIP = (
+    "ECE is the mean gap between the probabilities and what came true, and MCE the widest. "
+    "They hold for whole slides like the validation slides."
+)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`scored` is cross-fitted where it can be, so that calibration agrees with the report."""
+
+    distributions: dict[str, Distribution]
+    scored: Scored
+
+    @classmethod
+    def of(cls, model: ModelFolder) -> "Validation":
+        cohort, policy = model.validation(), model.info.policy
+        return cls(distributions(score(cohort, policy)), cross_fit(cohort, policy))
+
+
+class ConfidenceDock(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.validation: Validation | None = None
+        self._worker = self.workspace.loop.worker(self)
+        self._drawn: object = None
+        self.status, self.message = Text(), Alert()
+        self.measures, self.readings, self.diagram = MeasureTable(), Readings(), ReliabilityPlot()
+        self.votes, self.calibration = Text(style=SMALL), Text(style=SMALL, tip=_CALIBRATION_TIP)
+        self.grade = steady(
+            choice("Probabilities can be right on the whole, yet too high or low for one grade.")
+        )
+        self.grade.activated.connect(self._update)
+        among = key((RIGHT, "▀", "validation slides graded right"), (UNDER, "▄", "wrong"))
+        readers = key((RIGHT, "●", "member"), (OVER, "✖", "MC pass"), ("", "┃", "combined"))
+        self._measured = self._section(0, self.measures, among)
+        self._read = self._section(0, self.votes, self.readings, readers)
+        chooser = row("Reliability of", self.grade, stretch=1)
+        self._calibrated = self._section(1, chooser, self.diagram, self.calibration)
+        self.column.insertWidget(0, self.status)
+        self.column.insertWidget(1, self.message)
+        self.column.addStretch(1)
+        follow(self, self.session, self._load, "model")
+        follow(self, self.session, self._update, "result", "concealed", "policy")
+
+    def _section(self, stretch: int, *parts: QWidget) -> QWidget:
+        made = QWidget()
+        layout = QVBoxLayout(made)
+        layout.setContentsMargins(0, 0, 0, 4)
+        layout.setSpacing(2)
+        for part in parts:
+            layout.addWidget(part, part in (self.readings, self.diagram))
+        self.column.addWidget(made, 100 * stretch)
+        return made
+
+    def _load(self) -> None:
+        self.message.setText("")
+        self._take(None)
+        if model := self.session.model:
+            job = as_job(partial(Validation.of, model))
+            self._worker.start(job, done=self._take, failed=self.message.setText)
+
+    def _take(self, validation: Validation | None) -> None:
+        self.validation, self._drawn = validation, None
+        self.grade.clear()
+        if validation:
+            grades = validation.scored.cohort.scale.grades
+            self.grade.addItems(["the grade given", *(f"calls of {grade}" for grade in grades)])
+        self._update()
+
+    def _update(self) -> None:
+        result, policy, model = self.session.shown, self.session.policy, self.session.model
+        decisive = ("confidence", policy.thresholds.measure) if policy else ()
+        # A drag in the Thresholds dock renews the result at every step, and changes none of these.
+        chosen = self.grade.currentIndex()
+        slide = result and (result.outputs, result.observations, result.provenance)
+        state = slide, decisive, self.session.temperature, self.session.concealed, chosen
+        if state == self._drawn:
+            return
+        self._drawn = state
+        # A stored result may be open while no model is, or another one.
+        comparable = not result or (model and result.provenance.model_id == model.info.id)
+        validation = self.validation if comparable else None
+        self._measured.setVisible(bool(result or validation))
+        self._read.setVisible(result is not None)
+        self._calibrated.setVisible(validation is not None)
+        self.measures.show_measures(
+            validation.distributions if validation else {},
+            result.measures if result else {},
+            decisive,
+        )
+        self.status.setText(self._status(result))
+        if result:
+            self.votes.setText(describe_votes(result))
+            self.readings.show_result(result)
+        if validation:
+            self._show_calibration(validation.scored, result)
+
+    def _status(self, result: Result | None) -> str:
+        if self.session.concealed:
+            return "Blind mode: this slide's confidence stays hidden until you have answered."
+        if not result:
+            start = "Grade a slide" if self.session.model else "Choose a model and grade a slide"
+            return f"{start} to see how sure the model is, next to the slides it was validated on."
+        if unfamiliar(result.observations.as_cohort, result.policy).item():
+            return (
+                f"Graded {result.grade}, but the slide is unfamiliar: trust none of these figures."
+            )
+        rank = self.measures.rank("confidence")
+        among = "" if rank is None else f": surer than {rank:.0%} of validation slides"
+        return f"Graded {result.grade} with confidence {result.confidence:.2f}{among}."
+
+    def _show_calibration(self, scored: Scored, result: Result | None) -> None:
+        cohort, chosen = scored.cohort, self.grade.currentIndex() - 1
+        diagram = reliability(
+            scored.probabilities, cohort.truth, grade=None if chosen < 0 else chosen
+        )
+        own = result and result.assessment
+        marked = own.probabilities[own.grade if chosen < 0 else chosen] if own else None
+        self.diagram.show_diagram(diagram, marked)
+        self.calibration.setText(
+            f"Estimate from {counted(cohort.patient_count, 'patient')}: "
+            f"ECE {diagram.ece:.3f}, MCE {diagram.mce:.3f}."
+        )

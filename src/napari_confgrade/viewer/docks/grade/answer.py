@@ -1,0 +1,102 @@
+"""The grade in large type, its flag and reasons, and a bar for each grade."""
+
+import numpy as np
+from qtpy.QtCore import QRectF, Qt
+from qtpy.QtGui import QColor, QFont, QPainter, QPaintEvent
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.results.maps import grade_colours
+from napari_confgrade.results.result import Result
+from napari_confgrade.results.rows import remarks
+from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.viewer.widgets.basic import (
+    FLAG_COLOURS,
+    FLAG_SIGNS,
+    Text,
+    in_captions,
+    row,
+    tooltip,
+)
+from napari_confgrade.viewer.widgets.dock import follow
+from napari_confgrade.wording import chance
+
+_ROW_PX = 16
+_FLAG_TIP = (
+    "Accept: both checks pass. Caution: one fails, or a small part looks worse. "
+    "Review: both fail, or the slide is unfamiliar or partly unreadable."
+)
+
+
+class Bars(QWidget):
+    """Each grade's probability, in the colour that the grade has on the map."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: dict[str, float] = {}
+        self._colours = np.empty((0, 3))
+        self.setToolTip(tooltip("The probability of each grade for the whole slide."))
+
+    def show_result(self, result: Result) -> None:
+        self.values, self._colours = result.probabilities, grade_colours(result.scale)
+        self.setFixedHeight(_ROW_PX * len(self.values))
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        painter, metrics = QPainter(self), self.fontMetrics()
+        widest = max(map(metrics.horizontalAdvance, self.values), default=0)
+        left, right = min(widest + 14, self.width() // 2), metrics.horizontalAdvance(">99%") + 10
+        span, middle = self.width() - left - right, Qt.AlignmentFlag.AlignVCenter
+        for index, (grade, value) in enumerate(self.values.items()):
+            top, font = index * _ROW_PX, QFont(self.font())
+            font.setBold(value == max(self.values.values()))
+            painter.setFont(font)
+            name = metrics.elidedText(grade, Qt.TextElideMode.ElideRight, left - 8)
+            painter.drawText(QRectF(0, top, left, _ROW_PX), middle, name)
+            painter.fillRect(QRectF(left, top + 3, span, 10), QColor(128, 128, 128, 70))
+            colour = QColor(*self._colours[index].tolist())
+            painter.fillRect(QRectF(left, top + 3, span * value, 10), colour)
+            box = QRectF(left + span, top, right, _ROW_PX)
+            painter.drawText(box, middle | Qt.AlignmentFlag.AlignRight, chance(value))
+
+
+class AnswerPanel(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.grade = Text(style="font-size: 19pt; font-weight: bold;")
+        self.flag = Text()
+        self.flag.setWordWrap(False)
+        self.flag.setFixedHeight(26)
+        self.confidence = Text(tip=MEASURES["confidence"].tooltip)
+        self.range, self.bars, self.reasons = Text(), Bars(), Text()
+        self.basis = Text(style="font-size: 8pt; font-style: italic;")
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(2)
+        heading = row(self.grade, self.flag, stretch=0)
+        for part in heading, self.confidence, self.range, self.bars, self.reasons, self.basis:
+            layout.addWidget(part)
+        follow(self, session, self._update, "result", "concealed")
+
+    def _update(self) -> None:
+        result = self._session.shown
+        if result is None:
+            self.hide()
+            return
+        self.grade.setText(result.grade)
+        self.flag.setText(f"{FLAG_SIGNS[result.flag]} {result.flag}")
+        self.flag.setStyleSheet(
+            f"QLabel {{ background: {FLAG_COLOURS[result.flag]}; color: white; "
+            "font-weight: bold; border-radius: 4px; padding: 0 8px; }"
+        )
+        self.flag.setToolTip(tooltip(_FLAG_TIP))
+        self.confidence.setText(f"Confidence {result.confidence:.2f}; runner-up {result.runner_up}")
+        low, high = result.range
+        self.range.setText(f"Range: {low} only" if low == high else f"Between {low} and {high}")
+        self.range.setToolTip(tooltip(result.policy.describe_range()))
+        self.bars.show_result(result)
+        self.reasons.setText(" ".join(map(in_captions, [*result.reasons, *remarks(result)])))
+        self.basis.setText(result.policy.thresholds.basis.describe())
+        if self.parent():
+            self.show()

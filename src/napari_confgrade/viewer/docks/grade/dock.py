@@ -1,0 +1,77 @@
+"""The Grade dock: choose a slide and a model, run, and read the result."""
+
+from typing import Any
+
+from qtpy.QtWidgets import QProgressBar, QTabWidget
+
+from napari_confgrade.viewer.docks.grade.answer import AnswerPanel
+from napari_confgrade.viewer.docks.grade.evidence import EvidencePanel
+from napari_confgrade.viewer.docks.grade.exporting import ExportPanel
+from napari_confgrade.viewer.docks.grade.inputs import InputPanel
+from napari_confgrade.viewer.docks.grade.legend import MapPanel
+from napari_confgrade.viewer.docks.grade.regions import RegionPanel
+from napari_confgrade.viewer.widgets.basic import Alert, Text, button, row
+from napari_confgrade.viewer.widgets.dock import Dock, follow
+from napari_confgrade.viewer.widgets.drops import Drops
+from napari_confgrade.viewer.widgets.keys import Keys
+
+
+class GradeDock(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        workspace = self.workspace
+        self.run = button("Run", "Grade the open slide.", workspace.run)
+        self.cancel = button("Cancel", "Stop grading.", workspace.grading.cancel)
+        self.inputs = InputPanel(workspace, self.run)
+        self.bar = QProgressBar()
+        self._running = row(self.bar, self.cancel, stretch=0)
+        self.status, self.message = Text(), Alert()
+        self.answer, self.maps = AnswerPanel(self.session), MapPanel(self.session)
+        self.evidence, self.regions = EvidencePanel(workspace), RegionPanel(workspace)
+        self.export = ExportPanel(workspace)
+        self.details = QTabWidget()
+        self.details.addTab(self.evidence, "Evidence")
+        self.details.addTab(self.regions, "Regions")
+        self.details.addTab(self.export, "Export")
+        parts = self.inputs, self._running, self.status, self.message, self.answer, self.maps
+        for part in parts:
+            self.column.addWidget(part)
+        self.column.addWidget(self.details, 100)
+        self.column.addStretch(1)
+        Drops(self, workspace.worklist.open_slide)
+        self.keys = Keys(self, workspace)
+        self.keys.add_microscope()
+        fields = "progress", "message", "result", "concealed", "slide", "source", "model"
+        follow(self, self.session, self._update, *fields)
+
+    def _update(self) -> None:
+        session, progress = self.session, self.session.progress
+        self._running.setVisible(progress is not None)
+        self.run.setEnabled(progress is None)
+        self.details.setVisible(session.shown is not None)
+        for panel in self.evidence, self.regions:  # a whole image has no tiles
+            whole = bool(session.model and session.model.info.whole_image)
+            self.details.setTabVisible(self.details.indexOf(panel), not whole)
+        self.message.setText(session.message)
+        self.status.setText(self._status())
+        if progress:
+            self.bar.setRange(0, progress.total or 1)  # with 0 it would be animated
+            self.bar.setValue(progress.done)
+
+    def _status(self) -> str:
+        session = self.session
+        if progress := session.progress:
+            count = f" {progress.done:,} of {progress.total:,}" if progress.total else "…"
+            return f"{progress.stage}{count}" + (f" ({progress.detail})" if progress.detail else "")
+        if session.concealed and session.slide:
+            return "Blind mode: the model's grade and maps stay hidden until you have answered."
+        if session.result or session.message:
+            return ""
+        if not session.source:
+            return (
+                "Open a slide, or drag one into the window. To try it out, use "
+                "File > Open Sample > ConfGrade with the demo model."
+            )
+        if not session.slide:
+            return "Opening the slide…"
+        return "Press Run to grade this slide." if session.model else "Choose a model."

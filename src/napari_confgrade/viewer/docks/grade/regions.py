@@ -1,0 +1,133 @@
+"""The table of regions, and the ways to add one."""
+
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
+
+from napari_confgrade.exports.geojson import Imported, read_shapes
+from napari_confgrade.results.regions import Region
+from napari_confgrade.viewer.controllers.workers import as_job
+from napari_confgrade.viewer.layers.overlays import region_verdict
+from napari_confgrade.viewer.widgets.basic import Text, ask_file, button, in_captions, row, tooltip
+from napari_confgrade.viewer.widgets.dock import follow
+from napari_confgrade.viewer.workspace import Workspace
+
+MAX_ROWS = 500
+_HEADINGS = {
+    "Region": "A fragment of tissue, or a shape that you drew. Click to go there.",
+    "Grade": "The region's grade, as if it were a slide of its own.",
+    "Conf.": "How clearly that grade beats its runner-up, from 0 to 1.",
+    "Risk": "The model's raw output for that grade: lower is surer. It is no percentage.",
+    "Tiles": "How many tiles the region holds.",
+}
+
+
+class RegionPanel(QWidget):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace, self._worker = workspace, workspace.loop.worker(self)
+        self._regions: list[Region] = []
+        self.table = table = QTableWidget(0, len(_HEADINGS))
+        table.setHorizontalHeaderLabels(list(_HEADINGS))
+        for column, tip in enumerate(_HEADINGS.values()):
+            table.horizontalHeaderItem(column).setToolTip(tooltip(tip))
+        table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        table.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        table.horizontalHeader().setMinimumSectionSize(20)
+        table.verticalHeader().hide()
+        table.verticalHeader().setDefaultSectionSize(20)
+        table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
+        table.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
+        table.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
+        table.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        table.setWordWrap(False)
+        table.setSizePolicy(table.sizePolicy().Policy.Ignored, table.sizePolicy().Policy.Ignored)
+        table.setMinimumHeight(90)
+        table.cellClicked.connect(self._go)
+        table.itemSelectionChanged.connect(self._update_buttons)
+        self.draw = button("Draw", "Draw round a region to grade it.", partial(self._draw, False))
+        self.leave_out = button(
+            "Leave out", "Draw round a fold or ink to grade without it.", partial(self._draw, True)
+        )
+        load = button(
+            "Import…",
+            "Grade the annotations in a GeoJSON file from QuPath.",
+            lambda: ask_file(self, "Import annotations", self.load, "GeoJSON (*.geojson *.json)"),
+        )
+        self.switch = button(
+            "In/out", "Leave the selected shape out, or put it back.", self._switch
+        )
+        self.remove = button("Delete", "Delete the selected shape.", self._remove)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(2, 2, 2, 2)
+        layout.setSpacing(2)
+        layout.addWidget(row(self.draw, self.leave_out, load, self.switch, self.remove))
+        layout.addWidget(table, 1)
+        layout.addWidget(Text("Calibration holds for whole slides only.", style="font-size: 8pt;"))
+        follow(self, workspace.session, self._update, "result", "concealed")
+
+    def load(self, path: Path) -> None:
+        session, slide = self._workspace.session, self._workspace.session.slide
+
+        def done(imported: Imported) -> None:
+            if session.slide is slide:
+                known = session.settings.shapes
+                self._workspace.grading.set_shapes(
+                    [*known, *(s for s in imported.shapes if s not in known)]
+                )
+                session.say(" ".join([in_captions(session.message), *imported.notes]).strip())
+
+        self._worker.start(as_job(partial(read_shapes, path)), done=done, failed=session.say)
+
+    def _update(self) -> None:
+        result = self._workspace.session.shown
+        self._regions = result.regions[:MAX_ROWS] if result else []
+        self.table.setRowCount(len(self._regions))
+        for number, region in enumerate(self._regions):
+            assert result
+            grade, confidence = region_verdict(region, result)
+            numbers = ["", ""]
+            if region.risks is not None:
+                numbers = [f"{confidence:.2f}", f"{region.risks.min():+.1f}"]
+            for column, text in enumerate([region.name, grade, *numbers, f"{len(region.tiles):,}"]):
+                self.table.setItem(number, column, QTableWidgetItem(text))
+        self._update_buttons()
+
+    def _selected(self) -> int | None:
+        """The selected shape's place in the settings, which lead the table during a regrade."""
+        rows = [index.row() for index in self.table.selectionModel().selectedRows()]
+        shape = rows and rows[0] < len(self._regions) and self._regions[rows[0]].shape
+        shapes = self._workspace.session.settings.shapes
+        return shapes.index(shape) if shape in shapes else None
+
+    def _update_buttons(self) -> None:
+        for control in self.switch, self.remove:
+            control.setEnabled(self._selected() is not None)
+
+    def _go(self, number: int, _: int) -> None:
+        if (result := self._workspace.session.shown) and result.maps.tiles:
+            self._workspace.microscope.go_to(
+                *self._regions[number].outline(result.maps.tiles).bounds
+            )
+
+    def _draw(self, exclude: bool) -> None:
+        self._workspace.drawing.open(exclude=exclude)
+        self._workspace.session.say(
+            "Hold the mouse button, and draw round the region on the slide."
+        )
+
+    def _switch(self) -> None:
+        if (chosen := self._selected()) is not None:
+            shapes = list(self._workspace.session.settings.shapes)
+            shapes[chosen] = shapes[chosen].model_copy(
+                update={"exclude": not shapes[chosen].exclude}
+            )
+            self._workspace.grading.set_shapes(shapes)
+
+    def _remove(self) -> None:
+        if (chosen := self._selected()) is not None:
+            shapes = self._workspace.session.settings.shapes
+            self.table.clearSelection()
+            self._workspace.grading.set_shapes(shapes[:chosen] + shapes[chosen + 1 :])

@@ -1,0 +1,144 @@
+"""Choosing the labelled cohort that thresholds are tuned on."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.runs import Run, open_run, run_of_model
+from napari_confgrade.models.folder import is_model, open_model
+from napari_confgrade.viewer.controllers.tuning import Tuning
+from napari_confgrade.viewer.controllers.workers import as_job
+from napari_confgrade.viewer.docks.thresholds.columns import CAPTIONS, ColumnsPanel
+from napari_confgrade.viewer.widgets.basic import (
+    Alert,
+    Text,
+    ask_file,
+    ask_folder,
+    button,
+    choice,
+    in_captions,
+    row,
+)
+from napari_confgrade.viewer.widgets.dock import listen
+from napari_confgrade.viewer.widgets.fields import TABLES, steady
+from napari_confgrade.viewer.widgets.plots import SMALL
+from napari_confgrade.viewer.workspace import Workspace
+
+_OWN, _OPENED, _RUN, _TABLE = range(4)
+_EMPTY = (
+    "Thresholds decide which slides are accepted and which go to review. To see what they do to "
+    "slides with known grades, choose a model in the Grade dock, or open an evaluation or any "
+    "model's table of predictions above."
+)
+
+
+class CohortPanel(QWidget):
+    """It follows the model's own validation cohort until the user opens another."""
+
+    def __init__(self, workspace: Workspace, loaded: Callable[[Tuning | None], object]) -> None:
+        super().__init__()
+        self._workspace, self._loaded, self._worker = workspace, loaded, workspace.loop.worker(self)
+        self.path: Path | None = None
+        self._run: Run | None = None
+        self.source = steady(choice("Slides with known grades, on which to try the thresholds."))
+        self.source.setPlaceholderText("Choose a cohort")
+        self.source.activated.connect(self._choose)
+        self.toggle = button("Notes", "How the cohort was read, and what to beware of.", self._fold)
+        self.toggle.setCheckable(True)
+        self.status, self.message, self.notes = Text(), Alert(), Text(style=SMALL)
+        self.columns = ColumnsPanel(workspace, self._read)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
+        top = row("Cohort", self.source, self.toggle, stretch=1)
+        for part in top, self.status, self.message, self.notes, self.columns:
+            layout.addWidget(part)
+        listen(self, self._follow_model, workspace.session.events.model)
+
+    def open(self, path: Path | None) -> None:
+        """A table, a run or a model, which comes into use. None is the model's own cohort."""
+        if path and is_model(path):
+            try:
+                self._workspace.grading.use_model(open_model(path))
+            except ConfgradeError as error:
+                self.message.setText(error.message)
+                return
+            path = None
+        self.path, self._run = path, None
+        self._show(None)
+        if path and not path.is_dir():
+            self.columns.start_over(path)
+        if path:
+            self._read()
+        else:
+            self._follow_model()
+
+    def _read(self) -> None:
+        if not (path := self.path):
+            return
+        try:
+            options = {} if path.is_dir() else self.columns.options()
+        except ConfgradeError as error:
+            self.message.setText(in_captions(error.message, CAPTIONS))
+        else:
+            self._load(partial(open_run, path, **options))
+
+    def _follow_model(self) -> None:
+        model, run = self._workspace.session.model, self._run
+        if self.path and run:
+            self._load(lambda: run)
+        elif self.path and self._worker.busy:
+            self._read()
+        elif model and not self.path:
+            self._load(partial(run_of_model, model))
+        self._list()
+
+    def _load(self, read: Callable[[], Run]) -> None:
+        model = self._workspace.session.model
+        job = as_job(lambda: Tuning.of(read(), model))
+        self._worker.start(job, done=self._show, failed=partial(self._show, None))
+        self.status.setText("" if self._run else "Reading the cohort…")
+
+    def _show(self, tuning: Tuning | None, problem: str = "") -> None:
+        self._run = run = tuning.run if tuning else None
+        self.status.setText("" if run or problem else _EMPTY)
+        self.message.setText(in_captions(problem, CAPTIONS))
+        flawed = self.path and run and run.info.uncertifiable
+        self.toggle.setChecked(bool(problem or flawed))
+        self._list()
+        self._fold()
+        self._loaded(tuning)
+
+    def _fold(self) -> None:
+        run, unfolded = self._run, self.toggle.isChecked()
+        notes = run.info.notes if run else ()
+        is_table = bool(self.path and self.path.is_file() and not (run and run.info.model_id))
+        self.toggle.setVisible(bool(run and (notes or is_table)))
+        self.toggle.setText(f"Notes ({len(notes)})" if notes else "Columns")
+        bullets = "\n".join(f"• {in_captions(note, CAPTIONS)}" for note in notes)
+        self.notes.setText(bullets if unfolded else "")
+        self.columns.setVisible(unfolded and is_table)
+
+    def _list(self) -> None:
+        model = self._workspace.session.model
+        self.source.clear()
+        if model:
+            self.source.addItem(f"Validation slides of {model.info.name}", _OWN)
+        if self.path:
+            self.source.addItem(self.path.name, _OPENED)
+        self.source.addItem("An evaluate or calibrate folder…", _RUN)
+        self.source.addItem("A table of predictions…", _TABLE)
+        self.source.setCurrentIndex(self.source.findData(_OPENED if self.path else _OWN))
+
+    def _choose(self) -> None:
+        chosen = self.source.currentData()
+        if chosen == _OWN and self.path:
+            self.open(None)
+        elif chosen == _RUN:
+            ask_folder(self, "Choose the folder that evaluate or calibrate wrote", self.open)
+        elif chosen == _TABLE:
+            ask_file(self, "Choose a table of predictions", self.open, TABLES)
+        self._list()

@@ -1,0 +1,158 @@
+"""Setting the thresholds by typing them, or by what they should achieve."""
+
+from collections.abc import Callable
+from functools import partial
+
+from qtpy.QtWidgets import QHBoxLayout, QLabel, QLineEdit, QVBoxLayout, QWidget
+
+from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv, Target
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.viewer.controllers.tuning import Tuning
+from napari_confgrade.viewer.widgets.basic import button, choice, row, tooltip
+from napari_confgrade.viewer.widgets.fields import line, number_in, percentage, steady
+from napari_confgrade.viewer.widgets.plots import SMALL
+
+_COMPACT = f"* {{ {SMALL} }} QComboBox {{ padding: 3px 0 3px 4px; }}"
+# For each kind of target: its caption, its usual level in percent, and what it means.
+TARGETS = {
+    "error": (
+        "Errors at most (estimate)",
+        5,
+        "Accept as much as possible while at most this share of the accepted slides here is wrong.",
+    ),
+    "keep": (
+        "Share kept at most",
+        50,
+        "Each line passes this share of the slides, so together they accept at most that.",
+    ),
+    "npv": (
+        "NPV at least",
+        95,
+        "Of the accepted slides graded below the chosen grade, this share truly is below it.",
+    ),
+    "certified": (
+        "Errors at most (certified)",
+        5,
+        "A statistical guarantee that allows for luck. It takes many patients who are new to the "
+        "model, and it holds only if you chose the target before trying it.",
+    ),
+}
+
+
+class HandPanel(QWidget):
+    """The two lines as numbers, and the measure that the second one limits."""
+
+    def __init__(
+        self,
+        move: Callable[..., object],
+        choose_measure: Callable[[str], object],
+        say: Callable[[str], object],
+    ) -> None:
+        super().__init__()
+        self._move, self._say = move, say
+        self._tuning: Tuning | None = None
+        self.confidence = line("", "The least confidence that passes, from 0 to 1.")
+        self.limit = line("any", "The limit on uncertainty. Leave it empty for none.")
+        self.measure, self._sign = steady(choice("")), QLabel()
+        self.measure.activated.connect(lambda _: choose_measure(self.measure.currentData()))
+        for field, name, width in (self.confidence, "confidence", 42), (self.limit, "limit", 52):
+            field.setFixedWidth(width)
+            field.editingFinished.connect(partial(self._typed, field, name))
+        self.setStyleSheet(_COMPACT)
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        for part in QLabel("Conf. ≥"), self.confidence, self.measure, self._sign, self.limit:
+            layout.addWidget(part)
+
+    def show_tuning(self, tuning: Tuning) -> None:
+        old, self._tuning, thresholds = self._tuning, tuning, tuning.thresholds
+        if not old or old.scored is not tuning.scored:
+            self.measure.clear()
+            for name in tuning.scored.measures:
+                if name != "confidence" or name == thresholds.measure:
+                    self.measure.addItem(MEASURES[name].label, name)
+            self.measure.view().setMinimumWidth(self.measure.view().sizeHintForColumn(0) + 24)
+        measure, limit = MEASURES[thresholds.measure], thresholds.uncertainty
+        self.measure.setCurrentIndex(self.measure.findData(thresholds.measure))
+        self.measure.setToolTip(tooltip(f"The measure of uncertainty. {measure.tooltip}"))
+        self._sign.setText("≥" if measure.higher_is_surer else "≤")
+        self.confidence.setText(f"{thresholds.confidence:.3f}")
+        self.limit.setText("" if limit is None else f"{limit:.3g}")
+
+    def _typed(self, field: QLineEdit, name: str) -> None:
+        # The fields show rounded values, so merely leaving one must not move its line.
+        if not (field.isModified() and self._tuning):
+            return
+        try:
+            value = number_in(field, name)
+            if field is self.limit:
+                self._move(uncertainty=value)
+            elif 0 <= (value or 0) <= 1:
+                self._move(confidence=value or 0)
+            else:
+                self._say(f"Confidence runs from 0 to 1, so it cannot be {value:g}: try 0.5.")
+        except ConfgradeError as error:
+            self._say(error.message)
+        self.show_tuning(self._tuning)
+
+
+class TargetPanel(QWidget):
+    def __init__(self, fit: Callable[[Target], object]) -> None:
+        super().__init__()
+        self.kind = steady(choice(""))
+        for kind, (caption, _, _) in TARGETS.items():
+            self.kind.addItem(caption, kind)
+        self.level = percentage(5, "The target, in percent.")
+        self.set = button("Set", "Move the lines to meet this target.", lambda: fit(self.target))
+        self.level.lineEdit().returnPressed.connect(self.set.click)
+        self.level.editingFinished.connect(self.level.clearFocus)
+        self.grade = steady(choice("The NPV says how safely this grade or worse is ruled out."))
+        self.errors = steady(choice("What the certificate counts as an error."))
+        self.errors.addItem("any error", "any")
+        self.errors.addItem("under-grading", "under")
+        self.surety = percentage(90, "How sure the certificate is to hold.")
+        self._details = {
+            "npv": row("for", self.grade, "or worse", stretch=1),
+            "certified": row(self.errors, "with", self.surety, "confidence", stretch=0),
+        }
+        self.setStyleSheet(_COMPACT)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        for part in row(self.kind, self.level, self.set, stretch=0), *self._details.values():
+            layout.addWidget(part)
+        self.kind.currentIndexChanged.connect(self._update)
+        self._update()
+
+    @property
+    def npv_grade(self) -> int:
+        return max(self.grade.currentIndex(), 0) + 1
+
+    @property
+    def target(self) -> Target:
+        level = round(self.level.value() / 100, 6)
+        match self.kind.currentData():
+            case "keep":
+                return Keep(level)
+            case "npv":
+                return Npv(level, self.npv_grade)
+            case "certified":
+                delta = round(1 - self.surety.value() / 100, 6)
+                return Certified(level, delta, self.errors.currentData())
+        return EstimatedError(level)
+
+    def show_grades(self, grades: tuple[str, ...]) -> None:
+        if [self.grade.itemText(n) for n in range(self.grade.count())] != list(grades[1:]):
+            self.grade.clear()
+            self.grade.addItems(grades[1:])
+
+    def _update(self) -> None:
+        chosen = self.kind.currentData()
+        _, level, meaning = TARGETS[chosen]
+        self.kind.setToolTip(tooltip(meaning))
+        self.level.setMaximum(100 if chosen in ("keep", "npv") else 99.9)
+        self.level.setValue(level)
+        for kind, details in self._details.items():
+            details.setVisible(kind == chosen)

@@ -1,0 +1,180 @@
+"""The Worklist dock: a folder's slides, in the order that they need a pathologist."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import QModelIndex, Qt
+from qtpy.QtWidgets import QCheckBox, QLineEdit, QListView, QSizePolicy
+
+from napari_confgrade.exports.job import Exported, export_all
+from napari_confgrade.progress import Notice, Progress
+from napari_confgrade.review.worklist import (
+    BY_NAME,
+    FILTERS,
+    ORDERS,
+    TELLING_FILTERS,
+    Item,
+)
+from napari_confgrade.viewer.docks.worklist.deciding import DecisionPanel
+from napari_confgrade.viewer.docks.worklist.rows import RowPainter, Rows
+from napari_confgrade.viewer.widgets.basic import (
+    Alert,
+    Text,
+    ask_file,
+    ask_folder,
+    button,
+    choice,
+    in_captions,
+    row,
+    tooltip,
+)
+from napari_confgrade.viewer.widgets.dock import Dock, follow, listen
+from napari_confgrade.viewer.widgets.keys import MICROSCOPE_KEYS, Keys
+from napari_confgrade.wording import counted, listed
+
+_EMPTY = (
+    "Open a folder of slides, or a folder of results. Slides are graded in the "
+    "background, with the model in the Grade dock."
+)
+_EXPORT_TIP = (
+    "Reports, tables and labels for all the slides. They hold the grades, so your later answers "
+    "in this folder do not count as blind."
+)
+
+
+class WorklistDock(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        workspace = self.workspace
+        self.worklist = worklist = workspace.worklist
+        self._worker = workspace.loop.worker(self)
+        self._current: Item | None = None
+        folder = partial(ask_folder, self, "Open a folder", lambda path: worklist.open([path]))
+        table = partial(ask_file, self, "A table of slides and patients", worklist.read_patients)
+        export = partial(ask_folder, self, "Export into", self.export)
+        self._needs_worklist = [
+            button("Patients…", "Group the slides by a table of slides and patients.", table),
+            button("Export…", _EXPORT_TIP, export),
+        ]
+        self.reviewer = QLineEdit()
+        self.reviewer.setToolTip(tooltip("Your name, which is recorded with each decision."))
+        # Not at each letter: in blind mode, Anna would see what Ann has answered.
+        self.reviewer.editingFinished.connect(lambda: worklist.set_reviewer(self.reviewer.text()))
+        self.blind = QCheckBox("Blind")
+        self.blind.setToolTip(
+            tooltip(
+                "Hide the model's grade, flag, maps and order until you have answered. Tick it "
+                "before opening the folder: an answer is blind only if the grade was never shown."
+            )
+        )
+        self.blind.clicked.connect(worklist.set_blind)
+        self.order = choice("The order of the slides.", *ORDERS, BY_NAME)
+        self.filter = choice("Which slides are listed.", *FILTERS, *TELLING_FILTERS)
+        self.search = QLineEdit()
+        self.search.setPlaceholderText("Find a slide or patient")
+        for field in self.reviewer, self.search:
+            field.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+            field.returnPressed.connect(field.clearFocus)
+        for signal in self.order.activated, self.filter.activated, self.search.textEdited:
+            signal.connect(self._arrange)
+        self.sort = button("Sort again", "Rows stay put until you press this.", worklist.arrange)
+        self.regrade = button("", "Replace the stale results. Decisions are kept.", self._regrade)
+        self.rows, self._painter, self.list = Rows(workspace), RowPainter(workspace), QListView()
+        self.list.setModel(self.rows)
+        self.list.setItemDelegate(self._painter)
+        self.list.setUniformItemSizes(True)
+        self.list.setFocusPolicy(Qt.FocusPolicy.ClickFocus)  # a click first saves the note
+        self.list.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.list.setMinimumHeight(110)
+        self.list.clicked.connect(self._open_row)
+        self.list.activated.connect(self._open_row)
+        self.list.verticalScrollBar().valueChanged.connect(self.rows.load_thumbnails)
+        self.counts, self.message, self.keys = Text(), Alert(), Keys(self, workspace)
+        self.decisions = DecisionPanel(workspace, self.keys)
+        for part in (
+            row(button("Folder…", _EMPTY, folder), *self._needs_worklist),
+            row("Reviewer", self.reviewer, self.blind, stretch=1),
+            row(self.order, self.filter),
+            row(self.search, self.sort, stretch=0),
+            self.counts,
+            self.regrade,
+            self.list,
+            self.message,
+            self.decisions,
+            Text(MICROSCOPE_KEYS, style="font-size: 8pt;"),
+        ):
+            self.column.addWidget(part, int(part is self.list))
+        listen(self, self._reset, worklist.rearranged)
+        listen(self, self._update, worklist.changed)
+        listen(self, self.message.setText, worklist.said)
+        follow(self, self.session, self._show_reviewer, "reviewer")
+        self._reset()
+
+    def export(self, folder: Path) -> None:
+        notices: list[str] = []
+
+        def step(progress: Progress) -> None:
+            if isinstance(progress, Notice):
+                notices.append(in_captions(progress.stage))
+                return
+            count = f" {progress.done:,} of {progress.total:,}" if progress.total else ""
+            self.message.setText(progress.stage + count)
+
+        def done(exported: Exported) -> None:
+            slides = counted(len(exported.slides), "slide")
+            said = f"Exported {slides} and {counted(exported.labels, 'label')} into {folder}."
+            self.message.setText(listed([said, *notices], most=4, separator="\n"))
+
+        if self.worklist.folder:
+            job = export_all(
+                self.worklist.folder.store.folder, folder, reviewer=self.session.reviewer
+            )
+            self._worker.start(job, done=done, failed=self.message.setText, progress=step)
+
+    def _arrange(self, *_: object) -> None:
+        worklist = self.worklist
+        worklist.order, worklist.filter = self.order.currentText(), self.filter.currentText()
+        worklist.search = self.search.text()
+        worklist.arrange()
+
+    def _regrade(self) -> None:
+        self.workspace.queue.regrade(self.workspace.queue.stale)
+
+    def _open_row(self, index: QModelIndex) -> None:
+        if (item := self.rows.items[index.row()]) is not self.worklist.current:
+            self.worklist.show(item)
+
+    def _show_reviewer(self) -> None:
+        self.reviewer.setText(self.session.reviewer)
+
+    def _reset(self) -> None:
+        blind = self.session.blind
+        self.rows.reset()
+        self.blind.setChecked(blind)
+        self.order.setEnabled(not blind)
+        self.order.setCurrentText(BY_NAME if blind else self.worklist.order)
+        self.filter.setCurrentText(self.worklist.filter)
+        for name in TELLING_FILTERS:
+            self.filter.model().item(self.filter.findText(name)).setEnabled(not blind)
+        self._current = None
+        self._update()
+
+    def _update(self) -> None:
+        folder, items, current = self.worklist.folder, self.worklist.items, self.worklist.current
+        for part in *self._needs_worklist, self.decisions:
+            part.setEnabled(bool(items))
+        counts = f"{sum(item.decided for item in items):,} of {len(items):,} decided"
+        if waiting := self.workspace.queue.waiting:
+            counts += f", {len(waiting):,} to grade"
+            counts += "" if self.session.model else ": choose a model in the Grade dock"
+        self.counts.setText(counts if folder else _EMPTY)
+        self.counts.setToolTip(tooltip(f"Kept in {folder.store.folder}" if folder else ""))
+        stale = self.workspace.queue.stale
+        self.regrade.setText(f"Grade the {len(stale):,} stale again")
+        self.regrade.setVisible(bool(stale and self.session.model))
+        if current is not self._current and current in self.rows.items:
+            self._current = current
+            self.list.setCurrentIndex(self.rows.index(self.rows.items.index(current)))
+        self.rows.load_thumbnails(self.list.verticalScrollBar().value())
+        self.list.viewport().update()

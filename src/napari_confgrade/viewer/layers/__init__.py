@@ -1,0 +1,1 @@
+"""napari's layers, which follow the session."""

@@ -1,0 +1,157 @@
+"""Workers and timers on Qt's event loop."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+from weakref import WeakSet
+
+from qtpy.QtCore import QCoreApplication, QObject, Qt, QTimer, Signal
+
+from napari_confgrade.progress import Job, Notice, Progress, finish
+from napari_confgrade.results.result import Preview
+from napari_confgrade.slides.prefetch import PREFETCHER
+from napari_confgrade.viewer.controllers.workers import explain
+
+T = TypeVar("T")
+_YIELD_SECONDS = 0.1
+_REPORT_MS = 500
+
+
+class _Cancelled(BaseException):
+    """Unwinds a job whose answer nobody wants any more."""
+
+
+class _Throttle:
+    """Without a graphics card, each step of a progress bar costs a redraw of the whole window."""
+
+    def __init__(self) -> None:
+        self._stage = ""
+        self._held: Callable[[], object] | None = None
+        self._pause = QTimer(singleShot=True, interval=_REPORT_MS)
+        self._pause.timeout.connect(lambda: self._held and self._held())
+
+    def offer(self, show: Callable[[Progress], object], report: Progress) -> None:
+        """Show a report now, or after a pause unless a newer one comes first."""
+        is_news = report.stage != self._stage or isinstance(report, Notice | Preview)
+        if self._pause.isActive() and not is_news:
+            self._held = partial(self._show, show, report)
+        else:
+            self._show(show, report)
+
+    def forget(self) -> None:
+        self._stage, self._held = "", None
+
+    def _show(self, show: Callable[[Progress], object], report: Progress) -> None:
+        self._stage, self._held = report.stage, None
+        self._pause.start()
+        show(report)
+
+
+class ThreadWorker(QObject):
+    """A `Worker` with a thread of its own.
+
+    napari's own workers would not do: they share a pool that two long jobs fill on a laptop,
+    and they end in silence on a RuntimeError, which is how torch fails.
+    """
+
+    _posted = Signal(int, object)
+
+    def __init__(self, yields: bool) -> None:
+        super().__init__()
+        self.busy, self._yields = False, yields
+        self._generation, self._throttle = 0, _Throttle()
+        self._thread = ThreadPoolExecutor(1, "confgrade")
+        self._unpaused = threading.Event()
+        self._unpaused.set()
+        self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+        QCoreApplication.instance().aboutToQuit.connect(self.cancel)
+
+    def start(
+        self,
+        job: Job[T],
+        *,
+        done: Callable[[T], object],
+        failed: Callable[[str], object],
+        progress: Callable[[Progress], object] | None = None,
+    ) -> None:
+        self.cancel()
+        self.busy, generation = True, self._generation
+
+        def step(report: Progress | None = None) -> None:
+            while not self._unpaused.wait(0.1) and generation == self._generation:
+                pass
+            counts = report and report.total
+            if self._yields and counts and PREFETCHER.idle_seconds < _YIELD_SECONDS:
+                time.sleep(_YIELD_SECONDS)
+            # Without an event loop there is no aboutToQuit, and Python would wait for the job.
+            if generation != self._generation or not threading.main_thread().is_alive():
+                raise _Cancelled
+            if report and progress:
+                self._posted.emit(generation, partial(self._throttle.offer, progress, report))
+
+        def work() -> None:
+            try:
+                step()
+                ending = partial(done, finish(job, step))
+            except _Cancelled:
+                return
+            except Exception as error:
+                ending = partial(failed, explain(error))
+            self._posted.emit(generation, partial(self._end, ending))
+
+        self._thread.submit(work)
+
+    def cancel(self) -> None:
+        self._generation += 1
+        self.busy = False
+        self._throttle.forget()
+
+    def pause(self, paused: bool) -> None:
+        if paused:
+            self._unpaused.clear()
+        else:
+            self._unpaused.set()
+
+    def _deliver(self, generation: int, call: Callable[[], object]) -> None:
+        if generation == self._generation:
+            call()
+
+    def _end(self, ending: Callable[[], object]) -> None:
+        self.busy = False
+        self._throttle.forget()
+        ending()
+
+
+class QtLoop:
+    """Makes one viewer's workers and timers, and stops them all at the end."""
+
+    def __init__(self) -> None:
+        self._workers: WeakSet[ThreadWorker] = WeakSet()
+        self._timers: list[QTimer] = []
+
+    @property
+    def busy(self) -> bool:
+        return any(worker.busy for worker in self._workers)
+
+    def worker(self, owner: QObject | None = None, *, yields: bool = False) -> ThreadWorker:
+        """Its job ends with the `owner`."""
+        worker = ThreadWorker(yields)
+        self._workers.add(worker)
+        if owner is not None:
+            owner.destroyed.connect(worker.cancel)
+        return worker
+
+    def timer(self, timeout: Callable[[], object]) -> QTimer:
+        self._timers.append(QTimer(singleShot=True, timeout=timeout))
+        return self._timers[-1]
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.cancel()
+        for timer in self._timers:
+            with suppress(RuntimeError):  # as Python exits, Qt may have deleted it
+                timer.stop()

@@ -1,0 +1,120 @@
+"""Small parts that the docks share. Users' text is always shown as plain text."""
+
+import html
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QImage, QPixmap
+from qtpy.QtWidgets import (
+    QComboBox,
+    QFileDialog,
+    QHBoxLayout,
+    QLabel,
+    QPushButton,
+    QSizePolicy,
+    QWidget,
+)
+
+from napari_confgrade.confidence.flags import Flag
+from napari_confgrade.messages import worded
+
+# Each flag has a sign and a word as well, and white text is readable on all three colours.
+FLAG_SIGNS: dict[Flag, str] = {"accept": "✔", "caution": "▲", "review": "✖"}
+FLAG_COLOURS: dict[Flag, str] = {"accept": "#0072b2", "caution": "#a86400", "review": "#c0282d"}
+
+# What every dock calls these settings. A form adds the captions of its own fields.
+_CAPTIONS = {"mpp": "Pixel size", "override_mpp": "Pixel size"}
+
+
+def in_captions(text: str, captions: Mapping[str, str] | None = None) -> str:
+    """A message with each setting that it names as the dock calls it."""
+    known = {**_CAPTIONS, **(captions or {})}
+    return worded(text, lambda name: f"“{known.get(name, name.replace('_', ' ').capitalize())}”")
+
+
+class Text(QLabel):
+    """Wrapped plain text, which takes no room while it is empty."""
+
+    def __init__(self, text: str = "", *, style: str = "", tip: str = "") -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(True)
+        self.setMinimumWidth(1)  # a long path must not widen the dock
+        self.setStyleSheet(style)
+        self.setToolTip(tooltip(tip))
+        super().setText(text)
+        if not text:
+            self.hide()
+
+    def setText(self, text: str) -> None:
+        super().setText(in_captions(text))
+        self.setVisible(bool(text))
+
+
+class Alert(Text):
+    """What went wrong, or needs attention."""
+
+    def __init__(self) -> None:
+        super().__init__(style="border-left: 3px solid #e69f00; padding: 2px 2px 2px 4px;")
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+
+
+def tooltip(text: str) -> str:
+    """Text for a tooltip, which Qt would otherwise read as HTML."""
+    return f"<p>{html.escape(text).replace(chr(10), '<br>')}</p>" if text else ""
+
+
+def button(text: str, tip: str, clicked: Callable[[], object]) -> QPushButton:
+    made = QPushButton(text.replace("&", "&&"))
+    made.setToolTip(tooltip(tip))
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # a click leaves the keys with the viewer
+    made.clicked.connect(lambda *_: clicked())
+    return made
+
+
+def choice(tip: str, *items: str) -> QComboBox:
+    """A combo box that shrinks with the dock, however long its items are."""
+    made = QComboBox()
+    made.addItems(items)
+    made.setToolTip(tooltip(tip))
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    made.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    made.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+    return made
+
+
+def row(*parts: QWidget | str, stretch: int | None = None) -> QWidget:
+    """Widgets side by side; a string is a caption. The part at `stretch` takes the spare room."""
+    made = QWidget()
+    layout = QHBoxLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for index, part in enumerate(parts):
+        layout.addWidget(QLabel(part) if isinstance(part, str) else part, int(index == stretch))
+    return made
+
+
+def pixmap(pixels: np.ndarray) -> QPixmap:
+    """From uint8 RGB."""
+    height, width, _ = pixels.shape
+    content = pixels.tobytes()
+    return QPixmap.fromImage(
+        QImage(content, width, height, 3 * width, QImage.Format.Format_RGB888).copy()
+    )
+
+
+def ask_folder(parent: QWidget, title: str, then: Callable[[Path], object]) -> None:
+    if path := QFileDialog.getExistingDirectory(parent, title):
+        then(Path(path))
+
+
+def ask_file(parent: QWidget, title: str, then: Callable[[Path], object], kinds: str = "") -> None:
+    if path := QFileDialog.getOpenFileName(parent, title, "", kinds)[0]:
+        then(Path(path))
+
+
+def ask_new_file(parent: QWidget, title: str, name: str, then: Callable[[Path], object]) -> None:
+    if path := QFileDialog.getSaveFileName(parent, title, name)[0]:
+        then(Path(path))

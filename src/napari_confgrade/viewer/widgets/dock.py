@@ -1,0 +1,52 @@
+"""What every dock has: the viewer's one workspace, and a column that scrolls."""
+
+from collections.abc import Callable
+from typing import Any
+
+from psygnal import SignalInstance
+from qtpy.QtCore import QEvent, QObject, QSize, Qt
+from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
+
+from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.viewer.workspace import Workspace
+
+WIDTH = 340
+
+
+class Dock(QScrollArea):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__()
+        self.workspace = workspace = Workspace.join(napari_viewer)
+        self.session = workspace.session
+        self.destroyed.connect(lambda *_: workspace.leave())
+
+        self.setWidget(QWidget())
+        self.setWidgetResizable(True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setMinimumWidth(WIDTH)
+        self.column = QVBoxLayout(self.widget())
+        self.column.setContentsMargins(6, 4, 6, 4)
+        self.column.setSpacing(4)
+
+    def sizeHint(self) -> QSize:
+        return QSize(WIDTH, 640)
+
+    def changeEvent(self, event: QEvent) -> None:
+        # napari closes a dock by orphaning it, and its jobs would run on unseen.
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            self.deleteLater()
+        super().changeEvent(event)
+
+
+def listen(owner: QObject, slot: Callable[..., object], *signals: SignalInstance) -> None:
+    """Connect a method to signals for as long as the Qt object lives."""
+    for signal in signals:
+        signal.connect(slot)
+        owner.destroyed.connect(lambda *_, signal=signal: signal.disconnect(slot))
+
+
+def follow(owner: QObject, session: Session, update: Callable[[], object], *fields: str) -> None:
+    """Call a method now, and whenever one of the session's fields changes."""
+    listen(owner, update, *(session.events[name] for name in fields))
+    update()

@@ -1,0 +1,52 @@
+"""What the docks of one napari viewer share: the controllers, tied to its layers and to Qt."""
+
+from typing import Any
+
+from napari_confgrade.viewer.controllers.app import Controllers
+from napari_confgrade.viewer.layers.drawing import DrawingLayer
+from napari_confgrade.viewer.layers.microscope import Microscope
+from napari_confgrade.viewer.layers.overlays import Overlays
+from napari_confgrade.viewer.layers.slides import SlideLayers
+from napari_confgrade.viewer.layers.snapshots import Snapshots
+from napari_confgrade.viewer.threads import QtLoop
+
+WORKSPACES: dict[int, "Workspace"] = {}
+
+
+class Workspace(Controllers):
+    """It is made with a viewer's first dock, and its work stops with the last."""
+
+    def __init__(self, viewer: Any) -> None:
+        self.viewer, self.loop, self._docks = viewer, QtLoop(), 0
+        super().__init__(self.loop)
+        self.overlays = Overlays(viewer, self.session)
+        self.microscope = Microscope(viewer, self.session, self.overlays)
+        self.layers = SlideLayers(viewer, self.session, self.slides)
+        self.drawing = DrawingLayer(viewer, self.session, self.grading)
+        self.snapshots = Snapshots(viewer, self.session, self.slides, self.layers)
+
+    @classmethod
+    def join(cls, viewer: Any) -> "Workspace":
+        viewer = getattr(viewer, "__wrapped__", viewer)  # each dock gets a new proxy
+        if id(viewer) not in WORKSPACES:
+            WORKSPACES[id(viewer)] = cls(viewer)
+        workspace = WORKSPACES[id(viewer)]
+        workspace._docks += 1
+        return workspace
+
+    def leave(self) -> None:
+        self._docks -= 1
+        if not self._docks:
+            del WORKSPACES[id(self.viewer)]
+            for part in self.loop, self.snapshots, self.layers, self.microscope, self.overlays:
+                part.close()
+            self.session.progress = self.session.preview = None
+
+    @property
+    def busy(self) -> bool:
+        return self.loop.busy or not self.decisions.ready
+
+    def run(self) -> None:
+        """Grade the open slide, or for a whole-image model the image on screen."""
+        if not self.snapshots.grade():
+            self.grading.run()

@@ -1,0 +1,86 @@
+from napari_confgrade.review.worklist import RESULTS_FOLDER
+from tests.viewer.controllers.conftest import Window, verdicts
+
+
+def test_only_a_listed_slide_on_screen_takes_a_grade(graded, biopsies):
+    window = Window().read(graded)
+    window.open(biopsies / "b.tif")
+    window.answer("low-grade")
+    assert "not in the worklist" in window.said[-1]
+    (graded / "d.tif").unlink()
+    window.open(graded / "c.tif")
+    window.answer("high-grade")
+    window.open(graded / "d.tif")
+    window.answer("low-grade")
+    assert "d cannot be shown" in window.said[-1] and list(verdicts(graded)) == ["c"]
+
+
+def test_a_key_that_comes_before_a_glance_judges_nothing(graded):
+    window = Window().read(graded)
+    window.worklist.step(1)
+    for advance in (lambda: None), window.loop.run_one, lambda: window.loop.wait(0):
+        advance()
+        window.decisions.give_grade("benign")
+        assert "was still opening" in window.said.pop() and not verdicts(graded)
+    window.settle()
+    assert window.answer("benign").grade == "benign"
+
+
+def test_a_read_only_folder_keeps_its_decisions_elsewhere(ungraded, cache):
+    ungraded.chmod(0o555)
+    window = Window().read(ungraded)
+    window.answer()
+    assert sorted(path.stem for path in ungraded.iterdir()) == list("abcd")
+    assert window.session.store.folder.is_relative_to(cache)
+    assert window.read(ungraded).worklist.folder.items["a"].decided
+    ungraded.chmod(0o755)
+
+
+def test_a_folder_that_was_locked_after_its_review_still_shows_it(graded):
+    window = Window().read(graded)
+    slide = window.answer().slide
+    for mode in 0o555, 0o755:
+        for locked in graded, graded / RESULTS_FOLDER:
+            locked.chmod(mode)
+        assert window.read(graded).worklist.folder.items[slide].decided
+
+
+def test_two_viewers_on_one_folder_lose_no_decision(graded):
+    first, other = Window("reader 1").read(graded), Window("reader 2").read(graded)
+    first.open(graded / "a.tif")
+    other.open(graded / "d.tif")
+    first.answer()
+    other.decisions.decide("second_opinion")
+    first.decisions.undo()
+    first.settle()
+    first.answer("low-grade")
+    assert verdicts(graded) == {"a": ("overrule", "low-grade"), "d": ("second_opinion", None)}
+    assert first.rows["d"].decision == "second opinion" and not other.rows["a"].decision
+    other.loop.wait(5000)
+    other.settle()
+    assert other.rows["a"].decision == "overruled: low-grade"
+
+
+def test_a_second_blind_reader_reads_every_slide_and_sees_none_of_the_first(graded):
+    window = Window("reader 1").read(graded)
+    window.open(graded / "a.tif")
+    window.decisions.note("x")
+    window.decisions.decide("second_opinion")
+    window.settle()
+    window.answer()
+    worklist, session = window.worklist, window.session
+
+    def decided():
+        return sum(item.decided for item in worklist.items)
+
+    worklist.set_blind(True)
+    worklist.set_reviewer("reader 2")
+    window.read(graded)
+    assert decided() == 0 and worklist.current.source.name == "a" and session.standing is None
+    worklist.filter = "Second opinion"
+    worklist.arrange()
+    assert not worklist.rows
+    assert not window.answer("benign").note and decided() == 1 and not session.concealed
+    worklist.set_blind(False)
+    assert decided() == 2
+    assert (session.standing.reviewer, session.standing.note_by) == ("reader 2", "reader 1")
