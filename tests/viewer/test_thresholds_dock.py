@@ -10,8 +10,10 @@ from sklearn.metrics import confusion_matrix
 
 from napari_confgrade.confidence.flags import passes
 from napari_confgrade.evaluation.runs import Run, RunInfo, save_run
+from napari_confgrade.exports.tables import FolderTables
 from napari_confgrade.grading.grader import Model
 from napari_confgrade.models.folder import open_model
+from napari_confgrade.review.decisions import Subject, account_log
 from napari_confgrade.viewer.docks.thresholds import saving
 from tests.confidence.cohorts import simulated
 from tests.viewer.controllers.test_tuning import write_predictions
@@ -118,6 +120,12 @@ def test_a_drag_updates_every_figure_before_the_mouse_is_released(
     tip = tip_at(thresholds.scatter.viewport(), thresholds.scatter.pixel_of(*point))
     assert f"s{vaguest:02}: {truth[vaguest]}, graded {given[vaguest]}" in tip
 
+    seen = [
+        account_log().has_seen(Subject(f"s{number:02}", "", "", None), "ana")
+        for number in (vaguest, vaguest + 1)
+    ]
+    assert seen == [True, False]
+
     drag(qtbot, thresholds.scatter, (0.2, now.uncertainty), (0.2, 3))()
     assert thresholds.tuning.thresholds.uncertainty is None and not thresholds.hand.limit.text()
     for wrong in "high", "7", "1e999":
@@ -153,6 +161,7 @@ def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, mon
     thresholds.saving.write_report(tmp_path / "kept")
     wait(qtbot, thresholds)
     assert opened == [tmp_path / "kept" / "report.html"] and not thresholds.saving.save.isEnabled()
+    assert account_log().has_seen(Subject("s1499", "", "", None), "ana")
     load(tmp_path / "kept")
     assert thresholds.basis.text() == certificate
     enter(qtbot, hand.confidence, "0.1")
@@ -248,6 +257,21 @@ def test_the_worklist_follows(thresholds, load, qtbot, own_model, synthetic_coho
     thresholds.saving.save.click()
     wait(qtbot, thresholds)
     assert [item.flag for item in review.rows] == ["review"] * 2
+
+    for item in review.rows:
+        subject = Subject(item.source.name, item.source.path, item.fingerprint, None)
+        review.folder.log.decide(subject, "ana", "graded", grade="benign")
+    FolderTables(review.folder.store, review.folder.log).write(tmp_path)
+    load(tmp_path / "summary.csv")
+    assert thresholds.counts.labels["review"].text().endswith("2 review")
+    assert "did not grade" not in thresholds.saving.status.text()
+    thresholds.move_to(confidence=0, uncertainty=None)
+    assert "review" not in [item.flag for item in review.rows]
+    (tmp_path / "summary.csv").write_text(
+        (tmp_path / "summary.csv").read_text().replace("s02", "x")
+    )
+    load(tmp_path / "summary.csv")
+    assert "can differ" in thresholds.cohort.message.text() and not thresholds.saving.status.text()
 
     write_predictions(tmp_path / "table.csv", 20)
     load(tmp_path / "table.csv")

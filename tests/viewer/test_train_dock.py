@@ -98,7 +98,7 @@ def test_each_mistake_gets_one_message_and_keeps_the_form(train, qtbot, syntheti
     assert "needs at least 10" in complaint()
     for field, text, cause in [
         (plan.mpp, "500", "pixel size of 500"),
-        (plan.sizes["folds"], "1", "no valid folds"),
+        (plan.sizes["folds"], "1", "no valid “Folds”"),
         (plan.sizes["epochs"], "many", "type a number"),
         (plan.seed, "-1", "whole number"),
     ]:

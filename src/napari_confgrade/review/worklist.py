@@ -192,7 +192,7 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
         sources, passed_over = find_sources(paths, features)
         sources = list(named_apart(sources, store, entries.values()))
     items = {source.name: Item(source) for source in sources}
-    worklist = Worklist(store, DecisionLog(store.folder), items, _last_model(store), passed_over)
+    worklist = Worklist(store, DecisionLog(store.folder), items, last_model(store), passed_over)
     worklist.take_entries(entries)
     worklist.take_standings(worklist.log.standings())
     worklist.take_patients(worklist.log.patients())
@@ -215,7 +215,7 @@ def results_folder(paths: Sequence[str | Path]) -> Path:
     return own
 
 
-def _last_model(store: ResultStore) -> ModelFolder | None:
+def last_model(store: ResultStore) -> ModelFolder | None:
     address = store.last_model()
     with suppress(ConfgradeError):  # it may have moved since
         return open_model(address) if address else None

@@ -25,24 +25,38 @@ from napari_confgrade.models.folder import (
     open_model,
 )
 from napari_confgrade.progress import Job
+from napari_confgrade.review.cohort import open_cohort
+from napari_confgrade.review.decisions import name_key
+from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.names import FEATURE_SUFFIXES
 from napari_confgrade.slides.scan import find_slides
 
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    """The slides are measured once, in `scored`, whose own flags are those at the start."""
+    """The slides are measured once, in `scored`, whose own flags are those at the start.
+
+    There is a `warning` if the run is a table of ours that could not be traced to its results.
+    """
 
     run: Run
     policy: Policy
     scored: Scored
+    warning: str = ""
 
     @classmethod
-    def of(cls, run: Run, model: ModelFolder | None) -> Self:
+    def of(cls, run: Run, model: ModelFolder | None, warning: str = "") -> Self:
         """Under the model's present policy if it graded the run, else under the run's own."""
         own = model and model.info.id == run.info.model_id
         policy = model.info.policy if model and own else run.info.policy
-        return cls(run, policy, score(run.cohort, policy))
+        return cls(run, policy, score(run.cohort, policy), warning)
+
+    @classmethod
+    def open(
+        cls, path: Path, model: ModelFolder | None, results: list[Path], **table_options: Any
+    ) -> Self:
+        run, warning = open_cohort(path, model, results, **table_options)
+        return cls.of(run, model, warning or "")
 
     @property
     def thresholds(self) -> Thresholds:
@@ -92,13 +106,20 @@ class Tuning:
             f"graded {grades[self.scored.grades[index]]}"
         )
 
+    def sighting_key(self, index: int) -> str:
+        """The slide's fingerprint, or failing that its name; empty if it has neither."""
+        path = self._slide_file(index)
+        if found := path and fingerprint_if_there(path):
+            return found
+        return name_key(self.run.slides[index]) if self.run.slides else ""
+
     def locate(self, index: int, at_hand: dict[str, str], folder: Path | None) -> str:
         """A slide's file: where it was, else by its name in `at_hand` or under `folder`."""
         if not self.run.slides:
             raise ConfgradeError("A model names no slides, so this one cannot be opened.")
-        name, path = self.run.slides[index], self.run.paths[index] if self.run.paths else ""
-        if path and Path(path).exists() and Path(path).suffix.lower() not in FEATURE_SUFFIXES:
+        if path := self._slide_file(index):
             return path
+        name = self.run.slides[index]
         if not (found := _only_match(name, at_hand)) and folder:
             found = _only_match(name, find_slides([folder]).slides)
         if not found:
@@ -107,13 +128,21 @@ class Tuning:
             )
         return found
 
-    def write_report(self, folder: Path) -> Job[Path]:
-        """The run under these thresholds, in a new folder, as evaluate would write it."""
+    def write_report(self, folder: Path) -> Job[tuple[Path, list[str]]]:
+        """Write the run under these thresholds into a new folder, as evaluate would.
+
+        Returns the report, and the sighting keys of the slides whose grades the folder holds.
+        """
         check_vacant(folder)
         from napari_confgrade.evaluation.job import REPORT, evaluate_into  # slow to import
 
         yield from evaluate_into(folder, _under(self.run, self.policy))
-        return folder / REPORT
+        return folder / REPORT, list(map(self.sighting_key, range(len(self.run.cohort))))
+
+    def _slide_file(self, index: int) -> str:
+        path = self.run.paths[index] if self.run.paths else ""
+        is_slide = path and Path(path).suffix.lower() not in FEATURE_SUFFIXES
+        return path if is_slide and Path(path).exists() else ""
 
 
 def why_copied(model: ModelFolder) -> str:

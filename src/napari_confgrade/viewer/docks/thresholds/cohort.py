@@ -7,7 +7,7 @@ from pathlib import Path
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.runs import Run, open_run, run_of_model
+from napari_confgrade.evaluation.runs import Run, run_of_model
 from napari_confgrade.models.folder import is_model, open_model
 from napari_confgrade.viewer.controllers.tuning import Tuning
 from napari_confgrade.viewer.controllers.workers import as_job
@@ -79,33 +79,30 @@ class CohortPanel(QWidget):
     def _read(self) -> None:
         if not (path := self.path):
             return
+        model, folder = self._workspace.session.model, self._workspace.worklist.folder
         try:
             options = {} if path.is_dir() else self.columns.options()
         except ConfgradeError as error:
             self.message.setText(in_captions(error.message, CAPTIONS))
         else:
-            self._load(partial(open_run, path, **options))
+            results = [folder.store.folder] if folder else []
+            self._load(partial(Tuning.open, path, model, results, **options))
 
     def _follow_model(self) -> None:
-        model, run = self._workspace.session.model, self._run
-        if self.path and run:
-            self._load(lambda: run)
-        elif self.path and self._worker.busy:
+        if self.path:
             self._read()
-        elif model and not self.path:
-            self._load(partial(run_of_model, model))
+        elif model := self._workspace.session.model:
+            self._load(lambda: Tuning.of(run_of_model(model), model))
         self._list()
 
-    def _load(self, read: Callable[[], Run]) -> None:
-        model = self._workspace.session.model
-        job = as_job(lambda: Tuning.of(read(), model))
-        self._worker.start(job, done=self._show, failed=partial(self._show, None))
+    def _load(self, read: Callable[[], Tuning]) -> None:
+        self._worker.start(as_job(read), done=self._show, failed=partial(self._show, None))
         self.status.setText("" if self._run else "Reading the cohort…")
 
     def _show(self, tuning: Tuning | None, problem: str = "") -> None:
         self._run = run = tuning.run if tuning else None
         self.status.setText("" if run or problem else _EMPTY)
-        self.message.setText(in_captions(problem, CAPTIONS))
+        self.message.setText(in_captions(tuning.warning if tuning else problem, CAPTIONS))
         flawed = self.path and run and run.info.uncertifiable
         self.toggle.setChecked(bool(problem or flawed))
         self._list()
@@ -115,7 +112,7 @@ class CohortPanel(QWidget):
     def _fold(self) -> None:
         run, unfolded = self._run, self.toggle.isChecked()
         notes = run.info.notes if run else ()
-        is_table = bool(self.path and self.path.is_file() and not (run and run.info.model_id))
+        is_table = bool(self.path and self.path.is_file())
         self.toggle.setVisible(bool(run and (notes or is_table)))
         self.toggle.setText(f"Notes ({len(notes)})" if notes else "Columns")
         bullets = "\n".join(f"• {in_captions(note, CAPTIONS)}" for note in notes)
@@ -138,7 +135,7 @@ class CohortPanel(QWidget):
         if chosen == _OWN and self.path:
             self.open(None)
         elif chosen == _RUN:
-            ask_folder(self, "Choose the folder that evaluate or calibrate wrote", self.open)
+            ask_folder(self, "Choose an evaluation's or a model's folder", self.open)
         elif chosen == _TABLE:
             ask_file(self, "Choose a table of predictions", self.open, TABLES)
         self._list()

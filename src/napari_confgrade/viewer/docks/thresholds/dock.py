@@ -46,7 +46,7 @@ class ThresholdsDock(Dock):
         loop = self.workspace.loop
         self._fitting, self._finding = loop.worker(self), loop.worker(self)
         self.cohort = CohortPanel(self.workspace, self._take)
-        self.counts, self.scatter = Counts(), Scatter(self.move_to, self.pick)
+        self.counts, self.scatter = Counts(), Scatter(self.move_to, self.pick, self._describe)
         legend = key(*_KEY, ("", "★", "open"))
         self.message = Alert()
         self.hand = HandPanel(self.move_to, self.choose_measure, self.message.setText)
@@ -106,7 +106,7 @@ class ThresholdsDock(Dock):
             return
         items, opened = self.workspace.worklist.items, self.cohort.path
         at_hand = {item.source.name: item.source.path for item in items if item.source.slide}
-        said = f"{tuning.describe_slide(index)}."
+        said = f"{self._describe(index)}."
 
         def show(path: str) -> None:
             self.workspace.worklist.open_slide(path, grade=tuning.suits(self.session.model))
@@ -123,6 +123,12 @@ class ThresholdsDock(Dock):
         # Not left to the layout, where a text that grows would shift the line under the pointer.
         self.scatter.setFixedHeight(max(160, (self.height() - 300) // 2))
         super().resizeEvent(event)
+
+    def _describe(self, index: int) -> str:
+        """A point's name and grade, which the reviewer has then seen."""
+        assert self.tuning
+        self.workspace.sightings.see([self.tuning.sighting_key(index)])
+        return self.tuning.describe_slide(index)
 
     def _take(self, tuning: Tuning | None) -> None:
         self._fitting.cancel()

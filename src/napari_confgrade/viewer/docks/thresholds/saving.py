@@ -43,7 +43,7 @@ class SavePanel(QWidget):
             self._model, self._why_copied = model, why_copied(model) if model else ""
             self.save.setText("Save as a new model…" if self._why_copied else "Save to the model")
             self.save.setToolTip(tooltip(self._explain()))
-        if in_use and not model:
+        if in_use and not (model or tuning.warning):
             self.status.setText(f"{in_use.info.name} did not grade this cohort, so its flags stay.")
         elif not (model and old and old.policy == tuning.policy):
             self.status.setText("")
@@ -66,7 +66,9 @@ class SavePanel(QWidget):
         self._saving.start(job, done=done, failed=self.status.setText)
 
     def write_report(self, folder: Path) -> None:
-        def done(report: Path) -> None:
+        def done(written: tuple[Path, list[str]]) -> None:
+            report, slides = written
+            self._workspace.sightings.see(slides)
             self.status.setText(f"Saved: {report}")
             open_in_browser(report)
 
@@ -76,6 +78,8 @@ class SavePanel(QWidget):
             self._reporting.start(job, done=done, failed=self.status.setText)
 
     def _explain(self) -> str:
+        if self._tuning and self._tuning.warning:
+            return self._tuning.warning
         if not self._model:
             return "The model in use did not grade this cohort, so it cannot take these thresholds."
         name = self._model.info.name

@@ -42,9 +42,14 @@ _TIP = (
 class Scatter(Plot):
     """The marks stay as they are during a drag: only the lines and the shading move."""
 
-    def __init__(self, move: Callable[..., object], pick: Callable[[int], object]) -> None:
+    def __init__(
+        self,
+        move: Callable[..., object],
+        pick: Callable[[int], object],
+        describe: Callable[[int], str],
+    ) -> None:
         super().__init__("Confidence", " ", _TIP, height=165)
-        self._move, self._pick = move, pick
+        self._move, self._pick, self._describe = move, pick, describe
         self._tuning: Tuning | None = None
         self._points = np.empty((0, 2))
         self._surest = self._no_limit = 0.0
@@ -123,7 +128,7 @@ class Scatter(Plot):
         if event.type() != QEvent.Type.ToolTip:
             return super().viewportEvent(event)
         index = self._slide_at(self.mapToScene(event.pos()))
-        text = self._tuning.describe_slide(index) if self._tuning and index is not None else _TIP
+        text = _TIP if index is None else self._describe(index)
         QToolTip.showText(event.globalPos(), tooltip(text), self)
         return True
 

@@ -1,0 +1,168 @@
+"""A table that this product wrote, traced back to the results that it was made from.
+
+A table holds only the slides' scores. Their flags also rest on the members' disagreement and on
+what grading observed, which only the results hold.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_confgrade.cohorts.columns import SLIDE
+from napari_confgrade.cohorts.predictions import PredictionTable, read_predictions
+from napari_confgrade.cohorts.truth import is_ours
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.graded import fingerprint_code
+from napari_confgrade.evaluation.runs import (
+    DESCRIPTION,
+    PREDICTIONS,
+    Run,
+    RunInfo,
+    gather_cohort,
+    in_words,
+    open_run,
+    run_of_model,
+)
+from napari_confgrade.messages import Message
+from napari_confgrade.models.folder import ModelFolder, is_model, open_model
+from napari_confgrade.results.store import ResultStore
+from napari_confgrade.review.decisions import DecisionLog
+from napari_confgrade.review.worklist import RESULTS_FOLDER, last_model
+from napari_confgrade.tables.table import Table, number, read_table
+
+_ROUNDING = 0.01  # of a risk, in a table that a spreadsheet has saved again
+
+
+def open_cohort(
+    path: Path, model: ModelFolder | None, results: Sequence[Path] = (), **table_options: Any
+) -> tuple[Run, Message | None]:
+    """As `open_run`, with a warning if the flags cannot be those that the table was written with.
+
+    `model` is the one in use, and `results` are further folders to look in.
+    """
+    table = _own_table(path)
+    if table is None:
+        return open_run(path, **table_options), None
+    for store in _stores(path, table, results):
+        if run := _run_of_results(path, table, store, model, table_options):
+            return run, None
+    beside = path.with_name(path.name.removesuffix(f".{PREDICTIONS}"))
+    owner = open_model(beside) if is_model(beside) else model
+    if owner and (run := _run_of_validation(path, table, owner, table_options)):
+        return run, None
+    warning = Message(
+        "results_not_found",
+        "The results that {table} was made from are gone, or have changed since. The flags here "
+        "rest on its scores alone: they can differ from its own and the worklist's, and move no "
+        "model's. Open those results in the Worklist, and then this table again.",
+        table=path.name,
+    )
+    return open_run(path, **table_options), warning
+
+
+def _own_table(path: Path) -> Table | None:
+    """None for others' tables, and for an evaluation's, which has its cohort beside it."""
+    if not (path.name == PREDICTIONS and path.with_name(DESCRIPTION).is_file()):
+        with suppress(ConfgradeError):  # reading it as predictions will say why
+            table = read_table(path, SLIDE, [])
+            return table if is_ours(table) and table.optional("slide") else None
+    return None
+
+
+def _stores(path: Path, table: Table, results: Sequence[Path]) -> Iterator[ResultStore]:
+    slides = [Path(slide).parent for slide in table.optional("path") or []]
+    places = [*path.absolute().parents[:2], *dict.fromkeys(slides[:100])]
+    return map(ResultStore, [*results, *places, *(place / RESULTS_FOLDER for place in places)])
+
+
+def _read(path: Path, scale: Scale, options: dict[str, Any]) -> PredictionTable:
+    options = {**options, "scale": scale}
+    return read_predictions(path, **options)
+
+
+def _risks(table: Table, scale: Scale) -> dict[str, np.ndarray]:
+    """By slide; NaN where the table has none."""
+    columns = [f"risk_{grade}" for grade in scale.grades]
+    risks = np.full((len(table.rows), len(scale)), np.nan)
+    if set(columns) <= set(table.header):
+        cells = [table.cells(table.header.index(column)) for column in columns]
+        risks = np.array([list(map(number, column)) for column in cells], float).T
+    return dict(zip(table.optional("slide") or [], risks, strict=True))
+
+
+def _run_of_validation(
+    path: Path, table: Table, model: ModelFolder, options: dict[str, Any]
+) -> Run | None:
+    run = run_of_model(model)
+    written, risks = list(_risks(table, run.info.scale).values()), run.cohort.outputs.risks
+    if len(written) != len(risks) or not np.allclose(written, risks, atol=_ROUNDING):
+        return None
+    read = _read(path, run.info.scale, options)
+    if len(read.truth) != len(risks):
+        return None
+    cohort = replace(run.cohort, truth=read.truth)
+    return Run(run.info, cohort, read.slides, read.patients, table.optional("path") or ())
+
+
+def _run_of_results(
+    path: Path, table: Table, store: ResultStore, model: ModelFolder | None, options: dict[str, Any]
+) -> Run | None:
+    """None unless the store has every labelled slide, from one model and with the same risks."""
+    entries = store.entries()
+    known = (store.get(slide) for slide in table.optional("slide") or [] if slide in entries)
+    if not (found := next(filter(None, known), None)):
+        return None
+    first = found[0]
+    written, model_id = _risks(table, first.scale), first.provenance.model_id
+    if not np.allclose(written[first.provenance.slide], first.outputs.risks, atol=_ROUNDING):
+        return None
+    read = _read(path, first.scale, options)
+    graded, codes = [], []
+    for slide in read.slides:
+        if not (found := store.get(slide)) or found[0].provenance.model_id != model_id:
+            return None
+        result = found[0]
+        if not np.allclose(written[slide], result.outputs.risks, atol=_ROUNDING):
+            return None
+        graded.append((result.outputs, result.observations))
+        codes.append(fingerprint_code(result.provenance.fingerprint))
+    owners = (each for each in (model, last_model(store)) if each and each.info.id == model_id)
+    flaw = _why_uncertifiable(table, store, next(owners, None), codes)
+    info = RunInfo(
+        title=f"{first.provenance.model} on {path.name}",
+        scale=first.scale,
+        policy=first.policy,
+        model_id=model_id,
+        uncertifiable=flaw,
+        notes=tuple(filter(None, [flaw, *map(in_words, read.notes)])),
+    )
+    cohort = gather_cohort(first.scale, graded, read.truth, read.patients)
+    paths = [store.locate(entries[slide]) for slide in read.slides]
+    cohort = replace(cohort, codes=np.array(codes))
+    return Run(info, cohort, read.slides, read.patients, paths, read.ratings)
+
+
+def _why_uncertifiable(
+    table: Table, store: ResultStore, model: ModelFolder | None, codes: list[int]
+) -> str:
+    if model is None:
+        return "Choose the model that graded these slides, to rule out that it learned from them."
+    if np.isin(codes, model.arrays("training")["slides"]).any():
+        return (
+            "The model was trained on some of these slides, so the figures flatter it and "
+            "certify nothing: leave their patients out."
+        )
+    answers = table.optional("blind")
+    # An answer that was withdrawn after the reveal leaves no trace in the table.
+    withdrawn = answers and any(event.withdraws for event in DecisionLog(store.folder).history())
+    if answers and (withdrawn or "no" in answers):
+        return (
+            "Some of these grades were given or withdrawn with the model's answer in view, so "
+            "they certify nothing: the exported labels-blind.csv has the blind answers."
+        )
+    return ""
