@@ -46,7 +46,7 @@ def test_evaluation_agrees_with_grading_and_opens_again(trained, others, tmp_pat
     assert float(rows[3]["confidence"]) == pytest.approx(result.confidence)
     assert "is a model" in on("evaluate", others, trained, trained).refusal
     assert open_run(tmp_path).slides == [row["slide"] for row in rows]
-    for content, message in ('{"format": 2}', "newer release"), ("[]", "is damaged"):
+    for content, message in ('{"format": 3}', "newer release"), ("[]", "is damaged"):
         (tmp_path / "run.json").write_text(content)
         with pytest.raises(ConfgradeError, match=message):
             open_run(tmp_path)
@@ -106,7 +106,7 @@ def test_each_target_gives_a_new_model_with_the_same_risks(
     [
         (
             ["--max-error", 0.01],
-            "No certificate of at most 1% errors comes from 24 patients: it takes",
+            "No certificate of at most 1% errors comes from 36 patients: it takes 528",
         ),
         (["--keep", 0.5, "--npv", 0.9], "only one of"),
         (["--keep", 50], "cannot be 50"),

@@ -84,7 +84,7 @@ def test_each_bad_slide_gets_a_row_and_one_sentence(slide, tmp_path):
         ("grade good.tif --model demo --out good.tif/out", "Cannot write"),
         ("grade good.tif --model demo --out out --mpp 500", "500 µm/px cannot be right"),
         ("grade good.tif --model demo --out out --override-mpp", "add --mpp"),
-        ("grade good.tif --model demo --out out --sensitivity 2", "no valid sensitivity"),
+        ("grade good.tif --model demo --out out --sensitivity 2", "no valid --sensitivity"),
         ("grade good.tif --model demo --out out --device tpu", "There is no device tpu"),
         ("view --out out", "--out needs the slides"),
         (f"info {'a' * 300}", "name too long"),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from napari_confgrade.confidence.assessment import assess
+from napari_confgrade.confidence.detection import Detection, Limit
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.flags import FLAGS, CohortObservations
 from napari_confgrade.confidence.measures import Outputs
@@ -13,12 +14,13 @@ from tests.confidence.cohorts import simulated
 SURELY_BENIGN = [-9, 0, 1, 2]
 
 
-def predict(risks, thresholds=None, *, focus_name="", **noticed):
+def predict(risks, thresholds=None, *, focus_name="a small area", policy=None, **noticed):
     observations = CohortObservations.none(1)
     for name, value in noticed.items():
         getattr(observations, name)[0] = value
+    defaults = {"range_cut": 0.7, "novelty_cut": 2, "deciding_cut": 3, "region_cut": 4}
     policy = Policy(
-        thresholds=thresholds or Thresholds(), range_cut=0.7, novelty_cut=2, usual_tiles=(20, 50)
+        thresholds=thresholds or Thresholds(), usual_tiles=(20, 50), **defaults | (policy or {})
     )
     outputs = Outputs(np.array([[[risks]]], dtype=float))
     return assess(outputs, observations, PRESETS["dysplasia"], policy, focus_name=focus_name)
@@ -45,22 +47,26 @@ def test_each_failed_threshold_raises_the_flag(confidence, limit, flag, reasons)
     ("noticed", "flag", "reason"),
     [
         ({"novelty": 2.1}, "review", "unlike those the model learned from"),
+        ({"deciding_novelty": 3.1}, "review", "the tiles that decide its grade are unfamiliar"),
+        ({"region_novelty": 4.1}, "caution", "cannot judge the tissue in a region"),
         ({"lost": 1}, "review", "1 tile could not be read"),
         ({"focus_grade": 3}, "caution", "A small area looks like carcinoma"),
         ({"focus_grade": 3, "focus_name": "fragment 2"}, "caution", "Fragment 2 looks like"),
         ({"blurred": 3}, "accept", "Blur affects 3 tiles"),
-        ({"tiles": 5000}, "accept", "far more tissue"),
+        ({"tiles": 201}, "caution", "no limit of detection for this size"),
         ({"tiles": 1}, "accept", "far less tissue"),
     ],
 )
-def test_findings_count_however_confident_the_model_is(noticed, flag, reason):
+def test_observations_count_however_confident_the_model_is(noticed, flag, reason):
     found = predict(SURELY_BENIGN, **noticed)
     assert found.flag == flag
     assert reason in found.reasons[-1]
 
 
-def test_ordinary_findings_go_unremarked():
-    found = predict(SURELY_BENIGN, novelty=2, focus_grade=0, tiles=100)
+def test_ordinary_observations_go_unremarked():
+    found = predict(
+        SURELY_BENIGN, novelty=2, deciding_novelty=3, region_novelty=4, focus_grade=0, tiles=200
+    )
     assert (found.flag, len(found.reasons)) == ("accept", 1)
 
 
@@ -88,3 +94,55 @@ def test_a_slide_is_flagged_as_it_is_in_its_cohort(grades):
         found = assess(slide.outputs, slide.observations, cohort.scale, policy)
         assert (found.grade, found.flag) == (scored.grades[index], FLAGS[scored.levels[index]])
         assert found.range == tuple(scored.ranges[index])
+
+
+@pytest.mark.parametrize("noticed", [{"novelty": 9}, {"deciding_novelty": 9}])
+def test_an_unfamiliar_slide_leads_with_that_and_may_have_any_grade(noticed):
+    found = predict([9, 9, 9, 0], **noticed)
+    assert (found.unfamiliar, found.range) == (True, (0, 3))
+    assert found.reasons[0].startswith("This model cannot judge this slide")
+
+
+def test_a_model_stored_without_the_newer_cuts_is_guarded_too():
+    old = {"deciding_cut": None, "region_cut": None}
+    assert predict(SURELY_BENIGN, policy=old, deciding_novelty=2.5).flag == "review"
+    assert predict(SURELY_BENIGN, policy=old, region_novelty=4.5).flag == "caution"
+
+
+@pytest.mark.parametrize(
+    ("p", "thresholds", "noticed", "expected"),
+    [
+        ([0.47, 0.14, 0.1, 0.29], Thresholds(), {}, (0, 3)),
+        ([0.47, 0.14, 0.1, 0.29], Thresholds(confidence=0.1), {}, (0, 3)),
+        ([0.01, 0.01, 0.83, 0.15], Thresholds(confidence=0.9), {}, (2, 3)),
+        ([0.01, 0.01, 0.83, 0.15], Thresholds(uncertainty=0.1), {}, (2, 3)),
+        ([0.01, 0.01, 0.83, 0.15], Thresholds(), {}, (2, 2)),
+        ([0.01, 0.01, 0.83, 0.15], Thresholds(confidence=ACCEPT_NOTHING), {}, (2, 2)),
+        ([0.97, 0.01, 0.01, 0.01], Thresholds(), {"focus_grade": 2}, (0, 2)),
+    ],
+)
+def test_the_range_holds_every_grade_that_the_reasons_name(p, thresholds, noticed, expected):
+    assert predict(-np.log(p), thresholds, policy={"range_cut": 0}, **noticed).range == expected
+
+
+@pytest.mark.parametrize(
+    ("lesions", "tiles", "grade", "flag", "words"),
+    [
+        ((2, 4, 1), 1000, 0, "accept", "0.1 mm² for low-grade, 0.2 mm² for high-grade"),
+        ((2, 4, 1), 1001, 0, "caution", "no limit of detection"),
+        ((2, None, 1), 1000, 0, "caution", "not reached for high-grade"),
+        ((2, None, 1), 1000, 2, "accept", "is 0.05 mm² for carcinoma"),
+        ((32, 4, 1), 1000, 0, "caution", "1.6 mm² for low-grade"),
+    ],
+)
+def test_a_large_slide_is_accepted_only_within_a_fine_limit(lesions, tiles, grade, flag, words):
+    limits = (Limit(tiles=1000, lesions=lesions),)
+    detection = Detection(limits=limits, known=(20, 20, 20), tile_mm2=0.05)
+    found = predict(-9 * np.eye(4)[grade], policy={"detection": detection}, tiles=tiles)
+    assert found.flag == flag
+    assert words in found.reasons[-1]
+
+
+@pytest.mark.parametrize(("agreeing", "flag"), [(19, "caution"), (20, "accept")])
+def test_a_large_slide_gets_the_worst_grade_unless_strays_could_explain_it(agreeing, flag):
+    assert predict([9, 9, 9, 0], tiles=1000, agreeing=agreeing).flag == flag

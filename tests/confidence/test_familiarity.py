@@ -12,20 +12,42 @@ def tiles(count, seed, basis=BASIS):
     return rng.normal(size=(count, 8)) @ basis + rng.normal(0, 0.1, (count, 32))
 
 
-def test_novelty_is_the_median_residual_of_a_pca():
+def test_novelty_is_the_residual_of_a_pca():
     seen, new = tiles(500, 1), tiles(11, 2)
     z, pca = (new - seen.mean(0)) / seen.std(0), PCA(8).fit((seen - seen.mean(0)) / seen.std(0))
     residuals = np.square(z - pca.inverse_transform(pca.transform(z))).mean(axis=1)
-    assert Familiarity.fit(seen).novelty(new) == pytest.approx(np.median(residuals), rel=0.01)
+    assert Familiarity.fit(seen).novelty(new) == pytest.approx(residuals, rel=0.01)
 
 
 def test_other_tissue_stands_out_and_more_of_the_same_does_not():
     familiarity = Familiarity.fit(tiles(500, 1))
-    usual = familiarity.novelty(tiles(50, 2))
-    assert familiarity.novelty(tiles(20_000, 3)) == pytest.approx(usual, rel=0.2)
-    assert familiarity.novelty(tiles(5, 4, BASIS[:, ::-1])) > 50 * usual
+    usual = np.median(familiarity.novelty(tiles(50, 2)))
+    assert np.median(familiarity.novelty(tiles(20_000, 3))) == pytest.approx(usual, rel=0.2)
+    assert familiarity.novelty(tiles(5, 4, BASIS[:, ::-1])).min() > 50 * usual
 
 
 @pytest.mark.parametrize("vectors", [np.ones((40, 6)), np.eye(3), np.eye(2, 500)])
 def test_dead_features_and_few_tiles_give_a_finite_score(vectors):
-    assert 0 < Familiarity.fit(vectors).novelty(vectors + 1) < np.inf
+    assert 0 < Familiarity.fit(vectors).novelty(vectors + 1).max() < np.inf
+
+
+def test_a_labs_slides_become_familiar_and_nothing_else_does():
+    shift, other = np.random.default_rng(5).normal(size=(2, 32))
+    home = Familiarity.fit(tiles(500, 1))
+    cut = 1.3 * np.median(home.novelty(tiles(200, 2)))
+    bags = [tiles(6, 10 + slide) + shift for slide in range(20)]
+    widened = Familiarity.from_arrays(home.with_lab(bags, np.arange(20), cut).to_arrays())
+    new = tiles(200, 3)
+    assert np.median(home.novelty(new + shift)) > 20 * cut
+    assert np.median(widened.novelty(new + shift)) < cut
+    assert (widened.novelty(new) <= home.novelty(new)).all()
+    for elsewhere in other, -shift, 3 * shift:
+        assert widened.novelty(new + elsewhere).min() > 5 * cut
+
+
+def test_wild_slides_in_a_lab_do_not_open_it_to_anything():
+    rng, home = np.random.default_rng(0), Familiarity.fit(tiles(500, 1))
+    cut = 1.3 * np.median(home.novelty(tiles(200, 2)))
+    bags = [tiles(6, slide) + rng.normal(size=32) for slide in range(20)]
+    widened = home.with_lab(bags, np.arange(20), cut)
+    assert widened.novelty(tiles(50, 3) + rng.normal(0, 0.5, 32)).min() > cut

@@ -56,7 +56,7 @@ def test_what_a_cohort_cannot_refit_is_kept():
     assert (kept.temperature, kept.novelty_cut, kept.usual_tiles) == (3, 7, (2, 9))
     cohort.observations.novelty[:] = cohort.observations.tiles[:] = np.arange(20)
     refitted = fit_policy(cohort, start=start)
-    assert (refitted.novelty_cut, refitted.usual_tiles) == (19, (1, 19))
+    assert (refitted.novelty_cut, refitted.usual_tiles) == (7, (1, 19))  # the cut is never raised
 
 
 @pytest.mark.parametrize("target", [Keep(0.6), Npv(0.97, 2)])
@@ -105,3 +105,23 @@ def test_a_broken_cohort_is_refused(risks, truth, message):
 def test_thresholds_that_accept_nothing_do_so_in_every_fold():
     cohort = table([[0, 9]] * 60, [1] * 20 + [0] * 40, folds=np.arange(60) // 20)
     assert not cross_fit(cohort, fit_policy(cohort)).accepted.any()
+
+
+def test_default_thresholds_accept_no_toss_up_however_many_slides_are_easy():
+    risks = [[0, 9]] * 200 + [[0, 0.1 * n] for n in range(1, 9)]
+    cohort = table(risks, [0] * 204 + [1] * 4)
+    policy = fit_policy(cohort, fit_temperature=False)
+    assert policy.thresholds.confidence == 0.5
+    assert score(cohort, policy).accepted.tolist() == [True] * 200 + [False] * 8
+    assert fit_policy(cohort, Keep(1), fit_temperature=False).thresholds.confidence == 0
+
+
+def test_the_deciding_tiles_add_few_false_alarms():
+    rng, rates = np.random.default_rng(0), []
+    cohort, new = simulated(250), simulated(2000)
+    for _ in range(30):
+        for seen in cohort.observations, new.observations:
+            seen.novelty[:], seen.deciding_novelty[:] = rng.random((2, len(seen.novelty)))
+        policy = fit_policy(cohort, Keep(1), fit_temperature=False)
+        rates.append(score(new, policy).unfamiliar.mean())
+    assert np.mean(rates) == pytest.approx(0.04, abs=0.008)

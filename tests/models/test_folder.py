@@ -29,8 +29,8 @@ def test_each_built_in_model_opens_with_its_validation(name):
 
 
 def test_a_newer_format_is_refused_whatever_else_it_holds(folder):
-    describe(folder, format=2, head="something new")
-    with pytest.raises(ModelError, match=r"has format 2.*upgrade napari-confgrade"):
+    describe(folder, format=3, head="something new")
+    with pytest.raises(ModelError, match=r"has format 3.*upgrade napari-confgrade"):
         open_model(folder)
 
 

@@ -1,4 +1,3 @@
-import codecs
 import csv
 
 import numpy as np
@@ -23,10 +22,10 @@ def test_numbers_stay_numbers_and_nothing_is_an_empty_cell(tmp_path):
     assert (tmp_path / "t.csv").read_bytes() == b"a,b,c,d,e,f\r\n-1,-0.5,-2.5,,,\r\n"
 
 
-def test_accents_suit_excel_pandas_and_the_csv_module(tmp_path):
+def test_accents_change_no_column_for_any_reader(tmp_path):
     path = tmp_path / "t.csv"
     write_table(path, [{"slide": "é 病理", "grade": "benign"}], ["slide", "grade"])
-    assert path.read_bytes().startswith(codecs.BOM_UTF8)
+    assert path.read_bytes().startswith(b"slide,grade")
     assert records(path)[0]["slide"] == pd.read_csv(path)["slide"][0] == "é 病理"
     assert list(records(path)[0]) == list(pd.read_csv(path)) == ["slide", "grade"]
 

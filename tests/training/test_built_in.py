@@ -1,7 +1,10 @@
 import re
 
+import pytest
+
 from napari_confgrade import load_model
 from napari_confgrade.confidence.fitting import cross_fit
+from napari_confgrade.models.folder import open_model
 
 
 def test_the_colorectal_model_is_small_credits_its_data_and_names_no_case():
@@ -16,6 +19,13 @@ def test_the_colorectal_model_is_small_credits_its_data_and_names_no_case():
 def test_the_colorectal_models_flags_pick_out_its_right_answers():
     folder = load_model("colorectal").folder
     scored = cross_fit(folder.validation(), folder.info.policy)
-    assert scored.accepted.mean() >= 0.4
+    assert scored.accepted.mean() >= 0.6
     assert scored.wrong[scored.accepted].mean() < scored.wrong.mean() * 0.7
     assert scored.unfamiliar.mean() <= 0.05
+
+
+@pytest.mark.parametrize("name", ["colorectal", "demo"])
+def test_a_built_in_model_accepts_no_toss_up_and_states_its_limit_of_detection(name):
+    folder = open_model(name)
+    assert folder.info.policy.thresholds.confidence >= 0.5
+    assert "mm² for carcinoma" in (folder.path / "README.md").read_text(encoding="utf-8")

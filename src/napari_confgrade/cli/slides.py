@@ -126,11 +126,18 @@ def print_grades(entries: Sequence["Entry"], out: Path) -> None:
     def line(row: dict) -> list[str]:
         if row["status"] != "ok":
             return [row["slide"], f"not graded ({row['status']})", "", "", ""]
+        if row.get("unfamiliar"):
+            return [row["slide"], f"cannot judge (guess: {row['grade']})", "", "", row["flag"]]
         confidence = f"{row['confidence']:.2f}"
         return [row["slide"], row["grade"], row["runner_up"], confidence, row["flag"]]
 
     rows = [entry.row for entry in entries]
     if len(rows) <= MAX_LISTED:
         print_rows([["slide", "grade", "runner-up", "confidence", "flag"], *map(line, rows)])
+    if unfamiliar := sum(bool(row.get("unfamiliar")) for row in rows):
+        print(
+            f"This model cannot judge {unfamiliar:,} of these slides: they are unfamiliar, "
+            "and their grades are only guesses."
+        )
     graded = sum(row["status"] == "ok" for row in rows)
     print(f"Graded {graded:,} of {len(rows):,}: {out / RESULTS_TABLE}")

@@ -7,25 +7,30 @@ import numpy as np
 
 from napari_confgrade.confidence.flags import (
     FLAGS,
+    UNUSUAL_SIZE,
     CohortObservations,
     Flag,
+    Overrides,
+    far_larger,
     flag_levels,
-    forced_levels,
+    overrides,
     passes,
-    unfamiliar,
 )
 from napari_confgrade.confidence.measures import MEASURES, Outputs, measure, probabilities
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Policy, Thresholds
-from napari_confgrade.confidence.ranges import grade_ranges
+from napari_confgrade.confidence.ranges import plausible_ranges
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.wording import counted
 
-UNUSUAL_SIZE = 4  # times more, or fewer, tiles than any validation slide had
+CANNOT_JUDGE = "This model cannot judge this slide"
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """Grades are indices into the scale. `range` holds the mildest and the worst plausible."""
+    """Grades are indices into the scale. `range` holds the mildest and the worst plausible.
+
+    `forced` is the mildest flag that the slide could get under any thresholds.
+    """
 
     grade: int
     runner_up: int
@@ -34,31 +39,40 @@ class Assessment:
     risks: np.ndarray
     measures: dict[str, float]
     flag: Flag
+    forced: Flag
+    unfamiliar: bool
     reasons: tuple[str, ...]
     range: tuple[int, int]
 
 
 def assess(
     outputs: Outputs,
-    observations: CohortObservations,
+    seen: CohortObservations,
     scale: Scale,
     policy: Policy,
     *,
-    focus_name: str = "",
+    focus_name: str = "a small area",
+    unfamiliar_name: str = "a region",
 ) -> Assessment:
-    """Judge a single slide. `focus_name` names the place that has the observations' focus grade."""
+    """Judge a single slide. The names are those of its focus and its unfamiliar regions."""
     (risks,) = outputs.risks
     grade, runner_up = risks.argsort(kind="stable")[:2].tolist()
     p = probabilities(outputs.risks, policy.temperature)
     measures = measure(outputs, policy.temperature)
-    forced = forced_levels(outputs.grades, observations, policy)
-    flag = FLAGS[flag_levels(measures, forced, policy.thresholds).item()]
-    low, high = grade_ranges(p, policy.range_cut)[0].tolist()
+    held = overrides(outputs.risks, seen, policy)
+    flag = FLAGS[flag_levels(measures, held.levels, policy.thresholds).item()]
+    low, high = plausible_ranges(outputs.risks, p, measures, seen, policy)[0].tolist()
     first, second = scale.grades[grade], scale.grades[runner_up]
     reasons = [
-        *_overriding_reasons(observations, grade, scale, policy, focus_name),
+        *_unfamiliar_reasons(held, unfamiliar_name),
+        *_tissue_reasons(held, seen, scale, focus_name),
         *_threshold_reasons(measures, policy.thresholds, first, second),
-    ] or [f"The model prefers {first} to {second} clearly enough to pass its thresholds."]
+    ]
+    if flag == "accept":
+        reasons = [f"The model prefers {first} to {second} clearly enough to pass its thresholds."]
+    reasons += _size_reasons(seen, grade, scale, policy, held=held.oversized.item())
+    if blurred := seen.blurred.item():
+        reasons.append(f"Blur affects {counted(blurred, 'tile')}: check the scan's focus.")
     return Assessment(
         grade=grade,
         runner_up=runner_up,
@@ -67,26 +81,52 @@ def assess(
         risks=risks,
         measures={name: values.item() for name, values in measures.items()},
         flag=flag,
-        reasons=(*reasons, *_warnings(observations, policy)),
+        forced=FLAGS[held.levels.item()],
+        unfamiliar=held.unfamiliar.item(),
+        reasons=tuple(reasons),
         range=(low, high),
     )
 
 
-def _overriding_reasons(
-    observations: CohortObservations, grade: int, scale: Scale, policy: Policy, focus_name: str
-) -> Iterator[str]:
-    if unfamiliar(observations, policy).item():
+def describe_large_slides(policy: Policy, scale: Scale) -> str:
+    """What a card and a report say of slides far larger than the validation slides."""
+    if not policy.usual_tiles:
+        return ""
+    detection, largest = policy.detection, UNUSUAL_SIZE * policy.usual_tiles[1]
+    limits = [detection.describe(limit, scale) for limit in detection.limits]
+    rule = (
+        f"A slide of over {detection.area(largest)} is accepted below {scale.grades[-1]} only if "
+        "the model catches lesions as small as its smallest validation slides."
+    )
+    return " ".join([rule, *(limits or ["No limit of detection was measured."])])
+
+
+def _unfamiliar_reasons(held: Overrides, place: str) -> Iterator[str]:
+    if held.unfamiliar_slide.item():
         yield (
-            "The slide looks unlike those the model learned from (another organ, stain or "
-            "scanner?), so its grade and confidence cannot be trusted."
+            f"{CANNOT_JUDGE}: it is unfamiliar, unlike those the model learned from (another "
+            "organ, stain or scanner?). Its grade is only a guess."
         )
-    if lost := observations.lost.item():
-        yield f"{counted(lost, 'tile')} could not be read, so some tissue was not examined."
-    if (focus := observations.focus_grade.item()) > grade:
-        place = focus_name or "a small area"
+        return
+    if held.unfamiliar_deciding.item():
         yield (
-            f"{place[0].upper()}{place[1:]} looks like {scale.grades[focus]}, "
-            "which is worse than the slide's grade."
+            f"{CANNOT_JUDGE}: the tiles that decide its grade are unfamiliar, unlike those the "
+            "model learned from (normal tissue that it never met?). Its grade is only a guess."
+        )
+    if held.unfamiliar_region.item():
+        yield f"The model cannot judge the tissue in {place}, which is unlike any it learned from."
+
+
+def _tissue_reasons(
+    held: Overrides, seen: CohortObservations, scale: Scale, focus_name: str
+) -> Iterator[str]:
+    if held.lost.item():
+        lost = counted(seen.lost.item(), "tile")
+        yield f"{lost} could not be read, so some tissue was not examined."
+    if held.focus.item():
+        yield (
+            f"{focus_name[0].upper()}{focus_name[1:]} looks like "
+            f"{scale.grades[seen.focus_grade.item()]}, which is worse than the slide's grade."
         )
 
 
@@ -112,16 +152,30 @@ def _threshold_reasons(
         yield f"The model's uncertainty could not be checked ({label} is unavailable)."
 
 
-def _warnings(observations: CohortObservations, policy: Policy) -> Iterator[str]:
-    if blurred := observations.blurred.item():
-        yield f"Blur affects {counted(blurred, 'tile')}: check the scan's focus."
-    if (tiles := observations.tiles.item()) and policy.usual_tiles:
-        fewest, most = policy.usual_tiles
-        if not fewest / UNUSUAL_SIZE <= tiles <= most * UNUSUAL_SIZE:
-            yield (
-                f"The slide has far {'more' if tiles > most else 'less'} tissue than the model was "
-                f"validated on ({counted(tiles, 'tile')}, against {fewest:,} to {most:,})."
-            )
+def _size_reasons(
+    seen: CohortObservations, grade: int, scale: Scale, policy: Policy, *, held: bool
+) -> Iterator[str]:
+    tiles, detection = seen.tiles.item(), policy.detection
+    if not (tiles and policy.usual_tiles):
+        return
+    fewest, most = policy.usual_tiles
+    larger = far_larger(seen.tiles, policy).item()
+    if larger or tiles < fewest / UNUSUAL_SIZE:
+        yield (
+            f"The slide has far {'more' if larger else 'less'} tissue than the model was validated "
+            f"on ({detection.area(tiles)}, against {detection.area(fewest)} to "
+            f"{detection.area(most)})."
+        )
+    if not larger:
+        return
+    if grade == len(scale) - 1:
+        if held:
+            few = counted(seen.agreeing.item(), "tile")
+            yield f"Its grade rests on {few}, which may be strays."
+    elif limit := detection.limit_for(tiles):
+        yield f"A small lesion may be missed. {detection.describe(limit, scale, worse_than=grade)}"
+    else:
+        yield "A small lesion may be missed: the model has no limit of detection for this size."
 
 
 def _told_apart(value: float, threshold: float) -> tuple[str, str]:

@@ -1,12 +1,34 @@
-"""How unlike the training tiles a slide's tiles are."""
+"""Out-of-distribution detection: how unlike the tiles that a model knows a tile is."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 
 MAX_AXES = 256
-MAX_SCORED_TILES = 2000
+_TILES_AT_ONCE = 4096
+_LAB_AXES, _LAB_FOLDS = 128, 5
+_LAB_SHARE = 0.9  # of a lab's own unseen slides and tiles, which its limits let pass
+_LAB_MARGIN = 1.1  # as a few dozen slides place those limits only roughly
+_LAB_SLACK = 1.75  # times the model's cut, so that a few wild slides cannot open it to anything
+
+
+@dataclass(frozen=True, eq=False)
+class Lab:
+    """Another lab's tiles, as two subspaces with a limit each. A tile must be near both.
+
+    One spans the lab's standardised vectors, and one what the training axes leave of them.
+    Each holds its mean, then its axes. At both limits a tile's novelty is the model's cut.
+    """
+
+    whole: np.ndarray
+    rest: np.ndarray
+    scales: np.ndarray
+
+    def distances(self, whole: np.ndarray, rest: np.ndarray) -> np.ndarray:
+        """(2, tiles), for standardised vectors and their residuals."""
+        return np.stack([_distance(whole, self.whole), _distance(rest, self.rest)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +38,7 @@ class Familiarity:
     mean: np.ndarray
     std: np.ndarray
     axes: np.ndarray
+    labs: tuple[Lab, ...] = ()
 
     @classmethod
     def fit(cls, vectors: np.ndarray) -> Self:
@@ -25,11 +48,54 @@ class Familiarity:
         axes = np.linalg.eigh(z.T @ z).eigenvectors.T[::-1][:count]
         return cls(mean, std, axes.astype(np.float16))
 
-    def novelty(self, vectors: np.ndarray) -> float:
-        """What the axes leave unexplained of the median tile, so it does not grow with a bag."""
-        z = (vectors[:: len(vectors) // MAX_SCORED_TILES + 1] - self.mean) / self.std
-        axes = self.axes.astype(np.float32)
-        return float(np.median(((z - z @ axes.T @ axes) ** 2).mean(axis=1)))
+    def novelty(self, vectors: np.ndarray) -> np.ndarray:
+        """For each tile: what the axes leave unexplained, or less if it is like a known lab's."""
+        parts = []
+        for start in range(0, len(vectors), _TILES_AT_ONCE):
+            whole, rest = self._project(vectors[start : start + _TILES_AT_ONCE])
+            scores = [(lab.scales * lab.distances(whole, rest)).max(axis=0) for lab in self.labs]
+            parts.append(np.min([np.square(rest).mean(axis=1), *scores], axis=0))
+        return np.concatenate(parts).astype(np.float32)
+
+    def with_lab(self, bags: Sequence[np.ndarray], patients: np.ndarray, cut: float) -> Self:
+        """Also familiar with tiles like those of these slides, which are of two patients or more.
+
+        How near is near enough is measured on patients who are left out in turn.
+        """
+        projected = [self._project(bag) for bag in bags]
+
+        def fitted(among: np.ndarray, scales: np.ndarray) -> Lab:
+            whole, rest = zip(*(projected[slide] for slide in np.flatnonzero(among)), strict=True)
+            return Lab(_subspace(np.vstack(whole)), _subspace(np.vstack(rest)), scales)
+
+        folds = np.unique(patients, return_inverse=True)[1] % _LAB_FOLDS
+        unseen = []
+        for fold in np.unique(folds):
+            lab = fitted(folds != fold, np.ones((2, 1)))
+            unseen += [lab.distances(*projected[slide]) for slide in np.flatnonzero(folds == fold)]
+        whole = _LAB_MARGIN * np.quantile(
+            np.concatenate([tiles[0] for tiles in unseen]), _LAB_SHARE
+        )
+        rest = _LAB_MARGIN * np.quantile([np.median(tiles[1]) for tiles in unseen], _LAB_SHARE)
+        limits = np.array([[whole], [min(rest, _LAB_SLACK * cut)]]).clip(1e-6 * cut)
+        return replace(self, labs=(*self.labs, fitted(folds >= 0, cut / limits)))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        arrays = {"mean": self.mean, "std": self.std, "axes": self.axes}
+        for number, lab in enumerate(self.labs):
+            arrays |= {f"lab{number}.{name}": array for name, array in vars(lab).items()}
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
+        labs: list[Lab] = []
+        while f"lab{len(labs)}.scales" in arrays:
+            labs.append(Lab(*(arrays[f"lab{len(labs)}.{field.name}"] for field in fields(Lab))))
+        return cls(arrays["mean"], arrays["std"], arrays["axes"], tuple(labs))
+
+    def _project(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        z, axes = (vectors - self.mean) / self.std, self.axes.astype(np.float32)
+        return z, z - z @ axes.T @ axes
 
 
 def standardisation(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,3 +103,18 @@ def standardisation(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     vectors = vectors.astype(np.float32)
     std = vectors.std(axis=0)
     return vectors.mean(axis=0), np.maximum(std, max(0.05 * float(std.mean()), 1e-4))
+
+
+def _subspace(vectors: np.ndarray) -> np.ndarray:
+    mean = vectors.mean(axis=0, dtype=float)
+    centred = vectors - mean
+    # By the tiles' Gram matrix, which is far quicker than an SVD of wide vectors.
+    spread, mixtures = np.linalg.eigh(centred @ centred.T)
+    used = np.flatnonzero(spread > 1e-9 * spread[-1])[::-1][: min(_LAB_AXES, len(mean) // 4)]
+    axes = (mixtures[:, used] / np.sqrt(spread[used])).T @ centred
+    return np.vstack([mean, axes]).astype(np.float32)
+
+
+def _distance(vectors: np.ndarray, subspace: np.ndarray) -> np.ndarray:
+    centred, axes = vectors - subspace[0], subspace[1:]
+    return np.square(centred - centred @ axes.T @ axes).mean(axis=1)

@@ -1,11 +1,14 @@
 """Fitting a whole policy to a cohort, and scoring a cohort that a policy was fitted to."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from napari_confgrade.confidence.calibration import best_temperature
+from napari_confgrade.confidence.certificate import fewest_accepted
 from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.flags import CohortObservations
 from napari_confgrade.confidence.measures import default_measure, measure, probabilities
 from napari_confgrade.confidence.policy import Policy, Thresholds
 from napari_confgrade.confidence.ranges import conformal_cut, fit_range_cut
@@ -21,10 +24,13 @@ from napari_confgrade.confidence.thresholds import (
     span_of,
     target_of,
 )
+from napari_confgrade.wording import counted, percent
 
 DEFAULT_TARGET = EstimatedError()
 FALSE_ALARMS = 0.025  # the share of familiar slides that may be called unfamiliar
+ALL_FALSE_ALARMS = 0.04  # with those whose deciding tiles are
 REFITTING_SHARE = 1 / 3  # of the patients, when the others certify
+_CUTS = "novelty_cut", "deciding_cut", "region_cut"
 
 
 def fit_policy(
@@ -59,7 +65,7 @@ def cross_fit(cohort: Cohort, policy: Policy, *, seed: int = 0) -> Scored:
     if cohort.folds is None or len(np.unique(cohort.folds)) < 2:
         return score(cohort, policy)
     target = target_of(policy.thresholds.basis)
-    start = policy.model_copy(update={"novelty_cut": None})  # it has seen every fold
+    start = policy.model_copy(update=dict.fromkeys(_CUTS))  # they have seen every fold
     parts = []
     for fold in np.unique(cohort.folds):
         others = cohort[cohort.folds != fold]
@@ -81,15 +87,31 @@ def cross_fit(cohort: Cohort, policy: Policy, *, seed: int = 0) -> Scored:
     return Scored(cohort, measures=measures, **arrays)
 
 
+def refitting_slides(cohort: Cohort, target: Target, seed: int = 0) -> np.ndarray:
+    """Which slides may change anything but the thresholds. Those that certify may not."""
+    patients = np.random.default_rng(seed).permutation(np.unique(cohort.patients))
+    share = REFITTING_SHARE if isinstance(target, Certified) else 1
+    return np.isin(cohort.patients, patients[: math.floor(len(patients) * share)])
+
+
+def check_enough_patients(patients: int, target: Certified) -> None:
+    """Raise Unreachable, before any is graded, if even flawless results could certify nothing."""
+    needed = fewest_accepted(target.alpha, target.delta)
+    if patients - math.floor(patients * REFITTING_SHARE) < needed:
+        raise Unreachable(
+            f"No certificate of at most {percent(target.alpha)} errors comes from "
+            f"{counted(patients, 'patient')}: it takes {needed:,} cases if all are accepted and "
+            "right, and half as many again for calibration. Add patients or allow more errors."
+        )
+
+
 def _fit_and_certify(
     cohort: Cohort, target: Certified, start: Policy | None, fit_temperature: bool, seed: int
 ) -> Policy:
     check_may_certify(cohort, start if start and not fit_temperature else Policy())
-    patients = np.random.default_rng(seed).permutation(np.unique(cohort.patients))
-    count = math.floor(len(patients) * REFITTING_SHARE)
-    refitting = np.isin(cohort.patients, patients[:count])
+    refitting = refitting_slides(cohort, target, seed)
     policy = start or Policy()
-    if count:
+    if refitting.any():
         policy = _fit_cuts(cohort[refitting], start, fit_temperature, seed)
     # The split keeps the patients apart; equal outputs on both sides of it are no overlap.
     apart = policy.model_copy(update={"temperature_from": (), "cuts_from": ()})
@@ -121,7 +143,8 @@ def _fit_cuts(cohort: Cohort, start: Policy | None, fit_temperature: bool, seed:
         range_cut=fit_range_cut(p, single.truth, old.range_coverage),
         range_coverage=old.range_coverage,
         range_patients=len(single),
-        novelty_cut=_novelty_cut(single.observations.novelty, old.novelty_cut),
+        **_novelty_cuts(single.observations, old),
+        detection=old.detection,
         usual_tiles=(int(tiles.min()), int(tiles.max())) if len(tiles) else old.usual_tiles,
         spans={name: span_of(name, values) for name, values in measures.items()},
         temperature_from=cohort.sketch() if fit_temperature else old.temperature_from,
@@ -129,10 +152,20 @@ def _fit_cuts(cohort: Cohort, start: Policy | None, fit_temperature: bool, seed:
     )
 
 
-def _novelty_cut(novelty: np.ndarray, old: float | None) -> float | None:
-    scores = novelty[np.isfinite(novelty)]
-    cut = conformal_cut(scores, 1 - FALSE_ALARMS)
-    if cut is not None:
+def _novelty_cuts(seen: CohortObservations, old: Policy) -> dict[str, Any]:
+    """Cuts that are there stay: raised for one lab's slides, they would let any tissue pass."""
+    if old.novelty_cut is not None:
+        return {name: getattr(old, name) for name in _CUTS}
+    slide = _cut(seen.novelty, FALSE_ALARMS)
+    alarmed = seen.novelty > (np.inf if slide is None else slide)
+    deciding = _cut(np.where(alarmed, np.inf, seen.deciding_novelty), ALL_FALSE_ALARMS)
+    return dict(zip(_CUTS, (slide, deciding, _cut(seen.region_novelty, FALSE_ALARMS)), strict=True))
+
+
+def _cut(novelty: np.ndarray, false_alarms: float) -> float | None:
+    novelty = novelty[~np.isnan(novelty)]
+    cut = conformal_cut(novelty, 1 - false_alarms)
+    if cut is not None and cut < np.inf:
         return cut
     # Too few to promise the rate. More false alarms are better than no alarm at all.
-    return max([*scores.tolist(), *([] if old is None else [old])], default=None)
+    return max(novelty[novelty < np.inf].tolist(), default=None)

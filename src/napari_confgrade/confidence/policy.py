@@ -5,11 +5,15 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
+from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.records import Record
 from napari_confgrade.wording import counted, percent
 
 ACCEPT_NOTHING = math.nextafter(1, 2)  # a confidence threshold that even 1.0 fails
+CLEAR_CONFIDENCE = 0.5  # under it, the model hesitates
+# The other two cuts in times the slides' cut, for models that were stored without them.
+_DECIDING_FACTOR, _REGION_FACTOR = 1.15, 2.0
 ErrorKind = Literal["any", "under"]
 
 
@@ -93,6 +97,7 @@ class Policy(Record):
     """The temperature, thresholds and cuts of a model. The defaults are fitted to nothing.
 
     A `range_cut` of None spans every grade; a `novelty_cut` of None finds no slide unfamiliar.
+    That cut is for a slide's median tile, and the next two for its deciding tiles and its regions.
     """
 
     temperature: float = Field(default=1.0, gt=0)
@@ -101,11 +106,21 @@ class Policy(Record):
     range_coverage: float = Field(default=0.9, gt=0, lt=1)
     range_patients: int = Field(default=0, ge=0)
     novelty_cut: float | None = None
+    deciding_cut: float | None = None
+    region_cut: float | None = None
     usual_tiles: tuple[int, int] | None = None  # the fewest and the most in a validation slide
+    detection: Detection = Detection()
     spans: dict[str, Span] = Field(default_factory=dict)
     # Sketches (see Cohort.sketch) of the slides behind the temperature, and behind the rest.
     temperature_from: tuple[int, ...] = ()
     cuts_from: tuple[int, ...] = ()
+
+    @property
+    def novelty_cuts(self) -> tuple[float, float, float]:
+        """The cuts in force for a slide, for its deciding tiles, and for a region of it."""
+        slide = math.inf if self.novelty_cut is None else self.novelty_cut
+        deciding = self.deciding_cut or _DECIDING_FACTOR * slide
+        return slide, deciding, self.region_cut or _REGION_FACTOR * slide
 
     def with_thresholds(self, thresholds: Thresholds) -> Self:
         return self.model_copy(update={"thresholds": thresholds})

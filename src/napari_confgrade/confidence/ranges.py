@@ -1,8 +1,12 @@
 """The grade range: ordinal conformal prediction (Lu et al., arXiv:2207.02238)."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
+
+from napari_confgrade.confidence.flags import CohortObservations, overrides, passes
+from napari_confgrade.confidence.policy import ACCEPT_NOTHING, CLEAR_CONFIDENCE, Policy
 
 
 def range_scores(p: np.ndarray) -> np.ndarray:
@@ -45,3 +49,25 @@ def grade_ranges(p: np.ndarray, cut: float | None) -> np.ndarray:
     inside = range_scores(p) <= (np.inf if cut is None else cut)
     low = inside.argmax(axis=1)
     return np.column_stack([low, low + inside.sum(axis=1) - 1])
+
+
+def plausible_ranges(
+    risks: np.ndarray,
+    p: np.ndarray,
+    measures: Mapping[str, np.ndarray],
+    seen: CohortObservations,
+    policy: Policy,
+) -> np.ndarray:
+    """The conformal ranges, widened to whatever the slide's own reasons leave open.
+
+    A conformal range is right on average, and may be a single grade for a toss-up.
+    """
+    low, high = grade_ranges(p, policy.range_cut).T
+    confident, steady = passes(measures, policy.thresholds)
+    confident |= policy.thresholds.confidence == ACCEPT_NOTHING  # no fault of this slide
+    clear = confident & steady & (measures["confidence"] >= CLEAR_CONFIDENCE)
+    first, second = risks.argsort(axis=1, kind="stable")[:, :2].T
+    rival = np.where(clear, first, second)
+    low, high = np.minimum(low, rival), np.max([high, rival, seen.focus_grade], axis=0)
+    unfamiliar = overrides(risks, seen, policy).unfamiliar
+    return np.where(unfamiliar[:, None], [0, p.shape[1] - 1], np.column_stack([low, high]))

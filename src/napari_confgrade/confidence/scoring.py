@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from napari_confgrade.confidence.cohort import Cohort
-from napari_confgrade.confidence.flags import ACCEPT, flag_levels, forced_levels, unfamiliar
+from napari_confgrade.confidence.flags import ACCEPT, flag_levels, overrides
 from napari_confgrade.confidence.measures import measure, probabilities
 from napari_confgrade.confidence.policy import Policy, Thresholds
-from napari_confgrade.confidence.ranges import grade_ranges
+from napari_confgrade.confidence.ranges import plausible_ranges
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +46,17 @@ class Scored:
 
 def score(cohort: Cohort, policy: Policy) -> Scored:
     """Grade, measure and flag every slide of a cohort."""
-    grades = cohort.outputs.grades
-    p = probabilities(cohort.outputs.risks, policy.temperature)
+    risks, seen = cohort.outputs.risks, cohort.observations
+    p = probabilities(risks, policy.temperature)
     measures = measure(cohort.outputs, policy.temperature)
-    forced = forced_levels(grades, cohort.observations, policy)
+    held = overrides(risks, seen, policy)
     return Scored(
         cohort,
-        grades,
+        cohort.outputs.grades,
         p,
         measures,
-        grade_ranges(p, policy.range_cut),
-        unfamiliar(cohort.observations, policy),
-        forced,
-        flag_levels(measures, forced, policy.thresholds),
+        plausible_ranges(risks, p, measures, seen, policy),
+        held.unfamiliar,
+        held.levels,
+        flag_levels(measures, held.levels, policy.thresholds),
     )

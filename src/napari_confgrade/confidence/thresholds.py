@@ -11,6 +11,7 @@ from napari_confgrade.confidence.flags import ACCEPT
 from napari_confgrade.confidence.measures import MEASURES, default_measure
 from napari_confgrade.confidence.policy import (
     ACCEPT_NOTHING,
+    CLEAR_CONFIDENCE,
     Basis,
     ErrorKind,
     Policy,
@@ -19,6 +20,7 @@ from napari_confgrade.confidence.policy import (
 )
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
 from napari_confgrade.wording import counted, percent
 
 # A few lucky slides make no estimate, so it takes a quarter of the candidates, within these bounds.
@@ -39,7 +41,10 @@ def _check_share(name: str, value: float, *, whole: bool = False) -> None:
 
 @dataclass(frozen=True)
 class EstimatedError:
-    """Accept as much as possible while at most `alpha` of the cohort's accepted are wrong."""
+    """Accept as much as possible while at most `alpha` of the cohort's accepted are wrong.
+
+    No slide is accepted under CLEAR_CONFIDENCE.
+    """
 
     alpha: float = 0.05
 
@@ -128,13 +133,19 @@ def check_may_certify(cohort: Cohort, policy: Policy) -> None:
     """Raise ConfgradeError unless the cohort is new to both the model and the policy."""
     if cohort.folds is not None:
         raise ConfgradeError(
-            "These patients trained the model, so they give estimates but no certificate: "
-            "run confgrade calibrate on other patients."
+            Message(
+                "trained_on_cohort",
+                "These patients trained the model, so they give estimates but no certificate: "
+                "calibrate it on other patients.",
+            )
         )
     if cohort.has_fitted(policy):
         raise ConfgradeError(
-            "The model was calibrated on these patients, so they give no certificate: run "
-            "confgrade calibrate --max-error, which sets some of them apart, or use other patients."
+            Message(
+                "calibrated_on_cohort",
+                "The model was calibrated on these patients, so they give no certificate: use "
+                "other patients, or calibrate with {max_error}, which sets some of them apart.",
+            )
         )
 
 
@@ -203,22 +214,26 @@ def _passed(steps: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.nd
 
 
 def _laxest_step(
-    steps: np.ndarray, among: np.ndarray, wrong: np.ndarray, alpha: float
+    steps: np.ndarray, among: np.ndarray, wrong: np.ndarray, alpha: float, candidates: int
 ) -> int | None:
     passed = _passed(steps, among)
     within = _passed(steps, among & wrong) <= np.round(alpha * passed, 9)
-    good = np.flatnonzero(within & (passed >= np.clip(among.sum() // 4, *MIN_ACCEPTED)))
+    good = np.flatnonzero(within & (passed >= np.clip(candidates // 4, *MIN_ACCEPTED)))
     return int(good[-1]) if len(good) else None
 
 
 def _by_error(scored: Scored, name: str, alpha: float) -> tuple[float, float]:
-    step = _laxest_step(_joint_steps(scored, name), scored.forced == ACCEPT, scored.wrong, alpha)
+    free = scored.forced == ACCEPT
+    # Or easy slides would pay for toss-ups, in an average that says nothing about either.
+    clear = free & (scored.measures["confidence"] >= CLEAR_CONFIDENCE)
+    step = _laxest_step(_joint_steps(scored, name), clear, scored.wrong, alpha, free.sum())
     if step is None:
         raise Unreachable(
             "Relaxing both thresholds in step never accepts more than a few of these slides with "
             f"at most {percent(alpha)} errors: allow more errors, or add patients."
         )
-    return _at_step(scored, name, step)
+    confidence, limit = _at_step(scored, name, step)
+    return max(confidence, CLEAR_CONFIDENCE), limit
 
 
 def _by_share(scored: Scored, name: str, share: float) -> tuple[float, float | None]:
@@ -239,7 +254,7 @@ def _by_npv(scored: Scored, target: Npv) -> float:
     confidence = scored.measures["confidence"]
     negative = scored.accepted & (scored.grades < target.grade)
     missed = scored.cohort.truth >= target.grade
-    step = _laxest_step(entry_steps(confidence), negative, missed, 1 - target.npv)
+    step = _laxest_step(entry_steps(confidence), negative, missed, 1 - target.npv, negative.sum())
     if step is None:
         raise Unreachable(
             f"No confidence threshold reaches an NPV of {percent(target.npv)} for "

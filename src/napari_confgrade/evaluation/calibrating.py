@@ -1,23 +1,26 @@
 """A copy of a model with thresholds fitted to a lab's own cohort."""
 
-from dataclasses import dataclass
-from itertools import compress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
-from napari_confgrade.confidence.fitting import fit_policy
-from napari_confgrade.confidence.flags import unfamiliar
+from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.familiarity import Familiarity
+from napari_confgrade.confidence.fitting import check_enough_patients, fit_policy, refitting_slides
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.summary import Summary, summarise
 from napari_confgrade.confidence.thresholds import Certified, Target
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.familiarising import familiarise, is_another_lab
 from napari_confgrade.evaluation.graded import grade_labelled
-from napari_confgrade.evaluation.runs import Run, write_predictions
+from napari_confgrade.evaluation.runs import Run, check_writable, gather_cohort, write_predictions
 from napari_confgrade.grading.grader import Model
+from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder, check_vacant, copy_model
-from napari_confgrade.progress import Job, Notice
+from napari_confgrade.progress import Job, Notice, as_part
+from napari_confgrade.records import changed
 from napari_confgrade.wording import counted
 
 
@@ -31,9 +34,12 @@ class Calibrated:
 def calibrate(model: Model, files: CohortFiles, out: Path, target: Target) -> Job[Calibrated]:
     """Write the new model into `out`. Raises ConfgradeError if the target is out of reach."""
     check_vacant(out)
+    check_writable(out)
     labelled = Labelled.read(files, model.info.scale)
     if isinstance(target, Certified) and labelled.uncertifiable:
         raise ConfgradeError(labelled.uncertifiable)
+    if isinstance(target, Certified):
+        check_enough_patients(len(set(labelled.patients)), target)
     graded = yield from grade_labelled(model, labelled)
     if graded.seen.all():
         raise ConfgradeError(
@@ -41,20 +47,40 @@ def calibrate(model: Model, files: CohortFiles, out: Path, target: Target) -> Jo
             "calibrate it on other patients."
         )
     if graded.seen.any():
-        yield Notice(f"The {counted(int(graded.seen.sum()), 'slide')} of those are left out.")
-    new = np.flatnonzero(~graded.seen)
-    cohort, old = graded.run.cohort[new], model.info.policy
-    policy = fit_policy(cohort, target, start=old)
-    if (share := unfamiliar(cohort.observations, old).mean()) > 0.2:
+        slides = counted(int(graded.seen.sum()), "slide")
+        yield Notice(Message("left_out", "The {count} of those are left out.", count=slides))
+    labelled, old = graded.labelled.only(~graded.seen), model.info.policy
+    cohort, weights = graded.run.cohort[np.flatnonzero(~graded.seen)], None
+    teaching = refitting_slides(cohort, target)
+    if teaching.any() and is_another_lab(cohort[teaching], old):
         yield Notice(
-            f"{share:.0%} of these slides were unfamiliar to the model, and slides like them "
-            "will no longer be flagged for that."
+            Message(
+                "another_lab",
+                "{share:.0%} of these slides were unfamiliar to the model. Slides like them will "
+                "no longer be flagged for that, and other unfamiliar tissue still will.",
+                share=score(cohort, old).unfamiliar.mean(),
+            )
         )
-    written = copy_model(model.folder, out, policy, cohort, caveats=labelled.anonymous_notes)
-    run = graded.run
-    slides, patients, paths = (
-        list(compress(names, ~graded.seen)) for names in (run.slides, run.patients, run.paths)
+        familiarity = yield from familiarise(model, labelled.only(teaching).items)
+        weights = model.folder.weights_with(familiarity=familiarity.to_arrays())
+        cohort = yield from _observed_again(model, familiarity, labelled, cohort)
+    policy = fit_policy(cohort, target, start=old)
+    written = copy_model(
+        model.folder, out, policy, cohort, caveats=labelled.anonymous_notes, weights=weights
     )
-    info = run.info.model_copy(update={"policy": policy})
-    write_predictions(written.predictions_path, Run(info, cohort, slides, patients, paths))
+    info = changed(graded.run.info, policy=policy, model_id=written.info.id)
+    write_predictions(written.predictions_path, Run(info, cohort, **labelled.names()))
     return Calibrated(written, summarise(score(cohort, policy)), graded.failed)
+
+
+def _observed_again(
+    model: Model, familiarity: Familiarity, labelled: Labelled, cohort: Cohort
+) -> Job[Cohort]:
+    graded = []
+    for done, item in enumerate(labelled.items):
+        job = model.bag_of(item.source, item.settings)
+        bag = yield from as_part(job, "Grading again", done, len(cohort), item.source.name)
+        prediction = model.predict(bag, familiarity)
+        graded.append((prediction.outputs, prediction.observations))
+    again = gather_cohort(cohort.scale, graded, cohort.truth, cohort.patients)
+    return replace(cohort, observations=again.observations)

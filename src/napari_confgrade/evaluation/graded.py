@@ -25,6 +25,7 @@ class Graded:
     """`seen` marks the slides whose patients the model was trained on."""
 
     run: Run
+    labelled: Labelled
     seen: np.ndarray
     failed: int
 
@@ -89,7 +90,7 @@ def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
         notes=tuple(in_words(note) for note in notes if note),
     )
     was_seen = np.array([patient in seen for patient in labelled.patients])
-    return Graded(Run(about, cohort, **labelled.names()), was_seen, failed)
+    return Graded(Run(about, cohort, **labelled.names()), labelled, was_seen, failed)
 
 
 def failure_note(failed: int) -> str:

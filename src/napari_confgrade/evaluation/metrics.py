@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_confgrade.confidence.assessment import describe_large_slides
 from napari_confgrade.confidence.calibration import Reliability, reliability
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import cross_fit
@@ -118,6 +119,8 @@ def _flags(scored: Scored, policy: Policy) -> dict[str, Any]:
         "thresholds": thresholds.model_dump(exclude={"basis"}),
         **vars(summary),
         "npv": list(summary.npv.values()),
+        "large_slides": describe_large_slides(policy, cohort.scale),
+        "detection": policy.detection.model_dump(),
         "unfamiliar": rate(scored.unfamiliar, checked, cohort.patients),
     }
 

@@ -27,7 +27,7 @@ from napari_confgrade.records import Record
 from napari_confgrade.results.result import Observations
 from napari_confgrade.tables.writing import unguard, write_table
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 DESCRIPTION, COHORT, PREDICTIONS = "run.json", "cohort.safetensors", "predictions.csv"
 _TABLE_FOLDS = 5
 _RATER = "rater_"

@@ -25,6 +25,7 @@ from napari_confgrade.files import printable
 from napari_confgrade.grading.bags import Encoded, check_features, encode_slide, place_features
 from napari_confgrade.grading.images import encode_image
 from napari_confgrade.grading.prediction import Prediction, predict, tile_maps
+from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.models.head import Head
 from napari_confgrade.models.image_head import ImageHead, ImageReading, load_image_head
@@ -60,7 +61,7 @@ class Model:
     def __init__(self, folder: ModelFolder, *, device: str | None, exact: bool) -> None:
         self.folder, self.info = folder, folder.info
         self.runtime = choose_runtime(device, exact=exact)
-        self._head, self._familiarity = _load_parts(folder)
+        self._head, self.familiarity = _load_parts(folder)
         self._encoder = None
         if isinstance(encoder := self.info.encoder, NetworkInfo):
             own = None if encoder.repository else folder.path / ENCODER
@@ -99,13 +100,21 @@ class Model:
         """Raise ConfgradeError if the model takes features and gets a slide, or the reverse."""
         if self._encoder and source.features:
             raise ConfgradeError(
-                f"The model {self.info.name} encodes slides itself and cannot read another "
-                "tool's features: give it the slides, or train a model with --features."
+                Message(
+                    "takes_slides",
+                    "The model {name} encodes slides itself and cannot read another tool's "
+                    "features: give it the slides, or train a model on the {features}.",
+                    name=self.info.name,
+                )
             )
         if not self._encoder and not source.features:
             raise ConfgradeError(
-                f"The model {self.info.name} takes {self.info.encoder.name}, not slides: "
-                "give their folder, with --features or in the Features field."
+                Message(
+                    "takes_features",
+                    "The model {name} takes {kind}, not slides: give their folder with {features}.",
+                    name=self.info.name,
+                    kind=self.info.encoder.name,
+                )
             )
 
     def steps(
@@ -116,7 +125,7 @@ class Model:
         yield Progress("Opening the slide")
         previews, memory = memory is not None, memory or Memory()
         with open_slide(source.slide) if source.slide else nullcontext() as slide:
-            size = None if self.info.whole_image else self._pixel_size(slide, source, settings)
+            size = self._pixel_size(slide, source, settings)
             identity = slide.fingerprint if slide else fingerprint(source.path)
             subject = self.info.id, source, identity, size, settings.sensitivity
             if memory.subject != subject or (memory.bag and memory.bag.lost):
@@ -131,8 +140,9 @@ class Model:
         assert memory.bag and memory.reading
         left_out = tuple(shape for shape in settings.shapes if shape.exclude)
         if not memory.prediction or memory.left_out != left_out:
-            parts = memory.bag, memory.reading, self.info.head, self._familiarity
-            memory.prediction, memory.left_out = predict(*parts, left_out), left_out
+            cut = self.info.policy.novelty_cuts[2]
+            parts = memory.bag, memory.reading, self.info.head, self.familiarity
+            memory.prediction, memory.left_out = predict(*parts, left_out, cut), left_out
         provenance = Provenance(
             slide=source.name,
             path=printable(source.path),
@@ -155,14 +165,27 @@ class Model:
             thumbnail=memory.thumbnail,
         )
 
+    def bag_of(self, source: Source, settings: Settings) -> Job[Bag]:
+        """A slide's tile vectors, from the cache if they are there."""
+        self.check_takes(source)
+        with open_slide(source.slide) if source.slide else nullcontext() as slide:
+            size = self._pixel_size(slide, source, settings)
+            return (yield from self._bag(slide, source, size, settings))
+
+    def predict(self, bag: Bag, familiarity: Familiarity | None = None) -> Prediction:
+        return predict(bag, self._read(bag), self.info.head, familiarity or self.familiarity)
+
     def _read(self, bag: Bag) -> Reading:
         if isinstance(self._head, ImageHead):
             return ImageReading(self._head, bag.vectors, self.info.head.passes)
         return Reading(self._head, bag.vectors)
 
-    @staticmethod
-    def _pixel_size(slide: Slide | None, source: Source, settings: Settings) -> PixelSize | None:
-        if slide is None or (source.features and not slide.mpp and not settings.mpp):
+    def _pixel_size(
+        self, slide: Slide | None, source: Source, settings: Settings
+    ) -> PixelSize | None:
+        if slide is None or self.info.whole_image:
+            return None
+        if source.features and not slide.mpp and not settings.mpp:
             return None
         return choose_pixel_size(slide, settings.mpp, override=settings.override_mpp)
 
@@ -224,7 +247,7 @@ def _load_parts(folder: ModelFolder) -> tuple[Head | ImageHead, Familiarity]:
     info, arrays = folder.info, folder.arrays("head")
     sizes = info.encoder.width, len(info.scale)
     try:
-        familiarity = Familiarity(**folder.arrays("familiarity"))
+        familiarity = Familiarity.from_arrays(folder.arrays("familiarity"))
         if info.whole_image:
             return load_image_head(info.head.kind, arrays, *sizes), familiarity
         head = Head.from_arrays([arrays], dropout=info.head.dropout)

@@ -1,9 +1,9 @@
 """From a bag to all that a model makes of it. Grading and validation both come through here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.measures import Outputs
@@ -12,9 +12,11 @@ from napari_confgrade.errors import SlideError
 from napari_confgrade.grading.focus import find_focus
 from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.reading import Reading
-from napari_confgrade.results.regions import Shape, touching_groups
+from napari_confgrade.results.regions import Shape, regional_novelty, touching_groups
 from napari_confgrade.results.result import Observations, TileMaps
 from napari_confgrade.slides.tiling import Tiles
+
+_SUPPORT_TEMPERATURE = 2  # about what models fit; fixed, so that calibrating moves no novelty
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +36,9 @@ def predict(
     head: HeadInfo,
     familiarity: Familiarity,
     left_out: tuple[Shape, ...] = (),
+    novelty_cut: float = 1.0,
 ) -> Prediction:
-    """Raises SlideError if the shapes leave no tile."""
+    """Raises SlideError if the shapes leave no tile. `novelty_cut` only scales its map."""
     kept = np.arange(len(bag))
     if bag.tiles:
         for shape in left_out:
@@ -51,15 +54,27 @@ def predict(
     for number, tiles in enumerate(fragments):
         fragment_of_tile[tiles] = number
     grade = int(outputs.grades[0])
+    novelty = np.full(len(bag), np.nan, np.float32)
+    novelty[kept] = familiarity.novelty(bag.vectors)[kept]
     observations = Observations(
         tiles=len(kept),
         lost=bag.lost,
         blurred=bag.blurred,
         excluded_mm2=bag.excluded_mm2,
-        novelty=familiarity.novelty(bag.vectors[kept]),
+        agreeing=int((maps.risks[kept].argmin(axis=1) == grade).sum()),
+        novelty=float(np.median(novelty[kept])),
+        deciding_novelty=float(novelty[kept] @ _deciding_weights(maps, kept, grade)),
+        region_novelty=float(np.nanmax(regional_novelty(bag.tiles, novelty))),
         focus=find_focus(grade, maps, fragments, fragment_risks, head.focus_margin),
     )
+    maps = replace(maps, novelty=novelty, novelty_cut=novelty_cut)
     return Prediction(observations, outputs, maps, fragment_of_tile, fragment_risks)
+
+
+def _deciding_weights(maps: TileMaps, kept: np.ndarray, grade: int) -> np.ndarray:
+    """Each tile's share in the grade: it is attended to, and speaks for that grade."""
+    support = log_softmax(-maps.risks[kept] / _SUPPORT_TEMPERATURE, axis=1)[:, grade]
+    return softmax(support + np.log(maps.attention[kept].clip(1e-30)))
 
 
 def tile_maps(

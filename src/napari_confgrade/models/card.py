@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from napari_confgrade.confidence.assessment import describe_large_slides
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.encoders.description import NetworkInfo
@@ -25,6 +26,11 @@ def model_facts(info: ModelInfo) -> dict[str, str]:
     return facts | {
         "Temperature": f"{info.policy.temperature:.2f}",
         "Thresholds": f"{_limits(thresholds)}. {thresholds.basis.describe()}",
+        **(
+            {}
+            if info.whole_image
+            else {"Large slides": describe_large_slides(info.policy, info.scale)}
+        ),
         "Training": ", ".join(f"{key} {value}" for key, value in info.training.items()),
         "Id": info.id,
     }

@@ -1,6 +1,5 @@
 """A scored cohort on disk. It holds numbers only, so it can travel inside a shared model."""
 
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +22,7 @@ def save_cohort(path: Path, cohort: Cohort) -> None:
         "members": cohort.outputs.members,
         "passes": cohort.outputs.passes,
         "aleatoric": cohort.outputs.aleatoric,
-    } | {
-        field.name: getattr(cohort.observations, field.name) for field in fields(CohortObservations)
+        **vars(cohort.observations),
     }
     present = {name: np.ascontiguousarray(a) for name, a in arrays.items() if a is not None}
     write_atomically(path, safetensors.numpy.save(present))
@@ -33,15 +31,16 @@ def save_cohort(path: Path, cohort: Cohort) -> None:
 def load_cohort(path: Path, scale: Scale) -> Cohort:
     try:
         arrays = safetensors.numpy.load(path.read_bytes())
+        # Format 1 has no novelty of deciding tiles and regions.
+        unknown = vars(CohortObservations.none(len(arrays["truth"])))
+        noticed = {name: arrays.get(name, blank) for name, blank in unknown.items()}
         return Cohort(
             scale=scale,
             outputs=Outputs(arrays["members"], arrays.get("passes"), arrays.get("aleatoric")),
             truth=arrays["truth"],
             patients=arrays["patients"],
             folds=arrays.get("folds"),
-            observations=CohortObservations(
-                **{field.name: arrays[field.name] for field in fields(CohortObservations)}
-            ),
+            observations=CohortObservations(**noticed),
             codes=arrays.get("codes"),
         )
     except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:

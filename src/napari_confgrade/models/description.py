@@ -10,7 +10,7 @@ from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.records import Record, digest
 from napari_confgrade.slides.tiling import Tiling
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 DISCLAIMER = "This is research software, not a medical device."
 
 

@@ -27,6 +27,7 @@ VALIDATION = "validation.safetensors"
 CARD = "README.md"
 ENCODER = "encoder"
 MAX_DESCRIPTION_BYTES = 10_000_000
+_GROUPS = "head", "familiarity", "training"
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,23 @@ class ModelFolder:
             if name.startswith(f"{group}.")
         }
 
+    def weights_with(self, **groups: dict[str, np.ndarray]) -> bytes:
+        """The contents of the weights' file, with these groups of arrays in place of its own."""
+        return pack_weights({group: self.arrays(group) for group in _GROUPS} | groups)
+
     def validation(self) -> Cohort:
         """The cohort that the thresholds were fitted on."""
         return load_cohort(self.path / VALIDATION, self.info.scale)
+
+
+def pack_weights(groups: dict[str, dict[str, np.ndarray]]) -> bytes:
+    return safetensors.numpy.save(
+        {
+            f"{group}.{name}": np.ascontiguousarray(array)
+            for group, arrays in groups.items()
+            for name, array in arrays.items()
+        }
+    )
 
 
 def built_in_models() -> list[str]:
@@ -89,7 +104,7 @@ def open_model(name: str | Path) -> ModelFolder:
     if not (path / DESCRIPTION).is_file():
         cause = f"{name} holds no {DESCRIPTION}" if path.exists() else f"There is no model {name}"
         raise ModelError(
-            f"{cause}: give a folder that confgrade train wrote, "
+            f"{cause}: give the folder of a trained model, "
             f"or a built-in model ({', '.join(built_in_models())})."
         )
     return ModelFolder(path.resolve(), _read_description(path))
@@ -131,18 +146,21 @@ def copy_model(
     validation: Cohort,
     *,
     caveats: Sequence[str] = (),
+    weights: bytes | None = None,
 ) -> ModelFolder:
-    """The same weights in a new folder, under a policy that was fitted to `validation`."""
+    """The model in a new folder, under a policy that was fitted to `validation`."""
     model.arrays("head")  # a damaged model is not passed on
+    weights = weights or (model.path / WEIGHTS).read_bytes()
     about = " ".join([model.info.about, *["In its calibration cohort:"] * bool(caveats), *caveats])
     info = changed(model.info, name=path.resolve().name, about=about.strip(), policy=policy)
     copies = {f"{ENCODER}/{file.name}": file for file in (model.path / ENCODER).glob("*")}
-    weights = (model.path / WEIGHTS).read_bytes()
+    info = changed(info, weights_sha256=hashlib.sha256(weights).hexdigest())
     return write_model(path, info, weights, validation, copies=copies, texts={})
 
 
 def describe_model(path: Path, info: ModelInfo) -> None:
     """Write a model's description and card, as when its thresholds change."""
+    info = info.model_copy(update={"format": MODEL_FORMAT})
     write_atomically(path / DESCRIPTION, info.model_dump_json(indent=2) + "\n")
     write_card(path / CARD, info)
 

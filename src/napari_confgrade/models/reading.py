@@ -40,6 +40,10 @@ class Reading:
         """The mean risks (grades,) of the tiles at these indices, as a bag of their own."""
         return self._member_risks(tiles).mean(dim=0).numpy()
 
+    def mixture_risks(self, copies: np.ndarray) -> np.ndarray:
+        """The mean risks (bags, grades) of bags that hold each tile so often: (bags, tiles)."""
+        return self._head(self._hidden, torch.tensor(copies)).mean(dim=0).numpy()
+
     def outputs(self, tiles: np.ndarray, *, folds: int, passes: int) -> Outputs:
         """Every member's risks for these tiles, and at least `passes` seeded MC passes in all."""
         members = self._member_risks(tiles)

@@ -33,7 +33,7 @@ def grade_colours(scale: Scale) -> np.ndarray:
 class MapKind:
     """One way to colour the tiles. `ticks` name evenly spaced places on its legend."""
 
-    shows: Literal["attention", "grade", "or_worse", "risk", "confidence"]
+    shows: Literal["attention", "grade", "or_worse", "risk", "confidence", "unfamiliarity"]
     title: str
     meaning: str
     ticks: tuple[str, ...]
@@ -41,7 +41,7 @@ class MapKind:
 
     @property
     def anchors(self) -> tuple[tuple[int, int, int], ...]:
-        return AMOUNT if self.shows in ("attention", "confidence") else SEVERITY
+        return AMOUNT if self.shows in ("attention", "confidence", "unfamiliarity") else SEVERITY
 
     def shares(self, maps: TileMaps, temperature: float) -> np.ndarray:
         """Each tile's place on the legend, from 0 to 1; NaN where it has no value."""
@@ -60,6 +60,8 @@ class MapKind:
                 shares[graded] = (0.5 - risks[:, self.grade] / (2 * RISK_SPAN)).clip(0, 1)
             case "confidence":
                 shares[graded] = grade_sensitive(probabilities(risks, temperature))
+            case "unfamiliarity" if maps.novelty is not None:
+                shares[graded] = (maps.novelty[graded] / maps.novelty_cut - 0.5).clip(0, 1)
         return shares
 
     def colours(self, maps: TileMaps, temperature: float) -> np.ndarray:
@@ -105,6 +107,12 @@ def map_kinds(scale: Scale) -> list[MapKind]:
             "Tile confidence",
             "How clearly each tile's grade beats its runner-up.",
             ("0, torn", "1, sure"),
+        ),
+        MapKind(
+            "unfamiliarity",
+            "Unfamiliarity",
+            "How unlike all that the model learned from a tile is. It cannot judge such tissue.",
+            ("familiar", "borderline", "unfamiliar"),
         ),
     ]
 

@@ -12,6 +12,8 @@ from scipy.spatial import KDTree
 from napari_confgrade.records import Record
 from napari_confgrade.slides.tiling import Tiles
 
+MAX_UNFAMILIAR_REGIONS = 10
+
 
 class Shape(Record):
     """An outline, as WKT in level-0 pixels, whose tiles are graded apart or left out."""
@@ -31,10 +33,10 @@ class Shape(Record):
 
 @dataclass(frozen=True)
 class Region:
-    """A bag of its own. `risks` is None if it is left out or holds no tile."""
+    """A bag of its own. `risks` is None if it is left out, unfamiliar or empty."""
 
     name: str
-    kind: Literal["fragment", "drawn", "excluded"]
+    kind: Literal["fragment", "drawn", "excluded", "unfamiliar"]
     tiles: np.ndarray
     risks: np.ndarray | None
     shape: Shape | None = None
@@ -59,6 +61,31 @@ def touching_groups(tiles: Tiles, indices: np.ndarray) -> list[np.ndarray]:
     graph = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(indices),) * 2)
     labels = connected_components(graph, directed=False)[1]
     return sorted(group_by(indices, labels), key=len, reverse=True)
+
+
+def regional_novelty(tiles: Tiles | None, novelty: np.ndarray) -> np.ndarray:
+    """Each tile's novelty, but no more than the median of it and the tiles that it touches.
+
+    So one odd tile amid familiar ones is no region, and a fragment of one tile is.
+    """
+    if tiles is None:
+        return novelty
+    kept = np.flatnonzero(~np.isnan(novelty))
+    xy, regional = tiles.xy[kept], novelty.copy()
+    _, near = KDTree(xy).query(xy, 9, p=np.inf, distance_upper_bound=1.05 * tiles.size)
+    around = np.append(novelty[kept], np.nan)[near]  # the last stands for a missing neighbour
+    regional[kept] = np.minimum(novelty[kept], np.nanmedian(around, axis=1))
+    return regional
+
+
+def unfamiliar_regions(tiles: Tiles, novelty: np.ndarray, cut: float) -> list[Region]:
+    """The largest groups of tiles over the cut that hold a region over it."""
+    cores = regional_novelty(tiles, novelty) > cut
+    groups = [g for g in touching_groups(tiles, np.flatnonzero(novelty > cut)) if cores[g].any()]
+    return [
+        Region(f"unfamiliar region {number}", "unfamiliar", group, None)
+        for number, group in enumerate(groups[:MAX_UNFAMILIAR_REGIONS], 1)
+    ]
 
 
 def enclosed(geometry: shapely.Geometry) -> shapely.Geometry:

@@ -16,9 +16,10 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.files import printable
 from napari_confgrade.progress import Progress
 from napari_confgrade.records import Record
-from napari_confgrade.results.regions import Region, Shape, group_by
+from napari_confgrade.results.regions import Region, Shape, group_by, unfamiliar_regions
 from napari_confgrade.slides.pixel_size import PixelSize
 from napari_confgrade.slides.tiling import Tiles
+from napari_confgrade.wording import listed
 
 
 class ModelIdentity(Protocol):
@@ -75,6 +76,10 @@ class Observations(Record):
     excluded_mm2: float
     novelty: float
     focus: Focus | None
+    # Results of format 1 lack these.
+    agreeing: int = 0
+    deciding_novelty: float | None = None
+    region_novelty: float | None = None
 
     @property
     def as_cohort(self) -> CohortObservations:
@@ -82,18 +87,27 @@ class Observations(Record):
             tiles=np.array([self.tiles]),
             lost=np.array([self.lost]),
             blurred=np.array([self.blurred]),
-            novelty=np.array([self.novelty]),
+            agreeing=np.array([self.agreeing]),
             focus_grade=np.array([self.focus.grade if self.focus else -1]),
+            novelty=np.array([self.novelty]),
+            deciding_novelty=np.array([self.deciding_novelty], float),
+            region_novelty=np.array([self.region_novelty], float),
         )
 
 
 @dataclass(frozen=True, eq=False)
 class TileMaps:
-    """Attention (tiles,) and risks (tiles, grades); NaN where left out or not yet graded."""
+    """Attention (tiles,) and risks (tiles, grades); NaN where left out or not yet graded.
+
+    `novelty` (tiles,) is None in previews and in results of format 1. `novelty_cut` is where its
+    map turns from familiar to unfamiliar.
+    """
 
     tiles: Tiles | None
     attention: np.ndarray
     risks: np.ndarray
+    novelty: np.ndarray | None = None
+    novelty_cut: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +152,11 @@ class Result:
         return self.assessment.flag
 
     @property
+    def unfamiliar(self) -> bool:
+        """Whether the model cannot judge the slide, so that its grade is only a guess."""
+        return self.assessment.unfamiliar
+
+    @property
     def reasons(self) -> tuple[str, ...]:
         return self.assessment.reasons
 
@@ -162,6 +181,8 @@ class Result:
         return self.assessment.measures
 
     def __repr__(self) -> str:
+        if self.unfamiliar:
+            return f"<Result {self.provenance.slide}: cannot judge (guess: {self.grade}), review>"
         return (
             f"<Result {self.provenance.slide}: {self.grade}, "
             f"confidence {self.confidence:.2f}, {self.flag}>"
@@ -169,13 +190,25 @@ class Result:
 
     @cached_property
     def assessment(self) -> Assessment:
-        seen = self.observations
-        focus_name = seen.focus.name if seen.focus else ""
-        return assess(self.outputs, seen.as_cohort, self.scale, self.policy, focus_name=focus_name)
+        names = {}
+        if self.observations.focus:
+            names["focus_name"] = self.observations.focus.name
+        if self._unfamiliar_regions:
+            names["unfamiliar_name"] = listed((r.name for r in self._unfamiliar_regions), most=3)
+        return assess(self.outputs, self.observations.as_cohort, self.scale, self.policy, **names)
+
+    @cached_property
+    def _unfamiliar_regions(self) -> list[Region]:
+        """None where the whole slide is unfamiliar: no part stands out then."""
+        seen, maps, (slide_cut, _, cut) = self.observations, self.maps, self.policy.novelty_cuts
+        stands_out = seen.novelty <= slide_cut and (seen.region_novelty or 0) > cut
+        if not stands_out or maps.tiles is None or maps.novelty is None:
+            return []
+        return unfamiliar_regions(maps.tiles, maps.novelty, cut)
 
     @cached_property
     def regions(self) -> list[Region]:
-        """The user's shapes, then the fragments from the largest down."""
+        """The user's shapes, the unfamiliar regions, then the fragments from the largest down."""
         tiles, regions = self.maps.tiles, []
         if tiles is None:
             return []
@@ -189,6 +222,7 @@ class Result:
                     shape,
                 )
             )
+        regions += self._unfamiliar_regions
         kept = np.flatnonzero(self.fragment_of_tile >= 0)
         return regions + [
             Region(f"fragment {index + 1}", "fragment", members, self.fragment_risks[index])

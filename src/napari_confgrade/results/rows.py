@@ -26,6 +26,7 @@ def result_columns(scale: Scale) -> list[str]:
         *_assessment_columns(scale),
         *("lost_tiles", "blurred_tiles", "excluded_mm2", "focus_grade", "focus"),
         *("mpp", "mpp_source", "model", "fingerprint"),
+        "unfamiliar",
     ]
 
 
@@ -35,6 +36,8 @@ def _assessment_row(assessment: Assessment, scale: Scale) -> dict[str, Any]:
         "grade": grades[assessment.grade],
         "runner_up": grades[assessment.runner_up],
         "flag": assessment.flag,
+        "forced_flag": assessment.forced,  # no column: it lets a worklist follow the thresholds
+        "unfamiliar": assessment.unfamiliar,
         "reasons": " ".join(assessment.reasons),
         "range_low": grades[assessment.range[0]],
         "range_high": grades[assessment.range[1]],
@@ -72,8 +75,8 @@ def remarks(result: Result) -> list[str]:
     said = []
     if settings.mpp and size and size.source == "file" and abs(size.mpp / settings.mpp - 1) > 0.02:
         said.append(
-            f"The file's own {size.mpp:.3g} µm/px was used; --override-mpp would use "
-            f"{settings.mpp:g}."
+            f"The file's own {size.mpp:.3g} µm/px was used, as the given {settings.mpp:g} was not "
+            "set to override it."
         )
     if (area := result.observations.excluded_mm2) >= 0.01:
         said.append(f"{area:.2f} mm² of ink or coverslip edge was left out.")

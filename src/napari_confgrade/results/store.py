@@ -13,6 +13,7 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.files import printable
+from napari_confgrade.messages import Message
 from napari_confgrade.records import Record, digest
 from napari_confgrade.results.arrays import pack, unpack
 from napari_confgrade.results.database import Database
@@ -172,7 +173,12 @@ def open_results(folder: Path) -> ResultStore:
     """The store in a folder that must already hold results. Raises ConfgradeError."""
     if not (folder / RESULTS_FILE).is_file():
         raise ConfgradeError(
-            f"{folder} holds no {RESULTS_FILE}: give the --out folder of confgrade grade."
+            Message(
+                "no_results",
+                "{path} holds no {file}: give a folder that slides were graded into.",
+                path=folder,
+                file=RESULTS_FILE,
+            )
         )
     return ResultStore(folder)
 
@@ -187,6 +193,8 @@ def _pack(result: Result) -> bytes:
         "size": tiles.size if tiles else None,
         "attention": result.maps.attention,
         "risks": result.maps.risks,
+        "novelty": result.maps.novelty,
+        "novelty_cut": result.maps.novelty_cut,
         "fragment_of_tile": result.fragment_of_tile,
         "fragment_risks": result.fragment_risks,
         "shape_risks": result.shape_risks,
@@ -200,7 +208,13 @@ def _unpack(header: _Header, content: bytes, thumbnail: bytes) -> Result:
     return Result(
         **dict(header),
         outputs=Outputs(arrays["members"], arrays.get("passes"), arrays.get("aleatoric")),
-        maps=TileMaps(tiles, arrays["attention"], arrays["risks"]),
+        maps=TileMaps(
+            tiles,
+            arrays["attention"],
+            arrays["risks"],
+            arrays.get("novelty"),
+            float(arrays.get("novelty_cut", 1)),
+        ),
         fragment_of_tile=arrays["fragment_of_tile"],
         fragment_risks=arrays["fragment_risks"],
         shape_risks=arrays["shape_risks"],

@@ -13,10 +13,8 @@ import platformdirs
 from napari_confgrade.cohorts.sources import Source, find_sources, source_of
 from napari_confgrade.confidence.flags import (
     FLAGS,
-    CohortObservations,
     Flag,
     flag_levels,
-    forced_levels,
 )
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy
@@ -167,14 +165,9 @@ def judge_items(items: Sequence[Item], model: ModelInfo | None, policy: Policy |
     def column(name: str) -> np.ndarray:
         return np.array([row[name] for row in rows.values()])
 
-    index = {name: number for number, name in enumerate(model.scale.grades)}
-    grades, focus = (
-        np.array([index.get(g, -1) for g in column(c)]) for c in ("grade", "focus_grade")
-    )
-    tiles, lost, blurred = map(column, ("tiles", "lost_tiles", "blurred_tiles"))
-    observations = CohortObservations(tiles, lost, blurred, column("novelty"), focus)
+    forced = np.array([FLAGS.index(flag) for flag in column("forced_flag")])
     measures = {name: column(name) for name in MEASURES if name in next(iter(rows.values()))}
-    levels = flag_levels(measures, forced_levels(grades, observations, policy), policy.thresholds)
+    levels = flag_levels(measures, forced, policy.thresholds)
     for item, level in zip(rows, levels, strict=True):
         item.flag = FLAGS[level]
 

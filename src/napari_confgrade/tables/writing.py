@@ -29,10 +29,8 @@ def write_table(
     lines += [[_cell(row.get(name)) for name in columns] for row in rows]
     text = io.StringIO()
     csv.writer(text).writerows(lines)
-    content = text.getvalue()
-    # Excel needs a byte-order mark to see UTF-8. ASCII needs none, and is spared it.
-    encoding = "ascii" if content.isascii() else "utf-8-sig"
-    write_atomically(Path(path), content.encode(encoding, errors="backslashreplace"))
+    # No byte-order mark: to many scripts it is a part of the first heading.
+    write_atomically(Path(path), text.getvalue().encode(errors="backslashreplace"))
 
 
 def unguard(cell: str) -> str:

@@ -49,6 +49,10 @@ class BagStore:
         places = self._places[slide]
         return _thin(self._read(places[rng.integers(len(places))]), max_tiles, rng)
 
+    def scanned(self, slide: int, rng: np.random.Generator, max_tiles: int) -> np.ndarray:
+        """At most `max_tiles` vectors of a slide as scanned."""
+        return _thin(self._read(self._places[slide][0]), max_tiles, rng)
+
     def sample(self, slides: np.ndarray, *, all_views: bool = False) -> np.ndarray:
         """A bounded, repeatable sample of these slides' vectors, by default as scanned."""
         rng = np.random.default_rng(0)

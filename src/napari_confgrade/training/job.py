@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
 from napari_confgrade import __version__
 from napari_confgrade.cohorts.labelled import CohortFiles, Item, Labelled
@@ -17,6 +16,7 @@ from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.encoders.cache import prune_cache
+from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.hub import encoder_files
 from napari_confgrade.encoders.runtime import choose_runtime
@@ -29,12 +29,18 @@ from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Model
 from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
-from napari_confgrade.models.folder import ENCODER, ModelFolder, check_vacant, write_model
+from napari_confgrade.models.folder import (
+    ENCODER,
+    ModelFolder,
+    check_vacant,
+    pack_weights,
+    write_model,
+)
 from napari_confgrade.progress import Job, Notice, Progress, as_part
-from napari_confgrade.records import digest
+from napari_confgrade.records import changed, digest
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
-from napari_confgrade.slides.tiling import TILES_VERSION, check_gradable
+from napari_confgrade.slides.tiling import TILES_VERSION, Tiling, check_gradable
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.gathering import Gatherer
 from napari_confgrade.training.image.job import ImageGatherer, fit_images
@@ -118,11 +124,13 @@ def train(
                 *(store, usable.truth, np.array(usable.patients), plan.scale, recipe, plan.seed),
                 checkpoints=workspace / key,
                 device=str(runtime.device) if runtime.device.type == "cuda" else "cpu",
+                tile_mm2=_tile_mm2(gatherer.info, plan.tiling),
             ).fit()
 
         failed = len(labelled.items) - len(usable.items)
         weights = _weights(ensemble, gatherer.fingerprints)
         policy = fit_policy(ensemble.validation, fit_temperature=recipe.fit_temperature)
+        policy = changed(policy, detection=ensemble.detection)
         info = ModelInfo(
             name=out.name,
             about=plan.about,
@@ -270,13 +278,12 @@ def _holdout_folder(out: Path) -> Path:
 def _weights(ensemble: Ensemble, fingerprints: list[str]) -> bytes:
     groups = {
         "head": ensemble.head.to_arrays(),
-        "familiarity": vars(ensemble.familiarity),
+        "familiarity": ensemble.familiarity.to_arrays(),
         "training": {"slides": np.sort([fingerprint_code(each) for each in fingerprints])},
     }
-    return safetensors.numpy.save(
-        {
-            f"{group}.{name}": np.ascontiguousarray(array)
-            for group, arrays in groups.items()
-            for name, array in arrays.items()
-        }
-    )
+    return pack_weights(groups)
+
+
+def _tile_mm2(encoder: NetworkInfo | FeaturesInfo, tiling: Tiling) -> float | None:
+    side = encoder.tile_um if isinstance(encoder, FeaturesInfo) else tiling.size_um
+    return (side / 1000) ** 2 if side else None

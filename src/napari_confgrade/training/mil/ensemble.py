@@ -1,7 +1,7 @@
 """Fitting the ensemble by folds of patients, and grading each fold with the others' members."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.calibration import best_temperature
 from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.familiarity import Familiarity, standardisation
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.evaluation.runs import gather_cohort
@@ -23,6 +24,7 @@ from napari_confgrade.models.image_head import ImageHead
 from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import Job, Progress, as_part
 from napari_confgrade.training.bag_store import BagStore
+from napari_confgrade.training.mil.detection import LesionTrials
 from napari_confgrade.training.mil.member import Fitter
 from napari_confgrade.training.recipes import Recipe
 
@@ -35,6 +37,7 @@ class Ensemble:
     info: HeadInfo
     familiarity: Familiarity
     validation: Cohort
+    detection: Detection = field(default_factory=Detection)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Trainer:
     seed: int
     checkpoints: Path
     device: str = "cpu"
+    tile_mm2: float | None = None
 
     def fit(self) -> Job[Ensemble]:
         recipe, slides = self.recipe, np.arange(len(self.store))
@@ -75,11 +79,15 @@ class Trainer:
                 bag, Reading(heads[fold], bag.vectors), infos[fold], familiarities[fold]
             )
             predictions.append((prediction.outputs, prediction.observations))
+        info = self._info(recipe.folds, risks, leads, slides)
+        cohort = gather_cohort(self.scale, predictions, self.truth, self.patients, folds)
+        trials = LesionTrials(self.store, cohort, heads, info.focus_margin)
         return Ensemble(
             Head.from_arrays([head.to_arrays() for head in heads], dropout=recipe.dropout),
-            self._info(recipe.folds, risks, leads, slides),
+            info,
             Familiarity.fit(self.store.sample(slides)),
-            gather_cohort(self.scale, predictions, self.truth, self.patients, folds),
+            cohort,
+            (yield from trials.measure(self.tile_mm2)),
         )
 
     def _info(

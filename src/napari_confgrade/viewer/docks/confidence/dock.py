@@ -8,7 +8,6 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_confgrade.confidence.calibration import reliability
 from napari_confgrade.confidence.fitting import cross_fit
-from napari_confgrade.confidence.flags import unfamiliar
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.results.result import Result
@@ -132,7 +131,7 @@ class ConfidenceDock(Dock):
         if not result:
             start = "Grade a slide" if self.session.model else "Choose a model and grade a slide"
             return f"{start} to see how sure the model is, next to the slides it was validated on."
-        if unfamiliar(result.observations.as_cohort, result.policy).item():
+        if result.unfamiliar:
             return (
                 f"Graded {result.grade}, but the slide is unfamiliar: trust none of these figures."
             )
