@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 
+from napari_confgrade.encoders import cache as caching
 from napari_confgrade.encoders.cache import Bag, load_bag, prune_cache, save_bag
 from napari_confgrade.slides.tiling import Tiles
 
@@ -34,3 +35,19 @@ def test_pruning_drops_the_least_recently_used(cache):
     load_bag("a")
     prune_cache(2 * (cache / "vectors" / "a.npz").stat().st_size)
     assert [key for key in "abc" if load_bag(key)] == ["a", "c"]
+
+
+def test_saving_keeps_the_cache_within_its_limit_and_seldom_looks_through_it(cache, monkeypatch):
+    scans = []
+    save_bag("first", BAG)
+    size = (cache / "vectors" / "first.npz").stat().st_size
+    with (cache / "vectors" / "old.npz").open("wb") as old:
+        old.truncate(980 * size)
+    os.utime(old.name, (0, 0))
+    monkeypatch.setattr(caching, "_allowance", {})
+    monkeypatch.setattr(caching, "MAX_CACHE_BYTES", 1000 * size)
+    monkeypatch.setattr(caching, "prune_cache", lambda limit: scans.append(prune_cache(limit)))
+    for key in range(30):
+        save_bag(str(key), BAG)
+        assert sum(path.stat().st_size for path in (cache / "vectors").iterdir()) <= 1000 * size
+    assert len(scans) == 3 and load_bag("first") and not (cache / "vectors" / "old.npz").exists()

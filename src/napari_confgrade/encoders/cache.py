@@ -12,6 +12,8 @@ from napari_confgrade.results.arrays import pack, unpack
 from napari_confgrade.slides.tiling import Tiles
 
 MAX_CACHE_BYTES = 50 * 2**30
+# What this process may still write to a folder before it looks through that folder again.
+_allowance: dict[Path, int] = {}
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,13 @@ def save_bag(key: str, bag: Bag) -> None:
     if bag.lost or bag.tiles is None:
         return
     counts = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
-    with atomic(_folder() / f"{key}.npz") as draft:
-        draft.write_bytes(pack(vectors=bag.vectors, **vars(bag.tiles), **counts))
+    folder = _folder()
+    with atomic(folder / f"{key}.npz") as draft:
+        written = draft.write_bytes(pack(vectors=bag.vectors, **vars(bag.tiles), **counts))
+    _allowance[folder] = _allowance.get(folder, 0) - written
+    if _allowance[folder] < 0:
+        _allowance[folder] = MAX_CACHE_BYTES // 100
+        prune_cache(MAX_CACHE_BYTES - _allowance[folder])
 
 
 def prune_cache(limit: int = MAX_CACHE_BYTES) -> None:
