@@ -6,6 +6,7 @@ import torch
 
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.errors import ModelError
 from napari_confgrade.models.image_head import BayesianHead
 from napari_confgrade.progress import finish
 from napari_confgrade.training.augmenting import VIEW_DRAWS, contrastive_view, shift_and_scale
@@ -25,6 +26,16 @@ def fitted(vectors, truth):
     images = np.arange(len(truth))
     finish(fitter.fit(head, images[100:], images[:100], seed=0))
     return head
+
+
+def test_running_out_of_memory_names_what_train_offers(monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(BayesianHead, "loss", exhausted)
+    with pytest.raises(ModelError) as caught:
+        fitted(np.eye(4).repeat(30, 0), np.arange(120) // 30)
+    assert caught.value.message.settings == ("tile_px", "encoder", "frozen")
 
 
 def test_dropout_rates_are_learned_from_the_data():

@@ -15,7 +15,7 @@ from napari_confgrade.encoders.network import Network
 from napari_confgrade.encoders.registry import ENCODERS, EncoderRecord, known_encoder
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
-from napari_confgrade.messages import Message
+from napari_confgrade.messages import Message, setting
 from napari_confgrade.progress import Job, Progress, finish
 
 
@@ -85,10 +85,11 @@ def open_encoder(
         message = Message(
             "encoder_misfit",
             "The encoder {name} cannot turn {side} px tiles into {kind} vectors: "
-            "choose another {tile_px}, {pooling} or {encoder}.",
+            "choose another {tile_px} or {culprit}.",
             name=record.name,
             side=tile_px,
             kind=network.pooling,
+            culprit=setting("pooling" if pooling else "encoder"),
         )
         raise ModelError(message) from error
     info = NetworkInfo(
