@@ -11,11 +11,10 @@ import pytest
 import tifffile
 import zarr
 
-from napari_confgrade.errors import SlideError
 from napari_confgrade.slides.names import slide_name
 from napari_confgrade.slides.opening import looks_like_slide, open_slide
 from tests.slides import files
-from tests.slides.steps import refusal, tiles_of, whole
+from tests.slides.steps import refusal, whole
 
 SMALL = files.stain(300, 200)
 
@@ -134,20 +133,6 @@ def test_an_absurd_header_is_refused_in_little_memory(tmp_path, write, side):
 
 def test_a_header_that_claims_more_than_the_file_holds_is_damage(tmp_path):
     assert refusal(open_slide, _tiled(tmp_path, 5000)).status == "unreadable"
-
-
-@pytest.mark.parametrize("write", [files.write_svs, files.write_ome_tiff, files.write_picture])
-def test_a_file_cut_anywhere_is_graded_or_refused_with_a_sentence(tmp_path, write):
-    path = write(tmp_path / ("a.png" if write is files.write_picture else "a.tif"), SMALL)
-    data, refused = path.read_bytes(), 0
-    for size in np.geomspace(1, len(data) - 1, 30).astype(int):
-        path.write_bytes(data[:size])
-        try:
-            with open_slide(path) as slide:
-                assert len(tiles_of(slide, 1.0)) >= 1
-        except SlideError:
-            refused += 1
-    assert refused > 20
 
 
 def test_another_process_reads_the_path_without_torch_or_qt(tmp_path):

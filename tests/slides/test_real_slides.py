@@ -4,6 +4,8 @@ from collections import defaultdict
 import numpy as np
 import pytest
 from openslide import OpenSlide
+from PIL import Image
+from scipy import ndimage
 
 from napari_confgrade.errors import SlideError
 from napari_confgrade.slides.opening import looks_like_slide, open_slide
@@ -11,7 +13,7 @@ from napari_confgrade.slides.pyramid import as_zarr
 from napari_confgrade.slides.scan import find_slides
 from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tissue import find_tissue
-from tests.slides.steps import difference, read_all, refusal, tiles_of
+from tests.slides.steps import difference, read_all, refusal, tiles_of, whole
 
 CMU = "CMU-1-Small-Region"
 OUTCOMES = {
@@ -102,7 +104,7 @@ def test_every_colorectal_field_becomes_a_tile_and_no_glass_does(real_data):
             tiles = set(map(tuple, tiles_of(slide).xy.tolist()))
         assert tiles <= corners, name
         found += len(tiles)
-    assert found >= 0.99 * sum(map(len, fields.values()))
+    assert found == sum(map(len, fields.values()))
 
 
 @pytest.mark.parametrize(
@@ -111,3 +113,23 @@ def test_every_colorectal_field_becomes_a_tile_and_no_glass_does(real_data):
 def test_real_images_with_no_glass_keep_all_their_tissue(real_data, opened, name):
     slide = opened(real_data / name)
     assert find_tissue(slide, slide.mpp or 0.62).mask.mean() > 0.99
+
+
+@pytest.mark.parametrize("colour", ["red", "green", "black"])
+def test_real_pen_is_left_out_and_the_tissue_beside_it_is_not(real_data, opened, colour):
+    slide = opened(real_data / "pen" / f"pen_{colour}.png")
+    inked = np.asarray(Image.open(real_data / "pen" / f"pen_{colour}_mask.png")) > 0
+    mask = find_tissue(slide, 25).mask
+    stained = ndimage.binary_opening(np.ptp(whole(slide), axis=2) > 20, np.ones((9, 9)))
+    clean = stained & ~ndimage.maximum_filter(inked, 11)
+    assert mask[inked].sum() <= 0.1 * inked.sum()
+    assert (~mask)[clean].sum() <= 0.02 * clean.sum()
+
+
+def test_pale_bloody_and_lymphoid_tissue_is_no_ink(real_data, opened):
+    assert find_tissue(opened(real_data / "slides" / "1065626.svs"), 0.5026).excluded_mm2 == 0
+    nodes = find_tissue(opened(real_data / "slides" / "camelyon_jpeg.dcm"), 29)
+    assert nodes.excluded_mm2 < 0.005 * nodes.area_mm2
+    for path in (real_data / "colorectal-tissues" / "images").iterdir():
+        with open_slide(path) as slide:
+            assert find_tissue(slide, 1).excluded_mm2 == 0, path.name

@@ -9,6 +9,18 @@ from tests.slides.steps import read_all, refusal, tiles_of
 
 SECTION = files.section()
 SECTION_MM2 = 6 * 0.224**2
+PENS = {
+    "green": (30, 130, 80),
+    "navy": (30, 50, 170),
+    "blue": (20, 20, 200),
+    "red": (210, 35, 55),
+    "orange": (240, 120, 30),
+    "violet": (120, 40, 170),
+    "purple": (110, 60, 140),
+    "black": (35, 35, 45),
+    "pure black": (0, 0, 0),
+    "coverslip edge": (160, 160, 160),
+}
 
 
 @pytest.fixture
@@ -24,8 +36,10 @@ def slide_of(tmp_path, opened):
         ((232, 233, 240), (195, 200, 225)),
         ((70, 70, 220), (20, 20, 130)),
         ((90, 150, 210), (30, 40, 110)),
+        ((210, 35, 55), (225, 90, 110)),
+        ((230, 110, 170),) * 2,
     ],
-    ids=["usual", "faded", "counterstain", "dark blue", "trichrome"],
+    ids=["usual", "faded", "counterstain", "dark blue", "trichrome", "blood", "colloid"],
 )
 def test_pale_and_strongly_blue_stain_are_tissue(slide_of, colours):
     tissue = find_tissue(slide_of(files.section(colours=colours)), 1)
@@ -72,11 +86,7 @@ def marked(pixels, colour, width):
 
 
 @pytest.mark.parametrize("width", [70, 150])
-@pytest.mark.parametrize(
-    "colour",
-    [(30, 130, 80), (30, 50, 170), (20, 20, 200), (35, 35, 45), (0, 0, 0), (160, 160, 160)],
-    ids=["green", "navy", "blue", "black", "pure black", "coverslip edge"],
-)
+@pytest.mark.parametrize("colour", PENS.values(), ids=PENS)
 def test_strokes_on_the_glass_change_no_tile_and_are_reported(slide_of, colour, width):
     slide = slide_of(marked(SECTION, colour, width), compression="jpeg")
     tissue = find_tissue(slide, 1)
@@ -84,6 +94,28 @@ def test_strokes_on_the_glass_change_no_tile_and_are_reported(slide_of, colour, 
     assert tissue.excluded_mm2 > 3 * width / 1000
     assert not (tissue.mask & tissue.excluded).any()
     assert tiles_of(slide).xy.tolist() == files.SECTION_TILES
+
+
+@pytest.mark.parametrize("pen", ["red", "violet"])
+def test_a_stroke_is_followed_from_the_glass_over_the_tissue(slide_of, pen):
+    pixels = files.glass(1600, 1200)
+    pixels[200:1000, 600:] = files.stain(1000, 800, mpp=2)
+    pixels[560:640, 50:1200] = pixels[560:640, 50:1200] * (np.array(PENS[pen]) / 255)
+    mask = find_tissue(slide_of(pixels), 2).mask
+    assert mask[140:160, :300].mean() < 0.1
+    assert mask[50:135, 150:].mean() > 0.98 and mask[165:250, 150:].mean() > 0.98
+
+
+def test_packed_cells_that_look_even_from_afar_are_no_ink(slide_of):
+    pixels = SECTION.copy()
+    cells = np.add.outer(np.arange(448) // 4, np.arange(672) // 4) % 2
+    pixels[224:672, 224:896] = np.uint8([(90, 20, 140), (150, 70, 200)])[cells]
+    assert find_tissue(slide_of(pixels), 1).area_mm2 == pytest.approx(SECTION_MM2, rel=0.03)
+
+
+def test_dense_dark_stain_with_no_glass_is_no_fluorescence(slide_of):
+    pixels = files.stain(300, 300, colours=[(85, 28, 62), (50, 12, 45)])
+    assert find_tissue(slide_of(pixels), 1).mask.all()
 
 
 def test_ink_does_not_spread_into_blue_tissue_that_it_touches(slide_of):

@@ -17,6 +17,7 @@ from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
+from napari_confgrade.slides.damage import check_lost
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import (
     TILES_VERSION,
@@ -61,12 +62,14 @@ def encode_slide(
     vary = View([int(slide.fingerprint, 16), view]) if view else None
     read: list[np.ndarray] = []
     vectors: list[np.ndarray] = []
-    blurred = 0
+    lost = blurred = 0
     started = time.perf_counter()
     resize = bool(vary) or not runtime.resizes
     batches = read_tiles(slide, tiles, tiling, batch_size=runtime.tiles_at_once, resize=resize)
     with closing(batches):
         for batch in batches:
+            lost += int(batch.lost.sum())
+            check_lost(slide.name, lost, len(tiles))
             if batch.lost.all():
                 continue
             pixels = batch.pixels[~batch.lost] if batch.lost.any() else batch.pixels
@@ -82,12 +85,8 @@ def encode_slide(
                 indices=read[-1],
                 vectors=vectors[-1],
             )
-    if not read:
-        raise SlideError(
-            f"No tile of {slide.name} can be read: copy the slide again, or scan it again."
-        )
     kept = Tiles(tiles.xy[np.concatenate(read)], tiles.size)
-    bag = Bag(np.concatenate(vectors), kept, len(tiles) - len(kept), blurred, tissue.excluded_mm2)
+    bag = Bag(np.concatenate(vectors), kept, lost, blurred, tissue.excluded_mm2)
     try:
         save_bag(key, bag)
     except ConfgradeError:

@@ -15,6 +15,7 @@ _LARGEST_PICTURE_PX = 8192
 
 def read_whole(slide: Slide, tiling: Tiling) -> Job[np.ndarray]:
     """The image as one square uint8 tile. Raises SlideError if any of it cannot be read."""
+    slide.check_whole()
     side = tiling.size_px
     if max(slide.width, slide.height) > _LARGEST_PICTURE_PX:
         yield Notice(

@@ -109,7 +109,7 @@ def _try(readers: list[Callable[[Any], Reader]], source: Any, title: str, remedy
                 break
     if not readers:
         causes.append("it is no known kind of slide" if head(source, 1) else "it is empty")
-    raise SlideError(f"{title} cannot be opened ({causes[0]}): {remedy}.")
+    raise SlideError(f"{title} cannot be opened ({causes[0]}) and may be damaged: {remedy}.")
 
 
 def _whole_tiff(path: Path) -> Reader:

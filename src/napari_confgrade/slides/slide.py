@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,9 @@ from PIL import Image, ImageCms
 from napari_confgrade.errors import SlideError, cause_of
 from napari_confgrade.messages import Message
 from napari_confgrade.slides.chunks import DECODED, SHOWN, Box, ChunkCache, Pixels, join, read_ahead
+from napari_confgrade.slides.damage import damaged, file_cut_short
 from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.slides.names import is_url
 from napari_confgrade.slides.pixel_size import PixelSize, believable, check_mpp
 from napari_confgrade.slides.readers.base import Level, Reader
 
@@ -49,6 +52,17 @@ class Slide:
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.source)
+
+    def check_whole(self) -> None:
+        """Raise SlideError if a file is cut short. What is left of it can still be shown."""
+        if file := self._cut_short:
+            part = "the file" if file == Path(self.source) else file.name
+            raise damaged(self.name, f"{part} is cut short")
+
+    @cached_property
+    def _cut_short(self) -> Path | None:
+        with self._reading():
+            return None if is_url(self.source) else file_cut_short(Path(self.source))
 
     def level_for(self, downsample: float) -> int:
         """The coarsest level in the file that is fine enough, give or take 5%."""
@@ -122,10 +136,7 @@ class Slide:
         except SlideError:
             raise
         except Exception as error:  # each decoder has error types of its own
-            raise SlideError(
-                f"Part of {self.name} cannot be read ({cause_of(error)}): "
-                "copy the slide again from its source, or scan it again."
-            ) from error
+            raise damaged(self.name, cause_of(error)) from error
 
     @cached_property
     def _to_srgb(self) -> ImageCms.ImageCmsTransform | None:
@@ -183,6 +194,7 @@ def choose_pixel_size(
             return PixelSize(mpp=given, source="user")
     if slide.mpp is not None:
         return PixelSize(mpp=slide.mpp, source="file")
+    slide.check_whole()  # the pixel size is often the last thing in a file
     if (stated := slide.stated_mpp) is None:
         claim = "does not state its pixel size"
     elif believable((stated, stated), slide.width, slide.height):

@@ -20,7 +20,7 @@ from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tissue import Tissue, check_colour
 
 # Part of every cache key: raise it when masks or tile pixels change.
-TILES_VERSION = 2
+TILES_VERSION = 3
 MAX_TILES = 250_000
 MAX_GRID_CELLS = 4_000_000
 MAX_ENLARGEMENT = 2.1
@@ -70,6 +70,7 @@ class TileBatch(NamedTuple):
 def check_gradable(slide: Slide, tiling: Tiling, mpp: float) -> None:
     """Raise SlideError if the header alone shows that the slide cannot be graded at `mpp`."""
     check_colour(slide)
+    slide.check_whole()
     if mpp > MAX_ENLARGEMENT * tiling.mpp:
         raise SlideError(
             f"{slide.name} is too coarse to grade, at {mpp:.4g} µm/px where the model needs about "
@@ -97,8 +98,8 @@ def check_gradable(slide: Slide, tiling: Tiling, mpp: float) -> None:
 def lay_tiles(slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float) -> Tiles:
     """The cells with enough tissue of a grid that starts at the slide's corner, row by row.
 
-    Cells that touch an unread part are kept, to be counted as lost. Raises SlideError if there
-    is no tile, or more than MAX_TILES.
+    A cell is judged by the part that the mask could read, and kept if it will be lost.
+    Raises SlideError if there is no tile, or more than MAX_TILES.
     """
     check_gradable(slide, tiling, mpp)
     size = tiling.size_um / mpp
@@ -108,9 +109,10 @@ def lay_tiles(slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float) -> Tiles
         step = size / tissue.downsample
         return _means(_means(mask, step, rows).T, step, columns).T
 
-    kept = share(tissue.mask) > max(tiling.min_tissue - 1e-6, 1e-6)
-    if tissue.unread.any():
-        kept |= share(tissue.unread) > 1e-6
+    unread = share(tissue.unread) if tissue.unread.any() else np.zeros((rows, columns))
+    kept = share(tissue.mask) > np.maximum(tiling.min_tissue * (1 - unread) - 1e-6, 1e-6)
+    for row, column in np.argwhere(~kept & (unread > 1e-6)):
+        kept[row, column] = unread[row, column] > 0.9 or _is_lost(slide, tiling, size, column, row)
     count = int(kept.sum())
     if count > MAX_TILES:
         raise SlideError(
@@ -132,6 +134,13 @@ def lay_tiles(slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float) -> Tiles
         f"{slide.name} shows {amount}: if it is very pale, raise the tissue sensitivity.",
         "no_tissue",
     )
+
+
+def _is_lost(slide: Slide, tiling: Tiling, size: float, column: int, row: int) -> bool:
+    (batch,) = read_tiles(
+        slide, Tiles(np.array([[column, row]]) * size, size), tiling, batch_size=1
+    )
+    return bool(batch.lost[0])
 
 
 def _grid(slide: Slide, size: float) -> tuple[int, int]:

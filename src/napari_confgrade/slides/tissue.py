@@ -4,22 +4,22 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from PIL import Image
 from scipy import ndimage
 
 from napari_confgrade.errors import SlideError
 from napari_confgrade.slides.chunks import Pixels
+from napari_confgrade.slides.ink import MAX_GRAIN, Mask, find_ink, grain, roughness, share
 from napari_confgrade.slides.overview import read_overview
 from napari_confgrade.slides.slide import Slide
-
-Mask = NDArray[np.bool_]
 
 MASK_MPP = 8.0
 MAX_MASK_PIXELS = 4_000_000
 _SPECK_UM2 = 2_500
 _HOLE_UM2 = 10_000
+_DUST_UM2 = 10_000
 _GAP_UM = 24
-_INK_REACH_UM = 100
+_CLOSE_MPP, _CLOSE_PX = 4.0, 16
 _DEFAULT_GLASS = 245
 
 
@@ -48,12 +48,12 @@ def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue
     overview = read_overview(slide, downsample)
     pixel_um = downsample * mpp
     colours = np.moveaxis(overview.pixels, 2, 0).astype(np.int16, order="C")
-    roughness = _roughness(colours.mean(axis=0, dtype=np.float32))
+    rough = roughness(colours)
     scanned = overview.scanned
-    _check_brightfield(slide, colours, scanned, roughness)
+    _check_brightfield(slide, colours, scanned, rough)
 
     # From here on the glass is white, whatever the lamp and the scanner made of it.
-    glass = _glass(colours, scanned & (roughness < 2.5))
+    glass = _glass(colours, scanned & (rough < 2.5))
     colours = (colours * (255 / glass[:, None, None])).astype(np.int16)
     darkness, chroma = 255 - colours.min(axis=0), np.ptp(colours, axis=0)
     strictness = 3 ** (1 - 2 * sensitivity)
@@ -63,14 +63,17 @@ def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue
     def pixels(micrometres: float) -> int:
         return max(round(micrometres / pixel_um), 1)
 
-    ink = _ink(colours, darker, roughness, pixels(_INK_REACH_UM))
+    def has_cells(x: int, y: int) -> bool:
+        return _has_cells(slide, mpp, (x + 0.5) * downsample, (y + 0.5) * downsample)
+
+    ink = find_ink(colours, darker, pixel_um, has_cells)
     stained &= ~ink
     # Grey is tissue only among stain. On its own it is an edge, a shadow, a bubble or dust.
     near = 2 * pixels(2 * _GAP_UM) + 1
-    among_stain = _share(stained, near) > 0.3 * _share(darker & ~ink, near)
+    among_stain = share(stained, near) > 0.3 * share(darker & ~ink, near)
     mask = _tidy(darker & ~ink & among_stain, pixel_um, pixels(_GAP_UM)) & scanned & ~ink
-    excluded = ink | (scanned & (darkness > 40) & ~among_stain & ~mask)
-    excluded &= darker
+    grey = scanned & (darkness > 40) & ~among_stain & ~mask
+    excluded = darker & (ink | _without_small(grey, _DUST_UM2 / pixel_um**2))
     area, excluded_area = (float(each.sum() * (pixel_um / 1000) ** 2) for each in (mask, excluded))
     return Tissue(mask, downsample, excluded, overview.unread, area, excluded_area)
 
@@ -89,24 +92,34 @@ def _not_brightfield(slide: Slide, kind: str) -> SlideError:
     )
 
 
-def _check_brightfield(slide: Slide, colours: Pixels, scanned: Mask, roughness: Pixels) -> None:
+def _check_brightfield(slide: Slide, colours: Pixels, scanned: Mask, rough: Pixels) -> None:
     weakest, strongest = colours.min(axis=0)[scanned], colours.max(axis=0)[scanned]
     if not weakest.size:
         return
     # Converters fill unscanned areas with black too, but then the rest is light.
     lit = strongest > 3
-    if (weakest < 30).mean() > 0.5 and (weakest[lit] > 80).sum() < 0.25 * lit.sum():
+    red, green, blue = colours[:, scanned]
+    ground = (weakest < 30) & (np.minimum(red, blue) < green + 15)  # dense H&E is dark, but purple
+    if ground.mean() > 0.5 and (weakest[lit] > 80).sum() < 0.25 * lit.sum():
         raise _not_brightfield(slide, "light on a dark ground, like a fluorescence image")
-    textured = (roughness[scanned] > 2) & (weakest > 40) & (weakest < weakest.max() - 25)
+    textured = (rough[scanned] > 2) & (weakest > 40) & (weakest < weakest.max() - 25)
     marked = lit & (weakest < weakest.max() - 25)
     if (strongest - weakest).max() <= 2 and textured.sum() > 0.4 * marked.sum():
         raise _not_brightfield(slide, "a greyscale image")
 
 
-def _roughness(grey: Pixels) -> Pixels:
-    """The standard deviation of each pixel's 3 × 3 neighbourhood."""
-    variance = ndimage.uniform_filter(grey**2, 3) - ndimage.uniform_filter(grey, 3) ** 2
-    return np.sqrt(variance.clip(0))
+def _has_cells(slide: Slide, mpp: float, x: float, y: float) -> bool:
+    """Whether a place has fine detail. In an overview, packed cells can be as even as ink."""
+    level = slide.level_for(_CLOSE_MPP / mpp)
+    downsample = slide.levels[level].downsample
+    factor = max(round(_CLOSE_MPP / mpp / downsample), 1)
+    side = _CLOSE_PX * factor
+    left, top = (round(centre / downsample - side / 2) for centre in (x, y))
+    try:
+        close = Image.fromarray(slide.read(level, left, top, side, side)).reduce(factor)
+    except SlideError:
+        return True  # as tissue, it will be counted as lost
+    return bool(np.median(grain(np.moveaxis(np.asarray(close), 2, 0))) > MAX_GRAIN)
 
 
 def _glass(colours: Pixels, smooth: Mask) -> Pixels:
@@ -126,29 +139,6 @@ def _glass(colours: Pixels, smooth: Mask) -> Pixels:
     brightness = found.mean(axis=0)
     brightest = found[:, brightness > np.percentile(brightness, 90) - 10]
     return np.median(brightest, axis=1).astype(np.float32)
-
-
-def _ink(colours: Pixels, darker: Mask, roughness: Pixels, reach: int) -> Mask:
-    """Green, blue and black that is too even to be cells, with its blurred rim."""
-    red, green, blue = colours
-    # Haematoxylin can be as blue or as dark as ink, so those colours have to be smoother.
-    greenish = green > red + 25
-    bluish = (blue > red + 40) & (green > red - 15)
-    blackish = (colours.max(axis=0) < 110) & (np.ptp(colours, axis=0) < 30)
-    inky = darker & (greenish | bluish | blackish)
-    inside = ndimage.minimum_filter(inky, 5)
-    even = inside & (roughness < np.where(greenish, 8, 3.5))
-    if not even.any():
-        return even
-    window = 2 * reach + 1
-    cores = even & (_share(even, window) > np.maximum(0.4 * _share(inside, window), 0.03))
-    # Only green is followed beyond the cores: blue would lead into the tissue that it touches.
-    followed = darker & greenish & ndimage.maximum_filter(cores, window)
-    return ndimage.maximum_filter(followed | (inky & ndimage.maximum_filter(cores, 9)), 5)
-
-
-def _share(mask: Mask, window: int) -> Pixels:
-    return ndimage.uniform_filter(mask.astype(np.float32), window).round(4)
 
 
 def _tidy(mask: Mask, pixel_um: float, gap: int) -> Mask:

@@ -58,8 +58,33 @@ class ZarrReader(ChunkedReader):
             self.mpp = float(scales[0][x] * units[0]), float(scales[0][y] * units[1])
 
     def decode(self, index: int, cell: Box) -> Pixels:
+        pixels = self._select(index, *cell.slices())
+        if self.rgb and self._is_missing(index, cell, pixels):
+            raise ValueError("a chunk is missing")
+        return pixels
+
+    def _is_missing(self, index: int, cell: Box, pixels: Pixels) -> bool:
+        """An absent chunk reads as blank, and may be: the other channels and levels tell."""
+        fill = np.int16(self._arrays[index].fill_value or 0)
+        blank = (pixels[::8, ::8] == fill).all(axis=(0, 1))
+        if not blank.any() or not (pixels[..., blank] == fill).all():
+            return False
+        if not blank.all() and np.median(np.abs(pixels[..., ~blank] - fill)) > 100:
+            return True
+        own = next(level for level in self.levels if level.index == index)
+        for other in reversed(self.levels):
+            scale = own.downsample / other.downsample
+            x, y, width, height = (round(value * scale) for value in cell.overlap(own.box))
+            if other is own or other.index is None or min(width, height) < 16:
+                continue
+            rows = slice(y + height // 8, y + height, height // 4 + 1)
+            columns = slice(x + width // 8, x + width, width // 4 + 1)
+            if (np.abs(self._select(other.index, rows, columns)[..., blank] - fill) > 40).any():
+                return True
+        return False
+
+    def _select(self, index: int, rows: slice, columns: slice) -> Pixels:
         array = self._arrays[index]
-        rows, columns = cell.slices()
         picks = {"y": rows, "x": columns, "c": slice(MAX_CHANNELS)}
         selection = tuple(
             picks.get(axis, size // 2 * (axis == "z"))

@@ -111,10 +111,22 @@ class TiffReader(ChunkedReader):
         ]
         present = [plane for plane in planes if plane is not None]
         if not present:
+            if self._is_scanned(index, cell):
+                raise ValueError("a tile of a coarse level is missing")
             return None
         filled = [np.zeros_like(present[0]) if plane is None else plane for plane in planes]
         samples = filled[0] if len(filled) == 1 else np.dstack(filled)
         return _interpret(samples, key)[..., : 4 if self.rgb else MAX_CHANNELS]
+
+    def _is_scanned(self, index: int, cell: Box) -> bool:
+        """Whether the finest level holds tiles for most of a cell of another level."""
+        finest, page = self._planes[0][0], self._planes[index][0]
+        scale = finest.keyframe.imagewidth / page.keyframe.imagewidth
+        area = Box(*(int(value * scale) for value in cell)).overlap(self.levels[0].box)
+        width, height = _segment(finest.keyframe)
+        columns = math.ceil(finest.keyframe.imagewidth / width)
+        numbers = [c.y // height * columns + c.x // width for c in area.cells(width, height)]
+        return 2 * sum(finest.databytecounts[number] > 0 for number in numbers) > len(numbers)
 
     def _read_plane(self, page: Any, plane: int, cell: Box) -> Pixels | None:
         key = page.keyframe

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import simplejpeg
 
-from napari_confgrade.errors import SlideError
 from napari_confgrade.files import atomic
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.result import Settings
+from napari_confgrade.slides.damage import check_lost
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tiling import Tiles, Tiling, check_gradable, lay_tiles, read_tiles
@@ -23,7 +23,7 @@ _JPEG_QUALITY = 95
 def store_tiles(
     source: str, settings: Settings, tiling: Tiling, limit: int, archive: Path
 ) -> Job[None]:
-    """Write at most `limit` of a slide's tiles. Raises SlideError if it gives none."""
+    """Write at most `limit` of a slide's tiles. Raises SlideError if it is of no use."""
     with open_slide(source) as slide:
         yield Progress("Finding the tissue")
         mpp = choose_pixel_size(slide, settings.mpp, override=settings.override_mpp).mpp
@@ -42,10 +42,7 @@ def store_tiles(
                     jpeg = simplejpeg.encode_jpeg(pixels, _JPEG_QUALITY)
                     stored.writestr(f"{len(stored.filelist)}.jpg", jpeg)
                 yield Progress("Tile", int(batch.indices[-1]) + 1, len(tiles))
-            if not stored.filelist:
-                raise SlideError(
-                    f"No tile of {slide.name} can be read: copy the slide again, or scan it again."
-                )
+            check_lost(slide.name, len(tiles) - len(stored.filelist), len(tiles))
 
 
 class Pool:
