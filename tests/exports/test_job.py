@@ -31,9 +31,9 @@ def rows_of(path):
 
 
 @pytest.fixture
-def desk(tmp_path):
+def reviewed(tmp_path):
     """A folder with three synthetic slides, their results and an empty log."""
-    folder = tmp_path / "desk"
+    folder = tmp_path / "reviewed"
     folder.mkdir()
     store, subjects = ResultStore(folder / "results"), {}
     for seed, name in enumerate(["007", "b", "c"]):
@@ -93,8 +93,8 @@ def test_another_ending_is_refused(tmp_path):
         export_file(tmp_path / "a.pdf", make_result(), None)
 
 
-def test_labels_are_read_back_with_no_options(desk, tmp_path):
-    store, log, subjects = desk
+def test_labels_are_read_back_with_no_options(reviewed, tmp_path):
+    store, log, subjects = reviewed
     log.decide(subjects["007"], "Ana", "agree", blind=True)
     log.decide(subjects["b"], "Ana", "overrule", grade="carcinoma")
     log.note(subjects["b"], "Ana", 'two lines,\n"quoted"; é')
@@ -125,8 +125,8 @@ def test_labels_are_read_back_with_no_options(desk, tmp_path):
     ],
     ids=["agrees", "defers", "withdraws"],
 )
-def test_second_thoughts_after_the_reveal_cannot_certify(desk, tmp_path, afterwards):
-    store, log, subjects = desk
+def test_second_thoughts_after_the_reveal_cannot_certify(reviewed, tmp_path, afterwards):
+    store, log, subjects = reviewed
 
     def exported(name):
         FolderTables(store, log).write(tmp_path)
@@ -142,8 +142,8 @@ def test_second_thoughts_after_the_reveal_cannot_certify(desk, tmp_path, afterwa
     assert first_answers.truth.tolist() == [1, 0] and not first_answers.uncertifiable
 
 
-def test_a_slide_that_nobody_read_blind_spoils_the_blind_table(desk, tmp_path):
-    store, log, subjects = desk
+def test_a_slide_that_nobody_read_blind_spoils_the_blind_table(reviewed, tmp_path):
+    store, log, subjects = reviewed
     log.decide(subjects["b"], "Ana", "agree", blind=True)
     log.decide(subjects["c"], "Ana", "agree")
     FolderTables(store, log).write(tmp_path)
@@ -160,8 +160,8 @@ def test_a_slide_that_nobody_read_blind_spoils_the_blind_table(desk, tmp_path):
         ({"007": "P", "c": "P"}, ["P", "b", "P"], "no patient in row 3"),
     ],
 )
-def test_unknown_patients_are_not_made_up(desk, tmp_path, known, patients, warning):
-    store, log, subjects = desk
+def test_unknown_patients_are_not_made_up(reviewed, tmp_path, known, patients, warning):
+    store, log, subjects = reviewed
     for subject in subjects.values():
         log.decide(subject, "Ana", "agree")
     log.set_patients(known)
@@ -171,11 +171,11 @@ def test_unknown_patients_are_not_made_up(desk, tmp_path, known, patients, warni
     assert warning in labels.notes[0]
 
 
-def test_a_changed_slide_loses_its_label_and_keeps_its_decision(desk, tmp_path):
-    store, log, subjects = desk
+def test_a_changed_slide_loses_its_label_and_keeps_its_decision(reviewed, tmp_path):
+    store, log, subjects = reviewed
     for subject in subjects.values():
         log.decide(subject, "Ana", "agree")
-    write_svs(tmp_path / "desk" / "007.svs", stain(300, 200, seed=9))
+    write_svs(tmp_path / "reviewed" / "007.svs", stain(300, 200, seed=9))
     store.put(make_result("b", fingerprint="rescanned, and now offline"), "key")
     seen = []
     job = export_all(store.folder, tmp_path / "out", reports=False, geojson=False, tables=False)
@@ -188,13 +188,13 @@ def test_a_changed_slide_loses_its_label_and_keeps_its_decision(desk, tmp_path):
     assert len(list((tmp_path / "out").iterdir())) == 3
 
 
-def test_a_moved_folder_is_exported_past_a_damaged_result(desk, tmp_path):
-    store, log, subjects = desk
+def test_a_moved_folder_is_exported_past_a_damaged_result(reviewed, tmp_path):
+    store, log, subjects = reviewed
     log.decide(subjects["c"], "Ana", "agree")
     log.undo("Ana")
     with closing(sqlite3.connect(store.folder / RESULTS_FILE)) as database, database:
         database.execute("UPDATE results SET arrays = x'00' WHERE slide = 'b'")
-    (tmp_path / "desk").rename(tmp_path / "moved")
+    (tmp_path / "reviewed").rename(tmp_path / "moved")
     seen, out = [], tmp_path / "out"
     done = finish(export_all(tmp_path / "moved" / "results", out), seen.append)
     assert (done.slides, done.failed, done.labels) == (("007", "c"), ("b",), 0)
@@ -219,17 +219,17 @@ def test_no_cell_is_a_formula_and_no_name_leaves_the_folder(tmp_path):
     assert [case.slide for case in labels.cases] == names
 
 
-def test_only_an_earlier_export_is_replaced(desk, tmp_path):
+def test_only_an_earlier_export_is_replaced(reviewed, tmp_path):
     for _ in range(2):
-        finish(export_all(desk[0].folder, tmp_path, reports=False))
+        finish(export_all(reviewed[0].folder, tmp_path, reports=False))
     (tmp_path / "labels.csv").write_text("slide,grade\nb,benign\n")
     with pytest.raises(ConfgradeError, match="not from an earlier export"):
-        finish(export_all(desk[0].folder, tmp_path))
+        finish(export_all(reviewed[0].folder, tmp_path))
     assert rows_of(tmp_path / "labels.csv") == [{"slide": "b", "grade": "benign"}]
 
 
-def test_the_command(desk, tmp_path):
-    app, results = typer.Typer(), desk[0].folder
+def test_the_command(reviewed, tmp_path):
+    app, results = typer.Typer(), reviewed[0].folder
     app.command()(export)
 
     def run(*arguments):
@@ -255,11 +255,11 @@ def test_the_command(desk, tmp_path):
     assert "out of reach: b." in ran.stderr and "grade again: c." in ran.stderr
 
 
-def test_exporting_imports_neither_torch_nor_qt(desk):
+def test_exporting_imports_neither_torch_nor_qt(reviewed):
     script = (
         "import sys, pathlib; from napari_confgrade.cli.exporting import export; "
         "export(pathlib.Path(sys.argv[1])); print({'torch', 'qtpy', 'napari'} & set(sys.modules))"
     )
-    command = [sys.executable, "-c", script, desk[0].folder]
+    command = [sys.executable, "-c", script, reviewed[0].folder]
     said = subprocess.run(command, capture_output=True, text=True, timeout=90, check=True).stdout
     assert said.startswith("Exported the summary, 3 slides") and said.endswith("set()\n")
