@@ -1,7 +1,7 @@
 """Small parts that the docks share. Users' text is always shown as plain text."""
 
 import html
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from qtpy.QtWidgets import (
     QLabel,
     QPushButton,
     QSizePolicy,
+    QVBoxLayout,
     QWidget,
 )
 
@@ -85,12 +86,27 @@ def choice(tip: str, *items: str) -> QComboBox:
     return made
 
 
-def row(*parts: QWidget | str, stretch: int | None = None) -> QWidget:
+def row(
+    *parts: QWidget | str, stretch: int | None = None, into: QWidget | None = None, spacing: int = 4
+) -> QWidget:
     """Widgets side by side; a string is a caption. The part at `stretch` takes the spare room."""
-    made = QWidget()
-    layout = QHBoxLayout(made)
+    return _line_up(QHBoxLayout, parts, stretch, into, spacing)
+
+
+def stack(
+    *parts: QWidget, stretch: int | None = None, into: QWidget | None = None, spacing: int = 2
+) -> QWidget:
+    """Widgets from the top down, `into` a widget or in a new one."""
+    return _line_up(QVBoxLayout, parts, stretch, into, spacing)
+
+
+def _line_up(
+    kind: type, parts: Sequence[QWidget | str], stretch: int | None, into: QWidget, spacing: int
+) -> QWidget:
+    made = into or QWidget()
+    layout = kind(made)
     layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(4)
+    layout.setSpacing(spacing)
     for index, part in enumerate(parts):
         layout.addWidget(QLabel(part) if isinstance(part, str) else part, int(index == stretch))
     return made

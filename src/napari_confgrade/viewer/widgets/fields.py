@@ -12,7 +12,6 @@ from qtpy.QtWidgets import (
     QComboBox,
     QDoubleSpinBox,
     QFormLayout,
-    QHBoxLayout,
     QLineEdit,
     QWidget,
 )
@@ -20,7 +19,7 @@ from qtpy.QtWidgets import (
 from napari_confgrade.confidence.scale import PRESETS, Scale, load_scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables.table import number
-from napari_confgrade.viewer.widgets.basic import ask_file, button, choice, tooltip
+from napari_confgrade.viewer.widgets.basic import ask_file, button, choice, row, tooltip
 from napari_confgrade.wording import quoted
 
 TABLES = "Tables (*.csv *.tsv *.txt *.xlsx);;All files (*)"
@@ -37,11 +36,7 @@ class PathField(QWidget):
         super().__init__()
         self.line = line(hint, tip)
         self.line.editingFinished.connect(self.changed)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        layout.addWidget(self.line, 1)
-        layout.addWidget(button("Choose…", tip, lambda: ask(self.set)))
+        row(self.line, button("Choose…", tip, lambda: ask(self.set)), stretch=0, into=self)
 
     @property
     def path(self) -> Path | None:
@@ -68,11 +63,7 @@ class ScaleField(QWidget):
             self.box.setItemData(self.box.count() - 1, ", ".join(scale.grades), _TIP_ROLE)
         self.box.currentIndexChanged.connect(self.changed)
         tip = 'Your own grades, as JSON: {"grades": ["mild", "severe"], "costs": "linear"}'
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        layout.addWidget(self.box, 1)
-        layout.addWidget(button("File…", tip, self._ask))
+        row(self.box, button("File…", tip, self._ask), stretch=0, into=self)
 
     @property
     def name(self) -> str | None:

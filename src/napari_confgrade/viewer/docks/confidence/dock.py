@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from qtpy.QtWidgets import QVBoxLayout, QWidget
-
 from napari_confgrade.confidence.calibration import reliability
 from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.confidence.scoring import Scored, score
@@ -22,7 +20,7 @@ from napari_confgrade.viewer.docks.confidence.readings import (
     ReliabilityPlot,
     describe_votes,
 )
-from napari_confgrade.viewer.widgets.basic import Alert, Text, choice, row
+from napari_confgrade.viewer.widgets.basic import Alert, Text, choice, row, stack
 from napari_confgrade.viewer.widgets.dock import Dock, follow
 from napari_confgrade.viewer.widgets.fields import steady
 from napari_confgrade.viewer.widgets.plots import OVER, RIGHT, SMALL, UNDER, key
@@ -62,25 +60,17 @@ class ConfidenceDock(Dock):
         self.grade.activated.connect(self._update)
         among = key((RIGHT, "▀", "validation slides graded right"), (UNDER, "▄", "wrong"))
         readers = key((RIGHT, "●", "member"), (OVER, "✖", "MC pass"), ("", "┃", "combined"))
-        self._measured = self._section(0, self.measures, among)
-        self._read = self._section(0, self.votes, self.readings, readers)
         chooser = row("Reliability of", self.grade, stretch=1)
-        self._calibrated = self._section(1, chooser, self.diagram, self.calibration)
-        self.column.insertWidget(0, self.status)
-        self.column.insertWidget(1, self.message)
+        self._measured = stack(self.measures, among)
+        self._read = stack(self.votes, self.readings, readers)
+        self._calibrated = stack(chooser, self.diagram, self.calibration, stretch=1)
+        self.column.setSpacing(8)
+        for part in self.status, self.message, self._measured, self._read:
+            self.column.addWidget(part)
+        self.column.addWidget(self._calibrated, 100)
         self.column.addStretch(1)
         follow(self, self.session, self._load, "model")
         follow(self, self.session, self._update, "result", "concealed", "policy")
-
-    def _section(self, stretch: int, *parts: QWidget) -> QWidget:
-        made = QWidget()
-        layout = QVBoxLayout(made)
-        layout.setContentsMargins(0, 0, 0, 4)
-        layout.setSpacing(2)
-        for part in parts:
-            layout.addWidget(part, part in (self.readings, self.diagram))
-        self.column.addWidget(made, 100 * stretch)
-        return made
 
     def _load(self) -> None:
         self.message.setText("")

@@ -3,7 +3,7 @@
 import numpy as np
 from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QFont, QPainter, QPaintEvent
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.results.maps import grade_colours
@@ -16,6 +16,7 @@ from napari_confgrade.viewer.widgets.basic import (
     Text,
     in_captions,
     row,
+    stack,
     tooltip,
 )
 from napari_confgrade.viewer.widgets.dock import follow
@@ -71,12 +72,9 @@ class AnswerPanel(QWidget):
         self.confidence = Text(tip=MEASURES["confidence"].tooltip)
         self.range, self.bars, self.reasons = Text(), Bars(), Text()
         self.basis = Text(style="font-size: 8pt; font-style: italic;")
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(2)
         heading = row(self.grade, self.flag, stretch=0)
-        for part in heading, self.confidence, self.range, self.bars, self.reasons, self.basis:
-            layout.addWidget(part)
+        figures = self.confidence, self.range, self.bars
+        stack(heading, *figures, self.reasons, self.basis, into=self)
         follow(self, session, self._update, "result", "concealed")
 
     def _update(self) -> None:

@@ -3,11 +3,11 @@
 import numpy as np
 from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPaintEvent
-from qtpy.QtWidgets import QCheckBox, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QWidget
 
 from napari_confgrade.results.maps import MapKind, map_kinds, ramp
 from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.widgets.basic import choice, row, tooltip
+from napari_confgrade.viewer.widgets.basic import choice, row, stack, tooltip
 from napari_confgrade.viewer.widgets.dock import follow
 
 
@@ -41,11 +41,7 @@ class MapPanel(QWidget):
         self.choice.activated.connect(lambda index: setattr(session, "map_index", index))
         self.visible.toggled.connect(lambda on: setattr(session, "overlays", on))
         self.visible.setToolTip(tooltip("Hide all maps and outlines, to see the tissue as it is."))
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(3)
-        layout.addWidget(row("Map", self.choice, self.visible, stretch=1))
-        layout.addWidget(self.legend)
+        stack(row("Map", self.choice, self.visible, stretch=1), self.legend, into=self)
         fields = "result", "preview", "concealed", "map_index", "overlays"
         follow(self, session, self._update, *fields)
 

@@ -4,13 +4,21 @@ from functools import partial
 from pathlib import Path
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QWidget
 
 from napari_confgrade.exports.geojson import Imported, read_shapes
 from napari_confgrade.results.regions import Region
 from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.layers.overlays import region_verdict
-from napari_confgrade.viewer.widgets.basic import Text, ask_file, button, in_captions, row, tooltip
+from napari_confgrade.viewer.widgets.basic import (
+    Text,
+    ask_file,
+    button,
+    in_captions,
+    row,
+    stack,
+    tooltip,
+)
 from napari_confgrade.viewer.widgets.dock import follow
 from napari_confgrade.viewer.workspace import Workspace
 
@@ -60,12 +68,9 @@ class RegionPanel(QWidget):
             "In/out", "Leave the selected shape out, or put it back.", self._switch
         )
         self.remove = button("Delete", "Delete the selected shape.", self._remove)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(2, 2, 2, 2)
-        layout.setSpacing(2)
-        layout.addWidget(row(self.draw, self.leave_out, load, self.switch, self.remove))
-        layout.addWidget(table, 1)
-        layout.addWidget(Text("Calibration holds for whole slides only.", style="font-size: 8pt;"))
+        buttons = row(self.draw, self.leave_out, load, self.switch, self.remove)
+        caveat = Text("Calibration holds for whole slides only.", style="font-size: 8pt;")
+        stack(buttons, table, caveat, stretch=1, into=self)
         follow(self, workspace.session, self._update, "result", "concealed")
 
     def load(self, path: Path) -> None:

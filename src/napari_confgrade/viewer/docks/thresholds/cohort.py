@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run, run_of_model
@@ -21,6 +21,7 @@ from napari_confgrade.viewer.widgets.basic import (
     choice,
     in_captions,
     row,
+    stack,
 )
 from napari_confgrade.viewer.widgets.dock import listen
 from napari_confgrade.viewer.widgets.fields import TABLES, steady
@@ -50,12 +51,8 @@ class CohortPanel(QWidget):
         self.toggle.setCheckable(True)
         self.status, self.message, self.notes = Text(), Alert(), Text(style=SMALL)
         self.columns = ColumnsPanel(workspace, self._read)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
         top = row("Cohort", self.source, self.toggle, stretch=1)
-        for part in top, self.status, self.message, self.notes, self.columns:
-            layout.addWidget(part)
+        stack(top, self.status, self.message, self.notes, self.columns, into=self, spacing=4)
         listen(self, self._follow_model, workspace.session.events.model)
 
     def open(self, path: Path | None) -> None:

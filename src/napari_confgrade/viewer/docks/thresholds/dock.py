@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from qtpy.QtGui import QResizeEvent
-from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.confidence.thresholds import Target
@@ -16,7 +15,7 @@ from napari_confgrade.viewer.docks.thresholds.outcome import Counts, Matrix, des
 from napari_confgrade.viewer.docks.thresholds.saving import SavePanel
 from napari_confgrade.viewer.docks.thresholds.scatter import Scatter, TradeOff
 from napari_confgrade.viewer.docks.thresholds.targets import HandPanel, TargetPanel
-from napari_confgrade.viewer.widgets.basic import Alert, Text, in_captions
+from napari_confgrade.viewer.widgets.basic import Alert, Text, in_captions, stack
 from napari_confgrade.viewer.widgets.dock import Dock, listen
 from napari_confgrade.viewer.widgets.plots import OVER, RIGHT, SMALL, UNDER, key
 
@@ -55,15 +54,9 @@ class ThresholdsDock(Dock):
         self.figures = Text(style=SMALL, tip=_FIGURES_TIP)
         self.saving = SavePanel(self.workspace, self.apply)
 
-        self._body = QWidget()
-        body = QVBoxLayout(self._body)
-        body.setContentsMargins(0, 0, 0, 0)
-        body.setSpacing(3)
-        for part in (
-            *(self.counts, self.scatter, legend, self.hand, self.targets, self.message),
-            *(self.basis, self.figures, self.matrix, self.trade_off, self.saving),
-        ):
-            body.addWidget(part, part is self.trade_off)
+        parts = [self.counts, self.scatter, legend, self.hand, self.targets, self.message]
+        parts += [self.basis, self.figures, self.matrix, self.trade_off, self.saving]
+        self._body = stack(*parts, stretch=parts.index(self.trade_off), spacing=3)
         self.column.addWidget(self.cohort)
         self.column.addWidget(self._body, 100)
         self.column.addStretch(1)

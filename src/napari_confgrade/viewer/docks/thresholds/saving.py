@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.viewer.controllers.tuning import Tuning, save_thresholds, why_copied
 from napari_confgrade.viewer.controllers.workers import as_job
-from napari_confgrade.viewer.widgets.basic import Text, ask_new_file, button, row, tooltip
+from napari_confgrade.viewer.widgets.basic import Text, ask_new_file, button, row, stack, tooltip
 from napari_confgrade.viewer.widgets.fields import open_in_browser
 from napari_confgrade.viewer.widgets.plots import SMALL
 from napari_confgrade.viewer.workspace import Workspace
@@ -30,11 +30,7 @@ class SavePanel(QWidget):
         ask = partial(ask_new_file, self, "Name the report's folder", "report", self.write_report)
         self.report = button("Report…", tip, ask)
         self.status = Text(style=SMALL)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(2)
-        layout.addWidget(row(self.reset, self.save, self.report, stretch=1))
-        layout.addWidget(self.status)
+        stack(row(self.reset, self.save, self.report, stretch=1), self.status, into=self)
 
     def show_tuning(self, tuning: Tuning) -> None:
         old, self._tuning, in_use = self._tuning, tuning, self._workspace.session.model

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
-from qtpy.QtWidgets import QHBoxLayout, QLabel, QLineEdit, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QLabel, QLineEdit, QWidget
 
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv, Target
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.viewer.controllers.tuning import Tuning
-from napari_confgrade.viewer.widgets.basic import button, choice, row, tooltip
+from napari_confgrade.viewer.widgets.basic import button, choice, row, stack, tooltip
 from napari_confgrade.viewer.widgets.fields import line, number_in, percentage, steady
 from napari_confgrade.viewer.widgets.plots import SMALL
 
@@ -60,11 +60,7 @@ class HandPanel(QWidget):
             field.setFixedWidth(width)
             field.editingFinished.connect(partial(self._typed, field, name))
         self.setStyleSheet(_COMPACT)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(3)
-        for part in QLabel("Conf. ≥"), self.confidence, self.measure, self._sign, self.limit:
-            layout.addWidget(part)
+        row("Conf. ≥", self.confidence, self.measure, self._sign, self.limit, into=self, spacing=3)
 
     def show_tuning(self, tuning: Tuning) -> None:
         old, self._tuning, thresholds = self._tuning, tuning, tuning.thresholds
@@ -118,11 +114,8 @@ class TargetPanel(QWidget):
             "certified": row(self.errors, "with", self.surety, "confidence", stretch=0),
         }
         self.setStyleSheet(_COMPACT)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(3)
-        for part in row(self.kind, self.level, self.set, stretch=0), *self._details.values():
-            layout.addWidget(part)
+        top = row(self.kind, self.level, self.set, stretch=0)
+        stack(top, *self._details.values(), into=self, spacing=3)
         self.kind.currentIndexChanged.connect(self._update)
         self._update()
 

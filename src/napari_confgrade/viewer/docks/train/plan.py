@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.labelled import CohortFiles
@@ -22,6 +22,7 @@ from napari_confgrade.viewer.widgets.basic import (
     button,
     choice,
     row,
+    stack,
 )
 from napari_confgrade.viewer.widgets.fields import (
     TABLES,
@@ -109,8 +110,6 @@ class PlanPanel(QWidget):
         self.more = button("More settings", "Pixel size, columns, and sizes.", self._update)
         self.more.setCheckable(True)
 
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
         usual = {"Learn from": self.kind, "Labels": self.labels, "Folder": self.folder}
         usual |= {
             "Corrections": self.corrections,
@@ -120,8 +119,7 @@ class PlanPanel(QWidget):
         }
         fields = form(usual | {"New model": self.out})
         fields.layout().insertRow(5, self.found)
-        for part in fields, self.more, self._more:
-            layout.addWidget(part)
+        stack(fields, self.more, self._more, into=self, spacing=6)
         for chooser in self.labels, self.folder, self.corrections, self.scale:
             chooser.changed.connect(self.cohort_changed)
         for field in self.columns.values():
