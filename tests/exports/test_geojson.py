@@ -16,7 +16,7 @@ from napari_confgrade.exports.geojson import read_shapes, regions_geojson, tiles
 from napari_confgrade.exports.registry import export_file
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.regions import Shape
-from tests.review.results import SCALE, SHAPES, make_result
+from tests.review.results import SCALE, SHAPES, made_unfamiliar, make_result
 from tests.slides.files import glass, write_mirax
 
 SQUARE = [[0, 0], [10, 0], [10, 10], [0, 10], [0, 0]]
@@ -214,3 +214,15 @@ def test_files_from_qupath(real_data, name, count, notes):
     assert (len(imported.shapes), len(imported.notes)) == (count, notes)
     area = sum(shapely.from_wkt(shape.wkt).area for shape in imported.shapes)
     assert area == pytest.approx(shapely.from_geojson(path.read_text()).area)
+
+
+def test_what_the_model_cannot_judge_has_no_grades_class():
+    def classes(result):
+        properties = (feature["properties"] for feature in regions_geojson(result)["features"])
+        return {each["name"]: each["classification"]["name"] for each in properties}
+
+    in_part = classes(made_unfamiliar(make_result(), tiles=[8, 9]))
+    assert in_part["unfamiliar region 1"] == "Unfamiliar" and "Guess" not in in_part["fragment 1"]
+    assert (
+        classes(made_unfamiliar(make_result()))["fragment 1"] == f"Guess: {in_part['fragment 1']}"
+    )

@@ -22,7 +22,16 @@ from napari_confgrade.results.result import Focus
 from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.tiling import Tiles
-from tests.review.results import CELLS, POLICY, SCALE, SHAPES, TEXTS, make_result, subject_of
+from tests.review.results import (
+    CELLS,
+    POLICY,
+    SCALE,
+    SHAPES,
+    TEXTS,
+    made_unfamiliar,
+    make_result,
+    subject_of,
+)
 from tests.slides.files import damage_tile, glass, write_svs
 
 LABEL = (0, 255, 0)
@@ -51,6 +60,22 @@ def pictures(page):
 
 def words(page):
     return " ".join(html.unescape(re.sub(r"(?s)<style>.*</style>|<[^>]*>", "", page)).split())
+
+
+def test_an_unfamiliar_slide_leads_with_that_and_shows_no_confidence(path):
+    result = made_unfamiliar(make_result(path=path))
+    text = words(report(result))
+    assert text.index("cannot judge this slide") < text.index("high-grade")
+    assert "Its guess, high-grade" in text and "Unfamiliarity" in text
+    assert "Tile grade" not in text and f"{result.confidence:.2f}" not in text
+    stored_earlier = replace(result, maps=replace(result.maps, novelty=None))
+    assert "Attention" in words(report(stored_earlier))
+
+
+def test_an_unfamiliar_region_is_listed_first_and_outlined(path):
+    page = report(made_unfamiliar(make_result(path=path), tiles=[8, 9]))
+    assert "A unfamiliar region 1" in words(page) and "Tile grade" in words(page)
+    assert page.count("<path d=") == 1
 
 
 def test_the_report_says_what_the_result_and_the_reviewer_say(path, tmp_path):

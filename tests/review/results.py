@@ -1,5 +1,6 @@
 """Results built by hand from seeded arrays."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -89,6 +90,19 @@ def make_result(
         fragment_of_tile=fragment_of_tile,
         fragment_risks=np.array([risks[members].mean(axis=0) for members in fragments]),
         shape_risks=shape_risks,
+    )
+
+
+def made_unfamiliar(result, *, tiles=slice(None)):
+    """The result with all of its tiles unfamiliar, or with a few that do not decide its grade."""
+    novelty = np.zeros(len(result.maps.attention))
+    novelty[tiles] = 100
+    scores = {"novelty": float(np.median(novelty)), "region_novelty": 100.0}
+    return replace(
+        result,
+        policy=result.policy.model_copy(update={"novelty_cut": 1.0}),
+        observations=result.observations.model_copy(update=scores),
+        maps=replace(result.maps, novelty=novelty),
     )
 
 

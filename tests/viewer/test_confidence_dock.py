@@ -76,7 +76,8 @@ def test_what_cannot_be_measured_or_trusted_says_so(confidence, result):
 
     strange = result.observations.model_copy(update={"novelty": 1e9})
     session.result = replace(result, observations=strange)
-    assert "unfamiliar" in confidence.status.text()
+    assert confidence.status.text().startswith("This model cannot judge this slide")
+    assert confidence.measures.rank("confidence") is None and not confidence.readings.isVisible()
     foreign = result.provenance.model_copy(update={"model_id": "another"})
     session.result = replace(result, provenance=foreign)
     assert confidence.measures.rank("confidence") is None and not confidence.diagram.isVisible()

@@ -1,9 +1,11 @@
 """What the layers hold on to, and what they let go."""
 
+from napari_confgrade.results.maps import AMOUNT
 from napari_confgrade.viewer.layers import overlays
 from napari_confgrade.viewer.layers.reader import SLIDE_KEY
-from tests.review.results import make_result
+from tests.review.results import made_unfamiliar, make_result
 from tests.slides.files import section, write_tiff
+from tests.viewer.driving import choose
 
 
 def test_a_slide_is_closed_with_its_layer(viewer, dock, tmp_path):
@@ -12,6 +14,28 @@ def test_a_slide_is_closed_with_its_layer(viewer, dock, tmp_path):
     assert not layer.metadata[SLIDE_KEY].closed
     viewer.layers.remove(layer)
     assert layer.metadata[SLIDE_KEY].closed
+
+
+def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(viewer, dock, tmp_path):
+    grade, path = dock("Grade"), write_tiff(tmp_path / "a.tif", section())
+    viewer.open(path, plugin="napari-confgrade")
+    answer, result = grade.answer, make_result(path=path)
+    grade.session.result = made_unfamiliar(result)
+    assert answer.grade.text() == "Cannot judge" and "high-grade" in answer.guess.text()
+    assert not any(part.isVisible() for part in (answer.confidence, answer.range, answer.bars))
+    assert grade.maps.choice.currentText() == "Unfamiliarity"
+    assert tuple(viewer.layers["risk"].data[0, 0, :3]) == AMOUNT[-1]
+    assert viewer.layers["regions"].text.values[0] == ""
+
+    grade.session.result = made_unfamiliar(result, tiles=[8, 9])
+    assert answer.grade.text() == "high-grade" and answer.bars.isVisible()
+    assert viewer.layers["regions"].text.values[0] == "unfamiliar region 1"
+    verdicts = [grade.regions.table.item(row, 1).text() for row in range(3)]
+    assert verdicts[0] == "cannot judge" and ["guess" in v for v in verdicts[1:]] == [False, True]
+
+    grade.session.result = result
+    choose(grade.maps.choice, "Unfamiliarity")
+    assert grade.maps.lacking.isVisible() and not viewer.layers["risk"].data.any(axis=(0, 1))[3]
 
 
 def test_many_fragments_are_one_image_and_a_few_outlines(viewer, dock, tmp_path):

@@ -14,7 +14,7 @@ import numpy as np
 import shapely
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.exports.parts import Row, region_rows, tile_rows
+from napari_confgrade.exports.parts import Row, is_guess, region_rows, tile_rows
 from napari_confgrade.files import write_atomically
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.regions import Shape, enclosed
@@ -29,7 +29,11 @@ MAX_COORDINATE = 10_000_000
 _MAX_NAME_LETTERS = 200
 # In widths of the ring. Repair takes time with the crossings, which grow with this squared.
 _MAX_TANGLE = 100
-_LEFT_OUT = {"name": "Ignore*", "color": [180, 180, 180]}
+_UNGRADED_CLASSES = {
+    "excluded": {"name": "Ignore*", "color": [180, 180, 180]},
+    "unfamiliar": {"name": "Unfamiliar", "color": [192, 0, 192]},
+}
+_GUESS_COLOUR = [128, 128, 128]
 _NO_MEASUREMENTS = {"tile", "x", "y", "size"}
 _DETECTIONS = {"tile", "detection", "cell"}
 _DETECTIONS |= {f"path{kind}object" for kind in _DETECTIONS}  # QuPath 0.2 has them in the id
@@ -47,19 +51,20 @@ class Imported:
 
 
 def regions_geojson(result: Result) -> Json:
-    """The drawn shapes and the fragments as annotations, each in its grade's class."""
-    tiles, classes, features = result.maps.tiles, _classes(result), []
+    """The regions as annotations, each in its grade's class."""
+    tiles, features = result.maps.tiles, []
+    classes = {guess: _classes(result, guess=guess) for guess in (True, False)}
     for region, row in zip(result.regions, region_rows(result), strict=True):
         assert tiles is not None
         outline = enclosed(region.outline(tiles))
-        if region.kind == "fragment":
+        if not region.shape:
             outline = shapely.set_precision(outline, 1)
         if outline.is_empty:
             continue
         properties = {"objectType": "annotation", "name": region.name}
-        properties_of_row = _properties(row, classes)
-        if region.kind == "excluded":
-            properties_of_row["classification"] = _LEFT_OUT
+        properties_of_row = _properties(row, classes[is_guess(region, result)])
+        if region.kind in _UNGRADED_CLASSES:
+            properties_of_row["classification"] = _UNGRADED_CLASSES[region.kind]
         metadata = {"metadata": {"kind": region.kind, "model": result.provenance.model}}
         geometry = json.loads(shapely.to_geojson(shapely.orient_polygons(outline)))
         features.append(_feature(geometry, properties | properties_of_row | metadata))
@@ -68,7 +73,7 @@ def regions_geojson(result: Result) -> Json:
 
 def tiles_geojson(result: Result) -> Json:
     """The graded tiles as tile objects, each in its grade's class."""
-    classes, features = _classes(result), []
+    classes, features = _classes(result, guess=result.unfamiliar), []
     for row in tile_rows(result):
         if "x" in row and "grade" in row:
             left, top = row["x"], row["y"]
@@ -104,8 +109,10 @@ def _feature(geometry: Json, properties: Json) -> Json:
     return {"type": "Feature", "geometry": geometry, "properties": properties}
 
 
-def _classes(result: Result) -> dict[str, Json]:
+def _classes(result: Result, *, guess: bool) -> dict[str, Json]:
     pairs = zip(result.scale.grades, grade_colours(result.scale).tolist(), strict=True)
+    if guess:
+        return {grade: {"name": f"Guess: {grade}", "color": _GUESS_COLOUR} for grade, _ in pairs}
     return {grade: {"name": grade, "color": colour} for grade, colour in pairs}
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from napari_confgrade.confidence.measures import grade_sensitive, probabilities
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.results.maps import MapKind, map_kinds
+from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
 from napari_confgrade.tables.writing import write_table
 
@@ -37,6 +39,28 @@ def region_rows(result: Result) -> list[Row]:
             row |= _graded(result, region.risks[None])[0]
         rows.append(row)
     return rows
+
+
+def leading_maps(result: Result) -> list[MapKind]:
+    """The maps to show first. A guess gets no map of grades, which would look sure of itself."""
+    kinds = {kind.shows: kind for kind in map_kinds(result.scale)}
+    if not result.unfamiliar:
+        return [kinds["grade"], kinds["attention"]]
+    if result.maps.novelty is None:
+        return [kinds["attention"]]
+    return [kinds["unfamiliarity"], kinds["attention"]]
+
+
+def is_guess(region: Region, result: Result) -> bool:
+    """Whether a region's grade is mostly that of tissue which the model cannot judge."""
+    unfamiliar = [other.tiles for other in result.regions if other.kind == "unfamiliar"]
+    count = np.isin(region.tiles, np.concatenate(unfamiliar)).sum() if unfamiliar else 0
+    return result.unfamiliar or 2 * int(count) > len(region.tiles)
+
+
+def why_ungraded(kind: str) -> str:
+    """What stands in for the grade of a region that has none."""
+    return {"excluded": "left out", "unfamiliar": "cannot judge"}.get(kind, "no tissue")
 
 
 def tile_rows(result: Result) -> list[Row]:

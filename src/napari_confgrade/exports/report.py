@@ -13,15 +13,16 @@ import jinja2
 import shapely
 from PIL import Image
 
+from napari_confgrade.confidence.assessment import CANNOT_JUDGE
 from napari_confgrade.confidence.measures import MEASURES, probabilities
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.templating import load_template
 from napari_confgrade.exports import pictures
-from napari_confgrade.exports.parts import Row, region_rows
+from napari_confgrade.exports.parts import Row, is_guess, leading_maps, region_rows, why_ungraded
 from napari_confgrade.files import write_atomically
 from napari_confgrade.models.description import DISCLAIMER
-from napari_confgrade.results.maps import grade_colours, map_kinds, supporting_tiles
+from napari_confgrade.results.maps import grade_colours, supporting_tiles
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import remarks
 from napari_confgrade.review.decisions import Standing
@@ -73,6 +74,7 @@ def slide_report(result: Result, slide: Slide | None, standing: Standing | None)
         regions=regions,
         colours=dict(zip(result.scale.grades, grade_colours(result.scale).tolist(), strict=True)),
         measure=MEASURES[result.policy.thresholds.measure].label,
+        cannot_judge=CANNOT_JUDGE,
         disclaimer=DISCLAIMER,
         **_illustrations(result, slide, lines),
     )
@@ -88,7 +90,7 @@ def _illustrations(result: Result, slide: Slide | None, lines: int) -> dict[str,
         background, frame = pictures.blank_around(tiles)
     maps = [
         (kind, pictures.draw_map(result, kind, background, frame))
-        for kind in map_kinds(result.scale)[:2]
+        for kind in leading_maps(result)
         if tiles and frame
     ]
     evidence = _galleries(result, slide) if slide and tiles else {}
@@ -171,11 +173,11 @@ def _evidence(result: Result, slide: Slide, grade: int, chosen: Iterable[int]) -
 
 
 def _leading_regions(result: Result) -> list[Row]:
-    """The worst regions that fit on the page, with a point for the letter and a drawn outline."""
+    """The unfamiliar and the worst regions that fit on the page, with a point and an outline."""
     tiles, rank = result.maps.tiles, {grade: k for k, grade in enumerate(result.scale.grades)}
     pairs = sorted(
         zip(result.regions, region_rows(result), strict=True),
-        key=lambda pair: -rank.get(pair[1].get("grade", ""), -1),
+        key=lambda pair: (pair[0].kind != "unfamiliar", -rank.get(pair[1].get("grade", ""), -1)),
     )
     rows = []
     for region, row in pairs[:REGIONS_SHOWN]:
@@ -183,9 +185,9 @@ def _leading_regions(result: Result) -> list[Row]:
         centres = tiles.xy[region.tiles] + tiles.size / 2
         if len(centres):
             row["at"] = centres[((centres - centres.mean(axis=0)) ** 2).sum(axis=1).argmin()]
-        if region.shape:
+        if region.kind != "fragment":
             row["path"] = _svg_path(region.outline(tiles).simplify(tiles.size / 20))
-        rows.append(row)
+        rows.append(row | {"guess": is_guess(region, result)})
     return rows
 
 
@@ -199,6 +201,7 @@ def _template() -> jinja2.Template:
     filters: dict[str, Any] = {
         "uri": pictures.data_uri,
         "counted": counted,
+        "why_ungraded": why_ungraded,
         "cut": lambda text, most: text if len(text) <= most else f"{text[:most]}…",
         "rgb": lambda colour: "rgb({}, {}, {})".format(*colour),
         "named": lambda grade: f"grade {grade}" if grade.isdigit() else grade,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,7 @@ import numpy as np
 import platformdirs
 
 from napari_confgrade.cohorts.sources import Source, find_sources, source_of
-from napari_confgrade.confidence.flags import (
-    FLAGS,
-    Flag,
-    flag_levels,
-)
+from napari_confgrade.confidence.flags import FLAGS, Flag, flag_levels
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.errors import ConfgradeError
@@ -24,6 +20,7 @@ from napari_confgrade.grading.naming import named_apart
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.records import digest
+from napari_confgrade.results.rows import result_row
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
 from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Standing, Verdict
 
@@ -37,11 +34,17 @@ class Graded:
     grade: str
     severity: int
     confidence: float
+    unfamiliar: bool
+
+    @property
+    def certainty(self) -> float:
+        """A guess has none, however confident the model is of it."""
+        return -1 if self.unfamiliar else self.confidence
 
     @classmethod
     def of(cls, row: dict[str, Any]) -> "Graded":
         grades = [name.removeprefix("p_") for name in row if name.startswith("p_")]
-        return cls(row["grade"], grades.index(row["grade"]), row["confidence"])
+        return cls(row["grade"], grades.index(row["grade"]), row["confidence"], row["unfamiliar"])
 
 
 @dataclass(eq=False)
@@ -77,9 +80,9 @@ class Item:
 
 
 ORDERS: dict[str, Callable[[Graded, Flag], tuple[float, float]]] = {
-    "Least certain first": lambda graded, flag: (-FLAGS.index(flag), graded.confidence),
+    "Least certain first": lambda graded, flag: (-FLAGS.index(flag), graded.certainty),
     "Most severe first": lambda graded, flag: (-graded.severity, graded.confidence),
-    "Most certain first": lambda graded, flag: (FLAGS.index(flag), -graded.confidence),
+    "Most certain first": lambda graded, flag: (FLAGS.index(flag), -graded.certainty),
 }
 BY_NAME = "By name"
 FILTERS: dict[str, Callable[[Item], bool]] = {
@@ -177,7 +180,7 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     first = Path(paths[0])
     holds_results = len(paths) == 1 and not out and (first / RESULTS_FILE).is_file()
     store = ResultStore(first if holds_results else out or results_folder(paths))
-    entries = store.entries()
+    entries = read_entries(store)
     if holds_results:
         sources = [source_of(store.locate(entry), name=name) for name, entry in entries.items()]
         passed_over: list[str] = []
@@ -190,6 +193,17 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     worklist.take_standings(worklist.log.standings())
     worklist.take_patients(worklist.log.patients())
     return worklist
+
+
+def read_entries(store: ResultStore) -> dict[str, Entry]:
+    """The store's entries, with the rows of earlier releases made afresh from their results."""
+    entries = store.entries()
+    for name, entry in entries.items():
+        if entry.row["status"] == "ok" and "forced_flag" not in entry.row:
+            stored = store.get(name)
+            row = result_row(stored[0]) if stored else entry.row | {"status": "failed"}
+            entries[name] = replace(entry, row=row)
+    return entries
 
 
 def results_folder(paths: Sequence[str | Path]) -> Path:

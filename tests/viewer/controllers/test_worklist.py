@@ -1,10 +1,16 @@
+import json
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
+
+import pytest
 
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING
 from napari_confgrade.errors import SlideError
+from napari_confgrade.results.store import RESULTS_FILE, ResultStore
 from napari_confgrade.review.worklist import RESULTS_FOLDER
-from tests.review.results import SHAPES
+from tests.review.results import SHAPES, made_unfamiliar
 from tests.slides.files import glass, section, write_tiff
 from tests.viewer.controllers.conftest import Window, verdicts
 
@@ -26,7 +32,7 @@ def test_rows_move_only_when_asked_and_patients_stay_together(ungraded):
     assert (ungraded / RESULTS_FOLDER / "results.csv").is_file()
     worklist.arrange()
     ranks = [
-        (item.flag == "accept", item.flag != "review", item.graded.confidence)
+        (item.flag == "accept", item.flag != "review", item.graded.certainty)
         for item in worklist.rows[:4]
     ]
     assert ranks == sorted(ranks) and worklist.rows[4].source.name == "blank"
@@ -123,6 +129,33 @@ def test_a_namesake_in_another_folder_gets_a_row_of_its_own(graded, tmp_path):
     shutil.copy(graded / "b.tif", tmp_path / "later" / "a.tif")
     window = Window().read(tmp_path / "later", graded / RESULTS_FOLDER)
     assert set(window.session.store.entries()) == {*"abcd", "later/a"}
+
+
+@pytest.mark.parametrize("stored_earlier", [False, True])
+def test_an_unfamiliar_slide_comes_first_as_a_guess_whatever_the_thresholds(graded, stored_earlier):
+    store = ResultStore(graded / RESULTS_FOLDER)
+    result, key = store.get("d")
+    row = store.put(made_unfamiliar(result).under(result.policy), key).row
+    if stored_earlier:
+        del row["unfamiliar"], row["forced_flag"]
+        with closing(sqlite3.connect(store.folder / RESULTS_FILE)) as database, database:
+            database.execute("UPDATE results SET row = ? WHERE slide = 'd'", [json.dumps(row)])
+    window = Window().read(graded)
+    session = window.session
+    assert window.rows["d"].grade == "cannot judge (guess: carcinoma)"
+    unfamiliar = [item.graded.unfamiliar for item in window.worklist.rows]
+    assert unfamiliar == sorted(unfamiliar, reverse=True)
+    window.open(graded / "d.tif")
+    lax = session.policy.thresholds.moved(confidence=0, uncertainty=None)
+    window.grading.set_policy(session.policy.with_thresholds(lax))
+    assert window.rows["d"].flag == session.result.flag == "review"
+
+    assert session.map_kind.shows == "unfamiliarity"
+    session.choose_map(0)
+    assert session.map_kind.shows == "grade"
+    for name, shows in ("a", "grade"), ("d", "unfamiliarity"):
+        window.open(graded / f"{name}.tif")
+        assert session.map_kind.shows == shows
 
 
 def test_a_folder_without_slides_says_so(tmp_path):

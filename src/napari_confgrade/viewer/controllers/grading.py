@@ -39,7 +39,7 @@ class GradingController:
             return
         self.cancel()
         if session.result and session.result.provenance.model_id != folder.info.id:
-            session.result = None
+            session.result, session.map_chosen = None, False
         session.message, session.chosen, session.policy = "", chosen, None
         session.model = folder
         self.set_policy(folder.info.policy)

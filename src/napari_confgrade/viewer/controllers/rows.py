@@ -46,6 +46,8 @@ def row_of(item: Item, *, concealed: bool, grading: bool) -> Row:
 
 def _grade_line(item: Item, grading: bool) -> str:
     if graded := item.graded:
+        if graded.unfamiliar:
+            return f"cannot judge (guess: {graded.grade})"
         return f"{graded.grade}, confidence {graded.confidence:.2f}"
     if grading:
         return "grading…"

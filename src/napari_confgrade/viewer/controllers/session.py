@@ -9,6 +9,7 @@ from psygnal import SignalGroupDescriptor
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.exports.parts import leading_maps
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Progress
 from napari_confgrade.results.maps import MapKind, map_kinds
@@ -47,11 +48,15 @@ class Session:
     blind: bool = False
     concealed: bool = False  # in blind mode, until the reviewer has answered
     map_index: int = 0
+    map_chosen: bool = False  # by the user, since this slide or model was opened
     overlays: bool = True
     show_tissue: bool = False
 
     def say(self, message: str) -> None:
         self.message = message
+
+    def choose_map(self, index: int) -> None:
+        self.map_index, self.map_chosen = index, True
 
     def with_features(self, source: Source) -> Source:
         """The source with the folder of features, where the model takes those."""
@@ -91,6 +96,8 @@ class Session:
 
     @property
     def map_kind(self) -> MapKind | None:
+        if self.result and self.result.unfamiliar and not self.map_chosen:
+            return leading_maps(self.result)[0]
         kinds = map_kinds(self.scale) if self.scale else []
         return kinds[self.map_index % len(kinds)] if kinds else None
 

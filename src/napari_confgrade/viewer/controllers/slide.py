@@ -78,7 +78,7 @@ class SlideController:
         self._masking.cancel()
         self._grading.cancel()
         self._session.tissue = self._session.result = None
-        self._session.message = ""
+        self._session.message, self._session.map_chosen = "", False
 
     def _reset(self, source: Source | None, store: ResultStore | None = None) -> None:
         session = self._session

@@ -1,6 +1,8 @@
 """What controllers need of an event loop. Qt gives it in the viewer, and a queue in the tests."""
 
+import importlib
 import logging
+import sys
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
@@ -48,7 +50,14 @@ class EventLoop(Protocol):
 def as_job(call: Callable[[], T]) -> Job[T]:
     """A plain call as a job."""
     yield from ()
-    return call()
+    try:
+        return call()
+    except AttributeError as error:
+        # scipy looks for torch.Tensor, which is missing while another worker imports torch.
+        if "torch" not in sys.modules or error.obj is not sys.modules["torch"]:
+            raise
+        importlib.import_module("torch")  # waits for that import to end
+        return call()
 
 
 def explain(error: Exception) -> str:

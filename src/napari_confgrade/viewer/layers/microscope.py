@@ -52,6 +52,8 @@ class Microscope:
             y, x = np.array(self._viewer.cursor.position[-2:]) / (session.mpp or 1.0) + 0.5
             if (tile := raster.tile(x, y)) is not None:
                 hovered = describe_tile(session.maps, tile, session.scale, session.temperature)
+        if hovered and session.result and session.result.unfamiliar:
+            hovered = f"Only a guess. {hovered}"
         if hovered != self._hovered:
             self._hovered = hovered
             self._update_text()

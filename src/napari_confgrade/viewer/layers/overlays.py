@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 
 from napari_confgrade.confidence.measures import grade_sensitive, probabilities
+from napari_confgrade.exports.parts import is_guess, why_ungraded
 from napari_confgrade.results.maps import Raster, map_kinds, rasterise
 from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
@@ -19,7 +20,7 @@ MAX_OUTLINES = 40  # thousands of shapes would make the window crawl; the table 
 MAX_OUTLINE_VERTICES = 20_000
 _OPACITY, _FADED = 0.4, 0.1
 _FADE_AT_PX = 220  # with tiles this large on screen, the user is reading the stain
-_EDGES = {"fragment": "#303030", "drawn": "#0050d0", "excluded": "#808080"}
+_EDGES = {"fragment": "#303030", "drawn": "#0050d0", "excluded": "#808080", "unfamiliar": "#c000c0"}
 _TISSUE_COLOURS = np.array([[0, 0, 0, 0], [0, 158, 115, 255], [0, 0, 0, 255]], np.uint8)
 
 
@@ -30,8 +31,8 @@ class Overlays:
         self._rastered: tuple[Tiles, Raster] | None = None
         self._outlined: object = None
         events = session.events
-        for signal in events.result, events.preview, events.concealed, events.map_index:
-            signal.connect(self.update)
+        for field in "result", "preview", "concealed", "map_index", "map_chosen":
+            events[field].connect(self.update)
         events.overlays.connect(self._update_visibility)
         events.show_tissue.connect(self._update_tissue)
         events.tissue.connect(self._update_tissue)
@@ -111,14 +112,17 @@ class Overlays:
                 colours.append(_EDGES[region.kind])
         where, layer = placement(self._session.mpp), self._layers.get(REGIONS)
         if layer is None or layer not in self._viewer.layers:
-            text = {"anchor": "upper_left", "size": 9, "color": "#202020"}
+            text = {"anchor": "center", "size": 9, "color": "#202020"}
             add = self._viewer.add_shapes
             layer = self._add(REGIONS, add, None, ndim=2, opacity=1, text=text, **where)
         else:
             layer.data = []
             _place(layer, where)
         if paths:
-            layer.add_paths(paths, edge_color=colours, edge_width=self._outline_width())
+            on_top = [int(colour != _EDGES["fragment"]) for colour in colours]
+            layer.add_paths(
+                paths, edge_color=colours, edge_width=self._outline_width(), z_index=on_top
+            )
             layer.text.string = labels
         layer.editable = False
 
@@ -179,10 +183,17 @@ def _place(layer: Any, where: dict[str, Any]) -> None:
 def region_verdict(region: Region, result: Result) -> tuple[str, float | None]:
     """A region's grade and confidence, or why it has none."""
     if region.risks is None:
-        return "left out" if region.kind == "excluded" else "no tissue", None
+        return why_ungraded(region.kind), None
+    grade = result.scale.grades[region.risks.argmin()]
+    if is_guess(region, result):
+        return f"guess: {grade}", None
     confidence = grade_sensitive(probabilities(region.risks, result.policy.temperature))
-    return result.scale.grades[region.risks.argmin()], float(confidence)
+    return grade, float(confidence)
 
 
 def _label(region: Region, result: Result) -> str:
+    if region.kind == "unfamiliar":
+        return region.name
+    if is_guess(region, result):
+        return "" if region.kind == "fragment" else region.name
     return f"{region.name.removeprefix('fragment ')}: {region_verdict(region, result)[0]}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from napari_confgrade.confidence.assessment import CANNOT_JUDGE
 from napari_confgrade.confidence.calibration import reliability
 from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.confidence.scoring import Scored, score
@@ -97,6 +98,8 @@ class ConfidenceDock(Dock):
         if state == self._drawn:
             return
         self._drawn = state
+        if result and result.unfamiliar:  # its figures would look sure of themselves
+            result = None
         # A stored result may be open while no model is, or another one.
         comparable = not result or (model and result.provenance.model_id == model.info.id)
         validation = self.validation if comparable else None
@@ -118,13 +121,14 @@ class ConfidenceDock(Dock):
     def _status(self, result: Result | None) -> str:
         if self.session.concealed:
             return "Blind mode: this slide's confidence stays hidden until you have answered."
+        if (shown := self.session.shown) and shown.unfamiliar:
+            return (
+                f"{CANNOT_JUDGE}: it is unfamiliar, so no measure of confidence holds for it. "
+                f"Its guess is {shown.grade}. Below are the validation slides alone."
+            )
         if not result:
             start = "Grade a slide" if self.session.model else "Choose a model and grade a slide"
             return f"{start} to see how sure the model is, next to the slides it was validated on."
-        if result.unfamiliar:
-            return (
-                f"Graded {result.grade}, but the slide is unfamiliar: trust none of these figures."
-            )
         rank = self.measures.rank("confidence")
         among = "" if rank is None else f": surer than {rank:.0%} of validation slides"
         return f"Graded {result.grade} with confidence {result.confidence:.2f}{among}."
@@ -134,7 +138,7 @@ class ConfidenceDock(Dock):
         diagram = reliability(
             scored.probabilities, cohort.truth, grade=None if chosen < 0 else chosen
         )
-        own = result and result.assessment
+        own = result.assessment if result else None
         marked = own.probabilities[own.grade if chosen < 0 else chosen] if own else None
         self.diagram.show_diagram(diagram, marked)
         self.calibration.setText(

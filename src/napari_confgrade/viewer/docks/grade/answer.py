@@ -74,7 +74,8 @@ class AnswerPanel(QWidget):
         self.basis = Text(style="font-size: 8pt; font-style: italic;")
         heading = row(self.grade, self.flag, stretch=0)
         figures = self.confidence, self.range, self.bars
-        stack(heading, *figures, self.reasons, self.basis, into=self)
+        self.guess = Text()
+        stack(heading, *figures, self.reasons, self.guess, self.basis, into=self)
         follow(self, session, self._update, "result", "concealed")
 
     def _update(self) -> None:
@@ -82,7 +83,7 @@ class AnswerPanel(QWidget):
         if result is None:
             self.hide()
             return
-        self.grade.setText(result.grade)
+        self.grade.setText("Cannot judge" if result.unfamiliar else result.grade)
         self.flag.setText(f"{FLAG_SIGNS[result.flag]} {result.flag}")
         self.flag.setStyleSheet(
             f"QLabel {{ background: {FLAG_COLOURS[result.flag]}; color: white; "
@@ -96,5 +97,9 @@ class AnswerPanel(QWidget):
         self.bars.show_result(result)
         self.reasons.setText(" ".join(map(in_captions, [*result.reasons, *remarks(result)])))
         self.basis.setText(result.policy.thresholds.basis.describe())
+        guess = f"Any grade is possible. The guess is {result.grade}."
+        self.guess.setText(guess if result.unfamiliar else "")
+        for figure in self.confidence, self.range, self.bars, self.basis:
+            figure.setVisible(not result.unfamiliar)
         if self.parent():
             self.show()

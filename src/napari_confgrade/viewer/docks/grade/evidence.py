@@ -79,8 +79,11 @@ class EvidencePanel(QWidget):
         for line, grade in enumerate([result.assessment.grade, result.assessment.runner_up]):
             self.tiles[line] = tiles = supporting_tiles(result, grade, COLUMNS).tolist()
             best = probabilities(maps.risks[tiles], temperature)[:, grade].max()
+            name = result.scale.grades[grade]
             self.headings[line].setText(
-                f"Most like {result.scale.grades[grade]} (up to {best:.0%})"
+                f"Tiles that it takes for {name}"
+                if result.unfamiliar
+                else f"Most like {name} (up to {best:.0%})"
             )
             for tile, shown in zip(tiles, self.buttons[line], strict=False):
                 shown.setToolTip(tooltip(describe_tile(maps, tile, result.scale, temperature)))

@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QCheckBox, QWidget
 
 from napari_confgrade.results.maps import MapKind, map_kinds, ramp
 from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.widgets.basic import choice, row, stack, tooltip
+from napari_confgrade.viewer.widgets.basic import Text, choice, row, stack, tooltip
 from napari_confgrade.viewer.widgets.dock import follow
 
 
@@ -38,11 +38,14 @@ class MapPanel(QWidget):
         super().__init__()
         self._session = session
         self.choice, self.legend, self.visible = choice(""), Legend(), QCheckBox("Show (H)")
-        self.choice.activated.connect(lambda index: setattr(session, "map_index", index))
+        self.choice.activated.connect(session.choose_map)
         self.visible.toggled.connect(lambda on: setattr(session, "overlays", on))
         self.visible.setToolTip(tooltip("Hide all maps and outlines, to see the tissue as it is."))
-        stack(row("Map", self.choice, self.visible, stretch=1), self.legend, into=self)
-        fields = "result", "preview", "concealed", "map_index", "overlays"
+        self.lacking = Text("This result was stored without the values for this map.")
+        stack(
+            row("Map", self.choice, self.visible, stretch=1), self.legend, self.lacking, into=self
+        )
+        fields = "result", "preview", "concealed", "map_index", "map_chosen", "overlays"
         follow(self, session, self._update, *fields)
 
     def _update(self) -> None:
@@ -58,6 +61,8 @@ class MapPanel(QWidget):
         self.choice.setCurrentText(kind.title)
         self.visible.setChecked(session.overlays)
         self.setToolTip(tooltip(kind.meaning))
+        lacking = kind.shows == "unfamiliarity" and maps.novelty is None
+        self.lacking.setVisible(lacking and session.result is not None)
         self.legend.kind = kind
         self.legend.update()
         if self.parent():

@@ -24,7 +24,7 @@ from napari_confgrade.viewer.workspace import Workspace
 
 MAX_ROWS = 500
 _HEADINGS = {
-    "Region": "A fragment of tissue, or a shape that you drew. Click to go there.",
+    "Region": "A fragment, an unfamiliar area, or a shape that you drew. Click to go there.",
     "Grade": "The region's grade, as if it were a slide of its own.",
     "Conf.": "How clearly that grade beats its runner-up, from 0 to 1.",
     "Risk": "The model's raw output for that grade: lower is surer. It is no percentage.",
@@ -51,6 +51,7 @@ class RegionPanel(QWidget):
         table.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
         table.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         table.setWordWrap(False)
+        table.setTextElideMode(Qt.TextElideMode.ElideMiddle)  # a name ends in its number
         table.setSizePolicy(table.sizePolicy().Policy.Ignored, table.sizePolicy().Policy.Ignored)
         table.setMinimumHeight(90)
         table.cellClicked.connect(self._go)
@@ -94,7 +95,7 @@ class RegionPanel(QWidget):
             assert result
             grade, confidence = region_verdict(region, result)
             numbers = ["", ""]
-            if region.risks is not None:
+            if confidence is not None and region.risks is not None:
                 numbers = [f"{confidence:.2f}", f"{region.risks.min():+.1f}"]
             for column, text in enumerate([region.name, grade, *numbers, f"{len(region.tiles):,}"]):
                 self.table.setItem(number, column, QTableWidgetItem(text))

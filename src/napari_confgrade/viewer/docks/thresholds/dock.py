@@ -154,7 +154,9 @@ class ThresholdsDock(Dock):
 
     def _mark_open_slide(self) -> None:
         result, tuning = self.session.shown, self.tuning
-        comparable = result and tuning and tuning.suits(self.session.model)
+        comparable = (
+            result and not result.unfamiliar and tuning and tuning.suits(self.session.model)
+        )
         self.scatter.mark_open_slide(result.measures if result and comparable else None)
 
     def _follow_blind_mode(self) -> None:
