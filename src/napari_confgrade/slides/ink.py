@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_confgrade.slides.chunks import Pixels
+from napari_confgrade.slides.units import Mpp
 
 Mask = NDArray[np.bool_]
 
@@ -24,7 +25,7 @@ _SAME_HUE = np.cos(np.radians(10))
 
 
 def find_ink(
-    colours: Pixels, darker: Mask, pixel_um: float, has_cells: Callable[[int, int], bool]
+    colours: Pixels, darker: Mask, pixel_um: Mpp, has_cells: Callable[[int, int], bool]
 ) -> Mask:
     """The ink in (3, height, width) colours. `has_cells(x, y)` takes a closer look at a pixel."""
     window = 2 * max(round(_REACH_UM / pixel_um), 2) + 1
@@ -94,7 +95,7 @@ def _like_eosin(density: Pixels) -> Mask:
 
 
 def _strokes(
-    density: Pixels, core: Mask, darker: Mask, texture: Pixels, window: int, pixel_um: float
+    density: Pixels, core: Mask, darker: Mask, texture: Pixels, window: int, pixel_um: Mpp
 ) -> Mask:
     """Wherever the dye of `core` lies alone on the glass, and from there on over the tissue."""
     dye = _hue(density[:, core])

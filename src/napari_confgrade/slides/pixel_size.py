@@ -6,6 +6,7 @@ from pydantic import Field
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import Record
+from napari_confgrade.slides.units import Mpp
 
 # From beyond a 100× objective to a scanner's overview. 600 dpi, a printer's default, is 42.
 MIN_MPP, MAX_MPP = 0.05, 40.0
@@ -29,11 +30,11 @@ def believable(mpp: tuple[float, float], width: int, height: int) -> bool:
     )
 
 
-def check_mpp(value: float) -> float:
+def check_mpp(value: float) -> Mpp:
     """Return a pixel size that the user gave. Raises ConfgradeError if no microscope has it."""
     if not MIN_MPP <= value <= MAX_MPP:
         raise ConfgradeError(
             f"A pixel size of {value:g} µm/px cannot be right: give one from {MIN_MPP:g} to "
             f"{MAX_MPP:g} (about 0.25 for a 40× scan, 0.5 for 20×)."
         )
-    return value
+    return Mpp(value)

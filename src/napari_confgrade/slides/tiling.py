@@ -18,6 +18,7 @@ from napari_confgrade.slides.chunks import Pixels, read_ahead
 from napari_confgrade.slides.pixel_size import MAX_MPP, MAX_SIDE_MM, MIN_MPP
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tissue import Tissue, check_colour
+from napari_confgrade.slides.units import Level0Pixels, Micrometres, TilePixels
 
 # Part of every cache key: raise it when masks or tile pixels change.
 TILES_VERSION = 3
@@ -43,8 +44,8 @@ class Tiling(Record):
     icc: bool = False
 
     @property
-    def size_um(self) -> float:
-        return self.size_px * self.mpp
+    def size_um(self) -> Micrometres:
+        return Micrometres(self.size_px * self.mpp)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def check_gradable(slide: Slide, tiling: Tiling, mpp: float) -> None:
             f"{tiling.mpp:g}: use a scan at a higher magnification, or correct the pixel size.",
             "too_coarse",
         )
-    size = tiling.size_um / mpp
+    size = Level0Pixels(tiling.size_um / mpp)
     columns, rows = _grid(slide, size)
     width_mm, height_mm = slide.width * mpp / 1000, slide.height * mpp / 1000
     if max(width_mm, height_mm) > MAX_SIDE_MM or columns * rows > MAX_GRID_CELLS:
@@ -102,7 +103,7 @@ def lay_tiles(slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float) -> Tiles
     Raises SlideError if there is no tile, or more than MAX_TILES.
     """
     check_gradable(slide, tiling, mpp)
-    size = tiling.size_um / mpp
+    size = Level0Pixels(tiling.size_um / mpp)
     columns, rows = _grid(slide, size)
 
     def share(mask: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -136,14 +137,14 @@ def lay_tiles(slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float) -> Tiles
     )
 
 
-def _is_lost(slide: Slide, tiling: Tiling, size: float, column: int, row: int) -> bool:
+def _is_lost(slide: Slide, tiling: Tiling, size: Level0Pixels, column: int, row: int) -> bool:
     (batch,) = read_tiles(
         slide, Tiles(np.array([[column, row]]) * size, size), tiling, batch_size=1
     )
     return bool(batch.lost[0])
 
 
-def _grid(slide: Slide, size: float) -> tuple[int, int]:
+def _grid(slide: Slide, size: Level0Pixels) -> tuple[int, int]:
     return math.ceil(slide.width / size), math.ceil(slide.height / size)
 
 
@@ -173,7 +174,8 @@ def read_tiles(
     downsample = slide.levels[level].downsample
     # Whole pixels of the level, since reading between pixels blurs some tiles and not others.
     corners = np.round(tiles.xy / downsample).astype(int).tolist()
-    side = _side(tiles.size / downsample, tiling.size_px)
+    size_px = TilePixels(tiling.size_px)
+    side = _side(tiles.size / downsample, size_px)
     # From twice the size, copying a tile to a device costs more than shrinking it here.
     size = tiling.size_px if resize or side >= 2 * tiling.size_px else side
 
@@ -188,7 +190,7 @@ def read_tiles(
                 return [tile for corner in run for tile in read([corner])]
             return [_Tile(np.zeros((size, size, 3), np.uint8), True, False)]
         images = (_resize(strip[:, x - left : x - left + side], size) for x, _ in run)
-        return [_Tile(pixels, False, _is_blurred(pixels, tiling.size_px)) for pixels in images]
+        return [_Tile(pixels, False, _is_blurred(pixels, size_px)) for pixels in images]
 
     with closing(read_ahead(read, _runs(corners, side))) as runs:
         stream = chain.from_iterable(runs)
@@ -197,7 +199,7 @@ def read_tiles(
             yield TileBatch(np.arange(start, start + len(pixels)), pixels, lost, blurred)
 
 
-def _side(exact: float, size_px: int) -> int:
+def _side(exact: float, size_px: TilePixels) -> int:
     """The pixels to read for a tile: a multiple of its size if close, which is far faster."""
     multiple = round(exact / size_px) * size_px
     return multiple if abs(multiple - exact) <= 0.015 * exact else max(round(exact), 1)
@@ -237,7 +239,7 @@ def _kernel(side: int, size: int) -> Image.Resampling:
     return Image.Resampling.HAMMING if side > size else Image.Resampling.BICUBIC
 
 
-def _is_blurred(pixels: Pixels, size: int) -> bool:
+def _is_blurred(pixels: Pixels, size: TilePixels) -> bool:
     """Whether a tile with contrast lacks the fine detail that goes with it."""
     # Halved first, or the camera's noise would pass for detail.
     green = np.asarray(Image.fromarray(_resize(pixels[..., 1], size)).reduce(2), np.float32)

@@ -12,6 +12,7 @@ from napari_confgrade.slides.chunks import Pixels
 from napari_confgrade.slides.ink import MAX_GRAIN, Mask, find_ink, grain, roughness, share
 from napari_confgrade.slides.overview import read_overview
 from napari_confgrade.slides.slide import Slide
+from napari_confgrade.slides.units import Level0Pixels, Mpp
 
 MASK_MPP = 8.0
 MAX_MASK_PIXELS = 4_000_000
@@ -46,7 +47,7 @@ def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue
     check_colour(slide)
     downsample = max(MASK_MPP / mpp, math.sqrt(slide.width * slide.height / MAX_MASK_PIXELS), 1)
     overview = read_overview(slide, downsample)
-    pixel_um = downsample * mpp
+    pixel_um = Mpp(downsample * mpp)
     colours = np.moveaxis(overview.pixels, 2, 0).astype(np.int16, order="C")
     rough = roughness(colours)
     scanned = overview.scanned
@@ -64,7 +65,8 @@ def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue
         return max(round(micrometres / pixel_um), 1)
 
     def has_cells(x: int, y: int) -> bool:
-        return _has_cells(slide, mpp, (x + 0.5) * downsample, (y + 0.5) * downsample)
+        across, down = Level0Pixels((x + 0.5) * downsample), Level0Pixels((y + 0.5) * downsample)
+        return _has_cells(slide, Mpp(mpp), across, down)
 
     ink = find_ink(colours, darker, pixel_um, has_cells)
     stained &= ~ink
@@ -108,7 +110,7 @@ def _check_brightfield(slide: Slide, colours: Pixels, scanned: Mask, rough: Pixe
         raise _not_brightfield(slide, "a greyscale image")
 
 
-def _has_cells(slide: Slide, mpp: float, x: float, y: float) -> bool:
+def _has_cells(slide: Slide, mpp: Mpp, x: Level0Pixels, y: Level0Pixels) -> bool:
     """Whether a place has fine detail. In an overview, packed cells can be as even as ink."""
     level = slide.level_for(_CLOSE_MPP / mpp)
     downsample = slide.levels[level].downsample
@@ -141,7 +143,7 @@ def _glass(colours: Pixels, smooth: Mask) -> Pixels:
     return np.median(brightest, axis=1).astype(np.float32)
 
 
-def _tidy(mask: Mask, pixel_um: float, gap: int) -> Mask:
+def _tidy(mask: Mask, pixel_um: Mpp, gap: int) -> Mask:
     """Join what belongs together, fill lumens and fat cells, and drop specks."""
     size = gap | 1
     mask = ndimage.minimum_filter(ndimage.maximum_filter(mask, size), size)
