@@ -183,9 +183,10 @@ def _best_device() -> torch.device:
 
 
 def _check_device(name: str) -> torch.device:
-    present = ["cpu"] + ["cuda"] * torch.cuda.is_available()
+    present = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
     present += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += ["mps"] * torch.backends.mps.is_available()
+    if torch.backends.mps.is_available():
+        present.append("mps")
     if name.lower() not in present:
         raise ConfgradeError(f"There is no device {name} here: choose {' or '.join(present)}.")
     return torch.device(name.lower())

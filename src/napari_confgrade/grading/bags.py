@@ -80,7 +80,10 @@ def encode_slide(
             rate = done / (time.perf_counter() - started)
             left = timedelta(seconds=round((len(tiles) - done) / rate))
             yield Encoded(
-                *("Reading tiles", done, len(tiles), f"{runtime}, {rate:.0f} tiles/s, {left} left"),
+                "Reading tiles",
+                done,
+                len(tiles),
+                f"{runtime}, {rate:.0f} tiles/s, {left} left",
                 tiles=tiles,
                 indices=read[-1],
                 vectors=vectors[-1],

@@ -163,7 +163,8 @@ def stored_settings(store: ResultStore, source: Source) -> Settings:
 def _with_reviewers(store: ResultStore, source: Source, given: Settings) -> Settings:
     """The command's settings, with what a reviewer has said about this one slide."""
     stored = stored_settings(store, source)
-    replaced = ["mpp", "override_mpp"] * given.override_mpp
-    replaced += ["sensitivity"] * (given.sensitivity is not None)
+    replaced = ["mpp", "override_mpp"] if given.override_mpp else []
+    if given.sensitivity is not None:
+        replaced.append("sensitivity")
     kept = {name: getattr(stored, name) for name in stored.by_reviewer if name not in replaced}
     return changed(given, shapes=stored.shapes or None, by_reviewer=tuple(kept) or None, **kept)

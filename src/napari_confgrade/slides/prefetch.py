@@ -32,9 +32,6 @@ class Prefetcher:
         self._wishes.extend(then)
         self._thread.submit(self._work)
 
-    def wait(self) -> None:
-        self._thread.submit(self._work).result()
-
     def _work(self) -> None:
         while self._wishes and threading.main_thread().is_alive():
             if self.idle_seconds < _PAUSE_SECONDS:

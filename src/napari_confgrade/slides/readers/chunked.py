@@ -107,5 +107,5 @@ def decode_jpeg(data: bytes, tile: tuple[int, int], *, tables: bytes = b"", rgb:
 
     The other decoders at hand fill a damaged tile with grey and say nothing.
     """
-    stream = data[:2] + _ADOBE_RGB_MARKER * rgb + tables[2:-2] + data[2:]
+    stream = data[:2] + (_ADOBE_RGB_MARKER if rgb else b"") + tables[2:-2] + data[2:]
     return simplejpeg.decode_jpeg(stream, buffer=np.empty(3 * tile[0] * tile[1], np.uint8))

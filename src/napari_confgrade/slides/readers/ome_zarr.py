@@ -87,7 +87,7 @@ class ZarrReader(ChunkedReader):
         array = self._arrays[index]
         picks = {"y": rows, "x": columns, "c": slice(MAX_CHANNELS)}
         selection = tuple(
-            picks.get(axis, size // 2 * (axis == "z"))
+            picks.get(axis, size // 2 if axis == "z" else 0)
             for axis, size in zip(self._axes, array.shape, strict=True)
         )
         kept = [axis for axis in self._axes if axis in picks]

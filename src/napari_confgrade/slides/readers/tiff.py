@@ -202,7 +202,9 @@ def _planes(series: TiffPageSeries) -> list[Any]:
         return [key]
     numbers = [0]
     for axis, size in zip(axes[:outer], shape[:outer], strict=True):
-        picks = range(min(size, MAX_CHANNELS)) if axis in "CS" else [size // 2 * (axis == "Z")]
+        picks = (
+            range(min(size, MAX_CHANNELS)) if axis in "CS" else [size // 2 if axis == "Z" else 0]
+        )
         numbers = [number * size + pick for number in numbers for pick in picks]
     pages = [series[number] for number in numbers]
     if any(page is None for page in pages):
@@ -235,10 +237,10 @@ def _level(index: int, key: Any) -> Level:
     if len(key.dataoffsets) < needed or raw_bytes > 100 * key.parent.filehandle.size:
         check_size([Level(width, height, 1)])
         raise Incomplete(f"it claims {width:,} × {height:,} pixels and holds far fewer")
-    check_whole(across, down * max(key.shaped[-1] // 4, 1) * (not raw_bytes))
     if raw_bytes:
-        across, down = min(width, 4096), 128
-    elif not key.is_tiled:
+        return Level(width, height, 0, (min(width, 4096), 128), index)
+    check_whole(across, down * max(key.shaped[-1] // 4, 1))
+    if not key.is_tiled:
         down = min(down * math.ceil(64 / down), height)
     return Level(width, height, 0, (across, down), index)
 
