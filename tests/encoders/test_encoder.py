@@ -165,3 +165,36 @@ def test_pickled_weights_run_no_code(tmp_path, tiny_encoder):
     with pytest.raises(ModelError, match="cannot be loaded"):
         opened(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    """An installed package's metadata, which names one sound encoder and two broken ones."""
+    about = tmp_path / "lab_encoders-1.0.dist-info"
+    about.mkdir()
+    (about / "METADATA").write_text("Name: Lab_Encoders\nVersion: 1.0\n")
+    entries = ["tiny = lab_encoders:TINY", "gone = lab_absent:X", "odd = lab_encoders:__name__"]
+    (about / "entry_points.txt").write_text("\n".join(["[napari_confgrade.encoders]", *entries]))
+    (tmp_path / "lab_encoders.py").write_text(
+        "from napari_confgrade.encoders.registry import EncoderRecord\n"
+        "TINY = EncoderRecord('tiny', 'lab/tiny', mean=(0.1, 0.2, 0.3))"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    return about
+
+
+def test_a_plugin_adds_an_encoder_and_its_models_say_what_to_install(plugin, hub, tiny_encoder):
+    hub.folder = tiny_encoder
+    made = opened("tiny")
+    assert (made.info.mean, hub.asked) == ((0.1, 0.2, 0.3), {"lab/tiny"})
+    assert (Encoder(made.info, made.runtime)(PIXELS) == made(PIXELS)).all()
+    shutil.rmtree(plugin)
+    with pytest.raises(ModelError, match="install or update the package lab-encoders"):
+        Encoder(made.info, made.runtime)(PIXELS)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("gone", "lab_absent"), ("odd", "no EncoderRecord")])
+def test_a_broken_plugin_fails_only_when_it_is_asked_for(plugin, name, cause):
+    assert known_encoder("tiny") and known_encoder("unlisted") is None
+    with pytest.raises(ModelError, match=f"{cause}.*reinstall lab-encoders"):
+        opened(name)

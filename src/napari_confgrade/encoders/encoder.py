@@ -32,6 +32,7 @@ class Encoder:
         if self._network is not None:
             return
         info = self.info
+        record = known_encoder(info.name) or EncoderRecord(info.name, info.repository)
         yield Progress("Loading the encoder")
         folder = self.folder or (yield from hub.fetch(str(info.repository), info.revision))
         with self._lock:
@@ -42,7 +43,6 @@ class Encoder:
                     f"The weights in {folder} are not those that the model was trained with: "
                     "copy them again."
                 )
-            record = known_encoder(info.name) or EncoderRecord(info.name, info.repository)
             record = replace(record, pooling=info.pooling, mean=info.mean, std=info.std)
             self._network = self.runtime.tune(Network(folder, record))
 

@@ -1,9 +1,13 @@
 """The encoders known by name. Any other timm or transformers model gets the defaults."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib.metadata import entry_points
 
 from napari_confgrade.encoders.description import Colour, Pooling
+from napari_confgrade.errors import ModelError, cause_of
+from napari_confgrade.messages import Message
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,41 @@ ENCODERS = (
 
 
 def known_encoder(name: str) -> EncoderRecord | None:
-    """The record with this name or repository, in any letter case."""
+    """The record with this name or repository, in any letter case. Raises ModelError."""
     wanted = name.casefold().removeprefix("hf-hub:")
     for record in ENCODERS:
         if wanted in (record.name, str(record.repository).casefold()):
             return record
+    return _from_plugin(wanted)
+
+
+def _from_plugin(wanted: str) -> EncoderRecord | None:
+    """A plugin's encoder is renamed package:name, so that its models can say what to install."""
+    for entry in entry_points(group="napari_confgrade.encoders"):
+        package = re.sub(r"[-_.]+", "-", entry.dist.name).lower() if entry.dist else entry.module
+        name = f"{package}:{entry.name.casefold()}"
+        if wanted not in (name, entry.name.casefold()):
+            continue
+        try:
+            record = entry.load()
+            if not isinstance(record, EncoderRecord) or not record.repository:
+                raise TypeError(f"{entry.value} is no EncoderRecord with a repository")
+        except Exception as error:  # another package's code can fail in any way
+            message = Message(
+                "broken_plugin",
+                "The encoder {name} is broken ({cause}): update or reinstall {package}.",
+                name=name,
+                cause=cause_of(error),
+                package=package,
+            )
+            raise ModelError(message) from error
+        return replace(record, name=name)
+    if match := re.fullmatch(r"(\w[\w.-]*):[\w.-]+", wanted):
+        message = Message(
+            "missing_plugin",
+            "The encoder {name} comes from a plugin: install or update the package {package}.",
+            name=wanted,
+            package=match[1],
+        )
+        raise ModelError(message)
     return None
