@@ -28,7 +28,7 @@ from napari_confgrade.results.rows import result_row
 from napari_confgrade.slides.names import is_url
 from napari_confgrade.slides.tiling import Tiles
 
-RESULTS_FORMAT = 1
+RESULTS_FORMAT = 2
 RESULTS_FILE = "results.sqlite"
 
 # The large columns come last, so that listing the rows never reads them.
@@ -47,6 +47,8 @@ CREATE TABLE IF NOT EXISTS results (
 );
 CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
+# Format 2 only adds to the headers and arrays, which a release of format 1 would take for damage.
+_MIGRATIONS = ("",)
 
 
 class _Header(Record):
@@ -74,7 +76,7 @@ class ResultStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._database = Database(folder / RESULTS_FILE, _SCHEMA, RESULTS_FORMAT)
+        self._database = Database(folder / RESULTS_FILE, _SCHEMA, RESULTS_FORMAT, _MIGRATIONS)
 
     def remember(self, address: str) -> None:
         """Note what opens the model in use. It also shows early if writing fails."""
