@@ -20,8 +20,7 @@ from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.grading.bags import encode_slide
 from napari_confgrade.models.folder import open_model
-from napari_confgrade.models.head import Head
-from napari_confgrade.models.reading import Reading
+from napari_confgrade.models.heads.attention import AttentionHead
 from napari_confgrade.progress import finish
 from napari_confgrade.slides.opening import open_slide
 
@@ -36,7 +35,7 @@ def main() -> None:
         folder, os.environ["CONFGRADE_CACHE"] = Path(name), name
         model = open_model(write_model(folder / "cohort", "resnet50.a1_in1k"))
         info, runtime = model.info, choose_runtime()
-        head = Head.from_arrays([model.arrays("head")], dropout=info.head.dropout)
+        head = AttentionHead.join([model.arrays("head")], dropout=info.head.dropout)
         encoder = Encoder(info.encoder, runtime)
         encoder(np.zeros((runtime.tiles_at_once, 224, 224, 3), np.uint8))
         with open_slide(write_tissue(folder / "slide.tif", options.encoded)) as slide:
@@ -46,9 +45,9 @@ def main() -> None:
 
     vectors = np.resize(bag.vectors, (TILES, info.encoder.width))
     started = time.perf_counter()
-    reading = Reading(head, vectors)
+    reading = head.read(vectors, 50)
     ensemble = time.perf_counter() - started
-    passes = reading.outputs(np.arange(TILES), folds=info.head.folds, passes=50).passes
+    passes = reading.outputs(np.arange(TILES), folds=info.head.folds).passes
     dropout = time.perf_counter() - started - ensemble
     print_facts(
         {

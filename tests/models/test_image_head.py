@@ -8,13 +8,11 @@ from scipy.special import expit, softmax
 from scipy.stats import norm
 
 from napari_confgrade.confidence.measures import probabilities
-from napari_confgrade.errors import ModelError
-from napari_confgrade.models.image_head import (
-    IMAGE_HEADS,
+from napari_confgrade.models.heads import HEADS
+from napari_confgrade.models.heads.image import (
     BayesianHead,
     ConcreteLinear,
     aleatoric_loss,
-    load_image_head,
 )
 
 
@@ -59,11 +57,13 @@ def test_bayesian_probabilities_are_the_mean_over_the_passes():
     assert probabilities(outputs.risks) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("kind", IMAGE_HEADS)
+@pytest.mark.parametrize("kind", ["plain", "bayesian"])
 def test_a_stored_head_gives_an_image_alone_what_it_gave_it_in_a_batch(kind):
     vectors = np.random.default_rng(0).normal(size=(5, 8))
-    head = IMAGE_HEADS[kind](8, 3).randomise(seeded())
-    alone = load_image_head(kind, head.to_arrays(), 8, 3).outputs(vectors[3:4], 10)
+    head = HEADS[kind].load_class()(8, 3).randomise(seeded())
+    alone = head.load(head.to_arrays(), width=8, grades=3, members=1, dropout=0).outputs(
+        vectors[3:4], 10
+    )
     assert alone.risks[0] == pytest.approx(head.outputs(vectors, 10).risks[3], abs=1e-5)
-    with pytest.raises(ModelError, match="copy it again"):
-        load_image_head(kind, head.to_arrays(), 9, 3)
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        head.load(head.to_arrays(), width=9, grades=3, members=1, dropout=0)

@@ -4,8 +4,8 @@ import torch
 from scipy.special import softmax
 
 from napari_confgrade.errors import SlideError
-from napari_confgrade.models.head import Head
-from napari_confgrade.models.reading import Reading
+from napari_confgrade.models.heads import HEADS
+from napari_confgrade.models.heads.attention import AttentionHead
 
 VECTORS = np.random.default_rng(0).normal(0, 3, (1200, 8)).astype(np.float32)
 ALL = np.arange(len(VECTORS))
@@ -13,7 +13,7 @@ ALL = np.arange(len(VECTORS))
 
 @pytest.fixture
 def head():
-    made = Head(8, 3, members=4, dropout=0.25).randomise(torch.Generator().manual_seed(0))
+    made = AttentionHead(8, 3, members=4, dropout=0.25).randomise(torch.Generator().manual_seed(0))
     made.requires_grad_(False).score.weight.mul_(30)  # attention that is far from even
     return made
 
@@ -31,15 +31,15 @@ def by_hand(head, vectors, member):
 
 @pytest.mark.parametrize("tiles", [ALL, ALL[5:900:7], ALL[700:701]], ids=["all", "some", "one"])
 def test_any_part_of_a_bag_gets_the_published_heads_risks(head, tiles):
-    reading = Reading(head, VECTORS)
+    reading = head.read(VECTORS)
     expected = np.array([by_hand(head, VECTORS[tiles], member) for member in range(4)])
-    outputs = reading.outputs(tiles, folds=2, passes=0)
+    outputs = reading.outputs(tiles, folds=2)
     np.testing.assert_allclose(outputs.members, expected.reshape(1, 2, 2, 3), atol=1e-6)
     np.testing.assert_allclose(reading.risks(tiles), expected.mean(axis=0), atol=1e-6)
 
 
 def test_a_tiles_risks_are_those_of_a_bag_of_one(head):
-    reading = Reading(head, VECTORS)
+    reading = head.read(VECTORS)
     np.testing.assert_allclose(reading.tile_risks[700], reading.risks(ALL[700:701]), atol=1e-6)
 
 
@@ -49,7 +49,7 @@ def test_a_bag_in_parts_gives_what_it_gives_whole(head):
 
 
 def test_dropout_passes_are_shared_among_members_vary_and_repeat(head):
-    first, again = (Reading(head, VECTORS[:9]).outputs(ALL[:9], folds=2, passes=50) for _ in "12")
+    first, again = (head.read(VECTORS[:9], 50).outputs(ALL[:9], folds=2) for _ in "12")
     assert first.passes.shape == (1, 4, 13, 3)
     assert first.passes.std(axis=2).min() > 0
     np.testing.assert_array_equal(first.passes, again.passes)
@@ -57,15 +57,38 @@ def test_dropout_passes_are_shared_among_members_vary_and_repeat(head):
 
 def test_risks_that_are_not_finite_fail_the_slide(head):
     with pytest.raises(SlideError, match="not finite"):
-        Reading(head, np.full((2, 8), np.nan, np.float32))
+        head.read(np.full((2, 8), np.nan, np.float32))
 
 
 def test_context_spreads_a_share_of_the_attention_evenly():
-    head = Head(8, 3, dropout=0).randomise(torch.Generator().manual_seed(0)).requires_grad_(False)
+    head = (
+        AttentionHead(8, 3, dropout=0)
+        .randomise(torch.Generator().manual_seed(0))
+        .requires_grad_(False)
+    )
     head.context.fill_(0.3)
     weights = head.weights(torch.tensor([[[1.0, 9.0]]]).log())
     np.testing.assert_allclose(weights.ravel(), [0.7 * 0.1 + 0.15, 0.7 * 0.9 + 0.15], atol=1e-6)
     head.score.weight.mul_(30)
     hidden = head.embed(torch.tensor(VECTORS))
     torch.testing.assert_close(head.forward_in_parts(hidden.split(500, dim=1), None), head(hidden))
-    np.testing.assert_allclose(Reading(head, VECTORS).risks(ALL), head(hidden)[0, 0], atol=1e-6)
+    np.testing.assert_allclose(head.read(VECTORS).risks(ALL), head(hidden)[0, 0], atol=1e-6)
+
+
+def made(kind):
+    head = HEADS[kind].load_class()(8, 3, dropout=0).randomise(torch.Generator().manual_seed(0))
+    return head.requires_grad_(False)
+
+
+def test_gated_attention_is_ilses():
+    head = made("gated")
+    hidden = head.embed(torch.tensor(VECTORS[:20]))[0].numpy()
+    v, u, w = (getattr(head, name).weight[0].numpy() for name in ("attend", "gate", "score"))
+    expected = (np.tanh(hidden @ v) / (1 + np.exp(-hidden @ u))) @ w
+    np.testing.assert_allclose(head.read(VECTORS[:20]).scores[0], expected[:, 0], atol=1e-6)
+
+
+def test_mean_pooling_classifies_the_mean_tile():
+    head = made("mean")
+    expected = head.classify(head.embed(torch.tensor(VECTORS)).mean(dim=1, keepdim=True))
+    np.testing.assert_allclose(head.read(VECTORS).risks(ALL), expected[0, 0], atol=1e-6)

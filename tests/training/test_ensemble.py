@@ -5,7 +5,6 @@ import pytest
 
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.encoders.cache import Bag
-from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import finish
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.mil.ensemble import Trainer
@@ -42,7 +41,7 @@ def test_a_mixed_bag_holds_its_slide_once_and_nothing_that_changes_its_grade():
 @pytest.mark.parametrize(("mixing", "grade"), [(0, 0), (Recipe().mixing, 3)])
 def test_mixing_teaches_that_one_carcinoma_tile_outweighs_2000_benign(tmp_path, mixing, grade):
     head, rng = fit(tmp_path, epochs=60, mixing=mixing).head, np.random.default_rng(1)
-    reading = Reading(head, np.vstack([tiles(0, 2000, rng), tiles(3, 1, rng)]))
+    reading = head.read(np.vstack([tiles(0, 2000, rng), tiles(3, 1, rng)]))
     assert reading.risks(np.arange(2000)).argmin() == 0
     assert reading.risks(np.arange(2001)).argmin() == grade
 

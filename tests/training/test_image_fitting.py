@@ -7,7 +7,7 @@ import torch
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ModelError
-from napari_confgrade.models.image_head import BayesianHead
+from napari_confgrade.models.heads.image import BayesianHead
 from napari_confgrade.progress import finish
 from napari_confgrade.training.augmenting import VIEW_DRAWS, contrastive_view, shift_and_scale
 from napari_confgrade.training.bag_store import BagStore

@@ -1,5 +1,6 @@
 """A loaded model, and the one generator that grades a slide."""
 
+import hashlib
 import io
 import time
 from collections.abc import Callable
@@ -27,9 +28,8 @@ from napari_confgrade.grading.images import encode_image
 from napari_confgrade.grading.prediction import Prediction, predict, tile_maps
 from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_model
-from napari_confgrade.models.head import Head
-from napari_confgrade.models.image_head import ImageHead, ImageReading, load_image_head
-from napari_confgrade.models.reading import Reading
+from napari_confgrade.models.heads import HEADS
+from napari_confgrade.models.heads.protocol import Head, Reading
 from napari_confgrade.progress import Job, Progress, finish, relay
 from napari_confgrade.records import changed, digest
 from napari_confgrade.results.regions import Shape
@@ -130,13 +130,40 @@ class Model:
             subject = self.info.id, source, identity, size, settings.sensitivity
             if memory.subject != subject or (memory.bag and memory.bag.lost):
                 job = self._bag(slide, source, size, settings)
-                if previews and isinstance(self._head, Head):
+                if previews:
                     job = relay(job, _Previewer(self._head))
                 bag = yield from job
                 yield Progress("Pooling the tiles")
                 memory.bag, memory.reading = bag, self._read(bag)
                 memory.subject, memory.prediction = subject, None
                 memory.thumbnail = _thumbnail(slide)
+        return self._result(
+            memory, settings, source, identity, size, slide.origin if slide else (0, 0)
+        )
+
+    def result_of(self, bag: Bag, name: str) -> Result:
+        """Grade tile vectors that are already there. Raises SlideError for another width."""
+        if bag.vectors.shape[1] != self.info.encoder.width:
+            raise SlideError(
+                f"{name} has vectors of {bag.vectors.shape[1]} numbers, and the model takes "
+                f"{self.info.encoder.width}: use the model's own encoder.",
+                "mismatch",
+            )
+        memory, identity = (
+            Memory(bag, reading=self._read(bag)),
+            hashlib.sha256(bag.vectors.tobytes()).hexdigest()[:32],
+        )
+        return self._result(memory, Settings(), Source(name, name), identity, None, (0, 0))
+
+    def _result(
+        self,
+        memory: Memory,
+        settings: Settings,
+        source: Source,
+        identity: str,
+        size: PixelSize | None,
+        origin: tuple[int, int],
+    ) -> Result:
         assert memory.bag and memory.reading
         left_out = tuple(shape for shape in settings.shapes if shape.exclude)
         if not memory.prediction or memory.left_out != left_out:
@@ -147,7 +174,7 @@ class Model:
             slide=source.name,
             path=printable(source.path),
             fingerprint=identity,
-            origin=slide.origin if slide else (0, 0),
+            origin=origin,
             pixel_size=size,
             settings=settings,
             model=self.info.name,
@@ -176,9 +203,7 @@ class Model:
         return predict(bag, self._read(bag), self.info.head, familiarity or self.familiarity)
 
     def _read(self, bag: Bag) -> Reading:
-        if isinstance(self._head, ImageHead):
-            return ImageReading(self._head, bag.vectors, self.info.head.passes)
-        return Reading(self._head, bag.vectors)
+        return self._head.read(bag.vectors, self.info.head.passes)
 
     def _pixel_size(
         self, slide: Slide | None, source: Source, settings: Settings
@@ -217,7 +242,7 @@ class _Previewer:
     def __call__(self, step: Progress) -> Progress:
         if not isinstance(step, Encoded):
             return step
-        reading = Reading(self._head, step.vectors)
+        reading = self._head.read(step.vectors)
         self._parts.append((step.indices, reading.scores.T, reading.tile_risks))
         if time.monotonic() - self._shown < _PREVIEW_SECONDS:
             return step
@@ -243,17 +268,21 @@ def _shared(address: str, identity: str, device: str | None, exact: bool) -> Mod
     return model
 
 
-def _load_parts(folder: ModelFolder) -> tuple[Head | ImageHead, Familiarity]:
-    info, arrays = folder.info, folder.arrays("head")
-    sizes = info.encoder.width, len(info.scale)
+def _load_parts(folder: ModelFolder) -> tuple[Head, Familiarity]:
+    info = folder.info
     try:
         familiarity = Familiarity.from_arrays(folder.arrays("familiarity"))
-        if info.whole_image:
-            return load_image_head(info.head.kind, arrays, *sizes), familiarity
-        head = Head.from_arrays([arrays], dropout=info.head.dropout)
-        found = len(head), head.reduce.weight.shape[1], head.output.weight.shape[2]
-        if found != (info.head.folds * info.head.seeds, *sizes):
-            raise ValueError(found)
+        head = (
+            HEADS[info.head.kind]
+            .load_class()
+            .load(
+                folder.arrays("head"),
+                width=info.encoder.width,
+                grades=len(info.scale),
+                members=info.head.folds * info.head.seeds,
+                dropout=info.head.dropout,
+            )
+        )
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise damaged(folder.path, "its weights do not fit its description") from error
     return head, familiarity

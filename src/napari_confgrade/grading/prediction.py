@@ -11,7 +11,7 @@ from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.errors import SlideError
 from napari_confgrade.grading.focus import find_focus
 from napari_confgrade.models.description import HeadInfo
-from napari_confgrade.models.reading import Reading
+from napari_confgrade.models.heads.protocol import Reading
 from napari_confgrade.results.regions import Shape, regional_novelty, touching_groups
 from napari_confgrade.results.result import Observations, TileMaps
 from napari_confgrade.slides.tiling import Tiles
@@ -46,7 +46,7 @@ def predict(
     if not len(kept):
         raise SlideError("The shapes leave out all the tissue: draw a smaller one.", "no_tissue")
 
-    outputs = reading.outputs(kept, folds=head.folds, passes=head.passes)
+    outputs = reading.outputs(kept, folds=head.folds)
     maps = tile_maps(bag.tiles, len(bag), kept, reading.scores[:, kept], reading.tile_risks[kept])
     fragments = touching_groups(bag.tiles, kept) if bag.tiles else [kept]
     fragment_risks = np.array([reading.risks(tiles) for tiles in fragments])

@@ -12,25 +12,21 @@ from napari_confgrade.models.description import DISCLAIMER, ModelInfo
 
 def model_facts(info: ModelInfo) -> dict[str, str]:
     """A model in a few lines, for its card and for `confgrade info`."""
-    thresholds, tiling = info.policy.thresholds, info.tiling
+    policy, tiling, head = info.policy, info.tiling, info.head
     facts = {"Grades": ", ".join(info.scale.grades), "Encoder": info.encoder.name}
-    head = info.head
     if info.whole_image:
         facts["Images"] = f"whole, resized to {tiling.size_px} px"
         bayesian = f"Bayesian, {head.passes} MC passes, learned input dropout {head.dropout:.2f}"
-        facts["Head"] = bayesian if head.kind == "bayesian" else head.kind
-    elif isinstance(info.encoder, NetworkInfo):
-        facts["Tiles"] = f"{tiling.size_px} px at {tiling.mpp:g} µm/px"
-    if not info.whole_image:
+        facts["Head"] = bayesian if head.passes else head.kind
+    else:
+        if isinstance(info.encoder, NetworkInfo):
+            facts["Tiles"] = f"{tiling.size_px} px at {tiling.mpp:g} µm/px"
+        facts["Head"] = head.kind
         facts["Ensemble"] = f"{head.folds} folds × {head.seeds} seeds"
+        facts["Large slides"] = describe_large_slides(policy, info.scale)
     return facts | {
-        "Temperature": f"{info.policy.temperature:.2f}",
-        "Thresholds": f"{_limits(thresholds)}. {thresholds.basis.describe()}",
-        **(
-            {}
-            if info.whole_image
-            else {"Large slides": describe_large_slides(info.policy, info.scale)}
-        ),
+        "Temperature": f"{policy.temperature:.2f}",
+        "Thresholds": f"{_limits(policy.thresholds)}. {policy.thresholds.basis.describe()}",
         "Training": ", ".join(f"{key} {value}" for key, value in info.training.items()),
         "Id": info.id,
     }

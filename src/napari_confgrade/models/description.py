@@ -1,12 +1,13 @@
 """What a model says of itself: the contents of its model.json."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.models.heads import HEADS
 from napari_confgrade.records import Record, digest
 from napari_confgrade.slides.tiling import Tiling
 
@@ -17,12 +18,19 @@ DISCLAIMER = "This is research software, not a medical device."
 class HeadInfo(Record):
     """The ensemble's shape, and how it is run."""
 
-    kind: Literal["attention", "plain", "bayesian"] = "attention"
+    kind: str = "attention"
     folds: int = Field(ge=1, le=100)
     seeds: int = Field(ge=1, le=100)
     dropout: float = Field(ge=0, lt=1)
     passes: int = Field(ge=0, le=10_000, description="MC passes in all, shared by the members")
     focus_margin: float = Field(description="By how much risk a spot must outgrade its slide")
+
+    @field_validator("kind")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in HEADS:
+            raise ValueError(f"the head is one of {', '.join(HEADS)}")
+        return name
 
 
 class ModelInfo(Record):
@@ -42,7 +50,7 @@ class ModelInfo(Record):
     @property
     def whole_image(self) -> bool:
         """Whether it shrinks an image to one tile, and so needs no pixel size, mask or grid."""
-        return self.head.kind != "attention"
+        return HEADS[self.head.kind].whole_image
 
     @property
     def id(self) -> str:

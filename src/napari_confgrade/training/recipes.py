@@ -12,6 +12,7 @@ from napari_confgrade.encoders.description import Pooling
 from napari_confgrade.encoders.registry import known_encoder
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message, setting
+from napari_confgrade.models.heads import HEADS
 from napari_confgrade.records import Record, changed
 from napari_confgrade.slides.tiling import Tiling
 
@@ -22,6 +23,7 @@ _BETTER_BY_STAGES = ("resnet18.a1_in1k", "dinov2-small")
 
 class Recipe(Record):
     name: str = "default"
+    head: str = "attention"
     loss: Literal["sosr", "cross-entropy"] = "sosr"
     dropout: float = Field(default=0.5, ge=0, lt=1)
     jitter: float = Field(default=1, ge=0, description="Noise on vectors, in their own spreads")
@@ -52,7 +54,7 @@ class ImageRecipe(Recipe):
     """Carneiro et al.: whole images. Of `folds`, one validates and the others train."""
 
     name: str = "carneiro"
-    head: Literal["plain", "bayesian"] = "bayesian"
+    head: str = "bayesian"
     frozen: bool = False
     loss: Literal["cross-entropy"] = "cross-entropy"
     learning_rate: float = Field(default=1e-3, gt=0)
@@ -138,4 +140,17 @@ def choose_recipe(name: str, **changes: object) -> Recipe:
                     option=setting(option),
                 )
             )
-    return changed(RECIPES[name], **changes)
+    recipe = changed(RECIPES[name], **changes)
+    whole_image = HEADS[RECIPES[name].head].whole_image
+    fitting = [head for head, kind in HEADS.items() if kind.whole_image == whole_image]
+    if recipe.head not in fitting:
+        raise ConfgradeError(
+            Message(
+                "no_head",
+                "The recipe {name} has no {head} {given}: choose {names}, or another {recipe}.",
+                name=name,
+                given=recipe.head,
+                names=" or ".join(fitting),
+            )
+        )
+    return recipe

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from napari_confgrade.confidence.measures import probabilities
 from napari_confgrade.encoders.runtime import Runtime
 from napari_confgrade.messages import Message
-from napari_confgrade.models.image_head import ImageHead
+from napari_confgrade.models.heads.image import ImageHead
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.training.augmenting import SHIFT_DRAWS, shift_and_scale
 from napari_confgrade.training.bag_store import BagStore

@@ -17,7 +17,8 @@ from napari_confgrade.grading.images import read_whole
 from napari_confgrade.grading.prediction import predict
 from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.folder import ENCODER
-from napari_confgrade.models.image_head import IMAGE_HEADS, BayesianHead, ImageReading
+from napari_confgrade.models.heads import HEADS
+from napari_confgrade.models.heads.image import BayesianHead
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.training.backbone import Backbone
@@ -69,7 +70,7 @@ def fit_images(
     recipe, truth, patients = plan.recipe, labelled.truth, np.array(labelled.patients)
     assert isinstance(recipe, ImageRecipe)
     train, stop, held = split_patients(patients, truth, folds=recipe.folds, seed=plan.seed)
-    head = IMAGE_HEADS[recipe.head](encoder.info.width, len(plan.scale))
+    head = HEADS[recipe.head].load_class()(encoder.info.width, len(plan.scale))
     backbone = None if recipe.frozen else Backbone(encoder)
     network = backbone.network if backbone else None
     fitter = ImageFitter(store, truth, recipe, encoder.runtime, network)
@@ -94,7 +95,7 @@ def fit_images(
         focus_margin=0,
     )
     predictions = [
-        predict(Bag(vector, None), ImageReading(head, vector, info.passes), info, familiarity)
+        predict(Bag(vector, None), head.read(vector, info.passes), info, familiarity)
         for vector in vectors[: len(held)]
     ]
     # One model graded them all. These folds only cross-fit the temperature and the thresholds.

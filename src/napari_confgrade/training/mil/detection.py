@@ -10,8 +10,7 @@ from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.detection import Detection, Limit
 from napari_confgrade.confidence.flags import UNUSUAL_SIZE
 from napari_confgrade.grading.focus import find_focus
-from napari_confgrade.models.head import Head
-from napari_confgrade.models.reading import Reading
+from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.result import TileMaps
 from napari_confgrade.slides.tiling import Tiles
@@ -30,7 +29,7 @@ class LesionTrials:
 
     store: BagStore
     cohort: Cohort
-    heads: list[Head]
+    heads: list[MilHead]
     margin: float
 
     def measure(self, tile_mm2: float | None) -> Job[Detection]:
@@ -76,13 +75,18 @@ class LesionTrials:
         return np.where(from_here_on, LESION_TILES, np.inf).min(axis=1)
 
     def _trial(
-        self, head: Head, lesion: np.ndarray, background: np.ndarray, grade: int, sizes: np.ndarray
+        self,
+        head: MilHead,
+        lesion: np.ndarray,
+        background: np.ndarray,
+        grade: int,
+        sizes: np.ndarray,
     ) -> np.ndarray | None:
         """Whether each lesion raises each slide's grade or shows as a focus: (sizes, lesions).
 
         None if the background alone is misgraded, which would pass for a catch.
         """
-        reading, count = Reading(head, np.vstack([lesion, background])), len(lesion)
+        reading, count = head.read(np.vstack([lesion, background])), len(lesion)
         if reading.risks(count + np.arange(len(background))).argmin() != grade:
             return None
         planted = [np.arange(tiles) % count for tiles in LESION_TILES]

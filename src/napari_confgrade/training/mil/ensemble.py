@@ -19,9 +19,9 @@ from napari_confgrade.files import write_atomically
 from napari_confgrade.grading.focus import false_lead, focus_margin
 from napari_confgrade.grading.prediction import predict
 from napari_confgrade.models.description import HeadInfo
-from napari_confgrade.models.head import Head
-from napari_confgrade.models.image_head import ImageHead
-from napari_confgrade.models.reading import Reading
+from napari_confgrade.models.heads import HEADS
+from napari_confgrade.models.heads.mil import MilHead
+from napari_confgrade.models.heads.protocol import Head
 from napari_confgrade.progress import Job, Progress, as_part
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.mil.detection import LesionTrials
@@ -33,7 +33,7 @@ _INNER_FOLDS = 5  # a member that stops early does so on one of them, and learns
 
 @dataclass(frozen=True)
 class Ensemble:
-    head: Head | ImageHead
+    head: Head
     info: HeadInfo
     familiarity: Familiarity
     validation: Cohort
@@ -67,7 +67,7 @@ class Trainer:
         risks, leads = np.empty((len(slides), len(self.scale))), np.empty(len(slides))
         for slide, fold in enumerate(folds):
             yield Progress("Validating", slide, 2 * len(slides))
-            reading = Reading(heads[fold], self.store.bag(slide).vectors)
+            reading = heads[fold].read(self.store.bag(slide).vectors)
             risks[slide] = reading.risks(np.arange(len(reading.tile_risks)))
             leads[slide] = false_lead(reading.tile_risks, risks[slide].argmin(), self.truth[slide])
         infos = [self._info(1, risks, leads, folds != fold) for fold in range(recipe.folds)]
@@ -76,14 +76,14 @@ class Trainer:
             yield Progress("Validating", len(slides) + slide, 2 * len(slides))
             bag = self.store.bag(slide)
             prediction = predict(
-                bag, Reading(heads[fold], bag.vectors), infos[fold], familiarities[fold]
+                bag, heads[fold].read(bag.vectors, recipe.passes), infos[fold], familiarities[fold]
             )
             predictions.append((prediction.outputs, prediction.observations))
         info = self._info(recipe.folds, risks, leads, slides)
         cohort = gather_cohort(self.scale, predictions, self.truth, self.patients, folds)
         trials = LesionTrials(self.store, cohort, heads, info.focus_margin)
         return Ensemble(
-            Head.from_arrays([head.to_arrays() for head in heads], dropout=recipe.dropout),
+            self._join([head.to_arrays() for head in heads]),
             info,
             Familiarity.fit(self.store.sample(slides)),
             cohort,
@@ -96,6 +96,7 @@ class Trainer:
         recipe = self.recipe
         margin = focus_margin(best_temperature(risks[among], self.truth[among]), leads[among])
         return HeadInfo(
+            kind=recipe.head,
             folds=folds,
             seeds=recipe.seeds,
             dropout=recipe.dropout,
@@ -103,7 +104,10 @@ class Trainer:
             focus_margin=margin,
         )
 
-    def _fit_fold(self, fold: int, slides: np.ndarray) -> Job[Head]:
+    def _join(self, parts: list[dict[str, np.ndarray]]) -> MilHead:
+        return HEADS[self.recipe.head].load_class().join(parts, dropout=self.recipe.dropout)
+
+    def _fit_fold(self, fold: int, slides: np.ndarray) -> Job[MilHead]:
         recipe, sample = self.recipe, self.store.sample(slides, all_views=True)
         mean, std = (torch.tensor(v, device=self.device) for v in standardisation(sample))
         fitter = Fitter(self.store, self.truth, self.scale, recipe, mean, std)
@@ -123,7 +127,7 @@ class Trainer:
                 )
                 write_atomically(path, safetensors.numpy.save(member))
             members.append(member)
-        head = Head.from_arrays(members, dropout=recipe.dropout)
+        head = self._join(members)
         # Attention settles on the worst tile, so a stray one would be as convincing as a tumour.
         head.context.fill_(recipe.context)
         return head

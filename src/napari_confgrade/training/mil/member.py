@@ -9,7 +9,8 @@ from torch import Tensor
 
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ModelError
-from napari_confgrade.models.head import Head
+from napari_confgrade.models.heads import HEADS
+from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.models.losses import LOSSES
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.training.bag_store import BagStore
@@ -40,7 +41,8 @@ class Fitter:
         """
         recipe, device = self.recipe, self.mean.device
         rng, noise = np.random.default_rng(seed), torch.Generator(device).manual_seed(seed)
-        head = Head(len(self.mean), len(self.scale), dropout=recipe.dropout).to(device)
+        head_class = HEADS[recipe.head].load_class()
+        head = head_class(len(self.mean), len(self.scale), dropout=recipe.dropout).to(device)
         optimiser = self._optimiser(head.randomise(noise))
         best, least, waited, steps = head.state_dict(), np.inf, 0, 0
         for epoch in range(recipe.epochs):
@@ -67,7 +69,7 @@ class Fitter:
             raise ModelError("Training gave weights that are not finite: check the features.")
         return arrays
 
-    def _optimiser(self, head: Head) -> torch.optim.Optimizer:
+    def _optimiser(self, head: MilHead) -> torch.optim.Optimizer:
         rate, decay = self.recipe.learning_rate, self.recipe.weight_decay
         if self.recipe.optimiser == "rmsprop":
             return torch.optim.RMSprop(head.parameters(), rate, momentum=0.5, weight_decay=decay)
@@ -82,7 +84,7 @@ class Fitter:
         yield from np.array_split(order, count)
 
     def _training_loss(
-        self, head: Head, slides: np.ndarray, rng: np.random.Generator, noise: torch.Generator
+        self, head: MilHead, slides: np.ndarray, rng: np.random.Generator, noise: torch.Generator
     ) -> Tensor:
         bags = [self.store.draw(slide, rng, self.recipe.max_tiles) for slide in slides]
         truth, alone, share = self.truth[slides], np.eye(len(slides)), self.recipe.mixing
@@ -93,7 +95,7 @@ class Fitter:
         return (1 - share) * plain.mean() + share * mixed.mean()
 
     @torch.no_grad()
-    def _stopping_loss(self, head: Head, stop: np.ndarray) -> float:
+    def _stopping_loss(self, head: MilHead, stop: np.ndarray) -> float:
         losses = []
         for slides in np.array_split(stop, -(-len(stop) // _STOPPING_BATCH)):
             bags = [self.store.bag(slide).vectors for slide in slides]
@@ -102,7 +104,7 @@ class Fitter:
 
     def _losses(
         self,
-        head: Head,
+        head: MilHead,
         bags: list[np.ndarray],
         copies: np.ndarray,
         truth: np.ndarray,

@@ -9,8 +9,6 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from napari_confgrade.confidence.measures import Outputs
-from napari_confgrade.errors import ModelError
-from napari_confgrade.models.reading import Reading
 
 _FIRST_RATE = 0.1
 _SOFTNESS = 0.1  # of the concrete distribution that stands in for a Bernoulli one
@@ -80,6 +78,17 @@ class ImageHead(nn.Module):
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
 
+    @classmethod
+    def load(
+        cls, arrays: dict[str, np.ndarray], *, width: int, grades: int, members: int, dropout: float
+    ) -> Self:
+        head = cls(width, grades)
+        head.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        return head.requires_grad_(False).eval()
+
+    def read(self, vectors: np.ndarray, passes: int = 0) -> "ImageReading":
+        return ImageReading(self.outputs(vectors, passes))
+
 
 class BayesianHead(ImageHead):
     """A ReLU unit for each grade, then a risk and its log-variance for each grade."""
@@ -112,9 +121,6 @@ class BayesianHead(ImageHead):
         return risks, log_variances.clamp(*_LOG_VARIANCES).exp()
 
 
-IMAGE_HEADS = {"plain": ImageHead, "bayesian": BayesianHead}
-
-
 def aleatoric_loss(risks: Tensor, variances: Tensor, truth: Tensor, noise: Generator) -> Tensor:
     """Kendall and Gal's: cross-entropy of the mean probabilities under Gaussian noise."""
     draws = torch.randn((_SAMPLED_RISKS, *risks.shape), generator=noise, device=risks.device)
@@ -122,29 +128,16 @@ def aleatoric_loss(risks: Tensor, variances: Tensor, truth: Tensor, noise: Gener
     return functional.nll_loss(log_p - math.log(_SAMPLED_RISKS), truth)
 
 
-def load_image_head(kind: str, arrays: dict[str, np.ndarray], width: int, grades: int) -> ImageHead:
-    """Raises ModelError if the arrays are another head's."""
-    head = IMAGE_HEADS[kind](width, grades)
-    try:
-        head.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-    except RuntimeError as error:
-        raise ModelError(f"The model's weights are no {kind} head: copy it again.") from error
-    return head.requires_grad_(False).eval()
-
-
-class ImageReading(Reading):
+class ImageReading:
     """An image as a bag of one tile, which has all the attention."""
 
-    def __init__(self, head: ImageHead, vectors: np.ndarray, passes: int) -> None:
-        self._outputs = head.outputs(vectors, passes)
-        self.tile_risks = self._outputs.risks
+    scores = np.zeros((1, 1))
 
-    @property
-    def scores(self) -> np.ndarray:
-        return np.zeros((1, 1))
+    def __init__(self, outputs: Outputs) -> None:
+        self._outputs, self.tile_risks = outputs, outputs.risks
 
     def risks(self, tiles: np.ndarray) -> np.ndarray:
         return self.tile_risks[0]
 
-    def outputs(self, tiles: np.ndarray, *, folds: int, passes: int) -> Outputs:
+    def outputs(self, tiles: np.ndarray, *, folds: int) -> Outputs:
         return self._outputs

@@ -1,4 +1,4 @@
-"""The attention-MIL head of Lubrano et al. (table 2), for a whole ensemble at once."""
+"""What MIL heads share: Lubrano et al.'s layers (table 2), for a whole ensemble at once."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -7,7 +7,11 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
+from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.errors import SlideError
+
 HIDDEN = 128
+_TILES_AT_ONCE = 512
 
 
 class Layer(nn.Module):
@@ -22,9 +26,10 @@ class Layer(nn.Module):
         return torch.baddbmm(self.bias, rows.expand(len(self.weight), -1, -1), self.weight)
 
 
-class Head(nn.Module):
+class MilHead(nn.Module):
     """Tile vectors in, one risk per grade out. Dropout is on wherever `noise` is given.
 
+    A subclass says how tiles are weighed, in `scores`.
     Taking the generator as an argument keeps MC passes seeded and threads independent.
     `context` is the share of the attention that is spread evenly: 0 in the paper and in training.
     """
@@ -35,8 +40,7 @@ class Head(nn.Module):
         super().__init__()
         self.dropout = dropout
         self.reduce = Layer(members, width, HIDDEN)
-        self.attend = Layer(members, HIDDEN, 128)
-        self.score = Layer(members, 128, 1)
+        self.add_attention(members)
         self.first = Layer(members, HIDDEN, 200)
         self.second = Layer(members, 200, 100)
         self.output = Layer(members, 100, grades)
@@ -49,20 +53,26 @@ class Head(nn.Module):
         """(tiles, width) to (members, tiles, HIDDEN)."""
         return torch.tanh(self.reduce(vectors.float()))
 
+    def add_attention(self, members: int) -> None:
+        """Make the `Layer`s that `scores` needs."""
+
     def scores(self, hidden: Tensor, noise: Generator | None = None) -> Tensor:
-        """Attention before the softmax over a bag: (members, tiles)."""
-        return self.score(self._drop(torch.tanh(self.attend(hidden)), noise))[..., 0]
+        """Attention before the softmax over a bag: (members, tiles, HIDDEN) to (members, tiles)."""
+        raise NotImplementedError
+
+    def read(self, vectors: np.ndarray, passes: int = 0) -> "BagReading":
+        return BagReading(self, vectors, passes)
 
     def classify(self, pooled: Tensor, noise: Generator | None = None) -> Tensor:
         """(members, bags, HIDDEN) to (members, bags, grades)."""
-        units = self._drop(torch.relu(self.first(pooled)), noise)
-        return self.output(self._drop(torch.relu(self.second(units)), noise))
+        units = self.drop(torch.relu(self.first(pooled)), noise)
+        return self.output(self.drop(torch.relu(self.second(units)), noise))
 
     def forward(
         self, hidden: Tensor, bags: Tensor | None = None, noise: Generator | None = None
     ) -> Tensor:
         """Risks (members, bags, grades). `bags` (bags, tiles) counts each tile's copies in each."""
-        hidden = self._drop(hidden, noise)
+        hidden = self.drop(hidden, noise)
         scores = self.scores(hidden, noise)[:, None]
         return self.classify(self.weights(scores, bags) @ hidden, noise)
 
@@ -76,7 +86,7 @@ class Head(nn.Module):
         """The risks (members, 1, grades) of one large bag, in the memory that a part takes."""
         pooled, masses, totals = [], [], []
         for part in parts:
-            hidden = self._drop(part, noise)
+            hidden = self.drop(part, noise)
             scores = self.scores(hidden, noise)[:, None]
             pooled.append(scores.softmax(dim=-1) @ hidden)
             masses.append(scores.logsumexp(dim=-1, keepdim=True))
@@ -85,7 +95,7 @@ class Head(nn.Module):
         mean = torch.stack(totals).sum(dim=0) / sum(part.shape[1] for part in parts)
         return self.classify(attended.lerp(mean, self.context), noise)
 
-    def _drop(self, units: Tensor, noise: Generator | None) -> Tensor:
+    def drop(self, units: Tensor, noise: Generator | None) -> Tensor:
         if noise is None:
             return units
         kept = torch.rand(units.shape, generator=noise, device=units.device) >= self.dropout
@@ -114,10 +124,71 @@ class Head(nn.Module):
         }
 
     @classmethod
-    def from_arrays(cls, parts: Sequence[dict[str, np.ndarray]], *, dropout: float) -> Self:
-        """One frozen ensemble of all the members in `parts`."""
-        state = {name: torch.tensor(np.concatenate([p[name] for p in parts])) for name in parts[0]}
-        members, width, _ = state["reduce.weight"].shape
-        head = cls(width, state["output.weight"].shape[2], members=members, dropout=dropout)
-        head.load_state_dict({"context": head.context} | state)
+    def load(
+        cls, arrays: dict[str, np.ndarray], *, width: int, grades: int, members: int, dropout: float
+    ) -> Self:
+        head = cls(width, grades, members=members, dropout=dropout)
+        state = {name: torch.tensor(array) for name, array in arrays.items()}
+        head.load_state_dict({"context": head.context} | state)  # the demo model stores none
         return head.requires_grad_(False)
+
+    @classmethod
+    def join(cls, parts: Sequence[dict[str, np.ndarray]], *, dropout: float) -> Self:
+        """One frozen ensemble of all the members in `parts`."""
+        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        members, width, _ = arrays["reduce.weight"].shape
+        grades = arrays["output.weight"].shape[2]
+        return cls.load(arrays, width=width, grades=grades, members=members, dropout=dropout)
+
+
+class BagReading:
+    """Each tile goes through the head once, in fp32; pooling any subset of them is then instant."""
+
+    def __init__(self, head: MilHead, vectors: np.ndarray, passes: int) -> None:
+        self._head, self._passes = head, passes
+        self._hidden = torch.empty(len(head), len(vectors), HIDDEN)
+        self._scores = torch.empty(len(head), len(vectors))
+        risks = []
+        for start in range(0, len(vectors), _TILES_AT_ONCE):
+            block = slice(start, start + _TILES_AT_ONCE)
+            self._hidden[:, block] = hidden = head.embed(torch.tensor(vectors[block]))
+            self._scores[:, block] = head.scores(hidden)
+            risks.append(head.classify(hidden).mean(dim=0))
+        self.tile_risks: np.ndarray = torch.cat(risks).numpy()
+        if not (np.isfinite(self.tile_risks).all() and self._scores.isfinite().all()):
+            raise SlideError(
+                "The model gave risks that are not finite: check the slide's features, "
+                "or train the model again.",
+                "failed",
+            )
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self._scores.numpy()
+
+    def risks(self, tiles: np.ndarray) -> np.ndarray:
+        return self._member_risks(tiles).mean(dim=0).numpy()
+
+    def mixture_risks(self, copies: np.ndarray) -> np.ndarray:
+        """The mean risks (bags, grades) of bags that hold each tile so often: (bags, tiles)."""
+        return self._head(self._hidden, torch.tensor(copies)).mean(dim=0).numpy()
+
+    def outputs(self, tiles: np.ndarray, *, folds: int) -> Outputs:
+        members = self._member_risks(tiles)
+        by_fold = members.reshape(1, folds, -1, members.shape[-1]).numpy()
+        if not (self._passes and self._head.dropout):
+            return Outputs(by_fold, None)
+        noise, hidden = torch.Generator().manual_seed(0), self._select(self._hidden, tiles)
+        each = max(2, -(-self._passes // len(self._head)))  # a variance takes two
+        parts = hidden.split(_TILES_AT_ONCE, dim=1)
+        noisy = torch.cat([self._head.forward_in_parts(parts, noise) for _ in range(each)], dim=1)
+        return Outputs(by_fold, noisy[None].numpy())
+
+    def _member_risks(self, tiles: np.ndarray) -> torch.Tensor:
+        weights = self._head.weights(self._select(self._scores, tiles)[:, None])
+        return self._head.classify(weights @ self._select(self._hidden, tiles))[:, 0]
+
+    @staticmethod
+    def _select(values: torch.Tensor, tiles: np.ndarray) -> torch.Tensor:
+        whole = len(tiles) == values.shape[1]  # spares a copy of the whole slide
+        return values if whole else values[:, torch.tensor(tiles)]

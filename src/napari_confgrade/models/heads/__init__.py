@@ -1,0 +1,29 @@
+"""The heads by name. A head's module, and with it torch, is imported only when it is used."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+
+@dataclass(frozen=True)
+class HeadKind:
+    """A class in this package that follows `protocol.Head`.
+
+    A `whole_image` head gets an image as one tile. The others pool a bag of tiles.
+    """
+
+    module: str
+    name: str
+    whole_image: bool = False
+
+    def load_class(self) -> Any:
+        return getattr(import_module(f"{__name__}.{self.module}"), self.name)
+
+
+HEADS = {
+    "attention": HeadKind("attention", "AttentionHead"),
+    "gated": HeadKind("gated", "GatedAttentionHead"),
+    "mean": HeadKind("mean", "MeanHead"),
+    "bayesian": HeadKind("image", "BayesianHead", whole_image=True),
+    "plain": HeadKind("image", "ImageHead", whole_image=True),
+}

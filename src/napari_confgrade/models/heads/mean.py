@@ -1,0 +1,10 @@
+"""Mean pooling, for grades that the bulk of the tissue decides."""
+
+from torch import Generator, Tensor
+
+from napari_confgrade.models.heads.mil import MilHead
+
+
+class MeanHead(MilHead):
+    def scores(self, hidden: Tensor, noise: Generator | None = None) -> Tensor:
+        return hidden.new_zeros(hidden.shape[:2])
