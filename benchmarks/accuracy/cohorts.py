@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from napari_confgrade.models.head import Head
+from napari_confgrade.models.reading import Reading
 
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.confidence.cohort import Cohort
@@ -20,8 +22,6 @@ from napari_confgrade.evaluation.runs import gather_cohort
 from napari_confgrade.files import cache_folder
 from napari_confgrade.grading.prediction import Prediction, predict
 from napari_confgrade.models.description import HeadInfo
-from napari_confgrade.models.head import Head
-from napari_confgrade.models.reading import Reading
 from napari_confgrade.progress import finish
 from napari_confgrade.records import digest
 from napari_confgrade.slides.tiling import Tiling

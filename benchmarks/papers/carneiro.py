@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from napari_confgrade.models.image_head import IMAGE_HEADS, BayesianHead
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.papers import colorectal
@@ -20,7 +21,6 @@ from napari_confgrade.confidence.measures import MEASURES, Outputs, measure, pro
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.runtime import choose_runtime
-from napari_confgrade.models.image_head import IMAGE_HEADS, BayesianHead
 from napari_confgrade.progress import finish
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.training.bag_store import BagStore

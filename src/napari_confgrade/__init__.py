@@ -1,8 +1,9 @@
 """Grade whole-slide images, and see how far each grade can be trusted.
 
->>> model = load_model("demo")
+>>> model = train("labels.csv", slides="slides/", out="my-model")
 >>> result = model.grade("slide.svs")
 >>> result.grade, result.confidence, result.flag
+>>> model.grade_all("new-slides/", out="results").to_frame()
 """
 
 from importlib import import_module
@@ -11,17 +12,60 @@ from typing import TYPE_CHECKING, Any
 from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 
 if TYPE_CHECKING:
-    from napari_confgrade.grading.grader import Model, load_model
-    from napari_confgrade.results.result import Result
+    from napari_confgrade.api.bag import Bag
+    from napari_confgrade.api.calibrating import calibrate
+    from napari_confgrade.api.calling import ConfgradeWarning
+    from napari_confgrade.api.evaluating import evaluate, evaluate_predictions
+    from napari_confgrade.api.evaluation import Evaluation
+    from napari_confgrade.api.model import Model, load_model
+    from napari_confgrade.api.pretraining import pretrain
+    from napari_confgrade.api.result import Result
+    from napari_confgrade.api.results import Results, open_results
+    from napari_confgrade.api.training import train
 
 __version__ = "0.1.0"
-__all__ = ["ConfgradeError", "Model", "ModelError", "Result", "SlideError", "load_model"]
+__all__ = [
+    "Bag",
+    "ConfgradeError",
+    "ConfgradeWarning",
+    "Evaluation",
+    "Model",
+    "ModelError",
+    "Result",
+    "Results",
+    "SlideError",
+    "calibrate",
+    "evaluate",
+    "evaluate_predictions",
+    "load_model",
+    "open_results",
+    "pretrain",
+    "train",
+]
 
-# Imported on first use, so that napari and --help start without torch.
-_LAZY = {"Model": "grading.grader", "load_model": "grading.grader", "Result": "results.result"}
+# Each name's module in api. It is imported on first use, so that napari starts without torch.
+_LAZY = {
+    "Bag": "bag",
+    "ConfgradeWarning": "calling",
+    "Evaluation": "evaluation",
+    "Model": "model",
+    "Result": "result",
+    "Results": "results",
+    "calibrate": "calibrating",
+    "evaluate": "evaluating",
+    "evaluate_predictions": "evaluating",
+    "load_model": "model",
+    "open_results": "results",
+    "pretrain": "pretraining",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    return getattr(import_module(f"{__name__}.api.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

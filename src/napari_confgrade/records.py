@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import reprlib
+from numbers import Number
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -32,14 +34,20 @@ def changed(record: R, **options: object) -> R:
     try:
         return record.model_validate(dict(record) | given)
     except ValidationError as error:
-        problem = error.errors()[0]
-        name = str(problem["loc"][0])
-        raise ConfgradeError(
-            Message(
-                "bad_setting",
-                "{value} is no valid {option}: {advice}.",
-                value=problem["input"],
-                option=setting(_SETTINGS.get((type(record).__name__, name), name)),
-                advice=problem["msg"].replace("Input", "it"),
-            )
-        ) from error
+        raise refusal(error) from error
+
+
+def refusal(error: ValidationError) -> ConfgradeError:
+    """Pydantic's first complaint, as a sentence that names the setting."""
+    problem = error.errors()[0]
+    name, value = str(problem["loc"][0]), problem["input"]
+    advice = problem["msg"].removeprefix("Value error, ").replace("Input", "it")
+    return ConfgradeError(
+        Message(
+            "bad_setting",
+            "{value} is no valid {option}: {advice}.",
+            value=value if isinstance(value, str | Number) else reprlib.repr(value),
+            option=setting(_SETTINGS.get((error.title, name), name)),
+            advice=advice.partition(" for <class")[0],
+        )
+    )

@@ -109,7 +109,7 @@ def test_each_target_gives_a_new_model_with_the_same_risks(
             "No certificate of at most 1% errors comes from 36 patients: it takes 528",
         ),
         (["--keep", 0.5, "--npv", 0.9], "only one of"),
-        (["--keep", 50], "cannot be 50"),
+        (["--keep", 50], "50.0 is no valid --keep"),
         (["--errors", "under"], "go with --max-error"),
         (["--npv-grade", "carcinoma"], "goes with --npv"),
         (["--npv", 0.9, "--npv-grade", "benign"], "--npv-grade is one of low-grade"),

@@ -7,6 +7,7 @@ import pytest
 
 from napari_confgrade import load_model
 from napari_confgrade.grading import batch
+from napari_confgrade.models.description import MODEL_FORMAT
 from napari_confgrade.models.folder import BUILT_IN
 from tests.cli.running import GRADES, confgrade, read_rows
 from tests.slides import files
@@ -24,7 +25,7 @@ def slide(tmp_path, monkeypatch):
 def test_help_loads_nothing_heavy():
     script = (
         "import atexit, sys; from napari_confgrade.cli import main; "
-        "atexit.register(lambda: print({'numpy', 'pydantic', 'torch'} & set(sys.modules))); "
+        "atexit.register(lambda: print({'numpy', 'pandas', 'torch'} & set(sys.modules))); "
         "main(['--help'])"
     )
     out = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
@@ -35,7 +36,7 @@ def test_info_describes_a_slide_and_a_model(slide):
     about = json.loads(confgrade("info", slide, "--json").out)
     assert (about["width"], about["mpp"], about["tiles"], about["status"]) == (224, 1, 1, "ok")
     assert ", ".join(GRADES) in confgrade("info", "demo").out
-    assert json.loads(confgrade("info", "demo", "--json").out)["format"] == 1
+    assert json.loads(confgrade("info", "demo", "--json").out)["format"] == MODEL_FORMAT
 
 
 def test_the_table_agrees_with_the_python_call(slide, tmp_path):

@@ -6,11 +6,10 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-import typer
 from npe2 import PluginManifest
 from typer.testing import CliRunner
 
-from napari_confgrade.cli.exporting import export
+from napari_confgrade.cli import app
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.cohorts.labels import match_cases, read_labels
 from napari_confgrade.errors import ConfgradeError
@@ -229,11 +228,10 @@ def test_only_an_earlier_export_is_replaced(reviewed, tmp_path):
 
 
 def test_the_command(reviewed, tmp_path):
-    app, results = typer.Typer(), reviewed[0].folder
-    app.command()(export)
+    results = reviewed[0].folder
 
     def run(*arguments):
-        return CliRunner().invoke(app, list(map(str, arguments)))
+        return CliRunner().invoke(app, ["export", *map(str, arguments)])
 
     ran = run(results, "B.svs", "--no-geojson", "--no-tables")
     assert ran.exit_code == 0 and "Exported the summary, 1 slide and 0 labels" in ran.stdout
@@ -257,8 +255,9 @@ def test_the_command(reviewed, tmp_path):
 
 def test_exporting_imports_neither_torch_nor_qt(reviewed):
     script = (
-        "import sys, pathlib; from napari_confgrade.cli.exporting import export; "
-        "export(pathlib.Path(sys.argv[1])); print({'torch', 'qtpy', 'napari'} & set(sys.modules))"
+        "import sys; from napari_confgrade.cli import app; "
+        "app(['export', sys.argv[1]], standalone_mode=False); "
+        "print({'torch', 'qtpy', 'napari'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, reviewed[0].folder]
     said = subprocess.run(command, capture_output=True, text=True, timeout=90, check=True).stdout

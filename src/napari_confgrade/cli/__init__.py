@@ -1,14 +1,22 @@
-"""The confgrade command. Each command imports what it needs, so that --help is quick."""
+"""The confgrade command. Each job imports what it needs as it runs, so that --help is quick."""
 
 import io
 import sys
 
 import typer
 
-from napari_confgrade import __version__
-from napari_confgrade.cli import cohorts, exporting, pretraining, slides, viewing
+from napari_confgrade import ConfgradeError, __version__
+from napari_confgrade.api.calibrating import CalibrateSettings, calibrate_job
+from napari_confgrade.api.calling import refusing_bad_paths
+from napari_confgrade.api.describing import InfoSettings, describe
+from napari_confgrade.api.evaluating import EvaluateSettings, evaluate_job
+from napari_confgrade.api.exporting import ExportSettings, export_job
+from napari_confgrade.api.grading import GradeSettings, grade_job
+from napari_confgrade.api.pretraining import PretrainSettings, pretrain_job
+from napari_confgrade.api.training import TrainSettings, train_job
+from napari_confgrade.cli.commands import command, job_command
 from napari_confgrade.cli.output import say
-from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.cli.viewing import DemoSettings, ViewSettings, demo, view
 
 app = typer.Typer(
     help="Grade whole-slide images, and see how far each grade can be trusted.",
@@ -18,18 +26,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (
-    viewing.demo,
-    viewing.view,
-    slides.info,
-    slides.grade,
-    cohorts.train,
-    cohorts.evaluate,
-    cohorts.calibrate,
-    pretraining.pretrain,
-    exporting.export,
-):
-    app.command()(command)
+app.command("demo")(command(DemoSettings, demo))
+app.command("view")(command(ViewSettings, view))
+app.command("info")(command(InfoSettings, lambda settings: print(describe(settings))))
+app.command("grade")(job_command(GradeSettings, grade_job))
+app.command("train")(job_command(TrainSettings, train_job))
+app.command("evaluate")(job_command(EvaluateSettings, evaluate_job))
+app.command("calibrate")(job_command(CalibrateSettings, calibrate_job))
+app.command("pretrain")(job_command(PretrainSettings, pretrain_job))
+app.command("export")(job_command(ExportSettings, export_job))
 
 
 @app.callback(invoke_without_command=True)
@@ -43,12 +48,8 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot hold every slide's name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="confgrade")
+        with refusing_bad_paths():
+            app(arguments, prog_name="confgrade")
     except ConfgradeError as error:
         say(str(error))
-        sys.exit(2)
-    except OSError as error:
-        if not error.filename:
-            raise
-        say(f"Cannot use {error.filename} ({error.strerror}): check the path and its permissions.")
         sys.exit(2)

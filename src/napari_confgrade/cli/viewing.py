@@ -3,78 +3,74 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
-from napari_confgrade.cli import options
+from napari_confgrade.api import groups
+from napari_confgrade.api.grading import check_paths, demo_job
+from napari_confgrade.api.loading import folder_of
+from napari_confgrade.api.settings import JobSettings, about, conflict
 from napari_confgrade.cli.output import run, say
-from napari_confgrade.cli.slides import print_grades
-from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.slides.names import may_exist
 
 
-def demo(
-    out: Annotated[Path, Option(metavar="DIR", help="For the slides and results.")] = Path(
-        "demo-output"
-    ),
-    no_viewer: Annotated[bool, Option("--no-viewer", help="Only grade the slides.")] = False,
-) -> None:
+class DemoSettings(JobSettings):
     """Draw synthetic slides, grade them, and open them in napari. It needs no network."""
-    from napari_confgrade.demo.job import DEMO_MODEL, run_demo
+
+    out: Annotated[Path, about("Folder", "For the slides and results.", "DIR")] = Path(
+        "demo-output"
+    )
+    no_viewer: Annotated[bool, about("No viewer", "Only grade the slides.")] = False
+
+
+class ViewSettings(JobSettings):
+    """Open napari on slides. With a model, they are graded as well."""
+
+    paths: Annotated[
+        list[str] | None,
+        about(
+            "Slides", "Slides, folders of slides, or a folder of results.", "PATH", argument=True
+        ),
+    ] = None
+    model: Annotated[str | None, groups.MODEL] = None
+    out: Annotated[
+        Path | None, about("Results", "The folder for results and decisions.", "DIR")
+    ] = None
+    features: groups.Features = None
+    blind: Annotated[bool, about("Blind", "Hide each grade until the reviewer has answered.")] = (
+        False
+    )
+    reviewer: Annotated[
+        str | None, about("Reviewer", "Who decides. By default, the login name.", "NAME")
+    ] = None
+    screenshot: Annotated[
+        Path | None, about("Screenshot", "Save the window when grading ends, and quit.", "PNG")
+    ] = None
+
+
+def demo(settings: DemoSettings) -> None:
     from napari_confgrade.viewer.display import has_display, rerun_hidden
 
-    print_grades(run(run_demo(out)), out)
+    out = settings.out
+    print(run(demo_job(out)).summary)
     print("The slides are synthetic: they show the workflow, and prove nothing about accuracy.")
-    if no_viewer:
+    if settings.no_viewer:
         return
     if has_display():
-        view([str(out)], DEMO_MODEL)
+        view(ViewSettings(paths=[str(out)], model="demo"))
         return
     picture = out / "screenshot.png"
     say("There is no display, so napari opens on a virtual one.")
-    rerun_hidden(["view", str(out), "--model", DEMO_MODEL, "--screenshot", str(picture)])
+    rerun_hidden(["view", str(out), "--model", "demo", "--screenshot", str(picture)])
     print(f"Screenshot: {picture}")
 
 
-def view(
-    paths: Annotated[
-        list[str] | None,
-        Argument(metavar="PATH", help="Slides, folders of slides, or a folder of results."),
-    ] = None,
-    model: Annotated[str | None, Option(metavar="M", help=options.MODEL_HELP)] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder for results and decisions.")
-    ] = None,
-    features: options.Features = None,
-    blind: Annotated[
-        bool, Option("--blind", help="Hide each grade until the reviewer has answered.")
-    ] = False,
-    reviewer: Annotated[
-        str | None, Option(metavar="NAME", help="Who decides. By default, the login name.")
-    ] = None,
-    screenshot: Annotated[
-        Path | None, Option(metavar="PNG", help="Save the window when grading ends, and quit.")
-    ] = None,
-) -> None:
-    """Open napari on slides. With a model, they are graded as well."""
-    from napari_confgrade.models.folder import open_model
+def view(settings: ViewSettings) -> None:
     from napari_confgrade.viewer.display import check_display
 
-    for path in paths or []:
-        if not may_exist(path):
-            raise ConfgradeError(f"There is no slide or folder at {path}: check the path.")
-    if out and not paths:
-        raise ConfgradeError("--out needs the slides whose results go there: add their folder.")
-    folder = open_model(model) if model else None
+    for path in settings.paths or []:
+        check_paths([path])
+    if settings.out and not settings.paths:
+        raise conflict("{out} needs the slides whose results go there: add their folder.")
+    folder = folder_of(settings.model) if settings.model else None
     check_display()
 
     from napari_confgrade.viewer.launch import launch
 
-    launch(
-        paths or [],
-        folder,
-        out=out,
-        features=features,
-        blind=blind,
-        reviewer=reviewer,
-        screenshot=screenshot,
-    )
+    launch(settings.paths or [], folder, **settings.model_dump(exclude={"paths", "model"}))

@@ -18,6 +18,7 @@ from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.names import SUFFIXES
+from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.wording import counted, listed
 
 
@@ -28,12 +29,18 @@ class CohortFiles:
     `corrections` is a second table about slides in the same place, and its grades go first.
     """
 
-    labels: Path
+    labels: Path | Frame
     slides: Path | None = None
     features: Path | None = None
     columns: Columns = field(default_factory=Columns)
     settings: Settings = field(default_factory=Settings)
-    corrections: Path | None = None
+    corrections: Path | Frame | None = None
+
+    @property
+    def slide_folder(self) -> Path | None:
+        if self.slides or isinstance(self.labels, Frame):
+            return self.slides
+        return self.labels if self.labels.is_dir() else self.labels.parent
 
 
 @dataclass(frozen=True)
@@ -54,12 +61,15 @@ class Labelled:
     @classmethod
     def read(cls, files: CohortFiles, scale: Scale) -> Self:
         """Raises ConfgradeError, with every row that has no slide."""
-        if files.labels.is_dir() and not (files.slides or files.features):
+        slides, is_placed = files.slide_folder, bool(files.slides or files.features)
+        if isinstance(files.labels, Frame) and not is_placed:
+            template = "A DataFrame lies in no folder: add {slides} or {features}."
+            raise ConfgradeError(Message("missing_setting", template))
+        if isinstance(files.labels, Path) and files.labels.is_dir() and not is_placed:
             labels, paths = read_grade_folders(files.labels, scale)
             sources = [Source(c.slide, path) for c, path in zip(labels.cases, paths, strict=True)]
         else:
             labels = read_labels(files.labels, scale, files.columns)
-            slides = files.slides or files.labels.parent
             sources = sources_of_cases(labels.cases, slides=slides, features=files.features)
         items = [
             Item(
@@ -83,7 +93,6 @@ class Labelled:
         )
         if not files.corrections:
             return labelled
-        slides = files.slides or (files.labels if files.labels.is_dir() else files.labels.parent)
         chosen = labels.scale.model_copy()  # so that the corrections bring no scale of their own
         later = CohortFiles(files.corrections, slides, files.features, settings=files.settings)
         return labelled._corrected(cls.read(later, chosen))

@@ -26,6 +26,7 @@ from napari_confgrade.cohorts.truth import find_true_grades, is_ours
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
+from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import Table, is_missing, read_table, rows_named
 from napari_confgrade.wording import listed, quoted
 
@@ -44,7 +45,7 @@ class PredictionTable:
 
 
 def read_predictions(
-    path: str | Path,
+    path: str | Path | Frame,
     *,
     scale: Scale | None = None,
     truth: str | None = None,

@@ -174,6 +174,11 @@ def save_run(folder: Path, run: Run) -> None:
 
 
 def write_predictions(path: Path, run: Run) -> None:
+    rows = prediction_rows(run)
+    write_table(path, rows, list(rows[0]))
+
+
+def prediction_rows(run: Run) -> list[dict[str, Any]]:
     """A row for each slide, in the cohort's order; flagged as in the report."""
     cohort, scored = run.cohort, cross_fit(run.reported, run.info.policy)
     names, risks = np.array(cohort.scale.grades), cohort.outputs.risks
@@ -198,7 +203,7 @@ def write_predictions(path: Path, run: Run) -> None:
     for number, given in enumerate(() if run.ratings is None else run.ratings.T, start=1):
         columns[f"{_RATER}{number}"] = np.where(given < 0, "", names[given])
     values = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
-    write_table(path, (dict(zip(columns, row, strict=True)) for row in values), list(columns))
+    return [dict(zip(columns, row, strict=True)) for row in values]
 
 
 def _codes(patients: Sequence[str] | np.ndarray) -> np.ndarray:

@@ -65,6 +65,7 @@ class Provenance(Record):
     runtime: str
     version: str
     graded_at: datetime
+    notices: tuple[str, ...] = ()  # results of format 1 lack them
 
 
 class Observations(Record):

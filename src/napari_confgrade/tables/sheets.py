@@ -39,6 +39,18 @@ class Sheet:
     name: str | None = None  # a worksheet's
 
 
+@dataclass(frozen=True)
+class Frame:
+    """A table from memory, which stands where a file's path would. Its rows count from 0."""
+
+    name: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def is_dir(self) -> bool:
+        return False
+
+
 @contextmanager
 def open_sheets(path: Path) -> Iterator[list[Sheet]]:
     """The file's sheets, told by its content and not its extension.
@@ -66,7 +78,7 @@ def open_sheets(path: Path) -> Iterator[list[Sheet]]:
         yield _text_sheets(path, data)
 
 
-def too_large(path: Path, limit: str) -> ConfgradeError:
+def too_large(path: Path | Frame, limit: str) -> ConfgradeError:
     return ConfgradeError(
         f"{path.name} is past the limit of {limit} for a table: "
         "keep only the rows and columns that are needed, and save them as CSV."

@@ -12,7 +12,7 @@ from pathlib import Path
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message, setting
 from napari_confgrade.tables import sheets
-from napari_confgrade.tables.sheets import Sheet, clean, too_large
+from napari_confgrade.tables.sheets import Frame, Sheet, clean, too_large
 from napari_confgrade.wording import listed, quoted
 
 HEADER_ROWS = 100
@@ -192,12 +192,27 @@ class Table:
         return columns[0]
 
 
-def read_table(path: str | Path, spellings: Spellings, given: Iterable[str | None]) -> Table:
+def read_table(
+    source: str | Path | Frame, spellings: Spellings, given: Iterable[str | None]
+) -> Table:
     """The table whose header has the most of these usual or given headings.
 
     Raises ConfgradeError if the file holds no rows, or is damaged or past the limits.
     """
-    path = Path(path)
+    if isinstance(source, Frame):
+        sheet = Sheet(lambda: iter([source.header, *source.rows]))
+        table = _read_below(source, sheet, header_row=-1, first_row=-1)
+    else:
+        table = _read_file(Path(source), spellings, given)
+    _drop_decoration(table)
+    if not table.rows:
+        raise ConfgradeError(
+            f"{table.name} is empty or has only a header: add a row for each slide."
+        )
+    return table
+
+
+def _read_file(path: Path, spellings: Spellings, given: Iterable[str | None]) -> Table:
     known = {*" ".join(spellings).split(), *(heading_key(name) for name in given if name)} - {""}
     with sheets.open_sheets(path) as found:
         found = found[:MAX_SHEETS]
@@ -222,11 +237,6 @@ def read_table(path: str | Path, spellings: Spellings, given: Iterable[str | Non
                 others=listed(map(quoted, rivals)),
             )
         )
-    _drop_decoration(table)
-    if not table.rows:
-        raise ConfgradeError(
-            f"{path.name} is empty or has only a header: add a row for each slide."
-        )
     return table
 
 
@@ -244,10 +254,10 @@ def _find_header(sheet: Sheet, known: Collection[str]) -> tuple[float, int]:
     return best
 
 
-def _read_below(path: Path, sheet: Sheet, header_row: int) -> Table:
+def _read_below(path: Path | Frame, sheet: Sheet, header_row: int, first_row: int = 1) -> Table:
     table = Table(path.name, [])
     cells = width = 0
-    for row_number, raw in enumerate(sheet.rows(), start=1):
+    for row_number, raw in enumerate(sheet.rows(), start=first_row):
         cells += len(raw) or 1
         if cells > sheets.MAX_CELLS:
             raise too_large(path, f"{sheets.MAX_CELLS:,} cells")

@@ -1,0 +1,100 @@
+"""The calibrate job."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from napari_confgrade.api import groups
+from napari_confgrade.api.calling import Outcome, as_text, python_function, temporary
+from napari_confgrade.api.loading import folder_of, loaded
+from napari_confgrade.api.settings import about, conflict
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
+from napari_confgrade.progress import Job
+
+if TYPE_CHECKING:
+    from napari_confgrade.api.model import Model
+    from napari_confgrade.confidence.thresholds import Target
+
+
+class CalibrateSettings(groups.CohortOptions, groups.DeviceOptions):
+    """Fit a model's thresholds to your own cohort. By default: an estimated 5% of errors."""
+
+    model: groups.ChosenModel = Field(kw_only=False)
+    labels: groups.Labels = Field(kw_only=False)
+    out: groups.NewModel = None
+    keep: Annotated[
+        float | None, about("Share to accept", "Accept this share of slides.", "Z", gt=0, le=1)
+    ] = None
+    npv: Annotated[
+        float | None, about("NPV", "Reach this negative predictive value.", "X", gt=0, le=1)
+    ] = None
+    npv_grade: Annotated[
+        str | None, about("NPV for", "The NPV is for this or worse; the second grade.", "GRADE")
+    ] = Field(default=None, coerce_numbers_to_str=True)
+    max_error: Annotated[
+        float | None,
+        about("Most errors", "Certify at most this share of errors if accepted.", "A", gt=0, lt=1),
+    ] = None
+    delta: Annotated[
+        float, about("Chance of failing", "The chance that a certificate fails.", "P", gt=0, lt=1)
+    ] = 0.1
+    errors: Annotated[
+        Literal["any", "under"], about("Errors", "Certify against any error, or under-grading.")
+    ] = "any"
+
+    def target(self, grades: tuple[str, ...]) -> "Target":
+        """Raises ConfgradeError for settings that do not go together."""
+        from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv
+
+        if [self.keep, self.npv, self.max_error].count(None) < 2:
+            raise conflict("Give only one of {keep}, {npv} and {max_error}.")
+        if self.npv_grade and self.npv is None:
+            raise conflict("{npv_grade} goes with {npv}: add that, or drop it.")
+        if self.max_error is not None:
+            return Certified(self.max_error, self.delta, self.errors)
+        if (self.delta, self.errors) != (Certified.delta, Certified.errors):
+            raise conflict("{delta} and {errors} go with {max_error}: add that, or drop them.")
+        if self.npv is None:
+            return EstimatedError() if self.keep is None else Keep(self.keep)
+        if (name := self.npv_grade or grades[1]) not in grades[1:]:
+            template = "{npv_grade} is one of {grades}, not {name}."
+            raise ConfgradeError(
+                Message("bad_setting", template, grades=", ".join(grades[1:]), name=name)
+            )
+        return Npv(self.npv, grades.index(name))
+
+
+def calibrate_job(settings: CalibrateSettings) -> Job[Outcome["Model"]]:
+    """Returns the new Model, whose `calibration` says how it flags this cohort.
+
+    `labels` may be a DataFrame. Without `out`, it lasts until Python ends, unless it is saved.
+    """
+    from napari_confgrade.evaluation.runs import check_writable
+
+    grades = folder_of(settings.model).info.scale.grades
+    target, files = settings.target(grades), settings.cohort(settings.labels)
+    check_writable(out := settings.out or temporary("calibrated"))
+
+    from napari_confgrade.api.model import Model
+    from napari_confgrade.evaluation import calibrating
+
+    old = loaded(settings.model, settings)
+    done = yield from calibrating.calibrate(old, files, out, target)
+    summary, policy = done.summary, done.model.info.policy
+    facts = {
+        "Thresholds": policy.thresholds.basis.describe(),
+        "Temperature": f"{policy.temperature:.2f}",
+        "Flags on this cohort": ", ".join(f"{n} {flag}" for flag, n in summary.counts.items()),
+        "Accepted and wrong": summary.errors,
+        **{f"  truly {g}": rate for g, rate in zip(grades, summary.errors_by_grade, strict=True)},
+        "Accepted and under-graded": summary.under_graded,
+        **{f"NPV for {grades[k]} or worse": rate for k, rate in summary.npv.items()},
+        "Model": out,
+    }
+    model = Model(done.model, device=old.runtime.asked_for, exact=old.runtime.precision == "exact")
+    model.calibration = summary
+    return Outcome(model, as_text(facts), done.failed)
+
+
+calibrate = python_function("calibrate", CalibrateSettings, calibrate_job)

@@ -1,0 +1,58 @@
+"""A cohort's figures, predictions and report, as Python gets them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from napari_confgrade.api.display import html_card
+from napari_confgrade.evaluation import job
+from napari_confgrade.evaluation.runs import Run, prediction_rows
+from napari_confgrade.models.description import DISCLAIMER
+from napari_confgrade.tables.frames import data_frame
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(job.Evaluation):
+    """How a model did on a labelled cohort.
+
+    `metrics` is the dict of metrics.json, and `report` the text of report.html.
+    """
+
+    metrics: dict[str, Any]
+    report: str
+    _run: Run
+
+    @classmethod
+    def of(cls, files: Mapping[str, str], run: Run) -> Self:
+        return cls(json.loads(files[job.METRICS]), files[job.REPORT], run)
+
+    @classmethod
+    def read(cls, folder: Path, run: Run) -> Self | None:
+        """The figures that were written for this run, or None if they are not there."""
+        names = job.METRICS, job.REPORT
+        if not all((folder / name).is_file() for name in names):
+            return None
+        return cls.of({name: (folder / name).read_text("utf-8") for name in names}, run)
+
+    @property
+    def predictions(self) -> "DataFrame":
+        """The rows of predictions.csv."""
+        rows = prediction_rows(self._run)
+        return data_frame(rows, list(rows[0]))
+
+    @property
+    def notes(self) -> list[str]:
+        """The warnings that stand at the top of the report."""
+        return list(self.metrics.get("notes", ()))
+
+    def __repr__(self) -> str:
+        facts = "; ".join(f"{name}: {value}" for name, value in self.headline().items())
+        return f"<Evaluation {self._run.info.title}. {facts}>"
+
+    def _repr_html_(self) -> str:
+        return html_card(self._run.info.title, self.headline(), [*self.notes, DISCLAIMER])

@@ -1,0 +1,65 @@
+"""The export job."""
+
+from pathlib import Path
+from typing import Annotated
+
+from napari_confgrade.api.calling import Outcome
+from napari_confgrade.api.settings import JobSettings, Location, Several, about
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
+from napari_confgrade.progress import Job, Notice
+from napari_confgrade.wording import counted, listed
+
+EXPORT_FOLDER = "export"
+
+
+class ExportSettings(JobSettings):
+    """Export reports, GeoJSON and tables, and the reviewers' decisions as a label table."""
+
+    folder: Annotated[
+        Location,
+        about(
+            "Results", "A folder of results, or of slides that were reviewed.", "DIR", argument=True
+        ),
+    ]
+    slides: Annotated[
+        Several | None,
+        about("Slides", "Only these slides get files of their own.", "SLIDE", argument=True),
+    ] = None
+    out: Annotated[
+        Location | None,
+        about("Export into", "Where to write. By default, export/ in the results.", "DIR"),
+    ] = None
+    reports: Annotated[bool, about("Reports", "An HTML report for each slide.")] = True
+    geojson: Annotated[bool, about("GeoJSON", "Each slide's regions and tiles, for QuPath.")] = True
+    tables: Annotated[bool, about("Tables", "Each slide's regions and tiles, as CSV.")] = True
+
+
+def export_job(settings: ExportSettings) -> Job[Outcome[Path]]:
+    """Returns the folder that it wrote."""
+    from napari_confgrade.exports.job import export_all
+
+    results = results_in(settings.folder)
+    out = settings.out or results / EXPORT_FOLDER
+    kinds = settings.model_dump(include={"reports", "geojson", "tables"})
+    done = yield from export_all(results, out, slides=settings.slides or (), **kinds)
+    if done.ungraded:
+        template = "In the summary only, as they were not graded: {names}"
+        yield Notice(Message("not_graded", template, names=listed(done.ungraded)))
+    counts = f"{counted(len(done.slides), 'slide')} and {counted(done.labels, 'label')}"
+    return Outcome(out, f"Exported the summary, {counts}: {out}", len(done.failed))
+
+
+def results_in(folder: Path) -> Path:
+    """The folder itself, or where the viewer keeps the results of its slides."""
+    from napari_confgrade.results.store import RESULTS_FILE
+    from napari_confgrade.review.worklist import results_folder
+
+    if not folder.is_dir():
+        template = "There is no folder {path}: check the path."
+        raise ConfgradeError(Message("no_folder", template, path=folder))
+    for place in folder, results_folder([folder]):
+        if (place / RESULTS_FILE).is_file():
+            return place
+    template = "{path} holds no {file}: give the folder that slides were graded into."
+    raise ConfgradeError(Message("no_results", template, path=folder, file=RESULTS_FILE))

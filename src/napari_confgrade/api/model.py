@@ -1,0 +1,170 @@
+"""A model, as Python gets it."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+from napari_confgrade.api import grading, groups
+from napari_confgrade.api.bag import Bag
+from napari_confgrade.api.calling import public, run
+from napari_confgrade.api.display import html_card
+from napari_confgrade.api.evaluation import Evaluation
+from napari_confgrade.api.grader import NotingGrader
+from napari_confgrade.api.loading import folder_of
+from napari_confgrade.api.result import Result
+from napari_confgrade.api.settings import Address, OnProgress, about, conflict, wrong
+from napari_confgrade.cohorts.sources import Source, source_of
+from napari_confgrade.confidence.summary import Summary
+from napari_confgrade.errors import SlideError
+from napari_confgrade.evaluation.runs import DESCRIPTION, open_run, run_of_model
+from napari_confgrade.files import atomic, write_atomically
+from napari_confgrade.messages import Message
+from napari_confgrade.models.card import model_facts
+from napari_confgrade.models.description import DISCLAIMER
+from napari_confgrade.models.folder import check_vacant, describe_model, open_model
+from napari_confgrade.records import changed
+from napari_confgrade.results.result import Settings
+
+
+class _SlideSettings(groups.PixelOptions):
+    path: Annotated[Address, about("Slide", "A slide, or a feature file.")]
+    features: groups.Features = None
+    sensitivity: groups.Sensitivity = None
+
+
+class _LoadSettings(groups.DeviceOptions):
+    model: groups.ChosenModel
+
+
+class Model(NotingGrader):
+    """A model that is ready to grade. Get one from `load_model`, `train` or `calibrate`."""
+
+    calibration: Summary | None = None
+    """How it flags the cohort that it was fitted to, if `calibrate` returned it."""
+
+    grade_all = grading.grade_all
+
+    @public
+    def grade(
+        self,
+        path: str | Path | Bag,
+        *,
+        mpp: float | None = None,
+        override_mpp: bool = False,
+        features: str | Path | None = None,
+        sensitivity: float | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Result:
+        """Grade one slide. Raises SlideError if it cannot or should not be graded.
+
+        Args:
+            path: A slide, a feature file, or a Bag.
+            mpp: µm/px, for a slide that states none or a wrong one.
+            override_mpp: Use the given µm/px even where the file has its own.
+            features: The slide's feature file, or a folder with it.
+            sensitivity: 0 to 1; higher finds paler tissue.
+            on_progress: Called with each step, in place of the display.
+        """
+        if isinstance(path, Bag):
+            if override_mpp or (mpp, features, sensitivity) != (None, None, None):
+                raise conflict(
+                    "A bag is encoded already: "
+                    "drop {mpp}, {override_mpp}, {features} and {sensitivity}."
+                )
+            if self.info.whole_image and len(path) > 1:
+                template = "This model takes one vector for a whole image, and {name} has {count}."
+                message = Message("bag_mismatch", template, name=path.name, count=len(path))
+                raise SlideError(message, "mismatch")
+            return Result.of(self.result_of(path, path.name))
+        slide = _slide(path, mpp, override_mpp, features, sensitivity, on_progress)
+        return run(self.steps(*slide), on_progress)
+
+    @public
+    def embed(
+        self,
+        path: str | Path,
+        *,
+        mpp: float | None = None,
+        override_mpp: bool = False,
+        features: str | Path | None = None,
+        sensitivity: float | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Bag:
+        """A slide's tile vectors and their positions. The options and errors are `grade`'s."""
+        source, settings = _slide(path, mpp, override_mpp, features, sensitivity, on_progress)
+        return Bag.of(run(self.bag_of(source, settings), on_progress), source.name)
+
+    @property
+    def validation(self) -> Evaluation | None:
+        """The out-of-fold figures of its training, or None if its folder holds no report."""
+        return Evaluation.read(self.folder.path, run_of_model(self.folder))
+
+    @property
+    def holdout(self) -> Evaluation | None:
+        """The figures on the patients that training set aside, if they lie beside the model."""
+        folder = _holdout_folder(self.folder.path)
+        if not (folder / DESCRIPTION).is_file():
+            return None
+        tested = open_run(folder)
+        return Evaluation.read(folder, tested) if tested.info.model_id == self.info.id else None
+
+    @public
+    def save(self, out: str | Path) -> "Model":
+        """Copy the model into a new folder, and return the copy. Nothing is ever replaced."""
+        if not isinstance(out, str | Path):
+            raise wrong("out", out, "it should be a path")
+        out = Path(out).expanduser().resolve()
+        copies = {out: self.folder.path}
+        if self.holdout:
+            copies[_holdout_folder(out)] = _holdout_folder(self.folder.path)
+        for path in copies:
+            check_vacant(path)
+        for path, source in copies.items():
+            with atomic(path) as draft:
+                shutil.copytree(source, draft, copy_function=shutil.copyfile)
+        describe_model(out, changed(self.info, name=out.name))
+        folder = open_model(out)
+        if (names := self.folder.predictions_path).is_file():
+            write_atomically(folder.predictions_path, names.read_bytes())
+        return Model(folder, device=self.runtime.asked_for, exact=self.runtime.precision == "exact")
+
+    def _repr_html_(self) -> str:
+        facts = model_facts(self.info) | {"Folder": self.folder.path}
+        return html_card(self.info.name, facts, filter(None, [self.info.about, DISCLAIMER]))
+
+
+@public
+def load_model(model: str | Path, *, device: str | None = None, exact: bool = False) -> Model:
+    """Load a model. Raises ModelError.
+
+    Args:
+        model: A model's folder, or a built-in model such as "demo".
+        device: "cpu", "cuda", "cuda:1" or "mps". By default, the best.
+        exact: Plain fp32 PyTorch: slower, for reference.
+    """
+    settings = _LoadSettings(model=model, device=device, exact=exact)
+    return Model(folder_of(settings.model), device=settings.device, exact=settings.exact)
+
+
+def _slide(
+    path: str | Path,
+    mpp: float | None,
+    override_mpp: bool,
+    features: str | Path | None,
+    sensitivity: float | None,
+    on_progress: OnProgress | None,
+) -> tuple[Source, Settings]:
+    settings = _SlideSettings(
+        path=path,
+        mpp=mpp,
+        override_mpp=override_mpp,
+        features=features,
+        sensitivity=sensitivity,
+        on_progress=on_progress,
+    )
+    settings.check_override()
+    return source_of(settings.path, settings.features), settings.for_slides(settings.sensitivity)
+
+
+def _holdout_folder(model: Path) -> Path:
+    return model.with_name(f"{model.name}.holdout")

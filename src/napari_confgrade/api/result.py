@@ -1,0 +1,93 @@
+"""A graded slide, as Python gets it."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from napari_confgrade.api.calling import public
+from napari_confgrade.api.display import html_card
+from napari_confgrade.api.exporting import EXPORT_FOLDER
+from napari_confgrade.api.settings import wrong
+from napari_confgrade.confidence.assessment import CANNOT_JUDGE
+from napari_confgrade.results import result as stored
+from napari_confgrade.results.rows import remarks
+from napari_confgrade.tables.frames import data_frame
+from napari_confgrade.wording import chance
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(stored.Result):
+    """A slide's grade, and how far to trust it."""
+
+    _folder: Path | None = None  # of results, with the reviewers' decisions
+
+    @classmethod
+    def of(cls, result: stored.Result, folder: Path | None = None) -> Self:
+        parts = {field.name: getattr(result, field.name) for field in fields(stored.Result)}
+        return cls(**parts, _folder=folder)
+
+    @property
+    def notes(self) -> list[str]:
+        """The warnings of its grading, and what was left out or set aside on the way."""
+        return list(dict.fromkeys([*self.provenance.notices, *remarks(self)]))
+
+    @property
+    def tiles(self) -> "DataFrame":
+        """A row for each tile: its position in level-0 pixels, attention, grade and novelty.
+
+        Its probabilities are for the tile seen alone, and are not calibrated as a slide's are.
+        """
+        from napari_confgrade.exports.parts import tile_rows
+
+        by_grade = [f"{prefix}_{grade}" for prefix in ("p", "risk") for grade in self.scale.grades]
+        columns = ["slide", "tile", "x", "y", "size", "fragment", "attention", "grade"]
+        frame = data_frame(tile_rows(self), [*columns, "confidence", *by_grade, "novelty"])
+        frame["attention"] = self.maps.attention  # unrounded, so that it sums to 1
+        if self.maps.novelty is not None:
+            frame["novelty"] = self.maps.novelty
+        return frame
+
+    @property
+    def headline(self) -> str:
+        """The answer in a line. For an unfamiliar slide, it leads with that."""
+        if self.unfamiliar:
+            return f"{CANNOT_JUDGE} (its guess: {self.grade}); {self.flag}"
+        return f"{self.grade}, confidence {self.confidence:.2f}; {self.flag}"
+
+    def plot(self) -> "Figure":
+        """The slide, its maps of tile grade and attention, and each grade's probability."""
+        from napari_confgrade.api.plotting import plot_result
+
+        return plot_result(self, self.headline)
+
+    @public
+    def export(self, out: str | Path | None = None) -> Path:
+        """Write the file that `out` ends as: .html, .geojson or .csv. Returns `out`.
+
+        A folder, by default export/, gets the slide's report, GeoJSON and tables.
+        """
+        from napari_confgrade.exports.job import export_slide
+        from napari_confgrade.exports.registry import export_file
+        from napari_confgrade.review.decisions import DecisionLog
+
+        if not isinstance(out, str | Path | None):
+            raise wrong("out", out, "it should be a path")
+        path = Path(out).expanduser() if out else (self._folder or Path()) / EXPORT_FOLDER
+        standings = DecisionLog(self._folder).standings() if self._folder else {}
+        write = export_slide if path.is_dir() or not path.suffix else export_file
+        write(path, self, standings.get(self.provenance.slide))
+        return path
+
+    def _repr_html_(self) -> str:
+        facts = {
+            "Slide": self.provenance.slide,
+            "Model": self.provenance.model,
+            "Range": " to ".join(dict.fromkeys(self.range)),
+        }
+        if not self.unfamiliar:
+            facts |= {f"Probability of {g}": chance(p) for g, p in self.probabilities.items()}
+        return html_card(self.headline, facts, [*self.reasons, *self.notes])

@@ -1,0 +1,140 @@
+"""A folder of results, as Python gets it."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_confgrade.api.calling import public, run
+from napari_confgrade.api.display import html_card
+from napari_confgrade.api.exporting import ExportSettings, export_job, results_in
+from napari_confgrade.api.result import Result
+from napari_confgrade.api.settings import OnProgress
+from napari_confgrade.confidence.flags import FLAGS
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
+from napari_confgrade.results.rows import result_columns
+from napari_confgrade.results.store import ResultStore
+from napari_confgrade.review.worklist import last_model
+from napari_confgrade.tables.frames import data_frame
+from napari_confgrade.wording import counted, listed, quoted
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class NoResult(ConfgradeError, KeyError):
+    """A slide that has no result in the folder."""
+
+    __str__ = ConfgradeError.__str__  # a KeyError would put the sentence in quotes
+
+
+class Results(Mapping[str, Result]):
+    """The graded slides of a folder, by name. Those that could not be graded are in `failed`.
+
+    Like results.csv, it holds those of the model that last graded there.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._store = ResultStore(self.folder)
+        entries, self._model = self._store.entries(), last_model(self._store)
+        ids = [entry.model_id for entry in entries.values()]
+        last = self._model.info.id if self._model else None
+        if ids and last not in ids:  # the model has moved, or another lies in its place
+            last, self._model = ids[-1], None
+        self._entries = {name: e for name, e in entries.items() if e.model_id == last}
+        self._graded = {name: e for name, e in self._entries.items() if e.row["status"] == "ok"}
+
+    def __getitem__(self, slide: str) -> Result:
+        if slide in self._graded and (stored := self._store.get(slide)):
+            result = stored[0].moved_to(self._store.locate(self._graded[slide]))
+            return Result.of(result, self.folder)
+        if slide in self._entries:
+            cause = self.failed.get(slide, "Its result is damaged: grade it again.")
+        else:
+            cause = f"The slides are {listed(map(quoted, self._entries))}."
+        template = "{name} has no result. {cause}"
+        raise NoResult(Message("no_result", template, name=quoted(str(slide)), cause=cause))
+
+    def __contains__(self, slide: object) -> bool:
+        return slide in self._graded
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._graded)
+
+    def __len__(self) -> int:
+        return len(self._graded)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Results) and self._entries == other._entries
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """Why each slide that has no grade has none."""
+        return {n: e.row["message"] for n, e in self._entries.items() if n not in self._graded}
+
+    def to_frame(self) -> "DataFrame":
+        """The rows of results.csv, failed slides included. Ids and grades are text."""
+        rows = [entry.row for entry in self._entries.values()]
+        graded = (stored[0] for name in self if (stored := self._store.get(name)))
+        about = self._model.info if self._model else next(graded, None)
+        columns = result_columns(about.scale) if about else ["slide", "path", "status", "message"]
+        return data_frame(rows, columns)
+
+    @public
+    def export(
+        self,
+        out: str | Path | None = None,
+        *,
+        slides: str | Sequence[str] | None = None,
+        reports: bool = True,
+        geojson: bool = True,
+        tables: bool = True,
+        on_progress: OnProgress | None = None,
+    ) -> Path:
+        """Export the summary and the reviewers' labels, and each slide's files. Returns the folder.
+
+        Args:
+            out: Where to write. By default, export/ in the results.
+            slides: Only these slides get files of their own.
+            reports: An HTML report for each slide.
+            geojson: Each slide's regions and tiles, for QuPath.
+            tables: Each slide's regions and tiles, as CSV.
+            on_progress: Called with each step, in place of the display.
+        """
+        settings = ExportSettings(
+            folder=self.folder,
+            out=out,
+            slides=slides,
+            reports=reports,
+            geojson=geojson,
+            tables=tables,
+            on_progress=on_progress,
+        )
+        return run(export_job(settings), on_progress).value
+
+    def _counts(self) -> dict[str, int]:
+        rows = [entry.row for entry in self._graded.values()]
+        flags = Counter(row["flag"] for row in rows)
+        return {flag: flags[flag] for flag in FLAGS} | {
+            "of which the model cannot judge": sum(bool(row.get("unfamiliar")) for row in rows),
+            "not graded": len(self.failed),
+        }
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{name} {count:,}" for name, count in self._counts().items() if count)
+        return f"<Results {self.folder}: {counts}>"
+
+    def _repr_html_(self) -> str:
+        title = f"{counted(len(self._entries), 'slide')} in {self.folder}"
+        return html_card(title, self._counts() | {"slides": listed(self._entries)})
+
+
+@public
+def open_results(folder: str | Path) -> Results:
+    """Open the folder that slides were graded into, or a folder of slides that were reviewed.
+
+    It needs neither the model nor torch. Raises ConfgradeError if there are no results.
+    """
+    return Results(results_in(ExportSettings(folder=folder).folder))

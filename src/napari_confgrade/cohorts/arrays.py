@@ -1,0 +1,143 @@
+"""Any model's predictions as arrays. They become a table, and so get a table's checks."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from napari_confgrade.cohorts.predictions import PredictionTable, read_predictions
+from napari_confgrade.cohorts.scores import Kind
+from napari_confgrade.cohorts.spelling import grades_named
+from napari_confgrade.confidence.scale import Scale, load_scale
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message, setting
+from napari_confgrade.tables import sheets
+from napari_confgrade.tables.frames import cell_text
+from napari_confgrade.tables.sheets import Frame, too_large
+from napari_confgrade.wording import listed
+
+_NAME = "the table of predictions"
+_NO_PATIENTS = Message(
+    "no_patients",
+    "Each row counts as its own patient. If a patient has several, the intervals are too narrow "
+    "and the figures look too good: give {patients}.",
+)
+
+
+def read_arrays(
+    truth: Any, scores: Any, *, patients: Any, scale: Scale | None, kind: Kind | None
+) -> PredictionTable:
+    """Numbers in `truth` are positions from 0. A DataFrame's headings may name the scores' grades.
+
+    Raises ConfgradeError for whatever is wrong or ambiguous.
+    """
+    _check_same_order(truth, scores, patients)
+    values = _array("probabilities", scores, "(slides, grades)", lambda s: len(s) == 2 and s[1] > 1)
+    count, width = values.shape
+    if values.size > sheets.MAX_CELLS:
+        raise too_large(Frame(_NAME, [], []), f"{sheets.MAX_CELLS:,} cells")
+    grades = _array("truth", truth, f"({count},)", lambda shape: shape == (count,)).tolist()
+    if scale and len(scale) != width:
+        template = "{probabilities} has {width} columns, and {scale} {count} grades: match them."
+        raise ConfgradeError(Message("score_count", template, width=width, count=len(scale)))
+
+    headings = list(getattr(scores, "columns", ()))
+    if not all(isinstance(heading, str) for heading in headings):
+        headings = [] if headings == list(range(width)) else list(map(str, headings))
+    numbers = {grade for grade in grades if isinstance(grade, Real) and grade == grade}
+    if scale is None and not headings:
+        scale = _scale_of_numbers(numbers, width)
+    notes: list[Message] = []
+    if scale and numbers and not any(isinstance(grade, str) for grade in grades):
+        names, notes = _names_of(numbers, scale)
+        grades = [names.get(grade) for grade in grades]
+    if scale and not headings:
+        headings = [f"p_{grade}" for grade in scale.grades]
+
+    ids = getattr(scores, "index", None) if hasattr(scores, "columns") else None
+    columns = {"slide": ids if ids is not None and ids.is_unique else range(count), "truth": grades}
+    if patients is not None:
+        columns["patient"] = _array("patients", patients, f"({count},)", lambda s: s == (count,))
+    rows = [
+        list(map(cell_text, [*cells, *row]))
+        for *cells, row in zip(*columns.values(), values, strict=True)
+    ]
+    table = read_predictions(
+        Frame(_NAME, [*columns, *headings], rows),
+        scale=scale,
+        truth="truth",
+        scores=headings if scale else (),
+        kind=kind,
+    )
+    for note in table.notes:
+        if note.code == "no_patients" and patients is None:
+            notes.append(_NO_PATIENTS)
+        # The caller said that they are probabilities, so only sums other than 1 are news.
+        elif note.code != "probabilities_assumed" or note.values["spread"]:
+            notes.append(note)
+    return replace(table, notes=tuple(notes))
+
+
+def _array(name: str, given: Any, wanted: str, fits: Any) -> np.ndarray:
+    given = given.tolist() if hasattr(given, "detach") else given  # a tensor, on any device
+    values = np.array(given, dtype=object)
+    if not values.size or not fits(values.shape):
+        template = "{name} has the shape {shape}: give it the shape {wanted}."
+        raise ConfgradeError(
+            Message("bad_shape", template, name=setting(name), shape=values.shape, wanted=wanted)
+        )
+    return values
+
+
+def _check_same_order(*given: Any) -> None:
+    """Rows are paired by position, which pandas' users may not expect."""
+    first, *others = [each.index for each in given if hasattr(each, "iloc")] or [None]
+    if any(not index.equals(first) and set(index) == set(first) for index in others):
+        raise ConfgradeError(
+            Message(
+                "rows_out_of_order",
+                "{truth}, {probabilities} and {patients} have one index in different orders: "
+                "sort them alike.",
+            )
+        )
+
+
+def _scale_of_numbers(numbers: set[Any], width: int) -> Scale:
+    if not numbers:
+        raise ConfgradeError(
+            Message(
+                "unknown_scale",
+                "The columns of {probabilities} have no names: give their grades with {scale}, "
+                "and put both in order from mildest to worst.",
+            )
+        )
+    return load_scale([str(position) for position in range(width)])
+
+
+def _names_of(numbers: set[Any], scale: Scale) -> tuple[dict[Any, str], list[Message]]:
+    """What each number stands for: a position, or a grade that is itself a number."""
+    texts = {number: cell_text(float(number)) for number in sorted(numbers)}
+    named = grades_named(texts.values(), scale)
+    as_names = {n: scale.grades[named[text]] for n, text in texts.items() if text in named}
+    as_positions = {n: scale.grades[int(n)] for n in texts if n in range(len(scale))}
+    readings = [names for names in (as_positions, as_names) if len(names) == len(numbers)]
+    values = {"numbers": listed(texts.values()), "grades": listed(scale.grades)}
+    if not readings:
+        template = (
+            "{truth} has the numbers {numbers}, which are neither the grades {grades} nor their "
+            "positions from 0: give the grades' names, or another {scale}."
+        )
+        raise ConfgradeError(Message("unknown_grades", template, **values))
+    if readings[0] != readings[-1]:
+        template = (
+            "The numbers {numbers} in {truth} may be the grades {grades} or their positions "
+            "from 0: give the grades' names, as text."
+        )
+        raise ConfgradeError(Message("unnamed_numbers", template, **values))
+    # Without a 0 they may count from 1, and beside numbered grades they may be misspelt names.
+    if as_names == readings[0] or (0 in numbers and not as_names):
+        return readings[0], []
+    meanings = listed(f"{texts[number]} as {name}" for number, name in readings[0].items())
+    template = "Read {truth} as positions from 0: {meanings}."
+    return readings[0], [Message("grades_numbered", template, meanings=meanings)]

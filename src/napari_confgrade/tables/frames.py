@@ -1,0 +1,55 @@
+"""DataFrames in and out. Only making one imports pandas."""
+
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from napari_confgrade.tables import sheets
+from napari_confgrade.tables.sheets import Frame, too_large
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+# Our columns that may look like numbers, as the slide 007 and the grade 3 do.
+_TEXT = {
+    *("slide", "patient", "path", "model", "fingerprint"),
+    *("truth", "grade", "runner_up", "range_low", "range_high", "focus_grade"),
+}
+
+
+def frame_of(table: "DataFrame", name: str) -> Frame:
+    """A DataFrame's cells as text. An index that says more than the row's number is a column."""
+    if table.size > sheets.MAX_CELLS:
+        raise too_large(Frame(name, [], []), f"{sheets.MAX_CELLS:,} cells")
+    if any(table.index.names) or table.index.dtype.kind not in "iu":
+        table = table.reset_index(allow_duplicates=True)
+    header = [
+        "_".join(filter(None, map(str, heading))) if isinstance(heading, tuple) else str(heading)
+        for heading in table.columns
+    ]
+    cells = table.astype(object).where(table.notna(), "").to_numpy()
+    return Frame(name, header, [list(map(cell_text, row)) for row in cells])
+
+
+def cell_text(value: object) -> str:
+    """A gap in a column of whole numbers makes pandas turn 7 into 7.0, which is undone here."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    return "" if value is None else str(value)
+
+
+def data_frame(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> "DataFrame":
+    """The rows as pandas would read them from our CSV file, but with ids and grades as text."""
+    import pandas as pd
+
+    text = pd.DataFrame(list(rows), columns=list(columns), dtype=object).to_csv(
+        index=False, lineterminator="\r\n"
+    )
+    return pd.read_csv(
+        io.StringIO(text),
+        dtype={name: str for name in columns if name in _TEXT or name.startswith("rater_")},
+        keep_default_na=False,
+        na_values=[""],
+        float_precision="round_trip",
+        low_memory=False,
+    )
