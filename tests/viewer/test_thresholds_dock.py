@@ -138,7 +138,7 @@ def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, mon
     write_predictions(tmp_path / "table.csv", 1500)
     load(tmp_path / "table.csv")
     assert 0.35 <= aim("Share kept", 40).counts["accept"] / 1500 <= 0.4
-    assert 0.07 < aim("Errors at most (estimate)", 8).errors.value <= 0.08
+    assert 0.035 < aim("Errors at most (estimate)", 4).errors.value <= 0.04
     choose(thresholds.targets.grade, "2")
     assert aim("NPV", 99).npv[2].value >= 0.99
     assert "NPV, 2 or worse" in thresholds.figures.text()
