@@ -16,9 +16,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from napari_confgrade.confidence.scale import PRESETS
-
 TARGET_GB = 8
+GRADES = "benign", "low-grade", "high-grade", "carcinoma"
 
 
 def write_cohort(folder: Path, slides: int, tiles: int, width: int) -> Path:
@@ -30,7 +29,7 @@ def write_cohort(folder: Path, slides: int, tiles: int, width: int) -> Path:
         vectors[: tiles // 10, grade::4] += 1
         with h5py.File(folder / f"{slide}.h5", "w") as file:
             file["features"], file["coords"] = vectors, xy
-        lines.append(f"{slide},{slide},{PRESETS['dysplasia'].grades[grade]}")
+        lines.append(f"{slide},{slide},{GRADES[grade]}")
     (folder / "labels.csv").write_text("\n".join(lines))
     return folder / "labels.csv"
 

@@ -1,7 +1,6 @@
-"""Running confgrade, and comparing two models on the same patients."""
+"""Running a job once, and comparing two models on the same patients."""
 
-import subprocess
-import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +13,10 @@ from benchmarks.papers import colorectal
 _SITES = {"holdout": colorectal.SCALE.grades, "external": ("benign", "carcinoma")}
 
 
-def confgrade(out: Path, *arguments: object) -> None:
-    """Run a command, unless its output is already there."""
+def once(job: Callable[..., object], *arguments: object, out: Path, **options: object) -> None:
+    """Run a job, unless its output is already there."""
     if not out.exists():
-        command = [sys.executable, "-m", "napari_confgrade.cli", *arguments, "--out", out]
-        subprocess.run(list(map(str, command)), check=True, stdout=sys.stderr)
+        job(*arguments, out=out, **options)
 
 
 def compare(before: Path, after: Path) -> None:

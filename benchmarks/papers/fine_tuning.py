@@ -6,20 +6,19 @@ Both are scored on the fifth of the patients that the recipe holds out, and on t
 import sys
 from pathlib import Path
 
+import napari_confgrade as cg
 from benchmarks.papers import colorectal
-from benchmarks.papers.comparing import compare, confgrade
+from benchmarks.papers.comparing import compare, once
 
-TRAIN = "--recipe carneiro --encoder resnet18.a1_in1k --pooling mean --tile-px 96"
-RUNS = {"frozen": "--frozen", "fine-tuned": "--epochs 15"}
+TRAIN = {"recipe": "carneiro", "encoder": "resnet18.a1_in1k", "pooling": "mean", "tile_px": 96}
+RUNS = {"frozen": {"frozen": True}, "fine-tuned": {"epochs": 15}}
 
 
 def main(work: Path) -> None:
     labels = colorectal.single_fields(work / "fields")
     for name, options in RUNS.items():
-        confgrade(work / name, "train", labels, *TRAIN.split(), *options.split())
-        confgrade(
-            work / f"{name}.external", "evaluate", colorectal.EXTERNAL, "--model", work / name
-        )
+        once(cg.train, labels, out=work / name, **TRAIN, **options)
+        once(cg.evaluate, work / name, colorectal.EXTERNAL, out=work / f"{name}.external")
     compare(*(work / name for name in RUNS))
 
 

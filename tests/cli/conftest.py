@@ -1,3 +1,4 @@
+from contextlib import contextmanager
 from functools import partial
 
 import pytest
@@ -7,13 +8,19 @@ from napari_confgrade.training.recipes import RECIPES
 from tests.cli.running import QUICK, confgrade, write_cohort
 
 
-@pytest.fixture(scope="package", autouse=True)
-def quick_reports():
+@contextmanager
+def quicken_reports():
     """The report, its resamples and the MC passes take longest, and have tests of their own."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(RECIPES, "default", RECIPES["default"].model_copy(update={"passes": 4}))
         patch.setattr(job, "render_report", lambda *_, title, notes: "\n".join([title, *notes]))
         patch.setattr(job, "evaluate_cohort", partial(job.evaluate_cohort, bootstraps=10))
+        yield
+
+
+@pytest.fixture(scope="package", autouse=True)
+def quick_reports():
+    with quicken_reports():
         yield
 
 

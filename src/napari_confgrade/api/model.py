@@ -162,7 +162,6 @@ def _slide(
         sensitivity=sensitivity,
         on_progress=on_progress,
     )
-    settings.check_override()
     return source_of(settings.path, settings.features), settings.for_slides(settings.sensitivity)
 
 

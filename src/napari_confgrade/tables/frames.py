@@ -50,6 +50,5 @@ def data_frame(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> 
         dtype={name: str for name in columns if name in _TEXT or name.startswith("rater_")},
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
         low_memory=False,
     )
