@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from napari_confgrade.models.image_head import IMAGE_HEADS, BayesianHead
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.papers import colorectal
@@ -21,6 +20,7 @@ from napari_confgrade.confidence.measures import MEASURES, Outputs, measure, pro
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.models.heads.image import BayesianHead, ImageHead
 from napari_confgrade.progress import finish
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.training.bag_store import BagStore
@@ -29,6 +29,7 @@ from napari_confgrade.training.image.job import ImageGatherer, split_patients
 from napari_confgrade.training.recipes import ImageRecipe
 
 BACKBONES = {"ResNet-18": "resnet18.a1_in1k", "ResNet-50": "resnet50.a1_in1k"}
+IMAGE_HEADS = {"plain": ImageHead, "bayesian": BayesianHead}
 KEPT = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
 COMPARED = ("top_probability", "entropy", "predictive_variance", "predictive_variance_risk")
 RECIPE, RUNTIME = ImageRecipe(frozen=True), choose_runtime("cpu", exact=True)

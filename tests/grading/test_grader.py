@@ -33,7 +33,7 @@ def test_three_lines_grade_a_slide(tmp_path):
 @pytest.mark.parametrize("stated", [None, 1000, 25400 / 72, 0.005])
 def test_a_missing_or_absurd_pixel_size_is_asked_for(demo, tmp_path, stated):
     path = files.write_tiff(tmp_path / "a.tif", SECTION[224:448, 224:448], mpp=stated)
-    with pytest.raises(SlideError, match="--mpp") as caught:
+    with pytest.raises(SlideError, match="mpp=") as caught:
         demo.grade(path)
     assert caught.value.status == "no_mpp"
     result = demo.grade(path, mpp=1)
