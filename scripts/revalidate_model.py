@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from napari_confgrade import load_model
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.confidence.fitting import fit_policy
-from napari_confgrade.grading.grader import load_model
 from napari_confgrade.models.cohort_file import save_cohort
 from napari_confgrade.models.folder import VALIDATION, describe_model
 from napari_confgrade.progress import finish

@@ -49,15 +49,20 @@ class Pace:
         return each * (progress.total - progress.done)
 
 
-def relay(job: Job[T], change: Callable[[Progress], Progress]) -> Job[T]:
-    """Pass on a job's progress in other words. Notices stay as they are."""
+def watch(job: Job[T], change: Callable[[Progress], Progress]) -> Job[T]:
+    """Pass on each of a job's steps as `change` returns it."""
     with closing(job):
         while True:
             try:
                 progress = next(job)
             except StopIteration as end:
                 return end.value
-            yield progress if isinstance(progress, Notice) else change(progress)
+            yield change(progress)
+
+
+def relay(job: Job[T], change: Callable[[Progress], Progress]) -> Job[T]:
+    """Pass on a job's progress in other words. Notices stay as they are."""
+    return watch(job, lambda step: step if isinstance(step, Notice) else change(step))
 
 
 def as_part(job: Job[T], stage: str, done: int, total: int, name: str) -> Job[T]:

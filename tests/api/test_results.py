@@ -60,13 +60,13 @@ def test_a_slide_has_tiles_a_plot_and_files(tmp_path):
 
 
 def test_a_notice_is_warned_and_stays_with_the_result(stored, cohort, monkeypatch):
-    encode = grader.Model._bag
+    encode = grader.Grader._bag
 
     def shrinking(*arguments):
         yield Notice(Message("slide_shrunk", "It shrinks the slide."))
         return (yield from encode(*arguments))
 
-    monkeypatch.setattr(grader.Model, "_bag", shrinking)
+    monkeypatch.setattr(grader.Grader, "_bag", shrinking)
     with pytest.warns(cg.ConfgradeWarning, match="shrinks") as caught:
         assert stored.grade(cohort / "case-100.h5").notes == ["It shrinks the slide."]
     assert (caught[0].filename, caught[0].message.code) == (__file__, "slide_shrunk")

@@ -102,10 +102,10 @@ def test_a_wrong_request_gets_one_sentence_and_writes_nothing(slide, tmp_path, c
 
 
 def test_ctrl_c_says_how_to_go_on(slide, monkeypatch):
-    def interrupt():
+    def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(batch, "prune_cache", interrupt)
+    monkeypatch.setattr(batch, "named_apart", interrupt)
     ran = confgrade("grade", slide, "--model", "demo", "--out", "out")
     assert ran.status == 130 and "run the same command again" in ran.err
 

@@ -7,7 +7,7 @@ import numpy as np
 from napari_confgrade.cohorts.predictions import read_predictions
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.flags import CohortObservations
-from napari_confgrade.confidence.measures import Outputs, probabilities
+from napari_confgrade.confidence.outputs import Outputs, probabilities
 from napari_confgrade.confidence.scale import Scale
 
 

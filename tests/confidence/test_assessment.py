@@ -5,7 +5,7 @@ from napari_confgrade.confidence.assessment import assess
 from napari_confgrade.confidence.detection import Detection, Limit
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.flags import FLAGS, CohortObservations
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Policy, Thresholds
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.confidence.scoring import score
@@ -20,7 +20,8 @@ def predict(risks, thresholds=None, *, focus_name="a small area", policy=None, *
         getattr(observations, name)[0] = value
     defaults = {"range_cut": 0.7, "novelty_cut": 2, "deciding_cut": 3, "region_cut": 4}
     policy = Policy(
-        thresholds=thresholds or Thresholds(), usual_tiles=(20, 50), **defaults | (policy or {})
+        thresholds=thresholds or Thresholds(),
+        **defaults | {"usual_tiles": (20, 50)} | (policy or {}),
     )
     outputs = Outputs(np.array([[[risks]]], dtype=float))
     return assess(outputs, observations, PRESETS["dysplasia"], policy, focus_name=focus_name)
@@ -103,10 +104,12 @@ def test_an_unfamiliar_slide_leads_with_that_and_may_have_any_grade(noticed):
     assert found.reasons[0].startswith("This model cannot judge this slide")
 
 
-def test_a_model_stored_without_the_newer_cuts_is_guarded_too():
-    old = {"deciding_cut": None, "region_cut": None}
-    assert predict(SURELY_BENIGN, policy=old, deciding_novelty=2.5).flag == "review"
-    assert predict(SURELY_BENIGN, policy=old, region_novelty=4.5).flag == "caution"
+@pytest.mark.parametrize(("tiles", "usual", "odd"), [((1, 50), 2.2, 3.1), ((20, 50), 9, 11)])
+def test_a_model_stored_without_the_newer_cuts_is_guarded_too(tiles, usual, odd):
+    old = {"deciding_cut": None, "region_cut": None, "usual_tiles": tiles}
+    assert predict(SURELY_BENIGN, policy=old, deciding_novelty=usual).flag == "accept"
+    assert predict(SURELY_BENIGN, policy=old, deciding_novelty=odd).flag == "review"
+    assert predict(SURELY_BENIGN, policy=old, region_novelty=odd).flag == "caution"
 
 
 @pytest.mark.parametrize(

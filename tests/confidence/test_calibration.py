@@ -8,7 +8,7 @@ from napari_confgrade.confidence.calibration import (
     best_temperature,
     reliability,
 )
-from napari_confgrade.confidence.measures import probabilities
+from napari_confgrade.confidence.outputs import probabilities
 from tests.confidence.cohorts import simulated
 
 

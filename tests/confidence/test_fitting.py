@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from napari_confgrade.confidence.fitting import cross_fit, fit_policy
-from napari_confgrade.confidence.measures import probabilities
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.thresholds import Keep, Npv

@@ -5,14 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import softmax
 
-from napari_confgrade.confidence.measures import (
-    MEASURES,
-    Outputs,
-    default_measure,
-    grade_sensitive,
-    measure,
-    probabilities,
-)
+from napari_confgrade.confidence.measures import MEASURES, default_measure, measure
+from napari_confgrade.confidence.outputs import Outputs, grade_sensitive, probabilities
 from napari_confgrade.errors import ConfgradeError
 
 

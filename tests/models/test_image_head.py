@@ -7,7 +7,7 @@ from scipy.integrate import quad
 from scipy.special import expit, softmax
 from scipy.stats import norm
 
-from napari_confgrade.confidence.measures import probabilities
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.image import (
     BayesianHead,

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 import shapely
 
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Basis, Policy, Thresholds
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.results.regions import Shape, touching_groups

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import percentileofscore
 
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 from tests.viewer.driving import choose, wait
 
 

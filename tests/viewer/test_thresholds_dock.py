@@ -11,7 +11,7 @@ from sklearn.metrics import confusion_matrix
 from napari_confgrade.confidence.flags import passes
 from napari_confgrade.evaluation.runs import Run, RunInfo, save_run
 from napari_confgrade.exports.tables import FolderTables
-from napari_confgrade.grading.grader import Model
+from napari_confgrade.grading.grader import Grader
 from napari_confgrade.models.folder import open_model
 from napari_confgrade.review.decisions import Subject, account_log
 from napari_confgrade.viewer.docks.thresholds import saving
@@ -217,7 +217,7 @@ def test_the_lines_flag_the_open_slide_and_are_saved(
     assert "learned from it" in thresholds.message.text()
     assert thresholds.scatter.open_slide.getData()[0] == [session.result.confidence]
 
-    monkeypatch.setattr(Model, "steps", None)  # no grading from here on
+    monkeypatch.setattr(Grader, "steps", None)  # no grading from here on
     enter(qtbot, hand.confidence, "1")
     enter(qtbot, hand.limit, "0")
     assert session.result.flag == "review" and len(session.result.reasons) >= 2

@@ -6,7 +6,7 @@ from napari_confgrade.api.groups import DeviceOptions
 from napari_confgrade.api.settings import ModelLike
 
 if TYPE_CHECKING:
-    from napari_confgrade.api.grader import NotingGrader
+    from napari_confgrade.grading.grader import Grader
     from napari_confgrade.models.folder import ModelFolder
 
 
@@ -17,7 +17,7 @@ def folder_of(model: ModelLike) -> "ModelFolder":
     return open_model(model) if isinstance(model, str) else model.folder
 
 
-def loaded(model: ModelLike, wanted: DeviceOptions) -> "NotingGrader":
+def loaded(model: ModelLike, wanted: DeviceOptions) -> "Grader":
     """A model that is loaded already runs as it did, unless the settings ask for something else."""
     folder, device, exact = folder_of(model), wanted.device, wanted.exact
     if not isinstance(model, str):
@@ -26,6 +26,6 @@ def loaded(model: ModelLike, wanted: DeviceOptions) -> "NotingGrader":
         if (device, exact) == now:
             return model
 
-    from napari_confgrade.api.grader import NotingGrader
+    from napari_confgrade.grading.grader import Grader
 
-    return NotingGrader(folder, device=device, exact=exact)
+    return Grader(folder, device=device, exact=exact)

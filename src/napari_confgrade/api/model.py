@@ -9,7 +9,6 @@ from napari_confgrade.api.bag import Bag
 from napari_confgrade.api.calling import public, run
 from napari_confgrade.api.display import html_card
 from napari_confgrade.api.evaluation import Evaluation
-from napari_confgrade.api.grader import NotingGrader
 from napari_confgrade.api.loading import folder_of
 from napari_confgrade.api.result import Result
 from napari_confgrade.api.settings import Address, OnProgress, about, conflict, wrong
@@ -18,6 +17,7 @@ from napari_confgrade.confidence.summary import Summary
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.runs import DESCRIPTION, open_run, run_of_model
 from napari_confgrade.files import atomic, write_atomically
+from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
 from napari_confgrade.models.card import model_facts
 from napari_confgrade.models.description import DISCLAIMER
@@ -36,7 +36,7 @@ class _LoadSettings(groups.DeviceOptions):
     model: groups.ChosenModel
 
 
-class Model(NotingGrader):
+class Model(Grader):
     """A model that is ready to grade. Get one from `load_model`, `train` or `calibrate`."""
 
     calibration: Summary | None = None
@@ -77,7 +77,7 @@ class Model(NotingGrader):
                 raise SlideError(message, "mismatch")
             return Result.of(self.result_of(path, path.name))
         slide = _slide(path, mpp, override_mpp, features, sensitivity, on_progress)
-        return run(self.steps(*slide), on_progress)
+        return Result.of(run(self.steps(*slide), on_progress))
 
     @public
     def embed(

@@ -1,6 +1,7 @@
 """The confgrade command. Each job imports what it needs as it runs, so that --help is quick."""
 
 import io
+import logging
 import sys
 
 import typer
@@ -47,6 +48,7 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot hold every slide's name
         sys.stdout.reconfigure(errors="backslashreplace")
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # the job says what failed
     try:
         with refusing_bad_paths():
             app(arguments, prog_name="confgrade")

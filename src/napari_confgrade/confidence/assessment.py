@@ -16,7 +16,8 @@ from napari_confgrade.confidence.flags import (
     overrides,
     passes,
 )
-from napari_confgrade.confidence.measures import MEASURES, Outputs, measure, probabilities
+from napari_confgrade.confidence.measures import MEASURES, measure
+from napari_confgrade.confidence.outputs import Outputs, probabilities
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Policy, Thresholds
 from napari_confgrade.confidence.ranges import plausible_ranges
 from napari_confgrade.confidence.scale import Scale

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from napari_confgrade.confidence.flags import CohortObservations
-from napari_confgrade.confidence.measures import Index, Outputs
+from napari_confgrade.confidence.outputs import Index, Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError

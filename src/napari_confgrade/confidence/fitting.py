@@ -9,7 +9,8 @@ from napari_confgrade.confidence.calibration import best_temperature
 from napari_confgrade.confidence.certificate import fewest_accepted
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.flags import CohortObservations
-from napari_confgrade.confidence.measures import default_measure, measure, probabilities
+from napari_confgrade.confidence.measures import default_measure, measure
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.policy import Policy, Thresholds
 from napari_confgrade.confidence.ranges import conformal_cut, fit_range_cut
 from napari_confgrade.confidence.scoring import Scored, score

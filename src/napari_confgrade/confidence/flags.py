@@ -6,7 +6,8 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
-from napari_confgrade.confidence.measures import MEASURES, Index
+from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.outputs import Index
 from napari_confgrade.confidence.policy import Policy, Thresholds
 
 Flag = Literal["accept", "caution", "review"]

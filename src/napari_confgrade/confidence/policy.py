@@ -12,8 +12,9 @@ from napari_confgrade.wording import counted, percent
 
 ACCEPT_NOTHING = math.nextafter(1, 2)  # a confidence threshold that even 1.0 fails
 CLEAR_CONFIDENCE = 0.5  # under it, the model hesitates
-# The other two cuts in times the slides' cut, for models that were stored without them.
-_DECIDING_FACTOR, _REGION_FACTOR = 1.15, 2.0
+# For models stored without them: the other two cuts, in times the slides' cut. A median over few
+# tiles varies about as a region does, and one over many far less.
+_FEW_TILES, _AFTER_FEW, _AFTER_MANY = 4, (1.15, 1.5), (5, 5)
 ErrorKind = Literal["any", "under"]
 
 
@@ -119,8 +120,9 @@ class Policy(Record):
     def novelty_cuts(self) -> tuple[float, float, float]:
         """The cuts in force for a slide, for its deciding tiles, and for a region of it."""
         slide = math.inf if self.novelty_cut is None else self.novelty_cut
-        deciding = self.deciding_cut or _DECIDING_FACTOR * slide
-        return slide, deciding, self.region_cut or _REGION_FACTOR * slide
+        has_few = self.usual_tiles and self.usual_tiles[0] <= _FEW_TILES
+        deciding, region = _AFTER_FEW if has_few else _AFTER_MANY
+        return slide, self.deciding_cut or deciding * slide, self.region_cut or region * slide
 
     def with_thresholds(self, thresholds: Thresholds) -> Self:
         return self.model_copy(update={"thresholds": thresholds})

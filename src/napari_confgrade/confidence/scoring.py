@@ -8,7 +8,8 @@ import numpy as np
 
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.flags import ACCEPT, flag_levels, overrides
-from napari_confgrade.confidence.measures import measure, probabilities
+from napari_confgrade.confidence.measures import measure
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.policy import Policy, Thresholds
 from napari_confgrade.confidence.ranges import plausible_ranges
 

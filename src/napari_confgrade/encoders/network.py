@@ -1,7 +1,10 @@
 """A frozen timm or transformers network, built from a folder. No code in the folder is run."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -78,6 +81,20 @@ class Network(nn.Module):
         return [net.layernorm(tokens[:, prefix:]).float().mean(dim=1) for tokens in chosen]
 
 
+@contextmanager
+def _quietly(logging: ModuleType) -> Iterator[None]:
+    """Without transformers' load report and progress bar, whose settings are the caller's."""
+    verbosity, had_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bar:
+            logging.enable_progress_bar()
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes())
 
@@ -104,11 +121,10 @@ def _load_transformers(folder: Path, record: EncoderRecord) -> tuple[Any, Colour
             name=record.name,
         )
         raise ModelError(message)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    backbone = transformers.AutoModel.from_pretrained(
-        folder, trust_remote_code=False, local_files_only=True, weights_only=True
-    )
+    with _quietly(transformers.logging):
+        backbone = transformers.AutoModel.from_pretrained(
+            folder, trust_remote_code=False, local_files_only=True, weights_only=True
+        )
     config = _read_json(folder / PREPROCESSOR) if (folder / PREPROCESSOR).is_file() else {}
     return (
         getattr(backbone, "vision_model", backbone).float(),

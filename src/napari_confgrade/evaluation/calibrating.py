@@ -16,7 +16,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.familiarising import familiarise, is_another_lab
 from napari_confgrade.evaluation.graded import grade_labelled
 from napari_confgrade.evaluation.runs import Run, check_writable, gather_cohort, write_predictions
-from napari_confgrade.grading.grader import Model
+from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder, check_vacant, copy_model
 from napari_confgrade.progress import Job, Notice, as_part
@@ -31,7 +31,7 @@ class Calibrated:
     failed: int
 
 
-def calibrate(model: Model, files: CohortFiles, out: Path, target: Target) -> Job[Calibrated]:
+def calibrate(model: Grader, files: CohortFiles, out: Path, target: Target) -> Job[Calibrated]:
     """Write the new model into `out`. Raises ConfgradeError if the target is out of reach."""
     check_vacant(out)
     check_writable(out)
@@ -74,7 +74,7 @@ def calibrate(model: Model, files: CohortFiles, out: Path, target: Target) -> Jo
 
 
 def _observed_again(
-    model: Model, familiarity: Familiarity, labelled: Labelled, cohort: Cohort
+    model: Grader, familiarity: Familiarity, labelled: Labelled, cohort: Cohort
 ) -> Job[Cohort]:
     graded = []
     for done, item in enumerate(labelled.items):

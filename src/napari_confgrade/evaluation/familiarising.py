@@ -11,7 +11,7 @@ from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.fitting import ALL_FALSE_ALARMS
 from napari_confgrade.confidence.flags import overrides
 from napari_confgrade.confidence.policy import Policy
-from napari_confgrade.grading.grader import Model
+from napari_confgrade.grading.grader import Grader
 from napari_confgrade.progress import Job, as_part
 
 SIGNIFICANCE = 0.01
@@ -25,7 +25,7 @@ def is_another_lab(cohort: Cohort, policy: Policy) -> bool:
     return count > 1 and bdtrc(count - 1, len(single), ALL_FALSE_ALARMS) < SIGNIFICANCE
 
 
-def familiarise(model: Model, items: Sequence[Item]) -> Job[Familiarity]:
+def familiarise(model: Grader, items: Sequence[Item]) -> Job[Familiarity]:
     """The model's familiarity, widened by these slides of two patients or more."""
     rng, each = np.random.default_rng(0), max(_SAMPLE_TILES // len(items), _FEWEST_EACH)
     samples = []

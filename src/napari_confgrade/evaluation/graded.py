@@ -15,7 +15,7 @@ from napari_confgrade.progress import Job, Notice, as_part
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
-    from napari_confgrade.grading.grader import Model
+    from napari_confgrade.grading.grader import Grader
 
 _SUSPECT_FROM = 20  # slides; a good model often gets fewer all right
 
@@ -35,7 +35,7 @@ def fingerprint_code(fingerprint: str) -> int:
     return int(fingerprint[:15], 16)
 
 
-def grade_labelled(model: "Model", labelled: Labelled) -> Job[Graded]:
+def grade_labelled(model: "Grader", labelled: Labelled) -> Job[Graded]:
     """Grade every case. Those that cannot be graded are named and left out."""
     model.check_takes(labelled.items[0].source)
     yield from map(Notice, labelled.notes)

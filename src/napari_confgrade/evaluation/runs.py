@@ -15,7 +15,7 @@ from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import cross_fit, fit_policy
 from napari_confgrade.confidence.flags import FLAGS, CohortObservations
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_confgrade.confidence.measures import grade_sensitive, probabilities
+from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.results.maps import MapKind, map_kinds
 from napari_confgrade.results.regions import Region

@@ -14,7 +14,8 @@ import shapely
 from PIL import Image
 
 from napari_confgrade.confidence.assessment import CANNOT_JUDGE
-from napari_confgrade.confidence.measures import MEASURES, probabilities
+from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.templating import load_template

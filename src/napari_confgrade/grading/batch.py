@@ -5,7 +5,6 @@ from contextlib import closing
 from typing import TYPE_CHECKING, TypeVar
 
 from napari_confgrade.cohorts.sources import Source
-from napari_confgrade.encoders.cache import prune_cache
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.grading.cluster import spread
 from napari_confgrade.grading.naming import named_apart
@@ -22,7 +21,7 @@ from napari_confgrade.tables.writing import write_table
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
-    from napari_confgrade.grading.grader import Memory, Model
+    from napari_confgrade.grading.grader import Grader, Memory
 
 RESULTS_TABLE = "results.csv"
 T = TypeVar("T")
@@ -42,7 +41,7 @@ def isolated(job: Job[T], name: str) -> Job[T]:
         ) from error
 
 
-def result_key(model: "Model", source: Source, settings: Settings) -> str:
+def result_key(model: "Grader", source: Source, settings: Settings) -> str:
     """Changes with anything that could change a slide's risks. Raises SlideError if it is gone."""
     contents = [fingerprint(path) for path in (source.slide, source.features) if path]
     return digest(TILES_VERSION, model.info.id, model.runtime.precision, contents, settings)
@@ -50,7 +49,7 @@ def result_key(model: "Model", source: Source, settings: Settings) -> str:
 
 def grade_into(
     store: ResultStore,
-    model: "Model",
+    model: "Grader",
     source: Source,
     settings: Settings,
     *,
@@ -64,7 +63,7 @@ def grade_into(
 
 def grade_all(
     store: ResultStore,
-    model: "Model",
+    model: "Grader",
     settings: Mapping[Source, Settings],
     *,
     scheduler: str | None = None,
@@ -76,7 +75,6 @@ def grade_all(
     for source in settings:
         model.check_takes(source)
     store.remember(model.folder.address)
-    prune_cache()
     sources = list(named_apart(settings, store, store.entries().values()))
     tasks = (
         (model, source, _with_reviewers(store, source, given), store.get(source.name))
@@ -111,7 +109,7 @@ def grade_all(
 
 
 def _renew(
-    model: "Model",
+    model: "Grader",
     source: Source,
     settings: Settings,
     stored: tuple[Result, str] | None,
@@ -124,7 +122,7 @@ def _renew(
 
 
 def _keep(
-    store: ResultStore, model: "Model", source: Source, job: Job[tuple[Result, str]]
+    store: ResultStore, model: "Grader", source: Source, job: Job[tuple[Result, str]]
 ) -> Job[tuple[Entry, Result | SlideError]]:
     try:
         result, key = yield from isolated(job, source.name)

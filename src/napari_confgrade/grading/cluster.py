@@ -1,6 +1,5 @@
 """One job for each slide, run here or on a dask.distributed cluster. The caller cannot tell."""
 
-import logging
 import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -47,7 +46,6 @@ def _connect(address: str) -> Any:
             "no_distributed", "{scheduler} needs another package: run `pip install distributed`."
         )
         raise ConfgradeError(message) from error
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # `_ask` says what failed
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -1,11 +1,10 @@
-"""A loaded model, and the one generator that grades a slide."""
+"""A grader, and the one generator that grades a slide."""
 
 import hashlib
 import io
 import time
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from napari_confgrade import __version__
-from napari_confgrade.cohorts.sources import Source, source_of
+from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
@@ -30,8 +29,8 @@ from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.protocol import Head, Reading
-from napari_confgrade.progress import Job, Progress, finish, relay
-from napari_confgrade.records import changed, digest
+from napari_confgrade.progress import Job, Notice, Progress, relay, watch
+from napari_confgrade.records import digest
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Preview, Provenance, Result, Settings
 from napari_confgrade.slides.fingerprint import fingerprint
@@ -53,12 +52,20 @@ class Memory:
     left_out: tuple[Shape, ...] = ()
     prediction: Prediction | None = None
     thumbnail: bytes = b""
+    notices: list[str] = field(default_factory=list)
+
+    def note(self, step: Progress) -> Progress:
+        if isinstance(step, Notice):
+            self.notices.append(str(step.stage))
+        return step
 
 
-class Model:
-    """A model that is ready to grade. Get one from `load_model`."""
+class Grader:
+    """A model's head and encoder, loaded. The public Model is one."""
 
-    def __init__(self, folder: ModelFolder, *, device: str | None, exact: bool) -> None:
+    def __init__(
+        self, folder: ModelFolder, *, device: str | None = None, exact: bool = False
+    ) -> None:
         self.folder, self.info = folder, folder.info
         self.runtime = choose_runtime(device, exact=exact)
         self._head, self.familiarity = _load_parts(folder)
@@ -73,28 +80,18 @@ class Model:
     def __reduce__(self) -> tuple[object, ...]:
         """Another process gets the model's place, and loads it once for its own device."""
         exact = self.runtime.precision == "exact"
-        return _shared, (self.folder.address, digest(self.info), self.runtime.asked_for, exact)
+        return _shared, (
+            type(self),
+            self.folder.address,
+            digest(self.info),
+            self.runtime.asked_for,
+            exact,
+        )
 
     @property
     def grades(self) -> tuple[str, ...]:
         """The grade names, from mildest to worst."""
         return self.info.scale.grades
-
-    def grade(
-        self,
-        path: str | Path,
-        *,
-        mpp: float | None = None,
-        override_mpp: bool = False,
-        features: str | Path | None = None,
-        on_progress: Callable[[Progress], object] | None = None,
-    ) -> Result:
-        """Grade a slide or a feature file. Raises SlideError if it cannot or should not be.
-
-        `mpp`, in µm/px, fills in a missing pixel size; with `override_mpp` it replaces the file's.
-        """
-        settings = changed(Settings(), mpp=mpp, override_mpp=override_mpp)
-        return finish(self.steps(source_of(path, features), settings), on_progress)
 
     def check_takes(self, source: Source) -> None:
         """Raise ConfgradeError if the model takes features and gets a slide, or the reverse."""
@@ -132,7 +129,8 @@ class Model:
                 job = self._bag(slide, source, size, settings)
                 if previews:
                     job = relay(job, _Previewer(self._head))
-                bag = yield from job
+                memory.notices = []
+                bag = yield from watch(job, memory.note)
                 yield Progress("Pooling the tiles")
                 memory.bag, memory.reading = bag, self._read(bag)
                 memory.subject, memory.prediction = subject, None
@@ -182,6 +180,7 @@ class Model:
             runtime=str(self.runtime),
             version=__version__,
             graded_at=datetime.now(UTC),
+            notices=tuple(memory.notices),
         )
         return Result(
             provenance=provenance,
@@ -252,17 +251,11 @@ class _Previewer:
         return Preview(step.stage, step.done, step.total, step.detail, maps=maps)
 
 
-def load_model(model: str | Path, *, device: str | None = None, exact: bool = False) -> Model:
-    """Load a model's folder, or a built-in model by name. Raises ModelError.
-
-    `device` is "cpu", "cuda", "cuda:1" or "mps", by default the best; `exact` is plain fp32.
-    """
-    return Model(open_model(model), device=device, exact=exact)
-
-
 @lru_cache(maxsize=1)
-def _shared(address: str, identity: str, device: str | None, exact: bool) -> Model:
-    model = load_model(address, device=device, exact=exact)
+def _shared(
+    kind: type[Grader], address: str, identity: str, device: str | None, exact: bool
+) -> Grader:
+    model = kind(open_model(address), device=device, exact=exact)
     if digest(model.info) != identity:
         raise ModelError(f"The model {address} is not the same on every machine: copy it again.")
     return model

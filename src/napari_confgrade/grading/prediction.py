@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from napari_confgrade.confidence.familiarity import Familiarity
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.errors import SlideError
 from napari_confgrade.grading.focus import find_focus

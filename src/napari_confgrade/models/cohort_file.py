@@ -7,7 +7,7 @@ import safetensors.numpy
 
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.flags import CohortObservations
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import write_atomically

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from napari_confgrade.confidence.measures import grade_sensitive, probabilities
+from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.results.result import Result, TileMaps
 from napari_confgrade.slides.tiling import Tiles

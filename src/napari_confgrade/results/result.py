@@ -10,7 +10,7 @@ from pydantic import Field
 
 from napari_confgrade.confidence.assessment import Assessment, assess
 from napari_confgrade.confidence.flags import CohortObservations, Flag
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.files import printable

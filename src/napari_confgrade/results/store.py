@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError, SlideError

@@ -15,7 +15,6 @@ from napari_confgrade.cohorts.labelled import CohortFiles, Item, Labelled
 from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.fitting import fit_policy
-from napari_confgrade.encoders.cache import prune_cache
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.hub import encoder_files
@@ -26,7 +25,7 @@ from napari_confgrade.evaluation.graded import failure_note, fingerprint_code, g
 from napari_confgrade.evaluation.job import Evaluation, evaluate_into, evaluate_run
 from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_predictions
 from napari_confgrade.grading.batch import isolated
-from napari_confgrade.grading.grader import Model
+from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import (
@@ -89,7 +88,6 @@ def train(
     runtime, encoder = choose_runtime(plan.device, exact=plan.exact), None
     with _workspace(out) as (workspace, store):
         if not files.features:
-            prune_cache()
             size = plan.tiling.size_px
             encoder = yield from open_encoder(
                 plan.encoder, runtime, tile_px=size, pooling=plan.chosen_pooling
@@ -165,7 +163,7 @@ def train(
 
     holdout = None
     if held_out.items:
-        loaded = Model(model, device=plan.device, exact=plan.exact)
+        loaded = Grader(model, device=plan.device, exact=plan.exact)
         graded = yield from grade_labelled(loaded, held_out)
         holdout = yield from evaluate_into(_holdout_folder(out), graded.run)
         failed += graded.failed

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from napari_confgrade.confidence.measures import probabilities
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import open_run

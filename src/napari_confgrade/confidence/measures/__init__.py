@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from napari_confgrade.confidence.measures import single, spread
-from napari_confgrade.confidence.outputs import Index, Outputs, grade_sensitive, probabilities  # noqa: F401
+from napari_confgrade.confidence.outputs import Outputs
 
 MEASURES = {
     "confidence": single.CONFIDENCE,

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 
 _FIRST_RATE = 0.1
 _SOFTNESS = 0.1  # of the concrete distribution that stands in for a Bernoulli one

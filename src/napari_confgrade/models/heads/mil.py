@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.errors import SlideError
 
 HIDDEN = 128

@@ -4,7 +4,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from napari_confgrade.confidence.measures import Outputs
+from napari_confgrade.confidence.outputs import Outputs
 
 
 class Reading(Protocol):

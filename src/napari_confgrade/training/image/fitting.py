@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from napari_confgrade.confidence.measures import probabilities
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.encoders.runtime import Runtime
 from napari_confgrade.messages import Message
 from napari_confgrade.models.heads.image import ImageHead

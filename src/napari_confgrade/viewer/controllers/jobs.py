@@ -16,7 +16,7 @@ from napari_confgrade.slides.pyramid import warm
 from napari_confgrade.slides.slide import Slide
 
 if TYPE_CHECKING:
-    from napari_confgrade.grading.grader import Memory, Model
+    from napari_confgrade.grading.grader import Grader, Memory
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Graders:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._model: Model | None = None
+        self._model: Grader | None = None
         self._memory: Memory | None = None
 
     def grade(
@@ -79,14 +79,14 @@ class Graders:
         model, source = (yield from self._load(folder)), _with_file(source)
         return (yield from grade_into(store, model, source, stored_settings(store, source)))[0]
 
-    def _load(self, folder: ModelFolder) -> Job["Model"]:
+    def _load(self, folder: ModelFolder) -> Job["Grader"]:
         if self._model is None or self._model.folder != folder:
             yield Progress("Loading the model")
         with self._lock:
-            from napari_confgrade.grading.grader import Memory, Model
+            from napari_confgrade.grading.grader import Grader, Memory
 
             if self._model is None or self._model.folder != folder:
-                self._model, self._memory = Model(folder, device=None, exact=False), Memory()
+                self._model, self._memory = Grader(folder, device=None, exact=False), Memory()
             return self._model
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from napari_confgrade.confidence.measures import grade_sensitive, probabilities
+from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
 from napari_confgrade.exports.parts import is_guess, why_ungraded
 from napari_confgrade.results.maps import Raster, map_kinds, rasterise
 from napari_confgrade.results.regions import Region

@@ -6,7 +6,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QFontMetrics
 
 from napari_confgrade.confidence.calibration import Reliability
-from napari_confgrade.confidence.measures import probabilities
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.results.result import Result
 from napari_confgrade.viewer.widgets.plots import (
     OVER,

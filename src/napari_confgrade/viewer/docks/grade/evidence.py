@@ -7,7 +7,7 @@ from qtpy.QtCore import QSize
 from qtpy.QtGui import QIcon
 from qtpy.QtWidgets import QGridLayout, QToolButton, QWidget
 
-from napari_confgrade.confidence.measures import probabilities
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.results.maps import describe_tile, supporting_tiles
 from napari_confgrade.results.result import Result
 from napari_confgrade.slides.slide import Slide
