@@ -19,7 +19,7 @@ from qtpy.QtWidgets import QApplication
 
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.flags import CohortObservations
-from napari_confgrade.confidence.measures import Outputs, probabilities
+from napari_confgrade.confidence.outputs import Outputs, probabilities
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.evaluation.runs import Run, RunInfo, save_run
 from napari_confgrade.models.description import ModelInfo

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.accuracy.cohorts import SCALE, Encoded, Grader, default_encoder, print_table
 from napari_confgrade.confidence.fitting import cross_fit, fit_policy
-from napari_confgrade.confidence.measures import probabilities
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.evaluation import weighted
 from napari_confgrade.evaluation.bootstrap import Bootstrap, Figures

@@ -1,4 +1,4 @@
-"""How much ink and clean tissue the mask leaves out: python -m benchmarks.accuracy.pen DATA
+"""How much ink and clean tissue the mask leaves out: python -m benchmarks.pen DATA
 
 Clean tissue is what is stained, at least 225 µm across, and over 125 µm from the ink's mask.
 The other colours are the real green strokes, recoloured.
