@@ -16,6 +16,7 @@ import safetensors.numpy
 from napari_confgrade import load_model
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.confidence.fitting import fit_policy
+from napari_confgrade.confidence.thresholds import EstimatedError
 from napari_confgrade.models.cohort_file import save_cohort
 from napari_confgrade.models.folder import VALIDATION, describe_model
 from napari_confgrade.progress import finish
@@ -23,6 +24,9 @@ from napari_confgrade.records import changed
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.mil.ensemble import Trainer
 from napari_confgrade.training.recipes import Recipe
+
+# The colorectal model meets scans worse than those that validated it, so it keeps some room.
+MAX_ERRORS = {"colorectal": 0.04, "demo": 0.05}
 
 
 def main(name: str, labels: Path, checkpoints: Path) -> None:
@@ -51,7 +55,9 @@ def main(name: str, labels: Path, checkpoints: Path) -> None:
     cohort, before = ensemble.validation, folder.validation()
     if not np.array_equal(cohort.folds, before.folds):
         sys.exit("These are not the folds that trained the model: give its own table.")
-    policy = changed(fit_policy(cohort), detection=ensemble.detection)
+    policy = changed(
+        fit_policy(cohort, EstimatedError(MAX_ERRORS[name])), detection=ensemble.detection
+    )
     save_cohort(folder.path / VALIDATION, cohort)
     describe_model(folder.path, changed(info, policy=policy))
     print(f"Risks moved by at most {abs(cohort.outputs.risks - before.outputs.risks).max():.2g}")

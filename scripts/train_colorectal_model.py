@@ -3,6 +3,7 @@
 python scripts/train_colorectal_model.py COHORT WORK
 
 COHORT holds labels.csv and slides/. WORK keeps the report and the table that names the slides.
+Then revalidate_model.py gives it its stricter thresholds.
 """
 
 import shutil
