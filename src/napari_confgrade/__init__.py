@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 
 if TYPE_CHECKING:
+    from napari_confgrade.api.adapting import adapt, suggest
+    from napari_confgrade.api.auditing import audit
     from napari_confgrade.api.bag import Bag
     from napari_confgrade.api.calibrating import calibrate
     from napari_confgrade.api.calling import ConfgradeWarning
@@ -34,12 +36,15 @@ __all__ = [
     "Result",
     "Results",
     "SlideError",
+    "adapt",
+    "audit",
     "calibrate",
     "evaluate",
     "evaluate_predictions",
     "load_model",
     "open_results",
     "pretrain",
+    "suggest",
     "train",
 ]
 
@@ -51,12 +56,15 @@ _LAZY = {
     "Model": "model",
     "Result": "result",
     "Results": "results",
+    "adapt": "adapting",
+    "audit": "auditing",
     "calibrate": "calibrating",
     "evaluate": "evaluating",
     "evaluate_predictions": "evaluating",
     "load_model": "model",
     "open_results": "results",
     "pretrain": "pretraining",
+    "suggest": "adapting",
     "train": "training",
 }
 

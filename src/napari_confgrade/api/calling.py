@@ -139,6 +139,12 @@ def python_function(
     def call(*arguments: Any, **options: Any) -> T:
         # So f(model, labels) and f(labels, model=model), which is the command's shape, both work.
         free = [name for name in positional if name not in options]
+        if (
+            free == ["model", "labels"]
+            and len(arguments) == 1
+            and not fields["model"].is_required()
+        ):
+            free = ["labels"]
         if len(arguments) > len(free):
             raise wrong(positional[-1], arguments[-1], "give other options by their names")
         settings = kind(**dict(zip(free, arguments, strict=False)), **options)

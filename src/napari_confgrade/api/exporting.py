@@ -50,16 +50,20 @@ def export_job(settings: ExportSettings) -> Job[Outcome[Path]]:
     return Outcome(out, f"Exported the summary, {counts}: {out}", len(done.failed))
 
 
-def results_in(folder: Path) -> Path:
-    """The folder itself, or where the viewer keeps the results of its slides."""
+def results_at(folder: Path) -> Path | None:
+    """The folder itself, or where the viewer keeps the results of its slides, if they are there."""
     from napari_confgrade.results.store import RESULTS_FILE
     from napari_confgrade.review.worklist import results_folder
 
     if not folder.is_dir():
         template = "There is no folder {path}: check the path."
         raise ConfgradeError(Message("no_folder", template, path=folder))
-    for place in folder, results_folder([folder]):
-        if (place / RESULTS_FILE).is_file():
-            return place
-    template = "{path} holds no {file}: give the folder that slides were graded into."
-    raise ConfgradeError(Message("no_results", template, path=folder, file=RESULTS_FILE))
+    places = folder, results_folder([folder])
+    return next((place for place in places if (place / RESULTS_FILE).is_file()), None)
+
+
+def results_in(folder: Path) -> Path:
+    if results := results_at(folder):
+        return results
+    template = "{path} holds no results.sqlite: give the folder that slides were graded into."
+    raise ConfgradeError(Message("no_results", template, path=folder))

@@ -42,6 +42,7 @@ def grade_job(settings: GradeSettings) -> Job[Outcome["Results"]]:
 
     Without `out`, the results last until Python ends.
     """
+    from napari_confgrade.adaptation.trial import Trial
     from napari_confgrade.cohorts.sources import find_sources
     from napari_confgrade.encoders.foreign import find_features
     from napari_confgrade.grading import batch
@@ -64,6 +65,9 @@ def grade_job(settings: GradeSettings) -> Job[Outcome["Results"]]:
     entries = yield from batch.grade_all(
         ResultStore(out), model, given, scheduler=settings.scheduler
     )
+    trial = Trial.of(entry.row for entry in entries)
+    if trial.is_another_lab and not model.info.blank:
+        yield Notice(Message("another_lab", "{said}", said=trial.describe()))
     return _outcome(entries, out)
 
 

@@ -61,6 +61,9 @@ Sensitivity = Annotated[
 Scheduler = Annotated[
     str | None, about("Cluster", "A dask scheduler, whose workers read the slides.", "ADDRESS")
 ]
+SlideColumn = Annotated[str | None, about("Slide column", _UNUSUAL, "COLUMN")]
+GradeColumn = Annotated[str | None, about("Grade column", _UNUSUAL, "COLUMN")]
+PatientColumn = Annotated[str | None, about("Patient column", _UNUSUAL, "COLUMN")]
 Seed = Annotated[int, about("Seed", "Decides every random draw.", "N", ge=0, le=2**32 - 1)]
 
 
@@ -135,9 +138,9 @@ class CohortOptions(PixelOptions):
         Location | None, about("Slides", "The slides. By default, the table's folder.", "DIR")
     ] = None
     features: Features = None
-    slide_column: Annotated[str | None, about("Slide column", _UNUSUAL, "COLUMN")] = None
-    grade_column: Annotated[str | None, about("Grade column", _UNUSUAL, "COLUMN")] = None
-    patient_column: Annotated[str | None, about("Patient column", _UNUSUAL, "COLUMN")] = None
+    slide_column: SlideColumn = None
+    grade_column: GradeColumn = None
+    patient_column: PatientColumn = None
     mpp_column: Annotated[str | None, about("Pixel size column", _UNUSUAL, "COLUMN")] = None
 
     def columns(self, raters: tuple[str, ...] = ()) -> "Columns":

@@ -20,7 +20,7 @@ from napari_confgrade.files import atomic, write_atomically
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
 from napari_confgrade.models.card import model_facts
-from napari_confgrade.models.description import DISCLAIMER
+from napari_confgrade.models.description import DISCLAIMER, Adaptation
 from napari_confgrade.models.folder import check_vacant, describe_model, open_model
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
@@ -37,7 +37,7 @@ class _LoadSettings(groups.DeviceOptions):
 
 
 class Model(Grader):
-    """A model that is ready to grade. Get one from `load_model`, `train` or `calibrate`."""
+    """A model that is ready to grade, from `load_model`, `train`, `adapt` or `calibrate`."""
 
     calibration: Summary | None = None
     """How it flags the cohort that it was fitted to, if `calibrate` returned it."""
@@ -93,6 +93,11 @@ class Model(Grader):
         """A slide's tile vectors and their positions. The options and errors are `grade`'s."""
         source, settings = _slide(path, mpp, override_mpp, features, sensitivity, on_progress)
         return Bag.of(run(self.bag_of(source, settings), on_progress), source.name)
+
+    @property
+    def adaptation(self) -> Adaptation | None:
+        """Its parent, and how many labels were right before and after, if `adapt` made it."""
+        return self.info.adaptation
 
     @property
     def validation(self) -> Evaluation | None:

@@ -57,6 +57,9 @@ class Results(Mapping[str, Result]):
         template = "{name} has no result. {cause}"
         raise NoResult(Message("no_result", template, name=quoted(str(slide)), cause=cause))
 
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
     def __contains__(self, slide: object) -> bool:
         return slide in self._graded
 

@@ -163,7 +163,7 @@ def _table(value: Any, as_path: Callable[[Any], Path]) -> Any:
         return value
     if not isinstance(value, str | os.PathLike):
         raise ValueError("it should be a path or a pandas DataFrame")
-    return as_path(value).expanduser()
+    return as_path(os.fspath(value)).expanduser()
 
 
 def _model(value: Any, as_text: Callable[[Any], str]) -> Any:
@@ -195,7 +195,7 @@ if TYPE_CHECKING:
     ModelLike: TypeAlias = str | Any
     ScaleLike: TypeAlias = str | tuple[str, ...] | Any
 else:
-    Location = Annotated[Path, AfterValidator(Path.expanduser)]
+    Location = Annotated[Path, BeforeValidator(_text), AfterValidator(Path.expanduser)]
     Address = Annotated[str, BeforeValidator(_text)]  # a path, a name or a URL
     Several = Annotated[list[str], BeforeValidator(_several)]
     Names = Annotated[tuple[str, ...], BeforeValidator(_names)]  # or one text, with commas

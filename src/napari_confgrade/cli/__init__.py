@@ -7,6 +7,8 @@ import sys
 import typer
 
 from napari_confgrade import ConfgradeError, __version__
+from napari_confgrade.api.adapting import AdaptSettings, SuggestSettings, adapt_job, suggest_job
+from napari_confgrade.api.auditing import AuditSettings, audit_job
 from napari_confgrade.api.calibrating import CalibrateSettings, calibrate_job
 from napari_confgrade.api.calling import refusing_bad_paths
 from napari_confgrade.api.describing import InfoSettings, describe
@@ -34,6 +36,9 @@ app.command("grade")(job_command(GradeSettings, grade_job))
 app.command("train")(job_command(TrainSettings, train_job))
 app.command("evaluate")(job_command(EvaluateSettings, evaluate_job))
 app.command("calibrate")(job_command(CalibrateSettings, calibrate_job))
+app.command("suggest")(job_command(SuggestSettings, suggest_job))
+app.command("adapt")(job_command(AdaptSettings, adapt_job))
+app.command("audit")(job_command(AuditSettings, audit_job))
 app.command("pretrain")(job_command(PretrainSettings, pretrain_job))
 app.command("export")(job_command(ExportSettings, export_job))
 

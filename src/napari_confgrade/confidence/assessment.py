@@ -30,7 +30,8 @@ CANNOT_JUDGE = "This model cannot judge this slide"
 class Assessment:
     """Grades are indices into the scale. `range` holds the mildest and the worst plausible.
 
-    `forced` is the mildest flag that the slide could get under any thresholds.
+    `forced` is the mildest flag that the slide could get under any thresholds, and `passes`
+    whether it would be accepted but for probation.
     """
 
     grade: int
@@ -41,6 +42,7 @@ class Assessment:
     measures: dict[str, float]
     flag: Flag
     forced: Flag
+    passes: bool
     unfamiliar: bool
     reasons: tuple[str, ...]
     range: tuple[int, int]
@@ -69,8 +71,10 @@ def assess(
         *_tissue_reasons(held, seen, scale, focus_name),
         *_threshold_reasons(measures, policy.thresholds, first, second),
     ]
-    if flag == "accept":
+    if passing := not reasons and not held.oversized.item():
         reasons = [f"The model prefers {first} to {second} clearly enough to pass its thresholds."]
+        if policy.thresholds.basis.probation:
+            reasons.insert(0, policy.thresholds.basis.describe())
     reasons += _size_reasons(seen, grade, scale, policy, held=held.oversized.item())
     if blurred := seen.blurred.item():
         reasons.append(f"Blur affects {counted(blurred, 'tile')}: check the scan's focus.")
@@ -82,6 +86,7 @@ def assess(
         risks=risks,
         measures={name: values.item() for name, values in measures.items()},
         flag=flag,
+        passes=passing,
         forced=FLAGS[held.levels.item()],
         unfamiliar=held.unfamiliar.item(),
         reasons=tuple(reasons),

@@ -115,4 +115,5 @@ def flag_levels(
 ) -> np.ndarray:
     """Each slide's flag, as an index into FLAGS: one level for each threshold that it fails."""
     confident, steady = passes(measures, thresholds)
-    return np.maximum(forced, REVIEW - confident.astype(int) - steady)
+    levels = np.maximum(forced, REVIEW - confident.astype(int) - steady)
+    return np.maximum(levels, CAUTION if thresholds.basis.probation else ACCEPT)

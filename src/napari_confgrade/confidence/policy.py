@@ -1,13 +1,15 @@
 """Everything that turns a slide's risks into a flag and a range, as a model stores it."""
 
 import math
+from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
 from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.measures import MEASURES
-from napari_confgrade.records import Record
+from napari_confgrade.confidence.sequential import MAX_ERROR, readings_needed
+from napari_confgrade.records import Record, changed
 from napari_confgrade.wording import counted, percent
 
 ACCEPT_NOTHING = math.nextafter(1, 2)  # a confidence threshold that even 1.0 fails
@@ -16,6 +18,37 @@ CLEAR_CONFIDENCE = 0.5  # under it, the model hesitates
 # tiles varies about as a region does, and one over many far less.
 _FEW_TILES, _AFTER_FEW, _AFTER_MANY = 4, (1.15, 1.5), (5, 5)
 ErrorKind = Literal["any", "under"]
+
+
+class Count(Record):
+    """An attempt to certify frozen thresholds by blind readings, which began at `since`."""
+
+    attempt: int = Field(ge=1)
+    since: datetime
+    max_error: float = Field(default=0.05, gt=0, le=MAX_ERROR)
+    checked: int | None = Field(default=None, ge=0)  # None where the decisions are not at hand
+    wrong: int = Field(default=0, ge=0)
+    alarm: str = ""  # what ended the attempt before
+    # Of a certificate: when it was written, its slides' codes, and the share then unfamiliar.
+    certified_at: datetime | None = None
+    slides: tuple[int, ...] = ()
+    unfamiliar: float = Field(default=0, ge=0, le=1)
+
+    @classmethod
+    def start(cls, attempt: int = 1, **more: Any) -> Self:
+        return cls(attempt=attempt, since=datetime.now(UTC), **more)
+
+    def again(self, **more: Any) -> Self:
+        return self.start(self.attempt + 1, **{"max_error": self.max_error} | more)
+
+    def describe(self) -> str:
+        """Why a slide that passes the thresholds is not accepted."""
+        needed = readings_needed(self.wrong, self.max_error)
+        so_far = "it takes" if self.checked is None else f"{self.checked:,} so far, of"
+        return (
+            "The model is on probation, and accepts no slide until blind readings have certified "
+            f"it here: {so_far} about {needed:,}."
+        )
 
 
 class Basis(Record):
@@ -32,6 +65,17 @@ class Basis(Record):
     delta: float = Field(default=0, ge=0, lt=1)
     errors: ErrorKind = "any"
     reached: bool = True
+    count: Count | None = None
+
+    @property
+    def probation(self) -> bool:
+        return self.count is not None and not self.certified
+
+    def counted(self, checked: int, wrong: int) -> Self:
+        """On probation, with the count so far for the slides' reasons."""
+        if not (self.count and self.probation):
+            return self
+        return changed(self, count=changed(self.count, checked=checked, wrong=wrong))
 
     @property
     def certified(self) -> bool:
@@ -39,7 +83,11 @@ class Basis(Record):
 
     def describe(self) -> str:
         """One sentence that says estimate or certificate, and on how many patients it rests."""
+        if self.count and self.probation:
+            return self.count.describe()
         patients, level = counted(self.patients, "patient"), percent(self.level)
+        if self.count:
+            patients += f" read blind, at attempt {self.count.attempt}"
         wrong = "under-graded" if self.errors == "under" else "wrong"
         claim = {
             "hand": "the thresholds were set by hand",
@@ -76,7 +124,8 @@ class Thresholds(Record):
     def moved(self, **changes: Any) -> Self:
         """These thresholds with another confidence, uncertainty or measure, set by hand.
 
-        Any change drops a certificate. A new measure has no limit until it is given one.
+        Any change drops a certificate, and ends probation. A new measure has no limit until
+        it is given one.
         """
         if changes.get("measure", self.measure) != self.measure:
             changes.setdefault("uncertainty", None)

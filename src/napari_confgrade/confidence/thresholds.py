@@ -21,6 +21,7 @@ from napari_confgrade.confidence.policy import (
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
+from napari_confgrade.records import changed
 from napari_confgrade.wording import counted, percent
 
 # A few lucky slides make no estimate, so it takes a quarter of the candidates, within these bounds.
@@ -100,7 +101,9 @@ def fit_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds
     scored = score(cohort, policy)
     if (name := policy.thresholds.measure) not in scored.measures:
         name = default_measure(scored.measures)
-    basis = _basis(cohort, target)
+    basis, old = _basis(cohort, target), policy.thresholds.basis
+    if old.count and not basis.certified:  # an estimate ends no probation
+        basis = changed(basis, count=old.count.again())
     limit: float | None
     match target:
         case EstimatedError():
@@ -125,7 +128,7 @@ def closed_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresho
         confidence=ACCEPT_NOTHING,
         measure=name,
         uncertainty=policy.spans[name].usual,
-        basis=_basis(cohort, target).model_copy(update={"reached": False}),
+        basis=changed(_basis(cohort, target), reached=False, count=policy.thresholds.basis.count),
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import bdtrc
 
 from napari_confgrade.cohorts.labelled import Item
 from napari_confgrade.confidence.cohort import Cohort
@@ -11,10 +10,10 @@ from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.fitting import ALL_FALSE_ALARMS
 from napari_confgrade.confidence.flags import overrides
 from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.sequential import is_excess
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.progress import Job, as_part
 
-SIGNIFICANCE = 0.01
 _SAMPLE_TILES, _FEWEST_EACH = 1024, 4
 
 
@@ -22,12 +21,17 @@ def is_another_lab(cohort: Cohort, policy: Policy) -> bool:
     """Whether far more patients are unfamiliar than false alarms explain: a binomial test."""
     single = cohort.one_per_patient()
     count = overrides(single.outputs.risks, single.observations, policy).unfamiliar.sum()
-    return count > 1 and bdtrc(count - 1, len(single), ALL_FALSE_ALARMS) < SIGNIFICANCE
+    return is_excess(count, len(single), ALL_FALSE_ALARMS)
+
+
+def sample_size(slides: int) -> int:
+    """How many tiles to take from each of so many slides."""
+    return max(_SAMPLE_TILES // slides, _FEWEST_EACH)
 
 
 def familiarise(model: Grader, items: Sequence[Item]) -> Job[Familiarity]:
     """The model's familiarity, widened by these slides of two patients or more."""
-    rng, each = np.random.default_rng(0), max(_SAMPLE_TILES // len(items), _FEWEST_EACH)
+    rng, each = np.random.default_rng(0), sample_size(len(items))
     samples = []
     for done, item in enumerate(items):
         job = model.bag_of(item.source, item.settings)

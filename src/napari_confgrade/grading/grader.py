@@ -26,6 +26,7 @@ from napari_confgrade.grading.bags import Encoded, check_features, encode_slide,
 from napari_confgrade.grading.images import encode_image
 from napari_confgrade.grading.prediction import Prediction, predict, tile_maps
 from napari_confgrade.messages import Message
+from napari_confgrade.models.correction import CorrectedReading, Correction
 from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.protocol import Head, Reading
@@ -68,7 +69,7 @@ class Grader:
     ) -> None:
         self.folder, self.info = folder, folder.info
         self.runtime = choose_runtime(device, exact=exact)
-        self._head, self.familiarity = _load_parts(folder)
+        self._head, self.correction, self.familiarity = _load_parts(folder)
         self._encoder = None
         if isinstance(encoder := self.info.encoder, NetworkInfo):
             own = None if encoder.repository else folder.path / ENCODER
@@ -128,11 +129,11 @@ class Grader:
             if memory.subject != subject or (memory.bag and memory.bag.lost):
                 job = self._bag(slide, source, size, settings)
                 if previews:
-                    job = relay(job, _Previewer(self._head))
+                    job = relay(job, _Previewer(self))
                 memory.notices = []
                 bag = yield from watch(job, memory.note)
                 yield Progress("Pooling the tiles")
-                memory.bag, memory.reading = bag, self._read(bag)
+                memory.bag, memory.reading = bag, self.read(bag)
                 memory.subject, memory.prediction = subject, None
                 memory.thumbnail = _thumbnail(slide)
         return self._result(
@@ -148,7 +149,7 @@ class Grader:
                 "mismatch",
             )
         memory, identity = (
-            Memory(bag, reading=self._read(bag)),
+            Memory(bag, reading=self.read(bag)),
             hashlib.sha256(bag.vectors.tobytes()).hexdigest()[:32],
         )
         return self._result(memory, Settings(), Source(name, name), identity, None, (0, 0))
@@ -199,10 +200,15 @@ class Grader:
             return (yield from self._bag(slide, source, size, settings))
 
     def predict(self, bag: Bag, familiarity: Familiarity | None = None) -> Prediction:
-        return predict(bag, self._read(bag), self.info.head, familiarity or self.familiarity)
+        return predict(bag, self.read(bag), self.info.head, familiarity or self.familiarity)
 
-    def _read(self, bag: Bag) -> Reading:
-        return self._head.read(bag.vectors, self.info.head.passes)
+    def read(self, bag: Bag, *, sampling: bool = True) -> Reading:
+        """Without `sampling`, a bag gets no MC passes. An image's risks are their mean."""
+        passes = self.info.head.passes if sampling or self.info.whole_image else 0
+        reading = self._head.read(bag.vectors, passes)
+        return (
+            CorrectedReading(reading, bag.vectors, self.correction) if self.correction else reading
+        )
 
     def _pixel_size(
         self, slide: Slide | None, source: Source, settings: Settings
@@ -234,14 +240,14 @@ class Grader:
 class _Previewer:
     """Turns encoded batches into maps of the tiles so far, a few times a second."""
 
-    def __init__(self, head: Head) -> None:
-        self._head, self._shown = head, -np.inf
+    def __init__(self, grader: Grader) -> None:
+        self._grader, self._shown = grader, -np.inf
         self._parts: list[tuple[np.ndarray, ...]] = []
 
     def __call__(self, step: Progress) -> Progress:
         if not isinstance(step, Encoded):
             return step
-        reading = self._head.read(step.vectors)
+        reading = self._grader.read(Bag(step.vectors, None))
         self._parts.append((step.indices, reading.scores.T, reading.tile_risks))
         if time.monotonic() - self._shown < _PREVIEW_SECONDS:
             return step
@@ -261,9 +267,10 @@ def _shared(
     return model
 
 
-def _load_parts(folder: ModelFolder) -> tuple[Head, Familiarity]:
+def _load_parts(folder: ModelFolder) -> tuple[Head, Correction | None, Familiarity]:
     info = folder.info
     try:
+        correction = Correction(**stored) if (stored := folder.arrays("correction")) else None
         familiarity = Familiarity.from_arrays(folder.arrays("familiarity"))
         head = (
             HEADS[info.head.kind]
@@ -278,7 +285,7 @@ def _load_parts(folder: ModelFolder) -> tuple[Head, Familiarity]:
         )
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise damaged(folder.path, "its weights do not fit its description") from error
-    return head, familiarity
+    return head, correction, familiarity
 
 
 def _shape_risks(shapes: tuple[Shape, ...], reading: Reading, prediction: Prediction) -> np.ndarray:

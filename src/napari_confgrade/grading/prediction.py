@@ -8,11 +8,11 @@ from scipy.special import log_softmax, softmax
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.encoders.cache import Bag
-from napari_confgrade.errors import SlideError
 from napari_confgrade.grading.focus import find_focus
+from napari_confgrade.models.correction import attention
 from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.heads.protocol import Reading
-from napari_confgrade.results.regions import Shape, regional_novelty, touching_groups
+from napari_confgrade.results.regions import Shape, kept_tiles, regional_novelty, touching_groups
 from napari_confgrade.results.result import Observations, TileMaps
 from napari_confgrade.slides.tiling import Tiles
 
@@ -28,6 +28,7 @@ class Prediction:
     maps: TileMaps
     fragment_of_tile: np.ndarray
     fragment_risks: np.ndarray
+    pooled: np.ndarray
 
 
 def predict(
@@ -39,13 +40,7 @@ def predict(
     novelty_cut: float = 1.0,
 ) -> Prediction:
     """Raises SlideError if the shapes leave no tile. `novelty_cut` only scales its map."""
-    kept = np.arange(len(bag))
-    if bag.tiles:
-        for shape in left_out:
-            kept = np.setdiff1d(kept, shape.covers(bag.tiles))
-    if not len(kept):
-        raise SlideError("The shapes leave out all the tissue: draw a smaller one.", "no_tissue")
-
+    kept = kept_tiles(bag.tiles, len(bag), left_out)
     outputs = reading.outputs(kept, folds=head.folds)
     maps = tile_maps(bag.tiles, len(bag), kept, reading.scores[:, kept], reading.tile_risks[kept])
     fragments = touching_groups(bag.tiles, kept) if bag.tiles else [kept]
@@ -68,7 +63,8 @@ def predict(
         focus=find_focus(grade, maps, fragments, fragment_risks, head.focus_margin),
     )
     maps = replace(maps, novelty=novelty, novelty_cut=novelty_cut)
-    return Prediction(observations, outputs, maps, fragment_of_tile, fragment_risks)
+    pooled = (np.nan_to_num(maps.attention) @ bag.vectors).astype(np.float32)
+    return Prediction(observations, outputs, maps, fragment_of_tile, fragment_risks, pooled)
 
 
 def _deciding_weights(maps: TileMaps, kept: np.ndarray, grade: int) -> np.ndarray:
@@ -84,6 +80,6 @@ def tile_maps(
     maps = TileMaps(
         tiles, np.full(count, np.nan, np.float32), np.full((count, risks.shape[1]), np.nan, "f4")
     )
-    maps.attention[graded] = softmax(scores, axis=1).mean(axis=0)
+    maps.attention[graded] = attention(scores)
     maps.risks[graded] = risks
     return maps

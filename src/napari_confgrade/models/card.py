@@ -24,6 +24,10 @@ def model_facts(info: ModelInfo) -> dict[str, str]:
         facts["Head"] = head.kind
         facts["Ensemble"] = f"{head.folds} folds × {head.seeds} seeds"
         facts["Large slides"] = describe_large_slides(policy, info.scale)
+    if adapted := info.adaptation:
+        if adapted.parent:
+            facts["Parent"] = f"{adapted.parent} ({adapted.parent_id})"
+        facts["Adapted"] = adapted.describe()
     return facts | {
         "Temperature": f"{policy.temperature:.2f}",
         "Thresholds": f"{_limits(policy.thresholds)}. {policy.thresholds.basis.describe()}",
@@ -51,8 +55,8 @@ def write_card(path: Path, info: ModelInfo) -> None:
         f"# {info.name}",
         info.about,
         facts,
-        "Its figures hold for slides like those it was validated on. Before using it in another "
-        "lab, fit its thresholds there with `confgrade calibrate`.",
+        "Its figures hold for slides like those it was validated on. In another lab, adapt and "
+        "certify it: in the My lab dock, or with `confgrade adapt` and `confgrade audit`.",
         DISCLAIMER,
     ]
     text = "\n\n".join(filter(None, paragraphs))

@@ -1,17 +1,19 @@
 """What a model says of itself: the contents of its model.json."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.confidence.summary import Rate
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.records import Record, digest
 from napari_confgrade.slides.tiling import Tiling
 
 MODEL_FORMAT = 2
+BLANK = "blank"
 DISCLAIMER = "This is research software, not a medical device."
 
 
@@ -33,6 +35,41 @@ class HeadInfo(Record):
         return name
 
 
+class Adaptation(Record):
+    """How a model came from its parent; a first model has none. `unmet` grades had no label."""
+
+    parent: str
+    parent_id: str
+    change: Literal["none", "bias", "linear"]
+    slides: int = Field(ge=1)
+    patients: int = Field(ge=1)
+    right_before: int | None
+    right_after: int
+    unmet: tuple[str, ...]
+
+    def describe(self) -> str:
+        """What it gained, with the interval, and what it could not learn."""
+        low, high = Rate(self.right_after, self.slides, self.patients).interval or (0, 1)
+        likely = f"Expect {low:.0%} to {high:.0%} on new patients."
+        if self.change == "none":
+            said = (
+                f"Nothing did clearly better than {self.parent}, which is right on "
+                f"{self.right_after:,} of your {self.slides:,}, so it keeps the old grades."
+            )
+        elif self.right_before is None:
+            said = (
+                f"Right on {self.right_after:,} of your {self.slides:,}, each judged by a model "
+                "that had not seen it."
+            )
+        else:
+            said = (
+                f"Right on {self.right_before:,} of your {self.slides:,} before, and on "
+                f"{self.right_after:,} after, each judged by a model that had not seen it."
+            )
+        unmet = f"Not yet met in your slides: {', '.join(self.unmet)}." if self.unmet else ""
+        return f"{said} {likely} {unmet}".strip()
+
+
 class ModelInfo(Record):
     """All that grading needs, apart from weights. It names no slide, patient or path."""
 
@@ -46,6 +83,12 @@ class ModelInfo(Record):
     weights_sha256: str
     policy: Policy
     training: dict[str, str | int | float | bool] = Field(default_factory=dict)
+    adaptation: Adaptation | None = None
+
+    @property
+    def blank(self) -> bool:
+        """Whether it has learned nothing yet, and only encodes."""
+        return self.training.get("recipe") == BLANK and self.adaptation is None
 
     @property
     def whole_image(self) -> bool:

@@ -27,7 +27,7 @@ VALIDATION = "validation.safetensors"
 CARD = "README.md"
 ENCODER = "encoder"
 MAX_DESCRIPTION_BYTES = 10_000_000
-_GROUPS = "head", "familiarity", "training"
+_GROUPS = "head", "correction", "familiarity", "training"
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,17 @@ class ModelFolder:
 
     def validation(self) -> Cohort:
         """The cohort that the thresholds were fitted on."""
+        if self.info.blank:
+            raise ModelError("This model has learned nothing yet: read some slides, and adapt it.")
         return load_cohort(self.path / VALIDATION, self.info.scale)
+
+    def known_slides(self) -> set[int]:
+        """The codes of the slides that it was trained, adapted or calibrated on."""
+        codes = None if self.info.blank else self.validation().codes
+        return {
+            *self.arrays("training")["slides"].tolist(),
+            *([] if codes is None else codes.tolist()),
+        }
 
 
 def pack_weights(groups: dict[str, dict[str, np.ndarray]]) -> bytes:
@@ -120,7 +130,7 @@ def write_model(
     path: Path,
     info: ModelInfo,
     weights: bytes,
-    validation: Cohort,
+    validation: Cohort | None,
     *,
     copies: dict[str, Path],
     texts: dict[str, str],
@@ -129,7 +139,8 @@ def write_model(
     check_vacant(path)
     with atomic(path) as draft:
         write_atomically(draft / WEIGHTS, weights)
-        save_cohort(draft / VALIDATION, validation)
+        if validation:
+            save_cohort(draft / VALIDATION, validation)
         for name, source in copies.items():
             (draft / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(source, draft / name)
@@ -147,6 +158,7 @@ def copy_model(
     *,
     caveats: Sequence[str] = (),
     weights: bytes | None = None,
+    **changes: object,
 ) -> ModelFolder:
     """The model in a new folder, under a policy that was fitted to `validation`."""
     model.arrays("head")  # a damaged model is not passed on
@@ -154,7 +166,7 @@ def copy_model(
     about = " ".join([model.info.about, *["In its calibration cohort:"] * bool(caveats), *caveats])
     info = changed(model.info, name=path.resolve().name, about=about.strip(), policy=policy)
     copies = {f"{ENCODER}/{file.name}": file for file in (model.path / ENCODER).glob("*")}
-    info = changed(info, weights_sha256=hashlib.sha256(weights).hexdigest())
+    info = changed(info, weights_sha256=hashlib.sha256(weights).hexdigest(), **changes)
     return write_model(path, info, weights, validation, copies=copies, texts={})
 
 

@@ -1,5 +1,6 @@
 """Parts of a slide, as sets of tiles: fragments of tissue, and shapes that a user drew."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from napari_confgrade.errors import SlideError
 from napari_confgrade.records import Record
 from napari_confgrade.slides.tiling import Tiles
 
@@ -53,6 +55,17 @@ class Region:
         # The margin closes the hairline gaps that rounding leaves between tiles.
         boxes = _boxes(xy[np.r_[True, breaks]], xy[np.r_[breaks, True]], tiles.size, 1e-4)
         return shapely.union_all(boxes).simplify(tiles.size * 1e-3)
+
+
+def kept_tiles(tiles: Tiles | None, count: int, shapes: Iterable[Shape]) -> np.ndarray:
+    """Which of `count` tiles the shapes do not leave out. Raises SlideError if none."""
+    kept = np.arange(count)
+    for shape in shapes:
+        if tiles and shape.exclude:
+            kept = np.setdiff1d(kept, shape.covers(tiles))
+    if not len(kept):
+        raise SlideError("The shapes leave out all the tissue: draw a smaller one.", "no_tissue")
+    return kept
 
 
 def touching_groups(tiles: Tiles, indices: np.ndarray) -> list[np.ndarray]:

@@ -132,6 +132,7 @@ class Result:
     fragment_risks: np.ndarray
     shape_risks: np.ndarray  # a row per shape in the settings; NaN where it has no grade
     thumbnail: bytes = field(default=b"")
+    pooled: np.ndarray | None = None  # the tile vectors' mean, by attention; not in format 1
 
     @property
     def grade(self) -> str:

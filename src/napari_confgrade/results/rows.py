@@ -36,7 +36,9 @@ def _assessment_row(assessment: Assessment, scale: Scale) -> dict[str, Any]:
         "grade": grades[assessment.grade],
         "runner_up": grades[assessment.runner_up],
         "flag": assessment.flag,
-        "forced_flag": assessment.forced,  # no column: it lets a worklist follow the thresholds
+        # No columns: they let a worklist follow the thresholds, and an audit draw.
+        "forced_flag": assessment.forced,
+        "passes": assessment.passes,
         "unfamiliar": assessment.unfamiliar,
         "reasons": " ".join(assessment.reasons),
         "range_low": grades[assessment.range[0]],
@@ -66,6 +68,7 @@ def result_row(result: Result) -> dict[str, Any]:
         "mpp_source": source.pixel_size and source.pixel_size.source,
         "model": source.model,
         "fingerprint": source.fingerprint,
+        "graded_at": source.graded_at.isoformat(),  # no column: it orders an audit's draws
     }
 
 

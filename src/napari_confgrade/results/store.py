@@ -200,6 +200,7 @@ def _pack(result: Result) -> bytes:
         "fragment_of_tile": result.fragment_of_tile,
         "fragment_risks": result.fragment_risks,
         "shape_risks": result.shape_risks,
+        "pooled": result.pooled,
     }
     return pack(**arrays)
 
@@ -221,4 +222,5 @@ def _unpack(header: _Header, content: bytes, thumbnail: bytes) -> Result:
         fragment_risks=arrays["fragment_risks"],
         shape_risks=arrays["shape_risks"],
         thumbnail=thumbnail,
+        pooled=arrays.get("pooled"),
     )

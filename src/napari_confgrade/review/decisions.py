@@ -225,6 +225,19 @@ class DecisionLog:
         query = f"{_EVENTS} WHERE reviewer = coalesce(?, reviewer) AND {_IN_FORCE} ORDER BY id"
         return _standings(self._database.rows(query, reviewer and _tidy(reviewer)))
 
+    def verdicts(self) -> dict[str, list[Standing]]:
+        """For each slide, every reviewer's verdict in force, the latest last."""
+        query = f"{_EVENTS} WHERE kind = 'verdict' AND {_IN_FORCE} ORDER BY id DESC"
+        latest: dict[str, dict[str, Standing]] = defaultdict(dict)
+        for event in map(Event._make, self._database.rows(query)):
+            latest[event.slide].setdefault(event.reviewer.casefold(), _standing({"verdict": event}))
+        return {slide: [*each.values()][::-1] for slide, each in reversed(latest.items())}
+
+    def sightings(self) -> dict[str, datetime]:
+        """When a grade was first shown to anyone, by the keys of `Subject.keys`."""
+        rows = self._database.rows("SELECT key, min(time) FROM sightings GROUP BY key", since=2)
+        return {key: datetime.fromisoformat(time) for key, time in rows}
+
     def blind_answers(self) -> dict[str, Standing]:
         """Each slide's first blind verdict, whatever was changed or withdrawn after the reveal."""
         return _standings(self._database.rows(f"{_EVENTS} WHERE blind ORDER BY id DESC"))

@@ -7,12 +7,15 @@ from napari_confgrade.cohorts.columns import PATIENT, SLIDE, Columns, find_ids, 
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
+from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import read_table
 from napari_confgrade.wording import listed, quoted
 
 
 def read_patients_table(
-    path: str | Path, slides: Mapping[str, str], on_note: Callable[[Message], object] | None = None
+    path: str | Path | Frame,
+    slides: Mapping[str, str],
+    on_note: Callable[[Message], object] | None = None,
 ) -> dict[str, str]:
     """The patient of each slide that the table names. `slides` maps names to their files.
 

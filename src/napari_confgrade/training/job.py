@@ -122,7 +122,7 @@ def train(
                 *(store, usable.truth, np.array(usable.patients), plan.scale, recipe, plan.seed),
                 checkpoints=workspace / key,
                 device=str(runtime.device) if runtime.device.type == "cuda" else "cpu",
-                tile_mm2=_tile_mm2(gatherer.info, plan.tiling),
+                tile_mm2=tile_mm2(gatherer.info, plan.tiling),
             ).fit()
 
         failed = len(labelled.items) - len(usable.items)
@@ -282,6 +282,6 @@ def _weights(ensemble: Ensemble, fingerprints: list[str]) -> bytes:
     return pack_weights(groups)
 
 
-def _tile_mm2(encoder: NetworkInfo | FeaturesInfo, tiling: Tiling) -> float | None:
+def tile_mm2(encoder: NetworkInfo | FeaturesInfo, tiling: Tiling) -> float | None:
     side = encoder.tile_um if isinstance(encoder, FeaturesInfo) else tiling.size_um
     return (side / 1000) ** 2 if side else None

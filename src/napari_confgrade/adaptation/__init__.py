@@ -1,0 +1,1 @@
+"""A model in another lab: trying it, adapting it, certifying it and watching it."""

@@ -1,0 +1,148 @@
+"""Choosing and fitting a correction from a few labels, and judging it on patients left out."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import entr, log_softmax
+
+from napari_confgrade.cohorts.splits import patient_folds
+from napari_confgrade.models.correction import Correction
+from napari_confgrade.progress import Job, Progress
+
+# From least to most change: how far the linear part may move a typical slide's log-odds.
+REACHES = 0.0, 2.0, 5.0, 15.0
+_BIAS_REACH, _FACTOR_REACH, _LEAST_FACTOR = 2.0, 0.5, 0.05
+_OUTER_FOLDS, _INNER_FOLDS = 10, 5
+_CLEAR_GAIN = 2.0  # in log-likelihood over all the slides
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """N labelled slides: the model's risks, and their pooled vectors.
+
+    `coordinates` (N, at most N) are the standardised vectors along `axes`, about `centre`. They
+    lose nothing of these slides, and keep every fit small.
+    """
+
+    risks: np.ndarray
+    temperature: float
+    truth: np.ndarray
+    patients: np.ndarray
+    vectors: np.ndarray
+    coordinates: np.ndarray
+    axes: np.ndarray
+    centre: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        risks: np.ndarray,
+        temperature: float,
+        truth: np.ndarray,
+        patients: np.ndarray,
+        vectors: np.ndarray,
+        spread: np.ndarray,
+    ) -> Self:
+        centre = vectors.mean(axis=0, dtype=float)
+        z = (vectors - centre) / spread
+        typical = max(np.sqrt(np.square(z).sum(axis=1).mean()), 1e-9)
+        axes = (np.linalg.svd(z, full_matrices=False).Vh / spread / typical).T
+        coordinates = (vectors - centre) @ axes
+        return cls(risks, temperature, truth, patients, vectors, coordinates, axes, centre)
+
+    def fit(self, slides: np.ndarray, reach: float | None) -> Correction:
+        """The most probable correction, under priors that shrink it to none. None is none."""
+        width, grades = len(self.axes), self.risks.shape[1]
+        if reach is None:
+            return Correction.none(width, grades)
+        truth, logits = self.truth[slides], -self.risks[slides] / self.temperature
+        inputs = np.column_stack(
+            [np.full(len(slides), _BIAS_REACH), reach * self.coordinates[slides]]
+        )
+        tied, wanted = _tie_unmet_grades(truth, grades), np.eye(grades)[truth]
+        # Halfway to equal grades, so that a few patients' mix does not become the model's prior.
+        weights = np.bincount(truth)[truth, None] ** -0.5
+        weights /= weights.mean()
+
+        def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            factor, matrix = 1 + _FACTOR_REACH * flat[0], flat[1:].reshape(-1, len(tied))
+            log_p = log_softmax(factor * logits + inputs @ matrix @ tied, axis=1)
+            errors = weights * (np.exp(log_p) - wanted)
+            slopes = np.append(_FACTOR_REACH * (errors * logits).sum(), inputs.T @ errors @ tied.T)
+            return flat @ flat / 2 - (weights * wanted * log_p).sum(), flat + slopes
+
+        start = np.zeros(1 + inputs.shape[1] * len(tied))
+        flat = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-5}).x
+        bias, *linear = -self.temperature * flat[1:].reshape(-1, len(tied)) @ tied
+        weight = reach * self.axes @ np.array(linear)
+        factor = max(1 + _FACTOR_REACH * flat[0], _LEAST_FACTOR)
+        return Correction(np.array([factor]), weight, _BIAS_REACH * bias - self.centre @ weight)
+
+    def choose(self, slides: np.ndarray, *, must_change: bool) -> float | None:
+        """The reach that does best on patients left out, or None unless it clearly helps."""
+        parts, truth = self.parts(slides, _INNER_FOLDS), self.truth[slides]
+        if len(parts) < 2:
+            return REACHES[-1] if must_change else None
+
+        def score(reach: float | None) -> tuple[float, int]:
+            risks = self.risks.copy()
+            for held in parts:
+                correction = self.fit(np.setdiff1d(slides, held), reach)
+                risks[held] = correction(risks[held], self.vectors[held])
+            log_p = log_softmax(-risks[slides] / self.temperature, axis=1)
+            return -log_p[np.arange(len(slides)), truth].sum(), (
+                log_p.argmax(axis=1) == truth
+            ).sum()
+
+        scores = {reach: score(reach) for reach in REACHES[must_change:]}
+        best = min(scores, key=lambda reach: scores[reach][0])
+        (loss, right), (old_loss, old_right) = scores[best], score(None)
+        # Labels that have nothing to do with the slides are "learned" too, as their mix of grades.
+        guessing = len(truth) * entr(np.bincount(truth) / len(truth)).sum()
+        helps = right > old_right and loss < min(old_loss, guessing) - _CLEAR_GAIN
+        return best if helps or must_change else None
+
+    def parts(self, slides: np.ndarray, most: int) -> list[np.ndarray]:
+        """The slides in so many groups of whole patients, or a group for each patient."""
+        patients = self.patients[slides]
+        count = min(most, len(set(patients)))
+        if count < 2:
+            return [slides]
+        folds = patient_folds(patients, self.truth[slides], folds=count, seed=0)
+        return [slides[folds == fold] for fold in np.unique(folds)]
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """`unseen` has, for each slide, a correction that owes nothing to its patient."""
+
+    reach: float | None
+    correction: Correction
+    unseen: list[Correction]
+
+
+def fit_correction(examples: Examples, *, must_change: bool = False) -> Job[Fitted]:
+    """With `must_change`, keeping the old grades is no choice: the model has none."""
+    slides = np.arange(len(examples.truth))
+    reach = examples.choose(slides, must_change=must_change)
+    correction = examples.fit(slides, reach)
+    unseen = [correction] * len(slides)
+    parts = [] if reach is None else examples.parts(slides, _OUTER_FOLDS)
+    for done, held in enumerate(parts):
+        yield Progress("Judging it on patients left out", done, len(parts))
+        others = np.setdiff1d(slides, held)
+        theirs = examples.fit(others, examples.choose(others, must_change=must_change))
+        for slide in held:
+            unseen[slide] = theirs
+    return Fitted(reach, correction, unseen)
+
+
+def _tie_unmet_grades(truth: np.ndarray, grades: int) -> np.ndarray:
+    """(met grades, grades): a grade that no label has moves as its neighbours do.
+
+    Left free, it would only ever be pushed away, until no slide could get it.
+    """
+    met = np.unique(truth)
+    return np.array([np.interp(np.arange(grades), met, row) for row in np.eye(len(met))])

@@ -1,0 +1,230 @@
+"""Adapting a model to a lab's labelled slides, from their cached vectors."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from napari_confgrade.adaptation.blank import first_familiarity
+from napari_confgrade.adaptation.fitting import Examples, Fitted, fit_correction
+from napari_confgrade.cohorts.labelled import Item, Labelled
+from napari_confgrade.cohorts.screening import check_distinct
+from napari_confgrade.confidence.calibration import best_temperature
+from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.detection import Detection
+from napari_confgrade.confidence.familiarity import Familiarity, standardisation
+from napari_confgrade.confidence.fitting import fit_policy
+from napari_confgrade.confidence.flags import CohortObservations
+from napari_confgrade.confidence.measures import measure
+from napari_confgrade.confidence.outputs import Outputs
+from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Basis, Count, Policy
+from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.evaluation.familiarising import sample_size
+from napari_confgrade.evaluation.graded import fingerprint_code
+from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_predictions
+from napari_confgrade.grading.batch import isolated
+from napari_confgrade.grading.focus import FALSE_ALARMS, false_lead
+from napari_confgrade.grading.grader import Grader
+from napari_confgrade.messages import Message
+from napari_confgrade.models.correction import Correction, attention
+from napari_confgrade.models.description import Adaptation
+from napari_confgrade.models.folder import ModelFolder, check_vacant, copy_model
+from napari_confgrade.progress import Job, Notice, Progress, as_part
+from napari_confgrade.records import changed
+from napari_confgrade.results.regions import kept_tiles
+from napari_confgrade.slides.fingerprint import fingerprint_if_there
+from napari_confgrade.wording import counted
+
+MIN_SLIDES, MIN_PATIENTS = 5, 2
+
+
+@dataclass(frozen=True, eq=False)
+class _Read:
+    """What adapting keeps of a slide, so that only one bag is in memory at a time."""
+
+    members: np.ndarray
+    pooled: np.ndarray
+    tile_risks: np.ndarray
+    sample: np.ndarray
+
+
+def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder, int]]:
+    """Write the adapted model, on probation, and say how many slides failed.
+
+    It keeps the old grades unless others were clearly better. Raises ConfgradeError.
+    """
+    check_vacant(out)
+    check_writable(out)
+    yield from map(Notice, labelled.notes)
+    wanted = yield from _new_to_model(model.folder, labelled)
+    labelled, read = yield from _read_all(model, wanted)
+    _check_size(labelled, blank=model.info.blank)
+    info, truth, patients = model.info, labelled.truth, np.array(labelled.patients)
+    samples = [slide.sample for slide in read]
+    members, pooled = np.vstack([s.members for s in read]), np.array([s.pooled for s in read])
+    before = Outputs(members)
+    spread = standardisation(np.vstack(samples))[1] if info.blank else model.familiarity.std
+    examples = Examples.of(before.risks, info.policy.temperature, truth, patients, pooled, spread)
+    fitted = yield from fit_correction(examples, must_change=info.blank)
+    after = Outputs(
+        np.array([c(m, v) for c, m, v in zip(fitted.unseen, members, pooled, strict=True)], "f4")
+    )
+
+    yield Progress("Learning the lab's look")
+    seen = replace(
+        CohortObservations.none(len(read)), tiles=np.array([len(s.tile_risks) for s in read])
+    )
+    if info.blank:
+        bags = (_bag(model, item) for item in labelled.items)
+        familiarity, seen = yield from first_familiarity(bags, samples, examples, seen)
+    else:
+        familiarity = model.familiarity.with_lab(samples, patients, info.policy.novelty_cuts[0])
+    codes = np.array([_code(item) for item in labelled.items])
+    owners = np.unique(patients, return_inverse=True)[1]
+    cohort = Cohort(info.scale, after, truth, owners, None, seen, codes)
+    margin = yield from _focus_margin(model, labelled, read, fitted)
+    policy = _on_probation(cohort, info.policy, blank=info.blank)
+    adaptation = Adaptation(
+        parent="" if info.blank else info.name,
+        parent_id="" if info.blank else info.id,
+        change="none" if fitted.reach is None else "linear" if fitted.reach else "bias",
+        slides=len(truth),
+        patients=cohort.patient_count,
+        right_before=None if info.blank else int((before.grades == truth).sum()),
+        right_after=int((after.grades == truth).sum()),
+        unmet=tuple(name for k, name in enumerate(info.scale.grades) if k not in truth),
+    )
+    written = copy_model(
+        model.folder,
+        out,
+        policy,
+        cohort,
+        caveats=labelled.anonymous_notes,
+        weights=_weights(model, fitted.correction, familiarity, codes),
+        head=changed(info.head, focus_margin=margin),
+        adaptation=adaptation,
+    )
+    about = RunInfo(title=out.name, scale=info.scale, policy=policy, model_id=written.info.id)
+    write_predictions(written.predictions_path, Run(about, cohort, **labelled.names()))
+    return written, len(wanted.items) - len(labelled.items)
+
+
+def _code(item: Item) -> int:
+    return fingerprint_code(fingerprint_if_there(item.source.path) or "0")
+
+
+def _new_to_model(model: ModelFolder, labelled: Labelled) -> Job[Labelled]:
+    known = model.known_slides()
+    old = {item.case.patient for item in labelled.items if _code(item) in known}
+    new = labelled.only([patient not in old for patient in labelled.patients])
+    if old:
+        yield Notice(
+            Message(
+                "trained_on_cohort",
+                "Left out {slides}, of patients that the model has learned from already.",
+                slides=counted(len(labelled.items) - len(new.items), "slide"),
+            )
+        )
+    _check_size(new, blank=model.info.blank)
+    yield from check_distinct(new)
+    return new
+
+
+def _check_size(labelled: Labelled, *, blank: bool) -> None:
+    slides, patients = len(labelled.items), len(set(labelled.patients))
+    if slides < MIN_SLIDES or patients < MIN_PATIENTS:
+        raise ConfgradeError(
+            Message(
+                "too_few_labels",
+                "Adapting takes at least {fewest} new slides of {few} patients, and {labels} "
+                "gives {count} of {owners}: read more. About 20 are a good start.",
+                fewest=MIN_SLIDES,
+                few=MIN_PATIENTS,
+                labels=labelled.name,
+                count=slides,
+                owners=patients,
+            )
+        )
+    if blank and len(set(labelled.truth)) < 2:
+        template = "Every label is {grade}, and a first model needs two grades: read more slides."
+        raise ConfgradeError(
+            Message("one_grade", template, grade=labelled.scale.grades[labelled.truth[0]])
+        )
+
+
+def _bag(model: Grader, item: Item) -> Job[Bag]:
+    """Without the tiles that the reader left out."""
+    bag = yield from isolated(model.bag_of(item.source, item.settings), item.source.name)
+    kept = kept_tiles(bag.tiles, len(bag), item.settings.shapes)
+    if len(kept) == len(bag):
+        return bag
+    return Bag(bag.vectors[kept], bag.tiles and replace(bag.tiles, xy=bag.tiles.xy[kept]))
+
+
+def _read_all(model: Grader, labelled: Labelled) -> Job[tuple[Labelled, list[_Read]]]:
+    rng, count = np.random.default_rng(0), len(labelled.items)
+    read, kept = [], []
+    for done, item in enumerate(labelled.items):
+        yield Progress("Reading", done, count, item.source.name)
+        try:
+            bag = yield from as_part(_bag(model, item), "Reading", done, count, item.source.name)
+            reading = model.read(bag, sampling=False)
+        except SlideError as error:
+            kept.append(False)
+            yield Notice(error.message)
+            continue
+        kept.append(True)
+        outputs = reading.outputs(np.arange(len(bag)), folds=model.info.head.folds)
+        sample = bag.vectors[rng.permutation(len(bag))[: sample_size(count)]]
+        pooled = attention(reading.scores) @ bag.vectors
+        read.append(_Read(outputs.members, pooled, reading.tile_risks, sample))
+    return labelled.only(kept), read
+
+
+def _focus_margin(
+    model: Grader, labelled: Labelled, read: list[_Read], fitted: Fitted
+) -> Job[float]:
+    """Single tiles vary more than pooled vectors, so a linear correction makes more strays."""
+    correction, leads = fitted.correction, []
+    for done, (item, slide) in enumerate(zip(labelled.items, read, strict=True)):
+        if fitted.reach and len(slide.tile_risks) > 1:
+            job = as_part(_bag(model, item), "Checking the maps", done, len(read), item.source.name)
+            tile_risks = correction(slide.tile_risks, (yield from job).vectors)
+            grade = correction(slide.members.mean(axis=(0, 1, 2)), slide.pooled).argmin()
+            leads.append(false_lead(tile_risks, int(grade), item.case.grade))
+    leads = [lead for lead in leads if not np.isnan(lead)]
+    needed = float(np.quantile(leads, 1 - FALSE_ALARMS)) if leads else 0
+    return max(model.info.head.focus_margin, needed)
+
+
+def _on_probation(cohort: Cohort, old: Policy, *, blank: bool) -> Policy:
+    """Thresholds for the count to test. The parent's limit of detection no longer holds."""
+    # So few slides may soften the probabilities, but cannot show that they should be sharper.
+    temperature = max(old.temperature, best_temperature(cohort.outputs.risks, cohort.truth))
+    start = changed(
+        Policy() if blank else old,
+        temperature=temperature,
+        detection=Detection(tile_mm2=old.detection.tile_mm2),
+    )
+    policy = fit_policy(cohort, start=start, fit_temperature=False)
+    thresholds = policy.thresholds
+    if not thresholds.basis.reached:  # then the more confident half is worth a try
+        median = float(np.median(measure(cohort.outputs, temperature)["confidence"]))
+        thresholds = thresholds.moved(confidence=max(median, CLEAR_CONFIDENCE))
+    earlier = old.thresholds.basis.count
+    count = earlier.again() if earlier and not blank else Count.start()
+    basis = Basis(patients=cohort.patient_count, count=count)
+    return policy.with_thresholds(changed(thresholds, basis=basis))
+
+
+def _weights(
+    model: Grader, correction: Correction, familiarity: Familiarity, codes: np.ndarray
+) -> bytes:
+    if model.correction:
+        correction = correction.after(model.correction)
+    return model.folder.weights_with(
+        correction=vars(correction),
+        familiarity=familiarity.to_arrays(),
+        training={"slides": np.array(sorted({*model.folder.known_slides(), *codes.tolist()}))},
+    )

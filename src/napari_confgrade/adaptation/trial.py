@@ -1,0 +1,39 @@
+"""Whether a folder's slides are of a kind that the model knows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from napari_confgrade.confidence.fitting import ALL_FALSE_ALARMS
+from napari_confgrade.confidence.sequential import is_excess
+
+SUGGESTED = 20
+
+
+@dataclass(frozen=True)
+class Trial:
+    slides: int
+    unfamiliar: int
+
+    @classmethod
+    def of(cls, rows: Iterable[Mapping[str, Any]]) -> Self:
+        """From rows of results.csv. Slides without a grade do not count."""
+        marks = [bool(row.get("unfamiliar")) for row in rows if row.get("status") == "ok"]
+        return cls(len(marks), sum(marks))
+
+    @property
+    def is_another_lab(self) -> bool:
+        """Or another tissue: only a reader can tell."""
+        return is_excess(self.unfamiliar, self.slides, ALL_FALSE_ALARMS)
+
+    def describe(self) -> str:
+        said = (
+            f"{self.unfamiliar:,} of these {self.slides:,} slides are unlike what this model "
+            "learned from"
+        )
+        if not self.is_another_lab:
+            return f"{said}, which is no more than usual."
+        return (
+            f"{said}. If they are the tissue and stain that it is meant for, read {SUGGESTED} "
+            "and it can adapt."
+        )

@@ -1,0 +1,169 @@
+"""The audit job."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from napari_confgrade.api import groups
+from napari_confgrade.api.calling import Outcome, as_text, python_function
+from napari_confgrade.api.exporting import results_in
+from napari_confgrade.api.loading import folder_of
+from napari_confgrade.api.settings import (
+    JobSettings,
+    Location,
+    ModelLike,
+    Several,
+    TableLike,
+    about,
+    conflict,
+)
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
+from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.wording import counted
+
+if TYPE_CHECKING:
+    from napari_confgrade.adaptation.audit import Audit
+    from napari_confgrade.adaptation.readings import GradedSlide
+    from napari_confgrade.models.folder import ModelFolder
+
+
+class AuditSettings(JobSettings):
+    """Count blind readings towards a certificate, and watch a model that has one."""
+
+    folders: Annotated[
+        Several, about("Results", "Folders of results.", "DIR...", argument=True, min_length=1)
+    ] = Field(kw_only=False)
+    labels: Annotated[
+        TableLike | None,
+        about("Labels", "Grades that were read blind, in place of the decisions.", "TABLE"),
+    ] = None
+    max_error: Annotated[
+        float | None,
+        about(
+            "Most errors",
+            "The share of errors to certify; the count's, or 0.05.",
+            "A",
+            ge=0.001,
+            le=0.3,
+        ),
+    ] = None
+    out: Annotated[
+        Location | None, about("Certified model", "Its folder, once it is earned.", "MODEL")
+    ] = None
+    model: Annotated[
+        ModelLike | None, about("Model", "By default, the one that graded the folders.", "M")
+    ] = None
+    spot_share: Annotated[
+        float,
+        about("Spot checks", "Accepted slides to read blind, once certified.", "SHARE", gt=0, le=1),
+    ] = 0.1
+    restart: Annotated[
+        bool, about("New count", "Put the model on probation, and count from nothing.")
+    ] = False
+    confidence: Annotated[
+        float | None, about("Confidence", "The threshold for a new count.", "X", ge=0, le=1)
+    ] = None
+    slide_column: groups.SlideColumn = None
+    grade_column: groups.GradeColumn = None
+    patient_column: groups.PatientColumn = None
+    as_json: Annotated[bool, about("JSON", "Print JSON.", flag="--json")] = False
+
+
+def audit_job(settings: AuditSettings) -> Job[Outcome["Audit"]]:
+    """Returns an Audit, with `state`, `checked`, `wrong` and `needed`.
+
+    `folders` may be Results, and `labels` a DataFrame. An alarm puts the model on probation.
+    """
+    from napari_confgrade.adaptation.audit import audit, audited_model
+    from napari_confgrade.adaptation.probation import start_count, write_certified
+    from napari_confgrade.models.folder import check_vacant
+
+    if settings.confidence is not None and not settings.restart:
+        raise conflict("Another {confidence} starts a new count: add {restart}.")
+    if settings.out:
+        check_vacant(settings.out)
+    folders = list(dict.fromkeys(results_in(Path(each)).resolve() for each in settings.folders))
+    model = audited_model(folders, folder_of(settings.model) if settings.model else None)
+    if settings.restart:
+        model = start_count(model, confidence=settings.confidence, max_error=settings.max_error)
+        yield from _flag_again(folders, model)
+    slides = yield from _read_slides(settings, folders, model)
+    found = audit(model, slides, max_error=settings.max_error, spot_share=settings.spot_share)
+    facts = {"State": found.state, "Readings": found.describe(), "Attempt": found.count.attempt}
+    if found.alarm and not model.built_in:
+        model = start_count(model, max_error=found.max_error, alarm=found.alarm)
+        yield from _flag_again(folders, model)
+    elif found.due:
+        facts["Read next"] = f"{found.due.name}, blind, in {found.due.folder}"
+    yield from map(Notice, _hindrances(found, settings.labels is not None))
+    if settings.out and found.state == "certified":
+        write_certified(found, settings.out)
+        facts["Model"] = settings.out
+    elif settings.out:
+        yield Notice(Message("not_certified", "No model is written, as there is no certificate."))
+    if not settings.as_json:
+        return Outcome(found, as_text(facts))
+    figures = {name: getattr(found, name) for name in ("state", "checked", "wrong", "needed")}
+    figures |= {"max_error": found.max_error, "attempt": found.count.attempt}
+    return Outcome(found, json.dumps(figures | {"next": found.due and found.due.name}, indent=2))
+
+
+def _read_slides(
+    settings: AuditSettings, folders: list[Path], model: "ModelFolder"
+) -> Job[list["GradedSlide"]]:
+    from napari_confgrade.adaptation.readings import graded_slides, with_labels
+    from napari_confgrade.cohorts.columns import Columns
+    from napari_confgrade.cohorts.labels import read_labels
+
+    slides: list[GradedSlide] = []
+    for done, folder in enumerate(folders):
+        yield Progress("Counting", done, len(folders), folder.name)
+        slides += graded_slides(folder, model.info)
+    if not slides:
+        template = "{name} has graded none of these slides: grade them with it first."
+        raise ConfgradeError(Message("not_graded", template, name=model.info.name))
+    if settings.labels is None:
+        return slides
+    columns = Columns(settings.slide_column, settings.grade_column, settings.patient_column)
+    labels = read_labels(groups.as_table(settings.labels, "labels"), model.info.scale, columns)
+    slides, unmatched = with_labels(slides, labels)
+    yield from map(Notice, labels.notes)
+    if unmatched:
+        template = "Left out {rows} of {labels}, as this model graded no such slide here."
+        yield Notice(Message("left_out", template, rows=counted(unmatched, "row")))
+    return slides
+
+
+def _hindrances(found: "Audit", from_table: bool) -> list[Message]:
+    """Why a count stands still."""
+    if found.state != "collecting":
+        return []
+    if found.due is None:
+        template = "No further slide here is new and passes the thresholds: grade more slides."
+        return [Message("no_slide_due", template)]
+    if found.due.swayed:
+        template = (
+            "{name} was drawn, but was not read blind, so the count waits. Another reader can "
+            "read it blind, or {restart} begins a new count, for slides that nobody has seen."
+        )
+        return [Message("not_blind", template, name=found.due.name)]
+    if from_table:
+        template = "{name} was drawn and has no label, so no later reading counts yet: add it."
+        return [Message("drawn_unread", template, name=found.due.name)]
+    return []
+
+
+def _flag_again(folders: list[Path], model: "ModelFolder") -> Job[None]:
+    from napari_confgrade.grading.batch import write_results_table
+    from napari_confgrade.results.store import ResultStore
+
+    for store in map(ResultStore, folders):
+        if any(entry.model_id == model.info.id for entry in store.entries().values()):
+            store.remember(model.address)
+            yield from write_results_table(store, model.info)
+
+
+audit = python_function("audit", AuditSettings, audit_job)

@@ -1,0 +1,60 @@
+"""Tests that may be looked at after every reading: one that certifies, and one that watches."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate, count
+
+import numpy as np
+from scipy.special import bdtrc, logsumexp, xlogy
+
+DELTA = 0.1
+SIGNIFICANCE = 0.01
+ALARM_LEVEL = 4
+WORSE = 3  # the watch looks for so many times the certified error rate
+MAX_ERROR = 0.3  # WORSE times this must still be a rate
+_GOOD_RATES = np.array([0, 0.25, 0.5])  # in times the target
+
+
+def log_evidence(checked: int, wrong: int, alpha: float) -> float:
+    """The logarithm of an e-value against "the error rate is `alpha` or more".
+
+    By Ville's inequality it ever reaches 1/δ for at most a share δ of such models.
+    """
+    right = (checked - wrong) * np.log((1 - _GOOD_RATES * alpha) / (1 - alpha))
+    return float(logsumexp(xlogy(wrong, _GOOD_RATES) + right, b=1 / len(_GOOD_RATES)))
+
+
+def readings_needed(wrong: int, alpha: float, delta: float = DELTA) -> int:
+    """How many readings in all certify, with so many errors among them."""
+    high = next(
+        2**n for n in count() if log_evidence(wrong + 2**n, wrong, alpha) >= -math.log(delta)
+    )
+    return wrong + bisect_left(
+        range(high), -math.log(delta), key=lambda right: log_evidence(wrong + right, wrong, alpha)
+    )
+
+
+def certified_after(errors: Sequence[bool], alpha: float, delta: float = DELTA) -> int | None:
+    """After how many of these readings the certificate is earned, if it is."""
+    for checked, wrong in enumerate(accumulate(map(int, errors)), 1):
+        if log_evidence(checked, wrong, alpha) >= -math.log(delta):
+            return checked
+    return None
+
+
+def is_out_of_reach(checked: int, wrong: int, alpha: float) -> bool:
+    """Whether a model that is good enough to be certified would hardly ever err so often."""
+    return wrong > 1 and bool(bdtrc(wrong - 1, checked, _GOOD_RATES[-1] * alpha) < 0.05)
+
+
+def cusum(errors: Sequence[bool], alpha: float) -> list[float]:
+    """Page's statistic after each reading. ALARM_LEVEL or more is an alarm."""
+    alpha = min(alpha, MAX_ERROR)
+    steps = {True: math.log(WORSE), False: math.log((1 - WORSE * alpha) / (1 - alpha))}
+    return list(accumulate(errors, lambda s, wrong: max(0.0, s + steps[wrong]), initial=0.0))[1:]
+
+
+def is_excess(count: int, total: int, share: float, significance: float = SIGNIFICANCE) -> bool:
+    """Whether so many of `total` are far more than that share explains: a binomial test."""
+    return count > 1 and bool(bdtrc(count - 1, total, share) < significance)

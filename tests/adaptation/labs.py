@@ -1,0 +1,34 @@
+"""Synthetic features from two labs. The second one's look passes for a worse grade."""
+
+import numpy as np
+import pandas as pd
+
+from tests.cli.running import GRADES
+from tests.encoders.test_foreign import write
+
+WIDTH = 48
+BASIS = np.random.default_rng(0).normal(size=(10, WIDTH))
+_LOOK, SKIN = np.random.default_rng(1).normal(size=(2, WIDTH))
+AWAY = 0.5 * _LOOK + 3.5 * BASIS[3]
+
+
+def tissue(grade, seed, count=8):
+    rng = np.random.default_rng(seed)
+    signs = np.hstack([np.tile(3 * np.eye(4)[grade], (count, 1)), rng.normal(0, 0.3, (count, 6))])
+    return signs @ BASIS + rng.normal(0, 0.2, (count, WIDTH))
+
+
+def save(path, vectors):
+    about = {"/": {"tile_size_um": 224.0, "extractor": "uni"}}
+    xy = 224.0 * np.column_stack([np.arange(len(vectors)), np.zeros(len(vectors))])
+    return write(path, about, feats=vectors, coords=xy)
+
+
+def lab(folder, first, count, look=AWAY, grades=range(4)):
+    """Write a slide for each patient, and return their labels."""
+    rows = []
+    for number in range(first, first + count):
+        grade = grades[number % len(grades)]
+        save(folder / f"s{number}.h5", tissue(grade, number) + look)
+        rows.append({"slide": f"s{number}", "patient": f"p{number}", "grade": GRADES[grade]})
+    return pd.DataFrame(rows)

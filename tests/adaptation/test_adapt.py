@@ -1,0 +1,145 @@
+import re
+
+import numpy as np
+import pytest
+
+import napari_confgrade as cg
+from napari_confgrade.adaptation.suggesting import spread_over
+from napari_confgrade.models.folder import describe_model
+from napari_confgrade.records import changed
+from napari_confgrade.review.decisions import DecisionLog
+from tests.adaptation.labs import AWAY, SKIN, lab, tissue
+from tests.cli.running import GRADES, confgrade
+from tests.review.results import subject_of
+
+
+def graded(model, look=AWAY, count=20):
+    return [model.grade(cg.Bag(tissue(n % 4, 900 + n) + look)) for n in range(count)]
+
+
+def right(results):
+    return sum(result.grade == GRADES[n % 4] for n, result in enumerate(results))
+
+
+def test_twenty_labels_mend_the_grades_and_the_report_says_so(parent, adapted):
+    before, after = graded(parent), graded(adapted)
+    assert right(before) <= 10 and right(after) == 20
+    assert all(result.unfamiliar for result in before)
+    assert sum(result.unfamiliar for result in after) <= 4
+    assert all(result.unfamiliar for result in graded(adapted, SKIN, 4))
+    found = adapted.adaptation
+    assert (found.parent, found.parent_id, found.slides) == ("parent", parent.info.id, 20)
+    assert found.right_before <= 10 and found.right_after >= 18
+    assert f"before, and on {found.right_after} after" in found.describe()
+
+
+def test_maps_and_regions_follow_the_correction(adapted):
+    vectors = np.vstack([tissue(0, 1), tissue(1, 2)]) + AWAY
+    xy = np.column_stack([np.r_[0:8, 20:28], np.zeros(16)])
+    result = adapted.grade(cg.Bag(vectors, xy, 1))
+    assert list(result.tiles.grade) == ["benign"] * 8 + ["low-grade"] * 8
+    assert [r.risks.argmin() for r in result.regions if r.kind == "fragment"] == [0, 1]
+
+
+def test_it_accepts_nothing_until_thresholds_are_set_by_hand(adapted, tmp_path):
+    results = graded(adapted)
+    passing = [result for result in results if "on probation" in result.reasons[0]]
+    assert len(passing) > 10 and {result.flag for result in passing} == {"caution"}
+    assert "accept" not in {result.flag for result in results}
+    labels = lab(tmp_path / "more", 200, 24)
+    estimated = cg.calibrate(adapted, labels, features=tmp_path / "more", keep=1)
+    assert "accept" not in {result.flag for result in graded(estimated)}
+    policy, copy = adapted.info.policy, adapted.save(tmp_path / "copy")
+    by_hand = policy.with_thresholds(policy.thresholds.moved(confidence=0.3))
+    describe_model(copy.folder.path, changed(copy.info, policy=by_hand))
+    assert "accept" in {result.flag for result in graded(cg.load_model(tmp_path / "copy"))}
+
+
+def test_the_folder_names_no_slide_and_adapts_again(adapted, tmp_path):
+    before = {path: path.read_bytes() for path in adapted.folder.path.iterdir()}
+    assert not any(
+        re.search(rb"\b[sp]1[01]\d\b", text)
+        for p, text in before.items()
+        if p.suffix != ".safetensors"
+    )
+    further = AWAY + 3.5 * (tissue(1, 0, 500).mean(axis=0) / 3)
+    again = cg.adapt(adapted, lab(tmp_path, 300, 20, further), features=tmp_path)
+    assert right(graded(adapted, further)) < 15 and right(graded(again, further)) >= 18
+    assert again.info.policy.thresholds.basis.count.attempt == 2
+    assert before == {path: path.read_bytes() for path in adapted.folder.path.iterdir()}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shuffled_labels_keep_the_old_grades(parent, tmp_path, seed):
+    labels = lab(tmp_path, 100, 20, look=0)
+    labels["grade"] = np.random.default_rng(seed).permutation(labels.grade)
+    model = cg.adapt(labels, model=parent, features=tmp_path)
+    assert "keeps the old grades" in model.adaptation.describe()
+    assert [r.risks for r in graded(model, 0, 4)] == [
+        pytest.approx(r.risks, abs=1e-5) for r in graded(parent, 0, 4)
+    ]
+
+
+def test_a_grade_that_the_lab_has_not_shown_stays_reachable(parent, tmp_path):
+    look = 3.5 * tissue(1, 0, 500).mean(axis=0) / 3
+    model = cg.adapt(lab(tmp_path, 100, 20, look, grades=[0, 1]), model=parent, features=tmp_path)
+    assert model.adaptation.change != "none"
+    assert "Not yet met in your slides: high-grade, carcinoma." in model.adaptation.describe()
+    assert model.grade(cg.Bag(2 * tissue(3, 1) + look)).grade == "carcinoma"
+
+
+def test_labels_that_cannot_teach(parent, tmp_path):
+    def adapt(labels):
+        return cg.adapt(labels, model=parent, features=tmp_path, out=tmp_path / "new")
+
+    with pytest.raises(cg.ConfgradeError, match="at least 5 new slides"):
+        adapt(lab(tmp_path, 100, 3))
+    with pytest.raises(cg.ConfgradeError, match="serrated"):
+        adapt(lab(tmp_path, 100, 8).replace("benign", "serrated"))
+    with pytest.warns(match="Left out 8 slides"), pytest.raises(cg.ConfgradeError, match="gives 0"):
+        adapt(lab(tmp_path, 0, 8, look=0))
+    assert not (tmp_path / "new").exists()
+    assert adapt(lab(tmp_path, 100, 8, grades=[0])).adaptation.change == "none"
+
+
+def test_decisions_are_the_labels(parent, tmp_path):
+    labels = lab(tmp_path / "slides", 100, 30)
+    with pytest.warns(match="30 of these 30 slides are unlike"):
+        results = parent.grade_all(tmp_path / "slides", out=tmp_path / "results")
+    names = confgrade("suggest", results.folder, "--count", 16).out.split()
+    assert names == cg.suggest(results, count=16) and len(set(names)) == 16
+    truth, log = dict(zip(labels.slide, labels.grade, strict=True)), DecisionLog(results.folder)
+    assert {truth[name] for name in names[:8]} == set(GRADES)
+    for name in names:
+        log.decide(subject_of(results[name]), "ana", "overrule", grade=truth[name])
+    log.undo("ana")
+    other = next(grade for grade in GRADES if grade != truth[names[0]])
+    log.decide(subject_of(results[names[0]]), "ben", "overrule", grade=other)
+    log.decide(subject_of(results[names[1]]), "ana", "other")
+    history = log.history()
+    ran = confgrade("adapt", results.folder, "--out", tmp_path / "new")
+    assert ran.status == 0 and "of your 13 before" in ran.out and "probation" in ran.out
+    assert f"readers disagree: {names[0]}" in ran.err and f"not gradable: {names[1]}" in ran.err
+    assert log.history() == history
+    assert not set(cg.suggest(results, count=10)) & set(names[:-1])
+
+
+def test_a_first_model_comes_from_nothing(tmp_path):
+    labels = lab(tmp_path, 100, 40).replace(dict(zip(GRADES, "wxyz", strict=True)))
+    names = cg.suggest(tmp_path, count=20)
+    model = cg.adapt(labels[labels.slide.isin(names)], features=tmp_path, scale=list("wxyz"))
+    results = graded(model)
+    assert [result.grade for result in results] == list("wxyz") * 5
+    assert sum("on probation" in result.reasons[0] for result in results) >= 10
+    assert all(result.unfamiliar for result in graded(model, SKIN, 4))
+    assert model.adaptation.describe().startswith("Right on 20 of your 20, each judged")
+
+
+def test_suggestions_cover_each_kind_and_take_a_patient_once():
+    rng = np.random.default_rng(0)
+    kinds = np.repeat(np.arange(4), [60, 20, 10, 6])
+    pooled = 5 * np.eye(4)[kinds].repeat(4, axis=1) + rng.normal(size=(96, 16))
+    patients = [str(number // 2) for number in range(96)]
+    chosen = spread_over(np.full((96, 2), 0.5), pooled, patients, 60)
+    assert set(kinds[chosen[:4]]) == {0, 1, 2, 3}
+    assert len(chosen) == len({patients[slide] for slide in chosen}) == 48

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from napari_confgrade.confidence import sequential
+from napari_confgrade.confidence.sequential import certified_after, cusum, readings_needed
+
+
+@pytest.mark.parametrize(
+    ("alpha", "needed"), [(0.05, [56, 115, 150, 183]), (0.1, [27, 56, 74, 90])]
+)
+def test_the_readings_that_certify(alpha, needed):
+    assert [readings_needed(wrong, alpha) for wrong in range(4)] == needed
+    assert certified_after([False] * 300, alpha) == needed[0]
+    assert certified_after([True] + [False] * 300, alpha) == needed[1]
+    assert certified_after([False] * (needed[0] - 1), alpha) is None
+
+
+def test_the_evidence_is_the_mean_of_three_likelihood_ratios():
+    ratios = [(q / 0.05) ** 2 * ((1 - q) / 0.95) ** 38 for q in (0, 0.0125, 0.025)]
+    assert np.exp(sequential.log_evidence(40, 2, 0.05)) == pytest.approx(np.mean(ratios))
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.1])
+def test_a_model_just_over_the_target_is_rarely_certified_however_often_one_looks(alpha):
+    wrong = (np.random.default_rng(0).random((3000, 1000)) < 1.02 * alpha).cumsum(axis=1)
+    needed = np.array([readings_needed(count, alpha) for count in range(wrong.max() + 1)])
+    ever = (np.arange(1, 1001) >= needed[wrong]).any(axis=1)
+    assert 0.03 < ever.mean() <= sequential.DELTA
+
+
+@pytest.mark.parametrize(
+    ("rate", "reads", "runs"), [(0.05, 1470, 150), (0.15, 50, 600), (0.25, 21, 600)]
+)
+def test_the_mean_reads_until_an_alarm(rate, reads, runs):
+    rng = np.random.default_rng(0)
+    paths = (cusum((rng.random(10 * reads) < rate).tolist(), 0.05) for _ in range(runs))
+    found = [1 + np.argmax(np.array([*path, np.inf]) >= sequential.ALARM_LEVEL) for path in paths]
+    assert np.mean(found) == pytest.approx(reads, rel=2.5 / runs**0.5)
+
+
+def test_a_target_is_out_of_reach_after_early_errors_but_not_after_one():
+    assert not sequential.is_out_of_reach(2, 1, 0.05)
+    assert sequential.is_out_of_reach(10, 2, 0.05)
+    assert not sequential.is_out_of_reach(100, 2, 0.05)
