@@ -7,6 +7,7 @@ from string import Formatter
 import typer
 
 import napari_confgrade
+from napari_confgrade.api.evaluating import PredictionSettings
 from napari_confgrade.cli import app
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.messages import Message, as_option, setting, worded
@@ -16,9 +17,11 @@ OPTIONS = {
     name: {option for each in command.params for option in each.opts + each.secondary_opts}
     for name, command in typer.main.get_command(app).commands.items()
 }
+OPTIONS["evaluate_predictions"] = set(map(as_option, PredictionSettings.model_fields))  # no command
 ENCODING = ("grade", "train", "evaluate", "calibrate", "pretrain")
 # Each of these commands can meet the messages in these files.
 COMMANDS_THAT_RUN = {
+    "cohorts/arrays.py": ("evaluate_predictions",),
     "slides/": ("info", *ENCODING),
     "encoders/runtime.py": ENCODING,
     "training/pretrain/": ("pretrain",),
@@ -81,7 +84,7 @@ def test_every_option_that_a_message_names_exists_for_the_commands_that_meet_it(
     unknown = []
     for path in SOURCE.rglob("*.py"):
         name = path.relative_to(SOURCE).as_posix()
-        known = set.union(*OPTIONS.values())
+        known = set.union(*(OPTIONS[each.name] for each in app.registered_commands))
         for start, commands in COMMANDS_THAT_RUN.items():
             if name.startswith(start):
                 known = set.intersection(*(OPTIONS[command] for command in commands))
