@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import signal
 import socket
@@ -127,6 +128,18 @@ def test_only_the_slide_that_kills_its_workers_fails():
         with pytest.raises(SlideError, match="workers died"):
             finish(next(jobs))
         assert finish(next(jobs)) == 2
+
+
+def test_python_leaves_the_logging_of_distributed_as_it_was(trained, cohort, caplog):
+    def levels():
+        names = [name for name in logging.root.manager.loggerDict if name.startswith("distributed")]
+        return {name: level for name in names if (level := logging.getLogger(name).level)}
+
+    with local_cluster(1) as made:
+        caplog.set_level(logging.WARNING, "distributed.client")  # a command before may have set it
+        before, slide = levels(), cohort / "case-1.h5"
+        results = load_model(trained).grade_all(slide, scheduler=made.scheduler_address)
+        assert (len(results), made.scheduler.n_tasks, levels()) == (1, 1, before)
 
 
 def noticing(text):

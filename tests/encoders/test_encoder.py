@@ -153,6 +153,21 @@ def test_a_transformers_folder_and_none_that_brings_its_own_code(tmp_path, monke
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("bar", [True, False])
+def test_loading_leaves_the_logging_of_transformers_as_it_was(tmp_path, bar, request):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(tmp_path)
+    logging = transformers.logging
+    request.addfinalizer(logging.set_verbosity_warning)
+    request.addfinalizer(logging.enable_progress_bar)
+    logging.set_verbosity_info()
+    if not bar:
+        logging.disable_progress_bar()
+    opened(tmp_path)
+    assert (logging.get_verbosity(), logging.is_progress_bar_enabled()) == (logging.INFO, bar)
+
+
 def test_pickled_weights_run_no_code(tmp_path, tiny_encoder):
     class Marker:
         def __reduce__(self):
