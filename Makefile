@@ -5,13 +5,19 @@ WORKERS := $(if $(filter Linux,$(shell uname)),2,0)
 # Compiling every dependency at install takes minutes, so Python keeps what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint system
+.PHONY: demo test quick lint docs system
 
 demo: system .venv/installed
 	$(BIN)/confgrade demo
 
 test: system lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
+
+quick: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not slow"
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
 
 lint: .venv/installed
 	$(BIN)/ruff check .

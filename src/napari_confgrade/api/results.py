@@ -136,8 +136,9 @@ class Results(Mapping[str, Result]):
 
 @public
 def open_results(folder: str | Path) -> Results:
-    """Open the folder that slides were graded into, or a folder of slides that were reviewed.
+    """Open results, without the model or torch. Raises ConfgradeError if there are none.
 
-    It needs neither the model nor torch. Raises ConfgradeError if there are no results.
+    Args:
+        folder: Where slides were graded into, or a folder of slides that were reviewed.
     """
     return Results(results_in(ExportSettings(folder=folder).folder))

@@ -1,0 +1,65 @@
+site_name: napari-confgrade
+site_dir: build/site
+use_directory_urls: false  # so that the pages open from disk
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false  # it would be fetched from another site
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+exclude_docs: |
+  *.py
+  __pycache__/
+hooks: [docs/reference/commands.py]
+markdown_extensions: [pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: [docs/reference/functions.py]
+            docstring_section_style: list
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_labels: false
+            show_source: false
+
+nav:
+  - index.md
+  - Tutorial: tutorial.md
+  - How to:
+      - reviewing.md
+      - training.md
+      - thresholds.md
+      - exports.md
+      - commands.md
+      - python.md
+      - images.md
+      - pretraining.md
+  - Understand:
+      - confidence.md
+      - report.md
+      - method.md
+      - glossary.md
+  - Reference:
+      - reference/python.md
+      - reference/commands.md
+      - slides.md
+      - tables.md
+      - encoders.md
+      - formats.md
+  - Measured figures:
+      - accuracy.md
+      - papers.md
+      - performance.md
+  - Contribute:
+      - extending.md
+      - architecture.md
