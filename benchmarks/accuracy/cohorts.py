@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -44,8 +45,14 @@ def field_grades(slide: str, tiles: pd.DataFrame, fields: pd.DataFrame) -> np.nd
     return tiles[["x", "y"]].merge(fields[fields.slide == slide], how="left").grade.to_numpy()
 
 
-def print_table(header: list[str], rows: list[list[object]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
+def shown(value: float | None, interval: list[float] | None = None) -> str:
+    if value is None:
+        return "undefined"
+    return f"{value:.3f}" + (" ({:.2f} to {:.2f})".format(*interval) if interval else "")
+
+
+def print_table(header: list[str], rows: Iterable[list[object]]) -> None:
+    for row in chain([header, ["---"] * len(header)], rows):
         cells = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |")
+        print(f"| {' | '.join(cells)} |", flush=True)
     print(flush=True)

@@ -1,32 +1,21 @@
-"""Lubrano et al.'s tables: python -m benchmarks.accuracy.lubrano [--epochs N] [--seeds N]
+"""Lubrano et al.'s tables: python -m benchmarks.accuracy.lubrano WORK [--epochs N] [--seeds N]
 
 The paper's recipe on the last layer of a frozen ResNet-18, out of fold. Table 1 takes `--seeds`
 members a fold; losses and costs are compared on the first of them.
 """
 
 import argparse
+import json
+import warnings
+from pathlib import Path
 
-from benchmarks.accuracy.cohorts import SCALE, Encoded, print_table
-from napari_confgrade.confidence.cohort import Cohort
-from napari_confgrade.confidence.fitting import fit_policy
-from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.encoders.encoder import open_encoder
-from napari_confgrade.encoders.runtime import choose_runtime
-from napari_confgrade.evaluation.metrics import evaluate_cohort
-from napari_confgrade.progress import finish
-from napari_confgrade.training.recipes import DEFAULT_ENCODER, choose_recipe
+from benchmarks.accuracy.cohorts import GRADES, print_table, read, shown, trained
 
 MEASURES = ("mc_dropout_risk", "raw_risk", "ensemble_risk", "confidence", "mc_dropout", "ensemble")
 
 
-def metrics(cohort: Cohort) -> dict:
-    return evaluate_cohort(cohort, fit_policy(cohort, fit_temperature=False))
-
-
-def shown(value: float | None, interval: list[float] | None = None) -> str:
-    if value is None:
-        return "undefined"
-    return f"{value:.3f}" + (" ({:.2f} to {:.2f})".format(*interval) if interval else "")
+def metrics(out: Path, **options: object) -> dict:
+    return trained(out, read("colorectal"), recipe="lubrano", **options).validation.metrics
 
 
 def table_1(found: dict) -> None:
@@ -44,21 +33,25 @@ def table_1(found: dict) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--seeds", type=int)
     options = vars(parser.parse_args())
-    encoder = finish(open_encoder(DEFAULT_ENCODER, choose_runtime(), tile_px=224))
-    data = Encoded.of("colorectal", encoder)
-    table_1(metrics(data.fit(choose_recipe("lubrano", **options)).validation))
+    warnings.simplefilter("ignore")
+    work = options.pop("work")
+    table_1(metrics(work / "lubrano", **options))
     rows = []
-    for name, loss, scale in [
-        ("SOSR, the paper's costs", "sosr", SCALE),
-        ("SOSR, linear costs", "sosr", Scale(grades=SCALE.grades, costs="linear")),
-        ("SOSR, quadratic costs", "sosr", Scale(grades=SCALE.grades, costs="quadratic")),
-        ("Cross-entropy", "cross-entropy", SCALE),
+    for name, loss, costs in [
+        ("SOSR, the paper's costs", "sosr", None),
+        ("SOSR, linear costs", "sosr", "linear"),
+        ("SOSR, quadratic costs", "sosr", "quadratic"),
+        ("Cross-entropy", "cross-entropy", None),
     ]:
-        recipe = choose_recipe("lubrano", **options | {"seeds": 1, "loss": loss})
-        found = metrics(data.fit(recipe, scale=scale).validation)
+        scale = costs and work / f"{costs}.json"
+        if scale:
+            scale.write_text(json.dumps({"grades": GRADES, "costs": costs}))
+        changes = {"seeds": 1, "loss": loss, "scale": scale}
+        found = metrics(work / f"lubrano-{loss}-{costs}", **options | changes)
         keys = "auc", "accuracy", "kappa", "error_auroc", "neighbours"
         rows.append([name, *(shown(found[key], found["intervals"][key]) for key in keys)])
     print_table(["Loss", "AUC", "Accuracy", "Kappa", "Error AUROC", "Top two adjacent"], rows)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import entr, log_softmax
+from scipy.special import log_softmax
 
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.models.correction import Correction
@@ -16,6 +16,7 @@ REACHES = 0.0, 2.0, 5.0, 15.0
 _BIAS_REACH, _FACTOR_REACH, _LEAST_FACTOR = 2.0, 0.5, 0.05
 _OUTER_FOLDS, _INNER_FOLDS = 10, 5
 _CLEAR_GAIN = 2.0  # in log-likelihood over all the slides
+_CLEAR_ASSOCIATION = 2.33  # which shuffled labels reach once in a hundred times
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,22 +87,25 @@ class Examples:
         if len(parts) < 2:
             return REACHES[-1] if must_change else None
 
-        def score(reach: float | None) -> tuple[float, int]:
+        def left_out(reach: float | None) -> np.ndarray:
             risks = self.risks.copy()
             for held in parts:
                 correction = self.fit(np.setdiff1d(slides, held), reach)
                 risks[held] = correction(risks[held], self.vectors[held])
-            log_p = log_softmax(-risks[slides] / self.temperature, axis=1)
-            return -log_p[np.arange(len(slides)), truth].sum(), (
-                log_p.argmax(axis=1) == truth
-            ).sum()
+            return log_softmax(-risks[slides] / self.temperature, axis=1)
 
-        scores = {reach: score(reach) for reach in REACHES[must_change:]}
-        best = min(scores, key=lambda reach: scores[reach][0])
-        (loss, right), (old_loss, old_right) = scores[best], score(None)
-        # Labels that have nothing to do with the slides are "learned" too, as their mix of grades.
-        guessing = len(truth) * entr(np.bincount(truth) / len(truth)).sum()
-        helps = right > old_right and loss < min(old_loss, guessing) - _CLEAR_GAIN
+        def likelihood(log_p: np.ndarray) -> float:
+            return log_p[np.arange(len(truth)), truth].sum()
+
+        tried = {reach: left_out(reach) for reach in (REACHES[1:] if must_change else REACHES)}
+        best = max(tried, key=lambda reach: likelihood(tried[reach]))
+        new, old = tried[best], left_out(None)
+        helps = (
+            (new.argmax(axis=1) == truth).sum() > (old.argmax(axis=1) == truth).sum()
+            and likelihood(new) > likelihood(old) + _CLEAR_GAIN
+            # Labels that have nothing to do with the slides are "learned" too, as a mix of grades.
+            and association(np.exp(new), truth) > _CLEAR_ASSOCIATION
+        )
         return best if helps or must_change else None
 
     def parts(self, slides: np.ndarray, most: int) -> list[np.ndarray]:
@@ -137,6 +141,14 @@ def fit_correction(examples: Examples, *, must_change: bool = False) -> Job[Fitt
         for slide in held:
             unseen[slide] = theirs
     return Fitted(reach, correction, unseen)
+
+
+def association(p: np.ndarray, truth: np.ndarray) -> float:
+    """By how many standard deviations the labels' probabilities beat those of shuffled labels."""
+    labels = np.eye(p.shape[1])[truth]
+    labels, p = labels - labels.mean(axis=0), p - p.mean(axis=0)
+    variance = ((p.T @ p) * (labels.T @ labels)).sum() / (len(truth) - 1)
+    return float((p * labels).sum() / np.sqrt(max(variance, 1e-12)))
 
 
 def _tie_unmet_grades(truth: np.ndarray, grades: int) -> np.ndarray:
