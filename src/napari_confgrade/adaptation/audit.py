@@ -89,6 +89,11 @@ class Audit:
             return basis.patients, self.count.wrong
         return len(self.counted), sum(map(self.is_wrong, self.counted))
 
+    @property
+    def unknown_patients(self) -> int:
+        """How many counted slides stand for a patient each, only because none was named."""
+        return sum(slide.patient == slide.fingerprint for slide in self.counted)
+
     def is_wrong(self, slide: GradedSlide) -> bool:
         """Another diagnosis is wrong too: the model would have accepted a grade."""
         assert slide.reading
@@ -236,19 +241,25 @@ def _count(model: ModelFolder, slides: Sequence[GradedSlide], max_error: float |
     )
 
 
-def _fresh(model: ModelFolder, slides: Sequence[GradedSlide], since: datetime) -> list[GradedSlide]:
-    """The slides that pass, and that had no part in choosing the model or its thresholds."""
+def learned_from(model: ModelFolder, slides: Sequence[GradedSlide]) -> list[GradedSlide]:
+    """The slides of patients who had a part in choosing the model or its thresholds."""
     known = model.known_slides()
     patients = {slide.patient for slide in slides if slide.code in known}
     if not model.info.blank:
         patients |= set(map(patient_key, run_of_model(model).patients))
+    return [slide for slide in slides if slide.patient in patients]
+
+
+def _fresh(model: ModelFolder, slides: Sequence[GradedSlide], since: datetime) -> list[GradedSlide]:
+    """The slides that pass, and that are new to the model and to this count."""
+    learned = set(learned_from(model, slides))
 
     def is_earlier(slide: GradedSlide) -> bool:
         if slide.reading and not slide.reading.time:  # a table does not say when it was read
             return slide.graded_at < since
         return slide.met_at is not None and slide.met_at < since.replace(microsecond=0)
 
-    fresh = (s for s in slides if s.passes and s.patient not in patients and not is_earlier(s))
+    fresh = (s for s in slides if s.passes and s not in learned and not is_earlier(s))
     return list({slide.fingerprint: slide for slide in fresh}.values())
 
 

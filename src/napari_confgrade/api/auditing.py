@@ -53,6 +53,9 @@ class AuditSettings(JobSettings):
     out: Annotated[
         Location | None, about("Certified model", "Its folder, once it is earned.", "MODEL")
     ] = None
+    report: Annotated[
+        Location | None, about("Report", "Write the validation report, as HTML.", "FILE")
+    ] = None
     model: Annotated[
         ModelLike | None, about("Model", "By default, the one that graded the folders.", "M")
     ] = None
@@ -79,12 +82,11 @@ def audit_job(settings: AuditSettings) -> Job[Outcome["Audit"]]:
     """
     from napari_confgrade.adaptation.audit import audit, audited_model
     from napari_confgrade.adaptation.probation import start_count, write_certified
-    from napari_confgrade.models.folder import check_vacant
+    from napari_confgrade.exports.validation import write_validation
 
     if settings.confidence is not None and not settings.restart:
         raise conflict("Another {confidence} starts a new count: add {restart}.")
-    if settings.out:
-        check_vacant(settings.out)
+    _check_destinations(settings)
     folders = list(dict.fromkeys(results_in(Path(each)).resolve() for each in settings.folders))
     model = audited_model(folders, folder_of(settings.model) if settings.model else None)
     if settings.restart:
@@ -104,11 +106,36 @@ def audit_job(settings: AuditSettings) -> Job[Outcome["Audit"]]:
         facts["Model"] = settings.out
     elif settings.out:
         yield Notice(Message("not_certified", "No model is written, as there is no certificate."))
+    if settings.report:
+        yield from write_validation(settings.report, found)
+        facts["Report"] = settings.report
     if not settings.as_json:
         return Outcome(found, as_text(facts))
     figures = {name: getattr(found, name) for name in ("state", "checked", "wrong", "needed")}
     figures |= {"max_error": found.max_error, "attempt": found.count.attempt}
     return Outcome(found, json.dumps(figures | {"next": found.due and found.due.name}, indent=2))
+
+
+def _check_destinations(settings: AuditSettings) -> None:
+    from napari_confgrade.evaluation.runs import check_writable
+    from napari_confgrade.models.folder import check_vacant
+
+    out, report = settings.out, settings.report
+    if out:
+        check_vacant(out)
+        check_writable(out)
+    if not report:
+        return
+    if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
+        template = "The {report} is a file whose name ends in .html, and {path} is none."
+        raise ConfgradeError(Message("not_html", template, path=report))
+    if out and report.resolve().is_relative_to(out.resolve()):
+        raise conflict("The {report} names slides, and a model never does: put it outside {out}.")
+    try:
+        check_writable(report.parent)
+    except ConfgradeError as error:
+        template = "Cannot write {path}: put the {report} in a folder that you may write to."
+        raise ConfgradeError(Message("unwritable", template, path=report)) from error
 
 
 def _read_slides(

@@ -2,8 +2,8 @@
 
 import io
 import math
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -51,12 +51,33 @@ class _Evidence(NamedTuple):
     y: float
 
 
+Galleries = dict[str, list[_Evidence]]
+
+
 def write_report(path: Path, result: Result, standing: Standing | None) -> None:
+    with _slide_if_there(result) as slide:
+        write_atomically(path, slide_report(result, slide, standing))
+
+
+def case_pictures(result: Result, grades: Iterable[int]) -> tuple[Image.Image | None, Galleries]:
+    """An overview if there is one, and two tiles for each grade if the slide is as it was."""
+    with _slide_if_there(result) as opened:
+        slide, overview, _ = _usable(result, opened)
+        galleries = {
+            result.scale.grades[k]: _evidence(result, slide, k, supporting_tiles(result, k, 2))
+            for k in grades
+            if slide and result.maps.tiles
+        }
+    return overview or _stored_thumbnail(result), galleries
+
+
+@contextmanager
+def _slide_if_there(result: Result) -> Iterator[Slide | None]:
     with ExitStack() as stack:
         slide = None
         with suppress(SlideError):  # the report says so
             slide = stack.enter_context(open_slide(result.provenance.path))
-        write_atomically(path, slide_report(result, slide, standing))
+        yield slide
 
 
 def slide_report(result: Result, slide: Slide | None, standing: Standing | None) -> str:
@@ -64,7 +85,7 @@ def slide_report(result: Result, slide: Slide | None, standing: Standing | None)
     sentences, regions = [*result.reasons, *remarks(result)], _leading_regions(result)
     note = standing.note[:NOTE_LETTERS_SHOWN] if standing else ""
     lines = len(result.scale) + len(sentences) + len(regions) + len(note) // _LINE_LETTERS
-    return _template().render(
+    return template("slide.html").render(
         result=result,
         source=result.provenance,
         thresholds=result.policy.thresholds,
@@ -151,7 +172,7 @@ def _stored_thumbnail(result: Result) -> Image.Image | None:
     return None
 
 
-def _galleries(result: Result, slide: Slide) -> dict[str, list[_Evidence]]:
+def _galleries(result: Result, slide: Slide) -> Galleries:
     """The tiles for the grade, for the runner-up, and for a worse focus that the flag names."""
     assessment, focus = result.assessment, result.observations.focus
     galleries = {
@@ -198,7 +219,7 @@ def _svg_path(outline: shapely.Geometry) -> str:
 
 
 @cache
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     filters: dict[str, Any] = {
         "uri": pictures.data_uri,
         "counted": counted,
@@ -209,7 +230,7 @@ def _template() -> jinja2.Template:
         "share": chance,
         "utc": _utc,
     }
-    return load_template(__package__, "slide.html", **filters)
+    return load_template(__package__, name, **filters)
 
 
 def _utc(time: datetime) -> str:
