@@ -97,7 +97,8 @@ def test_a_folder_is_reviewed_by_keyboard(
     assert all(worklist.rows.thumbnail(item) for item in review.rows)
     (folder / "c.tif").unlink()
     (tmp_path / "out" / "d.html" / "in the way").mkdir(parents=True)
-    worklist.export(tmp_path / "out")
+    worklist.export.form["out"].set(tmp_path / "out")
+    worklist.export.start.click()
     qtbot.waitUntil(lambda: "Exported" in worklist.message.text(), timeout=PATIENCE_MS)
     said = worklist.message.text()
     assert "3 slides and 2 labels" in said and "out of reach: c." in said

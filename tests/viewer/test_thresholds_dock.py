@@ -178,18 +178,18 @@ def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, mon
 
 def test_a_table_that_does_not_explain_itself_is_asked_about(thresholds, load, qtbot, tmp_path):
     p, truth = write_predictions(tmp_path / "t.csv", 60, header="id,Dr A,a,b,c,d", logits=True)
-    cohort, form = thresholds.cohort, thresholds.cohort.columns
+    cohort, form = thresholds.cohort, thresholds.cohort.form
     assert load(tmp_path / "t.csv") is None
-    assert form.isVisible() and "“Scores”" in cohort.message.text()
-    form.scores.setText("a, b, c, d")
-    choose(form.truth, "Dr A")
+    assert form.isVisible() and "“Score columns”" in cohort.message.text()
+    form["scores"].set("a, b, c, d")
+    choose(form["truth"].widget.native, "Dr A")
     (tmp_path / "scale.json").write_text(json.dumps({"grades": [0, 1, 2, 3]}))
-    form.scale.set(tmp_path / "scale.json")
-    form.read.click()
+    form["scale"].set(tmp_path / "scale.json")
+    cohort.read.click()
     wait(qtbot, thresholds)
     assert "“Kind”" in cohort.message.text() and "--" not in cohort.message.text()
-    choose(form.kind, "logits")
-    form.read.click()
+    choose(form["kind"].widget.native, "logits")
+    cohort.read.click()
     wait(qtbot, thresholds)
     assert thresholds.tuning.scored.probabilities == pytest.approx(p)
     assert thresholds.tuning.run.cohort.truth.tolist() == truth.tolist()

@@ -3,11 +3,16 @@ import threading
 import pytest
 from qtpy.QtGui import QDesktopServices
 
+from napari_confgrade.api.training import TrainSettings
 from napari_confgrade.progress import Progress
 from napari_confgrade.training import job
-from napari_confgrade.training.recipes import RECIPES
 from tests.viewer.conftest import PATIENCE_MS, close_dock
 from tests.viewer.driving import choose, enter, wait
+
+
+def fill(train, **values):
+    for name, value in values.items():
+        train.form[name].set(value)
 
 
 @pytest.fixture
@@ -17,24 +22,20 @@ def train(dock):
 
 @pytest.fixture
 def filled(train, qtbot, synthetic_cohort, tiny_encoder, tmp_path):
-    plan = train.plan
-    plan.labels.set(synthetic_cohort / "labels.csv")
-    plan.out.set(tmp_path / "lab model")
-    plan.encoder.setCurrentText(str(tiny_encoder))
-    for name, value in {"folds": 2, "seeds": 1, "epochs": 2}.items():
-        plan.sizes[name].setText(str(value))
-    wait(qtbot, train)
+    fill(train, labels=synthetic_cohort / "labels.csv", out=tmp_path / "lab model")
+    fill(train, encoder=tiny_encoder, folds=2, seeds=1, epochs=2)
+    qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
     return train
 
 
 def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, monkeypatch):
-    assert filled.plan.found.text().startswith("24 slides of 24 patients. benign: 6")
+    assert filled.found.text().startswith("24 slides of 24 patients. benign: 6")
     monkeypatch.setattr("napari_confgrade.evaluation.job.render_report", lambda *_, **__: "slow")
     real, go_on, threads = job.train, threading.Event(), []
 
-    def held(*arguments):
+    def held(*arguments, **options):
         threads.append(threading.current_thread())
-        steps = real(*arguments)
+        steps = real(*arguments, **options)
         for progress in steps:
             yield progress
             if progress.stage == "Encoding" and progress.done == 2:
@@ -48,7 +49,7 @@ def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, mon
         filled.status.text().startswith("Encoding: 2 of 24 done")
         and " left" in filled.status.text()
     )
-    assert not filled.plan.isEnabled() and threads != [threading.main_thread()]
+    assert not filled.form.isEnabled() and threads != [threading.main_thread()]
     filled.cancel.click()
     go_on.set()
     assert "Cancelled" in filled.status.text() and filled.start.isVisible()
@@ -56,7 +57,7 @@ def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, mon
 
     filled.start.click()
     wait(qtbot, filled)
-    info = filled.trained.model.info
+    info = filled.trained.info
     assert (info.name, info.head.folds, info.head.seeds) == ("lab model", 2, 1)
     assert "Estimate from 24 patients" in filled.summary.text()
     assert f"{filled.trained.validation.metrics['accuracy']:.3f}" in filled.summary.text()
@@ -75,68 +76,67 @@ def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, mon
 
 
 def test_each_mistake_gets_one_message_and_keeps_the_form(train, qtbot, synthetic_cohort, tmp_path):
-    plan = train.plan
+    form = train.form
 
     def complaint():
         train.start.click()
         wait(qtbot, train)
-        assert train.start.isVisible() and plan.isEnabled()
+        assert train.start.isVisible() and form.isEnabled()
         return train.message.text()
 
-    assert "no labels" in complaint()
+    assert "“Labels” is needed" in complaint()
     (tmp_path / "few.csv").write_text("slide,Dr A,Dr B\ns00,benign,benign\ns01,benign,carcinoma\n")
-    plan.labels.set(tmp_path / "few.csv")
-    wait(qtbot, train)
-    assert "“Grade column”" in train.message.text() and plan.columns["grade"].isVisible()
-    enter(qtbot, plan.columns["grade"], "Dr B")
-    wait(qtbot, train)
-    assert plan.found.text().endswith("carcinoma: 1") and not train.message.text()
-    assert "name a new folder" in complaint()
-    plan.out.set(tmp_path / "model")
+    fill(train, labels=tmp_path / "few.csv")
+    qtbot.waitUntil(lambda: "“Grade column”" in train.message.text(), timeout=PATIENCE_MS)
+    assert form["grade_column"].line.isVisible()
+    enter(qtbot, form["grade_column"].line, "Dr B")
+    qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
+    assert train.found.text().endswith("carcinoma: 1") and not train.message.text()
+    assert "“New model” is needed" in complaint()
+    fill(train, out=tmp_path / "model")
     assert "No file matches" in complaint()
-    plan.folder.set(synthetic_cohort)
+    fill(train, slides=synthetic_cohort)
     assert "needs at least 10" in complaint()
-    for field, text, cause in [
-        (plan.mpp, "500", "pixel size of 500"),
-        (plan.sizes["folds"], "1", "no valid “Folds”"),
-        (plan.sizes["epochs"], "many", "type a number"),
-        (plan.seed, "-1", "whole number"),
+    for name, text, cause in [
+        ("mpp", "500", "pixel size of 500"),
+        ("folds", "1", "no valid “Folds”"),
+        ("epochs", "many", "many is no valid “Epochs”"),
+        ("seed", "-1", "no valid “Seed”"),
+        ("seed", "inf", "no valid “Seed”"),
+        ("slides", "~nobody here/slides", "nobody here"),
     ]:
-        field.setText(text)
+        form[name].set(text)
         assert cause in complaint()
-        field.clear()
+        form[name].set("")
     assert train.widget().minimumSizeHint().width() <= 325
 
 
 def test_the_form_gives_the_job_what_the_command_would(train, tmp_path):
-    plan = train.plan
-    plan.labels.line.setText(str(tmp_path / "labels.xlsx"))
-    plan.folder.line.setText(str(tmp_path / "h5"))
-    plan.out.line.setText(str(tmp_path / "model"))
-    choose(plan.kind, "Features")
-    choose(plan.scale.box, "isup")
-    choose(plan.recipe, "lubrano")
-    plan.seed.setText("7")
-    plan.corrections.line.setText(str(tmp_path / "labels.csv"))
-    files, _, made = plan.read()
-    assert files.corrections == tmp_path / "labels.csv"
-    assert (files.slides, files.features) == (
-        None,
-        tmp_path / "h5",
-    ) and not plan.encoder.isEnabled()
-    assert (made.recipe, made.seed, len(made.scale)) == (RECIPES["lubrano"], 7, 6)
-    choose(plan.kind, "Images")
-    assert plan.read()[0].labels == tmp_path / "h5"
+    paths = {name: tmp_path / name for name in ("labels", "features", "corrections", "out")}
+    fill(train, **paths, seed=7, holdout="0,2")
+    choose(train.form["scale"].widget.native, "isup")
+    choose(train.form["recipe"].widget.native, "lubrano")
+    given = TrainSettings(**paths, seed=7, holdout=0.2, scale="isup", recipe="lubrano")
+    assert train.form.read() == given
+
+
+def test_numbers_get_no_names_that_the_user_did_not_choose(train, qtbot, tmp_path):
+    rows = "".join(f"s{n},p{n},{n % 4 + 1}\n" for n in range(12))
+    (tmp_path / "isup.csv").write_text(f"slide,patient,grade\n{rows}")
+    fill(train, labels=tmp_path / "isup.csv")
+    assert train.form.read().scale is None
+    qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
+    assert train.found.text().endswith("1: 3, 2: 3, 3: 3, 4: 3")
 
 
 def test_a_failure_is_reported_and_closing_stops_the_job(viewer, filled, qtbot, monkeypatch):
     stopped = threading.Event()
 
-    def failing(*_):
+    def failing(*_, **__):
         yield Progress("Training")
         raise RuntimeError("out of memory")
 
-    def endless(*_):
+    def endless(*_, **__):
         try:
             while not stopped.wait(0.01):
                 yield Progress("Training")

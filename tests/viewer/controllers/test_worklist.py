@@ -40,10 +40,11 @@ def test_rows_move_only_when_asked_and_patients_stay_together(ungraded):
     worklist.arrange()
     assert list(window.rows) == ["blank"]
     worklist.order, worklist.filter = "Most severe first", "All"
-    (ungraded / "patients.csv").write_text("slide,patient\na,007\nd,007\nb,8\n")
+    (ungraded / "patients.csv").write_text("slide,patient\na,007\nd,7\nb,8\n")
     worklist.read_patients(ungraded / "patients.csv")
     window.settle()
     assert list(window.rows)[:2] == ["d  (007)", "a  (007)"]
+    assert "007" in window.said[-1] and window.said[-1].startswith("Grouped by 2 patients. ")
 
 
 def test_a_failure_names_its_setting_and_no_flag(tmp_path):

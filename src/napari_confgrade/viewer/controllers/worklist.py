@@ -73,15 +73,18 @@ class WorklistController:
         if not (folder := self.folder):
             return
 
+        notes: list[str] = []
+
         def read() -> dict[str, str]:
             slides = {name: item.source.path for name, item in folder.items.items()}
-            folder.log.set_patients(read_patients_table(table, slides))
+            folder.log.set_patients(read_patients_table(table, slides, on_note=notes.append))
             return folder.log.patients()
 
         def done(patients: dict[str, str]) -> None:
             folder.take_patients(patients)
             self.arrange()
-            self.said.emit(f"Grouped by {counted(len(set(patients.values())), 'patient')}.")
+            grouped = f"Grouped by {counted(len(set(patients.values())), 'patient')}."
+            self.said.emit(" ".join([grouped, *notes]))
 
         self._loading.start(as_job(read), done=done, failed=self.said.emit)
 

@@ -76,14 +76,18 @@ def button(text: str, tip: str, clicked: Callable[[], object]) -> QPushButton:
 
 
 def choice(tip: str, *items: str) -> QComboBox:
-    """A combo box that shrinks with the dock, however long its items are."""
-    made = QComboBox()
+    made = shrinking(QComboBox())
     made.addItems(items)
     made.setToolTip(tooltip(tip))
     made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-    made.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    made.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
     return made
+
+
+def shrinking(box: QComboBox) -> QComboBox:
+    """Let a combo box shrink with the dock, however long its items are."""
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+    return box
 
 
 def row(

@@ -5,9 +5,10 @@ from typing import Any
 
 from psygnal import SignalInstance
 from qtpy.QtCore import QEvent, QObject, QSize, Qt
-from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QFrame, QScrollArea, QWidget
 
 from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.viewer.widgets.basic import stack
 from napari_confgrade.viewer.workspace import Workspace
 
 WIDTH = 340
@@ -25,9 +26,14 @@ class Dock(QScrollArea):
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setMinimumWidth(WIDTH)
-        self.column = QVBoxLayout(self.widget())
-        self.column.setContentsMargins(6, 4, 6, 4)
-        self.column.setSpacing(4)
+
+    def fill(self, *parts: QWidget, growing: QWidget | None = None, spacing: int = 4) -> None:
+        """Lay out the parts from the top down. `growing` takes the spare room."""
+        column = stack(*parts, into=self.widget(), spacing=spacing).layout()
+        column.setContentsMargins(6, 4, 6, 4)
+        column.addStretch(0 if growing else 1)
+        if growing:
+            column.setStretchFactor(growing, 1)
 
     def sizeHint(self) -> QSize:
         return QSize(WIDTH, 640)

@@ -65,11 +65,8 @@ class ConfidenceDock(Dock):
         self._measured = stack(self.measures, among)
         self._read = stack(self.votes, self.readings, readers)
         self._calibrated = stack(chooser, self.diagram, self.calibration, stretch=1)
-        self.column.setSpacing(8)
-        for part in self.status, self.message, self._measured, self._read:
-            self.column.addWidget(part)
-        self.column.addWidget(self._calibrated, 100)
-        self.column.addStretch(1)
+        parts = self.status, self.message, self._measured, self._read, self._calibrated
+        self.fill(*parts, growing=self._calibrated, spacing=8)
         follow(self, self.session, self._load, "model")
         follow(self, self.session, self._update, "result", "concealed", "policy")
 

@@ -34,10 +34,7 @@ class GradeDock(Dock):
         self.details.addTab(self.regions, "Regions")
         self.details.addTab(self.export, "Export")
         parts = self.inputs, self._running, self.status, self.message, self.answer, self.maps
-        for part in parts:
-            self.column.addWidget(part)
-        self.column.addWidget(self.details, 100)
-        self.column.addStretch(1)
+        self.fill(*parts, self.details, growing=self.details)
         Drops(self, workspace.worklist.open_slide)
         self.keys = Keys(self, workspace)
         self.keys.add_microscope()

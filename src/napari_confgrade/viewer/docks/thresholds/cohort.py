@@ -6,12 +6,15 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QWidget
 
+from napari_confgrade.api.evaluating import EvaluateSettings
+from napari_confgrade.cohorts.columns import GRADE, PATIENT, SLIDE, TRUTH
+from napari_confgrade.confidence.scale import PRESETS, load_scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run, run_of_model
 from napari_confgrade.models.folder import is_model, open_model
+from napari_confgrade.tables.table import Table, read_table
 from napari_confgrade.viewer.controllers.tuning import Tuning
 from napari_confgrade.viewer.controllers.workers import as_job
-from napari_confgrade.viewer.docks.thresholds.columns import CAPTIONS, ColumnsPanel
 from napari_confgrade.viewer.widgets.basic import (
     Alert,
     Text,
@@ -19,16 +22,18 @@ from napari_confgrade.viewer.widgets.basic import (
     ask_folder,
     button,
     choice,
-    in_captions,
     row,
     stack,
 )
 from napari_confgrade.viewer.widgets.dock import listen
 from napari_confgrade.viewer.widgets.fields import TABLES, steady
+from napari_confgrade.viewer.widgets.form import Form
 from napari_confgrade.viewer.widgets.plots import SMALL
 from napari_confgrade.viewer.workspace import Workspace
 
 _OWN, _OPENED, _RUN, _TABLE = range(4)
+_HEADINGS = "truth", "slide_column", "patient_column"
+_OF_TABLE = "scores", "kind", "scale", *_HEADINGS
 _EMPTY = (
     "Thresholds decide which slides are accepted and which go to review. To see what they do to "
     "slides with known grades, choose a model in the Grade dock, or open an evaluation or any "
@@ -50,7 +55,13 @@ class CohortPanel(QWidget):
         self.toggle = button("Notes", "How the cohort was read, and what to beware of.", self._fold)
         self.toggle.setCheckable(True)
         self.status, self.message, self.notes = Text(), Alert(), Text(style=SMALL)
-        self.columns = ColumnsPanel(workspace, self._read)
+        self._heading = workspace.loop.worker(self)
+        offers = {"scale": list(PRESETS), **dict.fromkeys(_HEADINGS, ())}
+        hints = dict.fromkeys(_OF_TABLE, "automatic")
+        self.form = Form(EvaluateSettings, _OF_TABLE, offers=offers, hints=hints)
+        self.form["scale"].add_picker("File…", ask_file, "A scale with costs of its own, as JSON")
+        self.read = button("Read the table again", "Read it with these choices.", self._read)
+        self.columns = stack(self.form, self.read)
         top = row("Cohort", self.source, self.toggle, stretch=1)
         stack(top, self.status, self.message, self.notes, self.columns, into=self, spacing=4)
         listen(self, self._follow_model, workspace.session.events.model)
@@ -67,20 +78,39 @@ class CohortPanel(QWidget):
         self.path, self._run = path, None
         self._show(None)
         if path and not path.is_dir():
-            self.columns.start_over(path)
+            self._start_over(path)
         if path:
             self._read()
         else:
             self._follow_model()
+
+    def _start_over(self, table: Path) -> None:
+        """Forget the choices, and offer this table's headings."""
+
+        def offer(found: Table) -> None:
+            for name in _HEADINGS:
+                self.form[name].widget.choices = ["", *filter(None, found.header)]
+
+        for field in self.form.fields.values():
+            field.set("")
+        job = as_job(partial(read_table, table, [*SLIDE, *PATIENT, TRUTH, *GRADE], []))
+        # Reading the predictions fails likewise, and says why.
+        self._heading.start(job, done=offer, failed=lambda _: None)
+
+    def _table_options(self) -> dict[str, object]:
+        settings = self.form.read()
+        scale = None if settings.scale is None else load_scale(settings.scale)
+        options = settings.model_dump(include={"truth", "scores", "kind"})
+        return options | {"scale": scale, "columns": settings.columns()}
 
     def _read(self) -> None:
         if not (path := self.path):
             return
         model, folder = self._workspace.session.model, self._workspace.worklist.folder
         try:
-            options = {} if path.is_dir() else self.columns.options()
+            options = {} if path.is_dir() else self._table_options()
         except ConfgradeError as error:
-            self.message.setText(in_captions(error.message, CAPTIONS))
+            self.message.setText(self.form.explain(error.message))
         else:
             results = [folder.store.folder] if folder else []
             self._load(partial(Tuning.open, path, model, results, **options))
@@ -99,7 +129,7 @@ class CohortPanel(QWidget):
     def _show(self, tuning: Tuning | None, problem: str = "") -> None:
         self._run = run = tuning.run if tuning else None
         self.status.setText("" if run or problem else _EMPTY)
-        self.message.setText(in_captions(tuning.warning if tuning else problem, CAPTIONS))
+        self.message.setText(self.form.explain(tuning.warning if tuning else problem))
         flawed = self.path and run and run.info.uncertifiable
         self.toggle.setChecked(bool(problem or flawed))
         self._list()
@@ -112,7 +142,7 @@ class CohortPanel(QWidget):
         is_table = bool(self.path and self.path.is_file())
         self.toggle.setVisible(bool(run and (notes or is_table)))
         self.toggle.setText(f"Notes ({len(notes)})" if notes else "Columns")
-        bullets = "\n".join(f"• {in_captions(note, CAPTIONS)}" for note in notes)
+        bullets = "\n".join(f"• {self.form.explain(note)}" for note in notes)
         self.notes.setText(bullets if unfolded else "")
         self.columns.setVisible(unfolded and is_table)
 

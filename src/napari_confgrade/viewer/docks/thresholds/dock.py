@@ -57,9 +57,7 @@ class ThresholdsDock(Dock):
         parts = [self.counts, self.scatter, legend, self.hand, self.targets, self.message]
         parts += [self.basis, self.figures, self.matrix, self.trade_off, self.saving]
         self._body = stack(*parts, stretch=parts.index(self.trade_off), spacing=3)
-        self.column.addWidget(self.cohort)
-        self.column.addWidget(self._body, 100)
-        self.column.addStretch(1)
+        self.fill(self.cohort, self._body, growing=self._body)
 
         events = self.session.events
         listen(self, self._follow_policy, events.policy)

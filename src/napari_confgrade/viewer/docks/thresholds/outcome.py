@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from qtpy.QtCore import QPoint, QRectF, Qt
 from qtpy.QtGui import QColor, QFontMetrics, QPainter, QPaintEvent
-from qtpy.QtWidgets import QHBoxLayout, QLabel, QWidget
+from qtpy.QtWidgets import QLabel, QSizePolicy, QWidget
 
 from napari_confgrade.confidence.flags import ACCEPT, FLAGS
 from napari_confgrade.confidence.summary import Rate, Summary
 from napari_confgrade.viewer.controllers.tuning import Tuning
-from napari_confgrade.viewer.widgets.basic import FLAG_COLOURS, FLAG_SIGNS, tooltip
+from napari_confgrade.viewer.widgets.basic import FLAG_COLOURS, FLAG_SIGNS, row, tooltip
 from napari_confgrade.viewer.widgets.plots import (
     OVER,
     RIGHT,
@@ -33,9 +33,7 @@ class Counts(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.labels = {flag: QLabel() for flag in FLAGS}
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(3)
+        row(*self.labels.values(), into=self, spacing=3)
         for flag, label in self.labels.items():
             label.setStyleSheet(
                 f"QLabel {{ background: {FLAG_COLOURS[flag]}; color: white; {SMALL} "
@@ -44,7 +42,7 @@ class Counts(QWidget):
             label.setAlignment(Qt.AlignmentFlag.AlignCenter)
             label.setMinimumSize(1, 22)
             label.setToolTip(tooltip(_FLAG_TIPS[flag]))
-            layout.addWidget(label, 1)
+            label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
 
     def show_summary(self, summary: Summary) -> None:
         for flag, count in summary.counts.items():
@@ -99,13 +97,13 @@ class Matrix(Painted):
             return []
         count = len(self.cells) - 1
         measure = QFontMetrics(small_font(self)).horizontalAdvance
-        first = min(max(measure(row[0].text) for row in self.cells) + 4, 80)
+        first = min(max(measure(line[0].text) for line in self.cells) + 4, 80)
         each = (self.width() - first - _WRONG_PX - _NPV_PX) / count
         widths = [first, *[each] * count, _WRONG_PX, _NPV_PX]
         return [
             (cell, QRectF(sum(widths[:x]), y * _ROW_PX, widths[x], _ROW_PX))
-            for y, row in enumerate(self.cells)
-            for x, cell in enumerate(row)
+            for y, line in enumerate(self.cells)
+            for x, cell in enumerate(line)
         ]
 
 

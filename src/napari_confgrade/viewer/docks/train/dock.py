@@ -2,45 +2,80 @@
 
 from collections import Counter
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QProgressBar
 
-from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
+from napari_confgrade.api.calling import Outcome
+from napari_confgrade.api.settings import missing
+from napari_confgrade.api.training import TrainSettings, train_job
+from napari_confgrade.cohorts.labelled import Labelled
 from napari_confgrade.cohorts.labels import read_labels
-from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.confidence.scale import PRESETS
+from napari_confgrade.encoders.registry import ENCODERS
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import failure_note
-from napari_confgrade.progress import Job, Notice, Pace, Progress
-from napari_confgrade.training.recipes import Plan
+from napari_confgrade.progress import Notice, Pace, Progress
+from napari_confgrade.training.recipes import DEFAULT_ENCODER, RECIPES
 from napari_confgrade.viewer.controllers.workers import as_job
-from napari_confgrade.viewer.docks.train.plan import CAPTIONS, PlanPanel
-from napari_confgrade.viewer.widgets.basic import Alert, Text, button, in_captions, row
+from napari_confgrade.viewer.widgets.basic import (
+    Alert,
+    Text,
+    ask_file,
+    ask_folder,
+    button,
+    row,
+)
 from napari_confgrade.viewer.widgets.dock import Dock
 from napari_confgrade.viewer.widgets.fields import open_in_browser
+from napari_confgrade.viewer.widgets.form import Form
 from napari_confgrade.viewer.widgets.plots import SMALL
 from napari_confgrade.wording import counted, listed
 
 if TYPE_CHECKING:
-    from napari_confgrade.training.job import Trained
+    from napari_confgrade.api.model import Model
 
 _EMPTY = (
     "Train a model on your own slides. It takes a table with each slide's name, patient and "
     "grade, for at least 10 patients, and no drawn regions."
 )
 _MOST_NOTICES = 8
+_EVERYDAY = "labels", "slides", "features", "corrections", "scale", "encoder", "recipe", "out"
+_COLUMNS = "slide_column", "grade_column", "patient_column", "mpp_column"
+_SIZES = "folds", "seeds", "epochs", "views", "holdout"
+_MORE = "mpp", "override_mpp", *_COLUMNS, *_SIZES, "seed"
+_OF_COHORT = {"labels", "slides", "features", "corrections", "scale", *_COLUMNS}
+_OFFERS = {
+    "scale": list(PRESETS),
+    "encoder": [record.name for record in ENCODERS],
+    "recipe": list(RECIPES),
+}
+_HINTS = {
+    "slides": "the table's folder",
+    "features": "in place of slides",
+    "scale": "from the labels",
+    "encoder": DEFAULT_ENCODER,
+    **dict.fromkeys(_COLUMNS, "by its heading"),
+    **dict.fromkeys(_SIZES, "the recipe's"),
+}
+_TYPING_MS = 400
 
 
 class TrainDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.trained: Trained | None = None
+        self.trained: Model | None = None
         loop = self.workspace.loop
         self._training, self._counting = loop.worker(self), loop.worker(self)
         self._notices: list[str] = []
         self._pace = Pace()
-        self.plan = plan = PlanPanel()
+        self._typing = QTimer(self, singleShot=True, interval=_TYPING_MS, timeout=self._count)
+        self.form = form = Form(TrainSettings, _EVERYDAY, _MORE, offers=_OFFERS, hints=_HINTS)
+        form["labels"].add_picker("Folder…", ask_folder, "Images in a folder for each grade")
+        form["scale"].add_picker("File…", ask_file, "A scale with costs of its own, as JSON")
+        form["encoder"].add_picker("Folder…", ask_folder, "An encoder on this disk")
+        self.found = Text(style=SMALL)
         self.start = button("Train", "Start training. You can go on working meanwhile.", self._run)
         self.cancel = button("Cancel", "Stop. What is finished is kept for next time.", self._stop)
         self.bar = QProgressBar()
@@ -50,38 +85,42 @@ class TrainDock(Dock):
         self.report = button("Open the report", "The validation, in your browser.", self._report)
         self.use = button("Use this model", "Grade slides with the new model.", self._use)
         self._finished = row(self.report, self.use)
-        for part in (
-            *(Text(_EMPTY), plan, self.start, self._running, self.status, self.message),
-            *(self.summary, self._finished, self.notices),
-        ):
-            self.column.addWidget(part)
-        self.column.addStretch(1)
-        plan.cohort_changed.connect(self._count)
+        work = self.start, self._running, self.status, self.message
+        self.fill(Text(_EMPTY), form, self.found, *work, self.summary, self._finished, self.notices)
+        form.edited.connect(self._edited)
         self._show("")
+
+    def _edited(self, name: str) -> None:
+        if name in _OF_COHORT:
+            self._counting.cancel()
+            self.found.setText("")
+            self._typing.start()
 
     def _count(self) -> None:
         """Say what the table holds, before any long work."""
-        self._counting.cancel()
-        self.plan.found.setText("")
-        try:
-            files, scale = self.plan.cohort(), self.plan.scale.read()
-        except ConfgradeError as error:
-            self._complain(error.message)
-            return
-        if files and scale:
-            job = as_job(partial(_describe, files, scale))
+        if self.form["labels"].value and (settings := self._read()):
+            job = as_job(partial(_describe, settings))
             self._counting.start(job, done=self._counted, failed=self._complain)
 
+    def _read(self) -> TrainSettings | None:
+        try:
+            return self.form.read()
+        except ConfgradeError as error:
+            self._complain(error.message)
+            return None
+
     def _counted(self, text: str) -> None:
-        self.plan.found.setText(text)
+        self.found.setText(text)
         self.message.setText("")
 
     def _run(self) -> None:
-        try:
-            job = _train(*self.plan.read())
-        except ConfgradeError as error:
-            self._complain(error.message)
+        self._typing.stop()
+        if not (settings := self._read()):
             return
+        if not settings.out:  # the model would be gone with this window
+            self._complain(missing("out").message)
+            return
+        job = train_job(settings)
         self._counting.cancel()
         self.trained, self._notices, self._pace = None, [], Pace()
         self.notices.setText("")
@@ -95,7 +134,7 @@ class TrainDock(Dock):
 
     def _step(self, progress: Progress) -> None:
         if isinstance(progress, Notice):
-            self._notices.append(in_captions(progress.stage, CAPTIONS))
+            self._notices.append(self.form.explain(progress.stage))
             notices = [f"• {notice}" for notice in self._notices]
             self.notices.setText(listed(notices, most=_MOST_NOTICES, separator="\n"))
             return
@@ -108,30 +147,22 @@ class TrainDock(Dock):
             text += f", about {left / 60:,.0f} min left" if left >= 60 else ", under a minute left"
         self.status.setText(f"{text}\n{progress.detail}".strip())
 
-    def _done(self, trained: "Trained") -> None:
-        self.trained = trained
-        self._show(f"{trained.model.info.name} is trained.")
-        parts = {"On patients left out of training, with 95% intervals": trained.validation}
-        if trained.holdout:
-            parts["On the hold-out"] = trained.holdout
-        lines = []
-        for title, evaluation in parts.items():
-            lines += [f"{title}:", *(f"   {k}: {v}" for k, v in evaluation.headline().items())]
-        lines.append(trained.model.info.policy.thresholds.basis.describe())
-        self.summary.setText("\n".join(lines))
-        self.message.setText(failure_note(trained.failed))
+    def _done(self, outcome: Outcome["Model"]) -> None:
+        self.trained = outcome.value
+        self._show(f"{self.trained.info.name} is trained. Intervals are 95%, by patient.")
+        self.summary.setText(outcome.summary)
+        self.message.setText(failure_note(outcome.failed))
 
     def _failed(self, message: str) -> None:
         self._show("")
         self._complain(message)
 
     def _complain(self, message: str) -> None:
-        self.plan.unfold_for(message)
-        self.message.setText(in_captions(message, CAPTIONS))
+        self.message.setText(self.form.explain(message))
 
     def _show(self, status: str) -> None:
         running = self._training.busy
-        self.plan.setEnabled(not running)
+        self.form.setEnabled(not running)
         self.start.setVisible(not running)
         self._running.setVisible(running)
         self._finished.setVisible(self.trained is not None)
@@ -142,26 +173,24 @@ class TrainDock(Dock):
     def _report(self) -> None:
         from napari_confgrade.evaluation.job import REPORT  # training has imported it
 
-        if self.trained and not open_in_browser(report := self.trained.model.path / REPORT):
+        if self.trained and not open_in_browser(report := self.trained.folder.path / REPORT):
             self.message.setText(f"No browser could be started: open {report} yourself.")
 
     def _use(self) -> None:
         if self.trained:
-            self.workspace.grading.use_model(self.trained.model)
-            self.status.setText(f"{self.trained.model.info.name} is now the model in use.")
+            self.workspace.grading.use_model(self.trained.folder)
+            self.status.setText(f"{self.trained.info.name} is now the model in use.")
 
 
-def _train(files: CohortFiles, out: Path, plan: Plan) -> Job["Trained"]:
-    from napari_confgrade.training.job import train  # torch loads here, off the GUI thread
-
-    return (yield from train(files, out, plan))
-
-
-def _describe(files: CohortFiles, scale: Scale) -> str:
-    if files.slides or files.corrections or files.labels.is_dir():
-        cases = tuple(item.case for item in Labelled.read(files, scale).items)
+def _describe(settings: TrainSettings) -> str:
+    files = settings.cohort(settings.labels, corrections=settings.corrections)
+    scale = settings.plan().scale
+    if files.slides or files.corrections or settings.labels.is_dir():
+        labelled = Labelled.read(files, scale)
+        cases, scale = tuple(item.case for item in labelled.items), labelled.scale
     else:  # their folder may be yet to come
-        cases = read_labels(files.labels, scale, files.columns).cases
+        labels = read_labels(files.labels, scale, files.columns)
+        cases, scale = labels.cases, labels.scale
     slides = Counter(case.grade for case in cases)
     return (
         f"{counted(len(cases), 'slide')} of {counted(len({c.patient for c in cases}), 'patient')}. "

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QGridLayout, QLineEdit, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QGridLayout, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.viewer.widgets.basic import button
 from napari_confgrade.viewer.widgets.dock import follow, listen
+from napari_confgrade.viewer.widgets.fields import line
 from napari_confgrade.viewer.widgets.keys import Keys
 from napari_confgrade.viewer.workspace import Workspace
 
@@ -30,8 +31,7 @@ class DecisionPanel(QWidget):
         self._scale: Scale | None = None
         self._noted: object = None
         self._grades, actions = QGridLayout(), QGridLayout()
-        self.note = QLineEdit()
-        self.note.setPlaceholderText("Note (T), saved with Enter")
+        self.note = line("Note (T), saved with Enter", "")
         self.note.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.note.editingFinished.connect(self._save_note)
         keys.bind("T", self.note.setFocus)

@@ -1,14 +1,11 @@
 """The Worklist dock: a folder's slides, in the order that they need a pathologist."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QModelIndex, Qt
-from qtpy.QtWidgets import QCheckBox, QLineEdit, QListView, QSizePolicy
+from qtpy.QtWidgets import QCheckBox, QListView, QSizePolicy
 
-from napari_confgrade.exports.job import Exported, export_all
-from napari_confgrade.progress import Notice, Progress
 from napari_confgrade.review.worklist import (
     BY_NAME,
     FILTERS,
@@ -16,6 +13,7 @@ from napari_confgrade.review.worklist import (
     TELLING_FILTERS,
     Item,
 )
+from napari_confgrade.viewer.docks.worklist import exporting
 from napari_confgrade.viewer.docks.worklist.deciding import DecisionPanel
 from napari_confgrade.viewer.docks.worklist.rows import RowPainter, Rows
 from napari_confgrade.viewer.widgets.basic import (
@@ -25,21 +23,16 @@ from napari_confgrade.viewer.widgets.basic import (
     ask_folder,
     button,
     choice,
-    in_captions,
     row,
     tooltip,
 )
 from napari_confgrade.viewer.widgets.dock import Dock, follow, listen
+from napari_confgrade.viewer.widgets.fields import line
 from napari_confgrade.viewer.widgets.keys import MICROSCOPE_KEYS, Keys
-from napari_confgrade.wording import counted, listed
 
 _EMPTY = (
     "Open a folder of slides, or a folder of results. Slides are graded in the "
     "background, with the model in the Grade dock."
-)
-_EXPORT_TIP = (
-    "Reports, tables and labels for all the slides. They hold the grades, so your later answers "
-    "in this folder do not count as blind."
 )
 
 
@@ -48,17 +41,15 @@ class WorklistDock(Dock):
         super().__init__(napari_viewer)
         workspace = self.workspace
         self.worklist = worklist = workspace.worklist
-        self._worker = workspace.loop.worker(self)
         self._current: Item | None = None
         folder = partial(ask_folder, self, "Open a folder", lambda path: worklist.open([path]))
         table = partial(ask_file, self, "A table of slides and patients", worklist.read_patients)
-        export = partial(ask_folder, self, "Export into", self.export)
+        self.export = exporting.FolderExport(workspace)
         self._needs_worklist = [
             button("Patients…", "Group the slides by a table of slides and patients.", table),
-            button("Export…", _EXPORT_TIP, export),
+            button("Export…", exporting.TIP, self._offer_export),
         ]
-        self.reviewer = QLineEdit()
-        self.reviewer.setToolTip(tooltip("Your name, which is recorded with each decision."))
+        self.reviewer = line("", "Your name, which is recorded with each decision.")
         # Not at each letter: in blind mode, Anna would see what Ann has answered.
         self.reviewer.editingFinished.connect(lambda: worklist.set_reviewer(self.reviewer.text()))
         self.blind = QCheckBox("Blind")
@@ -71,11 +62,9 @@ class WorklistDock(Dock):
         self.blind.clicked.connect(worklist.set_blind)
         self.order = choice("The order of the slides.", *ORDERS, BY_NAME)
         self.filter = choice("Which slides are listed.", *FILTERS, *TELLING_FILTERS)
-        self.search = QLineEdit()
-        self.search.setPlaceholderText("Find a slide or patient")
+        self.search = line("Find a slide or patient", "")
         for field in self.reviewer, self.search:
             field.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-            field.returnPressed.connect(field.clearFocus)
         for signal in self.order.activated, self.filter.activated, self.search.textEdited:
             signal.connect(self._arrange)
         self.sort = button("Sort again", "Rows stay put until you press this.", worklist.arrange)
@@ -92,8 +81,9 @@ class WorklistDock(Dock):
         self.list.verticalScrollBar().valueChanged.connect(self.rows.load_thumbnails)
         self.counts, self.message, self.keys = Text(), Alert(), Keys(self, workspace)
         self.decisions = DecisionPanel(workspace, self.keys)
-        for part in (
+        self.fill(
             row(button("Folder…", _EMPTY, folder), *self._needs_worklist),
+            self.export,
             row("Reviewer", self.reviewer, self.blind, stretch=1),
             row(self.order, self.filter),
             row(self.search, self.sort, stretch=0),
@@ -103,34 +93,16 @@ class WorklistDock(Dock):
             self.message,
             self.decisions,
             Text(MICROSCOPE_KEYS, style="font-size: 8pt;"),
-        ):
-            self.column.addWidget(part, int(part is self.list))
+            growing=self.list,
+        )
         listen(self, self._reset, worklist.rearranged)
         listen(self, self._update, worklist.changed)
         listen(self, self.message.setText, worklist.said)
         follow(self, self.session, self._show_reviewer, "reviewer")
         self._reset()
 
-    def export(self, folder: Path) -> None:
-        notices: list[str] = []
-
-        def step(progress: Progress) -> None:
-            if isinstance(progress, Notice):
-                notices.append(in_captions(progress.stage))
-                return
-            count = f" {progress.done:,} of {progress.total:,}" if progress.total else ""
-            self.message.setText(progress.stage + count)
-
-        def done(exported: Exported) -> None:
-            slides = counted(len(exported.slides), "slide")
-            said = f"Exported {slides} and {counted(exported.labels, 'label')} into {folder}."
-            self.message.setText(listed([said, *notices], most=4, separator="\n"))
-
-        if self.worklist.folder:
-            job = export_all(
-                self.worklist.folder.store.folder, folder, reviewer=self.session.reviewer
-            )
-            self._worker.start(job, done=done, failed=self.message.setText, progress=step)
+    def _offer_export(self) -> None:
+        self.export.setVisible(self.export.isHidden())
 
     def _arrange(self, *_: object) -> None:
         worklist = self.worklist

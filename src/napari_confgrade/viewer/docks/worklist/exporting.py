@@ -1,0 +1,60 @@
+"""Exporting the whole folder."""
+
+from pathlib import Path
+
+from qtpy.QtWidgets import QWidget
+
+from napari_confgrade.api.calling import Outcome
+from napari_confgrade.api.exporting import EXPORT_FOLDER, ExportSettings, export_job
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.progress import Notice, Progress
+from napari_confgrade.viewer.widgets.basic import button, stack
+from napari_confgrade.viewer.widgets.form import Form
+from napari_confgrade.viewer.workspace import Workspace
+from napari_confgrade.wording import listed
+
+TIP = (
+    "Reports, tables and labels for all the slides. They hold the grades, so your later answers "
+    "in this folder do not count as blind."
+)
+
+
+class FolderExport(QWidget):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace, self._worker = workspace, workspace.loop.worker(self)
+        self._say = workspace.worklist.said.emit
+        self._notices: list[str] = []
+        shown, hints = ["out", "reports", "geojson", "tables"], {"out": f"results/{EXPORT_FOLDER}"}
+        self.form = Form(ExportSettings, shown, hints=hints)
+        self.start = button("Export", TIP, self._run)
+        stack(self.form, self.start, into=self)
+        self.hide()
+
+    def _run(self) -> None:
+        if not (folder := self._workspace.worklist.folder):
+            return
+        try:
+            job = export_job(self.form.read(folder=folder.store.folder))
+        except ConfgradeError as error:
+            self._failed(error.message)
+            return
+        # The job knows the account, but not who is reviewing in this window.
+        entries = folder.store.entries().values()
+        self._workspace.sightings.see(entry.row.get("fingerprint", "") for entry in entries)
+        self._notices = []
+        self._worker.start(job, done=self._done, failed=self._failed, progress=self._step)
+
+    def _step(self, progress: Progress) -> None:
+        if isinstance(progress, Notice):
+            self._notices.append(self.form.explain(progress.stage))
+        else:
+            count = f" {progress.done:,} of {progress.total:,}" if progress.total else ""
+            self._say(progress.stage + count)
+
+    def _done(self, outcome: Outcome[Path]) -> None:
+        self.hide()
+        self._say(listed([outcome.summary, *self._notices], most=4, separator="\n"))
+
+    def _failed(self, message: str) -> None:
+        self._say(self.form.explain(message))
