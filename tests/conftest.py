@@ -2,7 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from filelock import FileLock
+from hypothesis import is_hypothesis_test, settings
 
 from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.confidence.scale import PRESETS
@@ -15,6 +16,52 @@ QUICK = Recipe(folds=3, seeds=2, epochs=25, views=1, passes=12)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+# A test is slow if its name starts so, or if it takes such a fixture, fuzzes or starts a process.
+SLOW_TESTS = (
+    "tests/adaptation/",
+    "tests/api/test_jobs.py::test_evaluate",
+    "tests/cli/test_cluster.py",
+    "tests/cli/test_heads.py",
+    "tests/cli/test_train.py",
+    "tests/confidence/test_certificate.py::test_whole_policies",
+    "tests/confidence/test_fitting.py::test_familiar_slides",
+    "tests/confidence/test_ranges.py::test_ranges_cover",
+    "tests/demo/",
+    "tests/evaluation/test_report.py",
+    "tests/review/test_decisions.py::test_killed_processes",
+    "tests/review/test_decisions.py::test_two_processes",
+    "tests/slides/test_damage.py",
+    "tests/slides/test_tissue.py::test_a_huge_slide",
+    "tests/slides/test_tissue.py::test_strokes",
+    "tests/tables/test_table.py::test_text_past_a_limit",
+    "tests/training/",
+)
+SLOW_FIXTURES = {"biopsies", "guarded", "real_data", "synthetic_cohort", "trained"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (
+            item.nodeid.startswith(SLOW_TESTS)
+            or SLOW_FIXTURES.intersection(item.fixturenames)
+            or is_hypothesis_test(item.function)
+            or "subprocess" in item.function.__code__.co_names
+        ):
+            item.add_marker(pytest.mark.slow)
+
+
+def made_once(tmp_path_factory, name, make):
+    """A folder that `make` fills once for all of xdist's workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(folder.with_suffix(".lock")):
+        if not (done := folder.with_suffix(".done")).exists():
+            folder.mkdir(exist_ok=True)
+            make(folder)
+            done.touch()
+    return folder
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +84,10 @@ def real_data():
 @pytest.fixture(scope="session")
 def synthetic_cohort(tmp_path_factory):
     """A folder with labels.csv and 24 small synthetic slides, six of each grade."""
-    folder = tmp_path_factory.mktemp("cohort")
+    return made_once(tmp_path_factory, "synthetic-cohort", write_synthetic_cohort)
+
+
+def write_synthetic_cohort(folder):
     rows = ["slide,patient,grade"]
     for number in range(24):
         grade = number % 4
@@ -45,7 +95,6 @@ def synthetic_cohort(tmp_path_factory):
         write_slide(folder / f"s{number:02}.tif", severity=grade + 0.6, seed=number, **options)
         rows.append(f"s{number:02},P{number:02},{PRESETS['dysplasia'].grades[grade]}")
     (folder / "labels.csv").write_text("\n".join(rows))
-    return folder
 
 
 @pytest.fixture(scope="session")
@@ -56,11 +105,14 @@ def tiny_encoder():
 @pytest.fixture(scope="session")
 def model(tmp_path_factory, synthetic_cohort, tiny_encoder):
     """A model trained on the synthetic cohort. Copy it before changing it."""
+    from napari_confgrade.evaluation import job, report
     from napari_confgrade.training.job import train
 
-    folder = tmp_path_factory.mktemp("trained")
-    plan = Plan(encoder=str(tiny_encoder), recipe=QUICK)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CONFGRADE_CACHE", str(folder / "cache"))
-        finish(train(CohortFiles(synthetic_cohort / "labels.csv"), folder / "model", plan))
-    return folder / "model"
+    def make(folder):
+        plan = Plan(encoder=str(tiny_encoder), recipe=QUICK)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CONFGRADE_CACHE", str(folder / "cache"))
+            patch.setattr(job, "render_report", report.render_report)  # even among quick reports
+            finish(train(CohortFiles(synthetic_cohort / "labels.csv"), folder / "model", plan))
+
+    return made_once(tmp_path_factory, "synthetic-model", make) / "model"
