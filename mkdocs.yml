@@ -39,6 +39,7 @@ nav:
       - reviewing.md
       - training.md
       - thresholds.md
+      - adapting.md
       - exports.md
       - commands.md
       - python.md
