@@ -10,7 +10,12 @@ from typing import Literal
 import numpy as np
 
 from napari_confgrade.adaptation.draws import draw, lot
-from napari_confgrade.adaptation.readings import GradedSlide, earlier_attempts, limits_of
+from napari_confgrade.adaptation.readings import (
+    GradedSlide,
+    earlier_attempts,
+    limits_of,
+    without_copies,
+)
 from napari_confgrade.cohorts.columns import patient_key
 from napari_confgrade.confidence import sequential
 from napari_confgrade.confidence.fitting import ALL_FALSE_ALARMS
@@ -204,16 +209,16 @@ def audit(
     spot_share: float = SPOT_SHARE,
 ) -> Audit:
     """Count the readings of these slides. It changes nothing."""
-    slides = sorted(slides, key=lambda slide: slide.graded_at)
     basis = model.info.policy.thresholds.basis
     count = _count(model, slides, max_error)
-    fresh = _fresh(model, slides, count.since)
+    slides = without_copies(slides)
+    fresh = _fresh(model, slides, count)
     if basis.certified:
         behind = set(count.slides)
         counted, due, earned = [s for s in slides if s.code in behind and s.reading], None, True
     else:
         counted, due = draw(fresh, model.info.id)
-        errors = [bool(slide.reading and slide.reading.grade != slide.grade) for slide in counted]
+        errors = [slide.discordant for slide in counted]
         enough = sequential.certified_after(errors, count.max_error)
         counted, earned = counted[:enough], enough is not None
     spot_checks = []
@@ -223,7 +228,7 @@ def audit(
         unread = (
             s for s in rest if not (s.reading or s.met_at) and _is_drawn(s, model, spot_share)
         )
-        due = next(unread, None)
+        due = next((s for s in rest if s.withdrawn and not s.reading), None) or next(unread, None)
     return Audit(model, count, slides, counted, spot_checks, due, earned, spot_share)
 
 
@@ -250,17 +255,18 @@ def learned_from(model: ModelFolder, slides: Sequence[GradedSlide]) -> list[Grad
     return [slide for slide in slides if slide.patient in patients]
 
 
-def _fresh(model: ModelFolder, slides: Sequence[GradedSlide], since: datetime) -> list[GradedSlide]:
+def _fresh(model: ModelFolder, slides: Sequence[GradedSlide], count: Count) -> list[GradedSlide]:
     """The slides that pass, and that are new to the model and to this count."""
-    learned = set(learned_from(model, slides))
+    learned, spent, since = set(learned_from(model, slides)), set(count.slides), count.since
 
     def is_earlier(slide: GradedSlide) -> bool:
+        if slide.code in spent:
+            return True
         if slide.reading and not slide.reading.time:  # a table does not say when it was read
             return slide.graded_at < since
         return slide.met_at is not None and slide.met_at < since.replace(microsecond=0)
 
-    fresh = (s for s in slides if s.passes and s not in learned and not is_earlier(s))
-    return list({slide.fingerprint: slide for slide in fresh}.values())
+    return [s for s in slides if s.passes and s not in learned and not is_earlier(s)]
 
 
 def _is_drawn(slide: GradedSlide, model: ModelFolder, share: float) -> bool:

@@ -6,12 +6,10 @@ A reader who could choose, or pass over, slides could earn a certificate on the 
 import heapq
 from collections import deque
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
-from napari_confgrade.adaptation.readings import GradedSlide
+from napari_confgrade.adaptation.readings import NEVER, GradedSlide
 from napari_confgrade.records import digest
-
-_NOW = datetime.max.replace(tzinfo=UTC)
 
 
 def lot(slide: GradedSlide, seed: str) -> float:
@@ -29,7 +27,7 @@ def draw(slides: Sequence[GradedSlide], seed: str) -> tuple[list[GradedSlide], G
     counted: list[GradedSlide] = []
     patients: set[str] = set()
     due = None
-    for now in sorted({_NOW, *(_read_at(slide) for slide in slides if slide.reading)}):
+    for now in sorted({NEVER, *(_read_at(slide) for slide in slides if slide.reading)}):
         while arriving and arriving[0].graded_at <= now:
             slide = arriving.popleft()
             heapq.heappush(waiting, (lot(slide, seed), len(arriving), slide))
@@ -46,7 +44,6 @@ def draw(slides: Sequence[GradedSlide], seed: str) -> tuple[list[GradedSlide], G
 
 def _read_at(slide: GradedSlide) -> datetime:
     if not (slide.reading and slide.reading.time):
-        return _NOW
-    return max(
-        slide.reading.time.replace(microsecond=999_999), slide.graded_at
-    )  # logged in seconds
+        return NEVER
+    end_of_second = slide.reading.time.replace(microsecond=999_999)  # the log has whole seconds
+    return max(end_of_second, slide.graded_at)

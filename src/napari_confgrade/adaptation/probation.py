@@ -1,13 +1,15 @@
 """What an audit changes: a certified copy of the model, or a new count."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
 from napari_confgrade.adaptation.audit import Audit
+from napari_confgrade.adaptation.readings import GradedSlide
 from napari_confgrade.confidence.policy import Basis, Count
 from napari_confgrade.confidence.sequential import DELTA
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.files import write_atomically
+from napari_confgrade.files import is_writable, write_atomically
 from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder, copy_model, describe_model, open_model
 from napari_confgrade.records import changed
@@ -44,16 +46,23 @@ def start_count(
     confidence: float | None = None,
     max_error: float | None = None,
     alarm: str = "",
+    slides: Iterable[GradedSlide] = (),
 ) -> ModelFolder:
-    """Put a model on probation in its own folder. No earlier reading counts from now on."""
+    """Put a model on probation in its own folder. No earlier reading counts from now on.
+
+    Those of the `slides` that were read are remembered, in case they are graded anew elsewhere.
+    """
     if model.built_in:
         template = "The built-in model {name} cannot be put on probation: adapt it to get your own."
         raise ConfgradeError(Message("built_in", template, name=model.info.name))
+    if not is_writable(model.path):
+        template = "{path} is read-only, so it cannot be put on probation: copy the {model}."
+        raise ConfgradeError(Message("unwritable", template, path=model.path))
     policy = model.info.policy
     old = policy.thresholds.basis
-    count = changed(
-        old.count.again() if old.count else Count.start(), max_error=max_error, alarm=alarm
-    )
+    spent = {*(old.count.slides if old.count else ()), *(s.code for s in slides if s.reading)}
+    count = old.count.again() if old.count else Count.start()
+    count = changed(count, max_error=max_error, alarm=alarm, slides=tuple(sorted(spent)))
     thresholds = changed(policy.thresholds, confidence=confidence, basis=Basis(count=count))
     describe_model(model.path, changed(model.info, policy=policy.with_thresholds(thresholds)))
     return open_model(model.path)

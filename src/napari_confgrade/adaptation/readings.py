@@ -19,7 +19,7 @@ from napari_confgrade.results.rows import result_row
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog, Event, Standing, name_key
 
-LONG_AGO = datetime.min.replace(tzinfo=UTC)
+LONG_AGO, NEVER = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,15 @@ class GradedSlide:
     reading: Reading | None = None
     met_at: datetime | None = None
     swayed: bool = False
+    withdrawn: bool = False  # it was read blind, and no verdict stands
 
     @property
     def code(self) -> int:
         return fingerprint_code(self.fingerprint)
+
+    @property
+    def discordant(self) -> bool:
+        return self.reading is not None and self.reading.grade != self.grade
 
 
 def graded_slides(folder: Path, model: ModelInfo) -> Iterator[GradedSlide]:
@@ -67,7 +72,9 @@ def graded_slides(folder: Path, model: ModelInfo) -> Iterator[GradedSlide]:
         standing = [each for each in verdicts.get(name, []) if each.fingerprint == fingerprint]
         times = [datetime.fromisoformat(event.time) for event in events]
         times += [sightings[key] for key in (fingerprint, name_key(name)) if key in sightings]
-        reading = _reading(row["grade"], events, standing)
+        blind = [event for event in events if _is_blind_answer(event)]
+        row = _as_when_read(row, [event for event in blind if event.model_id == model.id])
+        reading = _reading(row["grade"], blind, standing)
         yield GradedSlide(
             folder=folder,
             name=name,
@@ -80,14 +87,38 @@ def graded_slides(folder: Path, model: ModelInfo) -> Iterator[GradedSlide]:
             graded_at=datetime.fromisoformat(row["graded_at"]),
             reading=reading,
             met_at=min(times, default=None),
-            swayed=bool(events) and not any(_is_blind_answer(event) for event in events),
+            swayed=bool(events) and not blind,
+            withdrawn=bool(blind) and not reading,
         )
+
+
+def without_copies(slides: Sequence[GradedSlide]) -> list[GradedSlide]:
+    """One slide for each file, however often it was copied or graded, in the order of grading.
+
+    A reading that contradicts the model goes first, and then the copy that a reader met first:
+    after that one, no other was read blind.
+    """
+    copies = defaultdict(list)
+    for slide in sorted(slides, key=lambda slide: slide.graded_at):
+        copies[slide.fingerprint].append(slide)
+
+    def rank(slide: GradedSlide) -> tuple[bool, datetime, bool, bool]:
+        return not slide.discordant, slide.met_at or NEVER, not slide.swayed, not slide.reading
+
+    return [
+        replace(
+            min(same, key=rank),
+            graded_at=same[0].graded_at,
+            patient=next((s.patient for s in same if s.patient != fingerprint), fingerprint),
+        )
+        for fingerprint, same in copies.items()
+    ]
 
 
 def with_labels(slides: Sequence[GradedSlide], labels: Labels) -> tuple[list[GradedSlide], int]:
     """The slides with a table's readings in place of the log's, and how many rows fit none."""
     named: dict[str, GradedSlide] = {}
-    for slide in slides:
+    for slide in {slide.path: slide for slide in slides}.values():
         named[f"{slide.folder}/{slide.name}" if slide.name in named else slide.name] = slide
     names = {name: slide.path for name, slide in named.items()}
     index = SourceIndex(names)
@@ -102,16 +133,13 @@ def with_labels(slides: Sequence[GradedSlide], labels: Labels) -> tuple[list[Gra
         if case is None or case.fingerprint not in ("", slide.fingerprint):
             labelled.append(replace(slide, reading=None, met_at=None))
             continue
-        swayed = slide.swayed or not labels.blind
-        labelled.append(
-            replace(
-                slide,
-                patient=slide.patient if case.patient == case.slide else patient_key(case.patient),
-                reading=None if swayed else Reading(labels.scale.grades[case.grade]),
-                met_at=None,
-                swayed=swayed,
-            )
-        )
+        if case.patient != case.slide:
+            slide = replace(slide, patient=patient_key(case.patient))
+        if not slide.discordant:  # a label cannot take back an error in the log
+            swayed = slide.swayed or not labels.blind
+            reading = None if swayed else Reading(labels.scale.grades[case.grade])
+            slide = replace(slide, reading=reading, met_at=None, swayed=swayed)
+        labelled.append(slide)
     return labelled, len(labels.cases) - len(cases)
 
 
@@ -150,13 +178,27 @@ def _is_blind_answer(event: Event) -> bool:
     return bool(event.blind) and event.verdict != "second_opinion"
 
 
-def _reading(grade: str, events: list[Event], standing: list[Standing]) -> Reading | None:
+def _as_when_read(row: dict, blind: list[Event]) -> dict:
+    """Leaving out a region, once the grade is revealed, must not mend the model's error.
+
+    The log does not say whether a caution passed the thresholds, so only an error is kept.
+    """
+    if not blind or blind[0].model_grade in (None, row["grade"]):
+        return row
+    first = blind[0]
+    return row | {
+        "grade": first.model_grade,
+        "passes": first.model_flag != "review" and first.grade != first.model_grade,
+        "graded_at": first.time,
+    }
+
+
+def _reading(grade: str, blind: list[Event], standing: list[Standing]) -> Reading | None:
     """A blind answer, while any verdict stands.
 
     Whatever contradicts the model goes first, even if it was withdrawn: once the grade is
     revealed, a change of mind in the model's favour is no longer blind.
     """
-    blind = [event for event in events if _is_blind_answer(event)]
     standing = [each for each in standing if each.verdict != "second_opinion"]
     if not (blind and standing):
         return None

@@ -74,7 +74,7 @@ def write_validation(path: Path, audit: Audit) -> Job[None]:
 
 
 def _read_as(slide: GradedSlide) -> str | None:
-    return slide.reading and slide.reading.grade
+    return slide.reading.grade if slide.reading else None
 
 
 def _by_grade(slides: Sequence[GradedSlide], grades: Sequence[str]) -> dict[str | None, Counter]:
