@@ -21,7 +21,7 @@ from napari_confgrade.api.settings import (
 )
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
-from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.progress import Job, Notice, Progress, finish
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
@@ -90,17 +90,20 @@ def audit_job(settings: AuditSettings) -> Job[Outcome["Audit"]]:
     folders = list(dict.fromkeys(results_in(Path(each)).resolve() for each in settings.folders))
     model = audited_model(folders, folder_of(settings.model) if settings.model else None)
     if settings.restart:
-        model = start_count(model, confidence=settings.confidence, max_error=settings.max_error)
+        earlier = finish(_read_slides(settings, folders, model))  # its notices come again below
+        model = start_count(
+            model, confidence=settings.confidence, max_error=settings.max_error, slides=earlier
+        )
         yield from _flag_again(folders, model)
     slides = yield from _read_slides(settings, folders, model)
     found = audit(model, slides, max_error=settings.max_error, spot_share=settings.spot_share)
     facts = {"State": found.state, "Readings": found.describe(), "Attempt": found.count.attempt}
-    if found.alarm and not model.built_in:
-        model = start_count(model, max_error=found.max_error, alarm=found.alarm)
-        yield from _flag_again(folders, model)
+    if found.alarm:
+        yield from _act_on_alarm(found, folders)
     elif found.due:
         facts["Read next"] = f"{found.due.name}, blind, in {found.due.folder}"
-    yield from map(Notice, _hindrances(found, settings.labels is not None))
+    from_table = settings.labels is not None
+    yield from map(Notice, [*_hindrances(found, from_table), *_doubts(found, from_table)])
     if settings.out and found.state == "certified":
         write_certified(found, settings.out)
         facts["Model"] = settings.out
@@ -168,6 +171,9 @@ def _hindrances(found: "Audit", from_table: bool) -> list[Message]:
     """Why a count stands still."""
     if found.state != "collecting":
         return []
+    if not any(slide.passes for slide in found.slides):
+        template = "None of these slides passes the thresholds: adapt the model to them first."
+        return [Message("none_passes", template)]
     if found.due is None:
         template = "No further slide here is new and passes the thresholds: grade more slides."
         return [Message("no_slide_due", template)]
@@ -183,14 +189,56 @@ def _hindrances(found: "Audit", from_table: bool) -> list[Message]:
     return []
 
 
+def _doubts(found: "Audit", from_table: bool) -> list[Message]:
+    """Where a patient may count who should not."""
+    from napari_confgrade.evaluation.runs import run_of_model
+
+    doubts, model = [], found.model
+    if found.unknown_patients > 1 and not from_table:  # a table has said so already
+        template = (
+            "No patient is named for {slides}, so each counts as another patient. If some share "
+            "one, the count is too high: name the patients."
+        )
+        slides = counted(found.unknown_patients, "counted slide")
+        doubts.append(Message("no_patients", template, slides=slides))
+    if model.info.adaptation and not run_of_model(model).patients:
+        template = (
+            "Without {path} beside it, the model cannot tell which patients it learned from, and "
+            "their other slides may count: put that file back."
+        )
+        doubts.append(Message("patients_lost", template, path=model.predictions_path.name))
+    return doubts
+
+
+def _act_on_alarm(found: "Audit", folders: list[Path]) -> Job[None]:
+    """Whatever cannot be written, the alarm is still told."""
+    from napari_confgrade.adaptation.probation import start_count
+
+    try:
+        model = start_count(
+            found.model, max_error=found.max_error, alarm=found.alarm, slides=found.slides
+        )
+    except ConfgradeError as error:
+        template = "In spite of the alarm, the model still accepts slides. {cause}"
+        yield Notice(Message("still_accepts", template, cause=error.message))
+    else:
+        yield from _flag_again(folders, model)
+
+
 def _flag_again(folders: list[Path], model: "ModelFolder") -> Job[None]:
     from napari_confgrade.grading.batch import write_results_table
     from napari_confgrade.results.store import ResultStore
 
     for store in map(ResultStore, folders):
         if any(entry.model_id == model.info.id for entry in store.entries().values()):
-            store.remember(model.address)
-            yield from write_results_table(store, model.info)
+            try:
+                store.remember(model.address)
+                yield from write_results_table(store, model.info)
+            except ConfgradeError as error:
+                template = "{folder} keeps its old flags, which no longer hold. {cause}"
+                yield Notice(
+                    Message("stale_flags", template, folder=store.folder, cause=error.message)
+                )
 
 
 audit = python_function("audit", AuditSettings, audit_job)
