@@ -13,6 +13,7 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.thresholds import Certified
+from napari_confgrade.evaluation.canvas import line_of
 from napari_confgrade.evaluation.figures import roc_of_halves
 from napari_confgrade.evaluation.metrics import evaluate_cohort
 from napari_confgrade.evaluation.report import render_report
@@ -75,3 +76,9 @@ def test_the_drawn_roc_curves_enclose_the_auc():
     x, y = roc_of_halves(scored).axes[1].lines[0].get_data()
     expected = roc_auc_score(scored.cohort.truth[low], scored.probabilities[low, 1])
     assert np.trapezoid(y, x) == pytest.approx(expected)
+
+
+def test_a_measure_that_is_added_needs_no_style_of_its_own(monkeypatch):
+    monkeypatch.setitem(MEASURES, "added", MEASURES["entropy"])
+    assert line_of("added")["linestyle"] == line_of("raw_risk")["linestyle"] == "-"
+    assert line_of("ensemble_risk")["linestyle"] == "--"

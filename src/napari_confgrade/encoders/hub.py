@@ -15,8 +15,6 @@ CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
-constants.HF_HUB_DISABLE_TELEMETRY = True
-
 
 def weights_file(folder: Path) -> Path | None:
     """The weights of a complete encoder folder, or None."""
@@ -58,6 +56,7 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
     )
     page = f"https://huggingface.co/{repository}"
     copy = f"copy {CONFIG} and {WEIGHTS[0]} (or {WEIGHTS[1]}) from {page} into {by_hand}"
+    theirs, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
     try:
         return _download(repository, revision)
     except errors.GatedRepoError as error:
@@ -70,6 +69,8 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
             f"The encoder {repository} could not be downloaded: check its name, the connection "
             f"and, if it is gated, your access (`hf auth login`); or {copy}."
         ) from error
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY = theirs
 
 
 def _download(repository: str, revision: str | None) -> Path:

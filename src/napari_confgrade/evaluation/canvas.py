@@ -80,8 +80,10 @@ def panels(
 
 def line_of(measure: str) -> dict[str, Any]:
     """How a measure is drawn everywhere. Markers and dashes keep it apart in greyscale."""
-    over_risks, main = measure not in _LINES, measure == "confidence"
-    colour, marker = _LINES[measure.removesuffix("_risk") if over_risks else measure]
+    twin = measure.removesuffix("_risk")
+    over_risks, main = twin != measure and twin in MEASURES, measure == "confidence"
+    other = GREY, "<>hp"[list(MEASURES).index(measure) % 4]
+    colour, marker = _LINES.get(twin if over_risks else measure, other)
     return {
         "label": MEASURES[measure].label,
         "color": colour,
