@@ -37,6 +37,11 @@ def changed(record: R, **options: object) -> R:
         raise refusal(error) from error
 
 
+def shown(value: object) -> str:
+    """A value, short enough for a message."""
+    return f"A {type(value).__name__}" if hasattr(value, "shape") else reprlib.repr(value)
+
+
 def refusal(error: ValidationError) -> ConfgradeError:
     """Pydantic's first complaint, as a sentence that names the setting."""
     problem = error.errors()[0]
@@ -46,8 +51,8 @@ def refusal(error: ValidationError) -> ConfgradeError:
         Message(
             "bad_setting",
             "{value} is no valid {option}: {advice}.",
-            value=value if isinstance(value, str | Number) else reprlib.repr(value),
+            value=value if isinstance(value, str | Number) else shown(value),
             option=setting(_SETTINGS.get((error.title, name), name)),
-            advice=advice.partition(" for <class")[0],
+            advice=advice.partition(" for <class")[0].partition(", unable to")[0],
         )
     )

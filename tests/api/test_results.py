@@ -1,5 +1,6 @@
 import pickle
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -126,3 +127,17 @@ def test_a_notebook_gets_one_progress_bar_that_goes_away(stored, cohort, monkeyp
     monkeypatch.setattr(display, "display", lambda *_, **__: handle)
     stored.grade_all(cohort / "case-100.h5")
     assert shown[0].startswith('<progress value="0" max="1">') and shown[-1] == ""
+
+
+def test_common_slips_get_advice_that_leads_somewhere(tmp_path):
+    model = cg.load_model(Path(__file__).parents[1] / "stored" / "1" / "model")
+    assert {"grade", "grades"} <= set(dir(model)) and not {"steps", "read"} & set(dir(model))
+    for call, advice in [
+        (lambda: model.grade(tmp_path), "use grade_all"),
+        (lambda: model.grade([tmp_path]), "use grade_all"),
+        (lambda: model.grade("a.h5", out="o"), "the options are path, mpp"),
+        (lambda: model.grade_all(pd.DataFrame({"slide": ["a"]})), "A DataFrame is no valid paths="),
+        (lambda: cg.train("labels.csv", "slides"), "Only labels can be given by position"),
+    ]:
+        with pytest.raises(cg.ConfgradeError, match=advice):
+            call()

@@ -210,7 +210,7 @@ def test_every_mismatch_is_reported_at_once(sources):
     with pytest.raises(ConfgradeError) as caught:
         match_cases(cases("7", "1.1", "a", "south/y", "x", "a.v2", "A.v2.svs"), sources)
     unmatched, ambiguous, repeated = str(caught.value).splitlines()
-    assert '"7" in row 2 (there is "007"; a spreadsheet may have dropped its zeros' in unmatched
+    assert '"7" in row 2 (there is "007")' in unmatched and unmatched.count("lose their zeros") == 1
     assert '"1.1" in row 3 (there is "1.10"' in unmatched
     assert '"a" in row 4, "south/y" in row 5' in unmatched
     assert '"x" in row 6 ("north/x" or "south/x")' in ambiguous

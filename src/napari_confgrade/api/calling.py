@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, ParamSpec, Self, TypeVar
 
 from napari_confgrade.api.display import progress_line
-from napari_confgrade.api.settings import JobSettings, OnProgress, check_known, wrong
+from napari_confgrade.api.settings import JobSettings, OnProgress, check_known
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message, worded
 from napari_confgrade.progress import Job, Notice, Progress, finish
@@ -146,7 +146,8 @@ def python_function(
         ):
             free = ["labels"]
         if len(arguments) > len(free):
-            raise wrong(positional[-1], arguments[-1], "give other options by their names")
+            template = "Only {names} can be given by position: give other options by their names."
+            raise ConfgradeError(Message("bad_setting", template, names=" and ".join(positional)))
         settings = kind(**dict(zip(free, arguments, strict=False)), **options)
         return run(job(settings), settings.on_progress).value
 

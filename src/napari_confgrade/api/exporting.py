@@ -56,7 +56,7 @@ def results_at(folder: Path) -> Path | None:
     from napari_confgrade.review.worklist import results_folder
 
     if not folder.is_dir():
-        template = "There is no folder {path}: check the path."
+        template = "There is no folder {path}: check the path, and give no file."
         raise ConfgradeError(Message("no_folder", template, path=folder))
     places = folder, results_folder([folder])
     return next((place for place in places if (place / RESULTS_FILE).is_file()), None)

@@ -1,5 +1,6 @@
 """A model, as Python gets it."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Annotated
@@ -77,6 +78,12 @@ class Model(Grader):
                 raise SlideError(message, "mismatch")
             return Result.of(self.result_of(path, path.name))
         slide = _slide(path, mpp, override_mpp, features, sensitivity, on_progress)
+        if (
+            self.info.encoder.kind == "features"
+            and Path(path).is_dir()
+            and features in (None, path)
+        ):
+            raise wrong("path", str(path), "give one feature file in it, or use grade_all")
         return Result.of(run(self.steps(*slide), on_progress))
 
     @public
@@ -133,6 +140,11 @@ class Model(Grader):
             write_atomically(folder.predictions_path, names.read_bytes())
         return Model(folder, device=self.runtime.asked_for, exact=self.runtime.precision == "exact")
 
+    def __dir__(self) -> list[str]:
+        """Without the grader's own steps, which completion would offer."""
+        steps = vars(Grader).keys() - {"grades"}
+        return [name for name in super().__dir__() if name not in steps or name.startswith("_")]
+
     def _repr_html_(self) -> str:
         facts = model_facts(self.info) | {"Folder": self.folder.path}
         return html_card(self.info.name, facts, filter(None, [self.info.about, DISCLAIMER]))
@@ -159,6 +171,8 @@ def _slide(
     sensitivity: float | None,
     on_progress: OnProgress | None,
 ) -> tuple[Source, Settings]:
+    if not isinstance(path, str | os.PathLike):
+        raise wrong("path", path, "it should be one path or a Bag; for several, use grade_all")
     settings = _SlideSettings(
         path=path,
         mpp=mpp,

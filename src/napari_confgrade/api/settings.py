@@ -1,7 +1,6 @@
 """What every job's settings record is made of. Keywords, options and forms all come from it."""
 
 import os
-import reprlib
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -24,7 +23,7 @@ from pydantic.fields import FieldInfo
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message, setting
 from napari_confgrade.progress import Progress
-from napari_confgrade.records import Record, refusal
+from napari_confgrade.records import Record, refusal, shown
 
 OnProgress = Callable[[Progress], object]
 
@@ -105,13 +104,12 @@ def check_known(given: Iterable[str], known: Iterable[str]) -> None:
     known = list(known)
     for name in given:
         if name not in known:
+            near = get_close_matches(name, known, n=1)
+            advice = setting(near[0]) if near else ", ".join(known)
+            template = "There is no option {name}: {lead} {advice}."
+            lead = "the nearest is" if near else "the options are"
             raise ConfgradeError(
-                Message(
-                    "unknown_setting",
-                    "There is no option {name}: the nearest is {nearest}.",
-                    name=name,
-                    nearest=setting(get_close_matches(name, known, n=1, cutoff=0)[0]),
-                )
+                Message("unknown_setting", template, name=name, lead=lead, advice=advice)
             )
 
 
@@ -123,9 +121,8 @@ def missing(name: str) -> ConfgradeError:
 
 def wrong(name: str, value: object, advice: str) -> ConfgradeError:
     template = "{value} is no valid {name}: {advice}."
-    shown = reprlib.repr(value)
     return ConfgradeError(
-        Message("bad_setting", template, value=shown, name=setting(name), advice=advice)
+        Message("bad_setting", template, value=shown(value), name=setting(name), advice=advice)
     )
 
 
@@ -154,6 +151,8 @@ def _names(value: Any) -> Any:
 
 
 def _several(value: Any) -> Any:
+    if hasattr(value, "itertuples"):
+        raise ValueError("it should be a folder, or a list or a column of paths")
     values = [value] if isinstance(value, str | os.PathLike) else value
     return list(map(_text, values)) if isinstance(values, Iterable) else values
 

@@ -37,7 +37,8 @@ def read_arrays(
     count, width = values.shape
     if values.size > sheets.MAX_CELLS:
         raise too_large(Frame(_NAME, [], []), f"{sheets.MAX_CELLS:,} cells")
-    grades = _array("truth", truth, f"({count},)", lambda shape: shape == (count,)).tolist()
+    wanted = f"({count},), or transpose the scores if their rows are not the slides"
+    grades = _array("truth", truth, wanted, lambda shape: shape == (count,)).tolist()
     if scale and len(scale) != width:
         template = "{probabilities} has {width} columns, and {scale} {count} grades: match them."
         raise ConfgradeError(Message("score_count", template, width=width, count=len(scale)))

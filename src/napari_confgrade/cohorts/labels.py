@@ -135,12 +135,14 @@ def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
     """
     index = SourceIndex(sources)
     matches = [index.find(case.slide) for case in cases]
-    unmatched, ambiguous = [], []
+    unmatched, ambiguous, renumbered = [], [], False
     claims: dict[str, list[int]] = defaultdict(list)
     for case, names in zip(cases, matches, strict=True):
         place = f"{quoted(case.slide)} in row {case.row}"
         if not names:
-            unmatched.append(place + index.hint(case.slide))
+            hint = index.hint(case.slide)
+            unmatched.append(place + (f" (there is {quoted(hint)})" if hint else ""))
+            renumbered |= bool(hint)
         if len(names) > 1:
             ambiguous.append(f"{place} ({listed(map(quoted, names), most=4, separator=' or ')})")
         claims[names[0] if len(names) == 1 else case.slide].append(case.row)
@@ -148,6 +150,8 @@ def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
         f"{quoted(name)} in {rows_named(rows)}" for name, rows in claims.items() if rows[1:]
     ]
     example = f", such as {listed(map(quoted, list(sources)[:3]))}" if sources else ""
+    if renumbered:
+        example += ". Ids that are read as numbers lose their zeros, so keep that column as text"
     problems = [
         f"{cause} {listed(places, most=50)}: {remedy}."
         for places, cause, remedy in [

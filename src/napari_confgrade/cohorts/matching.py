@@ -9,7 +9,6 @@ from itertools import takewhile
 
 from napari_confgrade.slides.names import SUFFIXES
 from napari_confgrade.tables.table import fold, number
-from napari_confgrade.wording import quoted
 
 _SUFFIX = re.compile(rf"(?<=.)({'|'.join(map(re.escape, SUFFIXES))})?(\.h5|\.pt)?$", re.IGNORECASE)
 
@@ -61,15 +60,9 @@ class SourceIndex:
         return sorted({name for name, other in found if wanted.likeness(other) == best})
 
     def hint(self, slide: str) -> str:
-        """A remark on the file that the id was before a spreadsheet took it for a number."""
+        """The file that the id was before it was taken for a number, if there is one."""
         stem = _Id.of(slide).stem
-        name = self._by_value.get(_value(stem))
-        if name is None or fold(stem) in self._by_stem:
-            return ""
-        return (
-            f" (there is {quoted(name)}; a spreadsheet may have dropped its zeros "
-            "or made it a number, so format the column as text)"
-        )
+        return "" if fold(stem) in self._by_stem else self._by_value.get(_value(stem), "")
 
 
 def _value(stem: str) -> float | str:

@@ -84,7 +84,12 @@ def sources_of_cases(
         raise ConfgradeError(
             Message("no_folder", "There is no folder {path}: check {slides}.", path=slides)
         )
-    found = match_cases(cases, find_slides([slides]).slides)
+    if not (files := find_slides([slides]).slides):
+        template = (
+            "There are no slides in {path}: check {slides}, or give feature files as {features}."
+        )
+        raise ConfgradeError(Message("no_slides", template, path=slides))
+    found = match_cases(cases, files)
     return [Source(case.slide, slide) for case, slide in zip(cases, found, strict=True)]
 
 

@@ -4,6 +4,7 @@ import re
 import threading
 from dataclasses import replace
 from functools import lru_cache
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.nn import Module
 from napari_confgrade.encoders import hub
 from napari_confgrade.encoders.description import NetworkInfo, Pooling
 from napari_confgrade.encoders.network import Network
-from napari_confgrade.encoders.registry import ENCODERS, EncoderRecord, known_encoder
+from napari_confgrade.encoders.registry import ENCODERS, ENTRY_POINTS, EncoderRecord, known_encoder
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.messages import Message, setting
@@ -118,8 +119,9 @@ def _unlisted(name: str) -> EncoderRecord:
     except (AttributeError, RuntimeError):
         repository = None
     if not repository:
+        names = [record.name for record in (*ENCODERS, *entry_points(group=ENTRY_POINTS))]
         raise ModelError(
             f"There is no encoder {name}: give a folder, a timm name, a Hugging Face name such "
-            f"as owner/model, or one of {', '.join(record.name for record in ENCODERS)}."
+            f"as owner/model, or one of {', '.join(names)}."
         )
     return EncoderRecord(repository.removeprefix("timm/"), repository)

@@ -9,6 +9,8 @@ from napari_confgrade.encoders.description import Colour, Pooling
 from napari_confgrade.errors import ModelError, cause_of
 from napari_confgrade.messages import Message
 
+ENTRY_POINTS = "napari_confgrade.encoders"
+
 
 @dataclass(frozen=True)
 class EncoderRecord:
@@ -64,7 +66,7 @@ def known_encoder(name: str) -> EncoderRecord | None:
 
 def _from_plugin(wanted: str) -> EncoderRecord | None:
     """A plugin's encoder is renamed package:name, so that its models can say what to install."""
-    for entry in entry_points(group="napari_confgrade.encoders"):
+    for entry in entry_points(group=ENTRY_POINTS):
         package = re.sub(r"[-_.]+", "-", entry.dist.name).lower() if entry.dist else entry.module
         name = f"{package}:{entry.name.casefold()}"
         if wanted not in (name, entry.name.casefold()):

@@ -80,7 +80,7 @@ def _observed_again(
     for done, item in enumerate(labelled.items):
         job = model.bag_of(item.source, item.settings)
         bag = yield from as_part(job, "Grading again", done, len(cohort), item.source.name)
-        prediction = model.predict(bag, familiarity)
+        prediction = model.prediction_of(bag, familiarity)
         graded.append((prediction.outputs, prediction.observations))
     again = gather_cohort(cohort.scale, graded, cohort.truth, cohort.patients)
     return replace(cohort, observations=again.observations)

@@ -109,7 +109,8 @@ class Grader:
             raise ConfgradeError(
                 Message(
                     "takes_features",
-                    "The model {name} takes {kind}, not slides: give their folder with {features}.",
+                    "The model {name} takes {kind}, not slides: grade the feature files, or give "
+                    "their folder with {features}.",
                     name=self.info.name,
                     kind=self.info.encoder.name,
                 )
@@ -199,7 +200,7 @@ class Grader:
             size = self._pixel_size(slide, source, settings)
             return (yield from self._bag(slide, source, size, settings))
 
-    def predict(self, bag: Bag, familiarity: Familiarity | None = None) -> Prediction:
+    def prediction_of(self, bag: Bag, familiarity: Familiarity | None = None) -> Prediction:
         return predict(bag, self.read(bag), self.info.head, familiarity or self.familiarity)
 
     def read(self, bag: Bag, *, sampling: bool = True) -> Reading:
