@@ -126,7 +126,9 @@ class Audit:
         """What has gone wrong since the certificate, in plain words; or nothing."""
         # Easy slides that a reader adds would dilute the drawn ones, which are also watched alone.
         drawn = [
-            self.is_wrong(s) for s in self.spot_checks if _is_drawn(s, self.model, self.spot_share)
+            self.is_wrong(s)
+            for s in self.spot_checks
+            if is_spot_check(s.fingerprint, self.model, self.spot_share)
         ]
         if (
             max([0, *self.watch, *sequential.cusum(drawn, self.max_error)])
@@ -226,7 +228,9 @@ def audit(
         rest = [slide for slide in fresh if slide not in counted]
         spot_checks = _in_order_read([slide for slide in rest if slide.reading], model)
         unread = (
-            s for s in rest if not (s.reading or s.met_at) and _is_drawn(s, model, spot_share)
+            s
+            for s in rest
+            if not (s.reading or s.met_at) and is_spot_check(s.fingerprint, model, spot_share)
         )
         due = next((s for s in rest if s.withdrawn and not s.reading), None) or next(unread, None)
     return Audit(model, count, slides, counted, spot_checks, due, earned, spot_share)
@@ -269,8 +273,9 @@ def _fresh(model: ModelFolder, slides: Sequence[GradedSlide], count: Count) -> l
     return [s for s in slides if s.passes and s not in learned and not is_earlier(s)]
 
 
-def _is_drawn(slide: GradedSlide, model: ModelFolder, share: float) -> bool:
-    return lot(slide, f"spot check of {model.info.id}") < share
+def is_spot_check(fingerprint: str, model: ModelFolder, share: float = SPOT_SHARE) -> bool:
+    """Whether this slide is to be read blind, if the certified model accepts it."""
+    return lot(fingerprint, f"spot check of {model.info.id}") < share
 
 
 def _in_order_read(slides: list[GradedSlide], model: ModelFolder) -> list[GradedSlide]:
@@ -279,6 +284,6 @@ def _in_order_read(slides: list[GradedSlide], model: ModelFolder) -> list[Graded
 
     def turn(slide: GradedSlide) -> tuple[datetime, float]:
         time = slide.reading.time if slide.reading else None
-        return time or opened[slide.folder], lot(slide, model.info.id)
+        return time or opened[slide.folder], lot(slide.fingerprint, model.info.id)
 
     return sorted(slides, key=turn)

@@ -12,9 +12,9 @@ from napari_confgrade.adaptation.readings import NEVER, GradedSlide
 from napari_confgrade.records import digest
 
 
-def lot(slide: GradedSlide, seed: str) -> float:
+def lot(fingerprint: str, seed: str) -> float:
     """From 0 to 1, and the same on every machine."""
-    return int(digest(seed, slide.fingerprint)[:12], 16) / 16**12
+    return int(digest(seed, fingerprint)[:12], 16) / 16**12
 
 
 def draw(slides: Sequence[GradedSlide], seed: str) -> tuple[list[GradedSlide], GradedSlide | None]:
@@ -30,7 +30,7 @@ def draw(slides: Sequence[GradedSlide], seed: str) -> tuple[list[GradedSlide], G
     for now in sorted({NEVER, *(_read_at(slide) for slide in slides if slide.reading)}):
         while arriving and arriving[0].graded_at <= now:
             slide = arriving.popleft()
-            heapq.heappush(waiting, (lot(slide, seed), len(arriving), slide))
+            heapq.heappush(waiting, (lot(slide.fingerprint, seed), len(arriving), slide))
         while due or waiting:
             due = due or heapq.heappop(waiting)[-1]
             if due.patient not in patients:
