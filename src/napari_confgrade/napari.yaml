@@ -27,6 +27,9 @@ contributions:
     - id: napari-confgrade.train
       title: Train a model
       python_name: napari_confgrade.viewer.docks.train.dock:TrainDock
+    - id: napari-confgrade.lab
+      title: Adapt a model to my lab, and certify it
+      python_name: napari_confgrade.viewer.docks.lab.dock:LabDock
   readers:
     - command: napari-confgrade.read
       accepts_directories: true
@@ -53,10 +56,12 @@ contributions:
     - {command: napari-confgrade.confidence, display_name: Confidence}
     - {command: napari-confgrade.thresholds, display_name: Thresholds}
     - {command: napari-confgrade.train, display_name: Train}
+    - {command: napari-confgrade.lab, display_name: My lab}
   menus:
     napari/layers/classify:
       - command: napari-confgrade.grade
       - command: napari-confgrade.train
+      - command: napari-confgrade.lab
     napari/layers/annotate:
       - command: napari-confgrade.worklist
     napari/layers/measure:

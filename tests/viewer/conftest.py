@@ -82,3 +82,22 @@ def press(qtbot, viewer):
             qtbot.keyClick(QApplication.focusWidget() or window, key)
 
     return type_keys
+
+
+@pytest.fixture
+def lab_slides(other_lab, tmp_path, monkeypatch):
+    """A copy of the other lab's slides, which are encoded once for all tests."""
+    monkeypatch.setenv("CONFGRADE_CACHE", str(other_lab.with_name("other lab's cache")))
+    return shutil.copytree(other_lab, tmp_path / "slides")
+
+
+@pytest.fixture(scope="session")
+def other_lab(tmp_path_factory):
+    """Two folders of small synthetic slides in another stain. Each name ends in its grade."""
+    folder = tmp_path_factory.mktemp("other lab")
+    options = {"size_um": (1100, 700), "mpp": 2.0, "fragments": 1, "stain": "ihc"}
+    for number in range(52):
+        path = folder / ("first" if number < 42 else "later") / f"s{number:02}-{number % 4}.tif"
+        path.parent.mkdir(exist_ok=True)
+        write_slide(path, severity=number % 4 + 0.6, seed=number, **options)
+    return folder

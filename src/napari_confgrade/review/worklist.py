@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +85,7 @@ ORDERS: dict[str, Callable[[Graded, Flag], tuple[float, float]]] = {
     "Most certain first": lambda graded, flag: (FLAGS.index(flag), -graded.certainty),
 }
 BY_NAME = "By name"
+OFFERED = "For My lab"
 FILTERS: dict[str, Callable[[Item], bool]] = {
     "All": lambda item: True,
     "Undecided": lambda item: not item.decided,
@@ -108,6 +109,7 @@ class Worklist:
     items: dict[str, Item]
     last_model: ModelFolder | None
     passed_over: list[str]
+    offered: list[str] = field(default_factory=list)  # suggested or drawn slides, in their turn
 
     def take_entries(self, entries: dict[str, Entry]) -> None:
         for name, item in self.items.items():
@@ -125,16 +127,31 @@ class Worklist:
         for name, item in self.items.items():
             item.patient = patients.get(name, "")
 
-    def arranged(self, order: str, shown: str, text: str) -> list[Item]:
-        """The items that pass a filter and a search, with each patient's slides together."""
+    def arranged(
+        self, order: str, shown: str, text: str, hidden: Callable[[Item], bool]
+    ) -> list[Item]:
+        """The items that pass a filter and a search, with each patient's slides together.
+
+        Neither the order nor the filter tells anything of the `hidden` ones.
+        """
+        if shown == OFFERED:
+            return [self.items[name] for name in self.offered if name in self.items]
         keep, text = (FILTERS | TELLING_FILTERS)[shown], text.strip().casefold()
         items = [
             item
             for name, item in self.items.items()
             if keep(item) and text in f"{name} {item.patient}".casefold()
         ]
-        if key := ORDERS.get(order):
-            items.sort(key=lambda i: key(i.graded, i.flag) if i.graded and i.flag else (np.inf, 0))
+        if shown in TELLING_FILTERS:
+            items = [item for item in items if not hidden(item)]
+
+        def place(item: Item) -> tuple[float, float]:
+            if item.graded and item.flag and not hidden(item):
+                return ORDERS[order](item.graded, item.flag)
+            return np.inf, 0
+
+        if order in ORDERS:
+            items.sort(key=place)
         groups: dict[object, list[Item]] = {}
         for item in items:
             groups.setdefault(item.patient or item, []).append(item)

@@ -16,9 +16,8 @@ from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTab
 from napari_confgrade.files import atomic
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.slides.opening import looks_like_slide
-from napari_confgrade.viewer.widgets.dock import WIDTH, Dock
+from napari_confgrade.viewer.widgets.dock import PLUGIN, WIDTH, Dock
 
-PLUGIN = "napari-confgrade"
 WINDOW_PX = 1600, 950
 _LARGE_IMPORT = 100  # modules
 _GRACE_SECONDS = 3
@@ -65,7 +64,8 @@ def launch(
 
 def arrange(viewer: Any, *, worklist: bool) -> Dock:
     """The worklist on the left, and the docks about the open slide as tabs on the right."""
-    names = ["Grade", "Confidence", "Thresholds", "Train"] + (["Worklist"] if worklist else [])
+    names = ["Grade", "Confidence", "Thresholds", "Train", "My lab"]
+    names += ["Worklist"] if worklist else []
     frames = {name: viewer.window.add_plugin_dock_widget(PLUGIN, name)[0] for name in names}
     grade = frames["Grade"]
     window: QMainWindow = grade.parent()

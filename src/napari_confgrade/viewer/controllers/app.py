@@ -3,6 +3,7 @@
 from napari_confgrade.review.worklist import Item
 from napari_confgrade.viewer.controllers.decisions import DecisionController
 from napari_confgrade.viewer.controllers.grading import GradingController
+from napari_confgrade.viewer.controllers.lab.controller import LabController
 from napari_confgrade.viewer.controllers.queue import QueueController
 from napari_confgrade.viewer.controllers.rows import Row, row_of
 from napari_confgrade.viewer.controllers.session import Session
@@ -25,6 +26,7 @@ class Controllers:
         self.decisions = DecisionController(
             session, loop, self.slides, self.worklist, self.sightings
         )
+        self.lab = LabController(session, loop, self.grading, self.worklist, self.queue)
 
     def row(self, item: Item) -> Row:
         concealed = self.worklist.conceals(item)

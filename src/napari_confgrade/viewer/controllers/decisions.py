@@ -57,7 +57,7 @@ class DecisionController:
             return
 
         def write(log: DecisionLog, subject: Subject) -> Standing:
-            blind = session.blind and not self._sightings.has_seen(subject)
+            blind = (session.blind or reveals) and not self._sightings.has_seen(subject)
             return log.decide(subject, session.reviewer, verdict, grade=grade, blind=blind)
 
         if not (standing := self._write(write)):

@@ -11,6 +11,7 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.progress import Notice, Progress
+from napari_confgrade.records import changed
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Preview, Result
 from napari_confgrade.results.store import Entry
@@ -28,6 +29,7 @@ class GradingController:
         self._session, self.graders = session, Graders()
         self._worker = loop.worker(yields=True)
         self._quiet = loop.timer(self._end_quiet)
+        self._count: tuple[int, int] | None = None
 
     def use_model(self, model: str | Path | ModelFolder, *, chosen: bool = True) -> None:
         """A model that the user has not `chosen` gives way to a worklist's own."""
@@ -41,6 +43,7 @@ class GradingController:
         if session.result and session.result.provenance.model_id != folder.info.id:
             session.result, session.map_chosen = None, False
         session.message, session.chosen, session.policy = "", chosen, None
+        self._count = None
         session.model = folder
         self.set_policy(folder.info.policy)
 
@@ -49,8 +52,17 @@ class GradingController:
         self._session.policy = policy
         self.show(self._session.result)
 
+    def show_count(self, count: tuple[int, int] | None) -> None:
+        """The readings and errors so far, which a slide on probation gives as its reason."""
+        if count != self._count:
+            self._count = count
+            self.show(self._session.result)
+
     def show(self, result: Result | None) -> None:
         policy = self._session.policy
+        if policy and self._count:
+            basis = policy.thresholds.basis.counted(*self._count)
+            policy = policy.with_thresholds(changed(policy.thresholds, basis=basis))
         self._session.result = result.under(policy) if result and policy else result
 
     def run(self, *, quietly: bool = False) -> None:

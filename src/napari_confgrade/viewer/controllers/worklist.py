@@ -6,11 +6,13 @@ from pathlib import Path
 
 from psygnal import Signal
 
+from napari_confgrade.adaptation.audit import is_spot_check
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.review.decisions import Standing
 from napari_confgrade.review.patients import read_patients_table
 from napari_confgrade.review.worklist import (
     BY_NAME,
+    OFFERED,
     ORDERS,
     TELLING_FILTERS,
     Item,
@@ -94,8 +96,19 @@ class WorklistController:
         if blind and self.filter in TELLING_FILTERS:
             self.filter = "All"
         order = BY_NAME if blind else self.order
-        self.rows = self.folder.arranged(order, self.filter, self.search) if self.folder else []
+        folder = self.folder
+        self.rows = (
+            folder.arranged(order, self.filter, self.search, self.conceals) if folder else []
+        )
         self.rearranged.emit()
+
+    def offer(self, names: list[str]) -> None:
+        """List these slides alone, in this order; with none, end such a list."""
+        if self.folder:
+            self.folder.offered = names
+        if names or self.filter == OFFERED:
+            self.filter = OFFERED if names else "All"
+            self.arrange()
 
     def set_blind(self, blind: bool) -> None:
         self._session.blind = blind
@@ -109,9 +122,27 @@ class WorklistController:
             self.read_standings()
             self.arrange()
 
+    @property
+    def under_audit(self) -> bool:
+        """Whether blind readings are certifying the model in use, or watching it."""
+        model = self._session.model
+        return bool(model and model.info.policy.thresholds.basis.count)
+
     def conceals(self, item: Item | None) -> bool:
-        """In blind mode, the model stays hidden until this reviewer answers."""
-        return self._session.blind and not (item and item.decided)
+        """The model stays hidden until there is an answer: in blind mode, or for an audit."""
+        if item and item.decided:
+            return False
+        return self._session.blind or bool(item and self._may_be_drawn(item))
+
+    def _may_be_drawn(self, item: Item) -> bool:
+        if not (self.under_audit and (model := self._session.model)):
+            return False
+        if item.stale or not item.entry:  # its maps would show before that is known
+            return True
+        if not item.graded or not item.entry.row.get("passes", True):
+            return False
+        on_probation = model.info.policy.thresholds.basis.probation
+        return on_probation or is_spot_check(item.entry.row["fingerprint"], model)
 
     def open_slide(self, path: str | Path, *, grade: bool = False) -> None:
         """Open any slide; as its row, if the worklist has one for it."""
@@ -139,7 +170,7 @@ class WorklistController:
         """Bring these items' flags and staleness up to date."""
         model = self._session.model
         judge_items(list(items), model.info if model else None, self._session.policy)
-        self.changed.emit()
+        self._update()
 
     def take_standing(self, item: Item, standing: Standing) -> None:
         """Show what this reviewer has just written."""
@@ -170,7 +201,11 @@ class WorklistController:
         self.folder = self._session.store = None
         if folder.last_model and not self._session.chosen:
             self._grading.use_model(folder.last_model, chosen=False)
+        if self.under_audit:
+            self._session.blind = True
         self.folder = folder
+        if self.filter == OFFERED:
+            self.filter = "All"
         if self._session.blind:
             self.read_standings()
         self._judge_all()

@@ -11,6 +11,7 @@ from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.widgets.basic import stack
 from napari_confgrade.viewer.workspace import Workspace
 
+PLUGIN = "napari-confgrade"
 WIDTH = 340
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar, get_args
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
@@ -37,7 +38,9 @@ class Field:
             self.widget = CheckBox(value=bool(default))
         elif setting.kind is Path:
             mode = _DIALOGS.get(setting.metavar or "", "r")
-            self.widget = FileEdit(mode=mode, filter=TABLES if mode == "r" else None)
+            self.widget = FileEdit(
+                mode=FileDialogMode(mode), filter=TABLES if mode == "r" else None
+            )
             self.widget.choose_btn.text = "File…" if mode == "r" else "Folder…"
             self.line = self.widget.line_edit.native
         elif offers is not None:

@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QCheckBox, QListView, QSizePolicy
 from napari_confgrade.review.worklist import (
     BY_NAME,
     FILTERS,
+    OFFERED,
     ORDERS,
     TELLING_FILTERS,
     Item,
@@ -61,7 +62,7 @@ class WorklistDock(Dock):
         )
         self.blind.clicked.connect(worklist.set_blind)
         self.order = choice("The order of the slides.", *ORDERS, BY_NAME)
-        self.filter = choice("Which slides are listed.", *FILTERS, *TELLING_FILTERS)
+        self.filter = choice("Which slides are listed.", *FILTERS, *TELLING_FILTERS, OFFERED)
         self.search = line("Find a slide or patient", "")
         for field in self.reviewer, self.search:
             field.setFocusPolicy(Qt.FocusPolicy.ClickFocus)

@@ -1,0 +1,1 @@
+"""The road from an unfamiliar lab to a certified model that is watched."""

@@ -1,0 +1,158 @@
+"""What My lab shows: the step, in words, and what can be done next."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from napari_confgrade.adaptation.audit import Audit
+from napari_confgrade.adaptation.trial import SUGGESTED, Trial
+from napari_confgrade.viewer.controllers.lab.controller import LabController
+from napari_confgrade.viewer.controllers.lab.jobs import Status
+from napari_confgrade.wording import counted, listed
+
+STEPS = "Try", "Adapt", "Certify", "Watch"
+Action = Literal[
+    "open", "blank", "regrade", "retry", "suggest", "read", "adapt", "stop",
+    "back", "probation", "drawn", "target", "certify", "report",
+]  # fmt: skip
+_FEWEST_LABELS = 5
+_WELCOME = (
+    "A model is on trial in each new lab. Read a few of your own slides, as you would anyway, and "
+    "it adapts to them. Further readings certify it, and spot checks then watch it.\n\n"
+    "Open a folder of your slides. It opens blind, since a slide whose grade you have seen can "
+    "never count towards a certificate."
+)
+_NO_MODEL = (
+    "Choose a model in the Grade dock. Or start from nothing: name your grades from mildest to "
+    f"worst, read about {SUGGESTED} suggested slides, and get a first model."
+)
+_NONE_PASSES = (
+    "The model is not sure enough of any unread slide here, so there is nothing to certify yet. "
+    "Adapt it on more slides, or lower the threshold."
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The first of the `actions` is the next thing to do. `bar` is so many of so many."""
+
+    name: str
+    text: str
+    actions: tuple[Action, ...] = ()
+    bar: tuple[int, int] | None = None
+    warning: str = ""
+
+
+def step_of(lab: LabController) -> Step:
+    model, items = lab.session.model, lab.worklist.items
+    if not items:
+        return Step(_name(lab), _WELCOME, ("open",))
+    if not model:
+        return Step("Try", _NO_MODEL, ("blank", "open"))
+    if waiting := len(lab.queue.waiting):
+        text = f"Grading with {model.info.name}: {counted(waiting, 'slide')} to go."
+        return Step(_name(lab), text, bar=(len(items) - waiting, len(items)))
+    if stale := len(lab.queue.stale):
+        text = f"{model.info.name} has yet to grade {stale:,} of these slides."
+        return Step(_name(lab), text, ("regrade", "open"))
+    if not (status := lab.status):
+        return Step(_name(lab), "Counting…" if lab.busy else "", () if lab.busy else ("retry",))
+    if lab.suggested is not None:
+        return _adapting(lab, status)
+    if not lab.worklist.under_audit:
+        return _trying(lab, status)
+    step = _auditing(status, status.audit) if status.audit else _uncounted(status)
+    return replace(step, actions=(*step.actions, "back")) if status.parent else step
+
+
+def _name(lab: LabController) -> str:
+    if not (lab.worklist.under_audit and (model := lab.session.model)):
+        return "Try"
+    return "Watch" if model.info.policy.thresholds.basis.certified else "Certify"
+
+
+def _trying(lab: LabController, status: Status) -> Step:
+    trial = Trial.of(item.entry.row for item in lab.worklist.items if item.entry)
+    if not trial.slides:
+        return Step(
+            "Try", "None of these slides could be graded: the Worklist says why.", ("open",)
+        )
+    actions: list[Action] = ["suggest", "open"]
+    if status.model.info.blank:
+        text = f"There is no model yet. Read about {SUGGESTED} slides, and they make a first one."
+    else:
+        text = trial.describe()
+        if not trial.is_another_lab:
+            actions.insert(0, "probation")
+    if status.labels >= _FEWEST_LABELS:
+        text += f"\n\nYou have read {counted(status.labels, 'slide')} that it can learn from."
+        actions.insert(0 if status.labels >= SUGGESTED else 1, "adapt")
+    return Step("Try", text, tuple(actions))
+
+
+def _adapting(lab: LabController, status: Status) -> Step:
+    suggested = lab.suggested or []
+    read, total = sum(item.decided for item in suggested), len(suggested)
+    if read < total:
+        text = (
+            f"{read:,} of {total:,} suggested slides read. Give each its grade in the Worklist, "
+            "and press N for the next."
+        )
+        early: tuple[Action, ...] = ("adapt",) if status.labels >= _FEWEST_LABELS else ()
+        return Step("Adapt", text, ("read", *early, "stop"), (read, total))
+    text = f"The model can now learn from {counted(status.labels, 'slide')} of this folder."
+    return Step("Adapt", text, ("adapt", "suggest", "stop"), (read, total) if total else None)
+
+
+def _uncounted(status: Status) -> Step:
+    if not status.lost:
+        return Step("Certify", "The model has graded none of these slides.", ("open",))
+    text = (
+        f"The count waits for {_lost(status)}. Bring that back and grade it with this model, or "
+        "start a new count."
+    )
+    return Step("Certify", text, ("retry", "target", "open"))
+
+
+def _auditing(status: Status, audit: Audit) -> Step:
+    reading: tuple[Action, ...] = ("drawn", "open") if audit.due else ("open",)
+    if audit.state == "alarm":
+        actions = (*reading, "suggest", "target", "report")
+        return Step("Watch", _next_reading(audit), actions, warning=audit.describe())
+    if status.model.info.policy.thresholds.basis.certified:
+        left_out = f"This leaves out {_lost(status)}." if status.lost else ""
+        text = f"{audit.describe()}\n\n{_next_reading(audit)}"
+        return Step("Watch", text, (*reading, "report"), warning=left_out)
+    bar = audit.certificate[0], audit.needed
+    if audit.earned:
+        return Step("Certify", audit.describe(), ("certify", "report"), bar)
+    if audit.out_of_reach:
+        actions = ("suggest", "target", *reading, "report")
+        return Step("Certify", "", actions, bar, audit.describe())
+    gain = status.model.info.adaptation if not audit.checked else None
+    parts = [gain.describe()] if gain else []
+    unseen = [slide for slide in audit.slides if not slide.met_at]
+    if unseen and not (audit.due or audit.checked or any(slide.passes for slide in unseen)):
+        text = "\n\n".join([*parts, _NONE_PASSES])
+        return Step("Certify", text, ("suggest", "target", "open"))
+    text = "\n\n".join([*parts, audit.describe(), _next_reading(audit)])
+    return Step("Certify", text, (*reading, "target", "suggest", "report"), bar)
+
+
+def _next_reading(audit: Audit) -> str:
+    if not (due := audit.due):
+        if audit.earned:
+            return "No spot check is due. Open each new folder here, as it comes."
+        return "No slide here is unseen and sure enough to count: open a folder of new slides."
+    if due.withdrawn:
+        return f"The answer on {due.name} was undone, and the count waits for it: give it again."
+    if due.met_at:
+        return (
+            f"{due.name} is drawn, but has no blind reading, and someone has seen its grade. The "
+            "count waits for a reader who has not, or for a new count."
+        )
+    return f"Drawn by lot, to be read blind: {due.name}."
+
+
+def _lost(status: Status) -> str:
+    folders = listed([str(folder) for folder in status.lost])
+    return f"the readings in {folders}, where this model's results are no longer found"

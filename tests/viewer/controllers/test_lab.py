@@ -1,0 +1,105 @@
+import pytest
+
+from napari_confgrade.adaptation.audit import is_spot_check
+from napari_confgrade.api.adapting import AdaptSettings
+from napari_confgrade.api.auditing import AuditSettings
+from napari_confgrade.confidence.scale import PRESETS
+from napari_confgrade.viewer.controllers.lab.steps import step_of
+from tests.viewer.controllers.conftest import Window
+
+pytestmark = pytest.mark.slow
+GRADES = PRESETS["dysplasia"].grades
+
+
+def do(window, action, *arguments):
+    action(*arguments)
+    window.settle()
+    assert not window.lab.problem
+    return step_of(window.lab)
+
+
+def read_suggested(window, grades=GRADES):
+    do(window, window.lab.suggest)
+    for item in window.lab.suggested:
+        do(window, window.worklist.show, item)
+        window.answer(grades[int(item.source.name[-1]) * len(grades) // 4])
+
+
+def read_drawn(window, *, wrong=False):
+    do(window, window.lab.read_drawn)
+    standing = window.answer(GRADES[window.worklist.current.graded.severity - wrong])
+    assert standing.blind
+    return step_of(window.lab)
+
+
+@pytest.fixture
+def adapted(lab_slides):
+    window = Window()
+    do(window, window.lab.refresh)
+    do(window, window.lab.open, lab_slides / "first")
+    read_suggested(window)
+    step = do(window, window.lab.adapt)
+    assert "not sure enough" in step.text or step.actions[0] == "drawn"
+    do(window, window.lab.count_afresh, AuditSettings(folders="", max_error=0.25, confidence=0))
+    return window
+
+
+def test_whatever_may_be_drawn_stays_hidden_from_one_who_is_not_reading_blind(adapted):
+    worklist = adapted.worklist
+
+    def hidden():
+        return {item for item in worklist.items if worklist.conceals(item)}
+
+    do(adapted, worklist.set_blind, False)
+    passing = {item for item in worklist.items if item.entry.row["passes"] and not item.decided}
+    assert hidden() == passing and len(passing) > 10
+    assert worklist.rows[-len(passing) :] == [item for item in worklist.items if item in passing]
+    worklist.filter = "Review or caution"
+    worklist.arrange()
+    assert passing.isdisjoint(worklist.rows)
+    for _ in range(10):
+        step = read_drawn(adapted)
+    assert step.actions[0] == "certify" and not adapted.session.blind
+    do(adapted, adapted.lab.certify)
+    model = adapted.session.model
+    unread = [item for item in passing if not item.decided]
+    assert hidden() == {item for item in unread if is_spot_check(item.fingerprint, model)}
+
+
+def test_errors_say_early_that_the_target_is_out_of_reach(adapted):
+    before = step_of(adapted.lab).bar[1]
+    assert read_drawn(adapted, wrong=True).bar[1] > before
+    step = read_drawn(adapted, wrong=True)
+    assert "out of reach" in step.warning and step.actions[:2] == ("suggest", "target")
+
+
+def test_the_count_spans_folders_and_days_and_never_drops_one(adapted, lab_slides):
+    read_drawn(adapted, wrong=True)
+    later = Window(model=adapted.session.model).read(lab_slides / "later")
+    assert later.session.blind and later.lab.status.audit.certificate == (1, 1)
+    (lab_slides / "first" / "confgrade-results" / "results.sqlite").unlink()
+    step = do(later, later.lab.refresh)
+    assert later.lab.status.audit is None and "first" in step.text and "target" in step.actions
+    step = do(later, later.lab.count_afresh, AuditSettings(folders=""))
+    assert step.bar == (0, 10)
+
+
+def test_a_lab_with_no_model_gets_a_first_one(lab_slides, tiny_encoder):
+    window = Window(model=None)
+    assert do(window, window.lab.open, lab_slides / "first").actions[0] == "blank"
+    do(window, window.lab.start_blank, AdaptSettings(scale="mild,severe", encoder=tiny_encoder))
+    window.lab.adapt()
+    window.settle()
+    assert window.lab.problem.code == "too_few_labels"
+    read_suggested(window, ("mild", "severe"))
+    step = do(window, window.lab.adapt)
+    assert step.name == "Certify" and "of your 20" in step.text and "back" not in step.actions
+    assert {item.graded.grade for item in window.worklist.items} == {"mild", "severe"}
+
+
+def test_a_model_is_certified_as_it_is_in_a_copy(graded):
+    window = Window(blind=True).read(graded)
+    assert do(window, window.lab.refresh).actions[0] == "probation"
+    assert do(window, window.lab.put_on_probation).bar == (0, 56)
+    assert not window.session.model.built_in
+    assert do(window, window.lab.go_back).name == "Try" and window.session.model.built_in
