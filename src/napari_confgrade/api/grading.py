@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -72,10 +73,20 @@ def grade_job(settings: GradeSettings) -> Job[Outcome["Results"]]:
 
 
 def demo_job(out: Path) -> Job[Outcome["Results"]]:
-    """Draw the synthetic slides into `out`, and grade them with the model demo."""
-    from napari_confgrade.demo.job import run_demo
+    """Draw the synthetic slides into `out`, and grade them with the model demo.
 
-    return _outcome((yield from run_demo(out)), out)
+    A second lab's slides are drawn too, and left for the user to grade.
+    """
+    from napari_confgrade.demo.job import run_demo
+    from napari_confgrade.demo.lab import LAB_FOLDER, draw_lab
+
+    outcome = _outcome((yield from run_demo(out)), out)
+    yield from draw_lab(lab := out / LAB_FOLDER)
+    hint = (
+        f"A second, darker-stained lab is in {lab}: open first/ in My lab to adapt the model, "
+        "then new/ to certify it for 25% errors. first.csv and new.csv have the true grades."
+    )
+    return replace(outcome, summary=f"{outcome.summary}\n{hint}")
 
 
 def check_paths(paths: Sequence[str]) -> None:

@@ -13,7 +13,7 @@ from napari_confgrade.demo.fields import STEP
 from napari_confgrade.demo.painting import Window, paint, underpaint
 from napari_confgrade.errors import ConfgradeError
 
-Stain = Literal["he", "ihc"]
+Stain = Literal["he", "dark-he", "ihc"]
 
 DEFAULT_SIZE_UM = (5000.0, 3300.0)
 MAX_SIDE_UM = 100_000
@@ -26,6 +26,12 @@ _HAEMATOXYLIN, _EOSIN, _DAB = np.array([[0.64, 0.8, 0.33], [0.11, 0.92, 0.41], [
 _COUNTERSTAIN = np.array([0.72, 0.6, 0.27])
 _STAINS = {
     "he": [1.12 * _HAEMATOXYLIN, _HAEMATOXYLIN, _EOSIN, [0.13, 1.3, 0.85]],
+    "dark-he": [
+        1.6 * _HAEMATOXYLIN,
+        1.7 * _HAEMATOXYLIN,
+        0.7 * _EOSIN + 0.16 * _HAEMATOXYLIN,
+        [0.13, 1.3, 0.85],
+    ],
     "ihc": [0.85 * _COUNTERSTAIN, 3.2 * _DAB, 0.22 * _COUNTERSTAIN, 0.15 * _DAB],
 }
 
