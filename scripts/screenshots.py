@@ -11,9 +11,11 @@ from qtpy.QtTest import QTest
 
 from napari_confgrade.cli.output import run
 from napari_confgrade.demo.job import run_demo
+from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.viewer.launch import PLUGIN, arrange
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
+SEVERITIES = {f"synthetic-{number:02}": number % 4 + 0.6 for number in range(10, 34)}
 
 
 def main(folder: Path) -> None:
@@ -37,7 +39,30 @@ def main(folder: Path) -> None:
         settle()
         shown = dock.window() if name == "Grade" else frame
         shown.grab().save(str(PICTURES / f"{name.lower()}.png"))
+
+    lab, worklist = dock.workspace.lab, dock.workspace.worklist
+    frame, _ = viewer.window.add_plugin_dock_widget(PLUGIN, "My lab")
+    frame.raise_()
+    worklist.set_reviewer("demo")
+    lab.open(draw_other_lab(folder / "other lab"))
+    settle()
+    lab.suggest()
+    settle()
+    for _ in range(3):
+        grade = SEVERITIES[worklist.current.source.name]
+        dock.workspace.decisions.give_grade(dock.session.scale.grades[int(grade)])
+        lab.read_suggested()
+        settle()
+    dock.window().grab().save(str(PICTURES / "my-lab.png"))
     viewer.close()
+
+
+def draw_other_lab(folder: Path) -> Path:
+    folder.mkdir()
+    options = {"size_um": (1100, 700), "mpp": 2.0, "fragments": 1, "stain": "ihc"}
+    for seed, (name, severity) in enumerate(SEVERITIES.items()):
+        write_slide(folder / f"{name}.tif", severity=severity, seed=seed, **options)
+    return folder
 
 
 if __name__ == "__main__":

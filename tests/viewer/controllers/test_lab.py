@@ -21,7 +21,8 @@ def do(window, action, *arguments):
 def read_suggested(window, grades=GRADES):
     do(window, window.lab.suggest)
     for item in window.lab.suggested:
-        do(window, window.worklist.show, item)
+        do(window, window.lab.read_suggested)
+        assert window.worklist.current is item
         window.answer(grades[int(item.source.name[-1]) * len(grades) // 4])
 
 

@@ -98,7 +98,7 @@ class LabController:
     def read_suggested(self) -> None:
         self.worklist.set_blind(True)
         self.worklist.offer([item.source.name for item in self.suggested or []])
-        if item := self.worklist.next_undecided():
+        if item := next((row for row in self.worklist.rows if not row.decided), None):
             self.worklist.show(item)
 
     def stop_suggesting(self) -> None:
