@@ -94,7 +94,7 @@ def test_each_mistake_gets_one_message_and_keeps_the_form(train, qtbot, syntheti
     assert train.found.text().endswith("carcinoma: 1") and not train.message.text()
     assert "“New model” is needed" in complaint()
     fill(train, out=tmp_path / "model")
-    assert "No file matches" in complaint()
+    assert "check “Slides”" in complaint()
     fill(train, slides=synthetic_cohort)
     assert "needs at least 10" in complaint()
     for name, text, cause in [
