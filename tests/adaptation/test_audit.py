@@ -68,9 +68,31 @@ def test_a_table_read_blind_certifies_and_the_copy_accepts(graded, tmp_path):
     assert found["checked"] == sum(r.assessment.passes for r in cg.open_results(folder).values())
     model = cg.load_model(tmp_path / "certified")
     basis = model.info.policy.thresholds.basis.describe()
-    assert basis.startswith("Certificate from 56 patients read blind, at attempt 1: with 90%")
+    assert basis.startswith(
+        f"Certificate from {found['checked']} patients read blind, at attempt 1"
+    )
     slide = cg.open_results(folder)[nothing["next"]]
     assert (slide.flag, model.grade(slide.provenance.path).flag) == ("caution", "accept")
+
+
+def test_a_table_is_judged_whole_so_that_no_lucky_order_certifies(graded):
+    folder, labels = graded
+    passing = [name for name, result in cg.open_results(folder).items() if result.assessment.passes]
+    for name in passing[:6]:
+        one_wrong = labels.copy()
+        row = one_wrong.slide == name
+        one_wrong.loc[row, "grade"] = GRADES[GRADES.index(labels.grade[row].item()) - 1]
+        found = cg.audit(folder, labels=one_wrong)
+        assert (found.state, found.wrong, found.needed) == ("collecting", 1, 115)
+
+
+def test_the_patients_of_an_earlier_round_never_count(adapted, tmp_path):
+    again = cg.adapt(adapted, lab(tmp_path / "second", 300, 8), features=tmp_path / "second")
+    labels = lab(tmp_path / "slides", 700, 20)
+    results = again.save(tmp_path / "saved").grade_all(tmp_path / "slides")
+    assert cg.audit(results, labels=labels).checked > 0
+    earlier = labels.assign(patient=[f"p{number}" for number in range(100, 120)])
+    assert cg.audit(results, labels=earlier).checked == 0
 
 
 def test_labels_of_the_easy_slides_alone_earn_nothing(graded, tmp_path):

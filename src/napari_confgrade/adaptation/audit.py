@@ -21,7 +21,7 @@ from napari_confgrade.confidence import sequential
 from napari_confgrade.confidence.fitting import ALL_FALSE_ALARMS
 from napari_confgrade.confidence.policy import Count
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.runs import run_of_model
+from napari_confgrade.evaluation.runs import known_patients
 from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.records import changed
@@ -72,7 +72,8 @@ class Audit:
     def needed(self) -> int:
         """How many readings certify in all, if there is no further error."""
         checked, wrong = self.certificate
-        return checked if self.earned else sequential.readings_needed(wrong, self.max_error)
+        needed = sequential.readings_needed(wrong, self.max_error)
+        return min(needed, checked) if self.earned else needed
 
     @property
     def needed_after_an_error(self) -> int:
@@ -222,6 +223,10 @@ def audit(
         counted, due = draw(fresh, model.info.id)
         errors = [slide.discordant for slide in counted]
         enough = sequential.certified_after(errors, count.max_error)
+        if any(slide.reading and not slide.reading.time for slide in counted):
+            # A table has no order that lasts as it grows, so only all of it may be looked at.
+            is_enough = len(errors) >= sequential.readings_needed(sum(errors), count.max_error)
+            enough = len(errors) if is_enough else None
         counted, earned = counted[:enough], enough is not None
     spot_checks = []
     if earned:
@@ -254,8 +259,7 @@ def learned_from(model: ModelFolder, slides: Sequence[GradedSlide]) -> list[Grad
     """The slides of patients who had a part in choosing the model or its thresholds."""
     known = model.known_slides()
     patients = {slide.patient for slide in slides if slide.code in known}
-    if not model.info.blank:
-        patients |= set(map(patient_key, run_of_model(model).patients))
+    patients |= set(map(patient_key, known_patients(model)))
     return [slide for slide in slides if slide.patient in patients]
 
 

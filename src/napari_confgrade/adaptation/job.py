@@ -22,7 +22,7 @@ from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.familiarising import sample_size
 from napari_confgrade.evaluation.graded import fingerprint_code
-from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_predictions
+from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_names
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.focus import FALSE_ALARMS, false_lead
 from napari_confgrade.grading.grader import Grader
@@ -85,6 +85,7 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
     cohort = Cohort(info.scale, after, truth, owners, None, seen, codes)
     margin = yield from _focus_margin(model, labelled, read, fitted)
     policy = _on_probation(cohort, info.policy, blank=info.blank)
+    unmet = info.adaptation.unmet if info.adaptation else info.scale.grades
     adaptation = Adaptation(
         parent="" if info.blank else info.name,
         parent_id="" if info.blank else info.id,
@@ -93,7 +94,7 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
         patients=cohort.patient_count,
         right_before=None if info.blank else int((before.grades == truth).sum()),
         right_after=int((after.grades == truth).sum()),
-        unmet=tuple(name for k, name in enumerate(info.scale.grades) if k not in truth),
+        unmet=tuple(name for name in unmet if info.scale.grades.index(name) not in truth),
     )
     written = copy_model(
         model.folder,
@@ -106,7 +107,7 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
         adaptation=adaptation,
     )
     about = RunInfo(title=out.name, scale=info.scale, policy=policy, model_id=written.info.id)
-    write_predictions(written.predictions_path, Run(about, cohort, **labelled.names()))
+    write_names(written, Run(about, cohort, **labelled.names()), model.folder)
     return written, len(wanted.items) - len(labelled.items)
 
 

@@ -9,7 +9,7 @@ from napari_confgrade.adaptation.readings import GradedSlide
 from napari_confgrade.confidence.policy import Basis, Count
 from napari_confgrade.confidence.sequential import DELTA
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.files import is_writable, write_atomically
+from napari_confgrade.files import is_writable
 from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder, copy_model, describe_model, open_model
 from napari_confgrade.records import changed
@@ -35,8 +35,7 @@ def write_certified(audit: Audit, out: Path) -> ModelFolder:
         )
         policy = policy.with_thresholds(changed(policy.thresholds, basis=basis))
     written = copy_model(model, out, policy, model.validation())
-    if model.predictions_path.is_file():  # it names the patients who may never be counted
-        write_atomically(written.predictions_path, model.predictions_path.read_bytes())
+    model.copy_names(written)
     return written
 
 

@@ -17,7 +17,7 @@ from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.confidence.summary import Summary
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.runs import DESCRIPTION, open_run, run_of_model
-from napari_confgrade.files import atomic, write_atomically
+from napari_confgrade.files import atomic
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
 from napari_confgrade.models.card import model_facts
@@ -136,8 +136,7 @@ class Model(Grader):
                 shutil.copytree(source, draft, copy_function=shutil.copyfile)
         describe_model(out, changed(self.info, name=out.name))
         folder = open_model(out)
-        if (names := self.folder.predictions_path).is_file():
-            write_atomically(folder.predictions_path, names.read_bytes())
+        self.folder.copy_names(folder)
         return Model(folder, device=self.runtime.asked_for, exact=self.runtime.precision == "exact")
 
     def __dir__(self) -> list[str]:

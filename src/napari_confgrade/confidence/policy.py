@@ -29,9 +29,9 @@ class Count(Record):
     checked: int | None = Field(default=None, ge=0)  # None where the decisions are not at hand
     wrong: int = Field(default=0, ge=0)
     alarm: str = ""  # what ended the attempt before
-    # Of a certificate: when it was written, its slides' codes, and the share then unfamiliar.
+    slides: tuple[int, ...] = ()  # codes of those behind a certificate, or spent in earlier counts
+    # Of a certificate: when it was written, and the share that was unfamiliar then.
     certified_at: datetime | None = None
-    slides: tuple[int, ...] = ()
     unfamiliar: float = Field(default=0, ge=0, le=1)
 
     @classmethod

@@ -15,7 +15,7 @@ from napari_confgrade.confidence.thresholds import Certified, Target
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.familiarising import familiarise, is_another_lab
 from napari_confgrade.evaluation.graded import grade_labelled
-from napari_confgrade.evaluation.runs import Run, check_writable, gather_cohort, write_predictions
+from napari_confgrade.evaluation.runs import Run, check_writable, gather_cohort, write_names
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder, check_vacant, copy_model
@@ -69,7 +69,7 @@ def calibrate(model: Grader, files: CohortFiles, out: Path, target: Target) -> J
         model.folder, out, policy, cohort, caveats=labelled.anonymous_notes, weights=weights
     )
     info = changed(graded.run.info, policy=policy, model_id=written.info.id)
-    write_predictions(written.predictions_path, Run(info, cohort, **labelled.names()))
+    write_names(written, Run(info, cohort, **labelled.names()), model.folder)
     return Calibrated(written, summarise(score(cohort, policy)), graded.failed)
 
 

@@ -128,6 +128,20 @@ def run_of_model(model: ModelFolder) -> Run:
     return Run(about, cohort, **_read_names(model.predictions_path, cohort))
 
 
+def known_patients(model: ModelFolder) -> list[str]:
+    """Those behind the model and its parents, as far as the lists beside it tell."""
+    own = [] if model.info.blank else run_of_model(model).patients
+    earlier = model.patients_path
+    return sorted({*own, *(json.loads(earlier.read_bytes()) if earlier.is_file() else ())})
+
+
+def write_names(model: ModelFolder, run: Run, parent: ModelFolder) -> None:
+    """The lists beside a model that was fitted to `run`, starting from `parent`."""
+    write_predictions(model.predictions_path, run)
+    if earlier := known_patients(parent):
+        write_atomically(model.patients_path, json.dumps(earlier))
+
+
 def open_run(path: str | Path, **table_options: Any) -> Run:
     """A model, the folder that evaluate wrote, or a table. Raises ConfgradeError."""
     if is_model(path):

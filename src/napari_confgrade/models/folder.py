@@ -49,6 +49,20 @@ class ModelFolder:
         """The table that names the validation slides. It lies beside the model, not in it."""
         return self.path.with_name(f"{self.path.name}.predictions.csv")
 
+    @property
+    def patients_path(self) -> Path:
+        """The list of the patients behind the models that it came from. It lies beside it too."""
+        return self.path.with_name(f"{self.path.name}.earlier-patients.json")
+
+    def copy_names(self, other: "ModelFolder") -> None:
+        """Give a copy of the model the lists that lie beside this one."""
+        for own, theirs in (
+            (self.predictions_path, other.predictions_path),
+            (self.patients_path, other.patients_path),
+        ):
+            if own.is_file():
+                write_atomically(theirs, own.read_bytes())
+
     def arrays(self, group: str) -> dict[str, np.ndarray]:
         """The stored arrays named `group`.something. Raises ModelError if any byte changed."""
         try:

@@ -122,8 +122,7 @@ def copy_on_probation(parent: ModelFolder, results: Path) -> Job[ModelFolder]:
     yield Progress("Copying the model")
     out = _vacant(results / MODELS_FOLDER, "my-lab")
     model = copy_model(parent, out, parent.info.policy, parent.validation())
-    if parent.predictions_path.is_file():  # it names the patients who may never be counted
-        write_atomically(model.predictions_path, parent.predictions_path.read_bytes())
+    parent.copy_names(model)
     changed(Ledger.of(model), parent=parent.address).save(model)
     return start_count(model)
 
