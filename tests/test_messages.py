@@ -59,7 +59,11 @@ def options_named(code, *, in_strings=True):
     """The options that the code's messages name, as settings or spelled out."""
     for node in ast.walk(ast.parse(code)):
         match node:
-            case ast.Call(ast.Name("Message"), [_, ast.Constant(template)], keywords):
+            case ast.Call(
+                ast.Name("Message") | ast.Attribute(attr="of"),
+                [_, ast.Constant(template)],
+                keywords,
+            ):
                 given = {keyword.arg for keyword in keywords}
                 fields = {field for _, field, _, _ in Formatter().parse(template) if field}
                 if None not in given:  # values that are unpacked cannot be seen

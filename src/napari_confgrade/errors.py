@@ -1,6 +1,6 @@
 """The errors that users meet. Each message is a sentence that names the cause and the remedy."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
 from napari_confgrade.messages import Message
 
@@ -25,6 +25,11 @@ class ConfgradeError(Exception):
     """
 
     _kind = "refused"  # the code of a message that has none of its own
+
+    @classmethod
+    def of(cls, code: str, template: str, /, **values: Any) -> Self:
+        """The error that says this Message."""
+        return cls(Message(code, template, **values))
 
     @property
     def message(self) -> Message:

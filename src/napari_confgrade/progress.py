@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 from napari_confgrade.messages import Message
 
@@ -26,6 +26,10 @@ class Notice(Progress):
     """Something the user should still see when the job has ended; `stage` holds the sentence."""
 
     stage: Message
+
+    @classmethod
+    def of(cls, code: str, template: str, /, **values: Any) -> Self:
+        return cls(Message(code, template, **values))
 
     @property
     def code(self) -> str:

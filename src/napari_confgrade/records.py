@@ -9,7 +9,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message, setting
+from napari_confgrade.messages import setting
 
 R = TypeVar("R", bound=BaseModel)
 # Fields that users know by another name.
@@ -47,12 +47,10 @@ def refusal(error: ValidationError) -> ConfgradeError:
     problem = error.errors()[0]
     name, value = str(problem["loc"][0]), problem["input"]
     advice = problem["msg"].removeprefix("Value error, ").replace("Input", "it")
-    return ConfgradeError(
-        Message(
-            "bad_setting",
-            "{value} is no valid {option}: {advice}.",
-            value=value if isinstance(value, str | Number) else shown(value),
-            option=setting(_SETTINGS.get((error.title, name), name)),
-            advice=advice.partition(" for <class")[0].partition(", unable to")[0],
-        )
+    return ConfgradeError.of(
+        "bad_setting",
+        "{value} is no valid {option}: {advice}.",
+        value=value if isinstance(value, str | Number) else shown(value),
+        option=setting(_SETTINGS.get((error.title, name), name)),
+        advice=advice.partition(" for <class")[0].partition(", unable to")[0],
     )

@@ -22,7 +22,6 @@ from napari_confgrade.confidence.fitting import ALL_FALSE_ALARMS
 from napari_confgrade.confidence.policy import Count
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import known_patients
-from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.records import changed
 from napari_confgrade.results.store import ResultStore
@@ -186,15 +185,13 @@ def audited_model(folders: Sequence[Path], given: ModelFolder | None = None) -> 
     found = [model for model in models if model]
     if lost := [folder for folder, model in zip(folders, models, strict=False) if not model]:
         template = "The model that graded {folder} has moved or is gone: name it with {model}."
-        raise ConfgradeError(Message("no_model", template, folder=lost[0]))
+        raise ConfgradeError.of("no_model", template, folder=lost[0])
     if len({(m.info.id, limits_of(m.info.policy.thresholds)) for m in found}) > 1:
-        raise ConfgradeError(
-            Message(
-                "several_models",
-                "These folders were graded by other models or thresholds ({names}), and each "
-                "has a count of its own: audit them apart, or grade them with one.",
-                names=listed(dict.fromkeys(model.info.name for model in found)),
-            )
+        raise ConfgradeError.of(
+            "several_models",
+            "These folders were graded by other models or thresholds ({names}), and each "
+            "has a count of its own: audit them apart, or grade them with one.",
+            names=listed(dict.fromkeys(model.info.name for model in found)),
         )
 
     def progress(model: ModelFolder) -> tuple[int, bool]:
@@ -245,7 +242,7 @@ def _count(model: ModelFolder, slides: Sequence[GradedSlide], max_error: float |
     basis = model.info.policy.thresholds.basis
     if basis.certified and max_error not in (None, basis.level):
         template = "The model is certified for {level} errors already: drop {max_error}."
-        raise ConfgradeError(Message("certified_already", template, level=percent(basis.level)))
+        raise ConfgradeError.of("certified_already", template, level=percent(basis.level))
     count = basis.count
     if count is None:
         attempts, since = earlier_attempts(list({slide.folder for slide in slides}), model.info)

@@ -26,7 +26,6 @@ from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.focus import FALSE_ALARMS, false_lead
 from napari_confgrade.grading.grader import Grader
-from napari_confgrade.messages import Message
 from napari_confgrade.models.correction import Correction, attention
 from napari_confgrade.models.description import Adaptation
 from napari_confgrade.models.folder import ModelFolder, check_vacant, copy_model
@@ -120,12 +119,10 @@ def _new_to_model(model: ModelFolder, labelled: Labelled) -> Job[Labelled]:
     old = {item.case.patient for item in labelled.items if _code(item) in known}
     new = labelled.only([patient not in old for patient in labelled.patients])
     if old:
-        yield Notice(
-            Message(
-                "trained_on_cohort",
-                "Left out {slides}, of patients that the model has learned from already.",
-                slides=counted(len(labelled.items) - len(new.items), "slide"),
-            )
+        yield Notice.of(
+            "trained_on_cohort",
+            "Left out {slides}, of patients that the model has learned from already.",
+            slides=counted(len(labelled.items) - len(new.items), "slide"),
         )
     _check_size(new, blank=model.info.blank)
     yield from check_distinct(new)
@@ -135,22 +132,20 @@ def _new_to_model(model: ModelFolder, labelled: Labelled) -> Job[Labelled]:
 def _check_size(labelled: Labelled, *, blank: bool) -> None:
     slides, patients = len(labelled.items), len(set(labelled.patients))
     if slides < MIN_SLIDES or patients < MIN_PATIENTS:
-        raise ConfgradeError(
-            Message(
-                "too_few_labels",
-                "Adapting takes at least {fewest} new slides of {few} patients, and {labels} "
-                "gives {count} of {owners}: read more. About 20 are a good start.",
-                fewest=MIN_SLIDES,
-                few=MIN_PATIENTS,
-                labels=labelled.name,
-                count=slides,
-                owners=patients,
-            )
+        raise ConfgradeError.of(
+            "too_few_labels",
+            "Adapting takes at least {fewest} new slides of {few} patients, and {labels} "
+            "gives {count} of {owners}: read more. About 20 are a good start.",
+            fewest=MIN_SLIDES,
+            few=MIN_PATIENTS,
+            labels=labelled.name,
+            count=slides,
+            owners=patients,
         )
     if blank and len(set(labelled.truth)) < 2:
         template = "Every label is {grade}, and a first model needs two grades: read more slides."
-        raise ConfgradeError(
-            Message("one_grade", template, grade=labelled.scale.grades[labelled.truth[0]])
+        raise ConfgradeError.of(
+            "one_grade", template, grade=labelled.scale.grades[labelled.truth[0]]
         )
 
 

@@ -27,15 +27,13 @@ def decided_labels(folder: Path, scale: Scale, features: Path | None, given: Set
             left_out[reason].append(name)
             continue
         if (grade := verdicts[-1].grade) not in scale.grades:
-            raise ConfgradeError(
-                Message(
-                    "unknown_grades",
-                    "{slide} was graded {grade}, which is not among the model's {grades}: "
-                    "choose a {model} with the readers' scale.",
-                    slide=name,
-                    grade=quoted(str(grade)),
-                    grades=listed(scale.grades),
-                )
+            raise ConfgradeError.of(
+                "unknown_grades",
+                "{slide} was graded {grade}, which is not among the model's {grades}: "
+                "choose a {model} with the readers' scale.",
+                slide=name,
+                grade=quoted(str(grade)),
+                grades=listed(scale.grades),
             )
         case = Case(name, patients.get(name, name), scale.grades.index(grade), None, (), 0)
         last = store.provenance(name)  # with the reader's pixel size and the shapes left out

@@ -10,7 +10,6 @@ from napari_confgrade.confidence.policy import Basis, Count
 from napari_confgrade.confidence.sequential import DELTA
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import is_writable
-from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder, copy_model, describe_model, open_model
 from napari_confgrade.records import changed
 
@@ -53,10 +52,10 @@ def start_count(
     """
     if model.built_in:
         template = "The built-in model {name} cannot be put on probation: adapt it to get your own."
-        raise ConfgradeError(Message("built_in", template, name=model.info.name))
+        raise ConfgradeError.of("built_in", template, name=model.info.name)
     if not is_writable(model.path):
         template = "{path} is read-only, so it cannot be put on probation: copy the {model}."
-        raise ConfgradeError(Message("unwritable", template, path=model.path))
+        raise ConfgradeError.of("unwritable", template, path=model.path)
     policy = model.info.policy
     old = policy.thresholds.basis
     spent = {*(old.count.slides if old.count else ()), *(s.code for s in slides if s.reading)}

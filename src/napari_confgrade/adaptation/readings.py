@@ -12,7 +12,6 @@ from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.confidence.policy import Basis, Thresholds
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import fingerprint_code
-from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.records import changed, digest
 from napari_confgrade.results.rows import result_row
@@ -125,7 +124,7 @@ def with_labels(slides: Sequence[GradedSlide], labels: Labels) -> tuple[list[Gra
     cases = [case for case in labels.cases if index.find(case.slide)]
     if not cases:
         template = "No row of {labels} names a slide of these results: check its slide column."
-        raise ConfgradeError(Message("unmatched_slides", template))
+        raise ConfgradeError.of("unmatched_slides", template)
     by_path = dict(zip(match_cases(cases, names), cases, strict=True))
     labelled = []
     for slide in slides:

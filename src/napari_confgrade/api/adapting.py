@@ -97,7 +97,7 @@ def suggest_job(settings: SuggestSettings) -> Job[Outcome[list[str]]]:
     names = yield from suggest(store, last_model(store), settings.count, patients)
     if len(names) < settings.count:
         template = "Only {found:,} of these slides are graded, unread and of different patients."
-        yield Notice(Message("few_slides", template, found=len(names)))
+        yield Notice.of("few_slides", template, found=len(names))
     return Outcome(names, "\n".join(names))
 
 

@@ -108,7 +108,7 @@ def audit_job(settings: AuditSettings) -> Job[Outcome["Audit"]]:
         write_certified(found, settings.out)
         facts["Model"] = settings.out
     elif settings.out:
-        yield Notice(Message("not_certified", "No model is written, as there is no certificate."))
+        yield Notice.of("not_certified", "No model is written, as there is no certificate.")
     if settings.report:
         yield from write_validation(settings.report, found)
         facts["Report"] = settings.report
@@ -131,14 +131,14 @@ def _check_destinations(settings: AuditSettings) -> None:
         return
     if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
         template = "The {report} is a file whose name ends in .html, and {path} is none."
-        raise ConfgradeError(Message("not_html", template, path=report))
+        raise ConfgradeError.of("not_html", template, path=report)
     if out and report.resolve().is_relative_to(out.resolve()):
         raise conflict("The {report} names slides, and a model never does: put it outside {out}.")
     try:
         check_writable(report.parent)
     except ConfgradeError as error:
         template = "Cannot write {path}: put the {report} in a folder that you may write to."
-        raise ConfgradeError(Message("unwritable", template, path=report)) from error
+        raise ConfgradeError.of("unwritable", template, path=report) from error
 
 
 def _read_slides(
@@ -154,7 +154,7 @@ def _read_slides(
         slides += graded_slides(folder, model.info)
     if not slides:
         template = "{name} has graded none of these slides: grade them with it first."
-        raise ConfgradeError(Message("not_graded", template, name=model.info.name))
+        raise ConfgradeError.of("not_graded", template, name=model.info.name)
     if settings.labels is None:
         return slides
     columns = Columns(settings.slide_column, settings.grade_column, settings.patient_column)
@@ -163,7 +163,7 @@ def _read_slides(
     yield from map(Notice, labels.notes)
     if unmatched:
         template = "Left out {rows} of {labels}, as this model graded no such slide here."
-        yield Notice(Message("left_out", template, rows=counted(unmatched, "row")))
+        yield Notice.of("left_out", template, rows=counted(unmatched, "row"))
     return slides
 
 
@@ -220,7 +220,7 @@ def _act_on_alarm(found: "Audit", folders: list[Path]) -> Job[None]:
         )
     except ConfgradeError as error:
         template = "In spite of the alarm, the model still accepts slides. {cause}"
-        yield Notice(Message("still_accepts", template, cause=error.message))
+        yield Notice.of("still_accepts", template, cause=error.message)
     else:
         yield from _flag_again(folders, model)
 
@@ -236,9 +236,7 @@ def _flag_again(folders: list[Path], model: "ModelFolder") -> Job[None]:
                 yield from write_results_table(store, model.info)
             except ConfgradeError as error:
                 template = "{folder} keeps its old flags, which no longer hold. {cause}"
-                yield Notice(
-                    Message("stale_flags", template, folder=store.folder, cause=error.message)
-                )
+                yield Notice.of("stale_flags", template, folder=store.folder, cause=error.message)
 
 
 audit = python_function("audit", AuditSettings, audit_job)

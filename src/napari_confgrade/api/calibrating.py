@@ -9,7 +9,6 @@ from napari_confgrade.api.calling import Outcome, as_text, python_function, temp
 from napari_confgrade.api.loading import folder_of, loaded
 from napari_confgrade.api.settings import about, conflict
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job
 
 if TYPE_CHECKING:
@@ -59,8 +58,8 @@ class CalibrateSettings(groups.CohortOptions, groups.DeviceOptions):
             return EstimatedError() if self.keep is None else Keep(self.keep)
         if (name := self.npv_grade or grades[1]) not in grades[1:]:
             template = "{npv_grade} is one of {grades}, not {name}."
-            raise ConfgradeError(
-                Message("bad_setting", template, grades=", ".join(grades[1:]), name=name)
+            raise ConfgradeError.of(
+                "bad_setting", template, grades=", ".join(grades[1:]), name=name
             )
         return Npv(self.npv, grades.index(name))
 

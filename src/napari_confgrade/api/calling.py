@@ -147,7 +147,7 @@ def python_function(
             free = ["labels"]
         if len(arguments) > len(free):
             template = "Only {names} can be given by position: give other options by their names."
-            raise ConfgradeError(Message("bad_setting", template, names=" and ".join(positional)))
+            raise ConfgradeError.of("bad_setting", template, names=" and ".join(positional))
         settings = kind(**dict(zip(free, arguments, strict=False)), **options)
         return run(job(settings), settings.on_progress).value
 

@@ -18,7 +18,6 @@ from napari_confgrade.api.settings import (
     conflict,
 )
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice
 
 if TYPE_CHECKING:
@@ -126,10 +125,10 @@ def check_out(out: Path | None, *tables: object) -> None:
         return
     if any(isinstance(t, Path) and t.resolve() == (out / PREDICTIONS).resolve() for t in tables):
         template = "Your {file} would be replaced: choose another {out}."
-        raise ConfgradeError(Message("would_replace", template, file=PREDICTIONS))
+        raise ConfgradeError.of("would_replace", template, file=PREDICTIONS)
     if (out / DESCRIPTION).exists():
         template = "{given} is a model, which must name no slide: choose another {out}."
-        raise ConfgradeError(Message("would_replace", template, given=out))
+        raise ConfgradeError.of("would_replace", template, given=out)
     check_writable(out)
 
 

@@ -6,7 +6,6 @@ from typing import Annotated
 from napari_confgrade.api.calling import Outcome
 from napari_confgrade.api.settings import JobSettings, Location, Several, about
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.wording import counted, listed
 
@@ -45,7 +44,7 @@ def export_job(settings: ExportSettings) -> Job[Outcome[Path]]:
     done = yield from export_all(results, out, slides=settings.slides or (), **kinds)
     if done.ungraded:
         template = "In the summary only, as they were not graded: {names}"
-        yield Notice(Message("not_graded", template, names=listed(done.ungraded)))
+        yield Notice.of("not_graded", template, names=listed(done.ungraded))
     counts = f"{counted(len(done.slides), 'slide')} and {counted(done.labels, 'label')}"
     return Outcome(out, f"Exported the summary, {counts}: {out}", len(done.failed))
 
@@ -57,7 +56,7 @@ def results_at(folder: Path) -> Path | None:
 
     if not folder.is_dir():
         template = "There is no folder {path}: check the path, and give no file."
-        raise ConfgradeError(Message("no_folder", template, path=folder))
+        raise ConfgradeError.of("no_folder", template, path=folder)
     places = folder, results_folder([folder])
     return next((place for place in places if (place / RESULTS_FILE).is_file()), None)
 
@@ -66,4 +65,4 @@ def results_in(folder: Path) -> Path:
     if results := results_at(folder):
         return results
     template = "{path} holds no results.sqlite: give the folder that slides were graded into."
-    raise ConfgradeError(Message("no_results", template, path=folder))
+    raise ConfgradeError.of("no_results", template, path=folder)

@@ -13,7 +13,6 @@ from napari_confgrade.api.calling import Outcome, aligned, python_function, temp
 from napari_confgrade.api.loading import folder_of, loaded
 from napari_confgrade.api.settings import Location, about
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.slides.names import may_exist
 from napari_confgrade.wording import listed
@@ -60,7 +59,7 @@ def grade_job(settings: GradeSettings) -> Job[Outcome["Results"]]:
     sources, passed_over = find_sources(paths, features)
     if passed_over:
         files = listed(passed_over, most=MAX_LISTED)
-        yield Notice(Message("passed_over", "Passed over, as no slides: {files}", files=files))
+        yield Notice.of("passed_over", "Passed over, as no slides: {files}", files=files)
     model, out = loaded(settings.model, settings), settings.out or temporary("results")
     given = dict.fromkeys(sources, settings.for_slides(settings.sensitivity))
     entries = yield from batch.grade_all(
@@ -68,7 +67,7 @@ def grade_job(settings: GradeSettings) -> Job[Outcome["Results"]]:
     )
     trial = Trial.of(entry.row for entry in entries)
     if trial.is_another_lab and not model.info.blank:
-        yield Notice(Message("another_lab", "{said}", said=trial.describe()))
+        yield Notice.of("another_lab", "{said}", said=trial.describe())
     return _outcome(entries, out)
 
 
@@ -93,7 +92,7 @@ def check_paths(paths: Sequence[str]) -> None:
     """Raise ConfgradeError if none of them is there."""
     if not any(map(may_exist, paths)):
         template = "There is no slide or folder at {path}: check the path."
-        raise ConfgradeError(Message("no_path", template, path=paths[0]))
+        raise ConfgradeError.of("no_path", template, path=paths[0])
 
 
 def _outcome(entries: Sequence["Entry"], out: Path) -> Outcome["Results"]:

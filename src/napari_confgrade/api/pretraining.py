@@ -9,7 +9,6 @@ from napari_confgrade.api import groups
 from napari_confgrade.api.calling import Outcome, as_text, python_function
 from napari_confgrade.api.settings import Address, Location, about
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.records import changed
 from napari_confgrade.slides.names import may_exist
@@ -48,7 +47,7 @@ def pretrain_job(settings: PretrainSettings) -> Job[Outcome[Path]]:
     scan, out = find_slides(settings.paths), settings.out
     if not any(map(may_exist, scan.slides.values())):
         template = "There are no slides in {given}: check the path."
-        raise ConfgradeError(Message("no_slides", template, given=", ".join(settings.paths)))
+        raise ConfgradeError.of("no_slides", template, given=", ".join(settings.paths))
 
     import torch
 

@@ -21,7 +21,7 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message, setting
+from napari_confgrade.messages import setting
 from napari_confgrade.progress import Progress
 from napari_confgrade.records import Record, refusal, shown
 
@@ -108,26 +108,24 @@ def check_known(given: Iterable[str], known: Iterable[str]) -> None:
             advice = setting(near[0]) if near else ", ".join(known)
             template = "There is no option {name}: {lead} {advice}."
             lead = "the nearest is" if near else "the options are"
-            raise ConfgradeError(
-                Message("unknown_setting", template, name=name, lead=lead, advice=advice)
+            raise ConfgradeError.of(
+                "unknown_setting", template, name=name, lead=lead, advice=advice
             )
 
 
 def missing(name: str) -> ConfgradeError:
-    return ConfgradeError(
-        Message("missing_setting", "{name} is needed: add it.", name=setting(name))
-    )
+    return ConfgradeError.of("missing_setting", "{name} is needed: add it.", name=setting(name))
 
 
 def wrong(name: str, value: object, advice: str) -> ConfgradeError:
     template = "{value} is no valid {name}: {advice}."
-    return ConfgradeError(
-        Message("bad_setting", template, value=shown(value), name=setting(name), advice=advice)
+    return ConfgradeError.of(
+        "bad_setting", template, value=shown(value), name=setting(name), advice=advice
     )
 
 
 def conflict(template: str) -> ConfgradeError:
-    return ConfgradeError(Message("conflicting_settings", template))
+    return ConfgradeError.of("conflicting_settings", template)
 
 
 def _plain(annotation: Any) -> Any:

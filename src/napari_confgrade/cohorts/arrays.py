@@ -41,7 +41,7 @@ def read_arrays(
     grades = _array("truth", truth, wanted, lambda shape: shape == (count,)).tolist()
     if scale and len(scale) != width:
         template = "{probabilities} has {width} columns, and {scale} {count} grades: match them."
-        raise ConfgradeError(Message("score_count", template, width=width, count=len(scale)))
+        raise ConfgradeError.of("score_count", template, width=width, count=len(scale))
 
     headings = list(getattr(scores, "columns", ()))
     if not all(isinstance(heading, str) for heading in headings):
@@ -85,8 +85,8 @@ def _array(name: str, given: Any, wanted: str, fits: Any) -> np.ndarray:
     values = np.array(given, dtype=object)
     if not values.size or not fits(values.shape):
         template = "{name} has the shape {shape}: give it the shape {wanted}."
-        raise ConfgradeError(
-            Message("bad_shape", template, name=setting(name), shape=values.shape, wanted=wanted)
+        raise ConfgradeError.of(
+            "bad_shape", template, name=setting(name), shape=values.shape, wanted=wanted
         )
     return values
 
@@ -95,23 +95,19 @@ def _check_same_order(*given: Any) -> None:
     """Rows are paired by position, which pandas' users may not expect."""
     first, *others = [each.index for each in given if hasattr(each, "iloc")] or [None]
     if any(not index.equals(first) and set(index) == set(first) for index in others):
-        raise ConfgradeError(
-            Message(
-                "rows_out_of_order",
-                "{truth}, {probabilities} and {patients} have one index in different orders: "
-                "sort them alike.",
-            )
+        raise ConfgradeError.of(
+            "rows_out_of_order",
+            "{truth}, {probabilities} and {patients} have one index in different orders: "
+            "sort them alike.",
         )
 
 
 def _scale_of_numbers(numbers: set[Any], width: int) -> Scale:
     if not numbers:
-        raise ConfgradeError(
-            Message(
-                "unknown_scale",
-                "The columns of {probabilities} have no names: give their grades with {scale}, "
-                "and put both in order from mildest to worst.",
-            )
+        raise ConfgradeError.of(
+            "unknown_scale",
+            "The columns of {probabilities} have no names: give their grades with {scale}, "
+            "and put both in order from mildest to worst.",
         )
     return load_scale([str(position) for position in range(width)])
 
@@ -129,13 +125,13 @@ def _names_of(numbers: set[Any], scale: Scale) -> tuple[dict[Any, str], list[Mes
             "{truth} has the numbers {numbers}, which are neither the grades {grades} nor their "
             "positions from 0: give the grades' names, or another {scale}."
         )
-        raise ConfgradeError(Message("unknown_grades", template, **values))
+        raise ConfgradeError.of("unknown_grades", template, **values)
     if readings[0] != readings[-1]:
         template = (
             "The numbers {numbers} in {truth} may be the grades {grades} or their positions "
             "from 0: give the grades' names, as text."
         )
-        raise ConfgradeError(Message("unnamed_numbers", template, **values))
+        raise ConfgradeError.of("unnamed_numbers", template, **values)
     # Without a 0 they may count from 1, and beside numbered grades they may be misspelt names.
     if as_names == readings[0] or (0 in numbers and not as_names):
         return readings[0], []

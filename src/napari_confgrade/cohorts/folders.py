@@ -29,15 +29,13 @@ def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:
     scale, notes = scale_of_labels(folders, scale, str(root))
     grades = grades_named(folders, scale)
     if unknown := sorted(folders - grades.keys()):
-        raise ConfgradeError(
-            Message(
-                "unknown_grades",
-                "The folders {folders} in {root} are not on the scale {grades}: rename them, "
-                "or give another {scale}.",
-                folders=listed(map(quoted, unknown)),
-                root=root,
-                grades=listed(scale.grades, most=MAX_GRADES),
-            )
+        raise ConfgradeError.of(
+            "unknown_grades",
+            "The folders {folders} in {root} are not on the scale {grades}: rename them, "
+            "or give another {scale}.",
+            folders=listed(map(quoted, unknown)),
+            root=root,
+            grades=listed(scale.grades, most=MAX_GRADES),
         )
     cases = tuple(
         Case(name, route[1] if route[2:] else "/".join(route), grades[route[0]], None, (), row)

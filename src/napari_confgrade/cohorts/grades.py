@@ -220,17 +220,15 @@ def _positions(
     first = int(0 not in seen)
     # 0 and 1 alone more often mean no and yes than the two mildest grades.
     if (first and max(seen) < len(scale)) or (max(seen) < 2 < len(scale)):
-        raise ConfgradeError(
-            Message(
-                "unnamed_numbers",
-                "The grades in {columns} of {table} are only the numbers {numbers}, which do not "
-                "show which is which of {grades}: write the grades' names, or give {scale} {own}.",
-                own=inline(map(str, sorted(seen))),
-                columns=table.headings(cells),
-                table=table.name,
-                numbers=listed(sorted(seen)),
-                grades=listed(scale.grades),
-            )
+        raise ConfgradeError.of(
+            "unnamed_numbers",
+            "The grades in {columns} of {table} are only the numbers {numbers}, which do not "
+            "show which is which of {grades}: write the grades' names, or give {scale} {own}.",
+            own=inline(map(str, sorted(seen))),
+            columns=table.headings(cells),
+            table=table.name,
+            numbers=listed(sorted(seen)),
+            grades=listed(scale.grades),
         )
     meanings = (f"{first + index} as {grade}" for index, grade in enumerate(scale.grades))
     table.notes.append(
@@ -247,15 +245,13 @@ def _positions(
 def _unnamed_numbers(
     table: Table, columns: Iterable[int], numbers: Sequence[str]
 ) -> ConfgradeError:
-    return ConfgradeError(
-        Message(
-            "unnamed_numbers",
-            "The grades in {columns} of {table} are numbers: say what they stand for, "
-            "with {scale} {numbers} to keep them, or with their names, mildest first.",
-            columns=table.headings(columns),
-            table=table.name,
-            numbers=inline(numbers),
-        )
+    return ConfgradeError.of(
+        "unnamed_numbers",
+        "The grades in {columns} of {table} are numbers: say what they stand for, "
+        "with {scale} {numbers} to keep them, or with their names, mildest first.",
+        columns=table.headings(columns),
+        table=table.name,
+        numbers=inline(numbers),
     )
 
 

@@ -64,7 +64,7 @@ class Labelled:
         slides, is_placed = files.slide_folder, bool(files.slides or files.features)
         if isinstance(files.labels, Frame) and not is_placed:
             template = "A DataFrame lies in no folder: add {slides} or {features}."
-            raise ConfgradeError(Message("missing_setting", template))
+            raise ConfgradeError.of("missing_setting", template)
         if isinstance(files.labels, Path) and files.labels.is_dir() and not is_placed:
             labels, paths = read_grade_folders(files.labels, scale)
             sources = [Source(c.slide, path) for c, path in zip(labels.cases, paths, strict=True)]

@@ -78,27 +78,23 @@ def read_labels(
     table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE, *_MPP], columns.given())
     slide, patient = find_ids(table, columns)
     if slide is None:
-        raise ConfgradeError(
-            Message(
-                "no_column",
-                '{table} has no slide column: head one "slide", or give {slide_column} one of '
-                "{columns}.",
-                table=table.name,
-                columns=table.headings(),
-            )
+        raise ConfgradeError.of(
+            "no_column",
+            '{table} has no slide column: head one "slide", or give {slide_column} one of '
+            "{columns}.",
+            table=table.name,
+            columns=table.headings(),
         )
     grade = find_labels(table, columns.grade, scale)
     if grade is None:
         grade = add_grade_column(table, scale, table.besides({slide, patient}))
     if grade is None:
-        raise ConfgradeError(
-            Message(
-                "no_column",
-                "{table} has no single grade column: give {grade_column} one of {columns}, "
-                "with {scale} for its grades and {raters} for any pathologists' own columns.",
-                table=table.name,
-                columns=table.headings(table.besides({slide, patient})) or "its columns",
-            )
+        raise ConfgradeError.of(
+            "no_column",
+            "{table} has no single grade column: give {grade_column} one of {columns}, "
+            "with {scale} for its grades and {raters} for any pathologists' own columns.",
+            table=table.name,
+            columns=table.headings(table.besides({slide, patient})) or "its columns",
         )
     mpp = table.find(columns.mpp, _MPP, "mpp_column")
     # Leaving a slide without a grade, with the model in view, also sways the cohort.
@@ -162,7 +158,7 @@ def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
         if places
     ]
     if problems:
-        raise ConfgradeError(Message("unmatched_slides", "{rows}", rows="\n".join(problems)))
+        raise ConfgradeError.of("unmatched_slides", "{rows}", rows="\n".join(problems))
     return [sources[names[0]] for names in matches]
 
 

@@ -58,13 +58,11 @@ def read_predictions(
     Raises ConfgradeError, naming the rows or the option, for whatever is wrong or ambiguous.
     """
     if kind not in (None, *get_args(Kind)):
-        raise ConfgradeError(
-            Message(
-                "bad_kind",
-                "There is no kind {given}: give {kind} {kinds}.",
-                given=kind,
-                kinds=listed(get_args(Kind)),
-            )
+        raise ConfgradeError.of(
+            "bad_kind",
+            "There is no kind {given}: give {kind} {kinds}.",
+            given=kind,
+            kinds=listed(get_args(Kind)),
         )
     truth = truth or columns.grade
     table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE], [*columns.given(), truth, *scores])
@@ -76,14 +74,12 @@ def read_predictions(
     if grade is None:
         grade = add_grade_column(table, scale, table.besides(taken))
     if grade is None:
-        raise ConfgradeError(
-            Message(
-                "no_column",
-                '{table} has no column of true grades: add one headed "truth", or give '
-                "{truth} one of {columns}.",
-                table=table.name,
-                columns=table.headings(table.besides(taken)) or "its columns",
-            )
+        raise ConfgradeError.of(
+            "no_column",
+            '{table} has no column of true grades: add one headed "truth", or give '
+            "{truth} one of {columns}.",
+            table=table.name,
+            columns=table.headings(table.besides(taken)) or "its columns",
         )
     leave_out_ungraded(table, grade, scale)
     risks = read_risks(table, found.family, kind)
@@ -114,15 +110,13 @@ def _check_numbering(table: Table, truth: int, found: Scores) -> None:
         and not found.counted
         and not grades_named(table.cells(truth), found.scale)
     ):
-        raise ConfgradeError(
-            Message(
-                "unnamed_numbers",
-                "The numbers in {column} of {table} may count its columns or its grades: write the "
-                "grades' names, or give {scale} {grades} if they count in that order.",
-                column=table.headings([truth]),
-                table=table.name,
-                grades=inline(found.scale.grades),
-            )
+        raise ConfgradeError.of(
+            "unnamed_numbers",
+            "The numbers in {column} of {table} may count its columns or its grades: write the "
+            "grades' names, or give {scale} {grades} if they count in that order.",
+            column=table.headings([truth]),
+            table=table.name,
+            grades=inline(found.scale.grades),
         )
 
 
@@ -147,15 +141,13 @@ def _check_distinct(table: Table, patients: list[str]) -> None:
     for fingerprint, patient, row in zip(prints, patients, table.numbers, strict=False):
         owner, first = owners.setdefault(fingerprint, (patient, row))
         if owner != patient and not is_missing(fingerprint):
-            raise ConfgradeError(
-                Message(
-                    "duplicate_slides",
-                    "Rows {first} and {row} of {table} are the same file, and would count as two "
-                    "patients: delete one, or give both the same patient.",
-                    first=first,
-                    row=row,
-                    table=table.name,
-                )
+            raise ConfgradeError.of(
+                "duplicate_slides",
+                "Rows {first} and {row} of {table} are the same file, and would count as two "
+                "patients: delete one, or give both the same patient.",
+                first=first,
+                row=row,
+                table=table.name,
             )
 
 

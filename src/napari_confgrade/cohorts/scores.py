@@ -81,14 +81,12 @@ def _in_order(table: Table, found: Scores, *, listed_by_user: bool) -> Scores:
         return Scores(load_scale(labels), Family(family.stem, labels, columns))
     if listed_by_user or plain_order(grades):
         return found
-    raise ConfgradeError(
-        Message(
-            "unknown_order",
-            "The columns of {table} do not show the order of {grades}: give it, mildest first, "
-            "in the form {scale} mild,moderate,severe.",
-            table=table.name,
-            grades=listed(map(quoted, grades), most=MAX_GRADES),
-        )
+    raise ConfgradeError.of(
+        "unknown_order",
+        "The columns of {table} do not show the order of {grades}: give it, mildest first, "
+        "in the form {scale} mild,moderate,severe.",
+        table=table.name,
+        grades=listed(map(quoted, grades), most=MAX_GRADES),
     )
 
 
@@ -114,14 +112,12 @@ def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
         # Rounding in float32 leaves probabilities a hair above 1.
         refuse((values < 0) | (values > 1 + 1e-6), "scores outside 0 to 1", remedy)
         if _kind_named(family) in ("logits", "risks"):
-            raise ConfgradeError(
-                Message(
-                    "unknown_kind",
-                    "{headings} in {table} may be no probabilities: {remedy}.",
-                    headings=headings,
-                    table=table.name,
-                    remedy=remedy,
-                )
+            raise ConfgradeError.of(
+                "unknown_kind",
+                "{headings} in {table} may be no probabilities: {remedy}.",
+                headings=headings,
+                table=table.name,
+                remedy=remedy,
             )
     refuse(
         values < 0,
@@ -168,14 +164,12 @@ def _given(table: Table, names: Sequence[str], scale: Scale | None, truths: set[
     columns = table.all_named(names, "scores")
     if not 2 <= len(columns) <= MAX_GRADES or (scale and len(scale) != len(columns)):
         needed = len(scale) if scale else f"2 to {MAX_GRADES}"
-        raise ConfgradeError(
-            Message(
-                "score_count",
-                "{scores} names {count} columns for {needed} grades: give one column for each "
-                "grade of the {scale}, mildest first.",
-                count=len(columns),
-                needed=needed,
-            )
+        raise ConfgradeError.of(
+            "score_count",
+            "{scores} names {count} columns for {needed} grades: give one column for each "
+            "grade of the {scale}, mildest first.",
+            count=len(columns),
+            needed=needed,
         )
     # The longest shared stem comes first: it leaves the barest labels.
     whole = [family for family in families(table, columns) if len(family.columns) == len(columns)]
@@ -188,13 +182,11 @@ def _given(table: Table, names: Sequence[str], scale: Scale | None, truths: set[
         if trusted and len(grades_named(family.labels, own)) == len(columns):
             return Scores(own, ordered)
     if scale is None:
-        raise ConfgradeError(
-            Message(
-                "unknown_scale",
-                "The headings {columns} in {table} do not name its grades: give them with {scale}.",
-                columns=table.headings(columns),
-                table=table.name,
-            )
+        raise ConfgradeError.of(
+            "unknown_scale",
+            "The headings {columns} in {table} do not name its grades: give them with {scale}.",
+            columns=table.headings(columns),
+            table=table.name,
         )
     return Scores(scale, whole[0])
 
@@ -228,25 +220,21 @@ def _sought(table: Table, scale: Scale | None, kind: Kind | None, truths: set[st
         return best[0]
     if best:
         sets = listed((table.headings(scores.family.columns) for scores in best), separator="; ")
-        raise ConfgradeError(
-            Message(
-                "several_scores",
-                "{table} has several sets of scores ({sets}): name one set with {scores}.",
-                table=table.name,
-                sets=sets,
-            )
+        raise ConfgradeError.of(
+            "several_scores",
+            "{table} has several sets of scores ({sets}): name one set with {scores}.",
+            table=table.name,
+            sets=sets,
         )
     grades = f"each of {listed(scale.grades, most=MAX_GRADES)}" if scale else "each grade"
-    raise ConfgradeError(
-        Message(
-            "no_scores",
-            "{table} has no column of scores headed for {grades}: name them, mildest "
-            "first, with {scores}, and their grades with {scale}; the columns are "
-            "{columns}.",
-            table=table.name,
-            grades=grades,
-            columns=table.headings(),
-        )
+    raise ConfgradeError.of(
+        "no_scores",
+        "{table} has no column of scores headed for {grades}: name them, mildest "
+        "first, with {scores}, and their grades with {scale}; the columns are "
+        "{columns}.",
+        table=table.name,
+        grades=grades,
+        columns=table.headings(),
     )
 
 

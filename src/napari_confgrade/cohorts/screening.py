@@ -5,7 +5,6 @@ from pathlib import Path
 
 from napari_confgrade.cohorts.labelled import Item, Labelled
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.opening import open_slide
@@ -22,21 +21,17 @@ def check_distinct(labelled: Labelled) -> Job[None]:
     # Failed downloads are often alike too. They are left out later, each with its own reason.
     copies = [items for items in by_content.values() if items[1:] and _opens(items[0])]
     if shared := [items for items in copies if len({item.case.patient for item in items}) > 1]:
-        raise ConfgradeError(
-            Message(
-                "duplicate_slides",
-                "{names} are the same file, listed for different patients: "
-                "keep one row for each file, or give its rows the same patient.",
-                names=_named(shared),
-            )
+        raise ConfgradeError.of(
+            "duplicate_slides",
+            "{names} are the same file, listed for different patients: "
+            "keep one row for each file, or give its rows the same patient.",
+            names=_named(shared),
         )
     if copies:
-        yield Notice(
-            Message(
-                "repeated_slides",
-                "{names} are the same file, and each row counts as a slide.",
-                names=_named(copies),
-            )
+        yield Notice.of(
+            "repeated_slides",
+            "{names} are the same file, and each row counts as a slide.",
+            names=_named(copies),
         )
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from napari_confgrade.cohorts.labels import Case, match_cases
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import printable
-from napari_confgrade.messages import Message
 from napari_confgrade.slides.names import FEATURE_SUFFIXES, is_url, slide_name
 from napari_confgrade.slides.scan import find_slides
 
@@ -62,13 +61,11 @@ def find_sources(
             sources = [Source(name, None, file) for name, file in files.items()]
     sources += map(source_of, lone)
     if not sources:
-        raise ConfgradeError(
-            Message(
-                "no_slides",
-                "There are no slides in {paths}: give slides or a folder that holds some, and "
-                "add {features} for a folder of feature files.",
-                paths=", ".join(map(str, paths)),
-            )
+        raise ConfgradeError.of(
+            "no_slides",
+            "There are no slides in {paths}: give slides or a folder that holds some, and "
+            "add {features} for a folder of feature files.",
+            paths=", ".join(map(str, paths)),
         )
     return sources, scan.passed_over
 
@@ -81,14 +78,14 @@ def sources_of_cases(
         files = match_cases(cases, _features_in(features))
         return [Source(case.slide, None, file) for case, file in zip(cases, files, strict=True)]
     if slides is None or not slides.is_dir():
-        raise ConfgradeError(
-            Message("no_folder", "There is no folder {path}: check {slides}.", path=slides)
+        raise ConfgradeError.of(
+            "no_folder", "There is no folder {path}: check {slides}.", path=slides
         )
     if not (files := find_slides([slides]).slides):
         template = (
             "There are no slides in {path}: check {slides}, or give feature files as {features}."
         )
-        raise ConfgradeError(Message("no_slides", template, path=slides))
+        raise ConfgradeError.of("no_slides", template, path=slides)
     found = match_cases(cases, files)
     return [Source(case.slide, slide) for case, slide in zip(cases, found, strict=True)]
 

@@ -74,15 +74,13 @@ def _only(table: Table, columns: list[int], option: str, scale: Scale | None) ->
     """Columns that are empty, or say the same as another, are no rivals."""
     filled = [column for column in columns if not all(map(is_missing, table.cells(column)))]
     if len({_meaning(table.cells(column), scale) for column in filled}) > 1:
-        raise ConfgradeError(
-            Message(
-                "several_columns",
-                "{table} has several columns that could hold the true grades ({columns}): "
-                "name one with {option}.",
-                table=table.name,
-                columns=table.headings(filled),
-                option=setting(option),
-            )
+        raise ConfgradeError.of(
+            "several_columns",
+            "{table} has several columns that could hold the true grades ({columns}): "
+            "name one with {option}.",
+            table=table.name,
+            columns=table.headings(filled),
+            option=setting(option),
         )
     return next(iter(filled or columns), None)
 

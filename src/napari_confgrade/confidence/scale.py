@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import ConfigDict, ValidationError, model_validator
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.records import Record
 from napari_confgrade.wording import quoted
 
@@ -97,14 +96,12 @@ def load_scale(scale: str | Path | Scale | Sequence[str]) -> Scale:
             return _of_file(Path(scale))
     if isinstance(scale, str) and "," in scale and not scale.casefold().endswith(".json"):
         return _of_names(scale.split(","))
-    raise ConfgradeError(
-        Message(
-            "no_scale",
-            "There is no scale named {name}: give {scale} {presets}, a JSON file, "
-            "or the grades from mildest to worst, as in mild,moderate,severe.",
-            name=scale,
-            presets=", ".join(PRESETS),
-        )
+    raise ConfgradeError.of(
+        "no_scale",
+        "There is no scale named {name}: give {scale} {presets}, a JSON file, "
+        "or the grades from mildest to worst, as in mild,moderate,severe.",
+        name=scale,
+        presets=", ".join(PRESETS),
     )
 
 
@@ -113,13 +110,11 @@ def _of_names(names: Iterable[object]) -> Scale:
     try:
         own = Scale.model_validate({"grades": grades})
     except ValidationError as error:
-        raise ConfgradeError(
-            Message(
-                "bad_scale",
-                "{names} is no scale ({cause}): give {scale} as in mild,moderate,severe.",
-                names=quoted(",".join(grades)),
-                cause=_cause(error),
-            )
+        raise ConfgradeError.of(
+            "bad_scale",
+            "{names} is no scale ({cause}): give {scale} as in mild,moderate,severe.",
+            names=quoted(",".join(grades)),
+            cause=_cause(error),
         ) from error
     return next((preset for preset in PRESETS.values() if preset.grades == grades), own)
 
@@ -130,14 +125,12 @@ def _of_file(path: Path) -> Scale:
             raise ValueError("it is over 1 MB")
         return Scale.model_validate(json.loads(path.read_bytes()))
     except (OSError, ValueError, RecursionError) as error:
-        raise ConfgradeError(
-            Message(
-                "bad_scale",
-                "{file} is no scale ({cause}): write it like "
-                '{{"grades": ["mild", "severe"], "costs": "linear"}}.',
-                file=path.name,
-                cause=_cause(error),
-            )
+        raise ConfgradeError.of(
+            "bad_scale",
+            "{file} is no scale ({cause}): write it like "
+            '{{"grades": ["mild", "severe"], "costs": "linear"}}.',
+            file=path.name,
+            cause=_cause(error),
         ) from error
 
 

@@ -20,7 +20,6 @@ from napari_confgrade.confidence.policy import (
 )
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.records import changed
 from napari_confgrade.wording import counted, percent
 
@@ -135,20 +134,16 @@ def closed_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresho
 def check_may_certify(cohort: Cohort, policy: Policy) -> None:
     """Raise ConfgradeError unless the cohort is new to both the model and the policy."""
     if cohort.folds is not None:
-        raise ConfgradeError(
-            Message(
-                "trained_on_cohort",
-                "These patients trained the model, so they give estimates but no certificate: "
-                "calibrate it on other patients.",
-            )
+        raise ConfgradeError.of(
+            "trained_on_cohort",
+            "These patients trained the model, so they give estimates but no certificate: "
+            "calibrate it on other patients.",
         )
     if cohort.has_fitted(policy):
-        raise ConfgradeError(
-            Message(
-                "calibrated_on_cohort",
-                "The model was calibrated on these patients, so they give no certificate: use "
-                "other patients, or calibrate with {max_error}, which sets some of them apart.",
-            )
+        raise ConfgradeError.of(
+            "calibrated_on_cohort",
+            "The model was calibrated on these patients, so they give no certificate: use "
+            "other patients, or calibrate with {max_error}, which sets some of them apart.",
         )
 
 

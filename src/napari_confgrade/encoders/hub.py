@@ -8,7 +8,6 @@ from huggingface_hub import constants, errors
 
 from napari_confgrade.errors import ModelError
 from napari_confgrade.files import cache_folder
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice
 
 CONFIG = "config.json"
@@ -47,12 +46,10 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
     if isinstance(config, str) and weights_file(Path(config).parent):
         return Path(config).parent
 
-    yield Notice(
-        Message(
-            "downloading",
-            "Downloading the encoder {name} from huggingface.co; this happens once.",
-            name=repository,
-        )
+    yield Notice.of(
+        "downloading",
+        "Downloading the encoder {name} from huggingface.co; this happens once.",
+        name=repository,
     )
     page = f"https://huggingface.co/{repository}"
     copy = f"copy {CONFIG} and {WEIGHTS[0]} (or {WEIGHTS[1]}) from {page} into {by_hand}"

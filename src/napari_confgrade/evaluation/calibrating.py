@@ -17,7 +17,6 @@ from napari_confgrade.evaluation.familiarising import familiarise, is_another_la
 from napari_confgrade.evaluation.graded import grade_labelled
 from napari_confgrade.evaluation.runs import Run, check_writable, gather_cohort, write_names
 from napari_confgrade.grading.grader import Grader
-from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder, check_vacant, copy_model
 from napari_confgrade.progress import Job, Notice, as_part
 from napari_confgrade.records import changed
@@ -48,18 +47,16 @@ def calibrate(model: Grader, files: CohortFiles, out: Path, target: Target) -> J
         )
     if graded.seen.any():
         slides = counted(int(graded.seen.sum()), "slide")
-        yield Notice(Message("left_out", "The {count} of those are left out.", count=slides))
+        yield Notice.of("left_out", "The {count} of those are left out.", count=slides)
     labelled, old = graded.labelled.only(~graded.seen), model.info.policy
     cohort, weights = graded.run.cohort[np.flatnonzero(~graded.seen)], None
     teaching = refitting_slides(cohort, target)
     if teaching.any() and is_another_lab(cohort[teaching], old):
-        yield Notice(
-            Message(
-                "another_lab",
-                "{share:.0%} of these slides were unfamiliar to the model. Slides like them will "
-                "no longer be flagged for that, and other unfamiliar tissue still will.",
-                share=score(cohort, old).unfamiliar.mean(),
-            )
+        yield Notice.of(
+            "another_lab",
+            "{share:.0%} of these slides were unfamiliar to the model. Slides like them will "
+            "no longer be flagged for that, and other unfamiliar tissue still will.",
+            share=score(cohort, old).unfamiliar.mean(),
         )
         familiarity = yield from familiarise(model, labelled.only(teaching).items)
         weights = model.folder.weights_with(familiarity=familiarity.to_arrays())

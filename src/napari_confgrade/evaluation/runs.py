@@ -20,7 +20,7 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import is_writable, write_atomically
-from napari_confgrade.messages import Message, worded
+from napari_confgrade.messages import worded
 from napari_confgrade.models.cohort_file import load_cohort, save_cohort
 from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.records import Record
@@ -170,14 +170,12 @@ def check_writable(folder: Path) -> None:
     """Refuse, before any long work, a folder that cannot be made or written to."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not is_writable(nearest):
-        raise ConfgradeError(
-            Message(
-                "unwritable",
-                "Cannot write {folder}, as {nearest} is no folder that you may write to: "
-                "choose another {out}.",
-                folder=folder,
-                nearest=nearest,
-            )
+        raise ConfgradeError.of(
+            "unwritable",
+            "Cannot write {folder}, as {nearest} is no folder that you may write to: "
+            "choose another {out}.",
+            folder=folder,
+            nearest=nearest,
         )
 
 

@@ -11,7 +11,6 @@ from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.errors import ConfgradeError, cause_of
 from napari_confgrade.exports.registry import EXPORTS
 from napari_confgrade.exports.tables import FolderTables
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.results.result import Result
@@ -74,15 +73,15 @@ def export_all(
     entries = folder.entries
     chosen = _choose(slides, entries) if slides else list(entries)
     if out.is_file():
-        raise ConfgradeError(
-            Message("not_a_folder", "{path} is a file: give a folder to export into.", path=out)
+        raise ConfgradeError.of(
+            "not_a_folder", "{path} is a file: give a folder to export into.", path=out
         )
     yield Progress("Writing the tables")
     labels = folder.write(out)
     _note_as_seen(entries, results, reviewer)
     if stale := folder.stale_decisions():
         template = "No label, as the file has changed since the decision: {names}."
-        yield Notice(Message("stale_decision", template, names=listed(stale)))
+        yield Notice.of("stale_decision", template, names=listed(stale))
 
     wanted = {"reports": reports, "geojson": geojson, "tables": tables}
     exports = [export for export in EXPORTS if export.group and wanted.get(export.group, True)]
@@ -106,13 +105,13 @@ def export_all(
         except Exception as error:  # whatever went wrong, the other slides are still wanted
             failed.append(name)
             template = "{name} was not exported ({cause})."
-            yield Notice(Message("not_exported", template, name=name, cause=cause_of(error)))
+            yield Notice.of("not_exported", template, name=name, cause=cause_of(error))
     if absent and reports:
         template = "Reported without tiles, as the file is out of reach: {names}."
-        yield Notice(Message("slide_absent", template, names=listed(absent)))
+        yield Notice.of("slide_absent", template, names=listed(absent))
     if changed:
         template = "The file has changed since its result, so grade again: {names}."
-        yield Notice(Message("slide_changed", template, names=listed(changed)))
+        yield Notice.of("slide_changed", template, names=listed(changed))
     ungraded = tuple(name for name in chosen if entries[name].row["status"] != "ok")
     return Exported(tuple(written), ungraded, tuple(failed), labels)
 

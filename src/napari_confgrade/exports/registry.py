@@ -6,7 +6,6 @@ from typing import Protocol
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports import geojson, parts, report
-from napari_confgrade.messages import Message
 from napari_confgrade.results.result import Result
 from napari_confgrade.review.decisions import Standing
 from napari_confgrade.wording import listed
@@ -64,7 +63,7 @@ def export_file(path: Path, result: Result, standing: Standing | None = None) ->
     if not fitting:
         *others, last = dict.fromkeys(Path(f"a{export.ending}").suffix for export in EXPORTS)
         template = "Cannot export {name}: end it in {others} or {last}."
-        raise ConfgradeError(
-            Message("unknown_export", template, name=path.name, others=listed(others), last=last)
+        raise ConfgradeError.of(
+            "unknown_export", template, name=path.name, others=listed(others), last=last
         )
     max(fitting, key=lambda export: len(export.ending)).write(path, result, standing)

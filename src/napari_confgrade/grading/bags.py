@@ -14,7 +14,6 @@ from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import ForeignFeatures
 from napari_confgrade.encoders.views import VIEWS_VERSION, View
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.slides.damage import check_lost
@@ -93,12 +92,10 @@ def encode_slide(
     try:
         save_bag(key, bag)
     except ConfgradeError:
-        yield Notice(
-            Message(
-                "cache_unwritable",
-                "The cache cannot be written, so slides will be encoded again each time: "
-                "free some space, or set CONFGRADE_CACHE to another folder.",
-            )
+        yield Notice.of(
+            "cache_unwritable",
+            "The cache cannot be written, so slides will be encoded again each time: "
+            "free some space, or set CONFGRADE_CACHE to another folder.",
         )
     return bag
 

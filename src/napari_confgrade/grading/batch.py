@@ -8,7 +8,6 @@ from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.grading.cluster import spread
 from napari_confgrade.grading.naming import named_apart
-from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.progress import Job, Notice, Progress, as_part, finish
 from napari_confgrade.records import changed, digest
@@ -96,14 +95,12 @@ def grade_all(
         if entries:
             finish(write_results_table(store, model.info))
     if others := sum(entry.model_id != model.info.id for entry in store.entries().values()):
-        yield Notice(
-            Message(
-                "other_models",
-                "{table} leaves out {others} that another model graded into this folder: "
-                "give each model a folder of its own.",
-                table=RESULTS_TABLE,
-                others=counted(others, "slide"),
-            )
+        yield Notice.of(
+            "other_models",
+            "{table} leaves out {others} that another model graded into this folder: "
+            "give each model a folder of its own.",
+            table=RESULTS_TABLE,
+            others=counted(others, "slide"),
         )
     return entries
 

@@ -25,7 +25,6 @@ from napari_confgrade.files import printable
 from napari_confgrade.grading.bags import Encoded, check_features, encode_slide, place_features
 from napari_confgrade.grading.images import encode_image
 from napari_confgrade.grading.prediction import Prediction, predict, tile_maps
-from napari_confgrade.messages import Message
 from napari_confgrade.models.correction import CorrectedReading, Correction
 from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.models.heads import HEADS
@@ -97,23 +96,19 @@ class Grader:
     def check_takes(self, source: Source) -> None:
         """Raise ConfgradeError if the model takes features and gets a slide, or the reverse."""
         if self._encoder and source.features:
-            raise ConfgradeError(
-                Message(
-                    "takes_slides",
-                    "The model {name} encodes slides itself and cannot read another tool's "
-                    "features: give it the slides, or train a model on the {features}.",
-                    name=self.info.name,
-                )
+            raise ConfgradeError.of(
+                "takes_slides",
+                "The model {name} encodes slides itself and cannot read another tool's "
+                "features: give it the slides, or train a model on the {features}.",
+                name=self.info.name,
             )
         if not self._encoder and not source.features:
-            raise ConfgradeError(
-                Message(
-                    "takes_features",
-                    "The model {name} takes {kind}, not slides: grade the feature files, or give "
-                    "their folder with {features}.",
-                    name=self.info.name,
-                    kind=self.info.encoder.name,
-                )
+            raise ConfgradeError.of(
+                "takes_features",
+                "The model {name} takes {kind}, not slides: grade the feature files, or give "
+                "their folder with {features}.",
+                name=self.info.name,
+                kind=self.info.encoder.name,
             )
 
     def steps(

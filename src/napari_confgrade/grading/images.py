@@ -5,7 +5,6 @@ from PIL import Image
 
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.encoder import Encoder
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import Tiling
@@ -18,16 +17,14 @@ def read_whole(slide: Slide, tiling: Tiling) -> Job[np.ndarray]:
     slide.check_whole()
     side = tiling.size_px
     if max(slide.width, slide.height) > _LARGEST_PICTURE_PX:
-        yield Notice(
-            Message(
-                "slide_shrunk",
-                "This model is for single images, and shrinks all {width:,} × {height:,} px of "
-                "{name} to {side} px: for a slide, use a slide model.",
-                width=slide.width,
-                height=slide.height,
-                name=slide.name,
-                side=side,
-            )
+        yield Notice.of(
+            "slide_shrunk",
+            "This model is for single images, and shrinks all {width:,} × {height:,} px of "
+            "{name} to {side} px: for a slide, use a slide model.",
+            width=slide.width,
+            height=slide.height,
+            name=slide.name,
+            side=side,
         )
     large = [n for n, level in enumerate(slide.levels) if min(level.width, level.height) >= side]
     level = max(large, default=0)

@@ -13,7 +13,6 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.files import printable
-from napari_confgrade.messages import Message
 from napari_confgrade.records import Record, digest
 from napari_confgrade.results.arrays import pack, unpack
 from napari_confgrade.results.database import Database
@@ -174,13 +173,11 @@ class ResultStore:
 def open_results(folder: Path) -> ResultStore:
     """The store in a folder that must already hold results. Raises ConfgradeError."""
     if not (folder / RESULTS_FILE).is_file():
-        raise ConfgradeError(
-            Message(
-                "no_results",
-                "{path} holds no {file}: give a folder that slides were graded into.",
-                path=folder,
-                file=RESULTS_FILE,
-            )
+        raise ConfgradeError.of(
+            "no_results",
+            "{path} holds no {file}: give a folder that slides were graded into.",
+            path=folder,
+            file=RESULTS_FILE,
         )
     return ResultStore(folder)
 

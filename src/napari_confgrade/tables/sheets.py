@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.tables.writing import unguard
 
 MAX_BYTES = 100_000_000
@@ -112,14 +111,12 @@ def _decode(path: Path, data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ConfgradeError(
-            Message(
-                "not_utf8",
-                "{file} is neither UTF-8 text nor a workbook (see line {line}): {remedy}.",
-                file=path.name,
-                line=error.object.count(b"\n", 0, error.start) + 1,
-                remedy=_RESAVE,
-            )
+        raise ConfgradeError.of(
+            "not_utf8",
+            "{file} is neither UTF-8 text nor a workbook (see line {line}): {remedy}.",
+            file=path.name,
+            line=error.object.count(b"\n", 0, error.start) + 1,
+            remedy=_RESAVE,
         ) from error
 
 

@@ -87,13 +87,11 @@ class Table:
         """The cells of a column that is known by one heading only, if the table has it."""
         found = [i for i, name in enumerate(self.header) if heading_key(name) == heading]
         if len({tuple(self.cells(column)) for column in found}) > 1:
-            raise ConfgradeError(
-                Message(
-                    "several_columns",
-                    "{table} has the columns {columns}: keep one.",
-                    table=self.name,
-                    columns=self.headings(found),
-                )
+            raise ConfgradeError.of(
+                "several_columns",
+                "{table} has the columns {columns}: keep one.",
+                table=self.name,
+                columns=self.headings(found),
             )
         return self.cells(found[0]) if found else None
 
@@ -104,15 +102,13 @@ class Table:
             found = [i for i, heading in enumerate(self.header) if spell(heading) == wanted]
             if found and (wanted or not name):
                 return self._only(found, option)
-        raise ConfgradeError(
-            Message(
-                "no_column",
-                "{table} has no column {name}: give {option} one of {columns}.",
-                table=self.name,
-                name=quoted(name),
-                option=setting(option),
-                columns=self.headings(),
-            )
+        raise ConfgradeError.of(
+            "no_column",
+            "{table} has no column {name}: give {option} one of {columns}.",
+            table=self.name,
+            name=quoted(name),
+            option=setting(option),
+            columns=self.headings(),
         )
 
     def all_named(self, names: Sequence[str], option: str) -> list[int]:
@@ -125,12 +121,10 @@ class Table:
             ]
             columns += found if "*" in name and found else [self.named(name, option)]
         if len(set(columns)) < len(columns):
-            raise ConfgradeError(
-                Message(
-                    "column_twice",
-                    "{option} names a column twice: give each one once.",
-                    option=setting(option),
-                )
+            raise ConfgradeError.of(
+                "column_twice",
+                "{option} names a column twice: give each one once.",
+                option=setting(option),
             )
         return columns
 
@@ -166,28 +160,24 @@ class Table:
                 f"of column {quoted(self.header[column])}"
                 for (value, column), rows in places.items()
             )
-            raise ConfgradeError(
-                Message(
-                    code,
-                    "{table} has {cause} ({cells}): {remedy}.",
-                    table=self.name,
-                    cause=cause,
-                    cells=listed(named, separator="; "),
-                    remedy=remedy,
-                )
+            raise ConfgradeError.of(
+                code,
+                "{table} has {cause} ({cells}): {remedy}.",
+                table=self.name,
+                cause=cause,
+                cells=listed(named, separator="; "),
+                remedy=remedy,
             )
 
     def _only(self, columns: list[int], option: str) -> int:
         if len({tuple(self.cells(column)) for column in columns}) > 1:
-            raise ConfgradeError(
-                Message(
-                    "several_columns",
-                    "{table} has several columns that could be meant ({columns}): name one with "
-                    "{option}, or rename the others.",
-                    table=self.name,
-                    columns=self.headings(columns),
-                    option=setting(option),
-                )
+            raise ConfgradeError.of(
+                "several_columns",
+                "{table} has several columns that could be meant ({columns}): name one with "
+                "{option}, or rename the others.",
+                table=self.name,
+                columns=self.headings(columns),
+                option=setting(option),
             )
         return columns[0]
 

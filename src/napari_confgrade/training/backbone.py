@@ -12,7 +12,6 @@ from napari_confgrade.encoders.network import Network
 from napari_confgrade.encoders.registry import EncoderRecord, known_encoder
 from napari_confgrade.errors import ModelError
 from napari_confgrade.files import write_atomically
-from napari_confgrade.messages import Message
 
 
 class Backbone:
@@ -23,12 +22,10 @@ class Backbone:
         info, self._origin = encoder.info, encoder.folder
         record = known_encoder(info.name) or EncoderRecord(info.name, None)
         if "mlp_layer" in record.timm_options:  # a class, which no config file can name
-            raise ModelError(
-                Message(
-                    "only_frozen",
-                    "{name} can only be used frozen: choose another {encoder}.",
-                    name=info.name,
-                )
+            raise ModelError.of(
+                "only_frozen",
+                "{name} can only be used frozen: choose another {encoder}.",
+                name=info.name,
             )
         self._record = replace(record, pooling=info.pooling, mean=info.mean, std=info.std)
         self.network = Network(self._origin, self._record).requires_grad_(True)

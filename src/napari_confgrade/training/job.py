@@ -69,12 +69,10 @@ def train(
     check_writable(out)
     out, recipe = out.resolve(), plan.recipe
     if files.features and isinstance(recipe, ImageRecipe):
-        raise ConfgradeError(
-            Message(
-                "recipe_reads_images",
-                "The recipe {name} reads images itself: drop {features}.",
-                name=recipe.name,
-            )
+        raise ConfgradeError.of(
+            "recipe_reads_images",
+            "The recipe {name} reads images itself: drop {features}.",
+            name=recipe.name,
         )
     if recipe.holdout:
         check_writable(_holdout_folder(out))
@@ -203,15 +201,13 @@ def _check_size(labelled: Labelled, plan: Plan) -> list[Message]:
     patients = np.array(labelled.patients)
     needed = max(MIN_PATIENTS, 2 * plan.recipe.folds)
     if (count := len(set(patients))) < needed:
-        raise ConfgradeError(
-            Message(
-                "too_few_patients",
-                "{table} has usable slides of {patients}, and training needs at least "
-                "{needed}: add slides of more patients.",
-                table=labelled.name,
-                patients=counted(count, "patient"),
-                needed=needed,
-            )
+        raise ConfgradeError.of(
+            "too_few_patients",
+            "{table} has usable slides of {patients}, and training needs at least "
+            "{needed}: add slides of more patients.",
+            table=labelled.name,
+            patients=counted(count, "patient"),
+            needed=needed,
         )
     counts = {
         grade: len(set(patients[labelled.truth == index]))
@@ -223,15 +219,13 @@ def _check_size(labelled: Labelled, plan: Plan) -> list[Message]:
         return ", ".join(f"{counted(count, 'patient')} with {g}" for g, count in few.items())
 
     if lacking := below(MIN_PER_GRADE):
-        raise ConfgradeError(
-            Message(
-                "too_few_of_grade",
-                "{table} has {lacking}, and each grade needs at least {least}: add such "
-                "slides, or give a {scale} without that grade.",
-                table=labelled.name,
-                lacking=lacking,
-                least=MIN_PER_GRADE,
-            )
+        raise ConfgradeError.of(
+            "too_few_of_grade",
+            "{table} has {lacking}, and each grade needs at least {least}: add such "
+            "slides, or give a {scale} without that grade.",
+            table=labelled.name,
+            lacking=lacking,
+            least=MIN_PER_GRADE,
         )
     thin = below(ENOUGH_PER_GRADE)
     return (

@@ -51,8 +51,8 @@ class Learner:
     def step(self, loss: Tensor, rate: float) -> None:
         """Raises ModelError if the loss is not finite."""
         if not loss.isfinite():
-            raise ModelError(
-                Message("loss_not_finite", "Training gave a loss that is not finite: try {exact}.")
+            raise ModelError.of(
+                "loss_not_finite", "Training gave a loss that is not finite: try {exact}."
             )
         self._optimiser.param_groups[0]["lr"] = rate
         self._optimiser.zero_grad()

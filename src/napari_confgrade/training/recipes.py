@@ -11,7 +11,7 @@ from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.encoders.description import Pooling
 from napari_confgrade.encoders.registry import known_encoder
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message, setting
+from napari_confgrade.messages import setting
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.records import Record, changed
 from napari_confgrade.slides.tiling import Tiling
@@ -123,34 +123,28 @@ class Plan:
 def choose_recipe(name: str, **changes: object) -> Recipe:
     """A named recipe with those changes that are not None. Raises ConfgradeError."""
     if name not in RECIPES:
-        raise ConfgradeError(
-            Message(
-                "no_recipe",
-                "There is no recipe {name}: choose {names}.",
-                name=name,
-                names=" or ".join(RECIPES),
-            )
+        raise ConfgradeError.of(
+            "no_recipe",
+            "There is no recipe {name}: choose {names}.",
+            name=name,
+            names=" or ".join(RECIPES),
         )
     for option, value in changes.items():
         if value is not None and option not in type(RECIPES[name]).model_fields:
-            raise ConfgradeError(
-                Message(
-                    "not_in_recipe",
-                    "Only {recipe} carneiro takes {option}: choose that, or drop it.",
-                    option=setting(option),
-                )
+            raise ConfgradeError.of(
+                "not_in_recipe",
+                "Only {recipe} carneiro takes {option}: choose that, or drop it.",
+                option=setting(option),
             )
     recipe = changed(RECIPES[name], **changes)
     whole_image = HEADS[RECIPES[name].head].whole_image
     fitting = [head for head, kind in HEADS.items() if kind.whole_image == whole_image]
     if recipe.head not in fitting:
-        raise ConfgradeError(
-            Message(
-                "no_head",
-                "The recipe {name} has no {head} {given}: choose {names}, or another {recipe}.",
-                name=name,
-                given=recipe.head,
-                names=" or ".join(fitting),
-            )
+        raise ConfgradeError.of(
+            "no_head",
+            "The recipe {name} has no {head} {given}: choose {names}, or another {recipe}.",
+            name=name,
+            given=recipe.head,
+            names=" or ".join(fitting),
         )
     return recipe

@@ -61,9 +61,7 @@ class ImageFitter:
         notes = learner.notes = learner.notes or {"least": math.inf, "best_epoch": 0}
         if learner.steps:
             epoch = learner.steps // per_epoch
-            yield Notice(
-                Message("resuming", "Going on from epoch {n}, as it was saved.", n=epoch + 1)
-            )
+            yield Notice.of("resuming", "Going on from epoch {n}, as it was saved.", n=epoch + 1)
         with learner.running(_SAVING_MEMORY):
             while learner.steps < per_epoch * min(
                 recipe.epochs, notes["best_epoch"] + recipe.patience

@@ -89,21 +89,17 @@ def pretrain(
     checkpoint = workspace / f"{key}.pt"
     learner = Learner(projector, processes.runtime, checkpoint, saves=processes.leads)
     if learner.steps and processes.leads:
-        yield Notice(
-            Message(
-                "resuming",
-                "Going on from step {step:,}, as saved in {folder}.",
-                step=learner.steps,
-                folder=workspace,
-            )
+        yield Notice.of(
+            "resuming",
+            "Going on from step {step:,}, as saved in {folder}.",
+            step=learner.steps,
+            folder=workspace,
         )
     elif processes.leads and any(workspace.glob("*.pt")):
-        yield Notice(
-            Message(
-                "starting_anew",
-                "No checkpoint in {folder} fits these slides and settings: starting anew.",
-                folder=workspace,
-            )
+        yield Notice.of(
+            "starting_anew",
+            "No checkpoint in {folder} fits these slides and settings: starting anew.",
+            folder=workspace,
         )
     with learner.running(_SAVING_MEMORY):
         losses = yield from _fit(learner, pool, plan, processes)
@@ -127,7 +123,7 @@ def _read_slides(
     tiling = changed(plan.tiling, size_px=plan.tiling.size_px * 3 // 2)
     if scan.passed_over and processes.leads:
         files = listed(scan.passed_over, most=50)
-        yield Notice(Message("passed_over", "Passed over, as no slides: {files}", files=files))
+        yield Notice.of("passed_over", "Passed over, as no slides: {files}", files=files)
     archives = []
     for done, (name, source) in enumerate(scan.slides.items()):
         is_mine = done % processes.size == processes.rank

@@ -17,7 +17,6 @@ from napari_confgrade.confidence.scale import load_scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import fingerprint_code
 from napari_confgrade.files import write_atomically
-from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder, copy_model, open_model
 from napari_confgrade.progress import Job, Notice, Progress, finish
 from napari_confgrade.records import Record, changed
@@ -46,7 +45,7 @@ class Ledger(Record):
                 "{path} cannot be read: restore it, or delete it and open each of this model's "
                 "folders once."
             )
-            raise ConfgradeError(Message("damaged_ledger", template, path=path)) from error
+            raise ConfgradeError.of("damaged_ledger", template, path=path) from error
 
     def save(self, model: ModelFolder) -> None:
         write_atomically(_ledger_path(model), self.model_dump_json(indent=2))
