@@ -39,6 +39,7 @@ nav:
       - reviewing.md
       - training.md
       - thresholds.md
+      - my-lab.md
       - adapting.md
       - exports.md
       - commands.md

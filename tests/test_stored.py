@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from napari_confgrade import load_model
+from napari_confgrade import Bag, load_model, open_results
 from napari_confgrade.evaluation.runs import open_run
 from napari_confgrade.models.folder import open_model
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Subject
+from tests.adaptation.labs import AWAY, tissue
 from tests.cli.running import write_features
 
 STORED = Path(__file__).parent / "stored" / "1"
@@ -57,3 +58,15 @@ def test_results_and_decisions_open(tmp_path):
     assert (result.grade, result.flag, len(result.maps.tiles)) == ("carcinoma", "accept", 10)
     assert result.confidence == pytest.approx(0.99641, abs=1e-5)
     assert DecisionLog(folder).standings()["synthetic"].describe() == "overruled: high-grade"
+
+
+def test_an_adapted_model_its_results_and_its_evaluation_of_format_2_open():
+    stored = STORED.with_name("2")
+    model, result = load_model(stored / "model"), open_results(stored / "graded")["s500"]
+    basis = model.info.policy.thresholds.basis
+    assert (model.adaptation.change, basis.certified, basis.count.attempt) == ("linear", True, 1)
+    again = model.grade(Bag(tissue(0, 500) + AWAY))
+    assert (result.grade, again.grade, again.flag) == ("benign", "benign", "accept")
+    assert again.risks == pytest.approx(result.risks, abs=1e-3)
+    assert again.tiles.novelty.to_numpy() == pytest.approx(result.tiles.novelty, rel=1e-3)
+    assert not np.isnan(open_run(stored / "evaluation").cohort.observations.region_novelty).any()
