@@ -1,13 +1,14 @@
 """The time to adapt on cached slides: python -m benchmarks.adapting [--slides N] [--tiles N]
 
 The slides are synthetic feature files, and the head has the built-in colorectal model's size.
-The ratio is to grading the same files once.
+The ratio is to grading the same files once. It adapts in a worker thread, as the dock does.
 """
 
 import argparse
 import tempfile
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -42,10 +43,16 @@ def main(work: Path) -> None:
     labels = write_lab(work / "lab", options.slides, options.tiles, 1.5)
     labels["patient"] = "lab " + labels.patient
     started = time.perf_counter()
-    adapted = cg.adapt(model, labels, features=work / "lab")
+    with ThreadPoolExecutor() as worker:
+        running, ticks = worker.submit(cg.adapt, model, labels, features=work / "lab"), []
+        while not running.done():
+            ticks.append(time.perf_counter())
+            time.sleep(0.01)
+    adapted = running.result()
     adapting = time.perf_counter() - started
     model.grade_all(work / "lab")
     grading = time.perf_counter() - started - adapting
+    print(f"The main thread waited at most {np.diff(ticks).max() * 1000:.0f} ms for its turn.")
     print(adapted.adaptation.describe())
     print(
         f"Adapting took {adapting:.1f} s, {adapting / grading:.2f}× grading them ({grading:.1f} s)."

@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 
 import napari_confgrade as cg
 from napari_confgrade.adaptation.suggesting import spread_over
+from napari_confgrade.api.adapting import AdaptSettings, adapt_job
 from napari_confgrade.models.folder import describe_model
 from napari_confgrade.records import changed
 from napari_confgrade.review.decisions import DecisionLog
@@ -143,3 +145,20 @@ def test_suggestions_cover_each_kind_and_take_a_patient_once():
     chosen = spread_over(np.full((96, 2), 0.5), pooled, patients, 60)
     assert set(kinds[chosen[:4]]) == {0, 1, 2, 3}
     assert len(chosen) == len({patients[slide] for slide in chosen}) == 48
+
+
+def test_a_run_that_is_stopped_at_any_step_leaves_no_model_and_loses_no_decision(parent, tmp_path):
+    labels = lab(tmp_path / "slides", 100, 8)
+    results = parent.grade_all(tmp_path / "slides", out=tmp_path / "results")
+    log = DecisionLog(results.folder)
+    for row in labels.itertuples():
+        log.decide(subject_of(results[row.slide]), "ana", "overrule", grade=row.grade)
+    history, out = log.history(), tmp_path / "new"
+    for steps in itertools.count(1, 4):
+        job = adapt_job(AdaptSettings(model=parent, labels=results, out=out))
+        taken = len(list(itertools.islice(job, steps)))
+        job.close()
+        assert (out.exists(), log.history()) == (taken < steps, history)
+        if out.exists():
+            break
+    assert steps > 8 and cg.load_model(out).adaptation.slides == 8

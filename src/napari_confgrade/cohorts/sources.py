@@ -81,12 +81,12 @@ def sources_of_cases(
         raise ConfgradeError.of(
             "no_folder", "There is no folder {path}: check {slides}.", path=slides
         )
-    if not (files := find_slides([slides]).slides):
+    if not (scanned := find_slides([slides]).slides):
         template = (
             "There are no slides in {path}: check {slides}, or give feature files as {features}."
         )
         raise ConfgradeError.of("no_slides", template, path=slides)
-    found = match_cases(cases, files)
+    found = match_cases(cases, scanned)
     return [Source(case.slide, slide) for case, slide in zip(cases, found, strict=True)]
 
 
