@@ -48,7 +48,6 @@ def test_a_certificate_comes_with_its_attempt_conditions_and_errors_by_grade(gra
         "Parent parent (",
         f"{len(found.counted)} patients were drawn at random and read blind, with 1 error.",
         f"{GRADES[3]} {worst} 1 1 ",
-        f"{len(found.spot_checks)} further slides that passed were read blind, with 0 errors",
         "agrees with 39 of the 40 blind readings",
         f"Discordant cases: 1 {first.name}: read as {GRADES[3]}, and the model said {first.grade}",
         "graded from a feature file",
@@ -70,8 +69,10 @@ def test_an_alarm_leads_the_page_and_the_next_report_remembers_it(graded, tmp_pa
     labels = lab(tmp_path / "slides", 800, 12).assign(grade=GRADES[3])
     results = cg.load_model(tmp_path / "certified").grade_all(tmp_path / "slides")
     for expected in ("which the alarm has ended", "The attempt before ended in an alarm"):
-        cg.audit(results, labels=labels, report=tmp_path / "r.html")
+        found = cg.audit(results, labels=labels, report=tmp_path / "r.html")
         text = words(tmp_path / "r.html")
+        spot_checks = f"{len(found.spot_checks)} further slides that passed were read blind, with"
+        assert (spot_checks in text) == (expected == "which the alarm has ended")
         assert "Alarm: no certificate holds" in text and expected in text
         assert "Discordant cases: 9" in text
 
