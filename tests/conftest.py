@@ -21,6 +21,7 @@ settings.load_profile("quick")
 SLOW_TESTS = (
     "tests/adaptation/",
     "tests/api/test_jobs.py::test_evaluate",
+    "tests/api/test_surface.py::test_every_table",
     "tests/cli/test_cluster.py",
     "tests/cli/test_heads.py",
     "tests/cli/test_train.py",
@@ -29,6 +30,8 @@ SLOW_TESTS = (
     "tests/confidence/test_ranges.py::test_ranges_cover",
     "tests/demo/",
     "tests/evaluation/test_report.py",
+    "tests/encoders/test_encoder.py::test_a_transformers_folder",
+    "tests/models/test_folder.py::test_any_wrong_value",
     "tests/review/test_decisions.py::test_killed_processes",
     "tests/review/test_decisions.py::test_two_processes",
     "tests/slides/test_damage.py",
@@ -37,7 +40,7 @@ SLOW_TESTS = (
     "tests/tables/test_table.py::test_text_past_a_limit",
     "tests/training/",
 )
-SLOW_FIXTURES = {"biopsies", "guarded", "real_data", "synthetic_cohort", "trained"}
+SLOW_FIXTURES = {"biopsies", "guarded", "parent", "real_data", "synthetic_cohort", "trained"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses
