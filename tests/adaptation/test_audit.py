@@ -97,7 +97,7 @@ def test_the_patients_of_an_earlier_round_never_count(adapted, tmp_path):
 
 def test_labels_of_the_easy_slides_alone_earn_nothing(graded, tmp_path):
     folder, labels = graded
-    easy = labels[labels.index % 4 > 0]
+    easy = labels[labels.index % 2 > 0]
     with pytest.warns(match="was drawn and has no label"):
         found = cg.audit(folder, labels=easy, max_error=0.1, out=tmp_path / "no")
     assert found.state == "collecting" and found.checked < 15

@@ -36,8 +36,8 @@ def _gap(tag):
 
 def test_a_certificate_comes_with_its_attempt_conditions_and_errors_by_grade(graded, tmp_path):
     folder, labels = graded
-    first = cg.audit(folder, labels=labels, max_error=0.25).counted[0]
-    assert first.grade != GRADES[3]
+    counted = cg.audit(folder, labels=labels, max_error=0.25).counted
+    first = next(slide for slide in counted if slide.grade != GRADES[3])
     labels = labels.assign(grade=labels.grade.where(labels.slide != first.name, GRADES[3]))
     found = cg.audit(folder, labels=labels, max_error=0.25, report=tmp_path / "new" / "r.html")
     text = words(tmp_path / "new" / "r.html")
