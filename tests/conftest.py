@@ -72,7 +72,13 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("CONFGRADE_CACHE", str(folder))
     monkeypatch.setenv("XDG_DATA_HOME", str(folder / "data"))
+    monkeypatch.setenv("CONFGRADE_PREFERENCES", str(folder / "preferences.json"))
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def preferences_of_shared_fixtures(tmp_path_factory):
+    os.environ["CONFGRADE_PREFERENCES"] = str(tmp_path_factory.mktemp("own") / "preferences.json")
 
 
 @pytest.fixture(scope="session")
