@@ -10,8 +10,11 @@ import timm
 import torch
 from huggingface_hub import errors
 
+from napari_confgrade.encoders import registry
+from napari_confgrade.encoders.description import NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder, open_encoder
-from napari_confgrade.encoders.registry import ENCODERS, known_encoder
+from napari_confgrade.encoders.network import IMAGENET_MEAN, IMAGENET_STD
+from napari_confgrade.encoders.registry import ENCODERS, EncoderRecord, known_encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.progress import Notice, finish
@@ -58,7 +61,8 @@ def normalised(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)):
 def test_each_record_is_found_by_name_and_by_repository():
     for record in ENCODERS:
         assert known_encoder(record.name.upper()) is record
-        assert known_encoder(f"hf-hub:{record.repository}") is record
+        first = next(other for other in ENCODERS if other.repository == record.repository)
+        assert known_encoder(f"hf-hub:{record.repository}") is first
 
 
 @pytest.mark.parametrize(
@@ -151,6 +155,31 @@ def test_a_transformers_folder_and_none_that_brings_its_own_code(tmp_path, monke
     with pytest.raises(ModelError, match="needs code of its own"):
         opened(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_record_shrinks_the_tiles_and_stops_after_its_last_layer(tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 12, "num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 32}
+    network = transformers.Dinov2Model(transformers.Dinov2Config(patch_size=8, **sizes)).eval()
+    network.save_pretrained(tmp_path / "short")
+    record = EncoderRecord("short", None, "stages", IMAGENET_MEAN, IMAGENET_STD, {}, 24, (1, 3))
+    monkeypatch.setattr(registry, "ENCODERS", (record,))
+    small = torch.nn.functional.interpolate(normalised(), 24, mode="bilinear", antialias=True)
+    layers = network(small, output_hidden_states=True).hidden_states
+    expected = torch.cat([network.layernorm(layers[n])[:, 1:].mean(dim=1) for n in (1, 3)], dim=1)
+    encoder = opened(tmp_path / "short")
+    np.testing.assert_allclose(encoder(PIXELS), expected.detach(), atol=1e-5)
+    assert encoder._network.backbone.config.num_hidden_layers == 3
+
+    monkeypatch.setattr(registry, "ENCODERS", ())  # a model does not depend on the table
+    stored = NetworkInfo.model_validate_json(encoder.info.model_dump_json())
+    again = Encoder(stored, encoder.runtime, encoder.folder)
+    np.testing.assert_array_equal(again(PIXELS), encoder(PIXELS))
+
+
+def test_fields_that_an_encoder_does_not_use_are_not_stored(tiny_encoder):
+    stored = json.loads((tiny_encoder.parent / "model.json").read_text())["encoder"]
+    assert NetworkInfo(**stored).model_dump(mode="json") == stored
 
 
 @pytest.mark.parametrize("bar", [True, False])

@@ -1,13 +1,14 @@
 """What is known of the source of a bag's vectors."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from napari_confgrade.records import Record
 
 Pooling = Literal["mean", "stages", "cls", "cls+mean"]
 Colour = tuple[float, float, float]
+Layer = Annotated[int, Field(ge=1, le=1000)]
 
 
 class NetworkInfo(Record):
@@ -22,6 +23,16 @@ class NetworkInfo(Record):
     width: int = Field(ge=1, le=1_000_000)
     mean: Colour
     std: Colour
+    input_px: int | None = Field(default=None, ge=8, le=4096, description="Tiles shrink to this")
+    layers: tuple[Layer, ...] | None = Field(
+        default=None, min_length=1, description="Those that stages pooling averages, from 1"
+    )
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Ids and cache keys digest this, and must not change when an optional field is added."""
+        unused = {name for name, field in NetworkInfo.model_fields.items() if field.default is None}
+        return {k: v for k, v in dump(self).items() if v is not None or k not in unused}
 
 
 class FeaturesInfo(Record):

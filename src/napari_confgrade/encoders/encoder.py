@@ -13,7 +13,13 @@ from torch.nn import Module
 from napari_confgrade.encoders import hub
 from napari_confgrade.encoders.description import NetworkInfo, Pooling
 from napari_confgrade.encoders.network import Network
-from napari_confgrade.encoders.registry import ENCODERS, ENTRY_POINTS, EncoderRecord, known_encoder
+from napari_confgrade.encoders.registry import (
+    ENCODERS,
+    ENTRY_POINTS,
+    EncoderRecord,
+    known_encoder,
+    record_of,
+)
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.messages import Message, setting
@@ -33,7 +39,7 @@ class Encoder:
         if self._network is not None:
             return
         info = self.info
-        record = known_encoder(info.name) or EncoderRecord(info.name, info.repository)
+        record = record_of(info)
         yield Progress("Loading the encoder")
         folder = self.folder or (yield from hub.fetch(str(info.repository), info.revision))
         with self._lock:
@@ -44,7 +50,6 @@ class Encoder:
                     f"The weights in {folder} are not those that the model was trained with: "
                     "copy them again."
                 )
-            record = replace(record, pooling=info.pooling, mean=info.mean, std=info.std)
             self._network = self.runtime.tune(Network(folder, record))
 
     def __call__(self, pixels: np.ndarray, size: int | None = None) -> np.ndarray:
@@ -102,6 +107,8 @@ def open_encoder(
         width=width,
         mean=network.mean,
         std=network.std,
+        input_px=network.input_px,
+        layers=network.layers,
     )
     encoder = Encoder(info, runtime, folder)
     encoder._network = network

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from napari_confgrade.encoders.description import Colour, Pooling
 from napari_confgrade.encoders.hub import CONFIG, PREPROCESSOR
@@ -44,11 +45,17 @@ class Network(nn.Module):
         else:
             self._ends_in_mean = hasattr(self.backbone.config, "hidden_sizes")  # convolutional
         self.pooling: Pooling = record.pooling or ("mean" if self._ends_in_mean else "cls")
+        self.input_px = record.input_px
+        self.layers = record.layers if self.pooling == "stages" else None
+        if self.layers and not self.from_timm:
+            _drop_layers_after(self.backbone, max(self.layers))
         self.requires_grad_(False).eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
         # The permuted view is already laid out channels last.
         images = pixels.permute(0, 3, 1, 2).float() / 255
+        if self.input_px and self.input_px != images.shape[-1]:
+            images = functional.interpolate(images, self.input_px, mode="bilinear", antialias=True)
         mean, std = images.new_tensor([self.mean, self.std])[..., None, None]
         images = (images - mean) / std
         return torch.cat([part.float() for part in self._pooled(images)], dim=1)
@@ -70,15 +77,27 @@ class Network(nn.Module):
         return [output[:, 0], *patches]
 
     def _stages(self, images: Tensor) -> list[Tensor]:
-        """Means from three depths. Texture, which grades turn on, fades towards the last layer."""
+        """Means from several depths: texture, which grades turn on, fades towards the last."""
         net = self.backbone
         if self.from_timm:
-            maps = net.forward_intermediates(images, indices=3, intermediates_only=True)
+            indices = [layer - 1 for layer in self.layers] if self.layers else 3
+            maps = net.forward_intermediates(
+                images, indices=indices, stop_early=True, intermediates_only=True
+            )
             return [stage.float().mean(dim=(2, 3)) for stage in maps]
         layers = net(pixel_values=images, output_hidden_states=True).hidden_states
         prefix = 1 + getattr(net.config, "num_register_tokens", 0)
-        chosen = [layers[(len(layers) - 1) * quarters // 4] for quarters in (2, 3, 4)]
-        return [net.layernorm(tokens[:, prefix:]).float().mean(dim=1) for tokens in chosen]
+        chosen = self.layers or [(len(layers) - 1) * quarters // 4 for quarters in (2, 3, 4)]
+        return [net.layernorm(layers[n][:, prefix:]).float().mean(dim=1) for n in chosen]
+
+
+def _drop_layers_after(backbone: Any, last: int) -> None:
+    depth = getattr(backbone.config, "num_hidden_layers", 0)
+    if last > depth:
+        raise ModelError(f"The encoder has {depth} layers, and layer {last} was asked for.")
+    stacks = (part for part in backbone.modules() if isinstance(part, nn.ModuleList))
+    del next(stack for stack in stacks if len(stack) == depth)[last:]
+    backbone.config.num_hidden_layers = last
 
 
 @contextmanager

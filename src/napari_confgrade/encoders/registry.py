@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 
-from napari_confgrade.encoders.description import Colour, Pooling
+from napari_confgrade.encoders.description import Colour, NetworkInfo, Pooling
 from napari_confgrade.errors import ModelError, cause_of
 from napari_confgrade.messages import Message
 
@@ -14,7 +14,11 @@ ENTRY_POINTS = "napari_confgrade.encoders"
 
 @dataclass(frozen=True)
 class EncoderRecord:
-    """Where an encoder lives on Hugging Face, and what its own files leave unsaid."""
+    """Where an encoder lives on Hugging Face, and what its own files leave unsaid.
+
+    Tiles shrink to `input_px` before the network. `layers`, counted from 1, are those that stages
+    pooling averages; later ones are not run.
+    """
 
     name: str
     repository: str | None
@@ -22,6 +26,8 @@ class EncoderRecord:
     mean: Colour | None = None
     std: Colour | None = None
     timm_options: Mapping[str, object] = field(default_factory=dict)
+    input_px: int | None = None
+    layers: tuple[int, ...] | None = None
 
 
 _LAYER_SCALE = {"init_values": 1e-5}
@@ -62,6 +68,13 @@ def known_encoder(name: str) -> EncoderRecord | None:
         if wanted in (record.name, str(record.repository).casefold()):
             return record
     return _from_plugin(wanted)
+
+
+def record_of(info: NetworkInfo) -> EncoderRecord:
+    """How to build a model's encoder: as the model says, whatever the table says by now."""
+    record = known_encoder(info.name) or EncoderRecord(info.name, info.repository)
+    stored = "pooling", "mean", "std", "input_px", "layers"
+    return replace(record, **{name: getattr(info, name) for name in stored})
 
 
 def _from_plugin(wanted: str) -> EncoderRecord | None:

@@ -1,7 +1,6 @@
 """An encoder's network, made trainable, and saved as an encoder's folder again."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import safetensors.torch
@@ -9,7 +8,7 @@ import safetensors.torch
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.hub import CONFIG, PREPROCESSOR, WEIGHTS
 from napari_confgrade.encoders.network import Network
-from napari_confgrade.encoders.registry import EncoderRecord, known_encoder
+from napari_confgrade.encoders.registry import record_of
 from napari_confgrade.errors import ModelError
 from napari_confgrade.files import write_atomically
 
@@ -20,14 +19,13 @@ class Backbone:
     def __init__(self, encoder: Encoder) -> None:
         assert encoder.folder, "open_encoder() comes first"
         info, self._origin = encoder.info, encoder.folder
-        record = known_encoder(info.name) or EncoderRecord(info.name, None)
-        if "mlp_layer" in record.timm_options:  # a class, which no config file can name
+        self._record = record_of(info)
+        if "mlp_layer" in self._record.timm_options:  # a class, which no config file can name
             raise ModelError.of(
                 "only_frozen",
                 "{name} can only be used frozen: choose another {encoder}.",
                 name=info.name,
             )
-        self._record = replace(record, pooling=info.pooling, mean=info.mean, std=info.std)
         self.network = Network(self._origin, self._record).requires_grad_(True)
         encoder.runtime.place(self.network)
 
