@@ -1,0 +1,28 @@
+"""A linear stand-in for a model: ridge regression of the grade on a bag's mean and spread."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+_PENALTIES = np.logspace(0, 5, 11)
+
+
+def summarise(bags: Iterable[np.ndarray]) -> np.ndarray:
+    """A row for each bag: the mean of its vectors, then their standard deviation."""
+    return np.array([np.hstack([b.mean(0, dtype=float), b.std(0, dtype=float)]) for b in bags])
+
+
+def probe_predictions(summaries: np.ndarray, truth: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+    """Grades for the summaries `unseen`, learned from `summaries` and their `truth`.
+
+    The scores are cut so that each grade has its share of the training slides, since rounding
+    a shrunken score would hardly ever give the mildest grade or the worst.
+    """
+    from sklearn.linear_model import RidgeCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    ridge = make_pipeline(StandardScaler(), RidgeCV(_PENALTIES)).fit(summaries, truth)
+    grades, counts = np.unique(truth, return_counts=True)
+    cuts = np.quantile(ridge.predict(summaries), counts.cumsum()[:-1] / len(truth))
+    return grades[cuts.searchsorted(ridge.predict(unseen))]
