@@ -168,7 +168,7 @@ def test_a_bad_file_is_left_out_and_the_hold_out_is_of_other_patients(tmp_path):
     ("count", "grades", "options", "message"),
     [
         (8, GRADES, [], "8 patients, and training needs at least 10"),
-        (12, GRADES[:3], [], "0 patients with carcinoma"),
+        (12, GRADES[:1], [], "has the grade benign: add slides of another"),
         (12, GRADES, ["--recipe", "none"], "There is no recipe none"),
         (12, GRADES, ["--folds", 1], "1 is no valid --folds"),
         (12, GRADES, ["--encoder", "uni"], "Features are already encoded"),

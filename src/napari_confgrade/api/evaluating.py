@@ -61,6 +61,7 @@ class PredictionSettings(JobSettings):
     ] = Field(kw_only=False)
     scale: groups.ChosenScale = None
     patients: Annotated[Any, about("Patients", "Each slide's patient.")] = None
+    sites: Annotated[Any, about("Sites", "Each slide's hospital or scanner.")] = None
     kind: ScoreKind = None
     out: ReportFolder = None
 
@@ -109,6 +110,7 @@ def predictions_job(settings: PredictionSettings) -> Job[Outcome["Evaluation"]]:
         settings.truth,
         settings.probabilities,
         patients=settings.patients,
+        sites=settings.sites,
         scale=None if settings.scale is None else load_scale(settings.scale),
         kind=settings.kind,
     )

@@ -141,13 +141,16 @@ class CohortOptions(PixelOptions):
     slide_column: SlideColumn = None
     grade_column: GradeColumn = None
     patient_column: PatientColumn = None
+    site_column: Annotated[
+        str | None, about("Site column", "Each slide's hospital or scanner.", "COLUMN")
+    ] = None
     mpp_column: Annotated[str | None, about("Pixel size column", _UNUSUAL, "COLUMN")] = None
 
     def columns(self, raters: tuple[str, ...] = ()) -> "Columns":
         from napari_confgrade.cohorts.columns import Columns
 
         headings = self.slide_column, self.grade_column, self.patient_column, self.mpp_column
-        return Columns(*headings, raters)
+        return Columns(*headings, raters, self.site_column)
 
     def cohort(
         self, labels: TableLike, raters: tuple[str, ...] = (), corrections: TableLike = None

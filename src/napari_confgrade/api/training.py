@@ -22,7 +22,7 @@ def _of_recipe(title: str, text: str, metavar: str | None = "N", **more: Any) ->
 
 
 class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptions):
-    """Train a model by folds of patients. Run again, it goes on where it stopped."""
+    """Train a model by folds of patients or sites. Run again, it goes on where it stopped."""
 
     labels: groups.Labels = Field(kw_only=False)
     out: groups.NewModel = None
@@ -53,7 +53,13 @@ class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptio
             "Balanced", "Draw each grade equally often.", None, flag="--balanced/--no-balanced"
         ),
     ] = None
-    folds: Annotated[int | None, _of_recipe("Folds", "Folds of patients.", ge=2, le=20)] = None
+    folds: Annotated[
+        int | None, _of_recipe("Folds", "Folds of patients or sites.", ge=2, le=20)
+    ] = None
+    split_by: Annotated[
+        Literal["patient", "site"],
+        about("Split by", "With site, whole hospitals are held out: a harder, fairer test."),
+    ] = "patient"
     seeds: Annotated[int | None, _of_recipe("Members", "Members in each fold.", ge=1, le=20)] = None
     epochs: Annotated[
         int | None, _of_recipe("Epochs", "The most epochs for a member.", ge=1, le=10_000)
@@ -86,6 +92,7 @@ class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptio
             encoder=self.encoder or DEFAULT_ENCODER,
             pooling=self.pooling,
             tiling=self.tiling(self.min_tissue),
+            split_by=self.split_by,
             seed=self.seed,
             device=self.device,
             exact=self.exact,

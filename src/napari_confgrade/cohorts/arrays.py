@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.predictions import PredictionTable, read_predictions
 from napari_confgrade.cohorts.scores import Kind
 from napari_confgrade.cohorts.spelling import grades_named
@@ -26,13 +27,19 @@ _NO_PATIENTS = Message(
 
 
 def read_arrays(
-    truth: Any, scores: Any, *, patients: Any, scale: Scale | None, kind: Kind | None
+    truth: Any,
+    scores: Any,
+    *,
+    patients: Any,
+    scale: Scale | None,
+    kind: Kind | None,
+    sites: Any = None,
 ) -> PredictionTable:
     """Numbers in `truth` are positions from 0. A DataFrame's headings may name the scores' grades.
 
     Raises ConfgradeError for whatever is wrong or ambiguous.
     """
-    _check_same_order(truth, scores, patients)
+    _check_same_order(truth, scores, patients, sites)
     values = _array("probabilities", scores, "(slides, grades)", lambda s: len(s) == 2 and s[1] > 1)
     count, width = values.shape
     if values.size > sheets.MAX_CELLS:
@@ -60,6 +67,8 @@ def read_arrays(
     columns = {"slide": ids if ids is not None and ids.is_unique else range(count), "truth": grades}
     if patients is not None:
         columns["patient"] = _array("patients", patients, f"({count},)", lambda s: s == (count,))
+    if sites is not None:
+        columns["site"] = _array("sites", sites, f"({count},)", lambda s: s == (count,))
     rows = [
         list(map(cell_text, [*cells, *row]))
         for *cells, row in zip(*columns.values(), values, strict=True)
@@ -70,6 +79,7 @@ def read_arrays(
         truth="truth",
         scores=headings if scale else (),
         kind=kind,
+        columns=Columns(site=None if sites is None else "site"),
     )
     for note in table.notes:
         if note.code == "no_patients" and patients is None:

@@ -59,9 +59,10 @@ class Columns:
     patient: str | None = None
     mpp: str | None = None
     raters: tuple[str, ...] = ()
+    site: str | None = None
 
     def given(self) -> list[str | None]:
-        return [self.slide, self.grade, self.patient, self.mpp, *self.raters]
+        return [self.slide, self.grade, self.patient, self.mpp, self.site, *self.raters]
 
 
 def find_ids(table: Table, columns: Columns) -> tuple[int | None, int | None]:

@@ -145,6 +145,12 @@ class Labelled:
         return [item.case.patient for item in self.items]
 
     @property
+    def sites(self) -> list[str]:
+        """Each slide's site, with "" for an unknown one; or nothing if the table names none."""
+        sites = [item.case.site for item in self.items]
+        return sites if any(sites) else []
+
+    @property
     def anonymous_notes(self) -> list[str]:
         """The warnings that bear on the figures. Unlike `notes`, they quote no id or path."""
         cases = [item.case for item in self.items]
@@ -168,6 +174,7 @@ class Labelled:
         return {
             "slides": [item.case.slide for item in self.items],
             "patients": self.patients,
+            "sites": self.sites,
             "paths": [item.source.path for item in self.items],
             "ratings": np.array(ratings) if ratings[0] else None,
         }

@@ -19,6 +19,7 @@ from napari_confgrade.cohorts.columns import (
 from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.cohorts.order import scale_of_labels
+from napari_confgrade.cohorts.sites import read_sites
 from napari_confgrade.cohorts.truth import find_labels
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
@@ -49,6 +50,7 @@ class Case:
     row: int
     overrides: bool = False  # whether `mpp` goes before a plausible one in the file
     fingerprint: str = ""  # of the file that was graded, if the table says
+    site: str = ""
 
 
 @dataclass(frozen=True)
@@ -113,10 +115,11 @@ def read_labels(
     overrides, prints = (
         table.optional(heading) or [""] * len(slides) for heading in ("overridempp", "fingerprint")
     )
+    sites = read_sites(table, columns.site, {slide, patient, grade, mpp, *raters})
     cases = tuple(
-        Case(name, owner, truth, size, _given(ratings), row, fold(override) in _YES, fingerprint)
-        for name, owner, (truth, *ratings), size, row, override, fingerprint in zip(
-            slides, patients, grades, sizes, table.numbers, overrides, prints, strict=True
+        Case(name, owner, truth, size, _given(ratings), row, fold(override) in _YES, code, site)
+        for name, owner, (truth, *ratings), size, row, override, code, site in zip(
+            slides, patients, grades, sizes, table.numbers, overrides, prints, sites, strict=True
         )
     )
     blind = not swayed and all(table.optional("blind") or ())

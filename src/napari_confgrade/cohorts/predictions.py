@@ -21,6 +21,7 @@ from napari_confgrade.cohorts.columns import (
 from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
 from napari_confgrade.cohorts.order import inline
 from napari_confgrade.cohorts.scores import Kind, Scores, find_scores, read_risks, stem_columns
+from napari_confgrade.cohorts.sites import read_sites
 from napari_confgrade.cohorts.spelling import grades_named
 from napari_confgrade.cohorts.truth import find_true_grades, is_ours
 from napari_confgrade.confidence.scale import Scale
@@ -42,6 +43,7 @@ class PredictionTable:
     patients: tuple[str, ...]
     ratings: np.ndarray | None
     notes: tuple[Message, ...]
+    sites: tuple[str, ...] = ()
 
 
 def read_predictions(
@@ -91,6 +93,7 @@ def read_predictions(
     slides = _read_slides(table, slide)
     patients = read_patients(table, patient, slides)
     _check_distinct(table, patients)
+    sites = read_sites(table, columns.site, {*taken, grade, *raters})
     return PredictionTable(
         scale=scale,
         risks=risks,
@@ -99,6 +102,7 @@ def read_predictions(
         patients=tuple(patients),
         ratings=grades[:, 1:] if raters else None,
         notes=tuple(table.notes),
+        sites=tuple(sites) if any(sites) else (),
     )
 
 

@@ -1,4 +1,4 @@
-"""Splits that keep each patient on one side."""
+"""Splits that keep each patient, or each site, on one side."""
 
 import warnings
 from collections.abc import Sequence
@@ -47,3 +47,29 @@ def patient_folds(
     # In golden-ratio order, so that the first few folds, taken together, span the grades too.
     order = (np.arange(folds) * _GOLDEN % 1).argsort()
     return order[worst.argsort(kind="stable").argsort() % folds][owners]
+
+
+def site_groups(patients: Sequence[str], sites: Sequence[str]) -> np.ndarray:
+    """Each case's group, named after its first site. Sites that share a patient are one group.
+
+    A case with no site takes its patient's, and is in the group "" if there is none.
+    """
+    from scipy.cluster.hierarchy import DisjointSet
+
+    joined, homes = DisjointSet(["", *sites]), dict[str, str]()
+    for patient, site in zip(patients, sites, strict=True):
+        if site:
+            joined.merge(site, homes.setdefault(patient, site))
+    names = {site: min(group) for group in joined.subsets() for site in group}
+    return np.array([names[homes.get(patient, "")] for patient in patients])
+
+
+def whole_groups(groups: np.ndarray, share: float, *, seed: int, leaving: int = 1) -> np.ndarray:
+    """Which cases to set aside: whole groups that make up about this share, `leaving` some."""
+    names, sizes = np.unique(groups, return_counts=True)
+    chosen, missing = [], share * len(groups)
+    for group in np.random.default_rng(seed).permutation(len(names)):
+        if sizes[group] < 2 * missing and len(chosen) < len(names) - leaving:
+            chosen.append(group)
+            missing -= sizes[group]
+    return np.isin(groups, names[chosen or [sizes.argmin()]])

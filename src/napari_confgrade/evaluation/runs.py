@@ -47,7 +47,7 @@ class RunInfo(Record):
 
 @dataclass(frozen=True)
 class Run:
-    """The names, patients and paths are a slide each, or empty where they are not known."""
+    """The names, patients, paths and sites are a slide each, or empty where they are not known."""
 
     info: RunInfo
     cohort: Cohort
@@ -55,6 +55,7 @@ class Run:
     patients: Sequence[str] = ()
     paths: Sequence[str] = ()
     ratings: np.ndarray | None = None
+    sites: Sequence[str] = ()
 
     @property
     def reported(self) -> Cohort:
@@ -111,7 +112,7 @@ def run_of_table(title: str, table: PredictionTable) -> Run:
     info = RunInfo(
         title=title, scale=table.scale, policy=policy, notes=tuple(map(in_words, table.notes))
     )
-    return Run(info, cohort, table.slides, table.patients, ratings=table.ratings)
+    return Run(info, cohort, table.slides, table.patients, ratings=table.ratings, sites=table.sites)
 
 
 def run_of_model(model: ModelFolder) -> Run:
@@ -214,6 +215,8 @@ def prediction_rows(run: Run) -> list[dict[str, Any]]:
         columns |= {"novelty": cohort.observations.novelty, "unfamiliar": scored.unfamiliar}
     for number, given in enumerate(() if run.ratings is None else run.ratings.T, start=1):
         columns[f"{_RATER}{number}"] = np.where(given < 0, "", names[given])
+    if run.sites:
+        columns["site"] = run.sites
     values = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in values]
 
@@ -223,7 +226,7 @@ def _codes(patients: Sequence[str] | np.ndarray) -> np.ndarray:
 
 
 def _read_names(path: Path, cohort: Cohort) -> dict[str, Any]:
-    """Slides, patients, paths and ratings, if the table is still there and in the same order."""
+    """What a Run says about its slides, if the table is still there and in the same order."""
     index = {grade: k for k, grade in enumerate(cohort.scale.grades)}
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -235,6 +238,7 @@ def _read_names(path: Path, cohort: Cohort) -> dict[str, Any]:
         return {}
     if len(risks) != len(cohort) or not np.allclose(risks, cohort.outputs.risks):
         return {}
+    names["sites"] = columns.get("site", ())
     if raters := [cells for name, cells in columns.items() if name.startswith(_RATER)]:
         names["ratings"] = np.array([[index.get(cell, -1) for cell in cells] for cells in raters]).T
     return names if any(names["slides"]) else {}

@@ -14,6 +14,8 @@ def model_facts(info: ModelInfo) -> dict[str, str]:
     """A model in a few lines, for its card and for `confgrade info`."""
     policy, tiling, head = info.policy, info.tiling, info.head
     facts = {"Grades": ", ".join(info.scale.grades), "Encoder": info.encoder.name}
+    if absent := info.training.get("cannot_give"):
+        facts["Cannot give"] = f"{absent}, which no training patient had"
     if info.whole_image:
         facts["Images"] = f"whole, resized to {tiling.size_px} px"
         bayesian = f"Bayesian, {head.passes} MC passes, learned input dropout {head.dropout:.2f}"

@@ -13,7 +13,6 @@ import numpy as np
 from napari_confgrade import __version__
 from napari_confgrade.cohorts.labelled import CohortFiles, Item, Labelled
 from napari_confgrade.cohorts.screening import check_distinct
-from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import open_encoder
@@ -26,7 +25,6 @@ from napari_confgrade.evaluation.job import Evaluation, evaluate_into, evaluate_
 from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_predictions
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Grader
-from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import (
     ENCODER,
@@ -40,14 +38,18 @@ from napari_confgrade.records import changed, digest
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tiling import TILES_VERSION, Tiling, check_gradable
+from napari_confgrade.training.absent import absence_note, absent_grades
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.gathering import Gatherer
 from napari_confgrade.training.image.job import ImageGatherer, fit_images
 from napari_confgrade.training.mil.ensemble import Ensemble, Trainer
 from napari_confgrade.training.recipes import ImageRecipe, Plan
-from napari_confgrade.wording import counted
-
-MIN_PATIENTS, MIN_PER_GRADE, ENOUGH_PER_GRADE = 10, 2, 10
+from napari_confgrade.training.splitting import (
+    check_size,
+    fit_folds_to_sites,
+    set_aside,
+    split_groups,
+)
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,12 @@ def train(
         check_writable(_holdout_folder(out))
     whole = Labelled.read(files, plan.scale)
     plan = replace(plan, scale=whole.scale)
-    labelled, held_out = _set_aside(whole, plan)
-    yield from map(Notice, [*labelled.notes, *_check_size(labelled, plan)])
+    labelled, held_out = set_aside(whole, plan)
+    yield from map(Notice, [*labelled.notes, *check_size(labelled, plan)])
+    plan = yield from fit_folds_to_sites(labelled, plan)
     yield from check_distinct(whole)
     sound = labelled if files.features else (yield from _sound_slides(labelled, plan))
-    _check_size(sound, plan)
+    check_size(sound, plan)
     runtime, encoder = choose_runtime(plan.device, exact=plan.exact), None
     with _workspace(out) as (workspace, store):
         if not files.features:
@@ -94,7 +97,11 @@ def train(
         if isinstance(recipe, ImageRecipe):
             gatherer = ImageGatherer(**vars(gatherer), frozen=recipe.frozen)
         usable = yield from gatherer.gather(sound, scheduler)
-        _check_size(usable, plan)
+        check_size(usable, plan)
+        plan = yield from fit_folds_to_sites(usable, plan)
+        recipe, groups = plan.recipe, split_groups(usable, plan)
+        if absent := absence_note(plan.scale, usable.truth):
+            yield Notice(absent)
         key = digest(
             *(
                 __version__,
@@ -106,6 +113,7 @@ def train(
                 plan.seed,
             ),
             *(gatherer.info, runtime.precision, gatherer.fingerprints, usable.patients),
+            *(groups.tolist(), usable.sites),
             [
                 (item.case.grade, item.settings.mpp, item.settings.override_mpp)
                 for item in usable.items
@@ -121,6 +129,8 @@ def train(
                 checkpoints=workspace / key,
                 device=str(runtime.device) if runtime.device.type == "cuda" else "cpu",
                 tile_mm2=tile_mm2(gatherer.info, plan.tiling),
+                groups=groups,
+                sites=np.array(usable.sites) if usable.sites else None,
             ).fit()
 
         failed = len(labelled.items) - len(usable.items)
@@ -136,15 +146,11 @@ def train(
             head=ensemble.info,
             weights_sha256=hashlib.sha256(weights).hexdigest(),
             policy=policy,
-            training={
-                "slides": len(usable.items),
-                "patients": len(set(usable.patients)),
-                "recipe": recipe.name,
-                "seed": plan.seed,
-                **recipe.model_dump(exclude={"name"}),
-            },
+            training=_training_facts(usable, plan),
         )
-        notes = tuple(filter(None, [plan.about, *usable.anonymous_notes, failure_note(failed)]))
+        notes = tuple(
+            filter(None, [plan.about, absent, *usable.anonymous_notes, failure_note(failed)])
+        )
         about = RunInfo(
             title=f"{info.name}, out of fold",
             scale=plan.scale,
@@ -187,60 +193,6 @@ def _workspace(out: Path) -> Iterator[tuple[Path, BagStore]]:
             folder.rmdir()
 
 
-def _set_aside(labelled: Labelled, plan: Plan) -> tuple[Labelled, Labelled]:
-    held = np.zeros(len(labelled.items), bool)
-    if share := plan.recipe.holdout:
-        parts = min(20, len(set(labelled.patients)))
-        folds = patient_folds(labelled.patients, labelled.truth, folds=parts, seed=plan.seed)
-        held = folds < max(round(share * parts), 1)
-    return labelled.only(~held), replace(labelled.only(held), name="the hold-out", notes=())
-
-
-def _check_size(labelled: Labelled, plan: Plan) -> list[Message]:
-    """Refuse a cohort that cannot train a model, and return warnings for a thin one."""
-    patients = np.array(labelled.patients)
-    needed = max(MIN_PATIENTS, 2 * plan.recipe.folds)
-    if (count := len(set(patients))) < needed:
-        raise ConfgradeError.of(
-            "too_few_patients",
-            "{table} has usable slides of {patients}, and training needs at least "
-            "{needed}: add slides of more patients.",
-            table=labelled.name,
-            patients=counted(count, "patient"),
-            needed=needed,
-        )
-    counts = {
-        grade: len(set(patients[labelled.truth == index]))
-        for index, grade in enumerate(plan.scale.grades)
-    }
-
-    def below(limit: int) -> str:
-        few = {grade: count for grade, count in counts.items() if count < limit}
-        return ", ".join(f"{counted(count, 'patient')} with {g}" for g, count in few.items())
-
-    if lacking := below(MIN_PER_GRADE):
-        raise ConfgradeError.of(
-            "too_few_of_grade",
-            "{table} has {lacking}, and each grade needs at least {least}: add such "
-            "slides, or give a {scale} without that grade.",
-            table=labelled.name,
-            lacking=lacking,
-            least=MIN_PER_GRADE,
-        )
-    thin = below(ENOUGH_PER_GRADE)
-    return (
-        [
-            Message(
-                "thin_cohort",
-                "The cohort has only {thin}, so the figures will be rough.",
-                thin=thin,
-            )
-        ]
-        if thin
-        else []
-    )
-
-
 def _sound_slides(labelled: Labelled, plan: Plan) -> Job[Labelled]:
     """Name and leave out the slides that do not open, or have no pixel size that will do."""
 
@@ -261,6 +213,21 @@ def _sound_slides(labelled: Labelled, plan: Plan) -> Job[Labelled]:
             kept[done] = False
             yield Notice(error.message)
     return labelled.only(kept)
+
+
+def _training_facts(labelled: Labelled, plan: Plan) -> dict[str, str | int | float | bool]:
+    facts = {
+        "slides": len(labelled.items),
+        "patients": len(set(labelled.patients)),
+        "recipe": plan.recipe.name,
+        "seed": plan.seed,
+        **plan.recipe.model_dump(exclude={"name"}),
+    }
+    if labelled.sites:
+        facts |= {"sites": len(set(labelled.sites) - {""}), "split_by": plan.split_by}
+    if absent := absent_grades(plan.scale, labelled.truth):
+        facts["cannot_give"] = ", ".join(absent)
+    return facts
 
 
 def _holdout_folder(out: Path) -> Path:

@@ -107,6 +107,7 @@ class Plan:
     encoder: str = DEFAULT_ENCODER
     pooling: Pooling | None = None
     tiling: Tiling = field(default_factory=Tiling)
+    split_by: Literal["patient", "site"] = "patient"
     seed: int = 0
     device: str | None = None
     exact: bool = False

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from napari_confgrade.cohorts.labelled import Item, Labelled
-from napari_confgrade.cohorts.splits import patient_folds
+from napari_confgrade.cohorts.splits import patient_folds, whole_groups
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.encoders import hub
 from napari_confgrade.encoders.cache import Bag
@@ -21,12 +21,14 @@ from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.image import BayesianHead
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.training.absent import rule_out
 from napari_confgrade.training.backbone import Backbone
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.gathering import Gatherer
 from napari_confgrade.training.image.fitting import ImageFitter, shifted
 from napari_confgrade.training.mil.ensemble import Ensemble
 from napari_confgrade.training.recipes import ImageRecipe, Plan
+from napari_confgrade.training.splitting import split_groups
 
 _STOPPING_PARTS = 6  # training stops early on one part of its own patients
 _CROSS_FITTING_FOLDS = 5
@@ -53,10 +55,18 @@ class ImageGatherer(Gatherer):
 
 
 def split_patients(
-    patients: np.ndarray, truth: np.ndarray, *, folds: int, seed: int
+    patients: np.ndarray,
+    truth: np.ndarray,
+    *,
+    folds: int,
+    seed: int,
+    sites: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The images to learn from, to stop early on, and to validate on: one of `folds`."""
-    validates = patient_folds(patients, truth, folds=folds, seed=seed) == 0
+    if sites is None:
+        validates = patient_folds(patients, truth, folds=folds, seed=seed) == 0
+    else:
+        validates = whole_groups(sites, 1 / folds, seed=seed)
     rest = np.flatnonzero(~validates)
     parts = min(_STOPPING_PARTS, len(set(patients[rest])))
     stops = patient_folds(patients[rest], truth[rest], folds=parts, seed=seed) == 0
@@ -69,12 +79,16 @@ def fit_images(
     """The model, the encoder that it needs, and the cases that validated it."""
     recipe, truth, patients = plan.recipe, labelled.truth, np.array(labelled.patients)
     assert isinstance(recipe, ImageRecipe)
-    train, stop, held = split_patients(patients, truth, folds=recipe.folds, seed=plan.seed)
+    sites = split_groups(labelled, plan) if plan.split_by == "site" else None
+    train, stop, held = split_patients(
+        patients, truth, folds=recipe.folds, seed=plan.seed, sites=sites
+    )
     head = HEADS[recipe.head].load_class()(encoder.info.width, len(plan.scale))
     backbone = None if recipe.frozen else Backbone(encoder)
     network = backbone.network if backbone else None
     fitter = ImageFitter(store, truth, recipe, encoder.runtime, network)
     yield from fitter.fit(head, train, stop, plan.seed, workspace / "checkpoint.pt")
+    rule_out(head.output.weight.data.T, head.output.bias.data, plan.scale, truth)
     if backbone:
         encoder = yield from _fine_tuned(encoder, backbone, workspace / ENCODER)
 

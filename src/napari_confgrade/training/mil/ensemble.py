@@ -23,6 +23,7 @@ from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.models.heads.protocol import Head
 from napari_confgrade.progress import Job, Progress, as_part
+from napari_confgrade.training.absent import rule_out
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.mil.detection import LesionTrials
 from napari_confgrade.training.mil.member import Fitter
@@ -42,7 +43,11 @@ class Ensemble:
 
 @dataclass(frozen=True)
 class Trainer:
-    """Finished members are kept in `checkpoints`, so an interrupted run goes on from there."""
+    """Finished members are kept in `checkpoints`, so an interrupted run goes on from there.
+
+    No fold cuts through one of the `groups`, which are the patients by default. `sites` has each
+    slide's site, or "", wherever the table names any, whatever the folds are made by.
+    """
 
     store: BagStore
     truth: np.ndarray
@@ -53,10 +58,13 @@ class Trainer:
     checkpoints: Path
     device: str = "cpu"
     tile_mm2: float | None = None
+    groups: np.ndarray | None = None
+    sites: np.ndarray | None = None
 
     def fit(self) -> Job[Ensemble]:
         recipe, slides = self.recipe, np.arange(len(self.store))
-        folds = patient_folds(self.patients, self.truth, folds=recipe.folds, seed=self.seed)
+        groups = self.patients if self.groups is None else self.groups
+        folds = patient_folds(groups, self.truth, folds=recipe.folds, seed=self.seed)
         heads, familiarities = [], []
         for fold in range(recipe.folds):
             # Restained views would make another lab's slides look familiar without proving
@@ -130,6 +138,7 @@ class Trainer:
         head = self._join(members)
         # Attention settles on the worst tile, so a stray one would be as convincing as a tumour.
         head.context.fill_(recipe.context)
+        rule_out(head.output.weight, head.output.bias, self.scale, self.truth)
         return head
 
 
