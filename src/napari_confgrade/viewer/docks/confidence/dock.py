@@ -19,6 +19,7 @@ from napari_confgrade.viewer.docks.confidence.measures import (
 from napari_confgrade.viewer.docks.confidence.readings import (
     Readings,
     ReliabilityPlot,
+    describe_reliability,
     describe_votes,
 )
 from napari_confgrade.viewer.widgets.basic import Alert, Text, choice, row, stack
@@ -60,8 +61,8 @@ class ConfidenceDock(Dock):
         )
         self.grade.activated.connect(self._update)
         among = key((RIGHT, "▀", "validation slides graded right"), (UNDER, "▄", "wrong"))
-        readers = key((RIGHT, "●", "member"), (OVER, "✖", "MC pass"), ("", "┃", "combined"))
-        chooser = row("Reliability of", self.grade, stretch=1)
+        readers = key((RIGHT, "●", "copy"), (OVER, "✖", "repeat reading"), ("", "┃", "combined"))
+        chooser = row("Do its percentages hold for", self.grade, stretch=1)
         self._measured = stack(self.measures, among)
         self._read = stack(self.votes, self.readings, readers)
         self._calibrated = stack(chooser, self.diagram, self.calibration, stretch=1)
@@ -127,8 +128,14 @@ class ConfidenceDock(Dock):
             start = "Grade a slide" if self.session.model else "Choose a model and grade a slide"
             return f"{start} to see how sure the model is, next to the slides it was validated on."
         rank = self.measures.rank("confidence")
-        among = "" if rank is None else f": surer than {rank:.0%} of validation slides"
-        return f"Graded {result.grade} with confidence {result.confidence:.2f}{among}."
+        figure = f"Confidence {result.confidence:.2f}"
+        if rank is None:
+            return f"The model grades this slide {result.grade}.\n{figure}."
+        how = "less sure than" if rank < 1 / 3 else "surer than" if rank > 2 / 3 else "as sure as"
+        return (
+            f"The model is {how} usual that this slide is {result.grade}.\n"
+            f"{figure}: surer than {rank:.0%} of its validation slides."
+        )
 
     def _show_calibration(self, scored: Scored, result: Result | None) -> None:
         cohort, chosen = scored.cohort, self.grade.currentIndex() - 1
@@ -139,6 +146,7 @@ class ConfidenceDock(Dock):
         marked = own.probabilities[own.grade if chosen < 0 else chosen] if own else None
         self.diagram.show_diagram(diagram, marked)
         self.calibration.setText(
+            f"{describe_reliability(diagram)}\n"
             f"Estimate from {counted(cohort.patient_count, 'patient')}: "
             f"ECE {diagram.ece:.3f}, MCE {diagram.mce:.3f}."
         )

@@ -11,13 +11,24 @@ from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.viewer.widgets.plots import RIGHT, UNDER, Painted, faded, ink_of, small_font
 
 _BINS = 24
-_ROW_PX, _NAME_PX, _VALUE_PX, _RANK_PX = 19, 116, 46, 36
+_ROW_PX, _NAME_PX, _VALUE_PX, _RANK_PX = 19, 132, 46, 36
 _OVER_RISKS = " (risks)"
 _NEEDS = {
     "ensemble": "needs several seeds",
     "mc_dropout": "needs MC passes",
     "predictive_variance": "needs MC passes",
     "aleatoric": "needs a Bayesian model",
+}
+# Each row's tooltip gives the name that the papers and the tables use.
+_PLAIN = {
+    "confidence": "Lead over runner-up",
+    "raw_risk": "Strength of the call",
+    "top_probability": "Chance of this grade",
+    "entropy": "Spread over grades",
+    "mc_dropout": "Wavering on rereads",
+    "ensemble": "Copies disagreeing",
+    "predictive_variance": "Overall scatter",
+    "aleatoric": "Ambiguous image",
 }
 _HOW_TO_READ = (
     "Validation slides run from the least sure on the left to the surest on the right. Those "
@@ -112,12 +123,16 @@ class MeasureTable(Painted):
                 write(strip, flag.AlignRight, "sure")
                 write(whole, flag.AlignRight, "Rank" if self._values else "")
             elif not name:
-                write(whole, flag.AlignLeft, "The same over raw risks, which often miss errors")
+                write(whole, flag.AlignLeft, "The same on raw scores, which often miss errors")
             else:
-                write(whole, flag.AlignLeft, MEASURES[name].label.removesuffix(_OVER_RISKS))
+                write(
+                    whole,
+                    flag.AlignLeft,
+                    _PLAIN.get(name.removesuffix("_risk"), MEASURES[name].label),
+                )
                 painter.setFont(small_font(self))
-                if lack := self._lack(name):
-                    write(whole, flag.AlignRight, f"unavailable: {lack}")
+                if self._lack(name):
+                    write(whole, flag.AlignRight, "unavailable for this model")
                 if name in self._values:
                     write(value, flag.AlignRight, _short(self._values[name]))
                 if (rank := self.rank(name)) is not None:
@@ -145,7 +160,9 @@ class MeasureTable(Painted):
 
     def _lack(self, name: str) -> str:
         known = self._values or self._cohort
-        return _NEEDS.get(name.removesuffix("_risk"), "") if name not in known else ""
+        if name in known or not known:
+            return ""
+        return _NEEDS.get(name.removesuffix("_risk"), "is not among its outputs")
 
 
 def _short(value: float) -> str:

@@ -16,6 +16,7 @@ from napari_confgrade.viewer.widgets.plots import (
     faded,
     small_font,
 )
+from napari_confgrade.wording import counted
 
 _ROW_PX, _NAMES_PX = 24, 90
 
@@ -94,10 +95,21 @@ class ReliabilityPlot(Plot):
 
 
 def describe_votes(result: Result) -> str:
-    """How many members and MC passes give the slide's grade."""
-    outputs, parts = result.outputs, []
+    """Whether the model agrees with itself, then how many members and MC passes give the grade."""
+    outputs, parts, shares = result.outputs, [], []
     for risks, noun in (outputs.members, "members"), (outputs.passes, "MC passes"):
-        if risks is not None and risks.size:
+        if risks is not None and risks.size > len(result.scale):
             votes = risks.argmin(axis=-1) == result.assessment.grade
             parts.append(f"{votes.sum():,} of {votes.size:,} {noun}")
-    return f"{' and '.join(parts)} say {result.grade}."
+            shares.append(votes.mean())
+    if not shares:
+        return "This model reads a slide only once, so it has no second reading to compare."
+    least = min(shares)
+    how = "always keeps" if least == 1 else "mostly keeps" if least >= 0.8 else "often changes"
+    return f"Asked again, the model {how} its answer.\n{' and '.join(parts)} say {result.grade}."
+
+
+def describe_reliability(diagram: Reliability) -> str:
+    """The calibration error, with no name for it."""
+    points = counted(max(round(100 * diagram.ece), 1), "point")
+    return f"On its validation slides, its percentages were off by about {points} on average."

@@ -6,6 +6,7 @@ from qtpy.QtGui import QColor, QFont, QPainter, QPaintEvent
 from qtpy.QtWidgets import QWidget
 
 from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import remarks
@@ -20,13 +21,30 @@ from napari_confgrade.viewer.widgets.basic import (
     tooltip,
 )
 from napari_confgrade.viewer.widgets.dock import follow
+from napari_confgrade.viewer.widgets.plots import SMALL
 from napari_confgrade.wording import chance
 
 _ROW_PX = 16
+_ADVICE = {
+    "accept": ", and the slide passes its checks.",
+    "caution": ". Check this grade before you rely on it.",
+    "review": ". Do not rely on it: read the slide yourself.",
+}
 _FLAG_TIP = (
     "Accept: both checks pass. Caution: one fails, or a small part looks worse. "
     "Review: both fail, or the slide is unfamiliar or partly unreadable."
 )
+
+
+def in_plain_words(result: Result) -> str:
+    """What the model makes of the slide and what the flag asks of the reader, with no figure."""
+    if result.unfamiliar:
+        return "This tissue is unlike what the model learned from. Read the slide yourself."
+    if result.confidence >= CLEAR_CONFIDENCE:
+        view = f"The model favours {result.grade} over {result.runner_up}"
+    else:
+        view = f"The model hesitates between {result.grade} and {result.runner_up}"
+    return view + _ADVICE[result.flag]
 
 
 class Bars(QWidget):
@@ -69,13 +87,14 @@ class AnswerPanel(QWidget):
         self.flag = Text()
         self.flag.setWordWrap(False)
         self.flag.setFixedHeight(26)
-        self.confidence = Text(tip=MEASURES["confidence"].tooltip)
-        self.range, self.bars, self.reasons = Text(), Bars(), Text()
+        self.confidence = Text(style=SMALL, tip=MEASURES["confidence"].tooltip)
+        self.range, self.bars, self.reasons = Text(style=SMALL), Bars(), Text(style=SMALL)
+        self.sentence = Text()
         self.basis = Text(style="font-size: 8pt; font-style: italic;")
         heading = row(self.grade, self.flag, stretch=0)
-        figures = self.confidence, self.range, self.bars
+        figures = self.bars, self.range, self.confidence
         self.guess = Text()
-        stack(heading, *figures, self.reasons, self.guess, self.basis, into=self)
+        stack(heading, self.sentence, *figures, self.reasons, self.guess, self.basis, into=self)
         follow(self, session, self._update, "result", "concealed")
 
     def _update(self) -> None:
@@ -90,6 +109,7 @@ class AnswerPanel(QWidget):
             "font-weight: bold; border-radius: 4px; padding: 0 8px; }"
         )
         self.flag.setToolTip(tooltip(_FLAG_TIP))
+        self.sentence.setText(in_plain_words(result))
         self.confidence.setText(f"Confidence {result.confidence:.2f}; runner-up {result.runner_up}")
         low, high = result.range
         self.range.setText(f"Range: {low} only" if low == high else f"Between {low} and {high}")

@@ -9,6 +9,7 @@ from superqt import QElidingLabel
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.models.folder import built_in_models
 from napari_confgrade.slides.pixel_size import check_mpp
+from napari_confgrade.viewer.docks.grade.purposes import Purposes
 from napari_confgrade.viewer.widgets.basic import ask_file, ask_folder, button, choice, row, tooltip
 from napari_confgrade.viewer.widgets.dock import follow
 from napari_confgrade.viewer.workspace import Workspace
@@ -27,7 +28,8 @@ class InputPanel(QWidget):
         browse = button(
             "Open…", "Open any slide or image.", lambda: ask_file(self, "Open a slide", open_slide)
         )
-        self.model = choice("The model that grades. demo knows synthetic slides only.")
+        self.model = choice("")
+        self.purpose = Purposes(workspace, self.model)
         self.model.setPlaceholderText("Choose a model")
         self.model.activated.connect(self._choose_model)
         self.features = button(
@@ -55,6 +57,7 @@ class InputPanel(QWidget):
         form.setVerticalSpacing(3)
         form.addRow("Slide", row(self.slide, browse, stretch=0))
         form.addRow("Model", row(self.model, run, stretch=0))
+        form.addRow(self.purpose)
         form.addRow("Features", self.features)
         form.addRow("Pixel size", row(self.mpp, self._unit, self.tissue, stretch=1))
         form.addRow("Sensitivity", self.sensitivity)
@@ -73,6 +76,7 @@ class InputPanel(QWidget):
         self.model.addItem(OTHER_MODEL)
         chosen = model and (model.info.name if model.built_in else str(model.path))
         self.model.setCurrentIndex(self.model.findData(chosen) if chosen else -1)
+        self.purpose.describe()
         self.features.setText(folder.name.replace("&", "&&") if folder else "Choose their folder…")
         self._show_row(self.features, bool(model and model.info.encoder.kind == "features"))
         self._show_row(self.mpp.parentWidget(), not (model and model.info.whole_image))

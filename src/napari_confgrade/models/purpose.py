@@ -1,0 +1,29 @@
+"""What a model is for, and how well it did where, in a pathologist's words."""
+
+from napari_confgrade.models.description import ModelInfo
+from napari_confgrade.models.folder import ModelFolder
+from napari_confgrade.wording import counted
+
+
+def describe_purpose(info: ModelInfo) -> str:
+    """Its organ, stain and grades."""
+    organ = info.training.get("organ") or "an organ that it does not name"
+    stain = info.training.get("stain") or "stain not stated"
+    return f"For {organ}, {stain}. Grades: {', '.join(info.scale.grades)}."
+
+
+def describe_record(model: ModelFolder) -> str:
+    """How often it was right on its validation slides, and whose they were. Raises ModelError."""
+    info = model.info
+    if info.blank:
+        return "It has learned nothing yet."
+    cohort = model.validation()
+    right = (cohort.outputs.grades == cohort.truth).mean()
+    if info.adaptation:
+        where = "the lab that it was adapted to"
+    elif cohort.folds is None:
+        where = "the cohort that it was calibrated on"
+    else:
+        where = f"{info.training.get('source') or 'its training cohort'}, in cross-validation"
+    slides = counted(len(cohort), "slide")
+    return f"Right on {right:.0%} of {slides} from {where}. It may do worse elsewhere."
