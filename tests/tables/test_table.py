@@ -3,7 +3,9 @@
 import zipfile
 from contextlib import suppress
 
+import pandas as pd
 import pytest
+import xlwt
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -11,7 +13,8 @@ from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.cohorts.predictions import read_predictions
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.tables import sheets
+from napari_confgrade.tables import limits, workbooks
+from napari_confgrade.tables.reading import read_table
 
 DYSPLASIA = PRESETS["dysplasia"]
 HEADER = "slide,patient,grade,mpp\n"
@@ -45,6 +48,8 @@ SAVED = {
     "text formulas": TEXT.replace("007", '="007"'),
     "decomposed accents": TEXT.replace("ü", "u\u0308", 1),
     "unit in a cell": TEXT.replace("0.25", "0.25 µm/px"),
+    "registry": HEADER + "File,Subject,Diagnosis,mpp\nCDE_ID:1,CDE_ID:,CDE_ID:22,\n" + BODY,
+    "portal": "#Slide,Patient,Grade,Size\n#STRING,STRING,STRING,NUMBER\n#1,1,1,1\n" + TEXT,
     "markdown": "".join(f"| {' | '.join(row)} |\n" for row in [ROWS[0], ["---"] * 4, *ROWS[1:]]),
 }
 
@@ -93,7 +98,7 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(save):
         (TEXT.replace("Zoé", '"Zoé'), "Row 2 .* quotation mark"),
         (TEXT.replace("Zoé", '"Zoé').replace("1e3", '"1e3"'), "Row 2 .* quotation mark"),
         (TEXT.encode("cp1252"), "see line 2"),
-        (b"\xd0\xcf\x11\xe0" + bytes(100), "old XLS"),
+        (b"\xd0\xcf\x11\xe0" + bytes(100), "damaged"),
         (b"PK\x03\x04" + bytes(100), "damaged"),
         (bytes(range(256)) * 4, "neither UTF-8 text nor a workbook"),
     ],
@@ -123,12 +128,45 @@ def test_a_second_sheet_of_labels_is_named(workbook):
     assert 'not "Test"' in note
 
 
-def test_numbers_in_a_workbook_read_as_they_are_shown(workbook):
-    def pad(book):
-        book["Data"]["A2"].number_format = "000"
+def test_whole_numbers_in_a_workbook_have_no_decimals(workbook):
+    path = workbook(Data=[ROWS[0], [7, 12.0, 0, 0.25], [8, 13, 3.0, None]])
+    assert read(path) == [("7", "12", 0, 0.25), ("8", "13", 3, None)]
 
-    path = workbook(pad, Data=[ROWS[0], [7, 12.0, 0, 0.25], [8, 13, 3.0, None]])
-    assert read(path) == [("007", "12", 0, 0.25), ("8", "13", 3, None)]
+
+def test_the_sheet_can_be_chosen(workbook, save):
+    path = workbook(Train=ROWS, **{"Test set": ROWS[:2]})
+    table = read_table(path, ["slide"], [], "test SET")
+    assert (table.rows, table.notes) == (ROWS[1:2], [])
+    with pytest.raises(ConfgradeError, match='--sheet one of "Train", "Test set"'):
+        read_table(path, ["slide"], [], "Other")
+    with pytest.raises(ConfgradeError, match="no workbook: leave --sheet out"):
+        read_table(save(TEXT), ["slide"], [], "Train")
+
+
+def test_an_old_excel_workbook(tmp_path):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("Data")
+    for number, row in enumerate(ROWS):
+        for column, cell in enumerate(row):
+            sheet.write(number + 2, column + 1, cell)
+    book.save(tmp_path / "table.xls")
+    assert read(tmp_path / "table.xls") == CASES
+    assert read_table(tmp_path / "table.xls", ["slide"], []).numbers == [4, 5, 6]
+
+
+def test_an_open_document_workbook(tmp_path):
+    pd.DataFrame(ROWS[1:], columns=ROWS[0]).to_excel(tmp_path / "table.ods", index=False)
+    assert read(tmp_path / "table.ods") == CASES
+
+
+def test_data_that_looks_like_a_heading_is_kept(save):
+    text = "slide,grade\nslide (1),benign\nslide (2),benign"
+    assert [case[0] for case in read(save(text))] == ["slide (1)", "slide (2)"]
+
+
+def test_a_named_column_may_be_in_the_second_header_row(save):
+    path = save("patient,grade\npatient,how_bad\na,benign\nb,benign")
+    assert read_table(path, ["patient grade"], ["how_bad"]).header == ["patient", "how_bad"]
 
 
 @pytest.mark.parametrize("claim", [b"A1:XFD1048576", b"A1"])
@@ -141,18 +179,15 @@ def test_a_sheets_declared_size_is_not_believed(workbook, claim):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda xml: xml + b" " * 2_000_000, "MB unpacked"),
-        (lambda xml: xml.replace(b"<sheetData>", b"<sheetData>" + b"<row/>" * 20_000), "XML tags"),
-        (lambda xml: xml.replace(b'<row r="4"', b'<row r="2000000000"'), "cells"),
+        (lambda xml: xml + b" " * 20_000_000, "MB unpacked"),
+        (lambda xml: xml.replace(b'r="C4"', b'r="XFD1048576"'), "cells"),
         (lambda xml: xml.replace(b'r="D3"', b'r="XFD3"'), "columns"),
-        (lambda xml: b'<!DOCTYPE w [<!ENTITY a "aaaa">]>' + xml, "damaged"),
+        (lambda xml: b'<!DOCTYPE w [<!ENTITY a "7">]>' + xml.replace(b"007", b"&a;"), "damaged"),
         (lambda xml: xml[: len(xml) // 2], "damaged"),
     ],
 )
 def test_absurd_workbooks_are_refused(workbook, monkeypatch, edit, message):
-    monkeypatch.setattr(sheets, "MAX_BYTES", 1_000_000)
-    monkeypatch.setattr(sheets, "MAX_WORKBOOK_TAGS", 10_000)
-    monkeypatch.setattr(sheets, "MAX_CELLS", 50_000)
+    monkeypatch.setattr(workbooks, "FREELY_UNPACKED", 0)
     with pytest.raises(ConfgradeError, match=message):
         read(repacked(workbook(Data=ROWS), "xl/worksheets/sheet1.xml", edit))
 
@@ -160,11 +195,11 @@ def test_absurd_workbooks_are_refused(workbook, monkeypatch, edit, message):
 @pytest.mark.parametrize(
     ("row", "count", "limit"),
     [
-        ("a,b,benign,1\n", sheets.MAX_ROWS + 1, "200,000 rows"),
+        ("a,b,benign,1\n", limits.MAX_ROWS + 1, "200,000 rows"),
         ("\n", 3_000_000, "200,000 rows"),
         ("a,", 2_000, "1,000 columns"),
         (",", 2_000_000, "characters in a row"),
-        ("," * 999 + "\n", 5_001, "5,000,000 cells"),
+        ("," * 999 + "\n", 25_100, "25,000,000 cells"),
     ],
     ids=["rows", "lines", "columns", "line", "cells"],
 )
@@ -176,8 +211,8 @@ def test_text_past_a_limit_is_refused(save, row, count, limit):
 def test_a_huge_file_is_refused_unread(save):
     path = save(TEXT)
     with path.open("ab") as file:
-        file.truncate(sheets.MAX_BYTES + 1)
-    with pytest.raises(ConfgradeError, match="100 MB"):
+        file.truncate(limits.MAX_BYTES + 1)
+    with pytest.raises(ConfgradeError, match="500 MB"):
         read(path)
 
 

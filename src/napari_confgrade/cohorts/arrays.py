@@ -13,9 +13,9 @@ from napari_confgrade.cohorts.spelling import grades_named
 from napari_confgrade.confidence.scale import Scale, load_scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message, setting
-from napari_confgrade.tables import sheets
-from napari_confgrade.tables.frames import cell_text
-from napari_confgrade.tables.sheets import Frame, too_large
+from napari_confgrade.tables import limits
+from napari_confgrade.tables.sheets import Frame
+from napari_confgrade.tables.workbooks import cell_text
 from napari_confgrade.wording import listed
 
 _NAME = "the table of predictions"
@@ -42,8 +42,8 @@ def read_arrays(
     _check_same_order(truth, scores, patients, sites)
     values = _array("probabilities", scores, "(slides, grades)", lambda s: len(s) == 2 and s[1] > 1)
     count, width = values.shape
-    if values.size > sheets.MAX_CELLS:
-        raise too_large(Frame(_NAME, [], []), f"{sheets.MAX_CELLS:,} cells")
+    if values.size > limits.MAX_CELLS:
+        raise limits.too_large(_NAME, f"{limits.MAX_CELLS:,} cells")
     wanted = f"({count},), or transpose the scores if their rows are not the slides"
     grades = _array("truth", truth, wanted, lambda shape: shape == (count,)).tolist()
     if scale and len(scale) != width:

@@ -25,8 +25,9 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.slides.pixel_size import MAX_MPP, MIN_MPP
+from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.sheets import Frame
-from napari_confgrade.tables.table import Table, fold, is_missing, number, read_table, rows_named
+from napari_confgrade.tables.table import Table, fold, is_missing, number, rows_named
 from napari_confgrade.wording import listed, quoted
 
 _MPP = (
@@ -73,7 +74,7 @@ def read_labels(
     scale: Scale,
     columns: Columns = Columns(),  # noqa: B008
 ) -> Labels:
-    """Read a CSV, TSV or XLSX table of slides and grades; rows with no grade get a note.
+    """Read a table of slides and grades; rows with no grade get a note.
 
     Raises ConfgradeError, naming the rows and the cause, for whatever is wrong or ambiguous.
     """

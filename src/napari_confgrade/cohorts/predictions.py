@@ -27,8 +27,9 @@ from napari_confgrade.cohorts.truth import find_true_grades, is_ours
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
+from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.sheets import Frame
-from napari_confgrade.tables.table import Table, is_missing, read_table, rows_named
+from napari_confgrade.tables.table import Table, is_missing, rows_named
 from napari_confgrade.wording import listed, quoted
 
 
@@ -55,7 +56,7 @@ def read_predictions(
     kind: Kind | None = None,
     columns: Columns = Columns(),  # noqa: B008
 ) -> PredictionTable:
-    """Read a CSV, TSV or XLSX table with a true grade and one score per grade in each row.
+    """Read a table with a true grade and one score per grade in each row.
 
     Raises ConfgradeError, naming the rows or the option, for whatever is wrong or ambiguous.
     """

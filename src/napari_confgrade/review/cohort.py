@@ -33,7 +33,8 @@ from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.review.worklist import RESULTS_FOLDER, last_model
-from napari_confgrade.tables.table import Table, number, read_table
+from napari_confgrade.tables.reading import read_table
+from napari_confgrade.tables.table import Table, number
 
 _ROUNDING = 0.01  # of a risk, in a table that a spreadsheet has saved again
 

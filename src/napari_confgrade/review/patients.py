@@ -7,8 +7,8 @@ from napari_confgrade.cohorts.columns import PATIENT, SLIDE, Columns, find_ids, 
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
+from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.sheets import Frame
-from napari_confgrade.tables.table import read_table
 from napari_confgrade.wording import listed, quoted
 
 

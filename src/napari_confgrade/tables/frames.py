@@ -4,8 +4,9 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from napari_confgrade.tables import sheets
-from napari_confgrade.tables.sheets import Frame, too_large
+from napari_confgrade.tables import limits
+from napari_confgrade.tables.sheets import Frame
+from napari_confgrade.tables.workbooks import cell_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -19,8 +20,8 @@ _TEXT = {
 
 def frame_of(table: "DataFrame", name: str) -> Frame:
     """A DataFrame's cells as text. An index that says more than the row's number is a column."""
-    if table.size > sheets.MAX_CELLS:
-        raise too_large(Frame(name, [], []), f"{sheets.MAX_CELLS:,} cells")
+    if table.size > limits.MAX_CELLS:
+        raise limits.too_large(name, f"{limits.MAX_CELLS:,} cells")
     if any(table.index.names) or table.index.dtype.kind not in "iu":
         table = table.reset_index(allow_duplicates=True)
     header = [
@@ -29,13 +30,6 @@ def frame_of(table: "DataFrame", name: str) -> Frame:
     ]
     cells = table.astype(object).where(table.notna(), "").to_numpy()
     return Frame(name, header, [list(map(cell_text, row)) for row in cells])
-
-
-def cell_text(value: object) -> str:
-    """A gap in a column of whole numbers makes pandas turn 7 into 7.0, which is undone here."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        return str(int(value))
-    return "" if value is None else str(value)
 
 
 def data_frame(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> "DataFrame":

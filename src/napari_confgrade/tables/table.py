@@ -1,24 +1,39 @@
-"""A table's header, columns and rows, found among whatever else its file holds."""
+"""A table's header, columns and rows."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
-from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message, setting
-from napari_confgrade.tables import sheets
-from napari_confgrade.tables.sheets import Frame, Sheet, clean, too_large
-from napari_confgrade.wording import listed, quoted
+from napari_confgrade.tables import limits
+from napari_confgrade.tables.sheets import clean
+from napari_confgrade.wording import counted, listed, quoted
 
-HEADER_ROWS = 100
-MAX_SHEETS = 30
-_MISSING = {"", "-", "–", "—", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none"}
-_TOTALS = {"total", "totals", "grandtotal", "sum", "mean", "average", "summe", "gesamt"}
+_MISSING = {
+    "",
+    "-",
+    "--",
+    "–",
+    "—",
+    "?",
+    "na",
+    "n/a",
+    "n.a.",
+    "#n/a",
+    "<na>",
+    "nan",
+    "null",
+    "none",
+}
+_PLACEHOLDER = re.compile(
+    r"null|none|unknown|missing|pending|discrepancy|redacted|unspecified|unavailable|no[ _]data"
+    r"|not[ _-]?(available|applicable|reported|recorded|evaluated|specified|stated|known|done"
+    r"|allowed to collect)|blank\(s\)"
+)
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?")
 
 Spellings = Sequence[str]
@@ -37,7 +52,9 @@ def heading_key(text: str) -> str:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.casefold() in _MISSING
+    """Whether a cell is empty or a placeholder, which registries put in square brackets."""
+    text = cell.casefold().strip("[]'")
+    return text in _MISSING or _PLACEHOLDER.fullmatch(text) is not None
 
 
 def number(cell: str) -> float | None:
@@ -47,6 +64,7 @@ def number(cell: str) -> float | None:
 
 
 def rows_named(numbers: Sequence[int]) -> str:
+    numbers = list(dict.fromkeys(numbers))  # a patient's row may stand for several slides
     return f"{'row' if len(numbers) == 1 else 'rows'} {listed(numbers)}"
 
 
@@ -59,9 +77,24 @@ class Table:
     rows: list[list[str]] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
     notes: list[Message] = field(default_factory=list)
+    sheet: str | None = None  # its title, in a workbook
 
     def cells(self, column: int) -> list[str]:
         return [row[column] if column < len(row) else "" for row in self.rows]
+
+    def add_column(self, heading: str, cells: Iterable[str]) -> int:
+        width = len(self.header)
+        self.header = [*self.header, heading]
+        self.rows = [
+            [*row[:width], *[""] * (width - len(row)), cell]
+            for row, cell in zip(self.rows, cells, strict=True)
+        ]
+        return width
+
+    def take(self, indices: Sequence[int]) -> None:
+        """Keep these rows, each as often as it is named."""
+        self.rows = [self.rows[index] for index in indices]
+        self.numbers = [self.numbers[index] for index in indices]
 
     def besides(self, taken: Collection[int | None]) -> list[int]:
         return [column for column in range(len(self.header)) if column not in taken]
@@ -135,22 +168,23 @@ class Table:
         if all(unwanted):
             raise ConfgradeError(f"Every row of {self.name} has {reason}: fill the table in.")
         gone = [row for row, drop in zip(self.numbers, unwanted, strict=True) if drop]
+        count = len(set(gone))
         self.notes.append(
             Message(
                 "rows_left_out",
-                "Left out {rows} of {table}, with {reason}.",
+                "Left out {rows} of {table}, with {reason}{count}.",
+                count=f": {counted(count, 'row')} in all" if count > 1 else "",
                 rows=rows_named(gone),
                 table=self.name,
                 reason=reason,
             )
         )
-        kept = [index for index, drop in enumerate(unwanted) if not drop]
-        self.rows, self.numbers = [self.rows[i] for i in kept], [self.numbers[i] for i in kept]
+        self.take([index for index, drop in enumerate(unwanted) if not drop])
 
     def refuse(self, cells: Iterable[tuple[int, int]], code: str, cause: str, remedy: str) -> None:
         """Raise ConfgradeError naming these cells, given as (index, column), if there are any."""
         places: dict[tuple[str, int], list[int]] = {}
-        for index, column in islice(cells, sheets.MAX_ROWS):
+        for index, column in islice(cells, limits.MAX_ROWS):
             row = self.rows[index]
             value = row[column] if column < len(row) else ""
             places.setdefault((value, column), []).append(self.numbers[index])
@@ -180,111 +214,3 @@ class Table:
                 option=setting(option),
             )
         return columns[0]
-
-
-def read_table(
-    source: str | Path | Frame, spellings: Spellings, given: Iterable[str | None]
-) -> Table:
-    """The table whose header has the most of these usual or given headings.
-
-    Raises ConfgradeError if the file holds no rows, or is damaged or past the limits.
-    """
-    if isinstance(source, Frame):
-        sheet = Sheet(lambda: iter([source.header, *source.rows]))
-        table = _read_below(source, sheet, header_row=-1, first_row=-1)
-    else:
-        table = _read_file(Path(source), spellings, given)
-    _drop_decoration(table)
-    if not table.rows:
-        raise ConfgradeError(
-            f"{table.name} is empty or has only a header: add a row for each slide."
-        )
-    return table
-
-
-def _read_file(path: Path, spellings: Spellings, given: Iterable[str | None]) -> Table:
-    known = {*" ".join(spellings).split(), *(heading_key(name) for name in given if name)} - {""}
-    with sheets.open_sheets(path) as found:
-        found = found[:MAX_SHEETS]
-        if not found:
-            raise ConfgradeError(f"{path.name} has no visible sheet: unhide the table.")
-        fits, header_rows = zip(*(_find_header(sheet, known) for sheet in found), strict=True)
-        best = fits.index(max(fits))
-        table = _read_below(path, found[best], header_rows[best])
-    rivals = [
-        sheet.name
-        for sheet, fit in zip(found, fits, strict=True)
-        if sheet.name and sheet is not found[best] and fit >= 1
-    ]
-    if rivals:
-        table.notes.append(
-            Message(
-                "other_sheets",
-                "Read only the sheet {sheet} of {file}, not {others}: to use another, save it "
-                "as a file of its own.",
-                sheet=quoted(found[best].name or ""),
-                file=path.name,
-                others=listed(map(quoted, rivals)),
-            )
-        )
-    return table
-
-
-def _find_header(sheet: Sheet, known: Collection[str]) -> tuple[float, int]:
-    """How well the sheet's likeliest header fits, and its row number."""
-    best = (0.0, 0)
-    with suppress(ConfgradeError):  # the wrong separator may fail; the right one fails again later
-        for row_number, row in enumerate(islice(sheet.rows(), HEADER_ROWS), start=1):
-            cells = [clean(cell[:200]) for cell in row[: sheets.MAX_COLUMNS] if cell.strip()]
-            hits = len({key for cell in cells if (key := heading_key(cell)) in known})
-            # The number of cells only breaks ties, and one cell alone is a title.
-            fit = hits * (len(cells) > 1) + len(cells) / (sheets.MAX_COLUMNS + 1)
-            if fit > best[0]:
-                best = (fit, row_number)
-    return best
-
-
-def _read_below(path: Path | Frame, sheet: Sheet, header_row: int, first_row: int = 1) -> Table:
-    table = Table(path.name, [])
-    cells = width = 0
-    for row_number, raw in enumerate(sheet.rows(), start=first_row):
-        cells += len(raw) or 1
-        if cells > sheets.MAX_CELLS:
-            raise too_large(path, f"{sheets.MAX_CELLS:,} cells")
-        if row_number < header_row or not any(raw):
-            continue
-        if any(raw[sheets.MAX_COLUMNS :]):
-            raise too_large(path, f"{sheets.MAX_COLUMNS:,} columns")
-        row = [clean(cell) for cell in raw[: sheets.MAX_COLUMNS]]
-        if row_number == header_row:
-            table.header, width = row, len(row)
-        elif sheet.name is None and any(row[width:]):
-            raise ConfgradeError(
-                f"Row {row_number} of {path.name} has {len(row)} cells under {width} headings: "
-                "give each column a heading, and put quotes around cells that hold the separator."
-            )
-        elif any(row[:width]) and row != table.header:
-            table.rows.append(row)
-            table.numbers.append(row_number)
-            if len(table.rows) > sheets.MAX_ROWS:
-                raise too_large(path, f"{sheets.MAX_ROWS:,} rows")
-    while table.header and not table.header[-1]:
-        table.header.pop()
-    if len(table.header) * len(table.rows) > sheets.MAX_CELLS:
-        raise too_large(path, f"{sheets.MAX_CELLS:,} cells")
-    return table
-
-
-def _drop_decoration(table: Table) -> None:
-    """Leave out a row of units below the header, and totals and footnotes below the data."""
-    if len(table.rows) < 2:
-        return
-    units = all(re.fullmatch(r"(\(.*\)|\[.*\]|[-:]+)?", cell) for cell in table.rows[0])
-    table.leave_out([units] + [False] * (len(table.rows) - 1), "units and no data")
-    footer = [False] * len(table.rows)
-    for index in range(len(table.rows) - 1, 0, -1):
-        first, *others = filter(None, table.rows[index])
-        if heading_key(first) not in _TOTALS and (others or len(table.header) < 3):
-            break
-        footer[index] = True
-    table.leave_out(footer, "totals or a single cell")

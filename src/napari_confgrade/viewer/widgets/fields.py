@@ -20,7 +20,7 @@ from napari_confgrade.tables.table import number
 from napari_confgrade.viewer.widgets.basic import tooltip
 from napari_confgrade.wording import quoted
 
-TABLES = "Tables (*.csv *.tsv *.txt *.xlsx);;All files (*)"
+TABLES = "Tables (*.csv *.tsv *.txt *.xlsx *.xlsm *.xls *.ods);;All files (*)"
 
 
 class _NoWheel(QObject):

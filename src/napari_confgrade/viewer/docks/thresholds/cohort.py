@@ -12,7 +12,8 @@ from napari_confgrade.confidence.scale import PRESETS, load_scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run, run_of_model
 from napari_confgrade.models.folder import is_model, open_model
-from napari_confgrade.tables.table import Table, read_table
+from napari_confgrade.tables.reading import read_table
+from napari_confgrade.tables.table import Table
 from napari_confgrade.viewer.controllers.tuning import Tuning
 from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.widgets.basic import (

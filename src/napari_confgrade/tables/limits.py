@@ -1,0 +1,16 @@
+"""How large a table may be."""
+
+from napari_confgrade.errors import ConfgradeError
+
+MAX_BYTES = 500_000_000
+MAX_ROWS = 200_000
+MAX_COLUMNS = 1_000
+MAX_CELLS = 25_000_000
+MAX_LINE = 1_000_000
+
+
+def too_large(name: str, limit: str) -> ConfgradeError:
+    return ConfgradeError(
+        f"{name} is past the limit of {limit} for a table: "
+        "keep only the rows and columns that are needed, and save them as CSV."
+    )

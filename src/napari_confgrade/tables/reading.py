@@ -1,0 +1,169 @@
+"""A table, found among whatever else its file holds."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice, pairwise, takewhile
+from pathlib import Path
+
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
+from napari_confgrade.tables import limits
+from napari_confgrade.tables.limits import too_large
+from napari_confgrade.tables.sheets import Frame, Sheet, clean, no_workbook, open_sheets
+from napari_confgrade.tables.table import Spellings, Table, heading_key, number, rows_named
+from napari_confgrade.wording import listed, quoted
+
+HEADER_ROWS = 100
+_TOTALS = {"total", "totals", "grandtotal", "sum", "mean", "average", "summe", "gesamt"}
+_UNIT = re.compile(r"(\(.*\)|\[.*\]|[-:]+)?")
+_REGISTRY_CODE = re.compile(r"(cde_id:.*)?", re.IGNORECASE)
+
+
+def read_table(
+    source: str | Path | Frame,
+    spellings: Spellings,
+    given: Iterable[str | None],
+    sheet: str | None = None,
+) -> Table:
+    """The table whose header has the most of these usual or given headings, on `sheet` if named.
+
+    Raises ConfgradeError if the file holds no rows, or is damaged or past the limits.
+    """
+    known = dict.fromkeys(" ".join(spellings).split(), 1)
+    known |= {key: 2 for name in given if name and (key := heading_key(name))}
+    if not isinstance(source, Frame):
+        table = _read_file(Path(source), known, sheet)
+    elif sheet is None:
+        rows = Sheet(lambda: iter([source.header, *source.rows]))
+        table = _read_below(source.name, rows, header_row=-1, first_row=-1)
+    else:
+        raise no_workbook(source.name)
+    _drop_subheaders(table, known)
+    _drop_footer(table)
+    if not table.rows:
+        raise ConfgradeError(
+            f"{table.name} is empty or has only a header: add a row for each slide."
+        )
+    return table
+
+
+def _read_file(path: Path, known: Mapping[str, int], title: str | None) -> Table:
+    found = open_sheets(path, title)
+    fits, header_rows = zip(*(_find_header(sheet, known) for sheet in found), strict=True)
+    best = fits.index(max(fits))
+    table = _read_below(path.name, found[best], header_rows[best])
+    rivals = [
+        sheet.name
+        for sheet, fit in zip(found, fits, strict=True)
+        if sheet.name and sheet is not found[best] and (fit >= 1 or 0 < fit <= max(fits) < 1)
+    ]
+    if rivals:
+        table.notes.append(
+            Message(
+                "other_sheets",
+                "Read only the sheet {title} of {file}, not {others}: {sheet} chooses another.",
+                title=quoted(found[best].name or ""),
+                file=path.name,
+                others=listed(map(quoted, rivals)),
+            )
+        )
+    return table
+
+
+def _find_header(sheet: Sheet, known: Mapping[str, int]) -> tuple[float, int]:
+    """How well the sheet's likeliest header fits, and its row number. `known` weighs headings."""
+    top: list[list[str]] = []
+    try:
+        for row in islice(sheet.rows(), HEADER_ROWS):
+            top.append([clean(cell[:200]) for cell in row[: limits.MAX_COLUMNS] if cell.strip()])
+    except ConfgradeError as error:
+        if sheet.name:  # in text the wrong separator may fail, and the right one fails again later
+            template = "{cause} The fault is in the sheet {title}; {sheet} chooses another."
+            raise ConfgradeError.of(
+                error.code, template, cause=error.message, title=quoted(sheet.name)
+            ) from error
+    best = (0.0, 0)
+    for row_number, (cells, below) in enumerate(pairwise([*top, []]), start=1):
+        hits = sum(known.get(key, 0) for key in set(map(heading_key, cells)))
+        # One cell alone is a title, and cBioPortal describes its columns in a block of comments.
+        if len(cells) < 2 or (_is_comment(cells) and _is_comment(below)):
+            hits = 0
+        fit = hits + len(cells) / (limits.MAX_COLUMNS + 1)  # the number of cells only breaks ties
+        if fit > best[0]:
+            best = (fit, row_number)
+    return best
+
+
+def _is_comment(row: list[str]) -> bool:
+    return bool(row) and row[0].startswith("#") and row[0] != "#"
+
+
+def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) -> Table:
+    table = Table(name, [], sheet=sheet.name)
+    cells = width = 0
+    comments = []
+    for row_number, raw in enumerate(sheet.rows(), start=first_row):
+        cells += len(raw) or 1
+        if cells > limits.MAX_CELLS:
+            raise too_large(name, f"{limits.MAX_CELLS:,} cells")
+        if row_number < header_row and _is_comment(raw) and any(raw[1:]):
+            comments.append(row_number)
+        if row_number < header_row or not any(raw):
+            continue
+        if any(raw[limits.MAX_COLUMNS :]):
+            raise too_large(name, f"{limits.MAX_COLUMNS:,} columns")
+        row = list(map(clean, raw[: limits.MAX_COLUMNS]))
+        if row_number == header_row:
+            table.header, width = row, len(row)
+        elif sheet.name is None and any(row[width:]):
+            raise ConfgradeError(
+                f"Row {row_number} of {name} has {len(row)} cells under {width} headings: "
+                "give each column a heading, and put quotes around cells that hold the separator."
+            )
+        elif any(row[:width]) and row != table.header:
+            table.rows.append(row)
+            table.numbers.append(row_number)
+            if len(table.rows) > limits.MAX_ROWS:
+                raise too_large(name, f"{limits.MAX_ROWS:,} rows")
+    while table.header and not table.header[-1]:
+        table.header.pop()
+    if len(table.header) * len(table.rows) > limits.MAX_CELLS:
+        raise too_large(name, f"{limits.MAX_CELLS:,} cells")
+    if comments:
+        template = "Left out {rows} of {table}, with comments above the header."
+        table.notes.append(
+            Message("rows_left_out", template, rows=rows_named(comments), table=name)
+        )
+    return table
+
+
+def _drop_subheaders(table: Table, known: Collection[str]) -> None:
+    """Leave out the rows of units, other names or codes that follow the header."""
+    keys = list(map(heading_key, table.header))
+
+    def is_subheader(row: list[str]) -> bool:
+        if all(map(_UNIT.fullmatch, row)) or all(map(_REGISTRY_CODE.fullmatch, row)):
+            return True
+        # Short headings, such as y and case, may well be values too, and so may "slide (1)".
+        usual = {
+            column: key
+            for column, cell in enumerate(row[: len(keys)])
+            if (key := heading_key(cell)) in known and key[4:] and not re.search(r"\d", cell)
+        }
+        is_echo = len(usual) > 1 or any(keys[column] == key for column, key in usual.items())
+        return is_echo and all(number(cell) is None for cell in row)
+
+    count = len(list(takewhile(is_subheader, table.rows[:-1])))
+    unwanted = [index < count for index in range(len(table.rows))]
+    table.leave_out(unwanted, "more headings or units and no data")
+
+
+def _drop_footer(table: Table) -> None:
+    """Leave out totals and footnotes below the data."""
+    footer = [False] * len(table.rows)
+    for index in range(len(table.rows) - 1, 0, -1):
+        first, *others = filter(None, table.rows[index])
+        if heading_key(first) not in _TOTALS and (others or len(table.header) < 3):
+            break
+        footer[index] = True
+    table.leave_out(footer, "totals or a single cell")
