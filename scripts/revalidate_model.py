@@ -40,7 +40,9 @@ def main(name: str, labels: Path, checkpoints: Path) -> None:
     for number, (fold, seed) in enumerate(np.ndindex(head.folds, head.seeds)):
         member = {key: array[[number]] for key, array in arrays.items()}
         safetensors.numpy.save_file(member, checkpoints / f"{fold}-{seed}.safetensors")
-    recipe = Recipe(**head.model_dump(include={"folds", "seeds", "dropout", "passes"}))
+    recipe = Recipe(
+        choose=False, **head.model_dump(include={"folds", "seeds", "dropout", "passes"})
+    )
     trainer = Trainer(
         store,
         labelled.truth,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from napari_confgrade.api.display import html_card
 from napari_confgrade.evaluation import job
+from napari_confgrade.evaluation.contradicted import COLUMNS
 from napari_confgrade.evaluation.runs import Run, prediction_rows
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.tables.frames import data_frame
@@ -44,6 +45,11 @@ class Evaluation(job.Evaluation):
         """The rows of predictions.csv."""
         rows = prediction_rows(self._run)
         return data_frame(rows, list(rows[0]))
+
+    @property
+    def second_look(self) -> "DataFrame":
+        """The slides whose label the model firmly contradicts, the firmest first."""
+        return data_frame(job.second_look_rows(self._run), COLUMNS)
 
     @property
     def notes(self) -> list[str]:

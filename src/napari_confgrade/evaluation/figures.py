@@ -148,6 +148,17 @@ def by_grade(metrics: Metrics) -> Figure:
     return figure
 
 
+def learning(curve: Metrics) -> Figure:
+    figure, axes = panels(len(curve["recall"]), columns=4, height=2, shared=True)
+    for ax, (grade, recalls) in zip(axes, curve["recall"].items(), strict=True):
+        ax.plot(curve["slides"], recalls, "o-", color=BLUE)
+        ax.set(title=short(grade), ylim=(0, 1.03), xlim=(0, None))
+        in_percent(ax.yaxis)
+    figure.supxlabel("Training slides", size="medium")
+    figure.supylabel("Graded right", size="medium")
+    return figure
+
+
 def keeping(metrics: Metrics) -> Figure:
     titles = {"accuracy": "Accuracy", "mean_average_precision": "Mean average precision"}
     titles["kept"] = "Share actually kept"

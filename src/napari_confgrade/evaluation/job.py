@@ -1,18 +1,23 @@
 """A run's figures, and the files that hold them."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from napari_confgrade.confidence.fitting import cross_fit
+from napari_confgrade.evaluation.contradicted import COLUMNS, by_contradiction, described
 from napari_confgrade.evaluation.metrics import evaluate_cohort
 from napari_confgrade.evaluation.report import render_report
-from napari_confgrade.evaluation.runs import Run, save_run
+from napari_confgrade.evaluation.runs import Run, prediction_rows, save_run
+from napari_confgrade.evaluation.sites import CONFOUNDING
 from napari_confgrade.files import write_atomically
-from napari_confgrade.progress import Job, Progress
+from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.tables.writing import write_table
 from napari_confgrade.wording import counted
 
-METRICS, REPORT = "metrics.json", "report.html"
+METRICS, REPORT, SECOND_LOOK = "metrics.json", "report.html", "second-look.csv"
 _HEADLINE = {
     "auc": "mean AUC",
     "accuracy": "accuracy",
@@ -29,7 +34,7 @@ class Evaluation:
 
     @property
     def files(self) -> dict[str, str]:
-        """The contents, by file name. They name no slide or patient."""
+        """The contents, by file name. Only the report may name slides."""
         return {METRICS: json.dumps(self.metrics, indent=1) + "\n", REPORT: self.report}
 
     def headline(self, prefix: str = "") -> dict[str, str]:
@@ -47,19 +52,40 @@ class Evaluation:
         return {n[0].upper() + n[1:]: v for n, v in zip(labels, facts.values(), strict=True)}
 
 
-def evaluate_run(run: Run) -> Job[Evaluation]:
-    info, cohort = run.info, run.reported
+def evaluate_run(run: Run, studies: Mapping[str, Any] | None = None) -> Job[Evaluation]:
     yield Progress("Measuring")
-    metrics = evaluate_cohort(cohort, info.policy, ratings=run.ratings)
+    metrics = evaluate_cohort(
+        run.reported, run.info.policy, ratings=run.ratings, sites=run.sites, studies=studies
+    )
+    if metrics["sites"] and metrics["sites"]["confounded"]:
+        yield Notice(CONFOUNDING)
     yield Progress("Writing the report")
-    report = render_report(metrics, cohort, info.policy, title=info.title, notes=info.notes)
-    return Evaluation(metrics | {"notes": list(info.notes)}, report)
+    return Evaluation(metrics | {"notes": list(run.info.notes)}, report_on(run, metrics))
+
+
+def report_on(run: Run, metrics: dict[str, Any]) -> str:
+    """With the names and pictures of the worst errors, if the run knows its slides."""
+    info, rows = run.info, prediction_rows(run)
+    return render_report(
+        metrics, run.reported, info.policy, title=info.title, notes=info.notes, rows=rows
+    )
+
+
+def second_look_rows(run: Run) -> list[dict[str, Any]]:
+    """The slides whose label the model firmly contradicts, the firmest first."""
+    wrong, firm = by_contradiction(cross_fit(run.reported, run.info.policy))
+    return described(prediction_rows(run), wrong[:firm])
+
+
+def write_second_look(path: Path, run: Run) -> None:
+    write_table(path, second_look_rows(run), COLUMNS)
 
 
 def evaluate_into(folder: Path, run: Run) -> Job[Evaluation]:
     """Write the predictions, the metrics and the report."""
     evaluation = yield from evaluate_run(run)
     save_run(folder, run)  # only now, or Ctrl-C would leave it beside an earlier run's report
+    write_second_look(folder / SECOND_LOOK, run)
     for name, text in evaluation.files.items():
         write_atomically(folder / name, text)
     return evaluation

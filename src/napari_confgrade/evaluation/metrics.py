@@ -1,6 +1,7 @@
 """Every figure about a labelled cohort, as plain data for metrics.json and the report."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -16,7 +17,10 @@ from napari_confgrade.confidence.summary import Rate, rate, summarise
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation import comparison, weighted
 from napari_confgrade.evaluation.bootstrap import Bootstrap, Figures
+from napari_confgrade.evaluation.contradicted import by_contradiction
 from napari_confgrade.evaluation.performance import Performance
+from napari_confgrade.evaluation.sites import describe_sites
+from napari_confgrade.evaluation.verdict import next_steps, verdict
 
 
 def evaluate_cohort(
@@ -24,6 +28,8 @@ def evaluate_cohort(
     policy: Policy,
     *,
     ratings: np.ndarray | None = None,
+    sites: Sequence[str] = (),
+    studies: Mapping[str, Any] | None = None,
     bootstraps: int = 1000,
     seed: int = 0,
 ) -> dict[str, Any]:
@@ -31,6 +37,7 @@ def evaluate_cohort(
 
     Out-of-fold cohorts are cross-fitted. `ratings` holds several raters' grades as
     (slides, raters), with NaN or −1 for none; any other shape raises ConfgradeError.
+    `studies` are what only training can know: "learning_curve", and more about "sites".
     """
     if ratings is not None and (ratings.ndim != 2 or len(ratings) != len(cohort)):
         raise ConfgradeError("The raters' grades do not match the slides: give one row per slide.")
@@ -40,7 +47,9 @@ def evaluate_cohort(
     figures = bootstrap(lambda weights: _figures(scored, weights))
     single = {name: found for name, found in figures.items() if isinstance(found, dict)}
     agreement = None if ratings is None else comparison.rater_agreement(ratings, len(names))
-    return _plain(
+    studies = studies or {}
+    by_site = describe_sites(scored, np.array(sites), bootstrap)
+    metrics = _plain(
         {
             "n": len(cohort),
             "patients": cohort.patient_count,
@@ -77,8 +86,12 @@ def evaluate_cohort(
                 for name in scored.measures
             },
             "raters": None if ratings is None else {"n": ratings.shape[1], "agreement": agreement},
+            "sites": by_site and by_site | studies.get("sites", {}),
+            "learning_curve": studies.get("learning_curve"),
+            "contradicted": by_contradiction(scored)[1],
         }
     )
+    return metrics | {"verdict": verdict(metrics), "next_steps": next_steps(metrics)}
 
 
 def _figures(scored: Scored, weights: np.ndarray) -> Figures:

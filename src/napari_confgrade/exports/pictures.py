@@ -1,7 +1,5 @@
 """The pictures of the slide report, as data URIs. None is of the slide's label."""
 
-import base64
-import io
 import math
 
 import numpy as np
@@ -18,12 +16,6 @@ _MAP_OPACITY = 0.8
 
 Frame = tuple[float, float, float, float]
 """Left, top, width and height, in level-0 pixels."""
-
-
-def data_uri(image: Image.Image) -> str:
-    buffer = io.BytesIO()
-    image.convert("RGB").save(buffer, "JPEG", quality=88, subsampling=0)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def blank_around(tiles: Tiles) -> tuple[Image.Image, Frame]:

@@ -12,7 +12,6 @@ from napari_confgrade.adaptation.audit import Audit, learned_from
 from napari_confgrade.adaptation.readings import LONG_AGO, GradedSlide
 from napari_confgrade.confidence import sequential
 from napari_confgrade.confidence.measures import MEASURES
-from napari_confgrade.exports.pictures import data_uri
 from napari_confgrade.exports.report import case_pictures, template
 from napari_confgrade.files import write_atomically
 from napari_confgrade.models.description import DISCLAIMER
@@ -20,6 +19,7 @@ from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog
+from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.wording import percent
 
 _OVERVIEW_PX = 600

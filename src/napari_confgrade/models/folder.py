@@ -50,6 +50,16 @@ class ModelFolder:
         return self.path.with_name(f"{self.path.name}.predictions.csv")
 
     @property
+    def report_path(self) -> Path:
+        """The report with the slides' names and pictures, which the one in the model lacks."""
+        return self.path.with_name(f"{self.path.name}.report.html")
+
+    @property
+    def second_look_path(self) -> Path:
+        """The worklist of the training slides whose label the model contradicts."""
+        return self.path.with_name(f"{self.path.name}.second-look.csv")
+
+    @property
     def patients_path(self) -> Path:
         """The list of the patients behind the models that it came from. It lies beside it too."""
         return self.path.with_name(f"{self.path.name}.earlier-patients.json")

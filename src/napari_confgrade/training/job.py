@@ -21,8 +21,15 @@ from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.encoders.views import VIEWS_VERSION
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.graded import failure_note, fingerprint_code, grade_labelled
-from napari_confgrade.evaluation.job import Evaluation, evaluate_into, evaluate_run
+from napari_confgrade.evaluation.job import (
+    Evaluation,
+    evaluate_into,
+    evaluate_run,
+    report_on,
+    write_second_look,
+)
 from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_predictions
+from napari_confgrade.files import write_atomically
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.models.description import ModelInfo
@@ -50,6 +57,7 @@ from napari_confgrade.training.splitting import (
     set_aside,
     split_groups,
 )
+from napari_confgrade.training.studies import study
 
 
 @dataclass(frozen=True)
@@ -146,7 +154,7 @@ def train(
             head=ensemble.info,
             weights_sha256=hashlib.sha256(weights).hexdigest(),
             policy=policy,
-            training=_training_facts(usable, plan),
+            training=_training_facts(usable, plan, ensemble),
         )
         notes = tuple(
             filter(None, [plan.about, absent, *usable.anonymous_notes, failure_note(failed)])
@@ -159,11 +167,16 @@ def train(
             notes=notes,
         )
         run = Run(about, ensemble.validation, **validated.names())
-        validation = yield from evaluate_run(run)
+        studies = yield from study(store, run.cohort, validated, plan)
+        validation = yield from evaluate_run(run, studies)
+        nameless = replace(run, slides=(), patients=(), paths=())
+        texts = replace(validation, report=report_on(nameless, validation.metrics)).files
         own = encoder.folder if encoder and not encoder.info.repository else None
         copies = {f"{ENCODER}/{path.name}": path for path in encoder_files(own)} if own else {}
-        model = write_model(out, info, weights, run.cohort, copies=copies, texts=validation.files)
+        model = write_model(out, info, weights, run.cohort, copies=copies, texts=texts)
         write_predictions(model.predictions_path, run)
+        write_second_look(model.second_look_path, run)
+        write_atomically(model.report_path, validation.report)
 
     holdout = None
     if held_out.items:
@@ -215,7 +228,9 @@ def _sound_slides(labelled: Labelled, plan: Plan) -> Job[Labelled]:
     return labelled.only(kept)
 
 
-def _training_facts(labelled: Labelled, plan: Plan) -> dict[str, str | int | float | bool]:
+def _training_facts(
+    labelled: Labelled, plan: Plan, ensemble: Ensemble
+) -> dict[str, str | int | float | bool]:
     facts = {
         "slides": len(labelled.items),
         "patients": len(set(labelled.patients)),
@@ -223,6 +238,10 @@ def _training_facts(labelled: Labelled, plan: Plan) -> dict[str, str | int | flo
         "seed": plan.seed,
         **plan.recipe.model_dump(exclude={"name"}),
     }
+    if ensemble.choices:
+        facts["head"] = ensemble.info.kind
+        facts["bulk_shares"] = ", ".join(f"{choice.share:g}" for choice in ensemble.choices)
+        facts["bulk_penalties"] = ", ".join(f"{choice.penalty:g}" for choice in ensemble.choices)
     if labelled.sites:
         facts |= {"sites": len(set(labelled.sites) - {""}), "split_by": plan.split_by}
     if absent := absent_grades(plan.scale, labelled.truth):

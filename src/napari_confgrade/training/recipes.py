@@ -19,11 +19,14 @@ from napari_confgrade.slides.tiling import Tiling
 DEFAULT_ENCODER = "resnet18.a1_in1k"
 # These learned from photographs, and their inner layers were measured to know tissue better.
 _BETTER_BY_STAGES = ("resnet18.a1_in1k", "dinov2-small")
+_BULK_SHARES = 0.5, 0.9
+_FEWEST_TO_CHOOSE = 100  # slides: on fewer, inner folds would choose by chance
 
 
 class Recipe(Record):
     name: str = "default"
     head: str = "attention"
+    choose: bool = Field(default=True, description="Try the bulk head beside attention")
     loss: Literal["sosr", "cross-entropy"] = "sosr"
     dropout: float = Field(default=0.5, ge=0, lt=1)
     jitter: float = Field(default=1, ge=0, description="Noise on vectors, in their own spreads")
@@ -43,6 +46,18 @@ class Recipe(Record):
     passes: int = Field(default=50, ge=0, le=10_000)
     fit_temperature: bool = True
     holdout: float = Field(default=0, ge=0, le=0.5, description="Share of patients set aside")
+
+    @property
+    def member_head(self) -> str:
+        """The part of the head that is learned by gradient descent."""
+        return "attention" if self.head == "bulk" else self.head
+
+    def bulk_shares(self, slides: int) -> tuple[float, ...]:
+        """The bulk score's shares of the risks that inner folds choose among, if any."""
+        if self.head == "bulk":
+            return _BULK_SHARES
+        choosing = self.choose and self.head == "attention" and slides >= _FEWEST_TO_CHOOSE
+        return (0, *_BULK_SHARES) if choosing else ()
 
     def weights(self, truth: np.ndarray) -> np.ndarray:
         """Weights that sum to 1, and give each grade the same share if the recipe is balanced."""
@@ -78,6 +93,7 @@ RECIPES = {
     "default": Recipe(),
     "lubrano": Recipe(
         name="lubrano",
+        choose=False,
         dropout=0.5,
         jitter=0,
         optimiser="rmsprop",
@@ -138,6 +154,8 @@ def choose_recipe(name: str, **changes: object) -> Recipe:
                 option=setting(option),
             )
     recipe = changed(RECIPES[name], **changes)
+    if changes.get("head"):
+        recipe = recipe.model_copy(update={"choose": False})
     whole_image = HEADS[RECIPES[name].head].whole_image
     fitting = [head for head, kind in HEADS.items() if kind.whole_image == whole_image]
     if recipe.head not in fitting:

@@ -23,6 +23,7 @@ class HeadKind:
 HEADS = {
     "attention": HeadKind("attention", "AttentionHead"),
     "gated": HeadKind("gated", "GatedAttentionHead"),
+    "bulk": HeadKind("bulk", "BulkHead"),
     "mean": HeadKind("mean", "MeanHead"),
     "bayesian": HeadKind("image", "BayesianHead", whole_image=True),
     "plain": HeadKind("image", "ImageHead", whole_image=True),

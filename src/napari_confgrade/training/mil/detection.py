@@ -10,6 +10,7 @@ from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.detection import Detection, Limit
 from napari_confgrade.confidence.flags import UNUSUAL_SIZE
 from napari_confgrade.grading.focus import find_focus
+from napari_confgrade.models.heads.bulk import BulkHead
 from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.result import TileMaps
@@ -29,7 +30,7 @@ class LesionTrials:
 
     store: BagStore
     cohort: Cohort
-    heads: list[MilHead]
+    heads: list[MilHead | BulkHead]
     margin: float
 
     def measure(self, tile_mm2: float | None) -> Job[Detection]:
@@ -76,7 +77,7 @@ class LesionTrials:
 
     def _trial(
         self,
-        head: MilHead,
+        head: MilHead | BulkHead,
         lesion: np.ndarray,
         background: np.ndarray,
         grade: int,

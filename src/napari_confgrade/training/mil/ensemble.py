@@ -20,16 +20,20 @@ from napari_confgrade.grading.focus import false_lead, focus_margin
 from napari_confgrade.grading.prediction import predict
 from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.heads import HEADS
+from napari_confgrade.models.heads.bulk import Bulk, BulkHead
 from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.models.heads.protocol import Head
 from napari_confgrade.progress import Job, Progress, as_part
 from napari_confgrade.training.absent import rule_out
 from napari_confgrade.training.bag_store import BagStore
+from napari_confgrade.training.mil.bulk import BulkFitter, Summaries
+from napari_confgrade.training.mil.choosing import Choice, choose
 from napari_confgrade.training.mil.detection import LesionTrials
 from napari_confgrade.training.mil.member import Fitter
 from napari_confgrade.training.recipes import Recipe
 
-_INNER_FOLDS = 5  # a member that stops early does so on one of them, and learns from the rest
+_STOPPING_FOLDS = 5  # a member that stops early does so on one of them, and learns from the rest
+_CHOOSING_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Ensemble:
     familiarity: Familiarity
     validation: Cohort
     detection: Detection = field(default_factory=Detection)
+    choices: tuple[Choice, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -65,12 +70,14 @@ class Trainer:
         recipe, slides = self.recipe, np.arange(len(self.store))
         groups = self.patients if self.groups is None else self.groups
         folds = patient_folds(groups, self.truth, folds=recipe.folds, seed=self.seed)
-        heads, familiarities = [], []
-        for fold in range(recipe.folds):
-            # Restained views would make another lab's slides look familiar without proving
-            # that they are graded well.
-            familiarities.append(Familiarity.fit(self.store.sample(slides[folds != fold])))
-            heads.append((yield from self._fit_fold(fold, slides[folds != fold])))
+        heads, choices = yield from self._fit_heads(folds)
+        kind = "bulk" if isinstance(heads[0], BulkHead) else recipe.head
+        # Restained views would make another lab's slides look familiar without proving
+        # that they are graded well.
+        familiarities = [
+            Familiarity.fit(self.store.sample(slides[folds != fold]))
+            for fold in range(recipe.folds)
+        ]
 
         risks, leads = np.empty((len(slides), len(self.scale))), np.empty(len(slides))
         for slide, fold in enumerate(folds):
@@ -78,7 +85,7 @@ class Trainer:
             reading = heads[fold].read(self.store.bag(slide).vectors)
             risks[slide] = reading.risks(np.arange(len(reading.tile_risks)))
             leads[slide] = false_lead(reading.tile_risks, risks[slide].argmin(), self.truth[slide])
-        infos = [self._info(1, risks, leads, folds != fold) for fold in range(recipe.folds)]
+        infos = [self._info(kind, 1, risks, leads, folds != fold) for fold in range(recipe.folds)]
         predictions = []
         for slide, fold in enumerate(folds):
             yield Progress("Validating", len(slides) + slide, 2 * len(slides))
@@ -87,24 +94,25 @@ class Trainer:
                 bag, heads[fold].read(bag.vectors, recipe.passes), infos[fold], familiarities[fold]
             )
             predictions.append((prediction.outputs, prediction.observations))
-        info = self._info(recipe.folds, risks, leads, slides)
+        info = self._info(kind, recipe.folds, risks, leads, slides)
         cohort = gather_cohort(self.scale, predictions, self.truth, self.patients, folds)
         trials = LesionTrials(self.store, cohort, heads, info.focus_margin)
         return Ensemble(
-            self._join([head.to_arrays() for head in heads]),
+            type(heads[0]).join([head.to_arrays() for head in heads], dropout=recipe.dropout),
             info,
             Familiarity.fit(self.store.sample(slides)),
             cohort,
             (yield from trials.measure(self.tile_mm2)),
+            tuple(choices),
         )
 
     def _info(
-        self, folds: int, risks: np.ndarray, leads: np.ndarray, among: np.ndarray
+        self, kind: str, folds: int, risks: np.ndarray, leads: np.ndarray, among: np.ndarray
     ) -> HeadInfo:
         recipe = self.recipe
         margin = focus_margin(best_temperature(risks[among], self.truth[among]), leads[among])
         return HeadInfo(
-            kind=recipe.head,
+            kind=kind,
             folds=folds,
             seeds=recipe.seeds,
             dropout=recipe.dropout,
@@ -112,33 +120,91 @@ class Trainer:
             focus_margin=margin,
         )
 
-    def _join(self, parts: list[dict[str, np.ndarray]]) -> MilHead:
-        return HEADS[self.recipe.head].load_class().join(parts, dropout=self.recipe.dropout)
+    def _fit_heads(self, folds: np.ndarray) -> Job[tuple[list[MilHead | BulkHead], list[Choice]]]:
+        """A head for each fold, all of one kind, and what each fold chose if there was a choice."""
+        shares, heads, blends = self.recipe.bulk_shares(len(folds)), [], []
+        for fold in range(self.recipe.folds):
+            slides = np.flatnonzero(folds != fold)
+            fitter = self._fitter(slides)
+            heads.append((yield from self._fit_fold(fold, fitter, slides)))
+            if shares:
+                blends.append((yield from self._choose(fold, fitter, slides, shares)))
+        choices = [choice for choice, _ in blends]
+        if any(choice.share for choice in choices):
+            heads = [
+                choice.head(head, bulk) for head, (choice, bulk) in zip(heads, blends, strict=True)
+            ]
+        for head in heads:
+            if isinstance(head, BulkHead):
+                rule_out(head.bulk.slopes, head.bulk.offsets, self.scale, self.truth)
+            last = (head.attention if isinstance(head, BulkHead) else head).output
+            rule_out(last.weight, last.bias, self.scale, self.truth)
+        return heads, choices
 
-    def _fit_fold(self, fold: int, slides: np.ndarray) -> Job[MilHead]:
-        recipe, sample = self.recipe, self.store.sample(slides, all_views=True)
+    def _fitter(self, slides: np.ndarray) -> Fitter:
+        sample = self.store.sample(slides, all_views=True)
         mean, std = (torch.tensor(v, device=self.device) for v in standardisation(sample))
-        fitter = Fitter(self.store, self.truth, self.scale, recipe, mean, std)
-        patients = self.patients[slides]
-        parts = min(_INNER_FOLDS, len(set(patients)))
-        inner = patient_folds(patients, self.truth[slides], folds=parts, seed=self.seed)
-        members = []
+        return Fitter(self.store, self.truth, self.scale, self.recipe, mean, std)
+
+    def _fit_fold(self, fold: int, fitter: Fitter, slides: np.ndarray) -> Job[MilHead]:
+        recipe, members = self.recipe, []
+        inner = self._inner_folds(slides, self.patients, _STOPPING_FOLDS)
         for number in range(recipe.seeds):
-            path = self.checkpoints / f"{fold}-{number}.safetensors"
-            if not (member := _restore(path)):
-                stop = (inner == number % parts) & bool(recipe.patience)
-                seed = int(np.random.SeedSequence([self.seed, fold, number]).generate_state(1)[0])
-                member = yield from as_part(
-                    fitter.fit(slides[~stop], slides[stop], seed),
-                    *("Training", fold * recipe.seeds + number, recipe.folds * recipe.seeds),
-                    f"fold {fold + 1}, seed {number + 1}",
-                )
-                write_atomically(path, safetensors.numpy.save(member))
-            members.append(member)
-        head = self._join(members)
+            stop = (inner == number % (inner.max() + 1)) & bool(recipe.patience)
+            fitting = self._member(fitter, slides[~stop], slides[stop], fold, number)
+            members.append((yield from fitting))
+        return self._join(members)
+
+    def _choose(
+        self, fold: int, fitter: Fitter, slides: np.ndarray, shares: tuple[float, ...]
+    ) -> Job[tuple[Choice, Bulk]]:
+        """The inner folds are made as the outer ones are, so the choice suits the same test."""
+        groups = self.patients
+        if self.groups is not None and len(set(self.groups[slides])) >= _CHOOSING_FOLDS:
+            groups = self.groups
+        inner = self._inner_folds(slides, groups, _CHOOSING_FOLDS)
+        risks = np.empty((len(slides), len(self.scale)))
+        for part in range(inner.max() + 1):
+            number = self.recipe.seeds + part
+            member = yield from self._member(
+                fitter, slides[inner != part], slides[:0], fold, number
+            )
+            head = self._join([member])
+            for place in np.flatnonzero(inner == part):
+                vectors = self.store.bag(slides[place]).vectors
+                risks[place] = head.read(vectors).risks(np.arange(len(vectors)))
+        summaries = Summaries.of(self.store, slides)
+        bulk = BulkFitter(summaries, self.truth, self.patients, self.sites, len(self.scale))
+        choice = choose(bulk, slides, inner, risks, shares)
+        return choice, bulk.fit(slides, choice.penalty)
+
+    def _inner_folds(self, slides: np.ndarray, groups: np.ndarray, most: int) -> np.ndarray:
+        parts = min(most, len(set(groups[slides])))
+        return patient_folds(groups[slides], self.truth[slides], folds=parts, seed=self.seed)
+
+    def _member(
+        self, fitter: Fitter, train: np.ndarray, stop: np.ndarray, fold: int, number: int
+    ) -> Job[dict[str, np.ndarray]]:
+        """Those numbered past the recipe's seeds only serve a choice."""
+        recipe, path = self.recipe, self.checkpoints / f"{fold}-{number}.safetensors"
+        if member := _restore(path):
+            return member
+        seed = int(np.random.SeedSequence([self.seed, fold, number]).generate_state(1)[0])
+        each = recipe.seeds + _CHOOSING_FOLDS * bool(recipe.bulk_shares(len(self.store)))
+        task = f"seed {number + 1}" if number < recipe.seeds else "choosing the head"
+        member = yield from as_part(
+            fitter.fit(train, stop, seed),
+            *("Training", fold * each + number, recipe.folds * each, f"fold {fold + 1}, {task}"),
+        )
+        write_atomically(path, safetensors.numpy.save(member))
+        return member
+
+    def _join(self, members: list[dict[str, np.ndarray]]) -> MilHead:
+        head = (
+            HEADS[self.recipe.member_head].load_class().join(members, dropout=self.recipe.dropout)
+        )
         # Attention settles on the worst tile, so a stray one would be as convincing as a tumour.
-        head.context.fill_(recipe.context)
-        rule_out(head.output.weight, head.output.bias, self.scale, self.truth)
+        head.context.fill_(self.recipe.context)
         return head
 
 

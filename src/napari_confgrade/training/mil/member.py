@@ -41,7 +41,7 @@ class Fitter:
         """
         recipe, device = self.recipe, self.mean.device
         rng, noise = np.random.default_rng(seed), torch.Generator(device).manual_seed(seed)
-        head_class = HEADS[recipe.head].load_class()
+        head_class = HEADS[recipe.member_head].load_class()
         head = head_class(len(self.mean), len(self.scale), dropout=recipe.dropout).to(device)
         optimiser = self._optimiser(head.randomise(noise))
         best, least, waited, steps = head.state_dict(), np.inf, 0, 0

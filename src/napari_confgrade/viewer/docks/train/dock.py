@@ -171,9 +171,8 @@ class TrainDock(Dock):
         self.status.setText(status)
 
     def _report(self) -> None:
-        from napari_confgrade.evaluation.job import REPORT  # training has imported it
 
-        if self.trained and not open_in_browser(report := self.trained.folder.path / REPORT):
+        if self.trained and not open_in_browser(report := self.trained.folder.report_path):
             self.message.setText(f"No browser could be started: open {report} yourself.")
 
     def _use(self) -> None:

@@ -1,6 +1,6 @@
 import numpy as np
 
-from napari_confgrade.training.mil.probe import probe_predictions, summarise
+from napari_confgrade.evaluation.probe import probe_predictions, summarise
 
 
 def test_a_summary_is_the_mean_then_the_spread():

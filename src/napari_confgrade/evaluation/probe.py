@@ -26,3 +26,12 @@ def probe_predictions(summaries: np.ndarray, truth: np.ndarray, unseen: np.ndarr
     grades, counts = np.unique(truth, return_counts=True)
     cuts = np.quantile(ridge.predict(summaries), counts.cumsum()[:-1] / len(truth))
     return grades[cuts.searchsorted(ridge.predict(unseen))]
+
+
+def probe_by_folds(summaries: np.ndarray, truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Each slide's grade, learned from the other folds."""
+    grades = np.empty_like(truth)
+    for fold in np.unique(folds):
+        held = folds == fold
+        grades[held] = probe_predictions(summaries[~held], truth[~held], summaries[held])
+    return grades

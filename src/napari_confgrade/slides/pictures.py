@@ -1,0 +1,12 @@
+"""Pictures of slides inside HTML files."""
+
+import base64
+import io
+
+from PIL import Image
+
+
+def data_uri(image: Image.Image) -> str:
+    buffer = io.BytesIO()
+    image.convert("RGB").save(buffer, "JPEG", quality=88, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
