@@ -26,7 +26,7 @@ from napari_confgrade.training.mil.ensemble import Trainer
 from napari_confgrade.training.recipes import Recipe
 
 # The colorectal model meets scans worse than those that validated it, so it keeps some room.
-MAX_ERRORS = {"colorectal": 0.04, "demo": 0.05}
+MAX_ERRORS = {"colorectal": 0.04, "colorectal-v1": 0.04, "demo": 0.05}
 
 
 def main(name: str, labels: Path, checkpoints: Path) -> None:
@@ -54,7 +54,8 @@ def main(name: str, labels: Path, checkpoints: Path) -> None:
         tile_mm2=(info.tiling.size_um / 1000) ** 2,
     )
     ensemble = finish(trainer.fit())
-    cohort, before = ensemble.validation, folder.validation()
+    before = folder.validation()
+    cohort = ensemble.validation[: len(before)]  # rows after those only served in training
     if not np.array_equal(cohort.folds, before.folds):
         sys.exit("These are not the folds that trained the model: give its own table.")
     policy = changed(

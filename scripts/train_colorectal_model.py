@@ -1,41 +1,79 @@
 """Train the built-in colorectal model.
 
-python scripts/train_colorectal_model.py COHORT WORK
+python -m scripts.train_colorectal_model DATA WORK
 
-COHORT holds labels.csv and slides/. WORK keeps the report and the table that names the slides.
-Then revalidate_model.py gives it its stricter thresholds.
+DATA holds the folders colorectal and colorectal-tissues. WORK keeps the report, and the table and
+links that revalidate_model.py needs.
 """
 
 import shutil
 import sys
 from pathlib import Path
 
-from napari_confgrade.cli.output import print_facts, run
+import pandas as pd
+
+from napari_confgrade.cli.output import run
 from napari_confgrade.cohorts.labelled import CohortFiles
-from napari_confgrade.models.folder import BUILT_IN
+from napari_confgrade.confidence.fitting import fit_policy
+from napari_confgrade.confidence.thresholds import EstimatedError
+from napari_confgrade.models.cohort_file import save_cohort
+from napari_confgrade.models.folder import BUILT_IN, VALIDATION, describe_model
+from napari_confgrade.records import changed
 from napari_confgrade.training.job import train
 from napari_confgrade.training.recipes import Plan, Recipe
 
 ABOUT = (
-    "Grades H&E colorectal mucosa. It learned from a few chosen microscope fields per case, from "
-    "one hospital, and is not validated on whole slides. It never saw serrated lesions. Tissue "
-    "without glands, such as muscle or a lymphoid follicle, may be called carcinoma, and so were "
-    "many benign and adenomatous images from another hospital. Its validation slides are mosaics "
-    "of chosen fields, so their figures say nothing about clinical accuracy. "
+    "Grades H&E colorectal tissue. It learned from a few chosen microscope fields per case, from "
+    "one hospital, and from small squares of the bowel wall from a second, and is not validated "
+    "on whole slides. It never saw serrated lesions. Most adenomas from a third hospital were "
+    "called benign. Its validation slides are mosaics of chosen fields, so their figures say "
+    "nothing about clinical accuracy. "
     "Data: EBHI-Seg, by the MIaMIA Group (Front. Med. 10:1114673, 2023, "
     "doi:10.3389/fmed.2023.1114673; doi:10.6084/m9.figshare.21540159.v1; CC BY 4.0), with normal "
-    "and polyp merged as benign, and without serrated adenomas and duplicates."
+    "and polyp merged as benign, and without serrated adenomas and duplicates; and Kather et al. "
+    "(Sci. Rep. 6:27988, 2016, doi:10.5281/zenodo.53169; CC BY 4.0), resampled and as mosaics."
 )
+PURPOSE = {"organ": "the colon and rectum", "stain": "H&E", "source": "one hospital"}
+ENCODER = "dinov2-small-texture"
+# The worst tile must decide, so the bulk head is not on offer.
+PLAN = Plan(encoder=ENCODER, recipe=Recipe(choose=False, epochs=60), about=ABOUT)
+# It meets scans worse than those that validated it, so it keeps some room.
+MAX_ERROR = 0.04
+# Debris and complex stroma may lie in a tumour or beside one, so they get no grade.
+TISSUE_GRADES = dict.fromkeys(["mucosa", "stroma", "lymphoid", "fat"], "benign")
+TISSUE_GRADES["tumour"] = "carcinoma"
 
 
-def main(cohort: Path, work: Path) -> None:
-    model = work / "colorectal"
-    plan = Plan(encoder="dinov2-small", recipe=Recipe(views=2), about=ABOUT)
-    trained = run(train(CohortFiles(cohort / "labels.csv", cohort / "slides"), model, plan))
-    print_facts(trained.validation.headline("Out-of-fold"))
+def graded_tissues(data: Path) -> pd.DataFrame:
+    tissues = pd.read_csv(data / "colorectal-tissues" / "labels.csv", dtype={"slide": str})
+    return tissues.assign(grade=tissues.tissue.map(TISSUE_GRADES)).dropna(subset="grade")
+
+
+def train_model(data: Path, cases: pd.DataFrame, tissues: pd.DataFrame, out: Path) -> None:
+    """Only the cases set the thresholds: single squares of one tissue are too easy."""
+    cohort = out.with_name(f"{out.name}.cohort")
+    cohort.mkdir(parents=True, exist_ok=True)
+    files = [data / "colorectal" / "slides" / f"{slide}.tif" for slide in cases.slide]
+    files += [data / "colorectal-tissues" / "images" / f"{slide}.jpg" for slide in tissues.slide]
+    for file in files:
+        shutil.copyfile(file, cohort / file.name)
+    table = pd.concat([cases, tissues])[["slide", "patient", "grade", "mpp"]]
+    table.to_csv(cohort / "labels.csv", index=False)
+    model = run(train(CohortFiles(cohort / "labels.csv"), out, PLAN)).model
+    validation = model.validation()[: len(cases)]
+    policy = fit_policy(validation, EstimatedError(MAX_ERROR))
+    policy = changed(policy, detection=model.info.policy.detection)
+    save_cohort(out / VALIDATION, validation)
+    describe_model(out, changed(model.info, policy=policy, training=model.info.training | PURPOSE))
+    for name in "report.html", "metrics.json":  # they count the squares too
+        (out / name).unlink()
+
+
+def main(data: Path, work: Path) -> None:
+    cases, model = pd.read_csv(data / "colorectal" / "labels.csv"), work / "colorectal"
+    train_model(data, cases, graded_tissues(data), model)
     shutil.rmtree(BUILT_IN / model.name, ignore_errors=True)
-    reports = shutil.ignore_patterns("report.html", "metrics.json")
-    shutil.copytree(model, BUILT_IN / model.name, ignore=reports)
+    shutil.copytree(model, BUILT_IN / model.name)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 import napari_confgrade as cg
-from benchmarks.accuracy.cohorts import DATA, GRADES, RECIPES, held_out, print_table, read
+from benchmarks.accuracy.cohorts import DATA, GRADES, held_out, print_table, read
+from scripts.train_colorectal_model import ENCODER
 
 TCGA = {
     "prostate": "1,2,3,4,5",
@@ -67,7 +68,7 @@ class Lab:
     def trial(self, chosen: pd.DataFrame, tested: pd.DataFrame, way: str) -> dict[str, float]:
         start = {"model": self.model}
         if way == "from nothing":
-            start = {"scale": GRADES, "encoder": RECIPES["built-in"]["encoder"]}
+            start = {"scale": GRADES, "encoder": ENCODER}
         model = cg.adapt(chosen.drop(columns="path"), mpp=self.mpp, **start, **self.where)
         before, after = (
             [each.grade(self.bags[slide]) for slide in tested.slide] for each in (self.model, model)

@@ -11,11 +11,12 @@ import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold
 
 import napari_confgrade as cg
+from scripts.train_colorectal_model import graded_tissues, train_model
 
 DATA = Path(os.environ.get("CONFGRADE_TEST_DATA", Path(__file__).parents[3] / "shared" / "data"))
 GRADES = ["benign", "low-grade", "high-grade", "carcinoma"]
 SLIDES = DATA / "colorectal" / "slides"
-RECIPES = {"built-in": {"encoder": "dinov2-small", "views": 2}, "default": {}}
+RECIPES = "built-in", "default"
 OUTER_FOLDS = 4
 
 
@@ -31,12 +32,27 @@ def trained(out: Path, labels: pd.DataFrame, **options: object) -> cg.Model:
         return cg.train(labels, slides=SLIDES, out=out, **options)
 
 
+def of_recipe(out: Path, recipe: str, cases: pd.DataFrame, fold: int | None = None) -> cg.Model:
+    """The built-in recipe also learns from the tissues, but for those of the fold's patients."""
+    if recipe == "built-in" and not out.exists():
+        tissues = graded_tissues(DATA)
+        unseen = [] if fold is None else unseen_tissues(fold).index
+        train_model(DATA, cases, tissues.drop(unseen), out)
+    return trained(out, cases)
+
+
+def unseen_tissues(fold: int) -> pd.DataFrame:
+    tissues = graded_tissues(DATA)
+    folds = StratifiedGroupKFold(OUTER_FOLDS, shuffle=True, random_state=0)
+    return tissues.iloc[list(folds.split(tissues, tissues.tissue, tissues.patient))[fold][1]]
+
+
 def held_out(work: Path, recipe: str) -> Iterator[tuple[cg.Model, pd.DataFrame]]:
     """Models, each with the cases whose patients took no part in its weights or thresholds."""
     labels = read("colorectal")
     folds = StratifiedGroupKFold(OUTER_FOLDS, shuffle=True, random_state=0)
     for fold, (seen, unseen) in enumerate(folds.split(labels, labels.grade, labels.patient)):
-        model = trained(work / f"{recipe}-fold-{fold}", labels.iloc[seen], **RECIPES[recipe])
+        model = of_recipe(work / f"{recipe}-fold-{fold}", recipe, labels.iloc[seen], fold)
         yield model, labels.iloc[unseen]
 
 

@@ -19,11 +19,12 @@ from benchmarks.accuracy.cohorts import (
     SLIDES,
     field_grades,
     held_out,
+    of_recipe,
     print_table,
     read,
     shown,
-    trained,
 )
+from napari_confgrade.evaluation.metrics import evaluate_cohort
 
 
 def figures(metrics: dict) -> dict[str, str]:
@@ -72,8 +73,8 @@ def main() -> None:
         grades = labels.groupby("patient").grade.first()
         grades[:] = np.random.default_rng(0).permutation(grades)
         labels["grade"], name = labels.patient.map(grades), f"{name}-shuffled"
-    model = trained(options.work / name, labels, **RECIPES[options.recipe])
-    home = figures(model.validation.metrics)
+    model = of_recipe(options.work / name, options.recipe, labels)
+    home = figures(evaluate_cohort(model.folder.validation(), model.info.policy))
     away = figures(cg.evaluate(model, DATA / "colorectal-external" / "labels.csv").metrics)
     print_table(["Figure", "Out of fold", "Other hospital"], ([n, home[n], away[n]] for n in home))
     if not options.shuffled:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from napari_confgrade.api.calling import ConfgradeWarning
     from napari_confgrade.api.evaluating import evaluate, evaluate_predictions
     from napari_confgrade.api.evaluation import Evaluation
+    from napari_confgrade.api.importing import import_model
     from napari_confgrade.api.model import Model, load_model
     from napari_confgrade.api.pretraining import pretrain
     from napari_confgrade.api.result import Result
@@ -41,6 +42,7 @@ __all__ = [
     "calibrate",
     "evaluate",
     "evaluate_predictions",
+    "import_model",
     "load_model",
     "open_results",
     "pretrain",
@@ -61,6 +63,7 @@ _LAZY = {
     "calibrate": "calibrating",
     "evaluate": "evaluating",
     "evaluate_predictions": "evaluating",
+    "import_model": "importing",
     "load_model": "model",
     "open_results": "results",
     "pretrain": "pretraining",

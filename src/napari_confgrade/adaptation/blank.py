@@ -18,12 +18,14 @@ from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.foreign import find_features, read_features
 from napari_confgrade.encoders.hub import encoder_files
+from napari_confgrade.encoders.registry import own_mpp
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.grading.bags import describe_features
 from napari_confgrade.models.description import BLANK, HeadInfo, ModelInfo
 from napari_confgrade.models.folder import ENCODER, ModelFolder, pack_weights, write_model
 from napari_confgrade.models.heads.mean import MeanHead
 from napari_confgrade.progress import Job, as_part
+from napari_confgrade.records import changed
 from napari_confgrade.results.regions import regional_novelty
 from napari_confgrade.training.job import tile_mm2
 from napari_confgrade.training.recipes import DEFAULT_ENCODER, Plan
@@ -38,13 +40,18 @@ def blank_model(
 ) -> Job[ModelFolder]:
     """Write a model that judges no slide. It encodes them, or takes features like these."""
     plan, copies = Plan(encoder=encoder or DEFAULT_ENCODER), {}
+    plan = replace(plan, tiling=changed(plan.tiling, mpp=own_mpp(plan.encoder)))
     source: NetworkInfo | FeaturesInfo
     if features:
         file = Path(next(iter(find_features(features).values()))) if features.is_dir() else features
         source = describe_features(read_features(file))
     else:
         opened = yield from open_encoder(
-            plan.encoder, choose_runtime(), tile_px=plan.tiling.size_px, pooling=plan.chosen_pooling
+            plan.encoder,
+            choose_runtime(),
+            tile_px=plan.tiling.size_px,
+            pooling=plan.chosen_pooling,
+            int8=True,
         )
         source = opened.info
         if opened.folder and not source.repository:

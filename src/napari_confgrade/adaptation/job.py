@@ -63,7 +63,8 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
     samples = [slide.sample for slide in read]
     members, pooled = np.vstack([s.members for s in read]), np.array([s.pooled for s in read])
     before = Outputs(members)
-    spread = standardisation(np.vstack(samples))[1] if info.blank else model.familiarity.std
+    familiarity = None if info.blank else model.familiarity
+    spread = familiarity.std if familiarity else standardisation(np.vstack(samples))[1]
     examples = Examples.of(before.risks, info.policy.temperature, truth, patients, pooled, spread)
     fitted = yield from fit_correction(examples, must_change=info.blank)
     after = Outputs(
@@ -77,8 +78,8 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
     if info.blank:
         bags = (_bag(model, item) for item in labelled.items)
         familiarity, seen = yield from first_familiarity(bags, samples, examples, seen)
-    else:
-        familiarity = model.familiarity.with_lab(samples, patients, info.policy.novelty_cuts[0])
+    elif familiarity:
+        familiarity = familiarity.with_lab(samples, patients, info.policy.novelty_cuts[0])
     codes = np.array([_code(item) for item in labelled.items])
     owners = np.unique(patients, return_inverse=True)[1]
     cohort = Cohort(info.scale, after, truth, owners, None, seen, codes)
@@ -166,12 +167,12 @@ def _read_all(model: Grader, labelled: Labelled) -> Job[tuple[Labelled, list[_Re
         try:
             bag = yield from as_part(_bag(model, item), "Reading", done, count, item.source.name)
             reading = model.read(bag, sampling=False)
+            outputs = reading.outputs(np.arange(len(bag)), folds=model.info.head.folds)
         except SlideError as error:
             kept.append(False)
             yield Notice(error.message)
             continue
         kept.append(True)
-        outputs = reading.outputs(np.arange(len(bag)), folds=model.info.head.folds)
         sample = bag.vectors[rng.permutation(len(bag))[: sample_size(count)]]
         pooled = attention(reading.scores) @ bag.vectors
         read.append(_Read(outputs.members, pooled, reading.tile_risks, sample))
@@ -187,6 +188,7 @@ def _focus_margin(
         if fitted.reach and len(slide.tile_risks) > 1:
             job = as_part(_bag(model, item), "Checking the maps", done, len(read), item.source.name)
             tile_risks = correction(slide.tile_risks, (yield from job).vectors)
+            tile_risks = tile_risks[~np.isnan(tile_risks[:, 0])]
             grade = correction(slide.members.mean(axis=(0, 1, 2)), slide.pooled).argmin()
             leads.append(false_lead(tile_risks, int(grade), item.case.grade))
     leads = [lead for lead in leads if not np.isnan(lead)]
@@ -215,12 +217,12 @@ def _on_probation(cohort: Cohort, old: Policy, *, blank: bool) -> Policy:
 
 
 def _weights(
-    model: Grader, correction: Correction, familiarity: Familiarity, codes: np.ndarray
+    model: Grader, correction: Correction, familiarity: Familiarity | None, codes: np.ndarray
 ) -> bytes:
     if model.correction:
         correction = correction.after(model.correction)
     return model.folder.weights_with(
         correction=vars(correction),
-        familiarity=familiarity.to_arrays(),
+        familiarity=familiarity.to_arrays() if familiarity else {},
         training={"slides": np.array(sorted({*model.folder.known_slides(), *codes.tolist()}))},
     )

@@ -33,7 +33,7 @@ def write_certified(audit: Audit, out: Path) -> ModelFolder:
             kind="certified", patients=checked, level=audit.max_error, delta=DELTA, count=count
         )
         policy = policy.with_thresholds(changed(policy.thresholds, basis=basis))
-    written = copy_model(model, out, policy, model.validation())
+    written = copy_model(model, out, policy)
     model.copy_names(written)
     return written
 

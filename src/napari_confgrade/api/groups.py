@@ -65,6 +65,7 @@ SlideColumn = Annotated[str | None, about("Slide column", _UNUSUAL, "COLUMN")]
 GradeColumn = Annotated[str | None, about("Grade column", _UNUSUAL, "COLUMN")]
 PatientColumn = Annotated[str | None, about("Patient column", _UNUSUAL, "COLUMN")]
 Seed = Annotated[int, about("Seed", "Decides every random draw.", "N", ge=0, le=2**32 - 1)]
+ABOUT = about("About", "Opens the model's card.", "TEXT")
 
 
 class PixelOptions(JobSettings):
@@ -119,16 +120,25 @@ class TileOptions(JobSettings):
         int | None, about("Tile side", "A tile's side in pixels; 224.", "N", ge=16, le=2048)
     ] = None
     tile_mpp: Annotated[
-        float | None, about("Tile pixel size", "A tile's µm/px; 1.", "X", ge=MIN_MPP, le=MAX_MPP)
+        float | None,
+        about(
+            "Tile pixel size",
+            "A tile's µm/px; the encoder's own, or 1.",
+            "X",
+            ge=MIN_MPP,
+            le=MAX_MPP,
+        ),
     ] = None
     sensitivity: Sensitivity = None
     icc: Annotated[bool, about("Colour profiles", "Apply the slides' colour profiles.")] = False
 
-    def tiling(self, min_tissue: float | None = None) -> "Tiling":
+    def tiling(self, encoder: str | None, min_tissue: float | None = None) -> "Tiling":
+        from napari_confgrade.encoders.registry import own_mpp
         from napari_confgrade.slides.tiling import Tiling
 
         mask = {"sensitivity": self.sensitivity, "min_tissue": min_tissue}
-        return changed(Tiling(), size_px=self.tile_px, mpp=self.tile_mpp, icc=self.icc, **mask)
+        mpp = self.tile_mpp or own_mpp(encoder or "")
+        return changed(Tiling(), size_px=self.tile_px, mpp=mpp, icc=self.icc, **mask)
 
 
 class CohortOptions(PixelOptions):

@@ -109,6 +109,8 @@ class Model(Grader):
     @property
     def validation(self) -> Evaluation | None:
         """The out-of-fold figures of its training, or None if its folder holds no report."""
+        if not self.folder.validated:
+            return None
         return Evaluation.read(self.folder.path, run_of_model(self.folder))
 
     @property

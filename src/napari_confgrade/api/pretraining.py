@@ -55,7 +55,7 @@ def pretrain_job(settings: PretrainSettings) -> Job[Outcome[Path]]:
     from napari_confgrade.training.pretrain.processes import join_processes
 
     changes = {name: getattr(settings, name) for name in _OF_PLAN}
-    plan = changed(pretraining.Pretraining(), tiling=settings.tiling(), **changes)
+    plan = changed(pretraining.Pretraining(), tiling=settings.tiling(settings.encoder), **changes)
     with (
         join_processes(settings.device, exact=settings.exact) as processes,
         torch.random.fork_rng(devices=[]),  # the job seeds torch's generator, which is the caller's

@@ -171,6 +171,14 @@ def _model(value: Any, as_text: Callable[[Any], str]) -> Any:
     return as_text(_text(value))
 
 
+def _network(value: Any, as_text: Callable[[Any], str]) -> Any:
+    if hasattr(value, "state_dict"):
+        return value
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("it should be a path, a hub id or a torch.nn.Module")
+    return as_text(os.path.expanduser(value))  # noqa: PTH111
+
+
 def _scale(value: Any, as_text: Callable[[Any], str]) -> Any:
     if isinstance(value, Record) and hasattr(value, "grades"):
         return value
@@ -190,6 +198,7 @@ if TYPE_CHECKING:
     Names: TypeAlias = tuple[str, ...] | Any
     TableLike: TypeAlias = Path | DataFrame | Any
     ModelLike: TypeAlias = str | Any
+    NetworkLike: TypeAlias = str | Any
     ScaleLike: TypeAlias = str | tuple[str, ...] | Any
 else:
     Location = Annotated[Path, BeforeValidator(_text), AfterValidator(Path.expanduser)]
@@ -198,4 +207,5 @@ else:
     Names = Annotated[tuple[str, ...], BeforeValidator(_names)]  # or one text, with commas
     TableLike = Annotated[Path, WrapValidator(_table)]
     ModelLike = Annotated[str, WrapValidator(_model)]
+    NetworkLike = Annotated[str, WrapValidator(_network)]
     ScaleLike = Annotated[str, WrapValidator(_scale)]

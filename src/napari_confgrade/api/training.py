@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from napari_confgrade.training.recipes import Plan
 
 _OF_RECIPE = "head", "frozen", "loss", "balanced", "folds", "seeds", "epochs", "views", "holdout"
-_ABOUT = about("About", "Opens the model's card.", "TEXT")
 
 
 def _of_recipe(title: str, text: str, metavar: str | None = "N", **more: Any) -> Any:
@@ -41,7 +40,7 @@ class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptio
     recipe: Annotated[str, about("Recipe", "default, lubrano or carneiro.", "R")] = "default"
     head: Annotated[
         str | None,
-        _of_recipe("Head", "attention, gated or mean; for carneiro, bayesian or plain.", "H"),
+        _of_recipe("Head", "attention, bulk, gated or mean; for carneiro, bayesian or plain.", "H"),
     ] = None
     frozen: Annotated[
         bool | None, about("Frozen", "For carneiro: do not fine-tune the encoder.")
@@ -77,7 +76,7 @@ class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptio
     raters: groups.Raters = ()
     seed: groups.Seed = 0
     scheduler: groups.Scheduler = None
-    about: Annotated[str, _ABOUT] = ""
+    about: Annotated[str, groups.ABOUT] = ""
 
     def plan(self) -> "Plan":
         """Raises ConfgradeError for settings that do not go together."""
@@ -91,7 +90,7 @@ class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptio
             recipe=choose_recipe(self.recipe, **{name: getattr(self, name) for name in _OF_RECIPE}),
             encoder=self.encoder or DEFAULT_ENCODER,
             pooling=self.pooling,
-            tiling=self.tiling(self.min_tissue),
+            tiling=self.tiling(self.encoder, self.min_tissue),
             split_by=self.split_by,
             seed=self.seed,
             device=self.device,

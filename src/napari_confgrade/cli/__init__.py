@@ -15,6 +15,7 @@ from napari_confgrade.api.describing import InfoSettings, describe
 from napari_confgrade.api.evaluating import EvaluateSettings, evaluate_job
 from napari_confgrade.api.exporting import ExportSettings, export_job
 from napari_confgrade.api.grading import GradeSettings, grade_job
+from napari_confgrade.api.importing import ImportSettings, import_job
 from napari_confgrade.api.pretraining import PretrainSettings, pretrain_job
 from napari_confgrade.api.training import TrainSettings, train_job
 from napari_confgrade.cli.commands import command, job_command
@@ -34,6 +35,7 @@ app.command("view")(command(ViewSettings, view))
 app.command("info")(command(InfoSettings, lambda settings: print(describe(settings))))
 app.command("grade")(job_command(GradeSettings, grade_job))
 app.command("train")(job_command(TrainSettings, train_job))
+app.command("import")(job_command(ImportSettings, import_job))
 app.command("evaluate")(job_command(EvaluateSettings, evaluate_job))
 app.command("calibrate")(job_command(CalibrateSettings, calibrate_job))
 app.command("suggest")(job_command(SuggestSettings, suggest_job))

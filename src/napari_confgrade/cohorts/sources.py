@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from napari_confgrade.cohorts.labels import Case, match_cases
+from napari_confgrade.encoders.tile_scores import is_tile_table
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import printable
 from napari_confgrade.slides.names import FEATURE_SUFFIXES, is_url, slide_name
@@ -35,7 +36,7 @@ def source_of(
     path: str | Path, features: str | Path | None = None, *, name: str | None = None
 ) -> Source:
     """One slide or feature file. `features` is the slide's feature file, or a folder with it."""
-    if Path(path).suffix.lower() in FEATURE_SUFFIXES:
+    if _is_features(path):
         return Source(name or Path(path).stem, None, str(path))
     name = name or slide_name(path)
     if features is not None and Path(features).is_dir():
@@ -51,7 +52,7 @@ def find_sources(
     Where there are features and no slides, the features stand alone.
     """
     paths = list(paths)
-    lone = [path for path in paths if Path(path).suffix.lower() in FEATURE_SUFFIXES]
+    lone = [path for path in paths if _is_features(path)]
     scan = find_slides(path for path in paths if path not in lone)
     sources = [Source(name, slide) for name, slide in scan.slides.items()]
     if features is not None:
@@ -90,6 +91,10 @@ def sources_of_cases(
     return [Source(case.slide, slide) for case, slide in zip(cases, found, strict=True)]
 
 
+def _is_features(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in FEATURE_SUFFIXES or is_tile_table(Path(path))
+
+
 def _absolute(path: str) -> str:
     return path if is_url(path) else str(Path(path).absolute())
 
@@ -103,4 +108,5 @@ def _features_in(folder: str | Path) -> dict[str, str]:
 def _paired(name: str, slide: str, files: dict[str, str], folder: Path) -> Source:
     # By the whole name, so that namesakes never share a file. One that is not there gives the
     # slide its row, with the name that was looked for.
-    return Source(name, slide, files.get(name) or str(folder / f"{name}.h5"))
+    suffix = Path(next(iter(files.values()))).suffix
+    return Source(name, slide, files.get(name) or str(folder / f"{name}{suffix}"))

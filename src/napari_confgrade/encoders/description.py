@@ -6,7 +6,8 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from napari_confgrade.records import Record
 
-Pooling = Literal["mean", "stages", "cls", "cls+mean"]
+Pooling = Literal["mean", "stages", "cls", "cls+mean", "texture", "logits", "probabilities"]
+CLASSIFYING = "logits", "probabilities"  # the kinds of output that an imported classifier has
 Colour = tuple[float, float, float]
 Layer = Annotated[int, Field(ge=1, le=1000)]
 
@@ -26,6 +27,9 @@ class NetworkInfo(Record):
     input_px: int | None = Field(default=None, ge=8, le=4096, description="Tiles shrink to this")
     layers: tuple[Layer, ...] | None = Field(
         default=None, min_length=1, description="Those that stages pooling averages, from 1"
+    )
+    int8: Literal[True] | None = Field(
+        default=None, description="The head was trained on integer sums, so a CPU uses those"
     )
 
     @model_serializer(mode="wrap")
@@ -47,5 +51,7 @@ class FeaturesInfo(Record):
 
     @property
     def name(self) -> str:
+        if self.tool == "scores":
+            return f"tables of tile scores ({self.encoder})"
         facts = [self.encoder, f"{self.width} wide", self.tile_um and f"{self.tile_um:g} µm tiles"]
         return f"{self.tool.upper()} features ({', '.join(fact for fact in facts if fact)})"

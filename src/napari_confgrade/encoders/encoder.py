@@ -11,7 +11,9 @@ import numpy as np
 from torch.nn import Module
 
 from napari_confgrade.encoders import hub
-from napari_confgrade.encoders.description import NetworkInfo, Pooling
+from napari_confgrade.encoders.classifier import Classifier
+from napari_confgrade.encoders.description import CLASSIFYING, NetworkInfo, Pooling
+from napari_confgrade.encoders.graphs import GraphNetwork
 from napari_confgrade.encoders.network import Network
 from napari_confgrade.encoders.registry import (
     ENCODERS,
@@ -19,18 +21,19 @@ from napari_confgrade.encoders.registry import (
     EncoderRecord,
     known_encoder,
     record_of,
+    runs_as_graph,
 )
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.messages import Message, setting
-from napari_confgrade.progress import Job, Progress, finish
+from napari_confgrade.progress import Job, Notice, Progress, finish
 
 
 class Encoder:
     """Turns tiles into vectors. `folder` holds its files; without one they are fetched."""
 
     def __init__(self, info: NetworkInfo, runtime: Runtime, folder: Path | None = None) -> None:
-        self.info, self.runtime, self.folder = info, runtime, folder
+        self.info, self.runtime, self.folder = info, _suited(runtime, info), folder
         self._network: Module | None = None
         self._lock = threading.Lock()
 
@@ -41,6 +44,8 @@ class Encoder:
         info = self.info
         record = record_of(info)
         yield Progress("Loading the encoder")
+        if self.runtime.note:
+            yield Notice(self.runtime.note)
         folder = self.folder or (yield from hub.fetch(str(info.repository), info.revision))
         with self._lock:
             if self._network is not None:
@@ -50,7 +55,17 @@ class Encoder:
                     f"The weights in {folder} are not those that the model was trained with: "
                     "copy them again."
                 )
-            self._network = self.runtime.tune(Network(folder, record))
+            self._network = self._build(folder, record)
+
+    def _build(self, folder: Path, record: EncoderRecord) -> Module:
+        info, runtime = self.info, self.runtime
+        if info.pooling in CLASSIFYING:
+            graph = (folder / hub.GRAPH).read_bytes()
+            return Classifier(graph, info.mean, info.std, info.input_px, info.pooling)
+        int8 = runtime.precision == "int8"
+        if int8 or _float_graph(runtime, info):
+            return GraphNetwork(info, lambda: Network(folder, record), int8=int8)
+        return runtime.tune(Network(folder, record))
 
     def __call__(self, pixels: np.ndarray, size: int | None = None) -> np.ndarray:
         """Vectors (B, width) for uint8 tiles (B, H, W, 3), resized to `size` if it is given."""
@@ -64,16 +79,34 @@ class Encoder:
         return _shared, (self.info, own, self.runtime.asked_for, self.runtime.precision == "exact")
 
 
+def _suited(runtime: Runtime, info: NetworkInfo) -> Runtime:
+    if info.pooling in CLASSIFYING:
+        return runtime.for_graphs("exact" if runtime.precision == "exact" else "fp32")
+    if info.int8 and runtime.takes_graphs:
+        return runtime.for_graphs("int8")
+    return runtime.for_graphs("fp32") if _float_graph(runtime, info) else runtime
+
+
+def _float_graph(runtime: Runtime, info: NetworkInfo) -> bool:
+    """In fp32 onnxruntime is the faster, but it has no bf16."""
+    return runtime.takes_graphs and runtime.precision == "fp32" and runs_as_graph(info.name)
+
+
 @lru_cache(maxsize=1)
 def _shared(info: NetworkInfo, folder: Path | None, device: str | None, exact: bool) -> Encoder:
     return Encoder(info, choose_runtime(device, exact=exact), folder)
 
 
 def open_encoder(
-    name: str, runtime: Runtime, *, tile_px: int, pooling: Pooling | None = None
+    name: str, runtime: Runtime, *, tile_px: int, pooling: Pooling | None = None, int8: bool = False
 ) -> Job[Encoder]:
-    """The encoder in a folder, or with a known, timm or Hugging Face name. Raises ModelError."""
+    """The encoder in a folder, or with a known, timm or Hugging Face name. Raises ModelError.
+
+    With `int8`, an encoder that is known to bear integers uses them, if it is to run on the CPU.
+    """
     yield Progress("Loading the encoder")
+    if runtime.note:
+        yield Notice(runtime.note)
     revision = None
     if (folder := Path(name).expanduser().resolve()).is_dir():
         record = known_encoder(folder.name) or EncoderRecord(folder.name, None)
@@ -84,6 +117,16 @@ def open_encoder(
         revision = folder.name if re.fullmatch("[0-9a-f]{40}", folder.name) else None
     sha256 = hub.checksum(folder)
     network = Network(folder, replace(record, pooling=pooling or record.pooling))
+    if network.assumes_colours:
+        yield Notice.of(
+            "colours_assumed",
+            "The encoder {name} does not state the mean and deviation of its colours, so "
+            "ImageNet's are used: if it learned with others, put its {file} into {folder} "
+            "and start again.",
+            name=record.name,
+            file=hub.PREPROCESSOR,
+            folder=folder,
+        )
     runtime.tune(network)
     try:
         width = runtime.run(network, np.full((1, tile_px, tile_px, 3), 200, np.uint8)).shape[1]
@@ -109,9 +152,11 @@ def open_encoder(
         std=network.std,
         input_px=network.input_px,
         layers=network.layers,
+        int8=True if int8 and runs_as_graph(record.name) and runtime.takes_graphs else None,
     )
     encoder = Encoder(info, runtime, folder)
-    encoder._network = network
+    if encoder.runtime is runtime:
+        encoder._network = network
     return encoder
 
 

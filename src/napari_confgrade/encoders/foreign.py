@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 import h5py
 import numpy as np
 
+from napari_confgrade.encoders.tile_scores import TABLE_SUFFIXES, is_tile_table, read_tile_scores
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.slides.names import FEATURE_SUFFIXES
 
@@ -34,7 +35,7 @@ class ForeignFeatures:
     xy: np.ndarray | None = None
     size: float | None = None
     unit: Literal["px", "um"] = "px"
-    tool: Literal["clam", "trident", "stamp"] = "clam"
+    tool: Literal["clam", "trident", "stamp", "scores"] = "clam"
     encoder: str | None = None
     tile_um: float | None = None
     tile_px: int | None = None
@@ -64,9 +65,12 @@ def find_features(folder: str | Path) -> dict[str, str]:
         if home / path.stem not in files and (summary := _summarise(path)):
             files[home / path.stem], contents[home][path.stem] = path, summary
     if not files:
+        tables = filter(is_tile_table, sorted(folder.rglob("*")))
+        files = {path.relative_to(folder).with_suffix(""): path for path in tables}
+    if not files:
         raise ConfgradeError(
             f"{folder} holds no tile features: give the folder of .h5 or .pt files "
-            "that CLAM, TRIDENT or STAMP wrote."
+            "that CLAM, TRIDENT or STAMP wrote, or of an imported model's tables of tile scores."
         )
     if _several_extractions(contents.values()):
         folders = ", ".join(sorted(home.as_posix() for home in contents)[:20])
@@ -89,8 +93,23 @@ def read_features(path: str | Path) -> ForeignFeatures:
     path = Path(path)
     if not path.is_file():
         raise SlideError(f"There is no file {path}: check the path.", "missing")
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return _read_scores(path)
     with _reading(path), np.errstate(over="ignore", invalid="ignore"):
         return _read_tensor(path) if path.suffix.lower() == ".pt" else _read_hdf5(path)
+
+
+def _read_scores(path: Path) -> ForeignFeatures:
+    try:
+        found = read_tile_scores(path)
+    except ConfgradeError as error:
+        raise SlideError(error.message) from error
+    size = found.size or _grid_step(found.xy)
+    xy = found.xy - size / 2 if found.centred and size else found.xy
+    unit: Any = "um" if found.in_um else "px"
+    return ForeignFeatures(
+        found.log_probabilities, xy, size, unit, "scores", ", ".join(found.classes)
+    )
 
 
 def _finite(path: Path, values: np.ndarray) -> np.ndarray:

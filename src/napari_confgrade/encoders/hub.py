@@ -13,11 +13,12 @@ from napari_confgrade.progress import Job, Notice
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+GRAPH = "model.onnx"  # an imported classifier
 
 
 def weights_file(folder: Path) -> Path | None:
     """The weights of a complete encoder folder, or None."""
-    found = [folder / name for name in WEIGHTS if (folder / name).is_file()]
+    found = [folder / name for name in (*WEIGHTS, GRAPH) if (folder / name).is_file()]
     return found[0] if found and (folder / CONFIG).is_file() else None
 
 
@@ -42,9 +43,8 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
     by_hand = cache_folder() / "encoders" / repository
     if weights_file(by_hand):
         return by_hand
-    config = huggingface_hub.try_to_load_from_cache(repository, CONFIG, revision=revision)
-    if isinstance(config, str) and weights_file(Path(config).parent):
-        return Path(config).parent
+    if cached := _cached(repository, revision):
+        return cached
 
     yield Notice.of(
         "downloading",
@@ -52,7 +52,8 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
         name=repository,
     )
     page = f"https://huggingface.co/{repository}"
-    copy = f"copy {CONFIG} and {WEIGHTS[0]} (or {WEIGHTS[1]}) from {page} into {by_hand}"
+    copy = f"copy {CONFIG} and {WEIGHTS[0]} (or {WEIGHTS[1]}), with any {PREPROCESSOR}, "
+    copy += f"from {page} into {by_hand}"
     theirs, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
     try:
         return _download(repository, revision)
@@ -68,6 +69,16 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
         ) from error
     finally:
         constants.HF_HUB_DISABLE_TELEMETRY = theirs
+
+
+def _cached(repository: str, revision: str | None) -> Path | None:
+    """With no revision, any will do: one that was fetched by its hash is not filed under main."""
+    config = huggingface_hub.try_to_load_from_cache(repository, CONFIG, revision=revision)
+    folders = [Path(config).parent] if isinstance(config, str) else []
+    if revision is None:
+        cache = Path(constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+        folders += sorted(cache.glob("snapshots/*"), key=lambda path: -path.stat().st_mtime)
+    return next(filter(weights_file, folders), None)
 
 
 def _download(repository: str, revision: str | None) -> Path:

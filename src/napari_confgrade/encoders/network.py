@@ -1,6 +1,7 @@
 """A frozen timm or transformers network, built from a folder. No code in the folder is run."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +14,24 @@ from torch.nn import functional
 
 from napari_confgrade.encoders.description import Colour, Pooling
 from napari_confgrade.encoders.hub import CONFIG, PREPROCESSOR
-from napari_confgrade.encoders.registry import EncoderRecord
+from napari_confgrade.encoders.registry import IMAGENET_MEAN, IMAGENET_STD, EncoderRecord
 from napari_confgrade.errors import ModelError
 from napari_confgrade.messages import Message
+from napari_confgrade.wording import listed
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
+_Loaded = tuple[Any, Colour | None, Colour | None]  # the network, and its mean and deviation
+_NEVER_RUN = re.compile(r"(^|\.)(pooler\.|mask_token$|position_ids$|num_batches_tracked$)")
+_GLASS = 0.87  # a pixel whose every channel is brighter counts as glass
+
+
+def as_images(pixels: Tensor, side: int | None) -> Tensor:
+    """uint8 tiles (B, H, W, 3) as floats (B, 3, side, side) from 0 to 1."""
+    # The permuted view is already laid out channels last, under which MPS has known faults.
+    images = pixels.permute(0, 3, 1, 2).float() / 255
+    images = images.contiguous() if images.device.type == "mps" else images
+    if side and side != images.shape[-1]:
+        return functional.interpolate(images, side, mode="bilinear", antialias=True)
+    return images
 
 
 class Network(nn.Module):
@@ -38,27 +51,30 @@ class Network(nn.Module):
                 f"The encoder in {folder} cannot be loaded ({cause}): "
                 "copy it again, or choose another."
             ) from error
-        self.mean: Colour = record.mean or mean
-        self.std: Colour = record.std or std
+        self.assumes_colours = not ((record.mean or mean) and (record.std or std))
+        self.mean: Colour = record.mean or mean or IMAGENET_MEAN
+        self.std: Colour = record.std or std or IMAGENET_STD
         if self.from_timm:
             self._ends_in_mean = getattr(self.backbone, "global_pool", None) != "token"
         else:
             self._ends_in_mean = hasattr(self.backbone.config, "hidden_sizes")  # convolutional
         self.pooling: Pooling = record.pooling or ("mean" if self._ends_in_mean else "cls")
         self.input_px = record.input_px
-        self.layers = record.layers if self.pooling == "stages" else None
+        self.layers = record.layers if self.pooling in ("stages", "texture") else None
         if self.layers and not self.from_timm:
             _drop_layers_after(self.backbone, max(self.layers))
         self.requires_grad_(False).eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        # The permuted view is already laid out channels last.
-        images = pixels.permute(0, 3, 1, 2).float() / 255
-        if self.input_px and self.input_px != images.shape[-1]:
-            images = functional.interpolate(images, self.input_px, mode="bilinear", antialias=True)
+        return self.vectors(as_images(pixels, self.input_px))
+
+    def vectors(self, images: Tensor) -> Tensor:
         mean, std = images.new_tensor([self.mean, self.std])[..., None, None]
-        images = (images - mean) / std
-        return torch.cat([part.float() for part in self._pooled(images)], dim=1)
+        standard = (images - mean) / std
+        parts = (
+            self._texture(standard, images) if self.pooling == "texture" else self._pooled(standard)
+        )
+        return torch.cat([part.float() for part in parts], dim=1)
 
     def _pooled(self, images: Tensor) -> list[Tensor]:
         if self.pooling == "stages":
@@ -85,10 +101,25 @@ class Network(nn.Module):
                 images, indices=indices, stop_early=True, intermediates_only=True
             )
             return [stage.float().mean(dim=(2, 3)) for stage in maps]
+        return [patches.mean(dim=1) for patches in self._inner_patches(images)]
+
+    def _texture(self, standard: Tensor, images: Tensor) -> list[Tensor]:
+        """The mean and spread of each depth's patches, in which glass has no say."""
+        tissue = (images.amin(dim=1, keepdim=True) < _GLASS).float() + 1e-4
+        weights = functional.avg_pool2d(tissue, self.backbone.config.patch_size).flatten(1)
+        weights = (weights / weights.sum(dim=1, keepdim=True))[..., None]
+        parts = []
+        for patches in self._inner_patches(standard):
+            mean = (patches * weights).sum(dim=1)
+            parts += [mean, ((patches - mean[:, None]).square() * weights).sum(dim=1).sqrt()]
+        return parts
+
+    def _inner_patches(self, images: Tensor) -> list[Tensor]:
+        net = self.backbone
         layers = net(pixel_values=images, output_hidden_states=True).hidden_states
         prefix = 1 + getattr(net.config, "num_register_tokens", 0)
         chosen = self.layers or [(len(layers) - 1) * quarters // 4 for quarters in (2, 3, 4)]
-        return [net.layernorm(layers[n][:, prefix:]).float().mean(dim=1) for n in chosen]
+        return [net.layernorm(layers[n][:, prefix:]).float() for n in chosen]
 
 
 def _drop_layers_after(backbone: Any, last: int) -> None:
@@ -118,7 +149,7 @@ def _read_json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes())
 
 
-def _load_timm(folder: Path, record: EncoderRecord) -> tuple[Any, Colour, Colour]:
+def _load_timm(folder: Path, record: EncoderRecord) -> _Loaded:
     import timm
 
     options = dict(record.timm_options)
@@ -126,10 +157,10 @@ def _load_timm(folder: Path, record: EncoderRecord) -> tuple[Any, Colour, Colour
         options["mlp_layer"] = getattr(timm.layers, str(options["mlp_layer"]))
     backbone = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0, **options)
     config = backbone.pretrained_cfg
-    return backbone, config.get("mean", IMAGENET_MEAN), config.get("std", IMAGENET_STD)
+    return backbone, config.get("mean"), config.get("std")
 
 
-def _load_transformers(folder: Path, record: EncoderRecord) -> tuple[Any, Colour, Colour]:
+def _load_transformers(folder: Path, record: EncoderRecord) -> _Loaded:
     import transformers
 
     if _read_json(folder / CONFIG).get("model_type") not in transformers.CONFIG_MAPPING:
@@ -141,12 +172,49 @@ def _load_transformers(folder: Path, record: EncoderRecord) -> tuple[Any, Colour
         )
         raise ModelError(message)
     with _quietly(transformers.logging):
-        backbone = transformers.AutoModel.from_pretrained(
-            folder, trust_remote_code=False, local_files_only=True, weights_only=True
+        backbone, loading = transformers.AutoModel.from_pretrained(
+            folder,
+            trust_remote_code=False,
+            local_files_only=True,
+            weights_only=True,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they are named below
         )
+    _check_complete(record.name, backbone, loading)
+    backbone = getattr(backbone, "vision_model", backbone).float()
     config = _read_json(folder / PREPROCESSOR) if (folder / PREPROCESSOR).is_file() else {}
-    return (
-        getattr(backbone, "vision_model", backbone).float(),
-        config.get("image_mean", IMAGENET_MEAN),
-        config.get("image_std", IMAGENET_STD),
-    )
+    if config.get("do_normalize") is False:
+        return backbone, (0, 0, 0), (1, 1, 1)
+    return backbone, config.get("image_mean"), config.get("image_std")
+
+
+def _check_complete(name: str, backbone: Any, loading: dict[str, Any]) -> None:
+    """transformers fills in what is missing at random, and drops what it has no place for."""
+    parts, prefix = dict(backbone.named_children()), f"{backbone.base_model_prefix}."
+    faults = {
+        "lacks": loading["missing_keys"],
+        "has another shape for": [
+            e if isinstance(e, str) else e[0] for e in loading["mismatched_keys"]
+        ],
+        # A task's head lies outside the network's own parts, and is not needed.
+        "has no place for": [
+            key
+            for key in loading["unexpected_keys"]
+            if key.removeprefix(prefix).split(".")[0] in parts
+        ],
+    }
+    used = {
+        fault: sorted(key for key in keys if not _NEVER_RUN.search(key))
+        for fault, keys in faults.items()
+    }
+    if any(used.values()):
+        raise ModelError.of(
+            "weights_misfit",
+            "The weights of the encoder {name} do not fit the network that its configuration "
+            "names, which {faults}: choose another, or extract its features with its makers' "
+            "code and train on those.",
+            name=name,
+            faults="; ".join(
+                f"{fault} {listed(keys, most=4)}" for fault, keys in used.items() if keys
+            ),
+        )

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.metadata import entry_points
+from pathlib import Path
 
 from napari_confgrade.encoders.description import Colour, NetworkInfo, Pooling
 from napari_confgrade.errors import ModelError, cause_of
@@ -17,7 +19,8 @@ class EncoderRecord:
     """Where an encoder lives on Hugging Face, and what its own files leave unsaid.
 
     Tiles shrink to `input_px` before the network. `layers`, counted from 1, are those that stages
-    pooling averages; later ones are not run.
+    pooling averages; later ones are not run. `mpp` is the pixel size that the encoder learned at.
+    A `graph` encoder is known to run well in onnxruntime, in floats and in integers.
     """
 
     name: str
@@ -28,36 +31,42 @@ class EncoderRecord:
     timm_options: Mapping[str, object] = field(default_factory=dict)
     input_px: int | None = None
     layers: tuple[int, ...] | None = None
+    mpp: float | None = None
+    graph: bool = False
 
 
+IMAGENET_MEAN: Colour = (0.485, 0.456, 0.406)
+IMAGENET_STD: Colour = (0.229, 0.224, 0.225)
+_IMAGENET = IMAGENET_MEAN, IMAGENET_STD
+_BIOPTIMUS = (0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517)
 _LAYER_SCALE = {"init_values": 1e-5}
+_UNI = _LAYER_SCALE | {"dynamic_img_size": True}
+_SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu"}
+_UNI2_SHAPE = {"img_size": 224, "patch_size": 14, "depth": 24, "num_heads": 24, "embed_dim": 1536}
+_UNI2 = {**_UNI2_SHAPE, "mlp_ratio": 2.66667 * 2, "no_embed_class": True, "reg_tokens": 8}
+_Pathology = partial(EncoderRecord, mpp=0.5)
 
 ENCODERS = (
-    EncoderRecord("resnet18.a1_in1k", "timm/resnet18.a1_in1k"),
-    EncoderRecord("resnet50.a1_in1k", "timm/resnet50.a1_in1k"),
+    EncoderRecord("resnet18.a1_in1k", "timm/resnet18.a1_in1k", graph=True),
+    EncoderRecord("resnet50.a1_in1k", "timm/resnet50.a1_in1k", graph=True),
     EncoderRecord("resnet101.tv_in1k", "timm/resnet101.tv_in1k"),
     EncoderRecord("densenet121.tv_in1k", "timm/densenet121.tv_in1k"),
-    EncoderRecord("dinov2-small", "facebook/dinov2-small", "cls+mean"),
-    EncoderRecord("phikon", "owkin/phikon", "cls"),
-    EncoderRecord("phikon-v2", "owkin/phikon-v2", "cls"),
-    EncoderRecord("midnight", "kaiko-ai/midnight", "cls+mean", (0.5,) * 3, (0.5,) * 3),
+    EncoderRecord("dinov2-small", "facebook/dinov2-small", "cls+mean", *_IMAGENET, graph=True),
     EncoderRecord(
-        "uni", "MahmoodLab/uni", "cls", timm_options=_LAYER_SCALE | {"dynamic_img_size": True}
+        *("dinov2-small-texture", "facebook/dinov2-small", "texture", *_IMAGENET),
+        input_px=154,
+        layers=(5, 7, 9),
+        graph=True,
     ),
-    EncoderRecord(
-        "virchow2",
-        "paige-ai/Virchow2",
-        "cls+mean",
-        timm_options={"mlp_layer": "SwiGLUPacked", "act_layer": "silu"},
-    ),
-    EncoderRecord(
-        "h-optimus-0",
-        "bioptimus/H-optimus-0",
-        "cls",
-        (0.707223, 0.578729, 0.703617),
-        (0.211883, 0.230117, 0.177517),
-        _LAYER_SCALE,
-    ),
+    _Pathology("phikon", "owkin/phikon", "cls", *_IMAGENET),
+    _Pathology("phikon-v2", "owkin/phikon-v2", "cls", *_IMAGENET),
+    _Pathology("midnight", "kaiko-ai/midnight", "cls+mean", (0.5,) * 3, (0.5,) * 3),
+    _Pathology("uni", "MahmoodLab/uni", "cls", timm_options=_UNI),
+    _Pathology("uni2-h", "MahmoodLab/UNI2-h", "cls", timm_options=_UNI | _UNI2 | _SWIGLU),
+    _Pathology("virchow", "paige-ai/Virchow", "cls+mean", timm_options=_SWIGLU),
+    _Pathology("virchow2", "paige-ai/Virchow2", "cls+mean", timm_options=_SWIGLU),
+    _Pathology("h-optimus-0", "bioptimus/H-optimus-0", "cls", *_BIOPTIMUS, _LAYER_SCALE),
+    _Pathology("h0-mini", "bioptimus/H0-mini", "cls", *_BIOPTIMUS, _SWIGLU),
 )
 
 
@@ -68,6 +77,16 @@ def known_encoder(name: str) -> EncoderRecord | None:
         if wanted in (record.name, str(record.repository).casefold()):
             return record
     return _from_plugin(wanted)
+
+
+def runs_as_graph(name: str) -> bool:
+    return any(record.graph and record.name == name for record in ENCODERS)
+
+
+def own_mpp(name: str) -> float | None:
+    """The pixel size of the encoder with this name, or in a folder of that name, if it has one."""
+    record = known_encoder(name) or known_encoder(Path(name).name)
+    return record.mpp if record else None
 
 
 def record_of(info: NetworkInfo) -> EncoderRecord:

@@ -1,25 +1,24 @@
 """Where, and in what precision, a network runs."""
 
-import ctypes
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from threading import Barrier
+from threading import Barrier, Lock
 from typing import Literal
 
 import numpy as np
 import torch
 
+from napari_confgrade.encoders.devices import CPU, choose_device, lacks_memory
 from napari_confgrade.encoders.fusion import fuse
-from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
+from napari_confgrade.errors import ModelError, SlideError
 from napari_confgrade.messages import Message
 from napari_confgrade.slides.tiling import resizing_weights
 
-Precision = Literal["exact", "fp32", "bf16", "fp16"]
+Precision = Literal["exact", "fp32", "bf16", "fp16", "int8"]
 AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_NO_MEMORY = ("out of memory", "allocate memory", "not enough memory")
+_MPS = Lock()  # its command buffer is not safe from several threads
 
 
 @dataclass
@@ -35,6 +34,7 @@ class Runtime:
     batch_size: int
     streams: int = 1
     asked_for: str | None = None  # the device as the user named it, for a cluster's workers
+    note: str = ""  # why this is the CPU, where the user may expect a GPU
 
     def __str__(self) -> str:
         return f"{self.device.type.upper()}, {self.precision}"
@@ -48,9 +48,18 @@ class Runtime:
         """Whether the device has time to spare for resizing tiles."""
         return self.device.type == "cuda" and self.precision != "exact"
 
+    @property
+    def takes_graphs(self) -> bool:
+        return self.device.type == "cpu" and self.precision != "exact"
+
+    def for_graphs(self, precision: Precision) -> "Runtime":
+        """A graph runs on one core, so every core gets a stream."""
+        streams = torch.get_num_threads()
+        return replace(self, device=CPU, precision=precision, batch_size=4, streams=streams)
+
     def place(self, network: torch.nn.Module) -> torch.nn.Module:
         network.to(self.device)
-        if self.precision != "exact":
+        if self.precision != "exact" and self.device.type != "mps":  # its batch norm would fail
             network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network
 
@@ -72,7 +81,7 @@ class Runtime:
                 vectors = self._in_batches(network, pixels, size)
                 break
             except (RuntimeError, MemoryError) as error:
-                if isinstance(error, RuntimeError) and not any(s in str(error) for s in _NO_MEMORY):
+                if not lacks_memory(error):
                     raise
                 self._shrink(error)
         if not np.isfinite(vectors).all():
@@ -109,7 +118,7 @@ class Runtime:
         return np.concatenate(list(each(partial(self._run, network, size), batches)))
 
     def _run(self, network: torch.nn.Module, size: int | None, pixels: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
+        with torch.inference_mode(), _MPS if self.device.type == "mps" else nullcontext():
             tiles = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
             if self.device.type == "cuda":
                 tiles = tiles.pin_memory()
@@ -153,8 +162,7 @@ def _single_core_threads(count: int) -> ThreadPoolExecutor:
 
 def choose_runtime(device: str | None = None, *, exact: bool = False) -> Runtime:
     """The fastest safe way to run on `device`: by default CUDA, else MPS, else the CPU."""
-    _keep_triton_out()
-    chosen = _check_device(device) if device not in (None, "auto") else _best_device()
+    chosen, note = choose_device(device)
     precision: Precision = "fp32"
     if exact:
         precision = "exact"
@@ -167,29 +175,7 @@ def choose_runtime(device: str | None = None, *, exact: bool = False) -> Runtime
     # Small batches stay in a core's cache. Streams are untried on ARM.
     in_streams = not exact and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     streams = torch.get_num_threads() if in_streams else 1
-    return Runtime(chosen, precision, 4 if in_streams else 8, streams, asked_for=device)
-
-
-def _keep_triton_out() -> None:
-    """Torch imports Triton if it can, and its LLVM crashes beside the one that Mesa draws with."""
-    if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
-        sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
-
-
-def _best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-
-
-def _check_device(name: str) -> torch.device:
-    present = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
-    present += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if torch.backends.mps.is_available():
-        present.append("mps")
-    if name.lower() not in present:
-        raise ConfgradeError(f"There is no device {name} here: choose {' or '.join(present)}.")
-    return torch.device(name.lower())
+    return Runtime(chosen, precision, 4 if in_streams else 8, streams, device, note)
 
 
 def _cpu_has_bf16() -> bool:

@@ -64,3 +64,21 @@ class View:
         depth = np.cos(angle) * steps + np.sin(angle) * steps[:, None]
         glass = depth < np.quantile(depth[::4, ::4], self._rng.uniform(0, _MAX_GLASS))
         return np.where(glass[..., None], np.uint8(self._rng.integers(230, 256)), tile)
+
+
+def stained_noise(count: int, side: int) -> np.ndarray:
+    """Synthetic tiles with nuclei and fibres of H&E's colours. Always the same ones."""
+    from scipy.ndimage import gaussian_filter
+
+    rng = np.random.RandomState(0)  # unlike a Generator's, its numbers are frozen
+
+    def blobs(size: float) -> np.ndarray:
+        field = gaussian_filter(rng.normal(size=(side, side)), size)
+        return (field / field.std())[..., None]
+
+    def tile() -> np.ndarray:
+        nuclei = blobs(rng.uniform(1.2, 3)) + 0.7 * blobs(10) - rng.uniform(0, 1.2)
+        fibres = 0.5 + 0.25 * blobs(rng.uniform(0.7, 2)) + 0.3 * blobs(8)
+        return 255 * np.exp(-1.5 * nuclei.clip(0, 1.5) * _H - 0.8 * fibres.clip(0) * _E)
+
+    return np.array([tile() for _ in range(count)]).astype(np.uint8)

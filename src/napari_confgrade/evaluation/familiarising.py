@@ -38,4 +38,5 @@ def familiarise(model: Grader, items: Sequence[Item]) -> Job[Familiarity]:
         bag = yield from as_part(job, "Learning the lab's look", done, len(items), item.source.name)
         samples.append(bag.vectors[rng.permutation(len(bag))[:each]])
     patients = np.array([item.case.patient for item in items])
+    assert model.familiarity, "no slide is unfamiliar to a model that cannot tell"
     return model.familiarity.with_lab(samples, patients, model.info.policy.novelty_cuts[0])

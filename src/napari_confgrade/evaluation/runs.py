@@ -131,7 +131,7 @@ def run_of_model(model: ModelFolder) -> Run:
 
 def known_patients(model: ModelFolder) -> list[str]:
     """Those behind the model and its parents, as far as the lists beside it tell."""
-    own = [] if model.info.blank else run_of_model(model).patients
+    own = run_of_model(model).patients if model.validated else []
     earlier = model.patients_path
     return sorted({*own, *(json.loads(earlier.read_bytes()) if earlier.is_file() else ())})
 

@@ -33,6 +33,8 @@ def describe_sites(
             _of_site(scored, name, sites == name) for name in names[(-counts).argsort(stable=True)]
         ],
         "site_alone": alone,
+        "held_out": None,  # only training can know these two
+        "flattery": None,
         "confounded": alone is not None and _beats_chance(alone["kappa"]),
     }
 

@@ -73,6 +73,7 @@ class Grader:
         if isinstance(encoder := self.info.encoder, NetworkInfo):
             own = None if encoder.repository else folder.path / ENCODER
             self._encoder = Encoder(encoder, self.runtime, own)
+            self.runtime = self._encoder.runtime
 
     def __repr__(self) -> str:
         return f"<Model {self.info.name}: {', '.join(self.grades)}; {self.runtime}>"
@@ -263,11 +264,13 @@ def _shared(
     return model
 
 
-def _load_parts(folder: ModelFolder) -> tuple[Head, Correction | None, Familiarity]:
+def _load_parts(folder: ModelFolder) -> tuple[Head, Correction | None, Familiarity | None]:
     info = folder.info
     try:
         correction = Correction(**stored) if (stored := folder.arrays("correction")) else None
-        familiarity = Familiarity.from_arrays(folder.arrays("familiarity"))
+        familiarity = (
+            None if info.imported else Familiarity.from_arrays(folder.arrays("familiarity"))
+        )
         head = (
             HEADS[info.head.kind]
             .load_class()

@@ -12,6 +12,7 @@ from napari_confgrade.grading.focus import find_focus
 from napari_confgrade.models.correction import attention
 from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.heads.protocol import Reading
+from napari_confgrade.records import changed
 from napari_confgrade.results.regions import Shape, kept_tiles, regional_novelty, touching_groups
 from napari_confgrade.results.result import Observations, TileMaps
 from napari_confgrade.slides.tiling import Tiles
@@ -35,13 +36,14 @@ def predict(
     bag: Bag,
     reading: Reading,
     head: HeadInfo,
-    familiarity: Familiarity,
+    familiarity: Familiarity | None,
     left_out: tuple[Shape, ...] = (),
     novelty_cut: float = 1.0,
 ) -> Prediction:
     """Raises SlideError if the shapes leave no tile. `novelty_cut` only scales its map."""
     kept = kept_tiles(bag.tiles, len(bag), left_out)
     outputs = reading.outputs(kept, folds=head.folds)
+    kept = kept[~np.isnan(reading.tile_risks[kept, 0])]  # a classifier's tiles of no grade
     maps = tile_maps(bag.tiles, len(bag), kept, reading.scores[:, kept], reading.tile_risks[kept])
     fragments = touching_groups(bag.tiles, kept) if bag.tiles else [kept]
     fragment_risks = np.array([reading.risks(tiles) for tiles in fragments])
@@ -49,20 +51,25 @@ def predict(
     for number, tiles in enumerate(fragments):
         fragment_of_tile[tiles] = number
     grade = int(outputs.grades[0])
-    novelty = np.full(len(bag), np.nan, np.float32)
-    novelty[kept] = familiarity.novelty(bag.vectors)[kept]
     observations = Observations(
         tiles=len(kept),
         lost=bag.lost,
         blurred=bag.blurred,
         excluded_mm2=bag.excluded_mm2,
         agreeing=int((maps.risks[kept].argmin(axis=1) == grade).sum()),
-        novelty=float(np.median(novelty[kept])),
-        deciding_novelty=float(novelty[kept] @ _deciding_weights(maps, kept, grade)),
-        region_novelty=float(np.nanmax(regional_novelty(bag.tiles, novelty))),
+        novelty=None,
         focus=find_focus(grade, maps, fragments, fragment_risks, head.focus_margin),
     )
-    maps = replace(maps, novelty=novelty, novelty_cut=novelty_cut)
+    if familiarity:
+        novelty = np.full(len(bag), np.nan, np.float32)
+        novelty[kept] = familiarity.novelty(bag.vectors)[kept]
+        observations = changed(
+            observations,
+            novelty=float(np.median(novelty[kept])),
+            deciding_novelty=float(novelty[kept] @ _deciding_weights(maps, kept, grade)),
+            region_novelty=float(np.nanmax(regional_novelty(bag.tiles, novelty))),
+        )
+        maps = replace(maps, novelty=novelty, novelty_cut=novelty_cut)
     pooled = (np.nan_to_num(maps.attention) @ bag.vectors).astype(np.float32)
     return Prediction(observations, outputs, maps, fragment_of_tile, fragment_risks, pooled)
 

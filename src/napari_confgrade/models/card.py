@@ -9,6 +9,11 @@ from napari_confgrade.encoders.description import NetworkInfo
 from napari_confgrade.files import write_atomically
 from napari_confgrade.models.description import DISCLAIMER, ModelInfo
 
+_POOLING = (
+    "A slide gets the worst grade that enough of its tiles show: 2 of 6, 7 of 100, 61 of 10,000. "
+    "Unfamiliar tissue cannot be told, and there are no ensemble or dropout measures."
+)
+
 
 def model_facts(info: ModelInfo) -> dict[str, str]:
     """A model in a few lines, for its card and for `confgrade info`."""
@@ -24,7 +29,10 @@ def model_facts(info: ModelInfo) -> dict[str, str]:
         if isinstance(info.encoder, NetworkInfo):
             facts["Tiles"] = f"{tiling.size_px} px at {tiling.mpp:g} µm/px"
         facts["Head"] = head.kind
-        facts["Ensemble"] = f"{head.folds} folds × {head.seeds} seeds"
+        if info.imported:
+            facts["Pooling"] = _POOLING
+        else:
+            facts["Ensemble"] = f"{head.folds} folds × {head.seeds} seeds"
         facts["Large slides"] = describe_large_slides(policy, info.scale)
     if adapted := info.adaptation:
         if adapted.parent:

@@ -13,6 +13,7 @@ from napari_confgrade.records import Record, digest
 from napari_confgrade.slides.tiling import Tiling
 
 MODEL_FORMAT = 2
+IMPORTED = "imported"
 BLANK = "blank"
 DISCLAIMER = "This is research software, not a medical device."
 
@@ -89,6 +90,11 @@ class ModelInfo(Record):
     def blank(self) -> bool:
         """Whether it has learned nothing yet, and only encodes."""
         return self.training.get("recipe") == BLANK and self.adaptation is None
+
+    @property
+    def imported(self) -> bool:
+        """Whether it pools another tool's tile classifier."""
+        return self.training.get("recipe") == IMPORTED
 
     @property
     def whole_image(self) -> bool:

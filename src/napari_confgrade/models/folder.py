@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -95,15 +95,25 @@ class ModelFolder:
         """The contents of the weights' file, with these groups of arrays in place of its own."""
         return pack_weights({group: self.arrays(group) for group in _GROUPS} | groups)
 
+    @property
+    def validated(self) -> bool:
+        """A blank model has met no labelled slide, nor has one that was just imported."""
+        return not self.info.blank and (not self.info.imported or (self.path / VALIDATION).exists())
+
     def validation(self) -> Cohort:
         """The cohort that the thresholds were fitted on."""
         if self.info.blank:
             raise ModelError("This model has learned nothing yet: read some slides, and adapt it.")
+        if not self.validated:
+            raise ModelError(
+                "This imported model has met no labelled slide yet: "
+                "read some slides, then evaluate, adapt or calibrate it."
+            )
         return load_cohort(self.path / VALIDATION, self.info.scale)
 
     def known_slides(self) -> set[int]:
         """The codes of the slides that it was trained, adapted or calibrated on."""
-        codes = None if self.info.blank else self.validation().codes
+        codes = self.validation().codes if self.validated else None
         return {
             *self.arrays("training")["slides"].tolist(),
             *([] if codes is None else codes.tolist()),
@@ -157,7 +167,7 @@ def write_model(
     validation: Cohort | None,
     *,
     copies: dict[str, Path],
-    texts: dict[str, str],
+    texts: Mapping[str, str | bytes],
 ) -> ModelFolder:
     """Write a whole new model or nothing. `copies` and `texts` are further files, by name."""
     check_vacant(path)
@@ -178,13 +188,15 @@ def copy_model(
     model: ModelFolder,
     path: Path,
     policy: Policy,
-    validation: Cohort,
+    validation: Cohort | None = None,
     *,
     caveats: Sequence[str] = (),
     weights: bytes | None = None,
     **changes: object,
 ) -> ModelFolder:
-    """The model in a new folder, under a policy that was fitted to `validation`."""
+    """The model in a new folder, under a policy that was fitted to `validation`, or its own."""
+    if validation is None and model.validated:
+        validation = model.validation()
     model.arrays("head")  # a damaged model is not passed on
     weights = weights or (model.path / WEIGHTS).read_bytes()
     about = " ".join([model.info.about, *["In its calibration cohort:"] * bool(caveats), *caveats])

@@ -17,6 +17,8 @@ def describe_record(model: ModelFolder) -> str:
     info = model.info
     if info.blank:
         return "It has learned nothing yet."
+    if not model.validated:
+        return "It was imported, and has met no labelled slide yet."
     cohort = model.validation()
     right = (cohort.outputs.grades == cohort.truth).mean()
     if info.adaptation:

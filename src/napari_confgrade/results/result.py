@@ -75,7 +75,7 @@ class Observations(Record):
     lost: int
     blurred: int
     excluded_mm2: float
-    novelty: float
+    novelty: float | None  # an imported classifier cannot tell
     focus: Focus | None
     # Results of format 1 lack these.
     agreeing: int = 0
@@ -90,7 +90,7 @@ class Observations(Record):
             blurred=np.array([self.blurred]),
             agreeing=np.array([self.agreeing]),
             focus_grade=np.array([self.focus.grade if self.focus else -1]),
-            novelty=np.array([self.novelty]),
+            novelty=np.array([self.novelty], float),
             deciding_novelty=np.array([self.deciding_novelty], float),
             region_novelty=np.array([self.region_novelty], float),
         )
@@ -203,7 +203,7 @@ class Result:
     def _unfamiliar_regions(self) -> list[Region]:
         """None where the whole slide is unfamiliar: no part stands out then."""
         seen, maps, (slide_cut, _, cut) = self.observations, self.maps, self.policy.novelty_cuts
-        stands_out = seen.novelty <= slide_cut and (seen.region_novelty or 0) > cut
+        stands_out = (seen.novelty or 0) <= slide_cut and (seen.region_novelty or 0) > cut
         if not stands_out or maps.tiles is None or maps.novelty is None:
             return []
         return unfamiliar_regions(maps.tiles, maps.novelty, cut)

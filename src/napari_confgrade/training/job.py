@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from napari_confgrade import __version__
 from napari_confgrade.cohorts.labelled import CohortFiles, Item, Labelled
 from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.encoders.devices import minding_memory
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.hub import encoder_files
 from napari_confgrade.encoders.runtime import choose_runtime
@@ -32,6 +34,7 @@ from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write
 from napari_confgrade.files import write_atomically
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Grader
+from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import (
     ENCODER,
@@ -99,7 +102,11 @@ def train(
         if not files.features:
             size = plan.tiling.size_px
             encoder = yield from open_encoder(
-                plan.encoder, runtime, tile_px=size, pooling=plan.chosen_pooling
+                plan.encoder,
+                runtime,
+                tile_px=size,
+                pooling=plan.chosen_pooling,
+                int8=recipe.name == "default",
             )
         gatherer = Gatherer(store, encoder, plan.tiling, recipe.views)
         if isinstance(recipe, ImageRecipe):
@@ -132,14 +139,17 @@ def train(
             fitting = fit_images(store, encoder, usable, plan, workspace / key)
             ensemble, encoder, validated = yield from fitting
         else:
-            ensemble = yield from Trainer(
+            trainer = Trainer(
                 *(store, usable.truth, np.array(usable.patients), plan.scale, recipe, plan.seed),
                 checkpoints=workspace / key,
                 device=str(runtime.device) if runtime.device.type == "cuda" else "cpu",
                 tile_mm2=tile_mm2(gatherer.info, plan.tiling),
                 groups=groups,
                 sites=np.array(usable.sites) if usable.sites else None,
-            ).fit()
+            )
+            remedy = Message("less_memory", "close other programs, or choose another {device}")
+            with minding_memory(torch.device(trainer.device), "train the head", remedy):
+                ensemble = yield from trainer.fit()
 
         failed = len(labelled.items) - len(usable.items)
         weights = _weights(ensemble, gatherer.fingerprints)

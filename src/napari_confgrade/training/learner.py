@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from napari_confgrade.encoders.devices import minding_memory
 from napari_confgrade.encoders.runtime import AUTOCAST, Runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.files import atomic
@@ -38,7 +39,8 @@ class Learner:
         if checkpoint and (state := _read(checkpoint)):
             self.steps, self.notes = state["steps"], state["notes"]
             for name, part in self._parts.items():
-                part.load_state_dict(state[name])
+                if state[name]:  # a scaler has no state unless the run was in fp16
+                    part.load_state_dict(state[name])
 
     @property
     def _parts(self) -> dict[str, Any]:
@@ -76,18 +78,11 @@ class Learner:
     def running(self, saving_memory: Message) -> Iterator[None]:
         """Around a job's loop: save when it is cancelled, and say how this job can save memory."""
         try:
-            yield
+            with minding_memory(self.runtime.device, "train this encoder", saving_memory):
+                yield
         except GeneratorExit:  # raised between steps, unlike Ctrl-C, so the state is whole
             self.save()
             raise
-        except torch.OutOfMemoryError as error:
-            message = Message(
-                "out_of_memory",
-                "The {kind} has too little memory to train this encoder: {remedy}.",
-                kind=self.runtime.device.type.upper(),
-                remedy=saving_memory,
-            )
-            raise ModelError(message) from error
 
 
 def _read(path: Path) -> dict[str, Any] | None:

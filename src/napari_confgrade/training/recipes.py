@@ -19,7 +19,6 @@ from napari_confgrade.slides.tiling import Tiling
 DEFAULT_ENCODER = "resnet18.a1_in1k"
 # These learned from photographs, and their inner layers were measured to know tissue better.
 _BETTER_BY_STAGES = ("resnet18.a1_in1k", "dinov2-small")
-_BULK_SHARES = 0.5, 0.9
 _FEWEST_TO_CHOOSE = 100  # slides: on fewer, inner folds would choose by chance
 
 
@@ -52,12 +51,10 @@ class Recipe(Record):
         """The part of the head that is learned by gradient descent."""
         return "attention" if self.head == "bulk" else self.head
 
-    def bulk_shares(self, slides: int) -> tuple[float, ...]:
-        """The bulk score's shares of the risks that inner folds choose among, if any."""
-        if self.head == "bulk":
-            return _BULK_SHARES
+    def tries_bulk(self, slides: int) -> bool:
+        """Whether inner folds weigh the bulk score against attention, in a cohort of this size."""
         choosing = self.choose and self.head == "attention" and slides >= _FEWEST_TO_CHOOSE
-        return (0, *_BULK_SHARES) if choosing else ()
+        return choosing or self.head == "bulk"
 
     def weights(self, truth: np.ndarray) -> np.ndarray:
         """Weights that sum to 1, and give each grade the same share if the recipe is balanced."""
@@ -157,7 +154,9 @@ def choose_recipe(name: str, **changes: object) -> Recipe:
     if changes.get("head"):
         recipe = recipe.model_copy(update={"choose": False})
     whole_image = HEADS[RECIPES[name].head].whole_image
-    fitting = [head for head, kind in HEADS.items() if kind.whole_image == whole_image]
+    fitting = [
+        head for head, kind in HEADS.items() if kind.trainable and kind.whole_image == whole_image
+    ]
     if recipe.head not in fitting:
         raise ConfgradeError.of(
             "no_head",

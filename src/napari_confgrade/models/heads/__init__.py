@@ -15,6 +15,7 @@ class HeadKind:
     module: str
     name: str
     whole_image: bool = False
+    trainable: bool = True
 
     def load_class(self) -> Any:
         return getattr(import_module(f"{__name__}.{self.module}"), self.name)
@@ -25,6 +26,7 @@ HEADS = {
     "gated": HeadKind("gated", "GatedAttentionHead"),
     "bulk": HeadKind("bulk", "BulkHead"),
     "mean": HeadKind("mean", "MeanHead"),
+    "tiles": HeadKind("tiles", "TileHead", trainable=False),
     "bayesian": HeadKind("image", "BayesianHead", whole_image=True),
     "plain": HeadKind("image", "ImageHead", whole_image=True),
 }

@@ -5,24 +5,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from napari_confgrade.confidence.calibration import best_temperature
 from napari_confgrade.models.heads.attention import AttentionHead
 from napari_confgrade.models.heads.bulk import Bulk, BulkHead
 from napari_confgrade.training.mil.bulk import BulkFitter
 
-PENALTIES = 0.3, 1, 3
-# Attention alone finds small lesions best, so it stays unless it is clearly behind.
-_NEARLY = 0.97
+PENALTIES = 1, 3
+# Inner folds are too small to tell nearby shares apart: letting them try did worse.
+_SHARE = 0.7
+# Attention alone finds small lesions best, so a strong one stays unless it is clearly behind.
+# A weak one must be far ahead, as it can seem a little ahead by chance.
+_STRONG, _NEARLY, _FAR_AHEAD = 0.7, 0.03, 0.1
 
 
 @dataclass(frozen=True)
 class Choice:
-    """The bulk score's share of the risks, and what brings each part to calibrated units."""
+    """The bulk score's share of the risks, and the spreads that bring both parts to one unit."""
 
     share: float
     penalty: float
-    attention_temperature: float
-    bulk_temperature: float
+    attention_spread: float
+    bulk_spread: float
 
     def blend(self, attention: np.ndarray, bulk: np.ndarray) -> np.ndarray:
         return self._attention_gain * attention + self._bulk_gain * bulk
@@ -38,11 +40,11 @@ class Choice:
 
     @property
     def _attention_gain(self) -> float:
-        return (1 - self.share) / self.attention_temperature
+        return (1 - self.share) / self.attention_spread
 
     @property
     def _bulk_gain(self) -> float:
-        return self.share / self.bulk_temperature
+        return self.share / self.bulk_spread
 
 
 def choose(
@@ -50,21 +52,26 @@ def choose(
     slides: np.ndarray,
     inner: np.ndarray,
     attention: np.ndarray,
-    shares: tuple[float, ...],
+    *,
+    must_blend: bool,
 ) -> Choice:
     """The best blend on the folds `inner` of `slides`, given attention's out-of-fold risks."""
     truth, merits = fitter.truth[slides], {}
-    warmth = best_temperature(attention, truth)
     for penalty in PENALTIES:
         bulk = np.empty_like(attention)
         for part in np.unique(inner):
             held = inner == part
             bulk[held] = fitter.risks(fitter.fit(slides[~held], penalty), slides[held])
-        for share in shares:
-            choice = Choice(share, penalty, warmth, best_temperature(bulk, truth))
-            merit = _merit(choice.blend(attention, bulk), truth)
-            merits[choice] = merit if share else merit / _NEARLY
-    return max(merits, key=merits.__getitem__)
+        choice = Choice(_SHARE, penalty, _spread(attention), _spread(bulk))
+        merits[choice] = _merit(choice.blend(attention, bulk), truth)
+    best = max(merits, key=merits.__getitem__)
+    alone = _merit(attention / best.attention_spread, truth)
+    needed = merits[best] + (-_NEARLY if alone >= _STRONG else _FAR_AHEAD)
+    return best if must_blend or alone < needed else replace(best, share=0)
+
+
+def _spread(risks: np.ndarray) -> float:
+    return float(np.sqrt((risks - risks.mean(axis=1, keepdims=True)).var(axis=0).mean())) or 1.0
 
 
 def _merit(risks: np.ndarray, truth: np.ndarray) -> float:

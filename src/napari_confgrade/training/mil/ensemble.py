@@ -122,13 +122,13 @@ class Trainer:
 
     def _fit_heads(self, folds: np.ndarray) -> Job[tuple[list[MilHead | BulkHead], list[Choice]]]:
         """A head for each fold, all of one kind, and what each fold chose if there was a choice."""
-        shares, heads, blends = self.recipe.bulk_shares(len(folds)), [], []
+        heads, blends = [], []
         for fold in range(self.recipe.folds):
             slides = np.flatnonzero(folds != fold)
             fitter = self._fitter(slides)
             heads.append((yield from self._fit_fold(fold, fitter, slides)))
-            if shares:
-                blends.append((yield from self._choose(fold, fitter, slides, shares)))
+            if self.recipe.tries_bulk(len(folds)):
+                blends.append((yield from self._choose(fold, fitter, slides)))
         choices = [choice for choice, _ in blends]
         if any(choice.share for choice in choices):
             heads = [
@@ -155,9 +155,7 @@ class Trainer:
             members.append((yield from fitting))
         return self._join(members)
 
-    def _choose(
-        self, fold: int, fitter: Fitter, slides: np.ndarray, shares: tuple[float, ...]
-    ) -> Job[tuple[Choice, Bulk]]:
+    def _choose(self, fold: int, fitter: Fitter, slides: np.ndarray) -> Job[tuple[Choice, Bulk]]:
         """The inner folds are made as the outer ones are, so the choice suits the same test."""
         groups = self.patients
         if self.groups is not None and len(set(self.groups[slides])) >= _CHOOSING_FOLDS:
@@ -175,7 +173,7 @@ class Trainer:
                 risks[place] = head.read(vectors).risks(np.arange(len(vectors)))
         summaries = Summaries.of(self.store, slides)
         bulk = BulkFitter(summaries, self.truth, self.patients, self.sites, len(self.scale))
-        choice = choose(bulk, slides, inner, risks, shares)
+        choice = choose(bulk, slides, inner, risks, must_blend=self.recipe.head == "bulk")
         return choice, bulk.fit(slides, choice.penalty)
 
     def _inner_folds(self, slides: np.ndarray, groups: np.ndarray, most: int) -> np.ndarray:
@@ -190,7 +188,7 @@ class Trainer:
         if member := _restore(path):
             return member
         seed = int(np.random.SeedSequence([self.seed, fold, number]).generate_state(1)[0])
-        each = recipe.seeds + _CHOOSING_FOLDS * bool(recipe.bulk_shares(len(self.store)))
+        each = recipe.seeds + _CHOOSING_FOLDS * recipe.tries_bulk(len(self.store))
         task = f"seed {number + 1}" if number < recipe.seeds else "choosing the head"
         member = yield from as_part(
             fitter.fit(train, stop, seed),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 import torch
+from timm.layers import convert_sync_batchnorm
 from torch import Tensor, distributed, nn
 
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
@@ -35,7 +36,7 @@ class Processes:
         if self.size == 1:
             return module
         if self.runtime.device.type == "cuda":
-            module = nn.SyncBatchNorm.convert_sync_batchnorm(module)
+            module = convert_sync_batchnorm(module)  # torch's drops the ReLU of timm's fused norms
         return nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
 
     def gather(self, rows: Tensor) -> Tensor:

@@ -120,7 +120,7 @@ def adapt(parent: ModelFolder, results: Path, features: Path | None) -> Job[Mode
 def copy_on_probation(parent: ModelFolder, results: Path) -> Job[ModelFolder]:
     yield Progress("Copying the model")
     out = _vacant(results / MODELS_FOLDER, "my-lab")
-    model = copy_model(parent, out, parent.info.policy, parent.validation())
+    model = copy_model(parent, out, parent.info.policy)
     parent.copy_names(model)
     changed(Ledger.of(model), parent=parent.address).save(model)
     return start_count(model)

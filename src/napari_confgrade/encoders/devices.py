@@ -1,0 +1,97 @@
+"""Which device to use, and whether it really works."""
+
+import ctypes
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+
+from napari_confgrade.errors import ConfgradeError, ModelError, cause_of
+from napari_confgrade.messages import Message
+
+CPU = torch.device("cpu")
+_NO_MEMORY = ("out of memory", "allocate memory", "not enough memory")
+
+
+def present_devices() -> list[str]:
+    present = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+    present += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return present + ["mps"] * torch.backends.mps.is_available()
+
+
+def choose_device(name: str | None) -> tuple[torch.device, str]:
+    """The named device, or the best; and why it is the CPU, where the user may expect a GPU."""
+    _keep_triton_out()
+    present = present_devices()
+    if name in (None, "auto"):
+        name = next(kind for kind in ("cuda", "mps", "cpu") if kind in present)
+        if name == "cpu":
+            return CPU, _idle_card()
+    elif (name := str(name).lower()) not in present:
+        advice = f"There is no device {name} here: choose {' or '.join(present)}. {_idle_card()}"
+        raise ConfgradeError(advice.strip())
+    if name != "cpu" and (fault := _fault(name)):
+        return CPU, (
+            f"The device {name} failed a small trial ({fault}), so the CPU is used: "
+            "install a build of PyTorch that supports this GPU, from pytorch.org."
+        )
+    return torch.device(name), ""
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """MPS and the CPU's allocator raise a plain RuntimeError."""
+    plain = isinstance(error, RuntimeError) and any(words in str(error) for words in _NO_MEMORY)
+    return plain or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+@contextmanager
+def minding_memory(device: torch.device, task: str, remedy: str) -> Iterator[None]:
+    """Raise ModelError, with the remedy, in place of any kind of running out of memory."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not lacks_memory(error):
+            raise
+        message = Message(
+            "out_of_memory",
+            "The {kind} has too little memory to {task}: {remedy}.",
+            kind=device.type.upper(),
+            task=task,
+            remedy=remedy,
+        )
+        raise ModelError(message) from error
+
+
+@cache
+def _fault(name: str) -> str:
+    """A wheel that lacks the card's architecture still calls the card available."""
+    try:
+        images = torch.ones(2, 3, 8, 8, device=name)
+        maps = torch.nn.functional.conv2d(images, images)
+        (maps.flatten(1) @ maps.flatten(1)).cpu()
+    except (AssertionError, RuntimeError) as error:
+        return cause_of(error)
+    return ""
+
+
+def _idle_card() -> str:
+    if sys.platform == "win32" and not torch.version.cuda and shutil.which("nvidia-smi"):
+        return (
+            "This computer has an NVIDIA card, but its PyTorch is built for the CPU alone: "
+            "install the CUDA build from pytorch.org to use the card."
+        )
+    return ""
+
+
+def _keep_triton_out() -> None:
+    """Torch imports Triton if it can, and its LLVM crashes beside the one that Mesa draws with."""
+    if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
+        if sys.modules.setdefault("triton", None) is None:  # type: ignore[arg-type]
+            # Torch has by now chosen Triton kernels for some CUDA operators, such as bmm.
+            os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
+            if native := getattr(torch.backends, "python_native", None):
+                native.triton.enabled = False

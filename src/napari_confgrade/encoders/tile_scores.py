@@ -1,0 +1,115 @@
+"""Scores for each tile that another tool computed: WSInfer's tables, or any with x and y."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables.reading import read_table
+from napari_confgrade.tables.table import Table, fold, heading_key, number
+
+TABLE_SUFFIXES = (".csv", ".tsv")
+_LEAST = 1e-7  # keeps a certain tile's risks finite
+_ROUNDING = 0.02  # by how much rounded probabilities may miss a sum of 1
+_PEEK_BYTES = 8192
+_CORNER = {
+    axis: f"min{axis} {axis}min {axis} {axis}0 tile{axis} coord{axis} {axis}coord" for axis in "xy"
+}
+_CENTRE = {axis: f"centroid{axis} centre{axis} center{axis} {axis}center c{axis}" for axis in "xy"}
+_X, _Y = (
+    [" ".join(f"{key} {key}px {key}um" for key in f"{_CORNER[a]} {_CENTRE[a]}".split())]
+    for a in "xy"
+)
+_WIDTH, _HEIGHT = ["width w size tilesize patchsize"], ["height h"]
+_NO_SCORES = {"", "slide", "slideid", "file", "filename", "index", "id", "tile", "tileid", "level"}
+_SCORE = re.compile(r"(prob|probability|p|score|logit)[ _:.-]+(.+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class TileScores:
+    """`classes` are sorted, so that tables whose columns differ in order agree."""
+
+    classes: tuple[str, ...]
+    log_probabilities: np.ndarray
+    xy: np.ndarray
+    size: float | None
+    centred: bool
+    in_um: bool
+
+
+def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(probabilities.clip(_LEAST, 1), dtype=np.float32)
+
+
+def are_probabilities(scores: np.ndarray) -> bool:
+    """Whether each row lies between 0 and 1 and, if it has several numbers, sums to 1."""
+    sums_to_one = scores.shape[1] == 1 or abs(scores.sum(axis=1) - 1).max() <= _ROUNDING
+    return bool(sums_to_one and scores.min() >= 0 and scores.max() <= 1 + _ROUNDING)
+
+
+def is_tile_table(path: Path) -> bool:
+    """Whether a table has headings for x and y. Label tables lie in the same folders."""
+    if path.suffix.lower() not in TABLE_SUFFIXES or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(_PEEK_BYTES).decode("ascii", "ignore").replace("\0", "")
+    keys = set(map(heading_key, re.split(r"[,;\t|\r\n]", start)))
+    return all(keys & set(spellings[0].split()) for spellings in (_X, _Y))
+
+
+def read_tile_scores(path: Path) -> TileScores:
+    """Raises ConfgradeError."""
+    table = read_table(path, [*_X, *_Y, *_WIDTH, *_HEIGHT], [])
+    x, y, width, height = (table.find(None, s, "features") for s in (_X, _Y, _WIDTH, _HEIGHT))
+    if x is None or y is None:
+        raise ConfgradeError(
+            f"{table.name} has no tile positions among {table.headings()}: head them x and y."
+        )
+    classes, probabilities = _scores(table, table.besides([x, y, width, height]))
+    order, xy = np.argsort(classes), _numbers(table, [x, y])
+    if len(np.unique(xy, axis=0)) < len(xy):
+        raise ConfgradeError(
+            f"{table.name} has the same tile more than once: give one table for each slide."
+        )
+    return TileScores(
+        tuple(classes[k] for k in order),
+        log_probabilities(probabilities[:, order]),
+        xy,
+        size=None if width is None else float(np.median(_numbers(table, [width]))) or None,
+        centred=heading_key(table.header[x]).startswith(tuple(_CENTRE["x"].split())),
+        in_um=bool(re.search(r"[uμ]m\b|micron", fold(table.header[x]))),
+    )
+
+
+def _scores(table: Table, columns: list[int]) -> tuple[list[str], np.ndarray]:
+    marked = {c: found for c in columns if (found := _SCORE.fullmatch(table.header[c]))}
+    columns = [*marked] or [c for c in columns if heading_key(table.header[c]) not in _NO_SCORES]
+    classes = [fold(marked[c][2] if marked else table.header[c]) for c in columns]
+    if not columns or len(set(classes)) < len(classes):
+        raise ConfgradeError(
+            f"{table.name} needs one column of scores for each class, headed prob_ and its name."
+        )
+    scores, kinds = _numbers(table, columns), {found[1].lower() for found in marked.values()}
+    outside = scores.min() < 0 or scores.max() > 1
+    if len(columns) > 1 and kinds != {"logit"} and are_probabilities(scores / 100):
+        scores = scores / 100
+    elif kinds == {"logit"} or (kinds == {"score"} and outside):
+        scores = softmax(scores, axis=1) if len(columns) > 1 else expit(scores)
+    if not are_probabilities(scores):
+        raise ConfgradeError(
+            f"In {table.name}, {table.headings(columns)} are no probabilities that sum to 1: "
+            "head each class's column prob_ and its name, or logit_ and its name."
+        )
+    if len(columns) == 1:
+        return [f"not {classes[0]}", classes[0]], np.hstack([1 - scores, scores])
+    return classes, scores
+
+
+def _numbers(table: Table, columns: list[int]) -> np.ndarray:
+    values = np.array([list(map(number, table.cells(column))) for column in columns], float).T
+    bad = ((row, columns[place]) for row, place in np.argwhere(~np.isfinite(values)).tolist())
+    table.refuse(bad, "bad_number", "cells that are no numbers", "correct them, or remove the rows")
+    return values

@@ -1,0 +1,1 @@
+"""Other people's tile classifiers, and tables of their scores, as models of ours."""

@@ -1,0 +1,224 @@
+"""From a classifier, or from tables of its scores, to a model's folder."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from napari_confgrade.confidence.detection import Detection
+from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Basis, Count, Policy, Thresholds
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.encoders import hub
+from napari_confgrade.encoders.classifier import Classifier
+from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.encoders.foreign import read_features
+from napari_confgrade.encoders.registry import IMAGENET_MEAN, IMAGENET_STD
+from napari_confgrade.encoders.tile_scores import TABLE_SUFFIXES, is_tile_table, read_tile_scores
+from napari_confgrade.errors import ConfgradeError, ModelError
+from napari_confgrade.evaluation.runs import check_writable
+from napari_confgrade.grading.bags import describe_features
+from napari_confgrade.importing import networks, wsinfer
+from napari_confgrade.importing.feeding import Feeding
+from napari_confgrade.models.description import IMPORTED, HeadInfo, ModelInfo
+from napari_confgrade.models.folder import (
+    ENCODER,
+    ModelFolder,
+    check_vacant,
+    pack_weights,
+    write_model,
+)
+from napari_confgrade.models.heads.tiles import NO_GRADE
+from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.records import changed
+from napari_confgrade.slides.tiling import Tiling
+from napari_confgrade.tables.table import heading_key
+from napari_confgrade.training.job import tile_mm2
+from napari_confgrade.wording import counted, listed, quoted
+
+_USUAL_SIDE = 224
+_FOCUS_ODDS = 64
+
+
+def import_model(
+    source: str | nn.Module, out: Path, scale: Scale | None, given: Feeding, about: str = ""
+) -> Job[ModelFolder]:
+    """Write a model on probation. What is `given` overrules a WSInfer configuration."""
+    check_vacant(out)
+    check_writable(out)
+    yield Progress("Reading the model")
+    if isinstance(source, str) and (table := _first_table(Path(source))):
+        classes = read_tile_scores(table).classes
+        scale, grades = yield from _match(classes, scale)
+        encoder = describe_features(read_features(table))
+        return _write(out, about, scale, grades, classes, encoder, Tiling(), {})
+    network, feeding = yield from _open(source, given)
+    if feeding.mpp is None:
+        template = "The file does not say at which µm/px the network learned: give {mpp}."
+        raise ConfgradeError.of("no_mpp", template)
+    feeding = yield from _complete(feeding, networks.fixed_side(network))
+    assert feeding.tile_size and feeding.mean and feeding.std
+    side = feeding.input_px or feeding.tile_size
+    yield Progress("Trying the network")
+    graph = networks.as_graph(network, side)
+    scores = networks.try_out(Classifier(graph, feeding.mean, feeding.std, None, "logits"), side)
+    classes = yield from _classes(feeding.classes, scale, scores.shape[1])
+    scale, grades = yield from _match(classes, scale)
+    info = NetworkInfo.model_validate(
+        {
+            "name": "imported classifier",
+            "repository": None,
+            "revision": None,
+            "sha256": hashlib.sha256(graph).hexdigest(),
+            "pooling": networks.kind_of_outputs(scores, feeding.outputs),
+            "width": len(classes),
+            "mean": feeding.mean,
+            "std": feeding.std,
+            "input_px": None if side == feeding.tile_size else side,
+        }
+    )
+    tiling = changed(Tiling(), size_px=feeding.tile_size, mpp=feeding.mpp)
+    files = {hub.GRAPH: graph, hub.CONFIG: json.dumps({"class_names": classes}).encode()}
+    return _write(out, about, scale, grades, classes, info, tiling, files)
+
+
+def _first_table(path: Path) -> Path | None:
+    if not path.is_dir():
+        return path if path.suffix.lower() in TABLE_SUFFIXES and path.exists() else None
+    if (path / wsinfer.NETWORK).exists():
+        return None
+    return next(filter(is_tile_table, sorted(path.rglob("*"))), None)
+
+
+def _open(source: str | nn.Module, given: Feeding) -> Job[tuple[nn.Module | bytes, Feeding]]:
+    if isinstance(source, nn.Module):
+        return source, given
+    if not (path := Path(source)).exists():
+        if not wsinfer.is_hub_id(source):
+            raise ModelError(f"There is no file or folder {source}: check the path.")
+        path = yield from wsinfer.download(source)
+    path = path.parent if path.name == wsinfer.CONFIG else path
+    path = path / wsinfer.NETWORK if path.is_dir() else path
+    if not path.is_file():
+        raise ModelError(
+            f"{source} holds no {wsinfer.NETWORK} and no tables of tile scores: give a WSInfer "
+            "folder, an ONNX or TorchScript file, or tables with x, y and scores."
+        )
+    if path.name == wsinfer.NETWORK and (config := path.with_name(wsinfer.CONFIG)).exists():
+        own = wsinfer.read_config(config)
+        if given.tile_size not in (None, own.tile_size):
+            template = "{name} says that tiles are {side} px: drop {tile_size}."
+            raise ModelError.of("network_misfit", template, name=config.name, side=own.tile_size)
+        given = changed(own, **given.model_dump())
+    return (yield from networks.open_network(path)), given
+
+
+def _complete(feeding: Feeding, fixed: int | None) -> Job[Feeding]:
+    """With the usual values for what nobody has said, and a notice of each."""
+    if fixed and (side := feeding.input_px or feeding.tile_size or fixed) != fixed:
+        template = "The network takes only tiles of {fixed} px, not {side}: drop {tile_size}."
+        raise ModelError.of("network_misfit", template, fixed=fixed, side=side)
+    if not (feeding.tile_size or fixed):
+        template = "Tiles are taken to be {side} px: if it learned on others, give {tile_size}."
+        yield Notice.of("size_assumed", template, side=_USUAL_SIDE)
+    if not (feeding.mean and feeding.std):
+        yield Notice.of(
+            "colours_assumed",
+            "Colours from 0 to 1 are standardised by ImageNet's mean and deviation: if the network "
+            "learned with others, or with none, import it again with {mean} and {std}.",
+        )
+    usual = Feeding(tile_size=fixed or _USUAL_SIDE, mean=IMAGENET_MEAN, std=IMAGENET_STD)
+    return changed(usual, **feeding.model_dump())
+
+
+def _classes(
+    named: tuple[str, ...] | None, scale: Scale | None, outputs: int
+) -> Job[tuple[str, ...]]:
+    classes = named or (scale.grades if scale else ())
+    if outputs == len(classes) == 1 and named:
+        return f"not {named[0]}", named[0]
+    if max(outputs, 2) != len(classes):
+        raise ModelError.of(
+            "wrong_outputs",
+            "The network has {given}, and {count} were named: give {classes} in the order "
+            "of its outputs, and {scale} for those that are grades, mildest first.",
+            given=counted(outputs, "output"),
+            count=f"{len(classes)} classes",
+        )
+    if not named:
+        yield Notice.of(
+            "order_assumed",
+            "The network's outputs are taken to be {names}, in that order: if they are not, import "
+            "it again with {classes}.",
+            names=listed(classes),
+        )
+    return classes
+
+
+def _match(classes: Sequence[str], scale: Scale | None) -> Job[tuple[Scale, np.ndarray]]:
+    """Each class's grade. The order of classes never says which is worse, so the user must."""
+    names = listed(map(quoted, classes), most=30)
+    if scale is None:
+        template = (
+            "The classes are {names}: give {scale}, with those that are grades, mildest first."
+        )
+        raise ConfgradeError.of("no_scale", template, names=names)
+    grades = np.array([_grade_of(name, scale) for name in classes])
+    if len(classes) == len(scale) == 2 and any(
+        f"not {a}" == b for a, b in (classes, classes[::-1])
+    ):
+        grades = np.where(grades == NO_GRADE, 1 - grades.max(), grades)
+    if lacking := [grade for k, grade in enumerate(scale.grades) if k not in grades]:
+        template = "No class is named {lacking}: make {scale} of the classes {names}."
+        lacks = listed(map(quoted, lacking))
+        raise ConfgradeError.of("no_class", template, lacking=lacks, names=names)
+    if others := [name for name, k in zip(classes, grades, strict=True) if k == NO_GRADE]:
+        yield Notice.of(
+            "no_grade",
+            "Tiles of {names} are left out of every grade, as the scale does not name them.",
+            names=listed(map(quoted, others), most=30),
+        )
+    return scale, grades
+
+
+def _grade_of(name: str, scale: Scale) -> int:
+    for key in str.casefold, heading_key:  # "3+4" and "34", or "1+" and "1", may both be grades
+        keys = [key(grade) for grade in scale.grades]
+        if keys.count(key(name)) == 1 and (key is str.casefold or any(map(str.isalpha, name))):
+            return keys.index(key(name))
+    return NO_GRADE
+
+
+def _write(
+    out: Path,
+    about: str,
+    scale: Scale,
+    grades: np.ndarray,
+    classes: Sequence[str],
+    encoder: NetworkInfo | FeaturesInfo,
+    tiling: Tiling,
+    files: dict[str, bytes],
+) -> ModelFolder:
+    weights = pack_weights({"head": {"grades": grades}, "training": {"slides": np.zeros(0, "i8")}})
+    facts = {"recipe": IMPORTED, "classes": ", ".join(classes)}
+    if others := [name for name, k in zip(classes, grades, strict=True) if k == NO_GRADE]:
+        facts["no_grade"] = ", ".join(others)
+    margin = np.log(_FOCUS_ODDS)
+    info = ModelInfo(
+        name=out.resolve().name,
+        about=about,
+        scale=scale,
+        tiling=tiling,
+        encoder=encoder,
+        head=HeadInfo(kind="tiles", folds=1, seeds=1, dropout=0, passes=0, focus_margin=margin),
+        weights_sha256=hashlib.sha256(weights).hexdigest(),
+        policy=Policy(
+            thresholds=Thresholds(confidence=CLEAR_CONFIDENCE, basis=Basis(count=Count.start())),
+            detection=Detection(tile_mm2=tile_mm2(encoder, tiling)),
+        ),
+        training={**facts},
+    )
+    contents = {f"{ENCODER}/{name}": content for name, content in files.items()}
+    return write_model(out, info, weights, None, copies={}, texts=contents)

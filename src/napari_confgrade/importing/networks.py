@@ -1,0 +1,151 @@
+"""Any classifier as an ONNX graph, which is data: a model that holds one runs no program."""
+
+import copy
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from napari_confgrade.encoders.classifier import Classifier
+from napari_confgrade.encoders.graphs import export, open_graph, run_graph
+from napari_confgrade.encoders.tile_scores import are_probabilities
+from napari_confgrade.encoders.views import stained_noise
+from napari_confgrade.errors import ModelError, cause_of
+from napari_confgrade.progress import Job, Notice
+
+MAX_BYTES = 2_000_000_000  # what one ONNX file can hold
+_TRIAL_TILES = 6
+_TOLERANCE = 1e-3
+
+
+def open_network(path: Path) -> Job[nn.Module | bytes]:
+    """A TorchScript file's module, or an ONNX file's graph. Raises ModelError."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ModelError(f"{path.name} is over 2 GB: extract features with it, and train on those.")
+    try:
+        if not _is_torchscript(path):
+            graph = onnx.load(path, format="protobuf").SerializeToString()
+            open_graph(graph)
+            return graph
+        yield Notice.of(
+            "torchscript",
+            "{name} is TorchScript, which is a program. It is run now, because you named it. The "
+            "new model holds only its sums, as ONNX, and runs no program.",
+            name=path.name,
+        )
+        with warnings.catch_warnings(action="ignore"):
+            return torch.jit.load(path, map_location="cpu")
+    except Exception as error:  # each library has its own ways to fail on a foreign file
+        raise ModelError(
+            f"{path.name} is no ONNX or TorchScript model that can be loaded ({cause_of(error)}). "
+            "Weights alone are not enough: save the whole network with torch.jit.save or "
+            "torch.onnx.export, or pass the module to import_model in Python."
+        ) from error
+
+
+def fixed_side(network: nn.Module | bytes) -> int | None:
+    """The only size of tile that a graph takes, if it says. Raises ModelError for other inputs."""
+    if not isinstance(network, bytes):
+        return None
+    inputs = open_graph(network).get_inputs()
+    shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type == "tensor(float)" else []
+    if len(shape) != 4:
+        found = ", ".join(f"{each.type} {each.shape}" for each in inputs) or "nothing"
+        raise ModelError(
+            f"The network takes {found}, not one batch of RGB tiles in float32: export it again."
+        )
+    return shape[2] if isinstance(shape[2], int) else None
+
+
+def as_graph(network: nn.Module | bytes, side: int) -> bytes:
+    """A module's graph is checked against the module itself. Raises ModelError."""
+    if isinstance(network, bytes):
+        return network
+    module = copy.deepcopy(network).cpu().float().eval()  # the caller's stays as it was
+    images = torch.from_numpy(stained_noise(2, side)).permute(0, 3, 1, 2).contiguous() / 128 - 1
+    try:
+        with torch.no_grad():
+            expected = torch.cat([_scores(module(image[None])) for image in images]).numpy()
+    except Exception as error:  # the user's code can fail in any way
+        raise misfit(side, error) from error
+    try:
+        scripted = isinstance(module, torch.jit.ScriptModule)
+        graph = export(module if scripted else _Scores(module), side)
+        found = run_graph(open_graph(graph), images.numpy())
+        if not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE, equal_nan=True):
+            raise ValueError("the graph gives other numbers")
+    except Exception as error:
+        raise ModelError(
+            f"The network cannot be turned into ONNX ({cause_of(error)}): export it yourself, or "
+            "run it elsewhere and import its tables of tile scores."
+        ) from error
+    return graph
+
+
+def try_out(classifier: Classifier, side: int) -> np.ndarray:
+    """Its numbers for a few synthetic tiles, a white one and a black one. Raises ModelError."""
+    plain = np.full((2, side, side, 3), 255, np.uint8) * np.uint8([1, 0])[:, None, None, None]
+    try:
+        scores = classifier.raw(np.vstack([stained_noise(_TRIAL_TILES, side), plain]))
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise misfit(side, error) from error
+    if not np.isfinite(scores).all():
+        template = "The network gives numbers that are not finite: check {mean} and {std}."
+        raise ModelError.of("not_finite", template)
+    return scores
+
+
+def kind_of_outputs(scores: np.ndarray, stated: str | None) -> str:
+    """Whether they are logits or probabilities. Raises ModelError where that cannot be told."""
+    certain = are_probabilities(scores)
+    if stated == "probabilities" and not certain:
+        template = "The network's outputs are no probabilities that sum to 1: drop {outputs}."
+        raise ModelError.of("no_probabilities", template)
+    if not stated and not certain and scores.min() >= 0 and scores.max() <= 1:
+        raise ModelError.of(
+            "unclear_outputs",
+            "The network's outputs lie between 0 and 1 but do not sum to 1, as separate yes-or-no "
+            "answers would. If they are one class's score each, set {outputs} to logits.",
+        )
+    return stated or ("probabilities" if certain else "logits")
+
+
+def misfit(side: int, error: Exception) -> ModelError:
+    return ModelError.of(
+        "network_misfit",
+        "The network fails on RGB tiles of {side} px ({cause}): "
+        "give the {tile_size} that it learned on.",
+        side=side,
+        cause=str(error).strip().splitlines()[-1][:200].rstrip(".")
+        if str(error).strip()
+        else repr(error),
+    )
+
+
+class _Scores(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.eval()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return _scores(self.network(images))
+
+
+def _scores(output: object) -> Tensor:
+    """transformers' classifiers wrap their logits."""
+    if not isinstance(scores := getattr(output, "logits", output), Tensor):
+        raise TypeError(f"it returns a {type(output).__name__}, not one tensor of scores")
+    return scores
+
+
+def _is_torchscript(path: Path) -> bool:
+    """A checkpoint is a zip file too, but has no code. It is never unpickled."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
