@@ -35,6 +35,10 @@ class CalibrateSettings(groups.CohortOptions, groups.DeviceOptions):
         float | None,
         about("Most errors", "Certify at most this share of errors if accepted.", "A", gt=0, lt=1),
     ] = None
+    estimated_error: Annotated[
+        float | None,
+        about("Estimated errors", "As the default, for another share than 0.05.", "A", gt=0, lt=1),
+    ] = None
     delta: Annotated[
         float, about("Chance of failing", "The chance that a certificate fails.", "P", gt=0, lt=1)
     ] = 0.1
@@ -48,12 +52,16 @@ class CalibrateSettings(groups.CohortOptions, groups.DeviceOptions):
 
         if [self.keep, self.npv, self.max_error].count(None) < 2:
             raise conflict("Give only one of {keep}, {npv} and {max_error}.")
+        if self.estimated_error and (self.keep or self.npv or self.max_error):
+            raise conflict("{estimated_error} is a target of its own: drop it, or the other.")
         if self.npv_grade and self.npv is None:
             raise conflict("{npv_grade} goes with {npv}: add that, or drop it.")
         if self.max_error is not None:
             return Certified(self.max_error, self.delta, self.errors)
         if (self.delta, self.errors) != (Certified.delta, Certified.errors):
             raise conflict("{delta} and {errors} go with {max_error}: add that, or drop them.")
+        if self.estimated_error:
+            return EstimatedError(self.estimated_error)
         if self.npv is None:
             return EstimatedError() if self.keep is None else Keep(self.keep)
         if (name := self.npv_grade or grades[1]) not in grades[1:]:
@@ -67,19 +75,24 @@ class CalibrateSettings(groups.CohortOptions, groups.DeviceOptions):
 def calibrate_job(settings: CalibrateSettings) -> Job[Outcome["Model"]]:
     """Returns the new Model, whose `calibration` says how it flags this cohort.
 
-    `labels` may be a DataFrame. Without `out`, it lasts until Python ends, unless it is saved.
+    `labels` may be a DataFrame, or results with decisions. Without `out`, the model lasts until
+    Python ends, unless it is saved.
     """
+    from napari_confgrade.api.labelling import read_cohort
     from napari_confgrade.evaluation.runs import check_writable
+    from napari_confgrade.models.folder import check_vacant
 
-    grades = folder_of(settings.model).info.scale.grades
-    target, files = settings.target(grades), settings.cohort(settings.labels)
-    check_writable(out := settings.out or temporary("calibrated"))
+    scale = folder_of(settings.model).info.scale
+    grades, target = scale.grades, settings.target(scale.grades)
+    check_vacant(out := settings.out or temporary("calibrated"))
+    check_writable(out)
+    labelled = read_cohort(settings, settings.labels, scale)
 
     from napari_confgrade.api.model import Model
     from napari_confgrade.evaluation import calibrating
 
     old = loaded(settings.model, settings)
-    done = yield from calibrating.calibrate(old, files, out, target)
+    done = yield from calibrating.calibrate(old, labelled, out, target)
     summary, policy = done.summary, done.model.info.policy
     facts = {
         "Thresholds": policy.thresholds.basis.describe(),

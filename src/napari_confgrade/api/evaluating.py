@@ -67,8 +67,11 @@ class PredictionSettings(JobSettings):
 
 
 def evaluate_job(settings: EvaluateSettings) -> Job[Outcome["Evaluation"]]:
-    """Returns an Evaluation. Tables may be DataFrames. Without `out`, nothing is written."""
-    from napari_confgrade.cohorts.labelled import Labelled
+    """Returns an Evaluation. Without `out`, nothing is written.
+
+    Tables may be DataFrames, and `labels` may be results with decisions.
+    """
+    from napari_confgrade.api.labelling import read_cohort
     from napari_confgrade.cohorts.predictions import read_predictions
     from napari_confgrade.confidence.scale import load_scale
     from napari_confgrade.evaluation.graded import grade_labelled
@@ -94,7 +97,7 @@ def evaluate_job(settings: EvaluateSettings) -> Job[Outcome["Evaluation"]]:
             "Give either labels with {model}, or {predictions}; {truth}, {scores}, {kind} "
             "and {scale} go with {predictions}."
         )
-    labelled = Labelled.read(settings.cohort(labels, settings.raters), folder_of(model).info.scale)
+    labelled = read_cohort(settings, labels, folder_of(model).info.scale, settings.raters)
     graded = yield from grade_labelled(loaded(model, settings), labelled)
     return (yield from _measure(graded.run, out, graded.failed))
 

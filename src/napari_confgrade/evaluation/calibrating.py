@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
+from napari_confgrade.cohorts.labelled import Labelled
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.fitting import check_enough_patients, fit_policy, refitting_slides
@@ -30,11 +30,10 @@ class Calibrated:
     failed: int
 
 
-def calibrate(model: Grader, files: CohortFiles, out: Path, target: Target) -> Job[Calibrated]:
+def calibrate(model: Grader, labelled: Labelled, out: Path, target: Target) -> Job[Calibrated]:
     """Write the new model into `out`. Raises ConfgradeError if the target is out of reach."""
     check_vacant(out)
     check_writable(out)
-    labelled = Labelled.read(files, model.info.scale)
     if isinstance(target, Certified) and labelled.uncertifiable:
         raise ConfgradeError(labelled.uncertifiable)
     if isinstance(target, Certified):

@@ -7,10 +7,11 @@ from pathlib import Path
 from qtpy.QtWidgets import QWidget
 
 from napari_confgrade.api.evaluating import EvaluateSettings
+from napari_confgrade.api.exporting import results_at
 from napari_confgrade.cohorts.columns import GRADE, PATIENT, SLIDE, TRUTH
 from napari_confgrade.confidence.scale import PRESETS, load_scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.runs import Run, run_of_model
+from napari_confgrade.evaluation.runs import DESCRIPTION, Run, run_of_model
 from napari_confgrade.models.folder import is_model, open_model
 from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.table import Table
@@ -33,7 +34,7 @@ from napari_confgrade.viewer.widgets.plots import SMALL
 from napari_confgrade.viewer.workspace import Workspace
 
 _OWN, _OPENED, _RUN, _TABLE = range(4)
-_HEADINGS = "truth", "slide_column", "patient_column"
+_HEADINGS = "truth", "slide_column", "patient_column", "site_column"
 _OF_TABLE = "scores", "kind", "scale", *_HEADINGS
 _EMPTY = (
     "Thresholds decide which slides are accepted and which go to review. To see what they do to "
@@ -43,10 +44,19 @@ _EMPTY = (
 
 
 class CohortPanel(QWidget):
-    """It follows the model's own validation cohort until the user opens another."""
+    """It follows the model's own validation cohort until the user opens another.
 
-    def __init__(self, workspace: Workspace, loaded: Callable[[Tuning | None], object]) -> None:
+    A folder of results is no cohort yet, and goes to `evaluate`.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        loaded: Callable[[Tuning | None], object],
+        evaluate: Callable[[Path], object],
+    ) -> None:
         super().__init__()
+        self._evaluate = evaluate
         self._workspace, self._loaded, self._worker = workspace, loaded, workspace.loop.worker(self)
         self.path: Path | None = None
         self._run: Run | None = None
@@ -69,6 +79,9 @@ class CohortPanel(QWidget):
 
     def open(self, path: Path | None) -> None:
         """A table, a run or a model, which comes into use. None is the model's own cohort."""
+        if path and (results := _results_at(path)):
+            self._evaluate(results)
+            return
         if path and is_model(path):
             try:
                 self._workspace.grading.use_model(open_model(path))
@@ -154,7 +167,7 @@ class CohortPanel(QWidget):
             self.source.addItem(f"Validation slides of {model.info.name}", _OWN)
         if self.path:
             self.source.addItem(self.path.name, _OPENED)
-        self.source.addItem("An evaluate or calibrate folder…", _RUN)
+        self.source.addItem("An evaluation or a folder of results…", _RUN)
         self.source.addItem("A table of predictions…", _TABLE)
         self.source.setCurrentIndex(self.source.findData(_OPENED if self.path else _OWN))
 
@@ -163,7 +176,12 @@ class CohortPanel(QWidget):
         if chosen == _OWN and self.path:
             self.open(None)
         elif chosen == _RUN:
-            ask_folder(self, "Choose an evaluation's or a model's folder", self.open)
+            ask_folder(self, "Choose an evaluation, a model or reviewed slides", self.open)
         elif chosen == _TABLE:
             ask_file(self, "Choose a table of predictions", self.open, TABLES)
         self._list()
+
+
+def _results_at(path: Path) -> Path | None:
+    is_cohort = not path.is_dir() or is_model(path) or (path / DESCRIPTION).is_file()
+    return None if is_cohort else results_at(path)

@@ -10,6 +10,7 @@ from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.confidence.thresholds import Target
 from napari_confgrade.viewer.controllers.tuning import Tuning
 from napari_confgrade.viewer.controllers.workers import as_job
+from napari_confgrade.viewer.docks.thresholds.checking import CheckPanel
 from napari_confgrade.viewer.docks.thresholds.cohort import CohortPanel
 from napari_confgrade.viewer.docks.thresholds.outcome import Counts, Matrix, describe_outcome
 from napari_confgrade.viewer.docks.thresholds.saving import SavePanel
@@ -44,7 +45,10 @@ class ThresholdsDock(Dock):
         self.tuning: Tuning | None = None
         loop = self.workspace.loop
         self._fitting, self._finding = loop.worker(self), loop.worker(self)
-        self.cohort = CohortPanel(self.workspace, self._take)
+        self.cohort = CohortPanel(self.workspace, self._take, lambda at: self.check.evaluate_on(at))
+        self.check: CheckPanel = CheckPanel(
+            self.workspace, lambda: self.targets.target, self.cohort.open
+        )
         self.counts, self.scatter = Counts(), Scatter(self.move_to, self.pick, self._describe)
         legend = key(*_KEY, ("", "★", "open"))
         self.message = Alert()
@@ -57,7 +61,7 @@ class ThresholdsDock(Dock):
         parts = [self.counts, self.scatter, legend, self.hand, self.targets, self.message]
         parts += [self.basis, self.figures, self.matrix, self.trade_off, self.saving]
         self._body = stack(*parts, stretch=parts.index(self.trade_off), spacing=3)
-        self.fill(self.cohort, self._body, growing=self._body)
+        self.fill(self.check, self.cohort, self._body, growing=self._body)
 
         events = self.session.events
         listen(self, self._follow_policy, events.policy)
@@ -112,7 +116,7 @@ class ThresholdsDock(Dock):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         # Not left to the layout, where a text that grows would shift the line under the pointer.
-        self.scatter.setFixedHeight(max(160, (self.height() - 300) // 2))
+        self.scatter.setFixedHeight(max(160, (self.height() - 330) // 2))
         super().resizeEvent(event)
 
     def _describe(self, index: int) -> str:

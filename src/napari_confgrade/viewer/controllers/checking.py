@@ -1,0 +1,50 @@
+"""Evaluating and calibrating the model in use, and where the viewer keeps what comes of it."""
+
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from napari_confgrade.api.calibrating import CalibrateSettings, calibrate_job
+from napari_confgrade.api.evaluating import EvaluateSettings, evaluate_job
+from napari_confgrade.confidence.thresholds import Certified, Keep, Npv, Target
+from napari_confgrade.evaluation.runs import open_run
+from napari_confgrade.models.folder import ModelFolder
+from napari_confgrade.progress import Job, Progress
+from napari_confgrade.results.store import RESULTS_FILE
+from napari_confgrade.review.worklist import results_folder
+from napari_confgrade.viewer.controllers.tuning import Tuning
+
+
+def evaluate(model: ModelFolder, cohort: dict[str, Any]) -> Job[tuple[Path, list[str]]]:
+    """Returns the evaluation's folder, and the sighting keys of the slides that it names."""
+    yield Progress("Loading the model")
+    out = _vacant(cohort["labels"], "evaluations", model.info.name)
+    yield from evaluate_job(EvaluateSettings(model=model.address, out=out, **cohort))
+    tuning = Tuning.of(open_run(out), model)
+    return out, list(map(tuning.sighting_key, range(len(tuning.run.cohort))))
+
+
+def calibrate(model: ModelFolder, cohort: dict[str, Any], target: Target) -> Job[ModelFolder]:
+    yield Progress("Loading the model")
+    stem = f"{model.info.name.partition('-calibrated-')[0]}-calibrated"
+    out, aim = _vacant(cohort["labels"], "models", stem), _aim(target, model.info.scale.grades)
+    settings = CalibrateSettings(model=model.address, out=out, **cohort, **aim)
+    return (yield from calibrate_job(settings)).value.folder
+
+
+def _aim(target: Target, grades: tuple[str, ...]) -> dict[str, Any]:
+    match target:
+        case Keep(share):
+            return {"keep": share}
+        case Npv(level, grade):
+            return {"npv": level, "npv_grade": grades[min(grade, len(grades) - 1)]}
+        case Certified(alpha, delta, errors):
+            return {"max_error": alpha, "delta": delta, "errors": errors}
+    return {"estimated_error": target.alpha}
+
+
+def _vacant(labels: Path, kind: str, stem: str) -> Path:
+    """A new folder among the results that the labels belong to."""
+    results = labels if (labels / RESULTS_FILE).is_file() else results_folder([labels])
+    name = "".join(letter if letter.isalnum() else "-" for letter in stem)
+    return next(path for n in count(1) if not (path := results / kind / f"{name}-{n}").exists())
