@@ -12,6 +12,9 @@ contributions:
     - id: napari-confgrade.sample
       title: Draw a synthetic biopsy
       python_name: napari_confgrade.viewer.layers.reader:sample_slide
+    - id: napari-confgrade.workspace
+      title: Open the review workspace
+      python_name: napari_confgrade.viewer.docks.start.dock:StartDock
     - id: napari-confgrade.grade
       title: Grade a slide
       python_name: napari_confgrade.viewer.docks.grade.dock:GradeDock
@@ -51,6 +54,7 @@ contributions:
       key: synthetic-biopsy
       display_name: Synthetic biopsy (H&E)
   widgets:
+    - {command: napari-confgrade.workspace, display_name: Review workspace}
     - {command: napari-confgrade.grade, display_name: Grade}
     - {command: napari-confgrade.worklist, display_name: Worklist}
     - {command: napari-confgrade.confidence, display_name: Confidence}
@@ -63,6 +67,7 @@ contributions:
       - command: napari-confgrade.train
       - command: napari-confgrade.lab
     napari/layers/annotate:
+      - command: napari-confgrade.workspace
       - command: napari-confgrade.worklist
     napari/layers/measure:
       - command: napari-confgrade.confidence

@@ -36,3 +36,8 @@ def tip_at(widget, place):
     text = QToolTip.text()
     QToolTip.hideText()
     return text
+
+
+def in_view(widget):
+    """Whether any of it is on screen. Qt calls a dock visible even behind another tab."""
+    return not widget.visibleRegion().isEmpty()

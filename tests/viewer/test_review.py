@@ -76,7 +76,10 @@ def test_a_folder_is_reviewed_by_keyboard(
         "c": ("second_opinion", None),
         "d": ("ungradable", None),
     }
-    assert "last one" in worklist.message.text() and "4 of 4 decided" in worklist.counts.text()
+    assert (
+        "last one" in worklist.decisions.message.text()
+        and "4 of 4 decided" in worklist.counts.text()
+    )
     assert lines(worklist)["b"][1] == "overruled: carcinoma, “=a s1”"
     keys("uu")
     assert review.current.source.name == "c" and set(verdicts(folder)) == {"a", "b"}
@@ -88,7 +91,9 @@ def test_a_folder_is_reviewed_by_keyboard(
     while worklist.workspace.slides.opening:
         QCoreApplication.sendPostedEvents()
     worklist.workspace.decisions.give_grade("benign")
-    assert "c" not in verdicts(folder) and "c was still opening" in worklist.message.text()
+    assert (
+        "c" not in verdicts(folder) and "c was still opening" in worklist.decisions.message.text()
+    )
     settle(worklist)
 
     event = review.folder.log.history()[0]
@@ -156,7 +161,10 @@ def test_a_grade_stays_seen_once_the_docks_have_closed(viewer, dock, settle, fol
     worklist.workspace.worklist.open([folder])
     settle(worklist)
     worklist.workspace.decisions.give_grade("benign")
-    assert not worklist.session.standing.blind and "not count as blind" in worklist.message.text()
+    assert (
+        not worklist.session.standing.blind
+        and "not count as blind" in worklist.decisions.message.text()
+    )
 
 
 def test_results_of_the_command_open_without_inference_after_a_move(

@@ -31,6 +31,7 @@ class Visit(_Remembered):
     centre: tuple[float, float] | None = None
     zoom: float | None = None
     blind: bool = False
+    alone: bool = False  # one slide, with no worklist
 
 
 class Preferences(_Remembered):

@@ -109,6 +109,8 @@ class Worklist:
     items: dict[str, Item]
     last_model: ModelFolder | None
     passed_over: list[str]
+    paths: Sequence[str | Path] = ()  # as it was opened
+    out: Path | None = None
     offered: list[str] = field(default_factory=list)  # suggested or drawn slides, in their turn
 
     def take_entries(self, entries: dict[str, Entry]) -> None:
@@ -205,7 +207,8 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
         sources, passed_over = find_sources(paths, features)
         sources = list(named_apart(sources, store, entries.values()))
     items = {source.name: Item(source) for source in sources}
-    worklist = Worklist(store, DecisionLog(store.folder), items, last_model(store), passed_over)
+    log = DecisionLog(store.folder)
+    worklist = Worklist(store, log, items, last_model(store), passed_over, paths, out)
     worklist.take_entries(entries)
     worklist.take_standings(worklist.log.standings())
     worklist.take_patients(worklist.log.patients())

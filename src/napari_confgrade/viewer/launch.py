@@ -9,16 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import napari
-from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget
 
 from napari_confgrade.files import atomic
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.slides.opening import looks_like_slide
-from napari_confgrade.viewer.widgets.dock import PLUGIN, WIDTH, Dock
+from napari_confgrade.viewer.widgets.dock import Dock
+from napari_confgrade.viewer.widgets.placing import PLUGIN, frames_in
 
-WINDOW_PX = 1600, 950
 _LARGE_IMPORT = 100  # modules
 _GRACE_SECONDS = 3
 
@@ -37,11 +35,12 @@ def launch(
     viewer = napari.Viewer(title="ConfGrade")
     single = len(paths) == 1 and (not Path(paths[0]).is_dir() or looks_like_slide(paths[0]))
     listed = bool(out or blind) or not single
-    dock = arrange(viewer, worklist=listed)
+    dock = arrange(viewer, worklist=listed and bool(paths))
     workspace = dock.workspace
     hasten_layer_removal(viewer)
-    workspace.session.features = features
-    workspace.worklist.set_reviewer(reviewer or workspace.session.reviewer)
+    workspace.session.features = features or workspace.session.features
+    if reviewer:
+        workspace.worklist.set_reviewer(reviewer)
     workspace.worklist.set_blind(blind)
     if model:
         workspace.grading.use_model(model)
@@ -63,38 +62,12 @@ def launch(
 
 
 def arrange(viewer: Any, *, worklist: bool) -> Dock:
-    """The worklist on the left, and the docks about the open slide as tabs on the right."""
-    names = ["Grade", "Confidence", "Thresholds", "Train", "My lab"]
-    names += ["Worklist"] if worklist else []
-    frames = {name: viewer.window.add_plugin_dock_widget(PLUGIN, name)[0] for name in names}
-    grade = frames["Grade"]
-    window: QMainWindow = grade.parent()
-    window.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
-    left = Qt.DockWidgetArea.LeftDockWidgetArea
-    own = [
-        frame
-        for frame in window.findChildren(QDockWidget)
-        if frame not in frames.values() and window.dockWidgetArea(frame) == left
-    ]
-    for name, frame in frames.items():
-        frame.setWindowTitle(name)
-        if name == "Worklist":
-            window.addDockWidget(left, frame)
-            for other in own:
-                window.tabifyDockWidget(frame, other)
-        elif frame is not grade:
-            window.tabifyDockWidget(grade, frame)
-    screen = window.screen().availableGeometry()
-    viewer.window.set_geometry(
-        screen.left(), screen.top(), *map(min, WINDOW_PX, (screen.width(), screen.height()))
-    )
-    QApplication.processEvents()  # tabs can be raised only once they are laid out
-    for tabs in window.findChildren(QTabBar):
-        tabs.setDrawBase(False)  # a white line, whatever the theme
-    for frame in filter(None, [grade, frames.get("Worklist")]):
-        frame.raise_()
-        window.resizeDocks([frame], [WIDTH], Qt.Orientation.Horizontal)
-    return grade.inner_widget()
+    """Open the Review workspace, with the Worklist or the Start tab in front. Returns Grade."""
+    start = viewer.window.add_plugin_dock_widget(PLUGIN, "Review workspace")[1]
+    start.place()
+    if worklist:
+        start.bring_forward("Worklist")
+    return frames_in(start.window())["Grade"].widget()
 
 
 def _exit_soon() -> None:

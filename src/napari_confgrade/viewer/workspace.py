@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from psygnal import Signal
+
 from napari_confgrade.viewer.controllers.app import Controllers
+from napari_confgrade.viewer.controllers.memory import MemoryController
 from napari_confgrade.viewer.layers.drawing import DrawingLayer
 from napari_confgrade.viewer.layers.microscope import Microscope
 from napari_confgrade.viewer.layers.overlays import Overlays
@@ -16,6 +19,8 @@ WORKSPACES: dict[int, "Workspace"] = {}
 class Workspace(Controllers):
     """It is made with a viewer's first dock, and its work stops with the last."""
 
+    closed = Signal()
+
     def __init__(self, viewer: Any) -> None:
         self.viewer, self.loop, self._docks = viewer, QtLoop(), 0
         super().__init__(self.loop)
@@ -24,6 +29,11 @@ class Workspace(Controllers):
         self.layers = SlideLayers(viewer, self.session, self.slides)
         self.drawing = DrawingLayer(viewer, self.session, self.grading)
         self.snapshots = Snapshots(viewer, self.session, self.slides, self.layers)
+        self.memory = (
+            MemoryController(  # last, so that the view returns after the layers have fitted
+                self.session, self.loop, self.grading, self.worklist, viewer.scene.camera
+            )
+        )
 
     @classmethod
     def join(cls, viewer: Any) -> "Workspace":
@@ -41,6 +51,7 @@ class Workspace(Controllers):
             for part in self.loop, self.snapshots, self.layers, self.microscope, self.overlays:
                 part.close()
             self.session.progress = self.session.preview = None
+            self.closed.emit()
 
     @property
     def busy(self) -> bool:

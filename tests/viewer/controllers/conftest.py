@@ -87,7 +87,8 @@ class Window(Controllers):
         self.loop, self.said = FakeLoop(), []
         super().__init__(self.loop)
         self.settle = self.loop.settle
-        self.worklist.said.connect(self.said.append)
+        for said in self.worklist.said, self.decisions.said:
+            said.connect(self.said.append)
         if reviewer:
             self.worklist.set_reviewer(reviewer)
         self.worklist.set_blind(blind)

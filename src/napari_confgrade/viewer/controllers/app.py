@@ -2,6 +2,7 @@
 
 from napari_confgrade.review.worklist import Item
 from napari_confgrade.viewer.controllers.decisions import DecisionController
+from napari_confgrade.viewer.controllers.demo import DemoController
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.lab.controller import LabController
 from napari_confgrade.viewer.controllers.queue import QueueController
@@ -26,6 +27,7 @@ class Controllers:
         self.decisions = DecisionController(
             session, loop, self.slides, self.worklist, self.sightings
         )
+        self.demo = DemoController(loop, self.grading, self.worklist)
         self.lab = LabController(session, loop, self.grading, self.worklist, self.queue)
 
     def row(self, item: Item) -> Row:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from psygnal import Signal
+
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.review.decisions import DecisionLog, Standing, Subject, Verdict
@@ -15,6 +17,8 @@ _GLANCE_MS = 200  # nobody judges a slide sooner
 
 
 class DecisionController:
+    said = Signal(str)
+
     def __init__(
         self,
         session: Session,
@@ -24,7 +28,7 @@ class DecisionController:
         sightings: SightingController,
     ) -> None:
         self._session, self._slides, self._worklist = session, slides, worklist
-        self._sightings, self._say = sightings, worklist.said.emit
+        self._sightings, self._say = sightings, self.said.emit
         # Keys that were pressed while napari built the layers come next, and must judge nothing.
         # So the glance starts only once the window responds again.
         self._glance = loop.timer(lambda: None)

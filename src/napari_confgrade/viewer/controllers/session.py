@@ -34,6 +34,7 @@ class Session:
 
     source: Source | None = None
     slide: Slide | None = None  # None while the source is opening, or if it cannot be opened
+    is_copy: bool = False  # of an image layer, in a file that does not last
     store: ResultStore | None = None  # where the open slide's result is kept
     settings: Settings = field(default_factory=Settings)
     progress: Progress | None = None  # None while the slide is not being graded
@@ -45,6 +46,7 @@ class Session:
     awaiting_maps: bool = False  # while a slide opens that may bring stored ones
 
     reviewer: str = field(default_factory=login_name)
+    named: bool = False  # in this window, so that the reviewer is more than a guess
     blind: bool = False
     concealed: bool = False  # in blind mode, until the reviewer has answered
     map_index: int = 0

@@ -5,12 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.review.decisions import (
-    DecisionLog,
-    Subject,
-    account_log,
-    login_name,
-)
+from napari_confgrade.review.decisions import DecisionLog, Subject, account_log
 from napari_confgrade.review.worklist import RESULTS_FOLDER
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.worklist import WorklistController
@@ -72,7 +67,7 @@ class SightingController:
             with suppress(ConfgradeError):  # a folder that is read-only takes no answer either
                 log.see(keys, reviewer)
         # Without a worklist nobody was asked for a name, so it may be anyone at this account.
-        unnamed = not folder and reviewer == login_name()
+        unnamed = not folder and not session.named
         try:
             account_log().see(keys, "" if unnamed else reviewer)
         except ConfgradeError as error:

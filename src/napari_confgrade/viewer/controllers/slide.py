@@ -58,7 +58,7 @@ class SlideController:
                 self._grading.run()
 
         session.awaiting_maps = False
-        self._reset(Source(name, None))
+        self._reset(Source(name, None), is_copy=True)
         self._opening.start(as_job(read), done=done, failed=session.say)
 
     def change_settings(self, **changes: Any) -> None:
@@ -80,13 +80,15 @@ class SlideController:
         self._session.tissue = self._session.result = None
         self._session.message, self._session.map_chosen = "", False
 
-    def _reset(self, source: Source | None, store: ResultStore | None = None) -> None:
+    def _reset(
+        self, source: Source | None, store: ResultStore | None = None, *, is_copy: bool = False
+    ) -> None:
         session = self._session
         self._opening.cancel()
         self._forget_result()
         self.left.emit(session.slide)
         session.slide, session.settings = None, Settings()
-        session.store, session.source = store, source
+        session.is_copy, session.store, session.source = is_copy, store, source
 
     def _opened(self, grade: bool, opened: Opened) -> None:
         session, slide, stored = self._session, opened.slide, opened.stored

@@ -32,6 +32,7 @@ _REFRESH_MS = 5000  # how soon another viewer's decisions show
 class WorklistController:
     """`rows` changes only when the user asks, so nothing jumps as grades and decisions come in."""
 
+    opening = Signal(object)  # the paths
     opened = Signal()
     rearranged = Signal()
     changed = Signal()
@@ -43,6 +44,7 @@ class WorklistController:
         self._session, self._slides, self._grading = session, slides, grading
         self.folder: Worklist | None = None
         self.rows: list[Item] = []
+        self.first = ""  # the slide to start at, which a listener to `opening` may name
         self.order, self.filter, self.search = next(iter(ORDERS)), "All", ""
         self._loading, self._refreshing = loop.worker(), loop.worker()
         self._timer = loop.timer(self._refresh)
@@ -67,6 +69,8 @@ class WorklistController:
 
     def open(self, paths: Sequence[str | Path], out: Path | None = None) -> None:
         """Open folders or slides, and the first slide that is still to be decided."""
+        self.first = ""
+        self.opening.emit(paths)
         self.said.emit("Opening…")
         job = as_job(partial(load_worklist, paths, out, self._session.features))
         self._loading.start(job, done=self._opened, failed=self.said.emit)
@@ -117,6 +121,7 @@ class WorklistController:
 
     def set_reviewer(self, name: str) -> None:
         is_new = name.strip() != self._session.reviewer
+        self._session.named = True
         self._session.reviewer = name.strip()
         if is_new and self._session.blind:
             self.read_standings()
@@ -213,7 +218,7 @@ class WorklistController:
         passed = [Path(path).name for path in folder.passed_over]
         self.said.emit(f"Passed over, as no slides: {', '.join(passed[:10])}." if passed else "")
         if self.rows:
-            self.show(self.next_undecided() or self.rows[0])
+            self.show(folder.items.get(self.first) or self.next_undecided() or self.rows[0])
         self.opened.emit()
         self._timer.start(_REFRESH_MS)
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from qtpy.QtWidgets import QProgressBar, QTabWidget
+from qtpy.QtWidgets import QMainWindow, QProgressBar, QTabWidget
 
+from napari_confgrade.viewer.docks.deciding.bar import DecisionBar
 from napari_confgrade.viewer.docks.grade.answer import AnswerPanel
 from napari_confgrade.viewer.docks.grade.evidence import EvidencePanel
 from napari_confgrade.viewer.docks.grade.exporting import ExportPanel
@@ -36,10 +37,14 @@ class GradeDock(Dock):
         parts = self.inputs, self._running, self.status, self.message, self.answer, self.maps
         self.fill(*parts, self.details, growing=self.details)
         Drops(self, workspace.worklist.open_slide)
+        self.decisions = DecisionBar.of(workspace)
         self.keys = Keys(self, workspace)
         self.keys.add_microscope()
         fields = "progress", "message", "result", "concealed", "slide", "source", "model"
         follow(self, self.session, self._update, *fields)
+
+    def placed(self, window: QMainWindow) -> None:
+        self.decisions.place(window)
 
     def _update(self) -> None:
         session, progress = self.session, self.session.progress

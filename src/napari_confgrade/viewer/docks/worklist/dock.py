@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QModelIndex, Qt
-from qtpy.QtWidgets import QCheckBox, QListView, QSizePolicy
+from qtpy.QtWidgets import QCheckBox, QListView, QMainWindow, QSizePolicy
 
 from napari_confgrade.review.worklist import (
     BY_NAME,
@@ -14,8 +14,8 @@ from napari_confgrade.review.worklist import (
     TELLING_FILTERS,
     Item,
 )
+from napari_confgrade.viewer.docks.deciding.bar import DecisionBar
 from napari_confgrade.viewer.docks.worklist import exporting
-from napari_confgrade.viewer.docks.worklist.deciding import DecisionPanel
 from napari_confgrade.viewer.docks.worklist.rows import RowPainter, Rows
 from napari_confgrade.viewer.widgets.basic import (
     Alert,
@@ -27,9 +27,10 @@ from napari_confgrade.viewer.widgets.basic import (
     row,
     tooltip,
 )
-from napari_confgrade.viewer.widgets.dock import Dock, follow, listen
+from napari_confgrade.viewer.widgets.dock import NARROW, Dock, follow, listen
 from napari_confgrade.viewer.widgets.fields import line
-from napari_confgrade.viewer.widgets.keys import MICROSCOPE_KEYS, Keys
+from napari_confgrade.viewer.widgets.keys import MICROSCOPE_KEYS
+from napari_confgrade.viewer.widgets.placing import LEFT
 
 _EMPTY = (
     "Open a folder of slides, or a folder of results. Slides are graded in the "
@@ -38,6 +39,8 @@ _EMPTY = (
 
 
 class WorklistDock(Dock):
+    side, narrowest = LEFT, NARROW
+
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         workspace = self.workspace
@@ -52,7 +55,7 @@ class WorklistDock(Dock):
         ]
         self.reviewer = line("", "Your name, which is recorded with each decision.")
         # Not at each letter: in blind mode, Anna would see what Ann has answered.
-        self.reviewer.editingFinished.connect(lambda: worklist.set_reviewer(self.reviewer.text()))
+        self.reviewer.editingFinished.connect(self._take_reviewer)
         self.blind = QCheckBox("Blind")
         self.blind.setToolTip(
             tooltip(
@@ -80,8 +83,8 @@ class WorklistDock(Dock):
         self.list.clicked.connect(self._open_row)
         self.list.activated.connect(self._open_row)
         self.list.verticalScrollBar().valueChanged.connect(self.rows.load_thumbnails)
-        self.counts, self.message, self.keys = Text(), Alert(), Keys(self, workspace)
-        self.decisions = DecisionPanel(workspace, self.keys)
+        self.counts, self.message = Text(), Alert()
+        self.decisions = DecisionBar.of(workspace)
         self.fill(
             row(button("Folder…", _EMPTY, folder), *self._needs_worklist),
             self.export,
@@ -92,7 +95,6 @@ class WorklistDock(Dock):
             self.regrade,
             self.list,
             self.message,
-            self.decisions,
             Text(MICROSCOPE_KEYS, style="font-size: 8pt;"),
             growing=self.list,
         )
@@ -101,6 +103,9 @@ class WorklistDock(Dock):
         listen(self, self.message.setText, worklist.said)
         follow(self, self.session, self._show_reviewer, "reviewer")
         self._reset()
+
+    def placed(self, window: QMainWindow) -> None:
+        self.decisions.place(window)
 
     def _offer_export(self) -> None:
         self.export.setVisible(self.export.isHidden())
@@ -117,6 +122,10 @@ class WorklistDock(Dock):
     def _open_row(self, index: QModelIndex) -> None:
         if (item := self.rows.items[index.row()]) is not self.worklist.current:
             self.worklist.show(item)
+
+    def _take_reviewer(self) -> None:
+        if self.reviewer.isModified():
+            self.worklist.set_reviewer(self.reviewer.text())
 
     def _show_reviewer(self) -> None:
         self.reviewer.setText(self.session.reviewer)
@@ -135,7 +144,7 @@ class WorklistDock(Dock):
 
     def _update(self) -> None:
         folder, items, current = self.worklist.folder, self.worklist.items, self.worklist.current
-        for part in *self._needs_worklist, self.decisions:
+        for part in self._needs_worklist:
             part.setEnabled(bool(items))
         counts = f"{sum(item.decided for item in items):,} of {len(items):,} decided"
         if waiting := self.workspace.queue.waiting:

@@ -1,0 +1,123 @@
+"""Carrying the reviewer, the model and the place in the work from one day to the next."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from psygnal import Signal
+
+from napari_confgrade.models.folder import built_in_models, is_model
+from napari_confgrade.review.preferences import (
+    Visit,
+    read_preferences,
+    remember,
+    remember_model,
+    remember_visit,
+)
+from napari_confgrade.slides.names import is_url
+from napari_confgrade.viewer.controllers.grading import GradingController
+from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.viewer.controllers.workers import EventLoop
+from napari_confgrade.viewer.controllers.worklist import WorklistController
+
+_SAVE_MS = 3000  # how much of the panning a crash may cost
+
+
+class Camera(Protocol):
+    center: tuple[float, ...]
+    zoom: float
+
+
+class MemoryController:
+    """Nothing reopens by itself: whoever sits down next may have to read those slides blind."""
+
+    visited = Signal()
+    saving = Signal()
+
+    def __init__(
+        self,
+        session: Session,
+        loop: EventLoop,
+        grading: GradingController,
+        worklist: WorklistController,
+        camera: Camera,
+    ) -> None:
+        self._session, self._worklist, self._camera = session, worklist, camera
+        self._saved: Visit | None = None
+        self._returning: Visit | None = None
+        self._timer = loop.timer(self.save)
+        before = read_preferences()
+        session.reviewer = before.reviewer or session.reviewer
+        session.features = Path(before.features) if before.features else None
+        if before.model in built_in_models() or (before.model and is_model(before.model)):
+            grading.use_model(before.model, chosen=False)
+        events = session.events
+        events.reviewer.connect(lambda: remember(reviewer=session.reviewer))
+        events.model.connect(self._remember_model)
+        events.features.connect(self._remember_model)
+        events.slide.connect(self._arrive)
+        worklist.opening.connect(self._recall)
+        worklist.opened.connect(self.save)
+        self._timer.start(_SAVE_MS)
+
+    def carry_on(self, visit: Visit) -> None:
+        if visit.alone:
+            self._returning = visit
+            self._worklist.open_slide(visit.paths[0], grade=True)
+        else:
+            self._worklist.open(visit.paths, Path(visit.out) if visit.out else None)
+
+    def save(self) -> None:
+        self._timer.start(_SAVE_MS)
+        self.saving.emit()
+        visit, last = self._visit(), self._saved
+        if visit and visit != last:
+            self._saved = visit
+            remember_visit(visit)
+            if not last or (last.paths, last.slide) != (visit.paths, visit.slide):
+                self.visited.emit()
+
+    def _visit(self) -> Visit | None:
+        session, folder, item = self._session, self._worklist.folder, self._worklist.current
+        view = {"centre": tuple(self._camera.center[-2:]), "zoom": self._camera.zoom}
+        if folder and item and (session.slide or not self._returning):
+            return Visit(
+                paths=_absolute(folder.paths),
+                out=folder.out and str(folder.out.absolute()),
+                slide=item.source.name,
+                blind=session.blind,
+                **(view if session.slide else {}),
+            )
+        if session.source and session.slide and not session.is_copy and not item:
+            return Visit(paths=(session.source.path,), alone=True, **view)
+        return None
+
+    def _recall(self, paths: Sequence[str | Path]) -> None:
+        self.save()
+        visits = (visit for visit in read_preferences().recent if visit.paths == _absolute(paths))
+        self._returning = visit = next(visits, None)
+        if visit:
+            self._worklist.first = visit.slide
+            if visit.blind:  # or opening it would end the blind reading for good
+                self._worklist.set_blind(True)
+
+    def _arrive(self) -> None:
+        session, visit = self._session, self._returning
+        if not (visit and session.slide and session.source):
+            return
+        self._returning = None
+        is_there = session.source.name == visit.slide or (session.source.path,) == visit.paths
+        if is_there and visit.centre and visit.zoom and visit.zoom > 0:
+            self._camera.center, self._camera.zoom = visit.centre, visit.zoom
+
+    def _remember_model(self) -> None:
+        model, features = self._session.model, self._session.features
+        if model:
+            remember_model(model)
+            takes_features = features and model.info.encoder.kind == "features"
+            kept = str(features.absolute()) if features and takes_features else None
+            remember(model=model.address, features=kept)
+
+
+def _absolute(paths: Sequence[str | Path]) -> tuple[str, ...]:
+    return tuple(str(path if is_url(path) else Path(path).absolute()) for path in paths)

@@ -1,0 +1,1 @@
+"""The bar under the slide, which the Grade and Worklist docks share."""

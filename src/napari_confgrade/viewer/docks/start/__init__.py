@@ -1,0 +1,1 @@
+"""The Review workspace: its Start tab, which opens the other docks."""

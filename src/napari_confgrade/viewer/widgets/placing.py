@@ -1,0 +1,95 @@
+"""Where the docks go in napari's window: tabs on either side of the slide."""
+
+from typing import Any
+
+from qtpy.QtCore import QByteArray, Qt
+from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTabWidget, QWidget
+
+PLUGIN = "napari-confgrade"
+LEFT, RIGHT = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.RightDockWidgetArea
+BOTTOM = Qt.DockWidgetArea.BottomDockWidgetArea
+OURS = "confgrade: "  # starts the names that a saved layout knows the frames by
+
+
+def frames_in(window: QMainWindow) -> dict[str, QDockWidget]:
+    """The frames of the docks that are in their places, by the names on their tabs."""
+    return {
+        frame.objectName().removeprefix(OURS): frame
+        for frame in window.findChildren(QDockWidget)
+        if frame.objectName().startswith(OURS) and frame.widget() is not None
+    }
+
+
+def join_tabs(frame: QDockWidget, title: str, side: Qt.DockWidgetArea) -> None:
+    """napari would stack the docks as slivers. On the left, its own panels become tabs too."""
+    window: QMainWindow = frame.parent()
+    window.setTabPosition(LEFT | RIGHT, QTabWidget.TabPosition.North)
+    candidates = window.findChildren(QDockWidget) if side == LEFT else frames_in(window).values()
+    others = [
+        other
+        for other in candidates
+        if other is not frame and window.dockWidgetArea(other) == side and not other.isFloating()
+    ]
+    frame.setObjectName(OURS + title)
+    frame.setWindowTitle(title)
+    window.addDockWidget(side, frame)
+    ours = [other for other in others if other.objectName().startswith(OURS)]
+    if ours:
+        window.tabifyDockWidget(ours[0], frame)
+    for other in others:
+        if other not in ours:
+            window.tabifyDockWidget(frame, other)
+    bring_forward(frame)
+    if not ours:
+        window.resizeDocks([frame], [frame.widget().minimumWidth()], Qt.Orientation.Horizontal)
+
+
+def bring_forward(frame: QDockWidget) -> None:
+    frame.show()
+    window = frame.parent()
+    window.layout().activate()  # a tab can be raised only once it is laid out
+    for tabs in window.findChildren(QTabBar):
+        tabs.setDrawBase(False)  # a white line, whatever the theme
+    frame.raise_()
+
+
+def put_under_slide(window: QMainWindow, bar: QWidget) -> QDockWidget:
+    """In a frame that cannot be closed or covered, and takes no room from the sides."""
+    frame = QDockWidget(window)
+    frame.setObjectName("confgrade bar")
+    frame.setFeatures(QDockWidget.DockWidgetFeature.NoDockWidgetFeatures)
+    frame.setTitleBarWidget(QWidget())
+    frame.toggleViewAction().setVisible(False)
+    frame.setWidget(bar)
+    window.setCorner(Qt.Corner.BottomLeftCorner, LEFT)
+    window.setCorner(Qt.Corner.BottomRightCorner, RIGHT)
+    window.addDockWidget(BOTTOM, frame)
+    return frame
+
+
+def open_dock(viewer: Any, window: QMainWindow, name: str) -> QDockWidget:
+    """The frame of the dock with this name in the manifest, which is opened unless it is open."""
+    if name not in frames_in(window):
+        viewer.window.add_plugin_dock_widget(PLUGIN, name)[1].place()
+    return frames_in(window)[name]
+
+
+def fill_screen(window: QMainWindow) -> None:
+    if not (window.isMaximized() or window.isFullScreen()):
+        screen = window.screen().availableGeometry()
+        border = window.frameGeometry().size() - window.size()
+        window.resize(screen.size() - border)
+        window.move(screen.topLeft())
+        QApplication.sendPostedEvents(window)
+
+
+def layout_of(window: QMainWindow) -> str:
+    return bytes(window.saveState().toBase64()).decode()
+
+
+def restore_layout(window: QMainWindow, layout: str) -> bool:
+    """False if Qt cannot read it. Docks that were hidden come back, or they would seem lost."""
+    restored = bool(window.restoreState(QByteArray.fromBase64(layout.encode())))
+    for frame in frames_in(window).values():
+        frame.show()
+    return restored

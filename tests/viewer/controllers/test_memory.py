@@ -1,0 +1,61 @@
+import shutil
+from types import SimpleNamespace
+
+from napari_confgrade.review.preferences import own_models, read_preferences
+from napari_confgrade.viewer.controllers.memory import MemoryController
+from tests.viewer.controllers.conftest import Window
+
+
+def restart():
+    window = Window(model=None)
+    window.camera = SimpleNamespace(center=(0.0, 0.0, 0.0), zoom=1.0)
+    parts = window.session, window.loop, window.grading, window.worklist, window.camera
+    window.memory = MemoryController(*parts)
+    return window
+
+
+def test_work_goes_on_where_it_stopped(graded):
+    monday = restart().read(graded)
+    monday.worklist.set_reviewer("reader 1")
+    monday.open(graded / "c.tif")
+    monday.camera.center, monday.camera.zoom = (0.0, 30.0, 40.0), 2.5
+    monday.loop.wait(3000)  # and the process dies
+
+    tuesday = restart()
+    assert (tuesday.session.reviewer, tuesday.session.model.info.name) == ("reader 1", "demo")
+    assert tuesday.session.source is None
+    tuesday.memory.carry_on(*read_preferences().recent)
+    tuesday.settle()
+    assert tuesday.worklist.current.source.name == "c"
+    assert (tuesday.camera.center, tuesday.camera.zoom) == ((30, 40), 2.5)
+
+
+def test_a_blind_reading_stays_blind_after_a_restart(graded):
+    monday = restart()
+    monday.worklist.set_blind(True)
+    monday.read(graded).answer("benign")
+    monday.worklist.step(1)
+    monday.settle()
+    monday.memory.save()
+    tuesday = restart().read(graded)
+    assert tuesday.session.concealed and tuesday.answer("benign").blind
+
+
+def test_a_slide_opened_alone_is_remembered(graded):
+    monday = restart()
+    monday.open(graded / "b.tif")
+    monday.camera.zoom = 4.0
+    monday.memory.save()
+    tuesday = restart()
+    tuesday.memory.carry_on(*read_preferences().recent)
+    tuesday.settle()
+    assert (tuesday.session.slide.name, tuesday.camera.zoom) == ("b", 4)
+    assert not tuesday.worklist.folder
+
+
+def test_a_model_is_remembered_for_as_long_as_it_is_there(own_model):
+    restart().grading.use_model(own_model)
+    assert restart().session.model.path == own_model and own_models() == [own_model]
+    shutil.rmtree(own_model)
+    window = restart()
+    assert window.session.model is None and not window.session.message and not own_models()

@@ -1,0 +1,35 @@
+from qtpy.QtCore import Qt
+
+from napari_confgrade.viewer.docks.grade.dock import GradeDock
+from napari_confgrade.viewer.widgets.placing import LEFT, RIGHT, frames_in
+from tests.viewer.conftest import close_dock
+from tests.viewer.driving import in_view
+
+
+def test_docks_opened_singly_join_the_tabs_once_each(viewer, dock, qtbot):
+    grade, worklist, train = dock("Grade"), dock("Worklist"), dock("Train")
+    window = grade.window()
+    qtbot.waitUntil(lambda: in_view(train) and in_view(worklist) and in_view(grade.decisions))
+    assert window.tabifiedDockWidgets(train.parent()) == [grade.parent()]
+    assert [window.dockWidgetArea(each.parent()) for each in (worklist, grade)] == [LEFT, RIGHT]
+    assert not in_view(grade) and grade.decisions is worklist.decisions
+
+    viewer.window.add_dock_widget(GradeDock(viewer), name="Grade (ConfGrade)")  # as the menu does
+    qtbot.waitUntil(lambda: in_view(grade) and len(viewer.window.dock_widgets) == 3)
+
+
+def test_the_layout_comes_back_and_can_be_reset(viewer, dock, qtbot):
+    start = dock("Review workspace")
+    window = start.window()
+    qtbot.waitUntil(lambda: len(frames_in(window)) == 7 and in_view(start.demo))
+    assert in_view(frames_in(window)["Grade"].widget().decisions)
+    window.addDockWidget(LEFT, frames_in(window)["Confidence"], Qt.Orientation.Vertical)
+    start.workspace.memory.save()
+    for widget in list(viewer.window.dock_widgets.values()):
+        close_dock(viewer, widget)
+
+    start = dock("Review workspace")
+    qtbot.waitUntil(lambda: len(frames_in(window)) == 7)
+    assert window.dockWidgetArea(frames_in(window)["Confidence"]) == LEFT
+    start.reset.click()
+    assert window.dockWidgetArea(frames_in(window)["Confidence"]) == RIGHT
