@@ -53,6 +53,10 @@ def lines(worklist):
     return {name: rest for name, *rest in texts}
 
 
+def said(worklist):
+    return worklist.decisions.message.text()
+
+
 def verdicts(folder):
     standings = DecisionLog(folder / RESULTS_FOLDER).standings().values()
     return {each.slide: (each.verdict, each.grade) for each in standings if each.verdict}
@@ -76,10 +80,7 @@ def test_a_folder_is_reviewed_by_keyboard(
         "c": ("second_opinion", None),
         "d": ("ungradable", None),
     }
-    assert (
-        "last one" in worklist.decisions.message.text()
-        and "4 of 4 decided" in worklist.counts.text()
-    )
+    assert "last one" in said(worklist) and "4 of 4 decided" in worklist.counts.text()
     assert lines(worklist)["b"][1] == "overruled: carcinoma, “=a s1”"
     keys("uu")
     assert review.current.source.name == "c" and set(verdicts(folder)) == {"a", "b"}
@@ -91,9 +92,7 @@ def test_a_folder_is_reviewed_by_keyboard(
     while worklist.workspace.slides.opening:
         QCoreApplication.sendPostedEvents()
     worklist.workspace.decisions.give_grade("benign")
-    assert (
-        "c" not in verdicts(folder) and "c was still opening" in worklist.decisions.message.text()
-    )
+    assert "c" not in verdicts(folder) and "c was still opening" in said(worklist)
     settle(worklist)
 
     event = review.folder.log.history()[0]
@@ -105,9 +104,9 @@ def test_a_folder_is_reviewed_by_keyboard(
     worklist.export.form["out"].set(tmp_path / "out")
     worklist.export.start.click()
     qtbot.waitUntil(lambda: "Exported" in worklist.message.text(), timeout=PATIENCE_MS)
-    said = worklist.message.text()
-    assert "3 slides and 2 labels" in said and "out of reach: c." in said
-    assert "d was not exported" in said
+    summary = worklist.message.text()
+    assert "3 slides and 2 labels" in summary and "out of reach: c." in summary
+    assert "d was not exported" in summary
     assert sum(path.is_file() for path in (tmp_path / "out").glob("*.html")) == 3
 
 
@@ -117,7 +116,7 @@ def test_blind_mode_hides_the_model_until_the_answer(viewer, dock, worklist, rea
     review = read(folder)
     assert len(viewer.layers) == 1 and not grade.answer.isVisible()
     assert not grade.details.isVisible() and not grade.maps.isVisible()
-    assert {said for said, _ in lines(worklist).values()} == {"hidden until you answer"}
+    assert {text for text, _ in lines(worklist).values()} == {"hidden until you answer"}
     assert not worklist.order.isEnabled()
     keys("a")
     assert not verdicts(folder)
@@ -161,10 +160,7 @@ def test_a_grade_stays_seen_once_the_docks_have_closed(viewer, dock, settle, fol
     worklist.workspace.worklist.open([folder])
     settle(worklist)
     worklist.workspace.decisions.give_grade("benign")
-    assert (
-        not worklist.session.standing.blind
-        and "not count as blind" in worklist.decisions.message.text()
-    )
+    assert not worklist.session.standing.blind and "not count as blind" in said(worklist)
 
 
 def test_results_of_the_command_open_without_inference_after_a_move(

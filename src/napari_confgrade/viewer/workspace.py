@@ -1,5 +1,6 @@
 """What the docks of one napari viewer share: the controllers, tied to its layers and to Qt."""
 
+from contextlib import suppress
 from typing import Any
 
 from psygnal import Signal
@@ -29,10 +30,9 @@ class Workspace(Controllers):
         self.layers = SlideLayers(viewer, self.session, self.slides)
         self.drawing = DrawingLayer(viewer, self.session, self.grading)
         self.snapshots = Snapshots(viewer, self.session, self.slides, self.layers)
-        self.memory = (
-            MemoryController(  # last, so that the view returns after the layers have fitted
-                self.session, self.loop, self.grading, self.worklist, viewer.scene.camera
-            )
+        # Last, so that a remembered view returns after the layers have fitted theirs.
+        self.memory = MemoryController(
+            self.session, self.loop, self.grading, self.worklist, viewer.scene.camera
         )
 
     @classmethod
@@ -49,7 +49,8 @@ class Workspace(Controllers):
         if not self._docks:
             del WORKSPACES[id(self.viewer)]
             for part in self.loop, self.snapshots, self.layers, self.microscope, self.overlays:
-                part.close()
+                with suppress(RuntimeError):  # as Python exits, Qt may have deleted its timers
+                    part.close()
             self.session.progress = self.session.preview = None
             self.closed.emit()
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from psygnal import Signal
 
-from napari_confgrade.models.folder import built_in_models, is_model
+from napari_confgrade.models.folder import is_model
 from napari_confgrade.review.preferences import (
     Visit,
     read_preferences,
@@ -49,7 +49,7 @@ class MemoryController:
         before = read_preferences()
         session.reviewer = before.reviewer or session.reviewer
         session.features = Path(before.features) if before.features else None
-        if before.model in built_in_models() or (before.model and is_model(before.model)):
+        if before.model and is_model(before.model):
             grading.use_model(before.model, chosen=False)
         events = session.events
         events.reviewer.connect(lambda: remember(reviewer=session.reviewer))

@@ -38,6 +38,9 @@ def join_tabs(frame: QDockWidget, title: str, side: Qt.DockWidgetArea) -> None:
         window.tabifyDockWidget(ours[0], frame)
     for other in others:
         if other not in ours:
+            # An image's controls would otherwise widen every tab, at the slide's cost.
+            other.widget().setMinimumWidth(frame.widget().minimumWidth())
+            window.addDockWidget(side, other)
             window.tabifyDockWidget(frame, other)
     bring_forward(frame)
     if not ours:
@@ -53,7 +56,7 @@ def bring_forward(frame: QDockWidget) -> None:
     frame.raise_()
 
 
-def put_under_slide(window: QMainWindow, bar: QWidget) -> QDockWidget:
+def put_under_slide(window: QMainWindow, bar: QWidget) -> None:
     """In a frame that cannot be closed or covered, and takes no room from the sides."""
     frame = QDockWidget(window)
     frame.setObjectName("confgrade bar")
@@ -64,7 +67,7 @@ def put_under_slide(window: QMainWindow, bar: QWidget) -> QDockWidget:
     window.setCorner(Qt.Corner.BottomLeftCorner, LEFT)
     window.setCorner(Qt.Corner.BottomRightCorner, RIGHT)
     window.addDockWidget(BOTTOM, frame)
-    return frame
+    frame.show()
 
 
 def open_dock(viewer: Any, window: QMainWindow, name: str) -> QDockWidget:

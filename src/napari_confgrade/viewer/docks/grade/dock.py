@@ -70,10 +70,7 @@ class GradeDock(Dock):
         if session.result or session.message:
             return ""
         if not session.source:
-            return (
-                "Open a slide, or drag one into the window. To try it out, use "
-                "File > Open Sample > ConfGrade with the demo model."
-            )
+            return "Open a slide, or drag one into the window. The Review workspace has a demo."
         if not session.slide:
             return "Opening the slide…"
         return "Press Run to grade this slide." if session.model else "Choose a model."

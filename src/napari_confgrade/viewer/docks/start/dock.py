@@ -44,7 +44,7 @@ class StartDock(Dock):
             self.recent,
             Text("Review slides", style=_HEADING),
             self.folder,
-            Text("Its slides are graded while you read, and the least certain come first."),
+            Text("Its slides are graded in the background while you read."),
             self.slide,
             Text("New here?", style=_HEADING),
             self.demo,
