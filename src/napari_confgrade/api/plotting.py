@@ -16,6 +16,7 @@ from napari_confgrade.exports import pictures
 from napari_confgrade.results.maps import grade_colours, map_kinds, ramp
 from napari_confgrade.results.result import Result
 from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.tissue import Tissue
 
 
 class NotebookFigure(Figure):
@@ -29,7 +30,7 @@ class NotebookFigure(Figure):
 
 
 def plot_result(result: Result, headline: str) -> Figure:
-    overview, frame = _overview(result)
+    overview, frame, tissue = _overview(result)
     if not overview and result.thumbnail:
         overview = Image.open(io.BytesIO(result.thumbnail))
     kinds = map_kinds(result.scale)[:2] if result.maps.tiles else []
@@ -48,9 +49,8 @@ def plot_result(result: Result, headline: str) -> Figure:
         for ax, kind in zip(views[bool(overview) :], kinds, strict=True):
             assert result.maps.tiles
             under = (overview, frame) if overview and frame else None
-            ax.imshow(
-                pictures.draw_map(result, kind, *under or pictures.blank_around(result.maps.tiles))
-            )
+            under = under or pictures.blank_around(result.maps.tiles)
+            ax.imshow(pictures.draw_map(result, kind, *under, tissue))
             ax.set_title(kind.title)
             steps = len(kind.ticks) if kind.shows == "grade" else 256
             colours = ListedColormap(ramp(kind.anchors, np.linspace(0, 1, steps)) / 255)
@@ -67,10 +67,10 @@ def plot_result(result: Result, headline: str) -> Figure:
     return figure
 
 
-def _overview(result: Result) -> tuple[Image.Image | None, pictures.Frame | None]:
-    """The slide and what it spans, if it is still the file that was graded."""
+def _overview(result: Result) -> tuple[Image.Image | None, pictures.Frame | None, Tissue | None]:
+    """The slide, what it spans and its tissue, if it is still the file that was graded."""
     with suppress(SlideError), open_slide(result.provenance.path) as slide:
         if slide.fingerprint == result.provenance.fingerprint:
             image = Image.fromarray(slide.thumbnail(pictures.OVERVIEW_PX))
-            return image, (0, 0, slide.width, slide.height)
-    return None, None
+            return image, (0, 0, slide.width, slide.height), pictures.tissue_of(result, slide)
+    return None, None, None

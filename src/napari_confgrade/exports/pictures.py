@@ -1,18 +1,22 @@
 """The pictures of the slide report, as data URIs. None is of the slide's label."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image
 
-from napari_confgrade.results.maps import MapKind, rasterise
+from napari_confgrade.errors import SlideError
+from napari_confgrade.results.maps import MapKind
+from napari_confgrade.results.painting import FILL, Sheet
 from napari_confgrade.results.result import Result
 from napari_confgrade.slides.slide import Slide
-from napari_confgrade.slides.tiling import Tiles
+from napari_confgrade.slides.tiling import Tiles, Tiling
+from napari_confgrade.slides.tissue import Tissue, find_tissue
 
 OVERVIEW_PX = 1000
 TILE_PX = 224
-_MAP_OPACITY = 0.8
+_MAP_ALPHA = 200
 
 Frame = tuple[float, float, float, float]
 """Left, top, width and height, in level-0 pixels."""
@@ -26,16 +30,35 @@ def blank_around(tiles: Tiles) -> tuple[Image.Image, Frame]:
     return Image.new("RGB", (across, down), "whitesmoke"), (left, top, width, height)
 
 
-def draw_map(result: Result, kind: MapKind, background: Image.Image, frame: Frame) -> Image.Image:
+def tissue_of(result: Result, slide: Slide) -> Tissue | None:
+    """The mask that a result's maps are clipped to, if it can be found."""
+    size, sensitivity = result.provenance.pixel_size, result.provenance.settings.sensitivity
+    if size and result.maps.tiles:
+        with suppress(SlideError):
+            usual = Tiling().sensitivity
+            return find_tissue(
+                slide, size.mpp, sensitivity=usual if sensitivity is None else sensitivity
+            )
+    return None
+
+
+def draw_map(
+    result: Result,
+    kind: MapKind,
+    background: Image.Image,
+    frame: Frame,
+    tissue: Tissue | None = None,
+) -> Image.Image:
     """A map over a grey copy of the background, which spans `frame`."""
     assert result.maps.tiles is not None
-    raster = rasterise(result.maps.tiles)
-    colours = kind.colours(result.maps, result.policy.temperature)
-    colours[:, 3] = colours[:, 3] * _MAP_OPACITY
-    left, top = (np.array(frame[:2]) - raster.corner) / raster.step
-    extent = left, top, left + frame[2] / raster.step, top + frame[3] / raster.step
-    layer = Image.fromarray(raster.image(colours))
-    layer = layer.transform(background.size, Image.Transform.EXTENT, extent)
+    sheet = Sheet.of(result.maps.tiles, tissue=tissue)
+    picture = sheet.paint(kind, result.maps, result.policy.temperature, smooth=True)
+    picture[picture[..., 3] == FILL, 3] = _MAP_ALPHA
+    left, top = (np.array(frame[:2]) - sheet.fine.corner) / sheet.fine.step
+    extent = left, top, left + frame[2] / sheet.fine.step, top + frame[3] / sheet.fine.step
+    layer = Image.fromarray(picture).transform(
+        background.size, Image.Transform.EXTENT, extent, Image.Resampling.BILINEAR
+    )
     return Image.alpha_composite(background.convert("L").convert("RGBA"), layer)
 
 

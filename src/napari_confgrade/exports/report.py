@@ -110,8 +110,9 @@ def _illustrations(result: Result, slide: Slide | None, lines: int) -> dict[str,
         background, frame = overview, (0.0, 0.0, float(slide.width), float(slide.height))
     elif tiles:
         background, frame = pictures.blank_around(tiles)
+    tissue = pictures.tissue_of(result, slide) if slide else None
     maps = [
-        (kind, pictures.draw_map(result, kind, background, frame))
+        (kind, pictures.draw_map(result, kind, background, frame, tissue))
         for kind in leading_maps(result)
         if tiles and frame
     ]

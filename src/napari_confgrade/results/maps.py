@@ -6,12 +6,13 @@ from typing import Literal
 import numpy as np
 
 from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
+from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.results.result import Result, TileMaps
 from napari_confgrade.slides.tiling import Tiles
 
-# Blue stands apart from the rest, which darken in order, so no step relies on red against green.
-SEVERITY = ((58, 154, 217), (240, 228, 66), (240, 120, 0), (142, 0, 32))
+# H&E has none of these hues, and the worst is the brightest, also to the colour-blind.
+SEVERITY = ((0, 70, 230), (0, 200, 220), (20, 150, 20), (255, 235, 0))
 AMOUNT = ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))  # viridis
 RISK_SPAN = 6.0
 MAX_RASTER_PX = 4096
@@ -64,12 +65,6 @@ class MapKind:
                 shares[graded] = (maps.novelty[graded] / maps.novelty_cut - 0.5).clip(0, 1)
         return shares
 
-    def colours(self, maps: TileMaps, temperature: float) -> np.ndarray:
-        """uint8 RGBA for each tile; clear where it has no value."""
-        shares = self.shares(maps, temperature)
-        alpha = np.where(np.isnan(shares), 0, 255).astype(np.uint8)
-        return np.column_stack([ramp(self.anchors, np.nan_to_num(shares)), alpha])
-
 
 def map_kinds(scale: Scale) -> list[MapKind]:
     """Every map of a scale. The first is the tile grade, and the second the attention."""
@@ -95,9 +90,9 @@ def map_kinds(scale: Scale) -> list[MapKind]:
         *(
             MapKind(
                 "risk",
-                f"Risk of calling it {name}",
-                f"The model's raw output: the lower, the more a tile looks {name}.",
-                (f"+{RISK_SPAN:g}, unlike", "0", f"−{RISK_SPAN:g}, like it"),
+                f"Likeness to {name}",
+                f"How much a tile looks {name}, by the model's raw risk. It is no percentage.",
+                (f"unlike (+{RISK_SPAN:g})", "0", f"like it (−{RISK_SPAN:g})"),
                 k,
             )
             for k, name in grades
@@ -106,7 +101,7 @@ def map_kinds(scale: Scale) -> list[MapKind]:
             "confidence",
             "Tile confidence",
             "How clearly each tile's grade beats its runner-up.",
-            ("0, torn", "1, sure"),
+            ("torn (0)", "sure (1)"),
         ),
         MapKind(
             "unfamiliarity",
@@ -124,10 +119,6 @@ class Raster:
     tile_at: np.ndarray
     corner: np.ndarray
     step: float
-
-    def image(self, colours: np.ndarray) -> np.ndarray:
-        """The RGBA picture of a colour for each tile, with glass clear."""
-        return np.vstack([colours, np.zeros(4, np.uint8)])[self.tile_at]
 
     def tile(self, x: float, y: float) -> int | None:
         """The tile at a position in level-0 pixels."""
@@ -170,13 +161,16 @@ def by_support(maps: TileMaps, grade: int, given: int, temperature: float) -> np
 
 
 def describe_tile(maps: TileMaps, tile: int, scale: Scale, temperature: float) -> str:
-    """A tile's values in two lines; empty if it has none."""
+    """What a tile looks like, then its figures; empty if it has none."""
     if np.isnan(maps.attention[tile]):
         return ""
     p = probabilities(maps.risks[tile], temperature)
     rank = 1 + int((maps.attention > maps.attention[tile]).sum())
     chances = ", ".join(f"{g} {share:.0%}" for g, share in zip(scale.grades, p, strict=True))
+    first, second = (scale.grades[k] for k in np.argsort(-p, kind="stable")[:2])
+    doubt = "" if grade_sensitive(p) >= CLEAR_CONFIDENCE else f", or perhaps {second}"
     return (
-        f"This tile: {scale.grades[p.argmax()]}, confidence {grade_sensitive(p):.2f}, "
-        f"risk {maps.risks[tile].min():+.1f}, attention rank {rank:,}\n{chances}"
+        f"This tile looks like {first}{doubt}.\n{chances}\n"
+        f"Confidence {grade_sensitive(p):.2f}, raw risk {maps.risks[tile].min():+.1f}, "
+        f"attention rank {rank:,}"
     )

@@ -8,6 +8,7 @@ from psygnal import Signal
 from napari_confgrade.viewer.controllers.app import Controllers
 from napari_confgrade.viewer.controllers.memory import MemoryController
 from napari_confgrade.viewer.layers.drawing import DrawingLayer
+from napari_confgrade.viewer.layers.instruments import Instruments
 from napari_confgrade.viewer.layers.microscope import Microscope
 from napari_confgrade.viewer.layers.overlays import Overlays
 from napari_confgrade.viewer.layers.slides import SlideLayers
@@ -25,9 +26,12 @@ class Workspace(Controllers):
     def __init__(self, viewer: Any) -> None:
         self.viewer, self.loop, self._docks = viewer, QtLoop(), 0
         super().__init__(self.loop)
-        self.overlays = Overlays(viewer, self.session)
+        self.overlays = Overlays(viewer, self.session, self.loop)
         self.microscope = Microscope(viewer, self.session, self.overlays)
         self.layers = SlideLayers(viewer, self.session, self.slides)
+        self.instruments = Instruments(
+            self.session, self.overlays, self.microscope, self.layers.fit
+        )
         self.drawing = DrawingLayer(viewer, self.session, self.grading)
         self.snapshots = Snapshots(viewer, self.session, self.slides, self.layers)
         # Last, so that a remembered view returns after the layers have fitted theirs.
@@ -48,10 +52,11 @@ class Workspace(Controllers):
         self._docks -= 1
         if not self._docks:
             del WORKSPACES[id(self.viewer)]
-            for part in self.loop, self.snapshots, self.layers, self.microscope, self.overlays:
+            self.session.progress = self.session.preview = None
+            on_canvas = self.layers, self.instruments, self.microscope, self.overlays
+            for part in self.loop, self.snapshots, *on_canvas:
                 with suppress(RuntimeError):  # as Python exits, Qt may have deleted its timers
                     part.close()
-            self.session.progress = self.session.preview = None
             self.closed.emit()
 
     @property

@@ -5,69 +5,99 @@ from typing import Any
 import numpy as np
 import shapely
 
-from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
-from napari_confgrade.exports.parts import is_guess, why_ungraded
-from napari_confgrade.results.maps import Raster, map_kinds, rasterise
-from napari_confgrade.results.regions import Region
+from napari_confgrade.results.maps import Raster, map_kinds
+from napari_confgrade.results.painting import Sheet
 from napari_confgrade.results.result import Result
-from napari_confgrade.slides.tiling import Tiles
 from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.viewer.controllers.workers import EventLoop
+from napari_confgrade.viewer.layers.canvas import View
+from napari_confgrade.viewer.layers.labels import RegionLabels
 from napari_confgrade.viewer.layers.reader import placement
+from napari_confgrade.viewer.layers.survey import Survey
 from napari_confgrade.viewer.layers.writer import SESSION_KEY
 
 RISK, ATTENTION, REGIONS, TISSUE = "risk", "attention", "regions", "tissue"
 MAX_OUTLINES = 40  # thousands of shapes would make the window crawl; the table has them all
 MAX_OUTLINE_VERTICES = 20_000
-_OPACITY, _FADED = 0.4, 0.1
-_FADE_AT_PX = 220  # with tiles this large on screen, the user is reading the stain
-_EDGES = {"fragment": "#303030", "drawn": "#0050d0", "excluded": "#808080", "unfamiliar": "#c000c0"}
+_MAP_FIELDS = "result", "preview", "concealed", "map_index", "map_chosen"
+_TISSUE_OPACITY = 0.4
+# A map's opacity by a tile's size on screen: from about 10×, the user is reading the stain.
+_FADING = {150: 0.85, 220: 0.55, 440: 0.3, np.inf: 0.12}
+_EDGES = {"drawn": "#000000", "excluded": "#707070", "unfamiliar": "#ff6a00"}
 _TISSUE_COLOURS = np.array([[0, 0, 0, 0], [0, 158, 115, 255], [0, 0, 0, 255]], np.uint8)
 
 
 class Overlays:
-    def __init__(self, viewer: Any, session: Session) -> None:
+    def __init__(self, viewer: Any, session: Session, loop: EventLoop) -> None:
         self._viewer, self._session = viewer, session
+        self.view, self.survey = View(viewer, session), Survey(session, loop)
+        self.labels = RegionLabels(self.view)
+        self.smooth, self._lifted = True, False
         self._layers: dict[str, Any] = {}
-        self._rastered: tuple[Tiles, Raster] | None = None
+        self._sheet: Sheet | None = None
+        self._painted: dict[str, object] = {}
         self._outlined: object = None
         events = session.events
-        for field in "result", "preview", "concealed", "map_index", "map_chosen":
+        for field in _MAP_FIELDS:
             events[field].connect(self.update)
         events.overlays.connect(self._update_visibility)
         events.show_tissue.connect(self._update_tissue)
         events.tissue.connect(self._update_tissue)
         events.awaiting_maps.connect(self._drop_unused)
-        self._opacity = _OPACITY
+        self.survey.changed.connect(self._clip_again)
+        self._opacity = max(_FADING.values())
         viewer.scene.camera.events.zoom.connect(self._zoomed)
 
     def close(self) -> None:
         self._viewer.scene.camera.events.zoom.disconnect(self._zoomed)
+        for field in _MAP_FIELDS:
+            self._session.events[field].disconnect(self.update)
+        self.view.close()
+        self.view.discard(self.labels)
 
     @property
     def raster(self) -> Raster | None:
-        maps = self._session.maps
-        if maps is None or maps.tiles is None:
-            return None
-        if not self._rastered or self._rastered[0] is not maps.tiles:
-            self._rastered = maps.tiles, rasterise(maps.tiles)
-        return self._rastered[1]
+        """Which tile is coloured where."""
+        return self._sheet.fine if self._sheet and self._session.maps else None
+
+    def set_smooth(self, smooth: bool) -> None:
+        self.smooth = smooth
+        self.update()
+
+    def lift(self, lifted: bool) -> None:
+        """Hide everything for a moment, without changing the user's choice."""
+        self._lifted = lifted
+        self._update_visibility()
 
     def update(self) -> None:
-        session, raster = self._session, self.raster
+        session, slide = self._session, self._session.slide
         maps, kind, scale = session.maps, session.map_kind, session.scale
-        if not (raster and maps and kind and scale and session.slide):
-            self._outlined = None
+        if not (maps and maps.tiles and kind and scale and slide):
+            self._sheet, self._outlined, self._painted = None, None, {}
+            self.labels.show_result(None)
             if not session.awaiting_maps:  # else only hidden: napari is slow to make layers
                 self._remove(RISK, ATTENTION, REGIONS)
             self._update_visibility()
             return
+        if not self._sheet or self._sheet.tiles is not maps.tiles:
+            self._sheet = Sheet.of(maps.tiles, (slide.width, slide.height), self.survey.tissue)
         by_grade, attention, *_ = map_kinds(scale)
-        where = placement(session.mpp, raster.corner, raster.step)
+        sheet, temperature = self._sheet, session.temperature
+        smooth = self.smooth and session.result is not None  # a preview is painted too often
+        where = placement(session.mpp, sheet.fine.corner, sheet.fine.step)
         for name, shown in (ATTENTION, attention), (RISK, by_grade if kind == attention else kind):
-            self._put_image(name, raster.image(shown.colours(maps, session.temperature)), where)
+            subject = sheet, maps, shown, temperature, smooth
+            if self._painted.get(name) != subject or self._layers[name] not in self._viewer.layers:
+                self._put_image(name, sheet.paint(shown, maps, temperature, smooth=smooth), where)
+                self._painted[name] = subject
         self._update_outlines(session.shown)
         self._zoomed()
         self._update_visibility()
+
+    def _clip_again(self) -> None:
+        if self._sheet and self.survey.tissue:
+            self._sheet = None
+            self.update()
 
     def _drop_unused(self) -> None:
         if not (self._session.awaiting_maps or self._session.maps):
@@ -88,42 +118,39 @@ class Overlays:
         chosen = ATTENTION if kind and kind.shows == "attention" else RISK
         wanted = TISSUE if TISSUE in self._layers else chosen, REGIONS
         shown = self._session.overlays and (self._session.maps or TISSUE in self._layers)
+        shown = bool(shown) and not self._lifted
         for name, layer in self._layers.items():
-            if layer.visible != (visible := bool(shown) and name in wanted):
+            if layer.visible != (visible := shown and name in wanted):
                 layer.visible = visible
+        self.labels.setVisible(shown and bool(self.labels.labels))
 
     def _update_outlines(self, result: Result | None) -> None:
         subject = result and (id(result.maps), result.provenance, result.policy.temperature)
         if subject == self._outlined:  # a moved threshold changes no outline
             return
         self._outlined = subject
+        self.labels.show_result(result)
         if not result or not (tiles := result.maps.tiles):
             self._remove(REGIONS)
             return
         paths: list[np.ndarray] = []
-        labels, colours = [], []
-        for region in result.regions[:MAX_OUTLINES]:
+        colours = []
+        # A fragment needs none: the map's own edge follows its tissue.
+        for region in [each for each in result.regions if each.kind in _EDGES][:MAX_OUTLINES]:
             outline = region.outline(tiles).simplify(tiles.size / 100)
-            for number, ring in enumerate(shapely.get_rings(shapely.get_parts(outline))):
+            for ring in shapely.get_rings(shapely.get_parts(outline)):
                 if sum(len(path) for path in paths) > MAX_OUTLINE_VERTICES:
                     break
                 paths.append(np.array(ring.coords)[:, ::-1] - 0.5)
-                labels.append("" if number else _label(region, result))
                 colours.append(_EDGES[region.kind])
         where, layer = placement(self._session.mpp), self._layers.get(REGIONS)
         if layer is None or layer not in self._viewer.layers:
-            text = {"anchor": "center", "size": 9, "color": "#202020"}
-            add = self._viewer.add_shapes
-            layer = self._add(REGIONS, add, None, ndim=2, opacity=1, text=text, **where)
+            layer = self._add(REGIONS, self._viewer.add_shapes, None, ndim=2, opacity=1, **where)
         else:
             layer.data = []
             _place(layer, where)
         if paths:
-            on_top = [int(colour != _EDGES["fragment"]) for colour in colours]
-            layer.add_paths(
-                paths, edge_color=colours, edge_width=self._outline_width(), z_index=on_top
-            )
-            layer.text.string = labels
+            layer.add_paths(paths, edge_color=colours, edge_width=self._outline_width())
         layer.editable = False
 
     @property
@@ -131,28 +158,36 @@ class Overlays:
         """Screen pixels to a level-0 pixel."""
         return self._viewer.scene.camera.zoom * (self._session.mpp or 1.0)
 
+    @property
+    def _zoomed_in(self) -> bool:
+        """A small image has large tiles even when all of it is on screen."""
+        slide, (height, width) = self._session.slide, self._viewer.canvas.size
+        return bool(slide and self._zoom > min(width / slide.width, height / slide.height))
+
     def _outline_width(self) -> float:
-        """One to two screen pixels, in steps, since each change has napari rebuild the outlines."""
-        return float(2 ** np.ceil(np.log2(1.1 / self._zoom)))
+        """Two to four screen pixels, in steps, since each change has napari rebuild the outlines."""
+        return float(2 ** np.ceil(np.log2(1.8 / self._zoom)))
 
     def _zoomed(self, _: object = None) -> None:
         maps = self._session.maps
-        close = maps and maps.tiles and maps.tiles.size * self._zoom >= _FADE_AT_PX
-        before, self._opacity = self._opacity, _FADED if close else _OPACITY
+        side = maps.tiles.size * self._zoom if maps and maps.tiles and self._zoomed_in else 0
+        opacity = next(opacity for below, opacity in _FADING.items() if side < below)
+        before, self._opacity = self._opacity, opacity
         for name in self._layers.keys() & {RISK, ATTENTION}:
             # Any assignment redraws the canvas, and an opacity that the user has set stays.
             if self._opacity != before and self._layers[name].opacity == before:
                 self._layers[name].opacity = self._opacity
         layer, width = self._layers.get(REGIONS), self._outline_width()
-        if layer is not None and layer.edge_width[:1] != [width]:
+        if layer is not None and layer.nshapes and layer.edge_width[0] != width:
             layer.edge_width = width
             layer.refresh()
 
     def _put_image(self, name: str, picture: np.ndarray, where: dict[str, Any]) -> None:
         layer = self._layers.get(name)
         if layer is None or layer not in self._viewer.layers:
-            opacity = _OPACITY if name == TISSUE else self._opacity
-            self._add(name, self._viewer.add_image, picture, rgb=True, opacity=opacity, **where)
+            opacity = _TISSUE_OPACITY if name == TISSUE else self._opacity
+            look = {"rgb": True, "opacity": opacity, "interpolation2d": "linear"}
+            self._add(name, self._viewer.add_image, picture, **look, **where)
             return
         if not np.array_equal(layer.data, picture):
             layer.data = picture
@@ -178,22 +213,3 @@ def _place(layer: Any, where: dict[str, Any]) -> None:
     if (tuple(layer.scale), tuple(layer.translate)) != (where["scale"], where["translate"]):
         layer.scale, layer.translate = where["scale"], where["translate"]
         layer.units = where["units"]
-
-
-def region_verdict(region: Region, result: Result) -> tuple[str, float | None]:
-    """A region's grade and confidence, or why it has none."""
-    if region.risks is None:
-        return why_ungraded(region.kind), None
-    grade = result.scale.grades[region.risks.argmin()]
-    if is_guess(region, result):
-        return f"guess: {grade}", None
-    confidence = grade_sensitive(probabilities(region.risks, result.policy.temperature))
-    return grade, float(confidence)
-
-
-def _label(region: Region, result: Result) -> str:
-    if region.kind == "unfamiliar":
-        return region.name
-    if is_guess(region, result):
-        return "" if region.kind == "fragment" else region.name
-    return f"{region.name.removeprefix('fragment ')}: {region_verdict(region, result)[0]}"

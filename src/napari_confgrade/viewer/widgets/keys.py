@@ -1,7 +1,6 @@
 """Single keys that work anywhere in the window, for as long as their dock is open."""
 
 from collections.abc import Callable
-from functools import partial
 
 from qtpy.QtCore import QObject, Qt
 from qtpy.QtGui import QKeySequence
@@ -11,8 +10,9 @@ from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.widgets.basic import pixmap
 from napari_confgrade.viewer.workspace import Workspace
 
-POWERS = {"Q": 2, "W": 10, "E": 40}
-MICROSCOPE_KEYS = "Q 2×, W 10×, E 40×, F whole slide, H hide maps, L label"
+MICROSCOPE_KEYS = (
+    "Q 2×, W 10×, R 20×, E 40×, F whole slide, H hide maps (or hold G), M ruler, L label"
+)
 
 
 class Keys(QObject):
@@ -41,9 +41,8 @@ class Keys(QObject):
 
     def add_microscope(self) -> None:
         workspace, session = self._workspace, self._workspace.session
-        for key, power in POWERS.items():
-            self.bind(key, partial(workspace.microscope.magnify, power))
-        self.bind("F", workspace.layers.fit)
+        for key, action in workspace.instruments.keys.items():
+            self.bind(key, action)
         self.bind("H", lambda: setattr(session, "overlays", not session.overlays))
         self.bind("L", self._read_label)
 

@@ -27,7 +27,7 @@ class GradeDock(Dock):
         self.bar = QProgressBar()
         self._running = row(self.bar, self.cancel, stretch=0)
         self.status, self.message = Text(), Alert()
-        self.answer, self.maps = AnswerPanel(self.session), MapPanel(self.session)
+        self.answer, self.maps = AnswerPanel(self.session), MapPanel(workspace)
         self.evidence, self.regions = EvidencePanel(workspace), RegionPanel(workspace)
         self.export = ExportPanel(workspace)
         self.details = QTabWidget()

@@ -6,9 +6,9 @@ from qtpy.QtGui import QColor, QPainter, QPaintEvent
 from qtpy.QtWidgets import QCheckBox, QWidget
 
 from napari_confgrade.results.maps import MapKind, map_kinds, ramp
-from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.widgets.basic import Text, choice, row, stack, tooltip
 from napari_confgrade.viewer.widgets.dock import follow
+from napari_confgrade.viewer.workspace import Workspace
 
 
 class Legend(QWidget):
@@ -34,17 +34,22 @@ class Legend(QWidget):
 
 
 class MapPanel(QWidget):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         super().__init__()
-        self._session = session
-        self.choice, self.legend, self.visible = choice(""), Legend(), QCheckBox("Show (H)")
+        self._session = session = workspace.session
+        self.smooth = QCheckBox("Smooth")
+        self.smooth.setChecked(workspace.overlays.smooth)
+        self.smooth.toggled.connect(workspace.overlays.set_smooth)
+        self.smooth.setToolTip(tooltip("Contours, or else the square tiles that the model read."))
+        self.choice, self.legend, self.visible = choice(""), Legend(), QCheckBox("Show")
         self.choice.activated.connect(session.choose_map)
         self.visible.toggled.connect(lambda on: setattr(session, "overlays", on))
-        self.visible.setToolTip(tooltip("Hide all maps and outlines, to see the tissue as it is."))
-        self.lacking = Text("This result was stored without the values for this map.")
-        stack(
-            row("Map", self.choice, self.visible, stretch=1), self.legend, self.lacking, into=self
+        self.visible.setToolTip(
+            tooltip("Hide all maps and outlines with H, or for a moment with G.")
         )
+        self.lacking = Text("This result was stored without the values for this map.")
+        chooser = row("Map", self.choice, self.smooth, self.visible, stretch=1)
+        stack(chooser, self.legend, self.lacking, into=self)
         fields = "result", "preview", "concealed", "map_index", "map_chosen", "overlays"
         follow(self, session, self._update, *fields)
 

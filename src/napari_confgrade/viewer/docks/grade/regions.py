@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QWidget
 from napari_confgrade.exports.geojson import Imported, read_shapes
 from napari_confgrade.results.regions import Region
 from napari_confgrade.viewer.controllers.workers import as_job
-from napari_confgrade.viewer.layers.overlays import region_verdict
+from napari_confgrade.viewer.layers.labels import region_verdict
 from napari_confgrade.viewer.widgets.basic import (
     Text,
     ask_file,

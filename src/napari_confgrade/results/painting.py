@@ -1,0 +1,131 @@
+"""A map as a picture that covers graded tissue, and neither glass nor what is off the slide."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from napari_confgrade.results.maps import MAX_RASTER_PX, MapKind, Raster, ramp, rasterise
+from napari_confgrade.results.result import TileMaps
+from napari_confgrade.slides.tiling import Tiles
+from napari_confgrade.slides.tissue import Tissue
+
+FILL, LINE = 150, 255  # alpha
+_MAX_PIXELS = 1_500_000
+_MOST_TO_A_TILE = 56
+_FEWEST_FOR_LINES = 6
+_LEAST_TISSUE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """The `coarse` raster of some tiles, and a `fine` one that has them on tissue alone."""
+
+    tiles: Tiles
+    coarse: Raster
+    fine: Raster
+
+    @classmethod
+    def of(
+        cls, tiles: Tiles, size: tuple[float, float] | None = None, tissue: Tissue | None = None
+    ) -> Self:
+        """Clipped to a slide's width and height, and to its tissue, as far as they are known."""
+        coarse = rasterise(tiles)
+        limits = (
+            np.sqrt(_MAX_PIXELS / coarse.tile_at.size),
+            MAX_RASTER_PX / max(coarse.tile_at.shape),
+            _MOST_TO_A_TILE * coarse.step / tiles.size,
+        )
+        factor = max(int(min(limits)), 1)
+        step, tile_at = coarse.step / factor, _repeated(coarse.tile_at, factor)
+        if size:
+            columns, rows = np.maximum((size - coarse.corner) / step + 1e-6, 1).astype(int)
+            tile_at = tile_at[:rows, :columns]
+        if tissue:
+            tile_at = _on_tissue(Raster(tile_at, coarse.corner, step), tissue, len(tiles))
+        return cls(tiles, coarse, Raster(tile_at, coarse.corner, step))
+
+    def paint(
+        self, kind: MapKind, maps: TileMaps, temperature: float, *, smooth: bool
+    ) -> np.ndarray:
+        """The RGBA picture that lies where `fine` does. Smoothing keeps each tile's middle."""
+        shares = np.append(kind.shares(maps, temperature), np.nan).astype(np.float32)
+        covered = ~np.isnan(shares)[self.fine.tile_at]
+        values = _filled(shares[self.coarse.tile_at])
+        if not smooth:
+            values, areas = self._cropped(_repeated(values, self._factor)), self.fine.tile_at
+        elif kind.shows == "grade":
+            values = areas = self._smooth_grades(values)
+        else:
+            values = self._enlarged(values).clip(0, 1)
+            areas = values > 0.5
+        # Clear pixels have a colour too, or enlarging the picture would give it dark fringes.
+        colours = np.pad(ramp(kind.anchors, np.linspace(0, 1, 256)), ((0, 0), (0, 1)))
+        picture = colours[np.rint(255 * values).astype(np.uint8)]
+        picture[..., 3] = covered * np.uint8(FILL)
+        if self.tiles.size / self.fine.step >= _FEWEST_FOR_LINES:
+            picture[covered & (_borders(areas) | _borders(covered)), 3] = LINE
+        return picture
+
+    @property
+    def _factor(self) -> int:
+        return round(self.coarse.step / self.fine.step)
+
+    def _smooth_grades(self, values: np.ndarray) -> np.ndarray:
+        """Grades compete, since their mean would put a grade between two where no tile has it."""
+        winner, most = np.zeros((2, *self.fine.tile_at.shape), np.float32)
+        for grade in np.unique(values):
+            claim = self._enlarged((values == grade).astype(np.float32))
+            winner[claim > most] = grade
+            most = np.maximum(most, claim)
+        return winner
+
+    def _enlarged(self, values: np.ndarray) -> np.ndarray:
+        if (side := self.tiles.size / self.coarse.step) > 1.5:  # tiles that share no grid
+            values = ndimage.gaussian_filter(values, side / 4)
+        rows, columns = values.shape
+        size = columns * self._factor, rows * self._factor
+        enlarged = Image.fromarray(values).resize(size, Image.Resampling.BICUBIC)
+        return self._cropped(np.asarray(enlarged))
+
+    def _cropped(self, values: np.ndarray) -> np.ndarray:
+        rows, columns = self.fine.tile_at.shape
+        return values[:rows, :columns]
+
+
+def _on_tissue(raster: Raster, tissue: Tissue, count: int) -> np.ndarray:
+    """A tile in which the mask finds next to nothing stays whole: the model did grade it."""
+    places = [
+        ((start + (np.arange(length) + 0.5) * raster.step) // tissue.downsample).astype(int)
+        for start, length in zip(raster.corner[::-1], raster.tile_at.shape, strict=True)
+    ]
+    mask = tissue.mask.take(places[0], 0, mode="clip").take(places[1], 1, mode="clip")
+    numbers = raster.tile_at.ravel() + 1
+    found, whole = (np.bincount(numbers, each, count + 1) for each in (mask.ravel(), None))
+    empty = found < _LEAST_TISSUE * whole
+    return np.where(mask | empty[raster.tile_at + 1], raster.tile_at, -1)
+
+
+def _repeated(values: np.ndarray, factor: int) -> np.ndarray:
+    return values.repeat(factor, axis=0).repeat(factor, axis=1)
+
+
+def _filled(values: np.ndarray) -> np.ndarray:
+    """With the nearest value in place of each NaN."""
+    missing = np.isnan(values)
+    if missing.all():
+        return np.zeros_like(values)
+    nearest = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
+    return values[tuple(nearest)]
+
+
+def _borders(areas: np.ndarray) -> np.ndarray:
+    """The pixels on both sides of each change."""
+    borders = np.zeros(areas.shape, bool)
+    for lines, marks in (areas, borders), (areas.T, borders.T):
+        changes = lines[1:] != lines[:-1]
+        marks[1:] |= changes
+        marks[:-1] |= changes
+    return borders
