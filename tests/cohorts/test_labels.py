@@ -163,7 +163,6 @@ def test_options_name_the_columns(save):
         ("slide,Grade (A),Grade (B)\na,0,3", Columns(), "several columns.*--grade-column"),
         ("slide,grade\na,benign", Columns(patient="who"), 'no column "who".*--patient-column'),
         ("slide,grade\na,benign", Columns(raters=("R*",)), "--raters"),
-        ("slide,grade\n,benign\nb,benign", Columns(), "without a slide.* row 2"),
         ("slide,grade,mpp\na,benign,40x\nb,benign,0", Columns(), '"40x" in row 2.*"0" in row 3'),
         ("slide,grade,mpp\na,benign,0.25\nb,benign,250", Columns(), 'be right ."250" in row 3'),
     ],

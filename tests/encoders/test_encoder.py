@@ -13,8 +13,13 @@ from huggingface_hub import errors
 from napari_confgrade.encoders import registry
 from napari_confgrade.encoders.description import NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder, open_encoder
-from napari_confgrade.encoders.network import IMAGENET_MEAN, IMAGENET_STD
-from napari_confgrade.encoders.registry import ENCODERS, EncoderRecord, known_encoder
+from napari_confgrade.encoders.registry import (
+    ENCODERS,
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    EncoderRecord,
+    known_encoder,
+)
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.progress import Notice, finish
@@ -42,10 +47,11 @@ class Hub:
 
 
 @pytest.fixture(autouse=True)
-def hub(monkeypatch):
+def hub(monkeypatch, cache):
     made = Hub()
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", made.download)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cache / "hub"))
     return made
 
 

@@ -9,7 +9,6 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 
-from napari_confgrade.encoders import fusion
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 from napari_confgrade.slides.opening import open_slide
@@ -65,8 +64,7 @@ def test_tuning_keeps_a_resnets_vectors(options, precision, limit):
     assert straying(Runtime(CPU, precision, 8), SmallResNet(**options)) < limit
 
 
-def test_tuning_without_fused_kernels_and_on_odd_sizes(monkeypatch):
-    monkeypatch.setattr(fusion, "_has_one_kernel", lambda _: False)
+def test_tuning_on_odd_sizes():
     assert straying(Runtime(CPU, "fp32", 8), SmallResNet(), PIXELS[:, :50, :50]) < 1e-3
 
 
@@ -81,26 +79,6 @@ def test_bf16_is_chosen_only_where_the_processor_has_it(monkeypatch, features, p
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features, raising=False)
     assert choose_runtime("cpu").precision == precision
     assert choose_runtime("cpu", exact=True).precision == "exact"
-
-
-@pytest.mark.skipif(not fusion._has_one_kernel(torch.float32), reason="no fused kernels here")
-def test_weights_are_packed_once_for_the_batches_that_follow_a_lone_tile(monkeypatch):
-    runtime = Runtime(CPU, "fp32", 3, streams=2)
-    network, batches = runtime.tune(SmallResNet()), []
-    pack = torch.ops.mkldnn._reorder_convolution_weight
-
-    def noted(*arguments):
-        batches.append(arguments[-1][0])
-        return pack(*arguments)
-
-    monkeypatch.setattr(torch.ops.mkldnn, "_reorder_convolution_weight", noted)
-    runtime.run(network, PIXELS[:1])
-    runtime.run(network, PIXELS[:6])
-    assert set(batches) == {1, 3}
-    batches.clear()
-    for count in 6, 4, 1:
-        runtime.run(network, PIXELS[:count])
-    assert not batches
 
 
 def test_a_device_that_is_absent_is_refused():

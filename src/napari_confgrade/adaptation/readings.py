@@ -8,9 +8,7 @@ from pathlib import Path
 
 from napari_confgrade.cohorts.columns import patient_key
 from napari_confgrade.cohorts.labels import Labels, match_cases
-from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.confidence.policy import Basis, Thresholds
-from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import fingerprint_code
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.records import changed, digest
@@ -114,18 +112,17 @@ def without_copies(slides: Sequence[GradedSlide]) -> list[GradedSlide]:
     ]
 
 
-def with_labels(slides: Sequence[GradedSlide], labels: Labels) -> tuple[list[GradedSlide], int]:
-    """The slides with a table's readings in place of the log's, and how many rows fit none."""
-    named: dict[str, GradedSlide] = {}
+def files_of(slides: Sequence[GradedSlide]) -> dict[str, str]:
+    """Each slide's file, by the name that a label table may give it."""
+    files: dict[str, str] = {}
     for slide in {slide.path: slide for slide in slides}.values():
-        named[f"{slide.folder}/{slide.name}" if slide.name in named else slide.name] = slide
-    names = {name: slide.path for name, slide in named.items()}
-    index = SourceIndex(names)
-    cases = [case for case in labels.cases if index.find(case.slide)]
-    if not cases:
-        template = "No row of {labels} names a slide of these results: check its slide column."
-        raise ConfgradeError.of("unmatched_slides", template)
-    by_path = dict(zip(match_cases(cases, names), cases, strict=True))
+        files[f"{slide.folder}/{slide.name}" if slide.name in files else slide.name] = slide.path
+    return files
+
+
+def with_labels(slides: Sequence[GradedSlide], labels: Labels) -> list[GradedSlide]:
+    """The slides with a table's readings in place of the log's."""
+    by_path = dict(zip(match_cases(labels.cases, files_of(slides)), labels.cases, strict=True))
     labelled = []
     for slide in slides:
         case = by_path.get(slide.path)
@@ -139,7 +136,7 @@ def with_labels(slides: Sequence[GradedSlide], labels: Labels) -> tuple[list[Gra
             reading = None if swayed else Reading(labels.scale.grades[case.grade])
             slide = replace(slide, reading=reading, met_at=None, swayed=swayed)
         labelled.append(slide)
-    return labelled, len(labels.cases) - len(cases)
+    return labelled
 
 
 def earlier_attempts(folders: Sequence[Path], model: ModelInfo) -> tuple[int, datetime]:

@@ -69,6 +69,8 @@ class AuditSettings(JobSettings):
     confidence: Annotated[
         float | None, about("Confidence", "The threshold for a new count.", "X", ge=0, le=1)
     ] = None
+    slide_table: groups.SlideTable = None
+    sheet: groups.Sheet = None
     slide_column: groups.SlideColumn = None
     grade_column: groups.GradeColumn = None
     patient_column: groups.PatientColumn = None
@@ -144,7 +146,7 @@ def _check_destinations(settings: AuditSettings) -> None:
 def _read_slides(
     settings: AuditSettings, folders: list[Path], model: "ModelFolder"
 ) -> Job[list["GradedSlide"]]:
-    from napari_confgrade.adaptation.readings import graded_slides, with_labels
+    from napari_confgrade.adaptation.readings import files_of, graded_slides, with_labels
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.cohorts.labels import read_labels
 
@@ -157,14 +159,18 @@ def _read_slides(
         raise ConfgradeError.of("not_graded", template, name=model.info.name)
     if settings.labels is None:
         return slides
-    columns = Columns(settings.slide_column, settings.grade_column, settings.patient_column)
-    labels = read_labels(groups.as_table(settings.labels, "labels"), model.info.scale, columns)
-    slides, unmatched = with_labels(slides, labels)
+    joined = settings.slide_table
+    columns = Columns(
+        settings.slide_column,
+        settings.grade_column,
+        settings.patient_column,
+        sheet=settings.sheet,
+        slide_table=None if joined is None else groups.as_table(joined, "slide table"),
+    )
+    table = groups.as_table(settings.labels, "labels")
+    labels = read_labels(table, model.info.scale, columns, files_of(slides))
     yield from map(Notice, labels.notes)
-    if unmatched:
-        template = "Left out {rows} of {labels}, as this model graded no such slide here."
-        yield Notice.of("left_out", template, rows=counted(unmatched, "row"))
-    return slides
+    return with_labels(slides, labels)
 
 
 def _hindrances(found: "Audit", from_table: bool) -> list[Message]:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 LABELS = about(
     "Labels",
-    "A CSV, TSV or XLSX table with slide, patient and grade; or a folder per grade.",
+    "A table or workbook of grades, by slide or by patient; or a folder per grade.",
     "LABELS",
     argument=True,
 )
@@ -64,6 +64,14 @@ Scheduler = Annotated[
 SlideColumn = Annotated[str | None, about("Slide column", _UNUSUAL, "COLUMN")]
 GradeColumn = Annotated[str | None, about("Grade column", _UNUSUAL, "COLUMN")]
 PatientColumn = Annotated[str | None, about("Patient column", _UNUSUAL, "COLUMN")]
+Sheet = Annotated[
+    str | None,
+    about("Sheet", "The workbook's sheet. By default, the one that fits best.", "NAME"),
+]
+SlideTable = Annotated[
+    TableLike | None,
+    about("Slide table", "Each patient's slides, where the labels are by patient.", "TABLE"),
+]
 Seed = Annotated[int, about("Seed", "Decides every random draw.", "N", ge=0, le=2**32 - 1)]
 ABOUT = about("About", "Opens the model's card.", "TEXT")
 
@@ -148,6 +156,8 @@ class CohortOptions(PixelOptions):
         Location | None, about("Slides", "The slides. By default, the table's folder.", "DIR")
     ] = None
     features: Features = None
+    slide_table: SlideTable = None
+    sheet: Sheet = None
     slide_column: SlideColumn = None
     grade_column: GradeColumn = None
     patient_column: PatientColumn = None
@@ -160,7 +170,8 @@ class CohortOptions(PixelOptions):
         from napari_confgrade.cohorts.columns import Columns
 
         headings = self.slide_column, self.grade_column, self.patient_column, self.mpp_column
-        return Columns(*headings, raters, self.site_column)
+        slides = None if self.slide_table is None else as_table(self.slide_table, "slide table")
+        return Columns(*headings, raters, self.site_column, self.sheet, slides)
 
     def cohort(
         self, labels: TableLike, raters: tuple[str, ...] = (), corrections: TableLike = None

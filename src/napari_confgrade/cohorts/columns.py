@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from natsort import natsorted
@@ -11,6 +12,7 @@ from napari_confgrade.cohorts.grades import families, read_grades
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
+from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, rows_named
 from napari_confgrade.wording import listed, quoted
 
@@ -30,8 +32,10 @@ SLIDE = (
 PATIENT = (
     "patient patientid",
     "patientno patientnr patientnumber patientcode patid pid patients mrn paciente paziente",
+    "patientbarcode bcrpatientbarcode patientidentifier casesubmitterid casessubmitterid",
     "subject subjectid participant participantid donor donorid patientname",
     "case caseid casename caseno casenumber",
+    "accession accessionno accessionnr accessionnumber accessionid",
 )
 TRUTH = (
     "truth true ytrue truegrade truelabel trueclass groundtruth gt gtlabel gtgrade "
@@ -41,7 +45,7 @@ GRADE = (
     "grade grades grad grado grading finalgrade consensus consensusgrade",
     "label labels class y target actual reference slidegrade slidelabel tumorgrade tumourgrade "
     "dysplasia dysplasiagrade isup isupgrade gradegroup isupgradegroup",
-    "diagnosis diagnose diagnostic dx category gleason gleasonscore",
+    "diagnosis diagnose diagnostic dx category gleason gleasonscore gleasonsum",
 )
 _RATER = re.compile(
     r"(grade|label|isup)?(rater|reader|patho|pathologist|observer|annotator|expert)"
@@ -52,7 +56,7 @@ _NO_RATER = re.compile(r"pred|model|member|seed|fold|run|top|rank|core|region|bl
 
 @dataclass(frozen=True)
 class Columns:
-    """The headings that the user gave. The others are looked for under their usual spellings."""
+    """The headings that the user gave, and where to find them. Others go by usual spellings."""
 
     slide: str | None = None
     grade: str | None = None
@@ -60,6 +64,8 @@ class Columns:
     mpp: str | None = None
     raters: tuple[str, ...] = ()
     site: str | None = None
+    sheet: str | None = None
+    slide_table: Path | Frame | None = None
 
     def given(self) -> list[str | None]:
         return [self.slide, self.grade, self.patient, self.mpp, self.site, *self.raters]

@@ -1,19 +1,20 @@
 """Grades as people write them: names, numbers, or one column to a grade."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
+from napari_confgrade.cohorts.gleason import from_patterns, is_isup, pattern_columns
 from napari_confgrade.cohorts.order import inline, plain_order
-from napari_confgrade.cohorts.spelling import grade_key, grades_named, is_numbered
+from napari_confgrade.cohorts.spelling import grade_key, grades_named, is_numbered, is_ungraded
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, MAX_GRADES, PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
-from napari_confgrade.tables.table import Table, fold, heading_key, is_missing
+from napari_confgrade.tables.table import Table, fold
 from napari_confgrade.wording import listed, quoted
 
 _GAP = re.compile(r"[ _.:=(\[-]+|(?<=[^\W\d_])(?=\d+$)")
@@ -94,34 +95,11 @@ def add_grade_column(table: Table, scale: Scale, free: Iterable[int]) -> int | N
         for family in families(table, free)
         if (found := family.covering(scale)) and _mostly_ticks(table, found)
     }
-    keys = {heading_key(table.header[column]): column for column in free}
-    pair = [
-        keys.get(f"gleason{role}", keys.get(f"{role}gleason")) for role in ("primary", "secondary")
-    ]
     if len(ticked) == 1:
-        cells = _from_one_hot(table, scale, *ticked.values())
-    elif scale.grades == PRESETS["isup"].grades and pair[0] is not None and pair[1] is not None:
-        patterns = zip(table.cells(pair[0]), table.cells(pair[1]), strict=True)
-        cells = [
-            "" if is_missing(a) and is_missing(b) else f"{grade_key(a)}+{grade_key(b)}"
-            for a, b in patterns
-        ]
-        table.notes.append(
-            Message(
-                "gleason_patterns",
-                "The ISUP grades come from the Gleason patterns in {table}.",
-                table=table.name,
-            )
-        )
-    else:
-        return None
-    width = len(table.header)
-    table.header = [*table.header, "grade"]
-    table.rows = [
-        [*row[:width], *[""] * (width - len(row)), cell]
-        for row, cell in zip(table.rows, cells, strict=True)
-    ]
-    return width
+        return table.add_column("grade", _from_one_hot(table, scale, *ticked.values()))
+    if is_isup(scale) and (patterns := pattern_columns(table, free)):
+        return table.add_column("Gleason patterns", from_patterns(table, patterns))
+    return None
 
 
 def _mostly_ticks(table: Table, family: Family) -> bool:
@@ -174,7 +152,7 @@ def read_grades(
     cells = {column: table.cells(column) for column in columns}
     texts = {text for column in cells.values() for text in column}
     named = grades_named(texts, scale)
-    blank = {text: -1 for text in texts if text not in named and is_missing(text)}
+    blank = {text: -1 for text in texts if text not in named and is_ungraded(text)}
     positions = _positions(table, cells, scale, named, counted) if not is_numbered(scale) else {}
     lookup = named | blank | positions
     if not texts <= lookup.keys():
@@ -196,6 +174,19 @@ def read_grades(
             ),
         )
     return np.array([[lookup[text] for text in cells[column]] for column in columns]).T
+
+
+def fits(table: Table, column: int, scale: Scale) -> bool:
+    """Whether most of the column's cells could be grades of the scale. Some may be misspelt."""
+    cells = Counter(table.cells(column))
+    named = set(grades_named(cells, scale))
+    if not named and not is_numbered(scale):
+        places = {text: key for text in cells if (key := grade_key(text)).isdecimal()}
+        highest = max(map(int, places.values()), default=0)
+        if highest > 1 or len(scale) == 2:  # or they mean no and yes
+            named = {text for text, key in places.items() if int(key) <= len(scale)}
+    filled = sum(count for text, count in cells.items() if text in named or not is_ungraded(text))
+    return sum(cells[text] for text in named) > filled / 2
 
 
 def _positions(
@@ -270,6 +261,10 @@ def _fitting_scale(texts: Collection[str]) -> Message:
 def leave_out_ungraded(table: Table, column: int, scale: Scale) -> None:
     """Drop the rows with no grade, with a note. "None" is a grade where the scale has it."""
     cells = table.cells(column)
-    blank = {cell for cell in set(cells) if is_missing(cell)}
+    blank = {cell for cell in set(cells) if is_ungraded(cell)}
     blank -= grades_named(blank, scale).keys()
-    table.leave_out([cell in blank for cell in cells], f"no grade in {table.headings([column])}")
+    reason = f"no grade in {table.headings([column])}"
+    if placeholders := Counter(cell for cell in cells if cell and cell in blank):
+        tally = (f"{quoted(text)} × {count:,}" for text, count in placeholders.most_common())
+        reason += f" ({listed(tally)})"
+    table.leave_out([cell in blank for cell in cells], reason)

@@ -9,8 +9,8 @@ import numpy as np
 
 from napari_confgrade.cohorts.columns import Columns, merged_note, patient_key
 from napari_confgrade.cohorts.folders import read_grade_folders
-from napari_confgrade.cohorts.labels import Case, read_labels
-from napari_confgrade.cohorts.sources import Source, sources_of_cases
+from napari_confgrade.cohorts.labels import Case, Labels, match_cases, read_labels
+from napari_confgrade.cohorts.sources import Source, cohort_files
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
@@ -60,7 +60,7 @@ class Labelled:
 
     @classmethod
     def read(cls, files: CohortFiles, scale: Scale) -> Self:
-        """Raises ConfgradeError, with every row that has no slide."""
+        """Raises ConfgradeError, with every row that is ambiguous. Rows with no file get a note."""
         slides, is_placed = files.slide_folder, bool(files.slides or files.features)
         if isinstance(files.labels, Frame) and not is_placed:
             template = "A DataFrame lies in no folder: add {slides} or {features}."
@@ -69,8 +69,7 @@ class Labelled:
             labels, paths = read_grade_folders(files.labels, scale)
             sources = [Source(c.slide, path) for c, path in zip(labels.cases, paths, strict=True)]
         else:
-            labels = read_labels(files.labels, scale, files.columns)
-            sources = sources_of_cases(labels.cases, slides=slides, features=files.features)
+            labels, sources = _read_table(files, scale)
         items = [
             Item(
                 case,
@@ -161,8 +160,13 @@ class Labelled:
         )
         swayed = "Not every grade was read blind, so the labels may lean towards a model's."
         circular = "The labels may be a model's own grades, so the figures may mean nothing."
-        is_circular = any(note.code == "truth_is_prediction" for note in self.notes)
-        warnings = {leakage: alone, swayed: self.uncertifiable, circular: is_circular}
+        codes = {note.code for note in self.notes}
+        warnings = {
+            leakage: alone,
+            swayed: self.uncertifiable,
+            circular: "truth_is_prediction" in codes,
+            "Rows of the labels that matched no slide were left out.": "rows_unmatched" in codes,
+        }
         return [warning for warning, applies in warnings.items() if applies]
 
     def only(self, kept: Sequence[bool] | np.ndarray) -> Self:
@@ -178,6 +182,19 @@ class Labelled:
             "paths": [item.source.path for item in self.items],
             "ratings": np.array(ratings) if ratings[0] else None,
         }
+
+
+def _read_table(files: CohortFiles, scale: Scale) -> tuple[Labels, list[Source]]:
+    try:
+        found = cohort_files(slides=files.slide_folder, features=files.features)
+    except ConfgradeError:
+        read_labels(files.labels, scale, files.columns)  # a table's own faults are told first
+        raise
+    labels = read_labels(files.labels, scale, files.columns, found)
+    paths = zip(labels.cases, match_cases(labels.cases, found), strict=True)
+    if files.features:
+        return labels, [Source(case.slide, None, path) for case, path in paths]
+    return labels, [Source(case.slide, path) for case, path in paths]
 
 
 def _check_same_files(table: str, items: Sequence[Item]) -> None:

@@ -12,11 +12,11 @@ from napari_confgrade.cohorts.columns import (
     SLIDE,
     TRUTH,
     Columns,
-    find_ids,
     find_raters,
     read_patients,
 )
 from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
+from napari_confgrade.cohorts.linking import link_rows
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.cohorts.order import scale_of_labels
 from napari_confgrade.cohorts.sites import read_sites
@@ -73,21 +73,19 @@ def read_labels(
     path: str | Path | Frame,
     scale: Scale,
     columns: Columns = Columns(),  # noqa: B008
+    files: Mapping[str, str] | None = None,
 ) -> Labels:
-    """Read a table of slides and grades; rows with no grade get a note.
+    """Read a table of grades by slide or by patient. `files` maps slides' names to their files.
 
-    Raises ConfgradeError, naming the rows and the cause, for whatever is wrong or ambiguous.
+    Rows with no grade or no file get a note. Raises ConfgradeError, naming the rows and the cause,
+    for whatever is wrong or ambiguous.
     """
-    table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE, *_MPP], columns.given())
-    slide, patient = find_ids(table, columns)
-    if slide is None:
-        raise ConfgradeError.of(
-            "no_column",
-            '{table} has no slide column: head one "slide", or give {slide_column} one of '
-            "{columns}.",
-            table=table.name,
-            columns=table.headings(),
-        )
+    headings = [*SLIDE, *PATIENT, TRUTH, *GRADE, *_MPP]
+    table = read_table(path, headings, columns.given(), columns.sheet)
+    # Leaving a slide without a grade, with the model in view, also sways the cohort.
+    swayed = any(fold(cell) not in ("", *_YES) for cell in table.optional("blind") or ())
+    ids = link_rows(table, columns, files)
+    slide, patient = ids.slide, ids.patient
     grade = find_labels(table, columns.grade, scale)
     if grade is None:
         grade = add_grade_column(table, scale, table.besides({slide, patient}))
@@ -100,16 +98,10 @@ def read_labels(
             columns=table.headings(table.besides({slide, patient})) or "its columns",
         )
     mpp = table.find(columns.mpp, _MPP, "mpp_column")
-    # Leaving a slide without a grade, with the model in view, also sways the cohort.
-    swayed = any(fold(cell) not in ("", *_YES) for cell in table.optional("blind") or ())
     scale, assumed = scale_of_labels(table.cells(grade), scale, table.name)
     table.notes += assumed
     leave_out_ungraded(table, grade, scale)
     slides = table.cells(slide)
-    unnamed = [(index, slide) for index, name in enumerate(slides) if not name]
-    table.refuse(
-        unnamed, "unnamed_slides", "grades without a slide", "name the slide, or delete the row"
-    )
     raters = find_raters(table, columns, scale, grade, {slide, patient, mpp})
     grades = read_grades(table, [grade, *raters], scale).tolist()
     patients, sizes = read_patients(table, patient, slides), _pixel_sizes(table, mpp)
@@ -123,9 +115,11 @@ def read_labels(
             slides, patients, grades, sizes, table.numbers, overrides, prints, sites, strict=True
         )
     )
+    if ids.shared:  # registries repeat a patient's row for each treatment
+        cases = tuple({(case.slide, case.grade): case for case in cases}.values())
     blind = not swayed and all(table.optional("blind") or ())
-    headings = tuple(table.header[column] for column in raters)
-    return Labels(cases, headings, tuple(table.notes), blind, scale)
+    panel = tuple(table.header[column] for column in raters)
+    return Labels(cases, panel, tuple(table.notes), blind, scale)
 
 
 def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
@@ -135,27 +129,22 @@ def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
     """
     index = SourceIndex(sources)
     matches = [index.find(case.slide) for case in cases]
-    unmatched, ambiguous, renumbered = [], [], False
+    unmatched, ambiguous = [], []
     claims: dict[str, list[int]] = defaultdict(list)
     for case, names in zip(cases, matches, strict=True):
-        place = f"{quoted(case.slide)} in row {case.row}"
         if not names:
-            hint = index.hint(case.slide)
-            unmatched.append(place + (f" (there is {quoted(hint)})" if hint else ""))
-            renumbered |= bool(hint)
+            unmatched.append((case.slide, case.row))
         if len(names) > 1:
-            ambiguous.append(f"{place} ({listed(map(quoted, names), most=4, separator=' or ')})")
+            choices = listed(map(quoted, names), most=4, separator=" or ")
+            ambiguous.append(f"{quoted(case.slide)} in row {case.row} ({choices})")
         claims[names[0] if len(names) == 1 else case.slide].append(case.row)
     repeated = [
         f"{quoted(name)} in {rows_named(rows)}" for name, rows in claims.items() if rows[1:]
     ]
-    example = f", such as {listed(map(quoted, list(sources)[:3]))}" if sources else ""
-    if renumbered:
-        example += ". Ids that are read as numbers lose their zeros, so keep that column as text"
-    problems = [
+    problems = [index.complaint(unmatched)] if unmatched else []
+    problems += [
         f"{cause} {listed(places, most=50)}: {remedy}."
         for places, cause, remedy in [
-            (unmatched, "No file matches", f"write each slide as its file is named{example}"),
             (ambiguous, "Several files match", "add the folder or the extension"),
             (repeated, "The table has duplicates of", "keep one row for each slide"),
         ]

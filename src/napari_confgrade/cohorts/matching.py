@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
 from napari_confgrade.slides.names import SUFFIXES
 from napari_confgrade.tables.table import fold, number
+from napari_confgrade.wording import listed, quoted
 
 _SUFFIX = re.compile(rf"(?<=.)({'|'.join(map(re.escape, SUFFIXES))})?(\.h5|\.pt)?$", re.IGNORECASE)
 
@@ -37,7 +38,7 @@ class SourceIndex:
     def __init__(self, sources: Mapping[str, str]) -> None:
         self._sources = sources
         self._by_stem: dict[str, list[tuple[str, _Id]]] = defaultdict(list)
-        self._by_value: dict[float | str, str] = {}
+        self._by_value: dict[float | str, list[str]] = defaultdict(list)
         self._folders: set[str] = set()
         for name, source in sources.items():
             named, stored = _Id.of(name), _Id.of(str(source))
@@ -45,7 +46,7 @@ class SourceIndex:
             for spelling in {named, stored} if stored.stem == named.stem else {named}:
                 self._by_stem[fold(spelling.stem)].append((name, spelling))
                 self._folders.update(spelling.folders[:1])
-            self._by_value[_value(named.stem)] = name
+            self._by_value[_value(named.stem)].append(name)
 
     def find(self, slide: str) -> list[str]:
         """The names that fit the id best: one, unless it is unknown or ambiguous."""
@@ -62,7 +63,27 @@ class SourceIndex:
     def hint(self, slide: str) -> str:
         """The file that the id was before it was taken for a number, if there is one."""
         stem = _Id.of(slide).stem
-        return "" if fold(stem) in self._by_stem else self._by_value.get(_value(stem), "")
+        found = [] if fold(stem) in self._by_stem else self._by_value.get(_value(stem), [])
+        return " or ".join(found[:3])
+
+    def complaint(self, unmatched: Sequence[tuple[str, int]]) -> str:
+        """What to tell the user of these ids, each with its row, that match no file."""
+        hints = [self.hint(slide) for slide, _ in unmatched]
+        places = [
+            f"{quoted(slide)} in row {row}" + (f" (there is {quoted(hint)})" if hint else "")
+            for (slide, row), hint in zip(unmatched, hints, strict=True)
+        ]
+        remedy = "write each slide as its file is named"
+        if self._sources:
+            remedy += f", such as {listed(map(quoted, list(self._sources)[:3]))}"
+        if any(hints):
+            remedy += ". Ids that are read as numbers lose their zeros, so keep that column as text"
+        return f"No file matches {listed(places, most=50)}: {remedy}."
+
+
+def stem_of(name: str) -> str:
+    """A slide's name without its folders or a known extension."""
+    return _Id.of(name).stem
 
 
 def _value(stem: str) -> float | str:

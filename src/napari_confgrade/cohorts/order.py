@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection, Iterable
 
-from napari_confgrade.cohorts.spelling import grade_key, grades_named
+from napari_confgrade.cohorts.spelling import grade_key, grades_named, is_ungraded
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, MAX_GRADES, PRESETS, Scale, load_scale
 from napari_confgrade.messages import Message
-from napari_confgrade.tables.table import fold, is_missing, number
+from napari_confgrade.tables.table import fold, number
 from napari_confgrade.wording import listed
 
 # As `grade_key` spells them. Two names on one rung have no plain order.
@@ -51,10 +51,10 @@ def scale_of_labels(cells: Iterable[str], scale: Scale, source: str) -> tuple[Sc
     """The scale that the user chose, else the labels' own if their order is plain, with a note."""
     if scale is not DEFAULT_SCALE:
         return scale, []
-    texts = sorted(text for text in set(cells) if fold(text) == "none" or not is_missing(text))
+    texts = sorted(text for text in set(cells) if fold(text) == "none" or not is_ungraded(text))
     named = grades_named(texts, scale)
     is_usual = any(grade in fold(text) for text in texts for grade in scale.grades)
-    if is_usual and all(text in named or is_missing(text) for text in texts):
+    if is_usual and all(text in named or is_ungraded(text) for text in texts):
         return scale, []
     spellings = {grade_key(text): text for text in texts}
     names = [text if number(text) is None else key for key, text in spellings.items()]

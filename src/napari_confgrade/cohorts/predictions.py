@@ -68,7 +68,11 @@ def read_predictions(
             kinds=listed(get_args(Kind)),
         )
     truth = truth or columns.grade
-    table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE], [*columns.given(), truth, *scores])
+    if columns.slide_table is not None:
+        template = "{slide_table} goes with labels, and predictions need none: leave it out."
+        raise ConfgradeError.of("conflicting_settings", template)
+    given = [*columns.given(), truth, *scores]
+    table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE], given, columns.sheet)
     slide, patient = find_ids(table, columns)
     grade = find_true_grades(table, truth, stem_columns(table))
     found = find_scores(table, scores, scale=scale, kind=kind, truth=grade)

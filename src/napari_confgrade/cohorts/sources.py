@@ -1,10 +1,9 @@
 """What there is to grade: slides, other tools' features, or both for the same case."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_confgrade.cohorts.labels import Case, match_cases
 from napari_confgrade.encoders.tile_scores import is_tile_table
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import printable
@@ -71,13 +70,10 @@ def find_sources(
     return sources, scan.passed_over
 
 
-def sources_of_cases(
-    cases: Sequence[Case], *, slides: Path | None, features: Path | None
-) -> list[Source]:
-    """Each labelled case's features, or else its slide. Raises ConfgradeError if any has none."""
+def cohort_files(*, slides: Path | None, features: Path | None) -> dict[str, str]:
+    """Each slide's features, or else the slide, by name. Raises ConfgradeError for none."""
     if features is not None:
-        files = match_cases(cases, _features_in(features))
-        return [Source(case.slide, None, file) for case, file in zip(cases, files, strict=True)]
+        return _features_in(features)
     if slides is None or not slides.is_dir():
         raise ConfgradeError.of(
             "no_folder", "There is no folder {path}: check {slides}.", path=slides
@@ -87,8 +83,7 @@ def sources_of_cases(
             "There are no slides in {path}: check {slides}, or give feature files as {features}."
         )
         raise ConfgradeError.of("no_slides", template, path=slides)
-    found = match_cases(cases, scanned)
-    return [Source(case.slide, slide) for case, slide in zip(cases, found, strict=True)]
+    return scanned
 
 
 def _is_features(path: str | Path) -> bool:

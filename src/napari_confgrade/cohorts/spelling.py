@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from napari_confgrade.confidence.scale import PRESETS, Scale
-from napari_confgrade.tables.table import fold, number
+from napari_confgrade.tables.table import fold, is_missing, number
 
 # Marks between two digits, and signs at either end, carry meaning: 1.5, 3-4, -1, HER2-.
 _FILLER = re.compile(
@@ -12,9 +12,16 @@ _FILLER = re.compile(
 )
 _PREFIX = re.compile(r"^(isup)?(gradegroup|grade|group|class|type|gg|g(?=\d))?")
 _DYSPLASIA = re.compile(r"(?:(low|high)(?:grade)?(?:dysplasia)?|(l|h)gd?)")
+_UNGRADED = re.compile(
+    r"(g|grade)x(cannotbe(assessed|determined))?|ungraded|ungradable|cannotbe(assessed|determined)"
+    r"|not(graded|assessed|assessable|evaluable|determined)"
+)
+_SIX_OR_LESS = "2+2 2+3 3+2 2+4 4+2 3+3"
+# As in "3+4=7" and "7 (3+4)".
+_PATTERNS = re.compile(r"(?:gleason)? ?(?:\d+ ?[=(] ?)?(\d\+\d)\)?(?: ?[=(] ?\d+\)?)?")
 _ISUP = {
     patterns: group
-    for group, sums in enumerate(["0+0", "3+3", "3+4", "4+3", "4+4 3+5 5+3", "4+5 5+4 5+5"])
+    for group, sums in enumerate(["0+0", _SIX_OR_LESS, "3+4", "4+3", "4+4 3+5 5+3", "4+5 5+4 5+5"])
     for patterns in sums.split()
 }
 
@@ -30,6 +37,11 @@ def grade_key(text: str) -> str:
     return key
 
 
+def is_ungraded(text: str) -> bool:
+    """Whether a cell is empty, a placeholder, or says that no grade could be given, as GX does."""
+    return is_missing(text) or bool(_UNGRADED.fullmatch(re.sub(r"[\W_]", "", fold(text[:200]))))
+
+
 def grades_named(texts: Iterable[str], scale: Scale) -> dict[str, int]:
     """The grade that each text names, for those that name exactly one."""
     spellings = (fold, grade_key, lambda text: _PREFIX.sub("", grade_key(text)))
@@ -41,7 +53,8 @@ def grades_named(texts: Iterable[str], scale: Scale) -> dict[str, int]:
         found |= {text: lookup[key] for text in rest if (key := spell(text)) in lookup}
         rest -= found.keys()
     if scale.grades == PRESETS["isup"].grades:
-        found |= {text: _ISUP[key] for text in rest if (key := grade_key(text)) in _ISUP}
+        patterns = {text: _PATTERNS.fullmatch(grade_key(text)) for text in rest}
+        found |= {text: _ISUP[p[1]] for text, p in patterns.items() if p and p[1] in _ISUP}
     return found
 
 

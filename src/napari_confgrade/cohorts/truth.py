@@ -4,11 +4,19 @@ import re
 from collections.abc import Collection
 
 from napari_confgrade.cohorts.columns import GRADE, TRUTH
+from napari_confgrade.cohorts.gleason import is_gleason, is_isup, is_sum, pattern_columns
+from napari_confgrade.cohorts.grades import fits
 from napari_confgrade.cohorts.spelling import grade_key, grades_named
-from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message, setting
 from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, number
+
+_GRADE_WORD = re.compile("grade|grading|isup|differentiation")
+_OTHER_WORD = re.compile(
+    r"pred|model|auto|^ai|ai$|prob|score|rater|reader|observer|pathologist|\d|primary|secondary"
+    "|gleason(?!(grade)?group)|pattern|system|date|graded|grader|upgrade|lowgrade|highgrade"
+)
 
 
 def is_ours(table: Table) -> bool:
@@ -21,7 +29,8 @@ def find_true_grades(table: Table, given: str | None, stems: Collection[int]) ->
     """The truth in a table of predictions, where `stems` may hold it whatever their headings."""
     if given is not None:
         return table.named(given, "truth")
-    return _only(table, sorted({*_candidates(table), *stems}), "truth", None)
+    found = _without_gleason(table, sorted({*_candidates(table), *stems}))
+    return _only(table, found, "truth", None)
 
 
 def find_labels(table: Table, given: str | None, scale: Scale) -> int | None:
@@ -29,10 +38,7 @@ def find_labels(table: Table, given: str | None, scale: Scale) -> int | None:
     if given is not None:
         column: int | None = table.named(given, "grade_column")
     else:
-        found = _candidates(table)
-        # A diagnosis in free text is no rival to a column of grades.
-        graded = [column for column in found if not _is_free_text(table, column, scale)]
-        column = _only(table, graded or found, "grade_column", scale)
+        column = _fitting(table, scale)
     if column is None or heading_key(table.header[column]) != "grade" or not _has_scores(table):
         return column
     doubt = Message(
@@ -46,6 +52,65 @@ def find_labels(table: Table, given: str | None, scale: Scale) -> int | None:
         raise ConfgradeError(doubt)
     table.notes.append(doubt)
     return column
+
+
+def _fitting(table: Table, scale: Scale) -> int | None:
+    """The one column of grades that fits the scale, or None if the Gleason patterns give them."""
+    usual = _candidates(table)
+    # A diagnosis in free text is no rival to a column of grades.
+    usual = [column for column in usual if not _is_free_text(table, column, scale)] or usual
+    if scale is DEFAULT_SCALE:  # none was chosen, so any column may bring its own
+        found = _without_gleason(table, usual) or _lookalikes(table)
+    else:
+        found = _that_fit(table, usual, scale)
+        if not found and is_isup(scale) and pattern_columns(table, table.besides(())):
+            # The user's own column of grades goes first, however badly it is spelt.
+            usual = [column for column in usual if not is_gleason(table, column)]
+            if all(_is_empty(table, c) or _is_free_text(table, c, scale) for c in usual):
+                return None
+        found = found or _that_fit(table, _lookalikes(table), scale) or usual
+        found = _without_gleason(table, found) if is_isup(scale) else found
+    column = _only(table, found, "grade_column", scale)
+    rivals = [other for other in usual if other not in found and not _is_empty(table, other)]
+    if column is not None and (rivals or column not in usual):
+        table.notes.append(
+            Message(
+                "grade_column_assumed",
+                "Took the grades in {table} from {column}{rivals}; {grade_column} names another.",
+                table=table.name,
+                column=table.headings([column]),
+                rivals=f", which fits the scale better than {table.headings(rivals)}"
+                * bool(rivals),
+            )
+        )
+    return column
+
+
+def _that_fit(table: Table, columns: list[int], scale: Scale) -> list[int]:
+    # Benign slides' sums of 0 may outnumber the others, and are on the scale.
+    sums = [column for column in columns if is_isup(scale) and is_sum(table, column)]
+    return [column for column in columns if column not in sums and fits(table, column, scale)]
+
+
+def _without_gleason(table: Table, columns: list[int]) -> list[int]:
+    """Beside ISUP grades, Gleason scores say the same in another form."""
+    keys = [heading_key(table.header[c]) for c in columns if not _is_empty(table, c)]
+    has_groups = any(re.search("isup|gradegroup", key) for key in keys)
+    return [column for column in columns if not (has_groups and is_gleason(table, column))]
+
+
+def _lookalikes(table: Table) -> list[int]:
+    """Columns with a word for grades in a longer heading, unless they may be a model's."""
+    keys = [] if _has_scores(table) else map(heading_key, table.header)
+    return [
+        column
+        for column, key in enumerate(keys)
+        if _GRADE_WORD.search(key) and not _OTHER_WORD.search(key)
+    ]
+
+
+def _is_empty(table: Table, column: int) -> bool:
+    return all(map(is_missing, table.cells(column)))
 
 
 def _has_scores(table: Table) -> bool:
@@ -72,7 +137,7 @@ def _is_free_text(table: Table, column: int, scale: Scale) -> bool:
 
 def _only(table: Table, columns: list[int], option: str, scale: Scale | None) -> int | None:
     """Columns that are empty, or say the same as another, are no rivals."""
-    filled = [column for column in columns if not all(map(is_missing, table.cells(column)))]
+    filled = [column for column in columns if not _is_empty(table, column)]
     if len({_meaning(table.cells(column), scale) for column in filled}) > 1:
         raise ConfgradeError.of(
             "several_columns",

@@ -13,26 +13,11 @@ from napari_confgrade.tables import limits
 from napari_confgrade.tables.sheets import clean
 from napari_confgrade.wording import counted, listed, quoted
 
-_MISSING = {
-    "",
-    "-",
-    "--",
-    "–",
-    "—",
-    "?",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "<na>",
-    "nan",
-    "null",
-    "none",
-}
-_PLACEHOLDER = re.compile(
-    r"null|none|unknown|missing|pending|discrepancy|redacted|unspecified|unavailable|no[ _]data"
+_MISSING = re.compile(
+    r"[-–—]{0,2}|\?|#?n/a|na|n\.a\.|<na>|nan|null|none"
+    r"|unknown|missing|pending|discrepancy|redacted|unspecified|unavailable|no[ _]data|blank\(s\)"
     r"|not[ _-]?(available|applicable|reported|recorded|evaluated|specified|stated|known|done"
-    r"|allowed to collect)|blank\(s\)"
+    r"|allowed to collect)"
 )
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?")
 
@@ -53,8 +38,7 @@ def heading_key(text: str) -> str:
 
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty or a placeholder, which registries put in square brackets."""
-    text = cell.casefold().strip("[]'")
-    return text in _MISSING or _PLACEHOLDER.fullmatch(text) is not None
+    return _MISSING.fullmatch(cell.casefold().strip("[]'")) is not None
 
 
 def number(cell: str) -> float | None:
@@ -161,7 +145,7 @@ class Table:
             )
         return columns
 
-    def leave_out(self, unwanted: Sequence[bool], reason: str) -> None:
+    def leave_out(self, unwanted: Sequence[bool], reason: str, code: str = "rows_left_out") -> None:
         """Drop these rows, with a note. Raises ConfgradeError if no row is left."""
         if not any(unwanted):
             return
@@ -171,7 +155,7 @@ class Table:
         count = len(set(gone))
         self.notes.append(
             Message(
-                "rows_left_out",
+                code,
                 "Left out {rows} of {table}, with {reason}{count}.",
                 count=f": {counted(count, 'row')} in all" if count > 1 else "",
                 rows=rows_named(gone),

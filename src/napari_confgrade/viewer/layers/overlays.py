@@ -165,7 +165,7 @@ class Overlays:
         return bool(slide and self._zoom > min(width / slide.width, height / slide.height))
 
     def _outline_width(self) -> float:
-        """Two to four screen pixels, in steps, since each change has napari rebuild the outlines."""
+        """Two to four screen pixels, in steps, since napari rebuilds the outlines at a change."""
         return float(2 ** np.ceil(np.log2(1.8 / self._zoom)))
 
     def _zoomed(self, _: object = None) -> None:

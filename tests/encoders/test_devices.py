@@ -1,0 +1,102 @@
+"""What goes wrong on GPUs, as far as a CPU can show it."""
+
+import os
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from timm.layers import BatchNormAct2d
+from torch import nn
+
+from napari_confgrade.encoders import devices, runtime
+from napari_confgrade.encoders.runtime import Runtime, choose_runtime
+from napari_confgrade.errors import ModelError
+from napari_confgrade.training.learner import Learner
+from napari_confgrade.training.pretrain.processes import Processes
+
+ON_CPU = Runtime(devices.CPU, "fp32", 4)
+no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="it pretends to have a broken GPU")
+
+
+@no_gpu
+@pytest.mark.parametrize("asked", [None, "cuda"])
+def test_a_gpu_that_fails_a_trial_gives_way_to_the_cpu_with_a_notice(monkeypatch, asked):
+    monkeypatch.setattr(devices, "present_devices", lambda: ["cpu", "cuda"])
+    chosen = choose_runtime(asked)
+    assert chosen.device == devices.CPU
+    assert "cuda failed a small trial" in chosen.note
+
+
+def test_an_idle_nvidia_card_on_windows_is_pointed_out(monkeypatch):
+    monkeypatch.setattr(devices, "present_devices", lambda: ["cpu"])
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(devices.shutil, "which", lambda name: name)
+    assert "NVIDIA card" in choose_runtime().note
+    assert not choose_runtime("cpu").note
+
+
+def test_the_viewer_spares_torch_its_need_of_triton():
+    code = (
+        "import napari_confgrade.viewer, torch._native.common_utils as native;"
+        "assert native.check_native_jit_disabled()"
+    )
+    pytest.importorskip("torch._native.common_utils")
+    clean = {k: v for k, v in os.environ.items() if k != "TORCH_DISABLE_NATIVE_JIT"}
+    subprocess.run([sys.executable, "-c", code], check=True, env=clean)
+
+
+class Mps(str):
+    """Passes for MPS, and puts tensors on the CPU."""
+
+    type = "mps"
+
+
+def test_mps_runs_one_batch_at_a_time_and_not_channels_last():
+    on_mps, held = replace(ON_CPU, device=Mps("cpu")), []
+    assert on_mps.place(nn.Conv2d(3, 4, 3)).weight.is_contiguous()
+
+    def network(tiles):
+        held.append(runtime._MPS.locked())
+        return tiles.flatten(1).float()
+
+    thread = threading.Thread(target=on_mps.run, args=(network, np.zeros((1, 2, 2, 3), "u1")))
+    thread.start()
+    thread.join()
+    assert held == [True]
+
+
+def test_shared_batch_norms_keep_their_activation(monkeypatch):
+    monkeypatch.setattr(nn.parallel, "DistributedDataParallel", lambda module, **_: module)
+    processes = Processes(0, 2, replace(ON_CPU, device=torch.device("cuda")))
+    shared = processes.share(nn.Sequential(BatchNormAct2d(1))).eval()
+    assert isinstance(shared[0], nn.SyncBatchNorm)
+    assert shared(-torch.ones(1, 1, 2, 2)).min() == 0
+
+
+@pytest.mark.parametrize(("before", "after"), [("bf16", "fp16"), ("fp16", "bf16")])
+def test_training_resumes_under_another_precision(tmp_path, before, after):
+    first = Learner(nn.Linear(2, 1), replace(ON_CPU, precision=before), tmp_path / "state")
+    first.step(first.module(torch.ones(2)).sum(), 0.1)
+    first.save()
+    later = Learner(nn.Linear(2, 1), replace(ON_CPU, precision=after), tmp_path / "state")
+    assert later.steps == 1
+    assert torch.equal(later.module.weight, first.module.weight)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [torch.OutOfMemoryError("CUDA"), RuntimeError("MPS backend out of memory"), MemoryError()],
+)
+def test_running_out_of_memory_names_the_remedy(error):
+    learner = Learner(nn.Linear(2, 1), ON_CPU, None)
+    with (
+        pytest.raises(ModelError, match=r"too little memory.*halve it"),
+        learner.running("halve it"),
+    ):
+        raise error

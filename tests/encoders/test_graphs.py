@@ -1,0 +1,61 @@
+"""onnxruntime gives PyTorch's vectors: in floats exactly, and in integers nearly."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+
+from napari_confgrade.encoders import graphs, runtime
+from napari_confgrade.encoders.encoder import Encoder, open_encoder
+from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.encoders.views import View, stained_noise
+from napari_confgrade.progress import finish
+from tests.encoders.test_loading import save_timm
+
+TILES = View([1])(stained_noise(10, 64))
+
+
+@pytest.fixture(params=["resnet18.a1_in1k", "dinov2-small-texture"])
+def folder(request, tmp_path, monkeypatch):
+    """Small networks with random weights, under names that are known to bear integers."""
+    monkeypatch.setattr(runtime, "_cpu_has_bf16", lambda: False)
+    torch.manual_seed(0)
+    if request.param.startswith("resnet"):
+        network = timm.create_model("test_resnet", zero_init_last=False)
+        return save_timm(tmp_path / request.param, "test_resnet", network, {})
+    config = transformers.Dinov2Config(hidden_size=32, num_hidden_layers=9, num_attention_heads=2)
+    transformers.Dinov2Model(config).save_pretrained(tmp_path / request.param)
+    return tmp_path / request.param
+
+
+def opened(folder, *, exact=False, int8=False):
+    device = choose_runtime("cpu", exact=exact)
+    return finish(open_encoder(str(folder), device, tile_px=64, int8=int8))
+
+
+def test_graphs_keep_the_vectors_and_exact_stays_pytorch(folder, monkeypatch):
+    exact = opened(folder, exact=True, int8=True)
+    assert (exact.info.int8, exact.runtime.precision) == (None, "exact")
+    expected = exact(TILES)
+    np.testing.assert_allclose(opened(folder)(TILES), expected, rtol=2e-3, atol=2e-3)
+
+    integer = opened(folder, int8=True)
+    found = integer(TILES)
+    assert integer.runtime.precision == "int8"
+    assert 0 < (found - expected).std() < 0.25 * expected.std(axis=0).mean()
+    np.testing.assert_array_equal(integer(TILES[3:4]), found[3:4])  # whatever its neighbours
+    same = Encoder(integer.info, choose_runtime("cpu", exact=True), folder)
+    np.testing.assert_array_equal(same(TILES), expected)
+
+    monkeypatch.setattr(graphs, "export", None)  # the graph is cached
+    np.testing.assert_array_equal(
+        Encoder(integer.info, choose_runtime("cpu"), folder)(TILES), found
+    )
+
+
+def test_a_damaged_graph_is_made_again_with_the_same_result(folder, cache):
+    found = opened(folder, int8=True)(TILES)
+    (path,) = (cache / "graphs").iterdir()
+    path.write_bytes(path.read_bytes()[:1000])
+    np.testing.assert_array_equal(opened(folder, int8=True)(TILES), found)

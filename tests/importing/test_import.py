@@ -1,0 +1,220 @@
+"""Other people's classifiers and tables of tile scores, as models."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import napari_confgrade as cg
+from napari_confgrade.models.heads.tiles import TileHead
+from tests.cli.running import confgrade, read_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+SIDE, SCALE = 64, ["low", "mid", "high"]
+CLASSES = ["high", "low", "mid"]
+COLOURS = {"high": (200, 90, 150), "low": (150, 130, 190), "mid": (130, 70, 200)}
+FEEDING = {"classes": CLASSES, "mpp": 1, "tile_size": SIDE, "mean": [0] * 3, "std": [1] * 3}
+LAYOUT = np.array([["low"] * 4, ["low", "mid", "mid", "mid"], ["low", "mid", "low", "high"]])
+
+
+class ByColour(nn.Module):
+    """Scores a tile by how near its mean colour is to each class's."""
+
+    def __init__(self):
+        super().__init__()
+        self.colours = nn.Parameter(torch.tensor([COLOURS[name] for name in CLASSES]) / 255)
+        self.drop = nn.Dropout(0.9)
+
+    def forward(self, images):
+        return 2 - 40 * self.drop(images.mean((2, 3))[:, None] - self.colours).square().sum(2)
+
+
+def draw(path, layout=LAYOUT, seed=0):
+    """Speckled tiles, with a tile of glass all round."""
+    colours = np.array([[COLOURS[name] for name in row] for row in layout])
+    pixels = colours.repeat(SIDE, 0).repeat(SIDE, 1)
+    pixels = pixels + np.random.default_rng(seed).integers(-45, 45, (*pixels.shape[:2], 1))
+    pixels = np.pad(pixels, [(SIDE, SIDE), (SIDE, SIDE), (0, 0)], constant_values=245)
+    Image.fromarray(pixels.astype(np.uint8)).save(path)
+    return path
+
+
+@pytest.fixture
+def slide(tmp_path):
+    (tmp_path / "slides").mkdir()
+    return draw(tmp_path / "slides" / "a.png")
+
+
+def as_onnx(path, network, shape=(1, 3, SIDE, SIDE)):
+    torch.onnx.export(network.eval(), (torch.zeros(shape),), path, dynamo=False)
+    return path
+
+
+def as_wsinfer(folder, **changes):
+    folder.mkdir()
+    torch.jit.script(ByColour()).save(folder / "torchscript_model.pt")
+    config = {"class_names": CLASSES, "num_classes": 3, "patch_size_pixels": SIDE}
+    transform = [{"name": "Resize", "arguments": {"size": 32}}, {"name": "ToTensor"}]
+    config |= {"spacing_um_px": 1.0, "transform": transform} | changes
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def imported(form, folder):
+    if form == "wsinfer":
+        return cg.import_model(as_wsinfer(folder / "theirs"), scale=SCALE)
+    if form == "older wsinfer":
+        transform = {"resize_size": SIDE, "mean": [0] * 3, "std": [1] * 3}
+        return cg.import_model(as_wsinfer(folder / "theirs", transform=transform), scale=SCALE)
+    source = ByColour()
+    if form == "torchscript":
+        torch.jit.trace(source.eval(), torch.zeros(1, 3, 8, 8)).save(source := folder / "own.pt")
+    elif form == "onnx":
+        source = as_onnx(folder / "own.onnx", source)
+    elif form == "probabilities":
+        source = as_onnx(folder / "own.onnx", nn.Sequential(source, nn.Softmax(1)))
+    return cg.import_model(source, scale=SCALE, **FEEDING)
+
+
+@pytest.mark.parametrize(
+    "form", ["module", "torchscript", "onnx", "probabilities", "wsinfer", "older wsinfer"]
+)
+def test_each_form_gives_the_networks_own_probabilities_on_the_right_tiles(form, slide, tmp_path):
+    model = imported(form, tmp_path)
+    result, pixels = model.grade(slide, mpp=1), np.asarray(Image.open(slide))
+    tiles = result.tiles
+    corners = tiles[["x", "y"]].to_numpy(int)
+    own = torch.tensor(np.array([pixels[y : y + SIDE, x : x + SIDE] for x, y in corners]))
+    expected = ByColour().eval()(own.permute(0, 3, 1, 2) / 255).softmax(1).detach()
+    np.testing.assert_allclose(tiles[[f"p_{name}" for name in CLASSES]], expected, atol=1e-3)
+    assert list(tiles.grade) == [LAYOUT[y // SIDE - 1, x // SIDE - 1] for x, y in corners]
+    assert result.grade == "mid"  # one stray tile of high decides nothing
+    assert result.flag != "accept" and "probation" in " ".join(result.reasons)
+    assert tiles.novelty.isna().all() and "ensemble" not in result.assessment.measures
+    assert {path.suffix for path in model.folder.path.rglob("*.*")} <= {
+        ".json", ".md", ".onnx", ".safetensors"
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize(("tiles", "strays"), [(6, 1), (100, 6), (10_000, 60)])
+def test_a_few_stray_tiles_cannot_decide_and_one_more_can(tiles, strays):
+    head = TileHead(np.array([1, 0]))
+    for count, grade in (strays, 0), (strays + 1, 1):
+        vectors = np.log([[0.9, 0.1]] * count + [[0.2, 0.8]] * (tiles - count))
+        risks = head.read(vectors).risks(np.arange(tiles))
+        np.testing.assert_allclose(np.exp(-risks), [0.1, 0.9] if grade else [0.8, 0.2], rtol=1e-5)
+
+
+def test_tiles_of_a_class_that_is_no_grade_are_left_out(slide, tmp_path):
+    with pytest.warns(cg.ConfgradeWarning, match="mid.* left out"):
+        model = cg.import_model(ByColour(), scale=["low", "high"], **FEEDING)
+    result = model.grade(slide, mpp=1)
+    assert (result.grade, result.observations.tiles) == ("low", 8)
+    with pytest.raises(cg.SlideError, match="only classes that are no grade"):
+        model.grade(draw(tmp_path / "b.png", np.full((3, 4), "mid")), mpp=1)
+
+
+def test_what_is_wrong_is_said_at_import(tmp_path):
+    def refusal(source, *options):
+        ran = confgrade("import", source, "--out", tmp_path / "model", *options)
+        assert not (tmp_path / "model").exists()
+        return ran.refusal
+
+    graph, usual = as_onnx(tmp_path / "a.onnx", ByColour()), ("--scale", "low,mid,high", "--mpp", 1)
+    assert "only tiles of 64 px" in refusal(graph, *usual, "--tile-size", 224)
+    assert "3 outputs" in refusal(graph, "--scale", "a,b", "--mpp", 1)
+    assert "--mpp" in refusal(graph, "--scale", "low,mid,high")
+    torch.jit.script(nn.Sequential(nn.Flatten(), nn.Linear(48, 3))).save(tmp_path / "fixed.pt")
+    assert "--tile-size" in refusal(tmp_path / "fixed.pt", *usual)
+    answers = as_onnx(tmp_path / "b.onnx", nn.Sequential(ByColour(), nn.Sigmoid()))
+    assert "do not sum to 1" in refusal(answers, *usual)
+    torch.save(ByColour().state_dict(), tmp_path / "weights.pt")
+    (tmp_path / "text.onnx").write_text("no model")
+    (tmp_path / "empty.onnx").touch()
+    for name in "weights.pt", "text.onnx", "empty.onnx":
+        assert "no ONNX or TorchScript model" in refusal(tmp_path / name, *usual)
+    theirs = as_wsinfer(tmp_path / "theirs")
+    assert "mildest first" in refusal(theirs)
+    assert 'No class is named "hihg"' in refusal(theirs, "--scale", "low,hihg")
+    unknown = as_wsinfer(tmp_path / "unknown", transform=[{"name": "Macenko"}])
+    assert "Macenko" in refusal(unknown, *usual)
+
+
+def scores(corner=("minx", "miny"), prefix="prob_"):
+    rows = [
+        {corner[0]: SIDE * (x + 1), corner[1]: SIDE * (y + 1)}
+        | {prefix + each: 0.8 if each == name else 0.1 for each in CLASSES}
+        for (y, x), name in np.ndenumerate(LAYOUT)
+    ]
+    return pd.DataFrame(rows)
+
+
+def centred():
+    table = scores(("Centroid X", "Centroid Y"))
+    table.iloc[:, :2] += SIDE // 2
+    return table
+
+
+def logits():
+    table = scores(prefix="logit_")
+    return table.assign(**{name: np.log(table[name]) + 3 for name in table.columns[2:]})
+
+
+@pytest.mark.parametrize(
+    ("table", "options"),
+    [
+        (scores().assign(width=SIDE, height=SIDE), {"index": False}),
+        (scores(("X", "Y"), ""), {"sep": ";", "decimal": ","}),
+        (centred().iloc[:, ::-1], {"index": False}),
+        (logits(), {"index": False}),
+    ],
+)
+def test_tile_scores_open_on_their_slides(slide, tmp_path, table, options):
+    (folder := tmp_path / "scores").mkdir()
+    table.to_csv(folder / "a.csv", **options)
+    (folder / "labels.csv").write_text("slide,grade\na,mid\n")
+    model, out = tmp_path / "model", tmp_path / "results"
+    assert confgrade("import", folder, "--out", model, "--scale", "low,mid,high").status == 0
+    ran = confgrade("grade", slide.parent, "--features", folder, "--model", model, "--out", out)
+    assert (ran.status, read_rows(out / "results.csv")[0]["grade"]) == (0, "mid")
+    tiles = cg.open_results(out)["a"].tiles
+    assert list(tiles.grade) == list(LAYOUT.ravel())
+    assert tiles[["x", "y"]].to_numpy().tolist() == scores().iloc[:, :2].to_numpy().tolist()
+    np.testing.assert_allclose(tiles.p_high.max(), 0.8, atol=1e-4)
+    assert confgrade("export", out).status == 0
+
+
+def test_scores_that_are_no_probabilities_or_of_other_classes_are_refused(slide, tmp_path):
+    scores(("x", "y"), "").assign(area=5).to_csv(tmp_path / "odd.csv", index=False)
+    with pytest.raises(cg.ConfgradeError, match="no probabilities that sum to 1"):
+        cg.import_model(tmp_path / "odd.csv", scale=SCALE)
+    scores().to_csv(tmp_path / "a.csv", index=False)
+    scores().rename(columns={"prob_mid": "prob_fat"}).to_csv(tmp_path / "b.csv", index=False)
+    model = cg.import_model(tmp_path / "a.csv", scale=SCALE)
+    with pytest.raises(cg.SlideError, match="fat"):
+        model.grade(slide, features=tmp_path / "b.csv")
+
+
+def test_an_imported_model_is_evaluated_adapted_calibrated_and_audited(tmp_path):
+    """This lab calls the middle colour high, which adapting must learn."""
+    (slides := tmp_path / "slides").mkdir()
+    for n in range(36):
+        draw(slides / f"s{n}.png", np.full((3, 4), SCALE[n % 3]), seed=n)
+    grades = ["low", "high", "mid"] * 12
+    labels = pd.DataFrame({"slide": [f"s{n}" for n in range(36)], "grade": grades, "mpp": 1})
+    model = cg.import_model(ByColour(), scale=SCALE, **FEEDING)
+    assert model.validation is None
+    assert cg.evaluate(model, labels[24:], slides=slides).metrics["accuracy"] == pytest.approx(
+        1 / 3
+    )
+    adapted = cg.adapt(model, labels[:24], slides=slides)
+    assert cg.evaluate(adapted, labels[24:], slides=slides).metrics["accuracy"] == 1
+    calibrated = cg.calibrate(model, labels, slides=slides, keep=0.5)
+    assert calibrated.info.policy.temperature > 1
+    model.grade_all(slides, out=tmp_path / "results", mpp=1)
+    state = confgrade("audit", tmp_path / "results", "--json").out
+    assert json.loads(state)["state"] == "collecting"
