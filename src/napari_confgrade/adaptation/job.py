@@ -28,6 +28,7 @@ from napari_confgrade.grading.focus import FALSE_ALARMS, false_lead
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.models.correction import Correction, attention
 from napari_confgrade.models.description import Adaptation
+from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import ModelFolder, check_vacant, copy_model
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import changed
@@ -84,6 +85,7 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
     owners = np.unique(patients, return_inverse=True)[1]
     cohort = Cohort(info.scale, after, truth, owners, None, seen, codes)
     margin = yield from _focus_margin(model, labelled, read, fitted)
+    shown = yield from _example_tiles(model, labelled, read, fitted.correction)
     policy = _on_probation(cohort, info.policy, blank=info.blank)
     unmet = info.adaptation.unmet if info.adaptation else info.scale.grades
     adaptation = Adaptation(
@@ -107,7 +109,7 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
         adaptation=adaptation,
     )
     about = RunInfo(title=out.name, scale=info.scale, policy=policy, model_id=written.info.id)
-    write_names(written, Run(about, cohort, **labelled.names()), model.folder)
+    write_names(written, Run(about, cohort, **labelled.names()), model.folder, shown)
     return written, len(wanted.items) - len(labelled.items)
 
 
@@ -194,6 +196,20 @@ def _focus_margin(
     leads = [lead for lead in leads if not np.isnan(lead)]
     needed = float(np.quantile(leads, 1 - FALSE_ALARMS)) if leads else 0
     return max(model.info.head.focus_margin, needed)
+
+
+def _example_tiles(
+    model: Grader, labelled: Labelled, read: list[_Read], correction: Correction
+) -> Job[ExampleTiles]:
+    parts, count = [], len(read)
+    for done, item in enumerate(labelled.items if model.encoder else ()):
+        bag = yield from as_part(_bag(model, item), "Choosing example tiles", done, count, "")
+        risks, named = (
+            correction(read[done].tile_risks, bag.vectors),
+            item.as_example(labelled.scale),
+        )
+        parts.append(ExampleTiles.of_slide(bag, risks, item.case.grade, count, named))
+    return ExampleTiles.joined(parts)
 
 
 def _on_probation(cohort: Cohort, old: Policy, *, blank: bool) -> Policy:

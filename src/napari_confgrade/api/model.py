@@ -3,7 +3,7 @@
 import os
 import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from napari_confgrade.api import grading, groups
 from napari_confgrade.api.bag import Bag
@@ -18,6 +18,7 @@ from napari_confgrade.confidence.summary import Summary
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.runs import DESCRIPTION, open_run, run_of_model
 from napari_confgrade.files import atomic
+from napari_confgrade.grading import likeness
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
 from napari_confgrade.models.card import model_facts
@@ -25,6 +26,10 @@ from napari_confgrade.models.description import DISCLAIMER, Adaptation
 from napari_confgrade.models.folder import check_vacant, describe_model, open_model
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
+from napari_confgrade.tables.frames import data_frame
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 class _SlideSettings(groups.PixelOptions):
@@ -100,6 +105,13 @@ class Model(Grader):
         """A slide's tile vectors and their positions. The options and errors are `grade`'s."""
         source, settings = _slide(path, mpp, override_mpp, features, sensitivity, on_progress)
         return Bag.of(run(self.bag_of(source, settings), on_progress), source.name)
+
+    def similar_tiles(self, result: Result) -> "DataFrame":
+        """The labelled tiles that are most like the result's deciding tiles, with their grades.
+
+        It is empty unless the model was trained or adapted on this machine.
+        """
+        return data_frame(likeness.similar_rows(self, result), likeness.COLUMNS)
 
     @property
     def adaptation(self) -> Adaptation | None:

@@ -120,8 +120,7 @@ def train_job(settings: TrainSettings) -> Job[Outcome["Model"]]:
         "Model": out,
         "Report": out / REPORT,
         "Report with names": out.with_name(trained.model.report_path.name),
-        "Worth a second look": f"{trained.validation.metrics['contradicted']:,}, in "
-        f"{out.with_name(trained.model.second_look_path.name)}",
+        "Worth a second look": out.with_name(trained.model.second_look_path.name),
     }
     model = Model(trained.model, device=settings.device, exact=settings.exact)
     return Outcome(model, as_text(facts), trained.failed)

@@ -49,6 +49,11 @@ class Item:
     source: Source
     settings: Settings
 
+    def as_example(self, scale: Scale) -> tuple[str, str, str, str]:
+        """Its name, path, fingerprint and grade."""
+        path = self.source.path
+        return self.case.slide, path, fingerprint_if_there(path), scale.grades[self.case.grade]
+
 
 @dataclass(frozen=True)
 class Labelled:

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from natsort import natsorted
+
 from napari_confgrade.cohorts.columns import (
     GRADE,
     PATIENT,
@@ -20,8 +22,9 @@ from napari_confgrade.cohorts.linking import link_rows
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.cohorts.order import scale_of_labels
 from napari_confgrade.cohorts.sites import read_sites
+from napari_confgrade.cohorts.spelling import grade_key, grades_named, is_ungraded
 from napari_confgrade.cohorts.truth import find_labels
-from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.confidence.scale import DEFAULT_SCALE, MAX_GRADES, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.slides.pixel_size import MAX_MPP, MIN_MPP
@@ -30,7 +33,7 @@ from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import Table, fold, is_missing, number, rows_named
 from napari_confgrade.wording import listed, quoted
 
-_MPP = (
+MPP = (
     "mpp",
     "pixelsize pixelsizeum umpx umpixel umperpx umperpixel micronsperpixel micronperpixel mppum",
     "mppx spacing pixelspacing",
@@ -80,7 +83,7 @@ def read_labels(
     Rows with no grade or no file get a note. Raises ConfgradeError, naming the rows and the cause,
     for whatever is wrong or ambiguous.
     """
-    headings = [*SLIDE, *PATIENT, TRUTH, *GRADE, *_MPP]
+    headings = [*SLIDE, *PATIENT, TRUTH, *GRADE, *MPP]
     table = read_table(path, headings, columns.given(), columns.sheet)
     # Leaving a slide without a grade, with the model in view, also sways the cohort.
     swayed = any(fold(cell) not in ("", *_YES) for cell in table.optional("blind") or ())
@@ -97,14 +100,14 @@ def read_labels(
             table=table.name,
             columns=table.headings(table.besides({slide, patient})) or "its columns",
         )
-    mpp = table.find(columns.mpp, _MPP, "mpp_column")
+    mpp = table.find(columns.mpp, MPP, "mpp_column")
     scale, assumed = scale_of_labels(table.cells(grade), scale, table.name)
     table.notes += assumed
     leave_out_ungraded(table, grade, scale)
     slides = table.cells(slide)
     raters = find_raters(table, columns, scale, grade, {slide, patient, mpp})
     grades = read_grades(table, [grade, *raters], scale).tolist()
-    patients, sizes = read_patients(table, patient, slides), _pixel_sizes(table, mpp)
+    patients, sizes = read_patients(table, patient, slides), pixel_sizes(table, mpp)
     overrides, prints = (
         table.optional(heading) or [""] * len(slides) for heading in ("overridempp", "fingerprint")
     )
@@ -120,6 +123,21 @@ def read_labels(
     blind = not swayed and all(table.optional("blind") or ())
     panel = tuple(table.header[column] for column in raters)
     return Labels(cases, panel, tuple(table.notes), blind, scale)
+
+
+def unordered_grades(path: Path | Frame, columns: Columns) -> list[str]:
+    """A table's own grades, if all that keeps them from being read is their unknown order."""
+    if isinstance(path, Path) and path.is_dir():
+        cells = [child.name for child in path.iterdir() if child.is_dir() and child.name[0] != "."]
+    else:
+        table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE], columns.given(), columns.sheet)
+        column = table.find(columns.grade, [TRUTH, *GRADE], "grade_column")
+        cells = [] if column is None else table.cells(column)
+    names = list({grade_key(cell): cell for cell in cells if not is_ungraded(cell)}.values())
+    is_known = scale_of_labels(names, DEFAULT_SCALE, "")[1] or grades_named(
+        names, DEFAULT_SCALE
+    ).keys() >= {*names}
+    return natsorted(names) if 2 <= len(names) <= MAX_GRADES and not is_known else []
 
 
 def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
@@ -159,7 +177,7 @@ def _given(ratings: list[int]) -> tuple[int | None, ...]:
     return tuple(None if rating < 0 else rating for rating in ratings)
 
 
-def _pixel_sizes(table: Table, column: int | None) -> list[float | None]:
+def pixel_sizes(table: Table, column: int | None) -> list[float | None]:
     if column is None:
         return [None] * len(table.rows)
     cells = table.cells(column)

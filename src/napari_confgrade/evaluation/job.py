@@ -57,7 +57,7 @@ def evaluate_run(run: Run, studies: Mapping[str, Any] | None = None) -> Job[Eval
     metrics = evaluate_cohort(
         run.reported, run.info.policy, ratings=run.ratings, sites=run.sites, studies=studies
     )
-    if metrics["sites"] and metrics["sites"]["confounded"]:
+    if (metrics.get("sites") or {}).get("confounded"):
         yield Notice(CONFOUNDING)
     yield Progress("Writing the report")
     return Evaluation(metrics | {"notes": list(run.info.notes)}, report_on(run, metrics))
@@ -67,7 +67,7 @@ def report_on(run: Run, metrics: dict[str, Any]) -> str:
     """With the names and pictures of the worst errors, if the run knows its slides."""
     info, rows = run.info, prediction_rows(run)
     return render_report(
-        metrics, run.reported, info.policy, title=info.title, notes=info.notes, rows=rows
+        metrics, run.reported, info.policy, rows, title=info.title, notes=info.notes
     )
 
 

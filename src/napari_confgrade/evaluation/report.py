@@ -25,10 +25,10 @@ def render_report(
     metrics: dict[str, Any],
     cohort: Cohort,
     policy: Policy,
+    rows: Sequence[dict[str, Any]] = (),
     *,
     title: str,
     notes: Sequence[str] = (),
-    rows: Sequence[dict[str, Any]] = (),
 ) -> str:
     """The report on what evaluate_cohort found for this cohort and policy.
 

@@ -22,6 +22,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import is_writable, write_atomically
 from napari_confgrade.messages import worded
 from napari_confgrade.models.cohort_file import load_cohort, save_cohort
+from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.records import Record
 from napari_confgrade.results.result import Observations
@@ -30,6 +31,7 @@ from napari_confgrade.tables.writing import unguard, write_table
 RUN_FORMAT = 2
 DESCRIPTION, COHORT, PREDICTIONS = "run.json", "cohort.safetensors", "predictions.csv"
 _TABLE_FOLDS = 5
+_NO_EXAMPLES = ExampleTiles()
 _RATER = "rater_"
 
 
@@ -136,9 +138,14 @@ def known_patients(model: ModelFolder) -> list[str]:
     return sorted({*own, *(json.loads(earlier.read_bytes()) if earlier.is_file() else ())})
 
 
-def write_names(model: ModelFolder, run: Run, parent: ModelFolder) -> None:
+def write_names(
+    model: ModelFolder, run: Run, parent: ModelFolder, examples: ExampleTiles = _NO_EXAMPLES
+) -> None:
     """The lists beside a model that was fitted to `run`, starting from `parent`."""
     write_predictions(model.predictions_path, run)
+    ExampleTiles.joined([ExampleTiles.read(parent.examples_path), examples]).write(
+        model.examples_path
+    )
     if earlier := known_patients(parent):
         write_atomically(model.patients_path, json.dumps(earlier))
 

@@ -9,13 +9,23 @@ from pathlib import Path
 
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.errors import ConfgradeError, cause_of
+from napari_confgrade.exports.cases import (
+    CASES,
+    FINDINGS,
+    write_case_report,
+    write_cases,
+    write_findings,
+)
 from napari_confgrade.exports.registry import EXPORTS
-from napari_confgrade.exports.tables import FolderTables
+from napari_confgrade.exports.tables import FolderTables, check_replaceable
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.store import Entry, open_results
+from napari_confgrade.review.cases import cases_of
 from napari_confgrade.review.decisions import DecisionLog, Standing, account_log, login_name
+from napari_confgrade.review.worklist import judge_items, load_worklist
+from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.tables.table import fold
 from napari_confgrade.wording import listed, quoted
 
@@ -106,6 +116,7 @@ def export_all(
             failed.append(name)
             template = "{name} was not exported ({cause})."
             yield Notice.of("not_exported", template, name=name, cause=cause_of(error))
+    yield from _export_cases(results, out, set(chosen) if reports else set())
     if absent and reports:
         template = "Reported without tiles, as the file is out of reach: {names}."
         yield Notice.of("slide_absent", template, names=listed(absent))
@@ -114,6 +125,32 @@ def export_all(
         yield Notice.of("slide_changed", template, names=listed(changed))
     ungraded = tuple(name for name in chosen if entries[name].row["status"] != "ok")
     return Exported(tuple(written), ungraded, tuple(failed), labels)
+
+
+def _export_cases(results: Path, out: Path, reported: set[str]) -> Job[None]:
+    """The readers' regions, the cases, and a report for each that has several slides."""
+    worklist = load_worklist([results], None, None)
+    if (findings := worklist.log.findings()) or (out / FINDINGS).exists():
+        check_replaceable(out / FINDINGS, {b"longest_mm"})
+        write_findings(out / FINDINGS, findings)
+    items = [item for item in worklist.items.values() if item.case]
+    for item in items:
+        item.fingerprint = fingerprint_if_there(item.source.path)
+    judge_items(items, worklist.last_model.info if worklist.last_model else None, None)
+    stored = (worklist.store.get(item.source.name) for item in items if item.graded)
+    if not (first := next(filter(None, stored), None)):
+        return
+    cases = cases_of(items, first[0].scale)
+    check_replaceable(out / CASES, {b"deciding_slide"})
+    write_cases(out / CASES, cases)
+    twins = Counter(fold(case.name) for case in cases)
+    for case in cases:
+        if case.items[1:] and any(item.source.name in reported for item in case.items):
+            name = (
+                f"{case.items[0].patient} {case.name}" if twins[fold(case.name)] > 1 else case.name
+            )
+            stem = file_stem(name, tagged=twins[fold(case.name)] > 1)
+            yield from write_case_report(out / f"{stem}.case.html", case, worklist)
 
 
 def _note_as_seen(entries: dict[str, Entry], results: Path, reviewer: str | None) -> None:

@@ -55,13 +55,13 @@ Galleries = dict[str, list[_Evidence]]
 
 
 def write_report(path: Path, result: Result, standing: Standing | None) -> None:
-    with _slide_if_there(result) as slide:
+    with slide_if_there(result) as slide:
         write_atomically(path, slide_report(result, slide, standing))
 
 
 def case_pictures(result: Result, grades: Iterable[int]) -> tuple[Image.Image | None, Galleries]:
     """An overview if there is one, and two tiles for each grade if the slide is as it was."""
-    with _slide_if_there(result) as opened:
+    with slide_if_there(result) as opened:
         slide, overview, _ = _usable(result, opened)
         galleries = {
             result.scale.grades[k]: _evidence(result, slide, k, supporting_tiles(result, k, 2))
@@ -72,7 +72,7 @@ def case_pictures(result: Result, grades: Iterable[int]) -> tuple[Image.Image | 
 
 
 @contextmanager
-def _slide_if_there(result: Result) -> Iterator[Slide | None]:
+def slide_if_there(result: Result) -> Iterator[Slide | None]:
     with ExitStack() as stack:
         slide = None
         with suppress(SlideError):  # the report says so
@@ -80,12 +80,15 @@ def _slide_if_there(result: Result) -> Iterator[Slide | None]:
         yield slide
 
 
-def slide_report(result: Result, slide: Slide | None, standing: Standing | None) -> str:
-    """The report as HTML. Where the slide is absent, changed or damaged, it says so instead."""
+def slide_report(
+    result: Result, slide: Slide | None, standing: Standing | None, *, whole: bool = True
+) -> str:
+    """The report as HTML, or if not `whole` its body. It says if the slide is absent or changed."""
     sentences, regions = [*result.reasons, *remarks(result)], _leading_regions(result)
     note = standing.note[:NOTE_LETTERS_SHOWN] if standing else ""
     lines = len(result.scale) + len(sentences) + len(regions) + len(note) // _LINE_LETTERS
     return template("slide.html").render(
+        whole=whole,
         result=result,
         source=result.provenance,
         thresholds=result.policy.thresholds,

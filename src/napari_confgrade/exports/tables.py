@@ -24,12 +24,13 @@ class FolderTables:
         self.entries, self.standings = store.entries(), log.standings()
         self._events, self._blind_answers = log.history(), log.blind_answers()
         self._store, self._patients = store, log.patients()
+        self._facts = log.facts()
         self.fingerprint_of = cache(fingerprint_if_there)
 
     def write(self, folder: Path) -> int:
         """Write every table, and return the number of labels. Raises ConfgradeError."""
         for name in (SUMMARY, DECISIONS, LABELS, BLIND_LABELS):
-            _check_replaceable(folder / name)
+            check_replaceable(folder / name, {b"blind", b"reviewer", b"verdict"})
         self._write_summary(folder / SUMMARY)
         events = [event._asdict() | {"blind": _yes_or_no(event.blind)} for event in self._events]
         write_table(folder / DECISIONS, events, Event._fields)
@@ -56,6 +57,7 @@ class FolderTables:
         for slide in dict.fromkeys(event.slide for event in self._events if event.verdict):
             row: Row = {"slide": slide, "patient": self._patients.get(slide), "blind": "no"}
             entry, standing = self.entries.get(slide), standings.get(slide)
+            row["site"] = self._facts.of(slide, "").site
             if entry and entry.row.get("mpp_source") == "user":
                 row |= {"mpp": entry.row["mpp"], "override_mpp": "yes"}
             if standing and standing.verdict:
@@ -70,7 +72,7 @@ class FolderTables:
         # and whoever reads the table is told which rows lack one.
         columns = [
             name
-            for name in ("slide", "patient", "grade", "mpp", "override_mpp")
+            for name in ("slide", "patient", "grade", "mpp", "override_mpp", "site")
             if name in ("slide", "grade") or any(row.get(name) for row in rows)
         ]
         write_table(path, rows, [*columns, *_DECISION_COLUMNS, "fingerprint"])
@@ -95,10 +97,10 @@ class FolderTables:
         write_table(path, rows, list(columns))
 
 
-def _check_replaceable(path: Path) -> None:
+def check_replaceable(path: Path, headings: set[bytes]) -> None:
     """Refuse to replace somebody's own table: labels.csv is what many call theirs."""
     with suppress(OSError), path.open("rb") as file:
-        if not {b"blind", b"reviewer", b"verdict"} <= set(file.readline(100_000).split(b",")):
+        if not headings <= set(file.readline(100_000).split(b",")):
             raise ConfgradeError(
                 f"{path} is not from an earlier export: move it, or export elsewhere."
             )

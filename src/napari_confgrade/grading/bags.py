@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
@@ -14,12 +15,14 @@ from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import ForeignFeatures
 from napari_confgrade.encoders.views import VIEWS_VERSION, View
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.grading.visiting import OnScreen, stages
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.slides.damage import check_lost
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import (
     TILES_VERSION,
+    TileBatch,
     Tiles,
     Tiling,
     check_gradable,
@@ -39,7 +42,13 @@ class Encoded(Progress):
 
 
 def encode_slide(
-    slide: Slide, mpp: float, tiling: Tiling, encoder: Encoder, *, view: int = 0
+    slide: Slide,
+    mpp: float,
+    tiling: Tiling,
+    encoder: Encoder,
+    *,
+    view: int = 0,
+    on_screen: OnScreen | None = None,
 ) -> Job[Bag]:
     """The slide's bag, from the cache if it is there. View 0 is the slide as scanned.
 
@@ -61,12 +70,14 @@ def encode_slide(
     vary = View([int(slide.fingerprint, 16), view]) if view else None
     read: list[np.ndarray] = []
     vectors: list[np.ndarray] = []
-    lost = blurred = 0
+    done = lost = blurred = 0
     started = time.perf_counter()
     resize = bool(vary) or not runtime.resizes
-    batches = read_tiles(slide, tiles, tiling, batch_size=runtime.tiles_at_once, resize=resize)
+    order = [np.arange(len(tiles))] if vary else stages(tiles, on_screen)
+    batches = _read_in_stages(slide, tiles, order, tiling, runtime.tiles_at_once, resize=resize)
     with closing(batches):
         for batch in batches:
+            done += len(batch.indices)
             lost += int(batch.lost.sum())
             check_lost(slide.name, lost, len(tiles))
             if batch.lost.all():
@@ -75,7 +86,6 @@ def encode_slide(
             read.append(batch.indices[~batch.lost])
             vectors.append(encoder(vary(pixels) if vary else pixels, tiling.size_px))
             blurred += int(batch.blurred.sum())
-            done = int(batch.indices[-1]) + 1
             rate = done / (time.perf_counter() - started)
             left = timedelta(seconds=round((len(tiles) - done) / rate))
             yield Encoded(
@@ -87,8 +97,9 @@ def encode_slide(
                 indices=read[-1],
                 vectors=vectors[-1],
             )
-    kept = Tiles(tiles.xy[np.concatenate(read)], tiles.size)
-    bag = Bag(np.concatenate(vectors), kept, lost, blurred, tissue.excluded_mm2)
+    indices = np.concatenate(read)
+    kept = Tiles(tiles.xy[np.sort(indices)], tiles.size)
+    bag = Bag(np.concatenate(vectors)[indices.argsort()], kept, lost, blurred, tissue.excluded_mm2)
     try:
         save_bag(key, bag)
     except ConfgradeError:
@@ -98,6 +109,22 @@ def encode_slide(
             "free some space, or set CONFGRADE_CACHE to another folder.",
         )
     return bag
+
+
+def _read_in_stages(
+    slide: Slide,
+    tiles: Tiles,
+    order: Iterable[np.ndarray],
+    tiling: Tiling,
+    size: int,
+    *,
+    resize: bool,
+) -> Generator[TileBatch, None, None]:
+    for stage in order:
+        some = Tiles(tiles.xy[stage], tiles.size)
+        with closing(read_tiles(slide, some, tiling, batch_size=size, resize=resize)) as batches:
+            for batch in batches:
+                yield batch._replace(indices=stage[batch.indices])
 
 
 def describe_features(features: ForeignFeatures) -> FeaturesInfo:

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import time
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -22,9 +21,11 @@ from napari_confgrade.encoders.foreign import read_features
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 from napari_confgrade.files import printable
-from napari_confgrade.grading.bags import Encoded, check_features, encode_slide, place_features
+from napari_confgrade.grading.bags import check_features, encode_slide, place_features
 from napari_confgrade.grading.images import encode_image
-from napari_confgrade.grading.prediction import Prediction, predict, tile_maps
+from napari_confgrade.grading.prediction import Prediction, predict
+from napari_confgrade.grading.previews import Previewer
+from napari_confgrade.grading.visiting import OnScreen
 from napari_confgrade.models.correction import CorrectedReading, Correction
 from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.models.heads import HEADS
@@ -32,14 +33,13 @@ from napari_confgrade.models.heads.protocol import Head, Reading
 from napari_confgrade.progress import Job, Notice, Progress, relay, watch
 from napari_confgrade.records import digest
 from napari_confgrade.results.regions import Shape
-from napari_confgrade.results.result import Preview, Provenance, Result, Settings
+from napari_confgrade.results.result import Provenance, Result, Settings
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pixel_size import PixelSize
 from napari_confgrade.slides.slide import Slide, choose_pixel_size
 
 THUMBNAIL_PX = 128
-_PREVIEW_SECONDS = 0.5
 
 
 @dataclass
@@ -53,6 +53,7 @@ class Memory:
     prediction: Prediction | None = None
     thumbnail: bytes = b""
     notices: list[str] = field(default_factory=list)
+    on_screen: OnScreen | None = None
 
     def note(self, step: Progress) -> Progress:
         if isinstance(step, Notice):
@@ -69,11 +70,11 @@ class Grader:
         self.folder, self.info = folder, folder.info
         self.runtime = choose_runtime(device, exact=exact)
         self._head, self.correction, self.familiarity = _load_parts(folder)
-        self._encoder = None
+        self.encoder = None
         if isinstance(encoder := self.info.encoder, NetworkInfo):
             own = None if encoder.repository else folder.path / ENCODER
-            self._encoder = Encoder(encoder, self.runtime, own)
-            self.runtime = self._encoder.runtime
+            self.encoder = Encoder(encoder, self.runtime, own)
+            self.runtime = self.encoder.runtime
 
     def __repr__(self) -> str:
         return f"<Model {self.info.name}: {', '.join(self.grades)}; {self.runtime}>"
@@ -96,14 +97,14 @@ class Grader:
 
     def check_takes(self, source: Source) -> None:
         """Raise ConfgradeError if the model takes features and gets a slide, or the reverse."""
-        if self._encoder and source.features:
+        if self.encoder and source.features:
             raise ConfgradeError.of(
                 "takes_slides",
                 "The model {name} encodes slides itself and cannot read another tool's "
                 "features: give it the slides, or train a model on the {features}.",
                 name=self.info.name,
             )
-        if not self._encoder and not source.features:
+        if not self.encoder and not source.features:
             raise ConfgradeError.of(
                 "takes_features",
                 "The model {name} takes {kind}, not slides: grade the feature files, or give "
@@ -124,9 +125,8 @@ class Grader:
             identity = slide.fingerprint if slide else fingerprint(source.path)
             subject = self.info.id, source, identity, size, settings.sensitivity
             if memory.subject != subject or (memory.bag and memory.bag.lost):
-                job = self._bag(slide, source, size, settings)
-                if previews:
-                    job = relay(job, _Previewer(self))
+                previewer = Previewer(self._read_vectors, self.grades, maps=previews)
+                job = relay(self._bag(slide, source, size, settings, memory.on_screen), previewer)
                 memory.notices = []
                 bag = yield from watch(job, memory.note)
                 yield Progress("Pooling the tiles")
@@ -207,6 +207,9 @@ class Grader:
             CorrectedReading(reading, bag.vectors, self.correction) if self.correction else reading
         )
 
+    def _read_vectors(self, vectors: np.ndarray) -> Reading:
+        return self.read(Bag(vectors, None), sampling=False)
+
     def _pixel_size(
         self, slide: Slide | None, source: Source, settings: Settings
     ) -> PixelSize | None:
@@ -217,7 +220,12 @@ class Grader:
         return choose_pixel_size(slide, settings.mpp, override=settings.override_mpp)
 
     def _bag(
-        self, slide: Slide | None, source: Source, size: PixelSize | None, settings: Settings
+        self,
+        slide: Slide | None,
+        source: Source,
+        size: PixelSize | None,
+        settings: Settings,
+        on_screen: OnScreen | None = None,
     ) -> Job[Bag]:
         if isinstance(self.info.encoder, FeaturesInfo):
             features = read_features(Path(str(source.features)))
@@ -225,33 +233,13 @@ class Grader:
             if slide is None:
                 return place_features(features, (0, 0), 1.0)
             return place_features(features, slide.origin, size.mpp if size else None)
-        assert slide and self._encoder
+        assert slide and self.encoder
         if size is None:  # a whole-image model
-            return (yield from encode_image(slide, self.info.tiling, self._encoder))
+            return (yield from encode_image(slide, self.info.tiling, self.encoder))
         tiling = self.info.tiling
         if settings.sensitivity is not None:
             tiling = tiling.model_copy(update={"sensitivity": settings.sensitivity})
-        return (yield from encode_slide(slide, size.mpp, tiling, self._encoder))
-
-
-class _Previewer:
-    """Turns encoded batches into maps of the tiles so far, a few times a second."""
-
-    def __init__(self, grader: Grader) -> None:
-        self._grader, self._shown = grader, -np.inf
-        self._parts: list[tuple[np.ndarray, ...]] = []
-
-    def __call__(self, step: Progress) -> Progress:
-        if not isinstance(step, Encoded):
-            return step
-        reading = self._grader.read(Bag(step.vectors, None))
-        self._parts.append((step.indices, reading.scores.T, reading.tile_risks))
-        if time.monotonic() - self._shown < _PREVIEW_SECONDS:
-            return step
-        indices, scores, risks = map(np.concatenate, zip(*self._parts, strict=True))
-        self._parts, self._shown = [(indices, scores, risks)], time.monotonic()
-        maps = tile_maps(step.tiles, len(step.tiles), indices, scores.T, risks)
-        return Preview(step.stage, step.done, step.total, step.detail, maps=maps)
+        return (yield from encode_slide(slide, size.mpp, tiling, self.encoder, on_screen=on_screen))
 
 
 @lru_cache(maxsize=1)

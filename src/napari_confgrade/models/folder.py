@@ -60,6 +60,11 @@ class ModelFolder:
         return self.path.with_name(f"{self.path.name}.second-look.csv")
 
     @property
+    def examples_path(self) -> Path:
+        """Where its labelled tiles are on this machine."""
+        return self.path.with_name(f"{self.path.name}.examples.npz")
+
+    @property
     def patients_path(self) -> Path:
         """The list of the patients behind the models that it came from. It lies beside it too."""
         return self.path.with_name(f"{self.path.name}.earlier-patients.json")
@@ -69,6 +74,7 @@ class ModelFolder:
         for own, theirs in (
             (self.predictions_path, other.predictions_path),
             (self.patients_path, other.patients_path),
+            (self.examples_path, other.examples_path),
         ):
             if own.is_file():
                 write_atomically(theirs, own.read_bytes())

@@ -2,9 +2,9 @@
 
 import getpass
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
@@ -17,10 +17,12 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import digest
 from napari_confgrade.results.database import Database
 from napari_confgrade.results.result import Result
+from napari_confgrade.review.facts import Facts
+from napari_confgrade.review.findings import Finding
 from napari_confgrade.slides.names import slide_name
 from napari_confgrade.wording import listed, quoted
 
-DECISIONS_FORMAT = 2
+DECISIONS_FORMAT = 3
 DECISIONS_FILE = "decisions.sqlite"
 MAX_NOTE_LETTERS = 10_000
 
@@ -70,12 +72,30 @@ CREATE TABLE IF NOT EXISTS sightings (
     PRIMARY KEY (key, reviewer)
 );
 """ + _append_only("sightings")
+_ADD_FINDINGS = """
+CREATE TABLE IF NOT EXISTS facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS findings (
+    id INTEGER PRIMARY KEY,
+    slide TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    wkt TEXT NOT NULL,
+    mpp REAL,
+    name TEXT NOT NULL,
+    grade TEXT NOT NULL,
+    note TEXT NOT NULL,
+    reviewer TEXT NOT NULL,
+    time TEXT NOT NULL,
+    removed INTEGER NOT NULL
+);
+""" + _append_only("facts", "findings")
+_FINDING = [field.name for field in fields(Finding)]
 _WHO_SAW = "SELECT reviewer FROM sightings WHERE key IN (?, ?)"
 _WHO_DECIDED = (
     "SELECT reviewer FROM events WHERE kind = 'verdict' "
     "AND (slide = ? OR fingerprint = nullif(?, ''))"
 )
 _IN_FORCE = "kind != 'undo' AND id NOT IN (SELECT withdraws FROM events WHERE withdraws > 0)"
+_LAST_FACTS = "SELECT facts FROM facts ORDER BY id DESC LIMIT 1"
 _PATIENTS = TypeAdapter(dict[str, str])
 
 
@@ -165,7 +185,7 @@ class DecisionLog:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._database = Database(
-            folder / DECISIONS_FILE, _SCHEMA, DECISIONS_FORMAT, (_ADD_SIGHTINGS,)
+            folder / DECISIONS_FILE, _SCHEMA, DECISIONS_FORMAT, (_ADD_SIGHTINGS, _ADD_FINDINGS)
         )
 
     def decide(
@@ -255,6 +275,41 @@ class DecisionLog:
     def patients(self) -> dict[str, str]:
         rows = self._database.rows("SELECT mapping FROM patients ORDER BY id DESC LIMIT 1")
         return _PATIENTS.validate_json(rows[0][0]) if rows else {}
+
+    def change_facts(self, change: Callable[[Facts], Facts]) -> Facts:
+        """In one transaction, so that what another window has added stays."""
+        with self._database.writing() as database:
+            facts = change(_facts(database.execute(_LAST_FACTS).fetchall()))
+            text = facts.model_dump_json(exclude_none=True)
+            database.execute("INSERT INTO facts (facts) VALUES (?)", (text,))
+        return facts
+
+    def facts(self) -> Facts:
+        return _facts(self._database.rows(_LAST_FACTS, since=3))
+
+    def record_finding(self, finding: Finding, *, removed: bool = False) -> None:
+        """It takes the place of what was said before about the same outline."""
+        if max(len(finding.name), len(finding.note)) > MAX_NOTE_LETTERS:
+            raise ConfgradeError(f"The text has over {MAX_NOTE_LETTERS:,} characters: shorten it.")
+        texts = {"name": _tidy(finding.name), "note": _tidy(finding.note), "time": _now()}
+        row = asdict(finding) | texts | {"reviewer": _named(finding.reviewer), "removed": removed}
+        with self._database.writing() as database:
+            database.execute(
+                f"INSERT INTO findings ({', '.join(row)}) VALUES (:{', :'.join(row)})", row
+            )
+
+    def findings(self, slide: str | None = None) -> list[Finding]:
+        """The readers' regions that are in force, of one slide or of all."""
+        latest = "SELECT max(id) FROM findings GROUP BY slide, fingerprint, wkt"
+        query = (
+            f"SELECT {', '.join(_FINDING)} FROM findings WHERE id IN ({latest}) "
+            "AND NOT removed AND slide = coalesce(?, slide) ORDER BY id"
+        )
+        return [Finding(*row) for row in self._database.rows(query, slide, since=3)]
+
+
+def _facts(rows: list[tuple[str]]) -> Facts:
+    return Facts.model_validate_json(rows[0][0]) if rows else Facts()
 
 
 def login_name() -> str:

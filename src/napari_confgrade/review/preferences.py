@@ -40,6 +40,7 @@ class Preferences(_Remembered):
     reviewer: str = ""
     model: str = ""
     features: str | None = None
+    device: str | None = None
     models: tuple[str, ...] = ()
     recent: tuple[Visit, ...] = ()
     layout: str = ""

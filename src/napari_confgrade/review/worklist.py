@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 import platformdirs
+from natsort import natsort_keygen, ns
 
 from napari_confgrade.cohorts.sources import Source, find_sources, source_of
 from napari_confgrade.confidence.flags import FLAGS, Flag, flag_levels
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import is_writable
 from napari_confgrade.grading.naming import named_apart
@@ -23,8 +25,11 @@ from napari_confgrade.records import digest
 from napari_confgrade.results.rows import result_row
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
 from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Standing, Verdict
+from napari_confgrade.review.facts import Facts, SlideFacts, TableOfFacts, listed_slides, read_facts
 
 RESULTS_FOLDER = "confgrade-results"
+TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods"
+_natural = natsort_keygen(alg=ns.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Item:
     entry: Entry | None = None
     standing: Standing | None = None
     patient: str = ""
+    facts: SlideFacts = field(default_factory=SlideFacts)
     fingerprint: str = ""  # of the file as it is now, once that is known
     stale: str = ""
     graded: Graded | None = None  # if there is a grade that still holds
@@ -75,6 +81,25 @@ class Item:
         return bool(self.verdict) and not self.decision_is_stale
 
     @property
+    def readers_grade(self) -> str | None:
+        return self.standing.grade if self.standing and self.decided else None
+
+    @property
+    def case(self) -> str:
+        return self.facts.case or self.patient
+
+    @property
+    def differs_from_reference(self) -> bool:
+        return bool(self.graded and self.facts.reference not in (None, self.graded.grade))
+
+    @property
+    def wants_other_pixel_size(self) -> bool:
+        """Whether it failed, or was graded, without the pixel size that is now known for it."""
+        row = self.entry.row if self.entry and self.facts.mpp else {}
+        was_other = row.get("mpp_source") == "user" and row["mpp"] != self.facts.mpp
+        return was_other or row.get("status") in ("no_mpp", "too_coarse", "no_tissue")
+
+    @property
     def decision_is_stale(self) -> bool:
         return bool(self.standing and self.fingerprint not in ("", self.standing.fingerprint))
 
@@ -85,7 +110,8 @@ ORDERS: dict[str, Callable[[Graded, Flag], tuple[float, float]]] = {
     "Most certain first": lambda graded, flag: (FLAGS.index(flag), -graded.certainty),
 }
 BY_NAME = "By name"
-OFFERED = "For My lab"
+OFFERED, OVERRULED = "For My lab", "Overruled"
+AS_LISTED = "As listed"
 FILTERS: dict[str, Callable[[Item], bool]] = {
     "All": lambda item: True,
     "Undecided": lambda item: not item.decided,
@@ -98,7 +124,8 @@ TELLING_FILTERS: dict[str, Callable[[Item], bool]] = {
     "Review": lambda item: item.flag == "review",
     "Review or caution": lambda item: item.flag in ("review", "caution"),
     "Accept": lambda item: item.flag == "accept",
-    "Overruled": lambda item: item.verdict == "overrule",
+    OVERRULED: lambda item: item.verdict == "overrule",
+    "Differs from reference": lambda item: item.differs_from_reference,
 }
 
 
@@ -112,6 +139,7 @@ class Worklist:
     paths: Sequence[str | Path] = ()  # as it was opened
     out: Path | None = None
     offered: list[str] = field(default_factory=list)  # suggested or drawn slides, in their turn
+    facts: Facts = field(default_factory=Facts)
 
     def take_entries(self, entries: dict[str, Entry]) -> None:
         for name, item in self.items.items():
@@ -129,6 +157,32 @@ class Worklist:
         for name, item in self.items.items():
             item.patient = patients.get(name, "")
 
+    def take_facts(self, facts: Facts) -> None:
+        self.facts = facts
+        for name, item in self.items.items():
+            item.facts = facts.of(name, item.source.path if facts.pixel_sizes else "")
+
+    def read_table(self, path: Path, scale: Scale | None) -> TableOfFacts:
+        """Store what a table says of these slides. The items do not change yet."""
+        table = read_facts(
+            path, {name: item.source.path for name, item in self.items.items()}, scale
+        )
+        self.log.change_facts(lambda facts: facts.with_slides(table.slides))
+        if table.patients:
+            self.log.set_patients(table.patients)
+        return table
+
+    def admit(self, sources: Sequence[Source]) -> list[Item]:
+        """The items of these sources, which are added unless their files are listed already."""
+        by_path = {item.source.path: item for item in self.items.values()}
+        entries = [item.entry for item in self.items.values() if item.entry]
+        new = [source for source in sources if source.path not in by_path]
+        for source in named_apart(new, self.store, entries):
+            name = source.name if source.name not in self.items else source.path
+            item = Item(replace(source, name=name), facts=self.facts.of(name, source.path))
+            by_path[source.path] = self.items[name] = item
+        return [by_path[source.path] for source in sources]
+
     def arranged(
         self, order: str, shown: str, text: str, hidden: Callable[[Item], bool]
     ) -> list[Item]:
@@ -142,7 +196,8 @@ class Worklist:
         items = [
             item
             for name, item in self.items.items()
-            if keep(item) and text in f"{name} {item.patient}".casefold()
+            if keep(item)
+            and text in f"{name} {item.patient} {item.case} {item.facts.site or ''}".casefold()
         ]
         if shown in TELLING_FILTERS:
             items = [item for item in items if not hidden(item)]
@@ -152,8 +207,9 @@ class Worklist:
                 return ORDERS[order](item.graded, item.flag)
             return np.inf, 0
 
-        if order in ORDERS:
-            items.sort(key=place)
+        if order == AS_LISTED:
+            return items
+        items.sort(key=place if order in ORDERS else lambda item: _natural(item.source.name))
         groups: dict[object, list[Item]] = {}
         for item in items:
             groups.setdefault(item.patient or item, []).append(item)
@@ -195,7 +251,7 @@ def judge_items(items: Sequence[Item], model: ModelInfo | None, policy: Policy |
 
 
 def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path | None) -> Worklist:
-    """The slides under `paths`, or those in a folder of results. Raises ConfgradeError."""
+    """The slides under `paths`, in a folder of results, or in a table. Raises ConfgradeError."""
     first = Path(paths[0])
     holds_results = len(paths) == 1 and not out and (first / RESULTS_FILE).is_file()
     store = ResultStore(first if holds_results else out or results_folder(paths))
@@ -204,15 +260,28 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
         sources = [source_of(store.locate(entry), name=name) for name, entry in entries.items()]
         passed_over: list[str] = []
     else:
-        sources, passed_over = find_sources(paths, features)
+        if is_table(paths):
+            sources, passed_over = (
+                [source_of(f, name=n) for n, f in listed_slides(first).items()],
+                [],
+            )
+        else:
+            sources, passed_over = find_sources(paths, features)
         sources = list(named_apart(sources, store, entries.values()))
     items = {source.name: Item(source) for source in sources}
     log = DecisionLog(store.folder)
     worklist = Worklist(store, log, items, last_model(store), passed_over, paths, out)
     worklist.take_entries(entries)
     worklist.take_standings(worklist.log.standings())
+    if is_table(paths):
+        worklist.read_table(first, None)
     worklist.take_patients(worklist.log.patients())
+    worklist.take_facts(worklist.log.facts())
     return worklist
+
+
+def is_table(paths: Sequence[str | Path]) -> bool:
+    return len(paths) == 1 and Path(paths[0]).suffix.lower() in TABLE_SUFFIXES
 
 
 def read_entries(store: ResultStore) -> dict[str, Entry]:

@@ -1,5 +1,6 @@
 """A slide's pixel size in µm/px, and which values can be true."""
 
+import re
 from typing import Literal
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from napari_confgrade.records import Record
 from napari_confgrade.slides.units import Mpp
 
 # From beyond a 100× objective to a scanner's overview. 600 dpi, a printer's default, is 42.
+_UM_PER_PIXEL_AT_1X = 10  # by the scanners' convention
 MIN_MPP, MAX_MPP = 0.05, 40.0
 MAX_SIDE_MM = 250
 
@@ -38,3 +40,15 @@ def check_mpp(value: float) -> Mpp:
             f"{MAX_MPP:g} (about 0.25 for a 40× scan, 0.5 for 20×)."
         )
     return Mpp(value)
+
+
+def parse_pixel_size(text: str) -> Mpp:
+    """From "0,5", "0.5 µm/px", or an objective such as "20x". Raises ConfgradeError."""
+    found = re.fullmatch(
+        r"(\d*[.,]?\d+) *(?:([x×])(?: *\(.*\))?|[uµμ]m(?: */ *px)?)?", text.strip().lower()
+    )
+    if not found or not (value := float(found[1].replace(",", "."))):
+        raise ConfgradeError(
+            "The pixel size is a number of µm/px such as 0.5, or an objective such as 20×."
+        )
+    return check_mpp(_UM_PER_PIXEL_AT_1X / value if found[2] else value)

@@ -36,6 +36,7 @@ from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
+from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import (
     ENCODER,
     ModelFolder,
@@ -183,8 +184,11 @@ def train(
         texts = replace(validation, report=report_on(nameless, validation.metrics)).files
         own = encoder.folder if encoder and not encoder.info.repository else None
         copies = {f"{ENCODER}/{path.name}": path for path in encoder_files(own)} if own else {}
+        has_tiles = encoder and not info.whole_image
+        examples = (yield from _examples(store, usable, ensemble)) if has_tiles else ExampleTiles()
         model = write_model(out, info, weights, run.cohort, copies=copies, texts=texts)
         write_predictions(model.predictions_path, run)
+        examples.write(model.examples_path)
         write_second_look(model.second_look_path, run)
         write_atomically(model.report_path, validation.report)
 
@@ -236,6 +240,16 @@ def _sound_slides(labelled: Labelled, plan: Plan) -> Job[Labelled]:
             kept[done] = False
             yield Notice(error.message)
     return labelled.only(kept)
+
+
+def _examples(store: BagStore, labelled: Labelled, ensemble: Ensemble) -> Job[ExampleTiles]:
+    parts = []
+    for slide, item in enumerate(labelled.items):
+        yield Progress("Choosing example tiles", slide, len(store))
+        bag, named = store.bag(slide), item.as_example(labelled.scale)
+        risks = ensemble.head.read(bag.vectors).tile_risks
+        parts.append(ExampleTiles.of_slide(bag, risks, item.case.grade, len(store), named))
+    return ExampleTiles.joined(parts)
 
 
 def _training_facts(

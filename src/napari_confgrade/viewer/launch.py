@@ -13,6 +13,7 @@ from qtpy.QtTest import QTest
 
 from napari_confgrade.files import atomic
 from napari_confgrade.models.folder import ModelFolder
+from napari_confgrade.review.worklist import is_table
 from napari_confgrade.slides.opening import looks_like_slide
 from napari_confgrade.viewer.widgets.dock import Dock
 from napari_confgrade.viewer.widgets.placing import PLUGIN, frames_in
@@ -33,7 +34,11 @@ def launch(
 ) -> None:
     """Show one slide, or a worklist of several, until the window closes and the process ends."""
     viewer = napari.Viewer(title="ConfGrade")
-    single = len(paths) == 1 and (not Path(paths[0]).is_dir() or looks_like_slide(paths[0]))
+    single = (
+        len(paths) == 1
+        and not is_table(paths)
+        and (not Path(paths[0]).is_dir() or looks_like_slide(paths[0]))
+    )
     listed = bool(out or blind) or not single
     dock = arrange(viewer, worklist=listed and bool(paths))
     workspace = dock.workspace

@@ -34,6 +34,7 @@ class Workspace(Controllers):
         )
         self.drawing = DrawingLayer(viewer, self.session, self.grading)
         self.snapshots = Snapshots(viewer, self.session, self.slides, self.layers)
+        self.overlays.view.moved.connect(self._note_view)
         # Last, so that a remembered view returns after the layers have fitted theirs.
         self.memory = MemoryController(
             self.session, self.loop, self.grading, self.worklist, viewer.scene.camera
@@ -52,6 +53,7 @@ class Workspace(Controllers):
         self._docks -= 1
         if not self._docks:
             del WORKSPACES[id(self.viewer)]
+            self.slides.expect([])
             self.session.progress = self.session.preview = None
             on_canvas = self.layers, self.instruments, self.microscope, self.overlays
             for part in self.loop, self.snapshots, *on_canvas:
@@ -62,6 +64,11 @@ class Workspace(Controllers):
     @property
     def busy(self) -> bool:
         return self.loop.busy or not self.decisions.ready
+
+    def _note_view(self) -> None:
+        """Those tiles are graded next. It is read on another thread, so it is a plain value."""
+        view = self.overlays.view
+        self.grading.graders.on_screen = view.bounds if view.flat and self.session.slide else None
 
     def run(self) -> None:
         """Grade the open slide, or for a whole-image model the image on screen."""

@@ -41,7 +41,7 @@ def test_rows_move_only_when_asked_and_patients_stay_together(ungraded):
     assert list(window.rows) == ["blank"]
     worklist.order, worklist.filter = "Most severe first", "All"
     (ungraded / "patients.csv").write_text("slide,patient\na,007\nd,7\nb,8\n")
-    worklist.read_patients(ungraded / "patients.csv")
+    window.intake.read_table(ungraded / "patients.csv")
     window.settle()
     assert list(window.rows)[:2] == ["d  (007)", "a  (007)"]
     assert "007" in window.said[-1] and window.said[-1].startswith("Grouped by 2 patients. ")
@@ -50,7 +50,7 @@ def test_rows_move_only_when_asked_and_patients_stay_together(ungraded):
 def test_a_failure_names_its_setting_and_no_flag(tmp_path):
     write_tiff(tmp_path / "bare.tif", section(), mpp=None)
     window = Window().read(tmp_path)
-    assert window.rows["bare"].grade == "not graded: no pixel size; open it and type one"
+    assert window.rows["bare"].grade == "not graded: no pixel size; give one above"
     assert "mpp" in window.session.message.settings
 
 

@@ -3,8 +3,11 @@
 from napari_confgrade.review.worklist import Item
 from napari_confgrade.viewer.controllers.decisions import DecisionController
 from napari_confgrade.viewer.controllers.demo import DemoController
+from napari_confgrade.viewer.controllers.findings import FindingController
 from napari_confgrade.viewer.controllers.grading import GradingController
+from napari_confgrade.viewer.controllers.intake import IntakeController
 from napari_confgrade.viewer.controllers.lab.controller import LabController
+from napari_confgrade.viewer.controllers.lone import LoneController
 from napari_confgrade.viewer.controllers.queue import QueueController
 from napari_confgrade.viewer.controllers.rows import Row, row_of
 from napari_confgrade.viewer.controllers.session import Session
@@ -24,8 +27,11 @@ class Controllers:
         self.worklist = WorklistController(session, loop, self.slides, self.grading)
         self.queue = QueueController(session, loop, self.grading, self.worklist)
         self.sightings = SightingController(session, self.worklist)
+        self.intake = IntakeController(session, loop, self.slides, self.worklist, self.queue)
+        lone = LoneController(session, loop, self.grading, self.worklist)
+        self.findings = FindingController(session, self.grading, self.worklist, lone)
         self.decisions = DecisionController(
-            session, loop, self.slides, self.worklist, self.sightings
+            session, loop, self.slides, self.worklist, self.sightings, lone
         )
         self.demo = DemoController(loop, self.grading, self.worklist)
         self.lab = LabController(session, loop, self.grading, self.worklist, self.queue)

@@ -7,6 +7,7 @@ from psygnal import Signal
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.review.decisions import DecisionLog, Standing, Subject, Verdict
+from napari_confgrade.viewer.controllers.lone import LoneController
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.sightings import SightingController
 from napari_confgrade.viewer.controllers.slide import SlideController
@@ -26,8 +27,10 @@ class DecisionController:
         slides: SlideController,
         worklist: WorklistController,
         sightings: SightingController,
+        lone: LoneController,
     ) -> None:
         self._session, self._slides, self._worklist = session, slides, worklist
+        self._lone = lone
         self._sightings, self._say = sightings, self.said.emit
         # Keys that were pressed while napari built the layers come next, and must judge nothing.
         # So the glance starts only once the window responds again.
@@ -38,12 +41,13 @@ class DecisionController:
     @property
     def ready(self) -> bool:
         """Whether the open slide has been on screen for long enough to be judged."""
-        return not (self._slides.opening or self._responding.isActive() or self._glance.isActive())
+        opening = self._slides.opening or self._lone.busy
+        return not (opening or self._responding.isActive() or self._glance.isActive())
 
     def agree(self) -> None:
         if self._session.shown:
             self.decide("agree", self._session.shown.grade)
-        elif self._worklist.folder:
+        elif self._session.source:
             self._say("There is no grade on screen to agree with: give your own.")
 
     def give_grade(self, grade: str) -> None:
@@ -51,13 +55,13 @@ class DecisionController:
 
     def decide(self, verdict: Verdict, grade: str | None = None) -> None:
         """Record a decision, and go on to the next undecided slide unless there is a reveal."""
-        session, item = self._session, self._worklist.current
+        session, source = self._session, self._session.source
         reveals = session.concealed
-        if item and not self.ready:
-            self._say(f"Not saved: {item.source.name} was still opening.")
+        if source and not self.ready:
+            self._say(f"Not saved: {source.name} was still opening.")
             return
-        if item and grade and not session.slide:
-            self._say(f"Not saved: {item.source.name} cannot be shown, so it takes no grade.")
+        if source and grade and not session.slide:
+            self._say(f"Not saved: {source.name} cannot be shown, so it takes no grade.")
             return
 
         def write(log: DecisionLog, subject: Subject) -> Standing:
@@ -69,6 +73,9 @@ class DecisionController:
         said = f"Saved. {standing.slide}, {standing.describe()}."
         if reveals and not standing.blind:
             said += " It does not count as blind, since you were shown the model's grade before."
+        if not self._worklist.current:
+            self._say(said)
+            return
         following = self._worklist.next_undecided()
         self._say(said if following else f"{said} That was the last one.")
         if following and not reveals:
@@ -81,7 +88,7 @@ class DecisionController:
     def undo(self) -> None:
         """Withdraw this reviewer's last decision or note, and go back to its slide."""
         worklist = self._worklist
-        if not (folder := worklist.folder):
+        if not (folder := worklist.lone or worklist.folder):
             return
         try:
             slide = folder.log.undo(self._session.reviewer)
@@ -90,15 +97,22 @@ class DecisionController:
             return
         worklist.read_standings()
         self._say(f"Undone: {slide}." if slide else "There is nothing of yours to undo.")
-        if (item := folder.items.get(slide or "")) and item is not worklist.current:
+        item = None if worklist.lone else folder.items.get(slide or "")
+        if item and item is not worklist.current:
             worklist.show(item)
 
     def _write(self, write: Callable[[DecisionLog, Subject], Standing]) -> Standing | None:
-        session, folder, item = self._session, self._worklist.folder, self._worklist.current
-        if folder and not item:
-            self._say("Not saved: the open slide is not in the worklist. Click a row first.")
-        if not (folder and item) or self._slides.opening:
+        session, place = self._session, self._worklist.place
+        if not place and session.source:
+            cause = (
+                "this image is not a file. Save it, and open that"
+                if session.is_copy
+                else "it is not open"
+            )
+            self._say(f"Not saved: {cause}.")
+        if not place or self._slides.opening:
             return None
+        folder, item = place
         if session.slide:
             item.fingerprint = session.slide.fingerprint
         subject = Subject(item.source.name, item.source.path, item.fingerprint, session.result)
@@ -108,4 +122,5 @@ class DecisionController:
             self._say(Message("not_saved", "Not saved. {cause}", cause=error.message))
             return None
         self._worklist.take_standing(item, standing)
+        self._lone.keep_result()
         return standing

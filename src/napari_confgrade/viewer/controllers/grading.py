@@ -1,6 +1,7 @@
 """Grading the open slide: the model, its thresholds, and the shapes that the user draws."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,8 @@ class GradingController:
         self._worker = loop.worker(yields=True)
         self._quiet = loop.timer(self._end_quiet)
         self._count: tuple[int, int] | None = None
+        session.events.preview.connect(self._end_provisional)
+        session.events.device.connect(partial(setattr, self.graders, "device"), max_args=1)
 
     def use_model(self, model: str | Path | ModelFolder, *, chosen: bool = True) -> None:
         """A model that the user has not `chosen` gives way to a worklist's own."""
@@ -119,6 +122,10 @@ class GradingController:
         session.settings = session.settings.model_copy(update={"shapes": shapes})
         self.run(quietly=True)
 
+    def _end_provisional(self) -> None:
+        if not self._session.preview:
+            self._session.provisional = None
+
     def _end_quiet(self) -> None:
         self._quiet.stop()
         if self._worker.busy:
@@ -131,6 +138,7 @@ class GradingController:
             return
         if isinstance(progress, Preview):
             session.result, session.preview = None, progress.maps
+            session.provisional = progress.grade
         if not self._quiet.isActive():
             session.progress = progress
 

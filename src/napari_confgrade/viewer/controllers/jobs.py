@@ -1,16 +1,24 @@
 """The viewer's work that runs off the GUI thread. Only here does it come to need torch."""
 
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from napari_confgrade.cohorts.sources import Source, source_of
-from napari_confgrade.errors import SlideError
+from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.grading.batch import grade_into, isolated, stored_settings
+from napari_confgrade.grading.visiting import Bounds
+from napari_confgrade.models.examples import Example
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Progress
+from napari_confgrade.records import changed
 from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.store import Entry, ResultStore
+from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pyramid import warm
 from napari_confgrade.slides.slide import Slide
@@ -35,13 +43,37 @@ class Outcome:
     problem: str = ""
 
 
-def open_source(source: Source, store: ResultStore | None) -> Job[Opened]:
+def with_usual_mpp(settings: Settings, mpp: float | None) -> Settings:
+    """With the table's or the folder's pixel size, unless one was typed for this very slide."""
+    if not mpp or "mpp" in settings.by_reviewer or settings.override_mpp:
+        return settings
+    return changed(settings, mpp=mpp)
+
+
+def open_ahead(sources: list[Source]) -> dict[str, Slide]:
+    """By path. One that fails says why when its turn comes."""
+    slides = {}
+    for source in sources:
+        with suppress(ConfgradeError):
+            slide = open_slide(source.path)
+            if slide.fingerprint:  # taken now, it shows a later change of the file
+                warm(slide)
+                slides[source.path] = slide
+    return slides
+
+
+def open_source(
+    source: Source, store: ResultStore | None, mpp: float | None, ahead: Slide | None
+) -> Job[Opened]:
     """Open a slide, decode its overview, and fetch what is stored about it."""
-    slide = open_slide(source.path)
+    if ahead and ahead.fingerprint != fingerprint_if_there(source.path):
+        ahead.close()
+    slide = ahead if ahead and not ahead.closed else open_slide(source.path)
     try:
         warm(slide)
         found = store.get(source.name) if store else None
         settings = stored_settings(store, source) if store else Settings()
+        settings = settings if slide.mpp else with_usual_mpp(settings, mpp)
         yield Progress("Opening the slide", detail=slide.fingerprint)
     except BaseException:
         slide.close()
@@ -56,6 +88,8 @@ class Graders:
         self._lock = threading.Lock()
         self._model: Grader | None = None
         self._memory: Memory | None = None
+        self.device: str | None = None
+        self.on_screen: Bounds | None = None
 
     def grade(
         self, folder: ModelFolder, source: Source, settings: Settings, store: ResultStore | None
@@ -75,19 +109,40 @@ class Graders:
         except SlideError as error:
             return Outcome(entry, None, error.message)
 
-    def grade_aside(self, folder: ModelFolder, source: Source, store: ResultStore) -> Job[Entry]:
+    def grade_aside(
+        self, folder: ModelFolder, source: Source, store: ResultStore, mpp: float | None
+    ) -> Job[Entry]:
         model, source = (yield from self._load(folder)), _with_file(source)
-        return (yield from grade_into(store, model, source, stored_settings(store, source)))[0]
+        settings = with_usual_mpp(stored_settings(store, source), mpp)
+        return (yield from grade_into(store, model, source, settings))[0]
+
+    def find_similar(
+        self, folder: ModelFolder, result: Result, tiles: Sequence[int], side: int
+    ) -> Job[list[list[tuple[Example, np.ndarray]]]]:
+        """For each tile, those of its likenesses that can still be pictured."""
+        model, found = (yield from self._load(folder)), []
+        from napari_confgrade.grading.likeness import picture_of, similar_tiles
+
+        for examples in similar_tiles(model, result, tiles):
+            yield Progress("Finding similar tiles")
+            pictures = ((example, picture_of(example, side)) for example in examples)
+            found.append([(example, pixels) for example, pixels in pictures if pixels is not None])
+        return found
 
     def _load(self, folder: ModelFolder) -> Job["Grader"]:
-        if self._model is None or self._model.folder != folder:
+        if not self._is_loaded(folder):
             yield Progress("Loading the model")
         with self._lock:
             from napari_confgrade.grading.grader import Grader, Memory
 
-            if self._model is None or self._model.folder != folder:
-                self._model, self._memory = Grader(folder, device=None, exact=False), Memory()
+            if self._model is None or not self._is_loaded(folder):
+                self._model = Grader(folder, device=self.device, exact=False)
+                self._memory = Memory(on_screen=lambda: self.on_screen)
             return self._model
+
+    def _is_loaded(self, folder: ModelFolder) -> bool:
+        model = self._model
+        return bool(model and (model.folder, model.runtime.asked_for) == (folder, self.device))
 
 
 def _with_file(source: Source) -> Source:

@@ -49,10 +49,12 @@ class MemoryController:
         before = read_preferences()
         session.reviewer = before.reviewer or session.reviewer
         session.features = Path(before.features) if before.features else None
+        session.device = before.device
         if before.model and is_model(before.model):
             grading.use_model(before.model, chosen=False)
         events = session.events
         events.reviewer.connect(lambda: remember(reviewer=session.reviewer))
+        events.device.connect(lambda: remember(device=session.device))
         events.model.connect(self._remember_model)
         events.features.connect(self._remember_model)
         events.slide.connect(self._arrive)

@@ -53,8 +53,18 @@ class QueueController:
             self._grading.run()
         self._worklist.changed.emit()
 
+    def renew(self, items: list[Item]) -> None:
+        """Grade files that have just been written, without breaking off the one in hand."""
+        self._again.update(item for item in items if item.entry)
+        if self._worklist.current in items:
+            self._worklist.show(self._worklist.current)
+        if not self.current:
+            self._restart()
+        self._worklist.changed.emit()
+
     def _start(self) -> None:
-        self._again.clear()
+        items = self._worklist.items
+        self._again = {i for i in items if i.wants_other_pixel_size and i.entry and not i.entry.key}
         self._check(self._worklist.items)
         self._restart()
 
@@ -77,7 +87,9 @@ class QueueController:
         if not urgent and (waiting := self.waiting):
             self.current = waiting[0]
             source = self._session.with_features(self.current.source)
-            job = self._grading.graders.grade_aside(model, source, folder.store)
+            job = self._grading.graders.grade_aside(
+                model, source, folder.store, self.current.facts.mpp
+            )
             self._worker.start(job, done=self._take, failed=self._failed, progress=self._step)
         elif self._table_is_due:
             self._table_is_due = False

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from napari_confgrade.confidence.assessment import CANNOT_JUDGE
 from napari_confgrade.confidence.flags import Flag
 from napari_confgrade.review.worklist import Item
 
@@ -9,12 +10,26 @@ from napari_confgrade.review.worklist import Item
 _FAILURES = {
     "missing": "the file is missing",
     "unreadable": "the file is damaged or unreadable",
-    "no_mpp": "no pixel size; open it and type one",
+    "no_mpp": "no pixel size; give one above",
     "too_coarse": "the scan is too coarse",
     "too_large": "the slide is too large",
     "not_brightfield": "not a brightfield image",
     "no_tissue": "no tissue was found",
     "mismatch": "it does not fit this model",
+}
+# By a part of each reason's sentence, as results store them, and the weightiest first.
+_CAUSES = {
+    CANNOT_JUDGE: "unlike the tissue that the model knows",
+    "could not be read": "part of the file is unreadable",
+    "worse than the slide's grade": "a part looks like {focus_grade}",
+    "cannot judge the tissue in": "a part is unfamiliar",
+    "accepts no slide, because": "this model accepts no slide",
+    "does not prefer": "could be {runner_up}",
+    "too uncertain": "the model's reading is unsteady",
+    "could not be checked": "its uncertainty is unknown",
+    "on probation": "the model is on probation",
+    "may be strays": "its grade rests on few tiles",
+    "small lesion may be missed": "a small lesion could be missed",
 }
 
 
@@ -27,6 +42,8 @@ class Row:
     decision: str = ""
     decided_by: str = ""
     flag: Flag | None = None
+    why: str = ""  # it is flagged: a few words
+    reasons: str = ""
 
 
 def row_of(item: Item, *, concealed: bool, grading: bool) -> Row:
@@ -41,7 +58,24 @@ def row_of(item: Item, *, concealed: bool, grading: bool) -> Row:
     if standing and standing.note:
         said.append(f"“{' '.join(standing.note.split())}”")
         by.append(f"Note by {standing.note_by}")
-    return Row(title, _grade_line(item, grading), ", ".join(said), "\n".join(by), item.flag)
+    grade = _grade_line(item, grading) + _known_grades(item)
+    return Row(title, grade, ", ".join(said), "\n".join(by), item.flag, *_why_flagged(item))
+
+
+def _known_grades(item: Item) -> str:
+    facts = item.facts
+    unseen = f", but {facts.unseen_grade} when held out" if facts.unseen_grade else ""
+    return f"; label {facts.reference}{unseen}" if facts.reference else ""
+
+
+def _why_flagged(item: Item) -> tuple[str, str]:
+    if not (item.entry and item.graded) or item.flag in (None, "accept"):
+        return "", ""
+    row = item.entry.row
+    if item.flag != row["flag"]:
+        return "misses the thresholds as you moved them", ""
+    causes = (words for sign, words in _CAUSES.items() if sign in row["reasons"])
+    return next(causes, "open it to see why").format_map(row), row["reasons"]
 
 
 def _grade_line(item: Item, grading: bool) -> str:

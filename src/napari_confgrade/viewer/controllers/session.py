@@ -31,6 +31,7 @@ class Session:
     chosen: bool = False  # by the user, who may not have picked a model yet
     policy: Policy | None = None  # the model's, or as the Thresholds dock has moved it
     features: Path | None = None
+    device: str | None = None  # None is the best one
 
     source: Source | None = None
     slide: Slide | None = None  # None while the source is opening, or if it cannot be opened
@@ -40,6 +41,7 @@ class Session:
     progress: Progress | None = None  # None while the slide is not being graded
     message: str = ""
     preview: TileMaps | None = None
+    provisional: str | None = None  # a large slide's grade so far, which has no flag
     result: Result | None = None  # always under the policy in force
     standing: Standing | None = None
     tissue: Tissue | None = None

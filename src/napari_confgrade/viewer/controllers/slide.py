@@ -1,5 +1,6 @@
 """The open slide: which one it is, its settings, and its tissue mask."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any
 from psygnal import Signal
 
 from napari_confgrade.cohorts.sources import Source, source_of
-from napari_confgrade.results.result import Settings
+from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tissue import find_tissue
 from napari_confgrade.viewer.controllers.grading import GradingController
-from napari_confgrade.viewer.controllers.jobs import Opened, open_source
+from napari_confgrade.viewer.controllers.jobs import Opened, open_ahead, open_source, with_usual_mpp
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
 
@@ -25,6 +26,7 @@ class SlideController:
     def __init__(self, session: Session, loop: EventLoop, grading: GradingController) -> None:
         self._session, self._grading = session, grading
         self._opening, self._masking = loop.worker(), loop.worker()
+        self._expecting, self._ahead = loop.worker(), dict[str, Slide]()
         session.events.show_tissue.connect(self._find_tissue)
 
     @property
@@ -32,14 +34,40 @@ class SlideController:
         return self._opening.busy
 
     def open(
-        self, source: Source | str | Path, *, store: ResultStore | None = None, grade: bool = False
+        self,
+        source: Source | str | Path,
+        *,
+        store: ResultStore | None = None,
+        grade: bool = False,
+        mpp: float | None = None,
     ) -> None:
-        """Open a slide in place of the open one, with its result if `store` has a current one."""
+        """Open a slide in place of the open one, with its result if `store` has a current one.
+
+        `mpp` is for a file that states none.
+        """
         source = source if isinstance(source, Source) else source_of(source)
         self._session.awaiting_maps = True
         self._reset(source, store)
-        job = open_source(source, store)
+        job = open_source(source, store, mpp, self._ahead.pop(source.path, None))
         self._opening.start(job, done=partial(self._opened, grade), failed=self._failed)
+
+    def expect(self, sources: list[Source]) -> None:
+        """Open the slides that are likely to come next, and close those that no longer are."""
+        for path in self._ahead.keys() - {source.path for source in sources}:
+            self._ahead.pop(path).close()
+        if new := [source for source in sources if source.path not in self._ahead]:
+            job = as_job(partial(open_ahead, new))
+            self._expecting.start(job, done=self._ahead.update, failed=lambda _: None)
+
+    def take_usual_mpp(self, mpp: float | None) -> None:
+        """The folder's pixel size, which gives way to the file's and to one typed for this slide."""
+        session = self._session
+        settings = with_usual_mpp(session.settings, mpp)
+        if session.slide and not session.slide.mpp and settings != session.settings:
+            self._forget_result()
+            session.settings = settings
+            if session.model:
+                self._grading.run()
 
     def adopt(self, slide: Slide | None) -> None:
         """Take up the slide, or none, that the user has chosen among napari's layers."""
@@ -104,6 +132,8 @@ class SlideController:
                 f"The stored result is from another model, {stored.provenance.model}: "
                 "press Run to replace it."
             )
+        elif stored and session.model and _has_other_size(stored, session.mpp):
+            self._grading.run()
         elif stored:
             self._grading.show(stored)
         elif grade and session.model:
@@ -121,3 +151,9 @@ class SlideController:
             mpp = session.mpp or 0.5  # the mask is only shown here, so a usual size will do
             job = as_job(partial(find_tissue, session.slide, mpp, sensitivity=session.sensitivity))
             self._masking.start(job, done=partial(setattr, session, "tissue"), failed=session.say)
+
+
+def _has_other_size(stored: Result, mpp: float | None) -> bool:
+    """Whether the folder's pixel size has been changed since the result."""
+    size = stored.provenance.pixel_size
+    return bool(size and mpp and size.source == "user" and not math.isclose(size.mpp, mpp))

@@ -9,14 +9,15 @@ from psygnal import Signal
 from napari_confgrade.adaptation.audit import is_spot_check
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.review.decisions import Standing
-from napari_confgrade.review.patients import read_patients_table
 from napari_confgrade.review.worklist import (
+    AS_LISTED,
     BY_NAME,
     OFFERED,
     ORDERS,
     TELLING_FILTERS,
     Item,
     Worklist,
+    is_table,
     judge_items,
     load_worklist,
 )
@@ -24,7 +25,6 @@ from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.slide import SlideController
 from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
-from napari_confgrade.wording import counted
 
 _REFRESH_MS = 5000  # how soon another viewer's decisions show
 
@@ -43,6 +43,7 @@ class WorklistController:
     ) -> None:
         self._session, self._slides, self._grading = session, slides, grading
         self.folder: Worklist | None = None
+        self.lone: Worklist | None = None  # of the open slide alone, if `folder` lacks it
         self.rows: list[Item] = []
         self.first = ""  # the slide to start at, which a listener to `opening` may name
         self.order, self.filter, self.search = next(iter(ORDERS)), "All", ""
@@ -50,6 +51,7 @@ class WorklistController:
         self._timer = loop.timer(self._refresh)
         events = session.events
         events.source.connect(self._update)
+        events.slide.connect(self._read_ahead)
         events.result.connect(self._update)
         events.policy.connect(self._judge_all)
         events.model.connect(self._model_changed)
@@ -67,6 +69,19 @@ class WorklistController:
             return self.folder.items.get(source.name)
         return None
 
+    @property
+    def place(self) -> tuple[Worklist, Item] | None:
+        """Where what is said of the open slide is kept."""
+        if self.folder and (item := self.current):
+            return self.folder, item
+        return (self.lone, next(iter(self.lone.items.values()))) if self.lone else None
+
+    @property
+    def tally(self) -> tuple[int, int]:
+        """How often readers gave the model's grade, and how often they gave another."""
+        verdicts = [item.verdict for item in self.items if item.decided]
+        return verdicts.count("agree"), verdicts.count("overrule")
+
     def open(self, paths: Sequence[str | Path], out: Path | None = None) -> None:
         """Open folders or slides, and the first slide that is still to be decided."""
         self.first = ""
@@ -75,24 +90,22 @@ class WorklistController:
         job = as_job(partial(load_worklist, paths, out, self._session.features))
         self._loading.start(job, done=self._opened, failed=self.said.emit)
 
-    def read_patients(self, table: Path) -> None:
-        if not (folder := self.folder):
-            return
+    def append(self, items: Iterable[Item]) -> None:
+        """List slides that have just arrived, below the others."""
+        passing = (
+            self.folder.arranged(AS_LISTED, self.filter, self.search, self.conceals)
+            if self.folder
+            else []
+        )
+        shown = set(passing) - set(self.rows)
+        self.rows = [*self.rows, *(item for item in items if item in shown)]
+        self.rearranged.emit()
 
-        notes: list[str] = []
-
-        def read() -> dict[str, str]:
-            slides = {name: item.source.path for name, item in folder.items.items()}
-            folder.log.set_patients(read_patients_table(table, slides, on_note=notes.append))
-            return folder.log.patients()
-
-        def done(patients: dict[str, str]) -> None:
-            folder.take_patients(patients)
-            self.arrange()
-            grouped = f"Grouped by {counted(len(set(patients.values())), 'patient')}."
-            self.said.emit(" ".join([grouped, *notes]))
-
-        self._loading.start(as_job(read), done=done, failed=self.said.emit)
+    def take_lone(self, folder: Worklist | None) -> None:
+        self.lone = folder
+        if folder and self._session.blind:
+            self.read_standings()
+        self._update()
 
     def arrange(self) -> None:
         """Sort and filter afresh."""
@@ -158,7 +171,13 @@ class WorklistController:
 
     def show(self, item: Item) -> None:
         if self.folder:
-            self._slides.open(item.source, store=self.folder.store, grade=True)
+            self._slides.open(item.source, store=self.folder.store, grade=True, mpp=item.facts.mpp)
+
+    def _read_ahead(self) -> None:
+        if self.folder and self._session.slide and self.current in self.rows:
+            following = self.rows[self.rows.index(self.current) + 1 :][:1]
+            wanted = dict.fromkeys(filter(None, [*following, self.next_undecided()]))
+            self._slides.expect([item.source for item in wanted if item is not self.current])
 
     def step(self, by: int) -> None:
         """Open the next row, or with -1 the one before."""
@@ -181,7 +200,7 @@ class WorklistController:
         """Show what this reviewer has just written."""
         self._refreshing.cancel()  # what it read is older than this
         item.standing = standing
-        if self._session.blind:  # it may hold another reader's note
+        if self._session.blind and item is self.current:  # it may hold another reader's note
             self.read_standings()
         else:
             self._update()
@@ -190,6 +209,8 @@ class WorklistController:
         self._refreshing.cancel()
         standings = {}
         try:
+            if self.lone:
+                self.lone.take_standings(self.lone.log.standings(self._sole_reader))
             if self.folder:
                 standings = self.folder.log.standings(self._sole_reader)
         except ConfgradeError as error:
@@ -211,6 +232,8 @@ class WorklistController:
         self.folder = folder
         if self.filter == OFFERED:
             self.filter = "All"
+        if is_table(folder.paths):
+            self.order = AS_LISTED
         if self._session.blind:
             self.read_standings()
         self._judge_all()
@@ -242,7 +265,8 @@ class WorklistController:
         self._update()
 
     def _update(self) -> None:
-        item, session = self.current, self._session
-        session.concealed = self.conceals(item)
-        session.standing = item.standing if item else None
+        session, place = self._session, self.place
+        decided_alone = place and not self.current and place[1].decided
+        session.concealed = self.conceals(self.current) and not decided_alone
+        session.standing = place[1].standing if place else None
         self.changed.emit()

@@ -23,7 +23,7 @@ class Headline(QWidget):
             part.setWordWrap(False)
         row(self.slide, self.verdict, self.grade, self.flag, stretch=0, into=self, spacing=8)
         self.setFixedHeight(24)
-        fields = "source", "result", "concealed", "standing", "progress"
+        fields = "source", "result", "concealed", "standing", "progress", "provisional"
         follow(self, self._session, self._update, *fields)
 
     def _update(self) -> None:
@@ -44,4 +44,6 @@ class Headline(QWidget):
             return "cannot judge" if result.unfamiliar else result.grade
         if session.concealed:
             return "hidden until you answer"
+        if session.provisional:
+            return f"provisionally {session.provisional}…"
         return "grading…" if session.progress else "no grade"

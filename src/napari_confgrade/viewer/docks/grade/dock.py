@@ -4,12 +4,15 @@ from typing import Any
 
 from qtpy.QtWidgets import QMainWindow, QProgressBar, QTabWidget
 
+from napari_confgrade.results.result import PROVISIONALLY
 from napari_confgrade.viewer.docks.deciding.bar import DecisionBar
 from napari_confgrade.viewer.docks.grade.answer import AnswerPanel
 from napari_confgrade.viewer.docks.grade.evidence import EvidencePanel
 from napari_confgrade.viewer.docks.grade.exporting import ExportPanel
+from napari_confgrade.viewer.docks.grade.importing import ImportPanel
 from napari_confgrade.viewer.docks.grade.inputs import InputPanel
 from napari_confgrade.viewer.docks.grade.legend import MapPanel
+from napari_confgrade.viewer.docks.grade.reading import ReadingPanel
 from napari_confgrade.viewer.docks.grade.regions import RegionPanel
 from napari_confgrade.viewer.widgets.basic import Alert, Text, button, row
 from napari_confgrade.viewer.widgets.dock import Dock, follow
@@ -30,17 +33,37 @@ class GradeDock(Dock):
         self.answer, self.maps = AnswerPanel(self.session), MapPanel(workspace)
         self.evidence, self.regions = EvidencePanel(workspace), RegionPanel(workspace)
         self.export = ExportPanel(workspace)
+        self.reading, self.importing = ReadingPanel(workspace), ImportPanel(workspace)
+        self.inputs.import_wanted.connect(self.importing.offer)
+        self.provisional = Alert()
         self.details = QTabWidget()
         self.details.addTab(self.evidence, "Evidence")
         self.details.addTab(self.regions, "Regions")
         self.details.addTab(self.export, "Export")
-        parts = self.inputs, self._running, self.status, self.message, self.answer, self.maps
-        self.fill(*parts, self.details, growing=self.details)
+        work = self.inputs, self.importing, self._running, self.status, self.message
+        self.fill(
+            *work,
+            self.reading,
+            self.provisional,
+            self.answer,
+            self.maps,
+            self.details,
+            growing=self.details,
+        )
         Drops(self, workspace.worklist.open_slide)
         self.decisions = DecisionBar.of(workspace)
         self.keys = Keys(self, workspace)
         self.keys.add_microscope()
-        fields = "progress", "message", "result", "concealed", "slide", "source", "model"
+        fields = (
+            "progress",
+            "message",
+            "result",
+            "concealed",
+            "slide",
+            "source",
+            "model",
+            "provisional",
+        )
         follow(self, self.session, self._update, *fields)
 
     def placed(self, window: QMainWindow) -> None:
@@ -56,6 +79,12 @@ class GradeDock(Dock):
             self.details.setTabVisible(self.details.indexOf(panel), not whole)
         self.message.setText(session.message)
         self.status.setText(self._status())
+        so_far = None if session.concealed else session.provisional
+        self.provisional.setText(
+            f"Provisional: {so_far}. Tissue that is still to be read may be worse."
+            if so_far
+            else ""
+        )
         if progress:
             self.bar.setRange(0, progress.total or 1)  # with 0 it would be animated
             self.bar.setValue(progress.done)
@@ -64,7 +93,8 @@ class GradeDock(Dock):
         session = self.session
         if progress := session.progress:
             count = f" {progress.done:,} of {progress.total:,}" if progress.total else "…"
-            return f"{progress.stage}{count}" + (f" ({progress.detail})" if progress.detail else "")
+            detail = progress.detail.partition(PROVISIONALLY)[0]  # which blind mode must not show
+            return f"{progress.stage}{count}" + (f" ({detail})" if detail else "")
         if session.concealed and session.slide:
             return "Blind mode: the model's grade and maps stay hidden until you have answered."
         if session.result or session.message:

@@ -13,6 +13,7 @@ from napari_confgrade.results.result import Result
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import Tiles, Tiling, read_tiles
 from napari_confgrade.viewer.controllers.workers import as_job
+from napari_confgrade.viewer.docks.grade.similar import SimilarTiles
 from napari_confgrade.viewer.widgets.basic import Text, button, pixmap, tooltip
 from napari_confgrade.viewer.widgets.dock import follow
 from napari_confgrade.viewer.workspace import Workspace
@@ -33,7 +34,7 @@ class EvidencePanel(QWidget):
         grid.setSpacing(2)
         grid.addWidget(self.focus, 0, 0, 1, COLUMNS)
         for line, (heading, buttons) in enumerate(zip(self.headings, self.buttons, strict=True)):
-            grid.addWidget(heading, 2 * line + 1, 0, 1, COLUMNS)
+            grid.addWidget(heading, 3 * line + 1, 0, 1, COLUMNS)
             for place, tile in enumerate(buttons):
                 tile.setIconSize(QSize(SIDE_PX, SIDE_PX))
                 tile.setStyleSheet(
@@ -41,10 +42,12 @@ class EvidencePanel(QWidget):
                     f"max-width: {SIDE_PX}px; min-height: {SIDE_PX}px; max-height: {SIDE_PX}px; }}"
                 )
                 tile.clicked.connect(partial(self._go, line, place))
-                grid.addWidget(tile, 2 * line + 2, place)
+                grid.addWidget(tile, 3 * line + 2, place)
         for place in range(COLUMNS):
             grid.setColumnStretch(place, 1)
-        grid.setRowStretch(5, 1)
+        self.similar = SimilarTiles(workspace, COLUMNS, SIDE_PX)
+        grid.addWidget(self.similar, 3, 0, 1, COLUMNS)
+        grid.setRowStretch(6, 1)
         self._subject: object = None
         follow(self, workspace.session, self._update, "result", "concealed")
 
@@ -65,6 +68,7 @@ class EvidencePanel(QWidget):
         else:
             self.headings[0].setText("These features have no positions, so there are no tiles.")
             self.headings[1].setText("")
+        self.similar.show_for(result, self.tiles[0])
         focus = result and result.maps.tiles and result.observations.focus
         self.focus.setVisible(bool(focus))
         if result and focus:

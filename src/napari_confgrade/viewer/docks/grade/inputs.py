@@ -2,22 +2,27 @@
 
 from pathlib import Path
 
-from qtpy.QtCore import QSignalBlocker, Qt
+from qtpy.QtCore import QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSlider, QWidget
 from superqt import QElidingLabel
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.models.folder import built_in_models
-from napari_confgrade.slides.pixel_size import check_mpp
+from napari_confgrade.review.preferences import own_models
+from napari_confgrade.slides.pixel_size import parse_pixel_size
 from napari_confgrade.viewer.docks.grade.purposes import Purposes
 from napari_confgrade.viewer.widgets.basic import ask_file, ask_folder, button, choice, row, tooltip
 from napari_confgrade.viewer.widgets.dock import follow
 from napari_confgrade.viewer.workspace import Workspace
 
 OTHER_MODEL = "Another model's folder…"
+IMPORT = "Import a classifier…"
+DEVICES = {"The best": None, "Processor": "cpu", "NVIDIA GPU": "cuda", "Apple GPU": "mps"}
 
 
 class InputPanel(QWidget):
+    import_wanted = Signal()
+
     def __init__(self, workspace: Workspace, run: QWidget) -> None:
         super().__init__()
         self._workspace, self._session = workspace, workspace.session
@@ -50,7 +55,10 @@ class InputPanel(QWidget):
         self.sensitivity.valueChanged.connect(
             lambda n: workspace.slides.change_settings(sensitivity=n / 20)
         )
-        self._unit = QElidingLabel()
+        self._unit, self.ran_on = QElidingLabel(), QElidingLabel()
+        self.ran_on.setTextFormat(Qt.TextFormat.PlainText)
+        self.device = choice("Where the model runs.", *DEVICES)
+        self.device.activated.connect(self._choose_device)
 
         self._form = form = QFormLayout(self)
         form.setContentsMargins(0, 0, 0, 0)
@@ -61,6 +69,8 @@ class InputPanel(QWidget):
         form.addRow("Features", self.features)
         form.addRow("Pixel size", row(self.mpp, self._unit, self.tissue, stretch=1))
         form.addRow("Sensitivity", self.sensitivity)
+        form.addRow("Device", row(self.device, self.ran_on))
+        follow(self, self._session, self._update_device, "device", "result")
         follow(self, self._session, self._update_model, "model", "features")
         follow(
             self, self._session, self._update_slide, "source", "slide", "settings", "show_tissue"
@@ -71,15 +81,25 @@ class InputPanel(QWidget):
         self.model.clear()
         for name in built_in_models():
             self.model.addItem(name, name)
-        if model and not model.built_in:
-            self.model.addItem(model.path.name, str(model.path))
-        self.model.addItem(OTHER_MODEL)
+        in_use = [model.path] if model and not model.built_in else []
+        for path in dict.fromkeys([*in_use, *own_models()]):
+            self.model.addItem(path.name, str(path))
+        self.model.addItems([OTHER_MODEL, IMPORT])
         chosen = model and (model.info.name if model.built_in else str(model.path))
         self.model.setCurrentIndex(self.model.findData(chosen) if chosen else -1)
         self.purpose.describe()
         self.features.setText(folder.name.replace("&", "&&") if folder else "Choose their folder…")
         self._show_row(self.features, bool(model and model.info.encoder.kind == "features"))
         self._show_row(self.mpp.parentWidget(), not (model and model.info.whole_image))
+
+    def _update_device(self) -> None:
+        session = self._session
+        names = {device: name for name, device in DEVICES.items()}
+        self.device.setCurrentText(names.get(session.device, ""))
+        self.ran_on.setText(f"ran on {session.result.provenance.runtime}" if session.result else "")
+
+    def _choose_device(self) -> None:
+        self._session.device = DEVICES[self.device.currentText()]
 
     def _update_slide(self) -> None:
         session, mpp = self._session, self._session.mpp
@@ -105,6 +125,8 @@ class InputPanel(QWidget):
     def _choose_model(self, index: int) -> None:
         if name := self.model.itemData(index):
             self._workspace.grading.use_model(name)
+        elif self.model.itemText(index) == IMPORT:
+            self.import_wanted.emit()
         else:
             ask_folder(self, "Choose a model's folder", self._workspace.grading.use_model)
         self._update_model()
@@ -118,11 +140,9 @@ class InputPanel(QWidget):
     def _set_pixel_size(self) -> None:
         if not self.mpp.isModified():
             return
-        text = self.mpp.text().strip().replace(",", ".")
+        text = self.mpp.text().strip()
         try:
-            mpp = check_mpp(float(text)) if text else None
-        except ValueError:
-            self._session.say("The pixel size is a number of µm/px: type one such as 0.5.")
+            mpp = parse_pixel_size(text) if text else None
         except ConfgradeError as error:
             self._session.say(error.message)
         else:

@@ -8,7 +8,9 @@ from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QWidget
 
 from napari_confgrade.exports.geojson import Imported, read_shapes
 from napari_confgrade.results.regions import Region
+from napari_confgrade.results.result import Result
 from napari_confgrade.viewer.controllers.workers import as_job
+from napari_confgrade.viewer.docks.grade.finding import FindingEditor
 from napari_confgrade.viewer.layers.labels import region_verdict
 from napari_confgrade.viewer.widgets.basic import (
     Text,
@@ -19,16 +21,16 @@ from napari_confgrade.viewer.widgets.basic import (
     stack,
     tooltip,
 )
-from napari_confgrade.viewer.widgets.dock import follow
+from napari_confgrade.viewer.widgets.dock import follow, listen
 from napari_confgrade.viewer.workspace import Workspace
+from napari_confgrade.wording import counted
 
 MAX_ROWS = 500
 _HEADINGS = {
     "Region": "A fragment, an unfamiliar area, or a shape that you drew. Click to go there.",
-    "Grade": "The region's grade, as if it were a slide of its own.",
-    "Conf.": "How clearly that grade beats its runner-up, from 0 to 1.",
-    "Risk": "The model's raw output for that grade: lower is surer. It is no percentage.",
-    "Tiles": "How many tiles the region holds.",
+    "Model": "The region's grade, as if it were a slide of its own.",
+    "Yours": "The reader's own grade. Select a region that you drew to give one.",
+    "mm²": "The area of a drawn shape, or of a fragment's tiles.",
 }
 
 
@@ -37,6 +39,8 @@ class RegionPanel(QWidget):
         super().__init__()
         self._workspace, self._worker = workspace, workspace.loop.worker(self)
         self._regions: list[Region] = []
+        self._drawing, self._drawn = False, set[str]()
+        self.editor = FindingEditor(workspace)
         self.table = table = QTableWidget(0, len(_HEADINGS))
         table.setHorizontalHeaderLabels(list(_HEADINGS))
         for column, tip in enumerate(_HEADINGS.values()):
@@ -71,7 +75,8 @@ class RegionPanel(QWidget):
         self.remove = button("Delete", "Delete the selected shape.", self._remove)
         buttons = row(self.draw, self.leave_out, load, self.switch, self.remove)
         caveat = Text("Calibration holds for whole slides only.", style="font-size: 8pt;")
-        stack(buttons, table, caveat, stretch=1, into=self)
+        stack(buttons, self.editor, table, caveat, stretch=2, into=self)
+        listen(self, self._update, workspace.findings.changed)
         follow(self, workspace.session, self._update, "result", "concealed")
 
     def load(self, path: Path) -> None:
@@ -94,23 +99,39 @@ class RegionPanel(QWidget):
         for number, region in enumerate(self._regions):
             assert result
             grade, confidence = region_verdict(region, result)
-            numbers = ["", ""]
-            if confidence is not None and region.risks is not None:
-                numbers = [f"{confidence:.2f}", f"{region.risks.min():+.1f}"]
-            for column, text in enumerate([region.name, grade, *numbers, f"{len(region.tiles):,}"]):
-                self.table.setItem(number, column, QTableWidgetItem(text))
+            found, area = self._workspace.findings.of(region.shape), self._area(region, result)
+            tip = counted(len(region.tiles), "tile")
+            tip += "" if confidence is None else f", confidence {confidence:.2f}"
+            for column, text in enumerate([region.name, grade, found.grade if found else "", area]):
+                self.table.setItem(number, column, cell := QTableWidgetItem(text))
+                cell.setToolTip(tooltip(tip))
+        drawn = [
+            region.shape.wkt if region.kind == "drawn" and region.shape else ""
+            for region in self._regions
+        ]
+        if self._drawing and (new := set(drawn) - self._drawn - {""}):
+            self._drawing = False
+            self.table.selectRow(drawn.index(new.pop()))
+        self._drawn = set(drawn)
         self._update_buttons()
+
+    def _area(self, region: Region, result: Result) -> str:
+        mpp, tiles = self._workspace.session.mpp, result.maps.tiles
+        return f"{region.outline(tiles).area * (mpp / 1000) ** 2:.3g}" if mpp and tiles else ""
 
     def _selected(self) -> int | None:
         """The selected shape's place in the settings, which lead the table during a regrade."""
         rows = [index.row() for index in self.table.selectionModel().selectedRows()]
         shape = rows and rows[0] < len(self._regions) and self._regions[rows[0]].shape
         shapes = self._workspace.session.settings.shapes
-        return shapes.index(shape) if shape in shapes else None
+        return next((n for n, each in enumerate(shapes) if shape and each.wkt == shape.wkt), None)
 
     def _update_buttons(self) -> None:
+        chosen = self._selected()
         for control in self.switch, self.remove:
-            control.setEnabled(self._selected() is not None)
+            control.setEnabled(chosen is not None)
+        shape = None if chosen is None else self._workspace.session.settings.shapes[chosen]
+        self.editor.edit(shape if shape and not shape.exclude else None)
 
     def _go(self, number: int, _: int) -> None:
         if (result := self._workspace.session.shown) and result.maps.tiles:
@@ -119,6 +140,7 @@ class RegionPanel(QWidget):
             )
 
     def _draw(self, exclude: bool) -> None:
+        self._drawing = not exclude
         self._workspace.drawing.open(exclude=exclude)
         self._workspace.session.say(
             "Hold the mouse button, and draw round the region on the slide."
@@ -136,4 +158,4 @@ class RegionPanel(QWidget):
         if (chosen := self._selected()) is not None:
             shapes = self._workspace.session.settings.shapes
             self.table.clearSelection()
-            self._workspace.grading.set_shapes(shapes[:chosen] + shapes[chosen + 1 :])
+            self._workspace.findings.remove(shapes[chosen])

@@ -1,24 +1,29 @@
 """The Train dock: a new model from labelled slides."""
 
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QProgressBar
 
 from napari_confgrade.api.calling import Outcome
 from napari_confgrade.api.settings import missing
 from napari_confgrade.api.training import TrainSettings, train_job
-from napari_confgrade.cohorts.labelled import Labelled
-from napari_confgrade.cohorts.labels import read_labels
+from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
+from napari_confgrade.cohorts.labels import read_labels, unordered_grades
 from napari_confgrade.confidence.scale import PRESETS
-from napari_confgrade.encoders.registry import ENCODERS
+from napari_confgrade.encoders.registry import ENCODERS, own_mpp
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import failure_note
-from napari_confgrade.progress import Notice, Pace, Progress
+from napari_confgrade.review.preferences import remember_model
+from napari_confgrade.slides.tiling import Tiling
+from napari_confgrade.training.absent import absence_note
 from napari_confgrade.training.recipes import DEFAULT_ENCODER, RECIPES
 from napari_confgrade.viewer.controllers.workers import as_job
+from napari_confgrade.viewer.docks.train.grades import GradeOrder
 from napari_confgrade.viewer.widgets.basic import (
     Alert,
     Text,
@@ -26,12 +31,14 @@ from napari_confgrade.viewer.widgets.basic import (
     ask_folder,
     button,
     row,
+    stack,
 )
 from napari_confgrade.viewer.widgets.dock import Dock
 from napari_confgrade.viewer.widgets.fields import open_in_browser
 from napari_confgrade.viewer.widgets.form import Form
 from napari_confgrade.viewer.widgets.plots import SMALL
-from napari_confgrade.wording import counted, listed
+from napari_confgrade.viewer.widgets.running import RunningJob
+from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
     from napari_confgrade.api.model import Model
@@ -40,12 +47,21 @@ _EMPTY = (
     "Train a model on your own slides. It takes a table with each slide's name, patient and "
     "grade, for at least 10 patients, and no drawn regions."
 )
-_MOST_NOTICES = 8
-_EVERYDAY = "labels", "slides", "features", "corrections", "scale", "encoder", "recipe", "out"
-_COLUMNS = "slide_column", "grade_column", "patient_column", "mpp_column"
+_EVERYDAY = "labels", "slides", "features", "corrections", "scale", "encoder", "tile_mpp"
+_COLUMNS = "slide_column", "grade_column", "patient_column", "mpp_column", "site_column"
 _SIZES = "folds", "seeds", "epochs", "views", "holdout"
-_MORE = "mpp", "override_mpp", *_COLUMNS, *_SIZES, "seed"
-_OF_COHORT = {"labels", "slides", "features", "corrections", "scale", *_COLUMNS}
+_SHOWN = *_EVERYDAY, "split_by", "recipe", "out"
+_MORE = "slide_table", "sheet", "mpp", "override_mpp", *_COLUMNS, *_SIZES, "seed"
+_OF_COHORT = {
+    "labels",
+    "slides",
+    "features",
+    "corrections",
+    "scale",
+    "slide_table",
+    "sheet",
+    *_COLUMNS,
+}
 _OFFERS = {
     "scale": list(PRESETS),
     "encoder": [record.name for record in ENCODERS],
@@ -67,30 +83,34 @@ class TrainDock(Dock):
         super().__init__(napari_viewer)
         self.trained: Model | None = None
         loop = self.workspace.loop
-        self._training, self._counting = loop.worker(self), loop.worker(self)
-        self._notices: list[str] = []
-        self._pace = Pace()
+        self._counting = loop.worker(self)
         self._typing = QTimer(self, singleShot=True, interval=_TYPING_MS, timeout=self._count)
-        self.form = form = Form(TrainSettings, _EVERYDAY, _MORE, offers=_OFFERS, hints=_HINTS)
+        self.form = form = Form(TrainSettings, _SHOWN, _MORE, offers=_OFFERS, hints=_HINTS)
         form["labels"].add_picker("Folder…", ask_folder, "Images in a folder for each grade")
         form["scale"].add_picker("File…", ask_file, "A scale with costs of its own, as JSON")
         form["encoder"].add_picker("Folder…", ask_folder, "An encoder on this disk")
         self.found = Text(style=SMALL)
         self.start = button("Train", "Start training. You can go on working meanwhile.", self._run)
-        self.cancel = button("Cancel", "Stop. What is finished is kept for next time.", self._stop)
-        self.bar = QProgressBar()
-        self._running = row(self.bar, self.cancel, stretch=0)
-        self.status, self.message = Text(), Alert()
-        self.summary, self.notices = Text(style=SMALL), Text(style=SMALL)
+        self.order, self.job = GradeOrder(), RunningJob(self.workspace, form.explain, self._stopped)
+        self.status, self.message, self.summary = Text(), Alert(), Text(style=SMALL)
         self.report = button("Open the report", "The validation, in your browser.", self._report)
         self.use = button("Use this model", "Grade slides with the new model.", self._use)
-        self._finished = row(self.report, self.use)
-        work = self.start, self._running, self.status, self.message
-        self.fill(Text(_EMPTY), form, self.found, *work, self.summary, self._finished, self.notices)
+        self.second_look = button("", "Open those slides in the Worklist.", self._look_again)
+        self._finished = stack(row(self.report, self.use), self.second_look)
+        work = self.start, self.status, self.message, self.summary, self._finished, self.job
+        self.fill(Text(_EMPTY), form, self.order, self.found, *work)
         form.edited.connect(self._edited)
+        self.order.changed.connect(self._count)
+        self._edited("encoder")
         self._show("")
 
     def _edited(self, name: str) -> None:
+        if name == "encoder":
+            own = _own_mpp(self.form["encoder"].value or DEFAULT_ENCODER)
+            hint = f"{own:g}, the encoder's own" if own else f"{Tiling().mpp:g}"
+            self.form["tile_mpp"].line.setPlaceholderText(hint)
+        if name in ("labels", "scale", "grade_column", "sheet"):
+            self.order.chosen = None
         if name in _OF_COHORT:
             self._counting.cancel()
             self.found.setText("")
@@ -104,14 +124,16 @@ class TrainDock(Dock):
 
     def _read(self) -> TrainSettings | None:
         try:
-            return self.form.read()
+            chosen = {"scale": self.order.chosen} if self.order.chosen else {}
+            return self.form.read(device=self.session.device, **chosen)
         except ConfgradeError as error:
             self._complain(error.message)
             return None
 
-    def _counted(self, text: str) -> None:
-        self.found.setText(text)
-        self.message.setText("")
+    def _counted(self, found: "_Found") -> None:
+        self.found.setText(found.counts)
+        self.order.offer(found.grades, settled=not found.problem)
+        self._complain(found.problem)
 
     def _run(self) -> None:
         self._typing.stop()
@@ -122,56 +144,45 @@ class TrainDock(Dock):
             return
         job = train_job(settings)
         self._counting.cancel()
-        self.trained, self._notices, self._pace = None, [], Pace()
-        self.notices.setText("")
-        self._training.start(job, done=self._done, failed=self._failed, progress=self._step)
-        self.bar.reset()
-        self._show("Starting…")
+        self.trained = None
+        self.job.start(job, self._done)
+        self._show("")
 
-    def _stop(self) -> None:
-        self._training.cancel()
-        self._show("Cancelled. With the same settings, Train goes on where it stopped.")
-
-    def _step(self, progress: Progress) -> None:
-        if isinstance(progress, Notice):
-            self._notices.append(self.form.explain(progress.stage))
-            notices = [f"• {notice}" for notice in self._notices]
-            self.notices.setText(listed(notices, most=_MOST_NOTICES, separator="\n"))
-            return
-        self.bar.setRange(0, progress.total or 1)
-        self.bar.setValue(progress.done)
-        text = f"{progress.stage}…"
-        if progress.total:
-            text = f"{progress.stage}: {progress.done:,} of {progress.total:,} done"
-        if (left := self._pace.seconds_left(progress)) is not None:
-            text += f", about {left / 60:,.0f} min left" if left >= 60 else ", under a minute left"
-        self.status.setText(f"{text}\n{progress.detail}".strip())
+    def _stopped(self, problem: str) -> None:
+        self._show(
+            "" if problem else "Cancelled. With the same settings, Train goes on where it stopped."
+        )
+        self._complain(problem)
 
     def _done(self, outcome: Outcome["Model"]) -> None:
-        self.trained = outcome.value
-        self._show(f"{self.trained.info.name} is trained. Intervals are 95%, by patient.")
+        self.trained = model = outcome.value
+        remember_model(model.folder)
+        self._show(f"{model.info.name} is trained. Intervals are 95%, by patient.")
         self.summary.setText(outcome.summary)
         self.message.setText(failure_note(outcome.failed))
+        doubted = model.validation.metrics["contradicted"] if model.validation else 0
+        self.second_look.setText(f"Look again at {counted(doubted, 'label')}")
+        self.second_look.setVisible(bool(doubted and model.encoder))
 
-    def _failed(self, message: str) -> None:
-        self._show("")
-        self._complain(message)
+    def _look_again(self) -> None:
+        if self.trained:
+            self.workspace.worklist.open([self.trained.folder.second_look_path])
+            self.bring_forward("Worklist")
 
     def _complain(self, message: str) -> None:
         self.message.setText(self.form.explain(message))
 
     def _show(self, status: str) -> None:
-        running = self._training.busy
+        running = self.job.busy
         self.form.setEnabled(not running)
         self.start.setVisible(not running)
-        self._running.setVisible(running)
+        self.order.setEnabled(not running)
         self._finished.setVisible(self.trained is not None)
         self.summary.setText("")
         self.message.setText("")
         self.status.setText(status)
 
     def _report(self) -> None:
-
         if self.trained and not open_in_browser(report := self.trained.folder.report_path):
             self.message.setText(f"No browser could be started: open {report} yourself.")
 
@@ -181,8 +192,29 @@ class TrainDock(Dock):
             self.status.setText(f"{self.trained.info.name} is now the model in use.")
 
 
-def _describe(settings: TrainSettings) -> str:
+class _Found(NamedTuple):
+    counts: str
+    grades: Sequence[str]
+    problem: str = ""
+
+
+def _own_mpp(encoder: str) -> float | None:
+    with suppress(ConfgradeError):  # training will say what is wrong with it
+        return own_mpp(encoder)
+    return None
+
+
+def _describe(settings: TrainSettings) -> _Found:
     files = settings.cohort(settings.labels, corrections=settings.corrections)
+    try:
+        return _counts(settings, files)
+    except ConfgradeError:
+        if settings.scale or not (grades := unordered_grades(files.labels, files.columns)):
+            raise
+        return _Found("", grades, "Only you can tell the order of these grades: put them in order.")
+
+
+def _counts(settings: TrainSettings, files: CohortFiles) -> _Found:
     scale = settings.plan().scale
     if files.slides or files.corrections or settings.labels.is_dir():
         labelled = Labelled.read(files, scale)
@@ -191,7 +223,12 @@ def _describe(settings: TrainSettings) -> str:
         labels = read_labels(files.labels, scale, files.columns)
         cases, scale = labels.cases, labels.scale
     slides = Counter(case.grade for case in cases)
-    return (
+    counts = (
         f"{counted(len(cases), 'slide')} of {counted(len({c.patient for c in cases}), 'patient')}. "
-        + ", ".join(f"{grade}: {slides[k]:,}" for k, grade in enumerate(scale.grades))
     )
+    counts += ", ".join(f"{grade}: {slides[k]:,}" for k, grade in enumerate(scale.grades))
+    if absent := absence_note(scale, np.array(list(slides))):
+        counts += f". {absent}"
+    # A named scale has costs and spellings that a plain list of its grades would lose.
+    is_own = not isinstance(settings.scale, str) and scale not in PRESETS.values()
+    return _Found(counts, scale.grades if is_own else ())

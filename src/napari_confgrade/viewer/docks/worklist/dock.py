@@ -7,15 +7,18 @@ from qtpy.QtCore import QModelIndex, Qt
 from qtpy.QtWidgets import QCheckBox, QListView, QMainWindow, QSizePolicy
 
 from napari_confgrade.review.worklist import (
+    AS_LISTED,
     BY_NAME,
     FILTERS,
     OFFERED,
     ORDERS,
+    OVERRULED,
     TELLING_FILTERS,
     Item,
 )
 from napari_confgrade.viewer.docks.deciding.bar import DecisionBar
 from napari_confgrade.viewer.docks.worklist import exporting
+from napari_confgrade.viewer.docks.worklist.pixel_size import PixelSizeQuestion
 from napari_confgrade.viewer.docks.worklist.rows import RowPainter, Rows
 from napari_confgrade.viewer.widgets.basic import (
     Alert,
@@ -28,13 +31,17 @@ from napari_confgrade.viewer.widgets.basic import (
     tooltip,
 )
 from napari_confgrade.viewer.widgets.dock import NARROW, Dock, follow, listen
-from napari_confgrade.viewer.widgets.fields import line
+from napari_confgrade.viewer.widgets.fields import TABLES, line
 from napari_confgrade.viewer.widgets.keys import MICROSCOPE_KEYS
 from napari_confgrade.viewer.widgets.placing import LEFT
 
 _EMPTY = (
     "Open a folder of slides, or a folder of results. Slides are graded in the "
     "background, with the model in the Grade dock."
+)
+_TABLE_TIP = (
+    "Take pixel sizes, patients, sites and reference grades from a table. With no folder open, "
+    "open the slides that it lists, such as those worth a second look."
 )
 
 
@@ -47,12 +54,12 @@ class WorklistDock(Dock):
         self.worklist = worklist = workspace.worklist
         self._current: Item | None = None
         folder = partial(ask_folder, self, "Open a folder", lambda path: worklist.open([path]))
-        table = partial(ask_file, self, "A table of slides and patients", worklist.read_patients)
+        table = partial(ask_file, self, "A table of slides", workspace.intake.read_table, TABLES)
+        self.table = button("Table…", _TABLE_TIP, table)
+        self.pixel_size = PixelSizeQuestion(workspace)
+        self.tally = button("", "List the slides that a reader graded otherwise.", self._discordant)
         self.export = exporting.FolderExport(workspace)
-        self._needs_worklist = [
-            button("Patients…", "Group the slides by a table of slides and patients.", table),
-            button("Export…", exporting.TIP, self._offer_export),
-        ]
+        self.offer_export = button("Export…", exporting.TIP, self._offer_export)
         self.reviewer = line("", "Your name, which is recorded with each decision.")
         # Not at each letter: in blind mode, Anna would see what Ann has answered.
         self.reviewer.editingFinished.connect(self._take_reviewer)
@@ -64,9 +71,9 @@ class WorklistDock(Dock):
             )
         )
         self.blind.clicked.connect(worklist.set_blind)
-        self.order = choice("The order of the slides.", *ORDERS, BY_NAME)
+        self.order = choice("The order of the slides.", *ORDERS, BY_NAME, AS_LISTED)
         self.filter = choice("Which slides are listed.", *FILTERS, *TELLING_FILTERS, OFFERED)
-        self.search = line("Find a slide or patient", "")
+        self.search = line("Slide, patient or site", "")
         for field in self.reviewer, self.search:
             field.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         for signal in self.order.activated, self.filter.activated, self.search.textEdited:
@@ -86,12 +93,14 @@ class WorklistDock(Dock):
         self.counts, self.message = Text(), Alert()
         self.decisions = DecisionBar.of(workspace)
         self.fill(
-            row(button("Folder…", _EMPTY, folder), *self._needs_worklist),
+            row(button("Folder…", _EMPTY, folder), self.table, self.offer_export),
             self.export,
             row("Reviewer", self.reviewer, self.blind, stretch=1),
             row(self.order, self.filter),
             row(self.search, self.sort, stretch=0),
+            self.pixel_size,
             self.counts,
+            self.tally,
             self.regrade,
             self.list,
             self.message,
@@ -115,6 +124,10 @@ class WorklistDock(Dock):
         worklist.order, worklist.filter = self.order.currentText(), self.filter.currentText()
         worklist.search = self.search.text()
         worklist.arrange()
+
+    def _discordant(self) -> None:
+        self.worklist.filter = "All" if self.worklist.filter == OVERRULED else OVERRULED
+        self.worklist.arrange()
 
     def _regrade(self) -> None:
         self.workspace.queue.regrade(self.workspace.queue.stale)
@@ -144,8 +157,13 @@ class WorklistDock(Dock):
 
     def _update(self) -> None:
         folder, items, current = self.worklist.folder, self.worklist.items, self.worklist.current
-        for part in self._needs_worklist:
-            part.setEnabled(bool(items))
+        self.offer_export.setEnabled(bool(items))
+        agreed, overruled = self.worklist.tally
+        told = f"Agreed on {agreed:,} of {agreed + overruled:,}"
+        leads = "Show all" if self.worklist.filter == OVERRULED else f"Show the other {overruled:,}"
+        self.tally.setText(f"{told}. {leads}" if overruled else told)
+        self.tally.setVisible(bool(agreed or overruled))
+        self.tally.setEnabled(bool(overruled) and not self.session.blind)
         counts = f"{sum(item.decided for item in items):,} of {len(items):,} decided"
         if waiting := self.workspace.queue.waiting:
             counts += f", {len(waiting):,} to grade"

@@ -25,7 +25,10 @@ class FolderExport(QWidget):
         self._workspace, self._worker = workspace, workspace.loop.worker(self)
         self._say = workspace.worklist.said.emit
         self._notices: list[str] = []
-        shown, hints = ["out", "reports", "geojson", "tables"], {"out": f"results/{EXPORT_FOLDER}"}
+        shown, hints = (
+            ["out", "reports", "geojson", "tables", "similar"],
+            {"out": f"results/{EXPORT_FOLDER}"},
+        )
         self.form = Form(ExportSettings, shown, hints=hints)
         self.start = button("Export", TIP, self._run)
         stack(self.form, self.start, into=self)

@@ -34,10 +34,10 @@ class Rows(QAbstractListModel):
         if role not in (Qt.ItemDataRole.DisplayRole, Qt.ItemDataRole.ToolTipRole):
             return None
         row = self._workspace.row(self.items[index.row()])
-        lines = [row.title, row.grade, row.decision]
+        lines = [row.title, row.grade, row.decision or row.why]
         if role == Qt.ItemDataRole.DisplayRole:
             return "\n".join(lines)
-        return tooltip("\n".join(filter(None, [*lines, row.decided_by])))
+        return tooltip("\n".join(filter(None, [*lines, row.decided_by, row.reasons])))
 
     def thumbnail(self, item: Item) -> QPixmap | None:
         return self._thumbnails.get(item.entry.key) if item.entry else None
@@ -87,7 +87,7 @@ class RowPainter(QStyledItemDelegate):
             painter.drawPixmap(place, picture)
 
         text = box.adjusted(HEIGHT_PX + 4, 2, -4, 0)
-        for number, line in enumerate([row.title, row.grade, row.decision]):
+        for number, line in enumerate([row.title, row.grade, row.decision or row.why]):
             font = QFont(option.font)
             font.setBold(number == 0 and not item.decided)
             font.setItalic(number == 2)

@@ -1,0 +1,63 @@
+"""One report for a case of several slides, and the tables of cases and of readers' regions."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from markupsafe import Markup
+
+from napari_confgrade.exports.report import slide_if_there, slide_report, template
+from napari_confgrade.files import write_atomically
+from napari_confgrade.models.description import DISCLAIMER
+from napari_confgrade.progress import Job, Progress
+from napari_confgrade.review.cases import Case
+from napari_confgrade.review.findings import Finding, describe_size
+from napari_confgrade.review.worklist import Worklist
+from napari_confgrade.tables.writing import write_table
+
+CASES, FINDINGS = "cases.csv", "findings.csv"
+
+
+def write_case_report(path: Path, case: Case, worklist: Worklist) -> Job[None]:
+    """The case's grade and its readers' regions, then each slide's page, the deciding one first."""
+    items = sorted(case.items, key=lambda item: item is not case.deciding)
+    store, pages = worklist.store, []
+    for done, item in enumerate(items):
+        yield Progress("Writing the case report", done, len(items))
+        if item.graded and item.entry and (stored := store.get(item.source.name)):
+            result = stored[0].moved_to(store.locate(item.entry))
+            with slide_if_there(result) as slide:
+                pages.append(Markup(slide_report(result, slide, item.standing, whole=False)))
+    files = {item.source.name: item.fingerprints[0] or item.fingerprints[1] for item in items}
+    findings = [f for f in worklist.log.findings() if files.get(f.slide) in ("", f.fingerprint)]
+    text = template("case.html").render(
+        case=case,
+        items=items,
+        findings=[(finding, describe_size(finding.size)) for finding in findings],
+        pages=pages,
+        disclaimer=DISCLAIMER,
+    )
+    write_atomically(path, text)
+
+
+def write_cases(path: Path, cases: Sequence[Case]) -> None:
+    rows = [
+        {
+            "case": case.name,
+            "patient": case.items[0].patient,
+            "slides": len(case.items),
+            "final_grade": case.grade,
+            "deciding_slide": case.deciding and case.deciding.source.name,
+            "graded_by": case.deciding and ("reader" if case.by_reader else "model"),
+            "undecided": len(case.open),
+        }
+        for case in cases
+    ]
+    write_table(path, rows, list(rows[0]))
+
+
+def write_findings(path: Path, findings: Sequence[Finding]) -> None:
+    sizes = "area_mm2", "longest_mm"
+    rows = [asdict(each) | dict(zip(sizes, each.size or (), strict=False)) for each in findings]
+    columns = ["slide", "name", "grade", "note", *sizes, "reviewer", "time", "fingerprint", "wkt"]
+    write_table(path, rows, columns)

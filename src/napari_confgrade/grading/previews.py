@@ -1,0 +1,58 @@
+"""What can be said of a slide while its tiles are still being read."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from napari_confgrade.errors import SlideError
+from napari_confgrade.grading.bags import Encoded
+from napari_confgrade.grading.prediction import tile_maps
+from napari_confgrade.grading.visiting import LARGE, coarse_count
+from napari_confgrade.models.heads.protocol import Reading
+from napari_confgrade.progress import Progress
+from napari_confgrade.results.result import PROVISIONALLY, Preview
+
+_MAP_SECONDS = 0.5
+_GROWTH = 2  # of the tiles between two provisional grades, so that all cost as much as two more
+
+
+class Previewer:
+    """Adds a large slide's provisional grade to its progress and, with `maps`, the maps so far."""
+
+    def __init__(
+        self, read: Callable[[np.ndarray], Reading], grades: tuple[str, ...], *, maps: bool
+    ) -> None:
+        self._read, self._grades, self._maps = read, grades, maps
+        self._batches: list[Encoded] = []
+        self._mapped: list[tuple[np.ndarray, ...]] = []
+        self._shown, self._judged, self._unmapped = -np.inf, 0, 0
+        self._grade: str | None = None
+
+    def __call__(self, step: Progress) -> Progress:
+        if not isinstance(step, Encoded):
+            return step
+        self._batches.append(step)
+        due = max(coarse_count(step.total), _GROWTH * self._judged)
+        if is_new := step.total >= LARGE and due <= step.done < step.total:
+            self._judge(step.done)
+        if self._grade:
+            step = replace(step, detail=f"{step.detail}{PROVISIONALLY}{self._grade}")
+        if not self._maps or (time.monotonic() - self._shown < _MAP_SECONDS and not is_new):
+            return step
+        fresh, self._unmapped = self._batches[self._unmapped :], len(self._batches)
+        reading = self._read(np.concatenate([batch.vectors for batch in fresh]))
+        places = np.concatenate([batch.indices for batch in fresh])
+        self._mapped.append((places, reading.scores.T, reading.tile_risks))
+        indices, scores, risks = map(np.concatenate, zip(*self._mapped, strict=True))
+        self._mapped, self._shown = [(indices, scores, risks)], time.monotonic()
+        maps = tile_maps(step.tiles, len(step.tiles), indices, scores.T, risks)
+        return Preview(step.stage, step.done, step.total, step.detail, maps=maps, grade=self._grade)
+
+    def _judge(self, done: int) -> None:
+        vectors, self._judged = np.concatenate([batch.vectors for batch in self._batches]), done
+        try:
+            self._grade = self._grades[self._read(vectors).risks(np.arange(len(vectors))).argmin()]
+        except SlideError:  # no tile so far shows a grade
+            self._grade = None

@@ -1,0 +1,162 @@
+"""What the lab knows about a folder's slides: pixel sizes, patients, sites and reference grades."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field
+
+from napari_confgrade.cohorts.columns import GRADE, PATIENT, SLIDE, TRUTH, Columns, read_patients
+from napari_confgrade.cohorts.grades import read_grades
+from napari_confgrade.cohorts.labels import MPP, pixel_sizes
+from napari_confgrade.cohorts.linking import link_rows
+from napari_confgrade.cohorts.matching import SourceIndex
+from napari_confgrade.cohorts.sites import read_sites
+from napari_confgrade.cohorts.truth import find_labels, is_ours
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
+from napari_confgrade.records import Record, changed
+from napari_confgrade.tables.reading import read_table
+from napari_confgrade.tables.table import Table, is_missing
+from napari_confgrade.wording import counted, listed, quoted
+
+_CASE = ["case caseid caseno casenumber accession accessionno accessionnumber accessionid"]
+_SAME_KIND = {".jpeg": ".jpg", ".tiff": ".tif"}
+
+
+class SlideFacts(Record):
+    """`unseen_grade` is that of a model which had not learned from the slide."""
+
+    mpp: float | None = None
+    case: str | None = None
+    site: str | None = None
+    reference: str | None = None
+    unseen_grade: str | None = None
+
+
+class Facts(Record):
+    """`pixel_sizes` are by `kind_of` a file, for those that neither state one nor are listed."""
+
+    slides: dict[str, SlideFacts] = Field(default_factory=dict)
+    pixel_sizes: dict[str, float] = Field(default_factory=dict)
+
+    def of(self, slide: str, path: str) -> SlideFacts:
+        own = self.slides.get(slide, _NONE)
+        usual = self.pixel_sizes and not own.mpp and self.pixel_sizes.get(kind_of(path))
+        return changed(own, mpp=usual) if usual else own
+
+    def with_slides(self, slides: Mapping[str, SlideFacts]) -> Self:
+        """An empty cell leaves what was known."""
+        later = {
+            name: changed(self.slides.get(name, _NONE), **facts.model_dump())
+            for name, facts in slides.items()
+        }
+        return changed(self, slides=self.slides | later)
+
+
+_NONE = SlideFacts()
+
+
+@dataclass(frozen=True)
+class TableOfFacts:
+    slides: dict[str, SlideFacts]
+    patients: dict[str, str]
+    notes: list[Message]
+
+    def describe(self) -> str:
+        def having(name: str, noun: str) -> str:
+            count = sum(bool(getattr(facts, name)) for facts in self.slides.values())
+            return counted(count, noun) if count else ""
+
+        patients = len(set(self.patients.values()))
+        sites = len({facts.site for facts in self.slides.values()} - {None})
+        taken = [having("mpp", "pixel size"), having("reference", "reference grade")]
+        taken = list(filter(None, [*taken, counted(sites, "site") if sites else ""]))
+        said = [f"Grouped by {counted(patients, 'patient')}."] if patients else []
+        return " ".join([*said, *[f"Took {listed(taken)}."] * bool(taken), *self.notes])
+
+
+def kind_of(path: str) -> str:
+    suffix = Path(path).suffix.lower()
+    return _SAME_KIND.get(suffix, suffix)
+
+
+def listed_slides(path: Path) -> dict[str, str]:
+    """The slides of a table with a path column, such as a second-look list, in its order."""
+    table = read_table(path, [*SLIDE, TRUTH], ())
+    if not (paths := table.optional("path")):
+        raise ConfgradeError(
+            f"{table.name} has no path column: open the slides' folder first, and then this table."
+        )
+    names = table.optional("slide") or paths
+    return {name: str(path.parent / file) for name, file in zip(names, paths, strict=True) if file}
+
+
+def read_facts(path: Path, slides: Mapping[str, str], scale: Scale | None) -> TableOfFacts:
+    """`slides` maps names to files. Raises ConfgradeError for what is wrong or ambiguous."""
+    table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE, *MPP], ())
+    ids = link_rows(table, Columns(), slides)
+    mpp, case = table.find(None, MPP, "mpp_column"), table.find(None, _CASE, "patient_column")
+    blank = [""] * len(table.rows)
+    owners = blank if ids.patient is None else read_patients(table, ids.patient, blank)
+    references, unseen = _grades(table, scale)
+    columns = {
+        "mpp": pixel_sizes(table, mpp),
+        "case": blank if case in (None, ids.slide, ids.patient) else _filled(table.cells(case)),
+        "site": read_sites(table, None, {ids.slide, ids.patient, mpp, case}),
+        "reference": references,
+        "unseen_grade": unseen,
+    }
+    index, found = SourceIndex(slides), dict[str, tuple[str, SlideFacts]]()
+    for row, cell in enumerate(table.cells(ids.slide)):
+        name, *others = index.find(cell)
+        facts = (
+            owners[row],
+            SlideFacts(**{key: cells[row] or None for key, cells in columns.items()}),
+        )
+        if others:
+            raise ConfgradeError(
+                f"Row {table.numbers[row]} of {table.name} could mean "
+                f"{listed(map(quoted, [name, *others]), separator=' or ')}: "
+                "add the folder or the extension."
+            )
+        if found.setdefault(name, facts) != facts:
+            raise ConfgradeError(
+                f"Row {table.numbers[row]} of {table.name} contradicts an earlier row on "
+                f"{quoted(name)}: keep one row for each slide."
+            )
+    if all(each == ("", _NONE) for each in found.values()):
+        raise ConfgradeError(
+            f"{table.name} has the columns {table.headings()}: "
+            'head some "patient", "mpp", "site" or "grade".'
+        )
+    return TableOfFacts(
+        {name: facts for name, (_, facts) in found.items()},
+        {name: owner for name, (owner, _) in found.items() if owner},
+        [note for note in table.notes if note.code != "no_patients"],
+    )
+
+
+def _grades(table: Table, scale: Scale | None) -> tuple[list[str], list[str]]:
+    """The reference grades, in the scale's words if there is one, and a second-look list's own."""
+    blank = [""] * len(table.rows)
+    if table.optional("ptruth") and (truth := table.optional("truth")):
+        return truth, table.optional("grade") or blank
+    if is_ours(table):  # its grade is a model's
+        column = table.find(None, [TRUTH], "grade_column")
+    elif scale:
+        column = find_labels(table, None, scale)
+    else:
+        column = table.find(None, [TRUTH, *GRADE], "grade_column")
+    if column is None:
+        return blank, blank
+    if not scale:
+        return _filled(table.cells(column)), blank
+    grades = read_grades(table, [column], scale)[:, 0]
+    return [scale.grades[k] if k >= 0 else "" for k in grades], blank
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return ["" if is_missing(cell) else cell for cell in cells]
