@@ -1,6 +1,6 @@
 """Fit a built-in model's thresholds and cuts again, after a change to the flags' rules.
 
-    python scripts/revalidate_model.py NAME LABELS
+    python -m scripts.revalidate_model NAME LABELS
 
 LABELS is the table that trained it. The weights stay, so users' stored results still hold.
 """
@@ -24,6 +24,7 @@ from napari_confgrade.records import changed
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.mil.ensemble import Trainer
 from napari_confgrade.training.recipes import Recipe
+from scripts.train_colorectal_model import wider_cuts
 
 # The colorectal model meets scans worse than those that validated it, so it keeps some room.
 MAX_ERRORS = {"colorectal": 0.04, "colorectal-v1": 0.04, "demo": 0.05}
@@ -58,9 +59,10 @@ def main(name: str, labels: Path, checkpoints: Path) -> None:
     cohort = ensemble.validation[: len(before)]  # rows after those only served in training
     if not np.array_equal(cohort.folds, before.folds):
         sys.exit("These are not the folds that trained the model: give its own table.")
-    policy = changed(
-        fit_policy(cohort, EstimatedError(MAX_ERRORS[name])), detection=ensemble.detection
-    )
+    policy, target = fit_policy(cohort), EstimatedError(MAX_ERRORS[name])
+    if len(ensemble.validation) > len(cohort):
+        policy = changed(policy, **wider_cuts(ensemble.validation[len(cohort) :], policy))
+    policy = changed(fit_policy(cohort, target, start=policy), detection=ensemble.detection)
     save_cohort(folder.path / VALIDATION, cohort)
     describe_model(folder.path, changed(info, policy=policy))
     print(f"Risks moved by at most {abs(cohort.outputs.risks - before.outputs.risks).max():.2g}")

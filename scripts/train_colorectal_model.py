@@ -10,14 +10,17 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from napari_confgrade.cli.output import run
 from napari_confgrade.cohorts.labelled import CohortFiles
+from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import fit_policy
+from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.thresholds import EstimatedError
 from napari_confgrade.models.cohort_file import save_cohort
-from napari_confgrade.models.folder import BUILT_IN, VALIDATION, describe_model
+from napari_confgrade.models.folder import BUILT_IN, VALIDATION, ModelFolder, describe_model
 from napari_confgrade.records import changed
 from napari_confgrade.training.job import train
 from napari_confgrade.training.recipes import Plan, Recipe
@@ -59,14 +62,31 @@ def train_model(data: Path, cases: pd.DataFrame, tissues: pd.DataFrame, out: Pat
         shutil.copyfile(file, cohort / file.name)
     table = pd.concat([cases, tissues])[["slide", "patient", "grade", "mpp"]]
     table.to_csv(cohort / "labels.csv", index=False)
-    model = run(train(CohortFiles(cohort / "labels.csv"), out, PLAN)).model
-    validation = model.validation()[: len(cases)]
-    policy = fit_policy(validation, EstimatedError(MAX_ERROR))
+    finish_model(run(train(CohortFiles(cohort / "labels.csv"), out, PLAN)).model, len(cases))
+
+
+def finish_model(model: ModelFolder, cases: int) -> None:
+    """The first so many slides are the cases."""
+    whole = model.validation()
+    policy = fit_policy(whole[:cases], EstimatedError(MAX_ERROR))
+    policy = changed(policy, **wider_cuts(whole[cases:], policy))
+    policy = fit_policy(whole[:cases], EstimatedError(MAX_ERROR), start=policy)
     policy = changed(policy, detection=model.info.policy.detection)
-    save_cohort(out / VALIDATION, validation)
-    describe_model(out, changed(model.info, policy=policy, training=model.info.training | PURPOSE))
+    save_cohort(model.path / VALIDATION, whole[:cases])
+    facts = model.info.training | PURPOSE
+    describe_model(model.path, changed(model.info, policy=policy, training=facts))
     for name in "report.html", "metrics.json":  # they count the squares too
-        (out / name).unlink()
+        (model.path / name).unlink()
+
+
+def wider_cuts(tissues: Cohort, policy: Policy) -> dict[str, float]:
+    """Cuts under which a new patient's bowel wall is familiar. It varies more than mucosa does."""
+    wall = tissues[np.flatnonzero(tissues.truth == 0)]
+    novelty = pd.Series(wall.observations.novelty)
+    by_patient = novelty.groupby(wall.patients)
+    needed = by_patient.median().max(), by_patient.mean().max(), novelty.quantile(0.9)
+    cuts = np.maximum(needed, policy.novelty_cuts).tolist()
+    return dict(zip(("novelty_cut", "deciding_cut", "region_cut"), cuts, strict=True))
 
 
 def main(data: Path, work: Path) -> None:

@@ -15,6 +15,8 @@ from qtpy.QtWidgets import QApplication
 
 STEPS, THINKING_MS = 30, 100
 
+from napari_confgrade.viewer.layers.reader import add_slide
+
 
 def open_window() -> napari.Viewer:
     viewer = napari.Viewer()
@@ -55,7 +57,7 @@ def show(viewer, reader: str, path: str) -> None:
 
         OpenSlideStore(path).to_viewer(viewer)
     else:
-        viewer.open(path, plugin="napari-confgrade")
+        add_slide(viewer, path)
     # Drawn alike, so that only the reading differs.
     viewer.layers[0].interpolation2d = "linear"
     viewer.canvas.overlays.scale_bar.visible = True

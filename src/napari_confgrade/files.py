@@ -43,6 +43,14 @@ def atomic(path: Path) -> Iterator[Path]:
             path.rmdir()  # Windows replaces no folder, not even an empty one
         draft.replace(path)
     except OSError as error:
+        # The folder took the draft, so it is the file itself that is held.
+        if isinstance(error, PermissionError) and draft.is_file() and path.is_file():
+            raise ConfgradeError.of(
+                "file_in_use",
+                "Cannot replace {path}, which is open in another program such as Excel, or is "
+                "read-only: close it there, and try again.",
+                path=path,
+            ) from error
         raise ConfgradeError(
             f"Cannot write {path} ({error.strerror or error}): "
             "free some space or choose a folder that you may write to."

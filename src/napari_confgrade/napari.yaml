@@ -6,6 +6,9 @@ contributions:
     - id: napari-confgrade.read
       title: Open a whole-slide image
       python_name: napari_confgrade.viewer.layers.reader:get_reader
+    - id: napari-confgrade.open_as_slide
+      title: Open an image as a slide…
+      python_name: napari_confgrade.viewer.layers.reader:ask_for_slide
     - id: napari-confgrade.write
       title: Save a slide's report, regions or tiles
       python_name: napari_confgrade.viewer.layers.writer:write_layer
@@ -35,11 +38,11 @@ contributions:
       python_name: napari_confgrade.viewer.docks.lab.dock:LabDock
   readers:
     - command: napari-confgrade.read
-      accepts_directories: true
+      # napari goes by these names alone, and asks which reader to use whenever two match. So
+      # TIFF, PNG, JPEG and folders are left to "Open an image as a slide", and to the docks.
       filename_patterns:
-        ["*.avs", "*.bif", "*.btf", "*.czi", "*.dcm", "*.dicom", "*.jpeg", "*.jpg", "*.mrxs",
-         "*.ndpi", "*.png", "*.qptiff", "*.scn", "*.svs", "*.svslide", "*.tf8", "*.tif",
-         "*.tiff", "*.vms", "*.vmu", "*.zarr"]
+        ["*.avs", "*.bif", "*.czi", "*.dcm", "*.dicom", "*.mrxs", "*.ndpi", "*.qptiff", "*.scn",
+         "*.svs", "*.svslide", "*.vms", "*.vmu", "*.zarr"]
   writers:
     - command: napari-confgrade.write
       display_name: ConfGrade result
@@ -62,6 +65,8 @@ contributions:
     - {command: napari-confgrade.train, display_name: Train}
     - {command: napari-confgrade.lab, display_name: My lab}
   menus:
+    napari/file/io_utilities:
+      - command: napari-confgrade.open_as_slide
     napari/layers/classify:
       - command: napari-confgrade.grade
       - command: napari-confgrade.train

@@ -12,9 +12,10 @@ from scipy.special import softmax
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports import geojson
-from napari_confgrade.exports.geojson import read_shapes, regions_geojson, tiles_geojson
+from napari_confgrade.exports.geojson import regions_geojson, tiles_geojson
 from napari_confgrade.exports.registry import export_file
 from napari_confgrade.results.maps import grade_colours
+from napari_confgrade.results.outlines import read_shapes
 from napari_confgrade.results.regions import Shape
 from tests.review.results import SCALE, SHAPES, made_unfamiliar, make_result
 from tests.slides.files import glass, write_mirax

@@ -15,6 +15,7 @@ from napari_confgrade.grading import grader
 from napari_confgrade.models.folder import BUILT_IN
 from napari_confgrade.results.maps import map_kinds
 from napari_confgrade.viewer.docks.grade import inputs
+from napari_confgrade.viewer.layers.reader import add_slide
 from tests.slides.files import (
     GLASS,
     SECTION_TILES,
@@ -40,7 +41,7 @@ def grade(dock):
 @pytest.fixture
 def run(viewer, grade, settle):
     def open_and_run(path):
-        viewer.open(path, plugin=PLUGIN)
+        add_slide(viewer, path)
         grade.run.click()
         settle(grade)
         return grade.session.result
@@ -68,7 +69,7 @@ def midway(viewer, grade, held, qtbot, tmp_path):
     """A slide of 100 tiles, on which grading has come as far as the first batch."""
     pixels = glass(1344, 1344)
     pixels[112:-112, 112:-112] = stain(1120, 1120, mpp=2)
-    viewer.open(write_tiff(tmp_path / "wide.tif", pixels, mpp=2), plugin=PLUGIN)
+    add_slide(viewer, write_tiff(tmp_path / "wide.tif", pixels, mpp=2))
     grade.run.click()
     qtbot.waitUntil(lambda: "risk" in viewer.layers, timeout=PATIENCE_MS)
 
@@ -173,7 +174,7 @@ def test_an_interrupted_run_leaves_no_result(viewer, grade, midway, held, qtbot,
         "cancel": grade.cancel.click,
         "close": lambda: close_dock(viewer, grade),
         "remove": lambda: viewer.layers.remove("wide"),
-        "switch": lambda: viewer.open(biopsies / "a.tif", plugin=PLUGIN),
+        "switch": lambda: add_slide(viewer, biopsies / "a.tif"),
     }[event]()
     drain(workspace, held, qtbot)
     assert session.result is None and session.progress is None and not session.message
@@ -236,7 +237,7 @@ def test_a_typed_pixel_size_lets_a_slide_be_graded(viewer, grade, run, settle, q
 def test_the_tissue_mask_is_a_layer_that_follows_its_slider(viewer, grade, qtbot, tmp_path):
     pixels = section()
     pixels[700:, :] = stain(1120, 196, colours=((238, 231, 239), (232, 226, 237)))
-    viewer.open(write_tiff(tmp_path / "a.tif", pixels), plugin=PLUGIN)
+    add_slide(viewer, write_tiff(tmp_path / "a.tif", pixels))
     grade.inputs.tissue.click()
     areas = []
     for position in 0, 20:

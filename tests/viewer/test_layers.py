@@ -2,7 +2,7 @@
 
 from napari_confgrade.results.maps import AMOUNT
 from napari_confgrade.viewer.layers import overlays
-from napari_confgrade.viewer.layers.reader import SLIDE_KEY
+from napari_confgrade.viewer.layers.reader import SLIDE_KEY, add_slide
 from tests.review.results import made_unfamiliar, make_result
 from tests.slides.files import section, write_tiff
 from tests.viewer.driving import choose
@@ -10,7 +10,7 @@ from tests.viewer.driving import choose
 
 def test_a_slide_is_closed_with_its_layer(viewer, dock, tmp_path):
     dock("Grade")
-    (layer,) = viewer.open(write_tiff(tmp_path / "a.tif", section()), plugin="napari-confgrade")
+    layer = add_slide(viewer, write_tiff(tmp_path / "a.tif", section()))
     assert not layer.metadata[SLIDE_KEY].closed
     viewer.layers.remove(layer)
     assert layer.metadata[SLIDE_KEY].closed
@@ -18,7 +18,7 @@ def test_a_slide_is_closed_with_its_layer(viewer, dock, tmp_path):
 
 def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(viewer, dock, tmp_path):
     grade, path = dock("Grade"), write_tiff(tmp_path / "a.tif", section())
-    viewer.open(path, plugin="napari-confgrade")
+    add_slide(viewer, path)
     answer, result = grade.answer, make_result(path=path)
     grade.session.result = made_unfamiliar(result)
     assert answer.grade.text() == "Cannot judge" and "high-grade" in answer.guess.text()
@@ -41,7 +41,7 @@ def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(viewer
 def test_many_fragments_are_one_image_and_a_few_outlines(viewer, dock, tmp_path):
     session = dock("Grade").session
     path = write_tiff(tmp_path / "a.tif", section())
-    viewer.open(path, plugin="napari-confgrade")
+    add_slide(viewer, path)
     cells = [(2 * x, 2 * y) for x in range(15) for y in range(15)]
     session.result = make_result(path=path, cells=cells)
     assert (viewer.layers["risk"].data[..., 3] > 0).sum() == len(session.result.regions) == 225

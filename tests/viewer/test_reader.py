@@ -8,7 +8,7 @@ from qtpy.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent
 from qtpy.QtWidgets import QApplication, QDialog, QRadioButton
 
-from napari_confgrade.viewer.layers.reader import SLIDE_KEY, get_reader
+from napari_confgrade.viewer.layers.reader import SLIDE_KEY, add_slide, get_reader
 from tests.slides.files import (
     GLASS,
     glass,
@@ -70,7 +70,7 @@ def test_a_marker_in_the_far_corner_stays_put_at_every_zoom(viewer, qtbot, tmp_p
     get_settings().experimental.async_ = asynchronous
     pixels = glass(4099, 3001)
     pixels[2900:2964, 4000:4064] = 0, 0, 255
-    viewer.open(write_tiff(tmp_path / "a.tif", pixels, mpp=0.25), plugin=PLUGIN)
+    add_slide(viewer, write_tiff(tmp_path / "a.tif", pixels, mpp=0.25))
     levels = set()
     for zoom in 0.5, 20:
         viewer.scene.camera.center, viewer.scene.camera.zoom = (2932 / 4, 4032 / 4), zoom
@@ -91,7 +91,7 @@ def test_a_huge_slide_is_opened_and_panned_without_being_read(viewer, tmp_path, 
 
     monkeypatch.setattr(Slide, "read", counted)
     path = write_repeated_tiff(tmp_path / "a.tif", stain(512, 512), width=100_000, height=80_000)
-    (layer,) = viewer.open(path, plugin=PLUGIN)
+    layer = add_slide(viewer, path)
     assert max(layer.data[-1].shape) <= 1500
     viewer.scene.camera.zoom = 4
     for place in 1000, 19_000:
@@ -116,7 +116,7 @@ def test_viewing_a_slide_and_opening_every_dock_import_no_torch(tmp_path):
     script = f"""
 import sys, napari
 viewer = napari.Viewer(show=False)
-viewer.open({str(write_tiff(tmp_path / "a.tif", section()))!r}, plugin={PLUGIN!r})
+viewer.open({str(write_tiff(tmp_path / "a.svs", section()))!r}, plugin={PLUGIN!r})
 for name in "Grade", "Worklist", "Confidence", "Thresholds", "Train":
     dock = viewer.window.add_plugin_dock_widget({PLUGIN!r}, name)[1]
 dock.workspace.grading.use_model("demo")

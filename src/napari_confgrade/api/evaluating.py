@@ -28,7 +28,8 @@ ReportFolder = Annotated[
     Location | None, about("Report", "The folder for the report and figures.", "DIR", required=True)
 ]
 ScoreKind = Annotated[
-    Literal["probabilities", "logits", "risks"] | None, about("Kind", "What the scores are.")
+    Literal["probabilities", "logits", "risks", "grade"] | None,
+    about("Kind", "What the scores are."),
 ]
 
 
@@ -57,7 +58,10 @@ class PredictionSettings(JobSettings):
         Any, about("Truth", "Each slide's true grade: its name, or its position from 0.")
     ] = Field(kw_only=False)
     probabilities: Annotated[
-        Any, about("Scores", "A row for each slide, and a column for each grade, mildest first.")
+        Any,
+        about(
+            "Scores", "A row for each slide: a column for each grade, mildest first, or one number."
+        ),
     ] = Field(kw_only=False)
     scale: groups.ChosenScale = None
     patients: Annotated[Any, about("Patients", "Each slide's patient.")] = None

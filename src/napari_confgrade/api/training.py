@@ -73,6 +73,9 @@ class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptio
     min_tissue: Annotated[
         float | None, about("Least tissue", "Tissue that a tile needs; 0.25.", "SHARE", ge=0, le=1)
     ] = None
+    outlines: Annotated[
+        bool, about("Inside outlines", "Use only the tiles inside the outlines beside a slide.")
+    ] = False
     raters: groups.Raters = ()
     seed: groups.Seed = 0
     scheduler: groups.Scheduler = None
@@ -92,6 +95,7 @@ class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptio
             pooling=self.pooling,
             tiling=self.tiling(self.encoder, self.min_tissue),
             split_by=self.split_by,
+            outlines=self.outlines,
             seed=self.seed,
             device=self.device,
             exact=self.exact,

@@ -40,19 +40,24 @@ def read_arrays(
     Raises ConfgradeError for whatever is wrong or ambiguous.
     """
     _check_same_order(truth, scores, patients, sites)
-    values = _array("probabilities", scores, "(slides, grades)", lambda s: len(s) == 2 and s[1] > 1)
+    values = _array(
+        "probabilities", scores, "(slides, grades) or (slides,)", lambda s: len(s) in (1, 2)
+    )
+    values = values.reshape(len(values), -1)
     count, width = values.shape
     if values.size > limits.MAX_CELLS:
         raise limits.too_large(_NAME, f"{limits.MAX_CELLS:,} cells")
     wanted = f"({count},), or transpose the scores if their rows are not the slides"
     grades = _array("truth", truth, wanted, lambda shape: shape == (count,)).tolist()
-    if scale and len(scale) != width:
+    if scale and width not in (1, len(scale)):
         template = "{probabilities} has {width} columns, and {scale} {count} grades: match them."
         raise ConfgradeError.of("score_count", template, width=width, count=len(scale))
 
     headings = list(getattr(scores, "columns", ()))
     if not all(isinstance(heading, str) for heading in headings):
         headings = [] if headings == list(range(width)) else list(map(str, headings))
+    if width == 1:
+        headings = headings if headings and headings != ["truth"] else ["score"]
     numbers = {grade for grade in grades if isinstance(grade, Real) and grade == grade}
     if scale is None and not headings:
         scale = _scale_of_numbers(numbers, width)
@@ -77,7 +82,7 @@ def read_arrays(
         Frame(_NAME, [*columns, *headings], rows),
         scale=scale,
         truth="truth",
-        scores=headings if scale else (),
+        scores=headings if scale or width == 1 else (),
         kind=kind,
         columns=Columns(site=None if sites is None else "site"),
     )

@@ -1,7 +1,7 @@
 """Any model's table of predictions, as risks and true grades."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -21,6 +21,7 @@ from napari_confgrade.cohorts.columns import (
 from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
 from napari_confgrade.cohorts.order import inline
 from napari_confgrade.cohorts.scores import Kind, Scores, find_scores, read_risks, stem_columns
+from napari_confgrade.cohorts.single import Single, find_single, scale_of_single, single_risks
 from napari_confgrade.cohorts.sites import read_sites
 from napari_confgrade.cohorts.spelling import grades_named
 from napari_confgrade.cohorts.truth import find_true_grades, is_ours
@@ -56,7 +57,7 @@ def read_predictions(
     kind: Kind | None = None,
     columns: Columns = Columns(),  # noqa: B008
 ) -> PredictionTable:
-    """Read a table with a true grade and one score per grade in each row.
+    """Read a table with a true grade in each row, and one score per grade or one in all.
 
     Raises ConfgradeError, naming the rows or the option, for whatever is wrong or ambiguous.
     """
@@ -75,9 +76,10 @@ def read_predictions(
     table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE], given, columns.sheet)
     slide, patient = find_ids(table, columns)
     grade = find_true_grades(table, truth, stem_columns(table))
-    found = find_scores(table, scores, scale=scale, kind=kind, truth=grade)
+    found = _find(table, scores, scale, kind, grade, {slide, patient, grade})
     chosen = scale is not None or bool(scores)
-    scale, taken = found.scale, {slide, patient, *found.family.columns}
+    own = [found.column] if isinstance(found, Single) else found.family.columns
+    scale, taken = found.scale, {slide, patient, *own}
     if grade is None:
         grade = add_grade_column(table, scale, table.besides(taken))
     if grade is None:
@@ -89,11 +91,16 @@ def read_predictions(
             columns=table.headings(table.besides(taken)) or "its columns",
         )
     leave_out_ungraded(table, grade, scale)
-    risks = read_risks(table, found.family, kind)
-    raters = find_raters(table, columns, scale, grade, taken)
-    grades = read_grades(table, [grade, *raters], scale, counted=found.counted)
-    if not chosen:
-        _check_numbering(table, grade, found)
+    if isinstance(found, Single):
+        raters = find_raters(table, columns, scale, grade, taken)
+        grades = read_grades(table, [grade, *raters], scale)
+        risks = single_risks(table, found, kind, grades[:, 0])
+    else:
+        risks = read_risks(table, found.family, kind)
+        raters = find_raters(table, columns, scale, grade, taken)
+        grades = read_grades(table, [grade, *raters], scale, counted=found.counted)
+        if not chosen:
+            _check_numbering(table, grade, found)
     _note_perfection(table, grade, (risks.argmin(1) == grades[:, 0]).all())
     slides = _read_slides(table, slide)
     patients = read_patients(table, patient, slides)
@@ -109,6 +116,25 @@ def read_predictions(
         notes=tuple(table.notes),
         sites=tuple(sites) if any(sites) else (),
     )
+
+
+def _find(
+    table: Table,
+    given: Sequence[str],
+    scale: Scale | None,
+    kind: Kind | None,
+    truth: int | None,
+    taken: Collection[int | None],
+) -> Scores | Single:
+    """A column of scores for each grade, or else one for them all."""
+    if len(named := table.all_named(given, "scores")) == 1:
+        return Single(named[0], scale_of_single(table, truth, scale))
+    try:
+        return find_scores(table, given, scale=scale, kind=kind, truth=truth)
+    except ConfgradeError as error:
+        if error.code != "no_scores" or (column := find_single(table, taken)) is None:
+            raise
+    return Single(column, scale_of_single(table, truth, scale))
 
 
 def _check_numbering(table: Table, truth: int, found: Scores) -> None:

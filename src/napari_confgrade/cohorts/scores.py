@@ -17,7 +17,7 @@ from napari_confgrade.messages import Message
 from napari_confgrade.tables.table import Table, fold, number
 from napari_confgrade.wording import listed, quoted
 
-Kind = Literal["probabilities", "logits", "risks"]
+Kind = Literal["probabilities", "logits", "risks", "grade"]
 
 MIN_PROBABILITY = 1e-12
 MAX_SCORE = 1e9
@@ -26,7 +26,7 @@ _WORDS: dict[Kind, str] = {
     "risks": r"risks?|costs?",
     "probabilities": r"p|pr|prob[a-z]*|softmax",
 }
-_SCORE_WORDS = "|".join([*_WORDS.values(), r"scores?|pred[a-z]*|out(puts?)?|conf(idence)?"])
+SCORE_WORDS = "|".join([*_WORDS.values(), r"scores?|pred[a-z]*|out(puts?)?|conf(idence)?"])
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,14 @@ def find_scores(
     """
     truths = set() if truth is None else set(table.cells(truth)[:1000])
     found = _given(table, given, scale, truths) if given else _sought(table, scale, kind, truths)
+    if not given and kind is None and _are_rivals(table, found.family):
+        raise ConfgradeError.of(
+            "several_scores",
+            "{columns} in {table} rise and fall together, as two models' predictions would: name "
+            "one with {scores}. If each is one grade's, name both, mildest first.",
+            columns=table.headings(found.family.columns),
+            table=table.name,
+        )
     if scale is None:
         found = _in_order(table, found, listed_by_user=bool(given) and "*" not in "".join(given))
         table.notes.append(scale_note(found.scale, f"the columns of {table.name}"))
@@ -67,10 +75,19 @@ def stem_columns(table: Table) -> list[int]:
         column
         for family in families(table, range(len(table.header)))
         if (column := columns.get(family.stem)) is not None
-        and not _says(family, _SCORE_WORDS)
+        and not _says(family, SCORE_WORDS)
         and {*map(grade_key, head.cells(column))} & {*map(grade_key, family.labels)}
         and (_values(head, family) % 1 > 0).any()
     ]
+
+
+def _are_rivals(table: Table, family: Family) -> bool:
+    """One grade's score falls as the other's rises."""
+    values = _values(table, family)
+    values = values[np.isfinite(values).all(axis=1)]
+    if len(family.columns) != 2 or len(values) < 3 or not values.std(axis=0).all():
+        return False
+    return bool(np.corrcoef(values.T)[0, 1] > 0)
 
 
 def _in_order(table: Table, found: Scores, *, listed_by_user: bool) -> Scores:
@@ -100,6 +117,9 @@ def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
 
     cause = "scores that are missing, NaN or no finite number"
     refuse(np.isnan(values), cause, "correct them, or delete those rows")
+    if kind == "grade":
+        template = "{kind} grade is for one column of scores: name it with {scores}."
+        raise ConfgradeError.of("bad_kind", template)
     if kind == "logits":
         return -values
     if kind == "risks":
@@ -142,10 +162,10 @@ def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
 
 
 def _values(table: Table, family: Family) -> np.ndarray:
-    return np.array([[_score(cell) for cell in table.cells(c)] for c in family.columns]).T
+    return np.array([[read_score(cell) for cell in table.cells(c)] for c in family.columns]).T
 
 
-def _score(cell: str) -> float:
+def read_score(cell: str) -> float:
     value = number(cell.removesuffix("%"))
     if value is None or abs(value) > MAX_SCORE:
         return np.nan
@@ -195,7 +215,7 @@ def _sought(table: Table, scale: Scale | None, kind: Kind | None, truths: set[st
     head = replace(table, rows=table.rows[:100])
     ranked: dict[tuple[int, ...], tuple[tuple[int, ...], Scores]] = {}
     for family in families(table, range(len(table.header))):
-        called = _says(family, _SCORE_WORDS)
+        called = _says(family, SCORE_WORDS)
         # A stem may have columns that are no grade's, such as p_max beside p_benign.
         guesses = [_scale_of(_plain_labels(family))]
         if called or (family.stem and not truths.isdisjoint(family.labels)):

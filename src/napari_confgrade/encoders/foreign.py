@@ -15,12 +15,18 @@ import numpy as np
 
 from napari_confgrade.encoders.tile_scores import TABLE_SUFFIXES, is_tile_table, read_tile_scores
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.slides.names import FEATURE_SUFFIXES
+from napari_confgrade.slides.names import FEATURE_SUFFIXES, STAMP_HASH
 
 MAX_TILES = 1_000_000
 MAX_WIDTH = 16_384
 MAX_VALUES = 2**29  # 2 GiB as float32
 
+# TRIDENT saves a numpy array. These rebuild one of floats, under NumPy 1's and 2's names.
+_REBUILD = np.empty(0).__reduce__()[0]
+_ARRAY_PARTS: list[Any] = [
+    *((_REBUILD, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
+    *(np.ndarray, np.dtype, *(type(np.dtype(kind)) for kind in "efd")),
+]
 _CLAM_FOLDERS = ("h5_files", "pt_files")
 
 
@@ -78,6 +84,8 @@ def find_features(folder: str | Path) -> dict[str, str]:
             f"{folder} holds the features of several encoders or tilings ({folders}): "
             "give one of these subfolders."
         )
+    plain = {slide.with_name(STAMP_HASH.sub("", slide.name)): path for slide, path in files.items()}
+    files = plain if len(plain) == len(files) else files
     counts = Counter(slide.name for slide in files)
     return {
         slide.name if counts[slide.name] == 1 else slide.as_posix(): str(path)
@@ -257,12 +265,29 @@ def _read_tensor(path: Path) -> ForeignFeatures:
         raise _too_large(path, f"{size / 2**30:.1f} GiB")
     import torch
 
-    with warnings.catch_warnings(action="ignore"):  # of pickle versions, before it refuses them
-        tensor = torch.load(path, map_location="cpu", weights_only=True)
-    if not isinstance(tensor, torch.Tensor) or tensor.is_complex():
+    # It warns of pickle versions, before it refuses them.
+    with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_ARRAY_PARTS):
+        found = torch.load(path, map_location="cpu", weights_only=True)
+    if isinstance(found, torch.Tensor) and not found.is_complex():
+        _check_shape(path, tuple(found.shape))
+        return ForeignFeatures(_finite(path, found.detach().float().contiguous().numpy()))
+    if not isinstance(found, np.ndarray):
         raise _unusable(path, "holds something other than one tensor of features")
-    _check_shape(path, tuple(tensor.shape))
-    return ForeignFeatures(_finite(path, tensor.detach().float().contiguous().numpy()))
+    _check_shape(path, found.shape)
+    return _with_tridents_places(path, _finite(path, np.ascontiguousarray(found, np.float32)))
+
+
+def _with_tridents_places(path: Path, vectors: np.ndarray) -> ForeignFeatures:
+    """Its .pt files have no positions, but the patches folder beside theirs has."""
+    patches = path.absolute().parent.parent / "patches" / f"{path.stem}_patches.h5"
+    with suppress(SlideError), _hdf5(patches) as file:
+        coords = _dataset(patches, file, "coords")
+        if coords is not None and coords.shape == (len(vectors), 2):
+            xy = _load(patches, coords, np.float64)
+            return ForeignFeatures(
+                vectors, xy, _positive(coords.attrs, "patch_size_level0") or _grid_step(xy)
+            )
+    return ForeignFeatures(vectors)
 
 
 def _check_shape(path: Path, shape: tuple[int, ...]) -> None:

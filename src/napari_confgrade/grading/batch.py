@@ -144,7 +144,11 @@ def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
             yield Progress("Applying the thresholds")
     with store.locked():
         rows = [entry.row for entry in store.entries().values() if entry.model_id == model.id]
-        write_table(store.folder / RESULTS_TABLE, rows, result_columns(model.scale))
+        try:
+            write_table(store.folder / RESULTS_TABLE, rows, result_columns(model.scale))
+        except ConfgradeError as error:
+            template = "{cause} Every result is stored, so no slide will be graded twice."
+            raise ConfgradeError.of(error.code, template, cause=error.message) from error
 
 
 def stored_settings(store: ResultStore, source: Source) -> Settings:

@@ -65,8 +65,14 @@ def _open_path(path: Path) -> tuple[Reader, Path]:
 
 
 def _open_dicom(path: Path, title: str) -> Reader:
+    from napari_confgrade.slides.readers.dicom import lacks_image_type
+
+    # OpenSlide passes over such a file in silence, and would show only the other levels.
+    untyped = lacks_image_type(path)
     remedy = f"copy every file of the series into one folder, or {_CONVERT}"
-    return _try([ScannerReader, _dicom], path, title, remedy)
+    if untyped:
+        remedy = f"its DICOM header lacks the required ImageType, so export it again, or {_CONVERT}"
+    return _try([_dicom] if untyped else [ScannerReader, _dicom], path, title, remedy)
 
 
 def _readers(path: Path) -> list[Callable[[Path], Reader]]:

@@ -10,7 +10,7 @@ from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import read_features
-from napari_confgrade.errors import SlideError
+from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.grading.bags import (
     check_features,
     describe_features,
@@ -20,11 +20,13 @@ from napari_confgrade.grading.bags import (
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.cluster import spread
 from napari_confgrade.progress import Job, Notice, Progress, as_part
+from napari_confgrade.results.outlines import read_shapes
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.training.bag_store import BagStore
+from napari_confgrade.training.outlines import inside, outlines_beside
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Gatherer:
     encoder: Encoder | None
     tiling: Tiling
     views: int
+    outlined: bool = False
     fingerprints: list[str] = field(default_factory=list)
     _features: FeaturesInfo | None = None
 
@@ -83,4 +86,10 @@ class Gatherer:
             for view in range(self.views):
                 job = encode_slide(slide, size.mpp, self.tiling, self.encoder, view=view)
                 views.append((yield from job))
-            return views
+            if not (self.outlined and (file := outlines_beside(item.source.path))):
+                return views
+            try:
+                shapes = read_shapes(file, slide.origin).shapes
+            except ConfgradeError as error:
+                raise SlideError(error.message) from error
+            return [inside(view, shapes, file) for view in views]

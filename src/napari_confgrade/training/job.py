@@ -46,6 +46,7 @@ from napari_confgrade.models.folder import (
 )
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import changed, digest
+from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tiling import TILES_VERSION, Tiling, check_gradable
@@ -54,6 +55,7 @@ from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.gathering import Gatherer
 from napari_confgrade.training.image.job import ImageGatherer, fit_images
 from napari_confgrade.training.mil.ensemble import Ensemble, Trainer
+from napari_confgrade.training.outlines import outlines_beside
 from napari_confgrade.training.recipes import ImageRecipe, Plan
 from napari_confgrade.training.splitting import (
     check_size,
@@ -62,6 +64,7 @@ from napari_confgrade.training.splitting import (
     split_groups,
 )
 from napari_confgrade.training.studies import study
+from napari_confgrade.wording import counted
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,7 @@ def train(
     yield from check_distinct(whole)
     sound = labelled if files.features else (yield from _sound_slides(labelled, plan))
     check_size(sound, plan)
+    outlines, outlined = yield from _outlines(sound, plan)
     runtime, encoder = choose_runtime(plan.device, exact=plan.exact), None
     with _workspace(out) as (workspace, store):
         if not files.features:
@@ -109,7 +113,7 @@ def train(
                 pooling=plan.chosen_pooling,
                 int8=recipe.name == "default",
             )
-        gatherer = Gatherer(store, encoder, plan.tiling, recipe.views)
+        gatherer = Gatherer(store, encoder, plan.tiling, recipe.views, plan.outlines)
         if isinstance(recipe, ImageRecipe):
             gatherer = ImageGatherer(**vars(gatherer), frozen=recipe.frozen)
         usable = yield from gatherer.gather(sound, scheduler)
@@ -129,7 +133,7 @@ def train(
                 plan.seed,
             ),
             *(gatherer.info, runtime.precision, gatherer.fingerprints, usable.patients),
-            *(groups.tolist(), usable.sites),
+            *(groups.tolist(), usable.sites, *outlines),
             [
                 (item.case.grade, item.settings.mpp, item.settings.override_mpp)
                 for item in usable.items
@@ -168,7 +172,9 @@ def train(
             training=_training_facts(usable, plan, ensemble),
         )
         notes = tuple(
-            filter(None, [plan.about, absent, *usable.anonymous_notes, failure_note(failed)])
+            filter(
+                None, [plan.about, absent, outlined, *usable.anonymous_notes, failure_note(failed)]
+            )
         )
         about = RunInfo(
             title=f"{info.name}, out of fold",
@@ -240,6 +246,32 @@ def _sound_slides(labelled: Labelled, plan: Plan) -> Job[Labelled]:
             kept[done] = False
             yield Notice(error.message)
     return labelled.only(kept)
+
+
+def _outlines(labelled: Labelled, plan: Plan) -> Job[tuple[list[str], str]]:
+    """The fingerprints of the outlines that will be used, and what the report says of them."""
+    tiled = [i.source.slide for i in labelled.items if not isinstance(plan.recipe, ImageRecipe)]
+    files = [file for slide in tiled if slide and (file := outlines_beside(slide))]
+    slides = counted(len(files), "slide")
+    if plan.outlines and not files:
+        raise ConfgradeError.of(
+            "no_outlines",
+            "No tiled slide has an .xml or .geojson file of the same name beside it: "
+            "put its outlines there, or drop {outlines}.",
+        )
+    if not plan.outlines:
+        if files:
+            template = (
+                "Outlines lie beside {slides}: to learn only from inside them, add {outlines}."
+            )
+            yield Notice.of("outlines_unused", template, slides=slides)
+        return [], ""
+    said = (
+        f"In {slides}, only the tiles inside the outlines were learned from and validated on. "
+        "The model may do worse on whole slides: calibrate it on some before you trust its flags."
+    )
+    yield Notice(said)
+    return list(map(fingerprint, files)), said
 
 
 def _examples(store: BagStore, labelled: Labelled, ensemble: Ensemble) -> Job[ExampleTiles]:

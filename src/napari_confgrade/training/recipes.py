@@ -121,6 +121,7 @@ class Plan:
     pooling: Pooling | None = None
     tiling: Tiling = field(default_factory=Tiling)
     split_by: Literal["patient", "site"] = "patient"
+    outlines: bool = False
     seed: int = 0
     device: str | None = None
     exact: bool = False

@@ -1,6 +1,7 @@
 """DICOM slides of JPEG tiles that OpenSlide refuses, such as those coded as YBR_FULL."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 
 import pydicom
@@ -22,9 +23,9 @@ class DicomReader(ChunkedReader):
 
     def __init__(self, path: Path) -> None:
         instances = [_Instance(file) for file in slide_files(path)]
-        self._labels = [each for each in instances if "LABEL" in each.header.ImageType]
+        self._labels = [each for each in instances if "LABEL" in each.kinds]
         self._volumes = sorted(
-            (each for each in instances if "VOLUME" in each.header.ImageType),
+            [each for each in instances if "VOLUME" in each.kinds] + _untyped_levels(instances),
             key=lambda each: -each.header.TotalPixelMatrixColumns,
         )
         if not self._volumes:
@@ -57,6 +58,12 @@ class _Instance:
         with path.open("rb") as file:
             self.header = pydicom.dcmread(file, stop_before_pixels=True)
             self._start = file.tell() + _PIXEL_DATA_HEADER_BYTES
+        self.kinds = self.header.get("ImageType") or ()
+
+    @property
+    def width_mm(self) -> float:
+        (measures,) = self.header.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
+        return float(measures.PixelSpacing[1]) * self.header.TotalPixelMatrixColumns
 
     def index_frames(self, index: int) -> Level:
         header = self.header
@@ -79,3 +86,23 @@ class _Instance:
             data = file.read(int.from_bytes(file.read(4), "little"))
         tile = self.header.Columns, self.header.Rows
         return decode_jpeg(data, tile, rgb=self.header.PhotometricInterpretation == "RGB")
+
+
+def _untyped_levels(instances: list[_Instance]) -> list[_Instance]:
+    """Without an ImageType, the levels are the images that span what the largest one does."""
+    untyped = [
+        each
+        for each in instances
+        if not each.kinds and each.header.get("SpecimenLabelInImage") != "YES"
+    ]
+    levels = [*untyped, *(each for each in instances if "VOLUME" in each.kinds)]
+    largest = max(levels, key=lambda each: each.header.TotalPixelMatrixColumns, default=None)
+    return [
+        e for e in untyped if largest and math.isclose(e.width_mm, largest.width_mm, rel_tol=0.02)
+    ]
+
+
+def lacks_image_type(path: Path) -> bool:
+    with suppress(Exception):  # a damaged header is reported as that
+        return not all(_Instance(file).kinds for file in slide_files(path))
+    return False

@@ -10,8 +10,7 @@ import zarr
 from napari_confgrade.slides.chunks import Box, Pixels
 from napari_confgrade.slides.readers.base import MICROMETRES, Level, fit_levels
 from napari_confgrade.slides.readers.chunked import MAX_CHANNELS, ChunkedReader, check_whole
-
-_TIMEOUT_S = 30
+from napari_confgrade.slides.readers.web import WebStore
 
 
 class ZarrReader(ChunkedReader):
@@ -107,16 +106,12 @@ class ZarrReader(ChunkedReader):
 
 
 def _open_group(source: str | Path, path: str) -> zarr.Group:
-    options = None
-    if str(source).startswith(("http://", "https://")):
-        from aiohttp import ClientTimeout
-
-        timeout = ClientTimeout(sock_connect=_TIMEOUT_S, sock_read=_TIMEOUT_S)
-        options = {"client_kwargs": {"timeout": timeout}}
+    web = WebStore(str(source)) if str(source).startswith(("http://", "https://")) else None
     try:
-        return zarr.open_group(source, mode="r", path=path, storage_options=options)
+        return zarr.open_group(web or source, mode="r", path=path)
     except (zarr.errors.GroupNotFoundError, zarr.errors.ContainsArrayError) as error:
-        raise ValueError("no OME-Zarr image is there") from error
+        refused = ", or the server refuses access with 403" if web and web.was_refused else ""
+        raise ValueError(f"no OME-Zarr image is there{refused}") from error
 
 
 def _open_array(group: zarr.Group, path: str) -> zarr.Array:

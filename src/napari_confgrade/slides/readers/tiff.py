@@ -165,7 +165,11 @@ class TiffReader(ChunkedReader):
             except ValueError as error:
                 if "subsampl" not in str(error):  # rare samplings are left to tifffile
                     raise
-        return key.decode(data, number, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0][0]
+        pixels = key.decode(data, number, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0][
+            0
+        ]
+        is_aperios = key.compression == COMPRESSION.APERIO_JP2000_YCBC and key.shaped[-1] == 3
+        return _from_ycbcr(pixels) if is_aperios and _stays_ycbcr(data) else pixels
 
     def _bytes(self, page: Any, offset: int, count: int) -> bytes:
         handle = page.parent.filehandle
@@ -258,12 +262,21 @@ def _interpret(samples: Pixels, key: Any) -> Pixels:
             samples.dtype
         )
     if key.photometric == PHOTOMETRIC.YCBCR and "JP" not in key.compression.name:
-        return np.asarray(
-            Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes()).convert("RGB")
-        )
+        return _from_ycbcr(samples)
     if key.photometric in _COLOUR and not any(key.extrasamples[:1]):
         return samples[..., :3]  # a fourth sample is opacity only where the file says so
     return samples
+
+
+def _from_ycbcr(samples: Pixels) -> Pixels:
+    image = Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes())
+    return np.asarray(image.convert("RGB"))
+
+
+def _stays_ycbcr(stream: bytes) -> bool:
+    """A bare JPEG 2000 stream names no colours, and is turned into RGB only if it is subsampled."""
+    components = stream[42:51]  # of its SIZ segment: the depth, and the steps across and down
+    return stream[:4] == b"\xff\x4f\xff\x51" and components == b"\x07\x01\x01" * 3
 
 
 def _ome_mpp(xml: str, width: int) -> tuple[float, float] | None:

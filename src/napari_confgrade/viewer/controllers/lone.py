@@ -33,7 +33,7 @@ class LoneController:
         return self._worker.busy
 
     def keep_result(self) -> None:
-        """Store the result beside the decision from now on, unless that replaces another model's."""
+        """Store the result beside the decision from now on, but not over another model's."""
         session, folder = self._session, self._worklist.lone
         if not (folder and session.result and session.source and session.model) or session.store:
             return

@@ -60,7 +60,7 @@ class SlideController:
             self._expecting.start(job, done=self._ahead.update, failed=lambda _: None)
 
     def take_usual_mpp(self, mpp: float | None) -> None:
-        """The folder's pixel size, which gives way to the file's and to one typed for this slide."""
+        """The folder's pixel size, which gives way to the file's and to a typed one."""
         session = self._session
         settings = with_usual_mpp(session.settings, mpp)
         if session.slide and not session.slide.mpp and settings != session.settings:

@@ -1,6 +1,7 @@
 """Slides as napari layers: the reader behind drag and drop, and the sample data."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from napari_confgrade.errors import SlideError
@@ -33,6 +34,25 @@ def read_slides(path: str | list[str]) -> list[LayerData]:
     if layers and (viewer := napari.current_viewer()):
         show_scale_bar(viewer)
     return layers or [(None,)]  # type: ignore[list-item]  # napari's word for "nothing to add"
+
+
+def add_slide(viewer: Any, path: str | Path) -> Any:
+    """Show any slide or image as a slide's layer, which it returns. Raises SlideError."""
+    data, options, _ = slide_layer(open_slide(path))
+    show_scale_bar(viewer)
+    return viewer.add_image(data, **options)
+
+
+def ask_for_slide() -> None:
+    import napari
+    from napari.utils.notifications import show_error
+    from qtpy.QtWidgets import QFileDialog
+
+    if path := QFileDialog.getOpenFileName(None, "Open an image as a slide")[0]:
+        try:
+            add_slide(napari.current_viewer(), path)
+        except SlideError as error:
+            show_error(str(error))
 
 
 def sample_slide() -> list[LayerData]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QWidget
 
-from napari_confgrade.exports.geojson import Imported, read_shapes
+from napari_confgrade.results.outlines import Imported, read_shapes
 from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
 from napari_confgrade.viewer.controllers.workers import as_job
@@ -66,8 +66,10 @@ class RegionPanel(QWidget):
         )
         load = button(
             "Import…",
-            "Grade the annotations in a GeoJSON file from QuPath.",
-            lambda: ask_file(self, "Import annotations", self.load, "GeoJSON (*.geojson *.json)"),
+            "Grade the outlines from QuPath, ASAP or ImageScope.",
+            lambda: ask_file(
+                self, "Import annotations", self.load, "Outlines (*.geojson *.json *.xml)"
+            ),
         )
         self.switch = button(
             "In/out", "Leave the selected shape out, or put it back.", self._switch
@@ -90,7 +92,8 @@ class RegionPanel(QWidget):
                 )
                 session.say(" ".join([in_captions(session.message), *imported.notes]).strip())
 
-        self._worker.start(as_job(partial(read_shapes, path)), done=done, failed=session.say)
+        job = as_job(partial(read_shapes, path, slide.origin if slide else (0, 0)))
+        self._worker.start(job, done=done, failed=session.say)
 
     def _update(self) -> None:
         result = self._workspace.session.shown

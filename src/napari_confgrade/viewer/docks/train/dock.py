@@ -51,7 +51,7 @@ _EVERYDAY = "labels", "slides", "features", "corrections", "scale", "encoder", "
 _COLUMNS = "slide_column", "grade_column", "patient_column", "mpp_column", "site_column"
 _SIZES = "folds", "seeds", "epochs", "views", "holdout"
 _SHOWN = *_EVERYDAY, "split_by", "recipe", "out"
-_MORE = "slide_table", "sheet", "mpp", "override_mpp", *_COLUMNS, *_SIZES, "seed"
+_MORE = "slide_table", "sheet", "outlines", "mpp", "override_mpp", *_COLUMNS, *_SIZES, "seed"
 _OF_COHORT = {
     "labels",
     "slides",

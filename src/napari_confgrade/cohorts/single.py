@@ -1,0 +1,138 @@
+"""Predictions that are one number for each slide: a grade with decimals, or one probability."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from napari_confgrade.cohorts.order import scale_of_labels
+from napari_confgrade.cohorts.scores import MIN_PROBABILITY, SCORE_WORDS, Kind, read_score
+from napari_confgrade.cohorts.spelling import grades_named
+from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.messages import Message
+from napari_confgrade.tables.table import Table, fold, number
+from napari_confgrade.wording import quoted
+
+_CALLED = re.compile(rf"(?<![a-z])(?!conf|cost)({SCORE_WORDS}|regression|yhat)(?![a-z])")
+_SHARPNESS = 4  # halfway between two cuts, a grade is then 55 times as likely as its neighbour
+_OFF_BY_ONE = 0.6
+
+
+@dataclass(frozen=True)
+class Single:
+    column: int
+    scale: Scale
+
+
+def find_single(table: Table, taken: Collection[int | None]) -> int | None:
+    """The one column with fractions that is headed as a score. Two raise ConfgradeError."""
+
+    def has_fractions(column: int) -> bool:
+        return bool((np.array([read_score(c) for c in table.cells(column)[:1000]]) % 1 > 0).any())
+
+    called = (c for c in table.besides(taken) if _CALLED.search(fold(table.header[c])))
+    found = list(filter(has_fractions, called))
+    if len(found) > 1:
+        raise ConfgradeError.of(
+            "several_scores",
+            "{table} has scores in {columns}. If each is a prediction of its own, name one with "
+            "{scores}. If each is one grade's, name them all, mildest first, and give {scale}.",
+            table=table.name,
+            columns=table.headings(found),
+        )
+    return found[0] if found else None
+
+
+def scale_of_single(table: Table, truth: int | None, scale: Scale | None) -> Scale:
+    """The given scale, or else that of the true grades. Raises ConfgradeError if they hide it."""
+    if scale:
+        return scale
+    cells = [] if truth is None else table.cells(truth)
+    own, notes = scale_of_labels(cells, DEFAULT_SCALE, table.name)
+    if not notes and len(set(grades_named(cells, own).values())) < len(own):
+        template = (
+            "{table} has one score for each slide: give the {scale} that it is on, mildest first."
+        )
+        raise ConfgradeError.of("unknown_scale", template, table=table.name)
+    table.notes += notes
+    return own
+
+
+def single_risks(table: Table, single: Single, kind: Kind | None, truth: np.ndarray) -> np.ndarray:
+    """Risks (rows, grades), with a note on how the number was read. Raises ConfgradeError."""
+    values = np.array([read_score(cell) for cell in table.cells(single.column)])
+    missing = ((row, single.column) for row in np.flatnonzero(np.isnan(values)).tolist())
+    table.refuse(
+        missing, "bad_scores", "scores that are no numbers", "correct or delete those rows"
+    )
+    said = {"table": table.name, "column": table.headings([single.column])}
+    bounded, yes_or_no = values.min() >= 0 and values.max() <= 1 + 1e-6, len(single.scale) == 2
+    named_logit = "logit" in fold(table.header[single.column])
+    if yes_or_no and (
+        kind == "logits"
+        or (bounded and kind == "probabilities")
+        or (bounded and not kind and not named_logit)
+    ):
+        return _of_probability(table, single, expit(values) if kind == "logits" else values)
+    if kind == "grade" or not (kind or bounded or yes_or_no):
+        return _of_number(table, single, values, truth)
+    if yes_or_no:
+        template = (
+            "{column} in {table} is no probability: give {kind} logits, or grade if it is one."
+        )
+    else:
+        template = (
+            "{column} in {table} may be one probability, which fits only two grades: give a "
+            "{scale} of two, or {kind} grade if the number is a grade."
+        )
+    raise ConfgradeError.of("unknown_kind", template, **said)
+
+
+def _of_probability(table: Table, single: Single, values: np.ndarray) -> np.ndarray:
+    label = _CALLED.sub("", fold(table.header[single.column])).strip(" _-.:()[]=")
+    label = re.sub(r"^(of|class)[ _]*", "", label)
+    grade = grades_named([label], single.scale).get(label)
+    grade = {"0": 0}.get(label, 1) if grade is None else grade
+    template = "Took {column} in {table} as the probability of {grade}, with the cut at 0.5."
+    name, column = quoted(single.scale.grades[grade]), table.headings([single.column])
+    table.notes.append(
+        Message("one_probability", template, column=column, table=table.name, grade=name)
+    )
+    worse = values if grade else 1 - values
+    return -np.log(np.column_stack([1 - worse, worse]).clip(MIN_PROBABILITY))
+
+
+def _of_number(table: Table, single: Single, values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    grades, column = single.scale.grades, table.headings([single.column])
+    numerals = np.array([number(grade) for grade in grades], float)
+    positions = np.arange(len(grades))
+    if not (np.diff(numerals) > 0).all():
+        numerals = positions
+        if values.mean() - truth.mean() > _OFF_BY_ONE:
+            raise ConfgradeError.of(
+                "unnamed_numbers",
+                "{column} in {table} may count the grades from 1 or from 0: write the true "
+                "grades as the numbers that the model predicts, and give those as the {scale}.",
+                column=column,
+                table=table.name,
+            )
+    # Past either end it goes on at one step to the unit: further from the last cut is surer.
+    inside = values.clip(numerals[0], numerals[-1])
+    place = np.interp(inside, numerals, positions) + (values - inside).clip(-3, 3)
+    template = (
+        "Took {column} in {table} as one number for each slide, from {low:g} for {first} to "
+        "{high:g} for {last}, and gave each slide the nearest grade. Confidence comes from the "
+        "distance to the nearest cut between grades. The model gave no probabilities, so those "
+        "here, and their calibration, are nominal."
+    )
+    ends = {
+        "low": numerals[0],
+        "high": numerals[-1],
+        "first": quoted(grades[0]),
+        "last": quoted(grades[-1]),
+    }
+    table.notes.append(Message("one_number", template, column=column, table=table.name, **ends))
+    return _SHARPNESS * (place[:, None] - positions) ** 2
