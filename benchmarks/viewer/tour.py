@@ -15,8 +15,6 @@ from qtpy.QtWidgets import QApplication
 
 STEPS, THINKING_MS = 30, 100
 
-from napari_confgrade.viewer.layers.reader import add_slide
-
 
 def open_window() -> napari.Viewer:
     viewer = napari.Viewer()
@@ -57,6 +55,8 @@ def show(viewer, reader: str, path: str) -> None:
 
         OpenSlideStore(path).to_viewer(viewer)
     else:
+        from napari_confgrade.viewer.layers.reader import add_slide
+
         add_slide(viewer, path)
     # Drawn alike, so that only the reading differs.
     viewer.layers[0].interpolation2d = "linear"

@@ -1,10 +1,12 @@
-"""A worklist of 5,000 graded slides: opening it, and going through 200 of them.
+"""A worklist of graded slides: opening it, and going through it.
 
-    python -m benchmarks.viewer.worklist
+    python -m benchmarks.viewer.worklist [--slides 5000] [--changes 200] [--bare]
 
-The slides are links to one synthetic slide, and share its result.
+The slides are links to one synthetic slide, and share its result. With `--bare`, napari is as it
+is when `confgrade view` did not start it. The last line is the median for the next slide.
 """
 
+import argparse
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -21,15 +23,15 @@ from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.viewer.launch import arrange, hasten_layer_removal
 
-SLIDES, CHANGES, WARMING = 5000, 200, 20
+WARMING, READING_MS = 5, 1000
 
 
-def graded_folder(folder: Path) -> Path:
+def graded_folder(folder: Path, slides: int) -> Path:
     write_slide(folder / "slide.tif", severity=2.5, seed=1)
     model, store = load_model("demo"), ResultStore(folder / "results")
     result = model.grade(folder / "slide.tif")
     store.remember(model.folder.address)
-    for number in range(SLIDES):
+    for number in range(slides):
         link = folder / f"{number}.tif"
         link.hardlink_to(folder / "slide.tif")
         origin = result.provenance.model_copy(update={"slide": link.stem, "path": str(link)})
@@ -37,26 +39,33 @@ def graded_folder(folder: Path) -> Path:
     return store.folder
 
 
-def main(scratch: Path) -> None:
-    results = graded_folder(scratch)
+def main(scratch: Path, slides: int, changes: int, *, bare: bool) -> None:
+    results = graded_folder(scratch, slides)
     viewer = napari.Viewer()
     dock = arrange(viewer, worklist=True)
-    hasten_layer_removal(viewer)
-    worklist, decisions, session = dock.workspace.worklist, dock.workspace.decisions, dock.session
+    if not bare:
+        hasten_layer_removal(viewer)
+    worklist, session = dock.workspace.worklist, dock.session
     listed = seconds_until(lambda: worklist.open([results]), lambda: worklist.rows)
     first = seconds_until(lambda: None, lambda: session.result)
     print(f"{len(worklist.rows):,} rows: {listed:.2f} s; the first slide {first:.2f} s later")
+    seconds_until(lambda: None, lambda: not dock.workspace.busy)
     times, process = [], psutil.Process()
-    for change in range(WARMING + CHANGES + 1):
-        QTest.qWait(300)  # a decision that comes sooner is refused
-        times.append(seconds_until(decisions.agree, lambda: session.result and not draw(viewer)))
-        if change in (WARMING, WARMING + CHANGES // 2, WARMING + CHANGES):
+    for change in range(WARMING + changes + 1):
+        QTest.qWait(READING_MS)
+        shown = lambda: session.result and not draw(viewer)  # noqa: E731
+        times.append(seconds_until(lambda: worklist.step(1), shown))
+        if change in (WARMING, WARMING + changes):
             print(f"After {change} slides: {megabytes():.0f} MB, {process.num_fds()} open files")
-    print(f"From a decision to the next slide: median {np.median(times):.2f} s, ", end="")
-    print(f"slowest {max(times):.2f} s")
+    print(f"Seconds to the next slide with its maps: slowest {max(times):.2f}, median")
+    print(f"{np.median(times[WARMING:]):.3f}")
     viewer.close()
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--slides", type=int, default=5000)
+    parser.add_argument("--changes", type=int, default=200)
+    parser.add_argument("--bare", action="store_true")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        main(Path(folder))
+        main(Path(folder), **vars(parser.parse_args()))

@@ -43,7 +43,10 @@ def test_a_model_names_no_slide_patient_or_path(trained, cohort, model, syntheti
             assert not [s for s in secrets if s.encode() in path.read_bytes()], path
     beside = read_rows(open_model(trained).predictions_path)
     assert (beside[5]["slide"], beside[5]["patient"]) == ("case-5", "person-5")
-    assert {path.name for path in trained.parent.iterdir()} == {"model", "model.predictions.csv"}
+    assert {path.name for path in trained.parent.iterdir()} == {
+        "model",
+        *(f"model.{end}" for end in ("predictions.csv", "report.html", "second-look.csv")),
+    }
 
 
 def test_a_models_report_warns_of_leakage_and_quotes_no_id(tmp_path):

@@ -22,7 +22,7 @@ def folder(request, tmp_path, monkeypatch):
     monkeypatch.setattr(runtime, "_cpu_has_bf16", lambda: False)
     torch.manual_seed(0)
     if request.param.startswith("resnet"):
-        network = timm.create_model("test_resnet", zero_init_last=False)
+        network = timm.create_model("test_resnet", zero_init_last=False, num_classes=0)
         return save_timm(tmp_path / request.param, "test_resnet", network, {})
     config = transformers.Dinov2Config(hidden_size=32, num_hidden_layers=9, num_attention_heads=2)
     transformers.Dinov2Model(config).save_pretrained(tmp_path / request.param)
@@ -52,6 +52,19 @@ def test_graphs_keep_the_vectors_and_exact_stays_pytorch(folder, monkeypatch):
     np.testing.assert_array_equal(
         Encoder(integer.info, choose_runtime("cpu"), folder)(TILES), found
     )
+
+
+def test_the_newer_exporter_takes_over_when_the_older_has_gone(monkeypatch):
+    export, network = torch.onnx.export, torch.nn.Conv2d(3, 2, 3).eval()
+
+    def only_newer(*arguments, dynamo, **options):
+        assert dynamo
+        return export(*arguments, dynamo=True, **options)
+
+    monkeypatch.setattr(torch.onnx, "export", only_newer)
+    images = torch.rand(2, 3, 8, 8)
+    found = graphs.run_graph(graphs.open_graph(graphs.export(network, 8)), images.numpy())
+    np.testing.assert_allclose(found, network(images).detach(), atol=1e-5)
 
 
 def test_a_damaged_graph_is_made_again_with_the_same_result(folder, cache):

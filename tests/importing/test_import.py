@@ -8,6 +8,8 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
+from torch.jit._script import script
+from torch.jit._trace import trace
 
 import napari_confgrade as cg
 from napari_confgrade.models.heads.tiles import TileHead
@@ -56,7 +58,7 @@ def as_onnx(path, network, shape=(1, 3, SIDE, SIDE)):
 
 def as_wsinfer(folder, **changes):
     folder.mkdir()
-    torch.jit.script(ByColour()).save(folder / "torchscript_model.pt")
+    script(ByColour()).save(folder / "torchscript_model.pt")
     config = {"class_names": CLASSES, "num_classes": 3, "patch_size_pixels": SIDE}
     transform = [{"name": "Resize", "arguments": {"size": 32}}, {"name": "ToTensor"}]
     config |= {"spacing_um_px": 1.0, "transform": transform} | changes
@@ -72,7 +74,7 @@ def imported(form, folder):
         return cg.import_model(as_wsinfer(folder / "theirs", transform=transform), scale=SCALE)
     source = ByColour()
     if form == "torchscript":
-        torch.jit.trace(source.eval(), torch.zeros(1, 3, 8, 8)).save(source := folder / "own.pt")
+        trace(source.eval(), torch.zeros(1, 3, 8, 8)).save(source := folder / "own.pt")
     elif form == "onnx":
         source = as_onnx(folder / "own.onnx", source)
     elif form == "probabilities":
@@ -93,7 +95,7 @@ def test_each_form_gives_the_networks_own_probabilities_on_the_right_tiles(form,
     np.testing.assert_allclose(tiles[[f"p_{name}" for name in CLASSES]], expected, atol=1e-3)
     assert list(tiles.grade) == [LAYOUT[y // SIDE - 1, x // SIDE - 1] for x, y in corners]
     assert result.grade == "mid"  # one stray tile of high decides nothing
-    assert result.flag != "accept" and "probation" in " ".join(result.reasons)
+    assert result.flag != "accept" and result.policy.thresholds.basis.probation
     assert tiles.novelty.isna().all() and "ensemble" not in result.assessment.measures
     assert {path.suffix for path in model.folder.path.rglob("*.*")} <= {
         ".json", ".md", ".onnx", ".safetensors"
@@ -128,7 +130,7 @@ def test_what_is_wrong_is_said_at_import(tmp_path):
     assert "only tiles of 64 px" in refusal(graph, *usual, "--tile-size", 224)
     assert "3 outputs" in refusal(graph, "--scale", "a,b", "--mpp", 1)
     assert "--mpp" in refusal(graph, "--scale", "low,mid,high")
-    torch.jit.script(nn.Sequential(nn.Flatten(), nn.Linear(48, 3))).save(tmp_path / "fixed.pt")
+    script(nn.Sequential(nn.Flatten(), nn.Linear(48, 3))).save(tmp_path / "fixed.pt")
     assert "--tile-size" in refusal(tmp_path / "fixed.pt", *usual)
     answers = as_onnx(tmp_path / "b.onnx", nn.Sequential(ByColour(), nn.Sigmoid()))
     assert "do not sum to 1" in refusal(answers, *usual)

@@ -169,8 +169,8 @@ def test_an_endless_note_is_refused(log):
 def test_a_newer_or_damaged_log_is_refused(log, tmp_path):
     log.decide(A, "ana", "agree")
     with connect(tmp_path) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
-        database.execute("PRAGMA user_version = 3")
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
+        database.execute("PRAGMA user_version = 4")
     with pytest.raises(ConfgradeError, match="upgrade"):
         log.standings()
     (tmp_path / DECISIONS_FILE).write_bytes(b"no database" * 100)

@@ -45,7 +45,7 @@ def folder(tmp_path_factory):
         rng, truth = np.random.default_rng(0), np.arange(COUNT) % 3
         (folder / "features").mkdir()
         for number, grade in enumerate(truth):
-            vectors = rng.normal(size=(40, 8))
+            vectors = rng.normal(size=(120, 8))
             vectors[:, 0] = 0.8 * (grade - 1) * vectors[:, 1] + 0.6 * vectors[:, 0]
             write(folder / "features" / f"s{number:03}.h5", features=vectors.astype("f4"))
         sites = np.where(rng.random(COUNT) < 0.7, truth, rng.integers(3, size=COUNT))
@@ -65,10 +65,10 @@ def test_the_default_recipe_finds_a_grade_that_only_the_bulk_shows(folder):
     bag = model.embed(folder / "features" / "s002.h5")
     result, reading = model.grade(bag), model.read(bag)
     assert result.grade == "severe"
-    some, copies = np.arange(0, 40, 2), np.tile([[1.0, 0]], 20).astype("f4")
+    some, copies = np.arange(0, 120, 2), np.tile([[1.0, 0]], 60).astype("f4")
     np.testing.assert_allclose(reading.mixture_risks(copies)[0], reading.risks(some), atol=1e-4)
     np.testing.assert_allclose(reading.tile_risks[5], reading.risks(np.array([5])), atol=1e-4)
-    np.testing.assert_allclose(result.outputs.risks[0], reading.risks(np.arange(40)), atol=1e-4)
+    np.testing.assert_allclose(result.outputs.risks[0], reading.risks(np.arange(120)), atol=1e-4)
 
 
 def test_the_report_shows_each_site_and_warns_of_confounding(folder):

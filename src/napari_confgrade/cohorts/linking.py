@@ -166,9 +166,9 @@ def _leave_out_unmatched(
     # A file that is there, and only lost its zeros in the table, is a fault to correct.
     renumbered = [(cell, row) for cell, row in lost if index.hint(cell) not in taken]
     if renumbered or not any(matches):
-        raise ConfgradeError.of(
-            "unmatched_slides", "{rows}", rows=index.complaint(renumbered or lost)
-        )
+        template = "{rows}" if any(matches) else "No row of {table} names a slide here. {rows}"
+        rows = index.complaint(renumbered or lost)
+        raise ConfgradeError.of("unmatched_slides", template, table=table.name, rows=rows)
     names = listed(dict.fromkeys(quoted(cell) for cell, _ in lost if cell))
     reason = f"no file ({names})" if names else f"nothing in {table.headings([column])}"
     table.leave_out([not names for names in matches], reason, code="rows_unmatched")

@@ -63,6 +63,9 @@ def _fitting(table: Table, scale: Scale) -> int | None:
         found = _without_gleason(table, usual) or _lookalikes(table)
     else:
         found = _that_fit(table, usual, scale)
+        headings = {heading_key(table.header[column]) for column in found}
+        # Under one heading they are the same kind of thing, such as two readers' grades.
+        found = [column for column in usual if heading_key(table.header[column]) in headings]
         if not found and is_isup(scale) and pattern_columns(table, table.besides(())):
             # The user's own column of grades goes first, however badly it is spelt.
             usual = [column for column in usual if not is_gleason(table, column)]

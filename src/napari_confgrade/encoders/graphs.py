@@ -55,18 +55,20 @@ def run_graph(session: Any, images: np.ndarray) -> np.ndarray:
 
 def export(network: nn.Module, side: int) -> bytes:
     """The graph for one image (1, 3, side, side)."""
-    graph = io.BytesIO()
-    with _EXPORTING, warnings.catch_warnings(action="ignore"), torch.inference_mode(False):
-        example = (torch.zeros(1, 3, side, side),)
-        torch.onnx.export(
-            network,
-            example,
-            graph,
-            input_names=[_INPUT],
-            opset_version=17,
-            dynamo=False,  # type: ignore[arg-type]
-        )
-    return graph.getvalue()
+    example, graph = (torch.zeros(1, 3, side, side),), io.BytesIO()
+    with _EXPORTING, warnings.catch_warnings(action="ignore"), _without_advice():
+        try:
+            # The older exporter takes TorchScript too, and disturbs no other thread's modules.
+            torch.onnx.export(
+                network, example, graph, input_names=[_INPUT], opset_version=17, dynamo=False
+            )  # type: ignore[arg-type]
+            return graph.getvalue()
+        except Exception:  # PyTorch is removing it
+            if isinstance(network, torch.jit.ScriptModule):
+                raise
+        made = torch.onnx.export(network, example, input_names=[_INPUT], dynamo=True, verbose=False)
+        assert made
+        return made.model_proto.SerializeToString()
 
 
 class GraphNetwork(nn.Module):
@@ -94,7 +96,8 @@ class GraphNetwork(nn.Module):
         with torch.inference_mode(False):
             network = _OnImages(self._build())
         try:
-            graph = export(network, side)
+            with torch.inference_mode(False):
+                graph = export(network, side)
             graph = _quantised(graph, side) if self._int8 else graph
             session = open_graph(graph)
         except Exception as error:
@@ -160,7 +163,7 @@ class _Calibration:
 
 @contextmanager
 def _without_advice() -> Iterator[None]:
-    """The quantiser logs advice for developers, through the root logger."""
+    """The exporter and the quantiser log advice for developers, through the root logger."""
     level = logging.root.manager.disable
     handlers = logging.root.handlers[:]
     logging.disable(logging.WARNING)

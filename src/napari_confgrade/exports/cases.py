@@ -24,7 +24,7 @@ def write_case_report(path: Path, case: Case, worklist: Worklist) -> Job[None]:
     store, pages = worklist.store, []
     for done, item in enumerate(items):
         yield Progress("Writing the case report", done, len(items))
-        if item.graded and item.entry and (stored := store.get(item.source.name)):
+        if item.entry and (stored := store.get(item.source.name)):
             result = stored[0].moved_to(store.locate(item.entry))
             with slide_if_there(result) as slide:
                 pages.append(Markup(slide_report(result, slide, item.standing, whole=False)))

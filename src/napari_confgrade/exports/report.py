@@ -28,6 +28,7 @@ from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import remarks
 from napari_confgrade.review.decisions import Standing
 from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.wording import chance, counted
 
@@ -225,7 +226,7 @@ def _svg_path(outline: shapely.Geometry) -> str:
 @cache
 def template(name: str) -> jinja2.Template:
     filters: dict[str, Any] = {
-        "uri": pictures.data_uri,
+        "uri": data_uri,
         "counted": counted,
         "why_ungraded": why_ungraded,
         "cut": lambda text, most: text if len(text) <= most else f"{text[:most]}…",

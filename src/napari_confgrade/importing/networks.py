@@ -38,7 +38,9 @@ def open_network(path: Path) -> Job[nn.Module | bytes]:
             name=path.name,
         )
         with warnings.catch_warnings(action="ignore"):
-            return torch.jit.load(path, map_location="cpu")
+            from torch.jit._serialization import load  # torch.jit.load, until PyTorch hid it
+
+            return load(path, map_location="cpu")
     except Exception as error:  # each library has its own ways to fail on a foreign file
         raise ModelError(
             f"{path.name} is no ONNX or TorchScript model that can be loaded ({cause_of(error)}). "

@@ -1,5 +1,6 @@
 """What a model says of itself: the contents of its model.json."""
 
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
@@ -104,4 +105,9 @@ class ModelInfo(Record):
     @property
     def id(self) -> str:
         """Equal for models that give the same risks, whatever their names and thresholds."""
-        return digest(self.weights_sha256, self.scale, self.tiling, self.encoder, self.head)[:16]
+        return _id(self.weights_sha256, self.scale, self.tiling, self.encoder, self.head)
+
+
+@lru_cache(maxsize=16)  # it is compared with each of thousands of rows
+def _id(*parts: object) -> str:
+    return digest(*parts)[:16]

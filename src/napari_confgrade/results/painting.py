@@ -7,14 +7,15 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from napari_confgrade.results.maps import MAX_RASTER_PX, MapKind, Raster, ramp, rasterise
+from napari_confgrade.results.maps import MAX_RASTER_PX, SEVERITY, MapKind, Raster, ramp, rasterise
 from napari_confgrade.results.result import TileMaps
 from napari_confgrade.slides.tiling import Tiles
 from napari_confgrade.slides.tissue import Tissue
 
 FILL, LINE = 150, 255  # alpha
-_MAX_PIXELS = 1_500_000
-_MOST_TO_A_TILE = 56
+_FAINTEST = 0.2
+_MAX_PIXELS = 700_000
+_MOST_TO_A_TILE = 28
 _FEWEST_FOR_LINES = 6
 _LEAST_TISSUE = 0.05
 
@@ -63,8 +64,10 @@ class Sheet:
             areas = values > 0.5
         # Clear pixels have a colour too, or enlarging the picture would give it dark fringes.
         colours = np.pad(ramp(kind.anchors, np.linspace(0, 1, 256)), ((0, 0), (0, 1)))
-        picture = colours[np.rint(255 * values).astype(np.uint8)]
-        picture[..., 3] = covered * np.uint8(FILL)
+        picture = colours.take(np.rint(255 * values).astype(np.uint8), axis=0)
+        # Where there is little of an amount, its dark colour would only muddy the stain.
+        fill = FILL if kind.anchors is SEVERITY else FILL * (_FAINTEST + (1 - _FAINTEST) * values)
+        picture[..., 3] = covered * fill
         if self.tiles.size / self.fine.step >= _FEWEST_FOR_LINES:
             picture[covered & (_borders(areas) | _borders(covered)), 3] = LINE
         return picture

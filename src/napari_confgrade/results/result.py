@@ -42,6 +42,10 @@ class Settings(Record):
     shapes: tuple[Shape, ...] = ()
     by_reviewer: tuple[str, ...] = ()  # the fields set for this slide, not for a whole run
 
+    def pixel_size(self, own: float | None) -> float | None:
+        """The µm/px in force for a file that states `own`."""
+        return (self.mpp or own) if self.override_mpp else (own or self.mpp)
+
 
 class Focus(Record):
     """A part of the slide that confidently grades higher than the whole."""

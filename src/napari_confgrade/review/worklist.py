@@ -218,12 +218,13 @@ class Worklist:
 
 def judge_items(items: Sequence[Item], model: ModelInfo | None, policy: Policy | None) -> None:
     """Mark what is stale, and flag the rest by the thresholds in force, with no inference."""
+    model_id = model and model.id
     for item in items:
         entry, then = item.entry, item.entry and item.entry.row.get("fingerprint")
         item.stale = ""
         if then and item.fingerprint and then != item.fingerprint:
             item.stale = "the file changed"
-        elif entry and model and entry.model_id != model.id:
+        elif entry and model and entry.model_id != model_id:
             item.stale = "another model"
         item.graded = item.flag = None
         if entry and not item.stale and entry.row["status"] == "ok":

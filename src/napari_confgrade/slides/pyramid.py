@@ -26,9 +26,14 @@ def as_zarr(slide: Slide) -> list[zarr.Array]:
     return [_as_array(slide, level) for level in range(len(slide.levels))]
 
 
-def warm(slide: Slide) -> None:
-    """Decode the last level, which napari reads whole. Call it off the GUI thread."""
-    _as_array(slide, len(slide.levels) - 1)[:]
+def warm(slide: Slide, side: int = 0) -> None:
+    """Decode the last level, which napari reads whole, and those of up to `side` px.
+
+    Call it off the GUI thread.
+    """
+    for number, level in enumerate(slide.levels):
+        if level is slide.levels[-1] or max(level.width, level.height) <= side:
+            _as_array(slide, number)[:]
 
 
 def _as_array(slide: Slide, level: int) -> zarr.Array:

@@ -53,7 +53,7 @@ class Workspace(Controllers):
         self._docks -= 1
         if not self._docks:
             del WORKSPACES[id(self.viewer)]
-            self.slides.expect([])
+            self.slides.expect({})
             self.session.progress = self.session.preview = None
             on_canvas = self.layers, self.instruments, self.microscope, self.overlays
             for part in self.loop, self.snapshots, *on_canvas:

@@ -24,8 +24,8 @@ class HeadKind:
 HEADS = {
     "attention": HeadKind("attention", "AttentionHead"),
     "gated": HeadKind("gated", "GatedAttentionHead"),
-    "bulk": HeadKind("bulk", "BulkHead"),
     "mean": HeadKind("mean", "MeanHead"),
+    "bulk": HeadKind("bulk", "BulkHead"),
     "tiles": HeadKind("tiles", "TileHead", trainable=False),
     "bayesian": HeadKind("image", "BayesianHead", whole_image=True),
     "plain": HeadKind("image", "ImageHead", whole_image=True),

@@ -22,9 +22,12 @@ from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pyramid import warm
 from napari_confgrade.slides.slide import Slide
+from napari_confgrade.viewer.controllers.glances import take_glance
 
 if TYPE_CHECKING:
     from napari_confgrade.grading.grader import Grader, Memory
+
+_SCREEN_PX = 3000  # no level that is larger shows a whole slide
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,15 @@ def with_usual_mpp(settings: Settings, mpp: float | None) -> Settings:
     return changed(settings, mpp=mpp)
 
 
-def open_ahead(sources: list[Source]) -> dict[str, Slide]:
-    """By path. One that fails says why when its turn comes."""
+def open_ahead(wanted: dict[Source, float | None], sensitivity: float) -> Job[dict[str, Slide]]:
+    """By path, from sources and their usual pixel sizes. One that fails says why in its turn."""
     slides = {}
-    for source in sources:
+    for source, mpp in wanted.items():
         with suppress(ConfgradeError):
             slide = open_slide(source.path)
             if slide.fingerprint:  # taken now, it shows a later change of the file
-                warm(slide)
+                warm(slide, _SCREEN_PX)
+                yield from take_glance(slide, slide.mpp or mpp, sensitivity)
                 slides[source.path] = slide
     return slides
 

@@ -13,7 +13,7 @@ from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.workers import EventLoop
 from napari_confgrade.viewer.controllers.worklist import WorklistController
 
-_CHECKED_AT_ONCE = 200
+_CHECKED_AT_ONCE = 1000
 
 
 class QueueController:
@@ -51,7 +51,7 @@ class QueueController:
         self._restart()
         if self._worklist.current in items:
             self._grading.run()
-        self._worklist.changed.emit()
+        self._worklist.judge([])
 
     def renew(self, items: list[Item]) -> None:
         """Grade files that have just been written, without breaking off the one in hand."""
@@ -60,7 +60,7 @@ class QueueController:
             self._worklist.show(self._worklist.current)
         if not self.current:
             self._restart()
-        self._worklist.changed.emit()
+        self._worklist.judge([])
 
     def _start(self) -> None:
         items = self._worklist.items
@@ -126,7 +126,7 @@ class QueueController:
         """A slide's own trouble is stored as its row, so this would fail for the others too."""
         self.current = None
         self._say(message)
-        self._worklist.changed.emit()
+        self._worklist.judge([])
 
     def _check(self, items: list[Item]) -> None:
         """Find the files that have changed since they were graded or decided."""

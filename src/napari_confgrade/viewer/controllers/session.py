@@ -108,5 +108,4 @@ class Session:
     @property
     def mpp(self) -> float | None:
         """The open slide's pixel size in µm/px, by the same rule as grading."""
-        own, given = self.slide.mpp if self.slide else None, self.settings.mpp
-        return (given or own) if self.settings.override_mpp else (own or given)
+        return self.settings.pixel_size(self.slide.mpp if self.slide else None)

@@ -23,7 +23,7 @@ class SightingController:
         events = session.events
         for signal in events.result, events.preview, events.concealed:
             signal.connect(self._see_open_slide)
-        worklist.changed.connect(self._see_rows)
+        worklist.items_changed.connect(self._see_rows)
         for signal in events.reviewer, worklist.opened:
             signal.connect(lambda: self._save(self._shown))
 

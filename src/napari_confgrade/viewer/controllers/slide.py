@@ -20,13 +20,13 @@ from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
 
 
 class SlideController:
-    opened = Signal(object)  # the slide that needs a layer, or None if it cannot be shown
+    opened = Signal(object, object)  # the slide that needs a layer, or None, and its pixel size
     left = Signal(object)  # the slide that was open until now, or None
 
     def __init__(self, session: Session, loop: EventLoop, grading: GradingController) -> None:
         self._session, self._grading = session, grading
         self._opening, self._masking = loop.worker(), loop.worker()
-        self._expecting, self._ahead = loop.worker(), dict[str, Slide]()
+        self._expecting, self._ahead = loop.worker(yields=True), dict[str, Slide]()
         session.events.show_tissue.connect(self._find_tissue)
 
     @property
@@ -51,12 +51,12 @@ class SlideController:
         job = open_source(source, store, mpp, self._ahead.pop(source.path, None))
         self._opening.start(job, done=partial(self._opened, grade), failed=self._failed)
 
-    def expect(self, sources: list[Source]) -> None:
+    def expect(self, sources: dict[Source, float | None]) -> None:
         """Open the slides that are likely to come next, and close those that no longer are."""
         for path in self._ahead.keys() - {source.path for source in sources}:
             self._ahead.pop(path).close()
-        if new := [source for source in sources if source.path not in self._ahead]:
-            job = as_job(partial(open_ahead, new))
+        if new := {each: mpp for each, mpp in sources.items() if each.path not in self._ahead}:
+            job = open_ahead(new, self._session.sensitivity)
             self._expecting.start(job, done=self._ahead.update, failed=lambda _: None)
 
     def take_usual_mpp(self, mpp: float | None) -> None:
@@ -120,9 +120,10 @@ class SlideController:
 
     def _opened(self, grade: bool, opened: Opened) -> None:
         session, slide, stored = self._session, opened.slide, opened.stored
-        if not (stored and slide.mpp):  # no maps will follow, or the layers' units would differ
+        mpp = opened.settings.pixel_size(slide.mpp)
+        if not (stored and mpp):  # no maps will follow, or the layers' units would differ
             session.awaiting_maps = False
-        self.opened.emit(slide)
+        self.opened.emit(slide, mpp)
         session.settings, session.slide = opened.settings, slide
         self._find_tissue()
         if stored and stored.provenance.fingerprint != slide.fingerprint:
@@ -142,7 +143,7 @@ class SlideController:
 
     def _failed(self, message: str) -> None:
         self._session.awaiting_maps = False
-        self.opened.emit(None)
+        self.opened.emit(None, None)
         self._session.say(message)
 
     def _find_tissue(self) -> None:

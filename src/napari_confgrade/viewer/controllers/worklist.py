@@ -26,6 +26,7 @@ from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.slide import SlideController
 from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
 
+_AHEAD_MS = 300  # the open slide is drawn first
 _REFRESH_MS = 5000  # how soon another viewer's decisions show
 
 
@@ -36,6 +37,7 @@ class WorklistController:
     opened = Signal()
     rearranged = Signal()
     changed = Signal()
+    items_changed = Signal()  # as `changed`, but not for merely going to another slide
     said = Signal(str)
 
     def __init__(
@@ -50,9 +52,10 @@ class WorklistController:
         self._loading, self._refreshing = loop.worker(), loop.worker()
         self._timer = loop.timer(self._refresh)
         events = session.events
-        events.source.connect(self._update)
-        events.slide.connect(self._read_ahead)
-        events.result.connect(self._update)
+        events.source.connect(self._follow_slide)
+        self._resting = loop.timer(self._read_ahead)
+        events.slide.connect(lambda: self._resting.start(_AHEAD_MS))
+        events.result.connect(self._follow_slide)
         events.policy.connect(self._judge_all)
         events.model.connect(self._model_changed)
 
@@ -177,7 +180,7 @@ class WorklistController:
         if self.folder and self._session.slide and self.current in self.rows:
             following = self.rows[self.rows.index(self.current) + 1 :][:1]
             wanted = dict.fromkeys(filter(None, [*following, self.next_undecided()]))
-            self._slides.expect([item.source for item in wanted if item is not self.current])
+            self._slides.expect({i.source: i.facts.mpp for i in wanted if i is not self.current})
 
     def step(self, by: int) -> None:
         """Open the next row, or with -1 the one before."""
@@ -265,6 +268,10 @@ class WorklistController:
         self._update()
 
     def _update(self) -> None:
+        self._follow_slide()
+        self.items_changed.emit()
+
+    def _follow_slide(self) -> None:
         session, place = self._session, self.place
         decided_alone = place and not self.current and place[1].decided
         session.concealed = self.conceals(self.current) and not decided_alone

@@ -20,6 +20,7 @@ RISK, ATTENTION, REGIONS, TISSUE = "risk", "attention", "regions", "tissue"
 MAX_OUTLINES = 40  # thousands of shapes would make the window crawl; the table has them all
 MAX_OUTLINE_VERTICES = 20_000
 _MAP_FIELDS = "result", "preview", "concealed", "map_index", "map_chosen"
+_LATER_MS = 400
 _TISSUE_OPACITY = 0.4
 # A map's opacity by a tile's size on screen: from about 10×, the user is reading the stain.
 _FADING = {150: 0.85, 220: 0.55, 440: 0.3, np.inf: 0.12}
@@ -37,6 +38,7 @@ class Overlays:
         self._sheet: Sheet | None = None
         self._painted: dict[str, object] = {}
         self._outlined: object = None
+        self._later = loop.timer(lambda: self.update(hidden_too=True))
         events = session.events
         for field in _MAP_FIELDS:
             events[field].connect(self.update)
@@ -52,6 +54,7 @@ class Overlays:
         self._viewer.scene.camera.events.zoom.disconnect(self._zoomed)
         for field in _MAP_FIELDS:
             self._session.events[field].disconnect(self.update)
+        self._later.stop()
         self.view.close()
         self.view.discard(self.labels)
 
@@ -69,7 +72,8 @@ class Overlays:
         self._lifted = lifted
         self._update_visibility()
 
-    def update(self) -> None:
+    def update(self, *, hidden_too: bool = False) -> None:
+        """The map that is not in view is painted a moment later."""
         session, slide = self._session, self._session.slide
         maps, kind, scale = session.maps, session.map_kind, session.scale
         if not (maps and maps.tiles and kind and scale and slide):
@@ -87,7 +91,10 @@ class Overlays:
         where = placement(session.mpp, sheet.fine.corner, sheet.fine.step)
         for name, shown in (ATTENTION, attention), (RISK, by_grade if kind == attention else kind):
             subject = sheet, maps, shown, temperature, smooth
-            if self._painted.get(name) != subject or self._layers[name] not in self._viewer.layers:
+            is_there = name in self._layers and self._layers[name] in self._viewer.layers
+            if is_there and (name == ATTENTION) != (kind == attention) and not hidden_too:
+                self._later.start(_LATER_MS)
+            elif not is_there or self._painted.get(name) != subject:
                 self._put_image(name, sheet.paint(shown, maps, temperature, smooth=smooth), where)
                 self._painted[name] = subject
         self._update_outlines(session.shown)

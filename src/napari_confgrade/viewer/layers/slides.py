@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from napari.layers import Image, Layer
 
 from napari_confgrade.slides.slide import Slide
@@ -34,10 +35,15 @@ class SlideLayers:
         if layers := self._slide_layers():  # they were in the viewer before any dock
             self._activate(layers[-1])
 
-    def show(self, slide: Slide | None) -> None:
+    def show(self, slide: Slide | None, mpp: float | None) -> None:
         """Put a slide, or none, in place of the open one."""
         old, layers = self.layer, self._viewer.layers
-        self.layer = Layer.create(*slide_layer(slide)) if slide else None
+        data, options, kind = slide_layer(slide) if slide else (None, {}, "")
+        options |= placement(mpp)
+        if old is not None and options.get("multiscale") == old.multiscale:
+            self._refill(data, options)
+            return
+        self.layer = Layer.create(data, options, kind) if slide else None
         place = len(layers) if old is None else layers.index(old)
         if old is not None:
             self._replacing = True  # napari selects another layer, which is not the user's choice
@@ -47,6 +53,18 @@ class SlideLayers:
             layers.insert(place, self.layer)
             self._hide_others()
             self.fit()
+
+    def _refill(self, data: Any, options: dict[str, Any]) -> None:
+        """Making a layer and removing one take napari far longer than reading a slide does."""
+        layer, before = self.layer, self.layer.metadata[SLIDE_KEY]
+        layer.visible = False  # or each change below would read the slide anew
+        layer.metadata, layer.data = options["metadata"], data
+        for name in "name", "scale", "translate", "units":
+            if name == "units" or not np.array_equal(getattr(layer, name), options[name]):
+                setattr(layer, name, options[name])
+        self.fit()
+        layer.visible = True
+        self._close_unless_shown(before)
 
     def picture(self) -> Any:
         """The selected image layer if it is no slide; with no slide open, the top visible one."""
@@ -101,7 +119,9 @@ class SlideLayers:
         if event.value is self.layer:
             self.layer = None
             self._slides.adopt(None)
-        slide = event.value.metadata.get(SLIDE_KEY)
+        self._close_unless_shown(event.value.metadata.get(SLIDE_KEY))
+
+    def _close_unless_shown(self, slide: Slide | None) -> None:
         if slide and all(layer.metadata[SLIDE_KEY] is not slide for layer in self._slide_layers()):
             slide.close()
 

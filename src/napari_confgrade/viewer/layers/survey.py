@@ -1,24 +1,20 @@
 """The open slide at a glance: its thumbnail, its tissue, and what has been looked at."""
 
 from collections import defaultdict
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
 from PIL import Image
 from psygnal import Signal
 
-from napari_confgrade.errors import SlideError
-from napari_confgrade.progress import Job, Progress
 from napari_confgrade.slides.slide import Slide
-from napari_confgrade.slides.tissue import Tissue, find_tissue
+from napari_confgrade.slides.tissue import Tissue
+from napari_confgrade.viewer.controllers.glances import Glance, known_glance, take_glance
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.workers import EventLoop
 
-THUMBNAIL_PX = 320
 CLOSE_POWER = 5
 _CELLS = 160  # along the slide's longer side
-_USUAL_MPP = 0.5
 
 
 class Survey:
@@ -69,12 +65,13 @@ class Survey:
             return
         self._subject = subject
         self._worker.cancel()
-        self._take(None, (None, None))
-        if slide:
-            job = _survey(slide, session.mpp or _USUAL_MPP, session.sensitivity)
+        known = slide and known_glance(slide, session.mpp, session.sensitivity)
+        self._take(slide, known or (None, None))
+        if slide and not known:
+            job = take_glance(slide, session.mpp, session.sensitivity)
             self._worker.start(job, done=partial(self._take, slide), failed=lambda _: None)
 
-    def _take(self, slide: Slide | None, found: tuple[np.ndarray | None, Tissue | None]) -> None:
+    def _take(self, slide: Slide | None, found: Glance) -> None:
         self.thumbnail, self.tissue = found
         self._tissue_shares = np.ones(1)
         if slide and self.tissue and self.tissue.mask.any():
@@ -86,15 +83,3 @@ class Survey:
 def _grid(slide: Slide) -> tuple[int, int]:
     cell = max(slide.width, slide.height) / _CELLS
     return max(round(slide.width / cell), 1), max(round(slide.height / cell), 1)
-
-
-def _survey(
-    slide: Slide, mpp: float, sensitivity: float
-) -> Job[tuple[np.ndarray | None, Tissue | None]]:
-    thumbnail = tissue = None
-    with suppress(SlideError):
-        thumbnail = slide.thumbnail(THUMBNAIL_PX)
-    yield Progress("Finding the tissue")
-    with suppress(SlideError):
-        tissue = find_tissue(slide, mpp, sensitivity=sensitivity)
-    return thumbnail, tissue

@@ -52,7 +52,7 @@ class LabController:
         self._notes: list[str] = []
         self._wanted = False
         self._basis: object = None  # all that the status was found from
-        worklist.changed.connect(self._refresh)
+        worklist.items_changed.connect(self._refresh)
         worklist.opened.connect(self._forget)
         session.events.model.connect(self._forget)
 

@@ -42,7 +42,7 @@ class InputPanel(QWidget):
         )
         self.mpp = QLineEdit()
         self.mpp.setPlaceholderText("unknown")
-        self.mpp.setFixedWidth(64)
+        self.mpp.setFixedWidth(76)
         self.mpp.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.mpp.editingFinished.connect(self._set_pixel_size)
         self.tissue = QCheckBox("Tissue")
@@ -69,7 +69,8 @@ class InputPanel(QWidget):
         form.addRow("Features", self.features)
         form.addRow("Pixel size", row(self.mpp, self._unit, self.tissue, stretch=1))
         form.addRow("Sensitivity", self.sensitivity)
-        form.addRow("Device", row(self.device, self.ran_on))
+        form.addRow("Device", devices := row(self.device, self.ran_on, stretch=1))
+        devices.layout().setStretch(0, 1)
         follow(self, self._session, self._update_device, "device", "result")
         follow(self, self._session, self._update_model, "model", "features")
         follow(
@@ -96,7 +97,7 @@ class InputPanel(QWidget):
         session = self._session
         names = {device: name for name, device in DEVICES.items()}
         self.device.setCurrentText(names.get(session.device, ""))
-        self.ran_on.setText(f"ran on {session.result.provenance.runtime}" if session.result else "")
+        self.ran_on.setText(f"{session.result.provenance.runtime}" if session.result else "")
 
     def _choose_device(self) -> None:
         self._session.device = DEVICES[self.device.currentText()]

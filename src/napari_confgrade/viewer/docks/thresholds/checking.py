@@ -106,6 +106,10 @@ class CheckPanel(QWidget):
         self._update(
             f"Calibrated. {model.info.name} is now in use, and lies in {model.path.parent}"
         )
+        queue, was_stale = self._workspace.queue, set(self._workspace.queue.stale)
+        self._workspace.grading.use_model(model)
+        # Learning the lab's look makes it another model, whose vectors are cached.
+        queue.regrade([item for item in queue.stale if item not in was_stale])
         self._show_cohort(model.path)
 
     def _stopped(self, problem: str) -> None:

@@ -92,11 +92,14 @@ class WorklistDock(Dock):
         self.list.verticalScrollBar().valueChanged.connect(self.rows.load_thumbnails)
         self.counts, self.message = Text(), Alert()
         self.decisions = DecisionBar.of(workspace)
+        arranging = row(self.order, self.filter)
+        for part, share in enumerate([3, 2]):
+            arranging.layout().setStretch(part, share)
         self.fill(
             row(button("Folder…", _EMPTY, folder), self.table, self.offer_export),
             self.export,
             row("Reviewer", self.reviewer, self.blind, stretch=1),
-            row(self.order, self.filter),
+            arranging,
             row(self.search, self.sort, stretch=0),
             self.pixel_size,
             self.counts,
