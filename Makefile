@@ -5,7 +5,7 @@ WORKERS := $(if $(filter Linux,$(shell uname)),2,0)
 # Compiling every dependency at install takes minutes, so Python keeps what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint docs system
+.PHONY: demo test quick lint docs lowest system
 
 demo: system .venv/installed
 	$(BIN)/confgrade demo
@@ -18,6 +18,18 @@ quick: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/mkdocs build
+
+# The wheel, on Python 3.11, with each dependency at its lowest declared version.
+lowest: system .venv/installed
+	rm -rf build/lowest
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv build --quiet --wheel --out-dir build/lowest/dist
+	$(BIN)/uv venv --quiet --python 3.11 build/lowest/env
+	$(BIN)/uv pip install --quiet --python build/lowest/env --resolution lowest-direct -r pyproject.toml
+	$(BIN)/uv pip install --quiet --python build/lowest/env build/lowest/dist/*.whl "napari[pyqt6]" \
+		filelock hypothesis odfpy openpyxl psutil pytest pytest-qt pytest-xvfb xlwt
+	build/lowest/env/bin/pytest -W ignore -m "not slow" --ignore tests/cli/test_cluster.py
+	build/lowest/env/bin/pytest -W ignore tests/encoders tests/importing tests/viewer/test_day.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

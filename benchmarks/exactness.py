@@ -1,55 +1,73 @@
-"""How far the tuned path strays from --exact, on any folder of slides.
+"""How far the built-in model's usual path strays from --exact: python -m benchmarks.exactness
 
-python -m benchmarks.exactness SLIDES --model MODEL [--precision bf16]
+The weights have seen the colorectal cases, so their figures show agreement and not accuracy.
 """
 
-import argparse
+import contextlib
+import warnings
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
-from napari_confgrade import Model, Result, SlideError, load_model
-from napari_confgrade.cli.output import print_facts
-from napari_confgrade.slides.scan import find_slides
+import napari_confgrade as cg
+from benchmarks.accuracy.cohorts import DATA, GRADES, SLIDES, print_table, read
+from benchmarks.accuracy.spoiled import bag_of
+from scripts.train_colorectal_model import graded_tissues
 
 
-def grade_both(paths: list[str], *models: Model) -> list[list[Result]]:
-    pairs = []
-    for path in paths:
-        try:
-            pairs.append([model.grade(path) for model in models])
-        except SlideError as error:
-            print(error)
-    return pairs
+def cohorts(model: cg.Model) -> dict[str, list[tuple[str, cg.Result]]]:
+    """The same slides, and the same mixtures of their tiles, whatever the model's path."""
+    rng, wall = np.random.default_rng(0), []
+    for row in graded_tissues(DATA).query("grade == 'benign'").itertuples():
+        with contextlib.suppress(cg.SlideError):  # fat may show too little tissue
+            path = DATA / "colorectal-tissues" / "images" / f"{row.slide}.jpg"
+            wall.append(model.embed(path, mpp=row.mpp).vectors)
+    cases = [
+        (c.grade, model.embed(SLIDES / f"{c.slide}.tif")) for c in read("colorectal").itertuples()
+    ]
+    images, wall = DATA / "colorectal-external" / "images", np.vstack(wall)
+    away = [
+        (row.grade, model.embed(next(images.glob(f"{row.slide}.*")), mpp=row.mpp))
+        for row in read("colorectal-external").itertuples()
+    ]
+    mixed = [(grade, bag_of(b.vectors, rng.choice(wall, 3 * len(b)))) for grade, b in cases]
+    bags = {"Colorectal": cases, "Other hospital": away, "Three quarters bowel wall": mixed}
+    for tiles in 1, 4:
+        lesions = [(grade, bag) for grade, bag in cases if grade == "carcinoma"][:20]
+        bags[f"{tiles} of 1,000 tiles are carcinoma"] = [
+            (grade, bag_of(rng.choice(bag.vectors, tiles), rng.choice(wall, 1000 - tiles)))
+            for grade, bag in lesions
+        ]
+    return {name: [(grade, model.grade(bag)) for grade, bag in each] for name, each in bags.items()}
+
+
+def figures(graded: list[tuple[str, cg.Result]]) -> list[str]:
+    truth = np.array([grade for grade, _ in graded])
+    p = np.array([result.assessment.probabilities for _, result in graded])
+    aucs = [
+        roc_auc_score(truth == g, p[:, k])
+        for k, g in enumerate(GRADES)
+        if 0 < (truth == g).mean() < 1
+    ]
+    silent = sum(result.flag == "accept" and result.grade != grade for grade, result in graded)
+    noticed = sum(
+        result.grade == grade or bool(result.observations.focus) for grade, result in graded
+    )
+    return [f"{np.mean(aucs):.4f}" if aucs else "–", str(silent), str(noticed)]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("slides")
-    parser.add_argument("--model", default="colorectal")
-    parser.add_argument(
-        "--precision", choices=["bf16"], help="Emulate it on a processor that lacks it."
-    )
-    options = parser.parse_args()
-    exact, tuned = load_model(options.model, exact=True), load_model(options.model)
-    tuned.runtime.precision = options.precision or tuned.runtime.precision
-
-    pairs = grade_both(list(find_slides([options.slides]).slides.values()), exact, tuned)
-    changed = [(a, b) for a, b in pairs if a.grade != b.grade]
-    shifts = np.array(
-        [abs(a.assessment.probabilities - b.assessment.probabilities).max() for a, b in pairs]
-    )
-    print_facts(
-        {
-            "Compared": f"{tuned.runtime} against {exact.runtime}",
-            "Same grade": f"{len(pairs) - len(changed)} of {len(pairs)}",
-            "Changed, and accepted by either": sum(
-                "accept" in (a.flag, b.flag) for a, b in changed
-            ),
-            "Same flag": sum(a.flag == b.flag for a, b in pairs),
-            "A slide's largest change in a probability": (
-                f"median {np.median(shifts):.1e}, worst {shifts.max():.1e}"
-            ),
-        }
+    warnings.simplefilter("ignore")
+    usual, exact = (cohorts(cg.load_model("colorectal", exact=on)) for on in (False, True))
+    rows = []
+    for name in usual:
+        same = sum(
+            a.grade == b.grade for (_, a), (_, b) in zip(usual[name], exact[name], strict=True)
+        )
+        pairs = zip(figures(usual[name]), figures(exact[name]), strict=True)
+        rows.append([name, f"{same} of {len(usual[name])}", *map(" / ".join, pairs)])
+    print_table(
+        ["Usual / exact", "Same grade", "AUC", "Wrong and accepted", "Right, or a focus"], rows
     )
 
 

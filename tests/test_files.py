@@ -27,3 +27,15 @@ def test_an_interrupted_folder_leaves_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_that_another_program_holds_is_named_as_that(tmp_path, monkeypatch):
+    (path := tmp_path / "results.csv").write_text("old")
+
+    def locked(*_):
+        raise PermissionError(13, "Access is denied")
+
+    monkeypatch.setattr(type(path), "replace", locked)
+    with pytest.raises(ConfgradeError, match="open in another program such as Excel"):
+        write_atomically(path, "new")
+    assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]

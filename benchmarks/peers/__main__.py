@@ -33,7 +33,7 @@ def install(folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--environment", type=Path, default=Path("build/peers"))
-    parser.add_argument("--encoders", nargs="*", default=["resnet18.a1_in1k", "resnet50.a1_in1k"])
+    parser.add_argument("--encoders", nargs="*", default=["colorectal", "resnet50.a1_in1k"])
     parser.add_argument("--device")
     parser.add_argument("--tiles", type=int, default=600)
     parser.add_argument("--rounds", type=int, default=3)

@@ -17,11 +17,11 @@ import numpy as np
 from benchmarks.stand_ins import time_grading, write_model, write_tissue
 from napari_confgrade import load_model
 from napari_confgrade.cli.output import print_facts
-from napari_confgrade.encoders.encoder import Encoder, open_encoder
+from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
-from napari_confgrade.progress import finish
 
 ENCODER_SECONDS = 5
+BUILT_IN, SAME_SIZE = "colorectal", "vit_small_patch14_dinov2"
 
 
 def encoder_rate(encoder: Encoder) -> float:
@@ -41,17 +41,17 @@ def next_answer(peer: subprocess.Popen) -> Any:
 
 def compare(python: Path, folder: Path, name: str, options: argparse.Namespace) -> None:
     os.environ["CONFGRADE_CACHE"] = str(folder)
-    model = load_model(write_model(folder / name, name), device=options.device)
-    tuned, plain = (
-        finish(open_encoder(name, choose_runtime(options.device, exact=exact), tile_px=224))
-        for exact in (False, True)
-    )
+    path = name if name == BUILT_IN else write_model(folder / name, name)
+    model, exact = (load_model(path, device=options.device, exact=on) for on in (False, True))
+    tuned, plain = model.encoder, exact.encoder
     trial = write_tissue(folder / "trial.tif", options.tiles // 5)
     slide = write_tissue(folder / "slide.tif", options.tiles)
     time_grading(model, trial)
 
     script, runtime = Path(__file__).with_name("lazyslide_side.py"), model.runtime
-    command = [python, script, name, str(runtime.device), runtime.precision, trial]
+    theirs = SAME_SIZE if name == BUILT_IN else name
+    precision = choose_runtime(options.device).precision
+    command = [python, script, theirs, str(runtime.device), precision, trial]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as peer:

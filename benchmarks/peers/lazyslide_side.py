@@ -10,6 +10,7 @@ import time
 from functools import cache, partial
 
 import lazyslide
+import timm
 import torch
 from lazyslide_models import TimmModel
 from wsidata import open_wsi
@@ -18,6 +19,9 @@ from wsidata import open_wsi
 @cache
 def load(encoder: str, *, compiled: bool) -> dict:
     """Compiling changes a model in place, and it then fails to give its transform."""
+    if encoder.startswith("vit"):  # random weights take as long, and tiles stay at 224 px
+        model = timm.create_model(encoder, img_size=224, num_classes=0).eval()
+        return {"model": model, "transform": TimmModel("resnet18.a1_in1k").get_transform()}
     model = TimmModel(encoder)
     return {"model": model, "transform": model.get_transform()}
 

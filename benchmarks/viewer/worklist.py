@@ -54,7 +54,7 @@ def main(scratch: Path, slides: int, changes: int, *, bare: bool) -> None:
     for change in range(WARMING + changes + 1):
         QTest.qWait(READING_MS)
         shown = lambda: session.result and not draw(viewer)  # noqa: E731
-        times.append(seconds_until(lambda: worklist.step(1), shown))
+        times.append(seconds_until(dock.workspace.decisions.agree, shown))
         if change in (WARMING, WARMING + changes):
             print(f"After {change} slides: {megabytes():.0f} MB, {process.num_fds()} open files")
     print(f"Seconds to the next slide with its maps: slowest {max(times):.2f}, median")

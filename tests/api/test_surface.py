@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from tests.api import surface
 
 RELEASED = json.loads((surface.STORED / "surface.json").read_text())
@@ -17,9 +15,18 @@ def lost(released, now, place=""):
     ]
 
 
-@pytest.mark.parametrize("part", ["names", "manifest"])
-def test_what_was_released_is_still_there(part):
-    assert lost(RELEASED[part], getattr(surface, part)()) == []
+def test_the_released_names_are_still_there():
+    assert lost(RELEASED["names"], surface.names()) == []
+
+
+def test_the_manifest_keeps_its_entries_but_claims_no_plain_image():
+    now = surface.manifest()
+    (patterns,) = now["readers"].values()
+    # napari would ask which reader to use for every such file.
+    for pattern in "*.png", "*.jpg", "*.jpeg", "*.tif", "*.tiff", "*.btf", "*.tf8":
+        assert pattern not in patterns
+        patterns[pattern] = True
+    assert lost(RELEASED["manifest"], now) == []
 
 
 def test_every_command_takes_what_it_took_and_needs_no_more():

@@ -139,7 +139,7 @@ def test_numbered_columns_are_raters_only_if_they_follow_the_truth(save):
         (NAMED + BODY + "benign,0,0,0,0", {}, "all zero.* row 4"),
         (NAMED + BODY, {"kind": "odds"}, "--kind"),
         (NAMED + BODY, {"scale": PRESETS["isup"]}, "--scores"),
-        (NAMED + BODY, {"scores": ["p_benign"]}, "--scores names 1"),
+        (NAMED + BODY, {"scores": ["p_benign"]}, "one score for each slide"),
         (NAMED + BODY, {"scores": ["p_benign"] * 4}, "twice"),
         (NAMED.replace("p_", "risk_") + BODY, {}, "--kind"),
         (NAMED.replace("truth", "mine") + BODY, {}, '--truth one of "mine"'),

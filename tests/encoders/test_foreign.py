@@ -3,6 +3,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -224,3 +225,28 @@ def test_the_public_clam_files(real_data):
     assert (found.vectors.shape, found.size, found.tool) == ((195, 1024), 256, "clam")
     tensor = read_features(Path(file).with_suffix(".pt"))
     np.testing.assert_array_equal(tensor.vectors, found.vectors)
+
+
+@pytest.mark.parametrize("kind", ["f2", "f4"])
+def test_tridents_pt_files_hold_arrays_and_have_their_places_beside_them(tmp_path, kind):
+    vectors, xy = np.arange(6, dtype=kind).reshape(3, 2), np.array([[0, 0], [512, 0], [0, 512]])
+    for name in "features_uni", "patches":
+        (tmp_path / name).mkdir()
+    torch.save(vectors, tmp_path / "features_uni" / "a.pt")
+    with h5py.File(tmp_path / "patches" / "a_patches.h5", "w") as file:
+        file.create_dataset("coords", data=xy).attrs["patch_size_level0"] = 512
+    found = read_features(find_features(tmp_path)["a"])
+    assert (found.vectors.tolist(), found.xy.tolist()) == (vectors.tolist(), xy.tolist())
+    torch.save(vectors.astype(object), tmp_path / "b.pt")
+    with pytest.raises(SlideError):
+        read_features(tmp_path / "b.pt")
+
+
+def test_older_stamps_hash_is_no_part_of_a_slides_name(tmp_path):
+    from napari_confgrade.cohorts.matching import SourceIndex
+
+    name = f"case-1.{'0f' * 32}.h5"
+    with h5py.File(tmp_path / name, "w") as file:
+        file["feats"] = np.ones((2, 2), "f2")
+    index = SourceIndex(find_features(tmp_path))
+    assert index.find("case-1.svs") == index.find(name) == ["case-1"]

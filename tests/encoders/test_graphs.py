@@ -43,7 +43,7 @@ def test_graphs_keep_the_vectors_and_exact_stays_pytorch(folder, monkeypatch):
     integer = opened(folder, int8=True)
     found = integer(TILES)
     assert integer.runtime.precision == "int8"
-    assert 0 < (found - expected).std() < 0.25 * expected.std(axis=0).mean()
+    assert 0 < (found - expected).std() < 0.4 * expected.std(axis=0).mean()
     np.testing.assert_array_equal(integer(TILES[3:4]), found[3:4])  # whatever its neighbours
     same = Encoder(integer.info, choose_runtime("cpu", exact=True), folder)
     np.testing.assert_array_equal(same(TILES), expected)

@@ -14,6 +14,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports import geojson
 from napari_confgrade.exports.geojson import regions_geojson, tiles_geojson
 from napari_confgrade.exports.registry import export_file
+from napari_confgrade.results import outlines
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.outlines import read_shapes
 from napari_confgrade.results.regions import Shape
@@ -181,7 +182,7 @@ def test_other_files_are_refused(tmp_path, content, cause):
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_SHAPES", "MAX_VERTICES"])
 def test_limits(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(geojson, limit, 7)
+    monkeypatch.setattr(outlines, limit, 7)
     with pytest.raises(ConfgradeError, match=" over "):
         read(tmp_path, [feature()] * 8)
 

@@ -194,6 +194,9 @@ def test_scores_that_are_no_probabilities_or_of_other_classes_are_refused(slide,
     scores(("x", "y"), "").assign(area=5).to_csv(tmp_path / "odd.csv", index=False)
     with pytest.raises(cg.ConfgradeError, match="no probabilities that sum to 1"):
         cg.import_model(tmp_path / "odd.csv", scale=SCALE)
+    (tmp_path / "odd.csv").write_text('x,y,prob_low,prob_high\n"1,344",0,0.5,0.5\n')
+    with pytest.raises(cg.ConfgradeError, match="separator for thousands"):
+        cg.import_model(tmp_path / "odd.csv", scale=SCALE)
     scores().to_csv(tmp_path / "a.csv", index=False)
     scores().rename(columns={"prob_mid": "prob_fat"}).to_csv(tmp_path / "b.csv", index=False)
     model = cg.import_model(tmp_path / "a.csv", scale=SCALE)

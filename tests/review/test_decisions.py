@@ -231,3 +231,28 @@ def test_two_processes_on_one_new_folder_lose_nothing(log, tmp_path):
     with reviewers(tmp_path, ["ana", "ben"], 40) as processes:
         assert [process.wait(timeout=60) for process in processes] == [0, 0]
     assert set(log.standings()) == {f"{name}-{n}" for name in ("ana", "ben") for n in range(40)}
+
+
+FINDER = """
+import sys
+from pathlib import Path
+from napari_confgrade.review.decisions import DecisionLog
+from napari_confgrade.review.facts import SlideFacts
+from napari_confgrade.review.findings import Finding
+
+log = DecisionLog(Path(sys.argv[1]))
+for name in map(str, range(10_000)):
+    log.record_finding(Finding(name, "f", "POINT (0 0)", 1, "tip", reviewer="ana"))
+    log.change_facts(lambda facts: facts.with_slides({name: SlideFacts(mpp=1)}))
+    print(name, flush=True)
+"""
+
+
+def test_killed_processes_lose_no_confirmed_region_or_pixel_size(log, tmp_path):
+    with subprocess.Popen(
+        [sys.executable, "-c", FINDER, tmp_path], stdout=subprocess.PIPE
+    ) as child:
+        confirmed = [child.stdout.readline().strip().decode() for _ in range(10)]
+        child.kill()
+        confirmed += child.stdout.read().decode().split()
+    assert set(confirmed) <= {each.slide for each in log.findings()} & set(log.facts().slides)

@@ -41,3 +41,9 @@ def tip_at(widget, place):
 def in_view(widget):
     """Whether any of it is on screen. Qt calls a dock visible even behind another tab."""
     return not widget.visibleRegion().isEmpty()
+
+
+def coloured(dock, name="risk"):
+    """How many tiles have colour on a map's layer."""
+    painted = dock.workspace.viewer.layers[name].data[..., 3] > 0
+    return len(set(dock.workspace.overlays.raster.tile_at[painted]))

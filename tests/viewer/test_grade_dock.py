@@ -5,17 +5,18 @@ import threading
 
 import numpy as np
 import pytest
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QPoint, Qt
 from typer.testing import CliRunner
 
 import napari_confgrade
 from napari_confgrade.cli import app
 from napari_confgrade.encoders.encoder import Encoder
-from napari_confgrade.grading import grader
+from napari_confgrade.grading import previews
 from napari_confgrade.models.folder import BUILT_IN
 from napari_confgrade.results.maps import map_kinds
 from napari_confgrade.viewer.docks.grade import inputs
 from napari_confgrade.viewer.layers.reader import add_slide
+from tests.importing.test_import import as_wsinfer
 from tests.slides.files import (
     GLASS,
     SECTION_TILES,
@@ -27,6 +28,7 @@ from tests.slides.files import (
     write_tiff,
 )
 from tests.viewer.conftest import PATIENCE_MS, close_dock
+from tests.viewer.driving import choose, coloured, wait
 
 PLUGIN = "napari-confgrade"
 
@@ -82,10 +84,6 @@ def drain(workspace, held, qtbot):
     qtbot.wait(10)
 
 
-def coloured(layer):
-    return int((layer.data[..., 3] > 0).sum())
-
-
 def type_pixel_size(grade, qtbot, text):
     grade.inputs.mpp.clear()
     qtbot.keyClicks(grade.inputs.mpp, text)
@@ -127,13 +125,15 @@ def test_the_map_lies_exactly_on_its_tiles_and_glass_stays_clear(viewer, run, tm
         assert np.abs(edge - np.divide(tinted.shape[:2], 2)).max() <= 1
 
 
-def test_a_border_tile_is_whole_and_unscanned_areas_get_no_colour(viewer, run, tmp_path):
+def test_the_map_ends_with_the_slide_and_unscanned_areas_get_no_colour(
+    viewer, grade, run, tmp_path
+):
     result = run(write_tiff(tmp_path / "cut.tif", section()[:, :800]))
     assert result.maps.tiles.xy.tolist() == SECTION_TILES
-    assert tuple(viewer.layers["risk"].scale) == (224, 224)
+    assert viewer.layers["risk"].extent.world[1, 1] < 800
     result = run(write_mirax(tmp_path / "holes.mrxs", section(), skip=[(2, 1), (0, 0)]))
     assert result.maps.tiles.xy.tolist() == [t for t in SECTION_TILES if t != [448, 224]]
-    assert viewer.layers["risk"].data[..., 3].tolist() == [[255, 0, 255], [255, 255, 255]]
+    assert coloured(grade) == 5 and grade.workspace.overlays.raster.tile(560, 330) is None
     assert np.min(viewer.layers["holes"].data[0][300, 500]) >= min(GLASS)
 
 
@@ -146,24 +146,26 @@ def test_each_map_is_named_by_its_legend_and_attention_is_ranked(viewer, grade, 
         assert {layer.name for layer in viewer.layers if layer.visible} == {"d", name, "regions"}
         assert (grade.maps.choice.currentText(), grade.maps.legend.kind) == (kind.title, kind)
         assert "%" not in "".join(kind.ticks) or kind.shows == "or_worse"
-        assert coloured(viewer.layers[name]) == result.observations.tiles
+        assert coloured(grade, name) == result.observations.tiles
         pictures.add(viewer.layers[name].data.tobytes())
         assert not grade.grab().isNull()
     assert len(pictures) == len(map_kinds(result.scale))
+    grade.workspace.overlays.smooth = False
+    grade.workspace.overlays.update(hidden_too=True)
     attention = viewer.layers["attention"].data
-    colours = np.unique(attention[attention[..., 3] > 0], axis=0)
+    colours = np.unique(attention[attention[..., 3] > 0][:, :3], axis=0)
     assert len(colours) == result.observations.tiles
 
 
 def test_the_maps_fill_in_as_tiles_finish(viewer, grade, midway, held, qtbot, monkeypatch):
-    monkeypatch.setattr(grader, "_PREVIEW_SECONDS", 0)
-    first = coloured(viewer.layers["risk"])
+    monkeypatch.setattr(previews, "_MAP_SECONDS", 0)
+    first = coloured(grade, "risk")
     assert 0 < first == grade.bar.value() < grade.bar.maximum() == 100
     assert "tiles/s" in grade.status.text() and grade.cancel.isVisible()
     held.release()
-    qtbot.waitUntil(lambda: coloured(viewer.layers["risk"]) > first, timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: coloured(grade, "risk") > first, timeout=PATIENCE_MS)
     drain(grade.workspace, held, qtbot)
-    assert coloured(viewer.layers["risk"]) == coloured(viewer.layers["attention"]) == 100
+    qtbot.waitUntil(lambda: coloured(grade) == coloured(grade, "attention") == 100)
     assert grade.answer.isVisible() and not grade.cancel.isVisible()
 
 
@@ -243,7 +245,7 @@ def test_the_tissue_mask_is_a_layer_that_follows_its_slider(viewer, grade, qtbot
     for position in 0, 20:
         grade.inputs.sensitivity.setValue(position)
         qtbot.waitUntil(lambda: "tissue" in viewer.layers, timeout=PATIENCE_MS)
-        areas.append(coloured(viewer.layers["tissue"]) * np.prod(viewer.layers["tissue"].scale))
+        areas.append(coloured(grade, "tissue") * np.prod(viewer.layers["tissue"].scale))
     assert areas[0] == pytest.approx(6 * 224**2, rel=0.1) and areas[1] > 1.3 * areas[0]
 
 
@@ -254,7 +256,7 @@ def test_the_microscope_keys(viewer, grade, run, press, qtbot, tmp_path):
         press(grade, key)
         assert viewer.canvas.overlays.text.text == power
         assert viewer.scene.camera.zoom == pytest.approx(1 / um_per_pixel)
-        assert viewer.layers["risk"].opacity == (0.4 if key == "q" else 0.1)
+        assert viewer.layers["risk"].opacity == {"q": 0.85, "w": 0.3, "e": 0.12}[key]
     press(grade, "h")
     assert [layer.name for layer in viewer.layers if layer.visible] == ["a"]
     press(grade, "h")
@@ -276,7 +278,7 @@ def test_evidence_leads_to_its_tile_and_hovering_shows_values(viewer, grade, run
     x, y = result.maps.tiles.xy[evidence.tiles[0][0]] + 112
     assert viewer.scene.camera.center[-2:] == pytest.approx((y, x), abs=2)
     viewer.cursor.position = y, x
-    assert "This tile: carcinoma" in viewer.canvas.overlays.text.text
+    assert "This tile looks like carcinoma" in viewer.canvas.overlays.text.text
     viewer.cursor.position = -500, -500
     assert "This tile" not in viewer.canvas.overlays.text.text
 
@@ -291,3 +293,57 @@ def test_the_dock_and_naparis_save_export_the_result(viewer, grade, run, qtbot, 
     assert len(features) == len(result.regions) + result.observations.tiles
     viewer.layers["risk"].save(str(tmp_path / "tiles.csv"), plugin=PLUGIN)
     assert len((tmp_path / "tiles.csv").read_text().splitlines()) == result.observations.tiles + 1
+
+
+def test_a_held_key_lifts_the_maps_and_the_ruler_measures(viewer, grade, run, qtbot, biopsies):
+    run(biopsies / "d.tif")
+    window, instruments = grade.window(), grade.workspace.instruments
+    window.activateWindow()
+    qtbot.waitUntil(window.isActiveWindow)
+    qtbot.keyPress(window, "g")
+    assert not viewer.layers["risk"].visible
+    qtbot.keyRelease(window, "g")
+    assert viewer.layers["risk"].visible
+
+    grade.workspace.microscope.magnify(5)
+    instruments.buttons["M"].click()
+    ruler, left = instruments.ruler, Qt.MouseButton.LeftButton
+    qtbot.mousePress(ruler, left, pos=QPoint(20, 200))
+    qtbot.mouseMove(ruler, QPoint(110, 320))
+    qtbot.mouseRelease(ruler, left, pos=QPoint(110, 320))
+    assert ruler.text == "300 µm"
+
+
+def test_the_next_slide_takes_over_the_layers(viewer, grade, run, biopsies):
+    run(biopsies / "a.tif")
+    layer, first = viewer.layers[0], grade.session.slide
+    run(biopsies / "d.tif")
+    assert viewer.layers[0] is layer and layer.name == "d" and first.closed
+    np.testing.assert_array_equal(
+        layer.data[0][500:508, 900:908], grade.session.slide.read(0, 900, 500, 8, 8)
+    )
+
+
+def test_a_classifier_is_imported_from_the_model_chooser(grade, qtbot, tmp_path):
+    choose(grade.inputs.model, "Import")
+    form = grade.importing.form
+    form["source"].set(as_wsinfer(tmp_path / "theirs"))
+    form["out"].set(tmp_path / "ours")
+    grade.importing.start.click()
+    wait(qtbot, grade)
+    assert "“Scale”" in grade.importing.message.text()
+    form["scale"].set("low, mid, high")
+    grade.importing.start.click()
+    wait(qtbot, grade)
+    assert (
+        grade.inputs.model.currentText() == "ours"
+        and "TorchScript" in grade.importing.job.notices.text()
+    )
+    assert grade.widget().minimumSizeHint().width() <= 340
+
+
+def test_an_own_model_shows_similar_labelled_tiles(grade, run, model, synthetic_cohort):
+    grade.workspace.grading.use_model(model)
+    run(synthetic_cohort / "s03.tif")
+    picture, label = grade.evidence.similar.cells[0][0]
+    assert picture.isVisible() and not picture.pixmap().isNull() and label.text() == "carcinoma"

@@ -1,11 +1,10 @@
 """What the layers hold on to, and what they let go."""
 
 from napari_confgrade.results.maps import AMOUNT
-from napari_confgrade.viewer.layers import overlays
 from napari_confgrade.viewer.layers.reader import SLIDE_KEY, add_slide
 from tests.review.results import made_unfamiliar, make_result
-from tests.slides.files import section, write_tiff
-from tests.viewer.driving import choose
+from tests.slides.files import glass, section, write_tiff
+from tests.viewer.driving import choose, coloured
 
 
 def test_a_slide_is_closed_with_its_layer(viewer, dock, tmp_path):
@@ -25,11 +24,11 @@ def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(viewer
     assert not any(part.isVisible() for part in (answer.confidence, answer.range, answer.bars))
     assert grade.maps.choice.currentText() == "Unfamiliarity"
     assert tuple(viewer.layers["risk"].data[0, 0, :3]) == AMOUNT[-1]
-    assert viewer.layers["regions"].text.values[0] == ""
+    assert not grade.workspace.overlays.labels.labels
 
     grade.session.result = made_unfamiliar(result, tiles=[8, 9])
     assert answer.grade.text() == "high-grade" and answer.bars.isVisible()
-    assert viewer.layers["regions"].text.values[0] == "unfamiliar region 1"
+    assert grade.workspace.overlays.labels.labels[0].text == "unfamiliar region 1"
     verdicts = [grade.regions.table.item(row, 1).text() for row in range(3)]
     assert verdicts[0] == "cannot judge" and ["guess" in v for v in verdicts[1:]] == [False, True]
 
@@ -38,11 +37,11 @@ def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(viewer
     assert grade.maps.lacking.isVisible() and not viewer.layers["risk"].data.any(axis=(0, 1))[3]
 
 
-def test_many_fragments_are_one_image_and_a_few_outlines(viewer, dock, tmp_path):
-    session = dock("Grade").session
-    path = write_tiff(tmp_path / "a.tif", section())
+def test_many_fragments_are_one_image_and_no_outlines(viewer, dock, tmp_path):
+    session = (grade := dock("Grade")).session
+    path = write_tiff(tmp_path / "a.tif", glass(30 * 224, 30 * 224))
     add_slide(viewer, path)
     cells = [(2 * x, 2 * y) for x in range(15) for y in range(15)]
     session.result = make_result(path=path, cells=cells)
-    assert (viewer.layers["risk"].data[..., 3] > 0).sum() == len(session.result.regions) == 225
-    assert len(viewer.layers["regions"].data) == overlays.MAX_OUTLINES
+    assert coloured(grade) == len(session.result.regions) == 225
+    assert not viewer.layers["regions"].data

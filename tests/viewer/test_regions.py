@@ -9,6 +9,7 @@ from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.viewer.layers.drawing import DRAWING
 from tests.viewer.conftest import PATIENCE_MS
+from tests.viewer.driving import coloured
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def ring(left, top, right, bottom):
 def test_each_fragment_has_a_row_that_leads_to_it(viewer, grade):
     result, table = grade.session.result, grade.regions.table
     assert cells(table, 0) == [region.name for region in result.regions]
-    assert len(viewer.layers["regions"].data) >= len(result.regions) >= 1
+    assert len(grade.workspace.overlays.labels.labels) == len(result.regions) >= 1
     assert "carcinoma" in cells(table, 1)
     table.cellClicked.emit(0, 0)
     left, top, right, bottom = result.regions[0].outline(result.maps.tiles).bounds
@@ -86,7 +87,7 @@ def test_tissue_that_is_left_out_no_longer_counts(viewer, grade, regraded):
         assert ("all the tissue" in grade.message.text()) == (not shapes)
     result = regraded(1)
     kept = int((before.maps.tiles.xy[:, 0] >= x).sum())
-    assert result.observations.tiles == kept == (viewer.layers["risk"].data[..., 3] > 0).sum()
+    assert result.observations.tiles == kept == coloured(grade)
     assert result.risks != before.risks and cells(grade.regions.table, 1)[0] == "left out"
     grade.regions.table.selectRow(0)
     grade.regions.remove.click()

@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+from qtpy.QtCore import QModelIndex
 from qtpy.QtGui import QDesktopServices
 
 from napari_confgrade.api.training import TrainSettings
@@ -44,13 +45,13 @@ def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, mon
     with monkeypatch.context() as patch:
         patch.setattr(job, "train", held)
         filled.start.click()
-        qtbot.waitUntil(lambda: filled.bar.value() == 2, timeout=PATIENCE_MS)
+        qtbot.waitUntil(lambda: filled.job.bar.value() == 2, timeout=PATIENCE_MS)
     assert (
-        filled.status.text().startswith("Encoding: 2 of 24 done")
-        and " left" in filled.status.text()
+        filled.job.status.text().startswith("Encoding: 2 of 24 done")
+        and " left" in filled.job.status.text()
     )
     assert not filled.form.isEnabled() and threads != [threading.main_thread()]
-    filled.cancel.click()
+    filled.job.cancel.click()
     go_on.set()
     assert "Cancelled" in filled.status.text() and filled.start.isVisible()
     assert not filled.use.isVisible() and not (tmp_path / "lab model").exists()
@@ -61,11 +62,11 @@ def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, mon
     assert (info.name, info.head.folds, info.head.seeds) == ("lab model", 2, 1)
     assert "Estimate from 24 patients" in filled.summary.text()
     assert f"{filled.trained.validation.metrics['accuracy']:.3f}" in filled.summary.text()
-    assert filled.notices.text().count("figures will be rough") == 1
+    assert filled.job.notices.text().count("figures will be rough") == 1
     opened = []
     monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: opened.append(url.toLocalFile()))
     filled.report.click()
-    assert opened == [str(tmp_path / "lab model" / "report.html")]
+    assert opened == [str(tmp_path / "lab model.report.html")]
     assert "No browser" in filled.message.text()
     assert filled.session.model is None
     filled.use.click()
@@ -91,7 +92,7 @@ def test_each_mistake_gets_one_message_and_keeps_the_form(train, qtbot, syntheti
     assert form["grade_column"].line.isVisible()
     enter(qtbot, form["grade_column"].line, "Dr B")
     qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
-    assert train.found.text().endswith("carcinoma: 1") and not train.message.text()
+    assert "carcinoma: 1. No training patient" in train.found.text() and not train.message.text()
     assert "“New model” is needed" in complaint()
     fill(train, out=tmp_path / "model")
     assert "check “Slides”" in complaint()
@@ -149,6 +150,19 @@ def test_a_failure_is_reported_and_closing_stops_the_job(viewer, filled, qtbot, 
     assert "out of memory" in filled.message.text()
     monkeypatch.setattr(job, "train", endless)
     filled.start.click()
-    qtbot.waitUntil(lambda: filled.status.text() == "Training…", timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: filled.job.status.text() == "Training…", timeout=PATIENCE_MS)
     close_dock(viewer, filled)
     assert stopped.wait(PATIENCE_MS / 1000)
+
+
+def test_grades_are_read_from_the_table_and_put_in_order(dock, qtbot, tmp_path):
+    train = dock("Train")
+    (tmp_path / "t.csv").write_text("slide,grade\na,poor\nb,well\nc,moderate\nd,Well\n")
+    fill(train, labels=tmp_path / "t.csv", encoder="uni")
+    qtbot.waitUntil(train.order.isVisible, timeout=PATIENCE_MS)
+    assert "put them in order" in train.message.text()
+    assert train.form["tile_mpp"].line.placeholderText().startswith("0.5")
+    grades = train.order.list.model()
+    grades.moveRow(QModelIndex(), 2, QModelIndex(), 0)  # what a drop does
+    qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
+    assert train.found.text().endswith("Well: 2, moderate: 1, poor: 1") and not train.message.text()

@@ -94,6 +94,7 @@ class Results(Mapping[str, Result]):
         reports: bool = True,
         geojson: bool = True,
         tables: bool = True,
+        similar: bool = False,
         on_progress: OnProgress | None = None,
     ) -> Path:
         """Export the summary and the reviewers' labels, and each slide's files. Returns the folder.
@@ -104,6 +105,7 @@ class Results(Mapping[str, Result]):
             reports: An HTML report for each slide.
             geojson: Each slide's regions and tiles, for QuPath.
             tables: Each slide's regions and tiles, as CSV.
+            similar: The labelled tiles most like each slide's deciding ones.
             on_progress: Called with each step, in place of the display.
         """
         settings = ExportSettings(
@@ -113,6 +115,7 @@ class Results(Mapping[str, Result]):
             reports=reports,
             geojson=geojson,
             tables=tables,
+            similar=similar,
             on_progress=on_progress,
         )
         return run(export_job(settings), on_progress).value

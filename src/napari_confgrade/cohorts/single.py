@@ -54,7 +54,8 @@ def scale_of_single(table: Table, truth: int | None, scale: Scale | None) -> Sca
     own, notes = scale_of_labels(cells, DEFAULT_SCALE, table.name)
     if not notes and len(set(grades_named(cells, own).values())) < len(own):
         template = (
-            "{table} has one score for each slide: give the {scale} that it is on, mildest first."
+            "{table} has one score for each slide: give the {scale} that it is on, mildest first, "
+            "or name a column for each grade with {scores}."
         )
         raise ConfgradeError.of("unknown_scale", template, table=table.name)
     table.notes += notes
@@ -71,12 +72,17 @@ def single_risks(table: Table, single: Single, kind: Kind | None, truth: np.ndar
     said = {"table": table.name, "column": table.headings([single.column])}
     bounded, yes_or_no = values.min() >= 0 and values.max() <= 1 + 1e-6, len(single.scale) == 2
     named_logit = "logit" in fold(table.header[single.column])
-    if yes_or_no and (
-        kind == "logits"
-        or (bounded and kind == "probabilities")
-        or (bounded and not kind and not named_logit)
-    ):
-        return _of_probability(table, single, expit(values) if kind == "logits" else values)
+    if yes_or_no and not kind and bounded and values.min() >= 0.5:
+        template = (
+            "{column} in {table} is never below 0.5, so it may be the confidence in whichever "
+            "grade was predicted: name a column for each grade with {scores}, or give {kind} "
+            "probabilities."
+        )
+        raise ConfgradeError.of("unknown_kind", template, **said)
+    if yes_or_no and kind == "logits":
+        return _of_probability(table, single, expit(values))
+    if yes_or_no and bounded and (kind == "probabilities" or not (kind or named_logit)):
+        return _of_probability(table, single, values)
     if kind == "grade" or not (kind or bounded or yes_or_no):
         return _of_number(table, single, values, truth)
     if yes_or_no:

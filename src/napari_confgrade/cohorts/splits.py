@@ -67,7 +67,7 @@ def site_groups(patients: Sequence[str], sites: Sequence[str]) -> np.ndarray:
 def whole_groups(groups: np.ndarray, share: float, *, seed: int, leaving: int = 1) -> np.ndarray:
     """Which cases to set aside: whole groups that make up about this share, `leaving` some."""
     names, sizes = np.unique(groups, return_counts=True)
-    chosen, missing = [], share * len(groups)
+    chosen, missing = list[int](), share * len(groups)
     for group in np.random.default_rng(seed).permutation(len(names)):
         if sizes[group] < 2 * missing and len(chosen) < len(names) - leaving:
             chosen.append(group)

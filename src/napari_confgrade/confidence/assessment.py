@@ -46,6 +46,7 @@ class Assessment:
     unfamiliar: bool
     reasons: tuple[str, ...]
     range: tuple[int, int]
+    cause: str = ""  # of a flag other than accept, in a few words
 
 
 def assess(
@@ -90,6 +91,7 @@ def assess(
         forced=FLAGS[held.levels.item()],
         unfamiliar=held.unfamiliar.item(),
         reasons=tuple(reasons),
+        cause="" if flag == "accept" else _cause(held, seen, measures, policy, scale, second),
         range=(low, high),
     )
 
@@ -105,6 +107,29 @@ def describe_large_slides(policy: Policy, scale: Scale) -> str:
         "the model catches lesions as small as its smallest validation slides."
     )
     return " ".join([rule, *(limits or ["No limit of detection was measured."])])
+
+
+def _cause(
+    held: Overrides,
+    seen: CohortObservations,
+    measures: dict[str, np.ndarray],
+    policy: Policy,
+    scale: Scale,
+    second: str,
+) -> str:
+    """The weightiest reason, in a few words."""
+    confident, steady = passes(measures, policy.thresholds)
+    causes = {
+        "unlike what the model knows": held.unfamiliar,
+        "part of the file is unreadable": held.lost,
+        f"a part looks like {scale.grades[seen.focus_grade.item()]}": held.focus,
+        "a part is unfamiliar": held.unfamiliar_region,
+        "this model accepts no slide": policy.thresholds.confidence == ACCEPT_NOTHING,
+        f"could be {second}": ~confident,
+        "the reading is unsteady": ~steady,
+        "too large to be sure of": held.oversized,
+    }
+    return next((words for words, holds in causes.items() if holds), "the model is on probation")
 
 
 def _unfamiliar_reasons(held: Overrides, place: str) -> Iterator[str]:

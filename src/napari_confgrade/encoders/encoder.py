@@ -45,7 +45,7 @@ class Encoder:
         record = record_of(info)
         yield Progress("Loading the encoder")
         if self.runtime.note:
-            yield Notice(self.runtime.note)
+            yield Notice.of("on_cpu", "{why}", why=self.runtime.note)
         folder = self.folder or (yield from hub.fetch(str(info.repository), info.revision))
         with self._lock:
             if self._network is not None:
@@ -106,7 +106,7 @@ def open_encoder(
     """
     yield Progress("Loading the encoder")
     if runtime.note:
-        yield Notice(runtime.note)
+        yield Notice.of("on_cpu", "{why}", why=runtime.note)
     revision = None
     if (folder := Path(name).expanduser().resolve()).is_dir():
         record = known_encoder(folder.name) or EncoderRecord(folder.name, None)

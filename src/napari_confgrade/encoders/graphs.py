@@ -55,13 +55,14 @@ def run_graph(session: Any, images: np.ndarray) -> np.ndarray:
 
 def export(network: nn.Module, side: int) -> bytes:
     """The graph for one image (1, 3, side, side)."""
-    example, graph = (torch.zeros(1, 3, side, side),), io.BytesIO()
+    example = (torch.zeros(1, 3, side, side),)
+    graph: Any = io.BytesIO()
     with _EXPORTING, warnings.catch_warnings(action="ignore"), _without_advice():
         try:
             # The older exporter takes TorchScript too, and disturbs no other thread's modules.
             torch.onnx.export(
                 network, example, graph, input_names=[_INPUT], opset_version=17, dynamo=False
-            )  # type: ignore[arg-type]
+            )
             return graph.getvalue()
         except Exception:  # PyTorch is removing it
             if isinstance(network, torch.jit.ScriptModule):

@@ -69,6 +69,7 @@ def read_tile_scores(path: Path) -> TileScores:
             f"{table.name} has no tile positions among {table.headings()}: head them x and y."
         )
     classes, probabilities = _scores(table, table.besides([x, y, width, height]))
+    _check_no_thousands(table, [x, y])
     order, xy = np.argsort(classes), _numbers(table, [x, y])
     if len(np.unique(xy, axis=0)) < len(xy):
         raise ConfgradeError(
@@ -106,6 +107,17 @@ def _scores(table: Table, columns: list[int]) -> tuple[list[str], np.ndarray]:
     if len(columns) == 1:
         return [f"not {classes[0]}", classes[0]], np.hstack([1 - scores, scores])
     return classes, scores
+
+
+def _check_no_thousands(table: Table, columns: list[int]) -> None:
+    """1,344 may be a position past a thousand, unless the table writes such ones in full."""
+    cells = {(row, c): cell for c in columns for row, cell in enumerate(table.cells(c))}
+    if not any(re.match(r"\d{4}", cell) for cell in cells.values()):
+        grouped = (
+            at for at, cell in cells.items() if re.fullmatch(r"[1-9]\d{0,2}[.,](?!000)\d{3}", cell)
+        )
+        remedy = "write whole pixels, with no separator for thousands"
+        table.refuse(grouped, "bad_number", "positions that can be read in two ways", remedy)
 
 
 def _numbers(table: Table, columns: list[int]) -> np.ndarray:

@@ -97,9 +97,12 @@ def encode_slide(
                 indices=read[-1],
                 vectors=vectors[-1],
             )
-    indices = np.concatenate(read)
-    kept = Tiles(tiles.xy[np.sort(indices)], tiles.size)
-    bag = Bag(np.concatenate(vectors)[indices.argsort()], kept, lost, blurred, tissue.excluded_mm2)
+    indices = np.sort(np.concatenate(read))
+    kept = Tiles(tiles.xy[indices], tiles.size)
+    in_order = np.empty((len(indices), vectors[0].shape[1]), vectors[0].dtype)
+    for places, part in zip(read, vectors, strict=True):
+        in_order[indices.searchsorted(places)] = part
+    bag = Bag(in_order, kept, lost, blurred, tissue.excluded_mm2)
     try:
         save_bag(key, bag)
     except ConfgradeError:

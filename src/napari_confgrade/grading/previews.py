@@ -12,14 +12,14 @@ from napari_confgrade.grading.prediction import tile_maps
 from napari_confgrade.grading.visiting import LARGE, coarse_count
 from napari_confgrade.models.heads.protocol import Reading
 from napari_confgrade.progress import Progress
-from napari_confgrade.results.result import PROVISIONALLY, Preview
+from napari_confgrade.results.result import Preview
 
 _MAP_SECONDS = 0.5
 _GROWTH = 2  # of the tiles between two provisional grades, so that all cost as much as two more
 
 
 class Previewer:
-    """Adds a large slide's provisional grade to its progress and, with `maps`, the maps so far."""
+    """Adds a large slide's provisional grade to its progress: in words, or with the `maps`."""
 
     def __init__(
         self, read: Callable[[np.ndarray], Reading], grades: tuple[str, ...], *, maps: bool
@@ -37,9 +37,10 @@ class Previewer:
         due = max(coarse_count(step.total), _GROWTH * self._judged)
         if is_new := step.total >= LARGE and due <= step.done < step.total:
             self._judge(step.done)
-        if self._grade:
-            step = replace(step, detail=f"{step.detail}{PROVISIONALLY}{self._grade}")
-        if not self._maps or (time.monotonic() - self._shown < _MAP_SECONDS and not is_new):
+        if not self._maps:
+            so_far = f"; provisionally {self._grade}" if self._grade else ""
+            return replace(step, detail=step.detail + so_far)
+        if time.monotonic() - self._shown < _MAP_SECONDS and not is_new:
             return step
         fresh, self._unmapped = self._batches[self._unmapped :], len(self._batches)
         reading = self._read(np.concatenate([batch.vectors for batch in fresh]))

@@ -45,4 +45,5 @@ def stages(tiles: Tiles, on_screen: OnScreen | None) -> Iterator[np.ndarray]:
 def _inside(tiles: Tiles, bounds: Bounds | None) -> np.ndarray:
     if bounds is None:
         return np.zeros(len(tiles), bool)
-    return ((tiles.xy + tiles.size > bounds[:2]) & (tiles.xy < bounds[2:])).all(axis=1)
+    across, down = ((tiles.xy + tiles.size > bounds[:2]) & (tiles.xy < bounds[2:])).T
+    return across & down

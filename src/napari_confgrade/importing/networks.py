@@ -90,7 +90,7 @@ def as_graph(network: nn.Module | bytes, side: int) -> bytes:
 
 def try_out(classifier: Classifier, side: int) -> np.ndarray:
     """Its numbers for a few synthetic tiles, a white one and a black one. Raises ModelError."""
-    plain = np.full((2, side, side, 3), 255, np.uint8) * np.uint8([1, 0])[:, None, None, None]
+    plain = np.array([np.full((side, side, 3), light) for light in (255, 0)], np.uint8)
     try:
         scores = classifier.raw(np.vstack([stained_noise(_TRIAL_TILES, side), plain]))
     except Exception as error:  # onnxruntime's errors share no base class

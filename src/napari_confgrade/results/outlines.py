@@ -96,7 +96,7 @@ def _kind(feature: Json) -> str:
 
 def _tiles_joined(features: list[Any]) -> list[Json]:
     """A file of nothing but tiles, as ours is, gives one region for each of their classes."""
-    classes = defaultdict(list)
+    classes: dict[str, list[shapely.Geometry]] = defaultdict(list)
     try:
         if any(_kind(feature) != "tile" for feature in features):
             return []

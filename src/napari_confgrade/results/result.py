@@ -115,9 +115,6 @@ class TileMaps:
     novelty_cut: float = 1.0
 
 
-PROVISIONALLY = "; provisionally "  # in a step's detail, before the grade so far
-
-
 @dataclass(frozen=True, kw_only=True)
 class Preview(Progress):
     """Progress that carries the maps as far as they go, and a large slide's provisional grade."""

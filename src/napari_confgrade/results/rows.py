@@ -38,6 +38,7 @@ def _assessment_row(assessment: Assessment, scale: Scale) -> dict[str, Any]:
         "flag": assessment.flag,
         # No columns: they let a worklist follow the thresholds, and an audit draw.
         "forced_flag": assessment.forced,
+        "cause": assessment.cause,
         "passes": assessment.passes,
         "unfamiliar": assessment.unfamiliar,
         "reasons": " ".join(assessment.reasons),

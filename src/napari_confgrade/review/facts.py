@@ -102,7 +102,7 @@ def read_facts(path: Path, slides: Mapping[str, str], scale: Scale | None) -> Ta
     blank = [""] * len(table.rows)
     owners = blank if ids.patient is None else read_patients(table, ids.patient, blank)
     references, unseen = _grades(table, scale)
-    columns = {
+    columns: dict[str, list] = {
         "mpp": pixel_sizes(table, mpp),
         "case": blank if case in (None, ids.slide, ids.patient) else _filled(table.cells(case)),
         "site": read_sites(table, None, {ids.slide, ids.patient, mpp, case}),

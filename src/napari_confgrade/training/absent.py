@@ -16,9 +16,9 @@ def absent_grades(scale: Scale, truth: np.ndarray) -> list[str]:
     return [grade for index, grade in enumerate(scale.grades) if index not in truth]
 
 
-def absence_note(scale: Scale, truth: np.ndarray) -> str:
+def absence_note(scale: Scale, truth: np.ndarray) -> Message | None:
     if not (absent := absent_grades(scale, truth)):
-        return ""
+        return None
     return Message(
         "absent_grades",
         "No training patient has {grades}, so the model cannot give {them}: "

@@ -270,7 +270,7 @@ def _outlines(labelled: Labelled, plan: Plan) -> Job[tuple[list[str], str]]:
         f"In {slides}, only the tiles inside the outlines were learned from and validated on. "
         "The model may do worse on whole slides: calibrate it on some before you trust its flags."
     )
-    yield Notice(said)
+    yield Notice.of("outlined", said)
     return list(map(fingerprint, files)), said
 
 

@@ -2,11 +2,8 @@ from napari_confgrade.review.worklist import RESULTS_FOLDER
 from tests.viewer.controllers.conftest import Window, verdicts
 
 
-def test_only_a_listed_slide_on_screen_takes_a_grade(graded, biopsies):
+def test_only_a_slide_on_screen_takes_a_grade(graded):
     window = Window().read(graded)
-    window.open(biopsies / "b.tif")
-    window.answer("low-grade")
-    assert "not in the worklist" in window.said[-1]
     (graded / "d.tif").unlink()
     window.open(graded / "c.tif")
     window.answer("high-grade")

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.models.heads.attention import AttentionHead
-from napari_confgrade.models.heads.mil import BagReading
+from napari_confgrade.models.heads.mil import BagReading, MilHead
 
 _PREFIX = "bulk."
 _USUAL_TILES = 2  # a bag's covariance starts from that many tiles of the usual one
@@ -50,7 +50,7 @@ class Bulk:
 class BulkHead:
     """The risks of the two parts add up. Each fold's members share one bulk score."""
 
-    attention: AttentionHead
+    attention: MilHead
     bulk: Bulk
 
     def read(self, vectors: np.ndarray, passes: int = 0) -> "BulkReading":

@@ -81,7 +81,9 @@ class WebStore(Store):
     def _request(self, key: str, part: str | None = None) -> requests.Response:
         url = self._url._replace(path=f"{self._url.path.rstrip('/')}/{quote(key)}").geturl()
         try:
-            return self._session.get(url, headers={"Range": part}, timeout=_TIMEOUT_S)
+            return self._session.get(
+                url, headers={"Range": part} if part else {}, timeout=_TIMEOUT_S
+            )
         except requests.RequestException as error:
             raise OSError(f"no answer from {self._url.hostname}: {type(error).__name__}") from error
 

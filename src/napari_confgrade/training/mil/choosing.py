@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from napari_confgrade.models.heads.attention import AttentionHead
 from napari_confgrade.models.heads.bulk import Bulk, BulkHead
+from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.training.mil.bulk import BulkFitter
 
 PENALTIES = 1, 3
@@ -29,7 +29,7 @@ class Choice:
     def blend(self, attention: np.ndarray, bulk: np.ndarray) -> np.ndarray:
         return self._attention_gain * attention + self._bulk_gain * bulk
 
-    def head(self, attention: AttentionHead, bulk: Bulk) -> BulkHead:
+    def head(self, attention: MilHead, bulk: Bulk) -> BulkHead:
         """The head that gives the blend. It takes `attention` over."""
         attention.output.weight.copy_((attention.output.weight * self._attention_gain).half())
         attention.output.bias.mul_(self._attention_gain)
@@ -62,7 +62,7 @@ def choose(
         for part in np.unique(inner):
             held = inner == part
             bulk[held] = fitter.risks(fitter.fit(slides[~held], penalty), slides[held])
-        choice = Choice(_SHARE, penalty, _spread(attention), _spread(bulk))
+        choice = Choice(_SHARE, penalty, _attention_unit(attention), _spread(bulk))
         merits[choice] = _merit(choice.blend(attention, bulk), truth)
     best = max(merits, key=merits.__getitem__)
     alone = _merit(attention / best.attention_spread, truth)
@@ -72,6 +72,12 @@ def choose(
 
 def _spread(risks: np.ndarray) -> float:
     return float(np.sqrt((risks - risks.mean(axis=1, keepdims=True)).var(axis=0).mean())) or 1.0
+
+
+def _attention_unit(risks: np.ndarray) -> float:
+    """One that says nearly the same of every slide must not have that bias magnified."""
+    usual = (risks - risks.mean(axis=1, keepdims=True)).mean(axis=0)
+    return max(_spread(risks), float(np.square(usual).mean()) / (4 * _spread(risks)))
 
 
 def _merit(risks: np.ndarray, truth: np.ndarray) -> float:

@@ -122,18 +122,19 @@ class Trainer:
 
     def _fit_heads(self, folds: np.ndarray) -> Job[tuple[list[MilHead | BulkHead], list[Choice]]]:
         """A head for each fold, all of one kind, and what each fold chose if there was a choice."""
-        heads, blends = [], []
+        attending, blends = [], []
         for fold in range(self.recipe.folds):
             slides = np.flatnonzero(folds != fold)
             fitter = self._fitter(slides)
-            heads.append((yield from self._fit_fold(fold, fitter, slides)))
+            attending.append((yield from self._fit_fold(fold, fitter, slides)))
             if self.recipe.tries_bulk(len(folds)):
                 blends.append((yield from self._choose(fold, fitter, slides)))
         choices = [choice for choice, _ in blends]
-        if any(choice.share for choice in choices):
-            heads = [
-                choice.head(head, bulk) for head, (choice, bulk) in zip(heads, blends, strict=True)
-            ]
+        blending = any(choice.share for choice in choices)
+        heads: list[MilHead | BulkHead] = [
+            blends[fold][0].head(head, blends[fold][1]) if blending else head
+            for fold, head in enumerate(attending)
+        ]
         for head in heads:
             if isinstance(head, BulkHead):
                 rule_out(head.bulk.slopes, head.bulk.offsets, self.scale, self.truth)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from psygnal import Signal
 
@@ -81,11 +81,14 @@ class MemoryController:
 
     def _visit(self) -> Visit | None:
         session, folder, item = self._session, self._worklist.folder, self._worklist.current
-        view = {"centre": tuple(self._camera.center[-2:]), "zoom": self._camera.zoom}
+        view: dict[str, Any] = {
+            "centre": tuple(self._camera.center[-2:]),
+            "zoom": self._camera.zoom,
+        }
         if folder and item and (session.slide or not self._returning):
             return Visit(
                 paths=_absolute(folder.paths),
-                out=folder.out and str(folder.out.absolute()),
+                out=str(folder.out.absolute()) if folder.out else None,
                 slide=item.source.name,
                 blind=session.blind,
                 **(view if session.slide else {}),

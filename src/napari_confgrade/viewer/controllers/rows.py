@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from napari_confgrade.confidence.assessment import CANNOT_JUDGE
 from napari_confgrade.confidence.flags import Flag
 from napari_confgrade.review.worklist import Item
 
@@ -16,20 +15,6 @@ _FAILURES = {
     "not_brightfield": "not a brightfield image",
     "no_tissue": "no tissue was found",
     "mismatch": "it does not fit this model",
-}
-# By a part of each reason's sentence, as results store them, and the weightiest first.
-_CAUSES = {
-    CANNOT_JUDGE: "unlike the tissue that the model knows",
-    "could not be read": "part of the file is unreadable",
-    "worse than the slide's grade": "a part looks like {focus_grade}",
-    "cannot judge the tissue in": "a part is unfamiliar",
-    "accepts no slide, because": "this model accepts no slide",
-    "does not prefer": "could be {runner_up}",
-    "too uncertain": "the model's reading is unsteady",
-    "could not be checked": "its uncertainty is unknown",
-    "on probation": "the model is on probation",
-    "may be strays": "its grade rests on few tiles",
-    "small lesion may be missed": "a small lesion could be missed",
 }
 
 
@@ -74,8 +59,7 @@ def _why_flagged(item: Item) -> tuple[str, str]:
     row = item.entry.row
     if item.flag != row["flag"]:
         return "misses the thresholds as you moved them", ""
-    causes = (words for sign, words in _CAUSES.items() if sign in row["reasons"])
-    return next(causes, "open it to see why").format_map(row), row["reasons"]
+    return row.get("cause") or row["reasons"], row["reasons"]  # earlier releases stored no cause
 
 
 def _grade_line(item: Item, grading: bool) -> str:

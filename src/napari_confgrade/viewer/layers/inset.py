@@ -5,13 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 from qtpy.QtCore import QPointF, QRectF, QSize, Qt
-from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap
-from qtpy.QtWidgets import QLabel, QPushButton, QWidget
+from qtpy.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap
+from qtpy.QtWidgets import QHBoxLayout, QLabel, QPushButton, QVBoxLayout, QWidget
 
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.layers.canvas import View
 from napari_confgrade.viewer.layers.survey import CLOSE_POWER, Survey
-from napari_confgrade.viewer.widgets.basic import pixmap, row, stack, tooltip
 
 _LARGEST = QSize(190, 130)
 _UNSEEN = 0.55  # of its brightness
@@ -32,10 +31,8 @@ class Overview(QWidget):
         self._picture = QPixmap()
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setToolTip(
-            tooltip(
-                f"Bright parts have been on screen at {CLOSE_POWER}× or more since this window "
-                "was opened. Click or drag to go somewhere."
-            )
+            f"Bright parts have been on screen at {CLOSE_POWER}× or more since this window "
+            "was opened. Click or drag to go somewhere."
         )
 
     def renew(self, thumbnail: np.ndarray) -> None:
@@ -45,7 +42,11 @@ class Overview(QWidget):
             for pixels, cells in zip(thumbnail.shape, seen.shape, strict=False)
         )
         light = np.where(seen[np.ix_(rows, columns)], 1, _UNSEEN)
-        self._picture = pixmap((thumbnail * light[..., None]).astype(np.uint8))
+        lit = (thumbnail * light[..., None]).astype(np.uint8)
+        (height, width, _), rgb = lit.shape, QImage.Format.Format_RGB888
+        self._picture = QPixmap.fromImage(
+            QImage(lit.tobytes(), width, height, 3 * width, rgb).copy()
+        )
         size = self._picture.size().scaled(_LARGEST, Qt.AspectRatioMode.KeepAspectRatio)
         self.setFixedHeight(max(size.height(), 8))
         self.update()
@@ -88,7 +89,12 @@ class Inset(QWidget):
         self.setStyleSheet(_STYLE)
         self.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
         self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
-        stack(row(*buttons, spacing=2), self.overview, self.seen, into=self)
+        column, top = QVBoxLayout(self), QHBoxLayout()
+        column.setSpacing(2)
+        column.addLayout(top)
+        for layout, parts in (top, buttons), (column, (self.overview, self.seen)):
+            for part in parts:
+                layout.addWidget(part)
         self.layout().setContentsMargins(3, 3, 3, 3)
         view.moved.connect(self._place)
         self.renew()

@@ -13,7 +13,6 @@ from napari_confgrade.viewer.layers.microscope import Microscope
 from napari_confgrade.viewer.layers.overlays import Overlays
 from napari_confgrade.viewer.layers.ruler import Ruler
 from napari_confgrade.viewer.layers.survey import CLOSE_POWER
-from napari_confgrade.viewer.widgets.basic import button
 
 POWERS = {"Q": 2, "W": 10, "R": 20, "E": 40}
 _REST_MS = 300  # a view that only flew past was not looked at
@@ -64,7 +63,9 @@ class Instruments(QObject):
         self._view.discard(self.inset, self.ruler, self)
 
     def _add(self, key: str, text: str, tip: str, action: Callable[[], object]) -> None:
-        self.keys[key], self.buttons[key] = action, button(text, f"{tip} ({key})", action)
+        self.keys[key], self.buttons[key] = action, QPushButton(text)
+        self.buttons[key].setToolTip(f"{tip} ({key})")
+        self.buttons[key].clicked.connect(lambda *_: action())
         self.buttons[key].setFocusPolicy(Qt.FocusPolicy.NoFocus)
 
     def _lift_maps(self) -> None:

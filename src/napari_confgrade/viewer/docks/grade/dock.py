@@ -4,7 +4,6 @@ from typing import Any
 
 from qtpy.QtWidgets import QMainWindow, QProgressBar, QTabWidget
 
-from napari_confgrade.results.result import PROVISIONALLY
 from napari_confgrade.viewer.docks.deciding.bar import DecisionBar
 from napari_confgrade.viewer.docks.grade.answer import AnswerPanel
 from napari_confgrade.viewer.docks.grade.evidence import EvidencePanel
@@ -93,8 +92,7 @@ class GradeDock(Dock):
         session = self.session
         if progress := session.progress:
             count = f" {progress.done:,} of {progress.total:,}" if progress.total else "…"
-            detail = progress.detail.partition(PROVISIONALLY)[0]  # which blind mode must not show
-            return f"{progress.stage}{count}" + (f" ({detail})" if detail else "")
+            return f"{progress.stage}{count}" + (f" ({progress.detail})" if progress.detail else "")
         if session.concealed and session.slide:
             return "Blind mode: the model's grade and maps stay hidden until you have answered."
         if session.result or session.message:

@@ -1,6 +1,7 @@
 """Evaluating and calibrating the model in use, on the worklist's decisions or a label table."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,7 @@ class CheckPanel(QWidget):
 
     def _calibrate(self) -> None:
         target = self._target()
-        self._start(lambda *on: checking.calibrate(*on, target), self._calibrated)
+        self._start(partial(checking.calibrate, target=target), self._calibrated)
 
     def _start(
         self, make: Callable[..., Job], done: Callable[[Any], object], results: Path | None = None
@@ -85,12 +86,14 @@ class CheckPanel(QWidget):
         if not results and self.source.currentText() == _TABLE:
             given = self.form.read(model=model.address).model_dump(include=set(self.form.fields))
             return given | {"features": given["features"] or features}
-        if not results and not (folder := workspace.worklist.folder):
+        if not results and (folder := workspace.worklist.folder):
+            results = folder.store.folder
+        if not results:
             raise ConfgradeError(
                 "There are no decisions yet: open a folder in the Worklist and decide on some "
                 "slides, or choose a label table."
             )
-        return {"labels": results or folder.store.folder, "features": features}
+        return {"labels": results, "features": features}
 
     def _evaluated(self, written: tuple[Path, list[str]]) -> None:
         from napari_confgrade.evaluation.job import REPORT  # the job has imported it

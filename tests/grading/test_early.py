@@ -1,0 +1,51 @@
+"""The order of the tiles, the provisional grade, and the labelled tiles that look alike."""
+
+import numpy as np
+import pytest
+
+import napari_confgrade as cg
+from napari_confgrade.cohorts.sources import source_of
+from napari_confgrade.grading import previews, visiting
+from napari_confgrade.grading.grader import Memory
+from napari_confgrade.progress import finish
+from napari_confgrade.results.result import Preview, Settings
+from napari_confgrade.slides.tiling import Tiles
+
+
+@pytest.mark.parametrize("width", [25, 50, 89])
+def test_the_slide_is_covered_coarsely_then_the_screen_then_the_rest(width):
+    tiles = Tiles(np.column_stack(np.divmod(np.arange(60 * width), width)[::-1]) * 10.0, 10.0)
+    coarse, seen, *rest = visiting.stages(tiles, lambda: (100, 500, 200, 600))
+    assert sorted(np.concatenate([coarse, seen, *rest])) == list(range(len(tiles)))
+    assert len(coarse) <= 0.05 * len(tiles)
+    assert np.histogram2d(*tiles.xy[coarse].T, bins=4)[0].all()
+    assert len(seen) > 90 and (tiles.xy[seen] >= (100, 500)).all()
+
+
+def test_a_provisional_grade_comes_early_and_the_order_changes_no_result(
+    synthetic_cohort, monkeypatch, tmp_path
+):
+    model, path = cg.load_model("demo", exact=True), synthetic_cohort / "s03.tif"
+    plain = model.grade(path)
+    monkeypatch.setenv("CONFGRADE_CACHE", str(tmp_path))
+    for module in visiting, previews:
+        monkeypatch.setattr(module, "LARGE", 4)
+    monkeypatch.setattr(visiting, "_FEWEST_COARSE", 3)
+    job = model.steps(source_of(path), Settings(), memory=Memory())
+    result = finish(job, (steps := []).append)
+    first = next(step for step in steps if isinstance(step, Preview))
+    assert first.grade in model.grades and first.done == 3 < first.total
+    np.testing.assert_array_equal(result.maps.tiles.xy, plain.maps.tiles.xy)
+    np.testing.assert_allclose(result.maps.risks, plain.maps.risks, atol=1e-3)
+
+
+def test_similar_tiles_are_other_slides_of_that_grade_and_stay_out_of_the_model(
+    model, synthetic_cohort, tmp_path
+):
+    own = cg.load_model(model)
+    similar = own.similar_tiles(own.grade(synthetic_cohort / "s03.tif"))
+    assert "s03" not in set(similar.similar_slide)
+    assert similar.similar_grade.mode()[0] == "carcinoma"
+    results = own.grade_all(synthetic_cohort / "s03.tif", out=tmp_path / "results")
+    assert "carcinoma" in (results.export(similar=True) / "similar-tiles.csv").read_text()
+    assert not list(model.glob("*examples*"))
