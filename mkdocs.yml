@@ -38,6 +38,7 @@ nav:
   - How to:
       - reviewing.md
       - training.md
+      - importing.md
       - thresholds.md
       - my-lab.md
       - adapting.md
