@@ -20,7 +20,7 @@ jobs:
       id-token: write
     steps:
       - uses: actions/checkout@v4
-      - name: Check that the tag is the version
-        run: test "v$(pipx run hatchling version)" = "$GITHUB_REF_NAME"
       - run: pipx run build
+      - name: Check that the tag is the version
+        run: test -f "dist/napari_confgrade-${GITHUB_REF_NAME#v}.tar.gz"
       - uses: pypa/gh-action-pypi-publish@release/v1

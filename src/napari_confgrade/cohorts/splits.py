@@ -72,4 +72,4 @@ def whole_groups(groups: np.ndarray, share: float, *, seed: int, leaving: int = 
         if sizes[group] < 2 * missing and len(chosen) < len(names) - leaving:
             chosen.append(group)
             missing -= sizes[group]
-    return np.isin(groups, names[chosen or [sizes.argmin()]])
+    return np.isin(groups, names[chosen or [int(sizes.argmin())]])
