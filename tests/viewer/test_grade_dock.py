@@ -245,7 +245,8 @@ def test_the_tissue_mask_is_a_layer_that_follows_its_slider(viewer, grade, qtbot
     for position in 0, 20:
         grade.inputs.sensitivity.setValue(position)
         qtbot.waitUntil(lambda: "tissue" in viewer.layers, timeout=PATIENCE_MS)
-        areas.append(coloured(grade, "tissue") * np.prod(viewer.layers["tissue"].scale))
+        mask = viewer.layers["tissue"]
+        areas.append((mask.data[..., 3] > 0).sum() * np.prod(mask.scale))
     assert areas[0] == pytest.approx(6 * 224**2, rel=0.1) and areas[1] > 1.3 * areas[0]
 
 
@@ -314,16 +315,18 @@ def test_a_held_key_lifts_the_maps_and_the_ruler_measures(viewer, grade, run, qt
     assert ruler.text == "300 µm"
 
 
-def test_the_next_slide_takes_over_the_layers(viewer, grade, run, biopsies):
+def test_the_next_slide_takes_over_the_layers(viewer, grade, run, settle, biopsies):
     run(biopsies / "a.tif")
     layer, first = viewer.layers[0], grade.session.slide
-    run(biopsies / "d.tif")
+    grade.workspace.slides.open(biopsies / "d.tif", grade=True)
+    settle(grade)
     assert viewer.layers[0] is layer and layer.name == "d" and first.closed
     np.testing.assert_array_equal(
         layer.data[0][500:508, 900:908], grade.session.slide.read(0, 900, 500, 8, 8)
     )
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_a_classifier_is_imported_from_the_model_chooser(grade, qtbot, tmp_path):
     choose(grade.inputs.model, "Import")
     form = grade.importing.form

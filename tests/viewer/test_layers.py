@@ -15,8 +15,11 @@ def test_a_slide_is_closed_with_its_layer(viewer, dock, tmp_path):
     assert layer.metadata[SLIDE_KEY].closed
 
 
-def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(viewer, dock, tmp_path):
+def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(
+    viewer, dock, qtbot, tmp_path
+):
     grade, path = dock("Grade"), write_tiff(tmp_path / "a.tif", section())
+    qtbot.waitUntil(grade.isVisible)
     add_slide(viewer, path)
     answer, result = grade.answer, make_result(path=path)
     grade.session.result = made_unfamiliar(result)

@@ -10,7 +10,7 @@ from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.review.worklist import RESULTS_FOLDER
 from napari_confgrade.viewer.launch import arrange
 from tests.viewer.conftest import PATIENCE_MS, close_dock
-from tests.viewer.driving import choose
+from tests.viewer.driving import choose, coloured
 
 
 @pytest.fixture
@@ -70,9 +70,10 @@ def test_a_folder_is_reviewed_by_keyboard(
     keys("a")
     assert review.current.source.name == "b" and viewer.layers[0].name == "b"
     risk, result = viewer.layers["risk"], worklist.session.result
-    assert risk.visible and (risk.data[..., 3] > 0).sum() == result.observations.tiles
-    assert risk.translate == pytest.approx(result.maps.tiles.xy.min(axis=0)[::-1] + 111.5)
-    assert viewer.layers["regions"].text.values[0] == "1: low-grade"
+    assert risk.visible and coloured(worklist) == result.observations.tiles
+    corner = risk.translate - (risk.scale - 1) / 2
+    assert corner == pytest.approx(result.maps.tiles.xy.min(axis=0)[::-1])
+    assert worklist.workspace.overlays.labels.labels[0].text == "1: low-grade"
     keys(["t", *"=a s1", Qt.Key.Key_Return, "4", "s", "x"])
     assert verdicts(folder) == {
         "a": ("agree", "benign"),

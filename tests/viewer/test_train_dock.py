@@ -163,6 +163,7 @@ def test_grades_are_read_from_the_table_and_put_in_order(dock, qtbot, tmp_path):
     assert "put them in order" in train.message.text()
     assert train.form["tile_mpp"].line.placeholderText().startswith("0.5")
     grades = train.order.list.model()
+    assert [grades.index(row).data() for row in range(3)] == ["Well", "moderate", "poor"]
     grades.moveRow(QModelIndex(), 2, QModelIndex(), 0)  # what a drop does
     qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
-    assert train.found.text().endswith("Well: 2, moderate: 1, poor: 1") and not train.message.text()
+    assert train.found.text().endswith("poor: 1, Well: 2, moderate: 1") and not train.message.text()
