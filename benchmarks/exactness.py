@@ -15,17 +15,22 @@ from benchmarks.accuracy.spoiled import bag_of
 from scripts.train_colorectal_model import graded_tissues
 
 
-def cohorts(model: cg.Model) -> dict[str, list[tuple[str, cg.Result]]]:
-    """The same slides, and the same mixtures of their tiles, whatever the model's path."""
-    rng, wall = np.random.default_rng(0), []
+def bowel_wall(model: cg.Model) -> np.ndarray:
+    wall = []
     for row in graded_tissues(DATA).query("grade == 'benign'").itertuples():
         with contextlib.suppress(cg.SlideError):  # fat may show too little tissue
             path = DATA / "colorectal-tissues" / "images" / f"{row.slide}.jpg"
             wall.append(model.embed(path, mpp=row.mpp).vectors)
+    return np.vstack(wall)
+
+
+def cohorts(model: cg.Model) -> dict[str, list[tuple[str, cg.Result]]]:
+    """The same slides, and the same mixtures of their tiles, whatever the model's path."""
+    rng, wall = np.random.default_rng(0), bowel_wall(model)
     cases = [
         (c.grade, model.embed(SLIDES / f"{c.slide}.tif")) for c in read("colorectal").itertuples()
     ]
-    images, wall = DATA / "colorectal-external" / "images", np.vstack(wall)
+    images = DATA / "colorectal-external" / "images"
     away = [
         (row.grade, model.embed(next(images.glob(f"{row.slide}.*")), mpp=row.mpp))
         for row in read("colorectal-external").itertuples()

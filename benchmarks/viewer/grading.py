@@ -16,6 +16,7 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtTest import QTest
 
 from benchmarks.viewer.common import repeated_slide, seconds_until
+from benchmarks.viewer.tour import tour
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.viewer.launch import arrange, hasten_layer_removal
 
@@ -50,6 +51,14 @@ def main(model: str, scratch: Path) -> None:
         f"Stalls over {session.result.observations.tiles:,} tiles: "
         f"99th percentile {np.percentile(stalls, 99):.0f} ms, longest {stalls.max():.0f} ms"
     )
+
+    idle = tour(viewer)
+    other = repeated_slide(scratch / "other.tif", 50 * 448, 41 * 448, 0.5)
+    seconds_until(lambda: workspace.slides.open(other, grade=True), lambda: session.preview)
+    busy = tour(viewer)
+    assert session.progress, "the grading ended before the tour did"
+    print(f"A pan: {idle:.0f} ms when idle, and {busy / idle:.2f}× that while grading")
+    seconds_until(lambda: None, lambda: not workspace.busy)
 
     answers = []
     session.events.result.connect(lambda: answers.append(time.perf_counter()), priority=1)

@@ -67,7 +67,8 @@ def as_graph(network: nn.Module | bytes, side: int) -> bytes:
     """A module's graph is checked against the module itself. Raises ModelError."""
     if isinstance(network, bytes):
         return network
-    module = copy.deepcopy(network).cpu().float().eval()  # the caller's stays as it was
+    with torch.no_grad():  # or the copies of TorchScript's parameters would trace back to them
+        module = copy.deepcopy(network).cpu().float().eval()  # the caller's stays as it was
     images = torch.from_numpy(stained_noise(2, side)).permute(0, 3, 1, 2).contiguous() / 128 - 1
     try:
         with torch.no_grad():

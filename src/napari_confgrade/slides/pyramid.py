@@ -33,7 +33,7 @@ def warm(slide: Slide, side: int = 0) -> None:
     """
     for number, level in enumerate(slide.levels):
         if level is slide.levels[-1] or max(level.width, level.height) <= side:
-            _as_array(slide, number)[:]
+            _as_array(slide, number)[:, :, :]
 
 
 def _as_array(slide: Slide, level: int) -> zarr.Array:
@@ -64,6 +64,9 @@ class _LevelArray(zarr.Array):
                 assert isinstance(self.store, _LevelStore)
                 return self.store.read(Box(columns.start, rows.start, len(columns), len(rows)))
         return super().__getitem__(selection)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:, :, :], dtype)
 
 
 class _LevelStore(WrapperStore):

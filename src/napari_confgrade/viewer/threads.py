@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -65,6 +65,7 @@ class ThreadWorker(QObject):
         self.busy, self._yields = False, yields
         self._generation, self._throttle = 0, _Throttle()
         self._thread = ThreadPoolExecutor(1, "confgrade")
+        self._running: list[Future[None]] = []
         self._unpaused = threading.Event()
         self._unpaused.set()
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
@@ -103,7 +104,10 @@ class ThreadWorker(QObject):
                 ending = partial(failed, explain(error))
             self._posted.emit(generation, partial(self._end, ending))
 
-        self._thread.submit(work)
+        self._running = [self._thread.submit(work)]
+
+    def linger(self, seconds: float) -> None:
+        wait(self._running, seconds)
 
     def cancel(self) -> None:
         self._generation += 1

@@ -22,6 +22,9 @@ class FakeWorker:
     def start(self, job, *, done, failed, progress=None):
         self.task = job, done, failed, progress
 
+    def linger(self, seconds):
+        pass
+
     def cancel(self):
         self.task = None
 

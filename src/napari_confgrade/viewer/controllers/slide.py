@@ -18,6 +18,8 @@ from napari_confgrade.viewer.controllers.jobs import Opened, open_ahead, open_so
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
 
+_LINGER_SECONDS = 0.05
+
 
 class SlideController:
     opened = Signal(object, object)  # the slide that needs a layer, or None, and its pixel size
@@ -48,8 +50,10 @@ class SlideController:
         source = source if isinstance(source, Source) else source_of(source)
         self._session.awaiting_maps = True
         self._reset(source, store)
-        job = open_source(source, store, mpp, self._ahead.pop(source.path, None))
+        job = open_source(source, store, mpp, ahead := self._ahead.pop(source.path, None))
         self._opening.start(job, done=partial(self._opened, grade), failed=self._failed)
+        if ahead:  # or the docks would flash empty
+            self._opening.linger(_LINGER_SECONDS)
 
     def expect(self, sources: dict[Source, float | None]) -> None:
         """Open the slides that are likely to come next, and close those that no longer are."""

@@ -27,6 +27,9 @@ class Worker(Protocol):
     ) -> None:
         """Exactly one of `done` and `failed` is called later, unless the job is cancelled."""
 
+    def linger(self, seconds: float) -> None:
+        """Wait so long at most for the job, so that its answer comes before the next repaint."""
+
     def cancel(self) -> None:
         """The job stops at its next step, and nothing more is heard of it."""
 

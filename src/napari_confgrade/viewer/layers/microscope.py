@@ -19,7 +19,7 @@ class Microscope:
         self._hovered = ""
         self._camera.events.zoom.connect(self._update_text)
         viewer.cursor.events.position.connect(self._hover)
-        for signal in "slide", "settings", "result", "concealed", "overlays":
+        for signal in "slide", "settings", "result", "concealed", "overlays", "awaiting_maps":
             session.events[signal].connect(self._forget_tile)
 
     @property
@@ -63,8 +63,10 @@ class Microscope:
         self._update_text()
 
     def _update_text(self, _: object = None) -> None:
+        if self._session.awaiting_maps:  # each change of the text has napari lay out its overlays
+            return
         power = self.magnification if self._session.slide else None
         lines = [f"{power:.{0 if power >= 9.95 else 1}f}×" if power else "", self._hovered]
         text = "\n".join(filter(None, lines))
-        if text or self._text.visible:
+        if text != self._text.text:
             self._text.update({"text": text, "visible": bool(text), "box": True, "font_size": 8})

@@ -79,7 +79,8 @@ class Overlays:
         if not (maps and maps.tiles and kind and scale and slide):
             self._sheet, self._outlined, self._painted = None, None, {}
             self.labels.show_result(None)
-            if not session.awaiting_maps:  # else only hidden: napari is slow to make layers
+            # Else they stay with the last slide until it gives way: napari is slow to hide layers.
+            if not session.awaiting_maps:
                 self._remove(RISK, ATTENTION, REGIONS)
             self._update_visibility()
             return
@@ -121,6 +122,8 @@ class Overlays:
         self._update_visibility()
 
     def _update_visibility(self) -> None:
+        if self._session.awaiting_maps and not self._session.maps:
+            return
         kind = self._session.map_kind
         chosen = ATTENTION if kind and kind.shows == "attention" else RISK
         wanted = TISSUE if TISSUE in self._layers else chosen, REGIONS
@@ -154,7 +157,8 @@ class Overlays:
         if layer is None or layer not in self._viewer.layers:
             layer = self._add(REGIONS, self._viewer.add_shapes, None, ndim=2, opacity=1, **where)
         else:
-            layer.data = []
+            if layer.nshapes:
+                layer.data = []
             _place(layer, where)
         if paths:
             layer.add_paths(paths, edge_color=colours, edge_width=self._outline_width())

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from napari.layers import Image, Layer
 
 from napari_confgrade.slides.slide import Slide
@@ -57,13 +56,13 @@ class SlideLayers:
     def _refill(self, data: Any, options: dict[str, Any]) -> None:
         """Making a layer and removing one take napari far longer than reading a slide does."""
         layer, before = self.layer, self.layer.metadata[SLIDE_KEY]
-        layer.visible = False  # or each change below would read the slide anew
-        layer.metadata, layer.data = options["metadata"], data
-        for name in "name", "scale", "translate", "units":
-            if name == "units" or not np.array_equal(getattr(layer, name), options[name]):
-                setattr(layer, name, options[name])
+        layer.metadata, layer.data, layer.name = options["metadata"], data, options["name"]
+        if tuple(layer.scale) != options["scale"]:
+            layer.scale, layer.translate = options["scale"], options["translate"]
+        layer.units = options["units"]
         self.fit()
-        layer.visible = True
+        if not layer.visible:
+            layer.visible = True
         self._close_unless_shown(before)
 
     def picture(self) -> Any:
