@@ -1,5 +1,7 @@
 """Workers and timers on Qt's event loop."""
 
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +21,12 @@ from napari_confgrade.viewer.controllers.workers import explain
 T = TypeVar("T")
 _YIELD_SECONDS = 0.1
 _REPORT_MS = 500
+
+
+def _step_back() -> None:
+    """Let the window go first. Only Linux keeps a priority for a thread and its offspring."""
+    if sys.platform == "linux":
+        os.nice(10)
 
 
 class _Cancelled(BaseException):
@@ -64,7 +72,7 @@ class ThreadWorker(QObject):
         super().__init__()
         self.busy, self._yields = False, yields
         self._generation, self._throttle = 0, _Throttle()
-        self._thread = ThreadPoolExecutor(1, "confgrade")
+        self._thread = ThreadPoolExecutor(1, "confgrade", _step_back if yields else None)
         self._running: list[Future[None]] = []
         self._unpaused = threading.Event()
         self._unpaused.set()

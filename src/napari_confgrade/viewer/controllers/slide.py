@@ -28,7 +28,7 @@ class SlideController:
     def __init__(self, session: Session, loop: EventLoop, grading: GradingController) -> None:
         self._session, self._grading = session, grading
         self._opening, self._masking = loop.worker(), loop.worker()
-        self._expecting, self._ahead = loop.worker(yields=True), dict[str, Slide]()
+        self._expecting, self._ahead = loop.worker(), dict[str, Slide]()
         session.events.show_tissue.connect(self._find_tissue)
 
     @property
