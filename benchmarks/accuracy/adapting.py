@@ -16,7 +16,6 @@ import pandas as pd
 
 import napari_confgrade as cg
 from benchmarks.accuracy.cohorts import DATA, GRADES, held_out, print_table, read
-from scripts.train_colorectal_model import ENCODER
 
 TCGA = {
     "prostate": "1,2,3,4,5",
@@ -68,14 +67,11 @@ class Lab:
     def trial(self, chosen: pd.DataFrame, tested: pd.DataFrame, way: str) -> dict[str, float]:
         start = {"model": self.model}
         if way == "from nothing":
-            start = {"scale": GRADES, "encoder": ENCODER}
+            start = {"scale": GRADES, "encoder": self.model.info.encoder.name}
         model = cg.adapt(chosen.drop(columns="path"), mpp=self.mpp, **start, **self.where)
-        before, after = (
-            [each.grade(self.bags[slide]) for slide in tested.slide] for each in (self.model, model)
-        )
-        strangers = (
-            [] if "features" in self.where else [model.grade(bag) for bag in foreign(self.model)]
-        )
+        before = [self.model.grade(self.bags[slide]) for slide in tested.slide]
+        after = [model.grade(model.embed(path, mpp=self.mpp)) for path in tested.path]
+        strangers = [] if "features" in self.where else [model.grade(bag) for bag in foreign(model)]
         shutil.rmtree(model.folder.path)
         return {
             "before": np.mean([result.grade for result in before] == tested.grade),
@@ -114,13 +110,14 @@ def foreign(model: cg.Model) -> list[cg.Bag]:
 
 
 def other_hospitals(work: Path, draws: int) -> Iterator[list[object]]:
-    model, tissues = cg.load_model("colorectal"), read("colorectal-tissues")
+    """The newer built-in model has learned from the tissues, so the older one meets them."""
+    tissues = read("colorectal-tissues")
     tissues = tissues.assign(grade=tissues.tissue.map(TISSUES)).dropna()
-    for name, labels, mpp in (
-        ("colorectal-external", read("colorectal-external"), 0.62),
-        ("colorectal-tissues", tissues, 1),
+    for name, model, labels, mpp in (
+        ("colorectal-external", "colorectal", read("colorectal-external"), 0.62),
+        ("colorectal-tissues", "colorectal-v1", tissues, 1),
     ):
-        lab = Lab(name, model, labels, {"slides": DATA / name}, mpp)
+        lab = Lab(name, cg.load_model(model), labels, {"slides": DATA / name}, mpp)
         for count in 10, 20, 40:
             for way in "at random", "suggested", "from nothing":
                 yield lab.row(count, way, draws)
