@@ -237,6 +237,7 @@ def test_tridents_pt_files_hold_arrays_and_have_their_places_beside_them(tmp_pat
         file.create_dataset("coords", data=xy).attrs["patch_size_level0"] = 512
     found = read_features(find_features(tmp_path)["a"])
     assert (found.vectors.tolist(), found.xy.tolist()) == (vectors.tolist(), xy.tolist())
+    assert (found.tool, found.encoder, found.size) == ("trident", "uni", 512)
     torch.save(vectors.astype(object), tmp_path / "b.pt")
     with pytest.raises(SlideError):
         read_features(tmp_path / "b.pt")

@@ -223,3 +223,77 @@ def test_an_imported_model_is_evaluated_adapted_calibrated_and_audited(tmp_path)
     model.grade_all(slides, out=tmp_path / "results", mpp=1)
     state = confgrade("audit", tmp_path / "results", "--json").out
     assert json.loads(state)["state"] == "collecting"
+
+
+class Wrapped(ByColour):
+    def __init__(self, wrap):
+        super().__init__()
+        self.wrap = wrap
+
+    def forward(self, images):
+        return self.wrap(super().forward(images))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "batch"),
+    [
+        (lambda z: (z.argmax(1), z.softmax(1)), 1),
+        (lambda z: z, 4),
+        (lambda z: {"logits": z}, None),
+        (lambda z: (z.squeeze(), z.sum()), None),
+    ],
+)
+def test_scores_are_found_among_a_networks_outputs(slide, tmp_path, wrap, batch):
+    source = Wrapped(wrap)
+    source = as_onnx(tmp_path / "a.onnx", source, (batch, 3, SIDE, SIDE)) if batch else source
+    tiles, plain = (
+        cg.import_model(each, scale=SCALE, **FEEDING).grade(slide, mpp=1).tiles
+        for each in (source, ByColour())
+    )
+    np.testing.assert_allclose(tiles.p_mid, plain.p_mid, atol=1e-3)
+
+
+def test_options_that_contradict_the_network_are_refused(tmp_path):
+    with pytest.raises(cg.ModelError, match="network's order"):
+        cg.import_model(as_wsinfer(tmp_path / "theirs"), scale=SCALE, classes=SCALE)
+    with pytest.raises(cg.ModelError, match="no logits"):
+        cg.import_model(Wrapped(lambda z: z.softmax(1)), scale=SCALE, outputs="logits", **FEEDING)
+
+
+def graded_table(path, *, step=256, side=6, **columns):
+    y, x = step * np.indices((side, side)).reshape(2, -1)
+    pd.DataFrame({"x": x, "y": y} | columns).to_csv(path, index=False)
+    return cg.import_model(path, scale="benign,tumour").grade(path)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"benign_prob": 0.8, "tumour_prob": 0.2},
+        {"probability": 0.2},
+        {"benign": 0.8, "tumour": 0.2, "pred": "benign"},
+        {"prob_benign": 0.6, "prob_tumour": 0.15, "prob_tumour (necrotic)": 0.25},
+    ],
+)
+def test_other_headings_of_tile_scores(tmp_path, columns):
+    result = graded_table(tmp_path / "a.csv", **columns)
+    assert result.probabilities["tumour"] == pytest.approx(0.2, abs=1e-4)
+
+
+def test_tile_scores_of_doubtful_meaning_are_refused(tmp_path):
+    for columns in {"score_tumour": 5.5}, {"probability": 0.9, "pred": "benign"}:
+        with pytest.raises(cg.ConfgradeError, match="prob_"):
+            graded_table(tmp_path / "a.csv", **columns)
+    with pytest.raises(cg.ConfgradeError, match="count tiles"):
+        graded_table(tmp_path / "a.csv", step=1, prob_tumour=0.2)
+
+
+def test_a_solid_patch_that_is_too_small_to_decide_is_a_focus(tmp_path):
+    tumour = np.full((50, 50), 0.01)
+    tumour[::10, ::10] = 0.9
+    assert not graded_table(
+        tmp_path / "a.csv", side=50, prob_tumour=tumour.ravel()
+    ).observations.focus
+    tumour[21:23, 23:25] = 0.9
+    result = graded_table(tmp_path / "b.csv", side=50, prob_tumour=tumour.ravel())
+    assert result.grade == "benign" and "4 tiles" in result.observations.focus.name

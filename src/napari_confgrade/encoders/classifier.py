@@ -33,7 +33,7 @@ class Classifier(nn.Module):
             pixels = np.array([Image.fromarray(t).resize((side, side), bilinear) for t in pixels])
         images = (pixels / np.float32(255) - self._mean) / self._std
         images = images if self.channels_last else images.transpose(0, 3, 1, 2)
-        return run_graph(self.session, np.ascontiguousarray(images)).reshape(len(pixels), -1)
+        return run_graph(self.session, np.ascontiguousarray(images))
 
     def forward(self, pixels: Tensor) -> Tensor:
         raw, logits = self.raw(pixels.numpy()).astype(np.float32), self.outputs == "logits"

@@ -234,6 +234,11 @@ def _describe(
     size, encoder = _positive(tiling, "patch_size_level0"), _text(vectors.attrs, "encoder")
     if not size and not encoder:
         return ForeignFeatures(nothing)
+    return _of_trident(tiling, encoder)
+
+
+def _of_trident(tiling: Any, encoder: str | None) -> ForeignFeatures:
+    nothing, size = np.empty((0, 0), np.float32), _positive(tiling, "patch_size_level0")
     pixels, power = _side(tiling, "patch_size"), _positive(tiling, "target_magnification")
     tile_um = pixels * 10 / power if pixels and power else None  # 10× is nominally 1 µm/px
     return ForeignFeatures(nothing, None, size, "px", "trident", encoder, tile_um, pixels)
@@ -279,15 +284,15 @@ def _read_tensor(path: Path) -> ForeignFeatures:
 
 def _with_tridents_places(path: Path, vectors: np.ndarray) -> ForeignFeatures:
     """Its .pt files have no positions, but the patches folder beside theirs has."""
-    patches = path.absolute().parent.parent / "patches" / f"{path.stem}_patches.h5"
+    folder = path.absolute().parent
+    encoder = folder.name.removeprefix("features_") if folder.name.startswith("features_") else None
+    patches = folder.parent / "patches" / f"{path.stem}_patches.h5"
     with suppress(SlideError), _hdf5(patches) as file:
         coords = _dataset(patches, file, "coords")
         if coords is not None and coords.shape == (len(vectors), 2):
-            xy = _load(patches, coords, np.float64)
-            return ForeignFeatures(
-                vectors, xy, _positive(coords.attrs, "patch_size_level0") or _grid_step(xy)
-            )
-    return ForeignFeatures(vectors)
+            xy, found = _load(patches, coords, np.float64), _of_trident(coords.attrs, encoder)
+            return replace(found, vectors=vectors, xy=xy, size=found.size or _grid_step(xy))
+    return replace(_of_trident({}, encoder), vectors=vectors)
 
 
 def _check_shape(path: Path, shape: tuple[int, ...]) -> None:

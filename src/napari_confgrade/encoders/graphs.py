@@ -49,8 +49,10 @@ def open_graph(graph: bytes) -> Any:
 
 def run_graph(session: Any, images: np.ndarray) -> np.ndarray:
     """A tile at a time: integer scales span a batch, and no tile may depend on its neighbours."""
-    name = session.get_inputs()[0].name
-    return np.concatenate([session.run(None, {name: image[None]})[0] for image in images])
+    given = session.get_inputs()[0]
+    copies = given.shape[0] if isinstance(given.shape[0], int) else 1  # some fix their batch
+    runs = (session.run(None, {given.name: image[None].repeat(copies, 0)}) for image in images)
+    return np.stack([outputs[0].reshape(copies, -1)[0] for outputs in runs])
 
 
 def export(network: nn.Module, side: int) -> bytes:

@@ -23,9 +23,15 @@ _X, _Y = (
     [" ".join(f"{key} {key}px {key}um" for key in f"{_CORNER[a]} {_CENTRE[a]}".split())]
     for a in "xy"
 )
-_WIDTH, _HEIGHT = ["width w size tilesize patchsize"], ["height h"]
+_WIDTH, _HEIGHT = (
+    ["width w size tilesize patchsize widthpx widthum"],
+    ["height h heightpx heightum"],
+)
+_RIGHT, _BOTTOM = ["maxx xmax x1"], ["maxy ymax y1"]
 _NO_SCORES = {"", "slide", "slideid", "file", "filename", "index", "id", "tile", "tileid", "level"}
-_SCORE = re.compile(r"(prob|probability|p|score|logit)[ _:.-]+(.+)", re.IGNORECASE)
+_KIND, _GAP = "(?P<kind>prob|probability|p|score|logit)", "[ _:.-]+"
+_SCORES = f"{_KIND}{_GAP}(?P<name>.+)", f"(?P<name>.+){_GAP}{_KIND}", f"{_KIND}(?P<name>)"
+UNNAMED = "the class"  # of a lone column that is headed only as a probability
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,41 +69,70 @@ def is_tile_table(path: Path) -> bool:
 def read_tile_scores(path: Path) -> TileScores:
     """Raises ConfgradeError."""
     table = read_table(path, [*_X, *_Y, *_WIDTH, *_HEIGHT], [])
-    x, y, width, height = (table.find(None, s, "features") for s in (_X, _Y, _WIDTH, _HEIGHT))
+    places = [table.find(None, s, "features") for s in (_X, _Y, _WIDTH, _RIGHT, _HEIGHT, _BOTTOM)]
+    x, y, width, right, *_ = places
     if x is None or y is None:
         raise ConfgradeError(
             f"{table.name} has no tile positions among {table.headings()}: head them x and y."
         )
-    classes, probabilities = _scores(table, table.besides([x, y, width, height]))
+    classes, probabilities = _scores(table, table.besides(places))
     _check_no_thousands(table, [x, y])
     order, xy = np.argsort(classes), _numbers(table, [x, y])
     if len(np.unique(xy, axis=0)) < len(xy):
         raise ConfgradeError(
             f"{table.name} has the same tile more than once: give one table for each slide."
         )
+    if np.diff(np.unique(xy[:, 0])).max(initial=0) == 1 and not _in_um(table, x):
+        raise ConfgradeError(
+            f"In {table.name}, {table.headings([x, y])} count tiles: give their level-0 pixels."
+        )
+    size = None  # the grid's step stands in
+    if width is not None and _in_um(table, width) == _in_um(table, x):
+        size = float(np.median(_numbers(table, [width])))
+    elif right is not None:
+        size = float(np.median(np.diff(_numbers(table, [x, right]))))
     return TileScores(
         tuple(classes[k] for k in order),
         log_probabilities(probabilities[:, order]),
         xy,
-        size=None if width is None else float(np.median(_numbers(table, [width]))) or None,
+        size=size if size and size > 0 else None,
         centred=heading_key(table.header[x]).startswith(tuple(_CENTRE["x"].split())),
-        in_um=bool(re.search(r"[uμ]m\b|micron", fold(table.header[x]))),
+        in_um=_in_um(table, x),
     )
 
 
+def _in_um(table: Table, column: int) -> bool:
+    return bool(re.search(r"[uμ]m\b|micron", fold(table.header[column])))
+
+
+def _marked(table: Table, columns: list[int]) -> dict[int, re.Match[str]]:
+    """The columns that are headed as scores, in the first style that any has."""
+    for style in _SCORES:
+        if found := {c: m for c in columns if (m := re.fullmatch(style, fold(table.header[c])))}:
+            return found
+    return {}
+
+
 def _scores(table: Table, columns: list[int]) -> tuple[list[str], np.ndarray]:
-    marked = {c: found for c in columns if (found := _SCORE.fullmatch(table.header[c]))}
-    columns = [*marked] or [c for c in columns if heading_key(table.header[c]) not in _NO_SCORES]
-    classes = [fold(marked[c][2] if marked else table.header[c]) for c in columns]
-    if not columns or len(set(classes)) < len(classes):
+    marked = _marked(table, columns)
+    numeric = [c for c in columns if any(number(cell) is not None for cell in table.cells(c))]
+    others = {c for c in columns if heading_key(table.header[c]) not in _NO_SCORES} - {*marked}
+    # Beside a predicted class, a bare "probability" is that of whichever class it is.
+    if others and not any(found["name"] for found in marked.values()):
+        marked = {}
+    columns = [*marked] or [c for c in numeric if c in others]
+    classes = [(marked[c]["name"] or UNNAMED) if marked else fold(table.header[c]) for c in columns]
+    is_vague = not marked and len(others) > len(columns) == 1
+    if not columns or is_vague or len(set(classes)) < len(classes):
         raise ConfgradeError(
             f"{table.name} needs one column of scores for each class, headed prob_ and its name."
         )
-    scores, kinds = _numbers(table, columns), {found[1].lower() for found in marked.values()}
-    outside = scores.min() < 0 or scores.max() > 1
+    scores, kinds = _numbers(table, columns), {found["kind"] for found in marked.values()}
+    # A lone score may be a logit in one slide's table, and look like a probability in the next.
+    signed = len(columns) > 1 and scores.min() < 0
     if len(columns) > 1 and kinds != {"logit"} and are_probabilities(scores / 100):
         scores = scores / 100
-    elif kinds == {"logit"} or (kinds == {"score"} and outside):
+    elif kinds == {"logit"} or (kinds == {"score"} and signed):
         scores = softmax(scores, axis=1) if len(columns) > 1 else expit(scores)
     if not are_probabilities(scores):
         raise ConfgradeError(

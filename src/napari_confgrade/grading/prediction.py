@@ -1,6 +1,7 @@
 """From a bag to all that a model makes of it. Grading and validation both come through here."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -8,7 +9,7 @@ from scipy.special import log_softmax, softmax
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.encoders.cache import Bag
-from napari_confgrade.grading.focus import find_focus
+from napari_confgrade.grading.focus import SOLID, find_focus
 from napari_confgrade.models.correction import attention
 from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.heads.protocol import Reading
@@ -51,6 +52,7 @@ def predict(
     for number, tiles in enumerate(fragments):
         fragment_of_tile[tiles] = number
     grade = int(outputs.grades[0])
+    seek = partial(find_focus, grade, maps, fragments, fragment_risks)
     observations = Observations(
         tiles=len(kept),
         lost=bag.lost,
@@ -58,7 +60,7 @@ def predict(
         excluded_mm2=bag.excluded_mm2,
         agreeing=int((maps.risks[kept].argmin(axis=1) == grade).sum()),
         novelty=None,
-        focus=find_focus(grade, maps, fragments, fragment_risks, head.focus_margin),
+        focus=seek(head.focus_margin) or (seek(*SOLID) if head.kind == "tiles" else None),
     )
     if familiarity:
         novelty = np.full(len(bag), np.nan, np.float32)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,12 @@ from napari_confgrade.encoders.classifier import Classifier
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.foreign import read_features
 from napari_confgrade.encoders.registry import IMAGENET_MEAN, IMAGENET_STD
-from napari_confgrade.encoders.tile_scores import TABLE_SUFFIXES, is_tile_table, read_tile_scores
+from napari_confgrade.encoders.tile_scores import (
+    TABLE_SUFFIXES,
+    UNNAMED,
+    is_tile_table,
+    read_tile_scores,
+)
 from napari_confgrade.errors import ConfgradeError, ModelError
 from napari_confgrade.evaluation.runs import check_writable
 from napari_confgrade.grading.bags import describe_features
@@ -40,6 +45,7 @@ from napari_confgrade.wording import counted, listed, quoted
 
 _USUAL_SIDE = 224
 _FOCUS_ODDS = 64
+_SPELLINGS: tuple[Callable[[str], str], ...] = str.casefold, heading_key
 
 
 def import_model(
@@ -111,6 +117,9 @@ def _open(source: str | nn.Module, given: Feeding) -> Job[tuple[nn.Module | byte
         if given.tile_size not in (None, own.tile_size):
             template = "{name} says that tiles are {side} px: drop {tile_size}."
             raise ModelError.of("network_misfit", template, name=config.name, side=own.tile_size)
+        if given.classes != own.classes and {*(given.classes or ())} == {*(own.classes or ())}:
+            template = "{name} has the classes in the network's order: drop {classes}."
+            raise ModelError.of("wrong_outputs", template, name=config.name)
         given = changed(own, **given.model_dump())
     return (yield from networks.open_network(path)), given
 
@@ -165,11 +174,16 @@ def _match(classes: Sequence[str], scale: Scale | None) -> Job[tuple[Scale, np.n
             "The classes are {names}: give {scale}, with those that are grades, mildest first."
         )
         raise ConfgradeError.of("no_scale", template, names=names)
-    grades = np.array([_grade_of(name, scale) for name in classes])
-    if len(classes) == len(scale) == 2 and any(
-        f"not {a}" == b for a, b in (classes, classes[::-1])
-    ):
-        grades = np.where(grades == NO_GRADE, 1 - grades.max(), grades)
+    exact, loose = (np.array([_grade_of(n, scale, key) for n in classes]) for key in _SPELLINGS)
+    grades = np.where((exact == NO_GRADE) & ~np.isin(loose, exact), loose, exact)
+    is_pair = any(f"not {name}" in classes for name in classes)
+    if is_pair and len(classes) == len(scale) == 2:
+        if UNNAMED in classes:
+            grades[classes.index(UNNAMED)] = 1
+            template = "The one score is taken as the probability of {grade}."
+            yield Notice.of("one_probability", template, grade=quoted(scale.grades[1]))
+        if grades.max() != NO_GRADE:
+            grades = np.where(grades == NO_GRADE, 1 - grades.max(), grades)
     if lacking := [grade for k, grade in enumerate(scale.grades) if k not in grades]:
         template = "No class is named {lacking}: make {scale} of the classes {names}."
         lacks = listed(map(quoted, lacking))
@@ -183,12 +197,11 @@ def _match(classes: Sequence[str], scale: Scale | None) -> Job[tuple[Scale, np.n
     return scale, grades
 
 
-def _grade_of(name: str, scale: Scale) -> int:
-    for key in str.casefold, heading_key:  # "3+4" and "34", or "1+" and "1", may both be grades
-        keys = [key(grade) for grade in scale.grades]
-        if keys.count(key(name)) == 1 and (key is str.casefold or any(map(str.isalpha, name))):
-            return keys.index(key(name))
-    return NO_GRADE
+def _grade_of(name: str, scale: Scale, key: Callable[[str], str]) -> int:
+    keys = [key(grade) for grade in scale.grades]
+    # "3+4" and "34", or "1+" and "1", may both be grades.
+    is_safe = key is str.casefold or any(map(str.isalpha, name))
+    return keys.index(key(name)) if is_safe and keys.count(key(name)) == 1 else NO_GRADE
 
 
 def _write(

@@ -1,6 +1,7 @@
 """Any classifier as an ONNX graph, which is data: a model that holds one runs no program."""
 
 import copy
+import re
 import warnings
 import zipfile
 from pathlib import Path
@@ -16,10 +17,12 @@ from napari_confgrade.encoders.tile_scores import are_probabilities
 from napari_confgrade.encoders.views import stained_noise
 from napari_confgrade.errors import ModelError, cause_of
 from napari_confgrade.progress import Job, Notice
+from napari_confgrade.wording import quoted
 
 MAX_BYTES = 2_000_000_000  # what one ONNX file can hold
 _TRIAL_TILES = 6
 _TOLERANCE = 1e-3
+_FLOATS = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE
 
 
 def open_network(path: Path) -> Job[nn.Module | bytes]:
@@ -28,7 +31,9 @@ def open_network(path: Path) -> Job[nn.Module | bytes]:
         raise ModelError(f"{path.name} is over 2 GB: extract features with it, and train on those.")
     try:
         if not _is_torchscript(path):
-            graph = onnx.load(path, format="protobuf").SerializeToString()
+            model = onnx.load(path, format="protobuf")
+            yield from _keep_scores(model.graph)
+            graph = model.SerializeToString()
             open_graph(graph)
             return graph
         yield Notice.of(
@@ -47,6 +52,19 @@ def open_network(path: Path) -> Job[nn.Module | bytes]:
             "Weights alone are not enough: save the whole network with torch.jit.save or "
             "torch.onnx.export, or pass the module to import_model in Python."
         ) from error
+
+
+def _keep_scores(graph: onnx.GraphProto) -> Job[None]:
+    """Beside its scores, a graph may give a label or a vector."""
+    floats = [each for each in graph.output if each.type.tensor_type.elem_type in _FLOATS]
+    if not floats:
+        raise ValueError("it gives no scores")
+    kept = next((each for each in floats if re.search("(?i)logit|prob", each.name)), floats[0])
+    if len(floats) > 1:
+        template = "The network has several outputs, and {name} is taken for its scores."
+        yield Notice.of("output_assumed", template, name=quoted(kept.name))
+    for other in [each for each in graph.output if each.name != kept.name]:
+        graph.output.remove(other)
 
 
 def fixed_side(network: nn.Module | bytes) -> int | None:
@@ -78,7 +96,7 @@ def as_graph(network: nn.Module | bytes, side: int) -> bytes:
     try:
         scripted = isinstance(module, torch.jit.ScriptModule)
         graph = export(module if scripted else _Scores(module), side)
-        found = run_graph(open_graph(graph), images.numpy())
+        found = run_graph(open_graph(graph), images.numpy()).reshape(expected.shape)
         if not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE, equal_nan=True):
             raise ValueError("the graph gives other numbers")
     except Exception as error:
@@ -108,11 +126,15 @@ def kind_of_outputs(scores: np.ndarray, stated: str | None) -> str:
     if stated == "probabilities" and not certain:
         template = "The network's outputs are no probabilities that sum to 1: drop {outputs}."
         raise ModelError.of("no_probabilities", template)
+    if stated == "logits" and certain and scores.shape[1] > 1:
+        template = "The network's outputs sum to 1, so they are no logits: drop {outputs}."
+        raise ModelError.of("no_logits", template)
     if not stated and not certain and scores.min() >= 0 and scores.max() <= 1:
         raise ModelError.of(
             "unclear_outputs",
             "The network's outputs lie between 0 and 1 but do not sum to 1, as separate yes-or-no "
-            "answers would. If they are one class's score each, set {outputs} to logits.",
+            "answers would: save it without its last sigmoid. If it has none, set {outputs} to "
+            "logits.",
         )
     return stated or ("probabilities" if certain else "logits")
 
@@ -140,10 +162,13 @@ class _Scores(nn.Module):
 
 
 def _scores(output: object) -> Tensor:
-    """transformers' classifiers wrap their logits."""
-    if not isinstance(scores := getattr(output, "logits", output), Tensor):
+    """One tile's row. Classifiers may name their logits, or give other things after them."""
+    named = output.get("logits") if isinstance(output, dict) else output
+    if not isinstance(scores := named[0] if isinstance(named, tuple | list) else named, Tensor):
+        scores = getattr(output, "logits", None)
+    if not isinstance(scores, Tensor):
         raise TypeError(f"it returns a {type(output).__name__}, not one tensor of scores")
-    return scores
+    return scores.reshape(1, -1)
 
 
 def _is_torchscript(path: Path) -> bool:
