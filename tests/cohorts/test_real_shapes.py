@@ -83,7 +83,7 @@ def test_one_number_is_rounded_and_clipped_to_the_scale(save):
     counted_from_1 = save("slide,truth,pred\na,1,1.2\nb,2,2.4\nc,3,2.6\n")
     assert grades(counted_from_1)[0] == [0, 1, 2]
     with pytest.raises(ConfgradeError, match="from 1 or from 0"):
-        grades(save("slide,truth,pred\na,G1,1.2\nb,G2,2.4\nc,G3,2.6\n"), "G1,G2,G3")
+        grades(save("slide,truth,pred\na,low,1.2\nb,mid,2.4\nc,high,2.6\n"), "low,mid,high")
 
 
 @pytest.mark.filterwarnings("ignore")

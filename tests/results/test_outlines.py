@@ -44,6 +44,19 @@ def test_asaps_decimal_commas_and_the_slides_origin(tmp_path):
     assert found["one"].bounds == (10.5, 20, 210.25, 220)
 
 
+def test_asaps_groups_name_unnamed_outlines_and_may_be_holes(tmp_path):
+    drawn = (
+        f'<Annotation Name="Annotation 0" Type="Polygon" PartOfGroup="{group}">'
+        f"{corners('Coordinate', inset, inset, 100 - inset, 100 - inset)}</Annotation>"
+        for group, inset in (("metastases", 0), ("normal", 20))
+    )
+    (path := tmp_path / "a.xml").write_text(
+        f"<ASAP_Annotations>{''.join(drawn)}</ASAP_Annotations>"
+    )
+    lesion, hole = outlines.read_shapes(path, (0, 0)).shapes
+    assert (lesion.name, lesion.exclude, hole.exclude) == ("metastases", False, True)
+
+
 def test_imagescopes_holes_stay_in_their_layer_and_ellipses_fill_their_box(tmp_path):
     def region(name, vertices, kind=0, hole=0):
         return f'<Region Text="{name}" Type="{kind}" NegativeROA="{hole}">{vertices}</Region>'

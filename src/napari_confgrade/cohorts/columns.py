@@ -78,6 +78,12 @@ def find_ids(table: Table, columns: Columns) -> tuple[int | None, int | None]:
     return slide, None if patient == slide and columns.patient is None else patient
 
 
+def patient_columns(table: Table) -> list[int]:
+    """All that are headed as a patient's or a case's id."""
+    usual = " ".join(PATIENT).split()
+    return [column for column, name in enumerate(table.header) if heading_key(name) in usual]
+
+
 def patient_key(patient: str) -> str:
     """What the spellings of one id share. Spreadsheets turn 007 into 7, and pandas 7 into 7.0."""
     whole = re.fullmatch(r"([0-9]+)([.,]00?)?", key := fold(patient))

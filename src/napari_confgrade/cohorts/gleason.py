@@ -25,6 +25,12 @@ def is_sum(table: Table, column: int) -> bool:
     return is_gleason(table, column) and "7" in map(grade_key, set(table.cells(column)))
 
 
+def is_one_pattern(table: Table, column: int) -> bool:
+    """Whether it holds single Gleason patterns, which look like grade groups and are none."""
+    keys = {grade_key(cell) for cell in set(table.cells(column)) if not is_ungraded(cell)} - {"0"}
+    return is_gleason(table, column) and bool(keys) and keys <= {"3", "4", "5"}
+
+
 def pattern_columns(table: Table, free: Iterable[int]) -> tuple[int, int] | None:
     """The columns of the primary and the secondary pattern, if the table has one of each."""
     keys = {column: heading_key(table.header[column]) for column in free}

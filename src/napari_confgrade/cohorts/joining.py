@@ -2,9 +2,19 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
-from napari_confgrade.cohorts.columns import PATIENT, SLIDE, Columns, patient_key
+from napari_confgrade.cohorts.columns import (
+    GRADE,
+    PATIENT,
+    SLIDE,
+    TRUTH,
+    Columns,
+    patient_columns,
+    patient_key,
+)
+from napari_confgrade.cohorts.spelling import grade_key, is_ungraded
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.tables.reading import read_table
@@ -50,6 +60,7 @@ def join_slide_table(table: Table, source: Path | Frame, columns: Columns) -> tu
         places[key].append(place)
     pairs = [(row, place) for row, key in enumerate(_keys(table, patient)) for place in places[key]]
     table.take([row for row, _ in pairs])
+    _check_one_grade(table, slides, [place for _, place in pairs], columns.grade)
     headings = set(map(heading_key, table.header))
     added = [
         c for c in slides.besides({slide, owner}) if heading_key(slides.header[c]) not in headings
@@ -83,7 +94,28 @@ def _patient_columns(table: Table, slides: Table, given: str | None) -> tuple[in
                 columns=each.headings(),
             )
         found.append(column)
-    return found[0], found[1]
+    # Registries have several ids, of which the slide table may use any.
+    pairs = [found, *(() if given else product(patient_columns(table), patient_columns(slides)))]
+    shared = (p for p in pairs if {*_keys(table, p[0])} & {*_keys(slides, p[1])} - {""})
+    patient, owner = next(shared, found)
+    return patient, owner
+
+
+def _check_one_grade(table: Table, slides: Table, places: list[int], given: str | None) -> None:
+    """`places` has the slide table's row for each of the table's."""
+    graded = {*" ".join([TRUTH, *GRADE]).split()} if given is None else {heading_key(given)}
+    for column, own in product(table.besides(()), slides.besides(())):
+        key = heading_key(table.header[column])
+        if key in graded and key == heading_key(slides.header[own]):
+            cells = slides.cells(own)
+            differing = (
+                (place, own)
+                for cell, place in zip(table.cells(column), places, strict=True)
+                if not is_ungraded(cells[place]) and grade_key(cell) != grade_key(cells[place])
+            )
+            cause = f"grades that differ from their patients' in {table.name}"
+            remedy = "give it alone as the labels, or remove that column"
+            slides.refuse(differing, "several_columns", cause, remedy)
 
 
 def _keys(table: Table, column: int) -> list[str]:

@@ -2,10 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from napari_confgrade.cohorts.columns import PATIENT, Columns, find_ids, patient_key
+from napari_confgrade.cohorts.columns import (
+    PATIENT,
+    Columns,
+    find_ids,
+    patient_columns,
+    patient_key,
+)
 from napari_confgrade.cohorts.joining import join_slide_table
 from napari_confgrade.cohorts.matching import SourceIndex, stem_of
 from napari_confgrade.errors import ConfgradeError
@@ -46,11 +52,14 @@ def link_rows(table: Table, columns: Columns, files: Mapping[str, str] | None) -
     is_case = ids.patient is None and heading_key(table.header[ids.slide]) in _PATIENT_HEADINGS
     matches, begun = _matches(table, ids.slide, files, is_case or ids.slide == ids.patient)
     is_chosen = columns.slide is not None or columns.slide_table is not None
-    if not any(matches) and ids.patient is not None and not is_chosen:
-        # Registries number their samples in ways of their own, and name files by the patient.
-        by_patient, begun = _matches(table, ids.patient, files, is_patient=True)
-        if any(by_patient):
-            matches, ids = by_patient, Ids(ids.patient, ids.patient)
+    if not is_chosen and any(matches):
+        _check_no_row_numbers(table, ids, matches, files)
+    elif not is_chosen:
+        for other in _other_ids(table, ids):
+            found, by_beginning = _matches(table, other.slide, files, other.slide == other.patient)
+            if any(found):
+                matches, begun, ids, is_case = found, by_beginning, other, False
+                break
     _leave_out_unmatched(table, ids.slide, matches, files)
     matches = list(filter(None, matches))
     if not begun:
@@ -82,6 +91,43 @@ def _id_columns(table: Table, columns: Columns) -> Ids:
         table=table.name,
         columns=table.headings(),
     )
+
+
+def _other_ids(table: Table, ids: Ids) -> Iterator[Ids]:
+    """Registries have several ids, and only one of them names the files."""
+    if ids.patient is not None and ids.patient != ids.slide:
+        pairs = zip(table.cells(ids.patient), table.cells(ids.slide), strict=True)
+        heading = f"{table.header[ids.patient]} and {table.header[ids.slide]}"
+        both = table.add_column(heading, [f"{a}_{b}" if a and b else "" for a, b in pairs])
+        yield Ids(both, ids.patient)
+        table.header.pop()
+        yield Ids(ids.patient, ids.patient)
+    for column in patient_columns(table):
+        if column not in (ids.slide, ids.patient):
+            yield Ids(column, column if ids.patient is None else ids.patient)
+
+
+def _check_no_row_numbers(
+    table: Table, ids: Ids, matches: list[list[str]], files: Mapping[str, str]
+) -> None:
+    """An "ID" may only count the rows, where the files are named by the patients' numbers."""
+    if ids.patient is None or heading_key(table.header[ids.slide]) != "id":
+        return
+    if len(set(patients := table.cells(ids.patient))) < len(patients):
+        return
+    others = _beginning_with(patients, files, is_patient=True)
+    owners = {stem_of(name): row for row, names in enumerate(others) for name in names}
+    clash = any(
+        owners.get(stem_of(name), row) != row for row, names in enumerate(matches) for name in names
+    )
+    if clash and sum(map(bool, others)) >= sum(map(bool, matches)):
+        raise ConfgradeError.of(
+            "several_columns",
+            "Both {columns} in {table} match the files' names, and give them different rows: "
+            "name the right one with {slide_column}.",
+            columns=table.headings([ids.slide, ids.patient]),
+            table=table.name,
+        )
 
 
 def _matches(

@@ -27,7 +27,7 @@ def plain_order(names: Collection[str]) -> tuple[str, ...] | None:
     keys = {name: grade_key(name) for name in names}
     counted = {name: match for name, key in keys.items() if (match := _COUNTED.fullmatch(key))}
     roman = {name: match for name, key in keys.items() if (match := _ROMAN.fullmatch(key))}
-    clear = {name: -1 for name, key in keys.items() if _RUNG.get(key) == 0}
+    clear = {name: -1 for name in names if is_clear(name)}
     series = {match[1] for match in counted.values()}
     readings = [
         {name: _RUNG[key] for name, key in keys.items() if key in _RUNG},
@@ -39,6 +39,11 @@ def plain_order(names: Collection[str]) -> tuple[str, ...] | None:
         if len(set(ranks.values())) == len(names):
             return tuple(sorted(names, key=ranks.__getitem__))
     return None
+
+
+def is_clear(name: str) -> bool:
+    """Whether it is a word for no disease."""
+    return _RUNG.get(grade_key(name)) == 0
 
 
 def inline(names: Iterable[str]) -> str:

@@ -21,12 +21,15 @@ Kind = Literal["probabilities", "logits", "risks", "grade"]
 
 MIN_PROBABILITY = 1e-12
 MAX_SCORE = 1e9
+_ALIKE = 0.5  # the correlation that even the mildest grade's score and the worst's would need
 _WORDS: dict[Kind, str] = {
     "logits": r"logits?|log[ _]?p(rob[a-z]*)?",
     "risks": r"risks?|costs?",
     "probabilities": r"p|pr|prob[a-z]*|softmax",
 }
 SCORE_WORDS = "|".join([*_WORDS.values(), r"scores?|pred[a-z]*|out(puts?)?|conf(idence)?"])
+# A risk group, or the HER2 score, may be a truth.
+_PREDICTED = f"{_WORDS['logits']}|{_WORDS['probabilities']}|^scores?$|pred[a-z]*|out(puts?)?"
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,8 @@ def find_scores(
     if not given and kind is None and _are_rivals(table, found.family):
         raise ConfgradeError.of(
             "several_scores",
-            "{columns} in {table} rise and fall together, as two models' predictions would: name "
-            "one with {scores}. If each is one grade's, name both, mildest first.",
+            "{columns} in {table} rise and fall together, as several models' predictions would: "
+            "name one with {scores}. If each is one grade's, name them all, mildest first.",
             columns=table.headings(found.family.columns),
             table=table.name,
         )
@@ -75,7 +78,7 @@ def stem_columns(table: Table) -> list[int]:
         column
         for family in families(table, range(len(table.header)))
         if (column := columns.get(family.stem)) is not None
-        and not _says(family, SCORE_WORDS)
+        and not _says(family, _PREDICTED)
         and {*map(grade_key, head.cells(column))} & {*map(grade_key, family.labels)}
         and (_values(head, family) % 1 > 0).any()
     ]
@@ -85,9 +88,9 @@ def _are_rivals(table: Table, family: Family) -> bool:
     """One grade's score falls as the other's rises."""
     values = _values(table, family)
     values = values[np.isfinite(values).all(axis=1)]
-    if len(family.columns) != 2 or len(values) < 3 or not values.std(axis=0).all():
+    if len(values) < 3 or not values.std(axis=0).all():
         return False
-    return bool(np.corrcoef(values.T)[0, 1] > 0)
+    return bool(np.corrcoef(values.T).min() > (0 if len(family.columns) == 2 else _ALIKE))
 
 
 def _in_order(table: Table, found: Scores, *, listed_by_user: bool) -> Scores:

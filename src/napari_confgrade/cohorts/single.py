@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from scipy.special import expit
 
-from napari_confgrade.cohorts.order import scale_of_labels
+from napari_confgrade.cohorts.order import is_clear, scale_of_labels
 from napari_confgrade.cohorts.scores import MIN_PROBABILITY, SCORE_WORDS, Kind, read_score
-from napari_confgrade.cohorts.spelling import grades_named
+from napari_confgrade.cohorts.spelling import bare_key, grades_named
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
@@ -18,7 +19,9 @@ from napari_confgrade.wording import quoted
 
 _CALLED = re.compile(rf"(?<![a-z])(?!conf|cost)({SCORE_WORDS}|regression|yhat)(?![a-z])")
 _SHARPNESS = 4  # halfway between two cuts, a grade is then 55 times as likely as its neighbour
-_OFF_BY_ONE = 0.6
+_OFF_BY_ONE, _OFF_THE_SCALE = 0.6, 1.5
+_INVERTED, _FEWEST = 0.25, 10  # a share of right grades, and of how many slides
+_NO_GRADES = re.compile(r"(fold|seed|run|model|member|epoch)[\W_]*\d+")
 
 
 @dataclass(frozen=True)
@@ -81,13 +84,32 @@ def single_risks(table: Table, single: Single, kind: Kind | None, truth: np.ndar
         raise ConfgradeError.of("unknown_kind", template, **said)
     if yes_or_no and kind == "logits":
         return _of_probability(table, single, expit(values))
+    if (
+        yes_or_no
+        and kind == "probabilities"
+        and not bounded
+        and 0 <= min(values) < max(values) <= 100
+    ):
+        return _of_probability(table, single, values / 100)
     if yes_or_no and bounded and (kind == "probabilities" or not (kind or named_logit)):
-        return _of_probability(table, single, values)
+        risks = _of_probability(table, single, values)
+        if (
+            not kind
+            and len(truth) >= _FEWEST
+            and (risks.argmin(axis=1) == truth).mean() < _INVERTED
+        ):
+            template = (
+                "{column} in {table} is nearly always wrong, so it may be the other grade's "
+                "probability: head it prob_ and its grade, or give {kind} probabilities."
+            )
+            raise ConfgradeError.of("unknown_kind", template, **said)
+        return risks
     if kind == "grade" or not (kind or bounded or yes_or_no):
         return _of_number(table, single, values, truth)
     if yes_or_no:
         template = (
-            "{column} in {table} is no probability: give {kind} logits, or grade if it is one."
+            "{column} in {table} is not between 0 and 1: give {kind} logits, grade, or "
+            "probabilities if it is in percent."
         )
     else:
         template = (
@@ -97,11 +119,20 @@ def single_risks(table: Table, single: Single, kind: Kind | None, truth: np.ndar
     raise ConfgradeError.of("unknown_kind", template, **said)
 
 
+def _grade_in(heading: str, scale: Scale) -> int:
+    """The one of two grades that a heading names, or else the worse."""
+    words = re.findall(r"[^\W_]+\+?", _NO_GRADES.sub("", fold(heading[:200])))[:12]
+    phrases = [" ".join(words[a:b]) for a, b in combinations(range(len(words) + 1), 2)]
+    named = grades_named(phrases, scale)
+    if not named:
+        return int(not any(word in ("0", "neg", "non", "not") or is_clear(word) for word in words))
+    phrase = max(sorted(named), key=len)
+    denied = any(f"{word} {phrase}" in phrases for word in ("no", "non", "not"))
+    return named[phrase] ^ denied
+
+
 def _of_probability(table: Table, single: Single, values: np.ndarray) -> np.ndarray:
-    label = _CALLED.sub("", fold(table.header[single.column])).strip(" _-.:()[]=")
-    label = re.sub(r"^(of|class)[ _]*", "", label)
-    grade = grades_named([label], single.scale).get(label)
-    grade = {"0": 0}.get(label, 1) if grade is None else grade
+    grade = _grade_in(table.header[single.column], single.scale)
     template = "Took {column} in {table} as the probability of {grade}, with the cut at 0.5."
     name, column = quoted(single.scale.grades[grade]), table.headings([single.column])
     table.notes.append(
@@ -113,18 +144,26 @@ def _of_probability(table: Table, single: Single, values: np.ndarray) -> np.ndar
 
 def _of_number(table: Table, single: Single, values: np.ndarray, truth: np.ndarray) -> np.ndarray:
     grades, column = single.scale.grades, table.headings([single.column])
-    numerals = np.array([number(grade) for grade in grades], float)
+    numerals = np.array([number(bare_key(grade)) for grade in grades], float)
     positions = np.arange(len(grades))
-    if not (np.diff(numerals) > 0).all():
-        numerals = positions
-        if values.mean() - truth.mean() > _OFF_BY_ONE:
-            raise ConfgradeError.of(
-                "unnamed_numbers",
-                "{column} in {table} may count the grades from 1 or from 0: write the true "
-                "grades as the numbers that the model predicts, and give those as the {scale}.",
-                column=column,
-                table=table.name,
-            )
+    if (np.diff(numerals) > 0).all():
+        own, from_zero = abs(values.mean() - [numerals[truth].mean(), truth.mean()])
+        doubtful = number(grades[-1]) is None and from_zero < own
+    else:
+        numerals, doubtful = positions, values.mean() - truth.mean() > _OFF_BY_ONE
+    if np.median(abs(values - values.clip(numerals[0], numerals[-1]))) > _OFF_THE_SCALE:
+        template = (
+            "Most of {column} in {table} is far off the scale: name the grades with {scores}."
+        )
+        raise ConfgradeError.of("bad_scores", template, column=column, table=table.name)
+    if doubtful:
+        raise ConfgradeError.of(
+            "unnamed_numbers",
+            "{column} in {table} may count the grades from 1 or from 0: write the true "
+            "grades as the numbers that the model predicts, and give those as the {scale}.",
+            column=column,
+            table=table.name,
+        )
     # Past either end it goes on at one step to the unit: further from the last cut is surer.
     inside = values.clip(numerals[0], numerals[-1])
     place = np.interp(inside, numerals, positions) + (values - inside).clip(-3, 3)

@@ -11,6 +11,7 @@ _FILLER = re.compile(
     r"(?<=[^\W\d_])[ _.\u2010–-]+(?=\w)|(?<=\d)[ _.\u2010–-]+(?=[^\W\d_])|\.$| ?(?=\+)|(?<=\+) "
 )
 _PREFIX = re.compile(r"^(isup)?(gradegroup|grade|group|class|type|gg|g(?=\d))?")
+_GLOSS = re.compile(r"(?<=^g\d)[ :,(–-]+[a-z ]*differentiated\)?$")
 _DYSPLASIA = re.compile(r"(?:(low|high)(?:grade)?(?:dysplasia)?|(l|h)gd?)")
 _UNGRADED = re.compile(
     r"(g|grade)x(cannotbe(assessed|determined))?|ungraded|ungradable|cannotbe(assessed|determined)"
@@ -37,6 +38,11 @@ def grade_key(text: str) -> str:
     return key
 
 
+def bare_key(text: str) -> str:
+    """Without what only says that it is a grade: 2 for "G2: moderately differentiated"."""
+    return _PREFIX.sub("", grade_key(_GLOSS.sub("", fold(text[:200]))))
+
+
 def is_ungraded(text: str) -> bool:
     """Whether a cell is empty, a placeholder, or says that no grade could be given, as GX does."""
     return is_missing(text) or bool(_UNGRADED.fullmatch(re.sub(r"[\W_]", "", fold(text[:200]))))
@@ -44,7 +50,7 @@ def is_ungraded(text: str) -> bool:
 
 def grades_named(texts: Iterable[str], scale: Scale) -> dict[str, int]:
     """The grade that each text names, for those that name exactly one."""
-    spellings = (fold, grade_key, lambda text: _PREFIX.sub("", grade_key(text)))
+    spellings = fold, grade_key, bare_key
     found: dict[str, int] = {}
     rest = set(texts) - {""}
     for spell in spellings:
@@ -60,4 +66,4 @@ def grades_named(texts: Iterable[str], scale: Scale) -> dict[str, int]:
 
 def is_numbered(scale: Scale) -> bool:
     """Whether the scale has numbers of its own, so that a number cannot mean a position."""
-    return any(_PREFIX.sub("", grade_key(grade)).isdecimal() for grade in scale.grades)
+    return any(bare_key(grade).isdecimal() for grade in scale.grades)

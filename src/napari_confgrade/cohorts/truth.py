@@ -4,7 +4,13 @@ import re
 from collections.abc import Collection
 
 from napari_confgrade.cohorts.columns import GRADE, TRUTH
-from napari_confgrade.cohorts.gleason import is_gleason, is_isup, is_sum, pattern_columns
+from napari_confgrade.cohorts.gleason import (
+    is_gleason,
+    is_isup,
+    is_one_pattern,
+    is_sum,
+    pattern_columns,
+)
 from napari_confgrade.cohorts.grades import fits
 from napari_confgrade.cohorts.spelling import grade_key, grades_named
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
@@ -14,8 +20,8 @@ from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, 
 
 _GRADE_WORD = re.compile("grade|grading|isup|differentiation")
 _OTHER_WORD = re.compile(
-    r"pred|model|auto|^ai|ai$|prob|score|rater|reader|observer|pathologist|\d|primary|secondary"
-    "|gleason(?!(grade)?group)|pattern|system|date|graded|grader|upgrade|lowgrade|highgrade"
+    r"pred|model|auto|^ai|ai$|prob|(?<!isup)score|rater|reader|observer|pathologist|\d|primary|secondary"
+    "|gleason(?!(grade)?group)|pattern|system|date|graded|grader(?!e)|upgrade|lowgrade|highgrade"
 )
 
 
@@ -69,11 +75,21 @@ def _fitting(table: Table, scale: Scale) -> int | None:
         if not found and is_isup(scale) and pattern_columns(table, table.besides(())):
             # The user's own column of grades goes first, however badly it is spelt.
             usual = [column for column in usual if not is_gleason(table, column)]
-            if all(_is_empty(table, c) or _is_free_text(table, c, scale) for c in usual):
+            if all(_is_yes_or_no(table, c, scale) or _is_free_text(table, c, scale) for c in usual):
                 return None
         found = found or _that_fit(table, _lookalikes(table), scale) or usual
         found = _without_gleason(table, found) if is_isup(scale) else found
     column = _only(table, found, "grade_column", scale)
+    if column is not None and is_isup(scale) and is_one_pattern(table, column):
+        raise ConfgradeError.of(
+            "gleason_pattern",
+            "{column} in {table} holds single Gleason patterns, which are no ISUP grades: write "
+            "both, as in 3+4, or name a column of grade groups with {grade_column}.",
+            column=table.headings([column]),
+            table=table.name,
+        )
+    if column is not None:
+        _note_dissent(table, column, scale)
     rivals = [other for other in usual if other not in found and not _is_empty(table, other)]
     if column is not None and (rivals or column not in usual):
         table.notes.append(
@@ -92,7 +108,33 @@ def _fitting(table: Table, scale: Scale) -> int | None:
 def _that_fit(table: Table, columns: list[int], scale: Scale) -> list[int]:
     # Benign slides' sums of 0 may outnumber the others, and are on the scale.
     sums = [column for column in columns if is_isup(scale) and is_sum(table, column)]
-    return [column for column in columns if column not in sums and fits(table, column, scale)]
+    others = (c for c in columns if c not in sums and not _is_yes_or_no(table, c, scale))
+    return [column for column in others if fits(table, column, scale)]
+
+
+def _is_yes_or_no(table: Table, column: int, scale: Scale) -> bool:
+    """Whether it holds nothing, or only 0 and 1 where there are more grades."""
+    keys = {grade_key(cell) for cell in set(table.cells(column)) if not is_missing(cell)}
+    return not keys or (len(scale) > 2 and keys == {"0", "1"})
+
+
+def _note_dissent(table: Table, column: int, scale: Scale) -> None:
+    own = _meaning(table.cells(column), scale)
+    others = [c for c in _lookalikes(table) if c not in _candidates(table)]
+    others = others if scale is DEFAULT_SCALE else _that_fit(table, others, scale)
+    if others := [
+        c for c in others if not _is_empty(table, c) and _meaning(table.cells(c), scale) != own
+    ]:
+        table.notes.append(
+            Message(
+                "grade_column_assumed",
+                "Took the grades in {table} from {column}, and not the other ones in {others}; "
+                "{grade_column} names another.",
+                table=table.name,
+                column=table.headings([column]),
+                others=table.headings(others),
+            )
+        )
 
 
 def _without_gleason(table: Table, columns: list[int]) -> list[int]:

@@ -1,5 +1,6 @@
 """ASAP's and ImageScope's XML outlines, as the GeoJSON features that they amount to."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -29,14 +30,16 @@ def xml_features(content: bytes) -> list[Json]:
 
 
 def _asap(root: Element) -> Iterator[Json]:
+    groups = {each.get("PartOfGroup", "").lower() for each in root.iter("Annotation")}
+    holes = _HOLE_GROUPS | ({"normal"} if groups == {"metastases", "normal"} else set())
     for each in root.iter("Annotation"):
         corners = sorted(each.iter("Coordinate"), key=lambda corner: int(corner.get("Order", 0)))
         points = [] if each.get("Type", "").lower() in _NO_AREA else list(map(_point, corners))
         group = each.get("PartOfGroup", "")
-        group = "Ignore" if group.lower() in _HOLE_GROUPS else group.replace("None", "")
-        yield _feature(
-            shapely.Polygon(points if len(points) > 2 else None), each.get("Name"), group
-        )
+        group = "Ignore" if group.lower() in holes else group.replace("None", "")
+        name = each.get("Name", "")
+        name = group if re.fullmatch(r"Annotation \d+", name) and group.strip("_012") else name
+        yield _feature(shapely.Polygon(points if len(points) > 2 else None), name, group)
 
 
 def _imagescope(layer: Element) -> Iterator[Json]:
@@ -44,6 +47,8 @@ def _imagescope(layer: Element) -> Iterator[Json]:
     holes = [enclosed(area) for region, area in regions if region.get("NegativeROA") == "1"]
     if len(holes) > _MAX_HOLES:
         raise ValueError("too many holes")
+    if len(holes) == len(regions):  # with nothing to be holes in, they are counted as passed over
+        yield from (_feature(shapely.Polygon(), None, "") for _ in holes)
     for region, area in regions:
         if region.get("NegativeROA") != "1":
             # An island within a hole is no part of that hole.

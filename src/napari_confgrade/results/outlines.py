@@ -152,7 +152,9 @@ def _read_xml(path: Path) -> list[Json]:
         return xml_features(path.read_bytes())
     except DefusedXmlException as error:
         raise _refusal(path, "declares a document type or entities", remedy) from error
-    except (*_MALFORMED, ParseError, shapely.errors.ShapelyError) as error:
+    except ParseError as error:
+        raise _refusal(path, f"is no XML in UTF-8 ({error})", remedy) from error
+    except (*_MALFORMED, shapely.errors.ShapelyError) as error:
         raise _refusal(path, "holds no outlines that can be read", remedy) from error
 
 

@@ -16,6 +16,7 @@ from napari_confgrade.wording import listed, quoted
 HEADER_ROWS = 100
 _TOTALS = {"total", "totals", "grandtotal", "sum", "mean", "average", "summe", "gesamt"}
 _UNIT = re.compile(r"(\(.*\)|\[.*\]|[-:]+)?")
+_ABOUT = re.compile("readme|(data)?dictionary|codebook|legend")  # sheets that list the headings
 _REGISTRY_CODE = re.compile(r"(cde_id:.*)?", re.IGNORECASE)
 
 
@@ -50,6 +51,10 @@ def read_table(
 def _read_file(path: Path, known: Mapping[str, int], title: str | None) -> Table:
     found = open_sheets(path, title)
     fits, header_rows = zip(*(_find_header(sheet, known) for sheet in found), strict=True)
+    fits = tuple(
+        fit % 1 if _ABOUT.fullmatch(heading_key(sheet.name or "")) else fit
+        for sheet, fit in zip(found, fits, strict=True)
+    )
     best = fits.index(max(fits))
     table = _read_below(path.name, found[best], header_rows[best])
     rivals = [
@@ -125,6 +130,7 @@ def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) ->
             table.numbers.append(row_number)
             if len(table.rows) > limits.MAX_ROWS:
                 raise too_large(name, f"{limits.MAX_ROWS:,} rows")
+    _join_second_header(table)
     while table.header and not table.header[-1]:
         table.header.pop()
     if len(table.header) * len(table.rows) > limits.MAX_CELLS:
@@ -135,6 +141,18 @@ def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) ->
             Message("rows_left_out", template, rows=rows_named(comments), table=name)
         )
     return table
+
+
+def _join_second_header(table: Table) -> None:
+    """A heading that is merged over several columns has their own headings in the next row."""
+    header, below = table.header, (table.rows[1:] and table.rows[0][: len(table.header)])
+    spanned = {c for c in range(1, len(header)) if not header[c] and any(header[:c])}
+    filled = {column for column, cell in enumerate(below) if cell}
+    is_data = any(number(below[c]) is not None or not {c, c + 1} & spanned for c in filled)
+    if filled & spanned and not is_data:
+        for column in sorted(filled, reverse=True):
+            header[column] = f"{next(filter(None, header[column::-1]), '')} {below[column]}"
+        table.leave_out([not index for index in range(len(table.rows))], "the rest of the headings")
 
 
 def _drop_subheaders(table: Table, known: Collection[str]) -> None:
