@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
@@ -51,3 +53,16 @@ def test_wild_slides_in_a_lab_do_not_open_it_to_anything():
     bags = [tiles(6, slide) + rng.normal(size=32) for slide in range(20)]
     widened = home.with_lab(bags, np.arange(20), cut)
     assert widened.novelty(tiles(50, 3) + rng.normal(0, 0.5, 32)).min() > cut
+
+
+def test_tissue_that_a_lab_does_not_explain_stays_unfamiliar():
+    rng = np.random.default_rng(0)
+    home, shift = Familiarity.fit(rng.normal(size=(400, 800))), rng.normal(size=800)
+    cut = 1.1 * np.median(home.novelty(rng.normal(size=(100, 800))))
+    bags = [rng.normal(0, 1.2, (10, 800)) + shift for _ in range(20)]
+    widened, other = home.with_lab(bags, np.arange(20), cut), rng.normal(0, 1.1, (100, 800))
+    other += 0.6 * shift
+    assert np.median(widened.novelty(rng.normal(0, 1.2, (100, 800)) + shift)) < cut
+    assert np.median(widened.novelty(other)) > cut
+    two_limits = replace(widened.labs[0], scales=widened.labs[0].scales[:2])
+    assert np.median(replace(widened, labs=(two_limits,)).novelty(other)) < cut

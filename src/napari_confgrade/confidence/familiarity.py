@@ -19,7 +19,9 @@ class Lab:
     """Another lab's tiles, as two subspaces with a limit each. A tile must be near both.
 
     One spans the lab's standardised vectors, and one what the training axes leave of them.
-    Each holds its mean, then its axes. At both limits a tile's novelty is the model's cut.
+    Each holds its mean, then its axes. A third limit is on the share of a tile's novelty that the
+    lab leaves unexplained, which is high for other tissue that was only a little unfamiliar.
+    At a limit, a tile's novelty is the model's cut. Older models have the first two alone.
     """
 
     whole: np.ndarray
@@ -27,8 +29,10 @@ class Lab:
     scales: np.ndarray
 
     def distances(self, whole: np.ndarray, rest: np.ndarray) -> np.ndarray:
-        """(2, tiles), for standardised vectors and their residuals."""
-        return np.stack([_distance(whole, self.whole), _distance(rest, self.rest)])
+        """(limits, tiles), for standardised vectors and their residuals."""
+        left = _distance(rest, self.rest)
+        share = left / np.square(rest).mean(axis=1).clip(1e-12)
+        return np.stack([_distance(whole, self.whole), left, share])[: len(self.scales)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,13 +75,14 @@ class Familiarity:
         folds = np.unique(patients, return_inverse=True)[1] % _LAB_FOLDS
         unseen = []
         for fold in np.unique(folds):
-            lab = fitted(folds != fold, np.ones((2, 1)))
+            lab = fitted(folds != fold, np.ones((3, 1)))
             unseen += [lab.distances(*projected[slide]) for slide in np.flatnonzero(folds == fold)]
         whole = _LAB_MARGIN * np.quantile(
             np.concatenate([tiles[0] for tiles in unseen]), _LAB_SHARE
         )
-        rest = _LAB_MARGIN * np.quantile([np.median(tiles[1]) for tiles in unseen], _LAB_SHARE)
-        limits = np.array([[whole], [min(rest, _LAB_SLACK * cut)]]).clip(1e-6 * cut)
+        medians = [np.median(tiles[1:], axis=1) for tiles in unseen]
+        rest, share = _LAB_MARGIN * np.quantile(medians, _LAB_SHARE, axis=0)
+        limits = np.array([[whole], [min(rest, _LAB_SLACK * cut)], [share]]).clip(1e-6 * cut)
         return replace(self, labs=(*self.labs, fitted(folds >= 0, cut / limits)))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
