@@ -11,7 +11,14 @@ import pytest
 import tifffile
 from PIL import Image
 from qtpy.QtCore import QPoint, Qt
-from qtpy.QtWidgets import QAbstractButton, QApplication, QFileDialog, QScrollArea, QTabBar
+from qtpy.QtWidgets import (
+    QAbstractButton,
+    QApplication,
+    QFileDialog,
+    QLineEdit,
+    QScrollArea,
+    QTabBar,
+)
 
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.review.decisions import DecisionLog
@@ -37,6 +44,10 @@ class User:
         self.window, self.workspace = start.window(), start.workspace
         self.qtbot.waitUntil(lambda: len(frames_in(self.window)) == 7)
         self.window.resize(*map(int, self.size.split("x")))
+        for frame in frames_in(self.window).values():  # or what is typed would be decisions
+            for field in frame.findChildren(QLineEdit):
+                taker = field.focusProxy() or field
+                assert taker.focusPolicy() & Qt.FocusPolicy.ClickFocus, taker.toolTip()
         self.wait()
 
     def quit(self):
@@ -79,7 +90,10 @@ class User:
         raise AssertionError(f"no tab {title}")
 
     def type(self, field, text):
+        self.window.activateWindow()
+        self.qtbot.waitUntil(self.window.isActiveWindow)
         self.qtbot.mouseClick(self.reach(field), LEFT)
+        assert field.hasFocus()
         self.qtbot.keyClick(field, "a", Qt.KeyboardModifier.ControlModifier)
         self.qtbot.keyClicks(field, text)
         self.qtbot.keyClick(field, Qt.Key.Key_Return)

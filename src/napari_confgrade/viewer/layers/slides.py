@@ -112,6 +112,7 @@ class SlideLayers:
     def _hide_others(self) -> None:
         for layer in self._slide_layers():
             layer.visible = layer is self.layer
+        self.layer.help = self._viewer.help = ""  # napari would offer 2, which is a grade here
         show_scale_bar(self._viewer)
 
     def _removed(self, event: Any) -> None:

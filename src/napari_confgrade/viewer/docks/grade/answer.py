@@ -39,7 +39,10 @@ _FLAG_TIP = (
 def in_plain_words(result: Result) -> str:
     """What the model makes of the slide and what the flag asks of the reader, with no figure."""
     if result.unfamiliar:
-        return "This tissue is unlike what the model learned from. Read the slide yourself."
+        return (
+            "This tissue is unlike what the model learned from. Read the slide yourself. If most "
+            "of your slides get this, adapt the model under My lab."
+        )
     if result.confidence >= CLEAR_CONFIDENCE:
         view = f"The model favours {result.grade} over {result.runner_up}"
     else:

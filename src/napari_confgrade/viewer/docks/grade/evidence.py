@@ -85,7 +85,7 @@ class EvidencePanel(QWidget):
             best = probabilities(maps.risks[tiles], temperature)[:, grade].max()
             name = result.scale.grades[grade]
             self.headings[line].setText(
-                f"Tiles that it takes for {name}"
+                f"Most like {name}, by its guess"
                 if result.unfamiliar
                 else f"Most like {name} (up to {best:.0%})"
             )

@@ -16,11 +16,13 @@ class FindingEditor(QWidget):
         super().__init__()
         self._workspace = workspace
         self._shape: Shape | None = None
+        self._saved = "", "", ""
         self.name, self.note = line("Name", "The region's name."), line("Note", "")
         self.grade, self.size = choice("Your own grade for this region."), Text()
         self.save = button("Save", "Keep it with your decisions.", self._save)
         for field in self.name, self.note:
-            field.returnPressed.connect(self._save)
+            field.editingFinished.connect(self._save_changes)
+        self.grade.activated.connect(self._save_changes)
         lines = row(self.name, self.grade), row(self.note, self.save, stretch=0)
         stack(self.size, *lines, into=self)
         self.hide()
@@ -41,12 +43,20 @@ class FindingEditor(QWidget):
         self.grade.clear()
         self.grade.addItems([_NO_GRADE, *session.scale.grades])
         self.grade.setCurrentText(found.grade if found else _NO_GRADE)
+        self._saved = self._said()
         self._show_size("")
 
-    def _save(self) -> None:
+    def _said(self) -> tuple[str, str, str]:
         grade = self.grade.currentText() if self.grade.currentIndex() > 0 else ""
-        said = self.name.text(), grade, self.note.text()
-        if self._shape and self._workspace.findings.describe(self._shape, *said):
+        return self.name.text(), grade, self.note.text()
+
+    def _save_changes(self, *_: object) -> None:
+        if self._said() != self._saved:
+            self._save()
+
+    def _save(self) -> None:
+        if self._shape and self._workspace.findings.describe(self._shape, *self._said()):
+            self._saved = self._said()
             self._show_size(". Saved.")
 
     def _show_size(self, ending: str) -> None:

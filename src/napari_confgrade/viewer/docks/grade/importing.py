@@ -8,7 +8,15 @@ from napari_confgrade.api.calling import Outcome
 from napari_confgrade.api.importing import ImportSettings, import_job
 from napari_confgrade.api.settings import missing
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.viewer.widgets.basic import Alert, ask_file, ask_folder, button, row, stack
+from napari_confgrade.viewer.widgets.basic import (
+    Alert,
+    Text,
+    ask_file,
+    ask_folder,
+    button,
+    row,
+    stack,
+)
 from napari_confgrade.viewer.widgets.form import Form
 from napari_confgrade.viewer.widgets.running import RunningJob
 from napari_confgrade.viewer.workspace import Workspace
@@ -16,6 +24,7 @@ from napari_confgrade.viewer.workspace import Workspace
 if TYPE_CHECKING:
     from napari_confgrade.api.model import Model
 
+_ABOUT = "Import a tile classifier: a WSInfer folder, ONNX, TorchScript or tables of tile scores."
 _HINTS = {
     "scale": "mildest, …, worst",
     "classes": "the file's, or the scale's",
@@ -37,7 +46,7 @@ class ImportPanel(QWidget):
         self.message, self.job = Alert(), RunningJob(workspace, form.explain, self._complain)
         self.start = button("Import", "A TorchScript file is a program, and is run.", self._run)
         self.close = button("Close", "Put this form away.", self.hide)
-        self._inputs = stack(form, self.start)
+        self._inputs = stack(Text(_ABOUT), form, self.start)
         stack(self._inputs, self.message, self.job, row(self.close), into=self)
         self.hide()
 

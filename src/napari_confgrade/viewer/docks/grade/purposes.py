@@ -16,7 +16,7 @@ from napari_confgrade.viewer.widgets.plots import SMALL
 from napari_confgrade.viewer.workspace import Workspace
 
 PURPOSE = Qt.ItemDataRole.AccessibleDescriptionRole
-_LINE_LETTERS, _LINES = 62, 5
+_LINE_LETTERS, _LINES = 52, 6
 
 
 class Purposes(Text):
@@ -31,7 +31,8 @@ class Purposes(Text):
         self._worker = workspace.loop.worker(self)
         self._known: dict[str, str] = {}
         box.setItemDelegate(_WithPurpose(box))
-        box.view().setMinimumWidth(box.fontMetrics().averageCharWidth() * (_LINE_LETTERS + 4))
+        box.view().setTextElideMode(Qt.TextElideMode.ElideNone)
+        box.view().setMinimumWidth(box.fontMetrics().averageCharWidth() * (_LINE_LETTERS + 14))
         follow(self, self._session, self._update, "result", "concealed")
 
     def describe(self) -> None:
@@ -65,7 +66,8 @@ def _read(addresses: list[str]) -> dict[str, str]:
     for address in addresses:
         try:
             model = open_model(address)
-            known[address] = f"{describe_purpose(model.info)} {describe_record(model)}"
+            older = "An older version. " if model.built_in and "-v" in address else ""
+            known[address] = f"{older}{describe_purpose(model.info)} {describe_record(model)}"
         except ConfgradeError as error:
             known[address] = str(error)
     return known

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+import shapely
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QWidget
 
@@ -120,7 +121,10 @@ class RegionPanel(QWidget):
 
     def _area(self, region: Region, result: Result) -> str:
         mpp, tiles = self._workspace.session.mpp, result.maps.tiles
-        return f"{region.outline(tiles).area * (mpp / 1000) ** 2:.3g}" if mpp and tiles else ""
+        if not (mpp and tiles and (slide := self._workspace.session.slide)):
+            return ""
+        inside = region.outline(tiles).intersection(shapely.box(0, 0, slide.width, slide.height))
+        return f"{inside.area * (mpp / 1000) ** 2:.3g}"
 
     def _selected(self) -> int | None:
         """The selected shape's place in the settings, which lead the table during a regrade."""

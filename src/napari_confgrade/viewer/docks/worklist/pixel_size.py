@@ -1,5 +1,6 @@
 """Asking once for the pixel size of all the files that state none."""
 
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
 from napari_confgrade.errors import ConfgradeError
@@ -25,6 +26,7 @@ class PixelSizeQuestion(QWidget):
         self._workspace, self._kind, self._reopened = workspace, "", False
         self.question, self.size = Alert(), choice(_TIP, *OBJECTIVES)
         self.size.setEditable(True)
+        self.size.setFocusPolicy(Qt.FocusPolicy.StrongFocus)  # or its digits would be decisions
         self.size.setCurrentIndex(-1)
         self.size.lineEdit().setPlaceholderText("µm/px, or the objective")
         self.size.lineEdit().returnPressed.connect(self._apply)
