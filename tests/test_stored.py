@@ -8,7 +8,7 @@ import pytest
 
 from napari_confgrade import Bag, load_model, open_results
 from napari_confgrade.evaluation.runs import open_run
-from napari_confgrade.models.folder import open_model
+from napari_confgrade.models.folder import open_model, version_of
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Subject
 from tests.adaptation.labs import AWAY, tissue
@@ -50,6 +50,22 @@ def test_decisions_of_format_2_open():
     assert log.standings()["a"].blind
     unread = Subject("b", "/slides/b.tif", "b" * 32, None)
     assert log.has_seen(unread, "ana") and not log.has_seen(unread, "ben")
+
+
+def test_decisions_of_format_3_open():
+    log = DecisionLog(STORED.with_name("3") / "results")
+    (finding,) = log.findings()
+    assert (log.standings()["a"].grade, finding.grade, finding.note) == (
+        "benign",
+        "carcinoma",
+        "deep",
+    )
+    assert log.facts().pixel_sizes == {".jpg": 0.62}
+
+
+def test_a_stored_name_opens_the_built_in_model_that_it_meant():
+    assert version_of("colorectal", {"682ac8e971faac85"}) == "colorectal-v1"
+    assert version_of("colorectal", {open_model("colorectal").info.id}) == "colorectal"
 
 
 def test_results_and_decisions_open(tmp_path):

@@ -1,16 +1,21 @@
 """onnxruntime gives PyTorch's vectors: in floats exactly, and in integers nearly."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import timm
 import torch
 import transformers
 
+import napari_confgrade as cg
+from napari_confgrade.confidence.policy import Basis, Thresholds
 from napari_confgrade.encoders import graphs, runtime
 from napari_confgrade.encoders.encoder import Encoder, open_encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.encoders.views import View, stained_noise
+from napari_confgrade.evaluation import calibrating
 from napari_confgrade.progress import finish
+from tests.cli.conftest import quicken_reports
 from tests.encoders.test_loading import save_timm
 
 TILES = View([1])(stained_noise(10, 64))
@@ -72,3 +77,22 @@ def test_a_damaged_graph_is_made_again_with_the_same_result(folder, cache):
     (path,) = (cache / "graphs").iterdir()
     path.write_bytes(path.read_bytes()[:1000])
     np.testing.assert_array_equal(opened(folder, int8=True)(TILES), found)
+
+
+@pytest.mark.parametrize("folder", ["resnet18.a1_in1k"], indirect=True)
+@pytest.mark.filterwarnings("ignore")
+def test_a_certificate_says_when_other_arithmetic_runs(
+    folder, synthetic_cohort, tmp_path, monkeypatch
+):
+    labels, slide = pd.read_csv(synthetic_cohort / "labels.csv"), synthetic_cohort / "s00.tif"
+    quick = {"folds": 2, "seeds": 1, "epochs": 1, "views": 1, "device": "cpu"}
+    with quicken_reports():
+        model = cg.train(labels[:12], slides=synthetic_cohort, encoder=str(folder), **quick)
+    certified = Thresholds(basis=Basis(kind="certified", patients=16, level=0.9, delta=0.1))
+    monkeypatch.setattr(
+        calibrating, "fit_policy", lambda *_, start: start.with_thresholds(certified)
+    )
+    out = tmp_path / "certified"
+    assert not cg.calibrate(model, labels[12:], slides=synthetic_cohort, out=out).grade(slide).notes
+    (note,) = cg.load_model(out, exact=True).grade(slide).notes
+    assert "earned in integers" in note

@@ -1,5 +1,6 @@
 """From a job's `labels` to a cohort: a table, a folder for each grade, or reviewers' decisions."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from napari_confgrade.cohorts.spelling import grades_named
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
-from napari_confgrade.review.decisions import DecisionLog
+from napari_confgrade.records import changed
+from napari_confgrade.results.store import ResultStore
+from napari_confgrade.review.decisions import DecisionLog, Event
 
 _SWAYED = Message(
     "not_blind",
@@ -36,11 +39,24 @@ def read_cohort(
             "or give a label table.",
             folder=results,
         )
-    history = DecisionLog(results).history()
+    # Leaving out a region, once the grade is revealed, must not mend the model's error.
+    whole = (replace(item, settings=changed(item.settings, shapes=())) for item in labelled.items)
+    labelled, history = replace(labelled, items=list(whole)), DecisionLog(results).history()
+    swayed = any(e.withdraws or (e.verdict and not e.blind) for e in history)
     # A slide that was left out may be one on which the model was seen to differ.
-    if labelled.notes or any(e.withdraws or (e.verdict and not e.blind) for e in history):
+    if labelled.notes or swayed or _graded_anew(results, history):
         return replace(labelled, notes=(*labelled.notes, _SWAYED), uncertifiable=_SWAYED)
     return labelled
+
+
+def _graded_anew(results: Path, history: Sequence[Event]) -> bool:
+    """Whether a slide's settings have changed a model's grade since a reader answered."""
+    entries = ResultStore(results).entries()
+    return any(
+        entry.model_id == event.model_id and event.model_grade not in (None, entry.row.get("grade"))
+        for event in history
+        if event.verdict and (entry := entries.get(event.slide))
+    )
 
 
 def _reviewed(labels: TableLike, scale: Scale) -> Path | None:

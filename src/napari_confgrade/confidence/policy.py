@@ -4,7 +4,7 @@ import math
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 
 from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.measures import MEASURES
@@ -66,6 +66,12 @@ class Basis(Record):
     errors: ErrorKind = "any"
     reached: bool = True
     count: Count | None = None
+    integers: bool | None = None  # of a certificate, where the encoder can also run in floats
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Stored results know their policy by its digest, which a new field must not change."""
+        return {k: v for k, v in dump(self).items() if k != "integers" or v is not None}
 
     @property
     def probation(self) -> bool:

@@ -61,6 +61,9 @@ def calibrate(model: Grader, labelled: Labelled, out: Path, target: Target) -> J
         weights = model.folder.weights_with(familiarity=familiarity.to_arrays())
         cohort = yield from _observed_again(model, familiarity, labelled, cohort)
     policy = fit_policy(cohort, target, start=old)
+    if policy.thresholds.basis.certified and model.encoder and model.encoder.info.int8:
+        basis = changed(policy.thresholds.basis, integers=model.runtime.precision == "int8")
+        policy = policy.with_thresholds(changed(policy.thresholds, basis=basis))
     written = copy_model(
         model.folder, out, policy, cohort, caveats=labelled.anonymous_notes, weights=weights
     )

@@ -25,6 +25,7 @@ def next_steps(metrics: Metrics) -> list[str]:
     """The most pressing first; never empty."""
     sites, errors = metrics["sites"] or {}, metrics["flags"]["errors"]
     growing = (metrics.get("learning_curve") or {}).get("growing", [])
+    growing = [] if is_chance(metrics) else growing
     rare = [each["grade"] for each in metrics["per_grade"] if each["n"] < _FEW_OF_A_GRADE]
     doubted = metrics["contradicted"]
     steps = {
@@ -110,7 +111,7 @@ def _range(metrics: Metrics) -> str:
         return f"{line} That is too seldom to rule a grade out."
     if metrics["flags"]["errors"]["total"]:
         return line
-    if width > count - 0.1:
+    if is_chance(metrics) or width > 0.9 * sum(bool(each["n"]) for each in metrics["per_grade"]):
         return f"{line} So it hardly ever rules a grade out."
     return f"{line} It is still good for ruling grades out, and for checking a reader's grade."
 

@@ -40,6 +40,18 @@ from napari_confgrade.slides.pixel_size import PixelSize
 from napari_confgrade.slides.slide import Slide, choose_pixel_size
 
 THUMBNAIL_PX = 128
+_OTHER_SUMS = {
+    True: Notice.of(
+        "other_arithmetic",
+        "The certificate was earned in integers, and is only an estimate for this run in floats: "
+        "set {device} to cpu, without {exact}.",
+    ),
+    False: Notice.of(
+        "other_arithmetic",
+        "The certificate was earned in floats, and is only an estimate for this run in integers: "
+        "use a GPU or {exact}, or calibrate again here.",
+    ),
+}
 
 
 @dataclass
@@ -231,9 +243,12 @@ class Grader:
             features = read_features(Path(str(source.features)))
             check_features(source.name, features, self.info.encoder)
             if slide is None:
-                return place_features(features, (0, 0), 1.0)
+                return place_features(features, (0, 0), settings.mpp or 1.0)
             return place_features(features, slide.origin, size.mpp if size else None)
         assert slide and self.encoder
+        integers = self.info.policy.thresholds.basis.integers
+        if integers is not None and integers != (self.runtime.precision == "int8"):
+            yield _OTHER_SUMS[integers]
         if size is None:  # a whole-image model
             return (yield from encode_image(slide, self.info.tiling, self.encoder))
         tiling = self.info.tiling

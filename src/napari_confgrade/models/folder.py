@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -138,6 +138,12 @@ def pack_weights(groups: dict[str, dict[str, np.ndarray]]) -> bytes:
 
 def built_in_models() -> list[str]:
     return sorted(path.parent.name for path in BUILT_IN.glob(f"*/{DESCRIPTION}"))
+
+
+def version_of(address: str, ids: Collection[str]) -> str:
+    """The version of a built-in model that has such an id, as its name may have passed on."""
+    versions = [name for name in built_in_models() if name.partition("-v")[0] == address]
+    return next((name for name in versions if open_model(name).info.id in ids), address)
 
 
 def is_model(name: str | Path) -> bool:

@@ -20,7 +20,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import is_writable
 from napari_confgrade.grading.naming import named_apart
 from napari_confgrade.models.description import ModelInfo
-from napari_confgrade.models.folder import ModelFolder, built_in_models, open_model
+from napari_confgrade.models.folder import ModelFolder, built_in_models, open_model, version_of
 from napari_confgrade.records import digest
 from napari_confgrade.results.rows import result_row
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
@@ -168,8 +168,11 @@ class Worklist:
             path, {name: item.source.path for name, item in self.items.items()}, scale
         )
         self.log.change_facts(lambda facts: facts.with_slides(table.slides))
-        if table.patients:
-            self.log.set_patients(table.patients)
+        known = self.log.patients()
+        # A table may list a few slides, and a second-look list may name a slide as its own patient.
+        said = {name: p for name, p in table.patients.items() if p != name or name not in known}
+        if known | said != known:
+            self.log.set_patients(known | said)
         return table
 
     def admit(self, sources: Sequence[Source]) -> list[Item]:
@@ -314,10 +317,8 @@ def results_folder(paths: Sequence[str | Path]) -> Path:
 
 def last_model(store: ResultStore) -> ModelFolder | None:
     address = store.last_model()
-    if address in built_in_models():  # a later release may have given the name to a new model
-        used = {entry.model_id for entry in store.entries().values()}
-        versions = [name for name in built_in_models() if name.partition("-v")[0] == address]
-        address = next((name for name in versions if open_model(name).info.id in used), address)
+    if address in built_in_models():
+        address = version_of(address, {entry.model_id for entry in store.entries().values()})
     with suppress(ConfgradeError):  # it may have moved since
         return open_model(address) if address else None
     return None

@@ -1,11 +1,15 @@
 """Tables, pixel sizes for a folder, arriving files, lone slides, regions and cases."""
 
 import shutil
+from functools import partial
 
 import pytest
 import shapely
 
 from napari_confgrade import open_results
+from napari_confgrade.api.groups import CohortOptions
+from napari_confgrade.api.labelling import read_cohort
+from napari_confgrade.results.regions import Shape
 from napari_confgrade.review.cases import cases_of
 from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.review.worklist import RESULTS_FOLDER
@@ -82,6 +86,37 @@ def test_a_region_is_stored_with_the_decisions_until_it_is_deleted(graded):
     assert (
         not DecisionLog(graded / RESULTS_FOLDER).findings() and not window.session.settings.shapes
     )
+
+
+def test_a_region_that_only_reached_the_log_comes_back(graded):
+    window = Window("ana").read(graded)
+    shape = Shape(name="tip", wkt=shapely.box(300, 300, 600, 700).wkt)
+    assert window.findings.describe(shape, "tip", "carcinoma", "")
+    assert Window("ana").read(graded).session.result.provenance.settings.shapes == (shape,)
+
+
+def test_a_table_of_a_few_slides_keeps_the_others_patients(graded):
+    window = Window().read(graded)
+    for rows in "a,P\nb,P\nc,Q", "a,a\nc,R":
+        (graded / "t.csv").write_text(f"slide,patient\n{rows}")
+        window.intake.read_table(graded / "t.csv")
+        window.settle()
+    assert window.worklist.folder.log.patients() == {"a": "P", "b": "P", "c": "R"}
+
+
+def test_a_region_left_out_after_the_reveal_mends_no_error(graded):
+    window = Window("ana", blind=True).read(graded)
+    window.open(graded / "d.tif")
+    window.answer("benign")
+    read = partial(read_cohort, CohortOptions(), graded / RESULTS_FOLDER, window.session.scale)
+    assert not read().uncertifiable
+    maps = window.session.result.maps
+    worse = maps.tiles.xy[maps.risks.argmin(axis=1) > 1].T
+    boxes = shapely.box(*worse, *(worse + maps.tiles.size))
+    window.grading.add_shape(shapely.union_all(boxes), exclude=True)
+    window.settle()
+    assert window.session.result.grade != "carcinoma"
+    assert read().uncertifiable and not read().items[0].settings.shapes
 
 
 def test_a_case_has_its_worst_slides_grade_and_a_readers_goes_before_the_models(graded):

@@ -27,6 +27,7 @@ class FindingController:
         self._subject: object = None
         worklist.changed.connect(self._follow)
         session.events.slide.connect(self._follow)
+        session.events.result.connect(self._restore)
 
     def of(self, shape: Shape | None) -> Finding | None:
         return self._known.get(shape.wkt) if shape else None
@@ -67,6 +68,7 @@ class FindingController:
         if (subject := (place and place[1], self._session.slide)) != self._subject:
             self._subject = subject
             self._read()
+            self._restore()
 
     def _read(self) -> None:
         place, slide, found = self._worklist.place, self._session.slide, []
@@ -78,3 +80,11 @@ class FindingController:
             self._session.say(error.message)
         self._known = {each.wkt: each for each in found}
         self.changed.emit()
+
+    def _restore(self) -> None:
+        """A result gets its shapes a moment after the log does, and may have missed one."""
+        session = self._session
+        drawn = {shape.wkt for shape in session.settings.shapes}
+        lost = [Shape(name=f.name, wkt=wkt) for wkt, f in self._known.items() if wkt not in drawn]
+        if lost and session.result and session.slide:
+            self._grading.set_shapes([*session.settings.shapes, *lost])

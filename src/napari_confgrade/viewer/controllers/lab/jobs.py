@@ -17,7 +17,7 @@ from napari_confgrade.confidence.scale import load_scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import fingerprint_code
 from napari_confgrade.files import write_atomically
-from napari_confgrade.models.folder import ModelFolder, copy_model, open_model
+from napari_confgrade.models.folder import ModelFolder, copy_model, open_model, version_of
 from napari_confgrade.progress import Job, Notice, Progress, finish
 from napari_confgrade.records import Record, changed
 from napari_confgrade.results.store import ResultStore
@@ -79,15 +79,17 @@ def find_status(model: ModelFolder, results: Path, read: Sequence[str]) -> Statu
     if results not in ledger.folders and _has_graded(model, results):
         ledger = changed(ledger, folders=(*ledger.folders, results))
         ledger.save(model)
+    adapted = model.info.adaptation
+    parent = version_of(ledger.parent, {model.info.id, adapted.parent_id if adapted else ""})
     folders = ledger.at_hand(model)
     lost = tuple(folder for folder in ledger.folders if folder not in folders)
     # Leaving a folder out would leave out its errors, too.
     if not folders or (lost and model.info.policy.thresholds.basis.probation):
-        return Status(model, labels, ledger.parent, lost=lost)
+        return Status(model, labels, parent, lost=lost)
     steps: list[Progress] = []
     audit = finish(run_audit(model), steps.append)  # not to be cancelled halfway through an alarm
     notes = tuple(step.stage for step in steps if isinstance(step, Notice))
-    return Status(open_model(model.path), labels, ledger.parent, audit, lost, notes)
+    return Status(open_model(model.path), labels, parent, audit, lost, notes)
 
 
 def run_audit(model: ModelFolder, **settings: Any) -> Job[Audit]:
