@@ -12,6 +12,7 @@ _LAB_AXES, _LAB_FOLDS = 128, 5
 _LAB_SHARE = 0.9  # of a lab's own unseen slides and tiles, which its limits let pass
 _LAB_MARGIN = 1.1  # as a few dozen slides place those limits only roughly
 _LAB_SLACK = 1.75  # times the model's cut, so that a few wild slides cannot open it to anything
+_LAB_UNEXPLAINED = 0.8  # at most, of a tile's novelty: a few slides would let any share pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,12 @@ class Lab:
         left = _distance(rest, self.rest)
         share = left / np.square(rest).mean(axis=1).clip(1e-12)
         return np.stack([_distance(whole, self.whole), left, share])[: len(self.scales)]
+
+    def novelty(self, whole: np.ndarray, rest: np.ndarray) -> np.ndarray:
+        distances = self.distances(whole, rest)
+        scores = self.scales * distances
+        scores[2:] = scores[2:].clip(max=distances[1])  # no share matters if little is left
+        return scores.max(axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +64,7 @@ class Familiarity:
         parts = []
         for start in range(0, len(vectors), _TILES_AT_ONCE):
             whole, rest = self._project(vectors[start : start + _TILES_AT_ONCE])
-            scores = [(lab.scales * lab.distances(whole, rest)).max(axis=0) for lab in self.labs]
+            scores = [lab.novelty(whole, rest) for lab in self.labs]
             parts.append(np.min([np.square(rest).mean(axis=1), *scores], axis=0))
         return np.concatenate(parts).astype(np.float32)
 
@@ -82,7 +89,8 @@ class Familiarity:
         )
         medians = [np.median(tiles[1:], axis=1) for tiles in unseen]
         rest, share = _LAB_MARGIN * np.quantile(medians, _LAB_SHARE, axis=0)
-        limits = np.array([[whole], [min(rest, _LAB_SLACK * cut)], [share]]).clip(1e-6 * cut)
+        capped = whole, min(rest, _LAB_SLACK * cut), min(share, _LAB_UNEXPLAINED)
+        limits = np.array(capped)[:, None].clip(1e-6 * cut)
         return replace(self, labs=(*self.labs, fitted(folds >= 0, cut / limits)))
 
     def to_arrays(self) -> dict[str, np.ndarray]:

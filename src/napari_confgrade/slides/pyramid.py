@@ -65,7 +65,7 @@ class _LevelArray(zarr.Array):
                 return self.store.read(Box(columns.start, rows.start, len(columns), len(rows)))
         return super().__getitem__(selection)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(self[:, :, :], dtype)
 
 

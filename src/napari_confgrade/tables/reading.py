@@ -145,7 +145,8 @@ def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) ->
 
 def _join_second_header(table: Table) -> None:
     """A heading that is merged over several columns has their own headings in the next row."""
-    header, below = table.header, (table.rows[1:] and table.rows[0][: len(table.header)])
+    header = table.header
+    below = table.rows[0][: len(header)] if table.rows[1:] else []
     spanned = {c for c in range(1, len(header)) if not header[c] and any(header[:c])}
     filled = {column for column, cell in enumerate(below) if cell}
     is_data = any(number(below[c]) is not None or not {c, c + 1} & spanned for c in filled)
