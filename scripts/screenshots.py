@@ -12,7 +12,8 @@ from qtpy.QtTest import QTest
 from napari_confgrade.cli.output import run
 from napari_confgrade.demo.job import run_demo
 from napari_confgrade.demo.synthetic import write_slide
-from napari_confgrade.viewer.launch import PLUGIN, arrange
+from napari_confgrade.viewer.launch import arrange
+from napari_confgrade.viewer.widgets.placing import frames_in
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
 SEVERITIES = {f"synthetic-{number:02}": number % 4 + 0.6 for number in range(10, 34)}
@@ -28,22 +29,19 @@ def main(folder: Path) -> None:
             QTest.qWait(50)
         QTest.qWait(2000)
 
-    dock.workspace.worklist.set_reviewer("")
+    dock.workspace.worklist.set_reviewer("demo")
     dock.workspace.worklist.open([folder])
     settle()
     dock.workspace.worklist.show(dock.workspace.worklist.folder.items["synthetic-1"])
     PICTURES.mkdir(exist_ok=True)
     for name in "Grade", "Confidence", "Thresholds":
-        frame, _ = viewer.window.add_plugin_dock_widget(PLUGIN, name)
-        frame.raise_()
+        dock.bring_forward(name)
         settle()
-        shown = dock.window() if name == "Grade" else frame
+        shown = dock.window() if name == "Grade" else frames_in(dock.window())[name]
         shown.grab().save(str(PICTURES / f"{name.lower()}.png"))
 
     lab, worklist = dock.workspace.lab, dock.workspace.worklist
-    frame, _ = viewer.window.add_plugin_dock_widget(PLUGIN, "My lab")
-    frame.raise_()
-    worklist.set_reviewer("demo")
+    dock.bring_forward("My lab")
     lab.open(draw_other_lab(folder / "other lab"))
     settle()
     lab.suggest()

@@ -315,6 +315,18 @@ def test_a_held_key_lifts_the_maps_and_the_ruler_measures(viewer, grade, run, qt
     assert ruler.text == "300 µm"
 
 
+def test_the_overview_shows_once_part_of_the_slide_is_out_of_sight(grade, run, qtbot, biopsies):
+    run(biopsies / "a.tif")
+    instruments = grade.workspace.instruments
+    overview, seen = instruments.inset.overview, instruments.inset.seen
+    qtbot.waitUntil(seen.isVisible)
+    assert not overview.isVisible() and seen.text().startswith("0%")
+    instruments.buttons["W"].click()
+    qtbot.waitUntil(lambda: overview.isVisible() and not seen.text().startswith("0%"))
+    instruments.buttons["I"].click()
+    assert not (overview.isVisible() or seen.isVisible())
+
+
 def test_the_next_slide_takes_over_the_layers(viewer, grade, run, settle, biopsies):
     run(biopsies / "a.tif")
     layer, first = viewer.layers[0], grade.session.slide

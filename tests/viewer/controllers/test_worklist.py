@@ -50,7 +50,7 @@ def test_rows_move_only_when_asked_and_patients_stay_together(ungraded):
 def test_a_failure_names_its_setting_and_no_flag(tmp_path):
     write_tiff(tmp_path / "bare.tif", section(), mpp=None)
     window = Window().read(tmp_path)
-    assert window.rows["bare"].grade == "not graded: no pixel size; give one above"
+    assert window.rows["bare"].grade == "not graded: no pixel size"
     assert "mpp" in window.session.message.settings
 
 
@@ -143,7 +143,7 @@ def test_an_unfamiliar_slide_comes_first_as_a_guess_whatever_the_thresholds(grad
             database.execute("UPDATE results SET row = ? WHERE slide = 'd'", [json.dumps(row)])
     window = Window().read(graded)
     session = window.session
-    assert window.rows["d"].grade == "cannot judge (guess: carcinoma)"
+    assert window.rows["d"].grade == "cannot judge (carcinoma?)"
     unfamiliar = [item.graded.unfamiliar for item in window.worklist.rows]
     assert unfamiliar == sorted(unfamiliar, reverse=True)
     window.open(graded / "d.tif")

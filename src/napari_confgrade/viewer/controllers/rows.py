@@ -9,7 +9,7 @@ from napari_confgrade.review.worklist import Item
 _FAILURES = {
     "missing": "the file is missing",
     "unreadable": "the file is damaged or unreadable",
-    "no_mpp": "no pixel size; give one above",
+    "no_mpp": "no pixel size",
     "too_coarse": "the scan is too coarse",
     "too_large": "the slide is too large",
     "not_brightfield": "not a brightfield image",
@@ -65,7 +65,7 @@ def _why_flagged(item: Item) -> tuple[str, str]:
 def _grade_line(item: Item, grading: bool) -> str:
     if graded := item.graded:
         if graded.unfamiliar:
-            return f"cannot judge (guess: {graded.grade})"
+            return f"cannot judge ({graded.grade}?)"
         return f"{graded.grade}, confidence {graded.confidence:.2f}"
     if grading:
         return "grading…"

@@ -83,7 +83,7 @@ class Inset(QWidget):
     ) -> None:
         super().__init__(view.canvas)
         self._view, self._session, self._survey = view, session, survey
-        self._unfolded = True
+        self._unfolded: bool | None = None  # until the user says, it depends on the view
         self.overview, self.seen = Overview(view, session, survey), QLabel()
         self.seen.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.setStyleSheet(_STYLE)
@@ -101,23 +101,32 @@ class Inset(QWidget):
 
     def toggle(self) -> None:
         """Fold the overview away, or bring it back. The buttons stay."""
-        self._unfolded = not self._unfolded
+        self._unfolded = self.overview.isHidden()
         self.renew()
 
     def renew(self) -> None:
-        thumbnail = self._survey.thumbnail if self._unfolded and self._view.flat else None
+        wanted = self._unfolded is not False and self._view.flat
+        thumbnail = self._survey.thumbnail if wanted else None
         if thumbnail is not None:
             self.overview.renew(thumbnail)
             percent = math.floor(100 * self._survey.share_seen + 1e-4)  # 100 only for all of it
             whole = "tissue" if self._survey.tissue else "slide"
             said = f"{percent}% of the {whole} seen at {CLOSE_POWER}× or more"
             self.seen.setText(said if self._session.mpp else "No pixel size, so no magnification")
-        for part in self.overview, self.seen:
-            part.setVisible(thumbnail is not None)
-        self.adjustSize()
+        self.seen.setVisible(thumbnail is not None)
         self._place()
+
+    @property
+    def _shows_all(self) -> bool:
+        """The overview would then only cover tissue."""
+        slide, (left, top, right, bottom) = self._session.slide, self._view.bounds
+        return not slide or bool(
+            max(left, top) <= 0 and right >= slide.width and bottom >= slide.height
+        )
 
     def _place(self) -> None:
         self.setVisible(self._view.flat)
+        self.overview.setHidden(self.seen.isHidden() or (not self._unfolded and self._shows_all))
+        self.adjustSize()
         self.move(self._view.canvas.width() - self.width() - 4, 4)
         self.overview.update()

@@ -63,6 +63,7 @@ class SlideLayers:
         self.fit()
         if not layer.visible:
             layer.visible = True
+        self._viewer.status = ""  # it names the last slide until the pointer moves
         self._close_unless_shown(before)
 
     def picture(self) -> Any:

@@ -62,7 +62,7 @@ class ConfidenceDock(Dock):
         self.grade.activated.connect(self._update)
         among = key((RIGHT, "▀", "validation slides graded right"), (UNDER, "▄", "wrong"))
         readers = key((RIGHT, "●", "copy"), (OVER, "✖", "repeat reading"), ("", "┃", "combined"))
-        chooser = row("Do its percentages hold for", self.grade, stretch=1)
+        chooser = row("Check percentages of", self.grade, stretch=1)
         self._measured = stack(self.measures, among)
         self._read = stack(self.votes, self.readings, readers)
         self._calibrated = stack(chooser, self.diagram, self.calibration, stretch=1)

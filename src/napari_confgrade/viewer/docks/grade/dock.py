@@ -94,7 +94,8 @@ class GradeDock(Dock):
             count = f" {progress.done:,} of {progress.total:,}" if progress.total else "…"
             return f"{progress.stage}{count}" + (f" ({progress.detail})" if progress.detail else "")
         if session.concealed and session.slide:
-            return "Blind mode: the model's grade and maps stay hidden until you have answered."
+            why = "Blind mode" if session.blind else "This slide may be drawn for a blind check"
+            return f"{why}: the model's grade and maps stay hidden until you have answered."
         if session.result or session.message:
             return ""
         if not session.source:

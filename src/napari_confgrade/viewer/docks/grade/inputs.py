@@ -42,7 +42,7 @@ class InputPanel(QWidget):
         )
         self.mpp = QLineEdit()
         self.mpp.setPlaceholderText("unknown")
-        self.mpp.setFixedWidth(76)
+        self.mpp.setFixedWidth(66)
         self.mpp.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.mpp.editingFinished.connect(self._set_pixel_size)
         self.tissue = QCheckBox("Tissue")

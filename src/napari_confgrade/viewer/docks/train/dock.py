@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 
 _EMPTY = (
     "Train a model on your own slides. It takes a table with each slide's name, patient and "
-    "grade, for at least 10 patients, and no drawn regions."
+    "grade, for at least 10 patients. Nothing needs outlining."
 )
 _EVERYDAY = "labels", "slides", "features", "corrections", "scale", "encoder", "tile_mpp"
 _COLUMNS = "slide_column", "grade_column", "patient_column", "mpp_column", "site_column"
