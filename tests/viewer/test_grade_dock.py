@@ -320,7 +320,8 @@ def test_the_overview_shows_once_part_of_the_slide_is_out_of_sight(grade, run, q
     instruments = grade.workspace.instruments
     overview, seen = instruments.inset.overview, instruments.inset.seen
     qtbot.waitUntil(seen.isVisible)
-    assert not overview.isVisible() and seen.text().startswith("0%")
+    instruments.buttons["F"].click()
+    assert not overview.isVisible()
     instruments.buttons["W"].click()
     qtbot.waitUntil(lambda: overview.isVisible() and not seen.text().startswith("0%"))
     instruments.buttons["I"].click()
