@@ -69,7 +69,7 @@ def test_the_newer_exporter_takes_over_when_the_older_has_gone(monkeypatch):
     monkeypatch.setattr(torch.onnx, "export", only_newer)
     images = torch.rand(2, 3, 8, 8)
     found = graphs.run_graph(graphs.open_graph(graphs.export(network, 8)), images.numpy())
-    np.testing.assert_allclose(found, network(images).detach(), atol=1e-5)
+    np.testing.assert_allclose(found, network(images).detach().flatten(1), atol=1e-5)
 
 
 def test_a_damaged_graph_is_made_again_with_the_same_result(folder, cache):
