@@ -25,8 +25,9 @@ class Keys(QObject):
         self._shortcuts: dict[str, QShortcut] = {}
         self.label: QLabel | None = None
         selection = workspace.viewer.layers.selection
-        selection.events.active.connect(self._update)
-        self.destroyed.connect(lambda *_: selection.events.active.disconnect(self._update))
+        # Not a bound method, whose object napari would look at after Qt has deleted it.
+        update = selection.events.active.connect(lambda _: self._update())
+        self.destroyed.connect(lambda *_: selection.events.active.disconnect(update))
 
     def bind(self, key: str, action: Callable[[], object] | None) -> None:
         """Give a key its action, or with None hand it back to napari."""
@@ -46,7 +47,7 @@ class Keys(QObject):
         self.bind("H", lambda: setattr(session, "overlays", not session.overlays))
         self.bind("L", self._read_label)
 
-    def _update(self, _: object = None) -> None:
+    def _update(self) -> None:
         from napari.layers import Image
 
         active = self._workspace.viewer.layers.selection.active
