@@ -37,6 +37,7 @@ def main() -> None:
     parser.add_argument("--device")
     parser.add_argument("--tiles", type=int, default=600)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--best-only", action="store_true", help="leave out the peer's defaults")
     parser.add_argument("--panning-rounds", type=int, default=7, help="0 needs no display")
     options = parser.parse_args()
     python = install(options.environment)

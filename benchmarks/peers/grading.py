@@ -20,7 +20,7 @@ from napari_confgrade.cli.output import print_facts
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 
-ENCODER_SECONDS = 5
+ENCODER_SECONDS, TRIAL_TILES = 5, 120
 BUILT_IN, SAME_SIZE = "colorectal", "vit_small_patch14_dinov2"
 
 
@@ -44,7 +44,7 @@ def compare(python: Path, folder: Path, name: str, options: argparse.Namespace) 
     path = name if name == BUILT_IN else write_model(folder / name, name)
     model, exact = (load_model(path, device=options.device, exact=on) for on in (False, True))
     tuned, plain = model.encoder, exact.encoder
-    trial = write_tissue(folder / "trial.tif", options.tiles // 5)
+    trial = write_tissue(folder / "trial.tif", TRIAL_TILES)
     slide = write_tissue(folder / "slide.tif", options.tiles)
     time_grading(model, trial)
 
@@ -65,7 +65,7 @@ def compare(python: Path, folder: Path, name: str, options: argparse.Namespace) 
             [
                 np.divide(*time_grading(model, slide)),
                 peer_rate("best"),
-                peer_rate("default"),
+                np.nan if options.best_only else peer_rate("default"),
                 encoder_rate(tuned),
                 encoder_rate(plain),
             ]
@@ -82,7 +82,7 @@ def compare(python: Path, folder: Path, name: str, options: argparse.Namespace) 
     medians = zip(labels, *np.median([rates, rates[:, :1] / rates], axis=1), strict=True)
     print_facts(
         {name: f"{runtime}; tiles a second, and our whole job's ratio to it"}
-        | {f"  {label}": f"{rate:.1f} ({ratio:.2f}×)" for label, rate, ratio in medians}
+        | {f"  {label}": f"{rate:.1f} ({ratio:.2f}×)" for label, rate, ratio in medians if rate > 0}
         | {"  LazySlide's best settings": about["best"]}
         | {"  Settings on which it fails": "; ".join(about["failed"]) or "none"}
     )
