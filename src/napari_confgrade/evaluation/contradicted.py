@@ -20,9 +20,12 @@ _PICTURE_PX = 360
 
 def by_contradiction(scored: Scored) -> tuple[np.ndarray, int]:
     """The misgraded slides, the most firmly contradicted first, and how many pass ODDS."""
-    wrong, p = np.flatnonzero(scored.wrong), scored.probabilities.clip(1e-300)
-    odds = np.log(p[wrong, scored.grades[wrong]]) - np.log(p[wrong, scored.cohort.truth[wrong]])
-    return wrong[(-odds).argsort(stable=True)], int((odds >= np.log(ODDS)).sum())
+    wrong, p = np.flatnonzero(scored.wrong), scored.probabilities
+    given, truth = scored.grades[wrong], scored.cohort.truth[wrong]
+    risks = scored.cohort.outputs.risks
+    firm = p[wrong, given] >= ODDS * p[wrong, truth]
+    # By risks, as each fold has a temperature of its own, which the others' wrong labels raise.
+    return wrong[np.lexsort((risks[wrong, given] - risks[wrong, truth], ~firm))], int(firm.sum())
 
 
 def described(rows: Sequence[dict[str, Any]], slides: np.ndarray) -> list[dict[str, Any]]:
