@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 MAX_AXES = 256
-_TILES_AT_ONCE = 4096
+_TILES_AT_ONCE = 1024
 _LAB_AXES, _LAB_FOLDS = 128, 5
 _LAB_SHARE = 0.9  # of a lab's own unseen slides and tiles, which its limits let pass
 _LAB_MARGIN = 1.1  # as a few dozen slides place those limits only roughly

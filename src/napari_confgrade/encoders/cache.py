@@ -4,11 +4,12 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from napari_confgrade.files import atomic, cache_folder
-from napari_confgrade.results.arrays import pack, unpack
+from napari_confgrade.results.arrays import unpack
 from napari_confgrade.slides.tiling import Tiles
 
 MAX_CACHE_BYTES = 50 * 2**30
@@ -52,10 +53,11 @@ def save_bag(key: str, bag: Bag) -> None:
     """Keep a bag, unless tiles were lost: those get another try. Raises ConfgradeError."""
     if bag.lost or bag.tiles is None:
         return
-    counts = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
+    counts: dict[str, Any] = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
     folder = _folder()
-    with atomic(folder / f"{key}.npz") as draft:
-        written = draft.write_bytes(pack(vectors=bag.vectors, **vars(bag.tiles), **counts))
+    with atomic(folder / f"{key}.npz") as draft, draft.open("wb") as file:
+        np.savez(file, vectors=bag.vectors, **vars(bag.tiles), **counts)
+        written = file.tell()
     _allowance[folder] = _allowance.get(folder, 0) - written
     if _allowance[folder] < 0:
         _allowance[folder] = MAX_CACHE_BYTES // 100

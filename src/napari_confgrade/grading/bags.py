@@ -34,7 +34,7 @@ from napari_confgrade.slides.tissue import find_tissue
 
 @dataclass(frozen=True, kw_only=True)
 class Encoded(Progress):
-    """The vectors of one more batch: those of `tiles` at `indices`."""
+    """One more batch is done. `vectors` has a row for each tile, and those at `indices` are new."""
 
     tiles: Tiles
     indices: np.ndarray
@@ -68,8 +68,8 @@ def encode_slide(
     tiles = lay_tiles(slide, tissue, tiling, mpp)
     yield from encoder.load()
     vary = View([int(slide.fingerprint, 16), view]) if view else None
-    read: list[np.ndarray] = []
-    vectors: list[np.ndarray] = []
+    read = np.zeros(len(tiles), bool)
+    vectors = np.empty((len(tiles), encoder.info.width), np.float32)
     done = lost = blurred = 0
     started = time.perf_counter()
     resize = bool(vary) or not runtime.resizes
@@ -83,8 +83,8 @@ def encode_slide(
             if batch.lost.all():
                 continue
             pixels = batch.pixels[~batch.lost] if batch.lost.any() else batch.pixels
-            read.append(batch.indices[~batch.lost])
-            vectors.append(encoder(vary(pixels) if vary else pixels, tiling.size_px))
+            read[indices := batch.indices[~batch.lost]] = True
+            vectors[indices] = encoder(vary(pixels) if vary else pixels, tiling.size_px)
             blurred += int(batch.blurred.sum())
             rate = done / (time.perf_counter() - started)
             left = timedelta(seconds=round((len(tiles) - done) / rate))
@@ -94,15 +94,11 @@ def encode_slide(
                 len(tiles),
                 f"{runtime}, {rate:.0f} tiles/s, {left} left",
                 tiles=tiles,
-                indices=read[-1],
-                vectors=vectors[-1],
+                indices=indices,
+                vectors=vectors,
             )
-    indices = np.sort(np.concatenate(read))
-    kept = Tiles(tiles.xy[indices], tiles.size)
-    in_order = np.empty((len(indices), vectors[0].shape[1]), vectors[0].dtype)
-    for places, part in zip(read, vectors, strict=True):
-        in_order[indices.searchsorted(places)] = part
-    bag = Bag(in_order, kept, lost, blurred, tissue.excluded_mm2)
+    kept = Tiles(tiles.xy[read], tiles.size)
+    bag = Bag(vectors[read] if lost else vectors, kept, lost, blurred, tissue.excluded_mm2)
     try:
         save_bag(key, bag)
     except ConfgradeError:
