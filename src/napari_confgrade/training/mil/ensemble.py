@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 import torch
+from threadpoolctl import threadpool_limits
 
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.calibration import best_temperature
@@ -71,14 +72,31 @@ class Trainer:
         groups = self.patients if self.groups is None else self.groups
         folds = patient_folds(groups, self.truth, folds=recipe.folds, seed=self.seed)
         heads, choices = yield from self._fit_heads(folds)
-        kind = "bulk" if isinstance(heads[0], BulkHead) else recipe.head
         # Restained views would make another lab's slides look familiar without proving
         # that they are graded well.
         familiarities = [
             Familiarity.fit(self.store.sample(slides[folds != fold]))
             for fold in range(recipe.folds)
         ]
+        # NumPy and torch take turns here, and each one's idle threads would spin on the cores.
+        with threadpool_limits(1, "blas"):
+            info, cohort = yield from self._validate(heads, familiarities, folds)
+            trials = LesionTrials(self.store, cohort, heads, info.focus_margin)
+            detection = yield from trials.measure(self.tile_mm2)
+        return Ensemble(
+            type(heads[0]).join([head.to_arrays() for head in heads], dropout=recipe.dropout),
+            info,
+            Familiarity.fit(self.store.sample(slides)),
+            cohort,
+            detection,
+            tuple(choices),
+        )
 
+    def _validate(
+        self, heads: list[MilHead | BulkHead], familiarities: list[Familiarity], folds: np.ndarray
+    ) -> Job[tuple[HeadInfo, Cohort]]:
+        recipe, slides = self.recipe, np.arange(len(folds))
+        kind = "bulk" if isinstance(heads[0], BulkHead) else recipe.head
         risks, leads = np.empty((len(slides), len(self.scale))), np.empty(len(slides))
         for slide, fold in enumerate(folds):
             yield Progress("Validating", slide, 2 * len(slides))
@@ -95,16 +113,7 @@ class Trainer:
             )
             predictions.append((prediction.outputs, prediction.observations))
         info = self._info(kind, recipe.folds, risks, leads, slides)
-        cohort = gather_cohort(self.scale, predictions, self.truth, self.patients, folds)
-        trials = LesionTrials(self.store, cohort, heads, info.focus_margin)
-        return Ensemble(
-            type(heads[0]).join([head.to_arrays() for head in heads], dropout=recipe.dropout),
-            info,
-            Familiarity.fit(self.store.sample(slides)),
-            cohort,
-            (yield from trials.measure(self.tile_mm2)),
-            tuple(choices),
-        )
+        return info, gather_cohort(self.scale, predictions, self.truth, self.patients, folds)
 
     def _info(
         self, kind: str, folds: int, risks: np.ndarray, leads: np.ndarray, among: np.ndarray
