@@ -25,6 +25,11 @@ def test_a_site_column_is_known_by_its_heading_and_spellings_are_merged(tmp_path
     assert sites_in(tmp_path, heading, *cells) == ["St Mary", "St Mary", "07", "07", ""]
 
 
+def test_punctuation_makes_no_second_site_except_within_a_number(tmp_path):
+    cells = "St. Mary's", "St Marys.", "st-mary’s", "1.1", "1-1", "11", "11.0"
+    assert sites_in(tmp_path, "hospital", *cells) == ["St. Mary's"] * 3 + ["1.1", "1-1", "11", "11"]
+
+
 def test_a_part_of_the_body_is_no_site_unless_the_user_says_so(tmp_path):
     parts = ["Sigmoid colon", "rectum", "other"]
     assert sites_in(tmp_path, "site", *parts) == [""] * 3

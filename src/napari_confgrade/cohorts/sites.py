@@ -23,6 +23,7 @@ _ANATOMY = re.compile(
     r"liver|pancreas|skin|trunk|limb|head|neck|brain|frontal|temporal|parietal|node|primary|"
     r"metastasis)\b"
 )
+_PUNCTUATION = re.compile(r"(?<!\d)[.,_-]|[.,_-](?!\d)")  # 1.1 and 1-1 are codes
 _MOST_SITES = 20  # beyond it, a column with a value for every other row holds something else
 
 
@@ -40,7 +41,12 @@ def read_sites(table: Table, given: str | None, taken: Collection[int | None]) -
 
 def _names(cells: list[str]) -> list[str]:
     spelling: dict[str, str] = {}
-    return ["" if is_missing(c) else spelling.setdefault(patient_key(c), c) for c in cells]
+    return ["" if is_missing(c) else spelling.setdefault(_key(c), c) for c in cells]
+
+
+def _key(site: str) -> str:
+    """A hospital with two spellings would be held out as one and learned from as the other."""
+    return patient_key(_PUNCTUATION.sub(" ", fold(site).replace("'", "").replace("’", "")))
 
 
 def _are_sites(names: list[str], heading: str) -> bool:
