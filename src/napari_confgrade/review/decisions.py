@@ -19,75 +19,15 @@ from napari_confgrade.results.database import Database
 from napari_confgrade.results.result import Result
 from napari_confgrade.review.facts import Facts
 from napari_confgrade.review.findings import Finding
+from napari_confgrade.review.schema import DECISIONS_FORMAT, MIGRATIONS, SCHEMA
 from napari_confgrade.slides.names import slide_name
 from napari_confgrade.wording import listed, quoted
 
-DECISIONS_FORMAT = 3
 DECISIONS_FILE = "decisions.sqlite"
 MAX_NOTE_LETTERS = 10_000
 
 Verdict = Literal["agree", "overrule", "graded", "ungradable", "other", "second_opinion"]
 
-
-def _append_only(*tables: str) -> str:
-    return "".join(
-        f"CREATE TRIGGER IF NOT EXISTS no_{change}_{table} BEFORE {change} ON {table} "
-        "BEGIN SELECT RAISE(ABORT, 'the decision log is append-only'); END;\n"
-        for table in tables
-        for change in ("update", "delete")
-    )
-
-
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS events (
-    id INTEGER PRIMARY KEY,
-    time TEXT NOT NULL,
-    reviewer TEXT NOT NULL,
-    kind TEXT NOT NULL CHECK (kind IN ('verdict', 'note', 'undo')),
-    slide TEXT NOT NULL,
-    fingerprint TEXT NOT NULL,
-    path TEXT NOT NULL,
-    verdict TEXT,
-    grade TEXT,
-    blind INTEGER NOT NULL DEFAULT 0,
-    note TEXT NOT NULL DEFAULT '',
-    withdraws INTEGER UNIQUE REFERENCES events,
-    model TEXT,
-    model_id TEXT,
-    model_grade TEXT,
-    model_confidence REAL,
-    model_flag TEXT,
-    thresholds TEXT,
-    policy_id TEXT REFERENCES policies
-);
-CREATE INDEX IF NOT EXISTS events_by_slide ON events (slide);
-CREATE TABLE IF NOT EXISTS policies (id TEXT PRIMARY KEY, policy TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS patients (id INTEGER PRIMARY KEY, mapping TEXT NOT NULL);
-""" + _append_only("events", "policies", "patients")
-_ADD_SIGHTINGS = """
-CREATE TABLE IF NOT EXISTS sightings (
-    key TEXT NOT NULL,
-    reviewer TEXT NOT NULL,
-    time TEXT NOT NULL,
-    PRIMARY KEY (key, reviewer)
-);
-""" + _append_only("sightings")
-_ADD_FINDINGS = """
-CREATE TABLE IF NOT EXISTS facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS findings (
-    id INTEGER PRIMARY KEY,
-    slide TEXT NOT NULL,
-    fingerprint TEXT NOT NULL,
-    wkt TEXT NOT NULL,
-    mpp REAL,
-    name TEXT NOT NULL,
-    grade TEXT NOT NULL,
-    note TEXT NOT NULL,
-    reviewer TEXT NOT NULL,
-    time TEXT NOT NULL,
-    removed INTEGER NOT NULL
-);
-""" + _append_only("facts", "findings")
 _FINDING = [field.name for field in fields(Finding)]
 _WHO_SAW = "SELECT reviewer FROM sightings WHERE key IN (?, ?)"
 _WHO_DECIDED = (
@@ -184,9 +124,7 @@ class DecisionLog:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._database = Database(
-            folder / DECISIONS_FILE, _SCHEMA, DECISIONS_FORMAT, (_ADD_SIGHTINGS, _ADD_FINDINGS)
-        )
+        self._database = Database(folder / DECISIONS_FILE, SCHEMA, DECISIONS_FORMAT, MIGRATIONS)
 
     def decide(
         self,

@@ -1,0 +1,65 @@
+"""The decision log's tables as format 1 had them, and the migration to each later format."""
+
+DECISIONS_FORMAT = 3
+
+
+def _append_only(*tables: str) -> str:
+    return "".join(
+        f"CREATE TRIGGER IF NOT EXISTS no_{change}_{table} BEFORE {change} ON {table} "
+        "BEGIN SELECT RAISE(ABORT, 'the decision log is append-only'); END;\n"
+        for table in tables
+        for change in ("update", "delete")
+    )
+
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS events (
+    id INTEGER PRIMARY KEY,
+    time TEXT NOT NULL,
+    reviewer TEXT NOT NULL,
+    kind TEXT NOT NULL CHECK (kind IN ('verdict', 'note', 'undo')),
+    slide TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    path TEXT NOT NULL,
+    verdict TEXT,
+    grade TEXT,
+    blind INTEGER NOT NULL DEFAULT 0,
+    note TEXT NOT NULL DEFAULT '',
+    withdraws INTEGER UNIQUE REFERENCES events,
+    model TEXT,
+    model_id TEXT,
+    model_grade TEXT,
+    model_confidence REAL,
+    model_flag TEXT,
+    thresholds TEXT,
+    policy_id TEXT REFERENCES policies
+);
+CREATE INDEX IF NOT EXISTS events_by_slide ON events (slide);
+CREATE TABLE IF NOT EXISTS policies (id TEXT PRIMARY KEY, policy TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS patients (id INTEGER PRIMARY KEY, mapping TEXT NOT NULL);
+""" + _append_only("events", "policies", "patients")
+_ADD_SIGHTINGS = """
+CREATE TABLE IF NOT EXISTS sightings (
+    key TEXT NOT NULL,
+    reviewer TEXT NOT NULL,
+    time TEXT NOT NULL,
+    PRIMARY KEY (key, reviewer)
+);
+""" + _append_only("sightings")
+_ADD_FINDINGS = """
+CREATE TABLE IF NOT EXISTS facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS findings (
+    id INTEGER PRIMARY KEY,
+    slide TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    wkt TEXT NOT NULL,
+    mpp REAL,
+    name TEXT NOT NULL,
+    grade TEXT NOT NULL,
+    note TEXT NOT NULL,
+    reviewer TEXT NOT NULL,
+    time TEXT NOT NULL,
+    removed INTEGER NOT NULL
+);
+""" + _append_only("facts", "findings")
+MIGRATIONS = _ADD_SIGHTINGS, _ADD_FINDINGS
