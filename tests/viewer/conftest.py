@@ -85,11 +85,10 @@ def press(qtbot, viewer):
 
 
 @pytest.fixture
-def lab_slides(other_lab, tmp_path, monkeypatch):
-    """A copy of the other lab's slides, which are encoded once for all tests.
+def no_uncertainty_limit(monkeypatch):
+    """An adapted model gets none, for the tests that count the slides which pass.
 
-    A model that adapts to them gets no uncertainty limit. Fitted to 20 slides, it moves with the
-    processor's rounding, and may let too few of the others pass to be counted.
+    Fitted to 20 slides, the limit moves with the processor's rounding, and may let too few pass.
     """
     from napari_confgrade.adaptation import job
 
@@ -98,6 +97,11 @@ def lab_slides(other_lab, tmp_path, monkeypatch):
         return policy.with_thresholds(policy.thresholds.moved(uncertainty=None))
 
     monkeypatch.setattr(job, "fit_policy", unlimited)
+
+
+@pytest.fixture
+def lab_slides(other_lab, tmp_path, monkeypatch):
+    """A copy of the other lab's slides, which are encoded once for all tests."""
     monkeypatch.setenv("CONFGRADE_CACHE", str(other_lab.with_name("other lab's cache")))
     return shutil.copytree(other_lab, tmp_path / "slides")
 

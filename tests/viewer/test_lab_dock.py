@@ -14,7 +14,7 @@ def truth(item):
 
 
 def test_a_lab_goes_from_unfamiliar_to_an_alarm(
-    viewer, dock, qtbot, lab_slides, tmp_path, monkeypatch
+    viewer, dock, qtbot, lab_slides, no_uncertainty_limit, tmp_path, monkeypatch
 ):
     lab = dock("My lab")
     workspace, session, worklist = lab.workspace, lab.session, lab.workspace.worklist

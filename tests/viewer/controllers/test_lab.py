@@ -36,7 +36,7 @@ def read_drawn(window, *, wrong=False):
 
 
 @pytest.fixture
-def adapted(lab_slides):
+def adapted(lab_slides, no_uncertainty_limit):
     window = Window()
     do(window, window.lab.refresh)
     do(window, window.lab.open, lab_slides / "first")
