@@ -4,7 +4,7 @@ from qtpy.QtGui import QDesktopServices
 
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.review.decisions import Subject
-from tests.viewer.driving import enter, wait
+from tests.viewer.driving import enter, next_second, wait
 
 GRADES = PRESETS["dysplasia"].grades
 
@@ -104,6 +104,7 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
     accepted = [item for item in worklist.items if item.flag == "accept"]
     for place, item in enumerate(accepted[:5]):
         assert not lab.warning.text()
+        next_second()
         answer_unshown(item, item.graded.severity - (place > 0))
         catch_up()
     assert lab.step.name == "Watch" and "Readers disagreed with 4 of the 5" in lab.warning.text()

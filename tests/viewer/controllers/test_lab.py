@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from napari_confgrade.adaptation.audit import is_spot_check
@@ -8,6 +6,7 @@ from napari_confgrade.api.auditing import AuditSettings
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.viewer.controllers.lab.steps import step_of
 from tests.viewer.controllers.conftest import Window
+from tests.viewer.driving import next_second
 
 pytestmark = pytest.mark.slow
 GRADES = PRESETS["dysplasia"].grades
@@ -78,7 +77,7 @@ def test_errors_say_early_that_the_target_is_out_of_reach(adapted):
 
 def test_the_count_spans_folders_and_days_and_never_drops_one(adapted, lab_slides):
     read_drawn(adapted, wrong=True)
-    time.sleep(1)  # slides that are graded in the second of a reading join its draw
+    next_second()
     later = Window(model=adapted.session.model).read(lab_slides / "later")
     assert later.session.blind and later.lab.status.audit.certificate == (1, 1)
     (lab_slides / "first" / "confgrade-results" / "results.sqlite").unlink()
