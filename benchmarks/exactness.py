@@ -12,15 +12,18 @@ from sklearn.metrics import roc_auc_score
 import napari_confgrade as cg
 from benchmarks.accuracy.cohorts import DATA, GRADES, SLIDES, print_table, read
 from benchmarks.accuracy.spoiled import bag_of
-from scripts.train_colorectal_model import graded_tissues
+from scripts.train_colorectal_model import training_table
 
 
 def bowel_wall(model: cg.Model) -> np.ndarray:
     wall = []
-    for row in graded_tissues(DATA).query("grade == 'benign'").itertuples():
+    for row in (
+        training_table(DATA)
+        .query("cohort == 'colorectal-tissues' and grade == 'benign'")
+        .itertuples()
+    ):
         with contextlib.suppress(cg.SlideError):  # fat may show too little tissue
-            path = DATA / "colorectal-tissues" / "images" / f"{row.slide}.jpg"
-            wall.append(model.embed(path, mpp=row.mpp).vectors)
+            wall.append(model.embed(row.file, mpp=row.mpp).vectors)
     return np.vstack(wall)
 
 

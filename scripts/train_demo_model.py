@@ -23,8 +23,8 @@ from napari_confgrade.training.recipes import Plan, Recipe
 
 # Every shade of severity, and as in a lab's archive, more typical cases than borderline ones.
 SEVERITIES = [
-    *np.linspace(0, 4, 120, endpoint=False),
-    *(grade + shade for grade in range(4) for shade in np.linspace(0.25, 0.75, 25)),
+    *np.linspace(0, 4, 64, endpoint=False),
+    *(grade + shade for grade in range(4) for shade in np.linspace(0.25, 0.75, 14)),
 ]
 FIRST_SEED = 5000  # apart from the encoder's slides and the demo's own
 ABOUT = (
@@ -51,7 +51,7 @@ def main(work: Path) -> None:
         train_encoder(encoder)
     labels = draw_cohort(work / "slides")
     shutil.rmtree(model, ignore_errors=True)
-    recipe = Recipe(folds=3, seeds=2, views=1, epochs=80)
+    recipe = Recipe(folds=3, seeds=2, views=2, epochs=80)
     plan = Plan(encoder=str(encoder), pooling="mean", recipe=recipe, about=ABOUT)
     print_facts(run(train(CohortFiles(labels), model, plan)).validation.headline("Out-of-fold"))
     shutil.rmtree(BUILT_IN / "demo", ignore_errors=True)

@@ -12,7 +12,7 @@ from typer.main import get_command
 
 import napari_confgrade as cg
 from napari_confgrade.cli import app
-from napari_confgrade.training.recipes import DEFAULT_ENCODER, RECIPES
+from napari_confgrade.training.recipes import RECIPES
 from tests.cli.conftest import quicken_reports
 from tests.conftest import QUICK
 
@@ -20,8 +20,8 @@ ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.slow
 
 
-def test_the_tutorial_runs(synthetic_cohort, tiny_encoder, cache, tmp_path, monkeypatch):
-    shutil.copytree(tiny_encoder, cache / "encoders" / "timm" / DEFAULT_ENCODER)
+def test_the_tutorial_runs(synthetic_cohort, tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr("napari_confgrade.training.recipes.DEFAULT_ENCODER", str(tiny_encoder))
     shutil.copytree(synthetic_cohort, tmp_path / "slides")
     shutil.move(tmp_path / "slides" / "labels.csv", tmp_path)
     (tmp_path / "new-slides").mkdir()

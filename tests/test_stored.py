@@ -65,6 +65,7 @@ def test_decisions_of_format_3_open():
 
 def test_a_stored_name_opens_the_built_in_model_that_it_meant():
     assert version_of("colorectal", {"682ac8e971faac85"}) == "colorectal-v1"
+    assert version_of("colorectal", {"7599632519ebf067"}) == "colorectal-v2"
     assert version_of("colorectal", {open_model("colorectal").info.id}) == "colorectal"
 
 

@@ -1,4 +1,4 @@
-"""The public cohorts, and models that have not seen a part of the colorectal one."""
+"""The public cohorts, and models that have not seen a part of them."""
 
 import os
 import warnings
@@ -11,13 +11,14 @@ import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold
 
 import napari_confgrade as cg
-from scripts.train_colorectal_model import graded_tissues, train_model
+from scripts.train_colorectal_model import train_model, training_table
 
 DATA = Path(os.environ.get("CONFGRADE_TEST_DATA", Path(__file__).parents[3] / "shared" / "data"))
 GRADES = ["benign", "low-grade", "high-grade", "carcinoma"]
 SLIDES = DATA / "colorectal" / "slides"
-RECIPES = "built-in", "default"
-OUTER_FOLDS = 4
+# The built-in recipe gets a fold for each patient with a whole slide.
+OUTER_FOLDS = {"built-in": 7, "default": 4}
+RECIPES = tuple(OUTER_FOLDS)
 
 
 def read(cohort: str, table: str = "labels.csv") -> pd.DataFrame:
@@ -29,35 +30,38 @@ def trained(out: Path, labels: pd.DataFrame, **options: object) -> cg.Model:
     if out.exists():
         return cg.load_model(out)
     with warnings.catch_warnings(action="ignore"):
-        return cg.train(labels, slides=SLIDES, out=out, **options)
+        return cg.train(labels[["slide", "patient", "grade"]], slides=SLIDES, out=out, **options)
 
 
-def of_recipe(out: Path, recipe: str, cases: pd.DataFrame, fold: int | None = None) -> cg.Model:
-    """The built-in recipe also learns from the tissues, but for those of the fold's patients."""
+def in_folds(recipe: str) -> pd.DataFrame:
+    """What a recipe learns from, with each patient's outer `fold`. The default has the mosaics."""
+    table, count = training_table(DATA), OUTER_FOLDS[recipe]
+    table["fold"] = table.groupby("cohort").patient.transform(lambda p: p.factorize()[0] % count)
+    cases = table[table.cohort == "colorectal"]
+    folds = StratifiedGroupKFold(count, shuffle=True, random_state=0)
+    for fold, (_, unseen) in enumerate(folds.split(cases, cases.grade, cases.patient)):
+        table.loc[cases.index[unseen], "fold"] = fold
+    return table if recipe == "built-in" else table.loc[cases.index]
+
+
+def without_fold(work: Path, recipe: str, fold: int) -> cg.Model:
+    table, out = in_folds(recipe), work / f"{recipe}-fold-{fold}"
     if recipe == "built-in" and not out.exists():
-        tissues = graded_tissues(DATA)
-        unseen = [] if fold is None else unseen_tissues(fold).index
-        train_model(DATA, cases, tissues.drop(unseen), out)
-    return trained(out, cases)
+        train_model(DATA, table[table.fold != fold], out)
+    return trained(out, table[table.fold != fold])
 
 
-def unseen_tissues(fold: int) -> pd.DataFrame:
-    tissues = graded_tissues(DATA)
-    folds = StratifiedGroupKFold(OUTER_FOLDS, shuffle=True, random_state=0)
-    return tissues.iloc[list(folds.split(tissues, tissues.tissue, tissues.patient))[fold][1]]
-
-
-def held_out(work: Path, recipe: str) -> Iterator[tuple[cg.Model, pd.DataFrame]]:
-    """Models, each with the cases whose patients took no part in its weights or thresholds."""
-    labels = read("colorectal")
-    folds = StratifiedGroupKFold(OUTER_FOLDS, shuffle=True, random_state=0)
-    for fold, (seen, unseen) in enumerate(folds.split(labels, labels.grade, labels.patient)):
-        model = of_recipe(work / f"{recipe}-fold-{fold}", recipe, labels.iloc[seen], fold)
-        yield model, labels.iloc[unseen]
+def held_out(
+    work: Path, recipe: str, cohorts: tuple[str, ...] = ("colorectal",)
+) -> Iterator[tuple[cg.Model, pd.DataFrame]]:
+    """Models, each with the rows whose patients took no part in its weights or thresholds."""
+    table = in_folds(recipe)
+    for fold, unseen in table[table.cohort.isin(cohorts)].groupby("fold"):
+        yield without_fold(work, recipe, fold), unseen
 
 
 def field_grades(slide: str, tiles: pd.DataFrame, fields: pd.DataFrame) -> np.ndarray:
-    """The pathologists' grade of each tile of a colorectal slide. Training never sees them."""
+    """The pathologists' grade of each tile of a colorectal slide."""
     return tiles[["x", "y"]].merge(fields[fields.slide == slide], how="left").grade.to_numpy()
 
 

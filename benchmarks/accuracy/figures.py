@@ -1,6 +1,7 @@
-"""A recipe's figures: python -m benchmarks.accuracy.figures WORK [--recipe R] [--shuffled]
+"""A recipe's figures on the mosaics: python -m benchmarks.accuracy.figures WORK [--recipe R]
 
-One model, out of fold and on another hospital's images, with 95% intervals by patient.
+Each case is moved by half a tile, and graded by a model that never saw its patient. The other
+hospital's images are graded by the model of all the patients.
 """
 
 import argparse
@@ -9,76 +10,66 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 import napari_confgrade as cg
-from benchmarks.accuracy.cohorts import (
-    DATA,
-    GRADES,
-    RECIPES,
-    SLIDES,
-    field_grades,
-    held_out,
-    of_recipe,
-    print_table,
-    read,
-    shown,
-)
-from napari_confgrade.evaluation.metrics import evaluate_cohort
+from benchmarks.accuracy import spoiling
+from benchmarks.accuracy.cohorts import DATA, GRADES, RECIPES, held_out, print_table, read, trained
 
 
-def figures(metrics: dict) -> dict[str, str]:
-    flags, by_grade = metrics["flags"], {each["grade"]: each for each in metrics["per_grade"]}
-    names = {
-        "auc": "Mean AUC",
-        "accuracy": "Accuracy",
-        "kappa": "Kappa",
-        "error_auroc": "Error AUROC",
-        "ece": "ECE",
-    }
+def row_of(result: cg.Result, truth: str) -> dict[str, object]:
+    said = {"grade": result.grade, "flag": result.flag, "unfamiliar": result.unfamiliar}
+    return {"truth": truth, "confidence": result.confidence, **said, **result.probabilities}
+
+
+def figures(table: pd.DataFrame) -> dict[str, object]:
+    right, accepted = table.grade == table.truth, table.flag == "accept"
+    aucs = {g: roc_auc_score(table.truth == g, table[g]) for g in set(table.truth)}
+    truth, grades = table.truth.map(GRADES.index), table.grade.map(GRADES.index)
     return {
-        **{name: shown(metrics[key], metrics["intervals"][key]) for key, name in names.items()},
-        "High-grade recall": shown(**by_grade["high-grade"]["recall"]),
-        "Benign AUC": shown(**by_grade["benign"]["auc"]),
-        "Carcinoma AUC": shown(**by_grade["carcinoma"]["auc"]),
-        "Accuracy, confident half": shown(
-            **metrics["measures"]["confidence"]["halves"]["high"]["accuracy"]
-        ),
-        "Accepted": shown(flags["counts"]["accept"] / metrics["n"]),
-        "Errors among accepted": shown(flags["errors"]["value"], flags["errors"]["interval"]),
-        "Unfamiliar": shown(flags["unfamiliar"]["value"], flags["unfamiliar"]["interval"]),
+        "Slides": len(table),
+        "Mean AUC": np.mean(list(aucs.values())),
+        "Carcinoma AUC": aucs["carcinoma"],
+        "Accuracy": right.mean(),
+        "Kappa": cohen_kappa_score(truth, grades, labels=range(len(GRADES)), weights="quadratic"),
+        "High-grade recall": right[truth == 2].mean(),
+        "Carcinomas called worse than benign": (grades[truth == 3] > 0).mean(),
+        "Low-grade called worse than benign": (grades[truth == 1] > 0).mean(),
+        "Error AUROC": roc_auc_score(right, table.confidence),
+        "Cannot judge": table.unfamiliar.mean(),
+        "Accepted, and wrong": f"{accepted.sum()}, {(accepted & ~right).sum()}",
     }
-
-
-def tile_auc(work: Path, recipe: str) -> float:
-    """The maps against the fields' own grades, from models that never saw the patient."""
-    fields, parts = read("colorectal", "fields.csv"), []
-    for model, cases in held_out(work, recipe):
-        for slide in cases.slide:
-            tiles = model.grade(SLIDES / f"{slide}.tif").tiles
-            parts.append(tiles.assign(truth=field_grades(slide, tiles, fields)))
-    tiles = pd.concat(parts)
-    return np.mean([roc_auc_score(tiles.truth == grade, tiles[f"p_{grade}"]) for grade in GRADES])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--recipe", choices=RECIPES, default="built-in")
-    parser.add_argument("--shuffled", action="store_true", help="give each patient another's grade")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    labels, name = read("colorectal"), options.recipe
-    if options.shuffled:
-        grades = labels.groupby("patient").grade.first()
-        grades[:] = np.random.default_rng(0).permutation(grades)
-        labels["grade"], name = labels.patient.map(grades), f"{name}-shuffled"
-    model = of_recipe(options.work / name, options.recipe, labels)
-    home = figures(evaluate_cohort(model.folder.validation(), model.info.policy))
-    away = figures(cg.evaluate(model, DATA / "colorectal-external" / "labels.csv").metrics)
-    print_table(["Figure", "Out of fold", "Other hospital"], ([n, home[n], away[n]] for n in home))
-    if not options.shuffled:
-        print(f"Tile AUC: {tile_auc(options.work, options.recipe):.3f}")
+    moved, same = [], []
+    for model, cases in held_out(options.work, options.recipe):
+        for case in cases.itertuples():
+            before = model.grade(case.file)
+            try:
+                after = model.grade(spoiling.moved(case.file, options.work / "moved"))
+            except cg.SlideError:  # a lone field may fall between four tiles
+                same.append([False] * 3)
+                continue
+            moved.append(row_of(after, case.grade))
+            kept = before.grade == after.grade, before.unfamiliar == after.unfamiliar
+            same.append([*kept, all(kept)])
+    whole = cg.load_model("colorectal")
+    if options.recipe == "default":
+        whole = trained(options.work / "default", read("colorectal"))
+    folder = DATA / "colorectal-external" / "images"
+    away = [
+        row_of(whole.grade(folder / f"{row.slide}.jpg", mpp=row.mpp), row.grade)
+        for row in read("colorectal-external").itertuples()
+    ]
+    home, away = figures(pd.DataFrame(moved)), figures(pd.DataFrame(away))
+    print_table(["Figure", "Off the grid", "Other hospital"], ([n, home[n], away[n]] for n in home))
+    print_table(["Moving keeps the grade", "The familiarity", "Both"], [[*np.mean(same, axis=0)]])
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ import hashlib
 import json
 import reprlib
 from numbers import Number
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import setting
@@ -26,6 +26,14 @@ class Record(BaseModel):
     """Stored settings: they never change, and a key that is not known is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    retired: ClassVar[tuple[str, ...]] = ()  # keys of earlier formats, which are dropped on reading
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_retired(cls, data: Any) -> Any:
+        if not (cls.retired and isinstance(data, dict)):
+            return data
+        return {key: value for key, value in data.items() if key not in cls.retired}
 
 
 def changed(record: R, **options: object) -> R:

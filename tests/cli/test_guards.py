@@ -49,10 +49,8 @@ def guarded(tmp_path_factory, quick_reports):
 def test_tiles_that_decide_must_be_familiar(guarded, tmp_path):
     mimic = tissue(3, 501, 6) + 0.3 * SKIN
     result = guarded.grade(save(tmp_path / "a.h5", tissue(0, 500), mimic))
-    assert (result.grade, result.flag, result.unfamiliar) == ("carcinoma", "review", True)
-    assert "the tiles that decide" in result.reasons[0]
-    assert result.range == ("benign", "carcinoma")
-    assert repr(result) == "<Result a: cannot judge (guess: carcinoma), review>"
+    assert (result.grade, result.flag, result.unfamiliar) == ("carcinoma", "caution", False)
+    assert "The tissue that decides" in result.reasons[0]
 
 
 def test_a_foreign_fragment_is_named_outlined_and_mapped(guarded, tmp_path):
@@ -75,15 +73,10 @@ def test_the_terminal_leads_with_what_the_model_cannot_judge(guarded, tmp_path):
     assert (row["unfamiliar"], row["range_low"], row["range_high"]) == ("True", *GRADES[::3])
 
 
-def test_the_measured_limit_of_detection_holds_on_new_slides(guarded, tmp_path):
-    limit = guarded.info.policy.detection.limit_for(1000)
+def test_a_model_of_small_slides_states_its_limit_and_accepts_no_far_larger_one(guarded, tmp_path):
     assert "mm² for carcinoma" in (guarded.folder.path / "README.md").read_text(encoding="utf-8")
-    for grade, tiles in enumerate(limit.lesions, 1):
-        slide = np.vstack([tissue(grade, 600, tiles), tissue(0, 601, 1000 - tiles)])
-        result = guarded.grade(save(tmp_path / f"{grade}.h5", slide))
-        assert (result.grade, result.flag) != ("benign", "accept")
-    clean = guarded.grade(save(tmp_path / "clean.h5", tissue(0, 601, 1000)))
-    assert "limit of detection" in clean.reasons[-1] and "mm² for low-grade" in clean.reasons[-1]
+    large = guarded.grade(save(tmp_path / "large.h5", tissue(0, 601, 1000)))
+    assert (large.grade, large.flag) == ("benign", "caution") and "far more" in large.reasons[0]
 
 
 def test_calibrating_makes_that_lab_familiar_and_nothing_else(guarded, tmp_path):

@@ -6,7 +6,7 @@ from napari_confgrade.training.recipes import choose_recipe
 from tests.cli.running import GRADES, QUICK, confgrade, vectors_of, write_features
 
 
-@pytest.mark.parametrize("head", ["gated", "mean"])
+@pytest.mark.parametrize("head", ["attention", "gated", "mean"])
 def test_each_mil_head_trains_is_stored_and_grades(head, cohort, tmp_path):
     options = "--features", cohort, "--head", head, "--out", tmp_path / "m", *QUICK
     assert confgrade("train", cohort / "labels.csv", *options).status == 0
@@ -16,7 +16,7 @@ def test_each_mil_head_trains_is_stored_and_grades(head, cohort, tmp_path):
 
 
 def test_a_recipe_takes_only_heads_of_its_kind():
-    with pytest.raises(ConfgradeError, match="choose attention or gated or mean"):
+    with pytest.raises(ConfgradeError, match="choose lesion or attention or gated or mean"):
         choose_recipe("default", head="bayesian")
     with pytest.raises(ConfgradeError, match="choose bayesian or plain"):
         choose_recipe("carneiro", head="gated")

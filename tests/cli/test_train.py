@@ -111,7 +111,7 @@ def test_one_small_carcinoma_among_thousands_of_benign_tiles_is_not_accepted(tra
     vectors[1234] = vectors_of(3, 0, 1)
     result = model.grade(write_features(tmp_path / "b.h5", vectors))
     assert (result.grade, result.flag) != ("benign", "accept")
-    assert result.grade == "carcinoma" or result.observations.focus.tile == 1234
+    assert result.runner_up == "carcinoma" and result.tiles.attention.argmax() == 1234
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_confgrade.confidence.assessment import assess
-from napari_confgrade.confidence.detection import Detection, Limit
+from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.flags import FLAGS, CohortObservations
 from napari_confgrade.confidence.outputs import Outputs
@@ -48,13 +48,13 @@ def test_each_failed_threshold_raises_the_flag(confidence, limit, flag, reasons)
     ("noticed", "flag", "reason"),
     [
         ({"novelty": 2.1}, "review", "unlike those the model learned from"),
-        ({"deciding_novelty": 3.1}, "review", "the tiles that decide its grade are unfamiliar"),
-        ({"region_novelty": 4.1}, "caution", "cannot judge the tissue in a region"),
+        ({"deciding_novelty": 3.1}, "caution", "The tissue that decides the grade is unlike"),
+        ({"region_novelty": 4.1}, "caution", "The tissue in a region is unlike"),
         ({"lost": 1}, "review", "1 tile could not be read"),
         ({"focus_grade": 3}, "caution", "A small area looks like carcinoma"),
         ({"focus_grade": 3, "focus_name": "fragment 2"}, "caution", "Fragment 2 looks like"),
         ({"blurred": 3}, "accept", "Blur affects 3 tiles"),
-        ({"tiles": 201}, "caution", "no limit of detection for this size"),
+        ({"tiles": 201}, "caution", "far more tissue"),
         ({"tiles": 1}, "accept", "far less tissue"),
     ],
 )
@@ -97,9 +97,8 @@ def test_a_slide_is_flagged_as_it_is_in_its_cohort(grades):
         assert found.range == tuple(scored.ranges[index])
 
 
-@pytest.mark.parametrize("noticed", [{"novelty": 9}, {"deciding_novelty": 9}])
-def test_an_unfamiliar_slide_leads_with_that_and_may_have_any_grade(noticed):
-    found = predict([9, 9, 9, 0], **noticed)
+def test_an_unfamiliar_slide_leads_with_that_and_may_have_any_grade():
+    found = predict([9, 9, 9, 0], novelty=9)
     assert (found.unfamiliar, found.range) == (True, (0, 3))
     assert found.reasons[0].startswith("This model cannot judge this slide")
 
@@ -108,7 +107,7 @@ def test_an_unfamiliar_slide_leads_with_that_and_may_have_any_grade(noticed):
 def test_a_model_stored_without_the_newer_cuts_is_guarded_too(tiles, usual, odd):
     old = {"deciding_cut": None, "region_cut": None, "usual_tiles": tiles}
     assert predict(SURELY_BENIGN, policy=old, deciding_novelty=usual).flag == "accept"
-    assert predict(SURELY_BENIGN, policy=old, deciding_novelty=odd).flag == "review"
+    assert predict(SURELY_BENIGN, policy=old, deciding_novelty=odd).flag == "caution"
     assert predict(SURELY_BENIGN, policy=old, region_novelty=odd).flag == "caution"
 
 
@@ -128,24 +127,15 @@ def test_the_range_holds_every_grade_that_the_reasons_name(p, thresholds, notice
     assert predict(-np.log(p), thresholds, policy={"range_cut": 0}, **noticed).range == expected
 
 
-@pytest.mark.parametrize(
-    ("lesions", "tiles", "grade", "flag", "words"),
-    [
-        ((2, 4, 1), 1000, 0, "accept", "0.1 mm² for low-grade, 0.2 mm² for high-grade"),
-        ((2, 4, 1), 1001, 0, "caution", "no limit of detection"),
-        ((2, None, 1), 1000, 0, "caution", "not reached for high-grade"),
-        ((2, None, 1), 1000, 2, "accept", "is 0.05 mm² for carcinoma"),
-        ((32, 4, 1), 1000, 0, "caution", "1.6 mm² for low-grade"),
-    ],
-)
-def test_a_large_slide_is_accepted_only_within_a_fine_limit(lesions, tiles, grade, flag, words):
-    limits = (Limit(tiles=1000, lesions=lesions),)
-    detection = Detection(limits=limits, known=(20, 20, 20), tile_mm2=0.05)
-    found = predict(-9 * np.eye(4)[grade], policy={"detection": detection}, tiles=tiles)
-    assert found.flag == flag
-    assert words in found.reasons[-1]
+def test_a_benign_slide_states_the_limit_of_detection():
+    detection = Detection(smallest=(4, None, 2), among=500, tile_mm2=0.05)
+    found = predict(SURELY_BENIGN, policy={"detection": detection}, tiles=200)
+    assert found.flag == "accept"
+    assert "0.2 mm² for low-grade, not reached for high-grade, 0.1 mm²" in found.reasons[-1]
 
 
-@pytest.mark.parametrize(("agreeing", "flag"), [(19, "caution"), (20, "accept")])
-def test_a_large_slide_gets_the_worst_grade_unless_strays_could_explain_it(agreeing, flag):
-    assert predict([9, 9, 9, 0], tiles=1000, agreeing=agreeing).flag == flag
+def test_only_the_three_weightiest_reasons_are_given():
+    noticed = {"novelty": 9, "lost": 1, "focus_grade": 3, "blurred": 2, "tiles": 999}
+    reasons = predict([0, 0.1, 1, 1], **noticed).reasons
+    starts = "This model cannot judge", "1 tile could not be read", "A small area looks like"
+    assert all(reason.startswith(start) for reason, start in zip(reasons, starts, strict=True))

@@ -66,3 +66,12 @@ def test_tissue_that_a_lab_does_not_explain_stays_unfamiliar():
     assert np.median(widened.novelty(other)) > cut
     two_limits = replace(widened.labs[0], scales=widened.labs[0].scales[:2])
     assert np.median(replace(widened, labs=(two_limits,)).novelty(other)) < cut
+
+
+def test_a_tile_at_the_tissues_edge_is_allowed_more_noise():
+    vectors = np.random.default_rng(0).normal(size=(200, 16))
+    stored = Familiarity.fit(vectors).to_arrays()
+    new, shares = Familiarity.from_arrays(stored), np.full(200, 0.25)
+    assert np.allclose(new.novelty(vectors, shares), new.novelty(vectors) / 2)
+    old = Familiarity.from_arrays({name: stored[name] for name in ("mean", "std", "axes")})
+    assert np.array_equal(old.novelty(vectors, shares), new.novelty(vectors))

@@ -17,14 +17,16 @@ def test_a_view_follows_from_its_seed_whatever_the_batches():
     assert not np.array_equal(View([7, 2])(TILES), whole)
 
 
-def test_tiles_get_paler_and_darker_and_some_end_in_glass():
-    seen = View([0])(TILES)
-    glass = (seen.min(axis=3) >= 230).mean(axis=(1, 2))
-    assert 0.1 < (glass > 0.05).mean() < 0.4
-    assert glass.max() < 0.75
-    brightness = seen[glass == 0].mean(axis=(1, 2, 3)) - TILES.mean()
-    assert brightness.min() < -5
-    assert brightness.max() > 30
+def test_a_tiles_own_colours_say_little_about_those_of_its_view():
+    pink = (TILES.astype(int) + np.array([70, 90, 30])).astype(np.uint8)
+    dark, pale = (View([n])(tiles).mean(axis=(1, 2, 3)) for n, tiles in enumerate([TILES, pink]))
+    assert (dark > pink.mean()).mean() > 0.05 and (pale < TILES.mean()).mean() > 0.05
+
+
+def test_glass_stays_glass():
+    half = TILES.copy()
+    half[:, :16] = 245
+    assert np.median((View([0])(half).min(axis=3) > 215).mean(axis=(1, 2))) > 0.35
 
 
 def test_a_transformers_stages_are_patch_means_at_three_depths(tmp_path):

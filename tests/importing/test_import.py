@@ -288,12 +288,10 @@ def test_tile_scores_of_doubtful_meaning_are_refused(tmp_path):
         graded_table(tmp_path / "a.csv", step=1, prob_tumour=0.2)
 
 
-def test_a_solid_patch_that_is_too_small_to_decide_is_a_focus(tmp_path):
+def test_scattered_tiles_decide_nothing_and_a_solid_patch_is_a_lesion(tmp_path):
     tumour = np.full((50, 50), 0.01)
-    tumour[::10, ::10] = 0.9
-    assert not graded_table(
-        tmp_path / "a.csv", side=50, prob_tumour=tumour.ravel()
-    ).observations.focus
-    tumour[21:23, 23:25] = 0.9
+    tumour[::3, ::3] = 0.9
+    assert graded_table(tmp_path / "a.csv", side=50, prob_tumour=tumour.ravel()).grade == "benign"
+    tumour[21:23, 24:26] = 0.9
     result = graded_table(tmp_path / "b.csv", side=50, prob_tumour=tumour.ravel())
-    assert result.grade == "benign" and "4 tiles" in result.observations.focus.name
+    assert (result.grade, list(result.lesions.grade)) == ("tumour", ["tumour"])

@@ -31,6 +31,18 @@ def test_one_tissue_gets_the_same_tiles_at_any_pixel_size(tmp_path, opened, mpp,
         assert difference(tile, SECTION[y : y + 224, x : x + 224]) < 8
 
 
+def test_a_moved_grid_holds_the_same_tissue(tmp_path, opened):
+    slide, mask = (
+        opened(files.write_tiff(tmp_path / "a.tif", files.glass(448, 448))),
+        np.zeros((56, 56), bool),
+    )
+    mask[:28, :42] = True
+    tissue = Tissue(mask, 8, np.zeros_like(mask), np.zeros_like(mask), 0, 0)
+    tiles = lay_tiles(slide, tissue, Tiling(min_tissue=0.1), 1, shift=(0.5, 0.25))
+    assert tiles.xy.tolist() == [[-112, -56], [112, -56], [-112, 168], [112, 168]]
+    assert tiles.shares.tolist() == [0.375, 0.75, 0.125, 0.25]
+
+
 def test_the_share_of_tissue_is_exact_for_any_grid(tmp_path, opened):
     slide = opened(files.write_tiff(tmp_path / "a.tif", files.glass(210, 140)))
 

@@ -11,7 +11,7 @@ def test_the_colorectal_model_is_small_credits_its_data_and_names_no_case():
     folder = load_model("colorectal").folder
     files = {path.name: path.read_bytes() for path in folder.path.iterdir()}
     assert sum(map(len, files.values())) < 15e6
-    for words in b"EBHI-Seg", b"CC BY 4.0", b"serrated", b"not validated on whole slides":
+    for words in b"EBHI-Seg", b"CC BY 4.0", b"serrated", b"signet-ring", b"patolojiatlasi":
         assert words in files["README.md"]
     assert not any(re.search(rb'colon-\d{3}|"P\d{3}"', content) for content in files.values())
 
@@ -29,3 +29,13 @@ def test_a_built_in_model_accepts_no_toss_up_and_states_its_limit_of_detection(n
     folder = open_model(name)
     assert folder.info.policy.thresholds.confidence >= 0.5
     assert "mm² for carcinoma" in (folder.path / "README.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("slide", "answer"),
+    [("schwann", "benign"), ("flat-adenoma-2", "low-grade"), ("lung", "cannot judge")],
+)
+def test_the_colorectal_model_on_real_whole_slides(real_data, slide, answer):
+    """It has learned from the first two, so this guards the path and shows no accuracy."""
+    result = load_model("colorectal").grade(real_data / "whole-slides" / "slides" / f"{slide}.tif")
+    assert ("cannot judge" if result.unfamiliar else result.grade) == answer

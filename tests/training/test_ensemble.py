@@ -58,7 +58,7 @@ def test_a_seed_repeats_a_run_and_another_does_not(tmp_path, patience):
 
 def test_only_a_missing_or_damaged_member_is_trained_again(tmp_path):
     whole, steps = fit(tmp_path), []
-    (tmp_path / "1-0.safetensors").write_bytes(b"cut short")
+    (tmp_path / "attention-1-0.safetensors").write_bytes(b"cut short")
     resumed = fit(tmp_path, steps=steps)
     assert {step.done for step in steps if step.stage == "Training"} == {1}
     assert np.array_equal(resumed.validation.outputs.members, whole.validation.outputs.members)
@@ -85,11 +85,12 @@ def test_the_shelf_draws_every_view_and_never_too_many_tiles():
 @pytest.mark.parametrize(
     ("plan", "pooling"),
     [
-        (Plan(), "stages"),
+        (Plan(), None),
+        (Plan(encoder="resnet18.a1_in1k"), "stages"),
         (Plan(encoder="facebook/dinov2-small"), "stages"),
         (Plan(pooling="mean"), "mean"),
         (Plan(encoder="uni"), None),
-        (Plan(recipe=RECIPES["lubrano"]), None),
+        (Plan(encoder="resnet18.a1_in1k", recipe=RECIPES["lubrano"]), None),
     ],
 )
 def test_only_the_default_recipe_pools_stages_and_only_where_that_was_measured(plan, pooling):

@@ -363,3 +363,15 @@ def test_an_own_model_shows_similar_labelled_tiles(grade, run, model, synthetic_
     run(synthetic_cohort / "s03.tif")
     picture, label = grade.evidence.similar.cells[0][0]
     assert picture.isVisible() and not picture.pixmap().isNull() and label.text() == "carcinoma"
+
+
+def test_one_key_steps_through_the_lesions_worst_first(viewer, grade, run, press, biopsies):
+    result, table = run(biopsies / "d.tif"), grade.lesions.table
+    assert table.rowCount() == len(result.maps.lesions) > 1
+    assert table.item(0, 0).text() == "1  carcinoma"
+    assert f"{result.areas['carcinoma']:.2f} mm² carcinoma" in grade.lesions.areas.text()
+    for lesion in [*result.maps.lesions, result.maps.lesions[0]]:
+        press(grade, "j")
+        left, top, right, bottom = lesion.outline(result.maps.tiles).bounds
+        middle = (top + bottom) / 2, (left + right) / 2
+        assert viewer.scene.camera.center[-2:] == pytest.approx(middle, abs=1)

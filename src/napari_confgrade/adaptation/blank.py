@@ -32,7 +32,6 @@ from napari_confgrade.training.recipes import DEFAULT_ENCODER, Plan
 
 _FOLDS = 5
 _NOTHING_IS_FAMILIAR = 1e-12
-_FOCUS_ODDS = 64
 
 
 def blank_model(
@@ -70,9 +69,7 @@ def blank_model(
         scale=scale,
         tiling=plan.tiling,
         encoder=source,
-        head=HeadInfo(
-            kind="mean", folds=1, seeds=1, dropout=0, passes=0, focus_margin=np.log(_FOCUS_ODDS)
-        ),
+        head=HeadInfo(kind="mean", folds=1, seeds=1, dropout=0, passes=0),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         policy=Policy(
             thresholds=Thresholds(confidence=ACCEPT_NOTHING, basis=Basis(reached=False)),
@@ -98,7 +95,7 @@ def first_familiarity(
     scores = []
     for slide, job in enumerate(bags):
         bag = yield from as_part(job, "Learning the lab's look", slide, len(slides), "")
-        novelty = unseen[slide].novelty(bag.vectors)
+        novelty = unseen[slide].novelty(bag.vectors, bag.shares)
         # The tiles that will decide are not known here, so allow for the odder ones.
         deciding = np.quantile(novelty, 0.9)
         scores.append((np.median(novelty), deciding, regional_novelty(bag.tiles, novelty).max()))

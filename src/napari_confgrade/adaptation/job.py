@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_confgrade.adaptation.blank import first_familiarity
-from napari_confgrade.adaptation.fitting import Examples, Fitted, fit_correction
+from napari_confgrade.adaptation.fitting import Examples, fit_correction
 from napari_confgrade.cohorts.labelled import Item, Labelled
 from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.confidence.calibration import best_temperature
@@ -24,7 +24,6 @@ from napari_confgrade.evaluation.familiarising import sample_size
 from napari_confgrade.evaluation.graded import fingerprint_code
 from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_names
 from napari_confgrade.grading.batch import isolated
-from napari_confgrade.grading.focus import FALSE_ALARMS, false_lead
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.models.correction import Correction, attention
 from napari_confgrade.models.description import Adaptation
@@ -84,7 +83,6 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
     codes = np.array([_code(item) for item in labelled.items])
     owners = np.unique(patients, return_inverse=True)[1]
     cohort = Cohort(info.scale, after, truth, owners, None, seen, codes)
-    margin = yield from _focus_margin(model, labelled, read, fitted)
     shown = yield from _example_tiles(model, labelled, read, fitted.correction)
     policy = _on_probation(cohort, info.policy, blank=info.blank)
     unmet = info.adaptation.unmet if info.adaptation else info.scale.grades
@@ -105,7 +103,6 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
         cohort,
         caveats=labelled.anonymous_notes,
         weights=_weights(model, fitted.correction, familiarity, codes),
-        head=changed(info.head, focus_margin=margin),
         adaptation=adaptation,
     )
     about = RunInfo(title=out.name, scale=info.scale, policy=policy, model_id=written.info.id)
@@ -156,9 +153,7 @@ def _bag(model: Grader, item: Item) -> Job[Bag]:
     """Without the tiles that the reader left out."""
     bag = yield from isolated(model.bag_of(item.source, item.settings), item.source.name)
     kept = kept_tiles(bag.tiles, len(bag), item.settings.shapes)
-    if len(kept) == len(bag):
-        return bag
-    return Bag(bag.vectors[kept], bag.tiles and replace(bag.tiles, xy=bag.tiles.xy[kept]))
+    return bag if len(kept) == len(bag) else bag.only(kept)
 
 
 def _read_all(model: Grader, labelled: Labelled) -> Job[tuple[Labelled, list[_Read]]]:
@@ -179,23 +174,6 @@ def _read_all(model: Grader, labelled: Labelled) -> Job[tuple[Labelled, list[_Re
         pooled = attention(reading.scores) @ bag.vectors
         read.append(_Read(outputs.members, pooled, reading.tile_risks, sample))
     return labelled.only(kept), read
-
-
-def _focus_margin(
-    model: Grader, labelled: Labelled, read: list[_Read], fitted: Fitted
-) -> Job[float]:
-    """Single tiles vary more than pooled vectors, so a linear correction makes more strays."""
-    correction, leads = fitted.correction, []
-    for done, (item, slide) in enumerate(zip(labelled.items, read, strict=True)):
-        if fitted.reach and len(slide.tile_risks) > 1:
-            job = as_part(_bag(model, item), "Checking the maps", done, len(read), item.source.name)
-            tile_risks = correction(slide.tile_risks, (yield from job).vectors)
-            tile_risks = tile_risks[~np.isnan(tile_risks[:, 0])]
-            grade = correction(slide.members.mean(axis=(0, 1, 2)), slide.pooled).argmin()
-            leads.append(false_lead(tile_risks, int(grade), item.case.grade))
-    leads = [lead for lead in leads if not np.isnan(lead)]
-    needed = float(np.quantile(leads, 1 - FALSE_ALARMS)) if leads else 0
-    return max(model.info.head.focus_margin, needed)
 
 
 def _example_tiles(

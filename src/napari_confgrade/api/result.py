@@ -52,6 +52,16 @@ class Result(stored.Result):
         return frame
 
     @property
+    def lesions(self) -> "DataFrame":
+        """A row for each lesion, worst first. `geometry` is its outline, in level-0 pixels."""
+        from napari_confgrade.exports.parts import lesion_rows
+
+        columns = ["region", "grade", "confidence", "area_mm2", "length_mm"]
+        frame, tiles = data_frame(lesion_rows(self), columns), self.maps.tiles
+        frame["geometry"] = [lesion.outline(tiles) for lesion in self.maps.lesions if tiles]
+        return frame.rename(columns={"region": "name"})
+
+    @property
     def headline(self) -> str:
         """The answer in a line. For an unfamiliar slide, it leads with that."""
         if self.unfamiliar:

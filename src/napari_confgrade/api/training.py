@@ -40,7 +40,9 @@ class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptio
     recipe: Annotated[str, about("Recipe", "default, lubrano or carneiro.", "R")] = "default"
     head: Annotated[
         str | None,
-        _of_recipe("Head", "attention, bulk, gated or mean; for carneiro, bayesian or plain.", "H"),
+        _of_recipe(
+            "Head", "lesion, attention, bulk, gated or mean; for carneiro, bayesian or plain.", "H"
+        ),
     ] = None
     frozen: Annotated[
         bool | None, about("Frozen", "For carneiro: do not fine-tune the encoder.")
@@ -64,7 +66,8 @@ class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptio
         int | None, _of_recipe("Epochs", "The most epochs for a member.", ge=1, le=10_000)
     ] = None
     views: Annotated[
-        int | None, _of_recipe("Views", "Encodings of a slide, restained after one.", ge=1, le=64)
+        int | None,
+        _of_recipe("Views", "The most encodings of a slide, off the grid after one.", ge=1, le=64),
     ] = None
     holdout: Annotated[
         float | None,
@@ -84,14 +87,15 @@ class TrainSettings(groups.CohortOptions, groups.TileOptions, groups.DeviceOptio
     def plan(self) -> "Plan":
         """Raises ConfgradeError for settings that do not go together."""
         from napari_confgrade.confidence.scale import DEFAULT_SCALE, load_scale
-        from napari_confgrade.training.recipes import DEFAULT_ENCODER, Plan, choose_recipe
+        from napari_confgrade.training.recipes import Plan, choose_recipe
 
         if self.features and (self.encoder or self.pooling):
             raise conflict("Features are already encoded: drop {encoder} and {pooling}.")
+        recipe = choose_recipe(self.recipe, **{name: getattr(self, name) for name in _OF_RECIPE})
         return Plan(
             scale=DEFAULT_SCALE if self.scale is None else load_scale(self.scale),
-            recipe=choose_recipe(self.recipe, **{name: getattr(self, name) for name in _OF_RECIPE}),
-            encoder=self.encoder or DEFAULT_ENCODER,
+            recipe=recipe,
+            encoder=self.encoder or recipe.encoder,
             pooling=self.pooling,
             tiling=self.tiling(self.encoder, self.min_tissue),
             split_by=self.split_by,

@@ -11,7 +11,6 @@ from napari_confgrade.confidence.flags import (
     CohortObservations,
     Flag,
     Overrides,
-    far_larger,
     flag_levels,
     overrides,
     passes,
@@ -24,6 +23,7 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.wording import counted
 
 CANNOT_JUDGE = "This model cannot judge this slide"
+MAX_REASONS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +55,10 @@ def assess(
     scale: Scale,
     policy: Policy,
     *,
-    focus_name: str = "a small area",
+    focus_name: str = "a lesion",
     unfamiliar_name: str = "a region",
 ) -> Assessment:
-    """Judge a single slide. The names are those of its focus and its unfamiliar regions."""
+    """Judge a single slide. The names are those of its worst lesion and unfamiliar regions."""
     (risks,) = outputs.risks
     grade, runner_up = risks.argsort(kind="stable")[:2].tolist()
     p = probabilities(outputs.risks, policy.temperature)
@@ -68,17 +68,16 @@ def assess(
     low, high = plausible_ranges(outputs.risks, p, measures, seen, policy)[0].tolist()
     first, second = scale.grades[grade], scale.grades[runner_up]
     reasons = [
-        *_unfamiliar_reasons(held, unfamiliar_name),
-        *_tissue_reasons(held, seen, scale, focus_name),
+        *_tissue_reasons(held, seen, scale, focus_name, unfamiliar_name),
         *_threshold_reasons(measures, policy.thresholds, first, second),
     ]
-    if passing := not reasons and not held.oversized.item():
+    if held.oversized.item():
+        reasons.append(_unusual_size("more", seen, policy))
+    if passing := not reasons:
         reasons = [f"The model prefers {first} to {second} clearly enough to pass its thresholds."]
         if policy.thresholds.basis.probation:
             reasons.insert(0, policy.thresholds.basis.describe())
-    reasons += _size_reasons(seen, grade, scale, policy, held=held.oversized.item())
-    if blurred := seen.blurred.item():
-        reasons.append(f"Blur affects {counted(blurred, 'tile')}: check the scan's focus.")
+    reasons += _warnings(seen, grade, scale, policy)
     return Assessment(
         grade=grade,
         runner_up=runner_up,
@@ -90,7 +89,7 @@ def assess(
         passes=passing,
         forced=FLAGS[held.levels.item()],
         unfamiliar=held.unfamiliar.item(),
-        reasons=tuple(reasons),
+        reasons=tuple(reasons[:MAX_REASONS]),
         cause="" if flag == "accept" else _cause(held, seen, measures, policy, scale, second),
         range=(low, high),
     )
@@ -101,12 +100,7 @@ def describe_large_slides(policy: Policy, scale: Scale) -> str:
     if not policy.usual_tiles:
         return ""
     detection, largest = policy.detection, UNUSUAL_SIZE * policy.usual_tiles[1]
-    limits = [detection.describe(limit, scale) for limit in detection.limits]
-    rule = (
-        f"A slide of over {detection.area(largest)} is accepted below {scale.grades[-1]} only if "
-        "the model catches lesions as small as its smallest validation slides."
-    )
-    return " ".join([rule, *(limits or ["No limit of detection was measured."])])
+    return f"{detection.describe(scale)} No slide of over {detection.area(largest)} is accepted."
 
 
 def _cause(
@@ -123,7 +117,7 @@ def _cause(
         "unlike what the model knows": held.unfamiliar,
         "part of the file is unreadable": held.lost,
         f"a part looks like {scale.grades[seen.focus_grade.item()]}": held.focus,
-        "a part is unfamiliar": held.unfamiliar_region,
+        "a part is unfamiliar": held.unfamiliar_deciding | held.unfamiliar_region,
         "this model accepts no slide": policy.thresholds.confidence == ACCEPT_NOTHING,
         f"could be {second}": ~confident,
         "the reading is unsteady": ~steady,
@@ -132,25 +126,15 @@ def _cause(
     return next((words for words, holds in causes.items() if holds), "the model is on probation")
 
 
-def _unfamiliar_reasons(held: Overrides, place: str) -> Iterator[str]:
-    if held.unfamiliar_slide.item():
+def _tissue_reasons(
+    held: Overrides, seen: CohortObservations, scale: Scale, focus_name: str, place: str
+) -> Iterator[str]:
+    """The weightiest first."""
+    if held.unfamiliar.item():
         yield (
             f"{CANNOT_JUDGE}: it is unfamiliar, unlike those the model learned from (another "
-            "organ, stain or scanner?). Its grade is only a guess."
+            "organ or stain?). Its grade is only a guess."
         )
-        return
-    if held.unfamiliar_deciding.item():
-        yield (
-            f"{CANNOT_JUDGE}: the tiles that decide its grade are unfamiliar, unlike those the "
-            "model learned from (normal tissue that it never met?). Its grade is only a guess."
-        )
-    if held.unfamiliar_region.item():
-        yield f"The model cannot judge the tissue in {place}, which is unlike any it learned from."
-
-
-def _tissue_reasons(
-    held: Overrides, seen: CohortObservations, scale: Scale, focus_name: str
-) -> Iterator[str]:
     if held.lost.item():
         lost = counted(seen.lost.item(), "tile")
         yield f"{lost} could not be read, so some tissue was not examined."
@@ -159,6 +143,12 @@ def _tissue_reasons(
             f"{focus_name[0].upper()}{focus_name[1:]} looks like "
             f"{scale.grades[seen.focus_grade.item()]}, which is worse than the slide's grade."
         )
+    if held.unfamiliar.item():
+        return
+    if held.unfamiliar_deciding.item():
+        yield "The tissue that decides the grade is unlike any that the model learned from."
+    elif held.unfamiliar_region.item():
+        yield f"The tissue in {place} is unlike any that the model learned from."
 
 
 def _threshold_reasons(
@@ -183,30 +173,24 @@ def _threshold_reasons(
         yield f"The model's uncertainty could not be checked ({label} is unavailable)."
 
 
-def _size_reasons(
-    seen: CohortObservations, grade: int, scale: Scale, policy: Policy, *, held: bool
-) -> Iterator[str]:
+def _warnings(seen: CohortObservations, grade: int, scale: Scale, policy: Policy) -> Iterator[str]:
+    """What a reader should know, though it changes no flag."""
     tiles, detection = seen.tiles.item(), policy.detection
-    if not (tiles and policy.usual_tiles):
-        return
-    fewest, most = policy.usual_tiles
-    larger = far_larger(seen.tiles, policy).item()
-    if larger or tiles < fewest / UNUSUAL_SIZE:
-        yield (
-            f"The slide has far {'more' if larger else 'less'} tissue than the model was validated "
-            f"on ({detection.area(tiles)}, against {detection.area(fewest)} to "
-            f"{detection.area(most)})."
-        )
-    if not larger:
-        return
-    if grade == len(scale) - 1:
-        if held:
-            few = counted(seen.agreeing.item(), "tile")
-            yield f"Its grade rests on {few}, which may be strays."
-    elif limit := detection.limit_for(tiles):
-        yield f"A small lesion may be missed. {detection.describe(limit, scale, worse_than=grade)}"
-    else:
-        yield "A small lesion may be missed: the model has no limit of detection for this size."
+    if grade == 0 and detection.smallest and tiles > UNUSUAL_SIZE * (detection.smallest[-1] or 1):
+        yield f"A small lesion may be missed. {detection.describe(scale)}"
+    if policy.usual_tiles and 0 < tiles < policy.usual_tiles[0] / UNUSUAL_SIZE:
+        yield _unusual_size("less", seen, policy)
+    if blurred := seen.blurred.item():
+        yield f"Blur affects {counted(blurred, 'tile')}: check the scan's focus."
+
+
+def _unusual_size(amount: str, seen: CohortObservations, policy: Policy) -> str:
+    assert policy.usual_tiles
+    own, fewest, most = map(policy.detection.area, (seen.tiles.item(), *policy.usual_tiles))
+    return (
+        f"The slide has far {amount} tissue than the model was validated on "
+        f"({own}, against {fewest} to {most})."
+    )
 
 
 def _told_apart(value: float, threshold: float) -> tuple[str, str]:

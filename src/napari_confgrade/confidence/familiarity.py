@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 MAX_AXES = 256
+_EDGE = 0.5
 _TILES_AT_ONCE = 1024
 _LAB_AXES, _LAB_FOLDS = 128, 5
 _LAB_SHARE = 0.9  # of a lab's own unseen slides and tiles, which its limits let pass
@@ -44,12 +45,17 @@ class Lab:
 
 @dataclass(frozen=True, eq=False)
 class Familiarity:
-    """The training vectors' principal axes. Unfamiliar tissue also varies in other directions."""
+    """The training vectors' principal axes. Unfamiliar tissue also varies in other directions.
+
+    The less tissue a tile holds, the noisier its vector. So its novelty is multiplied by its
+    share of tissue to the power of `edge`, which is 0 in models of formats 1 and 2.
+    """
 
     mean: np.ndarray
     std: np.ndarray
     axes: np.ndarray
     labs: tuple[Lab, ...] = ()
+    edge: float = 0.0
 
     @classmethod
     def fit(cls, vectors: np.ndarray) -> Self:
@@ -57,15 +63,16 @@ class Familiarity:
         z = (vectors - mean) / std
         count = min(MAX_AXES, min(z.shape) // 4)  # most directions must be left over
         axes = np.linalg.eigh(z.T @ z).eigenvectors.T[::-1][:count]
-        return cls(mean, std, axes.astype(np.float16))
+        return cls(mean, std, axes.astype(np.float16), edge=_EDGE)
 
-    def novelty(self, vectors: np.ndarray) -> np.ndarray:
+    def novelty(self, vectors: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
         """For each tile: what the axes leave unexplained, or less if it is like a known lab's."""
-        parts = []
+        parts, weights = [], np.ones(len(vectors)) if shares is None else shares**self.edge
         for start in range(0, len(vectors), _TILES_AT_ONCE):
-            whole, rest = self._project(vectors[start : start + _TILES_AT_ONCE])
+            block = slice(start, start + _TILES_AT_ONCE)
+            whole, rest = self._project(vectors[block])
             scores = [lab.novelty(whole, rest) for lab in self.labs]
-            parts.append(np.min([np.square(rest).mean(axis=1), *scores], axis=0))
+            parts.append(np.min([np.square(rest).mean(axis=1) * weights[block], *scores], axis=0))
         return np.concatenate(parts).astype(np.float32)
 
     def with_lab(self, bags: Sequence[np.ndarray], patients: np.ndarray, cut: float) -> Self:
@@ -95,6 +102,7 @@ class Familiarity:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"mean": self.mean, "std": self.std, "axes": self.axes}
+        arrays["edge"] = np.array([self.edge])
         for number, lab in enumerate(self.labs):
             arrays |= {f"lab{number}.{name}": array for name, array in vars(lab).items()}
         return arrays
@@ -104,7 +112,8 @@ class Familiarity:
         labs: list[Lab] = []
         while f"lab{len(labs)}.scales" in arrays:
             labs.append(Lab(*(arrays[f"lab{len(labs)}.{field.name}"] for field in fields(Lab))))
-        return cls(arrays["mean"], arrays["std"], arrays["axes"], tuple(labs))
+        edge = arrays["edge"].item() if "edge" in arrays else 0.0
+        return cls(arrays["mean"], arrays["std"], arrays["axes"], tuple(labs), edge)
 
     def _project(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z, axes = (vectors - self.mean) / self.std, self.axes.astype(np.float32)

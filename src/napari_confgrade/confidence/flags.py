@@ -14,7 +14,6 @@ Flag = Literal["accept", "caution", "review"]
 FLAGS: tuple[Flag, ...] = get_args(Flag)
 ACCEPT, CAUTION, REVIEW = range(3)  # a flag's level is its place in FLAGS
 UNUSUAL_SIZE = 4  # times more, or fewer, tiles than any validation slide had
-STRAY_SHARE = 0.02  # of a large slide's tiles, which may look worse than they are
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +23,7 @@ class CohortObservations:
     tiles: np.ndarray  # 0 where unknown
     lost: np.ndarray
     blurred: np.ndarray
-    agreeing: np.ndarray  # tiles that, seen alone, have the slide's grade
-    focus_grade: np.ndarray  # the worst grade that a small part confidently has, or -1
+    focus_grade: np.ndarray  # the grade of a lesion that is worse than its slide, or -1
     # How unfamiliar these are, or NaN: the median tile, the deciding tiles, the strangest region.
     novelty: np.ndarray
     deciding_novelty: np.ndarray
@@ -34,7 +32,7 @@ class CohortObservations:
     @classmethod
     def none(cls, n: int) -> Self:
         """For slides known only by their risks."""
-        counts = {name: np.zeros(n, int) for name in ("tiles", "lost", "blurred", "agreeing")}
+        counts = {name: np.zeros(n, int) for name in ("tiles", "lost", "blurred")}
         scores = {f"{of}novelty": np.full(n, np.nan) for of in ("", "deciding_", "region_")}
         return cls(focus_grade=np.full(n, -1), **counts, **scores)
 
@@ -50,7 +48,7 @@ class CohortObservations:
 class Overrides:
     """Which slides each rule holds back, however confident the model is."""
 
-    unfamiliar_slide: np.ndarray
+    unfamiliar: np.ndarray  # the model cannot judge these
     unfamiliar_deciding: np.ndarray
     unfamiliar_region: np.ndarray
     lost: np.ndarray
@@ -58,41 +56,23 @@ class Overrides:
     oversized: np.ndarray
 
     @property
-    def unfamiliar(self) -> np.ndarray:
-        """The slides that the model cannot judge."""
-        return self.unfamiliar_slide | self.unfamiliar_deciding
-
-    @property
     def levels(self) -> np.ndarray:
         """The mildest flag level that each slide may get."""
-        caution = self.unfamiliar_region | self.focus | self.oversized
+        caution = self.unfamiliar_deciding | self.unfamiliar_region | self.focus | self.oversized
         return np.select([self.unfamiliar | self.lost, caution], [REVIEW, CAUTION], ACCEPT)
 
 
 def overrides(risks: np.ndarray, seen: CohortObservations, policy: Policy) -> Overrides:
-    grades, worst = risks.argmin(axis=1), risks.shape[1] - 1
     slide_cut, deciding_cut, region_cut = policy.novelty_cuts
-    # Among so many tiles a small lesion may drown, and a few strays may decide.
-    oversized = far_larger(seen.tiles, policy)
-    for slide in np.flatnonzero(oversized):
-        tiles, grade = seen.tiles[slide], grades[slide]
-        if grade == worst:
-            oversized[slide] = seen.agreeing[slide] < STRAY_SHARE * tiles
-        else:
-            oversized[slide] = not policy.detection.rules_out_worse(tiles, grade)
+    most = policy.usual_tiles[1] if policy.usual_tiles else np.inf
     return Overrides(
-        unfamiliar_slide=seen.novelty > slide_cut,
+        unfamiliar=seen.novelty > slide_cut,
         unfamiliar_deciding=seen.deciding_novelty > deciding_cut,
         unfamiliar_region=seen.region_novelty > region_cut,
         lost=seen.lost > 0,
-        focus=seen.focus_grade > grades,
-        oversized=oversized,
+        focus=seen.focus_grade > risks.argmin(axis=1),
+        oversized=seen.tiles > UNUSUAL_SIZE * most,
     )
-
-
-def far_larger(tiles: np.ndarray, policy: Policy) -> np.ndarray:
-    """Which slides have far more tissue than any that validated the policy."""
-    return tiles > (UNUSUAL_SIZE * policy.usual_tiles[1] if policy.usual_tiles else np.inf)
 
 
 def passes(

@@ -6,6 +6,7 @@ from typing import Any
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.files import cache_folder
 
+BIOPSY: dict[str, Any] = {"size_um": (8000, 5500), "fragments": 4, "mpp": 0.75}
 CASES: dict[str, dict[str, Any]] = {
     "synthetic-1": {"severity": 3.6, "seed": 9001},
     "synthetic-2": {"severity": 1.98, "seed": 9002},
@@ -20,7 +21,7 @@ def draw_case(name: str, folder: Path) -> Path:
     """The case's file in a folder, drawn unless it is there."""
     path = folder / f"{name}.tif"
     if not path.exists():
-        write_slide(path, **CASES[name])
+        write_slide(path, **BIOPSY | CASES[name])
     return path
 
 

@@ -30,6 +30,14 @@ class Bag:
     def __len__(self) -> int:
         return len(self.vectors)
 
+    @property
+    def shares(self) -> np.ndarray | None:
+        """How much of each tile is tissue."""
+        return self.tiles.shares if self.tiles else None
+
+    def only(self, tiles: np.ndarray) -> "Bag":
+        return Bag(self.vectors[tiles], self.tiles and self.tiles[tiles])
+
 
 def load_bag(key: str) -> Bag | None:
     """The cached bag, or None if it is absent or damaged: the archive has checksums."""
@@ -38,7 +46,7 @@ def load_bag(key: str) -> Bag | None:
         stored = unpack(path.read_bytes())
         bag = Bag(
             stored["vectors"],
-            Tiles(stored["xy"], float(stored["size"])),
+            Tiles(stored["xy"], float(stored["size"]), stored["tissue"]),
             blurred=int(stored["blurred"]),
             excluded_mm2=float(stored["excluded_mm2"]),
         )

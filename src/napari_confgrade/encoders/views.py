@@ -1,9 +1,12 @@
 """Other views of a slide's tiles, as another lab might have cut, stained and scanned them."""
 
-import numpy as np
-from PIL import Image, ImageFilter
+import io
 
-VIEWS_VERSION = 3  # part of the cache's key: raise it when a seed gives other pixels
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter
+
+VIEWS_VERSION = 4  # part of the cache's key: raise it when a seed gives other pixels
+SCANNED, MOVED = 0, 1  # these two views keep the slide's own pixels
 
 # Optical densities of haematoxylin and eosin (Ruifrok and Johnston), and what is left over.
 _H, _E = np.array([0.65, 0.70, 0.29]), np.array([0.07, 0.99, 0.11])
@@ -11,44 +14,38 @@ _STAINS = np.array([v / np.linalg.norm(v) for v in (_H, _E, np.cross(_H, _E))])
 _DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
 _MAX_ZOOM = 1.3
 _MAX_BLUR_PX = 0.9
-_EDGE_SHARE = 0.25  # of the tiles, which are made to end in glass
-_MAX_GLASS = 0.65
+_RECOLOURED_SHARE = 0.6
+_GLASS = 232  # a pixel whose every channel is brighter keeps its colour
 
 
 class View:
-    """Turns, zooms, softens, restains and trims tiles; the same seed gives the same view.
+    """A grid that is moved, and tiles in other labs' looks; the same seed gives the same view.
 
     Each tile has its own draw, so that even one view shows the head many labs.
     """
 
     def __init__(self, seed: list[int]) -> None:
         self._rng = np.random.default_rng(seed)
+        self.shift: tuple[float, float] = tuple(self._rng.random(2))  # in tiles
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """Maps square uint8 tiles (B, H, W, 3) to the same."""
-        return np.stack(
-            [self._trim(self._restain(self._rescan(self._turn(tile)))) for tile in pixels]
-        )
+        return np.stack([self._rescan(self._stain(self._turn(tile))) for tile in pixels])
 
     def _turn(self, tile: np.ndarray) -> np.ndarray:
         turn = int(self._rng.integers(8))
-        return np.rot90(tile[::-1] if turn > 3 else tile, turn)
+        return np.ascontiguousarray(np.rot90(tile[::-1] if turn > 3 else tile, turn))
 
-    def _rescan(self, tile: np.ndarray) -> np.ndarray:
-        side = len(tile)
-        seen = round(side * _MAX_ZOOM ** self._rng.uniform(-1, 1))
-        margin = max(seen - side, 0)
-        tile = np.pad(tile, [(0, margin), (0, margin), (0, 0)], mode="reflect")
-        top, left = self._rng.integers(len(tile) - seen + 1, size=2)
-        image = Image.fromarray(tile[top : top + seen, left : left + seen]).resize((side, side))
-        blur = max(self._rng.uniform(-_MAX_BLUR_PX / 2, _MAX_BLUR_PX), 0)
-        return np.asarray(image.filter(ImageFilter.GaussianBlur(blur)))
+    def _stain(self, tile: np.ndarray) -> np.ndarray:
+        recoloured = self._rng.random() < _RECOLOURED_SHARE
+        return self._recolour(tile) if recoloured else self._restain(tile)
 
     def _restain(self, tile: np.ndarray) -> np.ndarray:
+        """More or less of each of the tile's own stains."""
         rng, density = self._rng, _DENSITY.take(tile.reshape(-1, 3).T)
         # The palest pixels show the lamp's tint, which a scanner would have balanced away.
         tint = np.percentile(density[:, ::17], 1, axis=1, keepdims=True)
-        strength = np.exp(rng.uniform(-0.7, 0.3) + rng.normal(0, 0.2, (3, 1)))
+        strength = np.exp(rng.uniform(-0.7, 0.4) + rng.normal(0, 0.2, (3, 1)))
         stains = strength * (_STAINS + rng.normal(0, 0.07, (3, 3)))
         mixing = np.linalg.solve(_STAINS, stains).T.astype(np.float32)
         density = mixing @ (density - rng.random() * tint)
@@ -56,14 +53,42 @@ class View:
         light = (256 * np.exp(-density) - 0.5).clip(0, 255).astype(np.uint8)
         return light.T.reshape(tile.shape)
 
-    def _trim(self, tile: np.ndarray) -> np.ndarray:
-        """Glass beyond a straight line, as where a tile hangs over the edge of a section."""
-        if self._rng.random() >= _EDGE_SHARE:
+    def _recolour(self, tile: np.ndarray) -> np.ndarray:
+        """Colours that owe nothing to the tile's own, so that they cannot give its grade away.
+
+        The tissue gets a drawn mean and spread in brightness and hue, after Reinhard et al. 2001.
+        """
+        rng, image = self._rng, Image.fromarray(tile)
+        darkest = np.minimum.reduce([tile[..., channel] for channel in range(3)])
+        tissue = Image.fromarray(darkest).point(lambda value: min(max(_GLASS - value, 0) * 13, 255))
+        colours = image.convert("YCbCr")
+        sample = np.asarray(colours)[::4, ::4][np.asarray(tissue)[::4, ::4] > 127]
+        if len(sample) < 2:
             return tile
-        angle, steps = self._rng.uniform(0, 2 * np.pi), np.arange(len(tile))
-        depth = np.cos(angle) * steps + np.sin(angle) * steps[:, None]
-        glass = depth < np.quantile(depth[::4, ::4], self._rng.uniform(0, _MAX_GLASS))
-        return np.where(glass[..., None], np.uint8(self._rng.integers(230, 256)), tile)
+        # From pale and grey to dark and vivid, and from violet to red.
+        darkness, hue = rng.random(), rng.uniform(0.3, 1.5)
+        saturation = 12 * 2 ** (darkness + rng.uniform(0, 1.3))
+        mean = [190 - 105 * darkness, *(128 + saturation * np.array([np.cos(hue), np.sin(hue)]))]
+        spread = [26 + 12 * darkness + rng.uniform(0, 16), *saturation * rng.uniform(0.18, 0.4, 2)]
+        gain = np.minimum(np.array(spread) / (sample.std(axis=0) + 1), 2.5)
+        table = ((np.arange(256)[:, None] - sample.mean(axis=0)) * gain + mean).clip(0, 255)
+        changed = colours.point(table.T.ravel().round().astype(int).tolist()).convert("RGB")
+        return np.asarray(Image.composite(changed, image, tissue))
+
+    def _rescan(self, tile: np.ndarray) -> np.ndarray:
+        """Another pixel size, focus and compression."""
+        rng, side = self._rng, len(tile)
+        seen = round(side * _MAX_ZOOM ** rng.uniform(-1, 1))
+        margin = max(seen - side, 0)
+        tile = np.pad(tile, [(0, margin), (0, margin), (0, 0)], mode="reflect")
+        top, left = rng.integers(len(tile) - seen + 1, size=2)
+        image = Image.fromarray(tile[top : top + seen, left : left + seen]).resize((side, side))
+        if (blur := rng.uniform(-_MAX_BLUR_PX, _MAX_BLUR_PX)) > 0:
+            image = image.filter(ImageFilter.GaussianBlur(blur))
+        else:
+            image = ImageEnhance.Sharpness(image).enhance(1 - 2 * blur)
+        image.save(packed := io.BytesIO(), "JPEG", quality=int(rng.integers(40, 100)))
+        return np.asarray(Image.open(packed))
 
 
 def stained_noise(count: int, side: int) -> np.ndarray:

@@ -28,7 +28,7 @@ from napari_confgrade.records import Record
 from napari_confgrade.results.result import Observations
 from napari_confgrade.tables.writing import unguard, write_table
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 DESCRIPTION, COHORT, PREDICTIONS = "run.json", "cohort.safetensors", "predictions.csv"
 _TABLE_FOLDS = 5
 _NO_EXAMPLES = ExampleTiles()

@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.results.lesions import longest_length
 from napari_confgrade.results.maps import MapKind, map_kinds
 from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
@@ -16,7 +17,7 @@ Row = dict[str, Any]
 
 
 def write_regions(path: Path, result: Result, _: object) -> None:
-    columns = ["slide", "region", "kind", "tiles", "area_mm2"]
+    columns = ["slide", "region", "kind", "tiles", "area_mm2", "length_mm"]
     write_table(path, region_rows(result), columns + _grade_columns(result.scale))
 
 
@@ -26,19 +27,32 @@ def write_tiles(path: Path, result: Result, _: object) -> None:
 
 
 def region_rows(result: Result) -> list[Row]:
-    """A row for each of `result.regions`. The area is that of its tiles."""
-    tiles, pixel_size = result.maps.tiles, result.provenance.pixel_size
+    """A row for each of `result.regions`. The area is that of the tissue in its tiles."""
+    tiles, mpp = result.maps.tiles, result.mpp
     rows = []
     for region in result.regions:
         row: Row = {"slide": result.provenance.slide, "region": region.name, "kind": region.kind}
         row["tiles"] = len(region.tiles)
-        if tiles and pixel_size:
-            tile_mm2 = (tiles.size * pixel_size.mpp / 1000) ** 2
-            row["area_mm2"] = round(len(region.tiles) * tile_mm2, 6)
+        if tiles and mpp:
+            tissue = float(tiles[region.tiles].shares.sum())
+            row["area_mm2"] = round(tissue * (tiles.size * mpp / 1000) ** 2, 6)
+            if region.kind == "lesion":
+                row["length_mm"] = round(longest_length(region.outline(tiles)) * mpp / 1000, 3)
         if region.risks is not None:
             row |= _graded(result, region.risks[None])[0]
         rows.append(row)
     return rows
+
+
+def lesion_rows(result: Result) -> list[Row]:
+    """Those of the lesions, worst first."""
+    return [row for row in region_rows(result) if row["kind"] == "lesion"]
+
+
+def describe_areas(result: Result) -> str:
+    """The tissue's area by grade, the worst first; empty if it is not known."""
+    parts = [f"{mm2:.2f} mm² {grade}" for grade, mm2 in reversed(result.areas.items()) if mm2]
+    return f"Tissue: {', '.join(parts)}." if parts else ""
 
 
 def leading_maps(result: Result) -> list[MapKind]:

@@ -20,10 +20,18 @@ from napari_confgrade.confidence.policy import ACCEPT_NOTHING
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.templating import load_template
 from napari_confgrade.exports import pictures
-from napari_confgrade.exports.parts import Row, is_guess, leading_maps, region_rows, why_ungraded
+from napari_confgrade.exports.parts import (
+    Row,
+    describe_areas,
+    is_guess,
+    leading_maps,
+    region_rows,
+    why_ungraded,
+)
 from napari_confgrade.files import write_atomically
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, supporting_tiles
+from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import remarks
 from napari_confgrade.review.decisions import Standing
@@ -98,6 +106,7 @@ def slide_report(
         standing=standing,
         note_letters=NOTE_LETTERS_SHOWN,
         regions=regions,
+        areas="" if result.unfamiliar else describe_areas(result),
         colours=dict(zip(result.scale.grades, grade_colours(result.scale).tolist(), strict=True)),
         measure=MEASURES[result.policy.thresholds.measure].label,
         cannot_judge=CANNOT_JUDGE,
@@ -200,12 +209,14 @@ def _evidence(result: Result, slide: Slide, grade: int, chosen: Iterable[int]) -
 
 
 def _leading_regions(result: Result) -> list[Row]:
-    """The unfamiliar and the worst regions that fit on the page, with a point and an outline."""
-    tiles, rank = result.maps.tiles, {grade: k for k, grade in enumerate(result.scale.grades)}
-    pairs = sorted(
-        zip(result.regions, region_rows(result), strict=True),
-        key=lambda pair: (pair[0].kind != "unfamiliar", -rank.get(pair[1].get("grade", ""), -1)),
-    )
+    """The lesions, the unfamiliar and the worst regions that fit on the page, with a point and an outline."""
+    tiles = result.maps.tiles
+
+    def rank(pair: tuple[Region, Row]) -> tuple[int, int]:
+        kind, grade = pair[0].kind, pair[0].grade
+        return {"lesion": 0, "unfamiliar": 1}.get(kind, 2), 1 if grade is None else -grade
+
+    pairs = sorted(zip(result.regions, region_rows(result), strict=True), key=rank)
     rows = []
     for region, row in pairs[:REGIONS_SHOWN]:
         assert tiles is not None

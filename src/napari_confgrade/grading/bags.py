@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Generator, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -13,7 +13,7 @@ from napari_confgrade.encoders.cache import Bag, load_bag, save_bag
 from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import ForeignFeatures
-from napari_confgrade.encoders.views import VIEWS_VERSION, View
+from napari_confgrade.encoders.views import MOVED, VIEWS_VERSION, View
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.grading.visiting import OnScreen, stages
 from napari_confgrade.progress import Job, Notice, Progress
@@ -65,15 +65,17 @@ def encode_slide(
 
     yield Progress("Finding the tissue")
     tissue = find_tissue(slide, mpp, sensitivity=tiling.sensitivity)
-    tiles = lay_tiles(slide, tissue, tiling, mpp)
+    tiles, vary = lay_tiles(slide, tissue, tiling, mpp), View([int(slide.fingerprint, 16), view])
+    if view:
+        with suppress(SlideError):  # a speck of tissue may fall between the moved tiles
+            tiles = lay_tiles(slide, tissue, tiling, mpp, vary.shift)
     yield from encoder.load()
-    vary = View([int(slide.fingerprint, 16), view]) if view else None
     read = np.zeros(len(tiles), bool)
     vectors = np.empty((len(tiles), encoder.info.width), np.float32)
     done = lost = blurred = 0
     started = time.perf_counter()
-    resize = bool(vary) or not runtime.resizes
-    order = [np.arange(len(tiles))] if vary else stages(tiles, on_screen)
+    resize = view > MOVED or not runtime.resizes
+    order = [np.arange(len(tiles))] if view else stages(tiles, on_screen)
     batches = _read_in_stages(slide, tiles, order, tiling, runtime.tiles_at_once, resize=resize)
     with closing(batches):
         for batch in batches:
@@ -84,7 +86,7 @@ def encode_slide(
                 continue
             pixels = batch.pixels[~batch.lost] if batch.lost.any() else batch.pixels
             read[indices := batch.indices[~batch.lost]] = True
-            vectors[indices] = encoder(vary(pixels) if vary else pixels, tiling.size_px)
+            vectors[indices] = encoder(vary(pixels) if view > MOVED else pixels, tiling.size_px)
             blurred += int(batch.blurred.sum())
             rate = done / (time.perf_counter() - started)
             left = timedelta(seconds=round((len(tiles) - done) / rate))
@@ -97,8 +99,7 @@ def encode_slide(
                 indices=indices,
                 vectors=vectors,
             )
-    kept = Tiles(tiles.xy[read], tiles.size)
-    bag = Bag(vectors[read] if lost else vectors, kept, lost, blurred, tissue.excluded_mm2)
+    bag = Bag(vectors[read] if lost else vectors, tiles[read], lost, blurred, tissue.excluded_mm2)
     try:
         save_bag(key, bag)
     except ConfgradeError:
@@ -120,7 +121,7 @@ def _read_in_stages(
     resize: bool,
 ) -> Generator[TileBatch, None, None]:
     for stage in order:
-        some = Tiles(tiles.xy[stage], tiles.size)
+        some = tiles[stage]
         with closing(read_tiles(slide, some, tiling, batch_size=size, resize=resize)) as batches:
             for batch in batches:
                 yield batch._replace(indices=stage[batch.indices])

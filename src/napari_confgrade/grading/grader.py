@@ -23,7 +23,7 @@ from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 from napari_confgrade.files import printable
 from napari_confgrade.grading.bags import check_features, encode_slide, place_features
 from napari_confgrade.grading.images import encode_image
-from napari_confgrade.grading.prediction import Prediction, predict
+from napari_confgrade.grading.prediction import Prediction, predict, read_bag
 from napari_confgrade.grading.previews import Previewer
 from napari_confgrade.grading.visiting import OnScreen
 from napari_confgrade.models.correction import CorrectedReading, Correction
@@ -142,8 +142,7 @@ class Grader:
                 memory.notices = []
                 bag = yield from watch(job, memory.note)
                 yield Progress("Pooling the tiles")
-                memory.bag, memory.reading = bag, self.read(bag)
-                memory.subject, memory.prediction = subject, None
+                memory.bag, memory.subject, memory.prediction = bag, subject, None
                 memory.thumbnail = _thumbnail(slide)
         return self._result(
             memory, settings, source, identity, size, slide.origin if slide else (0, 0)
@@ -157,10 +156,7 @@ class Grader:
                 f"{self.info.encoder.width}: use the model's own encoder.",
                 "mismatch",
             )
-        memory, identity = (
-            Memory(bag, reading=self.read(bag)),
-            hashlib.sha256(bag.vectors.tobytes()).hexdigest()[:32],
-        )
+        memory, identity = Memory(bag), hashlib.sha256(bag.vectors.tobytes()).hexdigest()[:32]
         return self._result(memory, Settings(), Source(name, name), identity, None, (0, 0))
 
     def _result(
@@ -172,9 +168,10 @@ class Grader:
         size: PixelSize | None,
         origin: tuple[int, int],
     ) -> Result:
-        assert memory.bag and memory.reading
+        assert memory.bag
         left_out = tuple(shape for shape in settings.shapes if shape.exclude)
-        if not memory.prediction or memory.left_out != left_out:
+        if not (memory.prediction and memory.reading) or memory.left_out != left_out:
+            memory.reading = self.read(memory.bag, left_out=left_out)
             cut = self.info.policy.novelty_cuts[2]
             parts = memory.bag, memory.reading, self.info.head, self.familiarity
             memory.prediction, memory.left_out = predict(*parts, left_out, cut), left_out
@@ -211,10 +208,10 @@ class Grader:
     def prediction_of(self, bag: Bag, familiarity: Familiarity | None = None) -> Prediction:
         return predict(bag, self.read(bag), self.info.head, familiarity or self.familiarity)
 
-    def read(self, bag: Bag, *, sampling: bool = True) -> Reading:
+    def read(self, bag: Bag, *, sampling: bool = True, left_out: tuple[Shape, ...] = ()) -> Reading:
         """Without `sampling`, a bag gets no MC passes. An image's risks are their mean."""
         passes = self.info.head.passes if sampling or self.info.whole_image else 0
-        reading = self._head.read(bag.vectors, passes)
+        reading = read_bag(self._head, self.info.head, bag, passes, left_out)
         return (
             CorrectedReading(reading, bag.vectors, self.correction) if self.correction else reading
         )

@@ -26,7 +26,7 @@ def similar_tiles(model: Grader, result: Result, tiles: Sequence[int]) -> list[l
     ):
         return [[] for _ in tiles]
     with open_slide(result.provenance.path) as slide:
-        chosen = Tiles(laid.xy[list(tiles)], laid.size)
+        chosen = laid[list(tiles)]
         (batch,) = read_tiles(slide, chosen, model.info.tiling, batch_size=len(chosen))
     return examples.nearest(model.encoder(batch.pixels), EACH, result.provenance.fingerprint)
 

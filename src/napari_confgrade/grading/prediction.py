@@ -1,7 +1,6 @@
 """From a bag to all that a model makes of it. Grading and validation both come through here."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -9,13 +8,13 @@ from scipy.special import log_softmax, softmax
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.encoders.cache import Bag
-from napari_confgrade.grading.focus import SOLID, find_focus
 from napari_confgrade.models.correction import attention
 from napari_confgrade.models.description import HeadInfo
-from napari_confgrade.models.heads.protocol import Reading
+from napari_confgrade.models.heads.protocol import Head, Reading
+from napari_confgrade.models.heads.tiles import TileReading
 from napari_confgrade.records import changed
 from napari_confgrade.results.regions import Shape, kept_tiles, regional_novelty, touching_groups
-from napari_confgrade.results.result import Observations, TileMaps
+from napari_confgrade.results.result import Focus, Observations, TileMaps
 from napari_confgrade.slides.tiling import Tiles
 
 _SUPPORT_TEMPERATURE = 2  # about what models fit; fixed, so that calibrating moves no novelty
@@ -31,6 +30,16 @@ class Prediction:
     fragment_of_tile: np.ndarray
     fragment_risks: np.ndarray
     pooled: np.ndarray
+
+
+def read_bag(
+    head: Head, info: HeadInfo, bag: Bag, passes: int, left_out: tuple[Shape, ...] = ()
+) -> Reading:
+    """Raises SlideError if the shapes leave no tile."""
+    reading = head.read(bag.vectors, passes)
+    if isinstance(reading, TileReading) and bag.tiles and info.bar is not None:
+        return reading.by_lesions(bag.tiles, kept_tiles(bag.tiles, len(bag), left_out), info.bar)
+    return reading
 
 
 def predict(
@@ -52,19 +61,18 @@ def predict(
     for number, tiles in enumerate(fragments):
         fragment_of_tile[tiles] = number
     grade = int(outputs.grades[0])
-    seek = partial(find_focus, grade, maps, fragments, fragment_risks)
+    maps = replace(maps, full_bar=head.bar or 0)
     observations = Observations(
         tiles=len(kept),
         lost=bag.lost,
         blurred=bag.blurred,
         excluded_mm2=bag.excluded_mm2,
-        agreeing=int((maps.risks[kept].argmin(axis=1) == grade).sum()),
         novelty=None,
-        focus=seek(head.focus_margin) or (seek(*SOLID) if head.kind == "tiles" else None),
+        focus=_worse_lesion(maps, grade),
     )
     if familiarity:
         novelty = np.full(len(bag), np.nan, np.float32)
-        novelty[kept] = familiarity.novelty(bag.vectors)[kept]
+        novelty[kept] = familiarity.novelty(bag.vectors, bag.shares)[kept]
         observations = changed(
             observations,
             novelty=float(np.median(novelty[kept])),
@@ -74,6 +82,14 @@ def predict(
         maps = replace(maps, novelty=novelty, novelty_cut=novelty_cut)
     pooled = (np.nan_to_num(maps.attention) @ bag.vectors).astype(np.float32)
     return Prediction(observations, outputs, maps, fragment_of_tile, fragment_risks, pooled)
+
+
+def _worse_lesion(maps: TileMaps, grade: int) -> Focus | None:
+    for lesion in maps.lesions[:1]:
+        if lesion.grade and lesion.grade > grade:
+            lead = maps.risks[lesion.tiles, grade] - maps.risks[lesion.tiles, lesion.grade]
+            return Focus(grade=lesion.grade, name=lesion.name, tile=lesion.tiles[lead.argmax()])
+    return None
 
 
 def _deciding_weights(maps: TileMaps, kept: np.ndarray, grade: int) -> np.ndarray:

@@ -44,7 +44,6 @@ from napari_confgrade.training.job import tile_mm2
 from napari_confgrade.wording import counted, listed, quoted
 
 _USUAL_SIDE = 224
-_FOCUS_ODDS = 64
 _SPELLINGS: tuple[Callable[[str], str], ...] = str.casefold, heading_key
 
 
@@ -218,14 +217,13 @@ def _write(
     facts = {"recipe": IMPORTED, "classes": ", ".join(classes)}
     if others := [name for name, k in zip(classes, grades, strict=True) if k == NO_GRADE]:
         facts["no_grade"] = ", ".join(others)
-    margin = np.log(_FOCUS_ODDS)
     info = ModelInfo(
         name=out.resolve().name,
         about=about,
         scale=scale,
         tiling=tiling,
         encoder=encoder,
-        head=HeadInfo(kind="tiles", folds=1, seeds=1, dropout=0, passes=0, focus_margin=margin),
+        head=HeadInfo(kind="tiles", folds=1, seeds=1, dropout=0, passes=0, bar=0),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         policy=Policy(
             thresholds=Thresholds(confidence=CLEAR_CONFIDENCE, basis=Basis(count=Count.start())),

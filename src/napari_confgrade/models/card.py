@@ -9,10 +9,9 @@ from napari_confgrade.encoders.description import NetworkInfo
 from napari_confgrade.files import write_atomically
 from napari_confgrade.models.description import DISCLAIMER, ModelInfo
 
-_POOLING = (
-    "A slide gets the worst grade that enough of its tiles show: 2 of 6, 7 of 100, 61 of 10,000. "
-    "Unfamiliar tissue cannot be told, and there are no ensemble or dropout measures."
-)
+_BY_LESIONS = "A slide has the grade of its worst lesion, in which touching tiles agree."
+_BY_COUNT = "A slide has the worst grade that enough tiles show: 2 of 6, 7 of 100, 61 of 10,000."
+_IMPORTED = "Unfamiliar tissue cannot be told, and there are no ensemble or dropout measures."
 
 
 def model_facts(info: ModelInfo) -> dict[str, str]:
@@ -29,8 +28,10 @@ def model_facts(info: ModelInfo) -> dict[str, str]:
         if isinstance(info.encoder, NetworkInfo):
             facts["Tiles"] = f"{tiling.size_px} px at {tiling.mpp:g} µm/px"
         facts["Head"] = head.kind
+        if head.bar is not None:
+            facts["Pooling"] = _BY_LESIONS
         if info.imported:
-            facts["Pooling"] = _POOLING
+            facts["Pooling"] = f"{_BY_COUNT if head.bar is None else _BY_LESIONS} {_IMPORTED}"
         else:
             facts["Ensemble"] = f"{head.folds} folds × {head.seeds} seeds"
         facts["Large slides"] = describe_large_slides(policy, info.scale)

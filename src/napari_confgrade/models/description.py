@@ -1,9 +1,9 @@
 """What a model says of itself: the contents of its model.json."""
 
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
@@ -13,7 +13,7 @@ from napari_confgrade.models.heads import HEADS
 from napari_confgrade.records import Record, digest
 from napari_confgrade.slides.tiling import Tiling
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 IMPORTED = "imported"
 BLANK = "blank"
 DISCLAIMER = "This is research software, not a medical device."
@@ -27,7 +27,15 @@ class HeadInfo(Record):
     seeds: int = Field(ge=1, le=100)
     dropout: float = Field(ge=0, lt=1)
     passes: int = Field(ge=0, le=10_000, description="MC passes in all, shared by the members")
-    focus_margin: float = Field(description="By how much risk a spot must outgrade its slide")
+    bar: float | None = Field(
+        default=None, ge=0, description="With one, the worst lesion grades the slide: see Support"
+    )
+    focus_margin: float | None = Field(default=None, description="Only a part of older models' ids")
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Ids digest this, and must not change when an optional field is added."""
+        return {name: value for name, value in dump(self).items() if value is not None}
 
     @field_validator("kind")
     @classmethod

@@ -1,5 +1,6 @@
 """Losses over risks (bags, grades), given the true grades (bags,). One value per bag."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -15,4 +16,18 @@ def cross_entropy(risks: Tensor, truth: Tensor, costs: Tensor) -> Tensor:
     return functional.cross_entropy(-risks, truth, reduction="none")
 
 
+def sosr_at_most(risks: Tensor, truth: Tensor, costs: Tensor) -> Tensor:
+    """Where the true grade is only known to be no worse: the terms of the worse grades alone."""
+    return (functional.softplus(costs[truth] - risks) * _worse(risks, truth)).sum(dim=-1)
+
+
+def cross_entropy_at_most(risks: Tensor, truth: Tensor, costs: Tensor) -> Tensor:
+    return -(-risks).log_softmax(-1).masked_fill(_worse(risks, truth), -torch.inf).logsumexp(-1)
+
+
+def _worse(risks: Tensor, truth: Tensor) -> Tensor:
+    return torch.arange(risks.shape[-1], device=risks.device) > truth[:, None]
+
+
+LOSSES_AT_MOST = {"sosr": sosr_at_most, "cross-entropy": cross_entropy_at_most}
 LOSSES = {"sosr": sosr, "cross-entropy": cross_entropy}

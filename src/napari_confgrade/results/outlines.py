@@ -36,10 +36,14 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Imported:
-    """A file's shapes, and sentences on what was repaired or passed over."""
+    """A file's shapes, and sentences on what was repaired or passed over.
+
+    `classes` has each shape's class, or else its name; but nothing for those that a model made.
+    """
 
     shapes: tuple[Shape, ...]
     notes: tuple[str, ...]
+    classes: tuple[str, ...] = ()
 
 
 def read_shapes(path: str | Path, origin: tuple[int, int] = (0, 0)) -> Imported:
@@ -50,6 +54,7 @@ def read_shapes(path: str | Path, origin: tuple[int, int] = (0, 0)) -> Imported:
     """
     path = Path(path)
     shapes: dict[str, Shape] = {}
+    classes: list[str] = []
     passed_over: Counter[str] = Counter()
     repaired = vertices = 0
     features, is_xml = _read_features(path), path.suffix.lower() == ".xml"
@@ -62,6 +67,7 @@ def read_shapes(path: str | Path, origin: tuple[int, int] = (0, 0)) -> Imported:
             drawn = shapely.MultiPolygon(_polygons(feature.get("geometry", feature)))
             drawn = affinity.translate(drawn, -origin[0], -origin[1]) if is_xml else drawn
             name, exclude = _title(properties)
+            group = "" if _by_a_model(properties) else _class(properties) or name
         except _MALFORMED as error:
             raise _refusal(path, f"has a malformed object (number {number:,})") from error
         vertices += shapely.count_coordinates(drawn)
@@ -76,6 +82,7 @@ def read_shapes(path: str | Path, origin: tuple[int, int] = (0, 0)) -> Imported:
             name = _unused(name or f"annotation {number}", shapes)
             wkt = shapely.to_wkt(outline, rounding_precision=-1)
             shapes[name] = Shape(name=name, wkt=wkt, exclude=exclude)
+            classes.append(group)
         if len(shapes) > MAX_SHAPES:
             raise _refusal(path, f"has over {MAX_SHAPES:,} annotations", "merge some, or drop some")
     notes = [f"Passed over {counted(n, 'object')} {why}." for why, n in passed_over.items()]
@@ -84,7 +91,7 @@ def read_shapes(path: str | Path, origin: tuple[int, int] = (0, 0)) -> Imported:
         raise _refusal(path, "holds no annotation that outlines an area", remedy)
     if repaired:
         notes.append(f"Repaired {counted(repaired, 'outline')} whose edges crossed.")
-    return Imported(tuple(shapes.values()), tuple(notes))
+    return Imported(tuple(shapes.values()), tuple(notes), tuple(classes))
 
 
 def _kind(feature: Json) -> str:
@@ -111,7 +118,10 @@ def _tiles_joined(features: list[Any]) -> list[Json]:
         for name, tiles in classes.items()
     }
     return [
-        {"geometry": shapely.geometry.mapping(area.simplify(0.1)), "properties": {"name": name}}
+        {
+            "geometry": shapely.geometry.mapping(area.simplify(0.1)),
+            "properties": {"name": name, "metadata": {"model": "unknown"}},
+        }
         for name, area in areas.items()
     ]
 
@@ -189,14 +199,23 @@ def _is_tangle(ring: shapely.LinearRing) -> bool:
     return ring.length > _MAX_TANGLE * width and not ring.is_simple
 
 
-def _title(properties: Json) -> tuple[str, bool]:
-    """An object's name or else its class, and whether that class leaves it out."""
+def _by_a_model(properties: Json) -> bool:
+    return "model" in (properties.get("metadata") or {})
+
+
+def _class(properties: Json) -> str:
     group = properties.get("classification") or ""
     if isinstance(group, dict):
         group = group.get("name") or ": ".join(group.get("names", []))
+    return str(group)
+
+
+def _title(properties: Json) -> tuple[str, bool]:
+    """An object's name or else its class, and whether that class leaves it out."""
+    group = _class(properties)
     name = str(properties.get("name") or group)[:_MAX_NAME_LETTERS]
     name = "".join(letter if letter.isprintable() else " " for letter in name).strip()
-    return name, fold(str(group)).rstrip("*") == "ignore"
+    return name, fold(group).rstrip("*") == "ignore"
 
 
 def _unused(name: str, taken: dict[str, Shape]) -> str:

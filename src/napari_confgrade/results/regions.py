@@ -14,7 +14,7 @@ from napari_confgrade.errors import SlideError
 from napari_confgrade.records import Record
 from napari_confgrade.slides.tiling import Tiles
 
-MAX_UNFAMILIAR_REGIONS = 10
+MAX_UNFAMILIAR_REGIONS = 3
 
 
 class Shape(Record):
@@ -35,26 +35,28 @@ class Shape(Record):
 
 @dataclass(frozen=True)
 class Region:
-    """A bag of its own. `risks` is None if it is left out, unfamiliar or empty."""
+    """A part of a slide. `risks` is None if it is left out, unfamiliar or empty."""
 
     name: str
-    kind: Literal["fragment", "drawn", "excluded", "unfamiliar"]
+    kind: Literal["lesion", "fragment", "drawn", "excluded", "unfamiliar"]
     tiles: np.ndarray
     risks: np.ndarray | None
     shape: Shape | None = None
 
+    @property
+    def grade(self) -> int | None:
+        return None if self.risks is None else int(self.risks.argmin())
+
     def outline(self, tiles: Tiles) -> shapely.Geometry:
-        """In level-0 pixels: the shape as drawn, or the edge of a fragment's tiles."""
+        """In level-0 pixels: the shape as drawn, or the edge of its tiles or a lesion's tissue."""
         if self.shape:
             return shapely.from_wkt(self.shape.wkt)
-        # Joining each row's neighbours first leaves far fewer boxes to unite.
-        xy = tiles.xy[self.tiles]
-        xy = xy[np.lexsort(xy.T)]
-        across, down = np.diff(xy, axis=0).T
-        breaks = (down > 0) | (across > 1.0001 * tiles.size)
-        # The margin closes the hairline gaps that rounding leaves between tiles.
-        boxes = _boxes(xy[np.r_[True, breaks]], xy[np.r_[breaks, True]], tiles.size, 1e-4)
-        return shapely.union_all(boxes).simplify(tiles.size * 1e-3)
+        own = tiles[self.tiles]
+        if self.kind != "lesion" or (cells := own.tissue_cells()) is own:
+            return _united(own)
+        # Lumens and clefts are closed, and the cells' steps smoothed away.
+        grown = _united(cells).buffer(1.5 * cells.size, 2)
+        return grown.buffer(-1.5 * cells.size, 2).simplify(0.7 * cells.size)
 
 
 def kept_tiles(tiles: Tiles | None, count: int, shapes: Iterable[Shape]) -> np.ndarray:
@@ -113,6 +115,16 @@ def group_by(indices: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
     """The indices with label 0, those with label 1, and so on."""
     ends = np.bincount(labels).cumsum()
     return np.split(indices[np.argsort(labels, kind="stable")], ends)[:-1]
+
+
+def _united(tiles: Tiles) -> shapely.Geometry:
+    # Joining each row's neighbours first leaves far fewer boxes to unite.
+    xy = tiles.xy[np.lexsort(tiles.xy.T)]
+    across, down = np.diff(xy, axis=0).T
+    breaks = (down > 0) | (across > 1.0001 * tiles.size)
+    # The margin closes the hairline gaps that rounding leaves between tiles.
+    boxes = _boxes(xy[np.r_[True, breaks]], xy[np.r_[breaks, True]], tiles.size, 1e-4)
+    return shapely.union_all(boxes).simplify(tiles.size * 1e-3)
 
 
 def _boxes(first: np.ndarray, last: np.ndarray, size: float, margin: float) -> np.ndarray:

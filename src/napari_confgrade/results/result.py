@@ -16,7 +16,9 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.files import printable
 from napari_confgrade.progress import Progress
 from napari_confgrade.records import Record
+from napari_confgrade.results.lesions import find_lesions
 from napari_confgrade.results.regions import Region, Shape, group_by, unfamiliar_regions
+from napari_confgrade.results.support import Support
 from napari_confgrade.slides.pixel_size import PixelSize
 from napari_confgrade.slides.tiling import Tiles
 from napari_confgrade.wording import listed
@@ -48,7 +50,7 @@ class Settings(Record):
 
 
 class Focus(Record):
-    """A part of the slide that confidently grades higher than the whole."""
+    """The worst lesion, where a head that pools by attention gives the slide a milder grade."""
 
     grade: int
     name: str
@@ -75,6 +77,8 @@ class Provenance(Record):
 class Observations(Record):
     """What grading noticed beside the risks. Counts are of tiles."""
 
+    retired = ("agreeing",)
+
     tiles: int
     lost: int
     blurred: int
@@ -82,7 +86,6 @@ class Observations(Record):
     novelty: float | None  # an imported classifier cannot tell
     focus: Focus | None
     # Results of format 1 lack these.
-    agreeing: int = 0
     deciding_novelty: float | None = None
     region_novelty: float | None = None
 
@@ -92,7 +95,6 @@ class Observations(Record):
             tiles=np.array([self.tiles]),
             lost=np.array([self.lost]),
             blurred=np.array([self.blurred]),
-            agreeing=np.array([self.agreeing]),
             focus_grade=np.array([self.focus.grade if self.focus else -1]),
             novelty=np.array([self.novelty], float),
             deciding_novelty=np.array([self.deciding_novelty], float),
@@ -105,7 +107,7 @@ class TileMaps:
     """Attention (tiles,) and risks (tiles, grades); NaN where left out or not yet graded.
 
     `novelty` (tiles,) is None in previews and in results of format 1. `novelty_cut` is where its
-    map turns from familiar to unfamiliar.
+    map turns from familiar to unfamiliar, and `full_bar` is the model's for lesions.
     """
 
     tiles: Tiles | None
@@ -113,6 +115,12 @@ class TileMaps:
     risks: np.ndarray
     novelty: np.ndarray | None = None
     novelty_cut: float = 1.0
+    full_bar: float = 0.0
+
+    @cached_property
+    def lesions(self) -> list[Region]:
+        """The worst first. Tiles without positions have none."""
+        return find_lesions(Support(self.tiles, self.risks, self.full_bar)) if self.tiles else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +195,29 @@ class Result:
         """Every measure of confidence and uncertainty that the model can give."""
         return self.assessment.measures
 
+    @property
+    def areas(self) -> dict[str, float]:
+        """The mm² of tissue of each grade. Tissue outside the lesions has the mildest.
+
+        It is empty if the tiles have no positions, or their size is not known.
+        """
+        if not (self.maps.tiles and self.mpp):
+            return {}
+        grades = np.zeros(len(self.maps.tiles), int)
+        for lesion in self.maps.lesions:
+            grades[lesion.tiles] = lesion.grade
+        shares = self.maps.tiles.shares * (self.fragment_of_tile >= 0)
+        mm2 = np.bincount(grades, shares, len(self.scale)) * (self.maps.tiles.size * self.mpp) ** 2
+        return dict(zip(self.scale.grades, (mm2 / 1e6).round(6).tolist(), strict=True))
+
+    @property
+    def mpp(self) -> float | None:
+        """The µm that a unit of the tiles' positions spans: the slide's, or else by the model."""
+        if size := self.provenance.pixel_size:
+            return size.mpp
+        tiles, mm2 = self.maps.tiles, self.policy.detection.tile_mm2
+        return 1000 * mm2**0.5 / tiles.size if tiles and mm2 else None
+
     def __repr__(self) -> str:
         if self.unfamiliar:
             return f"<Result {self.provenance.slide}: cannot judge (guess: {self.grade}), review>"
@@ -215,7 +246,7 @@ class Result:
 
     @cached_property
     def regions(self) -> list[Region]:
-        """The user's shapes, the unfamiliar regions, then the fragments from the largest down."""
+        """The user's shapes, the lesions, the unfamiliar regions, and then the fragments."""
         tiles, regions = self.maps.tiles, []
         if tiles is None:
             return []
@@ -229,7 +260,7 @@ class Result:
                     shape,
                 )
             )
-        regions += self._unfamiliar_regions
+        regions += self.maps.lesions + self._unfamiliar_regions
         kept = np.flatnonzero(self.fragment_of_tile >= 0)
         return regions + [
             Region(f"fragment {index + 1}", "fragment", members, self.fragment_risks[index])

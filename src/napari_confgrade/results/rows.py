@@ -27,6 +27,8 @@ def result_columns(scale: Scale) -> list[str]:
         *("lost_tiles", "blurred_tiles", "excluded_mm2", "focus_grade", "focus"),
         *("mpp", "mpp_source", "model", "fingerprint"),
         "unfamiliar",
+        "lesions",
+        *(f"mm2_{grade}" for grade in scale.grades),
     ]
 
 
@@ -65,6 +67,8 @@ def result_row(result: Result) -> dict[str, Any]:
         "excluded_mm2": seen.excluded_mm2,
         "focus_grade": seen.focus and result.scale.grades[seen.focus.grade],
         "focus": seen.focus and seen.focus.name,
+        "lesions": result.maps.tiles and len(result.maps.lesions),
+        **{f"mm2_{grade}": area for grade, area in result.areas.items()},
         "mpp": source.pixel_size and source.pixel_size.mpp,
         "mpp_source": source.pixel_size and source.pixel_size.source,
         "model": source.model,

@@ -27,7 +27,7 @@ from napari_confgrade.results.rows import result_row
 from napari_confgrade.slides.names import is_url
 from napari_confgrade.slides.tiling import Tiles
 
-RESULTS_FORMAT = 2
+RESULTS_FORMAT = 3
 RESULTS_FILE = "results.sqlite"
 
 # The large columns come last, so that listing the rows never reads them.
@@ -46,8 +46,8 @@ CREATE TABLE IF NOT EXISTS results (
 );
 CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
-# Format 2 only adds to the headers and arrays, which a release of format 1 would take for damage.
-_MIGRATIONS = ("",)
+# Formats 2 and 3 only change the headers and arrays, which older releases would take for damage.
+_MIGRATIONS = ("", "")
 
 
 class _Header(Record):
@@ -190,10 +190,12 @@ def _pack(result: Result) -> bytes:
         "aleatoric": result.outputs.aleatoric,
         "xy": tiles.xy if tiles else None,
         "size": tiles.size if tiles else None,
+        "tissue": tiles.tissue if tiles else None,
         "attention": result.maps.attention,
         "risks": result.maps.risks,
         "novelty": result.maps.novelty,
         "novelty_cut": result.maps.novelty_cut,
+        "full_bar": result.maps.full_bar,
         "fragment_of_tile": result.fragment_of_tile,
         "fragment_risks": result.fragment_risks,
         "shape_risks": result.shape_risks,
@@ -204,7 +206,9 @@ def _pack(result: Result) -> bytes:
 
 def _unpack(header: _Header, content: bytes, thumbnail: bytes) -> Result:
     arrays = unpack(content)
-    tiles = Tiles(arrays["xy"], float(arrays["size"])) if "xy" in arrays else None
+    tiles = (
+        Tiles(arrays["xy"], float(arrays["size"]), arrays.get("tissue")) if "xy" in arrays else None
+    )
     return Result(
         **dict(header),
         outputs=Outputs(arrays["members"], arrays.get("passes"), arrays.get("aleatoric")),
@@ -214,6 +218,7 @@ def _unpack(header: _Header, content: bytes, thumbnail: bytes) -> Result:
             arrays["risks"],
             arrays.get("novelty"),
             float(arrays.get("novelty_cut", 1)),
+            float(arrays.get("full_bar", 0)),
         ),
         fragment_of_tile=arrays["fragment_of_tile"],
         fragment_risks=arrays["fragment_risks"],

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
+from scipy import ndimage
 
 from napari_confgrade.errors import SlideError
 from napari_confgrade.records import Record
@@ -26,6 +27,7 @@ MAX_TILES = 250_000
 MAX_GRID_CELLS = 4_000_000
 MAX_ENLARGEMENT = 2.1
 MAX_READ_PX = 8192
+CELLS = 8  # to a tile's side, for areas and outlines that follow the tissue
 _RUN_PX = 2048
 # Sharp tissue scores over 0.2, and a Gaussian blur of two pixels about 0.04.
 _MIN_SHARPNESS = 0.05
@@ -50,13 +52,37 @@ class Tiling(Record):
 
 @dataclass(frozen=True)
 class Tiles:
-    """The (x, y) of each tile's top-left corner, and the tiles' side, in level-0 pixels."""
+    """The (x, y) of each tile's top-left corner, and the tiles' side, in level-0 pixels.
+
+    `tissue` (tiles, CELLS²) says which of each tile's cells hold tissue, where that is known.
+    """
 
     xy: NDArray[np.float64]
     size: float
+    tissue: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.xy)
+
+    def __getitem__(self, index: NDArray | list[int]) -> "Tiles":
+        return Tiles(self.xy[index], self.size, None if self.tissue is None else self.tissue[index])
+
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        """How much of each tile is tissue."""
+        return np.ones(len(self)) if self.tissue is None else self.tissue.mean(axis=1)
+
+    def cell_centres(self) -> NDArray[np.float64]:
+        """The (x, y) of each tile's cells: (tiles, CELLS², 2)."""
+        steps = np.argwhere(np.ones((CELLS, CELLS)))[:, ::-1] + 0.5
+        return self.xy[:, None] + steps * self.size / CELLS
+
+    def tissue_cells(self) -> "Tiles":
+        """The tissue in these tiles, as smaller tiles."""
+        if self.tissue is None or not self.tissue.any():
+            return self
+        side = self.size / CELLS
+        return Tiles(self.cell_centres()[self.tissue] - side / 2, side)
 
 
 class TileBatch(NamedTuple):
@@ -96,24 +122,28 @@ def check_gradable(slide: Slide, tiling: Tiling, mpp: float) -> None:
         )
 
 
-def lay_tiles(slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float) -> Tiles:
+def lay_tiles(
+    slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float, shift: tuple[float, float] = (0, 0)
+) -> Tiles:
     """The cells with enough tissue of a grid that starts at the slide's corner, row by row.
 
+    `shift` starts it so much of a tile to the left and above.
     A cell is judged by the part that the mask could read, and kept if it will be lost.
     Raises SlideError if there is no tile, or more than MAX_TILES.
     """
     check_gradable(slide, tiling, mpp)
     size = Level0Pixels(tiling.size_um / mpp)
-    columns, rows = _grid(slide, size)
+    columns, rows = _grid(slide, size, shift)
 
     def share(mask: NDArray[np.bool_]) -> NDArray[np.float64]:
         step = size / tissue.downsample
-        return _means(_means(mask, step, rows).T, step, columns).T
+        return _means(_means(mask, step, rows, shift[1]).T, step, columns, shift[0]).T
 
     unread = share(tissue.unread) if tissue.unread.any() else np.zeros((rows, columns))
     kept = share(tissue.mask) > np.maximum(tiling.min_tissue * (1 - unread) - 1e-6, 1e-6)
     for row, column in np.argwhere(~kept & (unread > 1e-6)):
-        kept[row, column] = unread[row, column] > 0.9 or _is_lost(slide, tiling, size, column, row)
+        cell = Tiles((np.array([[column, row]]) - shift) * size, size)
+        kept[row, column] = unread[row, column] > 0.9 or _is_lost(slide, tiling, cell)
     count = int(kept.sum())
     if count > MAX_TILES:
         raise SlideError(
@@ -122,7 +152,10 @@ def lay_tiles(slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float) -> Tiles
             "too_large",
         )
     if count:
-        return Tiles(np.argwhere(kept)[:, ::-1].astype(np.float64) * size, size)
+        xy = (np.argwhere(kept)[:, ::-1].astype(np.float64) - shift) * size
+        x, y = np.moveaxis(Tiles(xy, size).cell_centres() / tissue.downsample - 0.5, 2, 0)
+        cells = ndimage.map_coordinates(tissue.mask, [y, x], order=0, mode="grid-constant")
+        return Tiles(xy, size, cells)
     if min(slide.width, size) * min(slide.height, size) < tiling.min_tissue * size**2:
         raise SlideError(
             f"{slide.name} measures {slide.width * mpp:.0f} × {slide.height * mpp:.0f} µm, too "
@@ -137,20 +170,18 @@ def lay_tiles(slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float) -> Tiles
     )
 
 
-def _is_lost(slide: Slide, tiling: Tiling, size: Level0Pixels, column: int, row: int) -> bool:
-    (batch,) = read_tiles(
-        slide, Tiles(np.array([[column, row]]) * size, size), tiling, batch_size=1
-    )
+def _is_lost(slide: Slide, tiling: Tiling, cell: Tiles) -> bool:
+    (batch,) = read_tiles(slide, cell, tiling, batch_size=1)
     return bool(batch.lost[0])
 
 
-def _grid(slide: Slide, size: Level0Pixels) -> tuple[int, int]:
-    return math.ceil(slide.width / size), math.ceil(slide.height / size)
+def _grid(slide: Slide, size: Level0Pixels, shift: tuple[float, float] = (0, 0)) -> tuple[int, int]:
+    return math.ceil(slide.width / size + shift[0]), math.ceil(slide.height / size + shift[1])
 
 
-def _means(values: NDArray, step: float, count: int) -> NDArray[np.float64]:
-    """The means of `count` bands of `step` rows, which need not be whole; zero past the end."""
-    edges = np.minimum(np.arange(count + 1) * step, len(values))
+def _means(values: NDArray, step: float, count: int, shift: float) -> NDArray[np.float64]:
+    """The means of `count` bands of `step` rows, which need not be whole; zero past the ends."""
+    edges = ((np.arange(count + 1) - shift) * step).clip(0, len(values))
     row = np.minimum(edges.astype(int), len(values) - 1)
     totals = np.cumsum(values, axis=0)[row] - (row + 1 - edges)[:, None] * values[row]
     return np.diff(totals, axis=0) / step

@@ -5,11 +5,15 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from napari_confgrade.cohorts.labelled import Item, Labelled
+from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import read_features
+from napari_confgrade.encoders.views import MOVED
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.grading.bags import (
     check_features,
@@ -26,18 +30,25 @@ from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.training.bag_store import BagStore
-from napari_confgrade.training.outlines import inside, outlines_beside
+from napari_confgrade.training.outlines import graded_areas, inside, outlines_beside, tile_labels
+
+_ENOUGH_RESTAINED = 300  # tiles, after which a slide gets no further view
+Views = tuple[list[Bag], list[np.ndarray] | None]  # and each one's labels from outlines
 
 
 @dataclass
 class Gatherer:
-    """Without an encoder it reads features, which must all be like the first slide's."""
+    """Without an encoder it reads features, which must all be like the first slide's.
+
+    With a `scale`, outlines that are classed as its grades label their tiles.
+    """
 
     store: BagStore
     encoder: Encoder | None
     tiling: Tiling
     views: int
     outlined: bool = False
+    scale: Scale | None = None
     fingerprints: list[str] = field(default_factory=list)
     _features: FeaturesInfo | None = None
 
@@ -57,39 +68,50 @@ class Gatherer:
         with closing(spread(self._views, tasks, scheduler if self.encoder else None)) as jobs:
             return (yield from self._store(labelled, jobs))
 
-    def _store(self, labelled: Labelled, jobs: Iterator[Job[list[Bag]]]) -> Job[Labelled]:
+    def _store(self, labelled: Labelled, jobs: Iterator[Job[Views]]) -> Job[Labelled]:
         kept = []
         for done, (item, encoding) in enumerate(zip(labelled.items, jobs, strict=True)):
             name = item.source.name
             job = as_part(encoding, "Encoding", done, len(labelled.items), name)
             try:
-                views = yield from isolated(job, name)
+                views, labels = yield from isolated(job, name)
                 self.fingerprints.append(fingerprint(item.source.path))
             except SlideError as error:
                 kept.append(False)
                 yield Notice(error.message)
             else:
                 kept.append(True)
-                self.store.add(views)
+                self.store.add(views, labels)
         return labelled.only(kept)
 
-    def _views(self, item: Item) -> Job[list[Bag]]:
+    def _views(self, item: Item) -> Job[Views]:
         yield Progress("Opening")
         if self.encoder is None:
             features = read_features(Path(item.source.path))
             self._features = self._features or describe_features(features)
             check_features(item.source.name, features, self._features)
-            return [place_features(features, (0, 0), 1.0)]
+            return [place_features(features, (0, 0), 1.0)], None
         with open_slide(item.source.path) as slide:
             size = choose_pixel_size(slide, item.settings.mpp, override=item.settings.override_mpp)
-            views = []
-            for view in range(self.views):
-                job = encode_slide(slide, size.mpp, self.tiling, self.encoder, view=view)
+            views: list[Bag] = []
+            while len(views) < self.views and sum(map(len, views[MOVED + 1 :])) < _ENOUGH_RESTAINED:
+                job = encode_slide(slide, size.mpp, self.tiling, self.encoder, view=len(views))
                 views.append((yield from job))
-            if not (self.outlined and (file := outlines_beside(item.source.path))):
-                return views
-            try:
-                shapes = read_shapes(file, slide.origin).shapes
-            except ConfgradeError as error:
-                raise SlideError(error.message) from error
-            return [inside(view, shapes, file) for view in views]
+        file = outlines_beside(item.source.path) if self.outlined or self.scale else None
+        if not file:
+            return views, None
+        try:
+            outlines = read_shapes(file, slide.origin)
+        except ConfgradeError as error:
+            raise SlideError(error.message) from error
+        if self.outlined:
+            views = [inside(view, outlines.shapes, file) for view in views]
+        if not (self.scale and (areas := graded_areas(outlines, self.scale))):
+            return views, None
+        if max(areas) > item.case.grade:
+            raise SlideError(
+                f"{file.name} outlines {self.scale.grades[max(areas)]} in a slide whose label is "
+                f"{self.scale.grades[item.case.grade]}: correct the one or the other.",
+                "mismatch",
+            )
+        return views, [tile_labels(view.tiles, areas) for view in views if view.tiles]

@@ -113,7 +113,8 @@ def train(
                 pooling=plan.chosen_pooling,
                 int8=recipe.name == "default",
             )
-        gatherer = Gatherer(store, encoder, plan.tiling, recipe.views, plan.outlines)
+        graded = plan.scale if recipe.head == "lesion" else None
+        gatherer = Gatherer(store, encoder, plan.tiling, recipe.views, plan.outlines, graded)
         if isinstance(recipe, ImageRecipe):
             gatherer = ImageGatherer(**vars(gatherer), frozen=recipe.frozen)
         usable = yield from gatherer.gather(sound, scheduler)
@@ -201,9 +202,9 @@ def train(
     holdout = None
     if held_out.items:
         loaded = Grader(model, device=plan.device, exact=plan.exact)
-        graded = yield from grade_labelled(loaded, held_out)
-        holdout = yield from evaluate_into(_holdout_folder(out), graded.run)
-        failed += graded.failed
+        tested = yield from grade_labelled(loaded, held_out)
+        holdout = yield from evaluate_into(_holdout_folder(out), tested.run)
+        failed += tested.failed
     return Trained(model, validation, holdout, failed)
 
 
@@ -262,10 +263,11 @@ def _outlines(labelled: Labelled, plan: Plan) -> Job[tuple[list[str], str]]:
     if not plan.outlines:
         if files:
             template = (
-                "Outlines lie beside {slides}: to learn only from inside them, add {outlines}."
+                "Outlines lie beside {slides}. The lesion head learns from those that are classed "
+                "as a grade: to learn only from inside them all, add {outlines}."
             )
             yield Notice.of("outlines_unused", template, slides=slides)
-        return [], ""
+        return list(map(fingerprint, files)), ""
     said = (
         f"In {slides}, only the tiles inside the outlines were learned from and validated on. "
         "The model may do worse on whole slides: calibrate it on some before you trust its flags."
@@ -293,9 +295,9 @@ def _training_facts(
         "recipe": plan.recipe.name,
         "seed": plan.seed,
         **plan.recipe.model_dump(exclude={"name"}),
+        "head": ensemble.info.kind,
     }
     if ensemble.choices:
-        facts["head"] = ensemble.info.kind
         facts["bulk_shares"] = ", ".join(f"{choice.share:g}" for choice in ensemble.choices)
         facts["bulk_penalties"] = ", ".join(f"{choice.penalty:g}" for choice in ensemble.choices)
     if labelled.sites:

@@ -1,14 +1,22 @@
-"""Outlines beside a training slide, which say where its grade is to be seen."""
+"""Outlines beside a training slide, which grade its tiles or say where its grade is to be seen."""
 
-from dataclasses import replace
+import re
 from pathlib import Path
 
 import numpy as np
+import shapely
 
+from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.errors import SlideError
+from napari_confgrade.results.outlines import Imported
 from napari_confgrade.results.regions import Shape, kept_tiles
 from napari_confgrade.slides.names import is_url, slide_name
+from napari_confgrade.slides.tiling import Tiles
+from napari_confgrade.training.bag_store import UNKNOWN
+
+# Of a tile's tissue. With less than _TRACE of a grade it does not show; with _ENOUGH it does.
+_TRACE, _ENOUGH = 0.05, 0.3
 
 
 def outlines_beside(slide: str) -> Path | None:
@@ -34,4 +42,32 @@ def inside(bag: Bag, shapes: tuple[Shape, ...], file: Path) -> Bag:
             "in its full-size pixels.",
             "no_tissue",
         )
-    return replace(bag, vectors=bag.vectors[kept], tiles=replace(bag.tiles, xy=bag.tiles.xy[kept]))
+    return bag.only(kept)
+
+
+def graded_areas(outlines: Imported, scale: Scale) -> dict[int, shapely.Geometry]:
+    """What is outlined with each grade's name as its class, however its words are joined."""
+    known = {_words(name): grade for grade, name in enumerate(scale.grades)}
+    grades = [known.get(_words(name)) for name in outlines.classes]
+    areas = shapely.from_wkt([shape.wkt for shape in outlines.shapes])
+    return {
+        grade: shapely.union_all(areas[[each == grade for each in grades]])
+        for grade in grades
+        if grade is not None
+    }
+
+
+def tile_labels(tiles: Tiles, areas: dict[int, shapely.Geometry]) -> np.ndarray:
+    """Each tile's worst outlined grade, or UNKNOWN if it has too little of that to show it."""
+    labels = np.full(len(tiles), UNKNOWN, np.int8)
+    x, y = np.moveaxis(tiles.cell_centres(), 2, 0)
+    tissue = np.ones(x.shape, bool) if tiles.tissue is None else tiles.tissue
+    for grade, area in sorted(areas.items()):
+        share = (shapely.contains_xy(area, x, y) & tissue).mean(axis=1) / tiles.shares.clip(_TRACE)
+        labels[share > _TRACE] = UNKNOWN
+        labels[share >= _ENOUGH] = grade
+    return labels
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)", " ", name.strip().casefold())

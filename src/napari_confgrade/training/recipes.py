@@ -16,16 +16,17 @@ from napari_confgrade.models.heads import HEADS
 from napari_confgrade.records import Record, changed
 from napari_confgrade.slides.tiling import Tiling
 
-DEFAULT_ENCODER = "resnet18.a1_in1k"
+DEFAULT_ENCODER = "dinov2-small-texture"
+SMALL_ENCODER = "resnet18.a1_in1k"  # for the papers' recipes, which may have to train it
 # These learned from photographs, and their inner layers were measured to know tissue better.
 _BETTER_BY_STAGES = ("resnet18.a1_in1k", "dinov2-small")
-_FEWEST_TO_CHOOSE = 100  # slides: on fewer, inner folds would choose by chance
+FEWEST_TO_CHOOSE = 100  # slides: on fewer, inner folds would choose by chance
 
 
 class Recipe(Record):
     name: str = "default"
-    head: str = "attention"
-    choose: bool = Field(default=True, description="Try the bulk head beside attention")
+    head: str = "lesion"
+    choose: bool = Field(default=True, description="Take attention or bulk where they suit better")
     loss: Literal["sosr", "cross-entropy"] = "sosr"
     dropout: float = Field(default=0.5, ge=0, lt=1)
     jitter: float = Field(default=1, ge=0, description="Noise on vectors, in their own spreads")
@@ -39,12 +40,16 @@ class Recipe(Record):
     balanced: bool = True
     mixing: float = Field(default=0.3, ge=0, le=1, description="Share of the loss from mixed bags")
     context: float = Field(default=0.3, ge=0, le=1, description="Attention spread evenly in use")
-    views: int = Field(default=3, ge=1, le=64, description="Encodings of a slide, its own first")
+    views: int = Field(default=8, ge=1, le=64, description="Encodings of a slide, at most")
     folds: int = Field(default=5, ge=2, le=20)
     seeds: int = Field(default=3, ge=1, le=20)
     passes: int = Field(default=50, ge=0, le=10_000)
     fit_temperature: bool = True
     holdout: float = Field(default=0, ge=0, le=0.5, description="Share of patients set aside")
+
+    @property
+    def encoder(self) -> str:
+        return DEFAULT_ENCODER if self.name == "default" else SMALL_ENCODER
 
     @property
     def member_head(self) -> str:
@@ -53,7 +58,7 @@ class Recipe(Record):
 
     def tries_bulk(self, slides: int) -> bool:
         """Whether inner folds weigh the bulk score against attention, in a cohort of this size."""
-        choosing = self.choose and self.head == "attention" and slides >= _FEWEST_TO_CHOOSE
+        choosing = self.choose and self.head == "attention" and slides >= FEWEST_TO_CHOOSE
         return choosing or self.head == "bulk"
 
     def weights(self, truth: np.ndarray) -> np.ndarray:
@@ -90,6 +95,7 @@ RECIPES = {
     "default": Recipe(),
     "lubrano": Recipe(
         name="lubrano",
+        head="attention",
         choose=False,
         dropout=0.5,
         jitter=0,

@@ -22,6 +22,7 @@ class HeadKind:
 
 
 HEADS = {
+    "lesion": HeadKind("lesion", "LesionHead"),
     "attention": HeadKind("attention", "AttentionHead"),
     "gated": HeadKind("gated", "GatedAttentionHead"),
     "mean": HeadKind("mean", "MeanHead"),

@@ -3,7 +3,8 @@
 import torch
 from torch import Generator, Tensor
 
-from napari_confgrade.models.heads.mil import HIDDEN, Layer, MilHead
+from napari_confgrade.models.heads.members import HIDDEN, Layer
+from napari_confgrade.models.heads.mil import MilHead
 
 
 class AttentionHead(MilHead):

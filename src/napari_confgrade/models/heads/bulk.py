@@ -101,10 +101,6 @@ class BulkReading:
     def risks(self, tiles: np.ndarray) -> np.ndarray:
         return self._attended.risks(tiles) + self._fold_risks(tiles).mean(axis=0)[0]
 
-    def mixture_risks(self, copies: np.ndarray) -> np.ndarray:
-        added = self._fold_risks(np.arange(copies.shape[1]), copies)
-        return self._attended.mixture_risks(copies) + added.mean(axis=0)
-
     def outputs(self, tiles: np.ndarray, *, folds: int) -> Outputs:
         plain, added = self._attended.outputs(tiles, folds=folds), self._fold_risks(tiles)
         by_member = added.repeat(len(self.scores) // len(added), axis=0)

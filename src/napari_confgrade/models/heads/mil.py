@@ -1,53 +1,37 @@
 """What MIL heads share: Lubrano et al.'s layers (table 2), for a whole ensemble at once."""
 
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 import torch
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 
 from napari_confgrade.confidence.outputs import Outputs
-from napari_confgrade.errors import SlideError
-
-HIDDEN = 128
-_TILES_AT_ONCE = 512
-
-
-class Layer(nn.Module):
-    """One linear layer per member: (members, rows, inputs) to (members, rows, outputs)."""
-
-    def __init__(self, members: int, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.zeros(members, inputs, outputs))
-        self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, rows.expand(len(self.weight), -1, -1), self.weight)
+from napari_confgrade.models.heads.members import (
+    HIDDEN,
+    TILES_AT_ONCE,
+    Layer,
+    Members,
+    check_finite,
+)
 
 
-class MilHead(nn.Module):
+class MilHead(Members):
     """Tile vectors in, one risk per grade out. Dropout is on wherever `noise` is given.
 
     A subclass says how tiles are weighed, in `scores`.
-    Taking the generator as an argument keeps MC passes seeded and threads independent.
     `context` is the share of the attention that is spread evenly: 0 in the paper and in training.
     """
 
     context: Tensor
 
     def __init__(self, width: int, grades: int, *, members: int = 1, dropout: float) -> None:
-        super().__init__()
-        self.dropout = dropout
-        self.reduce = Layer(members, width, HIDDEN)
+        super().__init__(width, grades, members=members, dropout=dropout)
         self.add_attention(members)
         self.first = Layer(members, HIDDEN, 200)
         self.second = Layer(members, 200, 100)
         self.output = Layer(members, 100, grades)
         self.register_buffer("context", torch.zeros(members, 1, 1))
-
-    def __len__(self) -> int:
-        return len(self.output.weight)
 
     def embed(self, vectors: Tensor) -> Tensor:
         """(tiles, width) to (members, tiles, HIDDEN)."""
@@ -95,51 +79,6 @@ class MilHead(nn.Module):
         mean = torch.stack(totals).sum(dim=0) / sum(part.shape[1] for part in parts)
         return self.classify(attended.lerp(mean, self.context), noise)
 
-    def drop(self, units: Tensor, noise: Generator | None) -> Tensor:
-        if noise is None:
-            return units
-        kept = torch.rand(units.shape, generator=noise, device=units.device) >= self.dropout
-        return units * kept / (1 - self.dropout)
-
-    @torch.no_grad()
-    def randomise(self, generator: Generator) -> Self:
-        for layer in self.children():
-            assert isinstance(layer, Layer)
-            bound = layer.weight.shape[1] ** -0.5
-            layer.weight.uniform_(-bound, bound, generator=generator)
-        return self
-
-    @torch.no_grad()
-    def absorb(self, mean: Tensor, std: Tensor) -> None:
-        """Take raw vectors from now on, in place of those standardised by `mean` and `std`."""
-        # The bias must cancel the weights as they will be stored, so they are rounded first.
-        self.reduce.weight.copy_((self.reduce.weight / std[:, None]).half())
-        self.reduce.bias.sub_(mean[None] @ self.reduce.weight)
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        """The parameters for storage, with weights in fp16."""
-        return {
-            name: (value.half() if name.endswith("weight") else value).cpu().numpy().copy()
-            for name, value in self.state_dict().items()
-        }
-
-    @classmethod
-    def load(
-        cls, arrays: dict[str, np.ndarray], *, width: int, grades: int, members: int, dropout: float
-    ) -> Self:
-        head = cls(width, grades, members=members, dropout=dropout)
-        state = {name: torch.tensor(array) for name, array in arrays.items()}
-        head.load_state_dict({"context": head.context} | state)  # the demo model stores none
-        return head.requires_grad_(False)
-
-    @classmethod
-    def join(cls, parts: Sequence[dict[str, np.ndarray]], *, dropout: float) -> Self:
-        """One frozen ensemble of all the members in `parts`."""
-        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        members, width, _ = arrays["reduce.weight"].shape
-        grades = arrays["output.weight"].shape[2]
-        return cls.load(arrays, width=width, grades=grades, members=members, dropout=dropout)
-
 
 class BagReading:
     """Each tile goes through the head once, in fp32; pooling any subset of them is then instant."""
@@ -149,18 +88,13 @@ class BagReading:
         self._hidden = torch.empty(len(head), len(vectors), HIDDEN)
         self._scores = torch.empty(len(head), len(vectors))
         risks = []
-        for start in range(0, len(vectors), _TILES_AT_ONCE):
-            block = slice(start, start + _TILES_AT_ONCE)
+        for start in range(0, len(vectors), TILES_AT_ONCE):
+            block = slice(start, start + TILES_AT_ONCE)
             self._hidden[:, block] = hidden = head.embed(torch.tensor(vectors[block]))
             self._scores[:, block] = head.scores(hidden)
             risks.append(head.classify(hidden).mean(dim=0))
         self.tile_risks: np.ndarray = torch.cat(risks).numpy()
-        if not (np.isfinite(self.tile_risks).all() and self._scores.isfinite().all()):
-            raise SlideError(
-                "The model gave risks that are not finite: check the slide's features, "
-                "or train the model again.",
-                "failed",
-            )
+        check_finite(self.tile_risks, self.scores)
 
     @property
     def scores(self) -> np.ndarray:
@@ -169,10 +103,6 @@ class BagReading:
     def risks(self, tiles: np.ndarray) -> np.ndarray:
         return self._member_risks(tiles).mean(dim=0).numpy()
 
-    def mixture_risks(self, copies: np.ndarray) -> np.ndarray:
-        """The mean risks (bags, grades) of bags that hold each tile so often: (bags, tiles)."""
-        return self._head(self._hidden, torch.tensor(copies)).mean(dim=0).numpy()
-
     def outputs(self, tiles: np.ndarray, *, folds: int) -> Outputs:
         members = self._member_risks(tiles)
         by_fold = members.reshape(1, folds, -1, members.shape[-1]).numpy()
@@ -180,7 +110,7 @@ class BagReading:
             return Outputs(by_fold, None)
         noise, hidden = torch.Generator().manual_seed(0), self._select(self._hidden, tiles)
         each = max(2, -(-self._passes // len(self._head)))  # a variance takes two
-        parts = hidden.split(_TILES_AT_ONCE, dim=1)
+        parts = hidden.split(TILES_AT_ONCE, dim=1)
         noisy = torch.cat([self._head.forward_in_parts(parts, noise) for _ in range(each)], dim=1)
         return Outputs(by_fold, noisy[None].numpy())
 

@@ -1,17 +1,21 @@
-"""An imported tile classifier's head. It learns nothing: a stated rule pools the tiles."""
+"""Slides graded from their tiles' own risks, such as an imported classifier gives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from napari_confgrade.confidence.outputs import Outputs
+from napari_confgrade.confidence.outputs import Outputs, probabilities
 from napari_confgrade.errors import SlideError
+from napari_confgrade.results.support import Support, risks_with
+from napari_confgrade.slides.tiling import Tiles
 
 NO_GRADE = -1
 _WITNESSES_PER_ROOT = 0.6
 _LEAST = 1e-7
 _ATTENTION_PER_GRADE = 2
+_SOFTENING = 2  # or sure tiles would tie in attention
 _IGNORED = -50.0  # the attention score of a tile that shows no grade
 
 
@@ -42,38 +46,87 @@ class TileHead:
         by_class = np.exp(vectors, dtype=float)
         by_grade = by_class @ (self.grades[:, None] == np.arange(self.grades.max() + 1))
         by_grade[self.grades[by_class.argmax(axis=1)] == NO_GRADE] = np.nan
-        return TileReading(by_grade / by_grade.sum(axis=1, keepdims=True))
+        risks = _risks(by_grade / by_grade.sum(axis=1, keepdims=True))
+        return TileReading(risks, lambda tiles: risks[None, None, tiles])
 
 
 class TileReading:
-    """A tile whose likeliest class is no grade has NaN for its risks, and no say in the slide."""
+    """Tiles with no positions: a slide has the worst grade that enough of them show.
 
-    def __init__(self, probabilities: np.ndarray) -> None:
-        self.tile_risks = _risks(probabilities)
-        self._or_worse = probabilities[:, ::-1].cumsum(axis=1)[:, ::-1]
-        self._graded = ~np.isnan(probabilities[:, 0])
-        self.scores = np.full((1, len(probabilities)), _IGNORED, np.float32)
+    A tile with NaN for its risks has no say. For some tiles, `sample` gives every member's risks
+    and then their MC passes: (1 + passes, members, tiles, grades).
+    """
+
+    def __init__(self, risks: np.ndarray, sample: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.tile_risks, self._sample = risks, sample
+        self._or_worse = _or_worse(risks)
+        self._graded = ~np.isnan(risks[:, 0])
+        self.scores = np.full((1, len(risks)), _IGNORED, np.float32)
         if self._graded.any():
             expected = self._or_worse[self._graded, 1:].sum(axis=1)
             self.scores[0, self._graded] = _ATTENTION_PER_GRADE * expected.clip(
-                0, _witnessed(expected)
+                0, expected[_witness(expected)]
             )
 
     def risks(self, tiles: np.ndarray) -> np.ndarray:
+        or_worse = self._or_worse[self._with_a_say(tiles)]
+        return _risks(-np.diff(or_worse[_witness(or_worse)].diagonal(), append=0))
+
+    def outputs(self, tiles: np.ndarray, *, folds: int) -> Outputs:
+        # The members scatter about the ensemble's risks, as they do where those are decided.
+        samples = self._where_decided(self._with_a_say(tiles))
+        samples = (samples - samples[0].mean(axis=0) + self.risks(tiles)).astype(np.float32)
+        passes = samples[None, 1:].swapaxes(1, 2) if len(samples) > 1 else None
+        return Outputs(samples[0].reshape(1, folds, -1, samples.shape[-1]), passes)
+
+    def by_lesions(self, tiles: Tiles, kept: np.ndarray, bar: float) -> "LesionReading":
+        """The same tiles, now that their positions are known. Only the `kept` have a say."""
+        risks = np.full_like(self.tile_risks, np.nan)
+        risks[kept] = self.tile_risks[kept]
+        return LesionReading(Support(tiles, risks, bar), self._sample)
+
+    def _where_decided(self, tiles: np.ndarray) -> np.ndarray:
+        """The slide's risks by each member and pass, from the tiles that decide the ensemble's."""
+        or_worse = _or_worse(self._sample(tiles[_witness(self._or_worse[tiles])]))
+        return _risks(-np.diff(or_worse.diagonal(axis1=2, axis2=3), append=0))
+
+    def _with_a_say(self, tiles: np.ndarray) -> np.ndarray:
         if not len(tiles := tiles[self._graded[tiles]]):
             raise SlideError(
                 "The model finds only classes that are no grade here: read this slide yourself.",
                 "no_tissue",
             )
-        return _risks(-np.diff(_witnessed(self._or_worse[tiles]), append=0))
-
-    def outputs(self, tiles: np.ndarray, *, folds: int) -> Outputs:
-        return Outputs(self.risks(tiles)[None, None, None], None)
+        return tiles
 
 
-def _witnessed(values: np.ndarray) -> np.ndarray:
-    """The highest value that enough tiles reach."""
-    return np.sort(values, axis=0)[-witnesses(len(values))]
+class LesionReading(TileReading):
+    """A slide, or a part of one, has the grade of its worst lesion."""
+
+    def __init__(self, support: Support, sample: Callable[[np.ndarray], np.ndarray]) -> None:
+        super().__init__(support.risks, sample)
+        self._support = support
+        if self._graded.any():
+            chances = probabilities(risks_with(support.leads[self._graded], 0), _SOFTENING)
+            expected = chances @ np.arange(chances.shape[1])
+            self.scores[0, self._graded] = _ATTENTION_PER_GRADE * expected
+
+    def risks(self, tiles: np.ndarray) -> np.ndarray:
+        return self._support.risks_of(self._with_a_say(tiles))
+
+    def _where_decided(self, tiles: np.ndarray) -> np.ndarray:
+        near = self._support.near[tiles[self._support.leads[tiles].argmax(axis=0)]]
+        samples = self._sample(near.ravel())
+        leads = self._support.borne_out(samples.reshape(*samples.shape[:2], *near.shape, -1), near)
+        return risks_with(leads.diagonal(axis1=2, axis2=3), 0)
+
+
+def _or_worse(risks: np.ndarray) -> np.ndarray:
+    return probabilities(risks)[..., ::-1].cumsum(axis=-1)[..., ::-1]
+
+
+def _witness(values: np.ndarray) -> np.ndarray:
+    """Which tile has the highest value that enough tiles reach, for each column."""
+    return np.argsort(values, axis=0)[-witnesses(len(values))]
 
 
 def _risks(probabilities: np.ndarray) -> np.ndarray:

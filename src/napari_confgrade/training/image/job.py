@@ -24,7 +24,7 @@ from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.training.absent import rule_out
 from napari_confgrade.training.backbone import Backbone
 from napari_confgrade.training.bag_store import BagStore
-from napari_confgrade.training.gathering import Gatherer
+from napari_confgrade.training.gathering import Gatherer, Views
 from napari_confgrade.training.image.fitting import ImageFitter, shifted
 from napari_confgrade.training.mil.ensemble import Ensemble
 from napari_confgrade.training.recipes import ImageRecipe, Plan
@@ -41,17 +41,17 @@ class ImageGatherer(Gatherer):
 
     frozen: bool = True
 
-    def _views(self, item: Item) -> Job[list[Bag]]:
+    def _views(self, item: Item) -> Job[Views]:
         assert self.encoder
         yield Progress("Opening")
         with open_slide(item.source.path) as slide:
             pixels = (yield from read_whole(slide, self.tiling))[None]
             rng = np.random.default_rng(int(slide.fingerprint, 16))
         if not self.frozen:
-            return [Bag(pixels, None)]
+            return [Bag(pixels, None)], None
         moved = [shifted(pixels, rng, torch.device("cpu")) for _ in range(1, self.views)]
         views = np.concatenate([pixels, *(view.round().byte().numpy() for view in moved)])
-        return [Bag(vector[None], None) for vector in self.encoder(views)]
+        return [Bag(vector[None], None) for vector in self.encoder(views)], None
 
 
 def split_patients(
@@ -106,7 +106,6 @@ def fit_images(
         seeds=1,
         dropout=head.hidden.rate.item() if isinstance(head, BayesianHead) else 0,
         passes=recipe.passes * bayesian,
-        focus_margin=0,
     )
     predictions = [
         predict(Bag(vector, None), head.read(vector, info.passes), info, familiarity)

@@ -14,7 +14,7 @@ PENALTIES = 1, 3
 _SHARE = 0.7
 # Attention alone finds small lesions best, so a strong one stays unless it is clearly behind.
 # A weak one must be far ahead, as it can seem a little ahead by chance.
-_STRONG, _NEARLY, _FAR_AHEAD = 0.7, 0.03, 0.1
+STRONG, _NEARLY, _FAR_AHEAD = 0.7, 0.03, 0.1
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,10 @@ def choose(
             held = inner == part
             bulk[held] = fitter.risks(fitter.fit(slides[~held], penalty), slides[held])
         choice = Choice(_SHARE, penalty, _attention_unit(attention), _spread(bulk))
-        merits[choice] = _merit(choice.blend(attention, bulk), truth)
+        merits[choice] = merit(choice.blend(attention, bulk), truth)
     best = max(merits, key=merits.__getitem__)
-    alone = _merit(attention / best.attention_spread, truth)
-    needed = merits[best] + (-_NEARLY if alone >= _STRONG else _FAR_AHEAD)
+    alone = merit(attention / best.attention_spread, truth)
+    needed = merits[best] + (-_NEARLY if alone >= STRONG else _FAR_AHEAD)
     return best if must_blend or alone < needed else replace(best, share=0)
 
 
@@ -80,7 +80,7 @@ def _attention_unit(risks: np.ndarray) -> float:
     return max(_spread(risks), float(np.square(usual).mean()) / (4 * _spread(risks)))
 
 
-def _merit(risks: np.ndarray, truth: np.ndarray) -> float:
+def merit(risks: np.ndarray, truth: np.ndarray) -> float:
     """How the expected grade correlates with the truth: like kappa, with less noise."""
     expected = softmax(-risks, axis=1) @ np.arange(risks.shape[1])
     return float(np.corrcoef(expected, truth)[0, 1]) if expected.std() and truth.std() else 0.0

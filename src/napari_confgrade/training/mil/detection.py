@@ -1,111 +1,103 @@
-"""Measuring the limit of detection: small lesions planted in large, milder bags, out of fold."""
+"""Lesions in slides of real size, out of fold: the bar that they need, and how small they get."""
 
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import combinations
 
 import numpy as np
 
-from napari_confgrade.confidence.cohort import Cohort
-from napari_confgrade.confidence.detection import Detection, Limit
-from napari_confgrade.confidence.flags import UNUSUAL_SIZE
-from napari_confgrade.grading.focus import find_focus
-from napari_confgrade.models.heads.bulk import BulkHead
-from napari_confgrade.models.heads.mil import MilHead
-from napari_confgrade.progress import Job, Progress
-from napari_confgrade.results.result import TileMaps
+from napari_confgrade.confidence.detection import Detection
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.results.support import Support, leads_or_worse
 from napari_confgrade.slides.tiling import Tiles
-from napari_confgrade.training.bag_store import BagStore
+from napari_confgrade.training.bag_store import UNKNOWN
 
-SLIDE_TILES = 1_000, 10_000, 100_000
-LESION_TILES = 2 ** np.arange(10)
-CAUGHT = 0.9
-_TRIALS, _FEWEST_TRIALS = 40, 10  # for each lesion's grade in each milder one
-_BACKGROUND_SLIDES, _TILES_EACH = 3, 128
-
-
-@dataclass(frozen=True)
-class LesionTrials:
-    """`heads` has one for each fold of `cohort`, and `margin` is the model's for a focus."""
-
-    store: BagStore
-    cohort: Cohort
-    heads: list[MilHead | BulkHead]
-    margin: float
-
-    def measure(self, tile_mm2: float | None) -> Job[Detection]:
-        truth, tiles = self.cohort.truth, self.cohort.observations.tiles
-        grades = range(len(self.cohort.scale))
-        sizes = np.array([size for size in SLIDE_TILES if size > UNUSUAL_SIZE * tiles.max()])
-        if not len(sizes) or len(set(truth)) < len(grades):
-            return Detection(tile_mm2=tile_mm2)
-        rng = np.random.default_rng(0)
-        needed = np.zeros((len(sizes), len(grades)))
-        pairs = list(combinations(grades, 2))
-        for done, (milder, worse) in enumerate(pairs):
-            yield Progress("Measuring the limit of detection", done, len(pairs))
-            smallest = self._smallest_caught(milder, worse, sizes, rng)
-            needed[:, worse] = np.maximum.accumulate(np.maximum(needed[:, worse], smallest))
-        rows = [tuple(int(n) if n < np.inf else None for n in row[1:]) for row in needed]
-        largest = dict(zip(rows, sizes.tolist(), strict=True))  # equal limits are stated once
-        limits = [Limit(tiles=size, lesions=row) for row, size in largest.items()]
-        known = [int(tiles[truth == grade].min()) for grade in grades[1:]]
-        return Detection(limits=tuple(limits), known=tuple(known), tile_mm2=tile_mm2)
-
-    def _smallest_caught(
-        self, milder: int, worse: int, sizes: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """For each size of slide, the lesion from which on nine in ten are caught; or infinity."""
-        cohort, trials = self.cohort, []
-        assert cohort.folds is not None
-        calm = (cohort.truth == milder) & (cohort.outputs.grades == milder)
-        for donor in np.resize(rng.permutation(np.flatnonzero(cohort.truth == worse)), _TRIALS):
-            fold = cohort.folds[donor]
-            if len(hosts := np.flatnonzero(calm & (cohort.folds == fold))):
-                chosen = rng.permutation(hosts)[:_BACKGROUND_SLIDES]
-                background = np.vstack([self.store.scanned(s, rng, _TILES_EACH) for s in chosen])
-                # Any of the donor's tiles, though some are milder: the model's own pick would
-                # flatter it.
-                lesion = rng.permutation(self.store.scanned(donor, rng, _TILES_EACH))
-                trials.append(self._trial(self.heads[fold], lesion, background, milder, sizes))
-        counted = [caught for caught in trials if caught is not None]
-        if len(counted) < _FEWEST_TRIALS:
-            return np.full(len(sizes), np.inf)
-        often = np.mean(counted, axis=0) >= CAUGHT
-        from_here_on = np.logical_and.accumulate(often[:, ::-1], axis=1)[:, ::-1]
-        return np.where(from_here_on, LESION_TILES, np.inf).min(axis=1)
-
-    def _trial(
-        self,
-        head: MilHead | BulkHead,
-        lesion: np.ndarray,
-        background: np.ndarray,
-        grade: int,
-        sizes: np.ndarray,
-    ) -> np.ndarray | None:
-        """Whether each lesion raises each slide's grade or shows as a focus: (sizes, lesions).
-
-        None if the background alone is misgraded, which would pass for a catch.
-        """
-        reading, count = head.read(np.vstack([lesion, background])), len(lesion)
-        if reading.risks(count + np.arange(len(background))).argmin() != grade:
-            return None
-        planted = [np.arange(tiles) % count for tiles in LESION_TILES]
-        copies = np.zeros((len(sizes), len(planted), count + len(background)), np.float32)
-        copies[..., :count] = [np.bincount(tiles, minlength=count) for tiles in planted]
-        copies[..., count:] = (sizes[:, None] - LESION_TILES)[..., None] / len(background)
-        pooled = reading.mixture_risks(copies.reshape(-1, copies.shape[-1]))
-        caught = pooled.argmin(axis=1).reshape(len(sizes), -1) > grade
-        for place, tiles in enumerate(planted):
-            maps = TileMaps(_block(len(tiles)), np.ones(len(tiles)), reading.tile_risks[tiles])
-            if find_focus(grade, maps, [], np.empty(0), self.margin):
-                caught[:, place:] = True
-                break
-        return caught
+LESION_TILES = 1, 2, 3, 4, 6, 9, 12, 16, 25, 50
+FOUND = 0.9
+_BARS = np.linspace(0, 4, 17)
+_BAR_SHARE = 0.4  # of a typical lesion tile's lead, where there are too few large slides to fit it
+_LARGE, _FEWEST_LARGE = 100, 20  # tiles, and patients with such a slide
+_TRIALS, _FEWEST_TRIALS = 60, 10
+_MADE_UP_SIDE = 32  # in tiles: the benign slide that is made up where the cohort has no large one
 
 
-@lru_cache
-def _block(count: int) -> Tiles:
-    """So many tiles, packed into a square."""
-    side = int(np.ceil(np.sqrt(count)))
-    return Tiles(np.column_stack(np.divmod(np.arange(count), side)).astype(float), 1.0)
+@dataclass(frozen=True, eq=False)
+class Mapped:
+    """A validation slide, with the tile risks of the members that never saw it."""
+
+    tiles: Tiles
+    risks: np.ndarray
+    labels: np.ndarray
+    grade: int
+    patient: str
+
+    def called(self, bar: float) -> int:
+        return int(
+            Support(self.tiles, self.risks, bar).risks_of(np.arange(len(self.tiles))).argmin()
+        )
+
+    def lesion(self) -> np.ndarray:
+        """The risks of its tiles by distance from the most suspicious, within any outlines."""
+        outlined = self.labels == self.grade
+        own = np.flatnonzero(outlined if outlined.any() else self.labels == UNKNOWN)
+        own = own if len(own) else np.arange(len(self.labels))
+        centre = own[leads_or_worse(self.risks[own])[:, self.grade - 1].argmax()]
+        return self.risks[own[_by_distance(self.tiles.xy[own], self.tiles.xy[centre])]]
+
+
+def fit_bar(slides: list[Mapped], scale: Scale) -> float:
+    """The bar of least cost on the large slides, or with too few, a share of lesions' leads."""
+    typical = [np.median(leads_or_worse(s.lesion()[:4])[:, 0]) for s in slides if s.grade]
+    usual = _BAR_SHARE * np.median(typical) if typical else 0
+    bars = _BARS[np.argsort(abs(_BARS - usual), kind="stable")]  # it settles ties too
+    large = [slide for slide in slides if len(slide.tiles) >= _LARGE]
+    if len({slide.patient for slide in large}) < _FEWEST_LARGE:
+        return float(bars[0])
+    return float(min(bars, key=lambda bar: sum(scale.costs[s.grade][s.called(bar)] for s in large)))
+
+
+def measure_detection(
+    slides: list[Mapped], scale: Scale, bar: float, tile_mm2: float | None
+) -> Detection:
+    """Plants lesions in the large benign slides that are called benign, or in made-up ones."""
+    rng = np.random.default_rng(0)
+    benign = [slide for slide in slides if slide.grade == 0]
+    hosts = [slide for slide in benign if len(slide.tiles) >= _LARGE]
+    hosts = hosts or [_made_up(benign, rng) for _ in benign[:_FEWEST_TRIALS]]
+    if not (hosts := [host for host in hosts if host.called(bar) == 0]):
+        return Detection(tile_mm2=tile_mm2)
+    smallest: list[int | None] = []
+    for grade in range(1, len(scale)):
+        lesions = [slide.lesion() for slide in slides if slide.grade == grade]
+        found = [
+            _found(hosts[rng.integers(len(hosts))], lesions[number], bar, rng)
+            for number in np.resize(rng.permutation(len(lesions)), _TRIALS if lesions else 0)
+        ]
+        often = np.mean(found, axis=0) >= FOUND if found else []
+        sizes = [size for place, size in enumerate(LESION_TILES) if found and all(often[place:])]
+        smallest.append(min(sizes, default=None))
+    among = int(np.median([host.tiles.shares.sum() for host in hosts]))
+    return Detection(smallest=tuple(smallest), among=among, tile_mm2=tile_mm2)
+
+
+def _found(host: Mapped, lesion: np.ndarray, bar: float, rng: np.random.Generator) -> list[bool]:
+    """For each size, whether so many tiles of the lesion raise the host's grade."""
+    support, found = Support(host.tiles, host.risks, bar), []
+    solid = (support.near >= 0).sum(axis=1)
+    places = _by_distance(host.tiles.xy, rng.choice(host.tiles.xy[solid == solid.max()]))
+    for size in LESION_TILES:
+        risks, near = host.risks.copy(), support.near[places[:size]]
+        risks[places[:size]] = np.resize(lesion, (size, lesion.shape[1]))
+        found.append(bool((support.borne_out(risks[near], near) > 0).any()))
+    return found
+
+
+def _made_up(benign: list[Mapped], rng: np.random.Generator) -> Mapped:
+    """Small slides side by side, each in a patch of its own, until they make a large one."""
+    count = _MADE_UP_SIDE**2
+    xy = np.argwhere(np.ones((_MADE_UP_SIDE,) * 2)).astype(float)
+    xy = xy[np.argsort(xy[:, 0] // 2 * count + xy[:, 1], kind="stable")]
+    risks = np.vstack([benign[n].risks for n in rng.integers(len(benign), size=count)])[:count]
+    return Mapped(Tiles(xy, 1.0), risks, np.zeros(count), 0, "")
+
+
+def _by_distance(xy: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    return np.argsort(np.square(xy - centre).sum(axis=1), kind="stable")

@@ -1,7 +1,8 @@
 """Fitting the ensemble by folds of patients, and grading each fold with the others' members."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -10,31 +11,35 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from napari_confgrade.cohorts.splits import patient_folds
-from napari_confgrade.confidence.calibration import best_temperature
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.familiarity import Familiarity, standardisation
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.encoders.views import MOVED
+from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import gather_cohort
 from napari_confgrade.files import write_atomically
-from napari_confgrade.grading.focus import false_lead, focus_margin
-from napari_confgrade.grading.prediction import predict
+from napari_confgrade.grading.prediction import predict, read_bag
 from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.bulk import Bulk, BulkHead
+from napari_confgrade.models.heads.lesion import LesionHead
 from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.models.heads.protocol import Head
 from napari_confgrade.progress import Job, Progress, as_part
+from napari_confgrade.records import changed
 from napari_confgrade.training.absent import rule_out
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.mil.bulk import BulkFitter, Summaries
-from napari_confgrade.training.mil.choosing import Choice, choose
-from napari_confgrade.training.mil.detection import LesionTrials
+from napari_confgrade.training.mil.choosing import STRONG, Choice, choose, merit
+from napari_confgrade.training.mil.detection import Mapped, fit_bar, measure_detection
+from napari_confgrade.training.mil.lesions import LesionFitter
 from napari_confgrade.training.mil.member import Fitter
-from napari_confgrade.training.recipes import Recipe
+from napari_confgrade.training.recipes import FEWEST_TO_CHOOSE, Recipe
 
 _STOPPING_FOLDS = 5  # a member that stops early does so on one of them, and learns from the rest
 _CHOOSING_FOLDS = 3
+_Head = LesionHead | MilHead | BulkHead
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,10 @@ class Ensemble:
     validation: Cohort
     detection: Detection = field(default_factory=Detection)
     choices: tuple[Choice, ...] = ()
+
+    @property
+    def merit(self) -> float:
+        return merit(self.validation.outputs.risks, self.validation.truth)
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,22 @@ class Trainer:
     sites: np.ndarray | None = None
 
     def fit(self) -> Job[Ensemble]:
+        """Lesions grade the slides, unless tiles have no positions or pooling them does better."""
+        recipe = self.recipe
+        if recipe.head != "lesion":
+            return (yield from self._fit())
+        pooling = replace(self, recipe=changed(recipe, head="attention"))
+        if not self.store.has_positions:
+            if recipe.choose:
+                return (yield from pooling._fit())
+            template = "Lesions need the tiles' positions, which some features lack: drop {head}."
+            raise ConfgradeError.of("no_positions", template)
+        fitted = [(yield from self._fit())]
+        if recipe.choose and len(self.store) >= FEWEST_TO_CHOOSE and fitted[0].merit < STRONG:
+            fitted.append((yield from pooling._fit()))
+        return max(fitted, key=lambda ensemble: ensemble.merit)
+
+    def _fit(self) -> Job[Ensemble]:
         recipe, slides = self.recipe, np.arange(len(self.store))
         groups = self.patients if self.groups is None else self.groups
         folds = patient_folds(groups, self.truth, folds=recipe.folds, seed=self.seed)
@@ -80,56 +105,56 @@ class Trainer:
         ]
         # NumPy and torch take turns here, and each one's idle threads would spin on the cores.
         with threadpool_limits(1, "blas"):
-            info, cohort = yield from self._validate(heads, familiarities, folds)
-            trials = LesionTrials(self.store, cohort, heads, info.focus_margin)
-            detection = yield from trials.measure(self.tile_mm2)
+            bars, detection = yield from self._try_lesions(heads, folds)
+            kind = "bulk" if isinstance(heads[0], BulkHead) else recipe.head
+            shape = recipe.model_dump(include={"seeds", "dropout", "passes"})
+            infos = [HeadInfo(kind=kind, folds=1, bar=bar, **shape) for bar in bars]
+            cohort = yield from self._validate(heads, infos, familiarities, folds)
         return Ensemble(
             type(heads[0]).join([head.to_arrays() for head in heads], dropout=recipe.dropout),
-            info,
+            changed(infos[-1], folds=recipe.folds),
             Familiarity.fit(self.store.sample(slides)),
             cohort,
             detection,
             tuple(choices),
         )
 
-    def _validate(
-        self, heads: list[MilHead | BulkHead], familiarities: list[Familiarity], folds: np.ndarray
-    ) -> Job[tuple[HeadInfo, Cohort]]:
-        recipe, slides = self.recipe, np.arange(len(folds))
-        kind = "bulk" if isinstance(heads[0], BulkHead) else recipe.head
-        risks, leads = np.empty((len(slides), len(self.scale))), np.empty(len(slides))
+    def _try_lesions(
+        self, heads: list[_Head], folds: np.ndarray
+    ) -> Job[tuple[list[float | None], Detection]]:
+        """The bar without each fold and then with all, and the limit of detection under that."""
+        if self.recipe.head != "lesion":
+            return [None] * (len(heads) + 1), Detection(tile_mm2=self.tile_mm2)
+        mapped, bars = [], list[float | None]()
         for slide, fold in enumerate(folds):
-            yield Progress("Validating", slide, 2 * len(slides))
-            reading = heads[fold].read(self.store.bag(slide).vectors)
-            risks[slide] = reading.risks(np.arange(len(reading.tile_risks)))
-            leads[slide] = false_lead(reading.tile_risks, risks[slide].argmin(), self.truth[slide])
-        infos = [self._info(kind, 1, risks, leads, folds != fold) for fold in range(recipe.folds)]
+            yield Progress("Mapping the slides", slide, len(folds))
+            bag, labels = self.store.bag(slide), self.store.labels(slide)[0]
+            assert bag.tiles
+            risks = heads[fold].read(bag.vectors).tile_risks
+            mapped.append(Mapped(bag.tiles, risks, labels, self.truth[slide], self.patients[slide]))
+        for fold in range(len(heads) + 1):
+            yield Progress("Measuring the limit of detection", fold, len(heads) + 1)
+            bars.append(bar := fit_bar(list(compress(mapped, folds != fold)), self.scale))
+        return bars, measure_detection(mapped, self.scale, bar, self.tile_mm2)
+
+    def _validate(
+        self,
+        heads: list[_Head],
+        infos: list[HeadInfo],
+        familiarities: list[Familiarity],
+        folds: np.ndarray,
+    ) -> Job[Cohort]:
+        """Off the grid, since fields that were laid out on it are easier than any real slide."""
         predictions = []
         for slide, fold in enumerate(folds):
-            yield Progress("Validating", len(slides) + slide, 2 * len(slides))
-            bag = self.store.bag(slide)
-            prediction = predict(
-                bag, heads[fold].read(bag.vectors, recipe.passes), infos[fold], familiarities[fold]
-            )
+            yield Progress("Validating", slide, len(folds))
+            bag = self.store.bag(slide, MOVED)
+            reading = read_bag(heads[fold], infos[fold], bag, self.recipe.passes)
+            prediction = predict(bag, reading, infos[fold], familiarities[fold])
             predictions.append((prediction.outputs, prediction.observations))
-        info = self._info(kind, recipe.folds, risks, leads, slides)
-        return info, gather_cohort(self.scale, predictions, self.truth, self.patients, folds)
+        return gather_cohort(self.scale, predictions, self.truth, self.patients, folds)
 
-    def _info(
-        self, kind: str, folds: int, risks: np.ndarray, leads: np.ndarray, among: np.ndarray
-    ) -> HeadInfo:
-        recipe = self.recipe
-        margin = focus_margin(best_temperature(risks[among], self.truth[among]), leads[among])
-        return HeadInfo(
-            kind=kind,
-            folds=folds,
-            seeds=recipe.seeds,
-            dropout=recipe.dropout,
-            passes=recipe.passes,
-            focus_margin=margin,
-        )
-
-    def _fit_heads(self, folds: np.ndarray) -> Job[tuple[list[MilHead | BulkHead], list[Choice]]]:
+    def _fit_heads(self, folds: np.ndarray) -> Job[tuple[list[_Head], list[Choice]]]:
         """A head for each fold, all of one kind, and what each fold chose if there was a choice."""
         attending, blends = [], []
         for fold in range(self.recipe.folds):
@@ -140,7 +165,7 @@ class Trainer:
                 blends.append((yield from self._choose(fold, fitter, slides)))
         choices = [choice for choice, _ in blends]
         blending = any(choice.share for choice in choices)
-        heads: list[MilHead | BulkHead] = [
+        heads: list[_Head] = [
             blends[fold][0].head(head, blends[fold][1]) if blending else head
             for fold, head in enumerate(attending)
         ]
@@ -154,7 +179,8 @@ class Trainer:
     def _fitter(self, slides: np.ndarray) -> Fitter:
         sample = self.store.sample(slides, all_views=True)
         mean, std = (torch.tensor(v, device=self.device) for v in standardisation(sample))
-        return Fitter(self.store, self.truth, self.scale, self.recipe, mean, std)
+        kind = LesionFitter if self.recipe.head == "lesion" else Fitter
+        return kind(self.store, self.truth, self.scale, self.recipe, mean, std)
 
     def _fit_fold(self, fold: int, fitter: Fitter, slides: np.ndarray) -> Job[MilHead]:
         recipe, members = self.recipe, []
@@ -194,7 +220,10 @@ class Trainer:
         self, fitter: Fitter, train: np.ndarray, stop: np.ndarray, fold: int, number: int
     ) -> Job[dict[str, np.ndarray]]:
         """Those numbered past the recipe's seeds only serve a choice."""
-        recipe, path = self.recipe, self.checkpoints / f"{fold}-{number}.safetensors"
+        recipe, path = (
+            self.recipe,
+            self.checkpoints / f"{self.recipe.head}-{fold}-{number}.safetensors",
+        )
         if member := _restore(path):
             return member
         seed = int(np.random.SeedSequence([self.seed, fold, number]).generate_state(1)[0])
@@ -212,7 +241,8 @@ class Trainer:
             HEADS[self.recipe.member_head].load_class().join(members, dropout=self.recipe.dropout)
         )
         # Attention settles on the worst tile, so a stray one would be as convincing as a tumour.
-        head.context.fill_(self.recipe.context)
+        if isinstance(head, MilHead):
+            head.context.fill_(self.recipe.context)
         return head
 
 

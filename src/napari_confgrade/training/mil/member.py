@@ -10,6 +10,7 @@ from torch import Tensor
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ModelError
 from napari_confgrade.models.heads import HEADS
+from napari_confgrade.models.heads.members import Members
 from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.models.losses import LOSSES
 from napari_confgrade.progress import Job, Progress
@@ -63,13 +64,16 @@ class Fitter:
             elif (waited := waited + 1) >= recipe.patience:
                 break
         head.load_state_dict(best)
+        return self._stored(head)
+
+    def _stored(self, head: Members) -> dict[str, np.ndarray]:
         head.absorb(self.mean, self.std)
         arrays = head.to_arrays()
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ModelError("Training gave weights that are not finite: check the features.")
         return arrays
 
-    def _optimiser(self, head: MilHead) -> torch.optim.Optimizer:
+    def _optimiser(self, head: Members) -> torch.optim.Optimizer:
         rate, decay = self.recipe.learning_rate, self.recipe.weight_decay
         if self.recipe.optimiser == "rmsprop":
             return torch.optim.RMSprop(head.parameters(), rate, momentum=0.5, weight_decay=decay)
@@ -111,17 +115,22 @@ class Fitter:
         noise: torch.Generator | None,
     ) -> Tensor:
         """A loss for each row of `copies`, which says how often it holds each of the `bags`."""
-
-        def tensor(values: object) -> Tensor:
-            return torch.as_tensor(values, device=self.mean.device)
-
-        vectors = tensor(np.concatenate(bags)).float().sub_(self.mean).div_(self.std)
+        vectors, tensor = self._standardised(np.concatenate(bags)), self._tensor
         if noise is not None and self.recipe.jitter:
-            jitter = self.recipe.jitter * min(len(self.mean) / _WIDE, 1)
-            vectors.add_(torch.empty_like(vectors).normal_(std=jitter, generator=noise))
+            vectors.add_(self._jitter(torch.empty_like(vectors), noise))
         counts = copies.astype(np.float32).repeat([len(bag) for bag in bags], axis=1)
         (risks,) = head(head.embed(vectors), tensor(counts), noise)
         return LOSSES[self.recipe.loss](risks, tensor(truth), tensor(self.scale.costs))
+
+    def _jitter(self, into: Tensor, noise: torch.Generator) -> Tensor:
+        spread = self.recipe.jitter * min(len(self.mean) / _WIDE, 1)
+        return into.normal_(std=spread, generator=noise)
+
+    def _standardised(self, vectors: np.ndarray) -> Tensor:
+        return (self._tensor(vectors) - self.mean).float().div_(self.std)
+
+    def _tensor(self, values: object) -> Tensor:
+        return torch.as_tensor(values, device=self.mean.device)
 
 
 def mix_bags(truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:

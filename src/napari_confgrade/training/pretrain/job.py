@@ -32,7 +32,7 @@ from napari_confgrade.training.learner import Learner
 from napari_confgrade.training.pretrain.contrastive import Projector, contrastive_loss
 from napari_confgrade.training.pretrain.pool import Pool, store_tiles
 from napari_confgrade.training.pretrain.processes import Processes
-from napari_confgrade.training.recipes import DEFAULT_ENCODER
+from napari_confgrade.training.recipes import SMALL_ENCODER
 from napari_confgrade.wording import counted, listed
 
 HISTORY = "pretraining.json"
@@ -43,7 +43,7 @@ _SAVING_MEMORY = Message("remedy", "lower {batch} or {tile_px}, or choose a smal
 class Pretraining(Record):
     """Tiles are read half as large again as `tiling` says, and cropped from there."""
 
-    encoder: str = DEFAULT_ENCODER
+    encoder: str = SMALL_ENCODER
     tiling: Tiling = Tiling()
     max_tiles: int = Field(default=1000, ge=1, description="From each slide")
     warm_up: int = Field(default=5, ge=0, description="Epochs with the encoder frozen")

@@ -14,7 +14,7 @@ from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.damage import check_lost
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
-from napari_confgrade.slides.tiling import Tiles, Tiling, check_gradable, lay_tiles, read_tiles
+from napari_confgrade.slides.tiling import Tiling, check_gradable, lay_tiles, read_tiles
 from napari_confgrade.slides.tissue import find_tissue
 
 _JPEG_QUALITY = 95
@@ -31,7 +31,7 @@ def store_tiles(
         tissue = find_tissue(slide, mpp, sensitivity=tiling.sensitivity)
         tiles = lay_tiles(slide, tissue, tiling, mpp)
         chosen = np.random.default_rng(0).permutation(len(tiles))[:limit]
-        tiles = Tiles(tiles.xy[np.sort(chosen)], tiles.size)
+        tiles = tiles[np.sort(chosen)]
         with (
             atomic(archive) as draft,
             zipfile.ZipFile(draft, "w") as stored,

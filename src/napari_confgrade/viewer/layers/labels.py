@@ -67,12 +67,14 @@ def _text(region: Region, result: Result) -> str:
         return region.name
     if is_guess(region, result):
         return "" if region.kind == "fragment" else region.name
+    if region.kind == "fragment" and region.grade and result.maps.lesions:
+        return region.name  # or all of it would seem to have its lesion's grade
     return f"{region.name}: {region_verdict(region, result)[0]}"
 
 
 def _top(region: Region, tiles: Tiles) -> np.ndarray:
     """The highest point of a region; of several, the most central."""
-    if region.shape:
+    if region.shape or region.kind == "lesion":
         points = shapely.get_coordinates(region.outline(tiles))
     else:
         points = tiles.xy[region.tiles] + (tiles.size / 2, 0)

@@ -24,7 +24,7 @@ _LATER_MS = 400
 _TISSUE_OPACITY = 0.4
 # A map's opacity by a tile's size on screen: from about 10×, the user is reading the stain.
 _FADING = {150: 0.85, 220: 0.55, 440: 0.3, np.inf: 0.12}
-_EDGES = {"drawn": "#000000", "excluded": "#707070", "unfamiliar": "#ff6a00"}
+_EDGES = {"lesion": "#d40000", "drawn": "#000000", "excluded": "#707070", "unfamiliar": "#ff6a00"}
 _TISSUE_COLOURS = np.array([[0, 0, 0, 0], [0, 158, 115, 255], [0, 0, 0, 255]], np.uint8)
 
 

@@ -11,7 +11,8 @@ from napari_confgrade.viewer.widgets.basic import pixmap
 from napari_confgrade.viewer.workspace import Workspace
 
 MICROSCOPE_KEYS = (
-    "Q 2×, W 10×, R 20×, E 40×, F whole slide, H hide maps (or hold G), M ruler, L label"
+    "Q 2×, W 10×, R 20×, E 40×, F whole slide, J next lesion, H hide maps (or hold G), M ruler, "
+    "L label"
 )
 
 

@@ -31,7 +31,7 @@ _ADVICE = {
     "review": ". Do not rely on it: read the slide yourself.",
 }
 _FLAG_TIP = (
-    "Accept: both checks pass. Caution: one fails, or a small part looks worse. "
+    "Accept: both checks pass. Caution: one fails, or a part is unfamiliar or looks worse. "
     "Review: both fail, or the slide is unfamiliar or partly unreadable."
 )
 

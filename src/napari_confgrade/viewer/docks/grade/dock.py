@@ -11,6 +11,7 @@ from napari_confgrade.viewer.docks.grade.exporting import ExportPanel
 from napari_confgrade.viewer.docks.grade.importing import ImportPanel
 from napari_confgrade.viewer.docks.grade.inputs import InputPanel
 from napari_confgrade.viewer.docks.grade.legend import MapPanel
+from napari_confgrade.viewer.docks.grade.lesions import NEXT_KEY, LesionPanel
 from napari_confgrade.viewer.docks.grade.reading import ReadingPanel
 from napari_confgrade.viewer.docks.grade.regions import RegionPanel
 from napari_confgrade.viewer.widgets.basic import Alert, Text, button, row
@@ -31,11 +32,12 @@ class GradeDock(Dock):
         self.status, self.message = Text(), Alert()
         self.answer, self.maps = AnswerPanel(self.session), MapPanel(workspace)
         self.evidence, self.regions = EvidencePanel(workspace), RegionPanel(workspace)
-        self.export = ExportPanel(workspace)
+        self.lesions, self.export = LesionPanel(workspace), ExportPanel(workspace)
         self.reading, self.importing = ReadingPanel(workspace), ImportPanel(workspace)
         self.inputs.import_wanted.connect(self.importing.offer)
         self.provisional = Alert()
         self.details = QTabWidget()
+        self.details.addTab(self.lesions, "Lesions")
         self.details.addTab(self.evidence, "Evidence")
         self.details.addTab(self.regions, "Regions")
         self.details.addTab(self.export, "Export")
@@ -53,6 +55,7 @@ class GradeDock(Dock):
         self.decisions = DecisionBar.of(workspace)
         self.keys = Keys(self, workspace)
         self.keys.add_microscope()
+        self.keys.bind(NEXT_KEY, self.lesions.step)
         fields = (
             "progress",
             "message",
@@ -73,7 +76,7 @@ class GradeDock(Dock):
         self._running.setVisible(progress is not None)
         self.run.setEnabled(progress is None)
         self.details.setVisible(session.shown is not None)
-        for panel in self.evidence, self.regions:  # a whole image has no tiles
+        for panel in self.lesions, self.evidence, self.regions:  # a whole image has no tiles
             whole = bool(session.model and session.model.info.whole_image)
             self.details.setTabVisible(self.details.indexOf(panel), not whole)
         self.message.setText(session.message)

@@ -14,7 +14,7 @@ from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import Tiles, Tiling, read_tiles
 from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.docks.grade.similar import SimilarTiles
-from napari_confgrade.viewer.widgets.basic import Text, button, pixmap, tooltip
+from napari_confgrade.viewer.widgets.basic import Text, pixmap, tooltip
 from napari_confgrade.viewer.widgets.dock import follow
 from napari_confgrade.viewer.workspace import Workspace
 
@@ -28,11 +28,9 @@ class EvidencePanel(QWidget):
         self.tiles: list[list[int]] = [[], []]
         self.headings = [Text(), Text()]
         self.buttons = [[QToolButton() for _ in range(COLUMNS)] for _ in self.headings]
-        self.focus = button("", "Go to the part that looks worse than the slide.", self._to_focus)
         grid = QGridLayout(self)
         grid.setContentsMargins(2, 2, 2, 2)
         grid.setSpacing(2)
-        grid.addWidget(self.focus, 0, 0, 1, COLUMNS)
         for line, (heading, buttons) in enumerate(zip(self.headings, self.buttons, strict=True)):
             grid.addWidget(heading, 3 * line + 1, 0, 1, COLUMNS)
             for place, tile in enumerate(buttons):
@@ -62,17 +60,13 @@ class EvidencePanel(QWidget):
         if result and slide and result.maps.tiles:
             self._choose(result)
             chosen = [tile for line in self.tiles for tile in line]
-            tiles = Tiles(result.maps.tiles.xy[chosen], result.maps.tiles.size)
+            tiles = result.maps.tiles[chosen]
             job = as_job(partial(_read, slide, tiles))
             self._worker.start(job, done=self._show_pixels, failed=self._workspace.session.say)
         else:
             self.headings[0].setText("These features have no positions, so there are no tiles.")
             self.headings[1].setText("")
         self.similar.show_for(result, self.tiles[0])
-        focus = result and result.maps.tiles and result.observations.focus
-        self.focus.setVisible(bool(focus))
-        if result and focus:
-            self.focus.setText(f"Go to {focus.name}")
         for tiles_of_line, buttons in zip(self.tiles, self.buttons, strict=True):
             for place, tile in enumerate(buttons):
                 tile.setIcon(QIcon())
@@ -101,10 +95,6 @@ class EvidencePanel(QWidget):
 
     def _go(self, line: int, place: int, *_: object) -> None:
         self._workspace.microscope.go_to_tile(self.tiles[line][place])
-
-    def _to_focus(self) -> None:
-        if (result := self._workspace.session.shown) and result.observations.focus:
-            self._workspace.microscope.go_to_tile(result.observations.focus.tile)
 
 
 def _read(slide: Slide, tiles: Tiles) -> np.ndarray:

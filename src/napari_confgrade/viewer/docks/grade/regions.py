@@ -4,8 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import shapely
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QWidget
+from qtpy.QtWidgets import QTableWidgetItem, QWidget
 
 from napari_confgrade.results.outlines import Imported, read_shapes
 from napari_confgrade.results.regions import Region
@@ -23,13 +22,13 @@ from napari_confgrade.viewer.widgets.basic import (
     tooltip,
 )
 from napari_confgrade.viewer.widgets.dock import follow, listen
+from napari_confgrade.viewer.widgets.tables import MAX_ROWS, list_table
 from napari_confgrade.viewer.workspace import Workspace
 from napari_confgrade.wording import counted
 
-MAX_ROWS = 500
 _HEADINGS = {
     "Region": "A fragment, an unfamiliar area, or a shape that you drew. Click to go there.",
-    "Model": "The region's grade, as if it were a slide of its own.",
+    "Model": "The grade of the region's worst part.",
     "Yours": "The reader's own grade. Select a region that you drew to give one.",
     "mm²": "The area of a drawn shape, or of a fragment's tiles.",
 }
@@ -42,23 +41,7 @@ class RegionPanel(QWidget):
         self._regions: list[Region] = []
         self._drawing, self._drawn = False, set[str]()
         self.editor = FindingEditor(workspace)
-        self.table = table = QTableWidget(0, len(_HEADINGS))
-        table.setHorizontalHeaderLabels(list(_HEADINGS))
-        for column, tip in enumerate(_HEADINGS.values()):
-            table.horizontalHeaderItem(column).setToolTip(tooltip(tip))
-        table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        table.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        table.horizontalHeader().setMinimumSectionSize(20)
-        table.verticalHeader().hide()
-        table.verticalHeader().setDefaultSectionSize(20)
-        table.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
-        table.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
-        table.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
-        table.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        table.setWordWrap(False)
-        table.setTextElideMode(Qt.TextElideMode.ElideMiddle)  # a name ends in its number
-        table.setSizePolicy(table.sizePolicy().Policy.Ignored, table.sizePolicy().Policy.Ignored)
-        table.setMinimumHeight(90)
+        self.table = table = list_table(_HEADINGS)
         table.cellClicked.connect(self._go)
         table.itemSelectionChanged.connect(self._update_buttons)
         self.draw = button("Draw", "Draw round a region to grade it.", partial(self._draw, False))
@@ -98,7 +81,8 @@ class RegionPanel(QWidget):
 
     def _update(self) -> None:
         result = self._workspace.session.shown
-        self._regions = result.regions[:MAX_ROWS] if result else []
+        regions = result.regions if result else []
+        self._regions = [region for region in regions if region.kind != "lesion"][:MAX_ROWS]
         self.table.setRowCount(len(self._regions))
         for number, region in enumerate(self._regions):
             assert result
