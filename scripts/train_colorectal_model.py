@@ -18,7 +18,6 @@ import shapely
 from napari_confgrade.cli.output import run
 from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.confidence.fitting import fit_policy
-from napari_confgrade.confidence.thresholds import EstimatedError
 from napari_confgrade.models.cohort_file import save_cohort
 from napari_confgrade.models.folder import BUILT_IN, VALIDATION, ModelFolder, describe_model
 from napari_confgrade.records import changed
@@ -40,8 +39,6 @@ ABOUT = (
     "are model-labelled from its pathologists' diagnoses."
 )
 PURPOSE = {"organ": "the colon and rectum", "stain": "H&E", "source": "two hospitals"}
-# It meets scans worse than those that validated it, so it keeps some room.
-MAX_ERROR = 0.04
 FAMILIAR_SHARE = 0.9  # of the patients with a whole slide
 # Debris and complex stroma may lie in a tumour or beside one, so they get no grade.
 TISSUE_GRADES = dict.fromkeys(["mucosa", "stroma", "lymphoid", "fat"], "benign")
@@ -107,7 +104,7 @@ def fit_to_slides(model: ModelFolder, table: pd.DataFrame) -> None:
     cuts = map(max, needed, policy.novelty_cuts)
     cuts = dict(zip(("novelty_cut", "deciding_cut", "region_cut"), cuts, strict=True))
     start = changed(policy, **cuts, detection=model.info.policy.detection)
-    policy = fit_policy(cases, EstimatedError(MAX_ERROR), start=start)
+    policy = fit_policy(cases, start=start)
     save_cohort(model.path / VALIDATION, cases)
     facts = model.info.training | PURPOSE
     describe_model(model.path, changed(model.info, policy=policy, training=facts))

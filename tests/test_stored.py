@@ -18,11 +18,12 @@ STORED = Path(__file__).parent / "stored" / "1"
 
 
 def test_a_model_gives_the_risks_that_it_gave(tmp_path):
-    model = load_model(STORED / "model")
+    stored = shutil.copytree(STORED, tmp_path / "stored")  # opening a model migrates it
+    model = load_model(stored / "model")
     result = model.grade(write_features(tmp_path / "a.h5", np.eye(8)[[2, 2, 0]]))
     assert list(result.risks.values()) == pytest.approx([7.0658, 6.6589, -5.3758, 6.6959], abs=1e-3)
     assert len(model.folder.validation()) == 24
-    assert open_model(STORED / "description").info.encoder.name == "demo-encoder"
+    assert open_model(stored / "description").info.encoder.name == "demo-encoder"
 
 
 def test_an_evaluation_opens():
@@ -77,8 +78,8 @@ def test_results_and_decisions_open(tmp_path):
     assert DecisionLog(folder).standings()["synthetic"].describe() == "overruled: high-grade"
 
 
-def test_an_adapted_model_its_results_and_its_evaluation_of_format_2_open():
-    stored = STORED.with_name("2")
+def test_an_adapted_model_its_results_and_its_evaluation_of_format_2_open(tmp_path):
+    stored = shutil.copytree(STORED.with_name("2"), tmp_path / "stored")
     model, result = load_model(stored / "model"), open_results(stored / "graded")["s500"]
     basis = model.info.policy.thresholds.basis
     assert (model.adaptation.change, basis.certified, basis.count.attempt) == ("linear", True, 1)

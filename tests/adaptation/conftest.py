@@ -3,7 +3,7 @@ import warnings
 import pytest
 
 import napari_confgrade as cg
-from tests.adaptation.labs import lab
+from tests.adaptation.labs import lab, twin
 
 
 @pytest.fixture(autouse=True)
@@ -24,9 +24,14 @@ def parent(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def adapted(parent, tmp_path_factory):
-    """Copy it with `save` before anything that may change it."""
+    """Take `model` for anything that may change its standing."""
     folder = tmp_path_factory.mktemp("away")
     return cg.adapt(lab(folder, 100, 20), model=parent, features=folder, out=folder / "adapted")
+
+
+@pytest.fixture
+def model(adapted, tmp_path):
+    return twin(adapted, tmp_path / "model")
 
 
 _FIGURES = dict.fromkeys(["auc", "accuracy", "kappa", "ece", "error_auroc"])

@@ -1,8 +1,13 @@
 """Synthetic features from two labs. The second one's look passes for a worse grade."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 
+import napari_confgrade as cg
 from tests.cli.running import GRADES
 from tests.encoders.test_foreign import write
 
@@ -32,3 +37,13 @@ def lab(folder, first, count, look=AWAY, grades=range(4)):
         save(folder / f"s{number}.h5", tissue(grade, number) + look)
         rows.append({"slide": f"s{number}", "patient": f"p{number}", "grade": GRADES[grade]})
     return pd.DataFrame(rows)
+
+
+def twin(model, out):
+    """A copy of both folders, of which the original knows nothing."""
+    private = shutil.copytree(model.folder.private, out.with_name(f"{out.name}.private"))
+    with closing(sqlite3.connect(private / "standing.sqlite")) as record:
+        record.executescript(
+            "DROP TRIGGER no_delete_entries; DELETE FROM entries WHERE kind='Copy'"
+        )
+    return cg.load_model(shutil.copytree(model.folder.path, out))

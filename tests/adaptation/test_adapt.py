@@ -7,8 +7,6 @@ import pytest
 import napari_confgrade as cg
 from napari_confgrade.adaptation.suggesting import spread_over
 from napari_confgrade.api.adapting import AdaptSettings, adapt_job
-from napari_confgrade.models.folder import describe_model
-from napari_confgrade.records import changed
 from napari_confgrade.review.decisions import DecisionLog
 from tests.adaptation.labs import AWAY, SKIN, lab, tissue
 from tests.cli.running import GRADES, confgrade
@@ -43,7 +41,7 @@ def test_maps_and_regions_follow_the_correction(adapted):
     assert [r.risks.argmin() for r in result.regions if r.kind == "fragment"] == [0, 1]
 
 
-def test_it_accepts_nothing_until_thresholds_are_set_by_hand(adapted, tmp_path):
+def test_it_accepts_nothing_until_a_user_lets_it(adapted, tmp_path):
     results = graded(adapted)
     passing = [result for result in results if "on probation" in result.reasons[0]]
     assert len(passing) > 10 and {result.flag for result in passing} == {"caution"}
@@ -51,10 +49,9 @@ def test_it_accepts_nothing_until_thresholds_are_set_by_hand(adapted, tmp_path):
     labels = lab(tmp_path / "more", 200, 24)
     estimated = cg.calibrate(adapted, labels, features=tmp_path / "more", keep=1)
     assert "accept" not in {result.flag for result in graded(estimated)}
-    policy, copy = adapted.info.policy, adapted.save(tmp_path / "copy")
-    by_hand = policy.with_thresholds(policy.thresholds.moved(confidence=0.3))
-    describe_model(copy.folder.path, changed(copy.info, policy=by_hand))
-    assert "accept" in {result.flag for result in graded(cg.load_model(tmp_path / "copy"))}
+    with pytest.warns(match="on your word"):
+        trusted = cg.calibrate(adapted, labels, features=tmp_path / "more", keep=1, accept=True)
+    assert "accept" in {result.flag for result in graded(trusted)}
 
 
 def test_the_folder_names_no_slide_and_adapts_again(adapted, tmp_path):

@@ -3,7 +3,7 @@ import warnings
 import pytest
 
 import napari_confgrade as cg
-from tests.api.surface import STORED
+from tests.api.surface import stored_model
 from tests.cli.conftest import quicken_reports
 from tests.cli.running import write_cohort
 
@@ -15,9 +15,9 @@ def quick_reports():
 
 
 @pytest.fixture(scope="module")
-def stored():
+def stored(tmp_path_factory):
     """A model of features that are 8 wide."""
-    return cg.load_model(STORED / "model")
+    return cg.load_model(stored_model(tmp_path_factory.mktemp("model")))
 
 
 @pytest.fixture

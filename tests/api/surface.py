@@ -18,6 +18,11 @@ from tests.cli.running import confgrade, write_cohort
 STORED = Path(__file__).parents[1] / "stored" / "1"
 
 
+def stored_model(folder):
+    """A copy, since opening a model migrates it."""
+    return shutil.copytree(STORED / "model", folder / "stored")
+
+
 def parameters(function):
     return {
         name: [each.kind.name, "required" if each.default is each.empty else repr(each.default)]
@@ -89,7 +94,7 @@ def tables(folder):
     """The header of every table that the commands write."""
     (cohort := folder / "cohort").mkdir()
     labels, out = write_cohort(cohort, 12, first=500) / "labels.csv", folder / "out"
-    on = "--features", cohort, "--model", STORED / "model"
+    on = "--features", cohort, "--model", stored_model(folder)
     reviewed = shutil.copytree(STORED / "results", folder / "reviewed")
     for command in (
         ["grade", cohort, *on[2:], "--out", out / "grade"],

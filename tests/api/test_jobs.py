@@ -15,7 +15,7 @@ from napari_confgrade.cli import app
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.training.pretrain.job import Pretraining
 from napari_confgrade.training.recipes import Recipe
-from tests.api.surface import STORED
+from tests.api.surface import STORED, stored_model
 from tests.cli.running import GRADES, confgrade, write_cohort
 from tests.slides import files
 
@@ -40,7 +40,7 @@ def test_a_dataframe_becomes_a_model_with_its_figures(tmp_path, warned, capsys):
 
 
 def test_evaluate_gives_what_the_command_writes(stored, cohort, tmp_path):
-    on = "--features", cohort, "--model", STORED / "model", "--out", tmp_path / "out"
+    on = "--features", cohort, "--model", stored_model(tmp_path), "--out", tmp_path / "out"
     assert confgrade("evaluate", cohort / "labels.csv", *on).status == 0
     steps = []
     labels = pd.read_csv(cohort / "labels.csv")
@@ -52,8 +52,9 @@ def test_evaluate_gives_what_the_command_writes(stored, cohort, tmp_path):
         cg.evaluate(stored, labels, features=cohort, out=cohort / "labels.csv" / "out")
 
 
-def test_calibrate_takes_the_commands_shape_too(cohort, warned):
-    model = cg.calibrate(cohort / "labels.csv", model=STORED / "model", features=cohort, keep=0.5)
+def test_calibrate_takes_the_commands_shape_too(cohort, tmp_path, warned):
+    model = stored_model(tmp_path)
+    model = cg.calibrate(cohort / "labels.csv", model=model, features=cohort, keep=0.5)
     assert model.calibration.counts["accept"] <= 6 and model.validation is None
     assert model.grade(cohort / "case-101.h5").grade == "low-grade"
 

@@ -45,7 +45,7 @@ def test_a_model_names_no_slide_patient_or_path(trained, cohort, model, syntheti
     assert (beside[5]["slide"], beside[5]["patient"]) == ("case-5", "person-5")
     assert {path.name for path in trained.parent.iterdir()} == {
         "model",
-        *(f"model.{end}" for end in ("predictions.csv", "report.html", "second-look.csv")),
+        "model.private",
     }
 
 
@@ -88,7 +88,7 @@ def test_corrections_change_grades_add_slides_and_keep_patients(tmp_path):
     ran = train(tmp_path, "--corrections", tmp_path / "reviewed.csv", "--seeds", 1)
     assert "Corrections: reviewed.csv changed 1 grade and added 1 slide" in ran.err
     assert "Corrections: Not all of reviewed.csv was read blind" in ran.err
-    rows = read_rows(tmp_path / "model.predictions.csv")
+    rows = read_rows(tmp_path / "model.private/predictions.csv")
     assert [(row["patient"], row["truth"]) for row in (*rows[:2], rows[-1])] == [
         ("person-0", "carcinoma"),
         ("person-1", "low-grade"),
@@ -162,7 +162,7 @@ def test_a_bad_file_is_left_out_and_the_hold_out_is_of_other_patients(tmp_path):
     assert ran.status == 1 and "case-7.h5 is damaged" in ran.err and "Hold-out kappa" in ran.out
     inside, held = (
         {row["patient"] for row in read_rows(tmp_path / name)}
-        for name in ("model.predictions.csv", "model.holdout/predictions.csv")
+        for name in ("model.private/predictions.csv", "model.private/holdout/predictions.csv")
     )
     assert len(inside) + len(held) == len(inside | held) == 47 and 8 <= len(held) <= 16
 

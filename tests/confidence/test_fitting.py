@@ -123,5 +123,5 @@ def test_the_deciding_tiles_add_few_false_alarms():
         for seen in cohort.observations, new.observations:
             seen.novelty[:], seen.deciding_novelty[:] = rng.random((2, len(seen.novelty)))
         policy = fit_policy(cohort, Keep(1), fit_temperature=False)
-        rates.append(score(new, policy).unfamiliar.mean())
+        rates.append((score(new, policy).forced > 0).mean())
     assert np.mean(rates) == pytest.approx(0.04, abs=0.008)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_confgrade.confidence import sequential
-from napari_confgrade.confidence.sequential import certified_after, cusum, readings_needed
+from napari_confgrade.confidence.sequential import certifies, cusum, readings_needed
 
 
 @pytest.mark.parametrize(
@@ -10,9 +10,8 @@ from napari_confgrade.confidence.sequential import certified_after, cusum, readi
 )
 def test_the_readings_that_certify(alpha, needed):
     assert [readings_needed(wrong, alpha) for wrong in range(4)] == needed
-    assert certified_after([False] * 300, alpha) == needed[0]
-    assert certified_after([True] + [False] * 300, alpha) == needed[1]
-    assert certified_after([False] * (needed[0] - 1), alpha) is None
+    for wrong, checked in enumerate(needed):
+        assert certifies(checked, wrong, alpha) and not certifies(checked - 1, wrong, alpha)
 
 
 def test_the_evidence_is_the_mean_of_three_likelihood_ratios():

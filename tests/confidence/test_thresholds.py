@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from pydantic import ValidationError
+from scipy.stats import binom
 
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.policy import Policy, Thresholds
@@ -26,13 +27,10 @@ def flagged(cohort, target, **options):
 def test_estimated_thresholds_are_the_laxest(grades):
     cohort = simulated(300, grades=grades, seeds=3)
     cohort.observations.lost[::7] = 1
-    _, scored = flagged(cohort, EstimatedError(0.03), measure="ensemble")
-    confidence, spread = scored.measures["confidence"], scored.measures["ensemble"]
-    candidates = [
-        (confidence >= least) & (spread <= most) & (cohort.observations.lost == 0)
-        for least, most in zip(np.sort(confidence)[::-1], np.sort(spread), strict=True)
-    ]
-    best = [some for some in candidates if some.any() and scored.wrong[some].mean() <= 0.03][-1]
+    _, scored = flagged(cohort, EstimatedError(0.08), measure="ensemble")
+    confidence, whole = scored.measures["confidence"], cohort.observations.lost == 0
+    candidates = [whole & (confidence >= max(least, 0.5)) for least in np.sort(confidence)[::-1]]
+    best = [s for s in candidates if binom.cdf(scored.wrong[s].sum(), s.sum(), 0.08) <= 0.1][-1]
     assert (scored.accepted == best).all()
 
 
@@ -52,7 +50,7 @@ def test_keeping_everything_keeps_unseen_slides_too():
 
 def test_tied_slides_never_overshoot_a_target():
     cohort = table([[0, 9]] * 10 + [[0, 1]] * 10, [0] * 18 + [1] * 2)
-    for target in (Keep(0.75), EstimatedError(0.05), Npv(0.95)):
+    for target in (Keep(0.75), EstimatedError(0.21), Npv(0.95)):
         assert flagged(cohort, target)[1].accepted.sum() == 10
     assert flagged(cohort, Npv(0.9))[1].accepted.all()
     with pytest.raises(ConfgradeError, match="too few or too alike"):
@@ -118,5 +116,19 @@ def test_thresholds_reject_nonsense(fields):
 
 def test_a_few_lucky_slides_make_no_estimate():
     cohort = table([[0, 9]] * 10 + [[0, 1]] * 90, [0] * 10 + [0, 1] * 45)
-    with pytest.raises(ConfgradeError, match="more than a few"):
+    with pytest.raises(ConfgradeError, match="It takes 45 patients"):
         flagged(cohort, EstimatedError())
+
+
+def test_a_default_keeps_its_promise_on_new_patients():
+    new, kept = simulated(4000, seed=999), []
+    for seed in range(40):
+        scored = score(new, fit_policy(simulated(400, seed=seed)))
+        kept.append(scored.accepted.any() and scored.wrong[scored.accepted].mean() <= 0.05)
+    assert np.mean(kept) >= 0.85
+
+
+def test_a_small_cohort_gets_no_limit_on_uncertainty_and_says_what_it_lacks():
+    thresholds = fit_policy(simulated(20, seeds=3)).thresholds
+    assert thresholds.uncertainty is None and thresholds.confidence > 1
+    assert "45 patients" in thresholds.basis.describe()

@@ -31,8 +31,8 @@ def test_a_result_comes_back_whole_and_finds_a_slide_that_moved_with_it(tmp_path
 def test_newer_and_damaged_results_are_refused_and_left_alone(tmp_path):
     path = tmp_path / RESULTS_FILE
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 3")
-    for content, message in (path.read_bytes(), r"format 3.*upgrade"), (b"?" * 999, "is damaged"):
+        database.execute("PRAGMA user_version = 4")
+    for content, message in (path.read_bytes(), r"format 4.*upgrade"), (b"?" * 999, "is damaged"):
         path.write_bytes(content)
         with pytest.raises(ConfgradeError, match=message):
             ResultStore(tmp_path).remember(load_model("demo").folder.address)

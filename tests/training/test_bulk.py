@@ -73,7 +73,10 @@ def test_the_default_recipe_finds_a_grade_that_only_the_bulk_shows(folder):
 
 def test_the_report_shows_each_site_and_warns_of_confounding(folder):
     metrics = json.loads((folder / "model" / "metrics.json").read_text())
-    sites, table = metrics["sites"], pd.read_csv(folder / "model.predictions.csv", dtype=str)
+    sites, table = (
+        metrics["sites"],
+        pd.read_csv(folder / "model.private/predictions.csv", dtype=str),
+    )
     right = (table.truth == table.grade).groupby(table.site).mean()
     assert {s["site"]: s["accuracy"]["value"] for s in sites["each"]} == pytest.approx(dict(right))
     assert sites["confounded"] and sites["site_alone"]["kappa"]["value"] > 0.4
@@ -96,8 +99,8 @@ def test_sites_that_tell_nothing_are_not_called_confounded(tmp_path):
 
 
 def test_swapped_labels_lead_the_second_look_and_only_files_beside_the_model_name_them(folder):
-    listed = pd.read_csv(folder / "model.second-look.csv")
+    listed = pd.read_csv(folder / "model.private/second-look.csv")
     assert sorted(listed.slide[:3]) == SWAPPED
     assert list(cg.load_model(folder / "model").validation.second_look.slide) == list(listed.slide)
-    assert "s003" in (folder / "model.report.html").read_text(encoding="utf-8")
+    assert "s003" in (folder / "model.private/report.html").read_text(encoding="utf-8")
     assert b">s003<" not in (folder / "model" / "report.html").read_bytes()

@@ -71,7 +71,7 @@ def test_a_fine_tuned_model_carries_its_own_backbone_and_grades_any_size(tuned, 
 
 def test_validation_saw_what_grading_gives_and_no_held_out_patient(tuned):
     validation = rows(tuned.predictions_path)
-    held_out = rows(tuned.path.with_name("model.holdout") / "predictions.csv")
+    held_out = rows(tuned.private / "holdout" / "predictions.csv")
     assert {row["patient"] for row in validation}.isdisjoint(row["patient"] for row in held_out)
     outputs = load_model(tuned.path).grade(validation[0]["path"]).outputs
     assert outputs.risks[0] == pytest.approx(tuned.validation().outputs.risks[0], abs=1e-4)
@@ -86,7 +86,7 @@ def test_a_cancelled_run_goes_on_to_the_same_model(pictures, encoder, tmp_path):
     resumed = finish(train(files, tmp_path / "resumed", plan), steps.append).model
     assert next(step.done for step in steps if step.stage == "Training") == 8
     assert resumed.info.id == straight.info.id
-    assert not (tmp_path / "resumed.partial").exists()
+    assert not (tmp_path / "resumed.private/partial").exists()
 
 
 def test_a_frozen_plain_model_from_a_table_names_an_unreadable_image(pictures, encoder, tmp_path):

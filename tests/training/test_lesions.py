@@ -82,8 +82,10 @@ def test_a_lone_tile_gives_no_grade_and_no_accept(model, tmp_path):
 
 
 def test_the_stated_limit_of_detection_holds_on_new_slides(model, tmp_path):
-    assert model.info.policy.detection.smallest == (4, 4, 4)
-    assert model.grade(save(tmp_path / "a.h5", with_lesion(2, size=2), 101)).grade == "high-grade"
+    for grade, tiles in enumerate(model.info.policy.detection.smallest, 1):
+        assert 4 <= tiles <= 9
+        grades = with_lesion(grade, size=int(tiles**0.5))
+        assert model.grade(save(tmp_path / f"{grade}.h5", grades, 101)).grade == GRADES[grade]
 
 
 def test_lesions_and_areas_are_stored_and_exported(model, tmp_path):
@@ -163,7 +165,8 @@ def test_the_bar_is_fitted_where_there_are_enough_large_slides(patients, bar):
     """Every benign slide has a patch that leads by 3.1, and every lesion leads by 5."""
     slides = []
     for number in range(patients):
-        lead = np.where(with_lesion(1, side=25).ravel(), 5 if number % 2 else 3.1, -9)
+        lead = np.where(with_lesion(1, side=25).ravel(), 5.0 if number % 2 else 3.1, -9)
+        lead[3 * 25 + 6] += 0.1
         risks = np.column_stack([0 * lead, -lead, 0 * lead + 9, 0 * lead + 9])
         unknown = np.full(len(lead), UNKNOWN)
         slides.append(Mapped(Tiles(grid(25), 224.0), risks, unknown, number % 2, str(number)))

@@ -55,7 +55,7 @@ def biopsies(tmp_path_factory):
 
 @pytest.fixture
 def own_model(model, tmp_path):
-    shutil.copy(model.with_name("model.predictions.csv"), tmp_path / "own.predictions.csv")
+    shutil.copytree(model.with_name("model.private"), tmp_path / "own.private")
     return shutil.copytree(model, tmp_path / "own")
 
 
@@ -82,21 +82,6 @@ def press(qtbot, viewer):
             qtbot.keyClick(QApplication.focusWidget() or window, key)
 
     return type_keys
-
-
-@pytest.fixture
-def no_uncertainty_limit(monkeypatch):
-    """An adapted model gets none, for the tests that count the slides which pass.
-
-    Fitted to 20 slides, the limit moves with the processor's rounding, and may let too few pass.
-    """
-    from napari_confgrade.adaptation import job
-
-    def unlimited(*arguments, fit=job.fit_policy, **options):
-        policy = fit(*arguments, **options)
-        return policy.with_thresholds(policy.thresholds.moved(uncertainty=None))
-
-    monkeypatch.setattr(job, "fit_policy", unlimited)
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """Driving the docks as a user does."""
 
-import time
-
 from qtpy.QtCore import QEvent, Qt
 from qtpy.QtGui import QHelpEvent
 from qtpy.QtWidgets import QApplication, QToolTip
@@ -14,11 +12,6 @@ def wait(qtbot, *docks):
         return not any(dock.workspace.busy for dock in docks)
 
     qtbot.waitUntil(idle, timeout=PATIENCE_MS)
-
-
-def next_second():
-    """The log keeps whole seconds, so what happens within one has no order in an audit."""
-    time.sleep(1.01 - time.time() % 1)
 
 
 def choose(box, text):

@@ -4,7 +4,7 @@ from qtpy.QtGui import QDesktopServices
 
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.review.decisions import Subject
-from tests.viewer.driving import enter, next_second, wait
+from tests.viewer.driving import enter, wait
 
 GRADES = PRESETS["dysplasia"].grades
 
@@ -14,7 +14,7 @@ def truth(item):
 
 
 def test_a_lab_goes_from_unfamiliar_to_an_alarm(
-    viewer, dock, qtbot, lab_slides, no_uncertainty_limit, tmp_path, monkeypatch
+    viewer, dock, qtbot, lab_slides, tmp_path, monkeypatch
 ):
     lab = dock("My lab")
     workspace, session, worklist = lab.workspace, lab.session, lab.workspace.worklist
@@ -93,8 +93,7 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
         drawn = worklist.rows[-1]
         answer_unshown(drawn, drawn.graded.severity)
         catch_up()
-    shows("Certify", "certify")
-    click("certify")
+    assert lab.step.name == "Watch"
     assert session.model.info.policy.thresholds.basis.certified
 
     worklist.set_blind(False)
@@ -104,7 +103,6 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
     accepted = [item for item in worklist.items if item.flag == "accept"]
     for place, item in enumerate(accepted[:5]):
         assert not lab.warning.text()
-        next_second()
         answer_unshown(item, item.graded.severity - (place > 0))
         catch_up()
     assert lab.step.name == "Watch" and "Readers disagreed with 4 of the 5" in lab.warning.text()

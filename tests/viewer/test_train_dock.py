@@ -66,7 +66,7 @@ def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, mon
     opened = []
     monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: opened.append(url.toLocalFile()))
     filled.report.click()
-    assert opened == [str(tmp_path / "lab model.report.html")]
+    assert opened == [str(tmp_path / "lab model.private" / "report.html")]
     assert "No browser" in filled.message.text()
     assert filled.session.model is None
     filled.use.click()

@@ -13,15 +13,14 @@ from napari_confgrade.confidence.calibration import best_temperature
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.familiarity import Familiarity, standardisation
-from napari_confgrade.confidence.fitting import fit_policy
+from napari_confgrade.confidence.fitting import DEFAULT_TARGET, fit_policy
 from napari_confgrade.confidence.flags import CohortObservations
-from napari_confgrade.confidence.measures import measure
 from napari_confgrade.confidence.outputs import Outputs
-from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Basis, Count, Policy
+from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Basis, Policy
+from napari_confgrade.confidence.scoring import score
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.familiarising import sample_size
-from napari_confgrade.evaluation.graded import fingerprint_code
 from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_names
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Grader
@@ -32,7 +31,7 @@ from napari_confgrade.models.folder import ModelFolder, check_vacant, copy_model
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import changed
 from napari_confgrade.results.regions import kept_tiles
-from napari_confgrade.slides.fingerprint import fingerprint_if_there
+from napari_confgrade.slides.fingerprint import fingerprint_code, fingerprint_if_there
 from napari_confgrade.wording import counted
 
 MIN_SLIDES, MIN_PATIENTS = 5, 2
@@ -84,7 +83,7 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
     owners = np.unique(patients, return_inverse=True)[1]
     cohort = Cohort(info.scale, after, truth, owners, None, seen, codes)
     shown = yield from _example_tiles(model, labelled, read, fitted.correction)
-    policy = _on_probation(cohort, info.policy, blank=info.blank)
+    policy = _policy_to_test(cohort, info.policy, blank=info.blank)
     unmet = info.adaptation.unmet if info.adaptation else info.scale.grades
     adaptation = Adaptation(
         parent="" if info.blank else info.name,
@@ -103,10 +102,13 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
         cohort,
         caveats=labelled.anonymous_notes,
         weights=_weights(model, fitted.correction, familiarity, codes),
+        how="adapted",
         adaptation=adaptation,
     )
-    about = RunInfo(title=out.name, scale=info.scale, policy=policy, model_id=written.info.id)
-    write_names(written, Run(about, cohort, **labelled.names()), model.folder, shown)
+    about = RunInfo(
+        title=out.name, scale=info.scale, policy=written.info.policy, model_id=written.info.id
+    )
+    written = write_names(written, Run(about, cohort, **labelled.names()), shown)
     return written, len(wanted.items) - len(labelled.items)
 
 
@@ -115,10 +117,9 @@ def _code(item: Item) -> int:
 
 
 def _new_to_model(model: ModelFolder, labelled: Labelled) -> Job[Labelled]:
-    known = model.known_slides()
-    old = {item.case.patient for item in labelled.items if _code(item) in known}
-    new = labelled.only([patient not in old for patient in labelled.patients])
-    if old:
+    old = model.learned_from([(_code(item), item.case.patient) for item in labelled.items])
+    new = labelled.only(np.logical_not(old))
+    if any(old):
         yield Notice.of(
             "trained_on_cohort",
             "Left out {slides}, of patients that the model has learned from already.",
@@ -190,7 +191,7 @@ def _example_tiles(
     return ExampleTiles.joined(parts)
 
 
-def _on_probation(cohort: Cohort, old: Policy, *, blank: bool) -> Policy:
+def _policy_to_test(cohort: Cohort, old: Policy, *, blank: bool) -> Policy:
     """Thresholds for the count to test. The parent's limit of detection no longer holds."""
     # So few slides may soften the probabilities, but cannot show that they should be sharper.
     temperature = max(old.temperature, best_temperature(cohort.outputs.risks, cohort.truth))
@@ -200,14 +201,14 @@ def _on_probation(cohort: Cohort, old: Policy, *, blank: bool) -> Policy:
         detection=Detection(tile_mm2=old.detection.tile_mm2),
     )
     policy = fit_policy(cohort, start=start, fit_temperature=False)
-    thresholds = policy.thresholds
-    if not thresholds.basis.reached:  # then the more confident half is worth a try
-        median = float(np.median(measure(cohort.outputs, temperature)["confidence"]))
-        thresholds = thresholds.moved(confidence=max(median, CLEAR_CONFIDENCE))
-    earlier = old.thresholds.basis.count
-    count = earlier.again() if earlier and not blank else Count.start()
-    basis = Basis(patients=cohort.patient_count, count=count)
-    return policy.with_thresholds(changed(thresholds, basis=basis))
+    thresholds, scored = policy.thresholds, score(cohort, policy)
+    if not thresholds.basis.reached:  # so few slides bound nothing, and the count is the test
+        confidence = scored.measures["confidence"]
+        clear = confidence >= CLEAR_CONFIDENCE
+        all_will_do = scored.wrong[clear].sum() <= DEFAULT_TARGET.alpha * clear.sum()
+        least = CLEAR_CONFIDENCE if all_will_do else max(np.median(confidence), CLEAR_CONFIDENCE)
+        thresholds = thresholds.moved(confidence=float(least))
+    return policy.with_thresholds(changed(thresholds, basis=Basis(patients=cohort.patient_count)))
 
 
 def _weights(

@@ -1,163 +1,173 @@
-"""The graded slides of some folders, each with its blind reading if it has one."""
+"""What folders of results and label tables have to add to a model's record."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
-from napari_confgrade.cohorts.columns import patient_key
 from napari_confgrade.cohorts.labels import Labels, match_cases
-from napari_confgrade.confidence.policy import Basis, Thresholds
-from napari_confgrade.evaluation.graded import fingerprint_code
+from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.records import changed, digest
 from napari_confgrade.results.rows import result_row
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog, Event, Standing, name_key
-
-LONG_AGO, NEVER = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A blind answer. `grade` is None for another diagnosis, and `time` for a table's label."""
-
-    grade: str | None
-    reviewer: str = ""
-    time: datetime | None = None
+from napari_confgrade.review.decisions import DecisionLog, Event, name_key
+from napari_confgrade.standing import Standing
+from napari_confgrade.standing.entries import Entry, Graded, Read, Reading, Seen, Slide
+from napari_confgrade.tables.table import patient_key
 
 
-@dataclass(frozen=True, eq=False)
-class GradedSlide:
-    """`met_at` is when a reader first saw or decided it, and `swayed` that none did so blind."""
+class Evidence:
+    """The slides that a model graded into some folders, and all that readers said or saw there."""
 
-    folder: Path
-    name: str
-    path: str
-    fingerprint: str
-    patient: str
-    grade: str
-    passes: bool  # the thresholds, whatever probation makes of that
-    unfamiliar: bool
-    graded_at: datetime
-    reading: Reading | None = None
-    met_at: datetime | None = None
-    swayed: bool = False
-    withdrawn: bool = False  # it was read blind, and no verdict stands
+    def __init__(self, folders: Sequence[Path], model: ModelInfo) -> None:
+        self._model, self._labels = model, list[Reading]()
+        self._events: list[list[Event]] = []
+        self._seen: dict[str, set[str]] = defaultdict(set)
+        self._arrived: dict[str, datetime] = {}
+        self.slides: list[Slide] = []
+        for folder in folders:
+            self._read(folder)
 
-    @property
-    def code(self) -> int:
-        return fingerprint_code(self.fingerprint)
+    def files(self) -> dict[str, str]:
+        """Each slide's file, by the name that a label table may give it."""
+        files: dict[str, str] = {}
+        for slide in {slide.path: slide for slide in self.slides}.values():
+            files[f"{slide.folder}/{slide.name}" if slide.name in files else slide.name] = (
+                slide.path
+            )
+        return files
 
-    @property
-    def discordant(self) -> bool:
-        return self.reading is not None and self.reading.grade != self.grade
+    def add_labels(self, labels: Labels) -> None:
+        cases = dict(zip(match_cases(labels.cases, self.files()), labels.cases, strict=True))
+        for place, slide in enumerate(self.slides):
+            if (case := cases.get(slide.path)) and case.fingerprint in ("", slide.fingerprint):
+                if case.patient != case.slide:
+                    self.slides[place] = changed(slide, patient=patient_key(case.patient))
+                grade = labels.scale.grades[case.grade]
+                self._labels.append(self._reading(slide.fingerprint, grade, blind=labels.blind))
 
+    def entries(self, standing: Standing, stated_by: str = "") -> Iterator[Entry]:
+        """Those that the record lacks. Each log keeps its own order, whatever its clock did."""
+        known = standing.tally.slides if standing.tally else {}
+        events = [[e for e in log if _key(e) not in standing.logged] for log in self._events]
+        new = [slide for slide in self._distinct() if _is_news(slide, known.get(slide.fingerprint))]
+        earlier = self._earlier(standing, [event for log in events for event in log])
+        logs: list[Sequence[Slide | Event]] = [sorted(new, key=self._time), *events]
+        for is_slide, run in groupby(heapq.merge(*logs, key=self._time), _is_slide):
+            if is_slide:
+                slides = tuple(slide for slide in run if isinstance(slide, Slide))
+                met = earlier.difference(known).intersection(slide.fingerprint for slide in slides)
+                yield Graded(slides=slides, earlier=tuple(sorted(met)))
+            else:
+                yield from (self._decision(event) for event in run if isinstance(event, Event))
+        for reviewer, fingerprints in self._seen.items():
+            if fresh := [f for f in fingerprints if reviewer.casefold() not in standing.seen[f]]:
+                yield Seen(reviewer=reviewer, fingerprints=tuple(sorted(fresh)))
+        read = standing.tally.readings if standing.tally else {}
+        if labels := tuple(each for each in self._labels if read.get(each.fingerprint) != each):
+            yield Read(readings=labels, stated_by=stated_by)
 
-def graded_slides(folder: Path, model: ModelInfo) -> Iterator[GradedSlide]:
-    """Those that this model graded, with the readings in the folder's decision log."""
-    store, log = ResultStore(folder), DecisionLog(folder)
-    patients, sightings, verdicts = log.patients(), log.sightings(), log.verdicts()
-    answers: dict[str, list[Event]] = defaultdict(list)
-    for event in log.history():
-        if event.kind == "verdict":
-            answers[event.fingerprint].append(event)
-    for name, row in _rows(store, model):
-        fingerprint = row["fingerprint"]
-        events = answers[fingerprint]
-        standing = [each for each in verdicts.get(name, []) if each.fingerprint == fingerprint]
-        times = [datetime.fromisoformat(event.time) for event in events]
-        times += [sightings[key] for key in (fingerprint, name_key(name)) if key in sightings]
-        blind = [event for event in events if _is_blind_answer(event)]
-        row = _as_when_read(row, [event for event in blind if event.model_id == model.id])
-        reading = _reading(row["grade"], blind, standing)
-        yield GradedSlide(
-            folder=folder,
-            name=name,
-            path=row["path"],
-            fingerprint=fingerprint,
-            patient=patient_key(patients[name]) if name in patients else fingerprint,
-            grade=row["grade"],
-            passes=row["passes"],
-            unfamiliar=row["unfamiliar"],
-            graded_at=datetime.fromisoformat(row["graded_at"]),
-            reading=reading,
-            met_at=min(times, default=None),
-            swayed=bool(events) and not blind,
-            withdrawn=bool(blind) and not reading,
-        )
+    def _read(self, folder: Path) -> None:
+        log = DecisionLog(folder)
+        patients, rows = log.patients(), list(_rows(ResultStore(folder), self._model))
+        verdicts = [event for event in log.history() if event.verdict and event.fingerprint]
+        self._events.append(events := [e for e in verdicts if e.verdict != "second_opinion"])
+        # A slide counts as it was when it was first read, even if it is gone or graded anew since.
+        first = {e.fingerprint: e for e in reversed(events) if e.model_id == self._model.id}
+        now = {row["fingerprint"]: row["grade"] for row in rows}
+        rows = [
+            _as_when_read(e) for key, e in first.items() if now.get(key) != e.model_grade
+        ] + rows
+        for row in rows:
+            name, key = row["slide"], row["fingerprint"]
+            facts = {field: row[field] for field in ("grade", "passes", "unfamiliar", "path")}
+            facts["patient"] = patient_key(patients[name]) if name in patients else key
+            self.slides.append(Slide(fingerprint=key, folder=folder, name=name, **facts))
+            self._arrive(key, datetime.fromisoformat(row["graded_at"]))
+        for event in events:
+            self._arrive(event.fingerprint, self._time(event))
+        named = {name_key(row["slide"]): row["fingerprint"] for row in rows}
+        asked = [(e.fingerprint, e.reviewer) for e in verdicts if e.verdict == "second_opinion"]
+        for key, reviewer in [*log.sightings(), *asked]:
+            if (key := named.get(key, key)) in now:
+                self._seen[reviewer].add(key)
 
+    def _distinct(self) -> list[Slide]:
+        """One for each file, however often it was copied or graded, with any patient named."""
+        first: dict[str, Slide] = {}
+        for slide in self.slides:
+            old = first.setdefault(key := slide.fingerprint, slide)
+            first[key] = changed(old, patient=slide.patient) if old.patient == key else old
+        return list(first.values())
 
-def without_copies(slides: Sequence[GradedSlide]) -> list[GradedSlide]:
-    """One slide for each file, however often it was copied or graded, in the order of grading.
+    def _earlier(self, standing: Standing, events: list[Event]) -> set[str]:
+        """The slides that were met before this count, which therefore passes over them.
 
-    A reading that contradicts the model goes first, and then the copy that a reader met first:
-    after that one, no other was read blind.
-    """
-    copies = defaultdict(list)
-    for slide in sorted(slides, key=lambda slide: slide.graded_at):
-        copies[slide.fingerprint].append(slide)
+        Where blind readings come with them, it cannot: their reader may have chosen which to read.
+        """
+        of_count = [event for event in events if self._is_of_count(event, standing)]
+        earlier = {event.fingerprint for event in events} - {e.fingerprint for e in of_count}
+        if self._labels or any(event.blind for event in of_count):
+            return earlier
+        return earlier.union(*self._seen.values(), (event.fingerprint for event in of_count))
 
-    def rank(slide: GradedSlide) -> tuple[bool, datetime, bool, bool]:
-        return not slide.discordant, slide.met_at or NEVER, not slide.swayed, not slide.reading
+    def _is_of_count(self, event: Event, standing: Standing) -> bool:
+        if not event.thresholds:  # it was read before any model had graded it
+            return True
+        then, now = Thresholds.model_validate_json(event.thresholds), self._model.policy.thresholds
+        attempt = then.basis.count.attempt if then.basis.count else standing.attempt.number
+        same = event.model_id == self._model.id and changed(then, basis=now.basis) == now
+        return same and attempt == standing.attempt.number
 
-    return [
-        replace(
-            min(same, key=rank),
-            graded_at=same[0].graded_at,
-            patient=next((s.patient for s in same if s.patient != fingerprint), fingerprint),
-        )
-        for fingerprint, same in copies.items()
-    ]
+    def _decision(self, event: Event) -> Entry:
+        said = {"reviewer": event.reviewer, "blind": bool(event.blind), "logged": _key(event)}
+        return Read(readings=(self._reading(event.fingerprint, event.grade, **said),))
 
+    def _reading(self, fingerprint: str, grade: str | None, **more: Any) -> Reading:
+        grades = self._model.scale.grades
+        milder = grades[: grades.index(grade)] if grade in grades else ()
+        return Reading(fingerprint=fingerprint, grade=grade, milder=milder, **more)
 
-def files_of(slides: Sequence[GradedSlide]) -> dict[str, str]:
-    """Each slide's file, by the name that a label table may give it."""
-    files: dict[str, str] = {}
-    for slide in {slide.path: slide for slide in slides}.values():
-        files[f"{slide.folder}/{slide.name}" if slide.name in files else slide.name] = slide.path
-    return files
+    def _arrive(self, fingerprint: str, time: datetime) -> None:
+        self._arrived[fingerprint] = min(time, self._arrived.get(fingerprint, time))
 
-
-def with_labels(slides: Sequence[GradedSlide], labels: Labels) -> list[GradedSlide]:
-    """The slides with a table's readings in place of the log's."""
-    by_path = dict(zip(match_cases(labels.cases, files_of(slides)), labels.cases, strict=True))
-    labelled = []
-    for slide in slides:
-        case = by_path.get(slide.path)
-        if case is None or case.fingerprint not in ("", slide.fingerprint):
-            labelled.append(replace(slide, reading=None, met_at=None))
-            continue
-        if case.patient != case.slide:
-            slide = replace(slide, patient=patient_key(case.patient))
-        if not slide.discordant:  # a label cannot take back an error in the log
-            swayed = slide.swayed or not labels.blind
-            reading = None if swayed else Reading(labels.scale.grades[case.grade])
-            slide = replace(slide, reading=reading, met_at=None, swayed=swayed)
-        labelled.append(slide)
-    return labelled
-
-
-def earlier_attempts(folders: Sequence[Path], model: ModelInfo) -> tuple[int, datetime]:
-    """How many other models or thresholds were read blind here, and when one was last in use."""
-    own = model.id, limits_of(model.policy.thresholds)
-    others, last = set(), LONG_AGO
-    for event in (event for folder in folders for event in DecisionLog(folder).history()):
-        if event.kind == "verdict" and event.thresholds:
-            used = event.model_id, limits_of(Thresholds.model_validate_json(event.thresholds))
-            if used != own:
-                others |= {used} if event.blind else set()
-                last = max(last, datetime.fromisoformat(event.time) + timedelta(seconds=1))
-    return len(others), last
+    def _time(self, fact: Slide | Event) -> datetime:
+        """It only says which slides were there to be drawn. The log has whole seconds."""
+        if isinstance(fact, Slide):
+            return self._arrived[fact.fingerprint]
+        return datetime.fromisoformat(fact.time).replace(microsecond=999_999)
 
 
-def limits_of(thresholds: Thresholds) -> Thresholds:
-    """The values alone, with no word on where they came from."""
-    return changed(thresholds, basis=Basis())
+def _is_slide(fact: Slide | Event) -> bool:
+    return isinstance(fact, Slide)
 
 
-def _rows(store: ResultStore, model: ModelInfo) -> Iterator[tuple[str, dict]]:
+def _is_news(slide: Slide, known: Slide | None) -> bool:
+    return not known or slide.patient not in (known.patient, slide.fingerprint)
+
+
+def _key(event: Event) -> str:
+    return digest(event.id, event.time, event.reviewer, event.fingerprint, event.grade)[:16]
+
+
+def _as_when_read(event: Event) -> dict[str, Any]:
+    """The log does not say whether a caution passed the thresholds, so only an error is kept."""
+    return {
+        "slide": event.slide,
+        "fingerprint": event.fingerprint,
+        "path": event.path,
+        "grade": event.model_grade,
+        "passes": event.model_flag != "review" and event.grade != event.model_grade,
+        "unfamiliar": False,
+        "graded_at": event.time,
+    }
+
+
+def _rows(store: ResultStore, model: ModelInfo) -> Iterator[dict[str, Any]]:
     policy_id = digest(model.policy)
     for name, entry in store.entries().items():
         if entry.model_id != model.id or entry.row["status"] != "ok":
@@ -167,37 +177,4 @@ def _rows(store: ResultStore, model: ModelInfo) -> Iterator[tuple[str, dict]]:
             if not (stored := store.get(name)):
                 continue
             row = result_row(stored[0].judged_by(model))
-        yield name, row | {"path": store.locate(entry)}
-
-
-def _is_blind_answer(event: Event) -> bool:
-    return bool(event.blind) and event.verdict != "second_opinion"
-
-
-def _as_when_read(row: dict, blind: list[Event]) -> dict:
-    """Leaving out a region, once the grade is revealed, must not mend the model's error.
-
-    The log does not say whether a caution passed the thresholds, so only an error is kept.
-    """
-    if not blind or blind[0].model_grade in (None, row["grade"]):
-        return row
-    first = blind[0]
-    return row | {
-        "grade": first.model_grade,
-        "passes": first.model_flag != "review" and first.grade != first.model_grade,
-        "graded_at": first.time,
-    }
-
-
-def _reading(grade: str, blind: list[Event], standing: list[Standing]) -> Reading | None:
-    """A blind answer, while any verdict stands.
-
-    Whatever contradicts the model goes first, even if it was withdrawn: once the grade is
-    revealed, a change of mind in the model's favour is no longer blind.
-    """
-    standing = [each for each in standing if each.verdict != "second_opinion"]
-    if not (blind and standing):
-        return None
-    said: list[Event | Standing] = [*blind, *standing]
-    chosen = next((each for each in said if each.grade != grade), blind[0])
-    return Reading(chosen.grade, chosen.reviewer, datetime.fromisoformat(blind[0].time))
+        yield row | {"slide": name, "path": store.locate(entry)}

@@ -1,16 +1,17 @@
 """Which slides to read first, so that a few labels teach the most."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 
 from napari_confgrade.confidence.outputs import probabilities
-from napari_confgrade.evaluation.graded import fingerprint_code
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog
+from napari_confgrade.slides.fingerprint import fingerprint_code
 
 MAX_CANDIDATES = 2000
 
@@ -20,13 +21,11 @@ def suggest(
 ) -> Job[list[str]]:
     """At most `count` graded slides, of patients whom neither a reader nor the model has met."""
     entries = {n: e for n, e in store.entries().items() if e.row["status"] == "ok"}
-    known = model.known_slides() if model else set()
-    decided = DecisionLog(store.folder).verdicts()
-    met = {
-        patients.get(name, name)
-        for name, entry in entries.items()
-        if name in decided or fingerprint_code(entry.row["fingerprint"]) in known
-    }
+    slides = [
+        (fingerprint_code(e.row["fingerprint"]), patients.get(n, n)) for n, e in entries.items()
+    ]
+    learned = compress(entries, model.learned_from(slides)) if model else ()
+    met = {patients.get(name, name) for name in (*DecisionLog(store.folder).verdicts(), *learned)}
     ids = [entry.model_id for entry in entries.values()]
     last = model.info.id if model and model.info.id in ids else next(reversed(ids), "")
     names = [n for n, e in entries.items() if e.model_id == last and patients.get(n, n) not in met]

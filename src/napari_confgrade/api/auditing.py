@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -26,7 +26,7 @@ from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
     from napari_confgrade.adaptation.audit import Audit
-    from napari_confgrade.adaptation.readings import GradedSlide
+    from napari_confgrade.adaptation.readings import Evidence
     from napari_confgrade.models.folder import ModelFolder
 
 
@@ -38,8 +38,10 @@ class AuditSettings(JobSettings):
     ] = Field(kw_only=False)
     labels: Annotated[
         TableLike | None,
-        about("Labels", "Grades that were read blind, in place of the decisions.", "TABLE"),
+        about("Labels", "Grades that were read blind, beside any decisions.", "TABLE"),
     ] = None
+    blind: groups.ReadBlind = False
+    reviewer: groups.StatedBy = None
     max_error: Annotated[
         float | None,
         about(
@@ -51,7 +53,8 @@ class AuditSettings(JobSettings):
         ),
     ] = None
     out: Annotated[
-        Location | None, about("Certified model", "Its folder, once it is earned.", "MODEL")
+        Location | None,
+        about("Certified model", "A folder for a copy, once it is certified.", "MODEL"),
     ] = None
     report: Annotated[
         Location | None, about("Report", "Write the validation report, as HTML.", "FILE")
@@ -60,9 +63,9 @@ class AuditSettings(JobSettings):
         ModelLike | None, about("Model", "By default, the one that graded the folders.", "M")
     ] = None
     spot_share: Annotated[
-        float,
-        about("Spot checks", "Accepted slides to read blind, once certified.", "SHARE", gt=0, le=1),
-    ] = 0.1
+        float | None,
+        about("Spot checks", "Accepted slides to read blind; 0.1.", "SHARE", gt=0, le=1),
+    ] = None
     restart: Annotated[
         bool, about("New count", "Put the model on probation, and count from nothing.")
     ] = False
@@ -82,32 +85,30 @@ def audit_job(settings: AuditSettings) -> Job[Outcome["Audit"]]:
 
     `folders` may be Results, and `labels` a DataFrame. An alarm puts the model on probation.
     """
-    from napari_confgrade.adaptation.audit import audit, audited_model
-    from napari_confgrade.adaptation.probation import start_count, write_certified
+    from napari_confgrade.adaptation.audit import audit, audited_model, start_count
     from napari_confgrade.exports.validation import write_validation
+    from napari_confgrade.models.folder import copy_model
 
     if settings.confidence is not None and not settings.restart:
         raise conflict("Another {confidence} starts a new count: add {restart}.")
+    from_table = settings.labels is not None
+    stated_by = groups.stated_by(settings.blind, settings.reviewer) if from_table else ""
     _check_destinations(settings)
     folders = list(dict.fromkeys(results_in(Path(each)).resolve() for each in settings.folders))
-    model = audited_model(folders, folder_of(settings.model) if settings.model else None)
+    model = audited_model(folders, folder_of(settings.model) if settings.model else None).now()
+    evidence = yield from _evidence(settings, folders, model)
+    target: dict[str, Any] = {"max_error": settings.max_error, "stated_by": stated_by}
     if settings.restart:
-        earlier = finish(_read_slides(settings, folders, model))  # its notices come again below
-        model = start_count(
-            model, confidence=settings.confidence, max_error=settings.max_error, slides=earlier
-        )
-        yield from _flag_again(folders, model)
-    slides = yield from _read_slides(settings, folders, model)
-    found = audit(model, slides, max_error=settings.max_error, spot_share=settings.spot_share)
-    facts = {"State": found.state, "Readings": found.describe(), "Attempt": found.count.attempt}
-    if found.alarm:
-        yield from _act_on_alarm(found, folders)
-    elif found.due:
+        model = start_count(model, evidence, confidence=settings.confidence, **target)
+        evidence = finish(_evidence(settings, folders, model))  # other slides may pass now
+    found = audit(model, evidence, spot_share=settings.spot_share, **target)
+    yield from _flag_again(found, folders)
+    facts = {"State": found.state, "Readings": found.describe(), "Attempt": found.attempt}
+    if found.due and not found.alarm:
         facts["Read next"] = f"{found.due.name}, blind, in {found.due.folder}"
-    from_table = settings.labels is not None
     yield from map(Notice, [*_hindrances(found, from_table), *_doubts(found, from_table)])
     if settings.out and found.state == "certified":
-        write_certified(found, settings.out)
+        copy_model(found.model, settings.out, found.model.info.policy)
         facts["Model"] = settings.out
     elif settings.out:
         yield Notice.of("not_certified", "No model is written, as there is no certificate.")
@@ -117,7 +118,7 @@ def audit_job(settings: AuditSettings) -> Job[Outcome["Audit"]]:
     if not settings.as_json:
         return Outcome(found, as_text(facts))
     figures = {name: getattr(found, name) for name in ("state", "checked", "wrong", "needed")}
-    figures |= {"max_error": found.max_error, "attempt": found.count.attempt}
+    figures |= {"max_error": found.max_error, "attempt": found.attempt}
     return Outcome(found, json.dumps(figures | {"next": found.due and found.due.name}, indent=2))
 
 
@@ -143,22 +144,20 @@ def _check_destinations(settings: AuditSettings) -> None:
         raise ConfgradeError.of("unwritable", template, path=report) from error
 
 
-def _read_slides(
+def _evidence(
     settings: AuditSettings, folders: list[Path], model: "ModelFolder"
-) -> Job[list["GradedSlide"]]:
-    from napari_confgrade.adaptation.readings import files_of, graded_slides, with_labels
+) -> Job["Evidence"]:
+    from napari_confgrade.adaptation.readings import Evidence
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.cohorts.labels import read_labels
 
-    slides: list[GradedSlide] = []
-    for done, folder in enumerate(folders):
-        yield Progress("Counting", done, len(folders), folder.name)
-        slides += graded_slides(folder, model.info)
-    if not slides:
+    yield Progress("Counting")
+    evidence = Evidence(folders, model.info)
+    if not evidence.slides and model.record.standing().folders.keys().isdisjoint(folders):
         template = "{name} has graded none of these slides: grade them with it first."
         raise ConfgradeError.of("not_graded", template, name=model.info.name)
     if settings.labels is None:
-        return slides
+        return evidence
     joined = settings.slide_table
     columns = Columns(
         settings.slide_column,
@@ -168,9 +167,10 @@ def _read_slides(
         slide_table=None if joined is None else groups.as_table(joined, "slide table"),
     )
     table = groups.as_table(settings.labels, "labels")
-    labels = read_labels(table, model.info.scale, columns, files_of(slides))
+    labels = read_labels(table, model.info.scale, columns, evidence.files())
     yield from map(Notice, labels.notes)
-    return with_labels(slides, labels)
+    evidence.add_labels(labels)
+    return evidence
 
 
 def _hindrances(found: "Audit", from_table: bool) -> list[Message]:
@@ -183,7 +183,7 @@ def _hindrances(found: "Audit", from_table: bool) -> list[Message]:
     if found.due is None:
         template = "No further slide here is new and passes the thresholds: grade more slides."
         return [Message("no_slide_due", template)]
-    if found.due.swayed:
+    if found.was_seen(found.due):
         template = (
             "{name} was drawn, but was not read blind, so the count waits. Another reader can "
             "read it blind, or {restart} begins a new count, for slides that nobody has seen."
@@ -197,8 +197,6 @@ def _hindrances(found: "Audit", from_table: bool) -> list[Message]:
 
 def _doubts(found: "Audit", from_table: bool) -> list[Message]:
     """Where a patient may count who should not."""
-    from napari_confgrade.evaluation.runs import run_of_model
-
     doubts, model = [], found.model
     if found.unknown_patients > 1 and not from_table:  # a table has said so already
         template = (
@@ -207,42 +205,33 @@ def _doubts(found: "Audit", from_table: bool) -> list[Message]:
         )
         slides = counted(found.unknown_patients, "counted slide")
         doubts.append(Message("no_patients", template, slides=slides))
-    if model.info.adaptation and not run_of_model(model).patients:
+    if model.info.adaptation and not found.standing.patients:
         template = (
-            "Without {path} beside it, the model cannot tell which patients it learned from, and "
-            "their other slides may count: put that file back."
+            "Without {path}, the model cannot tell which patients it learned from, and "
+            "their other slides may count: put that folder back."
         )
-        doubts.append(Message("patients_lost", template, path=model.predictions_path.name))
+        doubts.append(Message("patients_lost", template, path=model.private.name))
     return doubts
 
 
-def _act_on_alarm(found: "Audit", folders: list[Path]) -> Job[None]:
-    """Whatever cannot be written, the alarm is still told."""
-    from napari_confgrade.adaptation.probation import start_count
-
-    try:
-        model = start_count(
-            found.model, max_error=found.max_error, alarm=found.alarm, slides=found.slides
-        )
-    except ConfgradeError as error:
-        template = "In spite of the alarm, the model still accepts slides. {cause}"
-        yield Notice.of("still_accepts", template, cause=error.message)
-    else:
-        yield from _flag_again(folders, model)
-
-
-def _flag_again(folders: list[Path], model: "ModelFolder") -> Job[None]:
+def _flag_again(found: "Audit", folders: list[Path]) -> Job[None]:
+    """Every folder that the record knows, where its flags are of an earlier standing."""
     from napari_confgrade.grading.batch import write_results_table
+    from napari_confgrade.records import digest
     from napari_confgrade.results.store import ResultStore
 
-    for store in map(ResultStore, folders):
-        if any(entry.model_id == model.info.id for entry in store.entries().values()):
-            try:
-                store.remember(model.address)
-                yield from write_results_table(store, model.info)
-            except ConfgradeError as error:
-                template = "{folder} keeps its old flags, which no longer hold. {cause}"
-                yield Notice.of("stale_flags", template, folder=store.folder, cause=error.message)
+    info, now = found.model.info, digest(found.model.info.policy)
+    for store in map(ResultStore, dict.fromkeys([*folders, *found.standing.folders])):
+        try:
+            if any(
+                e.model_id == info.id and e.key and e.policy_id != now
+                for e in store.entries().values()
+            ):
+                store.remember(found.model.address)
+                yield from write_results_table(store, info)
+        except ConfgradeError as error:
+            template = "{folder} keeps its old flags, which no longer hold. {cause}"
+            yield Notice.of("stale_flags", template, folder=store.folder, cause=error.message)
 
 
 audit = python_function("audit", AuditSettings, audit_job)

@@ -9,7 +9,7 @@ from napari_confgrade.api.calling import Outcome, as_text, python_function, temp
 from napari_confgrade.api.loading import folder_of, loaded
 from napari_confgrade.api.settings import about, conflict
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.progress import Job
+from napari_confgrade.progress import Job, Notice
 
 if TYPE_CHECKING:
     from napari_confgrade.api.model import Model
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class CalibrateSettings(groups.CohortOptions, groups.DeviceOptions):
-    """Fit a model's thresholds to your own cohort. By default: an estimated 5% of errors."""
+    """Fit a model's thresholds to your own cohort. By default: at most 5% errors, by estimate."""
 
     model: groups.ChosenModel = Field(kw_only=False)
     labels: groups.Labels = Field(kw_only=False)
@@ -45,6 +45,11 @@ class CalibrateSettings(groups.CohortOptions, groups.DeviceOptions):
     errors: Annotated[
         Literal["any", "under"], about("Errors", "Certify against any error, or under-grading.")
     ] = "any"
+    blind: groups.ReadBlind = False
+    reviewer: groups.StatedBy = None
+    accept: Annotated[
+        bool, about("Accept", "End probation: accept by these thresholds, with no certificate.")
+    ] = False
 
     def target(self, grades: tuple[str, ...]) -> "Target":
         """Raises ConfgradeError for settings that do not go together."""
@@ -78,7 +83,7 @@ def calibrate_job(settings: CalibrateSettings) -> Job[Outcome["Model"]]:
     `labels` may be a DataFrame, or results with decisions. Without `out`, the model lasts until
     Python ends, unless it is saved.
     """
-    from napari_confgrade.api.labelling import read_cohort
+    from napari_confgrade.api.labelling import read_cohort, reviewed
     from napari_confgrade.evaluation.runs import check_writable
     from napari_confgrade.models.folder import check_vacant
 
@@ -86,14 +91,22 @@ def calibrate_job(settings: CalibrateSettings) -> Job[Outcome["Model"]]:
     grades, target = scale.grades, settings.target(scale.grades)
     check_vacant(out := settings.out or temporary("calibrated"))
     check_writable(out)
-    labelled = read_cohort(settings, settings.labels, scale)
+    labelled, stated_by = read_cohort(settings, settings.labels, scale), ""
+    if settings.max_error and not (labelled.uncertifiable or reviewed(settings.labels, scale)):
+        stated_by = groups.stated_by(settings.blind, settings.reviewer)
 
     from napari_confgrade.api.model import Model
     from napari_confgrade.evaluation import calibrating
+    from napari_confgrade.models.purpose import describe_trust
+    from napari_confgrade.review.decisions import login_name
 
     old = loaded(settings.model, settings)
-    done = yield from calibrating.calibrate(old, labelled, out, target)
-    summary, policy = done.summary, done.model.info.policy
+    done = yield from calibrating.calibrate(old, labelled, out, target, stated_by)
+    folder = done.model
+    if settings.accept and not settings.max_error:
+        folder = folder.trusted_by(settings.reviewer or login_name())
+        yield Notice.of("trusted", "{meaning}", meaning=describe_trust(folder))
+    summary, policy = done.summary, folder.info.policy
     facts = {
         "Thresholds": policy.thresholds.basis.describe(),
         "Temperature": f"{policy.temperature:.2f}",
@@ -104,7 +117,7 @@ def calibrate_job(settings: CalibrateSettings) -> Job[Outcome["Model"]]:
         **{f"NPV for {grades[k]} or worse": rate for k, rate in summary.npv.items()},
         "Model": out,
     }
-    model = Model(done.model, device=old.runtime.asked_for, exact=old.runtime.precision == "exact")
+    model = Model(folder, device=old.runtime.asked_for, exact=old.runtime.precision == "exact")
     model.calibration = summary
     return Outcome(model, as_text(facts), done.failed)
 

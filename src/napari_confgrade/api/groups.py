@@ -193,3 +193,21 @@ def as_table(table: TableLike, name: str) -> "Path | Frame":
     from napari_confgrade.tables.frames import frame_of
 
     return table if isinstance(table, Path) else frame_of(table, f"{name} (DataFrame)")
+
+
+ReadBlind = Annotated[
+    bool, about("Read blind", "State that the labels are of readers who saw no model's grade.")
+]
+StatedBy = Annotated[str | None, about("Stated by", "Who states it; the login name.", "NAME")]
+
+
+def stated_by(blind: bool, reviewer: str | None) -> str:
+    """Who vouches for a table that is to certify. Raises ConfgradeError if nobody does."""
+    from napari_confgrade.review.decisions import login_name
+
+    if not blind:
+        raise conflict(
+            "A table certifies only if its readers saw no model's grade first, and nothing in it "
+            "can show that. If so, state it with {blind}: the certificate records that you did."
+        )
+    return reviewer or login_name() or "the user"

@@ -29,7 +29,7 @@ def read_cohort(
     settings: CohortOptions, labels: TableLike, scale: Scale, raters: tuple[str, ...] = ()
 ) -> Labelled:
     """Raises ConfgradeError."""
-    if not (results := _reviewed(labels, scale)):
+    if not (results := reviewed(labels, scale)):
         return Labelled.read(settings.cohort(labels, raters), scale)
     labelled = decided_labels(results, scale, settings.features, settings.for_slides())
     if not labelled.items:
@@ -59,7 +59,7 @@ def _graded_anew(results: Path, history: Sequence[Event]) -> bool:
     )
 
 
-def _reviewed(labels: TableLike, scale: Scale) -> Path | None:
+def reviewed(labels: TableLike, scale: Scale) -> Path | None:
     """Their folder of results, unless the labels are a table or folders named after grades."""
     if not (isinstance(labels, Path) and labels.is_dir()):
         return None

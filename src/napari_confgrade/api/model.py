@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,7 +24,13 @@ from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
 from napari_confgrade.models.card import model_facts
 from napari_confgrade.models.description import DISCLAIMER, Adaptation
-from napari_confgrade.models.folder import check_vacant, describe_model, open_model
+from napari_confgrade.models.folder import (
+    HOLDOUT,
+    check_vacant,
+    describe_model,
+    open_model,
+    pass_on,
+)
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.tables.frames import data_frame
@@ -127,8 +134,8 @@ class Model(Grader):
 
     @property
     def holdout(self) -> Evaluation | None:
-        """The figures on the patients that training set aside, if they lie beside the model."""
-        folder = _holdout_folder(self.folder.path)
+        """The figures on the patients that training set aside."""
+        folder = self.folder.private / HOLDOUT
         if not (folder / DESCRIPTION).is_file():
             return None
         tested = open_run(folder)
@@ -140,17 +147,15 @@ class Model(Grader):
         if not isinstance(out, str | Path):
             raise wrong("out", out, "it should be a path")
         out = Path(out).expanduser().resolve()
-        copies = {out: self.folder.path}
+        check_vacant(out)
+        own = self.refresh()
+        with atomic(out) as draft:
+            shutil.copytree(own.path, draft, copy_function=shutil.copyfile)
+            draft.chmod(draft.stat().st_mode | stat.S_IWUSR)
+            describe_model(draft, changed(own.info, name=out.name))
+        folder = pass_on(own, open_model(out))
         if self.holdout:
-            copies[_holdout_folder(out)] = _holdout_folder(self.folder.path)
-        for path in copies:
-            check_vacant(path)
-        for path, source in copies.items():
-            with atomic(path) as draft:
-                shutil.copytree(source, draft, copy_function=shutil.copyfile)
-        describe_model(out, changed(self.info, name=out.name))
-        folder = open_model(out)
-        self.folder.copy_names(folder)
+            shutil.copytree(own.private / HOLDOUT, folder.private / HOLDOUT, dirs_exist_ok=True)
         return Model(folder, device=self.runtime.asked_for, exact=self.runtime.precision == "exact")
 
     def __dir__(self) -> list[str]:
@@ -195,7 +200,3 @@ def _slide(
         on_progress=on_progress,
     )
     return source_of(settings.path, settings.features), settings.for_slides(settings.sensitivity)
-
-
-def _holdout_folder(model: Path) -> Path:
-    return model.with_name(f"{model.name}.holdout")

@@ -127,8 +127,8 @@ def train_job(settings: TrainSettings) -> Job[Outcome["Model"]]:
         "Thresholds": trained.model.info.policy.thresholds.basis.describe(),
         "Model": out,
         "Report": out / REPORT,
-        "Report with names": out.with_name(trained.model.report_path.name),
-        "Worth a second look": out.with_name(trained.model.second_look_path.name),
+        "Report with names": trained.model.report_path,
+        "Worth a second look": trained.model.second_look_path,
     }
     model = Model(trained.model, device=settings.device, exact=settings.exact)
     return Outcome(model, as_text(facts), trained.failed)

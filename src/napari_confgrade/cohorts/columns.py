@@ -13,7 +13,13 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.tables.sheets import Frame
-from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, rows_named
+from napari_confgrade.tables.table import (
+    Table,
+    heading_key,
+    is_missing,
+    patient_key,
+    rows_named,
+)
 from napari_confgrade.wording import listed, quoted
 
 SLIDE = (
@@ -82,12 +88,6 @@ def patient_columns(table: Table) -> list[int]:
     """All that are headed as a patient's or a case's id."""
     usual = " ".join(PATIENT).split()
     return [column for column, name in enumerate(table.header) if heading_key(name) in usual]
-
-
-def patient_key(patient: str) -> str:
-    """What the spellings of one id share. Spreadsheets turn 007 into 7, and pandas 7 into 7.0."""
-    whole = re.fullmatch(r"([0-9]+)([.,]00?)?", key := fold(patient))
-    return (whole[1].lstrip("0") or "0") if whole else key
 
 
 def merged_note(merged: Mapping[str, str], table: str) -> Message:

@@ -12,14 +12,13 @@ from napari_confgrade.cohorts.columns import (
     TRUTH,
     Columns,
     patient_columns,
-    patient_key,
 )
 from napari_confgrade.cohorts.spelling import grade_key, is_ungraded
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.sheets import Frame
-from napari_confgrade.tables.table import Table, heading_key, is_missing
+from napari_confgrade.tables.table import Table, heading_key, is_missing, patient_key
 from napari_confgrade.wording import listed, quoted
 
 

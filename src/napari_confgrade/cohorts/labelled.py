@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from napari_confgrade.cohorts.columns import Columns, merged_note, patient_key
+from napari_confgrade.cohorts.columns import Columns, merged_note
 from napari_confgrade.cohorts.folders import read_grade_folders
 from napari_confgrade.cohorts.labels import Case, Labels, match_cases, read_labels
 from napari_confgrade.cohorts.sources import Source, cohort_files
@@ -19,6 +19,7 @@ from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.names import SUFFIXES
 from napari_confgrade.tables.sheets import Frame
+from napari_confgrade.tables.table import patient_key
 from napari_confgrade.wording import counted, listed
 
 

@@ -10,13 +10,12 @@ from napari_confgrade.cohorts.columns import (
     Columns,
     find_ids,
     patient_columns,
-    patient_key,
 )
 from napari_confgrade.cohorts.joining import join_slide_table
 from napari_confgrade.cohorts.matching import SourceIndex, stem_of
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
-from napari_confgrade.tables.table import Table, fold, heading_key, is_missing
+from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, patient_key
 from napari_confgrade.wording import counted, listed, quoted
 
 _BREAK = re.compile(r"[\s._,;:#()\[\]/\\\u2010-\u2014-]+")

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Collection
 
-from napari_confgrade.cohorts.columns import patient_key
-from napari_confgrade.tables.table import Table, fold, heading_key, is_missing
+from napari_confgrade.tables.table import Table, fold, heading_key, is_missing, patient_key
 
 SITE = (
     "hospital hospitalid hospitalname hospitalcode institution institutionid institute clinic "

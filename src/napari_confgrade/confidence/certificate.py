@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, betaincinv
 
 GRID = np.arange(20) / 20  # fixed before any label is seen
+BOUND = 0.9  # the confidence of the upper bound that default thresholds are fitted on
 MAX_PATIENTS = 1_000_000
 
 
@@ -25,6 +26,16 @@ def certify(confidence: np.ndarray, wrong: np.ndarray, alpha: float, delta: floa
 def fewest_accepted(alpha: float, delta: float) -> int:
     """How many patients a certificate takes even if all are accepted and none is wrong."""
     return math.ceil(math.log(delta / len(GRID)) / math.log1p(-alpha))
+
+
+def is_within(accepted: np.ndarray, errors: np.ndarray, alpha: float) -> np.ndarray:
+    """Whether the error rate's one-sided Clopper–Pearson bound is at most `alpha`."""
+    return betaincinv(errors + 1, np.maximum(accepted - errors, 1e-9), BOUND) <= alpha
+
+
+def fewest_within(alpha: float) -> int:
+    """How many accepted patients that takes, if none is wrong."""
+    return math.ceil(math.log(1 - BOUND) / math.log1p(-alpha))
 
 
 def growth_needed(

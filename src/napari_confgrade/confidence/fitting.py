@@ -11,7 +11,7 @@ from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.flags import CohortObservations
 from napari_confgrade.confidence.measures import default_measure, measure
 from napari_confgrade.confidence.outputs import probabilities
-from napari_confgrade.confidence.policy import Basis, Policy, Thresholds
+from napari_confgrade.confidence.policy import Policy, Thresholds
 from napari_confgrade.confidence.ranges import conformal_cut, fit_range_cut
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.confidence.thresholds import (
@@ -140,7 +140,7 @@ def _fit_cuts(cohort: Cohort, start: Policy | None, fit_temperature: bool, seed:
     tiles = cohort.observations.tiles[cohort.observations.tiles > 0]
     return Policy(
         temperature=temperature,
-        thresholds=Thresholds(measure=name, basis=Basis(count=old.thresholds.basis.count)),
+        thresholds=Thresholds(measure=name, basis=old.thresholds.basis),
         range_cut=fit_range_cut(p, single.truth, old.range_coverage),
         range_coverage=old.range_coverage,
         range_patients=len(single),

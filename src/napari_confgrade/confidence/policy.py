@@ -1,14 +1,14 @@
 """Everything that turns a slide's risks into a flag and a range, as a model stores it."""
 
 import math
-from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
+from pydantic import Field, field_validator, model_validator
 
+from napari_confgrade.confidence.certificate import fewest_within
 from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.measures import MEASURES
-from napari_confgrade.confidence.sequential import MAX_ERROR, readings_needed
+from napari_confgrade.confidence.sequential import readings_needed
 from napari_confgrade.records import Record, changed
 from napari_confgrade.wording import counted, percent
 
@@ -21,40 +21,27 @@ ErrorKind = Literal["any", "under"]
 
 
 class Count(Record):
-    """An attempt to certify frozen thresholds by blind readings, which began at `since`."""
+    """What a slide's flag tells of the attempt to certify the model, or of its certificate."""
 
-    attempt: int = Field(ge=1)
-    since: datetime
-    max_error: float = Field(default=0.05, gt=0, le=MAX_ERROR)
-    checked: int | None = Field(default=None, ge=0)  # None where the decisions are not at hand
+    retired = "since", "slides", "certified_at", "unfamiliar"
+
+    attempt: int = Field(ge=0)
+    max_error: float = Field(default=0.05, gt=0, lt=1)
+    checked: int | None = Field(default=None, ge=0)  # None where the readings are not at hand
     wrong: int = Field(default=0, ge=0)
-    alarm: str = ""  # what ended the attempt before
-    slides: tuple[int, ...] = ()  # codes of those behind a certificate, or spent in earlier counts
-    # Of a certificate: when it was written, and the share that was unfamiliar then.
-    certified_at: datetime | None = None
-    unfamiliar: float = Field(default=0, ge=0, le=1)
-
-    @classmethod
-    def start(cls, attempt: int = 1, **more: Any) -> Self:
-        return cls(attempt=attempt, since=datetime.now(UTC), **more)
-
-    def again(self, **more: Any) -> Self:
-        return self.start(self.attempt + 1, **{"max_error": self.max_error} | more)
+    alarm: str = ""
 
     def describe(self) -> str:
-        """Why a slide that passes the thresholds is not accepted."""
         needed = readings_needed(self.wrong, self.max_error)
         so_far = "it takes" if self.checked is None else f"{self.checked:,} so far, of"
-        return (
-            "The model is on probation, and accepts no slide until blind readings have certified "
-            f"it here: {so_far} about {needed:,}."
-        )
+        return f"{so_far} about {needed:,}"
 
 
 class Basis(Record):
     """How thresholds came about, and on how many patients.
 
-    `level` is the share kept, the NPV or the error rate that was asked for.
+    `level` is the share kept, the NPV or the error rate that was asked for. Only a model's
+    standing gives it a `count` or `probation`. `stated_by` vouched that a table was read blind.
     """
 
     kind: Literal["hand", "keep", "npv", "error", "certified"] = "hand"
@@ -66,16 +53,27 @@ class Basis(Record):
     errors: ErrorKind = "any"
     reached: bool = True
     count: Count | None = None
+    probation: bool = False
+    stated_by: str = ""
     integers: bool | None = None  # of a certificate, where the encoder can also run in floats
 
-    @model_serializer(mode="wrap")
-    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Stored results know their policy by its digest, which a new field must not change."""
-        return {k: v for k, v in dump(self).items() if k != "integers" or v is not None}
+    @model_validator(mode="before")
+    @classmethod
+    def _of_format_2(cls, data: Any) -> Any:
+        """It had no word for probation but a count without a certificate."""
+        if (
+            isinstance(data, dict)
+            and isinstance(data.get("count"), dict)
+            and "since" in data["count"]
+        ):
+            return data | {"probation": data.get("kind") != "certified"}
+        return data
 
-    @property
-    def probation(self) -> bool:
-        return self.count is not None and not self.certified
+    def anywhere(self) -> "Basis":
+        """What is left of it in another lab, where no certificate holds."""
+        if self.certified:
+            return Basis(patients=self.patients)
+        return self.model_copy(update={"count": None, "probation": False})
 
     def counted(self, checked: int, wrong: int) -> Self:
         """On probation, with the count so far for the slides' reasons."""
@@ -89,23 +87,32 @@ class Basis(Record):
 
     def describe(self) -> str:
         """One sentence that says estimate or certificate, and on how many patients it rests."""
-        if self.count and self.probation:
-            return self.count.describe()
+        if self.probation:
+            count = self.count or Count(attempt=0)
+            return (
+                f"The model is on probation{' after an alarm' * bool(count.alarm)}, and accepts no "
+                f"slide until blind readings have certified it here: {count.describe()}."
+            )
         patients, level = counted(self.patients, "patient"), percent(self.level)
         if self.count:
-            patients += f" read blind, at attempt {self.count.attempt}"
+            stated = f" as {self.stated_by} stated" if self.stated_by else ""
+            patients += f" read blind{stated}, at attempt {self.count.attempt}"
         wrong = "under-graded" if self.errors == "under" else "wrong"
         claim = {
             "hand": "the thresholds were set by hand",
             "keep": f"the thresholds accept at most {level} of their slides",
             "npv": f"at least {level} of their accepted slides graded below {self.grade_name} "
             "truly were below it",
-            "error": f"at most {level} of their accepted slides were wrong",
+            "error": f"at most {level} of accepted slides are wrong",
             "certified": f"with {percent(1 - self.delta)} confidence, at most {level} of accepted "
             f"slides are {wrong}, on average over a case mix like theirs",
         }[self.kind]
         if not self.reached:
             claim = f"no slide is accepted, since no thresholds were found under which {claim}"
+        if not self.reached and self.kind == "error":
+            claim += (
+                f". That takes {fewest_within(self.level)} patients if all are accepted and right"
+            )
         return f"{'Certificate' if self.certified else 'Estimate'} from {patients}: {claim}."
 
 
@@ -130,15 +137,17 @@ class Thresholds(Record):
     def moved(self, **changes: Any) -> Self:
         """These thresholds with another confidence, uncertainty or measure, set by hand.
 
-        Any change drops a certificate, and ends probation. A new measure has no limit until
-        it is given one.
+        Any change drops a certificate, and ends probation unless there was an alarm. A new
+        measure has no limit until it is given one.
         """
         if changes.get("measure", self.measure) != self.measure:
             changes.setdefault("uncertainty", None)
         moved = self.model_validate(dict(self) | changes)
         if moved == self:
             return self
-        return moved.model_copy(update={"basis": Basis(patients=self.basis.patients)})
+        count = self.basis.count if self.basis.count and self.basis.count.alarm else None
+        basis = Basis(patients=self.basis.patients, count=count, probation=bool(count))
+        return moved.model_copy(update={"basis": basis})
 
 
 class Span(Record):
@@ -181,6 +190,12 @@ class Policy(Record):
 
     def with_thresholds(self, thresholds: Thresholds) -> Self:
         return self.model_copy(update={"thresholds": thresholds})
+
+    def anywhere(self) -> Self:
+        """Without a lab's standing."""
+        return self.with_thresholds(
+            changed(self.thresholds, basis=self.thresholds.basis.anywhere())
+        )
 
     def describe_range(self) -> str:
         """What a grade range promises, in one sentence."""

@@ -27,20 +27,14 @@ def log_evidence(checked: int, wrong: int, alpha: float) -> float:
 
 def readings_needed(wrong: int, alpha: float, delta: float = DELTA) -> int:
     """How many readings in all certify, with so many errors among them."""
-    high = next(
-        2**n for n in count() if log_evidence(wrong + 2**n, wrong, alpha) >= -math.log(delta)
-    )
-    return wrong + bisect_left(
-        range(high), -math.log(delta), key=lambda right: log_evidence(wrong + right, wrong, alpha)
+    high = next(2**n for n in count() if certifies(wrong + 2**n, wrong, alpha, delta))
+    return bisect_left(
+        range(wrong + high), True, wrong, key=lambda n: certifies(n, wrong, alpha, delta)
     )
 
 
-def certified_after(errors: Sequence[bool], alpha: float, delta: float = DELTA) -> int | None:
-    """After how many of these readings the certificate is earned, if it is."""
-    for checked, wrong in enumerate(accumulate(map(int, errors)), 1):
-        if log_evidence(checked, wrong, alpha) >= -math.log(delta):
-            return checked
-    return None
+def certifies(checked: int, wrong: int, alpha: float, delta: float = DELTA) -> bool:
+    return log_evidence(checked, wrong, alpha) >= -math.log(delta)
 
 
 def is_out_of_reach(checked: int, wrong: int, alpha: float) -> bool:

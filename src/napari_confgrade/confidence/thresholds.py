@@ -5,9 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_confgrade.confidence.certificate import certify, fewest_accepted, growth_needed
+from napari_confgrade.confidence.certificate import (
+    certify,
+    fewest_accepted,
+    fewest_within,
+    growth_needed,
+    is_within,
+)
 from napari_confgrade.confidence.cohort import Cohort
-from napari_confgrade.confidence.flags import ACCEPT
 from napari_confgrade.confidence.measures import MEASURES, default_measure
 from napari_confgrade.confidence.policy import (
     ACCEPT_NOTHING,
@@ -26,6 +31,7 @@ from napari_confgrade.wording import counted, percent
 # A few lucky slides make no estimate, so it takes a quarter of the candidates, within these bounds.
 MIN_ACCEPTED = (5, 20)
 USUAL_SHARE = 0.9
+FEWEST_FOR_LIMIT = 45  # patients. From fewer, a limit on uncertainty is mostly noise
 MIN_SHARE = 1e-6
 
 
@@ -41,7 +47,7 @@ def _check_share(name: str, value: float, *, whole: bool = False) -> None:
 
 @dataclass(frozen=True)
 class EstimatedError:
-    """Accept as much as possible while at most `alpha` of the cohort's accepted are wrong.
+    """Accept as much as possible while an upper bound on their error rate is at most `alpha`.
 
     No slide is accepted under CLEAR_CONFIDENCE.
     """
@@ -100,17 +106,14 @@ def fit_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds
     scored = score(cohort, policy)
     if (name := policy.thresholds.measure) not in scored.measures:
         name = default_measure(scored.measures)
-    basis, old = _basis(cohort, target), policy.thresholds.basis
-    if old.count and not basis.certified:  # an estimate ends no probation
-        basis = changed(basis, count=old.count.again())
-    limit: float | None
+    basis, limit = _basis(cohort, target, policy), _limit(scored, name, USUAL_SHARE)
     match target:
         case EstimatedError():
-            confidence, limit = _by_error(scored, name, target.alpha)
+            limit = _limit(scored, name, 1)
+            confidence = _by_error(_at_any_confidence(scored, name, limit), target.alpha)
         case Keep():
             confidence, limit = _by_share(scored, name, target.share)
         case Npv():
-            limit = span_of(name, scored.measures[name]).usual
             confidence = _by_npv(_at_any_confidence(scored, name, limit), target)
         case Certified():
             # The limit must owe nothing to the patients who certify.
@@ -126,8 +129,8 @@ def closed_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresho
     return Thresholds(
         confidence=ACCEPT_NOTHING,
         measure=name,
-        uncertainty=policy.spans[name].usual,
-        basis=changed(_basis(cohort, target), reached=False, count=policy.thresholds.basis.count),
+        uncertainty=_limit(score(cohort, policy), name, USUAL_SHARE),
+        basis=changed(_basis(cohort, target, policy), reached=False),
     )
 
 
@@ -172,7 +175,23 @@ def entry_steps(sureness: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.sort(-sureness), -sureness)
 
 
-def _basis(cohort: Cohort, target: Target) -> Basis:
+def _limit(scored: Scored, name: str, share: float) -> float | None:
+    """The uncertainty that this share of the slides is within."""
+    if scored.cohort.patient_count < FEWEST_FOR_LIMIT:
+        return None
+    place = 1 - share if MEASURES[name].higher_is_surer else share
+    return float(np.quantile(scored.measures[name], place))
+
+
+def _basis(cohort: Cohort, target: Target, policy: Policy) -> Basis:
+    """An estimate earns nothing: it ends no probation, and brings it back for a certificate."""
+    basis, old = _claim(cohort, target), policy.thresholds.basis
+    if basis.certified:
+        return basis
+    return changed(basis, count=old.count, probation=old.probation or old.certified)
+
+
+def _claim(cohort: Cohort, target: Target) -> Basis:
     patients, grades = cohort.patient_count, cohort.scale.grades
     match target:
         case EstimatedError(alpha):
@@ -220,18 +239,19 @@ def _laxest_step(
     return int(good[-1]) if len(good) else None
 
 
-def _by_error(scored: Scored, name: str, alpha: float) -> tuple[float, float]:
-    free = scored.forced == ACCEPT
+def _by_error(scored: Scored, alpha: float) -> float:
+    confidence, cohort = scored.measures["confidence"], scored.cohort
     # Or easy slides would pay for toss-ups, in an average that says nothing about either.
-    clear = free & (scored.measures["confidence"] >= CLEAR_CONFIDENCE)
-    step = _laxest_step(_joint_steps(scored, name), clear, scored.wrong, alpha, free.sum())
-    if step is None:
+    clear, steps = scored.accepted & (confidence >= CLEAR_CONFIDENCE), entry_steps(confidence)
+    each = cohort.patient_count / len(cohort)  # a patient's slides are no independent draws
+    passed, errors = (each * _passed(steps, among) for among in (clear, clear & scored.wrong))
+    if not len(good := np.flatnonzero(is_within(passed, errors, alpha))):
         raise Unreachable(
-            "Relaxing both thresholds in step never accepts more than a few of these slides with "
-            f"at most {percent(alpha)} errors: allow more errors, or add patients."
+            f"No threshold keeps the errors within {percent(alpha)} on so few or so hard slides. "
+            f"It takes {fewest_within(alpha):,} patients if all are accepted and right: "
+            "add patients, or allow more errors."
         )
-    confidence, limit = _at_step(scored, name, step)
-    return max(confidence, CLEAR_CONFIDENCE), limit
+    return max(float(np.sort(confidence)[::-1][good[-1]]), CLEAR_CONFIDENCE)
 
 
 def _by_share(scored: Scored, name: str, share: float) -> tuple[float, float | None]:

@@ -30,7 +30,9 @@ class Calibrated:
     failed: int
 
 
-def calibrate(model: Grader, labelled: Labelled, out: Path, target: Target) -> Job[Calibrated]:
+def calibrate(
+    model: Grader, labelled: Labelled, out: Path, target: Target, stated_by: str = ""
+) -> Job[Calibrated]:
     """Write the new model into `out`. Raises ConfgradeError if the target is out of reach."""
     check_vacant(out)
     check_writable(out)
@@ -39,16 +41,19 @@ def calibrate(model: Grader, labelled: Labelled, out: Path, target: Target) -> J
     if isinstance(target, Certified):
         check_enough_patients(len(set(labelled.patients)), target)
     graded = yield from grade_labelled(model, labelled)
-    if graded.seen.all():
+    known = graded.seen
+    if isinstance(target, Certified):
+        known = np.array(model.folder.learned_from(graded.run.owners, or_met=True))
+    if known.all():
         raise ConfgradeError(
-            f"The model was trained on every patient in {labelled.name}: "
+            f"The model was trained on, or has met, every patient in {labelled.name}: "
             "calibrate it on other patients."
         )
-    if graded.seen.any():
-        slides = counted(int(graded.seen.sum()), "slide")
-        yield Notice.of("left_out", "The {count} of those are left out.", count=slides)
-    labelled, old = graded.labelled.only(~graded.seen), model.info.policy
-    cohort, weights = graded.run.cohort[np.flatnonzero(~graded.seen)], None
+    if known.any():
+        template = "Left out {count}, of patients whom the model has met."
+        yield Notice.of("left_out", template, count=counted(int(known.sum()), "slide"))
+    labelled, old = graded.labelled.only(~known), model.info.policy
+    cohort, weights = graded.run.cohort[np.flatnonzero(~known)], None
     teaching = refitting_slides(cohort, target)
     if teaching.any() and is_another_lab(cohort[teaching], old):
         yield Notice.of(
@@ -61,15 +66,17 @@ def calibrate(model: Grader, labelled: Labelled, out: Path, target: Target) -> J
         weights = model.folder.weights_with(familiarity=familiarity.to_arrays())
         cohort = yield from _observed_again(model, familiarity, labelled, cohort)
     policy = fit_policy(cohort, target, start=old)
-    if policy.thresholds.basis.certified and model.encoder and model.encoder.info.int8:
-        basis = changed(policy.thresholds.basis, integers=model.runtime.precision == "int8")
-        policy = policy.with_thresholds(changed(policy.thresholds, basis=basis))
     written = copy_model(
         model.folder, out, policy, cohort, caveats=labelled.anonymous_notes, weights=weights
     )
-    info = changed(graded.run.info, policy=policy, model_id=written.info.id)
-    write_names(written, Run(info, cohort, **labelled.names()), model.folder)
-    return Calibrated(written, summarise(score(cohort, policy)), graded.failed)
+    if (basis := policy.thresholds.basis).certified:
+        basis = changed(basis, stated_by=stated_by)
+        if model.encoder and model.encoder.info.int8:
+            basis = changed(basis, integers=model.runtime.precision == "int8")
+        written = written.certified_by(basis, score(cohort[~teaching].one_per_patient(), policy))
+    info = changed(graded.run.info, policy=written.info.policy, model_id=written.info.id)
+    written = write_names(written, Run(info, cohort, **labelled.names()))
+    return Calibrated(written, summarise(score(cohort, policy.anywhere())), graded.failed)
 
 
 def _observed_again(

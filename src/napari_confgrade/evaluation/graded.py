@@ -12,6 +12,7 @@ from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort, in_wor
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, as_part
+from napari_confgrade.slides.fingerprint import fingerprint_code
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
@@ -28,11 +29,6 @@ class Graded:
     labelled: Labelled
     seen: np.ndarray
     failed: int
-
-
-def fingerprint_code(fingerprint: str) -> int:
-    """Enough of a fingerprint to know a training slide again, and nothing that names it."""
-    return int(fingerprint[:15], 16)
 
 
 def grade_labelled(model: "Grader", labelled: Labelled) -> Job[Graded]:

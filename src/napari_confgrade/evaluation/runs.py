@@ -60,6 +60,12 @@ class Run:
     sites: Sequence[str] = ()
 
     @property
+    def owners(self) -> list[tuple[int, str]]:
+        """Each slide's code and patient; 0 and "" where they are not known."""
+        codes = [0] * len(self.cohort) if self.cohort.codes is None else self.cohort.codes.tolist()
+        return list(zip(codes, self.patients or [""] * len(codes), strict=True))
+
+    @property
     def reported(self) -> Cohort:
         """A table's thresholds come from the table itself, so it gets folds to cross-fit them."""
         cohort = self.cohort
@@ -118,7 +124,7 @@ def run_of_table(title: str, table: PredictionTable) -> Run:
 
 
 def run_of_model(model: ModelFolder) -> Run:
-    """The cohort behind a model's thresholds, with names if their table lies beside the model."""
+    """The cohort behind a model's thresholds, with names if its private folder has them."""
     info, cohort = model.info, model.validation()
     about = RunInfo(
         title=f"{info.name}, validation",
@@ -131,23 +137,12 @@ def run_of_model(model: ModelFolder) -> Run:
     return Run(about, cohort, **_read_names(model.predictions_path, cohort))
 
 
-def known_patients(model: ModelFolder) -> list[str]:
-    """Those behind the model and its parents, as far as the lists beside it tell."""
-    own = run_of_model(model).patients if model.validated else []
-    earlier = model.patients_path
-    return sorted({*own, *(json.loads(earlier.read_bytes()) if earlier.is_file() else ())})
-
-
-def write_names(
-    model: ModelFolder, run: Run, parent: ModelFolder, examples: ExampleTiles = _NO_EXAMPLES
-) -> None:
-    """The lists beside a model that was fitted to `run`, starting from `parent`."""
+def write_names(model: ModelFolder, run: Run, examples: ExampleTiles = _NO_EXAMPLES) -> ModelFolder:
+    """Note in a model's private folder whom it has just been fitted to."""
     write_predictions(model.predictions_path, run)
-    ExampleTiles.joined([ExampleTiles.read(parent.examples_path), examples]).write(
-        model.examples_path
-    )
-    if earlier := known_patients(parent):
-        write_atomically(model.patients_path, json.dumps(earlier))
+    known = ExampleTiles.read(model.examples_path)
+    ExampleTiles.joined([known, examples]).write(model.examples_path)
+    return model.note_learned(run.owners)
 
 
 def open_run(path: str | Path, **table_options: Any) -> Run:

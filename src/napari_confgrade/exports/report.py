@@ -209,7 +209,7 @@ def _evidence(result: Result, slide: Slide, grade: int, chosen: Iterable[int]) -
 
 
 def _leading_regions(result: Result) -> list[Row]:
-    """The lesions, the unfamiliar and the worst regions that fit on the page, with a point and an outline."""
+    """The lesions, then other regions, as far as they fit: each with a point and an outline."""
     tiles = result.maps.tiles
 
     def rank(pair: tuple[Region, Row]) -> tuple[int, int]:

@@ -8,8 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.adaptation.audit import Audit, learned_from
-from napari_confgrade.adaptation.readings import LONG_AGO, GradedSlide
+from napari_confgrade.adaptation.audit import Audit
 from napari_confgrade.confidence import sequential
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.exports.report import case_pictures, template
@@ -20,6 +19,8 @@ from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.slides.pictures import data_uri
+from napari_confgrade.standing import Tally
+from napari_confgrade.standing.entries import Slide
 from napari_confgrade.wording import percent
 
 _OVERVIEW_PX = 600
@@ -38,32 +39,32 @@ class _Answer:
 
 def write_validation(path: Path, audit: Audit) -> Job[None]:
     """It gives the model's grade only for slides with a blind reading, so it unblinds no other."""
-    info, learned = audit.model.info, set(learned_from(audit.model, audit.slides))
-    grades = info.scale.grades
-    read = [slide for slide in audit.slides if slide.reading and slide not in learned]
-    discordant = [slide for slide in read if _read_as(slide) != slide.grade]
+    info, tally, grades = audit.model.info, audit.tally, audit.model.info.scale.grades
+    learned = {s.fingerprint for s in audit.slides if audit.standing.has_learned(s.code, s.patient)}
+    read = {tally.slides[key]: each for key, each in tally.readings.items() if key not in learned}
+    discordant = [slide for slide, reading in read.items() if reading.grade != slide.grade]
     cases = []
     for done, slide in enumerate(discordant):
         yield Progress("Picturing the discordant cases", done, len(discordant), slide.name)
-        cases.append(_case(slide, grades))
+        cases.append(_case(slide, read[slide].grade, grades))
     roles = dict.fromkeys(learned, "learned from")
-    roles |= dict.fromkeys(audit.counted, "certificate" if audit.earned else "count")
-    roles |= dict.fromkeys(audit.spot_checks, "spot check")
+    roles |= dict.fromkeys(tally.counted, "certificate" if audit.earned else "count")
+    roles |= dict.fromkeys(tally.spot_checks, "spot check")
     page = template("validation.html").render(
         audit=audit,
         info=info,
         thresholds=info.policy.thresholds,
         measure=MEASURES[info.policy.thresholds.measure].label,
         colours=dict(zip(grades, grade_colours(info.scale).tolist(), strict=True)),
-        since=None if audit.count.since == LONG_AGO else audit.count.since,
+        tally=tally,
         folders=dict.fromkeys(slide.folder for slide in audit.slides),
         read=read,
-        pairs=Counter((_read_as(slide), slide.grade) for slide in read),
-        counted=_by_grade(audit.counted, grades),
-        checked=_by_grade(audit.spot_checks, grades),
+        pairs=Counter((reading.grade, slide.grade) for slide, reading in read.items()),
+        counted=_by_grade(tally, tally.counted, grades),
+        checked=_by_grade(tally, tally.spot_checks, grades),
         cases=cases,
         roles=roles,
-        answers=_answers(audit.slides),
+        answers=_answers(tally),
         percent=percent,
         sequential=sequential,
         now=datetime.now(UTC),
@@ -73,26 +74,24 @@ def write_validation(path: Path, audit: Audit) -> Job[None]:
     write_atomically(path, page)
 
 
-def _read_as(slide: GradedSlide) -> str | None:
-    return slide.reading.grade if slide.reading else None
-
-
-def _by_grade(slides: Sequence[GradedSlide], grades: Sequence[str]) -> dict[str | None, Counter]:
+def _by_grade(
+    tally: Tally, keys: Sequence[str], grades: Sequence[str]
+) -> dict[str | None, Counter]:
     """For each grade that readers gave: how many slides were read, wrong and under-graded."""
     tallies: dict[str | None, Counter] = defaultdict(Counter)
-    for slide in slides:
-        truth = _read_as(slide)
+    for key in keys:
+        slide, truth = tally.slides[key], tally.readings[key].grade
         under = truth in grades[grades.index(slide.grade) + 1 :]
         tallies[truth].update(read=1, wrong=int(truth != slide.grade), under=int(under))
     return tallies
 
 
-def _case(slide: GradedSlide, grades: Sequence[str]) -> dict[str, Any]:
+def _case(slide: Slide, truth: str | None, grades: Sequence[str]) -> dict[str, Any]:
     """With its pictures already encoded, as there may be hundreds."""
     case: dict[str, Any] = {"slide": slide, "overview": "", "tiles": []}
     if not (stored := ResultStore(slide.folder).get(slide.name)):
         return case
-    shown = [grades.index(grade) for grade in (slide.grade, _read_as(slide)) if grade in grades]
+    shown = [grades.index(grade) for grade in (slide.grade, truth) if grade in grades]
     overview, galleries = case_pictures(stored[0].moved_to(slide.path), shown)
     if overview:
         overview.thumbnail((_OVERVIEW_PX, _OVERVIEW_PX))
@@ -101,9 +100,9 @@ def _case(slide: GradedSlide, grades: Sequence[str]) -> dict[str, Any]:
     return case
 
 
-def _answers(slides: Sequence[GradedSlide]) -> dict[GradedSlide, list[_Answer]]:
+def _answers(tally: Tally) -> dict[Slide, list[_Answer]]:
     """All that readers said of each slide, whether it counts or not."""
-    logged = defaultdict(list)
+    logged, slides = defaultdict(list), tally.slides.values()
     for folder in {slide.folder for slide in slides}:
         events = DecisionLog(folder).history()
         withdrawn = {event.withdraws for event in events}
@@ -113,9 +112,11 @@ def _answers(slides: Sequence[GradedSlide]) -> dict[GradedSlide, list[_Answer]]:
             answer = _Answer(said, event.reviewer, time, bool(event.blind), event.id in withdrawn)
             logged[event.fingerprint].append(answer)
     answers = {slide: [*logged[slide.fingerprint]] for slide in slides}
-    for slide in slides:
-        if slide.reading and not slide.reading.time:
-            answers[slide].append(_Answer(str(slide.reading.grade)))
+    for key, reading in tally.readings.items():
+        if not (reading.logged and logged[key]):  # of a table, or of a log that is gone
+            answers[tally.slides[key]].append(
+                _Answer(reading.grade or "no grade", reading.reviewer)
+            )
     return {slide: said for slide, said in answers.items() if said}
 
 

@@ -93,7 +93,7 @@ def grade_all(
                 yield Progress("Grading", done + 1, len(sources))
     finally:
         if entries:
-            finish(write_results_table(store, model.info))
+            finish(write_results_table(store, model.refresh().info))
     if others := sum(entry.model_id != model.info.id for entry in store.entries().values()):
         yield Notice.of(
             "other_models",
@@ -125,7 +125,7 @@ def _keep(
         result, key = yield from isolated(job, source.name)
     except SlideError as error:
         return store.put_failure(source.name, source.path, model.info, error), error
-    result = result.judged_by(model.info)
+    result = result.judged_by(model.refresh().info)
     return store.put(result, key), result
 
 

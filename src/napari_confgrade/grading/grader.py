@@ -31,7 +31,6 @@ from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_m
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.protocol import Head, Reading
 from napari_confgrade.progress import Job, Notice, Progress, relay, watch
-from napari_confgrade.records import digest
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Provenance, Result, Settings
 from napari_confgrade.slides.fingerprint import fingerprint
@@ -97,7 +96,7 @@ class Grader:
         return _shared, (
             type(self),
             self.folder.address,
-            digest(self.info),
+            self.info.id,
             self.runtime.asked_for,
             exact,
         )
@@ -106,6 +105,12 @@ class Grader:
     def grades(self) -> tuple[str, ...]:
         """The grade names, from mildest to worst."""
         return self.info.scale.grades
+
+    def refresh(self) -> ModelFolder:
+        """Take up the model's thresholds and standing as they are now. Every flag begins here."""
+        self.folder = self.folder.now()
+        self.info = self.folder.info
+        return self.folder
 
     def check_takes(self, source: Source) -> None:
         """Raise ConfgradeError if the model takes features and gets a slide, or the reverse."""
@@ -169,6 +174,7 @@ class Grader:
         origin: tuple[int, int],
     ) -> Result:
         assert memory.bag
+        self.refresh()
         left_out = tuple(shape for shape in settings.shapes if shape.exclude)
         if not (memory.prediction and memory.reading) or memory.left_out != left_out:
             memory.reading = self.read(memory.bag, left_out=left_out)
@@ -259,7 +265,7 @@ def _shared(
     kind: type[Grader], address: str, identity: str, device: str | None, exact: bool
 ) -> Grader:
     model = kind(open_model(address), device=device, exact=exact)
-    if digest(model.info) != identity:
+    if model.info.id != identity:
         raise ModelError(f"The model {address} is not the same on every machine: copy it again.")
     return model
 

@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from napari_confgrade.confidence.detection import Detection
-from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Basis, Count, Policy, Thresholds
+from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Policy, Thresholds
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.encoders import hub
 from napari_confgrade.encoders.classifier import Classifier
@@ -226,7 +226,7 @@ def _write(
         head=HeadInfo(kind="tiles", folds=1, seeds=1, dropout=0, passes=0, bar=0),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         policy=Policy(
-            thresholds=Thresholds(confidence=CLEAR_CONFIDENCE, basis=Basis(count=Count.start())),
+            thresholds=Thresholds(confidence=CLEAR_CONFIDENCE),
             detection=Detection(tile_mm2=tile_mm2(encoder, tiling)),
         ),
         training={**facts},

@@ -3,24 +3,33 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import platformdirs
 import safetensors.numpy
 from pydantic import ValidationError
 
 from napari_confgrade.confidence.cohort import Cohort
-from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.policy import Basis, Policy
+from napari_confgrade.confidence.scoring import Scored
+from napari_confgrade.confidence.summary import summarise
 from napari_confgrade.errors import ConfgradeError, ModelError
-from napari_confgrade.files import atomic, write_atomically
+from napari_confgrade.files import atomic, is_writable, write_atomically
 from napari_confgrade.models.card import write_card
 from napari_confgrade.models.cohort_file import load_cohort, save_cohort
 from napari_confgrade.models.description import MODEL_FORMAT, ModelInfo
-from napari_confgrade.records import changed
+from napari_confgrade.models.migration import migrate
+from napari_confgrade.records import changed, digest
+from napari_confgrade.standing import RECORD_FILE, Standing, StandingRecord, entries
+from napari_confgrade.tables.table import patient_key
 
 BUILT_IN = Path(__file__).parents[1] / "builtin"
+DEMO = "demo"
+HOLDOUT = "holdout"
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 VALIDATION = "validation.safetensors"
@@ -32,6 +41,8 @@ _GROUPS = "head", "correction", "familiarity", "training"
 
 @dataclass(frozen=True)
 class ModelFolder:
+    """The policy in its `info` is as its standing had it when it was opened."""
+
     path: Path
     info: ModelInfo
 
@@ -45,39 +56,116 @@ class ModelFolder:
         return self.path.name if self.built_in else str(self.path)
 
     @property
+    def private(self) -> Path:
+        """The folder for its standing, and for all that names a slide, patient or reader."""
+        beside, place = (
+            private_beside(self.path),
+            "" if self.built_in else digest(str(self.path))[:8],
+        )
+        name = "-".join(filter(None, [self.path.name, self.info.id, place]))
+        own = platformdirs.user_data_path("confgrade") / "models" / f"{name}.private"
+        if self.built_in or own.is_dir():
+            return own
+        return beside if beside.is_dir() or is_writable(self.path.parent) else own
+
+    @property
+    def record(self) -> StandingRecord:
+        return StandingRecord(self.private / RECORD_FILE)
+
+    @property
     def predictions_path(self) -> Path:
-        """The table that names the validation slides. It lies beside the model, not in it."""
-        return self.path.with_name(f"{self.path.name}.predictions.csv")
+        """The table that names the validation slides."""
+        return self.private / "predictions.csv"
 
     @property
     def report_path(self) -> Path:
         """The report with the slides' names and pictures, which the one in the model lacks."""
-        return self.path.with_name(f"{self.path.name}.report.html")
+        return self.private / "report.html"
 
     @property
     def second_look_path(self) -> Path:
         """The worklist of the training slides whose label the model contradicts."""
-        return self.path.with_name(f"{self.path.name}.second-look.csv")
+        return self.private / "second-look.csv"
 
     @property
     def examples_path(self) -> Path:
         """Where its labelled tiles are on this machine."""
-        return self.path.with_name(f"{self.path.name}.examples.npz")
+        return self.private / "examples.npz"
 
-    @property
-    def patients_path(self) -> Path:
-        """The list of the patients behind the models that it came from. It lies beside it too."""
-        return self.path.with_name(f"{self.path.name}.earlier-patients.json")
+    def now(self) -> "ModelFolder":
+        """With today's thresholds and standing. If it is gone or replaced, it has no standing."""
+        with suppress(ModelError):
+            if (fresh := open_model(self.path)).info.id == self.info.id:
+                return fresh
+        return self._under(Standing())
 
-    def copy_names(self, other: "ModelFolder") -> None:
-        """Give a copy of the model the lists that lie beside this one."""
-        for own, theirs in (
-            (self.predictions_path, other.predictions_path),
-            (self.patients_path, other.patients_path),
-            (self.examples_path, other.examples_path),
-        ):
-            if own.is_file():
-                write_atomically(theirs, own.read_bytes())
+    def extend(self, make: Callable[[Standing], Iterable[entries.Entry]]) -> "ModelFolder":
+        """Add to its record, which first gets whom the model itself knows to have learned from."""
+
+        def all_of_them(standing: Standing) -> Iterator[entries.Entry]:
+            if standing.model_id != self.info.id:
+                yield self._made()
+            if unknown := self.known_slides() - standing.learned:
+                yield entries.Learned(slides=tuple(sorted(unknown)))
+            yield from make(standing)
+
+        self.record.extend(all_of_them)
+        return self.now()
+
+    def note_learned(self, slides: Sequence[tuple[int, str]]) -> "ModelFolder":
+        """From each slide's code and patient."""
+        codes = tuple(sorted({code for code, _ in slides if code}))
+        keys = tuple(sorted({patient_key(patient) for _, patient in slides if patient}))
+        return self.extend(lambda _: [entries.Learned(slides=codes, patients=keys)])
+
+    def trusted_by(self, user: str) -> "ModelFolder":
+        """Let it accept with no certificate, unless it is under an alarm."""
+
+        def trusted(standing: Standing) -> Iterator[entries.Entry]:
+            yield entries.Trusted(by=user or "the user")
+            if not standing.alarm:
+                yield standing.next_attempt(None)
+            elif not standing.count_of(self.info.id, self.info.policy):
+                yield standing.next_attempt(self.info.policy)
+
+        return self.extend(trusted)
+
+    def certified_by(self, basis: Basis, scored: Scored) -> "ModelFolder":
+        """Enter a certificate that a whole cohort has earned, to be watched like any other."""
+        summary = summarise(scored)
+        wrong = (summary.under_graded if basis.errors == "under" else summary.errors).count
+
+        def certified(standing: Standing) -> Iterator[entries.Entry]:
+            yield standing.next_attempt(
+                self.info.policy, max_error=basis.level, errors=basis.errors
+            )
+            yield entries.Certificate(basis=basis, wrong=wrong, unfamiliar=scored.unfamiliar.mean())
+
+        return self.extend(certified)
+
+    def learned_from(
+        self, slides: Sequence[tuple[int, str]], *, or_met: bool = False
+    ) -> list[bool]:
+        """For each slide's code and patient: whether that patient had a part in the model.
+
+        With `or_met`, also whether they had one in an audit of it.
+        """
+        standing = self.record.standing()
+        known = self.known_slides() | (standing.met if or_met else set())
+        old = {
+            p for code, p in slides if code in known or standing.has_learned(code, patient_key(p))
+        }
+        return [patient in old for _, patient in slides]
+
+    def _made(self) -> entries.Made:
+        """The demo came with slides of its own, and finds all others unfamiliar."""
+        is_demo = self.built_in and self.path.name.partition("-v")[0] == DEMO
+        return entries.Made(model_id=self.info.id, how="trained" if is_demo else "received")
+
+    def _under(self, standing: Standing) -> "ModelFolder":
+        standing = standing if standing.model_id else Standing.of([self._made()])
+        policy = standing.policy_for(self.info.id, self.info.policy.anywhere())
+        return ModelFolder(self.path, self.info.model_copy(update={"policy": policy}))
 
     def arrays(self, group: str) -> dict[str, np.ndarray]:
         """The stored arrays named `group`.something. Raises ModelError if any byte changed."""
@@ -163,7 +251,17 @@ def open_model(name: str | Path) -> ModelFolder:
             f"{cause}: give the folder of a trained model, "
             f"or a built-in model ({', '.join(built_in_models())})."
         )
-    return ModelFolder(path.resolve(), _read_description(path))
+    model = ModelFolder(path.resolve(), _read_description(path))
+    if model.info.format < MODEL_FORMAT:
+        migrate(model.path, model.private, model.info, (path / DESCRIPTION).read_bytes())
+        if is_writable(model.path):
+            describe_model(model.path, model.info)
+        model = ModelFolder(model.path, changed(model.info, format=MODEL_FORMAT))
+    return model._under(model.record.standing())
+
+
+def private_beside(model: Path) -> Path:
+    return model.with_name(f"{model.name}.private")
 
 
 def check_vacant(path: Path) -> None:
@@ -204,6 +302,7 @@ def copy_model(
     *,
     caveats: Sequence[str] = (),
     weights: bytes | None = None,
+    how: entries.How = "copied",
     **changes: object,
 ) -> ModelFolder:
     """The model in a new folder, under a policy that was fitted to `validation`, or its own."""
@@ -215,12 +314,41 @@ def copy_model(
     info = changed(model.info, name=path.resolve().name, about=about.strip(), policy=policy)
     copies = {f"{ENCODER}/{file.name}": file for file in (model.path / ENCODER).glob("*")}
     info = changed(info, weights_sha256=hashlib.sha256(weights).hexdigest(), **changes)
-    return write_model(path, info, weights, validation, copies=copies, texts={})
+    copy = write_model(path, info, weights, validation, copies=copies, texts={})
+    return pass_on(model, copy, how, certifying=policy.thresholds.basis.certified)
+
+
+def pass_on(
+    model: ModelFolder, copy: ModelFolder, how: entries.How = "copied", *, certifying: bool = False
+) -> ModelFolder:
+    """Give a model that was just made from another all that is private to that one."""
+    model.record.copy_to(copy.record)
+    for source in model.predictions_path, model.examples_path:
+        if source.is_file():
+            write_atomically(copy.private / source.name, source.read_bytes())
+    parent = model.address if how == "adapted" and not model.info.blank else ""
+
+    def inherited(standing: Standing) -> Iterator[entries.Entry]:
+        if model.record.standing().model_id != model.info.id:
+            yield model._made()
+        counting = (how == "adapted" or standing.tally) and not certifying
+        yield entries.Learned(slides=tuple(sorted(model.known_slides())))
+        yield entries.Made(model_id=copy.info.id, how=how, parent=parent)
+        if how == "adapted" or not standing.count_of(copy.info.id, copy.info.policy):
+            yield standing.next_attempt(copy.info.policy if counting else None)
+        if copy.info.id == model.info.id:
+            yield entries.Copy(path=model.record.path)
+
+    copy.record.extend(inherited)
+    if copy.info.id == model.info.id:
+        with suppress(ConfgradeError):  # a read-only record has no alarm to pass on
+            model.extend(lambda _: [entries.Copy(path=copy.record.path)])
+    return copy.now()
 
 
 def describe_model(path: Path, info: ModelInfo) -> None:
-    """Write a model's description and card, as when its thresholds change."""
-    info = info.model_copy(update={"format": MODEL_FORMAT})
+    """Write a model's description and card. They never tell of a standing, which is a lab's."""
+    info = info.model_copy(update={"format": MODEL_FORMAT, "policy": info.policy.anywhere()})
     write_atomically(path / DESCRIPTION, info.model_dump_json(indent=2) + "\n")
     write_card(path / CARD, info)
 

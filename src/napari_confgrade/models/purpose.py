@@ -29,3 +29,13 @@ def describe_record(model: ModelFolder) -> str:
         where = f"{info.training.get('source') or 'its training cohort'}, in cross-validation"
     slides = counted(len(cohort), "slide")
     return f"Right on {right:.0%} of {slides} from {where}. It may do worse elsewhere."
+
+
+def describe_trust(model: ModelFolder) -> str:
+    """What it means that a user has set this model's thresholds."""
+    if model.info.policy.thresholds.basis.probation:
+        return "The model is under an alarm, so it accepts nothing until it is certified again."
+    return (
+        "The model now accepts the slides that pass these thresholds, on your word. "
+        "No certificate bounds how many of them are wrong."
+    )

@@ -70,3 +70,13 @@ class Database:
             raise ConfgradeError(
                 f"{self.path} is damaged ({error}): restore it from a backup, or move it away."
             ) from error
+
+
+def append_only(*tables: str) -> str:
+    """The triggers that refuse any change to these tables' rows."""
+    return "".join(
+        f"CREATE TRIGGER IF NOT EXISTS no_{change}_{table} BEFORE {change} ON {table} "
+        "BEGIN SELECT RAISE(ABORT, 'this table is append-only'); END;\n"
+        for table in tables
+        for change in ("update", "delete")
+    )

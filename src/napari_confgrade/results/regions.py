@@ -55,8 +55,8 @@ class Region:
         if self.kind != "lesion" or (cells := own.tissue_cells()) is own:
             return _united(own)
         # Lumens and clefts are closed, and the cells' steps smoothed away.
-        grown = _united(cells).buffer(1.5 * cells.size, 2)
-        return grown.buffer(-1.5 * cells.size, 2).simplify(0.7 * cells.size)
+        grown = _united(cells).buffer(1.25 * cells.size, join_style="mitre")
+        return grown.buffer(-1.25 * cells.size, join_style="mitre").simplify(0.8 * cells.size)
 
 
 def kept_tiles(tiles: Tiles | None, count: int, shapes: Iterable[Shape]) -> np.ndarray:

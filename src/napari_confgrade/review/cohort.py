@@ -17,7 +17,6 @@ from napari_confgrade.cohorts.predictions import PredictionTable, read_predictio
 from napari_confgrade.cohorts.truth import is_ours
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.graded import fingerprint_code
 from napari_confgrade.evaluation.runs import (
     DESCRIPTION,
     PREDICTIONS,
@@ -33,6 +32,7 @@ from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.review.worklist import RESULTS_FOLDER, last_model
+from napari_confgrade.slides.fingerprint import fingerprint_code
 from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.table import Table, number
 
@@ -52,7 +52,7 @@ def open_cohort(
     for store in _stores(path, table, results):
         if run := _run_of_results(path, table, store, model, table_options):
             return run, None
-    beside = path.with_name(path.name.removesuffix(f".{PREDICTIONS}"))
+    beside = Path(str(path.absolute().parent).removesuffix(".private"))
     owner = open_model(beside) if is_model(beside) else model
     if owner and (run := _run_of_validation(path, table, owner, table_options)):
         return run, None

@@ -191,10 +191,9 @@ class DecisionLog:
             latest[event.slide].setdefault(event.reviewer.casefold(), _standing({"verdict": event}))
         return {slide: [*each.values()][::-1] for slide, each in reversed(latest.items())}
 
-    def sightings(self) -> dict[str, datetime]:
-        """When a grade was first shown to anyone, by the keys of `Subject.keys`."""
-        rows = self._database.rows("SELECT key, min(time) FROM sightings GROUP BY key", since=2)
-        return {key: datetime.fromisoformat(time) for key, time in rows}
+    def sightings(self) -> list[tuple[str, str]]:
+        """Who was shown a grade: each key of `Subject.keys`, with the reviewer."""
+        return self._database.rows("SELECT key, reviewer FROM sightings", since=2)
 
     def blind_answers(self) -> dict[str, Standing]:
         """Each slide's first blind verdict, whatever was changed or withdrawn after the reveal."""
@@ -276,7 +275,7 @@ def _settle(subject: Subject, verdict: Verdict, grade: str | None) -> tuple[Verd
     if verdict not in get_args(Verdict):
         raise ConfgradeError(f"{verdict} is no verdict: give one of {listed(get_args(Verdict))}.")
     if verdict == "agree":
-        if result is None or grade not in (None, result.grade):
+        if result is None or result.unfamiliar or grade not in (None, result.grade):
             raise ConfgradeError(
                 f"The model gave {subject.slide} no such grade to agree with: choose a grade."
             )
@@ -287,12 +286,12 @@ def _settle(subject: Subject, verdict: Verdict, grade: str | None) -> tuple[Verd
         return verdict, None
     if not grade:
         raise ConfgradeError("To overrule takes a grade: choose one.")
-    if result is None:
-        return "graded", grade
-    if grade not in result.scale.grades:
+    if result and grade not in result.scale.grades:
         raise ConfgradeError(
             f"{quoted(grade)} is not on the scale: choose one of {listed(result.scale.grades)}."
         )
+    if result is None or result.unfamiliar:  # a guess is nothing to agree with, or to overrule
+        return "graded", grade
     return "agree" if grade == result.grade else "overrule", grade
 
 

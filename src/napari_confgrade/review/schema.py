@@ -1,17 +1,8 @@
 """The decision log's tables as format 1 had them, and the migration to each later format."""
 
+from napari_confgrade.results.database import append_only
+
 DECISIONS_FORMAT = 3
-
-
-def _append_only(*tables: str) -> str:
-    return "".join(
-        f"CREATE TRIGGER IF NOT EXISTS no_{change}_{table} BEFORE {change} ON {table} "
-        "BEGIN SELECT RAISE(ABORT, 'the decision log is append-only'); END;\n"
-        for table in tables
-        for change in ("update", "delete")
-    )
-
-
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS events (
     id INTEGER PRIMARY KEY,
@@ -37,7 +28,7 @@ CREATE TABLE IF NOT EXISTS events (
 CREATE INDEX IF NOT EXISTS events_by_slide ON events (slide);
 CREATE TABLE IF NOT EXISTS policies (id TEXT PRIMARY KEY, policy TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS patients (id INTEGER PRIMARY KEY, mapping TEXT NOT NULL);
-""" + _append_only("events", "policies", "patients")
+""" + append_only("events", "policies", "patients")
 _ADD_SIGHTINGS = """
 CREATE TABLE IF NOT EXISTS sightings (
     key TEXT NOT NULL,
@@ -45,7 +36,7 @@ CREATE TABLE IF NOT EXISTS sightings (
     time TEXT NOT NULL,
     PRIMARY KEY (key, reviewer)
 );
-""" + _append_only("sightings")
+""" + append_only("sightings")
 _ADD_FINDINGS = """
 CREATE TABLE IF NOT EXISTS facts (id INTEGER PRIMARY KEY, facts TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS findings (
@@ -61,5 +52,5 @@ CREATE TABLE IF NOT EXISTS findings (
     time TEXT NOT NULL,
     removed INTEGER NOT NULL
 );
-""" + _append_only("facts", "findings")
+""" + append_only("facts", "findings")
 MIGRATIONS = _ADD_SIGHTINGS, _ADD_FINDINGS

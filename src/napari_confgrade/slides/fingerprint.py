@@ -65,3 +65,8 @@ def _remote(url: str) -> list[bytes]:
     # A web server lists no files, so a remote slide is known by a sample of its pixels.
     reader = ZarrReader(url)
     return [repr((reader.levels, reader.mpp)).encode(), reader.sample().tobytes()]
+
+
+def fingerprint_code(fingerprint: str) -> int:
+    """Enough of a fingerprint to know a training slide again, and nothing that names it."""
+    return int(fingerprint[:15], 16)

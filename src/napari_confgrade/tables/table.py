@@ -198,3 +198,9 @@ class Table:
                 option=setting(option),
             )
         return columns[0]
+
+
+def patient_key(patient: str) -> str:
+    """What the spellings of one id share. Spreadsheets turn 007 into 7, and pandas 7 into 7.0."""
+    whole = re.fullmatch(r"([0-9]+)([.,]00?)?", key := fold(patient))
+    return (whole[1].lstrip("0") or "0") if whole else key

@@ -22,7 +22,7 @@ from napari_confgrade.encoders.hub import encoder_files
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.encoders.views import VIEWS_VERSION
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.evaluation.graded import failure_note, fingerprint_code, grade_labelled
+from napari_confgrade.evaluation.graded import failure_note, grade_labelled
 from napari_confgrade.evaluation.job import (
     Evaluation,
     evaluate_into,
@@ -39,17 +39,20 @@ from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import (
     ENCODER,
+    HOLDOUT,
     ModelFolder,
     check_vacant,
     pack_weights,
+    private_beside,
     write_model,
 )
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import changed, digest
-from napari_confgrade.slides.fingerprint import fingerprint
+from napari_confgrade.slides.fingerprint import fingerprint, fingerprint_code
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tiling import TILES_VERSION, Tiling, check_gradable
+from napari_confgrade.standing import entries
 from napari_confgrade.training.absent import absence_note, absent_grades
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.gathering import Gatherer
@@ -92,7 +95,7 @@ def train(
             name=recipe.name,
         )
     if recipe.holdout:
-        check_writable(_holdout_folder(out))
+        check_writable(private_beside(out) / HOLDOUT)
     whole = Labelled.read(files, plan.scale)
     plan = replace(plan, scale=whole.scale)
     labelled, held_out = set_aside(whole, plan)
@@ -194,7 +197,10 @@ def train(
         has_tiles = encoder and not info.whole_image
         examples = (yield from _examples(store, usable, ensemble)) if has_tiles else ExampleTiles()
         model = write_model(out, info, weights, run.cohort, copies=copies, texts=texts)
+        model.record.append(entries.Made(model_id=info.id, how="trained"))
+        model = model.note_learned([(0, patient) for patient in usable.patients])
         write_predictions(model.predictions_path, run)
+        model.examples_path.unlink(missing_ok=True)  # of a model that was here before
         examples.write(model.examples_path)
         write_second_look(model.second_look_path, run)
         write_atomically(model.report_path, validation.report)
@@ -203,15 +209,15 @@ def train(
     if held_out.items:
         loaded = Grader(model, device=plan.device, exact=plan.exact)
         tested = yield from grade_labelled(loaded, held_out)
-        holdout = yield from evaluate_into(_holdout_folder(out), tested.run)
+        holdout = yield from evaluate_into(private_beside(out) / HOLDOUT, tested.run)
         failed += tested.failed
     return Trained(model, validation, holdout, failed)
 
 
 @contextmanager
 def _workspace(out: Path) -> Iterator[tuple[Path, BagStore]]:
-    """A folder beside the model, which stays only if it holds work to resume."""
-    folder = out.with_name(f"{out.name}.partial")
+    """A private folder, which stays only if it holds work to resume."""
+    folder = private_beside(out) / "partial"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as scratch:
@@ -225,6 +231,8 @@ def _workspace(out: Path) -> Iterator[tuple[Path, BagStore]]:
     finally:
         with suppress(OSError):
             folder.rmdir()
+        with suppress(OSError):
+            folder.parent.rmdir()
 
 
 def _sound_slides(labelled: Labelled, plan: Plan) -> Job[Labelled]:
@@ -305,10 +313,6 @@ def _training_facts(
     if absent := absent_grades(plan.scale, labelled.truth):
         facts["cannot_give"] = ", ".join(absent)
     return facts
-
-
-def _holdout_folder(out: Path) -> Path:
-    return out.with_name(f"{out.name}.holdout")
 
 
 def _weights(ensemble: Ensemble, fingerprints: list[str]) -> bytes:

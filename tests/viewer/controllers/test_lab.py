@@ -1,12 +1,11 @@
 import pytest
 
-from napari_confgrade.adaptation.audit import is_spot_check
 from napari_confgrade.api.adapting import AdaptSettings
 from napari_confgrade.api.auditing import AuditSettings
 from napari_confgrade.confidence.scale import PRESETS
+from napari_confgrade.standing import is_spot_check
 from napari_confgrade.viewer.controllers.lab.steps import step_of
 from tests.viewer.controllers.conftest import Window
-from tests.viewer.driving import next_second
 
 pytestmark = pytest.mark.slow
 GRADES = PRESETS["dysplasia"].grades
@@ -35,7 +34,7 @@ def read_drawn(window, *, wrong=False):
 
 
 @pytest.fixture
-def adapted(lab_slides, no_uncertainty_limit):
+def adapted(lab_slides):
     window = Window()
     do(window, window.lab.refresh)
     do(window, window.lab.open, lab_slides / "first")
@@ -61,11 +60,10 @@ def test_whatever_may_be_drawn_stays_hidden_from_one_who_is_not_reading_blind(ad
     assert passing.isdisjoint(worklist.rows)
     for _ in range(10):
         step = read_drawn(adapted)
-    assert step.actions[0] == "certify" and not adapted.session.blind
-    do(adapted, adapted.lab.certify)
+    assert step.name == "Watch" and not adapted.session.blind
     model = adapted.session.model
     unread = [item for item in passing if not item.decided]
-    assert hidden() == {item for item in unread if is_spot_check(item.fingerprint, model)}
+    assert hidden() == {item for item in unread if is_spot_check(item.fingerprint, model.info.id)}
 
 
 def test_errors_say_early_that_the_target_is_out_of_reach(adapted):
@@ -77,12 +75,11 @@ def test_errors_say_early_that_the_target_is_out_of_reach(adapted):
 
 def test_the_count_spans_folders_and_days_and_never_drops_one(adapted, lab_slides):
     read_drawn(adapted, wrong=True)
-    next_second()
     later = Window(model=adapted.session.model).read(lab_slides / "later")
-    assert later.session.blind and later.lab.status.audit.certificate == (1, 1)
+    assert later.session.blind and later.lab.status.audit.tally.score == (1, 1)
     (lab_slides / "first" / "confgrade-results" / "results.sqlite").unlink()
-    step = do(later, later.lab.refresh)
-    assert later.lab.status.audit is None and "first" in step.text and "target" in step.actions
+    do(later, later.lab.refresh)
+    assert later.lab.status.audit.tally.score == (1, 1)
     step = do(later, later.lab.count_afresh, AuditSettings(folders=""))
     assert step.bar == (0, 10)
 

@@ -38,18 +38,18 @@ def test_slides_are_found_by_name_once_they_have_moved(tmp_path):
 
 def test_saving_loses_nothing(own_model, tmp_path):
     model = open_model(own_model)
-    policy = model.info.policy.with_thresholds(Thresholds(confidence=0.7))
+    tuning = Tuning.of(open_run(own_model), model).under(Thresholds(confidence=0.7))
     own_model.chmod(0o555)
     assert why_copied(model) == "is read-only"
     own_model.chmod(0o755)
     assert why_copied(model) == ""
     with pytest.raises(ConfgradeError, match="already exists"):
-        save_thresholds(model, policy, tmp_path)
-    copy = save_thresholds(model, policy, tmp_path / "copy")
+        save_thresholds(model, tuning, "ana", tmp_path)
+    copy = save_thresholds(model, tuning, "ana", tmp_path / "copy")
     assert open_run(copy.path).slides == open_run(own_model).slides != ()
-    save_thresholds(model, policy)
+    save_thresholds(model, tuning, "ana")
     with pytest.raises(ConfgradeError, match="has changed"):
-        save_thresholds(model, model.info.policy)
+        save_thresholds(model, tuning, "ana")
 
 
 def test_tuning_imports_no_torch(model):
@@ -58,6 +58,6 @@ import sys
 import napari_confgrade.viewer.docks.thresholds.dock as thresholds
 from napari_confgrade.confidence.thresholds import Keep
 from napari_confgrade.evaluation.runs import open_run
-thresholds.Tuning.of(open_run({str(model)!r}), None).fitted(Keep(0.5))
+thresholds.Tuning.of(open_run({str(model)!r}), None).fitted(Keep(0.5), None)
 print("torch" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

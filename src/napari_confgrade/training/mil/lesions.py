@@ -1,6 +1,6 @@
 """Fitting one member of the lesion head, which learns from single tiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,17 +10,18 @@ from torch import Tensor
 from napari_confgrade.models.heads.lesion import LesionHead
 from napari_confgrade.models.losses import LOSSES, LOSSES_AT_MOST
 from napari_confgrade.progress import Job, Progress
-from napari_confgrade.results.support import leads_or_worse
+from napari_confgrade.results.support import SUPPORT, leads_or_worse
 from napari_confgrade.training.bag_store import UNKNOWN
-from napari_confgrade.training.mil.member import Fitter
+from napari_confgrade.training.mil.member import WIDE, Fitter
 
-_TILES_EACH = 8  # from each part in a step
-_FEWEST_STEPS = 6  # in an epoch, or a small cohort would hardly be learned
+_TILES_EACH, _MOST_EACH = 8, 64  # from each part in a step; more while there are many witnesses
+_FEWEST_STEPS = 8  # in an epoch, or a small cohort would hardly be learned
 _WARM_UP_STEPS = 10
 # A part weighs as its tiles to this power: a whole slide shows more than a field, but one patient.
 _BY_SIZE = 0.6
 _BALANCE = 0.25  # of the way to equal grades; more finds lesions in most benign slides
 _WITNESSES_PER_ROOT = 1.5
+_NARROWING = 0.3  # of the steps, in which the witnesses go from all tiles to so many
 _NOISE_EACH = (
     128  # rows for each part in a step. They are drawn once: that takes longer than a step
 )
@@ -35,6 +36,7 @@ class _Part:
     tiles: np.ndarray
     views: int
     sure: bool
+    searched: bool = False  # for its most suspicious tiles
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,20 @@ class LesionFitter(Fitter):
         head = LesionHead(len(self.mean), len(self.scale), dropout=recipe.dropout).to(device)
         optimiser = self._optimiser(head.randomise(noise))
         parts = [part for slide in train for part in self._parts(slide, self.truth[train].min())]
+        parts = _evenly_searched(parts)
         weights = self._weights(parts)
         jitter = self._jitter(
             torch.empty(_NOISE_EACH * recipe.batch, len(self.mean), device=device), noise
         )
+        # Fewer features add up to less, so each must move further.
+        rate = recipe.learning_rate * max(WIDE / len(self.mean), 1) ** 0.5
         each = max(2 * len(train) // recipe.batch, _FEWEST_STEPS)
         for step in range(steps := each * recipe.epochs):
             share = min((step + 1) / _WARM_UP_STEPS, 1 - step / steps)
-            optimiser.param_groups[0]["lr"] = share * recipe.learning_rate
+            optimiser.param_groups[0]["lr"] = share * rate
+            early = max(1 - (step + 1) / (_NARROWING * steps), 0)
             chosen = rng.choice(len(parts), recipe.batch, p=weights)
-            drawn = [self._draw(head, parts[number], rng) for number in chosen]
+            drawn = [self._draw(head, parts[number], early, rng) for number in chosen]
             vectors, grades, exact = map(np.concatenate, zip(*drawn, strict=True))
             start = rng.integers(len(jitter) - len(vectors))
             rows = self._standardised(vectors).add_(jitter[start : start + len(vectors)])
@@ -93,26 +99,38 @@ class LesionFitter(Fitter):
         return weights / weights.sum()
 
     def _draw(
-        self, head: LesionHead, part: _Part, rng: np.random.Generator
+        self, head: LesionHead, part: _Part, early: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Vectors, their grade, and whether each has exactly that grade or only no worse."""
-        if part.sure:
+        if part.sure and not part.searched:
             vectors = self.store.rows(part.slide, rng.choice(part.tiles, _TILES_EACH))
             return vectors, np.full(_TILES_EACH, part.grade), np.ones(_TILES_EACH, bool)
         of_view = part.tiles[part.tiles[:, 0] == rng.choice(part.tiles[:, 0])]
-        vectors = self.store.rows(
-            part.slide, rng.permutation(of_view)[: self.recipe.max_tiles or None]
-        )
+        chosen = rng.permutation(of_view)[: self.recipe.max_tiles or None]
+        vectors = self.store.rows(part.slide, chosen)
         with torch.no_grad():
-            risks = head(self._standardised(vectors))[0].cpu().numpy()
-        suspicion = leads_or_worse(risks)[:, part.grade - 1]
-        witnesses = np.argsort(-suspicion)[: int(_WITNESSES_PER_ROOT * len(vectors) ** 0.5)]
-        chances = expit(suspicion[witnesses].astype(float)) + 1e-6
-        exact = rng.choice(witnesses, _TILES_EACH, p=chances / chances.sum())
-        rows = np.append(exact, rng.integers(len(vectors), size=_TILES_EACH // 2))
-        return vectors[rows], np.full(len(rows), part.grade), np.arange(len(rows)) < len(exact)
+            suspicion = leads_or_worse(head(self._standardised(vectors))[0].cpu().numpy())
+        own = suspicion[:, max(part.grade - 1, 0)]
+        # At first any tile may be the lesion: an untrained head's suspicions would only harden.
+        fewest = min(_WITNESSES_PER_ROOT * len(vectors) ** 0.5, SUPPORT)
+        witnesses = np.argsort(-own)[: int(np.interp(early, [0, 1], [fewest, len(vectors)]))]
+        chances = expit(own[witnesses].astype(float)).clip(1 if part.sure else 1e-6)
+        count = int(np.clip(len(witnesses), _TILES_EACH, _MOST_EACH))
+        rows = rng.choice(witnesses, count, p=chances / chances.sum())
+        rows = np.append(rows, rng.integers(len(vectors), size=_TILES_EACH // 2))
+        exact = part.sure | (np.arange(len(rows)) < count)
+        return vectors[rows], np.full(len(rows), part.grade), exact
 
     def _loss(self, risks: Tensor, grades: Tensor, exact: Tensor) -> Tensor:
         given = risks, grades, self._tensor(self.scale.costs)
         name = self.recipe.loss
         return torch.where(exact, LOSSES[name](*given), LOSSES_AT_MOST[name](*given)).mean()
+
+
+def _evenly_searched(parts: list[_Part]) -> list[_Part]:
+    """Where most lesions must be searched for, so are the benign slides, or their odd tiles would
+    only ever be met as some other slide's lesion."""
+    mildest = min(part.grade for part in parts)
+    if 2 * sum(not part.sure for part in parts) <= sum(part.grade > mildest for part in parts):
+        return parts
+    return [replace(part, searched=part.grade == mildest) for part in parts]

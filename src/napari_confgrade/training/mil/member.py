@@ -20,7 +20,7 @@ from napari_confgrade.training.recipes import Recipe
 _STOPPING_BATCH = 8
 _FEWEST_STEPS = 4  # in an epoch, or a small cohort would hardly be learned
 _WARM_UP_STEPS = 5
-_WIDE = 768  # narrower vectors repeat themselves less, and so bear less jitter
+WIDE = 768  # narrower vectors repeat themselves less, and so bear less jitter
 _MAX_COPIES = 20  # of a milder slide in a mixed bag
 
 
@@ -123,7 +123,7 @@ class Fitter:
         return LOSSES[self.recipe.loss](risks, tensor(truth), tensor(self.scale.costs))
 
     def _jitter(self, into: Tensor, noise: torch.Generator) -> Tensor:
-        spread = self.recipe.jitter * min(len(self.mean) / _WIDE, 1)
+        spread = self.recipe.jitter * min(len(self.mean) / WIDE, 1)
         return into.normal_(std=spread, generator=noise)
 
     def _standardised(self, vectors: np.ndarray) -> Tensor:

@@ -24,10 +24,13 @@ def evaluate(model: ModelFolder, cohort: dict[str, Any]) -> Job[tuple[Path, list
     return out, list(map(tuning.sighting_key, range(len(tuning.run.cohort))))
 
 
-def calibrate(model: ModelFolder, cohort: dict[str, Any], target: Target) -> Job[ModelFolder]:
+def calibrate(
+    model: ModelFolder, cohort: dict[str, Any], target: Target, stated_by: str
+) -> Job[ModelFolder]:
     yield Progress("Loading the model")
     stem = f"{model.info.name.partition('-calibrated-')[0]}-calibrated"
     out, aim = _vacant(cohort["labels"], "models", stem), _aim(target, model.info.scale.grades)
+    aim |= {"blind": bool(stated_by), "reviewer": stated_by or None}
     settings = CalibrateSettings(model=model.address, out=out, **cohort, **aim)
     return (yield from calibrate_job(settings)).value.folder
 

@@ -45,7 +45,11 @@ class DecisionController:
         return not (opening or self._responding.isActive() or self._glance.isActive())
 
     def agree(self) -> None:
-        if self._session.shown:
+        if self._session.shown and self._session.shown.unfamiliar:
+            self._say(
+                "The model cannot judge this slide: there is nothing to agree with. Give a grade."
+            )
+        elif self._session.shown:
             self.decide("agree", self._session.shown.grade)
         elif self._session.source:
             self._say("There is no grade on screen to agree with: give your own.")

@@ -146,7 +146,8 @@ class Graders:
 
     def _is_loaded(self, folder: ModelFolder) -> bool:
         model = self._model
-        return bool(model and (model.folder, model.runtime.asked_for) == (folder, self.device))
+        wanted = folder.path, folder.info.id, self.device
+        return bool(model and (model.folder.path, model.info.id, model.runtime.asked_for) == wanted)
 
 
 def _with_file(source: Source) -> Source:

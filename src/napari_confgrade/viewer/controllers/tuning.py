@@ -10,12 +10,12 @@ import numpy as np
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.confidence.flags import passes
 from napari_confgrade.confidence.measures import MEASURES
-from napari_confgrade.confidence.policy import Basis, Policy, Thresholds
+from napari_confgrade.confidence.policy import Policy, Thresholds
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.confidence.summary import Summary, summarise
 from napari_confgrade.confidence.thresholds import Certified, Target, fit_thresholds
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.runs import Run, run_of_model, write_predictions
+from napari_confgrade.evaluation.runs import Run
 from napari_confgrade.files import is_writable
 from napari_confgrade.models.folder import (
     ModelFolder,
@@ -25,6 +25,7 @@ from napari_confgrade.models.folder import (
     open_model,
 )
 from napari_confgrade.progress import Job
+from napari_confgrade.records import changed
 from napari_confgrade.review.cohort import open_cohort
 from napari_confgrade.review.decisions import name_key
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
@@ -64,7 +65,8 @@ class Tuning:
 
     @cached_property
     def summary(self) -> Summary:
-        return summarise(self.scored.under(self.thresholds))
+        """What they would accept, whether the model is on probation or not."""
+        return summarise(self.scored.under(self.policy.anywhere().thresholds))
 
     def suits(self, model: ModelFolder | None) -> bool:
         """Whether thresholds that are found here mean the same for this model."""
@@ -82,7 +84,7 @@ class Tuning:
         moved = self.thresholds.moved(**changes)
         if moved is self.thresholds:
             return moved
-        return moved.model_copy(update={"basis": Basis(patients=self.run.cohort.patient_count)})
+        return changed(moved, basis=changed(moved.basis, patients=self.run.cohort.patient_count))
 
     def measured_by(self, name: str) -> Thresholds:
         """Another measure of uncertainty, with a limit that as many slides pass."""
@@ -93,11 +95,18 @@ class Tuning:
         surest_first = turn(np.sort(turn(self.scored.measures[name]))[::-1])
         return self.moved(measure=name, uncertainty=float(surest_first[max(passing - 1, 0)]))
 
-    def fitted(self, target: Target) -> Thresholds:
+    def fitted(self, target: Target, model: ModelFolder | None, stated_by: str = "") -> Thresholds:
         """Raises ConfgradeError, with what it would take, if the target is out of reach."""
-        if isinstance(target, Certified) and self.run.info.uncertifiable:
+        if not isinstance(target, Certified):
+            return fit_thresholds(self.run.cohort, self.policy, target)
+        if self.run.info.uncertifiable:
             raise ConfgradeError(self.run.info.uncertifiable)
-        return fit_thresholds(self.run.cohort, self.policy, target)
+        if model and self.suits(model) and any(model.learned_from(self.run.owners, or_met=True)):
+            raise ConfgradeError("The model has met some of these patients: certify it on others.")
+        thresholds = fit_thresholds(self.run.cohort, self.policy, target)
+        if not stated_by:
+            raise ConfgradeError("Only labels that were read blind certify: if so, tick the box.")
+        return changed(thresholds, basis=changed(thresholds.basis, stated_by=stated_by))
 
     def describe_slide(self, index: int) -> str:
         grades, slides = self.run.info.scale.grades, self.run.slides
@@ -154,17 +163,28 @@ def why_copied(model: ModelFolder) -> str:
     return "" if is_writable(model.path) else "is read-only"
 
 
-def save_thresholds(model: ModelFolder, policy: Policy, copy: Path | None = None) -> ModelFolder:
-    """Write the policy into the model, or into a new folder `copy`. Raises ConfgradeError."""
+def save_thresholds(
+    model: ModelFolder, tuning: Tuning, user: str, copy: Path | None = None
+) -> ModelFolder:
+    """Write the thresholds into the model, or into a new folder `copy`. Raises ConfgradeError.
+
+    Those set by hand end probation. An estimate earns nothing.
+    """
     if open_model(model.path) != model:
         raise ConfgradeError(f"{model.path} has changed since it was opened: choose it again.")
+    policy, basis = tuning.policy, tuning.thresholds.basis
     if copy is None:
-        describe_model(model.path, model.info.model_copy(update={"policy": policy}))
-        return open_model(model.path)
-    run = run_of_model(model)
-    saved = copy_model(model, copy, policy, run.cohort)
-    if run.slides:
-        write_predictions(saved.predictions_path, _under(run, policy))
+        model.note_learned(tuning.run.owners)
+        describe_model(model.path, changed(model.info, policy=policy))
+        saved = model.now()
+    else:
+        saved = copy_model(model, copy, policy).note_learned(tuning.run.owners)
+    if basis.certified:
+        return saved.certified_by(basis, score(tuning.run.cohort.one_per_patient(), policy))
+    if basis.kind == "hand":
+        return saved.trusted_by(user)
+    if basis.count and copy is None:
+        return saved.extend(lambda standing: [standing.next_attempt(policy)])
     return saved
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from psygnal import Signal
 
-from napari_confgrade.adaptation.audit import is_spot_check
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.review.decisions import Standing
 from napari_confgrade.review.worklist import (
@@ -21,6 +20,7 @@ from napari_confgrade.review.worklist import (
     judge_items,
     load_worklist,
 )
+from napari_confgrade.standing import is_spot_check
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.slide import SlideController
@@ -163,7 +163,7 @@ class WorklistController:
         if not item.graded or not item.entry.row.get("passes", True):
             return False
         on_probation = model.info.policy.thresholds.basis.probation
-        return on_probation or is_spot_check(item.entry.row["fingerprint"], model)
+        return on_probation or is_spot_check(item.entry.row["fingerprint"], model.info.id)
 
     def open_slide(self, path: str | Path, *, grade: bool = False) -> None:
         """Open any slide; as its row, if the worklist has one for it."""

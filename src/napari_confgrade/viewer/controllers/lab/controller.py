@@ -128,18 +128,15 @@ class LabController:
         else:
             self.open(due.folder)
 
-    def certify(self) -> None:
-        self._act(jobs.certify(self._model), self._use)
-
     def count_afresh(self, settings: AuditSettings) -> None:
-        self._act(jobs.count_afresh(self._model, settings), self._use)
+        self._act(jobs.count_afresh(self._model, self._results, settings), self._use)
 
     def write_report(self, path: Path, then: Callable[[Path], object]) -> None:
         def done(_: Audit) -> None:
             self._notes = [f"Saved: {path}"]
             then(path)
 
-        self._act(jobs.run_audit(self._model, report=path), done)
+        self._act(jobs.run_audit(self._model, self._results, report=path), done)
 
     @property
     def _model(self) -> ModelFolder:
@@ -200,9 +197,9 @@ class LabController:
         if basis is self._basis:  # or another model or folder has been opened since
             if status.audit and status.audit.earned:
                 self.watched = status.audit
-            if status.audit and status.audit.alarm:
+            if status.audit and status.audit.earned and status.model != self.session.model:
                 self.worklist.said.emit(status.audit.describe())
-            if status.model != self.session.model:  # an alarm has put it on probation
+            if status.model != self.session.model:  # a certificate or an alarm has come
                 self._notes = list(status.notes)
                 self._grading.use_model(status.model, chosen=self.session.chosen)
             else:
@@ -212,7 +209,7 @@ class LabController:
 
     def _follow(self, audit: Audit | None) -> None:
         """Show the count in the open slide's reason, and put the drawn slide next in the rows."""
-        self._grading.show_count(audit.certificate if audit else None)
+        self._grading.show_count(audit.tally.score if audit else None)
         folder, due = self.worklist.folder, audit.due if audit else None
         if not (folder and due and folder.offered) or self.suggested is not None:
             return

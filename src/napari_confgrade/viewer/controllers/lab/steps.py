@@ -7,12 +7,12 @@ from napari_confgrade.adaptation.audit import Audit
 from napari_confgrade.adaptation.trial import SUGGESTED, Trial
 from napari_confgrade.viewer.controllers.lab.controller import LabController
 from napari_confgrade.viewer.controllers.lab.jobs import Status
-from napari_confgrade.wording import counted, listed
+from napari_confgrade.wording import counted
 
 STEPS = "Try", "Adapt", "Certify", "Watch"
 Action = Literal[
     "open", "blank", "regrade", "retry", "suggest", "read", "adapt", "stop",
-    "back", "probation", "drawn", "target", "certify", "report",
+    "back", "probation", "drawn", "target", "report",
 ]  # fmt: skip
 _FEWEST_LABELS = 5
 _WELCOME = (
@@ -60,7 +60,11 @@ def step_of(lab: LabController) -> Step:
         return _adapting(lab, status)
     if not lab.worklist.under_audit:
         return _trying(lab, status)
-    step = _auditing(status, status.audit) if status.audit else _uncounted(status)
+    step = (
+        _auditing(status, status.audit)
+        if status.audit
+        else Step("Certify", "The model has graded none of these slides.", ("open",))
+    )
     return replace(step, actions=(*step.actions, "back")) if status.parent else step
 
 
@@ -103,34 +107,20 @@ def _adapting(lab: LabController, status: Status) -> Step:
     return Step("Adapt", text, ("adapt", "suggest", "stop"), (read, total) if total else None)
 
 
-def _uncounted(status: Status) -> Step:
-    if not status.lost:
-        return Step("Certify", "The model has graded none of these slides.", ("open",))
-    text = (
-        f"The count waits for {_lost(status)}. Bring that back and grade it with this model, or "
-        "start a new count."
-    )
-    return Step("Certify", text, ("retry", "target", "open"))
-
-
 def _auditing(status: Status, audit: Audit) -> Step:
     reading: tuple[Action, ...] = ("drawn", "open") if audit.due else ("open",)
     if audit.state == "alarm":
         actions = (*reading, "suggest", "target", "report")
         return Step("Watch", _next_reading(audit), actions, warning=audit.describe())
-    if status.model.info.policy.thresholds.basis.certified:
-        left_out = f"This leaves out {_lost(status)}." if status.lost else ""
-        text = f"{audit.describe()}\n\n{_next_reading(audit)}"
-        return Step("Watch", text, (*reading, "report"), warning=left_out)
-    bar = audit.certificate[0], audit.needed
     if audit.earned:
-        return Step("Certify", audit.describe(), ("certify", "report"), bar)
+        return Step("Watch", f"{audit.describe()}\n\n{_next_reading(audit)}", (*reading, "report"))
+    bar = audit.checked, audit.needed
     if audit.out_of_reach:
         actions = ("suggest", "target", *reading, "report")
         return Step("Certify", "", actions, bar, audit.describe())
     gain = status.model.info.adaptation if not audit.checked else None
     parts = [gain.describe()] if gain else []
-    unseen = [slide for slide in audit.slides if not slide.met_at]
+    unseen = [slide for slide in audit.slides if not audit.was_seen(slide)]
     if unseen and not (audit.due or audit.checked or any(slide.passes for slide in unseen)):
         text = "\n\n".join([*parts, _NONE_PASSES])
         return Step("Certify", text, ("suggest", "target", "open"))
@@ -143,16 +133,9 @@ def _next_reading(audit: Audit) -> str:
         if audit.earned:
             return "No spot check is due. Open each new folder here, as it comes."
         return "No slide here is unseen and sure enough to count: open a folder of new slides."
-    if due.withdrawn:
-        return f"The answer on {due.name} was undone, and the count waits for it: give it again."
-    if due.met_at:
+    if audit.was_seen(due):
         return (
             f"{due.name} is drawn, but has no blind reading, and someone has seen its grade. The "
             "count waits for a reader who has not, or for a new count."
         )
     return f"Drawn by lot, to be read blind: {due.name}."
-
-
-def _lost(status: Status) -> str:
-    folders = listed([str(folder) for folder in status.lost])
-    return f"the readings in {folders}, where this model's results are no longer found"

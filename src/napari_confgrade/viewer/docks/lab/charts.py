@@ -6,8 +6,9 @@ import pyqtgraph as pg
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
-from napari_confgrade.adaptation.audit import WINDOW, Audit
+from napari_confgrade.adaptation.audit import Audit
 from napari_confgrade.confidence.sequential import ALARM_LEVEL
+from napari_confgrade.standing import WINDOW
 from napari_confgrade.viewer.widgets.basic import stack
 from napari_confgrade.viewer.widgets.plots import PERCENT_TICKS, RIGHT, UNDER, Plot, key
 
@@ -51,10 +52,11 @@ class WatchCharts(QWidget):
     def show_audit(self, audit: Audit) -> None:
         if audit is self._audit:
             return
-        self._audit = audit
-        self.checks.show_values(audit.watch, max([ALARM_LEVEL, *audit.watch]))
-        errors = [audit.is_wrong(slide) for slide in audit.spot_checks]
+        self._audit, tally = audit, audit.tally
+        watch = tally.watch
+        self.checks.show_values(watch, max([ALARM_LEVEL, *watch]))
+        errors = list(map(tally.is_wrong, tally.spot_checks))
         for marks, wrong in (self.agreed, False), (self.disagreed, True):
             turns = [turn for turn, error in enumerate(errors) if error == wrong]
-            marks.setData([turn + 1 for turn in turns], [audit.watch[turn] for turn in turns])
-        self.unfamiliar.show_values([odd / among for odd, among in audit.unfamiliar_shares], 1)
+            marks.setData([turn + 1 for turn in turns], [watch[turn] for turn in turns])
+        self.unfamiliar.show_values([odd / among for odd, among in tally.unfamiliar_shares], 1)

@@ -48,7 +48,6 @@ _BUTTONS: dict[Action, tuple[str, str]] = {
     "probation": ("Certify it as it is", "Put a copy on probation, and count blind readings."),
     "drawn": ("Read the drawn slide", "Chance picks it, so that easy slides cannot earn trust."),
     "target": ("Another target or threshold…", "Either starts a new count."),
-    "certify": ("Use the certified model", "From now on, the slides that pass are accepted."),
     "report": ("Validation report…", "One page for the lab's records."),
 }
 _LIT = f"background: {FLAG_COLOURS['accept']}; color: white; font-weight: bold;"
@@ -121,7 +120,6 @@ class LabDock(Dock):
             "probation": lab.put_on_probation,
             "drawn": lab.read_drawn,
             "target": lambda: self._retarget.setVisible(self._retarget.isHidden()),
-            "certify": lab.certify,
             "report": partial(ask_new_file, self, "Save as", "validation.html", self.write_report),
         }
         action, lab.problem = self.step.actions[place], ""

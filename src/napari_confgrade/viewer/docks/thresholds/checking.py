@@ -42,10 +42,12 @@ class CheckPanel(QWidget):
         self,
         workspace: Workspace,
         target: Callable[[], Target],
+        stated_by: Callable[[], str],
         show_cohort: Callable[[Path], object],
     ) -> None:
         super().__init__()
         self._workspace, self._target, self._show_cohort = workspace, target, show_cohort
+        self._stated_by = stated_by
         self.source = steady(choice(_SOURCE_TIP, _DECISIONS, _TABLE))
         self.evaluate = button("Evaluate", _EVALUATE_TIP, self.evaluate_on)
         self.calibrate = button("Calibrate", _CALIBRATE_TIP, self._calibrate)
@@ -64,7 +66,8 @@ class CheckPanel(QWidget):
 
     def _calibrate(self) -> None:
         target = self._target()
-        self._start(partial(checking.calibrate, target=target), self._calibrated)
+        job = partial(checking.calibrate, target=target, stated_by=self._stated_by())
+        self._start(job, self._calibrated)
 
     def _start(
         self, make: Callable[..., Job], done: Callable[[Any], object], results: Path | None = None

@@ -47,7 +47,7 @@ class ThresholdsDock(Dock):
         self._fitting, self._finding = loop.worker(self), loop.worker(self)
         self.cohort = CohortPanel(self.workspace, self._take, lambda at: self.check.evaluate_on(at))
         self.check: CheckPanel = CheckPanel(
-            self.workspace, lambda: self.targets.target, self.cohort.open
+            self.workspace, lambda: self.targets.target, self._stated_by, self.cohort.open
         )
         self.counts, self.scatter = Counts(), Scatter(self.move_to, self.pick, self._describe)
         legend = key(*_KEY, ("", "★", "open"))
@@ -82,8 +82,11 @@ class ThresholdsDock(Dock):
 
     def fit(self, target: Target) -> None:
         if self.tuning:
-            job = as_job(partial(self.tuning.fitted, target))
+            job = as_job(partial(self.tuning.fitted, target, self.session.model, self._stated_by()))
             self._fitting.start(job, done=self.apply, failed=self.message.setText)
+
+    def _stated_by(self) -> str:
+        return (self.session.reviewer or "the user") if self.targets.blind.isChecked() else ""
 
     def apply(self, thresholds: Thresholds) -> None:
         if not (old := self.tuning):

@@ -8,12 +8,18 @@ from qtpy.QtWidgets import QWidget
 
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.models.folder import ModelFolder
+from napari_confgrade.models.purpose import describe_trust
 from napari_confgrade.viewer.controllers.tuning import Tuning, save_thresholds, why_copied
 from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.widgets.basic import Text, ask_new_file, button, row, stack, tooltip
 from napari_confgrade.viewer.widgets.fields import open_in_browser
 from napari_confgrade.viewer.widgets.plots import SMALL
 from napari_confgrade.viewer.workspace import Workspace
+
+_ENDS_PROBATION = (
+    "With these lines the model leaves probation and accepts slides, on your word alone. "
+    "Reset takes that back."
+)
 
 
 class SavePanel(QWidget):
@@ -47,6 +53,8 @@ class SavePanel(QWidget):
         moved = tuning.thresholds != self._saved
         self.reset.setEnabled(moved)
         self.save.setEnabled(moved and model is not None)
+        if model and self._saved.basis.probation and not tuning.thresholds.basis.probation:
+            self.status.setText(_ENDS_PROBATION)
 
     def save_to(self, copy: Path | None) -> None:
         """Into the model itself or a new folder. Either way, the saved model comes into use."""
@@ -56,9 +64,12 @@ class SavePanel(QWidget):
         def done(saved: ModelFolder) -> None:
             if self._workspace.session.model is model:
                 self._workspace.grading.use_model(saved)
-            self.status.setText(f"Saved in {saved.path}.")
+            meaning = describe_trust(saved) if tuning.thresholds.basis.kind == "hand" else ""
+            self.status.setText(f"Saved in {saved.path}. {meaning}".strip())
 
-        job = as_job(partial(save_thresholds, model, tuning.policy, copy))
+        job = as_job(
+            partial(save_thresholds, model, tuning, self._workspace.session.reviewer, copy)
+        )
         self._saving.start(job, done=done, failed=self.status.setText)
 
     def write_report(self, folder: Path) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from qtpy.QtWidgets import QLabel, QLineEdit, QWidget
+from qtpy.QtWidgets import QCheckBox, QLabel, QLineEdit, QWidget
 
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv, Target
@@ -19,7 +19,7 @@ TARGETS = {
     "error": (
         "Errors at most (estimate)",
         5,
-        "Accept as much as possible while at most this share of the accepted slides here is wrong.",
+        "Accept as much as possible while an upper bound on the errors among them is at most this.",
     ),
     "keep": (
         "Share kept at most",
@@ -109,9 +109,13 @@ class TargetPanel(QWidget):
         self.errors.addItem("any error", "any")
         self.errors.addItem("under-grading", "under")
         self.surety = percentage(90, "How sure the certificate is to hold.")
+        self.blind = QCheckBox("I state that these labels were read blind")
+        self.blind.setToolTip(tooltip("No reader saw a model's grade. The certificate names you."))
         self._details = {
             "npv": row("for", self.grade, "or worse", stretch=1),
-            "certified": row(self.errors, "with", self.surety, "confidence", stretch=0),
+            "certified": stack(
+                row(self.errors, "with", self.surety, "confidence", stretch=0), self.blind
+            ),
         }
         self.setStyleSheet(_COMPACT)
         top = row(self.kind, self.level, self.set, stretch=0)

@@ -1,0 +1,87 @@
+"""A model of format 1 or 2 had its standing in its description, and lists beside its folder."""
+
+import csv
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.files import atomic, is_writable
+from napari_confgrade.models.description import ModelInfo
+from napari_confgrade.standing import RECORD_FILE, Standing, StandingRecord, entries
+from napari_confgrade.tables.table import patient_key
+from napari_confgrade.tables.writing import unguard
+
+_BESIDE = (
+    *("predictions.csv", "report.html", "second-look.csv", "examples.npz"),
+    *("earlier-patients.json", "holdout"),
+)
+
+
+def migrate(model: Path, private: Path, info: ModelInfo, description: bytes) -> None:
+    """Fill the private folder, unless that is done. A run that was cut short is finished."""
+    record = StandingRecord(private / RECORD_FILE)
+    try:
+        for name in _BESIDE:
+            _take(model.with_name(f"{model.name}.{name}"), private / name)
+        if record.standing().model_id != info.id:
+            old = json.loads(description)["policy"]["thresholds"]["basis"].get("count") or {}
+            record.extend(lambda standing: _past(standing, model, private, info, old))
+    except (OSError, ValueError, KeyError) as error:
+        raise ConfgradeError(
+            f"The lists beside the model {model} cannot be moved into {private} ({error}): "
+            "restore them, or move them away."
+        ) from error
+
+
+def _take(source: Path, target: Path) -> None:
+    if not source.exists() or target.exists():
+        return
+    if is_writable(source.parent):
+        target.parent.mkdir(exist_ok=True)
+        source.replace(target)
+    else:
+        with atomic(target) as draft:
+            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)
+
+
+def _past(
+    standing: Standing, model: Path, private: Path, info: ModelInfo, count: dict
+) -> Iterator[entries.Entry]:
+    """Readings that it counted are in the decision logs, and join at the next audit."""
+    if standing.model_id == info.id:  # another process was quicker
+        return
+    basis, table = info.policy.thresholds.basis, private / "predictions.csv"
+    # Only the lab that made a model has its table. Thresholds set by hand ended probation too.
+    accepted = not (basis.probation or basis.certified) and (table.exists() or basis.kind == "hand")
+    ledger = _read(model.with_name(f"{info.id}.lab.json")) or {}
+    how: entries.How = "trained" if accepted else "received"
+    yield entries.Made(model_id=info.id, how=how, parent=ledger.get("parent", ""))
+    patients = _read(private / "earlier-patients.json") or []
+    if table.exists():
+        with table.open(encoding="utf-8-sig", newline="") as file:
+            patients += [unguard(row["patient"]) for row in csv.DictReader(file)]
+    yield entries.Learned(
+        slides=count.get("slides", ()), patients=tuple(map(patient_key, patients))
+    )
+    if count.get("alarm"):
+        yield entries.Alarm(cause=count["alarm"])
+    if count or basis.certified:
+        yield entries.Attempt(
+            number=count.get("attempt", 1),
+            limits=entries.limits_of(info.policy),
+            max_error=basis.level if basis.certified else count["max_error"],
+            errors=basis.errors,
+            folders=ledger.get("folders", ()),
+            **({"began": count["since"]} if count else {}),
+        )
+    if basis.certified:
+        wrong, unfamiliar = count.get("wrong", 0), count.get("unfamiliar", 0)
+        bare = basis.model_copy(update={"count": None})
+        yield entries.Certificate(basis=bare, wrong=wrong, unfamiliar=unfamiliar)
+
+
+def _read(path: Path) -> Any:
+    return json.loads(path.read_bytes()) if path.is_file() else None

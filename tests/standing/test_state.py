@@ -1,0 +1,68 @@
+import sqlite3
+
+import numpy as np
+import pytest
+
+from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.records import digest
+from napari_confgrade.standing import Standing, StandingRecord
+from napari_confgrade.standing.entries import Graded, Made, Read, Reading, Slide
+
+
+def counting(max_error=0.1):
+    standing = Standing.of([Made(model_id="model", how="received")])
+    standing.take(standing.next_attempt(Policy(), max_error=max_error))
+    return standing
+
+
+def slides(count, seed):
+    keys = [digest(seed, number) for number in range(count)]
+    return [Slide(fingerprint=key, patient=key, grade="a", passes=True) for key in keys]
+
+
+def is_certified(standing, key, wrong):
+    """After one more reading."""
+    reading = Reading(fingerprint=key, grade="ab"[int(wrong)], reviewer="ana", logged=key)
+    standing.take(Read(readings=(reading,)))
+    return bool(standing.consequences())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("easy_first", [False, True])
+def test_a_model_just_over_its_target_is_certified_in_at_most_a_tenth_of_runs(easy_first):
+    earned = []
+    for seed in range(300):
+        standing, graded = counting(0.25), slides(60, seed)
+        wrong = {
+            s.fingerprint: np.random.default_rng([seed, n]).random() < 0.255
+            for n, s in enumerate(graded)
+        }
+        standing.take(Graded(slides=graded))
+        order = (
+            sorted(wrong, key=wrong.get) if easy_first else (standing.tally.drawn for _ in wrong)
+        )
+        earned.append(any(is_certified(standing, key, wrong[key]) for key in order))
+    assert 0 < np.mean(earned) <= 0.1
+
+
+def test_slides_that_join_later_move_no_draw():
+    standing = counting()
+    standing.take(Graded(slides=slides(3, 0)))
+    drawn = standing.tally.drawn
+    standing.take(Graded(slides=slides(100, 1)))
+    assert standing.tally.drawn == drawn
+
+
+def test_a_record_cannot_be_changed_and_says_when_it_is_damaged(tmp_path):
+    record = StandingRecord(tmp_path / "standing.sqlite")
+    record.append(Made(model_id="model", how="trained"))
+    assert not record.standing().policy_for("model", Policy()).thresholds.basis.probation
+    assert record.standing().policy_for("another", Policy()).thresholds.basis.probation
+    database = sqlite3.connect(record.path, isolation_level=None)
+    with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+        database.execute("DELETE FROM entries")
+    database.execute("INSERT INTO entries (kind, entry) VALUES ('Alarm', '{')")
+    database.close()
+    with pytest.raises(ConfgradeError, match="damaged"):
+        record.standing()
