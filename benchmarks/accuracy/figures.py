@@ -1,7 +1,7 @@
 """A recipe's figures on the mosaics: python -m benchmarks.accuracy.figures WORK [--recipe R]
 
 Each case is moved by half a tile, and graded by a model that never saw its patient. The other
-hospital's images are graded by the model of all the patients.
+hospital's images are graded by the built-in model, or by the last model of the default recipe.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 import napari_confgrade as cg
 from benchmarks.accuracy import spoiling
-from benchmarks.accuracy.cohorts import DATA, GRADES, RECIPES, held_out, print_table, read, trained
+from benchmarks.accuracy.cohorts import DATA, GRADES, RECIPES, held_out, print_table, read
 
 
 def row_of(result: cg.Result, truth: str) -> dict[str, object]:
@@ -59,9 +59,7 @@ def main() -> None:
             moved.append(row_of(after, case.grade))
             kept = before.grade == after.grade, before.unfamiliar == after.unfamiliar
             same.append([*kept, all(kept)])
-    whole = cg.load_model("colorectal")
-    if options.recipe == "default":
-        whole = trained(options.work / "default", read("colorectal"))
+    whole = cg.load_model("colorectal") if options.recipe == "built-in" else model
     folder = DATA / "colorectal-external" / "images"
     away = [
         row_of(whole.grade(folder / f"{row.slide}.jpg", mpp=row.mpp), row.grade)
