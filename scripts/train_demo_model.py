@@ -14,9 +14,12 @@ from demo_encoder import train_encoder
 
 from napari_confgrade.cli.output import print_facts, run
 from napari_confgrade.cohorts.labelled import CohortFiles
+from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.scale import PRESETS
+from napari_confgrade.confidence.thresholds import EstimatedError
 from napari_confgrade.demo.synthetic import grade_of, write_slide
-from napari_confgrade.models.folder import BUILT_IN
+from napari_confgrade.models.folder import BUILT_IN, describe_model
+from napari_confgrade.records import changed
 from napari_confgrade.tables.writing import write_table
 from napari_confgrade.training.job import train
 from napari_confgrade.training.recipes import Plan, Recipe
@@ -26,6 +29,7 @@ SEVERITIES = [
     *np.linspace(0, 4, 64, endpoint=False),
     *(grade + shade for grade in range(4) for shade in np.linspace(0.25, 0.75, 14)),
 ]
+TARGET = EstimatedError(0.1)  # with so many borderline cases, 5% is out of reach
 FIRST_SEED = 5000  # apart from the encoder's slides and the demo's own
 ABOUT = (
     "Trained on synthetic slides that a program drew and labelled. It shows the workflow, and "
@@ -53,7 +57,11 @@ def main(work: Path) -> None:
     shutil.rmtree(model, ignore_errors=True)
     recipe = Recipe(folds=3, seeds=2, views=2, epochs=80)
     plan = Plan(encoder=str(encoder), pooling="mean", recipe=recipe, about=ABOUT)
-    print_facts(run(train(CohortFiles(labels), model, plan)).validation.headline("Out-of-fold"))
+    trained = run(train(CohortFiles(labels), model, plan))
+    print_facts(trained.validation.headline("Out-of-fold"))
+    info = trained.model.info
+    policy = fit_policy(trained.model.validation(), TARGET, start=info.policy.anywhere())
+    describe_model(model, changed(info, policy=policy))
     shutil.rmtree(BUILT_IN / "demo", ignore_errors=True)
     shutil.copytree(
         model, BUILT_IN / "demo", ignore=shutil.ignore_patterns("report.html", "metrics.json")

@@ -1,5 +1,6 @@
 """Files as format 1 wrote them, from synthetic data. Never make them again: add the next format."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -88,3 +89,37 @@ def test_an_adapted_model_its_results_and_its_evaluation_of_format_2_open(tmp_pa
     assert again.risks == pytest.approx(result.risks, abs=1e-3)
     assert again.tiles.novelty.to_numpy() == pytest.approx(result.tiles.novelty, rel=1e-3)
     assert not np.isnan(open_run(stored / "evaluation").cohort.observations.region_novelty).any()
+
+
+def of_format_2(tmp_path, basis=None, **count):
+    """The stored model with another basis, as an alarm or `train` wrote it."""
+    model = shutil.copytree(STORED.with_name("2") / "model", tmp_path / "model")
+    described = json.loads((model / "model.json").read_text())
+    thresholds = described["policy"]["thresholds"]
+    count = thresholds["basis"]["count"] | count | {"checked": 0, "certified_at": None}
+    thresholds["basis"] = basis or {"kind": "hand", "count": count}
+    (model / "model.json").write_text(json.dumps(described))
+    return model
+
+
+def test_an_alarm_of_format_2_still_stops_the_model(tmp_path):
+    model = of_format_2(tmp_path, attempt=2, alarm="Readers disagreed.")
+    for _ in "migrated", "reopened":
+        opened = load_model(model)
+        count = opened.info.policy.thresholds.basis.count
+        assert (count.attempt, count.alarm, count.max_error) == (2, "Readers disagreed.", 0.25)
+        assert opened.grade(Bag(tissue(0, 500) + AWAY)).flag == "caution"
+
+
+@pytest.mark.parametrize(("made_here", "flag"), [(True, "accept"), (False, "caution")])
+def test_a_model_of_format_2_accepts_where_its_lists_lie_beside_it(tmp_path, made_here, flag):
+    model, table = of_format_2(tmp_path, {"kind": "error"}), "slide,patient\ns1,p1\n"
+    if made_here:
+        (tmp_path / "model.predictions.csv").write_text(table)
+        (tmp_path / "model.earlier-patients.json").write_text('["p0"]')
+    opened = load_model(model)
+    assert opened.grade(Bag(tissue(0, 500) + AWAY)).flag == flag
+    assert {path.name for path in tmp_path.iterdir()} == {"model", "model.private"}
+    known = opened.folder.learned_from([(1, "p0"), (2, "p1"), (3, "p2")])
+    assert known == [made_here, made_here, False]
+    assert not made_here or opened.folder.predictions_path.read_text() == table

@@ -44,6 +44,6 @@ def twin(model, out):
     private = shutil.copytree(model.folder.private, out.with_name(f"{out.name}.private"))
     with closing(sqlite3.connect(private / "standing.sqlite")) as record:
         record.executescript(
-            "DROP TRIGGER no_delete_entries; DELETE FROM entries WHERE kind='Copy'"
+            "DROP TRIGGER IF EXISTS no_delete_entries; DELETE FROM entries WHERE kind='Copy'"
         )
     return cg.load_model(shutil.copytree(model.folder.path, out))

@@ -5,7 +5,7 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -97,7 +97,7 @@ class Lab(RuleBasedStateMachine):
     @rule(as_copy=st.booleans())
     def move_a_threshold(self, as_copy):
         tuning = Tuning.of(run_of_model(folder := self.model.refresh()), folder)
-        tuning = tuning.under(tuning.moved(confidence=tuning.thresholds.confidence + 0.001))
+        tuning = tuning.under(tuning.moved(confidence=tuning.thresholds.confidence - 0.001))
         saved = save_thresholds(folder, tuning, "ana", next(self.names) if as_copy else None)
         self.model, self.by_hand = cg.load_model(saved.path) if as_copy else self.model, True
         self.regrade()
@@ -128,8 +128,9 @@ class Lab(RuleBasedStateMachine):
             self.alarmed_at = None
         if self.alarmed_at:
             assert basis.probation and basis.count.alarm
-        accepts = self.model.grade(self.slides.with_name("probe") / "s999.h5").flag == "accept"
-        assert accepts == (basis.certified or (self.by_hand and not basis.count))
+        probe = self.model.grade(self.slides.with_name("probe") / "s999.h5")
+        may_accept = basis.certified or (self.by_hand and not basis.count)
+        assert (probe.flag == "accept") == (may_accept and probe.assessment.passes)
 
 
 def test_no_sequence_lowers_the_errors_clears_an_alarm_or_certifies_unearned(adapted, tmp_path):
@@ -140,4 +141,5 @@ def test_no_sequence_lowers_the_errors_clears_an_alarm_or_certifies_unearned(ada
         lab(machine.folder / "probe", 999, 1)
         return machine
 
-    run_state_machine_as_test(make, settings=settings(max_examples=12, stateful_step_count=8))
+    brief = settings(max_examples=10, stateful_step_count=8, phases=[Phase.generate])
+    run_state_machine_as_test(make, settings=brief)

@@ -46,7 +46,7 @@ def test_evaluation_agrees_with_grading_and_opens_again(trained, others, tmp_pat
     assert float(rows[3]["confidence"]) == pytest.approx(result.confidence)
     assert "is a model" in on("evaluate", others, trained, trained).refusal
     assert open_run(tmp_path).slides == [row["slide"] for row in rows]
-    for content, message in ('{"format": 3}', "newer release"), ("[]", "is damaged"):
+    for content, message in ('{"format": 99}', "newer release"), ("[]", "is damaged"):
         (tmp_path / "run.json").write_text(content)
         with pytest.raises(ConfgradeError, match=message):
             open_run(tmp_path)
@@ -75,16 +75,17 @@ def test_a_renamed_training_slide_is_noticed_and_never_calibrates(trained, cohor
     assert "trained on slides of 1 patient" in note and note in ran.err
     assert metrics["per_grade"][3]["recall"]["value"] is None  # a grade that the cohort lacks
     assert "from 11 patients" in on("calibrate", mixed, trained, tmp_path / "a", "--keep", 1).out
-    assert "trained on every patient" in on("calibrate", cohort, trained, tmp_path / "b").refusal
+    assert "has met, every patient" in on("calibrate", cohort, trained, tmp_path / "b").refusal
 
 
 @pytest.mark.parametrize(
     ("options", "claim"),
     [
-        ([], "Estimate from 36 patients: at most 5%"),
+        ([], "Estimate from 36 patients: no slide is accepted"),
+        (["--estimated-error", 0.1], "Estimate from 36 patients: at most 10%"),
         (["--keep", 0.5], "Estimate from 36 patients: the thresholds accept at most 50%"),
         (["--npv", 0.9, "--npv-grade", "high-grade"], "graded below high-grade"),
-        (["--max-error", 0.4], "Certificate from 24 patients: with 90% confidence, at most 40%"),
+        (["--max-error", 0.4, "--blind"], "Certificate from 24 patients: with 90% confidence"),
     ],
 )
 def test_each_target_gives_a_new_model_with_the_same_risks(
@@ -94,7 +95,7 @@ def test_each_target_gives_a_new_model_with_the_same_risks(
     ran = on("calibrate", others, trained, tmp_path / "new", *options)
     assert ran.status == 0 and claim in ran.out and "truly carcinoma" in ran.out
     new = load_model(tmp_path / "new")
-    assert claim in (tmp_path / "new" / "README.md").read_text("utf-8")
+    assert claim in new.info.policy.thresholds.basis.describe()
     assert open_model(trained).info == before and new.info.id == before.id
     row = read_rows(new.folder.predictions_path)[0]
     assert new.grade(row["path"]).flag == row["flag"]
@@ -105,9 +106,10 @@ def test_each_target_gives_a_new_model_with_the_same_risks(
     ("options", "message"),
     [
         (
-            ["--max-error", 0.01],
+            ["--max-error", 0.01, "--blind"],
             "No certificate of at most 1% errors comes from 36 patients: it takes 528",
         ),
+        (["--max-error", 0.4], "state it with --blind"),
         (["--keep", 0.5, "--npv", 0.9], "only one of"),
         (["--keep", 50], "50.0 is no valid --keep"),
         (["--errors", "under"], "go with --max-error"),

@@ -140,7 +140,7 @@ def test_grades_drawn_by_patient_score_at_chance(tmp_path):
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(trained, cohort, tmp_path, monkeypatch):
-    fitted, fit = [], ensemble.Fitter.fit
+    fitted, fit = [], ensemble.LesionFitter.fit
 
     def interrupted_once(*arguments):
         fitted.append(None)
@@ -148,7 +148,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(trained, cohort, tmp_pat
             raise KeyboardInterrupt
         return fit(*arguments)
 
-    monkeypatch.setattr(ensemble.Fitter, "fit", interrupted_once)
+    monkeypatch.setattr(ensemble.LesionFitter, "fit", interrupted_once)
     assert train(cohort, out=tmp_path / "model").status == 130
     assert not (tmp_path / "model").exists()
     assert train(cohort, out=tmp_path / "model").status == 0

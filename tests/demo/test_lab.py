@@ -11,7 +11,7 @@ from napari_confgrade.review.worklist import load_worklist
 def demo(tmp_path_factory):
     out = tmp_path_factory.mktemp("demo")
     with pytest.MonkeyPatch.context() as patch:
-        own = {"own": {"severity": 1.5, "seed": 1, "size_um": (600, 400)}}
+        own = {"own": {"severity": 1.5, "seed": 1, "size_um": (600, 400), "fragments": 1}}
         patch.setattr("napari_confgrade.demo.cases.CASES", own)
         patch.setattr("napari_confgrade.demo.job.CASES", own)
         patch.setattr("napari_confgrade.demo.lab.BATCHES", {"first": 4, "new": 1})

@@ -7,7 +7,8 @@ from napari_confgrade.encoders.cache import Bag, load_bag, prune_cache, save_bag
 from napari_confgrade.slides.tiling import Tiles
 
 VECTORS = np.random.default_rng(0).random((90, 64)).astype(np.float16)
-BAG = Bag(VECTORS, Tiles(np.arange(180.0).reshape(90, 2), 448.9), blurred=2, excluded_mm2=0.5)
+TILES = Tiles(np.arange(180.0).reshape(90, 2), 448.9, np.ones((90, 8, 8), bool))
+BAG = Bag(VECTORS, TILES, blurred=2, excluded_mm2=0.5)
 
 
 def contents(bag):

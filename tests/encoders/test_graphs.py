@@ -93,6 +93,7 @@ def test_a_certificate_says_when_other_arithmetic_runs(
         calibrating, "fit_policy", lambda *_, start: start.with_thresholds(certified)
     )
     out = tmp_path / "certified"
-    assert not cg.calibrate(model, labels[12:], slides=synthetic_cohort, out=out).grade(slide).notes
+    options = {"slides": synthetic_cohort, "out": out, "max_error": 0.9, "blind": True}
+    assert not cg.calibrate(model, labels[12:], **options).grade(slide).notes
     (note,) = cg.load_model(out, exact=True).grade(slide).notes
     assert "earned in integers" in note

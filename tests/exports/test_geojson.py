@@ -44,7 +44,7 @@ def test_features_are_as_qupath_needs_them():
     result = make_result(shapes=(*SHAPES, crossed))
     result.shape_risks[-1] = np.nan
     regions, tiles = regions_geojson(result)["features"], tiles_geojson(result)["features"]
-    assert (len(regions), len(tiles)) == (6, 9)
+    assert (len(regions), len(tiles)) == (7, 9)
     assert "null" not in json.dumps(regions + tiles, allow_nan=False)
     colours = dict(zip(SCALE.grades, grade_colours(SCALE).tolist(), strict=True))
     colours["Ignore*"] = [180, 180, 180]
@@ -94,7 +94,7 @@ def test_positions_count_from_the_bounds_origin_as_in_qupath(tmp_path):
         seen = np.asarray(file.read_region((left + x, top + y), 0, (224, 224)))
     assert result.provenance.origin == (left, top) != (0, 0)
     assert (seen[..., :3] == (90, 0, 90)).all()
-    (back,) = read(tmp_path, regions_geojson(result)).shapes
+    back = read(tmp_path, regions_geojson(result)).shapes[-1]
     assert shapely.from_wkt(back.wkt).bounds == pytest.approx((448, 224, 672, 448), abs=0.05)
 
 

@@ -60,13 +60,14 @@ def test_a_slide_has_five_files(tmp_path):
     endings = ["html", "regions.geojson", "tiles.geojson", "regions.csv", "tiles.csv"]
     assert paths == [tmp_path / f"a.1.{ending}" for ending in endings]
     regions, tiles = rows_of(paths[3]), rows_of(paths[4])
-    assert [(row["region"], row["kind"], row["tiles"]) for row in regions[1:4]] == [
+    assert [(row["region"], row["kind"], row["tiles"]) for row in regions[1:5]] == [
         ("two parts", "drawn", "2"),
         ("fold", "excluded", "1"),
+        ("lesion 1", "lesion", "6"),
         ("fragment 1", "fragment", "7"),
     ]
     assert float(regions[1]["area_mm2"]) == pytest.approx(2 * 0.224**2)
-    assert regions[3]["grade"] == SCALE.grades[result.fragment_risks[0].argmin()]
+    assert regions[4]["grade"] == SCALE.grades[result.fragment_risks[0].argmin()]
     assert (tiles[0]["x"], tiles[0]["grade"], tiles[9]["fragment"]) == ("0.0", "", "2")
     assert sum(float(row["attention"]) for row in tiles[1:]) == pytest.approx(1, abs=1e-3)
 

@@ -72,10 +72,11 @@ def test_an_unfamiliar_slide_leads_with_that_and_shows_no_confidence(path):
     assert "Attention" in words(report(stored_earlier))
 
 
-def test_an_unfamiliar_region_is_listed_first_and_outlined(path):
+def test_an_unfamiliar_region_is_listed_after_the_lesions_and_outlined(path):
     page = report(made_unfamiliar(make_result(path=path), tiles=[8, 9]))
-    assert "A unfamiliar region 1" in words(page) and "Tile grade" in words(page)
-    assert page.count("<path d=") == 1
+    assert "A lesion 1" in words(page) and "B unfamiliar region 1" in words(page)
+    assert "Tile grade" in words(page)
+    assert page.count("<path d=") == 2
 
 
 def test_the_report_says_what_the_result_and_the_reviewer_say(path, tmp_path):
@@ -128,7 +129,7 @@ def test_the_overview_marks_where_the_shown_tiles_lie(path, side):
     written = ",".join(re.findall(r">([\d,]+)</text>", page)).split(",")
     assert sorted(map(int, written)) == list(range(1, len(shown) + 1))
     outlines = re.findall(r'<path d="([^"]+)"', page)
-    assert sorted(outline.count("M") for outline in outlines) == [1, 2, 2]  # a hole, two parts
+    assert sorted(outline.count("M") for outline in outlines) == [1, 1, 2, 2]  # a hole, two parts
 
 
 def test_a_focus_that_the_flag_names_is_shown(path):

@@ -15,6 +15,7 @@ from napari_confgrade.cohorts.sources import find_sources
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.grading import grader
 from napari_confgrade.grading.batch import grade_all, write_results_table
+from napari_confgrade.models.folder import copy_model, open_model
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings
@@ -110,9 +111,9 @@ def test_nothing_is_reused_after_a_change(grade, tmp_path, encoded, change):
 
 def test_new_thresholds_reach_every_row_with_no_new_grading(grade, slides, out):
     grade(slides)
-    before, strict = graded_at(out), load_model("demo")
-    policy = strict.info.policy.with_thresholds(Thresholds(confidence=1))
-    strict.info = strict.info.model_copy(update={"policy": policy})
+    before, demo = graded_at(out), open_model("demo")
+    policy = demo.info.policy.with_thresholds(Thresholds(confidence=1))
+    strict = load_model(copy_model(demo, out.with_name("strict"), policy).path)
     assert all(
         "needs 1.0" in row["reasons"] for row in grade(slides / "a.tif", model=strict).values()
     )
@@ -121,8 +122,7 @@ def test_new_thresholds_reach_every_row_with_no_new_grading(grade, slides, out):
 
 def test_another_models_rows_are_neither_reused_nor_mixed_in(grade, slides, out):
     grade(slides)
-    before, other, steps = graded_at(out), load_model("demo"), []
-    other.info = other.info.model_copy(update={"weights_sha256": "other"})
+    before, other, steps = graded_at(out), load_model("demo-v1"), []
     assert list(grade(slides / "a.tif", steps.append, other)) == ["a"]
     assert graded_at(out)["a"] > before["a"]
     assert "leaves out 2 slides that another model graded" in notices(steps)

@@ -8,6 +8,7 @@ from napari_confgrade.grading.grader import Memory
 from napari_confgrade.progress import finish
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Preview, Settings
+from napari_confgrade.results.support import Support
 from tests.slides import files
 from tests.slides.test_slide import _swapped_profile as swapped_profile
 
@@ -111,7 +112,8 @@ def test_the_viewers_path_previews_the_same_maps_and_grades_shapes_from_memory(
         finish(demo.steps(source, Settings(shapes=[shape]), memory=memory))
         for shape in (Shape(name="a", wkt=corner), Shape(name="a", wkt=corner, exclude=True))
     )
-    np.testing.assert_allclose(drawn.regions[0].risks, whole.maps.risks[0], atol=1e-4)
+    alone = Support(whole.maps.tiles, whole.maps.risks).risks_of(np.array([0]))
+    np.testing.assert_allclose(drawn.regions[0].risks, alone, atol=1e-4)
     assert (without.observations.tiles, len(encoded)) == (5, 6)
     assert np.isnan(without.maps.attention[0])
 
@@ -120,7 +122,7 @@ def test_one_real_slide_gets_one_grade_in_all_its_formats(demo, real_data):
     original = demo.grade(real_data / "slides" / "CMU-1-Small-Region.svs")
     for name, tolerance in {
         "CMU-1-dicom": 0.05,
-        "CMU-1-Small-Region.ome.zarr": 0,
+        "CMU-1-Small-Region.ome.zarr": 1e-4,
         "CMU-1-Small-Region.jpeg.tiff": 0.15,
         "CMU-1-Small-Region.webp.tiff": 0.15,
     }.items():

@@ -29,8 +29,8 @@ def test_each_built_in_model_opens_with_its_validation(name):
 
 
 def test_a_newer_format_is_refused_whatever_else_it_holds(folder):
-    describe(folder, format=3, head="something new")
-    with pytest.raises(ModelError, match=r"has format 3.*upgrade napari-confgrade"):
+    describe(folder, format=99, head="something new")
+    with pytest.raises(ModelError, match=r"has format 99.*upgrade napari-confgrade"):
         open_model(folder)
 
 
@@ -49,7 +49,7 @@ def test_a_damaged_file_gets_one_sentence(folder, tmp_path, name, damage):
         load_model(folder).grade(slide)
 
 
-@pytest.mark.parametrize("missing", ["everything", "head.", "head.score.bias", "familiarity."])
+@pytest.mark.parametrize("missing", ["everything", "head.", "head.output.bias", "familiarity."])
 def test_weights_that_match_their_checksum_but_not_the_model_are_refused(folder, missing):
     arrays = safetensors.numpy.load_file(folder / "model.safetensors")
     content = safetensors.numpy.save({k: v for k, v in arrays.items() if missing not in k})

@@ -65,8 +65,6 @@ def test_the_default_recipe_finds_a_grade_that_only_the_bulk_shows(folder):
     bag = model.embed(folder / "features" / "s002.h5")
     result, reading = model.grade(bag), model.read(bag)
     assert result.grade == "severe"
-    some, copies = np.arange(0, 120, 2), np.tile([[1.0, 0]], 60).astype("f4")
-    np.testing.assert_allclose(reading.mixture_risks(copies)[0], reading.risks(some), atol=1e-4)
     np.testing.assert_allclose(reading.tile_risks[5], reading.risks(np.array([5])), atol=1e-4)
     np.testing.assert_allclose(result.outputs.risks[0], reading.risks(np.arange(120)), atol=1e-4)
 

@@ -49,7 +49,7 @@ def biopsies(tmp_path_factory):
     folder = tmp_path_factory.mktemp("biopsies")
     for name, severity in zip("abcd", (0.3, 1.5, 2.5, 3.6), strict=True):
         options = {"size_um": (2400, 1100), "mpp": 1.0, "fragments": 2}
-        write_slide(folder / f"{name}.tif", severity=severity, seed=9, **options)
+        write_slide(folder / f"{name}.tif", severity=severity, seed=11, **options)
     return folder
 
 

@@ -169,7 +169,7 @@ def test_a_whole_day(viewer, qtbot, monkeypatch, tmp_path):
     user.look("graded")
 
     for key in "AAAAAAAA11":
-        user.press(key)
+        user.press("2" if user.workspace.session.result.unfamiliar else key)
     assert worklist.counts.text() == "10 of 12 decided"
     user.look("decided")
     user.tab("Regions")

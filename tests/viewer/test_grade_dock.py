@@ -154,7 +154,7 @@ def test_each_map_is_named_by_its_legend_and_attention_is_ranked(viewer, grade, 
     grade.workspace.overlays.update(hidden_too=True)
     attention = viewer.layers["attention"].data
     colours = np.unique(attention[attention[..., 3] > 0][:, :3], axis=0)
-    assert len(colours) == result.observations.tiles
+    assert len(colours) == len(np.unique(result.maps.attention))
 
 
 def test_the_maps_fill_in_as_tiles_finish(viewer, grade, midway, held, qtbot, monkeypatch):
@@ -361,6 +361,7 @@ def test_a_classifier_is_imported_from_the_model_chooser(grade, qtbot, tmp_path)
 def test_an_own_model_shows_similar_labelled_tiles(grade, run, model, synthetic_cohort):
     grade.workspace.grading.use_model(model)
     run(synthetic_cohort / "s03.tif")
+    grade.details.setCurrentWidget(grade.evidence)
     picture, label = grade.evidence.similar.cells[0][0]
     assert picture.isVisible() and not picture.pixmap().isNull() and label.text() == "carcinoma"
 

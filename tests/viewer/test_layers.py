@@ -27,7 +27,7 @@ def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(
     assert not any(part.isVisible() for part in (answer.confidence, answer.range, answer.bars))
     assert grade.maps.choice.currentText() == "Unfamiliarity"
     assert tuple(viewer.layers["risk"].data[0, 0, :3]) == AMOUNT[-1]
-    assert not grade.workspace.overlays.labels.labels
+    assert [label.text for label in grade.workspace.overlays.labels.labels] == ["lesion 1"]
 
     grade.session.result = made_unfamiliar(result, tiles=[8, 9])
     assert answer.grade.text() == "high-grade" and answer.bars.isVisible()
@@ -46,5 +46,5 @@ def test_many_fragments_are_one_image_and_no_outlines(viewer, dock, tmp_path):
     add_slide(viewer, path)
     cells = [(2 * x, 2 * y) for x in range(15) for y in range(15)]
     session.result = make_result(path=path, cells=cells)
-    assert coloured(grade) == len(session.result.regions) == 225
+    assert coloured(grade) == sum(r.kind == "fragment" for r in session.result.regions) == 225
     assert not viewer.layers["regions"].data

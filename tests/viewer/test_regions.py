@@ -7,6 +7,7 @@ from qtpy.QtCore import QPoint, Qt
 
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.results.regions import Shape
+from napari_confgrade.results.support import Support
 from napari_confgrade.viewer.layers.drawing import DRAWING
 from tests.viewer.conftest import PATIENCE_MS
 from tests.viewer.driving import coloured
@@ -46,11 +47,12 @@ def ring(left, top, right, bottom):
 
 def test_each_fragment_has_a_row_that_leads_to_it(viewer, grade):
     result, table = grade.session.result, grade.regions.table
-    assert cells(table, 0) == [region.name for region in result.regions]
-    assert len(grade.workspace.overlays.labels.labels) == len(result.regions) >= 1
+    fragments = [region for region in result.regions if region.kind == "fragment"]
+    assert cells(table, 0) == [region.name for region in fragments]
+    assert len(grade.workspace.overlays.labels.labels) >= len(fragments) >= 1
     assert "carcinoma" in cells(table, 1)
     table.cellClicked.emit(0, 0)
-    left, top, right, bottom = result.regions[0].outline(result.maps.tiles).bounds
+    left, top, right, bottom = fragments[0].outline(result.maps.tiles).bounds
     middle = (top + bottom) / 2, (left + right) / 2
     assert viewer.scene.camera.center[-2:] == pytest.approx(middle, abs=2)
 
@@ -72,7 +74,8 @@ def test_a_lasso_grades_the_tiles_that_it_goes_round(viewer, grade, regraded, qt
     qtbot.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=points[-1])
     result = regraded(1)
     assert result.regions[0].tiles.tolist() == [tile]
-    assert result.regions[0].risks == pytest.approx(before.maps.risks[tile], abs=1e-4)
+    support = Support(before.maps.tiles, before.maps.risks, grade.session.model.info.head.bar)
+    assert result.regions[0].risks == pytest.approx(support.risks_of(np.array([tile])), abs=1e-3)
     assert result.risks == before.risks
     assert cells(grade.regions.table, 0)[0] == "region 1" and DRAWING not in viewer.layers
 

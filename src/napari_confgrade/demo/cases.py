@@ -12,7 +12,7 @@ CASES: dict[str, dict[str, Any]] = {
     "synthetic-2": {"severity": 1.98, "seed": 9002},
     "synthetic-3": {"severity": 0.3, "seed": 9003},
     "synthetic-4": {"severity": 2.5, "seed": 9004},
-    "synthetic-5": {"severity": 1.05, "seed": 9005},
+    "synthetic-5": {"severity": 1.5, "seed": 9005},
     "synthetic-6-ihc": {"severity": 1.5, "seed": 9006, "stain": "ihc"},
 }
 

@@ -47,7 +47,7 @@ class Workbook:
         """Every row from the first, without the empty columns at the left."""
         if self._loaded is None or self._loaded.name != title:
             with self._reading():
-                self._loaded = self._book.get_sheet_by_name(title)
+                self._loaded = self._book.get_sheet_by_name(title, load_merged_cells=False)
         sheet = self._loaded
         if sheet.end is None:
             return

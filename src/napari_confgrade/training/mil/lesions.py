@@ -21,10 +21,9 @@ _WARM_UP_STEPS = 10
 _BY_SIZE = 0.6
 _BALANCE = 0.25  # of the way to equal grades; more finds lesions in most benign slides
 _WITNESSES_PER_ROOT = 1.5
-_NARROWING = 0.3  # of the steps, in which the witnesses go from all tiles to so many
-_NOISE_EACH = (
-    128  # rows for each part in a step. They are drawn once: that takes longer than a step
-)
+_NARROWING = 0.15, 0.4  # shares of the steps, between which witnesses go from all tiles to so many
+# Rows for each part in a step. They are drawn once, as that takes longer than a step.
+_NOISE_EACH = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +63,7 @@ class LesionFitter(Fitter):
         for step in range(steps := each * recipe.epochs):
             share = min((step + 1) / _WARM_UP_STEPS, 1 - step / steps)
             optimiser.param_groups[0]["lr"] = share * rate
-            early = max(1 - (step + 1) / (_NARROWING * steps), 0)
+            early = float(np.interp((step + 1) / steps, _NARROWING, [1, 0]))
             chosen = rng.choice(len(parts), recipe.batch, p=weights)
             drawn = [self._draw(head, parts[number], early, rng) for number in chosen]
             vectors, grades, exact = map(np.concatenate, zip(*drawn, strict=True))
@@ -114,7 +113,7 @@ class LesionFitter(Fitter):
         # At first any tile may be the lesion: an untrained head's suspicions would only harden.
         fewest = min(_WITNESSES_PER_ROOT * len(vectors) ** 0.5, SUPPORT)
         witnesses = np.argsort(-own)[: int(np.interp(early, [0, 1], [fewest, len(vectors)]))]
-        chances = expit(own[witnesses].astype(float)).clip(1 if part.sure else 1e-6)
+        chances = expit(own[witnesses].astype(float)).clip(1 if part.sure else 1e-6) ** (1 - early)
         count = int(np.clip(len(witnesses), _TILES_EACH, _MOST_EACH))
         rows = rng.choice(witnesses, count, p=chances / chances.sum())
         rows = np.append(rows, rng.integers(len(vectors), size=_TILES_EACH // 2))
