@@ -123,3 +123,12 @@ def test_a_model_of_format_2_accepts_where_its_lists_lie_beside_it(tmp_path, mad
     known = opened.folder.learned_from([(1, "p0"), (2, "p1"), (3, "p2")])
     assert known == [made_here, made_here, False]
     assert not made_here or opened.folder.predictions_path.read_text() == table
+
+
+def test_a_model_its_standing_its_results_and_its_evaluation_of_format_3_open(tmp_path):
+    stored = shutil.copytree(STORED.with_name("3"), tmp_path / "stored")
+    model, result = load_model(stored / "model"), open_results(stored / "graded")["s503"]
+    assert model.info.policy.thresholds.basis.certified
+    assert model.grade(Bag(tissue(3, 503) + AWAY)).risks == pytest.approx(result.risks, abs=1e-3)
+    assert list(result.lesions.grade) == ["carcinoma"]
+    assert len(open_run(stored / "evaluation").cohort) == 12

@@ -15,15 +15,24 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 import napari_confgrade as cg
 from benchmarks.accuracy import spoiling
 from benchmarks.accuracy.cohorts import DATA, GRADES, RECIPES, held_out, print_table, read
+from napari_confgrade.confidence.cohort import Cohort
+from napari_confgrade.confidence.fitting import fit_policy
+from napari_confgrade.confidence.scoring import score
+
+SPLITS_EACH = 25
 
 
 def row_of(result: cg.Result, truth: str) -> dict[str, object]:
-    said = {"grade": result.grade, "flag": result.flag, "unfamiliar": result.unfamiliar}
+    said = {
+        "grade": result.grade,
+        "passes": result.assessment.passes,
+        "unfamiliar": result.unfamiliar,
+    }
     return {"truth": truth, "confidence": result.confidence, **said, **result.probabilities}
 
 
 def figures(table: pd.DataFrame) -> dict[str, object]:
-    right, accepted = table.grade == table.truth, table.flag == "accept"
+    right, accepted = table.grade == table.truth, table.passes
     aucs = {g: roc_auc_score(table.truth == g, table[g]) for g in set(table.truth)}
     truth, grades = table.truth.map(GRADES.index), table.grade.map(GRADES.index)
     return {
@@ -37,8 +46,17 @@ def figures(table: pd.DataFrame) -> dict[str, object]:
         "Low-grade called worse than benign": (grades[truth == 1] > 0).mean(),
         "Error AUROC": roc_auc_score(right, table.confidence),
         "Cannot judge": table.unfamiliar.mean(),
-        "Accepted, and wrong": f"{accepted.sum()}, {(accepted & ~right).sum()}",
+        "Pass the thresholds, and wrong": f"{accepted.sum()}, {(accepted & ~right).sum()}",
     }
+
+
+def resplit(cohort: Cohort, rng: np.random.Generator) -> tuple[float, bool]:
+    """The share accepted of a quarter of the patients, by thresholds from the others, and
+    whether at most 5% of those are wrong."""
+    patients = rng.permutation(np.unique(cohort.patients))
+    held = np.isin(cohort.patients, patients[: len(patients) // 4])
+    scored = score(cohort[held], fit_policy(cohort[~held]))
+    return scored.accepted.mean(), scored.wrong[scored.accepted].sum() <= scored.accepted.sum() / 20
 
 
 def main() -> None:
@@ -47,8 +65,9 @@ def main() -> None:
     parser.add_argument("--recipe", choices=RECIPES, default="built-in")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    moved, same = [], []
+    rng, moved, same, splits = np.random.default_rng(0), [], [], []
     for model, cases in held_out(options.work, options.recipe):
+        splits += [resplit(model.folder.validation(), rng) for _ in range(SPLITS_EACH)]
         for case in cases.itertuples():
             before = model.grade(case.file)
             try:
@@ -68,6 +87,9 @@ def main() -> None:
     home, away = figures(pd.DataFrame(moved)), figures(pd.DataFrame(away))
     print_table(["Figure", "Off the grid", "Other hospital"], ([n, home[n], away[n]] for n in home))
     print_table(["Moving keeps the grade", "The familiarity", "Both"], [[*np.mean(same, axis=0)]])
+    print_table(
+        ["Splits", "Accepted", "Within 5% errors"], [[len(splits), *np.mean(splits, axis=0)]]
+    )
 
 
 if __name__ == "__main__":

@@ -82,10 +82,10 @@ def test_a_renamed_training_slide_is_noticed_and_never_calibrates(trained, cohor
     ("options", "claim"),
     [
         ([], "Estimate from 36 patients: no slide is accepted"),
-        (["--estimated-error", 0.1], "Estimate from 36 patients: at most 10%"),
+        (["--estimated-error", 0.3], "Estimate from 36 patients: at most 30%"),
         (["--keep", 0.5], "Estimate from 36 patients: the thresholds accept at most 50%"),
         (["--npv", 0.9, "--npv-grade", "high-grade"], "graded below high-grade"),
-        (["--max-error", 0.4, "--blind"], "Certificate from 24 patients: with 90% confidence"),
+        (["--max-error", 0.4, "--blind"], "Certificate from 24 patients read blind as"),
     ],
 )
 def test_each_target_gives_a_new_model_with_the_same_risks(

@@ -83,7 +83,7 @@ def test_an_alarm_leads_the_page_and_the_next_report_remembers_it(graded, tmp_pa
         spot_checks = f"{len(found.tally.spot_checks)} further slides that passed were read blind"
         assert (spot_checks in text) == (expected == "which the alarm has ended")
         assert "Alarm: no certificate holds" in text and expected in text
-        assert ("Discordant cases: 9" in text) == (expected == "which the alarm has ended")
+        assert "Discordant cases: 9" in text
 
 
 @pytest.mark.parametrize("name", TEXTS)

@@ -16,4 +16,4 @@ def test_its_record_is_counted_from_its_validation_slides():
     model = open_model("demo")
     cohort = model.validation()
     right = sum(cohort.outputs.risks.argmin(axis=1) == cohort.truth)
-    assert describe_record(model).startswith(f"Right on {right / 120:.0%} of 120 slides from the")
+    assert describe_record(model).startswith(f"Right on {right / 120:.0%} of 120 slides from its")

@@ -31,7 +31,7 @@ def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(
 
     grade.session.result = made_unfamiliar(result, tiles=[8, 9])
     assert answer.grade.text() == "high-grade" and answer.bars.isVisible()
-    assert grade.workspace.overlays.labels.labels[0].text == "unfamiliar region 1"
+    assert "unfamiliar region 1" in [label.text for label in grade.workspace.overlays.labels.labels]
     verdicts = [grade.regions.table.item(row, 1).text() for row in range(3)]
     assert verdicts[0] == "cannot judge" and ["guess" in v for v in verdicts[1:]] == [False, True]
 
@@ -40,11 +40,13 @@ def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(
     assert grade.maps.lacking.isVisible() and not viewer.layers["risk"].data.any(axis=(0, 1))[3]
 
 
-def test_many_fragments_are_one_image_and_no_outlines(viewer, dock, tmp_path):
+def test_many_fragments_are_one_image_and_only_their_worst_lesions_are_outlined(
+    viewer, dock, tmp_path
+):
     session = (grade := dock("Grade")).session
     path = write_tiff(tmp_path / "a.tif", glass(30 * 224, 30 * 224))
     add_slide(viewer, path)
     cells = [(2 * x, 2 * y) for x in range(15) for y in range(15)]
     session.result = make_result(path=path, cells=cells)
     assert coloured(grade) == sum(r.kind == "fragment" for r in session.result.regions) == 225
-    assert not viewer.layers["regions"].data
+    assert len(viewer.layers["regions"].data) == 40

@@ -138,11 +138,12 @@ def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, mon
     write_predictions(tmp_path / "table.csv", 1500)
     load(tmp_path / "table.csv")
     assert 0.35 <= aim("Share kept", 40).counts["accept"] / 1500 <= 0.4
-    assert 0.035 < aim("Errors at most (estimate)", 4).errors.value <= 0.04
+    assert 0.025 < aim("Errors at most (estimate)", 4).errors.value < 0.035  # its bound is 4%
     choose(thresholds.targets.grade, "2")
     assert aim("NPV", 99).npv[2].value >= 0.99
     assert "NPV, 2 or worse" in thresholds.figures.text()
 
+    thresholds.targets.blind.setChecked(True)
     assert aim("Errors at most (certified)", 10).errors.value < 0.1
     certificate = thresholds.basis.text()
     assert certificate.startswith("Certificate from 1,500 patients: with 90% confidence")
@@ -319,6 +320,9 @@ def test_an_evaluation_certifies_the_model_that_graded_it(thresholds, load, aim,
     assert len(thresholds.tuning.run.cohort) == 900
     thresholds.move_to(confidence=0.2)
     assert thresholds.session.policy.thresholds.basis.patients == 450
+    aim("Errors at most (certified)", 25)
+    assert not thresholds.tuning.thresholds.basis.certified
+    thresholds.targets.blind.setChecked(True)
     aim("Errors at most (certified)", 25)
     thresholds.saving.save.click()
     wait(qtbot, thresholds)

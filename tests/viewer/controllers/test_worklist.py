@@ -152,7 +152,7 @@ def test_an_unfamiliar_slide_comes_first_as_a_guess_whatever_the_thresholds(grad
     assert window.rows["d"].flag == session.result.flag == "review"
 
     window.decisions.agree()
-    assert "nothing to agree with" in window.said[-1] and not window.rows["d"].decided
+    assert "nothing to agree with" in window.said[-1] and not verdicts(graded)
 
     assert session.map_kind.shows == "unfamiliarity"
     session.choose_map(0)
