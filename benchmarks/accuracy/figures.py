@@ -50,13 +50,12 @@ def figures(table: pd.DataFrame) -> dict[str, object]:
     }
 
 
-def resplit(cohort: Cohort, rng: np.random.Generator) -> tuple[float, bool]:
-    """The share accepted of a quarter of the patients, by thresholds from the others, and
-    whether at most 5% of those are wrong."""
+def resplit(cohort: Cohort, rng: np.random.Generator) -> tuple[int, int, int]:
+    """A quarter of the patients' slides, by thresholds from the others: all, accepted and wrong."""
     patients = rng.permutation(np.unique(cohort.patients))
     held = np.isin(cohort.patients, patients[: len(patients) // 4])
     scored = score(cohort[held], fit_policy(cohort[~held]))
-    return scored.accepted.mean(), scored.wrong[scored.accepted].sum() <= scored.accepted.sum() / 20
+    return held.sum(), scored.accepted.sum(), scored.wrong[scored.accepted].sum()
 
 
 def main() -> None:
@@ -87,9 +86,10 @@ def main() -> None:
     home, away = figures(pd.DataFrame(moved)), figures(pd.DataFrame(away))
     print_table(["Figure", "Off the grid", "Other hospital"], ([n, home[n], away[n]] for n in home))
     print_table(["Moving keeps the grade", "The familiarity", "Both"], [[*np.mean(same, axis=0)]])
-    print_table(
-        ["Splits", "Accepted", "Within 5% errors"], [[len(splits), *np.mean(splits, axis=0)]]
-    )
+    slides, accepted, wrong = np.transpose(splits)
+    shares = accepted.sum() / slides.sum(), wrong.sum() / accepted.sum()
+    header = ["Splits", "Accepted", "Errors among them", "Splits within 5% errors"]
+    print_table(header, [[len(splits), *shares, np.mean(wrong <= accepted / 20)]])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A second synthetic lab, whose darker stain the demo model takes for a worse grade."""
+"""A second synthetic lab, whose darker stain is unfamiliar to the demo model."""
 
 from functools import partial
 from pathlib import Path
