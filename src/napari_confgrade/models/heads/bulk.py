@@ -8,6 +8,7 @@ import numpy as np
 
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.models.heads.attention import AttentionHead
+from napari_confgrade.models.heads.members import stack_members
 from napari_confgrade.models.heads.mil import BagReading, MilHead
 
 _PREFIX = "bulk."
@@ -79,10 +80,8 @@ class BulkHead:
 
     @classmethod
     def join(cls, parts: Sequence[dict[str, np.ndarray]], *, dropout: float) -> Self:
-        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        members, width, _ = arrays["reduce.weight"].shape
-        grades = arrays["output.weight"].shape[2]
-        return cls.load(arrays, width=width, grades=grades, members=members, dropout=dropout)
+        arrays, size = stack_members(parts)
+        return cls.load(arrays, **size, dropout=dropout)
 
 
 class BulkReading:

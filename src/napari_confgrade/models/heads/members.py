@@ -81,10 +81,17 @@ class Members(nn.Module):
     @classmethod
     def join(cls, parts: Sequence[dict[str, np.ndarray]], *, dropout: float) -> Self:
         """One frozen ensemble of all the members in `parts`."""
-        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        members, width, _ = arrays["reduce.weight"].shape
-        grades = arrays["output.weight"].shape[2]
-        return cls.load(arrays, width=width, grades=grades, members=members, dropout=dropout)
+        arrays, size = stack_members(parts)
+        return cls.load(arrays, **size, dropout=dropout)
+
+
+def stack_members(
+    parts: Sequence[dict[str, np.ndarray]],
+) -> tuple[dict[str, np.ndarray], dict[str, int]]:
+    """The members' stored arrays as one ensemble's, and the size to load that with."""
+    arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    members, width, _ = arrays["reduce.weight"].shape
+    return arrays, {"width": width, "grades": arrays["output.weight"].shape[2], "members": members}
 
 
 def check_finite(*arrays: np.ndarray) -> None:
