@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from napari_confgrade.api.calling import ConfgradeWarning
     from napari_confgrade.api.evaluating import evaluate, evaluate_predictions
     from napari_confgrade.api.evaluation import Evaluation
+    from napari_confgrade.api.exporting import restore
     from napari_confgrade.api.importing import import_model
     from napari_confgrade.api.model import Model, load_model
     from napari_confgrade.api.pretraining import pretrain
@@ -46,6 +47,7 @@ __all__ = [
     "load_model",
     "open_results",
     "pretrain",
+    "restore",
     "suggest",
     "train",
 ]
@@ -67,6 +69,7 @@ _LAZY = {
     "load_model": "model",
     "open_results": "results",
     "pretrain": "pretraining",
+    "restore": "exporting",
     "suggest": "adapting",
     "train": "training",
 }

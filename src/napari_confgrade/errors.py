@@ -3,6 +3,7 @@
 from typing import Any, Literal, Self
 
 from napari_confgrade.messages import Message
+from napari_confgrade.wording import without_secrets
 
 Refusal = Literal[
     "missing",
@@ -61,5 +62,5 @@ class SlideError(ConfgradeError):
 
 def cause_of(error: BaseException, *, hiding: str = "") -> str:
     """A library's complaint, cut to fit in brackets in a sentence."""
-    text = getattr(error, "strerror", None) or str(error).replace(hiding, "")
+    text = without_secrets(getattr(error, "strerror", None) or str(error).replace(hiding, ""))
     return " ".join(text.split()).rstrip(".")[:200] or type(error).__name__

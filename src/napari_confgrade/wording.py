@@ -1,6 +1,10 @@
 """Numbers, lists and users' text, as they stand in a sentence."""
 
+import re
 from collections.abc import Iterable
+
+# A scheme, a user and password, the rest of the address, and a query or fragment.
+_URL = re.compile(r"(?<=\w\w)(://)(?:[^/?#\s]*@)?([^?#\s]*)(?:[?#][^\s\"]*[^\s\":.)])?")
 
 
 def percent(share: float) -> str:
@@ -29,3 +33,8 @@ def listed(items: Iterable[object], *, most: int = 10, separator: str = ", ") ->
     items = list(items)
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return separator.join(map(str, items[:most])) + rest
+
+
+def without_secrets(text: str) -> str:
+    """The text with each URL in it cut down to its address: no password, and no token."""
+    return _URL.sub(r"\1\2", text)

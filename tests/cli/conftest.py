@@ -9,11 +9,12 @@ from tests.cli.running import QUICK, confgrade, write_cohort
 
 
 @contextmanager
-def quicken_reports():
+def quicken_reports(render=False):
     """The report, its resamples and the MC passes take longest, and have tests of their own."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(RECIPES, "default", RECIPES["default"].model_copy(update={"passes": 4}))
-        patch.setattr(job, "render_report", lambda *_, title, notes: "\n".join([title, *notes]))
+        if not render:
+            patch.setattr(job, "render_report", lambda *_, title, notes: "\n".join([title, *notes]))
         patch.setattr(job, "evaluate_cohort", partial(job.evaluate_cohort, bootstraps=10))
         yield
 

@@ -61,7 +61,7 @@ def write_features(path, vectors, tool="trident", encoder="uni"):
     return write(path, about, features=vectors.astype("f4"), coords=xy * 448)
 
 
-def write_cohort(folder, count=48, *, first=0, grades=GRADES, tool="trident", tiles=6):
+def write_cohort(folder, count=64, *, first=0, grades=GRADES, tool="trident", tiles=6):
     """One slide a patient, and the grades in turn."""
     lines = ["slide,patient,grade"]
     for number in range(first, first + count):

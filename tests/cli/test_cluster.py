@@ -113,7 +113,7 @@ def test_neither_a_killed_client_nor_a_killed_worker_loses_or_repeats_a_row(
     assert store.provenance("case-1") == before
     assert confgrade(*command, tmp_path / "alone").status == 0
     rows, expected = (read_rows(tmp_path / name / "results.csv") for name in ("out", "alone"))
-    assert len(rows) == 48
+    assert len(rows) == 64
     for row, other in zip(rows, expected, strict=True):
         assert [row[name] for name in ("slide", "grade")] == [other["slide"], other["grade"]]
         assert float(row["confidence"]) == pytest.approx(float(other["confidence"]), abs=1e-5)

@@ -164,7 +164,7 @@ def test_a_bad_file_is_left_out_and_the_hold_out_is_of_other_patients(tmp_path):
         {row["patient"] for row in read_rows(tmp_path / name)}
         for name in ("model.private/predictions.csv", "model.private/holdout/predictions.csv")
     )
-    assert len(inside) + len(held) == len(inside | held) == 47 and 8 <= len(held) <= 16
+    assert len(inside) + len(held) == len(inside | held) == 63 and 10 <= len(held) <= 22
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_estimated_thresholds_are_the_laxest(grades):
     _, scored = flagged(cohort, EstimatedError(0.08), measure="ensemble")
     confidence, whole = scored.measures["confidence"], cohort.observations.lost == 0
     candidates = [whole & (confidence >= max(least, 0.5)) for least in np.sort(confidence)[::-1]]
-    best = [s for s in candidates if binom.cdf(scored.wrong[s].sum(), s.sum(), 0.08) <= 0.1][-1]
+    best = [s for s in candidates if binom.cdf(scored.wrong[s].sum(), s.sum(), 0.08) <= 0.05][-1]
     assert (scored.accepted == best).all()
 
 
@@ -50,7 +50,7 @@ def test_keeping_everything_keeps_unseen_slides_too():
 
 def test_tied_slides_never_overshoot_a_target():
     cohort = table([[0, 9]] * 10 + [[0, 1]] * 10, [0] * 18 + [1] * 2)
-    for target in (Keep(0.75), EstimatedError(0.21), Npv(0.95)):
+    for target in (Keep(0.75), EstimatedError(0.26), Npv(0.95)):
         assert flagged(cohort, target)[1].accepted.sum() == 10
     assert flagged(cohort, Npv(0.9))[1].accepted.all()
     with pytest.raises(ConfgradeError, match="too few or too alike"):
@@ -116,7 +116,7 @@ def test_thresholds_reject_nonsense(fields):
 
 def test_a_few_lucky_slides_make_no_estimate():
     cohort = table([[0, 9]] * 10 + [[0, 1]] * 90, [0] * 10 + [0, 1] * 45)
-    with pytest.raises(ConfgradeError, match="It takes 45 patients"):
+    with pytest.raises(ConfgradeError, match="It takes 59 patients"):
         flagged(cohort, EstimatedError())
 
 
@@ -131,4 +131,4 @@ def test_a_default_keeps_its_promise_on_new_patients():
 def test_a_small_cohort_gets_no_limit_on_uncertainty_and_says_what_it_lacks():
     thresholds = fit_policy(simulated(20, seeds=3)).thresholds
     assert thresholds.uncertainty is None and thresholds.confidence > 1
-    assert "45 patients" in thresholds.basis.describe()
+    assert "59 patients" in thresholds.basis.describe()

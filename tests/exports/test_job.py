@@ -180,12 +180,12 @@ def test_a_changed_slide_loses_its_label_and_keeps_its_decision(reviewed, tmp_pa
     seen = []
     job = export_all(store.folder, tmp_path / "out", reports=False, geojson=False, tables=False)
     finish(job, seen.append)
-    assert seen[-1] == Notice("No label, as the file has changed since the decision: 007, b.")
+    assert seen[-1] == Notice("No label, as the file has changed since: 007, b.", code="stale_decision")
     assert [row["slide"] for row in rows_of(tmp_path / "out" / "labels.csv")] == ["c"]
     summary = rows_of(tmp_path / "out" / "summary.csv")
     assert [row["slide_changed"] for row in summary] == ["yes", "yes", "no"]
     assert [row["final_grade"] for row in summary] == list(SCALE.grades[:3])
-    assert len(list((tmp_path / "out").iterdir())) == 3
+    assert len(list((tmp_path / "out").glob("[!.]*"))) == 3
 
 
 def test_a_moved_folder_is_exported_past_a_damaged_result(reviewed, tmp_path):
@@ -211,7 +211,7 @@ def test_no_cell_is_a_formula_and_no_name_leaves_the_folder(tmp_path):
         log.decide(subject_of(result), name, "agree")
         log.note(subject_of(result), name, name)
     finish(export_all(tmp_path, tmp_path / "out", reports=False, geojson=False))
-    files = list((tmp_path / "out").iterdir())
+    files = list((tmp_path / "out").glob("[!.]*"))
     assert len({file.name.casefold() for file in files}) == 3 + 2 * len(names)
     cells = {cell for file in files for row in rows_of(file) for cell in row.values()}
     assert "'=1+1" in cells and not any(cell.startswith("=") for cell in cells)
@@ -223,7 +223,7 @@ def test_only_an_earlier_export_is_replaced(reviewed, tmp_path):
     for _ in range(2):
         finish(export_all(reviewed[0].folder, tmp_path, reports=False))
     (tmp_path / "labels.csv").write_text("slide,grade\nb,benign\n")
-    with pytest.raises(ConfgradeError, match="not from an earlier export"):
+    with pytest.raises(ConfgradeError, match="would replace labels.csv"):
         finish(export_all(reviewed[0].folder, tmp_path))
     assert rows_of(tmp_path / "labels.csv") == [{"slide": "b", "grade": "benign"}]
 
@@ -236,7 +236,7 @@ def test_the_command(reviewed, tmp_path):
 
     ran = run(results, "B.svs", "--no-geojson", "--no-tables")
     assert ran.exit_code == 0 and "Exported the summary, 1 slide and 0 labels" in ran.stdout
-    names = {file.name for file in (results / "export").iterdir()}
+    names = {file.name for file in (results / "export").glob("[!.]*")}
     assert names == {"b.html", "summary.csv", "decisions.csv", "labels.csv"}
     (tmp_path / "out" / "c.tiles.csv").mkdir(parents=True)
     assert run(results, "--out", tmp_path / "out", "--no-reports").exit_code == 1

@@ -15,7 +15,7 @@ from napari_confgrade.cohorts.sources import find_sources
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.grading import grader
 from napari_confgrade.grading.batch import grade_all, write_results_table
-from napari_confgrade.models.folder import copy_model, open_model
+from napari_confgrade.models.folder import new_copy, open_model
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings
@@ -113,7 +113,9 @@ def test_new_thresholds_reach_every_row_with_no_new_grading(grade, slides, out):
     grade(slides)
     before, demo = graded_at(out), open_model("demo")
     policy = demo.info.policy.with_thresholds(Thresholds(confidence=1))
-    strict = load_model(copy_model(demo, out.with_name("strict"), policy).path)
+    with new_copy(demo, out.with_name("strict"), policy):
+        pass
+    strict = load_model(out.with_name("strict"))
     assert all(
         "needs 1.0" in row["reasons"] for row in grade(slides / "a.tif", model=strict).values()
     )
@@ -123,9 +125,10 @@ def test_new_thresholds_reach_every_row_with_no_new_grading(grade, slides, out):
 def test_another_models_rows_are_neither_reused_nor_mixed_in(grade, slides, out):
     grade(slides)
     before, other, steps = graded_at(out), load_model("demo-v1"), []
-    assert list(grade(slides / "a.tif", steps.append, other)) == ["a"]
+    rows = grade(slides / "a.tif", steps.append, other)
+    assert [row["status"] for row in rows.values()] == ["ok", "stale", "stale"]
     assert graded_at(out)["a"] > before["a"]
-    assert "leaves out 2 slides that another model graded" in notices(steps)
+    assert "marks as stale 2 slides that another model graded" in notices(steps)
 
 
 def test_a_namesake_gets_its_own_row_and_a_copy_or_a_moved_slide_does_not(grade, tmp_path):

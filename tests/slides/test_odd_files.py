@@ -93,9 +93,9 @@ def store(tmp_path, monkeypatch):
 
 def test_a_signed_url_on_a_busy_store_that_hides_absent_keys(store):
     with bucket(store.parent) as (server, url):
-        np.testing.assert_array_equal(whole(f"{url}/a.zarr?{server.signature}"), whole(store))
         with pytest.raises(SlideError, match="403"):
             open_slide(f"{url}/a.zarr")
+        np.testing.assert_array_equal(whole(f"{url}/a.zarr?{server.signature}"), whole(store))
 
 
 def test_an_expired_link_is_an_error_and_no_blank_tissue(store):

@@ -22,7 +22,7 @@ from napari_confgrade.encoders.registry import own_mpp
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.grading.bags import describe_features
 from napari_confgrade.models.description import BLANK, HeadInfo, ModelInfo
-from napari_confgrade.models.folder import ENCODER, ModelFolder, pack_weights, write_model
+from napari_confgrade.models.folder import ENCODER, ModelFolder, new_model, open_model, pack_weights
 from napari_confgrade.models.heads.mean import MeanHead
 from napari_confgrade.progress import Job, as_part
 from napari_confgrade.records import changed
@@ -78,7 +78,9 @@ def blank_model(
         ),
         training={"recipe": BLANK},
     )
-    return write_model(out, info, weights, None, copies=copies, texts={})
+    with new_model(out, info, weights, None, copies):
+        pass
+    return open_model(out)
 
 
 def first_familiarity(

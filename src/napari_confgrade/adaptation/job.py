@@ -21,13 +21,13 @@ from napari_confgrade.confidence.scoring import score
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.familiarising import sample_size
-from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_names
+from napari_confgrade.evaluation.runs import Run, RunInfo, write_names
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.models.correction import Correction, attention
 from napari_confgrade.models.description import Adaptation
 from napari_confgrade.models.examples import ExampleTiles
-from napari_confgrade.models.folder import ModelFolder, check_vacant, copy_model
+from napari_confgrade.models.folder import ModelFolder, check_new_model, new_copy, open_model
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import changed
 from napari_confgrade.results.regions import kept_tiles
@@ -52,8 +52,7 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
 
     It keeps the old grades unless others were clearly better. Raises ConfgradeError.
     """
-    check_vacant(out)
-    check_writable(out)
+    check_new_model(out)
     yield from map(Notice, labelled.notes)
     wanted = yield from _new_to_model(model.folder, labelled)
     labelled, read = yield from _read_all(model, wanted)
@@ -95,7 +94,7 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
         right_after=int((after.grades == truth).sum()),
         unmet=tuple(name for name in unmet if info.scale.grades.index(name) not in truth),
     )
-    written = copy_model(
+    with new_copy(
         model.folder,
         out,
         policy,
@@ -104,12 +103,12 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
         weights=_weights(model, fitted.correction, familiarity, codes),
         how="adapted",
         adaptation=adaptation,
-    )
-    about = RunInfo(
-        title=out.name, scale=info.scale, policy=written.info.policy, model_id=written.info.id
-    )
-    written = write_names(written, Run(about, cohort, **labelled.names()), shown)
-    return written, len(wanted.items) - len(labelled.items)
+    ) as copy:
+        about = RunInfo(
+            title=out.name, scale=info.scale, policy=copy.info.policy, model_id=copy.info.id
+        )
+        write_names(copy, Run(about, cohort, **labelled.names()), shown)
+    return open_model(out), len(wanted.items) - len(labelled.items)
 
 
 def _code(item: Item) -> int:

@@ -12,7 +12,7 @@ from napari_confgrade.messages import Message
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog, Standing
-from napari_confgrade.slides.fingerprint import fingerprint_if_there
+from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
 from napari_confgrade.wording import counted, listed, quoted
 
 
@@ -61,6 +61,6 @@ def _why_no_label(verdicts: list[Standing], path: str) -> str:
         return "on which the readers disagree"
     if given[0].grade is None:
         return "marked as another diagnosis, or as not gradable"
-    if fingerprint_if_there(path) not in ("", given[-1].fingerprint):
+    if is_other_file(fingerprint_if_there(path), given[-1].fingerprint):
         return "whose file has changed since the decision"
     return ""

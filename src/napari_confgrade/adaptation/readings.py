@@ -11,10 +11,12 @@ from typing import Any
 from napari_confgrade.cohorts.labels import Labels, match_cases
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.models.description import ModelInfo
+from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.records import changed, digest
 from napari_confgrade.results.rows import result_row
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog, Event, name_key
+from napari_confgrade.slides.fingerprint import is_other_file, sample_part
 from napari_confgrade.standing import Standing
 from napari_confgrade.standing.entries import Entry, Graded, Read, Reading, Seen, Slide
 from napari_confgrade.tables.table import patient_key
@@ -23,14 +25,20 @@ from napari_confgrade.tables.table import patient_key
 class Evidence:
     """The slides that a model graded into some folders, and all that readers said or saw there."""
 
-    def __init__(self, folders: Sequence[Path], model: ModelInfo) -> None:
-        self._model, self._labels = model, list[Reading]()
+    def __init__(self, folders: Sequence[Path], model: ModelFolder) -> None:
+        self._model, self._labels = model.info, list[Reading]()
         self._events: list[list[Event]] = []
         self._seen: dict[str, set[str]] = defaultdict(set)
         self._arrived: dict[str, datetime] = {}
         self.slides: list[Slide] = []
-        for folder in folders:
-            self._read(folder)
+        histories = [DecisionLog(folder).history() for folder in folders]
+        rows = [list(_rows(ResultStore(folder), model.info)) for folder in folders]
+        # A slide that was met under an older, shorter fingerprint keeps it, and so counts once.
+        self._known = {event.fingerprint for history in histories for event in history}
+        self._known |= {row["fingerprint"] for each in rows for row in each}
+        self._known |= model.record.standing().fingerprints
+        for folder, history, graded in zip(folders, histories, rows, strict=True):
+            self._read(folder, history, graded)
 
     def files(self) -> dict[str, str]:
         """Each slide's file, by the name that a label table may give it."""
@@ -44,7 +52,8 @@ class Evidence:
     def add_labels(self, labels: Labels) -> None:
         cases = dict(zip(match_cases(labels.cases, self.files()), labels.cases, strict=True))
         for place, slide in enumerate(self.slides):
-            if (case := cases.get(slide.path)) and case.fingerprint in ("", slide.fingerprint):
+            case = cases.get(slide.path)
+            if case and not is_other_file(case.fingerprint, slide.fingerprint):
                 if case.patient != case.slide:
                     self.slides[place] = changed(slide, patient=patient_key(case.patient))
                 grade = labels.scale.grades[case.grade]
@@ -71,10 +80,18 @@ class Evidence:
         if labels := tuple(each for each in self._labels if read.get(each.fingerprint) != each):
             yield Read(readings=labels, stated_by=stated_by)
 
-    def _read(self, folder: Path) -> None:
+    def _as_known(self, fingerprint: str) -> str:
+        return sample_part(fingerprint) if sample_part(fingerprint) in self._known else fingerprint
+
+    def _read(self, folder: Path, history: list[Event], rows: list[dict[str, Any]]) -> None:
         log = DecisionLog(folder)
-        patients, rows = log.patients(), list(_rows(ResultStore(folder), self._model))
-        verdicts = [event for event in log.history() if event.verdict and event.fingerprint]
+        patients = log.patients()
+        rows = [row | {"fingerprint": self._as_known(row["fingerprint"])} for row in rows]
+        verdicts = [
+            event._replace(fingerprint=self._as_known(event.fingerprint))
+            for event in history
+            if event.verdict and event.fingerprint
+        ]
         self._events.append(events := [e for e in verdicts if e.verdict != "second_opinion"])
         # A slide counts as it was when it was first read, even if it is gone or graded anew since.
         first = {e.fingerprint: e for e in reversed(events) if e.model_id == self._model.id}
@@ -91,9 +108,10 @@ class Evidence:
         for event in events:
             self._arrive(event.fingerprint, self._time(event))
         named = {name_key(row["slide"]): row["fingerprint"] for row in rows}
+        named |= {sample_part(key): key for key in now}
         asked = [(e.fingerprint, e.reviewer) for e in verdicts if e.verdict == "second_opinion"]
         for key, reviewer in [*log.sightings(), *asked]:
-            if (key := named.get(key, key)) in now:
+            if (key := named.get(key, self._as_known(key))) in now:
                 self._seen[reviewer].add(key)
 
     def _distinct(self) -> list[Slide]:
@@ -151,7 +169,7 @@ def _is_news(slide: Slide, known: Slide | None) -> bool:
 
 
 def _key(event: Event) -> str:
-    return digest(event.id, event.time, event.reviewer, event.fingerprint, event.grade)[:16]
+    return digest(event.id, event.time, event.reviewer, event.slide, event.grade)[:16]
 
 
 def _as_when_read(event: Event) -> dict[str, Any]:
@@ -173,7 +191,7 @@ def _rows(store: ResultStore, model: ModelInfo) -> Iterator[dict[str, Any]]:
         if entry.model_id != model.id or entry.row["status"] != "ok":
             continue
         row = entry.row
-        if entry.policy_id != policy_id or "passes" not in row:
+        if entry.policy_id != policy_id:
             if not (stored := store.get(name)):
                 continue
             row = result_row(stored[0].judged_by(model))

@@ -110,11 +110,11 @@ def adapt_job(settings: AdaptSettings) -> Job[Outcome["Model"]]:
     from napari_confgrade.adaptation.labels import decided_labels
     from napari_confgrade.cohorts.labelled import Labelled
     from napari_confgrade.confidence.scale import load_scale
-    from napari_confgrade.models.folder import check_vacant
+    from napari_confgrade.models.folder import check_new_model
     from napari_confgrade.results.store import ResultStore
     from napari_confgrade.review.worklist import last_model
 
-    check_vacant(out := settings.out or temporary("adapted"))
+    check_new_model(out := settings.out or temporary("adapted"))
     labels, parent = settings.labels, settings.model
     if labels is None:
         raise missing("labels")

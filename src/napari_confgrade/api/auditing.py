@@ -108,7 +108,7 @@ def audit_job(settings: AuditSettings) -> Job[Outcome["Audit"]]:
         facts["Read next"] = f"{found.due.name}, blind, in {found.due.folder}"
     yield from map(Notice, [*_hindrances(found, from_table), *_doubts(found, from_table)])
     if settings.out and found.state == "certified":
-        copy_model(found.model, settings.out, found.model.info.policy)
+        copy_model(found.model, settings.out)
         facts["Model"] = settings.out
     elif settings.out:
         yield Notice.of("not_certified", "No model is written, as there is no certificate.")
@@ -123,13 +123,12 @@ def audit_job(settings: AuditSettings) -> Job[Outcome["Audit"]]:
 
 
 def _check_destinations(settings: AuditSettings) -> None:
-    from napari_confgrade.evaluation.runs import check_writable
-    from napari_confgrade.models.folder import check_vacant
+    from napari_confgrade.files import check_output
+    from napari_confgrade.models.folder import check_new_model
 
     out, report = settings.out, settings.report
     if out:
-        check_vacant(out)
-        check_writable(out)
+        check_new_model(out)
     if not report:
         return
     if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
@@ -138,8 +137,10 @@ def _check_destinations(settings: AuditSettings) -> None:
     if out and report.resolve().is_relative_to(out.resolve()):
         raise conflict("The {report} names slides, and a model never does: put it outside {out}.")
     try:
-        check_writable(report.parent)
+        check_output(report.parent, [report.name])
     except ConfgradeError as error:
+        if error.code != "unwritable":
+            raise
         template = "Cannot write {path}: put the {report} in a folder that you may write to."
         raise ConfgradeError.of("unwritable", template, path=report) from error
 
@@ -152,7 +153,7 @@ def _evidence(
     from napari_confgrade.cohorts.labels import read_labels
 
     yield Progress("Counting")
-    evidence = Evidence(folders, model.info)
+    evidence = Evidence(folders, model)
     if not evidence.slides and model.record.standing().folders.keys().isdisjoint(folders):
         template = "{name} has graded none of these slides: grade them with it first."
         raise ConfgradeError.of("not_graded", template, name=model.info.name)

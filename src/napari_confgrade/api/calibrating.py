@@ -84,13 +84,11 @@ def calibrate_job(settings: CalibrateSettings) -> Job[Outcome["Model"]]:
     Python ends, unless it is saved.
     """
     from napari_confgrade.api.labelling import read_cohort, reviewed
-    from napari_confgrade.evaluation.runs import check_writable
-    from napari_confgrade.models.folder import check_vacant
+    from napari_confgrade.models.folder import check_new_model
 
     scale = folder_of(settings.model).info.scale
     grades, target = scale.grades, settings.target(scale.grades)
-    check_vacant(out := settings.out or temporary("calibrated"))
-    check_writable(out)
+    check_new_model(out := settings.out or temporary("calibrated"))
     labelled, stated_by = read_cohort(settings, settings.labels, scale), ""
     if settings.max_error and not (labelled.uncertifiable or reviewed(settings.labels, scale)):
         stated_by = groups.stated_by(settings.blind, settings.reviewer)

@@ -127,18 +127,17 @@ def predictions_job(settings: PredictionSettings) -> Job[Outcome["Evaluation"]]:
 
 def check_out(out: Path | None, *tables: object) -> None:
     """Refuse a folder for an evaluation that cannot be written, or where it would do harm."""
-    from napari_confgrade.evaluation.runs import PREDICTIONS, check_writable
-    from napari_confgrade.models.folder import DESCRIPTION
+    from napari_confgrade.evaluation.job import EVALUATION_FILES
+    from napari_confgrade.files import check_output
 
     if out is None:
         return
-    if any(isinstance(t, Path) and t.resolve() == (out / PREDICTIONS).resolve() for t in tables):
-        template = "Your {file} would be replaced: choose another {out}."
-        raise ConfgradeError.of("would_replace", template, file=PREDICTIONS)
-    if (out / DESCRIPTION).exists():
-        template = "{given} is a model, which must name no slide: choose another {out}."
-        raise ConfgradeError.of("would_replace", template, given=out)
-    check_writable(out)
+    written = {(out / name).resolve() for name in EVALUATION_FILES}
+    for table in tables:
+        if isinstance(table, Path) and table.resolve() in written:
+            template = "Your {file} would be replaced: choose another {out}."
+            raise ConfgradeError.of("would_replace", template, file=table.name)
+    check_output(out, EVALUATION_FILES)
 
 
 def _measure(run: "Run", out: Path | None, failed: int = 0) -> Job[Outcome["Evaluation"]]:

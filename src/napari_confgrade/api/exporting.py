@@ -1,14 +1,15 @@
 """The export job."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from napari_confgrade.api.calling import Outcome
+from pydantic import Field
+
+from napari_confgrade.api.calling import Outcome, python_function
 from napari_confgrade.api.settings import JobSettings, Location, Several, about
-from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.progress import Job, Notice, Progress
-from napari_confgrade.wording import counted, listed
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.progress import Job, Progress
+from napari_confgrade.wording import counted
 
 EXPORT_FOLDER = "export"
 
@@ -44,39 +45,29 @@ def export_job(settings: ExportSettings) -> Job[Outcome[Path]]:
 
     results = results_in(settings.folder)
     out = settings.out or results / EXPORT_FOLDER
-    kinds = settings.model_dump(include={"reports", "geojson", "tables"})
+    kinds = settings.model_dump(include={"reports", "geojson", "tables", "similar"})
     done = yield from export_all(results, out, slides=settings.slides or (), **kinds)
-    if settings.similar:
-        yield from _export_similar(results, out, done.slides)
-    if done.ungraded:
-        template = "In the summary only, as they were not graded: {names}"
-        yield Notice.of("not_graded", template, names=listed(done.ungraded))
     counts = f"{counted(len(done.slides), 'slide')} and {counted(done.labels, 'label')}"
     return Outcome(out, f"Exported the summary, {counts}: {out}", len(done.failed))
 
 
-def _export_similar(results: Path, out: Path, slides: tuple[str, ...]) -> Job[None]:
-    from napari_confgrade.grading import likeness
-    from napari_confgrade.grading.grader import Grader
-    from napari_confgrade.results.store import ResultStore
-    from napari_confgrade.review.worklist import last_model
-    from napari_confgrade.tables.writing import write_table
+class RestoreSettings(JobSettings):
+    """Replace a damaged or lost decision log with its backup."""
 
-    store, rows = ResultStore(results), []
-    if not (folder := last_model(store)) or not folder.examples_path.is_file():
-        template = (
-            "No labelled tiles lie beside the model: only one trained or adapted here has them."
-        )
-        yield Notice.of("no_examples", template)
-        return
-    model, entries = Grader(folder), store.entries()
-    for done, name in enumerate(slides):
-        yield Progress("Finding similar tiles", done, len(slides), name)
-        with suppress(SlideError):  # the export has said which files are out of reach
-            if stored := store.get(name):
-                result = stored[0].moved_to(store.locate(entries[name]))
-                rows += [{"slide": name} | row for row in likeness.similar_rows(model, result)]
-    write_table(out / "similar-tiles.csv", rows, ["slide", *likeness.COLUMNS])
+    folder: Annotated[
+        Location, about("Results", "The folder of results.", "DIR", argument=True)
+    ] = Field(kw_only=False)
+
+
+def restore_job(settings: RestoreSettings) -> Job[Outcome[int]]:
+    """Returns the number of entries in the restored log."""
+    from napari_confgrade.review.decisions import DecisionLog
+
+    yield Progress("Restoring")
+    log = DecisionLog(results_at(settings.folder) or settings.folder)
+    kept, count = log.restore(), len(log.history())
+    said = f" The damaged file is kept as {kept.name}." if kept else ""
+    return Outcome(count, f"Restored {counted(count, 'decision')}.{said}")
 
 
 def results_at(folder: Path) -> Path | None:
@@ -96,3 +87,6 @@ def results_in(folder: Path) -> Path:
         return results
     template = "{path} holds no results.sqlite: give the folder that slides were graded into."
     raise ConfgradeError.of("no_results", template, path=folder)
+
+
+restore = python_function("restore", RestoreSettings, restore_job)

@@ -13,6 +13,7 @@ from napari_confgrade.api.calling import Outcome, aligned, python_function, temp
 from napari_confgrade.api.loading import folder_of, loaded
 from napari_confgrade.api.settings import Location, about
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.files import check_output
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.slides.names import may_exist
 from napari_confgrade.wording import listed
@@ -51,6 +52,8 @@ def grade_job(settings: GradeSettings) -> Job[Outcome["Results"]]:
     paths, features = settings.paths, settings.features
     takes_features = folder_of(settings.model).info.encoder.kind == "features"
     check_paths(paths)
+    if settings.out:
+        check_output(settings.out)
     settings.check_override()
     if takes_features and not features and len(paths) == 1 and Path(paths[0]).is_dir():
         with suppress(ConfgradeError):  # with slides alone, the model says what it takes

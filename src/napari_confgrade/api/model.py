@@ -1,8 +1,6 @@
 """A model, as Python gets it."""
 
 import os
-import shutil
-import stat
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +16,6 @@ from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.confidence.summary import Summary
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.runs import DESCRIPTION, open_run, run_of_model
-from napari_confgrade.files import atomic
 from napari_confgrade.grading import likeness
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
@@ -26,12 +23,8 @@ from napari_confgrade.models.card import model_facts
 from napari_confgrade.models.description import DISCLAIMER, Adaptation
 from napari_confgrade.models.folder import (
     HOLDOUT,
-    check_vacant,
-    describe_model,
-    open_model,
-    pass_on,
+    copy_model,
 )
-from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.tables.frames import data_frame
 
@@ -147,15 +140,7 @@ class Model(Grader):
         if not isinstance(out, str | Path):
             raise wrong("out", out, "it should be a path")
         out = Path(out).expanduser().resolve()
-        check_vacant(out)
-        own = self.refresh()
-        with atomic(out) as draft:
-            shutil.copytree(own.path, draft, copy_function=shutil.copyfile)
-            draft.chmod(draft.stat().st_mode | stat.S_IWUSR)
-            describe_model(draft, changed(own.info, name=out.name))
-        folder = pass_on(own, open_model(out))
-        if self.holdout:
-            shutil.copytree(own.private / HOLDOUT, folder.private / HOLDOUT, dirs_exist_ok=True)
+        folder = copy_model(self.refresh(), out)
         return Model(folder, device=self.runtime.asked_for, exact=self.runtime.precision == "exact")
 
     def __dir__(self) -> list[str]:

@@ -15,6 +15,7 @@ from napari_confgrade.evaluation.canvas import GREY, house_style, short
 from napari_confgrade.exports import pictures
 from napari_confgrade.results.maps import grade_colours, map_kinds, ramp
 from napari_confgrade.results.result import Result
+from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.tissue import Tissue
 
@@ -70,7 +71,7 @@ def plot_result(result: Result, headline: str) -> Figure:
 def _overview(result: Result) -> tuple[Image.Image | None, pictures.Frame | None, Tissue | None]:
     """The slide, what it spans and its tissue, if it is still the file that was graded."""
     with suppress(SlideError), open_slide(result.provenance.path) as slide:
-        if slide.fingerprint == result.provenance.fingerprint:
+        if not is_other_file(slide.fingerprint, result.provenance.fingerprint):
             image = Image.fromarray(slide.thumbnail(pictures.OVERVIEW_PX))
             return image, (0, 0, slide.width, slide.height), pictures.tissue_of(result, slide)
     return None, None, None

@@ -9,6 +9,7 @@ from napari_confgrade.api.display import html_card
 from napari_confgrade.api.exporting import EXPORT_FOLDER
 from napari_confgrade.api.settings import wrong
 from napari_confgrade.confidence.assessment import CANNOT_JUDGE
+from napari_confgrade.files import output
 from napari_confgrade.results import result as stored
 from napari_confgrade.results.rows import remarks
 from napari_confgrade.tables.frames import data_frame
@@ -88,8 +89,12 @@ class Result(stored.Result):
             raise wrong("out", out, "it should be a path")
         path = Path(out).expanduser() if out else (self._folder or Path()) / EXPORT_FOLDER
         standings = DecisionLog(self._folder).standings() if self._folder else {}
-        write = export_slide if path.is_dir() or not path.suffix else export_file
-        write(path, self, standings.get(self.provenance.slide))
+        standing = standings.get(self.provenance.slide)
+        if path.is_dir() or not path.suffix:
+            export_slide(path, self, standing)
+        else:
+            with output(path) as draft:
+                export_file(draft, self, standing)
         return path
 
     def _repr_html_(self) -> str:

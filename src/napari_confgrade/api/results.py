@@ -14,6 +14,7 @@ from napari_confgrade.confidence.flags import FLAGS
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.results.rows import result_columns
+from napari_confgrade.results.staleness import current_entries
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.worklist import last_model
 from napari_confgrade.tables.frames import data_frame
@@ -21,6 +22,9 @@ from napari_confgrade.wording import counted, listed, quoted
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+_WITHOUT_GRADES = "slide", "path", "status", "message", "model", "model_id", "fingerprint"
 
 
 class NoResult(ConfgradeError, KeyError):
@@ -32,18 +36,14 @@ class NoResult(ConfgradeError, KeyError):
 class Results(Mapping[str, Result]):
     """The graded slides of a folder, by name. Those that could not be graded are in `failed`.
 
-    Like results.csv, it holds those of the model that last graded there.
+    So are the stale ones, whose file has changed or which an earlier model graded.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self._store = ResultStore(self.folder)
-        entries, self._model = self._store.entries(), last_model(self._store)
-        ids = [entry.model_id for entry in entries.values()]
-        last = self._model.info.id if self._model else None
-        if ids and last not in ids:  # the model has moved, or another lies in its place
-            last, self._model = ids[-1], None
-        self._entries = {name: e for name, e in entries.items() if e.model_id == last}
+        model = last_model(self._store)
+        self._entries = current_entries(self._store, model.info.id if model else None)
         self._graded = {name: e for name, e in self._entries.items() if e.row["status"] == "ok"}
 
     def __getitem__(self, slide: str) -> Result:
@@ -81,8 +81,8 @@ class Results(Mapping[str, Result]):
         """The rows of results.csv, failed slides included. Ids and grades are text."""
         rows = [entry.row for entry in self._entries.values()]
         graded = (stored[0] for name in self if (stored := self._store.get(name)))
-        about = self._model.info if self._model else next(graded, None)
-        columns = result_columns(about.scale) if about else ["slide", "path", "status", "message"]
+        about = next(graded, None)
+        columns = result_columns(about.scale) if about else _WITHOUT_GRADES
         return data_frame(rows, columns)
 
     @public

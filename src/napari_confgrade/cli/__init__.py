@@ -13,7 +13,7 @@ from napari_confgrade.api.calibrating import CalibrateSettings, calibrate_job
 from napari_confgrade.api.calling import refusing_bad_paths
 from napari_confgrade.api.describing import InfoSettings, describe
 from napari_confgrade.api.evaluating import EvaluateSettings, evaluate_job
-from napari_confgrade.api.exporting import ExportSettings, export_job
+from napari_confgrade.api.exporting import ExportSettings, RestoreSettings, export_job, restore_job
 from napari_confgrade.api.grading import GradeSettings, grade_job
 from napari_confgrade.api.importing import ImportSettings, import_job
 from napari_confgrade.api.pretraining import PretrainSettings, pretrain_job
@@ -43,6 +43,7 @@ app.command("adapt")(job_command(AdaptSettings, adapt_job))
 app.command("audit")(job_command(AuditSettings, audit_job))
 app.command("pretrain")(job_command(PretrainSettings, pretrain_job))
 app.command("export")(job_command(ExportSettings, export_job))
+app.command("restore")(job_command(RestoreSettings, restore_job))
 
 
 @app.callback(invoke_without_command=True)

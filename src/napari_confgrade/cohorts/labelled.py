@@ -16,7 +16,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
-from napari_confgrade.slides.fingerprint import fingerprint_if_there
+from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
 from napari_confgrade.slides.names import SUFFIXES
 from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import patient_key
@@ -209,7 +209,7 @@ def _check_same_files(table: str, items: Sequence[Item]) -> None:
     if others := [
         item.case.slide
         for item in stated
-        if fingerprint_if_there(item.source.path) not in ("", item.case.fingerprint)
+        if is_other_file(fingerprint_if_there(item.source.path), item.case.fingerprint)
     ]:
         raise ConfgradeError(
             f"{table} graded other files than those found for {listed(others)}: add the right "

@@ -7,7 +7,7 @@ from pathlib import Path
 from napari_confgrade.encoders.tile_scores import is_tile_table
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import printable
-from napari_confgrade.slides.names import FEATURE_SUFFIXES, is_url, slide_name
+from napari_confgrade.slides.names import FEATURE_SUFFIXES, is_url, signed, slide_name, unsigned
 from napari_confgrade.slides.scan import find_slides
 
 
@@ -21,14 +21,16 @@ class Source:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", printable(self.name))
+        object.__setattr__(self, "slide", self.slide and unsigned(self.slide))
 
     @property
     def path(self) -> str:
         return _absolute(str(self.slide or self.features))
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Another process has another working folder."""
-        return Source, (self.name, *(p and _absolute(p) for p in (self.slide, self.features)))
+        """Another process has another working folder, and needs a URL's signature."""
+        paths = (path and signed(_absolute(path)) for path in (self.slide, self.features))
+        return Source, (self.name, *paths)
 
 
 def source_of(
@@ -65,7 +67,7 @@ def find_sources(
             "no_slides",
             "There are no slides in {paths}: give slides or a folder that holds some, and "
             "add {features} for a folder of feature files.",
-            paths=", ".join(map(str, paths)),
+            paths=", ".join(unsigned(str(path)) for path in paths),
         )
     return sources, scan.passed_over
 

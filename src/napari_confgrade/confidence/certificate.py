@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import bdtr, betaincinv
 
 GRID = np.arange(20) / 20  # fixed before any label is seen
-BOUND = 0.9  # the confidence of the upper bound that default thresholds are fitted on
+BOUND = 0.95  # the confidence of the upper bound that default thresholds are fitted on
 MAX_PATIENTS = 1_000_000
 
 

@@ -15,9 +15,9 @@ from napari_confgrade.confidence.thresholds import Certified, Target
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.familiarising import familiarise, is_another_lab
 from napari_confgrade.evaluation.graded import grade_labelled
-from napari_confgrade.evaluation.runs import Run, check_writable, gather_cohort, write_names
+from napari_confgrade.evaluation.runs import Run, gather_cohort, write_names
 from napari_confgrade.grading.grader import Grader
-from napari_confgrade.models.folder import ModelFolder, check_vacant, copy_model
+from napari_confgrade.models.folder import ModelFolder, check_new_model, new_copy, open_model
 from napari_confgrade.progress import Job, Notice, as_part
 from napari_confgrade.records import changed
 from napari_confgrade.wording import counted
@@ -34,8 +34,7 @@ def calibrate(
     model: Grader, labelled: Labelled, out: Path, target: Target, stated_by: str = ""
 ) -> Job[Calibrated]:
     """Write the new model into `out`. Raises ConfgradeError if the target is out of reach."""
-    check_vacant(out)
-    check_writable(out)
+    check_new_model(out)
     if isinstance(target, Certified) and labelled.uncertifiable:
         raise ConfgradeError(labelled.uncertifiable)
     if isinstance(target, Certified):
@@ -66,17 +65,17 @@ def calibrate(
         weights = model.folder.weights_with(familiarity=familiarity.to_arrays())
         cohort = yield from _observed_again(model, familiarity, labelled, cohort)
     policy = fit_policy(cohort, target, start=old)
-    written = copy_model(
-        model.folder, out, policy, cohort, caveats=labelled.anonymous_notes, weights=weights
-    )
-    if (basis := policy.thresholds.basis).certified:
-        basis = changed(basis, stated_by=stated_by)
-        if model.encoder and model.encoder.info.int8:
-            basis = changed(basis, integers=model.runtime.precision == "int8")
-        written = written.certified_by(basis, score(cohort[~teaching].one_per_patient(), policy))
-    info = changed(graded.run.info, policy=written.info.policy, model_id=written.info.id)
-    written = write_names(written, Run(info, cohort, **labelled.names()))
-    return Calibrated(written, summarise(score(cohort, policy.anywhere())), graded.failed)
+    caveats = labelled.anonymous_notes
+    with new_copy(model.folder, out, policy, cohort, caveats=caveats, weights=weights) as copy:
+        basis = policy.thresholds.basis
+        if basis.certified:
+            basis = changed(basis, stated_by=stated_by)
+            if model.encoder and model.encoder.info.int8:
+                basis = changed(basis, integers=model.runtime.precision == "int8")
+            copy = copy.certified_by(basis, score(cohort[~teaching].one_per_patient(), policy))
+        info = changed(graded.run.info, policy=copy.info.policy, model_id=copy.info.id)
+        write_names(copy, Run(info, cohort, **labelled.names()))
+    return Calibrated(open_model(out), summarise(score(cohort, policy.anywhere())), graded.failed)
 
 
 def _observed_again(

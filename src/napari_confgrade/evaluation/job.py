@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,22 @@ from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.evaluation.contradicted import COLUMNS, by_contradiction, described
 from napari_confgrade.evaluation.metrics import evaluate_cohort
 from napari_confgrade.evaluation.report import render_report
-from napari_confgrade.evaluation.runs import Run, prediction_rows, save_run
+from napari_confgrade.evaluation.runs import (
+    COHORT,
+    DESCRIPTION,
+    PREDICTIONS,
+    Run,
+    prediction_rows,
+    save_run,
+)
 from napari_confgrade.evaluation.sites import CONFOUNDING
-from napari_confgrade.files import write_atomically
+from napari_confgrade.files import outputs, write_atomically
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.tables.writing import write_table
 from napari_confgrade.wording import counted
 
 METRICS, REPORT, SECOND_LOOK = "metrics.json", "report.html", "second-look.csv"
+EVALUATION_FILES = METRICS, REPORT, SECOND_LOOK, DESCRIPTION, COHORT, PREDICTIONS
 _HEADLINE = {
     "auc": "mean AUC",
     "accuracy": "accuracy",
@@ -83,9 +92,19 @@ def write_second_look(path: Path, run: Run) -> None:
 
 def evaluate_into(folder: Path, run: Run) -> Job[Evaluation]:
     """Write the predictions, the metrics and the report."""
-    evaluation = yield from evaluate_run(run)
-    save_run(folder, run)  # only now, or Ctrl-C would leave it beside an earlier run's report
-    write_second_look(folder / SECOND_LOOK, run)
-    for name, text in evaluation.files.items():
-        write_atomically(folder / name, text)
+    with outputs(folder, EVALUATION_FILES) as draft:
+        evaluation = yield from evaluate_run(run)
+        save_run(draft, run)
+        write_second_look(draft / SECOND_LOOK, run)
+        for name, text in evaluation.files.items():
+            write_atomically(draft / name, text)
     return evaluation
+
+
+def anonymous(evaluation: Evaluation, run: Run) -> Evaluation:
+    """The figures for a model's shareable folder, which name no slide, patient or site."""
+    metrics = deepcopy(evaluation.metrics)
+    named = (site for site in (metrics.get("sites") or {}).get("each", ()) if site["site"])
+    for number, site in enumerate(named, 1):
+        site["site"] = f"Site {number}"
+    return Evaluation(metrics, report_on(replace(run, slides=(), patients=(), paths=()), metrics))

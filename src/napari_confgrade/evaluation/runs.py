@@ -1,8 +1,6 @@
 """A labelled cohort with a model's outputs, wherever it comes from, and its files."""
 
-import csv
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,14 +17,14 @@ from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.files import is_writable, write_atomically
+from napari_confgrade.files import outputs, write_atomically
 from napari_confgrade.messages import worded
 from napari_confgrade.models.cohort_file import load_cohort, save_cohort
 from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.records import Record
 from napari_confgrade.results.result import Observations
-from napari_confgrade.tables.writing import unguard, write_table
+from napari_confgrade.tables.writing import read_rows, write_table
 
 RUN_FORMAT = 3
 DESCRIPTION, COHORT, PREDICTIONS = "run.json", "cohort.safetensors", "predictions.csv"
@@ -137,12 +135,13 @@ def run_of_model(model: ModelFolder) -> Run:
     return Run(about, cohort, **_read_names(model.predictions_path, cohort))
 
 
-def write_names(model: ModelFolder, run: Run, examples: ExampleTiles = _NO_EXAMPLES) -> ModelFolder:
+def write_names(model: ModelFolder, run: Run, examples: ExampleTiles = _NO_EXAMPLES) -> None:
     """Note in a model's private folder whom it has just been fitted to."""
-    write_predictions(model.predictions_path, run)
     known = ExampleTiles.read(model.examples_path)
-    ExampleTiles.joined([known, examples]).write(model.examples_path)
-    return model.note_learned(run.owners)
+    with outputs(model.private) as draft:
+        write_predictions(draft / model.predictions_path.name, run)
+        ExampleTiles.joined([known, examples]).write(draft / model.examples_path.name)
+    model.note_learned(run.owners)
 
 
 def open_run(path: str | Path, **table_options: Any) -> Run:
@@ -167,19 +166,6 @@ def open_run(path: str | Path, **table_options: Any) -> Run:
         raise ConfgradeError(f"{folder / DESCRIPTION} is damaged: evaluate again.") from error
     cohort = load_cohort(folder / COHORT, info.scale)
     return Run(info, cohort, **_read_names(folder / PREDICTIONS, cohort))
-
-
-def check_writable(folder: Path) -> None:
-    """Refuse, before any long work, a folder that cannot be made or written to."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not is_writable(nearest):
-        raise ConfgradeError.of(
-            "unwritable",
-            "Cannot write {folder}, as {nearest} is no folder that you may write to: "
-            "choose another {out}.",
-            folder=folder,
-            nearest=nearest,
-        )
 
 
 def save_run(folder: Path, run: Run) -> None:
@@ -231,12 +217,11 @@ def _read_names(path: Path, cohort: Cohort) -> dict[str, Any]:
     """What a Run says about its slides, if the table is still there and in the same order."""
     index = {grade: k for k, grade in enumerate(cohort.scale.grades)}
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = (map(unguard, line) for line in csv.reader(file))
-            columns = {name: cells for name, *cells in zip(*lines, strict=True)}
+        rows = read_rows(path)
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
         risks = np.array([columns[f"risk_{grade}"] for grade in index], dtype=float).T
         names: dict[str, Any] = {f"{name}s": columns[name] for name in ("slide", "patient", "path")}
-    except (OSError, KeyError, ValueError, csv.Error):
+    except (OSError, LookupError, ValueError):
         return {}
     if len(risks) != len(cohort) or not np.allclose(risks, cohort.outputs.risks):
         return {}

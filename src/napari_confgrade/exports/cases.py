@@ -13,6 +13,7 @@ from napari_confgrade.progress import Job, Progress
 from napari_confgrade.review.cases import Case
 from napari_confgrade.review.findings import Finding, describe_size
 from napari_confgrade.review.worklist import Worklist
+from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.tables.writing import write_table
 
 CASES, FINDINGS = "cases.csv", "findings.csv"
@@ -24,12 +25,16 @@ def write_case_report(path: Path, case: Case, worklist: Worklist) -> Job[None]:
     store, pages = worklist.store, []
     for done, item in enumerate(items):
         yield Progress("Writing the case report", done, len(items))
-        if item.entry and (stored := store.get(item.source.name)):
+        if item.entry and item.graded and (stored := store.get(item.source.name)):
             result = stored[0].moved_to(store.locate(item.entry))
             with slide_if_there(result) as slide:
                 pages.append(Markup(slide_report(result, slide, item.standing, whole=False)))
     files = {item.source.name: item.fingerprints[0] or item.fingerprints[1] for item in items}
-    findings = [f for f in worklist.log.findings() if files.get(f.slide) in ("", f.fingerprint)]
+    findings = [
+        finding
+        for finding in worklist.log.findings()
+        if finding.slide in files and not is_other_file(files[finding.slide], finding.fingerprint)
+    ]
     text = template("case.html").render(
         case=case,
         items=items,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from napari_confgrade.cohorts.matching import SourceIndex
-from napari_confgrade.errors import ConfgradeError, cause_of
+from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.exports.cases import (
     CASES,
     FINDINGS,
@@ -17,16 +17,19 @@ from napari_confgrade.exports.cases import (
     write_findings,
 )
 from napari_confgrade.exports.registry import EXPORTS
-from napari_confgrade.exports.tables import FolderTables, check_replaceable
+from napari_confgrade.exports.tables import FOLDER_TABLES, FolderTables
+from napari_confgrade.files import outputs
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.results.result import Result
-from napari_confgrade.results.store import Entry, open_results
+from napari_confgrade.results.staleness import latest_model_id
+from napari_confgrade.results.store import Entry, ResultStore, open_results
 from napari_confgrade.review.cases import cases_of
 from napari_confgrade.review.decisions import DecisionLog, Standing, account_log, login_name
-from napari_confgrade.review.worklist import judge_items, load_worklist
+from napari_confgrade.review.worklist import judge_items, last_model, load_worklist
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.tables.table import fold
+from napari_confgrade.tables.writing import write_table
 from napari_confgrade.wording import listed, quoted
 
 _MAX_STEM_BYTES = 120
@@ -57,10 +60,11 @@ def file_stem(slide: str, *, tagged: bool = False) -> str:
 def export_slide(folder: Path, result: Result, standing: Standing | None) -> list[Path]:
     """Write a slide's report, GeoJSON and tables. Raises ConfgradeError if it cannot write."""
     stem = file_stem(result.provenance.slide)
-    paths = {folder / (stem + export.ending): export for export in EXPORTS if export.group}
-    for path, export in paths.items():
-        export.write(path, result, standing)
-    return list(paths)
+    exports = {stem + export.ending: export for export in EXPORTS if export.group}
+    with outputs(folder, exports) as draft:
+        for name, export in exports.items():
+            export.write(draft / name, result, standing)
+    return [folder / name for name in exports]
 
 
 def export_all(
@@ -71,6 +75,7 @@ def export_all(
     reports: bool = True,
     geojson: bool = True,
     tables: bool = True,
+    similar: bool = False,
     reviewer: str | None = None,
 ) -> Job[Exported]:
     """Write the tables of a whole results folder, then each slide's own files.
@@ -82,66 +87,85 @@ def export_all(
     folder = FolderTables(store, DecisionLog(results))
     entries = folder.entries
     chosen = _choose(slides, entries) if slides else list(entries)
-    if out.is_file():
-        raise ConfgradeError.of(
-            "not_a_folder", "{path} is a file: give a folder to export into.", path=out
-        )
-    yield Progress("Writing the tables")
-    labels = folder.write(out)
-    _note_as_seen(entries, results, reviewer)
-    if stale := folder.stale_decisions():
-        template = "No label, as the file has changed since the decision: {names}."
-        yield Notice.of("stale_decision", template, names=listed(stale))
-
-    wanted = {"reports": reports, "geojson": geojson, "tables": tables}
-    exports = [export for export in EXPORTS if export.group and wanted.get(export.group, True)]
-    graded = [name for name in chosen if entries[name].row["status"] == "ok"]
+    kinds = {"reports": reports, "geojson": geojson, "tables": tables}
+    exports = [export for export in EXPORTS if export.group and kinds.get(export.group, True)]
     twins = Counter(map(fold, entries))  # most desktops take "A" and "a" for the same file
-    written, failed, absent, changed = [], [], [], []
-    for done, name in enumerate(graded if exports else []):
-        yield Progress("Exporting", done, len(graded), name)
-        try:
-            if not (stored := store.get(name)):
-                raise ConfgradeError("its stored result is damaged: grade it again.")
-            result = stored[0].moved_to(store.locate(entries[name]))
-            stem = file_stem(name, tagged=twins[fold(name)] > 1)
-            for export in exports:
-                export.write(out / (stem + export.ending), result, folder.standings.get(name))
-            written.append(name)
-            if not (now := folder.fingerprint_of(result.provenance.path)):
-                absent.append(name)
-            elif now != result.provenance.fingerprint:
-                changed.append(name)
-        except Exception as error:  # whatever went wrong, the other slides are still wanted
-            failed.append(name)
-            template = "{name} was not exported ({cause})."
-            yield Notice.of("not_exported", template, name=name, cause=cause_of(error))
-    yield from _export_cases(results, out, set(chosen) if reports else set())
-    if absent and reports:
-        template = "Reported without tiles, as the file is out of reach: {names}."
-        yield Notice.of("slide_absent", template, names=listed(absent))
-    if changed:
-        template = "The file has changed since its result, so grade again: {names}."
-        yield Notice.of("slide_changed", template, names=listed(changed))
-    ungraded = tuple(name for name in chosen if entries[name].row["status"] != "ok")
-    return Exported(tuple(written), ungraded, tuple(failed), labels)
+    stems = {name: file_stem(name, tagged=twins[fold(name)] > 1) for name in entries}
+    graded = [name for name in chosen if entries[name].row["status"] == "ok"]
+    stale = [name for name, entry in entries.items() if entry.row["status"] == "stale"]
+    # What was exported of a stale slide goes, or it would pass for current.
+    names = [stems[name] + export.ending for name in graded for export in exports]
+    names += [stems[name] + export.ending for name in stale for export in EXPORTS if export.group]
+    written, failed = [], []
+    with outputs(out, [*FOLDER_TABLES, CASES, FINDINGS, *names]) as draft:
+        folder.check_no_loss(out)
+        yield Progress("Writing the tables")
+        labels = folder.write(draft)
+        for done, name in enumerate(graded if exports else []):
+            yield Progress("Exporting", done, len(graded), name)
+            try:
+                if not (stored := store.get(name)):
+                    raise ConfgradeError("its stored result is damaged: grade it again.")
+                result = stored[0].moved_to(store.locate(entries[name]))
+                for export in exports:
+                    path = draft / (stems[name] + export.ending)
+                    export.write(path, result, folder.standings.get(name))
+                written.append(name)
+            except Exception as error:  # whatever went wrong, the other slides are still wanted
+                failed.append(name)
+                template = "{name} was not exported ({cause})."
+                yield Notice.of("not_exported", template, name=name, cause=cause_of(error))
+        yield from _export_cases(results, draft, set(chosen) if reports else set())
+        if similar:
+            yield from _export_similar(store, draft, written)
+        _note_as_seen(entries, results, reviewer)
+
+    absent = [name for name in written if not folder.fingerprint_of(store.locate(entries[name]))]
+    ungraded = [name for name in chosen if entries[name].row["status"] not in ("ok", "stale")]
+    for code, said, concerned in [
+        ("stale_results", "Marked as stale, and to be graded again", stale),
+        ("not_graded", "In the summary only, as they were not graded", ungraded),
+        ("stale_decision", "No label, as the file has changed since", folder.stale_decisions()),
+        ("slide_absent", "Reported without tiles, as the file is out of reach", absent * reports),
+    ]:
+        if concerned:
+            yield Notice.of(code, "{said}: {names}.", said=said, names=listed(concerned))
+    return Exported(tuple(written), tuple(ungraded), tuple(failed), labels)
+
+
+def _export_similar(store: ResultStore, out: Path, slides: Sequence[str]) -> Job[None]:
+    from napari_confgrade.grading import likeness  # these import torch
+    from napari_confgrade.grading.grader import Grader
+
+    folder, rows = last_model(store), []
+    if not folder or not folder.examples_path.is_file():
+        template = "The model has no labelled tiles: only one trained or adapted here has them."
+        yield Notice.of("no_examples", template)
+        return
+    model, entries = Grader(folder), store.entries()
+    for done, name in enumerate(slides):
+        yield Progress("Finding similar tiles", done, len(slides), name)
+        with suppress(SlideError):  # the export says which files are out of reach
+            if stored := store.get(name):
+                result = stored[0].moved_to(store.locate(entries[name]))
+                rows += [{"slide": name} | row for row in likeness.similar_rows(model, result)]
+    write_table(out / "similar-tiles.csv", rows, ["slide", *likeness.COLUMNS])
 
 
 def _export_cases(results: Path, out: Path, reported: set[str]) -> Job[None]:
     """The readers' regions, the cases, and a report for each that has several slides."""
     worklist = load_worklist([results], None, None)
-    if (findings := worklist.log.findings()) or (out / FINDINGS).exists():
-        check_replaceable(out / FINDINGS, {b"longest_mm"})
+    if findings := worklist.log.findings():
         write_findings(out / FINDINGS, findings)
     items = [item for item in worklist.items.values() if item.case]
     for item in items:
         item.fingerprint = fingerprint_if_there(item.source.path)
-    judge_items(items, worklist.last_model.info if worklist.last_model else None, None)
+    in_use = worklist.last_model.info.id if worklist.last_model else None
+    judge_items(items, latest_model_id(worklist.store.entries().values(), in_use))
     stored = (worklist.store.get(item.source.name) for item in items if item.graded)
     if not (first := next(filter(None, stored), None)):
         return
     cases = cases_of(items, first[0].scale)
-    check_replaceable(out / CASES, {b"deciding_slide"})
     write_cases(out / CASES, cases)
     twins = Counter(fold(case.name) for case in cases)
     for case in cases:

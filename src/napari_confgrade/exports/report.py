@@ -35,6 +35,7 @@ from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import remarks
 from napari_confgrade.review.decisions import Standing
+from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.slides.slide import Slide
@@ -173,7 +174,7 @@ def _usable(result: Result, slide: Slide | None) -> tuple[Slide | None, Image.Im
     if slide is None:
         return None, None, "The slide file was not available"
     try:
-        if slide.fingerprint != result.provenance.fingerprint:
+        if is_other_file(slide.fingerprint, result.provenance.fingerprint):
             return None, None, "The slide file has changed since it was graded"
         return slide, Image.fromarray(slide.thumbnail(pictures.OVERVIEW_PX)), ""
     except SlideError:

@@ -1,19 +1,22 @@
 """The tables of a whole folder: its labels, its summary and its decision log."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports.parts import Row
+from napari_confgrade.results.staleness import current_entries
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog, Event, Standing
-from napari_confgrade.slides.fingerprint import fingerprint_if_there
-from napari_confgrade.tables.writing import write_table
+from napari_confgrade.review.worklist import last_model
+from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
+from napari_confgrade.tables.writing import read_rows, write_table
+from napari_confgrade.wording import counted
 
 SUMMARY, DECISIONS = "summary.csv", "decisions.csv"
 LABELS, BLIND_LABELS = "labels.csv", "labels-blind.csv"
+FOLDER_TABLES = SUMMARY, DECISIONS, LABELS, BLIND_LABELS
 _DECISION_COLUMNS = ["blind", "reviewer", "time", "verdict", "note", "note_by"]
 
 
@@ -21,20 +24,31 @@ class FolderTables:
     """A folder's results and decisions, read once for all of its tables."""
 
     def __init__(self, store: ResultStore, log: DecisionLog) -> None:
-        self.entries, self.standings = store.entries(), log.standings()
+        model = last_model(store)
+        self.entries = current_entries(store, model.info.id if model else None)
+        self.standings = log.standings()
         self._events, self._blind_answers = log.history(), log.blind_answers()
         self._store, self._patients = store, log.patients()
         self._facts = log.facts()
         self.fingerprint_of = cache(fingerprint_if_there)
 
+    def check_no_loss(self, folder: Path) -> None:
+        """Raise ConfgradeError if an earlier export there has decisions that the log lacks."""
+        earlier = read_rows(folder / DECISIONS) if (folder / DECISIONS).exists() else []
+        logged = {(str(event.id), event.time, event.slide) for event in self._events}
+        lost = [row for row in earlier if (row["id"], row["time"], row["slide"]) not in logged]
+        if lost:
+            raise ConfgradeError(
+                f"{folder / DECISIONS} has {counted(len(lost), 'decision')} that the log in "
+                f"{self._store.folder} lacks, and may be their only copy: export elsewhere."
+            )
+
     def write(self, folder: Path) -> int:
         """Write every table, and return the number of labels. Raises ConfgradeError."""
-        for name in (SUMMARY, DECISIONS, LABELS, BLIND_LABELS):
-            check_replaceable(folder / name, {b"blind", b"reviewer", b"verdict"})
         self._write_summary(folder / SUMMARY)
         events = [event._asdict() | {"blind": _yes_or_no(event.blind)} for event in self._events]
         write_table(folder / DECISIONS, events, Event._fields)
-        if self._blind_answers or (folder / BLIND_LABELS).exists():
+        if self._blind_answers:
             self._write_labels(folder / BLIND_LABELS, self.standings | self._blind_answers)
         return self._write_labels(folder / LABELS, self.standings)
 
@@ -48,7 +62,7 @@ class FolderTables:
         entry = self.entries.get(standing.slide)
         now = self.fingerprint_of(self._store.locate(entry) if entry else standing.path)
         now = now or (entry.row.get("fingerprint", "") if entry else "")
-        return now not in ("", standing.fingerprint)
+        return is_other_file(now, standing.fingerprint)
 
     def _write_labels(self, path: Path, standings: Mapping[str, Standing]) -> int:
         # An answer that was withdrawn or gives no grade keeps its row. Otherwise a reader who saw
@@ -95,15 +109,6 @@ class FolderTables:
         fullest = sorted((entry.row for entry in self.entries.values()), key=len, reverse=True)
         columns = dict.fromkeys([*first, *(name for row in fullest for name in row)])
         write_table(path, rows, list(columns))
-
-
-def check_replaceable(path: Path, headings: set[bytes]) -> None:
-    """Refuse to replace somebody's own table: labels.csv is what many call theirs."""
-    with suppress(OSError), path.open("rb") as file:
-        if not headings <= set(file.readline(100_000).split(b",")):
-            raise ConfgradeError(
-                f"{path} is not from an earlier export: move it, or export elsewhere."
-            )
 
 
 def _decision_cells(standing: Standing) -> Row:

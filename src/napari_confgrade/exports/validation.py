@@ -12,12 +12,13 @@ from napari_confgrade.adaptation.audit import Audit
 from napari_confgrade.confidence import sequential
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.exports.report import case_pictures, template
-from napari_confgrade.files import write_atomically
+from napari_confgrade.files import output, write_atomically
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog
+from napari_confgrade.slides.fingerprint import sample_part
 from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.standing import Tally
 from napari_confgrade.standing.entries import Slide
@@ -71,7 +72,8 @@ def write_validation(path: Path, audit: Audit) -> Job[None]:
         version=version("napari-confgrade"),
         disclaimer=DISCLAIMER,
     )
-    write_atomically(path, page)
+    with output(path) as draft:
+        write_atomically(draft, page)
 
 
 def _by_grade(
@@ -110,7 +112,8 @@ def _answers(tally: Tally) -> dict[Slide, list[_Answer]]:
             said = event.grade or _WORDS.get(str(event.verdict), "")
             time = datetime.fromisoformat(event.time)
             answer = _Answer(said, event.reviewer, time, bool(event.blind), event.id in withdrawn)
-            logged[event.fingerprint].append(answer)
+            for key in {event.fingerprint, sample_part(event.fingerprint)}:
+                logged[key].append(answer)
     answers = {slide: [*logged[slide.fingerprint]] for slide in slides}
     for key, reading in tally.readings.items():
         if not (reading.logged and logged[key]):  # of a table, or of a log that is gone

@@ -19,6 +19,7 @@ from napari_confgrade.grading.visiting import OnScreen, stages
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.slides.damage import check_lost
+from napari_confgrade.slides.fingerprint import sample_part
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import (
     TILES_VERSION,
@@ -65,7 +66,8 @@ def encode_slide(
 
     yield Progress("Finding the tissue")
     tissue = find_tissue(slide, mpp, sensitivity=tiling.sensitivity)
-    tiles, vary = lay_tiles(slide, tissue, tiling, mpp), View([int(slide.fingerprint, 16), view])
+    tiles = lay_tiles(slide, tissue, tiling, mpp)
+    vary = View([int(sample_part(slide.fingerprint), 16), view])
     if view:
         with suppress(SlideError):  # a speck of tissue may fall between the moved tiles
             tiles = lay_tiles(slide, tissue, tiling, mpp, vary.shift)

@@ -1,22 +1,26 @@
 """Grading many slides into a folder of results. One bad slide never stops the others."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
-from typing import TYPE_CHECKING, TypeVar
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from filelock import FileLock, Timeout
 
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
+from napari_confgrade.files import WRITTEN, check_output, note_written, output
 from napari_confgrade.grading.cluster import spread
-from napari_confgrade.grading.naming import named_apart
+from napari_confgrade.grading.naming import check_name_is_free, named_apart
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.progress import Job, Notice, Progress, as_part, finish
 from napari_confgrade.records import changed, digest
 from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.rows import result_columns
+from napari_confgrade.results.staleness import current_entries
 from napari_confgrade.results.store import Entry, ResultStore
-from napari_confgrade.slides.fingerprint import fingerprint, fingerprint_if_there
+from napari_confgrade.slides.fingerprint import fingerprint, fingerprint_if_there, is_other_file
 from napari_confgrade.slides.tiling import TILES_VERSION
-from napari_confgrade.tables.writing import write_table
+from napari_confgrade.tables.writing import read_rows, write_table
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
@@ -69,10 +73,32 @@ def grade_all(
 ) -> Job[Sequence[Entry]]:
     """Grade each source with its settings, and write results.csv even when interrupted.
 
-    With the address of a dask `scheduler`, its workers grade, and this process stores.
+    Runs into one folder take turns. With the address of a dask `scheduler`, its workers grade,
+    and this process stores.
     """
     for source in settings:
         model.check_takes(source)
+    check_output(store.folder)
+    lock = FileLock(store.folder / ".grading.lock", thread_local=False)
+    store.folder.mkdir(parents=True, exist_ok=True)
+    while not _acquired(lock):
+        yield Progress("Waiting for another run into this folder")
+    try:
+        return (yield from _grade_all(store, model, settings, scheduler))
+    finally:
+        lock.release()
+
+
+def _acquired(lock: FileLock) -> bool:
+    with suppress(Timeout):
+        lock.acquire(timeout=1)
+    return lock.is_locked
+
+
+def _grade_all(
+    store: ResultStore, model: "Grader", settings: Mapping[Source, Settings], scheduler: str | None
+) -> Job[Sequence[Entry]]:
+    _check_table(store)
     store.remember(model.folder.address)
     sources = list(named_apart(settings, store, store.entries().values()))
     tasks = (
@@ -97,8 +123,8 @@ def grade_all(
     if others := sum(entry.model_id != model.info.id for entry in store.entries().values()):
         yield Notice.of(
             "other_models",
-            "{table} leaves out {others} that another model graded into this folder: "
-            "give each model a folder of its own.",
+            "{table} marks as stale {others} that another model graded into this folder: "
+            "grade those again, or give each model a folder of its own.",
             table=RESULTS_TABLE,
             others=counted(others, "slide"),
         )
@@ -124,7 +150,9 @@ def _keep(
     try:
         result, key = yield from isolated(job, source.name)
     except SlideError as error:
+        check_name_is_free(source, store)
         return store.put_failure(source.name, source.path, model.info, error), error
+    check_name_is_free(source, store)
     result = result.judged_by(model.refresh().info)
     return store.put(result, key), result
 
@@ -137,18 +165,43 @@ def judged_otherwise(entries: Iterable[Entry], model: ModelInfo) -> list[Entry]:
 
 
 def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
-    """A row for each slide that this model graded into the folder, under its present thresholds."""
+    """Write results.csv, with this model's results under its present thresholds."""
+    with suppress(ConfgradeError):  # the stored results must follow the thresholds all the same
+        _check_table(store)
     for entry in judged_otherwise(store.entries().values(), model):
         if stored := store.get(entry.slide):
             store.put(stored[0].moved_to(store.locate(entry)).judged_by(model), stored[1])
             yield Progress("Applying the thresholds")
+    current_entries(store, model.id)  # any large file is read now, and not under the lock
     with store.locked():
-        rows = [entry.row for entry in store.entries().values() if entry.model_id == model.id]
+        rows = [entry.row for entry in current_entries(store, model.id).values()]
         try:
-            write_table(store.folder / RESULTS_TABLE, rows, result_columns(model.scale))
+            with output(store.folder / RESULTS_TABLE) as draft:
+                write_table(draft, rows, result_columns(model.scale))
         except ConfgradeError as error:
             template = "{cause} Every result is stored, so no slide will be graded twice."
             raise ConfgradeError.of(error.code, template, cause=error.message) from error
+
+
+def _check_table(store: ResultStore) -> None:
+    """Raise ConfgradeError if results.csv may not be replaced."""
+    table = store.folder / RESULTS_TABLE
+    # A folder of an older format has no list of what was written, but its rows show it.
+    if table.is_file() and not (store.folder / WRITTEN).exists():
+        entries = store.entries()
+        with suppress(ValueError, KeyError):
+            rows = read_rows(table)
+            if rows and all(_is_copy(row, entries[row["slide"]].row) for row in rows):
+                note_written(store.folder, [table])
+    check_output(store.folder, [RESULTS_TABLE])
+
+
+def _is_copy(row: dict[str, str], stored: dict[str, Any]) -> bool:
+    """Whether a table's row has no cell of a user's. Flags and reasons are worded anew at times."""
+    fixed = "status", "grade", "model", "fingerprint"
+    return all(column in stored for column, cell in row.items() if cell) and all(
+        row[column] in ("", stored.get(column)) for column in fixed
+    )
 
 
 def stored_settings(store: ResultStore, source: Source) -> Settings:
@@ -156,7 +209,8 @@ def stored_settings(store: ResultStore, source: Source) -> Settings:
     last = store.provenance(source.name)
     if last is None or last.settings == Settings():
         return Settings()
-    return last.settings if last.fingerprint == fingerprint_if_there(source.path) else Settings()
+    now = fingerprint_if_there(source.path)
+    return last.settings if now and not is_other_file(last.fingerprint, now) else Settings()
 
 
 def _with_reviewers(store: ResultStore, source: Source, given: Settings) -> Settings:

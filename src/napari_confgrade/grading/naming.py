@@ -6,8 +6,9 @@ from os.path import normpath, realpath
 from pathlib import Path
 
 from napari_confgrade.cohorts.sources import Source
+from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.results.store import Entry, ResultStore
-from napari_confgrade.slides.fingerprint import fingerprint_if_there
+from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
 
 
 def named_apart(
@@ -27,10 +28,21 @@ def named_apart(
         yield replace(source, name=name)
 
 
+def check_name_is_free(source: Source, store: ResultStore) -> None:
+    """Raise ConfgradeError if another run has meanwhile stored another slide under this name."""
+    entry = store.entry(source.name)
+    if entry and _differs(source, store.locate(entry), entry.row.get("fingerprint", "")):
+        raise ConfgradeError(
+            f"Another run has just stored a different slide as {source.name} in {store.folder}: "
+            "open the folder or run the command again, and each gets a name of its own."
+        )
+
+
 def _differs(source: Source, path: str, graded: str) -> bool:
     """Whether the source is neither the file at `path`, nor a copy of it or of what was graded."""
     own = [each for each in (source.slide, source.features) if each]
     if any(realpath(path) == realpath(each) for each in own):
         return False
     other = fingerprint_if_there(path) or graded
-    return bool(other) and other not in map(fingerprint_if_there, own)
+    known = filter(None, map(fingerprint_if_there, own))
+    return bool(other) and all(is_other_file(other, each) for each in known)

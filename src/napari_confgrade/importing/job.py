@@ -23,7 +23,6 @@ from napari_confgrade.encoders.tile_scores import (
     read_tile_scores,
 )
 from napari_confgrade.errors import ConfgradeError, ModelError
-from napari_confgrade.evaluation.runs import check_writable
 from napari_confgrade.grading.bags import describe_features
 from napari_confgrade.importing import networks, wsinfer
 from napari_confgrade.importing.feeding import Feeding
@@ -31,9 +30,10 @@ from napari_confgrade.models.description import IMPORTED, HeadInfo, ModelInfo
 from napari_confgrade.models.folder import (
     ENCODER,
     ModelFolder,
-    check_vacant,
+    check_new_model,
+    new_model,
+    open_model,
     pack_weights,
-    write_model,
 )
 from napari_confgrade.models.heads.tiles import NO_GRADE
 from napari_confgrade.progress import Job, Notice, Progress
@@ -51,8 +51,7 @@ def import_model(
     source: str | nn.Module, out: Path, scale: Scale | None, given: Feeding, about: str = ""
 ) -> Job[ModelFolder]:
     """Write a model on probation. What is `given` overrules a WSInfer configuration."""
-    check_vacant(out)
-    check_writable(out)
+    check_new_model(out)
     yield Progress("Reading the model")
     if isinstance(source, str) and (table := _first_table(Path(source))):
         classes = read_tile_scores(table).classes
@@ -232,4 +231,6 @@ def _write(
         training={**facts},
     )
     contents = {f"{ENCODER}/{name}": content for name, content in files.items()}
-    return write_model(out, info, weights, None, copies={}, texts=contents)
+    with new_model(out, info, weights, None, contents):
+        pass
+    return open_model(out)

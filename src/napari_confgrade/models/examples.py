@@ -16,6 +16,7 @@ from napari_confgrade.confidence.familiarity import standardisation
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.files import write_atomically
 from napari_confgrade.results.arrays import pack, unpack
+from napari_confgrade.slides.fingerprint import is_other_file
 
 _MOST_TILES, _MOST_OF_A_SLIDE = 6000, 24
 
@@ -86,7 +87,7 @@ class ExampleTiles:
             for tile in (self.tiles[place] for place in (-likeness).argsort()):
                 if len(by_slide) == count:
                     break
-                if tile.fingerprint != but:
+                if not but or is_other_file(tile.fingerprint or "-", but):
                     by_slide.setdefault(tile.fingerprint, tile)
             found.append(list(by_slide.values()))
         return found

@@ -4,8 +4,8 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,14 @@ from napari_confgrade.confidence.policy import Basis, Policy
 from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.confidence.summary import summarise
 from napari_confgrade.errors import ConfgradeError, ModelError
-from napari_confgrade.files import atomic, is_writable, write_atomically
+from napari_confgrade.files import (
+    atomic,
+    check_output,
+    check_vacant,
+    is_writable,
+    outputs,
+    write_atomically,
+)
 from napari_confgrade.models.card import write_card
 from napari_confgrade.models.cohort_file import load_cohort, save_cohort
 from napari_confgrade.models.description import MODEL_FORMAT, ModelInfo
@@ -35,16 +42,22 @@ WEIGHTS = "model.safetensors"
 VALIDATION = "validation.safetensors"
 CARD = "README.md"
 ENCODER = "encoder"
+REPORTS = "metrics.json", "report.html"
+PRIVATE_FILES = "predictions.csv", "report.html", "second-look.csv", "examples.npz"
 MAX_DESCRIPTION_BYTES = 10_000_000
 _GROUPS = "head", "correction", "familiarity", "training"
 
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """The policy in its `info` is as its standing had it when it was opened."""
+    """A model on disk. The policy in its `info` is as its standing had it when it was opened.
+
+    `private` is the folder for its standing, and for all that names a slide, patient or reader.
+    """
 
     path: Path
     info: ModelInfo
+    private: Path
 
     @property
     def built_in(self) -> bool:
@@ -54,19 +67,6 @@ class ModelFolder:
     def address(self) -> str:
         """What opens this model again, from any working folder or installation."""
         return self.path.name if self.built_in else str(self.path)
-
-    @property
-    def private(self) -> Path:
-        """The folder for its standing, and for all that names a slide, patient or reader."""
-        beside, place = (
-            private_beside(self.path),
-            "" if self.built_in else digest(str(self.path))[:8],
-        )
-        name = "-".join(filter(None, [self.path.name, self.info.id, place]))
-        own = platformdirs.user_data_path("confgrade") / "models" / f"{name}.private"
-        if self.built_in or own.is_dir():
-            return own
-        return beside if beside.is_dir() or is_writable(self.path.parent) else own
 
     @property
     def record(self) -> StandingRecord:
@@ -95,7 +95,8 @@ class ModelFolder:
     def now(self) -> "ModelFolder":
         """With today's thresholds and standing. If it is gone or replaced, it has no standing."""
         with suppress(ModelError):
-            if (fresh := open_model(self.path)).info.id == self.info.id:
+            fresh = open_model(self.path, self.private if self.private.is_dir() else None)
+            if fresh.info.id == self.info.id:
                 return fresh
         return self._under(Standing())
 
@@ -165,7 +166,7 @@ class ModelFolder:
     def _under(self, standing: Standing) -> "ModelFolder":
         standing = standing if standing.model_id else Standing.of([self._made()])
         policy = standing.policy_for(self.info.id, self.info.policy.anywhere())
-        return ModelFolder(self.path, self.info.model_copy(update={"policy": policy}))
+        return replace(self, info=self.info.model_copy(update={"policy": policy}))
 
     def arrays(self, group: str) -> dict[str, np.ndarray]:
         """The stored arrays named `group`.something. Raises ModelError if any byte changed."""
@@ -238,7 +239,7 @@ def is_model(name: str | Path) -> bool:
     return name in built_in_models() or (Path(name) / DESCRIPTION).is_file()
 
 
-def open_model(name: str | Path) -> ModelFolder:
+def open_model(name: str | Path, private: Path | None = None) -> ModelFolder:
     """Open a model's folder, or a built-in model by name. Raises ModelError."""
     path = Path(name).expanduser()
     if path.name == DESCRIPTION:
@@ -251,12 +252,13 @@ def open_model(name: str | Path) -> ModelFolder:
             f"{cause}: give the folder of a trained model, "
             f"or a built-in model ({', '.join(built_in_models())})."
         )
-    model = ModelFolder(path.resolve(), _read_description(path))
+    info = _read_description(path)
+    model = ModelFolder(path.resolve(), info, private or _private_folder(path.resolve(), info))
     if model.info.format < MODEL_FORMAT:
         migrate(model.path, model.private, model.info, (path / DESCRIPTION).read_bytes())
         if is_writable(model.path):
             describe_model(model.path, model.info)
-        model = ModelFolder(model.path, changed(model.info, format=MODEL_FORMAT))
+        model = replace(model, info=changed(model.info, format=MODEL_FORMAT))
     return model._under(model.record.standing())
 
 
@@ -264,37 +266,49 @@ def private_beside(model: Path) -> Path:
     return model.with_name(f"{model.name}.private")
 
 
-def check_vacant(path: Path) -> None:
-    """Refuse, before any long work, a place where a new model would replace something."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise ConfgradeError(f"{path} already exists: choose another folder, or remove it first.")
+def _private_folder(path: Path, info: ModelInfo) -> Path:
+    """Beside the model; or in the user's data folder, for one that is built in or read-only."""
+    built_in, beside = path.parent == BUILT_IN.resolve(), private_beside(path)
+    name = f"{path.name}-{info.id}" + ("" if built_in else f"-{digest(str(path))[:8]}")
+    own = platformdirs.user_data_path("confgrade") / "models" / f"{name}.private"
+    if built_in or own.is_dir():
+        return own
+    return beside if beside.is_dir() or is_writable(path.parent) else own
 
 
-def write_model(
+def check_new_model(path: Path) -> None:
+    """Raise ConfgradeError if a new model here would replace anything of the user's."""
+    check_vacant(path)
+    check_output(private_beside(path.resolve()), PRIVATE_FILES)
+
+
+@contextmanager
+def new_model(
     path: Path,
     info: ModelInfo,
     weights: bytes,
     validation: Cohort | None,
-    *,
-    copies: dict[str, Path],
-    texts: Mapping[str, str | bytes],
-) -> ModelFolder:
-    """Write a whole new model or nothing. `copies` and `texts` are further files, by name."""
-    check_vacant(path)
+    files: Mapping[str, Path | str | bytes],
+) -> Iterator[ModelFolder]:
+    """Yield a model that appears at `path` only once the block has filled its private folder.
+
+    `files` are further files by name, each with its content or the file to copy.
+    """
+    check_new_model(path)
     with atomic(path) as draft:
         write_atomically(draft / WEIGHTS, weights)
         if validation:
             save_cohort(draft / VALIDATION, validation)
-        for name, source in copies.items():
-            (draft / name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(source, draft / name)
-        for name, text in texts.items():
-            write_atomically(draft / name, text)
+        for name, source in files.items():
+            write_atomically(
+                draft / name, source.read_bytes() if isinstance(source, Path) else source
+            )
         describe_model(draft, info)
-    return open_model(path)
+        yield open_model(draft, private_beside(path.resolve()))
 
 
-def copy_model(
+@contextmanager
+def new_copy(
     model: ModelFolder,
     path: Path,
     policy: Policy,
@@ -303,29 +317,45 @@ def copy_model(
     caveats: Sequence[str] = (),
     weights: bytes | None = None,
     how: entries.How = "copied",
+    files: Mapping[str, Path] | None = None,
     **changes: object,
-) -> ModelFolder:
-    """The model in a new folder, under a policy that was fitted to `validation`, or its own."""
+) -> Iterator[ModelFolder]:
+    """As `new_model`, from another model, under a policy that was fitted to `validation`.
+
+    The copy inherits the standing, so it knows every patient that its ancestors met.
+    """
     if validation is None and model.validated:
         validation = model.validation()
     model.arrays("head")  # a damaged model is not passed on
     weights = weights or (model.path / WEIGHTS).read_bytes()
     about = " ".join([model.info.about, *["In its calibration cohort:"] * bool(caveats), *caveats])
     info = changed(model.info, name=path.resolve().name, about=about.strip(), policy=policy)
-    copies = {f"{ENCODER}/{file.name}": file for file in (model.path / ENCODER).glob("*")}
     info = changed(info, weights_sha256=hashlib.sha256(weights).hexdigest(), **changes)
-    copy = write_model(path, info, weights, validation, copies=copies, texts={})
-    return pass_on(model, copy, how, certifying=policy.thresholds.basis.certified)
+    encoder = {f"{ENCODER}/{file.name}": file for file in (model.path / ENCODER).glob("*")}
+    with new_model(path, info, weights, validation, {**encoder, **(files or {})}) as copy:
+        certifying = policy.thresholds.basis.certified and policy != model.info.policy
+        yield _inherit(model, copy, how, certifying=certifying)
 
 
-def pass_on(
-    model: ModelFolder, copy: ModelFolder, how: entries.How = "copied", *, certifying: bool = False
+def copy_model(model: ModelFolder, path: Path, how: entries.How = "copied") -> ModelFolder:
+    """The model as it is, with its reports and its standing, in a new folder."""
+    reports = {path.name: path for name in REPORTS for path in model.path.glob(name)}
+    holdout = model.private / HOLDOUT
+    with new_copy(model, path, model.info.policy, how=how, files=reports) as copy:
+        if holdout.is_dir():
+            shutil.copytree(holdout, copy.private / HOLDOUT, dirs_exist_ok=True)
+    return open_model(path)
+
+
+def _inherit(
+    model: ModelFolder, copy: ModelFolder, how: entries.How, *, certifying: bool
 ) -> ModelFolder:
     """Give a model that was just made from another all that is private to that one."""
     model.record.copy_to(copy.record)
-    for source in model.predictions_path, model.examples_path:
-        if source.is_file():
-            write_atomically(copy.private / source.name, source.read_bytes())
+    with outputs(copy.private, PRIVATE_FILES) as draft:
+        for source in model.predictions_path, model.examples_path:
+            if source.is_file():
+                shutil.copyfile(source, draft / source.name)
     parent = model.address if how == "adapted" and not model.info.blank else ""
 
     def inherited(standing: Standing) -> Iterator[entries.Entry]:

@@ -1,18 +1,19 @@
 """A model of format 1 or 2 had its standing in its description, and lists beside its folder."""
 
-import csv
 import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from markupsafe import escape
+
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.files import atomic, is_writable
+from napari_confgrade.files import atomic, is_writable, write_atomically
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.standing import RECORD_FILE, Standing, StandingRecord, entries
 from napari_confgrade.tables.table import patient_key
-from napari_confgrade.tables.writing import unguard
+from napari_confgrade.tables.writing import read_rows
 
 _BESIDE = (
     *("predictions.csv", "report.html", "second-look.csv", "examples.npz"),
@@ -26,6 +27,8 @@ def migrate(model: Path, private: Path, info: ModelInfo, description: bytes) -> 
     try:
         for name in _BESIDE:
             _take(model.with_name(f"{model.name}.{name}"), private / name)
+        if (model / "metrics.json").is_file() and is_writable(model):
+            _hide_sites(model, private)
         if record.standing().model_id != info.id:
             old = json.loads(description)["policy"]["thresholds"]["basis"].get("count") or {}
             record.extend(lambda standing: _past(standing, model, private, info, old))
@@ -47,6 +50,22 @@ def _take(source: Path, target: Path) -> None:
             (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)
 
 
+def _hide_sites(model: Path, private: Path) -> None:
+    """Such a model's figures named the hospitals. The originals go to the private folder."""
+    named = (model / "metrics.json").read_text("utf-8")
+    metrics = json.loads(named)
+    sites = [each for each in (metrics.get("sites") or {}).get("each", ()) if each["site"]]
+    if not sites or (private / "metrics.json").exists():
+        return
+    report = (model / "report.html").read_text("utf-8")
+    for number, site in enumerate(sites, 1):
+        report = report.replace(f"<th>{escape(site['site'])}</th>", f"<th>Site {number}</th>")
+        site["site"] = f"Site {number}"
+    write_atomically(private / "metrics.json", named)
+    write_atomically(model / "report.html", report)
+    write_atomically(model / "metrics.json", json.dumps(metrics, indent=1) + "\n")
+
+
 def _past(
     standing: Standing, model: Path, private: Path, info: ModelInfo, count: dict
 ) -> Iterator[entries.Entry]:
@@ -61,8 +80,7 @@ def _past(
     yield entries.Made(model_id=info.id, how=how, parent=ledger.get("parent", ""))
     patients = _read(private / "earlier-patients.json") or []
     if table.exists():
-        with table.open(encoding="utf-8-sig", newline="") as file:
-            patients += [unguard(row["patient"]) for row in csv.DictReader(file)]
+        patients += [row["patient"] for row in read_rows(table)]
     yield entries.Learned(
         slides=count.get("slides", ()), patients=tuple(map(patient_key, patients))
     )

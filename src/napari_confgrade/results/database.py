@@ -2,12 +2,17 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.files import atomic, write_atomically
 
 _WAIT_SECONDS = 30
 
@@ -16,19 +21,25 @@ _WAIT_SECONDS = 30
 class Database:
     """Each call has a connection of its own, so nothing stays open or locked between calls.
 
+    `schema` makes format 1, and `migrations` has the SQL that each later format needs. A file that
+    is `checked` is read through whenever it has changed; of any other, only the length is checked.
     SQLite's rollback journal is kept: its write-ahead log does not work on network drives.
-    `schema` makes format 1, and each migration the next. The first write runs those that are due,
-    and must be harmless when two processes run them at once.
     """
 
     path: Path
     schema: str
     version: int
     migrations: tuple[str, ...] = ()
+    checked: bool = True
+    remedy: str = "restore it from a backup, or move it away"
+
+    @property
+    def backup(self) -> Path:
+        return self.path.with_suffix(".backup.sqlite")
 
     def rows(self, query: str, *parameters: object, since: int = 1) -> list[Any]:
         """The rows of a query; none if the file is absent, or of a format before `since`."""
-        if not self.path.exists():
+        if self._is_absent():
             return []
         with self._connect("read") as (connection, version):
             return connection.execute(query, parameters).fetchall() if version >= since else []
@@ -40,26 +51,81 @@ class Database:
             # Removing the journal is the commit, and only EXTRA makes that survive a power cut.
             connection.execute("PRAGMA synchronous = EXTRA")
             if version < self.version:
-                due = "".join([self.schema, *self.migrations][version:])
-                connection.executescript(
-                    f"BEGIN IMMEDIATE; {due} PRAGMA user_version = {self.version}; COMMIT;"
-                )
+                self._migrate(connection, version)
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 yield connection
 
+    def back_up(self) -> None:
+        """Copy the file, if it is sound, over its backup."""
+        # Under the lock, or a slower process could put an older copy over a newer one.
+        with (
+            self.writing(),
+            self._connect("read") as (source, _),
+            atomic(self.backup) as draft,
+            closing(sqlite3.connect(draft)) as copy,
+        ):
+            source.backup(copy)
+
+    def restore(self) -> Path | None:
+        """Put the backup in place of a damaged or lost file. Returns where that file is kept."""
+        try:
+            self.rows("SELECT 1")
+        except ConfgradeError as error:
+            if error.code != "restorable":
+                raise
+        else:
+            raise ConfgradeError(f"{self.path} is not damaged, so there is nothing to restore.")
+        Database(self.backup, self.schema, self.version, remedy="use a copy of your own").rows("")
+        kept = self.path.with_suffix(f".damaged-{datetime.now():%Y%m%d-%H%M%S}.sqlite")
+        if self.path.exists():
+            write_atomically(kept, self.path.read_bytes())
+        write_atomically(self.path, self.backup.read_bytes())
+        return kept if kept.exists() else None
+
+    def damaged(self, cause: object) -> ConfgradeError:
+        """The error for this file. Its code is "restorable" if there is a backup."""
+        said = {"path": self.path, "cause": cause, "folder": self.path.parent}
+        if not self.backup.is_file():
+            template = "{path} is damaged ({cause}): {remedy}."
+            return ConfgradeError.of("damaged", template, remedy=self.remedy, **said)
+        template = (
+            "{path} is damaged ({cause}), but there is a backup: press Restore in the Worklist, "
+            'or run confgrade restore "{folder}".'
+        )
+        return ConfgradeError.of("restorable", template, **said)
+
+    def _is_absent(self) -> bool:
+        has_backup = self.backup.exists()  # asked first, as it is made second
+        if has_backup and not self.path.exists():
+            raise self.damaged("it is gone")
+        return not self.path.exists()
+
+    def _migrate(self, connection: sqlite3.Connection, version: int) -> None:
+        """Two processes may do this at once, which must be harmless."""
+        due = "".join([self.schema, *self.migrations][version:])
+        connection.executescript(
+            f"BEGIN IMMEDIATE; {due} PRAGMA user_version = {self.version}; COMMIT;"
+        )
+
+    def _create(self) -> None:
+        """The file appears with its tables, so an empty one is always a damaged one."""
+        lock = self.path.with_name(f".{self.path.name}.lock")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(lock):
+            if not self.path.exists():
+                with atomic(self.path) as draft, closing(sqlite3.connect(draft)) as connection:
+                    self._migrate(connection, 0)
+        with suppress(OSError):
+            lock.unlink()
+
     @contextmanager
     def _connect(self, verb: str) -> Iterator[tuple[sqlite3.Connection, int]]:
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self._is_absent():
+                self._create()
             with closing(sqlite3.connect(self.path, timeout=_WAIT_SECONDS)) as connection:
-                (version,) = connection.execute("PRAGMA user_version").fetchone()
-                if version > self.version:
-                    raise ConfgradeError(
-                        f"{self.path} has format {version}, and this release reads up to "
-                        f"{self.version}: upgrade napari-confgrade."
-                    )
-                yield connection, version
+                yield connection, self._version(connection)
         except (OSError, sqlite3.OperationalError) as error:
             cause = getattr(error, "strerror", None) or error
             raise ConfgradeError(
@@ -67,9 +133,37 @@ class Database:
                 "free some space or choose a folder that you may write to."
             ) from error
         except sqlite3.DatabaseError as error:
+            raise self.damaged(error) from error
+
+    def _version(self, connection: sqlite3.Connection) -> int:
+        """The file's format. Raises ConfgradeError if it is too new, or the file is damaged."""
+        connection.execute("BEGIN")  # so that no writer changes its length meanwhile
+        version, pages, page_size = (
+            connection.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("user_version", "page_count", "page_size")
+        )
+        if version > self.version:
             raise ConfgradeError(
-                f"{self.path} is damaged ({error}): restore it from a backup, or move it away."
-            ) from error
+                f"{self.path} has format {version}, and this release reads up to "
+                f"{self.version}: upgrade napari-confgrade."
+            )
+        # SQLite itself reads the missing end of a page as zeros, and an empty file as a new one.
+        stat = self.path.stat()
+        if not version or stat.st_size < pages * page_size:
+            raise self.damaged("it is cut short")
+        sound = _sound_states(self.path)
+        if self.checked and (stat.st_size, stat.st_mtime_ns) not in sound:
+            if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise self.damaged("its pages do not fit together")
+            sound.add((stat.st_size, stat.st_mtime_ns))
+        connection.rollback()
+        return version
+
+
+@lru_cache(maxsize=16)
+def _sound_states(path: Path) -> set[tuple[int, int]]:
+    """The sizes and times at which a file passed its check."""
+    return set()
 
 
 def append_only(*tables: str) -> str:

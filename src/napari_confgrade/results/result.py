@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from napari_confgrade.confidence.assessment import Assessment, assess
 from napari_confgrade.confidence.flags import CohortObservations, Flag
@@ -19,6 +19,7 @@ from napari_confgrade.records import Record
 from napari_confgrade.results.lesions import find_lesions
 from napari_confgrade.results.regions import Region, Shape, group_by, unfamiliar_regions
 from napari_confgrade.results.support import Support
+from napari_confgrade.slides.names import without_token
 from napari_confgrade.slides.pixel_size import PixelSize
 from napari_confgrade.slides.tiling import Tiles
 from napari_confgrade.wording import listed
@@ -72,6 +73,8 @@ class Provenance(Record):
     version: str
     graded_at: datetime
     notices: tuple[str, ...] = ()  # results of format 1 lack them
+
+    _without_token = field_validator("path")(without_token)  # which older results may hold
 
 
 class Observations(Record):

@@ -29,6 +29,7 @@ def result_columns(scale: Scale) -> list[str]:
         "unfamiliar",
         "lesions",
         *(f"mm2_{grade}" for grade in scale.grades),
+        "model_id",
     ]
 
 
@@ -72,6 +73,7 @@ def result_row(result: Result) -> dict[str, Any]:
         "mpp": source.pixel_size and source.pixel_size.mpp,
         "mpp_source": source.pixel_size and source.pixel_size.source,
         "model": source.model,
+        "model_id": source.model_id,
         "fingerprint": source.fingerprint,
         "graded_at": source.graded_at.isoformat(),  # no column: it orders an audit's draws
     }

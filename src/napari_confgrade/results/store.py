@@ -24,8 +24,9 @@ from napari_confgrade.results.result import (
     TileMaps,
 )
 from napari_confgrade.results.rows import result_row
-from napari_confgrade.slides.names import is_url
+from napari_confgrade.slides.names import is_url, without_token
 from napari_confgrade.slides.tiling import Tiles
+from napari_confgrade.wording import without_secrets
 
 RESULTS_FORMAT = 3
 RESULTS_FILE = "results.sqlite"
@@ -46,8 +47,9 @@ CREATE TABLE IF NOT EXISTS results (
 );
 CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
-# Formats 2 and 3 only change the headers and arrays, which older releases would take for damage.
-_MIGRATIONS = ("", "")
+
+
+_ENTRIES = "SELECT slide, path, relative_path, model_id, policy_id, key, row FROM results"
 
 
 class _Header(Record):
@@ -75,7 +77,13 @@ class ResultStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._database = Database(folder / RESULTS_FILE, _SCHEMA, RESULTS_FORMAT, _MIGRATIONS)
+        self._database = Database(
+            folder / RESULTS_FILE,
+            _SCHEMA,
+            RESULTS_FORMAT,
+            checked=False,  # it may hold gigabytes
+            remedy="move it away, and grade again",
+        )
 
     def remember(self, address: str) -> None:
         """Note what opens the model in use. It also shows early if writing fails."""
@@ -104,17 +112,35 @@ class ResultStore:
     def put_failure(self, slide: str, path: str, model: ModelIdentity, error: SlideError) -> Entry:
         path, message = printable(path), printable(str(error))
         row = {"slide": slide, "path": path, "status": error.status, "message": message}
+        row |= {"model": model.name, "model_id": model.id}
         entry = self._entry(slide, path, model.id, digest(model.policy), "", row=row)
         # The header has the reviewer's shapes, which must outlast a drive that is offline today.
         return self._put(entry, None, self._header(slide), None)
 
     def entries(self) -> dict[str, Entry]:
-        query = "SELECT slide, path, relative_path, model_id, policy_id, key, row FROM results"
-        rows = self._database.rows(f"{query} ORDER BY rowid")
-        return {
-            slide: Entry(slide, path, relative, model_id, policy_id, key, json.loads(row))
-            for slide, path, relative, model_id, policy_id, key, row in rows
-        }
+        """Every stored slide by name, in the order that they were first stored."""
+        rows = self._database.rows(f"{_ENTRIES} ORDER BY rowid")
+        return {row[0]: self._read_entry(*row) for row in rows}
+
+    def entry(self, slide: str) -> Entry | None:
+        rows = self._database.rows(f"{_ENTRIES} WHERE slide = ?", slide)
+        return self._read_entry(*rows[0]) if rows else None
+
+    def _read_entry(self, slide: str, path: str, *others: Any) -> Entry:
+        """Rows of older formats are brought up to date here, and nowhere else."""
+        relative_path, model_id, policy_id, key, text = others
+        try:
+            row = json.loads(text)
+        except (TypeError, ValueError) as error:
+            raise self._database.damaged("a row cannot be read") from error
+        if row["status"] == "ok" and not {"passes", "cause", "unfamiliar"} <= row.keys():
+            stored = self.get(slide)
+            row = result_row(stored[0]) if stored else row | {"status": "failed"}
+        row["model_id"] = model_id
+        if is_url(path):
+            row["message"] = without_secrets(row["message"].replace(path, without_token(path)))
+            path = row["path"] = without_token(path)
+        return Entry(slide, path, relative_path, model_id, policy_id, key, row)
 
     def get(self, slide: str) -> tuple[Result, str] | None:
         """A stored result and its key, or None if there is none or it is damaged."""

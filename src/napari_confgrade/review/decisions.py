@@ -2,8 +2,8 @@
 
 import getpass
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,7 +20,8 @@ from napari_confgrade.results.result import Result
 from napari_confgrade.review.facts import Facts
 from napari_confgrade.review.findings import Finding
 from napari_confgrade.review.schema import DECISIONS_FORMAT, MIGRATIONS, SCHEMA
-from napari_confgrade.slides.names import slide_name
+from napari_confgrade.slides.fingerprint import sample_part
+from napari_confgrade.slides.names import slide_name, without_token
 from napari_confgrade.wording import listed, quoted
 
 DECISIONS_FILE = "decisions.sqlite"
@@ -29,10 +30,10 @@ MAX_NOTE_LETTERS = 10_000
 Verdict = Literal["agree", "overrule", "graded", "ungradable", "other", "second_opinion"]
 
 _FINDING = [field.name for field in fields(Finding)]
-_WHO_SAW = "SELECT reviewer FROM sightings WHERE key IN (?, ?)"
+_WHO_SAW = "SELECT reviewer FROM sightings WHERE key IN (?, ?, ?)"
 _WHO_DECIDED = (
     "SELECT reviewer FROM events WHERE kind = 'verdict' "
-    "AND (slide = ? OR fingerprint = nullif(?, ''))"
+    "AND (slide = ? OR fingerprint IN (nullif(?, ''), nullif(?, '')))"
 )
 _IN_FORCE = "kind != 'undo' AND id NOT IN (SELECT withdraws FROM events WHERE withdraws > 0)"
 _LAST_FACTS = "SELECT facts FROM facts ORDER BY id DESC LIMIT 1"
@@ -49,9 +50,9 @@ class Subject:
     result: Result | None
 
     @property
-    def keys(self) -> tuple[str, str]:
+    def keys(self) -> tuple[str, str, str]:
         """What a sighting of it may be stored under."""
-        return self.fingerprint, name_key(self.slide)
+        return self.fingerprint, sample_part(self.fingerprint), name_key(self.slide)
 
 
 def name_key(slide: str) -> str:
@@ -126,6 +127,25 @@ class DecisionLog:
         self.folder = folder
         self._database = Database(folder / DECISIONS_FILE, SCHEMA, DECISIONS_FORMAT, MIGRATIONS)
 
+    def keep_backup(self) -> None:
+        """Back the log up, if it has no backup yet. Every decision renews the backup."""
+        if self._database.path.exists() and not self._database.backup.exists():
+            self._back_up()
+
+    def restore(self) -> Path | None:
+        """Replace a damaged or lost log with its backup. Returns where the damaged one is kept."""
+        return self._database.restore()
+
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        with self._database.writing() as database:
+            yield database
+        self._back_up()
+
+    def _back_up(self) -> None:
+        with suppress(ConfgradeError):  # the decision itself is saved, and the next tries again
+            self._database.back_up()
+
     def decide(
         self,
         subject: Subject,
@@ -141,9 +161,9 @@ class DecisionLog:
         """
         verdict, grade = _settle(subject, verdict, grade)
         reviewer = _named(reviewer)
-        with self._database.writing() as database:
+        with self._writing() as database:
             rows = database.execute(_WHO_SAW, subject.keys).fetchall()
-            rows += database.execute(_WHO_DECIDED, (subject.slide, subject.fingerprint))
+            rows += database.execute(_WHO_DECIDED, (subject.slide, *subject.keys[:2]))
             blind = blind and not _is_among(reviewer, rows)
             said = {"kind": "verdict", "verdict": verdict, "grade": grade, "blind": blind}
             return _record(database, subject, reviewer, said)
@@ -163,17 +183,17 @@ class DecisionLog:
         if len(text) > MAX_NOTE_LETTERS:
             raise ConfgradeError(f"The note has over {MAX_NOTE_LETTERS:,} characters: shorten it.")
         reviewer = _named(reviewer)
-        with self._database.writing() as database:
+        with self._writing() as database:
             return _record(database, subject, reviewer, {"kind": "note", "note": _tidy(text)})
 
     def undo(self, reviewer: str) -> str | None:
         """Withdraw this reviewer's latest verdict or note in force, and return its slide."""
         reviewer = _named(reviewer)
         query = f"{_EVENTS} WHERE reviewer = ? AND {_IN_FORCE} ORDER BY id DESC LIMIT 1"
-        with self._database.writing() as database:
+        with self._writing() as database:
             if not (rows := database.execute(query, (reviewer,)).fetchall()):
                 return None
-            last = Event(*rows[0])
+            last = _event(rows[0])
             subject = Subject(last.slide, last.path, last.fingerprint, None)
             _append(database, subject, reviewer, {"kind": "undo", "withdraws": last.id})
         return last.slide
@@ -187,7 +207,7 @@ class DecisionLog:
         """For each slide, every reviewer's verdict in force, the latest last."""
         query = f"{_EVENTS} WHERE kind = 'verdict' AND {_IN_FORCE} ORDER BY id DESC"
         latest: dict[str, dict[str, Standing]] = defaultdict(dict)
-        for event in map(Event._make, self._database.rows(query)):
+        for event in map(_event, self._database.rows(query)):
             latest[event.slide].setdefault(event.reviewer.casefold(), _standing({"verdict": event}))
         return {slide: [*each.values()][::-1] for slide, each in reversed(latest.items())}
 
@@ -201,12 +221,12 @@ class DecisionLog:
 
     def history(self) -> list[Event]:
         """Every event, oldest first and with the withdrawn ones."""
-        return [Event(*row) for row in self._database.rows(f"{_EVENTS} ORDER BY id")]
+        return list(map(_event, self._database.rows(f"{_EVENTS} ORDER BY id")))
 
     def set_patients(self, mapping: Mapping[str, str]) -> None:
         """Say whose each slide is, in place of what was said before."""
         text = _PATIENTS.dump_json(dict(mapping)).decode()
-        with self._database.writing() as database:
+        with self._writing() as database:
             database.execute("INSERT INTO patients (mapping) VALUES (?)", (text,))
 
     def patients(self) -> dict[str, str]:
@@ -215,7 +235,7 @@ class DecisionLog:
 
     def change_facts(self, change: Callable[[Facts], Facts]) -> Facts:
         """In one transaction, so that what another window has added stays."""
-        with self._database.writing() as database:
+        with self._writing() as database:
             facts = change(_facts(database.execute(_LAST_FACTS).fetchall()))
             text = facts.model_dump_json(exclude_none=True)
             database.execute("INSERT INTO facts (facts) VALUES (?)", (text,))
@@ -230,19 +250,25 @@ class DecisionLog:
             raise ConfgradeError(f"The text has over {MAX_NOTE_LETTERS:,} characters: shorten it.")
         texts = {"name": _tidy(finding.name), "note": _tidy(finding.note), "time": _now()}
         row = asdict(finding) | texts | {"reviewer": _named(finding.reviewer), "removed": removed}
-        with self._database.writing() as database:
+        with self._writing() as database:
             database.execute(
                 f"INSERT INTO findings ({', '.join(row)}) VALUES (:{', :'.join(row)})", row
             )
 
     def findings(self, slide: str | None = None) -> list[Finding]:
         """The readers' regions that are in force, of one slide or of all."""
-        latest = "SELECT max(id) FROM findings GROUP BY slide, fingerprint, wkt"
+        latest = "SELECT max(id) FROM findings GROUP BY slide, substr(fingerprint, 1, 32), wkt"
         query = (
             f"SELECT {', '.join(_FINDING)} FROM findings WHERE id IN ({latest}) "
             "AND NOT removed AND slide = coalesce(?, slide) ORDER BY id"
         )
         return [Finding(*row) for row in self._database.rows(query, slide, since=3)]
+
+
+def _event(row: Iterable[Any]) -> Event:
+    """Older logs hold whole signed URLs, which must not be shown or exported."""
+    event = Event(*row)
+    return event._replace(path=without_token(event.path))
 
 
 def _facts(rows: list[tuple[str]]) -> Facts:
@@ -332,7 +358,7 @@ def _append(database: Connection, subject: Subject, reviewer: str, said: dict[st
         "reviewer": reviewer,
         "slide": subject.slide,
         "fingerprint": subject.fingerprint,
-        "path": subject.path,
+        "path": without_token(subject.path),
     }
     database.execute(
         f"INSERT INTO events ({', '.join(values)}) VALUES (:{', :'.join(values)})", values
@@ -341,7 +367,7 @@ def _append(database: Connection, subject: Subject, reviewer: str, said: dict[st
 
 def _standings(rows: Iterable[Any]) -> dict[str, Standing]:
     latest: dict[str, dict[str, Event]] = defaultdict(dict)
-    for event in map(Event._make, rows):
+    for event in map(_event, rows):
         latest[event.slide][event.kind] = event
     return {slide: _standing(events) for slide, events in latest.items()}
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import printable, write_atomically
 from napari_confgrade.models.folder import ModelFolder, is_model
+from napari_confgrade.wording import without_secrets
 
 MAX_RECENT = 8
 MAX_MODELS = 20
@@ -55,7 +56,9 @@ def preferences_path() -> Path:
 def read_preferences() -> Preferences:
     """The defaults if the file is absent or damaged: it holds nobody's work."""
     with suppress(OSError, ValueError):
-        return Preferences.model_validate_json(preferences_path().read_bytes())
+        return Preferences.model_validate_json(
+            without_secrets(preferences_path().read_text("utf-8"))
+        )
     return Preferences()
 
 

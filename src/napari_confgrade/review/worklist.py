@@ -17,15 +17,17 @@ from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.files import is_writable
+from napari_confgrade.files import check_outside_models, is_writable
 from napari_confgrade.grading.naming import named_apart
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ModelFolder, built_in_models, open_model, version_of
 from napari_confgrade.records import digest
-from napari_confgrade.results.rows import result_row
+from napari_confgrade.results.staleness import why_stale
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
 from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Standing, Verdict
 from napari_confgrade.review.facts import Facts, SlideFacts, TableOfFacts, listed_slides, read_facts
+from napari_confgrade.slides.fingerprint import is_other_file
+from napari_confgrade.slides.names import unsigned
 
 RESULTS_FOLDER = "confgrade-results"
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods"
@@ -101,7 +103,7 @@ class Item:
 
     @property
     def decision_is_stale(self) -> bool:
-        return bool(self.standing and self.fingerprint not in ("", self.standing.fingerprint))
+        return bool(self.standing and is_other_file(self.fingerprint, self.standing.fingerprint))
 
 
 ORDERS: dict[str, Callable[[Graded, Flag], tuple[float, float]]] = {
@@ -219,21 +221,20 @@ class Worklist:
         return [item for group in groups.values() for item in group]
 
 
-def judge_items(items: Sequence[Item], model: ModelInfo | None, policy: Policy | None) -> None:
-    """Mark what is stale, and flag the rest by the thresholds in force, with no inference."""
-    model_id = model and model.id
+def judge_items(items: Sequence[Item], model_id: str | None) -> None:
+    """Mark the items whose results are stale, and give the others their grades and flags."""
     for item in items:
-        entry, then = item.entry, item.entry and item.entry.row.get("fingerprint")
-        item.stale = ""
-        if then and item.fingerprint and then != item.fingerprint:
-            item.stale = "the file changed"
-        elif entry and model and entry.model_id != model_id:
-            item.stale = "another model"
+        entry = item.entry
+        item.stale = why_stale(entry, item.fingerprint, model_id) if entry else ""
         item.graded = item.flag = None
         if entry and not item.stale and entry.row["status"] == "ok":
             item.graded, item.flag = Graded.of(entry.row), entry.row["flag"]
+
+
+def flag_items(items: Sequence[Item], model: ModelInfo, policy: Policy) -> None:
+    """Flag judged items by thresholds that the user has moved, with no inference."""
     # The stored measures are those at the model's temperature.
-    if not (model and policy) or policy.temperature != model.policy.temperature:
+    if policy.temperature != model.policy.temperature:
         return
     stored_under = digest(model.policy)
     rows = {
@@ -259,7 +260,8 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     first = Path(paths[0])
     holds_results = len(paths) == 1 and not out and (first / RESULTS_FILE).is_file()
     store = ResultStore(first if holds_results else out or results_folder(paths))
-    entries = read_entries(store)
+    check_outside_models(store.folder)
+    entries = store.entries()
     if holds_results:
         sources = [source_of(store.locate(entry), name=name) for name, entry in entries.items()]
         passed_over: list[str] = []
@@ -274,6 +276,7 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
         sources = list(named_apart(sources, store, entries.values()))
     items = {source.name: Item(source) for source in sources}
     log = DecisionLog(store.folder)
+    log.keep_backup()
     worklist = Worklist(store, log, items, last_model(store), passed_over, paths, out)
     worklist.take_entries(entries)
     worklist.take_standings(worklist.log.standings())
@@ -288,17 +291,6 @@ def is_table(paths: Sequence[str | Path]) -> bool:
     return len(paths) == 1 and Path(paths[0]).suffix.lower() in TABLE_SUFFIXES
 
 
-def read_entries(store: ResultStore) -> dict[str, Entry]:
-    """The store's entries, with the rows of earlier releases made afresh from their results."""
-    entries = store.entries()
-    for name, entry in entries.items():
-        if entry.row["status"] == "ok" and "forced_flag" not in entry.row:
-            stored = store.get(name)
-            row = result_row(stored[0]) if stored else entry.row | {"status": "failed"}
-            entries[name] = replace(entry, row=row)
-    return entries
-
-
 def results_folder(paths: Sequence[str | Path]) -> Path:
     """With the slides, so that both move together; in the user's own data if that is read-only."""
     local = [Path(path).absolute() for path in paths if "://" not in str(path)]
@@ -308,7 +300,7 @@ def results_folder(paths: Sequence[str | Path]) -> Path:
         for folder in common / RESULTS_FOLDER, common:
             if is_writable(folder):
                 return common / RESULTS_FOLDER
-    name = f"{common.name if common else 'remote'}-{digest(str(common or paths[0]))[:8]}"
+    name = f"{common.name if common else 'remote'}-{digest(unsigned(str(common or paths[0])))[:8]}"
     own = platformdirs.user_data_path("confgrade") / "reviews" / name
     if common and (common / RESULTS_FOLDER / DECISIONS_FILE).is_file() and not own.exists():
         return common / RESULTS_FOLDER  # reviewed, then locked: its decisions must still show

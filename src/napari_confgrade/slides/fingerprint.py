@@ -1,72 +1,149 @@
-"""What identifies a slide's content, wherever it lies and whenever it was copied."""
+"""What identifies a slide's content, wherever it lies and whenever it was copied.
+
+A fingerprint is 32 hex digits for a sample of the bytes, and then 16 for all of them. Older
+results and decisions have the first part alone, so compare fingerprints with `is_other_file`.
+"""
 
 import hashlib
+import time
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from napari_confgrade.errors import SlideError
-from napari_confgrade.slides.names import is_url
+import xxhash
+
+from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
+from napari_confgrade.files import cache_folder, write_atomically
+from napari_confgrade.records import digest
+from napari_confgrade.slides.names import is_url, unsigned
 from napari_confgrade.slides.parts import ZARR_MARKERS, is_zarr, slide_files
 
 _SAMPLES = 32
 _SAMPLE_BYTES = 8192
+_SAMPLE_DIGITS, _DIGITS = 32, 48
+_QUICK_BYTES = 32 << 20  # a slide of this size is read in no time
+_CLOCK_TICK_NS = 2 * 10**9  # within it, a file can change again and keep its times
 
 
 def fingerprint(source: str | Path) -> str:
-    """A hex digest of the sizes of a slide's files and a sample of their bytes.
+    """A hex digest of a slide's files. Each version of a large slide is read only once.
 
     Raises SlideError if the slide is missing or may not be read.
     """
+    shown = unsigned(str(source))
     try:
-        pieces = _remote(str(source)) if is_url(source) else _local(Path(source))
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise SlideError(f"There is no slide at {source}: check the path.", "missing") from error
+        return _remote(str(source)) if is_url(source) else _local(Path(source))
+    except (FileNotFoundError, NotADirectoryError):
+        raise SlideError(f"There is no slide at {shown}: check the path.", "missing") from None
     except Exception as error:  # each remote file system has error types of its own
         raise SlideError(
-            f"{source} cannot be read ({getattr(error, 'strerror', None) or error}): "
+            f"{shown} cannot be read ({cause_of(error)}): "
             "check that it can be reached and that you may read it."
-        ) from error
-    return hashlib.sha256(b"".join(pieces)).hexdigest()[:32]
+        ) from None
 
 
 def fingerprint_if_there(source: str | Path) -> str:
-    """Empty for a slide that is out of reach. Opening it will say why."""
+    """The fingerprint, or "" for a slide that is out of reach. Opening it will say why."""
     try:
         return fingerprint(source)
     except SlideError:
         return ""
 
 
-def _local(path: Path) -> list[bytes]:
-    files = slide_files(path)
-    if not files:
-        raise FileNotFoundError(path)
-    if not is_zarr(path):
-        return sorted(map(_sample, files))  # sorted, so that renaming the parts changes nothing
-    metadata = [file for file in files if file.name in ZARR_MARKERS]
-    sizes = [f"{file.relative_to(path).as_posix()} {file.stat().st_size}" for file in files]
-    sampled = metadata + files[:: len(files) // _SAMPLES + 1]
-    return [repr(sizes).encode(), *map(_sample, sampled)]
+def is_quick(source: str | Path) -> bool:
+    """Whether `fingerprint` will return at once, for a slide that is there."""
+    files = [] if is_url(source) else slide_files(Path(source))
+    return _size(files) <= _QUICK_BYTES or _remembered(_version(files)).exists()
 
 
-def _sample(path: Path) -> bytes:
-    size = path.stat().st_size
-    digest = hashlib.sha256(str(size).encode())
-    if size:
-        with path.open("rb") as file:
-            for step in range(_SAMPLES):
-                file.seek(max(size - _SAMPLE_BYTES, 0) * step // (_SAMPLES - 1))
-                digest.update(file.read(_SAMPLE_BYTES))
-    return digest.digest()
+def is_other_file(one: str, other: str) -> bool:
+    """Whether two fingerprints are known to be of different files. An empty one is unknown."""
+    return not (one.startswith(other) or other.startswith(one))
 
 
-def _remote(url: str) -> list[bytes]:
-    from napari_confgrade.slides.readers.ome_zarr import ZarrReader
-
-    # A web server lists no files, so a remote slide is known by a sample of its pixels.
-    reader = ZarrReader(url)
-    return [repr((reader.levels, reader.mpp)).encode(), reader.sample().tobytes()]
+def sample_part(fingerprint: str) -> str:
+    """The part that older fingerprints have too. Different files may share it."""
+    return fingerprint[:_SAMPLE_DIGITS]
 
 
 def fingerprint_code(fingerprint: str) -> int:
     """Enough of a fingerprint to know a training slide again, and nothing that names it."""
     return int(fingerprint[:15], 16)
+
+
+def _local(path: Path) -> str:
+    files = slide_files(path)
+    if not files or not all(file.is_file() for file in files):  # a named pipe would never end
+        raise FileNotFoundError(path)
+    stats = [file.stat() for file in files]
+    if time.time_ns() - max(max(s.st_mtime_ns, s.st_ctime_ns) for s in stats) < _CLOCK_TICK_NS:
+        return _read(path, files)
+    return _read_once(path, _version(files))
+
+
+@lru_cache(maxsize=50_000)
+def _read_once(path: Path, version: str) -> str:
+    with suppress(OSError):
+        known = _remembered(version).read_text("latin-1")
+        if len(known) == _DIGITS:
+            return known
+    files = slide_files(path)
+    found = _read(path, files)
+    if _size(files) > _QUICK_BYTES:
+        with suppress(ConfgradeError):  # without a cache it is only slower
+            write_atomically(_remembered(version), found)
+    return found
+
+
+def _version(files: list[Path]) -> str:
+    """Changes whenever a file is written. No program can set a file's ctime back."""
+    stats = ((str(file.absolute()), file.stat()) for file in files)
+    return digest([(name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats])
+
+
+def _remembered(version: str) -> Path:
+    return cache_folder() / "fingerprints" / version
+
+
+def _size(files: list[Path]) -> int:
+    return sum(file.stat().st_size for file in files)
+
+
+def _read(path: Path, files: list[Path]) -> str:
+    if not is_zarr(path):  # sorted, so that renaming the parts changes nothing
+        return _joined(sorted(map(_sample, files)), sorted(map(_whole, files)))
+    metadata = [file for file in files if file.name in ZARR_MARKERS]
+    sizes = [f"{file.relative_to(path).as_posix()} {file.stat().st_size}" for file in files]
+    sampled = metadata + files[:: len(files) // _SAMPLES + 1]
+    return _joined([repr(sizes).encode(), *map(_sample, sampled)], list(map(_whole, files)))
+
+
+def _joined(samples: list[bytes], wholes: list[bytes]) -> str:
+    sample, whole = (hashlib.sha256(b"".join(parts)).hexdigest() for parts in (samples, wholes))
+    return (sample[:_SAMPLE_DIGITS] + whole)[:_DIGITS]
+
+
+def _sample(path: Path) -> bytes:
+    size = path.stat().st_size
+    hashed = hashlib.sha256(str(size).encode())
+    if size:
+        with path.open("rb") as file:
+            for step in range(_SAMPLES):
+                file.seek(max(size - _SAMPLE_BYTES, 0) * step // (_SAMPLES - 1))
+                hashed.update(file.read(_SAMPLE_BYTES))
+    return hashed.digest()
+
+
+def _whole(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).digest()  # type: ignore[arg-type]
+
+
+def _remote(url: str) -> str:
+    from napari_confgrade.slides.readers.ome_zarr import ZarrReader
+
+    # A web server lists no files, so a remote slide is known by its address and by a sample.
+    reader, address = ZarrReader(url), urlsplit(unsigned(url))
+    sample = [repr((reader.levels, reader.mpp)).encode(), reader.sample().tobytes()]
+    return _joined(sample, [f"{address.hostname}{address.path.rstrip('/')}".encode()])

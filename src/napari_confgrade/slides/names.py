@@ -19,9 +19,33 @@ SUFFIXES = tuple(
 )
 
 
+_SIGNED: dict[str, str] = {}
+
+
 def is_url(source: str | Path) -> bool:
     scheme, separator, _ = str(source).partition("://")
     return bool(separator) and len(scheme) > 1 and scheme.isalnum()
+
+
+def without_token(source: str) -> str:
+    """A path, or a URL without its password and its query. No other form is stored or shown."""
+    if not is_url(source):
+        return source
+    url = urlsplit(source)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
+def unsigned(source: str) -> str:
+    """As `without_token`, for a slide that is to be read: until Python ends, `signed` undoes it."""
+    bare = without_token(source)
+    if bare != source:
+        _SIGNED[bare] = source
+    return bare
+
+
+def signed(url: str) -> str:
+    """The URL with the signature that it was last given with, if any."""
+    return _SIGNED.get(url, url)
 
 
 def may_exist(source: str | Path) -> bool:
@@ -34,7 +58,8 @@ def slide_name(source: str | Path) -> str:
     if is_url(source):
         parts = unquote(urlsplit(str(source)).path).rstrip("/").split("/")
         # An image inside a store, as in "a.zarr/0", goes by the store's name.
-        name = next((p for p in parts if p.lower().endswith(".zarr")), parts[-1]) or str(source)
+        name = next((p for p in parts if p.lower().endswith(".zarr")), parts[-1])
+        name = name or unsigned(str(source))
     else:
         name = os.path.split(os.path.abspath(source))[1]  # noqa: PTH100 (links keep their name)
     suffix = next((suffix for suffix in SUFFIXES if name.lower().endswith(suffix)), "")

@@ -12,6 +12,7 @@ from napari_confgrade.slides.names import (
     TIFF_SUFFIXES,
     is_url,
     slide_name,
+    unsigned,
 )
 from napari_confgrade.slides.parts import ZARR_MARKERS, dicom_homes, head, is_dicom, is_zarr
 from napari_confgrade.slides.readers.base import Incomplete, Reader, TooLarge, check_size
@@ -30,10 +31,9 @@ def open_slide(source: str | Path) -> Slide:
     Raises SlideError with the status missing, unreadable or too_large.
     """
     if is_url(source):
-        name = slide_name(source)
-        remedy = "check the address and the connection, or download the slide"
-        reader = _try([_zarr], str(source), name, remedy)
-        return Slide(reader, source=str(source), name=name)
+        url, name = unsigned(str(source)), slide_name(source)
+        remedy = "check the address, its signature and the connection, or download the slide"
+        return Slide(_try([_zarr], url, name, remedy), source=url, name=name)
     path = Path(source)
     try:
         path.stat()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from natsort import natsort_keygen, ns
 
-from napari_confgrade.slides.names import DICOM_SUFFIXES, SUFFIXES, is_url, slide_name
+from napari_confgrade.slides.names import DICOM_SUFFIXES, SUFFIXES, is_url, slide_name, unsigned
 from napari_confgrade.slides.parts import ZARR_MARKERS, dicom_homes, is_dicom, slide_files
 
 _NO_IMAGE = re.compile(
@@ -57,7 +57,8 @@ class _Finder:
 
     def add(self, source: str | Path) -> None:
         if is_url(source):
-            self._keep(str(source), str(source).rstrip("/"))
+            url = unsigned(str(source))
+            self._keep(url, url.rstrip("/"))
             return
         path = home = Path(source)
         identity = str(source)

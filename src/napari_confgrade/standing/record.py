@@ -27,7 +27,8 @@ class StandingRecord:
     """Several processes may share one. Raises ConfgradeError if it is damaged or unwritable."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._database = path, Database(path, _SCHEMA, RECORD_FORMAT)
+        remedy = "restore it from a backup, or move it away, which puts the model on probation"
+        self.path, self._database = path, Database(path, _SCHEMA, RECORD_FORMAT, remedy=remedy)
 
     def standing(self) -> Standing:
         """As it is now. Callers share it, and must not change it."""

@@ -82,8 +82,12 @@ class Standing:
     @property
     def met(self) -> set[int]:
         """The slides that any count has held, or whose grades a reader has seen."""
-        held = [*self._graded_earlier, *(self.tally.slides if self.tally else ())]
-        return self.spent | set(map(fingerprint_code, [*held, *self._shown]))
+        return self.spent | set(map(fingerprint_code, self.fingerprints))
+
+    @property
+    def fingerprints(self) -> set[str]:
+        """Of every slide that the record has met."""
+        return {*self._graded_earlier, *(self.tally.slides if self.tally else ()), *self._shown}
 
     @property
     def _shown(self) -> list[str]:

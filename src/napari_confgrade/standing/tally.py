@@ -10,6 +10,7 @@ from napari_confgrade.confidence import sequential
 from napari_confgrade.confidence.fitting import ALL_FALSE_ALARMS
 from napari_confgrade.confidence.policy import Basis
 from napari_confgrade.records import changed, digest
+from napari_confgrade.slides.fingerprint import sample_part
 from napari_confgrade.standing.entries import SPOT_SHARE, Attempt, Certificate, Reading, Slide
 from napari_confgrade.wording import counted, percent
 
@@ -19,7 +20,7 @@ _JUMP, _JUMP_SIGNIFICANCE = 0.1, 1e-4
 
 def lot(fingerprint: str, seed: str) -> float:
     """From 0 to 1, and the same on every machine."""
-    return int(digest(seed, fingerprint)[:12], 16) / 16**12
+    return int(digest(seed, sample_part(fingerprint))[:12], 16) / 16**12
 
 
 def is_spot_check(fingerprint: str, model_id: str, share: float = SPOT_SHARE) -> bool:

@@ -33,6 +33,16 @@ def write_table(
     write_atomically(Path(path), text.getvalue().encode(errors="backslashreplace"))
 
 
+def read_rows(path: Path) -> list[dict[str, str]]:
+    """The rows of a file from `write_table`. Raises ValueError if it is no such file."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            header, *lines = ([*map(unguard, line)] for line in csv.reader(file))
+    except csv.Error as error:
+        raise ValueError(error) from error
+    return [dict(zip(header, line, strict=True)) for line in lines]
+
+
 def unguard(cell: str) -> str:
     """A cell's text without the apostrophes that `write_table` adds."""
     return _GUARDED.sub(r"\1", cell) if "'" in cell else cell

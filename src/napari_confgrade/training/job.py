@@ -24,14 +24,15 @@ from napari_confgrade.encoders.views import VIEWS_VERSION
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.graded import failure_note, grade_labelled
 from napari_confgrade.evaluation.job import (
+    EVALUATION_FILES,
     Evaluation,
+    anonymous,
     evaluate_into,
     evaluate_run,
-    report_on,
     write_second_look,
 )
-from napari_confgrade.evaluation.runs import Run, RunInfo, check_writable, write_predictions
-from napari_confgrade.files import write_atomically
+from napari_confgrade.evaluation.runs import Run, RunInfo, write_predictions
+from napari_confgrade.files import check_output, outputs, write_atomically
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.messages import Message
@@ -40,11 +41,13 @@ from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import (
     ENCODER,
     HOLDOUT,
+    PRIVATE_FILES,
     ModelFolder,
-    check_vacant,
+    check_new_model,
+    new_model,
+    open_model,
     pack_weights,
     private_beside,
-    write_model,
 )
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import changed, digest
@@ -85,8 +88,7 @@ def train(
 
     With the address of a dask `scheduler`, its workers encode the slides.
     """
-    check_vacant(out)
-    check_writable(out)
+    check_new_model(out)
     out, recipe = out.resolve(), plan.recipe
     if files.features and isinstance(recipe, ImageRecipe):
         raise ConfgradeError.of(
@@ -95,7 +97,7 @@ def train(
             name=recipe.name,
         )
     if recipe.holdout:
-        check_writable(private_beside(out) / HOLDOUT)
+        check_output(private_beside(out) / HOLDOUT, EVALUATION_FILES)
     whole = Labelled.read(files, plan.scale)
     plan = replace(plan, scale=whole.scale)
     labelled, held_out = set_aside(whole, plan)
@@ -190,28 +192,26 @@ def train(
         run = Run(about, ensemble.validation, **validated.names())
         studies = yield from study(store, run.cohort, validated, plan)
         validation = yield from evaluate_run(run, studies)
-        nameless = replace(run, slides=(), patients=(), paths=())
-        texts = replace(validation, report=report_on(nameless, validation.metrics)).files
         own = encoder.folder if encoder and not encoder.info.repository else None
         copies = {f"{ENCODER}/{path.name}": path for path in encoder_files(own)} if own else {}
         has_tiles = encoder and not info.whole_image
         examples = (yield from _examples(store, usable, ensemble)) if has_tiles else ExampleTiles()
-        model = write_model(out, info, weights, run.cohort, copies=copies, texts=texts)
-        model.record.append(entries.Made(model_id=info.id, how="trained"))
-        model = model.note_learned([(0, patient) for patient in usable.patients])
-        write_predictions(model.predictions_path, run)
-        model.examples_path.unlink(missing_ok=True)  # of a model that was here before
-        examples.write(model.examples_path)
-        write_second_look(model.second_look_path, run)
-        write_atomically(model.report_path, validation.report)
-
-    holdout = None
-    if held_out.items:
-        loaded = Grader(model, device=plan.device, exact=plan.exact)
-        tested = yield from grade_labelled(loaded, held_out)
-        holdout = yield from evaluate_into(private_beside(out) / HOLDOUT, tested.run)
-        failed += tested.failed
-    return Trained(model, validation, holdout, failed)
+        shared = anonymous(validation, run).files
+        with new_model(out, info, weights, run.cohort, {**copies, **shared}) as model:
+            model.record.append(entries.Made(model_id=info.id, how="trained"))
+            model = model.note_learned([(0, patient) for patient in usable.patients])
+            holdout = None
+            if held_out.items:
+                loaded = Grader(model, device=plan.device, exact=plan.exact)
+                tested = yield from grade_labelled(loaded, held_out)
+                holdout = yield from evaluate_into(model.private / HOLDOUT, tested.run)
+                failed += tested.failed
+            with outputs(model.private, PRIVATE_FILES) as draft:
+                write_predictions(draft / model.predictions_path.name, run)
+                examples.write(draft / model.examples_path.name)
+                write_second_look(draft / model.second_look_path.name, run)
+                write_atomically(draft / model.report_path.name, validation.report)
+    return Trained(open_model(out), validation, holdout, failed)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 import zarr
 
 from napari_confgrade.slides.chunks import Box, Pixels
+from napari_confgrade.slides.names import signed
 from napari_confgrade.slides.readers.base import MICROMETRES, Level, fit_levels
 from napari_confgrade.slides.readers.chunked import MAX_CHANNELS, ChunkedReader, check_whole
 from napari_confgrade.slides.readers.web import WebStore
@@ -106,6 +107,7 @@ class ZarrReader(ChunkedReader):
 
 
 def _open_group(source: str | Path, path: str) -> zarr.Group:
+    source = signed(source) if isinstance(source, str) else source
     web = WebStore(str(source)) if str(source).startswith(("http://", "https://")) else None
     try:
         return zarr.open_group(web or source, mode="r", path=path)

@@ -84,8 +84,8 @@ class WebStore(Store):
             return self._session.get(
                 url, headers={"Range": part} if part else {}, timeout=_TIMEOUT_S
             )
-        except requests.RequestException as error:
-            raise OSError(f"no answer from {self._url.hostname}: {type(error).__name__}") from error
+        except requests.RequestException as error:  # its text has the URL, with any token
+            raise OSError(f"no answer from {self._url.hostname}: {type(error).__name__}") from None
 
     def _unsupported(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError("a web store is only read, by key")

@@ -15,10 +15,9 @@ from pydantic import Field
 from napari_confgrade import __version__
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.files import atomic, write_atomically
+from napari_confgrade.files import atomic, check_vacant, write_atomically
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.messages import Message
-from napari_confgrade.models.folder import check_vacant
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import Record, changed, digest
 from napari_confgrade.results.result import Settings

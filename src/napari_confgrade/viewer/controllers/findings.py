@@ -6,6 +6,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.messages import Message
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.review.findings import Finding
+from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.lone import LoneController
 from napari_confgrade.viewer.controllers.session import Session
@@ -27,6 +28,7 @@ class FindingController:
         self._subject: object = None
         worklist.changed.connect(self._follow)
         session.events.slide.connect(self._follow)
+        session.events.identified.connect(self._follow)
         session.events.result.connect(self._restore)
 
     def of(self, shape: Shape | None) -> Finding | None:
@@ -65,7 +67,9 @@ class FindingController:
 
     def _follow(self) -> None:
         place = self._worklist.place
-        if (subject := (place and place[1], self._session.slide)) != self._subject:
+        if (
+            subject := (place and place[1], self._session.slide, self._session.identified)
+        ) != self._subject:
             self._subject = subject
             self._read()
             self._restore()
@@ -73,9 +77,9 @@ class FindingController:
     def _read(self) -> None:
         place, slide, found = self._worklist.place, self._session.slide, []
         try:
-            if place and slide:
+            if place and slide and self._session.identified:
                 found = place[0].log.findings(place[1].source.name)
-                found = [each for each in found if each.fingerprint == slide.fingerprint]
+                found = [f for f in found if not is_other_file(f.fingerprint, slide.fingerprint)]
         except ConfgradeError as error:
             self._session.say(error.message)
         self._known = {each.wkt: each for each in found}

@@ -18,7 +18,7 @@ from napari_confgrade.progress import Job, Progress
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.store import Entry, ResultStore
-from napari_confgrade.slides.fingerprint import fingerprint_if_there
+from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_quick
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pyramid import warm
 from napari_confgrade.slides.slide import Slide
@@ -35,6 +35,7 @@ class Opened:
     slide: Slide
     stored: Result | None
     settings: Settings
+    identified: bool
 
 
 @dataclass(frozen=True)
@@ -69,20 +70,29 @@ def open_ahead(wanted: dict[Source, float | None], sensitivity: float) -> Job[di
 def open_source(
     source: Source, store: ResultStore | None, mpp: float | None, ahead: Slide | None
 ) -> Job[Opened]:
-    """Open a slide, decode its overview, and fetch what is stored about it."""
+    """Open a slide and decode its overview. What is stored about it comes too, if that is quick."""
     if ahead and ahead.fingerprint != fingerprint_if_there(source.path):
         ahead.close()
     slide = ahead if ahead and not ahead.closed else open_slide(source.path)
     try:
         warm(slide)
-        found = store.get(source.name) if store else None
-        settings = stored_settings(store, source) if store else Settings()
-        settings = settings if slide.mpp else with_usual_mpp(settings, mpp)
-        yield Progress("Opening the slide", detail=slide.fingerprint)
+        opened = Opened(slide, None, Settings(), identified=False)
+        if is_quick(source.path):
+            opened = identify(slide, source, store, mpp)
+        yield Progress("Opening the slide")
     except BaseException:
         slide.close()
         raise
-    return Opened(slide, found[0].moved_to(source.path) if found else None, settings)
+    return opened
+
+
+def identify(slide: Slide, source: Source, store: ResultStore | None, mpp: float | None) -> Opened:
+    """Take an open slide's fingerprint, and fetch what is stored about it."""
+    identified = bool(slide.fingerprint)
+    found = store.get(source.name) if store else None
+    settings = stored_settings(store, source) if store else Settings()
+    settings = settings if slide.mpp else with_usual_mpp(settings, mpp)
+    return Opened(slide, found[0].moved_to(source.path) if found else None, settings, identified)
 
 
 class Graders:

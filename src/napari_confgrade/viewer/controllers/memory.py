@@ -14,7 +14,7 @@ from napari_confgrade.review.preferences import (
     remember_model,
     remember_visit,
 )
-from napari_confgrade.slides.names import is_url
+from napari_confgrade.slides.names import is_url, unsigned
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.workers import EventLoop
@@ -125,4 +125,4 @@ class MemoryController:
 
 
 def _absolute(paths: Sequence[str | Path]) -> tuple[str, ...]:
-    return tuple(str(path if is_url(path) else Path(path).absolute()) for path in paths)
+    return tuple(unsigned(str(path if is_url(path) else Path(path).absolute())) for path in paths)

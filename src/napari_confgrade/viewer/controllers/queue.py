@@ -6,7 +6,7 @@ from napari_confgrade.grading.batch import judged_otherwise, write_results_table
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.results.store import Entry, ResultStore
-from napari_confgrade.review.worklist import Item, read_entries
+from napari_confgrade.review.worklist import Item
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.session import Session
@@ -154,4 +154,4 @@ def _write_table(store: ResultStore, model: ModelFolder) -> Job[dict[str, Entry]
     if any(entry.model_id == model.info.id for entry in store.entries().values()):
         store.remember(model.address)
         yield from write_results_table(store, model.info)
-    return read_entries(store)
+    return store.entries()

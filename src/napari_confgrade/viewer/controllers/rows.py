@@ -59,7 +59,7 @@ def _why_flagged(item: Item) -> tuple[str, str]:
     row = item.entry.row
     if item.flag != row["flag"]:
         return "misses the thresholds as you moved them", ""
-    return row.get("cause") or row["reasons"], row["reasons"]  # earlier releases stored no cause
+    return row["cause"] or row["reasons"], row["reasons"]
 
 
 def _grade_line(item: Item, grading: bool) -> str:

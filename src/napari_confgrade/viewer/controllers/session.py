@@ -35,6 +35,7 @@ class Session:
 
     source: Source | None = None
     slide: Slide | None = None  # None while the source is opening, or if it cannot be opened
+    identified: bool = False  # the slide's fingerprint is known, so asking for it takes no time
     is_copy: bool = False  # of an image layer, in a file that does not last
     store: ResultStore | None = None  # where the open slide's result is kept
     settings: Settings = field(default_factory=Settings)

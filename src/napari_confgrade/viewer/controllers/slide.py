@@ -11,10 +11,17 @@ from psygnal import Signal
 from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.store import ResultStore
+from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tissue import find_tissue
 from napari_confgrade.viewer.controllers.grading import GradingController
-from napari_confgrade.viewer.controllers.jobs import Opened, open_ahead, open_source, with_usual_mpp
+from napari_confgrade.viewer.controllers.jobs import (
+    Opened,
+    identify,
+    open_ahead,
+    open_source,
+    with_usual_mpp,
+)
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
 
@@ -51,7 +58,7 @@ class SlideController:
         self._session.awaiting_maps = True
         self._reset(source, store)
         job = open_source(source, store, mpp, ahead := self._ahead.pop(source.path, None))
-        self._opening.start(job, done=partial(self._opened, grade), failed=self._failed)
+        self._opening.start(job, done=partial(self._opened, grade, mpp), failed=self._failed)
         if ahead:  # or the docks would flash empty
             self._opening.linger(_LINGER_SECONDS)
 
@@ -79,6 +86,10 @@ class SlideController:
         self._reset(Source(slide.name, slide.source) if slide else None)
         self._session.slide = slide
         self._find_tissue()
+        if slide:
+            identified = partial(setattr, self._session, "identified")
+            job = as_job(lambda: bool(slide.fingerprint))
+            self._opening.start(job, done=identified, failed=self._session.say)
 
     def open_picture(self, name: str, read: Callable[[], Slide], *, grade: bool) -> None:
         """Open a copy of an image that has a layer already."""
@@ -119,10 +130,10 @@ class SlideController:
         self._opening.cancel()
         self._forget_result()
         self.left.emit(session.slide)
-        session.slide, session.settings = None, Settings()
+        session.slide, session.settings, session.identified = None, Settings(), False
         session.is_copy, session.store, session.source = is_copy, store, source
 
-    def _opened(self, grade: bool, opened: Opened) -> None:
+    def _opened(self, grade: bool, usual_mpp: float | None, opened: Opened) -> None:
         session, slide, stored = self._session, opened.slide, opened.stored
         mpp = opened.settings.pixel_size(slide.mpp)
         if not (stored and mpp):  # no maps will follow, or the layers' units would differ
@@ -130,7 +141,16 @@ class SlideController:
         self.opened.emit(slide, mpp)
         session.settings, session.slide = opened.settings, slide
         self._find_tissue()
-        if stored and stored.provenance.fingerprint != slide.fingerprint:
+        if opened.identified:
+            self._identified(grade, opened)
+        elif session.source:  # a large file is on screen while it is read through
+            job = as_job(partial(identify, slide, session.source, session.store, usual_mpp))
+            self._opening.start(job, done=partial(self._identified, grade), failed=session.say)
+
+    def _identified(self, grade: bool, opened: Opened) -> None:
+        session, stored = self._session, opened.stored
+        session.settings, session.identified = opened.settings, True
+        if stored and is_other_file(stored.provenance.fingerprint, opened.slide.fingerprint):
             session.say("The file has changed since it was graded: press Run to grade it again.")
         elif stored and session.model and stored.provenance.model_id != session.model.info.id:
             session.say(

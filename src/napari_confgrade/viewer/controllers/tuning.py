@@ -16,12 +16,11 @@ from napari_confgrade.confidence.summary import Summary, summarise
 from napari_confgrade.confidence.thresholds import Certified, Target, fit_thresholds
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run
-from napari_confgrade.files import is_writable
+from napari_confgrade.files import check_vacant, is_writable
 from napari_confgrade.models.folder import (
     ModelFolder,
-    check_vacant,
-    copy_model,
     describe_model,
+    new_copy,
     open_model,
 )
 from napari_confgrade.progress import Job
@@ -178,7 +177,9 @@ def save_thresholds(
         describe_model(model.path, changed(model.info, policy=policy))
         saved = model.now()
     else:
-        saved = copy_model(model, copy, policy).note_learned(tuning.run.owners)
+        with new_copy(model, copy, policy) as draft:
+            draft.note_learned(tuning.run.owners)
+        saved = open_model(copy)
     if basis.certified:
         return saved.certified_by(basis, score(tuning.run.cohort.one_per_patient(), policy))
     if basis.kind == "hand":

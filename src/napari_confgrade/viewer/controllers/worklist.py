@@ -7,7 +7,8 @@ from pathlib import Path
 from psygnal import Signal
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.review.decisions import Standing
+from napari_confgrade.results.staleness import latest_model_id
+from napari_confgrade.review.decisions import DecisionLog, Standing
 from napari_confgrade.review.worklist import (
     AS_LISTED,
     BY_NAME,
@@ -16,6 +17,7 @@ from napari_confgrade.review.worklist import (
     TELLING_FILTERS,
     Item,
     Worklist,
+    flag_items,
     is_table,
     judge_items,
     load_worklist,
@@ -47,6 +49,7 @@ class WorklistController:
         self.folder: Worklist | None = None
         self.lone: Worklist | None = None  # of the open slide alone, if `folder` lacks it
         self.rows: list[Item] = []
+        self._last_opened: tuple[Sequence[str | Path], Path | None] | None = None
         self.first = ""  # the slide to start at, which a listener to `opening` may name
         self.order, self.filter, self.search = next(iter(ORDERS)), "All", ""
         self._loading, self._refreshing = loop.worker(), loop.worker()
@@ -92,6 +95,18 @@ class WorklistController:
         self.said.emit("Opening…")
         job = as_job(partial(load_worklist, paths, out, self._session.features))
         self._loading.start(job, done=self._opened, failed=self.said.emit)
+        self._last_opened = paths, out
+
+    def restore(self, folder: Path) -> None:
+        """Replace that folder's damaged decision log with its backup, and open the slides again."""
+
+        def done(_: object) -> None:
+            if self._last_opened:
+                self.open(*self._last_opened)
+            else:
+                self.said.emit("The decisions are restored: open the slide again.")
+
+        self._loading.start(as_job(DecisionLog(folder).restore), done=done, failed=self.said.emit)
 
     def append(self, items: Iterable[Item]) -> None:
         """List slides that have just arrived, below the others."""
@@ -160,7 +175,7 @@ class WorklistController:
             return False
         if item.stale or not item.entry:  # its maps would show before that is known
             return True
-        if not item.graded or not item.entry.row.get("passes", True):
+        if not item.graded or not item.entry.row["passes"]:
             return False
         on_probation = model.info.policy.thresholds.basis.probation
         return on_probation or is_spot_check(item.entry.row["fingerprint"], model.info.id)
@@ -195,9 +210,14 @@ class WorklistController:
 
     def judge(self, items: Iterable[Item]) -> None:
         """Bring these items' flags and staleness up to date."""
-        model = self._session.model
-        judge_items(list(items), model.info if model else None, self._session.policy)
+        model, policy, items = self._session.model, self._session.policy, list(items)
+        judge_items(items, model.info.id if model else self._latest_model_id())
+        if model and policy:
+            flag_items(items, model.info, policy)
         self._update()
+
+    def _latest_model_id(self) -> str | None:
+        return latest_model_id([item.entry for item in self.items if item.entry], None)
 
     def take_standing(self, item: Item, standing: Standing) -> None:
         """Show what this reviewer has just written."""

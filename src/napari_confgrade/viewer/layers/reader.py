@@ -64,7 +64,9 @@ def sample_slide() -> list[LayerData]:
 def slide_layer(slide: Slide) -> LayerData:
     levels = as_zarr(slide)
     options = {
-        "name": slide.name,
+        "name": slide.name.replace(
+            "<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"
+        ),  # no markup
         "rgb": True,
         "multiscale": len(levels) > 1,
         "contrast_limits": (0, 255),

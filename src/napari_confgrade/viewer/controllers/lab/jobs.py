@@ -71,7 +71,7 @@ def adapt(parent: ModelFolder, results: Path, features: Path | None) -> Job[Mode
 def copy_on_probation(parent: ModelFolder, results: Path) -> Job[ModelFolder]:
     yield Progress("Copying the model")
     out = _vacant(results / MODELS_FOLDER, "my-lab")
-    model = copy_model(parent, out, parent.info.policy, how="adapted")
+    model = copy_model(parent, out, how="adapted")
     return (yield from run_audit(model, results)).model
 
 

@@ -1,11 +1,13 @@
 """The Worklist dock: a folder's slides, in the order that they need a pathologist."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QModelIndex, Qt
 from qtpy.QtWidgets import QCheckBox, QListView, QMainWindow, QSizePolicy
 
+from napari_confgrade.messages import Message
 from napari_confgrade.review.worklist import (
     AS_LISTED,
     BY_NAME,
@@ -91,6 +93,9 @@ class WorklistDock(Dock):
         self.list.activated.connect(self._open_row)
         self.list.verticalScrollBar().valueChanged.connect(self.rows.load_thumbnails)
         self.counts, self.message = Text(), Alert()
+        self.restore = button("Restore", "Put the backup of the decisions in place.", self._restore)
+        self.restore.hide()
+        self._damaged = Path()
         self.decisions = DecisionBar.of(workspace)
         arranging = row(self.order, self.filter)
         for part, share in enumerate([3, 2]):
@@ -107,17 +112,28 @@ class WorklistDock(Dock):
             self.regrade,
             self.list,
             self.message,
+            self.restore,
             Text(MICROSCOPE_KEYS, style="font-size: 8pt;"),
             growing=self.list,
         )
         listen(self, self._reset, worklist.rearranged)
         listen(self, self._update, worklist.changed)
-        listen(self, self.message.setText, worklist.said)
+        listen(self, self._say, worklist.said)
         follow(self, self.session, self._show_reviewer, "reviewer")
         self._reset()
 
     def placed(self, window: QMainWindow) -> None:
         self.decisions.place(window)
+
+    def _say(self, text: str) -> None:
+        self.message.setText(text)
+        restorable = isinstance(text, Message) and text.code == "restorable"
+        self.restore.setVisible(restorable)
+        if isinstance(text, Message) and restorable:
+            self._damaged = text.values["folder"]
+
+    def _restore(self) -> None:
+        self.worklist.restore(self._damaged)
 
     def _offer_export(self) -> None:
         self.export.setVisible(self.export.isHidden())

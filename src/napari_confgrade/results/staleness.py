@@ -1,0 +1,42 @@
+"""Whether a stored result still holds: it is of today's file, and of the folder's model."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from napari_confgrade.results.store import Entry, ResultStore
+from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
+
+FILE_CHANGED, OTHER_MODEL = "the file changed", "another model"
+_MESSAGES = {
+    FILE_CHANGED: "The file has changed since it was graded: grade it again.",
+    OTHER_MODEL: "Another model has since graded into this folder: grade this slide with it too.",
+}
+_KEPT_WHEN_STALE = "slide", "path", "model", "model_id", "fingerprint"
+
+
+def why_stale(entry: Entry, fingerprint: str, model_id: str | None) -> str:
+    """FILE_CHANGED, OTHER_MODEL or "". An empty `fingerprint` or `model_id` is unknown."""
+    if is_other_file(entry.row.get("fingerprint", ""), fingerprint):
+        return FILE_CHANGED
+    return OTHER_MODEL if model_id and entry.model_id != model_id else ""
+
+
+def latest_model_id(entries: Collection[Entry], in_use: str | None) -> str | None:
+    """The model `in_use` if it graded any of these, or else the one that graded last."""
+    if not entries or any(entry.model_id == in_use for entry in entries):
+        return in_use
+    return max(reversed(list(entries)), key=lambda entry: entry.row.get("graded_at", "")).model_id
+
+
+def current_entries(store: ResultStore, in_use: str | None) -> dict[str, Entry]:
+    """The entries as every table shows them: a stale one has the status "stale", and no grade."""
+    entries = store.entries()
+    model_id = latest_model_id(entries.values(), in_use)
+    for name, entry in entries.items():
+        now = fingerprint_if_there(store.locate(entry)) if entry.key else ""
+        reason = why_stale(entry, now, model_id)
+        if reason:
+            row = {column: entry.row.get(column, "") for column in _KEPT_WHEN_STALE}
+            row |= {"status": "stale", "message": _MESSAGES[reason]}
+            entries[name] = replace(entry, row=row)
+    return entries
