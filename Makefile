@@ -27,7 +27,7 @@ lowest: system .venv/installed
 	$(BIN)/uv venv --quiet --python 3.11 build/lowest/env
 	$(BIN)/uv pip install --quiet --python build/lowest/env --resolution lowest-direct -r pyproject.toml
 	$(BIN)/uv pip install --quiet --python build/lowest/env build/lowest/dist/*.whl "napari[pyqt6]" \
-		hypothesis odfpy openpyxl psutil pytest pytest-qt pytest-xvfb xlwt
+		hypothesis odfpy psutil pytest pytest-qt pytest-xvfb xlwt
 	build/lowest/env/bin/pytest -W ignore -m "not slow" --ignore tests/cli/test_cluster.py
 	build/lowest/env/bin/pytest -W ignore tests/encoders tests/importing tests/viewer/test_day.py
 

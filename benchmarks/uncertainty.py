@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.stand_ins import write_model, write_tissue
-from napari_confgrade.cli.output import print_facts
+from napari_confgrade.api.reporting import as_text
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.grading.bags import encode_slide
@@ -49,15 +49,17 @@ def main() -> None:
     ensemble = time.perf_counter() - started
     passes = reading.outputs(np.arange(TILES), folds=info.head.folds).passes
     dropout = time.perf_counter() - started - ensemble
-    print_facts(
-        {
-            f"Reading and encoding {TILES:,} tiles": (
-                f"{encoding:.1f} s ({runtime}; from {len(bag):,} tiles)"
-            ),
-            f"The ensemble of {len(head)}": f"{ensemble:.2f} s",
-            f"{passes.shape[1] * passes.shape[2]} MC passes": f"{dropout:.2f} s",
-            "Together they add": f"{(ensemble + dropout) / encoding:.1%}",
-        }
+    print(
+        as_text(
+            {
+                f"Reading and encoding {TILES:,} tiles": (
+                    f"{encoding:.1f} s ({runtime}; from {len(bag):,} tiles)"
+                ),
+                f"The ensemble of {len(head)}": f"{ensemble:.2f} s",
+                f"{passes.shape[1] * passes.shape[2]} MC passes": f"{dropout:.2f} s",
+                "Together they add": f"{(ensemble + dropout) / encoding:.1%}",
+            }
+        )
     )
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import napari
 from qtpy.QtTest import QTest
 
-from napari_confgrade.cli.output import run
-from napari_confgrade.demo.job import run_demo
+from napari_confgrade.api.grading import grade_demo
 from napari_confgrade.demo.synthetic import write_slide
+from napari_confgrade.progress import SHOWN
 from napari_confgrade.viewer.launch import arrange
 from napari_confgrade.viewer.widgets.placing import frames_in
 
@@ -20,7 +20,7 @@ SEVERITIES = {f"synthetic-{number:02}": number % 4 + 0.6 for number in range(10,
 
 
 def main(folder: Path) -> None:
-    run(run_demo(folder))
+    grade_demo(folder, lambda _: SHOWN)
     viewer = napari.Viewer(title="ConfGrade")
     dock = arrange(viewer, worklist=True)
 

@@ -15,11 +15,12 @@ from pathlib import Path
 import pandas as pd
 import shapely
 
-from napari_confgrade.cli.output import run
+from napari_confgrade.cli.commands import printing
 from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.models.cohort_file import save_cohort
 from napari_confgrade.models.folder import BUILT_IN, VALIDATION, ModelFolder, describe_model
+from napari_confgrade.progress import finish
 from napari_confgrade.records import changed
 from napari_confgrade.training.job import train
 from napari_confgrade.training.recipes import Plan
@@ -88,7 +89,9 @@ def train_model(data: Path, table: pd.DataFrame, out: Path) -> None:
             ]
             (folder / f"{slide}.geojson").write_text(json.dumps(features))
         table[["slide", "patient", "grade", "mpp"]].to_csv(folder / "labels.csv", index=False)
-        model = run(train(CohortFiles(folder / "labels.csv"), out, Plan(about=ABOUT))).model
+        training = train(CohortFiles(folder / "labels.csv"), out, Plan(about=ABOUT))
+        with printing() as report:
+            model = finish(training, report).model
     fit_to_slides(model, table)
 
 

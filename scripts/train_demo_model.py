@@ -12,13 +12,15 @@ from pathlib import Path
 import numpy as np
 from demo_encoder import train_encoder
 
-from napari_confgrade.cli.output import print_facts, run
+from napari_confgrade.api.reporting import as_text
+from napari_confgrade.cli.commands import printing
 from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.confidence.thresholds import EstimatedError
 from napari_confgrade.demo.synthetic import grade_of, write_slide
 from napari_confgrade.models.folder import BUILT_IN, describe_model
+from napari_confgrade.progress import finish
 from napari_confgrade.records import changed
 from napari_confgrade.tables.writing import write_table
 from napari_confgrade.training.job import train
@@ -57,8 +59,9 @@ def main(work: Path) -> None:
     shutil.rmtree(model, ignore_errors=True)
     recipe = Recipe(folds=3, seeds=2, views=2, epochs=80)
     plan = Plan(encoder=str(encoder), pooling="mean", recipe=recipe, about=ABOUT)
-    trained = run(train(CohortFiles(labels), model, plan))
-    print_facts(trained.validation.headline("Out-of-fold"))
+    with printing() as report:
+        trained = finish(train(CohortFiles(labels), model, plan), report)
+    print(as_text(trained.validation.headline("Out-of-fold")))
     info = trained.model.info
     policy = fit_policy(trained.model.validation(), TARGET, start=info.policy.anywhere())
     describe_model(model, changed(info, policy=policy))

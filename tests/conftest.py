@@ -21,7 +21,6 @@ settings.load_profile("quick")
 SLOW_TESTS = (
     "tests/adaptation/",
     "tests/api/test_jobs.py::test_evaluate",
-    "tests/api/test_surface.py::test_every_table",
     "tests/cli/test_cluster.py",
     "tests/cli/test_heads.py",
     "tests/cli/test_train.py",
@@ -56,6 +55,13 @@ def pytest_collection_modifyitems(items):
             or "subprocess" in item.function.__code__.co_names
         ):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def offline(request, monkeypatch):
+    """Only a test on the public data may download an encoder."""
+    if "real_data" not in request.fixturenames:
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 def made_once(tmp_path_factory, name, make):
@@ -97,6 +103,18 @@ def real_data():
 def synthetic_cohort(tmp_path_factory):
     """A folder with labels.csv and 24 small synthetic slides, six of each grade."""
     return made_once(tmp_path_factory, "synthetic-cohort", write_synthetic_cohort)
+
+
+@pytest.fixture(scope="session")
+def biopsies(tmp_path_factory):
+    """Four small synthetic slides, from benign to carcinoma. Copy them before changing them."""
+
+    def make(folder):
+        for name, severity in zip("abcd", (0.3, 1.5, 2.5, 3.6), strict=True):
+            options = {"size_um": (2400, 1100), "mpp": 1.0, "fragments": 2}
+            write_slide(folder / f"{name}.tif", severity=severity, seed=11, **options)
+
+    return made_once(tmp_path_factory, "biopsies", make)
 
 
 def write_synthetic_cohort(folder):

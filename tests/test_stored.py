@@ -9,7 +9,7 @@ import pytest
 
 from napari_confgrade import Bag, load_model, open_results
 from napari_confgrade.evaluation.runs import open_run
-from napari_confgrade.models.folder import open_model, version_of
+from napari_confgrade.models.folder import open_model
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Subject
 from tests.adaptation.labs import AWAY, tissue
@@ -63,12 +63,6 @@ def test_decisions_of_format_3_open():
         "deep",
     )
     assert log.facts().pixel_sizes == {".jpg": 0.62}
-
-
-def test_a_stored_name_opens_the_built_in_model_that_it_meant():
-    assert version_of("colorectal", {"682ac8e971faac85"}) == "colorectal-v1"
-    assert version_of("colorectal", {"7599632519ebf067"}) == "colorectal-v2"
-    assert version_of("colorectal", {open_model("colorectal").info.id}) == "colorectal"
 
 
 def test_results_and_decisions_open(tmp_path):

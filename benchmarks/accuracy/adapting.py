@@ -23,7 +23,6 @@ TCGA = {
     "head-neck": "G1,G2,G3,G4",
     "glioma": "G2,G3",
 }
-TISSUES = {"tumour": "carcinoma", "mucosa": "benign", "stroma": "benign"}
 HEADER = ["Lab", "Labels", "Chosen", "Before", "After", "Reported", "Changed", "Unfamiliar"]
 
 
@@ -110,17 +109,12 @@ def foreign(model: cg.Model) -> list[cg.Bag]:
 
 
 def other_hospitals(work: Path, draws: int) -> Iterator[list[object]]:
-    """The newer built-in model has learned from the tissues, so the older one meets them."""
-    tissues = read("colorectal-tissues")
-    tissues = tissues.assign(grade=tissues.tissue.map(TISSUES)).dropna()
-    for name, model, labels, mpp in (
-        ("colorectal-external", "colorectal", read("colorectal-external"), 0.62),
-        ("colorectal-tissues", "colorectal-v1", tissues, 1),
-    ):
-        lab = Lab(name, cg.load_model(model), labels, {"slides": DATA / name}, mpp)
-        for count in 10, 20, 40:
-            for way in "at random", "suggested", "from nothing":
-                yield lab.row(count, way, draws)
+    """The built-in model meets a hospital that it never learned from."""
+    name = "colorectal-external"
+    lab = Lab(name, cg.load_model("colorectal"), read(name), {"slides": DATA / name}, 0.62)
+    for count in 10, 20, 40:
+        for way in "at random", "suggested", "from nothing":
+            yield lab.row(count, way, draws)
 
 
 def at_home(work: Path, draws: int) -> Iterator[list[object]]:

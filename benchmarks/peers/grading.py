@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.stand_ins import time_grading, write_model, write_tissue
 from napari_confgrade import load_model
-from napari_confgrade.cli.output import print_facts
+from napari_confgrade.api.reporting import as_text
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 
@@ -80,9 +80,15 @@ def compare(python: Path, folder: Path, name: str, options: argparse.Namespace) 
         "Encoder alone, --exact",
     )
     medians = zip(labels, *np.median([rates, rates[:, :1] / rates], axis=1), strict=True)
-    print_facts(
-        {name: f"{runtime}; tiles a second, and our whole job's ratio to it"}
-        | {f"  {label}": f"{rate:.1f} ({ratio:.2f}×)" for label, rate, ratio in medians if rate > 0}
-        | {"  LazySlide's best settings": about["best"]}
-        | {"  Settings on which it fails": "; ".join(about["failed"]) or "none"}
+    print(
+        as_text(
+            {name: f"{runtime}; tiles a second, and our whole job's ratio to it"}
+            | {
+                f"  {label}": f"{rate:.1f} ({ratio:.2f}×)"
+                for label, rate, ratio in medians
+                if rate > 0
+            }
+            | {"  LazySlide's best settings": about["best"]}
+            | {"  Settings on which it fails": "; ".join(about["failed"]) or "none"}
+        )
     )

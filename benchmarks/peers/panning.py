@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.stand_ins import write_tissue
-from napari_confgrade.cli.output import print_facts
+from napari_confgrade.api.reporting import as_text
 
 
 def compare(python: Path, folder: Path, rounds: int) -> None:
@@ -22,10 +22,12 @@ def compare(python: Path, folder: Path, rounds: int) -> None:
 
     times = np.array([[tour(reader) for reader in readers] for _ in range(rounds)])
     ms, ratios = np.median(times, axis=0), np.median(times / times[:, :1], axis=0)
-    print_facts(
-        {"A pan step": "first pass; second pass"}
-        | {
-            f"  {reader}": "; ".join(f"{ms[n, p]:.0f} ms ({ratios[n, p]:.2f}×)" for p in (0, 1))
-            for n, reader in enumerate(readers)
-        }
+    print(
+        as_text(
+            {"A pan step": "first pass; second pass"}
+            | {
+                f"  {reader}": "; ".join(f"{ms[n, p]:.0f} ms ({ratios[n, p]:.2f}×)" for p in (0, 1))
+                for n, reader in enumerate(readers)
+            }
+        )
     )

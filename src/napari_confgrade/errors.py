@@ -1,9 +1,8 @@
 """The errors that users meet. Each message is a sentence that names the cause and the remedy."""
 
-from typing import Any, Literal, Self
+from typing import Literal
 
-from napari_confgrade.messages import Message
-from napari_confgrade.wording import without_secrets
+from napari_confgrade.wording import as_keywords, options_in, without_secrets
 
 Refusal = Literal[
     "missing",
@@ -19,45 +18,39 @@ Refusal = Literal[
 
 
 class ConfgradeError(Exception):
-    """A request that cannot be met: a bad table, setting or path.
+    """A request that cannot be met: a bad table, option or path.
 
-    `code` names the kind of fault, and `setting` the option that is at fault, if one is.
-    It is no RuntimeError, because napari's generator workers swallow those.
+    `code` names the kind of fault. `message` names options as the command line does, and `str()`
+    as Python does. It is no RuntimeError, because napari's generator workers swallow those.
     """
 
-    _kind = "refused"  # the code of a message that has none of its own
+    code = "refused"
 
-    @classmethod
-    def of(cls, code: str, template: str, /, **values: Any) -> Self:
-        """The error that says this Message."""
-        return cls(Message(code, template, **values))
+    def __init__(self, message: str, *, code: str = "") -> None:
+        super().__init__(message)
+        self.message, self.code = message, code or self.code
 
-    @property
-    def message(self) -> Message:
-        text = self.args[0] if self.args else ""
-        return text if isinstance(text, Message) else Message(self._kind, "{text}", text=text)
-
-    @property
-    def code(self) -> str:
-        return self.message.code
+    def __str__(self) -> str:
+        return as_keywords(self.message)
 
     @property
     def setting(self) -> str | None:
-        return next(iter(self.message.settings), None)
+        """The keyword of the first option that the message names."""
+        return next(iter(options_in(self.message)), None)
 
 
 class ModelError(ConfgradeError):
     """A model or an encoder that cannot be loaded or run."""
 
-    _kind = "bad_model"
+    code = "bad_model"
 
 
 class SlideError(ConfgradeError):
     """One slide that cannot be shown or graded. `status` is the word for it in results.csv."""
 
-    def __init__(self, message: str, status: Refusal = "unreadable") -> None:
-        super().__init__(message)
-        self.status = self._kind = status
+    def __init__(self, message: str, status: Refusal = "unreadable", *, code: str = "") -> None:
+        super().__init__(message, code=code or status)
+        self.status = status
 
 
 def cause_of(error: BaseException, *, hiding: str = "") -> str:

@@ -67,23 +67,19 @@ def check_output(folder: Path, names: Iterable[str] = ()) -> None:
     check_outside_models(folder)
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not is_writable(nearest):
-        raise ConfgradeError.of(
-            "unwritable",
-            "Cannot write {folder}, as {nearest} is no folder that you may write to: "
-            "choose another {out}.",
-            folder=folder,
-            nearest=nearest,
+        raise ConfgradeError(
+            f"Cannot write {folder}, as {nearest} is no folder that you may write to: choose "
+            "another --out.",
+            code="unwritable",
         )
     written = _digests_in(folder)
     present = (folder / name for name in names if os.path.lexists(folder / name))
     foreign = [path.name for path in present if not path.is_file() or _digest(path) not in written]
     if foreign:
-        raise ConfgradeError.of(
-            "would_replace",
-            "This would replace {files} in {folder}, which you or another program wrote or "
-            "changed: rename or move that first, or write to another folder.",
-            files=listed(foreign),
-            folder=folder,
+        raise ConfgradeError(
+            f"This would replace {listed(foreign)} in {folder}, which you or another program "
+            "wrote or changed: rename or move that first, or write to another folder.",
+            code="would_replace",
         )
 
 
@@ -91,8 +87,10 @@ def check_outside_models(folder: Path) -> None:
     """Raise ConfgradeError if the folder is a model's, or lies in one. Those are for sharing."""
     for place in folder.resolve(), *folder.resolve().parents:
         if all((place / name).is_file() for name in MODEL_FILES):
-            template = "{model} is a model, which must name no slide: choose another {out}."
-            raise ConfgradeError.of("would_replace", template, model=place)
+            raise ConfgradeError(
+                f"{place} is a model, which must name no slide: choose another --out.",
+                code="would_replace",
+            )
 
 
 def check_vacant(folder: Path) -> None:
@@ -181,9 +179,8 @@ def _move(source: Path, target: Path, users_file: Path) -> None:
         if not users_file.is_file():
             raise
         # The folder took the draft, so it is the file itself that is held.
-        raise ConfgradeError.of(
-            "file_in_use",
-            "Cannot replace {path}, which is open in another program such as Excel, or is "
+        raise ConfgradeError(
+            f"Cannot replace {users_file}, which is open in another program such as Excel, or is "
             "read-only: close it there, and try again.",
-            path=users_file,
+            code="file_in_use",
         ) from error

@@ -3,10 +3,8 @@
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
-
-from napari_confgrade.messages import Message
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 T = TypeVar("T")
 
@@ -20,23 +18,31 @@ class Progress:
     total: int = 0
     detail: str = ""
 
+    def __str__(self) -> str:
+        return self.stage
+
 
 @dataclass(frozen=True)
 class Notice(Progress):
-    """Something the user should still see when the job has ended; `stage` holds the sentence."""
+    """A warning, which the user should still see when the job has ended. `code` names its kind."""
 
-    stage: Message
+    code: str = field(default="notice", kw_only=True)
 
-    @classmethod
-    def of(cls, code: str, template: str, /, **values: Any) -> Self:
-        return cls(Message(code, template, **values))
 
-    @property
-    def code(self) -> str:
-        return self.stage.code
+@dataclass(frozen=True)
+class Summary(Progress):
+    """A public function's last step: what its command prints, and how many slides failed."""
+
+    failed: int = field(default=0, kw_only=True)
 
 
 Job = Generator[Progress, None, T]
+OnProgress = Callable[[Progress], object]
+SHOWN = object()  # an OnProgress returns this for a notice that needs no further warning
+
+
+def ignore(step: Progress) -> None:
+    """An OnProgress that does nothing."""
 
 
 class Pace:
@@ -80,7 +86,7 @@ def as_part(job: Job[T], stage: str, done: int, total: int, name: str) -> Job[T]
     return relay(job, change)
 
 
-def finish(job: Job[T], on_progress: Callable[[Progress], object] | None = None) -> T:
+def finish(job: Job[T], on_progress: OnProgress = ignore) -> T:
     """Run a job to its end and return its result."""
     with closing(job):
         while True:
@@ -88,5 +94,4 @@ def finish(job: Job[T], on_progress: Callable[[Progress], object] | None = None)
                 progress = next(job)
             except StopIteration as end:
                 return end.value
-            if on_progress:
-                on_progress(progress)
+            on_progress(progress)

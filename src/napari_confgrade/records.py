@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import setting
+from napari_confgrade.wording import option
 
 R = TypeVar("R", bound=BaseModel)
 # Fields that users know by another name.
@@ -45,20 +45,17 @@ def changed(record: R, **options: object) -> R:
         raise refusal(error) from error
 
 
-def shown(value: object) -> str:
-    """A value, short enough for a message."""
-    return f"A {type(value).__name__}" if hasattr(value, "shape") else reprlib.repr(value)
+def wrong(keyword: str, value: object, advice: str) -> ConfgradeError:
+    """The error for an option's value."""
+    shown = f"A {type(value).__name__}" if hasattr(value, "shape") else reprlib.repr(value)
+    shown = str(value) if isinstance(value, str | Number) else shown
+    return ConfgradeError(f"{shown} is no valid {option(keyword)}: {advice}.", code="bad_setting")
 
 
-def refusal(error: ValidationError) -> ConfgradeError:
-    """Pydantic's first complaint, as a sentence that names the setting."""
+def refusal(error: ValidationError, keyword: str = "") -> ConfgradeError:
+    """Pydantic's first complaint, as a sentence that names the option."""
     problem = error.errors()[0]
-    name, value = str(problem["loc"][0]), problem["input"]
+    name = keyword or str(problem["loc"][0])
     advice = problem["msg"].removeprefix("Value error, ").replace("Input", "it")
-    return ConfgradeError.of(
-        "bad_setting",
-        "{value} is no valid {option}: {advice}.",
-        value=value if isinstance(value, str | Number) else shown(value),
-        option=setting(_SETTINGS.get((error.title, name), name)),
-        advice=advice.partition(" for <class")[0].partition(", unable to")[0],
-    )
+    advice = advice.partition(" for <class")[0].partition(", unable to")[0]
+    return wrong(_SETTINGS.get((error.title, name), name), problem["input"], advice)

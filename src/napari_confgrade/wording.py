@@ -1,8 +1,12 @@
-"""Numbers, lists and users' text, as they stand in a sentence."""
+"""Numbers, lists, options and users' text, as they stand in a sentence.
+
+Messages name an option as the command line does: --tile-px. Python and the docks rename it.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+_OPTION = re.compile(r"""(?<![\w"'/\\.-])--([a-z]+(?:-[a-z]+)*)""")
 # A scheme, a user and password, the rest of the address, and a query or fragment.
 _URL = re.compile(r"(?<=\w\w)(://)(?:[^/?#\s]*@)?([^?#\s]*)(?:[?#][^\s\"]*[^\s\":.)])?")
 
@@ -38,3 +42,23 @@ def listed(items: Iterable[object], *, most: int = 10, separator: str = ", ") ->
 def without_secrets(text: str) -> str:
     """The text with each URL in it cut down to its address: no password, and no token."""
     return _URL.sub(r"\1\2", text)
+
+
+def option(keyword: str) -> str:
+    """A keyword as the command line spells it."""
+    return f"--{keyword.replace('_', '-')}"
+
+
+def options_in(message: str) -> list[str]:
+    """The keywords of the options that a message names, in order."""
+    return [name.replace("-", "_") for name in _OPTION.findall(message)]
+
+
+def rename_options(message: str, name_of: Callable[[str], str]) -> str:
+    """The message with each option as `name_of` calls its keyword."""
+    return _OPTION.sub(lambda found: name_of(found[1].replace("-", "_")), message)
+
+
+def as_keywords(message: str) -> str:
+    """The message for Python's users, with tile_px= for --tile-px."""
+    return rename_options(message, "{}=".format)

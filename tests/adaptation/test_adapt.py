@@ -1,12 +1,13 @@
 import itertools
 import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import napari_confgrade as cg
 from napari_confgrade.adaptation.suggesting import spread_over
-from napari_confgrade.api.adapting import AdaptSettings, adapt_job
+from napari_confgrade.progress import Summary
 from napari_confgrade.review.decisions import DecisionLog
 from tests.adaptation.labs import AWAY, SKIN, lab, tissue
 from tests.cli.running import GRADES, confgrade
@@ -144,6 +145,7 @@ def test_suggestions_cover_each_kind_and_take_a_patient_once():
     assert len(chosen) == len({patients[slide] for slide in chosen}) == 48
 
 
+@pytest.mark.filterwarnings("ignore::napari_confgrade.ConfgradeWarning")
 def test_a_run_that_is_stopped_at_any_step_leaves_no_model_and_loses_no_decision(parent, tmp_path):
     labels = lab(tmp_path / "slides", 100, 8)
     results = parent.grade_all(tmp_path / "slides", out=tmp_path / "results")
@@ -152,10 +154,16 @@ def test_a_run_that_is_stopped_at_any_step_leaves_no_model_and_loses_no_decision
         log.decide(subject_of(results[row.slide]), "ana", "overrule", grade=row.grade)
     history, out = log.history(), tmp_path / "new"
     for steps in itertools.count(1, 4):
-        job = adapt_job(AdaptSettings(model=parent, labels=results, out=out))
-        taken = len(list(itertools.islice(job, steps)))
-        job.close()
-        assert (out.exists(), log.history()) == (taken < steps, history)
+        taken = []
+
+        def stop(step, taken=taken, steps=steps):
+            taken.append(step)
+            if len(taken) == steps and not isinstance(step, Summary):
+                raise KeyboardInterrupt
+
+        with suppress(KeyboardInterrupt):
+            cg.adapt(parent, results, out=out, on_progress=stop)
+        assert (out.exists(), log.history()) == (isinstance(taken[-1], Summary), history)
         if out.exists():
             break
     assert steps > 8 and cg.load_model(out).adaptation.slides == 8

@@ -74,7 +74,8 @@ def test_an_error_stays_if_the_slide_is_emptied_before_any_audit(model, results,
     (tmp_path / "slides" / f"{name}.h5").write_bytes(b"")
     model.grade_all(tmp_path / "slides", out=results.folder)
     assert cg.audit(results).wrong == 1
-    (results.folder / "decisions.sqlite").unlink()
+    for log in results.folder.glob("decisions*"):
+        log.unlink()
     assert cg.audit(results).wrong == 1
 
 

@@ -1,11 +1,19 @@
+import shutil
 import warnings
+from pathlib import Path
 
 import pytest
 
 import napari_confgrade as cg
-from tests.api.surface import stored_model
 from tests.cli.conftest import quicken_reports
 from tests.cli.running import write_cohort
+
+STORED = Path(__file__).parents[1] / "stored" / "1"
+
+
+def stored_model(folder):
+    """A copy, since opening a model migrates it."""
+    return shutil.copytree(STORED / "model", folder / "stored")
 
 
 @pytest.fixture

@@ -9,13 +9,8 @@ import pytest
 import typer
 
 import napari_confgrade as cg
-from napari_confgrade.api.pretraining import PretrainSettings
-from napari_confgrade.api.training import TrainSettings
 from napari_confgrade.cli import app
-from napari_confgrade.slides.tiling import Tiling
-from napari_confgrade.training.pretrain.job import Pretraining
-from napari_confgrade.training.recipes import Recipe
-from tests.api.surface import STORED, stored_model
+from tests.api.conftest import STORED, stored_model
 from tests.cli.running import GRADES, confgrade, write_cohort
 from tests.slides import files
 
@@ -72,7 +67,7 @@ def test_pretrain_leaves_torchs_generator_alone(tmp_path, tiny_encoder):
 @pytest.mark.parametrize(
     ("options", "code", "said"),
     [
-        ({"epoch": 3}, "unknown_setting", "no option epoch: the nearest is epochs="),
+        ({"epoch": 3}, "unknown_setting", "no option epoch: try epochs="),
         ({"folds": "many"}, "bad_setting", "many is no valid folds="),
         ({"folds": 2.5}, "bad_setting", "no valid folds="),
         ({"mpp": True}, "bad_setting", "no valid mpp="),
@@ -110,20 +105,18 @@ def test_each_function_takes_and_describes_its_commands_options(name):
     function = cg.Model.grade_all if name == "grade" else getattr(cg, name)
     options = typer.main.get_command(app).commands[name].params
     assert {*inspect.signature(function).parameters} == {"on_progress", *(o.name for o in options)}
-    assert all(f"{option.name}: {option.help}" in function.__doc__ for option in options)
+    described = " ".join(function.__doc__.split())
+    assert all(f"{option.name}: {option.help}" in described for option in options)
     assert set(cg.__all__) <= set(dir(cg)) and all(hasattr(cg, each) for each in cg.__all__)
 
 
-def test_a_forms_bounds_are_those_that_the_work_has():
-    tiling = {"tile_px": "size_px", "tile_mpp": "mpp"}
-    for record, inner in (TrainSettings, Recipe), (PretrainSettings, Pretraining):
-        for each in record.settings():
-            field = inner.model_fields.get(each.name)
-            if each.name in tiling:
-                field = Tiling.model_fields[tiling[each.name]]
-            assert each.field.title and each.field.description
-            if field:
-                assert {*map(repr, field.metadata)} <= {*map(repr, each.field.metadata)}, each.name
+@pytest.mark.parametrize(
+    "option", [{"folds": 1}, {"epochs": 0}, {"holdout": 1.5}, {"tile_px": 1}, {"tile_mpp": -1}]
+)
+def test_a_value_out_of_bounds_is_refused_by_its_keyword(option):
+    with pytest.raises(cg.ConfgradeError) as refused:
+        cg.train("labels.csv", **option)
+    assert refused.value.setting == next(iter(option))
 
 
 SCRIPT = """

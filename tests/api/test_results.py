@@ -9,7 +9,6 @@ import pytest
 
 import napari_confgrade as cg
 from napari_confgrade.grading import grader
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Notice
 from tests.cli.running import GRADES, GRID, vectors_of, write_features
 from tests.review.results import made_unfamiliar, make_result
@@ -53,7 +52,7 @@ def test_a_slide_has_tiles_a_plot_and_files(tmp_path):
     assert len(pd.read_csv(result.export(tmp_path / "tiles.csv"))) == 4
     with pytest.raises(cg.ConfgradeError, match="Cannot export"):
         result.export(tmp_path / "a.docx")
-    with pytest.raises(cg.ConfgradeError, match="the nearest is mpp="):
+    with pytest.raises(cg.ConfgradeError, match="try mpp="):
         model.grade(slide, mp=1)
     bag = model.embed(slide)
     assert bag.xy.tolist() == tiles[["x", "y"]].to_numpy().tolist() and bag.tile_size == 224
@@ -64,7 +63,7 @@ def test_a_notice_is_warned_and_stays_with_the_result(stored, cohort, monkeypatc
     encode = grader.Grader._bag
 
     def shrinking(*arguments):
-        yield Notice(Message("slide_shrunk", "It shrinks the slide."))
+        yield Notice("It shrinks the slide.", code="slide_shrunk")
         return (yield from encode(*arguments))
 
     monkeypatch.setattr(grader.Grader, "_bag", shrinking)
@@ -118,15 +117,11 @@ def test_a_pickled_model_is_still_the_public_one(stored, cohort):
     assert pickle.loads(pickle.dumps(copy.grade(cohort / "case-100.h5"))).grade == "benign"
 
 
-def test_a_notebook_gets_one_progress_bar_that_goes_away(stored, cohort, monkeypatch):
-    from IPython import display
-
-    shown = []
-    handle = SimpleNamespace(update=lambda html: shown.append(html.data))
-    monkeypatch.setattr(sys.modules["IPython"], "get_ipython", lambda: SimpleNamespace(kernel=1))
-    monkeypatch.setattr(display, "display", lambda *_, **__: handle)
+def test_a_notebook_gets_a_progress_bar_that_goes_away(stored, cohort, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", SimpleNamespace())
     stored.grade_all(cohort / "case-100.h5")
-    assert shown[0].startswith('<progress value="0" max="1">') and shown[-1] == ""
+    shown = capsys.readouterr().err
+    assert "Grading 0/1" in shown and not shown.split("\r")[-2].strip() and "\n" not in shown
 
 
 def test_common_slips_get_advice_that_leads_somewhere(tmp_path):
@@ -135,7 +130,7 @@ def test_common_slips_get_advice_that_leads_somewhere(tmp_path):
     for call, advice in [
         (lambda: model.grade(tmp_path), "use grade_all"),
         (lambda: model.grade([tmp_path]), "use grade_all"),
-        (lambda: model.grade("a.h5", out="o"), "the options are path, mpp"),
+        (lambda: model.grade("a.h5", out="o"), "try path=, mpp="),
         (lambda: model.grade_all(pd.DataFrame({"slide": ["a"]})), "A DataFrame is no valid paths="),
         (lambda: cg.train("labels.csv", "slides"), "Only labels can be given by position"),
     ]:

@@ -9,6 +9,7 @@ from napari_confgrade.confidence.scale import PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.scan import find_slides
+from tests.refusals import refused
 
 DYSPLASIA, ISUP, POLYP = PRESETS["dysplasia"], PRESETS["isup"], PRESETS["polyp"]
 
@@ -60,7 +61,7 @@ def test_grades_by_name(save, scale, cells, expected):
 def test_numbers_show_where_they_start_and_a_note_says_so(save, cells, expected, note):
     labels = read_labels(save(graded(*cells)), DYSPLASIA)
     assert grades(labels) == expected
-    assert note in labels.notes[0]
+    assert note in labels.notes[0].stage
 
 
 @pytest.mark.parametrize(
@@ -78,14 +79,14 @@ def test_numbers_show_where_they_start_and_a_note_says_so(save, cells, expected,
     ],
 )
 def test_doubtful_grades_are_refused(save, scale, cells, message):
-    with pytest.raises(ConfgradeError, match=message):
+    with refused(message):
         read_labels(save(graded(*cells)), scale)
 
 
 def test_rows_without_a_grade_are_left_out_by_name(save):
     labels = read_labels(save(graded("benign", "", "N/A", "carcinoma")), DYSPLASIA)
     assert [case.slide for case in labels.cases] == ["s0", "s3"]
-    assert "rows 3, 4" in labels.notes[0]
+    assert "rows 3, 4" in labels.notes[0].stage
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,7 @@ def test_one_hot_columns(save, text):
 
 
 def test_one_hot_rows_mark_one_grade(save):
-    with pytest.raises(ConfgradeError, match=r"do not mark one grade.* row 3"):
+    with refused(r"do not mark one grade.* row 3"):
         read_labels(save("file,0,1,2,3\na,0,0,1,0\nb,1,1,0,0\n"), DYSPLASIA)
 
 
@@ -116,15 +117,15 @@ def test_gleason_patterns_give_isup_grades(save):
 def test_no_patient_column_warns_of_leakage(save):
     labels = read_labels(save("case_id,grade\na,benign\nb,benign\n"), DYSPLASIA)
     assert [case.patient for case in labels.cases] == ["a", "b"]
-    assert "leakage" in labels.notes[0]
+    assert "leakage" in labels.notes[0].stage
 
 
 def test_patients_that_are_blank_or_differ_in_case(save):
     text = "slide_id,case_id,label\na,P1,benign\nb,p1,benign\nc,,benign\nd,#REF!,benign\n"
     labels = read_labels(save(text), DYSPLASIA)
     assert [case.patient for case in labels.cases] == ["P1", "P1", "c", "d"]
-    assert "rows 4, 5" in labels.notes[0]
-    assert "same patient" in labels.notes[1]
+    assert "rows 4, 5" in labels.notes[0].stage
+    assert "same patient" in labels.notes[1].stage
 
 
 def test_a_table_with_fingerprints_is_not_matched_to_a_namesake(save, tmp_path):
@@ -132,7 +133,7 @@ def test_a_table_with_fingerprints_is_not_matched_to_a_namesake(save, tmp_path):
     files = CohortFiles(save(f"slide,grade,fingerprint\na,benign,{fingerprint(slide)}"), tmp_path)
     assert len(Labelled.read(files, PRESETS["dysplasia"]).items) == 1
     slide.write_bytes(b"a namesake")
-    with pytest.raises(ConfgradeError, match="other files than those found for a"):
+    with refused("other files than those found for a"):
         Labelled.read(files, PRESETS["dysplasia"])
 
 
@@ -146,7 +147,7 @@ def test_raters_are_found_and_may_leave_gaps(save):
 def test_a_column_of_readers_names_is_passed_over(save):
     labels = read_labels(save("slide,grade,reader 1\na,benign,Dr Lee\n"), DYSPLASIA)
     assert labels.raters == ()
-    assert "--raters" in labels.notes[0]
+    assert "--raters" in labels.notes[0].stage
 
 
 def test_options_name_the_columns(save):
@@ -159,7 +160,7 @@ def test_options_name_the_columns(save):
     ("text", "columns", "message"),
     [
         ("lame_x,grade\na,benign", Columns(), '--slide-column one of "lame_x"'),
-        ("slide,Ames,Bell\na,0,3", Columns(), '--grade-column one of "Ames", "Bell".*--raters'),
+        ("slide,Ames,Bell\na,0,3", Columns(), '--grade-column one of "Ames", "Bell"'),
         ("slide,Grade (A),Grade (B)\na,0,3", Columns(), "several columns.*--grade-column"),
         ("slide,grade\na,benign", Columns(patient="who"), 'no column "who".*--patient-column'),
         ("slide,grade\na,benign", Columns(raters=("R*",)), "--raters"),
@@ -168,7 +169,7 @@ def test_options_name_the_columns(save):
     ],
 )
 def test_messages_name_the_option_or_the_row(save, text, columns, message):
-    with pytest.raises(ConfgradeError, match=message):
+    with refused(message):
         read_labels(save(text), DYSPLASIA, columns)
 
 
@@ -237,7 +238,7 @@ def test_the_public_label_tables(real_data):
     assert Counter(grades(workbook)) == {0: 36, 1: 14, 2: 22, 3: 23, 4: 18, 5: 42}
 
     spots, patterns = tables / "ZT80_gleason_scores.csv", scale_of("benign", "3+", "4+", "5+")
-    with pytest.raises(ConfgradeError, match=r"--grade-column.*--scale.*--raters"):
+    with refused(r"--grade-column.*--scale.*--raters"):
         read_labels(spots, DYSPLASIA)
     labels = read_labels(
         spots, patterns, Columns(grade="patho1_class_primary", raters=("*primary",))

@@ -7,7 +7,7 @@ from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.cohorts.predictions import read_predictions
 from napari_confgrade.confidence.scale import load_scale
-from napari_confgrade.errors import ConfgradeError
+from tests.refusals import refused
 
 SICK = np.array([0.1, 0.9, 0.2, 0.8, 0.3, 0.7, 0.6, 0.85, 0.15, 0.95])  # the seventh is wrong
 
@@ -19,7 +19,7 @@ def labels(tmp_path):
         found = read_labels(
             path, load_scale(scale), Columns(**columns), {name: f"/{name}.svs" for name in files}
         )
-        read.notes = " ".join(found.notes)
+        read.notes = " ".join(map(str, found.notes))
         read.patients = [case.patient for case in found.cases]
         return {case.slide: found.scale.grades[case.grade] for case in found.cases}
 
@@ -51,15 +51,14 @@ def test_grade_groups_are_found_among_patterns_and_yes_or_no(labels, text):
 
 
 def test_one_gleason_pattern_is_no_grade_group(labels):
-    with pytest.raises(ConfgradeError, match="single Gleason patterns"):
+    with refused("single Gleason patterns"):
         labels("slide,gleason|a,0|b,3|c,4|d,5", "isup")
 
 
-def test_two_opinions_are_a_question_or_a_note(labels):
-    with pytest.raises(ConfgradeError, match="Grade Central"):
+def test_two_opinions_are_a_question_unless_one_has_a_known_heading(labels):
+    with refused("Grade Central"):
         labels("Slide,Grade,|,Local,Central|a,G1,G2|b,G2,G2")
     assert labels("slide,grade,Central review grade|a,G1,G2|b,G2,G2")["a"] == "G1"
-    assert "Central review grade" in labels.notes
 
 
 def test_a_grade_may_carry_its_meaning(labels):
@@ -68,7 +67,7 @@ def test_a_grade_may_carry_its_meaning(labels):
 
 def test_row_numbers_take_no_other_patients_slides(labels):
     text = "ID,Patient,Grade|1,2,G1|2,3,G2|3,5,G3"
-    with pytest.raises(ConfgradeError, match="different rows"):
+    with refused("different rows"):
         labels(text, files="235")
     assert labels(text, files="235", slide="Patient") == {"2": "G1", "3": "G2", "5": "G3"}
     assert labels("ID,Patient,Grade|1,1,G1|2,1,G2|3,2,G3", files="123")["2"] == "G2"
@@ -88,7 +87,7 @@ def test_a_slide_table_joins_by_any_id_and_overrules_no_grade(labels, tmp_path):
     (slides := tmp_path / "s.csv").write_text("PATIENT,FILENAME\nLAB-1,a\nLAB-2,b")
     assert labels(clinical, slide_table=slides) == {"a": "G3", "b": "G2"}
     slides.write_text("PATIENT,FILENAME,GRADE\nLAB-1,a,G1\nLAB-2,b,G2")
-    with pytest.raises(ConfgradeError, match="differ from their patients'"):
+    with refused("differ from their patients'"):
         labels(clinical, slide_table=slides)
 
 
@@ -111,16 +110,16 @@ def test_one_probability_may_be_the_milder_grades(right, heading, grades):
 def test_one_probability_in_percent_or_upside_down(right):
     assert right([0, 1] * 5, prob_fold_0=SICK) == 9
     assert right([0, 1] * 5, kind="probabilities", prob=100 * SICK + 0.1) == 9
-    with pytest.raises(ConfgradeError, match="other grade's"):
+    with refused("other grade's"):
         right([0, 1] * 5, prob=1 - SICK)
 
 
 def test_one_number_is_on_the_grades_own_numbers(right):
     truth, score = ["G1", "G2", "G3"] * 2, np.array([1.1, 1.9, 2.8, 1.2, 2.6, 3.1])
     assert right(truth, score=score) == 5
-    with pytest.raises(ConfgradeError, match="from 1 or from 0"):
+    with refused("from 1 or from 0"):
         right(truth, score=score - 1)
-    with pytest.raises(ConfgradeError, match="far off the scale"):
+    with refused("far off the scale"):
         right(truth, score=score * 31)
-    with pytest.raises(ConfgradeError, match="rise and fall together"):
+    with refused("rise and fall together"):
         right([0, 1, 2] * 2, **{f"prob_fold{n}": score / 4 + n / 100 for n in range(3)})

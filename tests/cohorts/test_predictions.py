@@ -5,8 +5,8 @@ from scipy.special import softmax
 from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.predictions import read_predictions
 from napari_confgrade.confidence.scale import PRESETS, Scale
-from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables.writing import write_table
+from tests.refusals import refused
 
 DYSPLASIA = PRESETS["dysplasia"]
 EXPECTED = [[0.1, 0.2, 0.3, 0.4], [0.7, 0.15, 0.1, 0.05]]
@@ -53,7 +53,9 @@ def test_ways_to_write_one_table(save, text, options):
 def test_probabilities_are_divided_by_their_sum_and_zeros_clipped(save):
     table = read_predictions(save("truth,p_0,p_1\n0,0.6,0.2\n1,0,1"))
     np.testing.assert_allclose(table.risks, -np.log([[0.75, 0.25], [1e-12, 1]]))
-    assert any("divided by their sum (the sums run from 0.8 to 1)" in note for note in table.notes)
+    assert any(
+        "divided by their sum (the sums run from 0.8 to 1)" in note.stage for note in table.notes
+    )
 
 
 @pytest.mark.parametrize(("kind", "expected"), [("logits", [-2, 1.5]), ("risks", [2, -1.5])])
@@ -74,7 +76,7 @@ def test_the_columns_give_a_scale_and_a_note_says_which(save, header, truth, gra
     table = read_predictions(save(f"truth,{header}\n{truth},0.2,0.3,0.5"))
     assert table.scale.grades == grades
     assert table.truth[0] == grades.index(truth)
-    assert any(", ".join(grades) in note for note in table.notes)
+    assert any(", ".join(grades) in note.stage for note in table.notes)
 
 
 @pytest.mark.parametrize(
@@ -104,20 +106,20 @@ def test_our_own_table_reads_back(tmp_path, grades):
     np.testing.assert_allclose(read_predictions(path, scale=scale, kind="risks").risks, risks)
 
     write_table(path, rows, [name for name in rows[0] if name != "truth"])
-    with pytest.raises(ConfgradeError, match="no column of true grades"):
+    with refused("no column of true grades"):
         read_predictions(path)
 
 
 def test_a_truth_that_is_always_the_prediction_is_questioned(save):
     table = read_predictions(save("label,p0,p1\n" + "0,0.9,0.1\n1,0.2,0.8\n" * 10))
-    assert any("if it is the prediction" in note for note in table.notes)
+    assert any("if it is the prediction" in note.stage for note in table.notes)
 
 
 def test_raters_and_repeated_slides(save):
     path = save("id,truth,p0,p1,Ames,Bell\na,0,0.9,0.1,0,1\na,1,0.2,0.8,NA,1")
     table = read_predictions(path, columns=Columns(raters=("Ames", "Bell")))
     assert table.ratings.tolist() == [[0, 1], [-1, 1]]
-    assert any('duplicates of "a" in rows 2, 3' in note for note in table.notes)
+    assert any('duplicates of "a" in rows 2, 3' in note.stage for note in table.notes)
 
 
 def test_numbered_columns_are_raters_only_if_they_follow_the_truth(save):
@@ -153,7 +155,7 @@ def test_numbered_columns_are_raters_only_if_they_follow_the_truth(save):
     ],
 )
 def test_doubtful_tables_are_refused(save, text, options, message):
-    with pytest.raises(ConfgradeError, match=message):
+    with refused(message):
         read_predictions(save(text), **options)
 
 

@@ -8,7 +8,7 @@ from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.cohorts.predictions import read_predictions
 from napari_confgrade.confidence.scale import load_scale
-from napari_confgrade.errors import ConfgradeError
+from tests.refusals import refused
 
 SCALE = load_scale("G1,G2,G3")
 REGISTRY = """\
@@ -46,12 +46,12 @@ def test_a_registrys_patients_take_the_slides_whose_names_they_begin(save):
         ("LAB-AA-1-01Z-DX2", "LAB-AA-1", 0),
         ("LAB-AA-10-01Z-DX1", "LAB-AA-10", 2),
     ]
-    said = " ".join(labels.notes)
+    said = " ".join(map(str, labels.notes))
     assert all(words in said for words in ("GX", "LAB-AA-5", "how their names begin"))
 
 
 def test_a_misspelt_grade_is_an_error_if_its_row_has_a_file(save):
-    with pytest.raises(ConfgradeError, match="nonsense"):
+    with refused("nonsense"):
         read_labels(save(REGISTRY), SCALE, files=FILES | {"LAB-AA-5-x": "LAB-AA-5-x.svs"})
 
 
@@ -73,7 +73,7 @@ def test_gleason_patterns_are_used_beside_their_sum(save):
 
 def grades(path, scale=None, **options):
     table = read_predictions(path, scale=scale and load_scale(scale), **options)
-    return table.risks.argmin(axis=1).tolist(), " ".join(table.notes)
+    return table.risks.argmin(axis=1).tolist(), " ".join(map(str, table.notes))
 
 
 def test_one_number_is_rounded_and_clipped_to_the_scale(save):
@@ -82,7 +82,7 @@ def test_one_number_is_rounded_and_clipped_to_the_scale(save):
     assert found == [0, 1, 3, 5] and "distance to the nearest cut" in said
     counted_from_1 = save("slide,truth,pred\na,1,1.2\nb,2,2.4\nc,3,2.6\n")
     assert grades(counted_from_1)[0] == [0, 1, 2]
-    with pytest.raises(ConfgradeError, match="from 1 or from 0"):
+    with refused("from 1 or from 0"):
         grades(save("slide,truth,pred\na,low,1.2\nb,mid,2.4\nc,high,2.6\n"), "low,mid,high")
 
 
@@ -107,19 +107,19 @@ def test_one_probability_is_of_the_grade_that_it_names_or_else_the_worse(save, h
 @pytest.mark.parametrize("headings", ["score_a,score_b", "pred_0,pred_1", "score,prediction"])
 def test_two_such_columns_are_a_question(save, headings, scale):
     path = save(f"slide,label,{headings}\na,0,0.1,0.2\nb,1,0.9,0.7\nc,1,0.6,0.8\nd,0,0.3,0.1\n")
-    with pytest.raises(ConfgradeError, match="--scores") as caught:
+    with refused("--scores") as caught:
         grades(path, scale)
     assert caught.value.code == "several_scores"
 
 
 def test_a_logit_or_a_probability_on_a_long_scale_is_a_question(save):
     logits = save("slide,label,score\na,0,-2.5\nb,1,0.25\n")
-    with pytest.raises(ConfgradeError, match="--kind logits"):
+    with refused("--kind logits"):
         grades(logits)
     assert grades(logits, kind="logits")[0] == [0, 1]
-    with pytest.raises(ConfgradeError, match="whichever grade was predicted"):
+    with refused("whichever grade was predicted"):
         grades(save("slide,label,pred_score\na,0,0.9\nb,1,0.7\n"))
-    with pytest.raises(ConfgradeError, match="only two grades"):
+    with refused("only two grades"):
         grades(save("slide,label,prob\na,0,0.1\nb,4,0.9\n"), "isup")
 
 

@@ -6,7 +6,7 @@ from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.cohorts.predictions import read_predictions
 from napari_confgrade.cohorts.splits import site_groups, whole_groups
 from napari_confgrade.confidence.scale import PRESETS
-from napari_confgrade.errors import ConfgradeError
+from tests.refusals import refused
 
 
 def sites_in(folder, headings, *cells, named=None):
@@ -30,17 +30,10 @@ def test_punctuation_makes_no_second_site_except_within_a_number(tmp_path):
     assert sites_in(tmp_path, "hospital", *cells) == ["St. Mary's"] * 3 + ["1.1", "1-1", "11", "11"]
 
 
-def test_a_part_of_the_body_is_no_site_unless_the_user_says_so(tmp_path):
-    parts = ["Sigmoid colon", "rectum", "other"]
-    assert sites_in(tmp_path, "site", *parts) == [""] * 3
-    assert sites_in(tmp_path, "site", *parts, named="Site") == parts
-    assert sites_in(tmp_path, "site,scanner", "larynx,GT450", "tongue,S360") == ["GT450", "S360"]
-
-
 def test_a_hospital_goes_before_a_scanner_and_rival_columns_raise_nothing(tmp_path):
     assert sites_in(tmp_path, "scanner,hospital,centre", "x,A,1", "x,B,2") == ["A", "B"]
     assert sites_in(tmp_path, "center", *range(30)) == [""] * 30
-    with pytest.raises(ConfgradeError, match=r'no column "clinic".*--site-column'):
+    with refused(r'no column "clinic".*--site-column'):
         sites_in(tmp_path, "origin", "A", named="clinic")
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_confgrade.cohorts.splits import patient_folds
-from napari_confgrade.errors import ConfgradeError
+from tests.refusals import refused
 
 
 @given(
@@ -15,7 +15,7 @@ from napari_confgrade.errors import ConfgradeError
 def test_each_patient_has_one_fold_and_each_fold_a_patient(cases, folds, seed):
     patients, grades = [f"P{patient}" for patient, _ in cases], np.array(cases)[:, 1]
     if len(set(patients)) < folds:
-        with pytest.raises(ConfgradeError, match=f"at least {folds} patients"):
+        with refused(f"at least {folds} patients"):
             patient_folds(patients, grades, folds=folds, seed=seed)
         return
     assigned = patient_folds(patients, grades, folds=folds, seed=seed)
@@ -33,7 +33,7 @@ def test_folds_share_out_each_grade_and_follow_the_seed():
 
 
 def test_one_fold_is_no_split():
-    with pytest.raises(ConfgradeError, match="at least 2"):
+    with refused("at least 2"):
         patient_folds(["a", "b"], np.array([0, 1]), folds=1, seed=0)
 
 

@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 import napari_confgrade as cg
-from napari_confgrade.api.grading import demo_job
-from napari_confgrade.progress import finish
+from napari_confgrade.api.grading import grade_demo
+from napari_confgrade.progress import SHOWN
 from napari_confgrade.review.worklist import load_worklist
 
 
@@ -13,9 +13,10 @@ def demo(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         own = {"own": {"severity": 1.5, "seed": 1, "size_um": (600, 400), "fragments": 1}}
         patch.setattr("napari_confgrade.demo.cases.CASES", own)
-        patch.setattr("napari_confgrade.demo.job.CASES", own)
         patch.setattr("napari_confgrade.demo.lab.BATCHES", {"first": 4, "new": 1})
-        yield out, finish(demo_job(out)).summary
+        steps = []
+        grade_demo(out, lambda step: steps.append(step) or SHOWN)
+        yield out, str(steps[-1])
 
 
 def test_the_second_lab_stays_out_of_the_demos_results_and_worklist(demo):
@@ -38,5 +39,5 @@ def test_its_slides_are_unfamiliar_and_their_table_has_every_grade(demo):
 def test_a_second_run_draws_nothing_again(demo):
     files = [path for path in (demo[0] / "second-lab").rglob("*") if path.is_file()]
     before = [path.stat().st_mtime_ns for path in files]
-    finish(demo_job(demo[0]))
+    grade_demo(demo[0], lambda _: SHOWN)
     assert [path.stat().st_mtime_ns for path in files] == before and len(files) == 7

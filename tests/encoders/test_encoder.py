@@ -13,6 +13,7 @@ from huggingface_hub import errors
 from napari_confgrade.encoders import registry
 from napari_confgrade.encoders.description import NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder, open_encoder
+from napari_confgrade.encoders.hub import fetch
 from napari_confgrade.encoders.registry import (
     ENCODERS,
     IMAGENET_MEAN,
@@ -22,7 +23,7 @@ from napari_confgrade.encoders.registry import (
 )
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ModelError
-from napari_confgrade.progress import Notice, finish
+from napari_confgrade.progress import Notice, finish, ignore
 from tests.training.pictures import random_encoder
 
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
@@ -34,30 +35,32 @@ class Hub:
 
     folder, error = None, ConnectionError("offline")
 
-    def __init__(self):
-        self.asked = set()
+    def __init__(self, cache):
+        self.cache, self.asked, self.failing = cache, set(), ()
 
-    def download(self, repository, name, revision=None):
+    def download(self, repository, revision, allow_patterns):
         self.asked.add(repository)
-        if not self.folder:
-            raise self.error
-        if not (self.folder / name).exists():
-            raise errors.EntryNotFoundError(name)
-        return self.folder / name
+        snapshot = self.cache / f"models--{repository.replace('/', '--')}" / "snapshots" / "a1"
+        for name in allow_patterns:
+            if not self.folder or name in self.failing:
+                raise self.error
+            snapshot.mkdir(parents=True, exist_ok=True)
+            if (self.folder / name).exists():
+                shutil.copy(self.folder / name, snapshot)
+        return str(snapshot)
 
 
 @pytest.fixture(autouse=True)
 def hub(monkeypatch, cache):
-    made = Hub()
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", made.download)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
+    made = Hub(cache / "hub")
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", made.download)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cache / "hub"))
     return made
 
 
 def opened(name, steps=None, *, exact=True, **options):
     job = open_encoder(str(name), choose_runtime("cpu", exact=exact), **{"tile_px": 32} | options)
-    return finish(job, None if steps is None else steps.append)
+    return finish(job, ignore if steps is None else steps.append)
 
 
 def normalised(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)):
@@ -248,3 +251,13 @@ def test_a_broken_plugin_fails_only_when_it_is_asked_for(plugin, name, cause):
     assert known_encoder("tiny") and known_encoder("unlisted") is None
     with pytest.raises(ModelError, match=f"{cause}.*reinstall lab-encoders"):
         opened(name)
+
+
+def test_an_outage_is_not_taken_for_an_encoder_without_a_preprocessor(hub, tmp_path):
+    hub.folder, hub.failing = tmp_path, ["preprocessor_config.json"]
+    for name in "config.json", "preprocessor_config.json", "model.safetensors":
+        (tmp_path / name).touch()
+    with pytest.raises(ModelError, match="could not be downloaded"):
+        finish(fetch("lab/own"))
+    hub.failing = ()
+    assert (finish(fetch("lab/own")) / "preprocessor_config.json").exists()

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from napari_confgrade.encoders.foreign import find_features, read_features
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.grading.bags import check_features, describe_features
 
 VECTORS = np.arange(24, dtype=np.float32).reshape(6, 4) / 8
 GRID = np.array([[0, 0], [1, 0], [2, 0], [0, 1], [1, 1], [5, 1]])
@@ -243,11 +245,17 @@ def test_tridents_pt_files_hold_arrays_and_have_their_places_beside_them(tmp_pat
         read_features(tmp_path / "b.pt")
 
 
-def test_older_stamps_hash_is_no_part_of_a_slides_name(tmp_path):
-    from napari_confgrade.cohorts.matching import SourceIndex
+def test_stamp_1_gave_the_row_first(tmp_path):
+    rows_first = np.array([[0, 0], [0, 1], [0, 2], [1, 0], [1, 1], [2, 0]])
+    path = write(tmp_path / "a.h5", feats=VECTORS, coords=rows_first * 224)
+    assert read_features(path).xy.tolist() == (rows_first[:, ::-1] * 256).tolist()
 
-    name = f"case-1.{'0f' * 32}.h5"
-    with h5py.File(tmp_path / name, "w") as file:
-        file["feats"] = np.ones((2, 2), "f2")
-    index = SourceIndex(find_features(tmp_path))
-    assert index.find("case-1.svs") == index.find(name) == ["case-1"]
+
+def test_stamps_hash_is_no_part_of_its_extractor(tmp_path):
+    one, other = (
+        read_features(stamp(tmp_path / "a.h5", extractor=f"uni-{code}", unit="um", tile_size=256))
+        for code in ("0123abcd", "89abcdef")
+    )
+    check_features("a", one, describe_features(other))
+    with pytest.raises(SlideError, match="extract them again"):
+        check_features("a", replace(one, encoder="conch-0123abcd"), describe_features(other))

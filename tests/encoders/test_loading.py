@@ -11,12 +11,12 @@ import torch
 import transformers
 from timm.layers import SwiGLUPacked
 
-from napari_confgrade.api.training import TrainSettings
+import napari_confgrade as cg
 from napari_confgrade.encoders import hub, registry
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ModelError
-from napari_confgrade.progress import Notice, finish
+from napari_confgrade.progress import Notice, finish, ignore
 
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 224, 224, 3), dtype=np.uint8)
 SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 224}
@@ -27,7 +27,7 @@ NARROW = {"img_size": 224, "embed_dim": 48, "depth": 1}
 
 def opened(folder, steps=None):
     job = open_encoder(str(folder), choose_runtime("cpu", exact=True), tile_px=224)
-    return finish(job, None if steps is None else steps.append)
+    return finish(job, ignore if steps is None else steps.append)
 
 
 def images(mean=registry.IMAGENET_MEAN, std=registry.IMAGENET_STD):
@@ -136,8 +136,14 @@ def test_colours_are_never_assumed_in_silence(dino, stated, mean):
     ("options", "mpp"),
     [({}, 1), ({"encoder": "uni"}, 0.5), ({"encoder": "uni", "tile_mpp": 2}, 2)],
 )
-def test_an_encoder_brings_its_own_pixel_size(options, mpp):
-    assert TrainSettings(labels="labels.csv", **options).plan().tiling.mpp == mpp
+def test_an_encoder_brings_its_own_pixel_size(options, mpp, monkeypatch):
+    def stop(files, out, plan, **_):
+        raise KeyboardInterrupt(plan)
+
+    monkeypatch.setattr("napari_confgrade.training.job.train", stop)
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        cg.train("labels.csv", **options)
+    assert stopped.value.args[0].tiling.mpp == mpp
 
 
 @pytest.mark.parametrize("asked", [None, "a" * 40])
@@ -147,5 +153,5 @@ def test_a_revision_that_was_fetched_by_its_hash_is_found_offline(tmp_path, monk
     for name in hub.CONFIG, hub.WEIGHTS[0]:
         (folder / name).touch()
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
     assert finish(hub.fetch("lab/own", asked)) == folder

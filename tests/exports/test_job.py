@@ -180,7 +180,9 @@ def test_a_changed_slide_loses_its_label_and_keeps_its_decision(reviewed, tmp_pa
     seen = []
     job = export_all(store.folder, tmp_path / "out", reports=False, geojson=False, tables=False)
     finish(job, seen.append)
-    assert seen[-1] == Notice("No label, as the file has changed since: 007, b.", code="stale_decision")
+    assert seen[-1] == Notice(
+        "No label, as the file has changed since: 007, b.", code="stale_decision"
+    )
     assert [row["slide"] for row in rows_of(tmp_path / "out" / "labels.csv")] == ["c"]
     summary = rows_of(tmp_path / "out" / "summary.csv")
     assert [row["slide_changed"] for row in summary] == ["yes", "yes", "no"]
@@ -223,7 +225,7 @@ def test_only_an_earlier_export_is_replaced(reviewed, tmp_path):
     for _ in range(2):
         finish(export_all(reviewed[0].folder, tmp_path, reports=False))
     (tmp_path / "labels.csv").write_text("slide,grade\nb,benign\n")
-    with pytest.raises(ConfgradeError, match="would replace labels.csv"):
+    with pytest.raises(ConfgradeError, match="would replace labels"):
         finish(export_all(reviewed[0].folder, tmp_path))
     assert rows_of(tmp_path / "labels.csv") == [{"slide": "b", "grade": "benign"}]
 
@@ -242,7 +244,7 @@ def test_the_command(reviewed, tmp_path):
     assert run(results, "--out", tmp_path / "out", "--no-reports").exit_code == 1
     assert 'No single result matches "z"' in str(run(results, "z").exception)
     assert "holds no results.sqlite" in str(run(tmp_path).exception)
-    assert "is a file" in str(run(results, "--out", results / RESULTS_FILE).exception)
+    assert "is no folder" in str(run(results, "--out", results / RESULTS_FILE).exception)
     assert "There is no folder" in str(run(tmp_path / "typo").exception)
 
     slides = results.parent

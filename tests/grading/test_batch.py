@@ -16,7 +16,7 @@ from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.grading import grader
 from napari_confgrade.grading.batch import grade_all, write_results_table
 from napari_confgrade.models.folder import new_copy, open_model
-from napari_confgrade.progress import Notice, finish
+from napari_confgrade.progress import Notice, finish, ignore
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import RESULTS_FILE, ResultStore
@@ -44,7 +44,7 @@ def out(tmp_path):
 
 @pytest.fixture
 def grade(demo, out):
-    def run(path, on_progress=None, model=demo, **settings):
+    def run(path, on_progress=ignore, model=demo, **settings):
         given = dict.fromkeys(find_sources([path])[0], Settings(**settings))
         finish(grade_all(ResultStore(out), model, given), on_progress)
         return rows(out)
@@ -122,9 +122,9 @@ def test_new_thresholds_reach_every_row_with_no_new_grading(grade, slides, out):
     assert graded_at(out) == before
 
 
-def test_another_models_rows_are_neither_reused_nor_mixed_in(grade, slides, out):
+def test_another_models_rows_are_neither_reused_nor_mixed_in(grade, slides, out, model):
     grade(slides)
-    before, other, steps = graded_at(out), load_model("demo-v1"), []
+    before, other, steps = graded_at(out), load_model(model), []
     rows = grade(slides / "a.tif", steps.append, other)
     assert [row["status"] for row in rows.values()] == ["ok", "stale", "stale"]
     assert graded_at(out)["a"] > before["a"]

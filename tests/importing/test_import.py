@@ -295,3 +295,34 @@ def test_scattered_tiles_decide_nothing_and_a_solid_patch_is_a_lesion(tmp_path):
     tumour[21:23, 24:26] = 0.9
     result = graded_table(tmp_path / "b.csv", side=50, prob_tumour=tumour.ravel())
     assert (result.grade, list(result.lesions.grade)) == ("tumour", ["tumour"])
+
+
+class Roughness(nn.Module):
+    """One logit, which every resizing changes."""
+
+    def forward(self, images):
+        return 20 * images.diff(dim=3).abs().mean((1, 2, 3))[:, None] - 1
+
+
+def test_a_wsinfer_models_tiles_are_resized_once_and_one_output_is_a_logit(slide, tmp_path):
+    resize = [{"name": "Resize", "arguments": {"size": 56}}, {"name": "ToTensor"}]
+    config = {"class_names": ["tumour"], "num_classes": 1, "transform": resize}
+    folder = as_wsinfer(tmp_path / "w", patch_size_pixels=SIDE // 2, spacing_um_px=2.0, **config)
+    script(Roughness()).save(folder / "torchscript_model.pt")
+    tiles = cg.import_model(folder, out=tmp_path / "m").grade(slide, mpp=1).tiles
+    x, y = int(tiles.x[0]), int(tiles.y[0])
+    patch = Image.open(slide).crop((x, y, x + SIDE, y + SIDE)).resize((56, 56), Image.BILINEAR)
+    logit = Roughness()(torch.tensor(np.array(patch)).permute(2, 0, 1)[None] / 255)
+    assert tiles.p_tumour[0] == pytest.approx(logit.sigmoid().item(), abs=0.005)
+
+
+def test_wsinfers_bare_names_are_looked_up_in_its_registry(tmp_path, monkeypatch):
+    name, folder = "breast-tumor-resnet34.tcga-brca", as_wsinfer(tmp_path / "w")
+    listed = {"models": {name: {"hf_repo_id": "lab/own", "hf_revision": "main"}}}
+    (tmp_path / "registry.json").write_text(json.dumps(listed))
+    hub = {"lab/own": folder}
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda *_, **__: tmp_path / "registry.json"
+    )
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: hub[name])
+    assert cg.import_model(name, scale=SCALE, out=tmp_path / "m").grades == tuple(SCALE)

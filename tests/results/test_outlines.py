@@ -1,6 +1,7 @@
-"""ASAP's and ImageScope's outlines, our own tiles, and training inside outlines."""
+"""Other programs' outlines, our own tiles, and training inside outlines."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from napari_confgrade.exports.registry import export_file
 from napari_confgrade.progress import finish
 from napari_confgrade.records import changed
 from napari_confgrade.results import outlines
+from napari_confgrade.results.regions import kept_tiles
+from napari_confgrade.slides.tiling import Tiles
 from napari_confgrade.training.job import train
 from napari_confgrade.training.recipes import Plan
 from tests.cli.conftest import quicken_reports
@@ -33,9 +36,10 @@ def asap(*box):
     )
 
 
-def read(folder, text, origin=(0, 0)):
-    (folder / "in.xml").write_text(text)
-    found = outlines.read_shapes(folder / "in.xml", origin)
+def read(folder, text, name="in.xml", **slide):
+    (folder / name).write_text(text)
+    slide = SimpleNamespace(**{"origin": (0, 0), "stretch": (1, 1), "scenes": ()} | slide)
+    found = outlines.read_shapes(folder / name, slide)
     return {shape.name: shapely.from_wkt(shape.wkt) for shape in found.shapes}
 
 
@@ -44,17 +48,54 @@ def test_asaps_decimal_commas_and_the_slides_origin(tmp_path):
     assert found["one"].bounds == (10.5, 20, 210.25, 220)
 
 
-def test_asaps_groups_name_unnamed_outlines_and_may_be_holes(tmp_path):
-    drawn = (
-        f'<Annotation Name="Annotation 0" Type="Polygon" PartOfGroup="{group}">'
-        f"{corners('Coordinate', inset, inset, 100 - inset, 100 - inset)}</Annotation>"
-        for group, inset in (("metastases", 0), ("normal", 20))
+def squares(*drawn):
+    return "<ASAP_Annotations>{}</ASAP_Annotations>".format(
+        "".join(
+            f'<Annotation Name="Annotation {number}" Type="Polygon" PartOfGroup="{group}">'
+            f"{corners('Coordinate', *box)}</Annotation>"
+            for number, (group, box) in enumerate(drawn)
+        )
     )
-    (path := tmp_path / "a.xml").write_text(
-        f"<ASAP_Annotations>{''.join(drawn)}</ASAP_Annotations>"
+
+
+@pytest.mark.parametrize(("lesion", "hole"), [("metastases", "normal"), ("_0", "_2")])
+@pytest.mark.parametrize("stray", [[], [("None", (900, 900, 910, 910))]])
+def test_camelyons_holes_stay_holes_and_a_small_one_erases_no_tile(tmp_path, lesion, hole, stray):
+    text = squares((lesion, (0, 0, 448, 448)), (hole, (100, 100, 120, 120)), *stray)
+    (tmp_path / "a.xml").write_text(text)
+    first, *others = outlines.read_shapes(tmp_path / "a.xml").shapes
+    tiles = Tiles(np.array([[0, 0], [224, 0], [0, 224], [224, 224]], float), 224)
+    assert shapely.from_wkt(first.wkt).area == 448**2 - 400 and len(others) == len(stray)
+    assert kept_tiles(tiles, 4, [first, *others]).tolist() == [0, 1, 2, 3]
+    assert first.covers(tiles).tolist() == [0, 1, 2, 3]
+
+
+def test_imagescopes_exclusion_in_a_layer_of_its_own_holds(tmp_path):
+    layers = "".join(
+        f'<Annotation><Regions><Region Text="{name}" Type="0" NegativeROA="{hole}">'
+        f"{corners('Vertex', 0, 0, side, side)}</Region></Regions></Annotation>"
+        for name, side, hole in (("A", 448, 0), ("", 224, 1))
     )
-    lesion, hole = outlines.read_shapes(path, (0, 0)).shapes
-    assert (lesion.name, lesion.exclude, hole.exclude) == ("metastases", False, True)
+    assert read(tmp_path, f"<Annotations>{layers}</Annotations>")["A"].area == 448**2 - 224**2
+
+
+def test_halos_polygons_rectangles_and_holes(tmp_path):
+    text = f"""<Annotations><Annotation Name="Tumour"><Regions>
+        <Region Type="Polygon" NegativeROA="0"><Vertices>{corners("V", 0, 0, 90, 90)}</Vertices>
+        </Region><Region Type="Rectangle" NegativeROA="1">
+        <Vertices><V X="10" Y="10"/><V X="20" Y="30"/></Vertices></Region>
+        </Regions></Annotation></Annotations>"""
+    assert read(tmp_path, text, "a.annotations")["Tumour"].area == 8100 - 200
+
+
+def test_hamamatsus_nanometres_count_from_the_centre_of_the_glass(tmp_path):
+    text = """<annotations><ndpviewstate><title>focus</title><annotation type="circle">
+        <x>50000</x><y>-100000</y><radius>10000</radius></annotation></ndpviewstate>
+        </annotations>"""
+    found = read(tmp_path, text, "a.ndpi.ndpa", glass_centre=(1000, 800), mpp=0.5)
+    assert found["focus"].bounds == pytest.approx((1080, 580, 1120, 620))
+    with pytest.raises(ConfgradeError, match="only the NDPI file"):
+        read(tmp_path, text, "a.ndpa", glass_centre=None)
 
 
 def test_imagescopes_holes_stay_in_their_layer_and_ellipses_fill_their_box(tmp_path):

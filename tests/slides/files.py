@@ -125,8 +125,51 @@ def _tiles(pixels, side):
             yield x // side, y // side, np.ascontiguousarray(padded[y : y + side, x : x + side])
 
 
-def write_dicom(folder, pixels, *, mpp=1.0, factors=(1, 4), series=1, colours="YBR_FULL_422"):
-    """A DICOM series of JPEG tiles, one file a level. OpenSlide refuses `colours="YBR_FULL"`."""
+def write_scenes(path, scenes):
+    """An OME-TIFF of several images, from each one's name to its pixels and its µm/px."""
+    with tifffile.TiffWriter(path, ome=True) as tiff:
+        for name, (pixels, mpp) in scenes.items():
+            metadata = {"Name": name, "PhysicalSizeX": mpp, "PhysicalSizeY": mpp}
+            tiff.write(pixels, photometric="rgb", tile=(256, 256), metadata=metadata)
+    return path
+
+
+def write_planes(path, pixels, *, names=("Red", "Green", "Blue"), bits=8):
+    """An OME-TIFF with a grey plane for each colour, in the order of `names`."""
+    order = ["rgb".index(name[0].lower()) for name in names] if names else [0, 1, 2]
+    planes = np.moveaxis(pixels[..., order], 2, 0)
+    if bits > 8:
+        planes = np.round(planes * ((2**bits - 1) / 255)).astype(np.uint16)
+    metadata = {"axes": "CYX", "PhysicalSizeX": 1, "PhysicalSizeY": 1}
+    metadata |= {"Channel": {"Name": list(names)}} if names else {}
+    tifffile.imwrite(path, planes, ome=True, photometric="minisblack", metadata=metadata)
+    return path
+
+
+def write_oblong(path, pixels, *, across=1, down=2):
+    """A TIFF with so many pixels across and down for each µm of `pixels`."""
+    stretched = pixels.repeat(down, axis=0).repeat(across, axis=1)
+    resolution = {"resolution": (1e4 * across, 1e4 * down), "resolutionunit": "CENTIMETER"}
+    tifffile.imwrite(path, stretched, tile=(256, 256), photometric="rgb", **resolution)
+    return path
+
+
+def write_dicom(
+    folder,
+    pixels,
+    *,
+    mpp=1.0,
+    factors=(1, 4),
+    series=1,
+    colours="YBR_FULL_422",
+    part="",
+    at=(0, 0, 0),
+):
+    """A DICOM series, one file a level. OpenSlide refuses `colours="YBR_FULL"`.
+
+    `pixels` may be a list of focal planes. A further `part` of the series lies `at` x, y and z.
+    Tiles are JPEG, but for YBR_ICT: JPEG 2000 of YCbCr, with no colour transform.
+    """
     from pydicom import Dataset, FileMetaDataset, encaps, uid
 
     def dataset(**values):
@@ -134,23 +177,30 @@ def write_dicom(folder, pixels, *, mpp=1.0, factors=(1, 4), series=1, colours="Y
         made.update(values)
         return made
 
+    def encode(tile):
+        if colours == "YBR_ICT":
+            ycbcr = np.asarray(Image.fromarray(tile).convert("YCbCr"))
+            return imagecodecs.jpeg2k_encode(ycbcr, codecformat="j2k", mct=False, reversible=True)
+        sampling = "444" if colours == "YBR_FULL" else "422"
+        return imagecodecs.jpeg8_encode(tile, level=95, subsampling=sampling)
+
     folder.mkdir(parents=True, exist_ok=True)
-    sampling = "422" if colours.endswith("422") else "444"
+    planes = pixels if isinstance(pixels, list) else [pixels]
+    origin = {f"{a}OffsetInSlideCoordinateSystem": mm for a, mm in zip("XYZ", at, strict=True)}
     for factor in factors:
-        level = shrink(pixels, factor)
-        frames = [
-            bytes(imagecodecs.jpeg8_encode(tile, level=95, subsampling=sampling))
-            for *_, tile in _tiles(level, 256)
-        ]
+        levels = [shrink(plane, factor) for plane in planes]
+        frames = [bytes(encode(tile)) for level in levels for *_, tile in _tiles(level, 256)]
         measures = dataset(PixelSpacing=[f"{mpp * factor / 1000:.8f}"] * 2)
         instance = dataset(
             SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage,
-            SOPInstanceUID=f"2.25.{series}.{factor}",
+            SOPInstanceUID=f"2.25.{series}.{factor}{part}",
             SeriesInstanceUID=f"2.25.{series}",
-            ImageType=["ORIGINAL", "PRIMARY", "VOLUME", "NONE"],
+            ImageType=["ORIGINAL", "PRIMARY", "VOLUME", "RESAMPLED" if factor > 1 else "NONE"],
             DimensionOrganizationType="TILED_FULL",
-            TotalPixelMatrixColumns=level.shape[1],
-            TotalPixelMatrixRows=level.shape[0],
+            TotalPixelMatrixColumns=levels[0].shape[1],
+            TotalPixelMatrixRows=levels[0].shape[0],
+            TotalPixelMatrixFocalPlanes=len(planes),
+            TotalPixelMatrixOriginSequence=[dataset(**origin)],
             Rows=256,
             Columns=256,
             NumberOfFrames=len(frames),
@@ -165,8 +215,9 @@ def write_dicom(folder, pixels, *, mpp=1.0, factors=(1, 4), series=1, colours="Y
             PixelData=encaps.encapsulate(frames),
         )
         instance.file_meta = FileMetaDataset()
-        instance.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
-        instance.save_as(folder / f"s{series}-{factor}.dcm", enforce_file_format=True)
+        syntax = uid.JPEG2000 if colours == "YBR_ICT" else uid.JPEGBaseline8Bit
+        instance.file_meta.TransferSyntaxUID = syntax
+        instance.save_as(folder / f"s{series}-{factor}{part}.dcm", enforce_file_format=True)
     return folder
 
 

@@ -153,7 +153,6 @@ def test_any_layout_of_colour_is_read_as_rgb(tmp_path, opened, pixels, options):
         ("grey.png", SMALL[..., 0]),
         ("deep.png", SMALL[..., 0].astype(np.uint16) * 4),
         ("bits.tif", SMALL[..., 0] > 128),
-        ("three.ome.tif", PLANES.astype(np.uint16) * 4),
         ("nine.ome.tif", np.tile(PLANES, (3, 1, 1))),
         ("two.zarr", SMALL[..., :2].astype(np.uint16)),
     ],

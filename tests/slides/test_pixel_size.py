@@ -19,7 +19,7 @@ def test_a_missing_pixel_size_is_asked_for(tmp_path, opened, name, write):
     assert slide.stated_mpp is slide.mpp is None
     error = refusal(choose_pixel_size, slide)
     assert error.status == "no_mpp"
-    assert "--mpp" in str(error)
+    assert "mpp=" in str(error)
     assert choose_pixel_size(slide, 0.5) == PixelSize(mpp=0.5, source="user")
 
 
@@ -31,7 +31,7 @@ def test_a_missing_pixel_size_is_asked_for(tmp_path, opened, name, write):
         ((25.4, 25.4), "1000"),
         ((5_080_000, 5_080_000), "0.005"),
         ((508, 508), "50"),
-        ((50_800, 25_400), "0.5 µm/px across"),
+        ((50_800, 5_080), "0.5 µm/px across"),
     ],
 )
 def test_a_placeholder_counts_as_missing_and_is_shown(tmp_path, opened, resolution, shown):

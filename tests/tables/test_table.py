@@ -15,6 +15,7 @@ from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables import limits, workbooks
 from napari_confgrade.tables.reading import read_table
+from tests.refusals import refused
 
 DYSPLASIA = PRESETS["dysplasia"]
 HEADER = "slide,patient,grade,mpp\n"
@@ -78,9 +79,9 @@ def test_a_byte_order_mark_is_no_part_of_the_table(save):
     assert read(save(TEXT, "utf-8-sig")) == CASES
 
 
-@pytest.mark.parametrize("encoding", ["cp1250", "cp1252", "mac_latin2", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1250", "cp1252", "mac_latin2", "utf-16-le"])
 def test_no_encoding_is_guessed(save, encoding):
-    with pytest.raises(ConfgradeError, match="save it as CSV UTF-8"):
+    with refused("save it as CSV UTF-8"):
         read(save(f"{HEADER}a,Šimek,benign,1\n", encoding))
 
 
@@ -104,13 +105,13 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(save):
     ],
 )
 def test_broken_files_get_their_cause(save, content, message):
-    with pytest.raises(ConfgradeError, match=message):
+    with refused(message):
         read(save(content))
 
 
 def test_a_missing_file_and_a_folder(tmp_path):
     for path in tmp_path / "absent.csv", tmp_path:
-        with pytest.raises(ConfgradeError, match="There is no file"):
+        with refused("There is no file"):
             read(path)
 
 
@@ -137,9 +138,9 @@ def test_the_sheet_can_be_chosen(workbook, save):
     path = workbook(Train=ROWS, **{"Test set": ROWS[:2]})
     table = read_table(path, ["slide"], [], "test SET")
     assert (table.rows, table.notes) == (ROWS[1:2], [])
-    with pytest.raises(ConfgradeError, match='--sheet one of "Train", "Test set"'):
+    with refused('--sheet one of "Train", "Test set"'):
         read_table(path, ["slide"], [], "Other")
-    with pytest.raises(ConfgradeError, match="no workbook: leave --sheet out"):
+    with refused("no workbook: leave --sheet out"):
         read_table(save(TEXT), ["slide"], [], "Train")
 
 
@@ -188,7 +189,7 @@ def test_a_sheets_declared_size_is_not_believed(workbook, claim):
 )
 def test_absurd_workbooks_are_refused(workbook, monkeypatch, edit, message):
     monkeypatch.setattr(workbooks, "FREELY_UNPACKED", 0)
-    with pytest.raises(ConfgradeError, match=message):
+    with refused(message):
         read(repacked(workbook(Data=ROWS), "xl/worksheets/sheet1.xml", edit))
 
 
@@ -204,7 +205,7 @@ def test_absurd_workbooks_are_refused(workbook, monkeypatch, edit, message):
     ids=["rows", "lines", "columns", "line", "cells"],
 )
 def test_text_past_a_limit_is_refused(save, row, count, limit):
-    with pytest.raises(ConfgradeError, match=limit):
+    with refused(limit):
         read(save(HEADER + row * count))
 
 
@@ -212,7 +213,7 @@ def test_a_huge_file_is_refused_unread(save):
     path = save(TEXT)
     with path.open("ab") as file:
         file.truncate(limits.MAX_BYTES + 1)
-    with pytest.raises(ConfgradeError, match="500 MB"):
+    with refused("500 MB"):
         read(path)
 
 

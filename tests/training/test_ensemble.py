@@ -5,7 +5,7 @@ import pytest
 
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.encoders.cache import Bag
-from napari_confgrade.progress import finish
+from napari_confgrade.progress import finish, ignore
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.mil.ensemble import Trainer
 from napari_confgrade.training.mil.member import mix_bags
@@ -26,7 +26,7 @@ def fit(folder, *, truth=TRUTH, seed=0, steps=None, **settings):
         store.add([Bag(tiles(grade, 5, rng), None)])
     recipe, patients = Recipe(**SHORT | settings), np.arange(len(truth)).astype(str)
     trainer = Trainer(store, truth, patients, PRESETS["dysplasia"], recipe, seed, folder)
-    return finish(trainer.fit(), None if steps is None else steps.append)
+    return finish(trainer.fit(), ignore if steps is None else steps.append)
 
 
 def test_a_mixed_bag_holds_its_slide_once_and_nothing_that_changes_its_grade():

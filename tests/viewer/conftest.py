@@ -43,16 +43,6 @@ def close_dock(viewer, widget):
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
 
-@pytest.fixture(scope="session")
-def biopsies(tmp_path_factory):
-    """Four small synthetic slides, from benign to carcinoma. Copy them before changing them."""
-    folder = tmp_path_factory.mktemp("biopsies")
-    for name, severity in zip("abcd", (0.3, 1.5, 2.5, 3.6), strict=True):
-        options = {"size_um": (2400, 1100), "mpp": 1.0, "fragments": 2}
-        write_slide(folder / f"{name}.tif", severity=severity, seed=11, **options)
-    return folder
-
-
 @pytest.fixture
 def own_model(model, tmp_path):
     shutil.copytree(model.with_name("model.private"), tmp_path / "own.private")

@@ -4,7 +4,7 @@ import pytest
 from qtpy.QtCore import QModelIndex
 from qtpy.QtGui import QDesktopServices
 
-from napari_confgrade.api.training import TrainSettings
+from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.progress import Progress
 from napari_confgrade.training import job
 from tests.viewer.conftest import PATIENCE_MS, close_dock
@@ -117,8 +117,8 @@ def test_the_form_gives_the_job_what_the_command_would(train, tmp_path):
     fill(train, **paths, seed=7, holdout="0,2")
     choose(train.form["scale"].widget.native, "isup")
     choose(train.form["recipe"].widget.native, "lubrano")
-    given = TrainSettings(**paths, seed=7, holdout=0.2, scale="isup", recipe="lubrano")
-    assert train.form.read() == given
+    given = paths | {"seed": 7, "holdout": 0.2, "scale": PRESETS["isup"], "recipe": "lubrano"}
+    assert train.form.read().items() >= given.items()
 
 
 def test_numbers_get_no_names_that_the_user_did_not_choose(train, qtbot, tmp_path):

@@ -130,14 +130,16 @@ def audited_model(folders: Sequence[Path], given: ModelFolder | None = None) -> 
     models = [given] if given else [last_model(ResultStore(folder)) for folder in folders]
     found = [model for model in models if model]
     if lost := [folder for folder, model in zip(folders, models, strict=False) if not model]:
-        template = "The model that graded {folder} has moved or is gone: name it with {model}."
-        raise ConfgradeError.of("no_model", template, folder=lost[0])
+        raise ConfgradeError(
+            f"The model that graded {lost[0]} has moved or is gone: name it with --model.",
+            code="no_model",
+        )
     if len({(m.info.id, limits_of(m.info.policy)) for m in found}) > 1:
-        raise ConfgradeError.of(
-            "several_models",
-            "These folders were graded by other models or thresholds ({names}), and each "
-            "has a count of its own: audit them apart, or grade them with one.",
-            names=listed(dict.fromkeys(model.info.name for model in found)),
+        names = listed(dict.fromkeys(model.info.name for model in found))
+        raise ConfgradeError(
+            f"These folders were graded by other models or thresholds ({names}), and each has a "
+            "count of its own: audit them apart, or grade them with one.",
+            code="several_models",
         )
     return max(found, key=lambda model: model.record.standing().attempt.number)
 
@@ -158,11 +160,10 @@ def audit(
             yield standing.next_attempt(model.info.policy, **target)
         elif (aimed := changed(tally.attempt, **target)) != tally.attempt:
             if aimed.max_error != tally.attempt.max_error and (tally.counted or tally.certificate):
-                raise ConfgradeError.of(
-                    "target_fixed",
-                    "This count is for {level} errors, and has readings already: drop {max_error}, "
-                    "or begin a new count with {restart}.",
-                    level=percent(tally.attempt.max_error),
+                raise ConfgradeError(
+                    f"This count is for {percent(tally.attempt.max_error)} errors, and has "
+                    "readings already: drop --max-error, or begin a new count with --restart.",
+                    code="target_fixed",
                 )
             yield aimed
         tallies.append((standing, standing.tally))
@@ -186,10 +187,11 @@ def start_count(
     policy = model.info.policy
     if confidence not in (None, policy.thresholds.confidence):
         if model.built_in or not is_writable(model.path):
-            template = (
-                "{name} cannot be changed, so it takes no other {confidence}: adapt or save a copy."
+            raise ConfgradeError(
+                f"{model.info.name} cannot be changed, so it takes no other --confidence: adapt "
+                "or save a copy.",
+                code="unwritable",
             )
-            raise ConfgradeError.of("unwritable", template, name=model.info.name)
         policy = policy.with_thresholds(policy.thresholds.moved(confidence=confidence))
 
     def afresh(standing: Standing) -> Iterator[Entry]:

@@ -30,7 +30,6 @@ from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import ModelFolder, check_new_model, new_copy, open_model
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import changed
-from napari_confgrade.results.regions import kept_tiles
 from napari_confgrade.slides.fingerprint import fingerprint_code, fingerprint_if_there
 from napari_confgrade.wording import counted
 
@@ -53,7 +52,7 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
     It keeps the old grades unless others were clearly better. Raises ConfgradeError.
     """
     check_new_model(out)
-    yield from map(Notice, labelled.notes)
+    yield from labelled.notes
     wanted = yield from _new_to_model(model.folder, labelled)
     labelled, read = yield from _read_all(model, wanted)
     _check_size(labelled, blank=model.info.blank)
@@ -119,10 +118,10 @@ def _new_to_model(model: ModelFolder, labelled: Labelled) -> Job[Labelled]:
     old = model.learned_from([(_code(item), item.case.patient) for item in labelled.items])
     new = labelled.only(np.logical_not(old))
     if any(old):
-        yield Notice.of(
-            "trained_on_cohort",
-            "Left out {slides}, of patients that the model has learned from already.",
-            slides=counted(len(labelled.items) - len(new.items), "slide"),
+        slides = counted(len(labelled.items) - len(new.items), "slide")
+        yield Notice(
+            f"Left out {slides}, of patients that the model has learned from already.",
+            code="trained_on_cohort",
         )
     _check_size(new, blank=model.info.blank)
     yield from check_distinct(new)
@@ -132,28 +131,21 @@ def _new_to_model(model: ModelFolder, labelled: Labelled) -> Job[Labelled]:
 def _check_size(labelled: Labelled, *, blank: bool) -> None:
     slides, patients = len(labelled.items), len(set(labelled.patients))
     if slides < MIN_SLIDES or patients < MIN_PATIENTS:
-        raise ConfgradeError.of(
-            "too_few_labels",
-            "Adapting takes at least {fewest} new slides of {few} patients, and {labels} "
-            "gives {count} of {owners}: read more. About 20 are a good start.",
-            fewest=MIN_SLIDES,
-            few=MIN_PATIENTS,
-            labels=labelled.name,
-            count=slides,
-            owners=patients,
+        raise ConfgradeError(
+            f"Adapting takes at least {MIN_SLIDES} new slides of {MIN_PATIENTS} patients, and "
+            f"{labelled.name} gives {slides} of {patients}: read more. About 20 are a good start.",
+            code="too_few_labels",
         )
     if blank and len(set(labelled.truth)) < 2:
-        template = "Every label is {grade}, and a first model needs two grades: read more slides."
-        raise ConfgradeError.of(
-            "one_grade", template, grade=labelled.scale.grades[labelled.truth[0]]
+        raise ConfgradeError(
+            f"Every label is {labelled.scale.grades[labelled.truth[0]]}, and a first model needs "
+            "two grades: read more slides.",
+            code="one_grade",
         )
 
 
 def _bag(model: Grader, item: Item) -> Job[Bag]:
-    """Without the tiles that the reader left out."""
-    bag = yield from isolated(model.bag_of(item.source, item.settings), item.source.name)
-    kept = kept_tiles(bag.tiles, len(bag), item.settings.shapes)
-    return bag if len(kept) == len(bag) else bag.only(kept)
+    return isolated(model.bag_of(item.source, item.settings), item.source.name)
 
 
 def _read_all(model: Grader, labelled: Labelled) -> Job[tuple[Labelled, list[_Read]]]:
@@ -167,7 +159,7 @@ def _read_all(model: Grader, labelled: Labelled) -> Job[tuple[Labelled, list[_Re
             outputs = reading.outputs(np.arange(len(bag)), folds=model.info.head.folds)
         except SlideError as error:
             kept.append(False)
-            yield Notice(error.message)
+            yield Notice(error.message, code=error.code)
             continue
         kept.append(True)
         sample = bag.vectors[rng.permutation(len(bag))[: sample_size(count)]]

@@ -1,6 +1,7 @@
 """The reviewers' decisions in a folder of results, as labels to learn from."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from napari_confgrade.cohorts.labelled import Item, Labelled
@@ -8,12 +9,20 @@ from napari_confgrade.cohorts.labels import Case
 from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
+from napari_confgrade.progress import Notice
+from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog, Standing
 from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
 from napari_confgrade.wording import counted, listed, quoted
+
+_NOT_BLIND = Notice(
+    "Some of these grades were given, changed or left open with the model's answer in view, so "
+    "they may lean towards it and can certify nothing: read in blind mode, or settle for an "
+    "estimate.",
+    code="not_blind",
+)
 
 
 def decided_labels(folder: Path, scale: Scale, features: Path | None, given: Settings) -> Labelled:
@@ -27,29 +36,53 @@ def decided_labels(folder: Path, scale: Scale, features: Path | None, given: Set
             left_out[reason].append(name)
             continue
         if (grade := verdicts[-1].grade) not in scale.grades:
-            raise ConfgradeError.of(
-                "unknown_grades",
-                "{slide} was graded {grade}, which is not among the model's {grades}: "
-                "choose a {model} with the readers' scale.",
-                slide=name,
-                grade=quoted(str(grade)),
-                grades=listed(scale.grades),
+            raise ConfgradeError(
+                f"{name} was graded {quoted(str(grade))}, which is not among the model's "
+                f"{listed(scale.grades)}: choose a --model with the readers' scale.",
+                code="unknown_grades",
             )
         case = Case(name, patients.get(name, name), scale.grades.index(grade), None, (), 0)
         last = store.provenance(name)  # with the reader's pixel size and the shapes left out
         settings = last.settings if last and not given.mpp else given
         items.append(Item(case, source_of(path, features, name=name), settings))
     notes = tuple(
-        Message(
-            "left_out",
-            "Left out {count} {reason}: {slides}.",
-            count=counted(len(names), "slide"),
-            reason=reason,
-            slides=listed(names),
+        Notice(
+            f"Left out {counted(len(names), 'slide')} {reason}: {listed(names)}.", code="left_out"
         )
         for reason, names in left_out.items()
     )
     return Labelled(f"the decisions in {folder.name}", items, notes, scale=scale)
+
+
+def decided_cohort(folder: Path, scale: Scale, features: Path | None, given: Settings) -> Labelled:
+    """As `decided_labels`, for testing a model: whole slides, and whether they can certify it."""
+    labelled, history = (
+        decided_labels(folder, scale, features, given),
+        DecisionLog(folder).history(),
+    )
+    if not labelled.items:
+        raise ConfgradeError(
+            f"No slide in {folder} has a reader's grade yet: decide on some in the worklist, or "
+            "give a label table.",
+            code="no_decisions",
+        )
+    # Leaving out a region, once the grade is revealed, must not mend the model's error.
+    whole = (replace(item, settings=changed(item.settings, shapes=())) for item in labelled.items)
+    labelled, entries = replace(labelled, items=list(whole)), ResultStore(folder).entries()
+    saw_model_grade = any(
+        event.withdraws or (event.verdict and not event.blind) for event in history
+    )
+    graded_anew = any(
+        entry.model_id == event.model_id and event.model_grade not in (None, entry.row.get("grade"))
+        for event in history
+        if event.verdict and (entry := entries.get(event.slide))
+    )
+    # A slide that was left out may be one on which the model was seen to differ.
+    if labelled.notes or saw_model_grade or graded_anew:
+        return replace(
+            labelled, notes=(*labelled.notes, _NOT_BLIND), uncertifiable=_NOT_BLIND.stage
+        )
+    return labelled
 
 
 def _why_no_label(verdicts: list[Standing], path: str) -> str:

@@ -8,10 +8,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.cohorts.labels import Labels, match_cases
+from napari_confgrade.cohorts.columns import Columns
+from napari_confgrade.cohorts.labels import match_cases, read_labels
 from napari_confgrade.confidence.policy import Thresholds
+from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ModelFolder
+from napari_confgrade.progress import Notice
 from napari_confgrade.records import changed, digest
 from napari_confgrade.results.rows import result_row
 from napari_confgrade.results.store import ResultStore
@@ -19,6 +22,7 @@ from napari_confgrade.review.decisions import DecisionLog, Event, name_key
 from napari_confgrade.slides.fingerprint import is_other_file, sample_part
 from napari_confgrade.standing import Standing
 from napari_confgrade.standing.entries import Entry, Graded, Read, Reading, Seen, Slide
+from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import patient_key
 
 
@@ -39,6 +43,9 @@ class Evidence:
         self._known |= model.record.standing().fingerprints
         for folder, history, graded in zip(folders, histories, rows, strict=True):
             self._read(folder, history, graded)
+        if not self.slides and model.record.standing().folders.keys().isdisjoint(folders):
+            said = f"{model.info.name} has graded none of these slides: grade them with it first."
+            raise ConfgradeError(said, code="not_graded")
 
     def files(self) -> dict[str, str]:
         """Each slide's file, by the name that a label table may give it."""
@@ -49,7 +56,9 @@ class Evidence:
             )
         return files
 
-    def add_labels(self, labels: Labels) -> None:
+    def add_labels(self, table: Path | Frame, columns: Columns) -> Sequence[Notice]:
+        """Take a label table's grades as readings. Returns the notes on how it was read."""
+        labels = read_labels(table, self._model.scale, columns, self.files())
         cases = dict(zip(match_cases(labels.cases, self.files()), labels.cases, strict=True))
         for place, slide in enumerate(self.slides):
             case = cases.get(slide.path)
@@ -58,6 +67,7 @@ class Evidence:
                     self.slides[place] = changed(slide, patient=patient_key(case.patient))
                 grade = labels.scale.grades[case.grade]
                 self._labels.append(self._reading(slide.fingerprint, grade, blind=labels.blind))
+        return labels.notes
 
     def entries(self, standing: Standing, stated_by: str = "") -> Iterator[Entry]:
         """Those that the record lacks. Each log keeps its own order, whatever its clock did."""

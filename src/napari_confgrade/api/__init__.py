@@ -1,5 +1,4 @@
-"""The public functions. The command line, the docks and the benchmarks are their clients.
+"""The public functions and objects. The command line, the docks and the benchmarks call them.
 
-A job's module holds its settings record, the generator that takes that record, and the Python
-function made of the two. It imports numpy and torch only once the job runs.
+A function imports numpy and torch only once it runs, so that `confgrade --help` is quick.
 """

@@ -1,157 +1,37 @@
-"""The suggest and adapt jobs."""
+"""Adapting a model to a lab, and suggesting the slides to read for that."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from napari_confgrade.api import groups
-from napari_confgrade.api.calling import Outcome, as_text, python_function, temporary
-from napari_confgrade.api.exporting import results_at
-from napari_confgrade.api.grading import GradeSettings, grade_job
-from napari_confgrade.api.loading import folder_of, loaded
-from napari_confgrade.api.settings import (
+from napari_confgrade.api.arguments import (
     Address,
-    Location,
+    Device,
+    Folder,
     ModelLike,
-    TableLike,
-    about,
+    Mpp,
+    NewPath,
+    ScaleLike,
+    Table,
+    checked,
     conflict,
     missing,
+    temporary,
 )
-from napari_confgrade.messages import Message
-from napari_confgrade.progress import Job, Notice
+from napari_confgrade.api.grading import grade_all
+from napari_confgrade.api.inputs import (
+    folder_of,
+    loaded,
+    results_at,
+)
+from napari_confgrade.api.reporting import as_text
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.progress import Job, Notice, OnProgress, Summary, finish, ignore
 
 if TYPE_CHECKING:
     from napari_confgrade.api.model import Model
     from napari_confgrade.confidence.scale import Scale
-
-FirstEncoder = Annotated[
-    Address | None, about("Encoder", "With no model yet: the encoder, as for train.", "E")
-]
-
-
-class SuggestSettings(groups.PixelOptions):
-    """Say which slides to read first, one name a line. With no model yet, give the slides."""
-
-    folder: Annotated[
-        Location, about("Results", "A folder of results, or of slides.", "DIR", argument=True)
-    ] = Field(kw_only=False)
-    count: Annotated[int, about("Slides", "How many to suggest.", "N", ge=1, le=2000)] = Field(
-        default=20, kw_only=False
-    )
-    patients: Annotated[
-        TableLike | None, about("Patients", "A table with each slide's patient.", "TABLE")
-    ] = None
-    encoder: FirstEncoder = None
-    features: groups.Features = None
-
-
-class AdaptSettings(groups.CohortOptions, groups.DeviceOptions):
-    """Adapt a model to your lab from a few read slides. With no model, make a first one."""
-
-    model: Annotated[ModelLike | None, groups.MODEL] = Field(default=None, kw_only=False)
-    labels: Annotated[
-        TableLike | None,
-        about(
-            "Labels",
-            "A label table, or a folder of results with decisions.",
-            "LABELS",
-            argument=True,
-            required=True,
-        ),
-    ] = Field(default=None, kw_only=False)
-    out: groups.NewModel = None
-    scale: groups.ChosenScale = None
-    encoder: FirstEncoder = None
-
-
-def suggest_job(settings: SuggestSettings) -> Job[Outcome[list[str]]]:
-    """Returns their names, one for each patient, spread over the slides' looks and grades.
-
-    `folder` may be Results. It passes over slides that are decided, or that the model knows.
-    """
-    from napari_confgrade.adaptation.suggesting import suggest
-    from napari_confgrade.confidence.scale import PRESETS
-    from napari_confgrade.results.store import ResultStore
-    from napari_confgrade.review.decisions import DecisionLog
-    from napari_confgrade.review.patients import read_patients_table
-    from napari_confgrade.review.worklist import last_model
-
-    folder = results_at(settings.folder)
-    if folder is None:  # nothing has graded them, so only their looks can tell them apart
-        features = settings.features or _features_in(settings.folder)
-        blank = yield from _blank(PRESETS["dysplasia"], settings.encoder, features)
-        given = settings.model_dump(include={"mpp", "override_mpp", "features"})
-        graded = yield from grade_job(GradeSettings(model=blank, paths=[settings.folder], **given))
-        folder = graded.value.folder
-    store = ResultStore(folder)
-    patients = DecisionLog(folder).patients()
-    if settings.patients is not None:
-        paths = {name: entry.path for name, entry in store.entries().items()}
-        notes: list[Message] = []
-        patients |= read_patients_table(
-            groups.as_table(settings.patients, "patients"), paths, notes.append
-        )
-        yield from map(Notice, notes)
-    names = yield from suggest(store, last_model(store), settings.count, patients)
-    if len(names) < settings.count:
-        template = "Only {found:,} of these slides are graded, unread and of different patients."
-        yield Notice.of("few_slides", template, found=len(names))
-    return Outcome(names, "\n".join(names))
-
-
-def adapt_job(settings: AdaptSettings) -> Job[Outcome["Model"]]:
-    """Returns the new Model, on probation, whose `adaptation` says what it gained.
-
-    `labels` may be a DataFrame or Results. The parent is never changed. Without `out`, the new
-    model lasts until Python ends, unless it is saved.
-    """
-    from napari_confgrade.adaptation.labels import decided_labels
-    from napari_confgrade.cohorts.labelled import Labelled
-    from napari_confgrade.confidence.scale import load_scale
-    from napari_confgrade.models.folder import check_new_model
-    from napari_confgrade.results.store import ResultStore
-    from napari_confgrade.review.worklist import last_model
-
-    check_new_model(out := settings.out or temporary("adapted"))
-    labels, parent = settings.labels, settings.model
-    if labels is None:
-        raise missing("labels")
-    results = results_at(labels) if isinstance(labels, Path) and labels.is_dir() else None
-    if parent is None and results and settings.scale is None:
-        last = last_model(ResultStore(results))
-        parent = last and last.address
-    if parent and (settings.scale or settings.encoder):
-        raise conflict("A {model} has its own grades and encoder: drop {scale} and {encoder}.")
-    if parent:
-        scale = folder_of(parent).info.scale
-    elif settings.scale:
-        scale = load_scale(settings.scale)
-    else:
-        raise conflict("Give the {model} to adapt, or name a first model's grades with {scale}.")
-    if results:
-        labelled = decided_labels(results, scale, settings.features, settings.for_slides())
-    else:
-        labelled = Labelled.read(settings.cohort(labels), scale)
-
-    from napari_confgrade.adaptation.job import adapt
-    from napari_confgrade.api.model import Model
-
-    if not parent:
-        features = next((item.source.features for item in labelled.items), None)
-        parent = yield from _blank(scale, settings.encoder, Path(features) if features else None)
-    old = loaded(parent, settings)
-    folder, failed = yield from adapt(old, labelled, out)
-    model = Model(folder, device=old.runtime.asked_for, exact=old.runtime.precision == "exact")
-    assert model.adaptation
-    facts = {
-        "Adapted": model.adaptation.describe(),
-        "Change": _CHANGES[model.adaptation.change],
-        "Standing": folder.info.policy.thresholds.basis.describe(),
-        "Model": out,
-    }
-    return Outcome(model, as_text(facts), failed)
 
 
 _CHANGES = {
@@ -161,8 +41,164 @@ _CHANGES = {
 }
 
 
-def _features_in(folder: Path) -> Path | None:
-    return folder if any(folder.rglob("*.h5")) or any(folder.rglob("*.pt")) else None
+@checked
+def suggest(
+    folder: Folder,
+    count: Annotated[int, Field(ge=1, le=2000)] = 20,
+    *,
+    patients: Table | None = None,
+    encoder: Address | None = None,
+    features: Folder | None = None,
+    mpp: Mpp | None = None,
+    override_mpp: bool = False,
+    on_progress: OnProgress = ignore,
+) -> list[str]:
+    """Say which slides to read first: one for each patient, spread over their looks and grades.
+
+    It passes over slides that are decided, or that the model has learned from.
+
+    Args:
+        folder: A folder of results. With no model yet, a folder of slides.
+        count: How many slides to suggest.
+        patients: A table with each slide's patient.
+        encoder: With no model yet: the encoder, as for train.
+        features: With no model yet: a folder of features from CLAM, TRIDENT or STAMP.
+        mpp: µm/px, for slides that state none or a wrong one.
+        override_mpp: Use that µm/px even where a file has its own.
+        on_progress: Called with each step, in place of the progress bar.
+    """
+    from napari_confgrade.adaptation import suggesting
+    from napari_confgrade.confidence.scale import DEFAULT_SCALE
+    from napari_confgrade.results.store import ResultStore
+    from napari_confgrade.review.decisions import DecisionLog
+    from napari_confgrade.review.facts import read_facts
+    from napari_confgrade.review.worklist import last_model
+
+    results = results_at(folder)
+    if results is None:  # nothing has graded them, so only their looks can tell them apart
+        holds_features = any(folder.rglob("*.h5")) or any(folder.rglob("*.pt"))
+        blank = _blank(DEFAULT_SCALE, encoder, features or (folder if holds_features else None))
+        results = grade_all(
+            finish(blank, on_progress),
+            folder,
+            features=features,
+            mpp=mpp,
+            override_mpp=override_mpp,
+            on_progress=lambda step: isinstance(step, Summary) or on_progress(step),
+        ).folder
+    store, owners = ResultStore(results), DecisionLog(results).patients()
+    if patients is not None:
+        table = read_facts(patients, {name: e.path for name, e in store.entries().items()}, None)
+        if not table.patients:
+            raise ConfgradeError(f'{patients.name} has no column headed "patient": add one.')
+        owners |= table.patients
+        for note in table.notes:
+            on_progress(note)
+    names = finish(suggesting.suggest(store, last_model(store), count, owners), on_progress)
+    if len(names) < count:
+        said = f"Only {len(names):,} of these slides are graded, unread and of different patients."
+        on_progress(Notice(said, code="few_slides"))
+    on_progress(Summary("\n".join(names)))
+    return names
+
+
+@checked
+def adapt(
+    model: ModelLike | None = None,
+    labels: Table | None = None,
+    *,
+    out: NewPath | None = None,
+    scale: ScaleLike | None = None,
+    encoder: Address | None = None,
+    slides: Folder | None = None,
+    features: Folder | None = None,
+    slide_table: Table | None = None,
+    sheet: str | None = None,
+    slide_column: str | None = None,
+    grade_column: str | None = None,
+    patient_column: str | None = None,
+    site_column: str | None = None,
+    mpp_column: str | None = None,
+    mpp: Mpp | None = None,
+    override_mpp: bool = False,
+    device: Device | None = None,
+    exact: bool = False,
+    on_progress: OnProgress = ignore,
+) -> "Model":
+    """Adapt a model to your lab from a few read slides. With no model, make a first one.
+
+    Returns a new model, on probation, whose `adaptation` says what it gained. Without `out`, it
+    lasts until Python ends, unless it is saved.
+
+    Args:
+        model: The model to adapt, which is not changed. By default, the one behind the results.
+        labels: A table of grades, or a folder of results with decisions.
+        out: The new model's folder.
+        scale: With no model: the grades as a,b,c, mildest first, or a scale's name or file.
+        encoder: With no model: the encoder, as for train.
+        slides: The folder of slides. By default, the table's own.
+        features: A folder of features from CLAM, TRIDENT or STAMP, in place of slides.
+        slide_table: A table of each patient's slides, where the labels are by patient.
+        sheet: The workbook's sheet. By default, the one that fits best.
+        slide_column: The heading of the slides' names, if it is unusual.
+        grade_column: The heading of the true grades.
+        patient_column: The heading of the patients' ids.
+        site_column: The heading of each slide's hospital or scanner.
+        mpp_column: The heading of the pixel sizes.
+        mpp: µm/px, for slides that state none or a wrong one.
+        override_mpp: Use that µm/px even where a file has its own.
+        device: cpu, cuda, cuda:1 or mps. By default, the best.
+        exact: Run the encoder in plain fp32 PyTorch: slower, for reference.
+        on_progress: Called with each step, in place of the progress bar.
+    """
+    from napari_confgrade.adaptation.labels import decided_labels
+    from napari_confgrade.cohorts.columns import Columns
+    from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
+    from napari_confgrade.models.folder import check_new_model
+    from napari_confgrade.results.result import Settings
+    from napari_confgrade.results.store import ResultStore
+    from napari_confgrade.review.worklist import last_model
+
+    if labels is None:
+        raise missing("labels")
+    out = out or temporary("adapted")
+    check_new_model(out)
+    results = results_at(labels) if labels.is_dir() else None
+    if model is None and results and scale is None:
+        last = last_model(ResultStore(results))
+        model = last and last.address
+    if model and (scale or encoder):
+        raise conflict("A --model has its own grades and encoder: drop --scale and --encoder.")
+    if not (model or scale):
+        raise conflict("Give the --model to adapt, or name a first model's grades with --scale.")
+    grades = scale or folder_of(model).info.scale
+    headings = slide_column, grade_column, patient_column, mpp_column
+    columns = Columns(*headings, (), site_column, sheet, slide_table)
+    given = Settings(mpp=mpp, override_mpp=override_mpp)
+    files = CohortFiles(labels, slides, features, columns, given)
+    labelled = (
+        decided_labels(results, grades, features, given)
+        if results
+        else Labelled.read(files, grades)
+    )
+
+    from napari_confgrade.adaptation import job
+    from napari_confgrade.api.model import Model
+
+    if not model:
+        first = next((item.source.features for item in labelled.items), None)
+        model = finish(_blank(grades, encoder, Path(first) if first else None), on_progress)
+    old = loaded(model, device, exact)
+    folder, failed = finish(job.adapt(old, labelled, out), on_progress)
+    assert folder.info.adaptation
+    facts = {
+        "Adapted": folder.info.adaptation.describe(),
+        "Change": _CHANGES[folder.info.adaptation.change],
+        "Standing": folder.info.policy.thresholds.basis.describe(),
+        "Model": out,
+    }
+    on_progress(Summary(as_text(facts), failed=failed))
+    return Model(folder, **old.options)
 
 
 def _blank(scale: "Scale", encoder: str | None, features: Path | None) -> Job[str]:
@@ -170,7 +206,3 @@ def _blank(scale: "Scale", encoder: str | None, features: Path | None) -> Job[st
 
     folder = yield from blank_model(temporary("blank"), scale, encoder=encoder, features=features)
     return folder.address
-
-
-suggest = python_function("suggest", SuggestSettings, suggest_job)
-adapt = python_function("adapt", AdaptSettings, adapt_job)

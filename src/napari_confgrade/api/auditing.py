@@ -1,4 +1,4 @@
-"""The audit job."""
+"""Counting blind readings towards a certificate, and watching a certified model."""
 
 import json
 from pathlib import Path
@@ -6,212 +6,207 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from napari_confgrade.api import groups
-from napari_confgrade.api.calling import Outcome, as_text, python_function
-from napari_confgrade.api.exporting import results_in
-from napari_confgrade.api.loading import folder_of
-from napari_confgrade.api.settings import (
-    JobSettings,
-    Location,
+from napari_confgrade.api.arguments import (
     ModelLike,
-    Several,
-    TableLike,
-    about,
+    NewPath,
+    Paths,
+    Share,
+    Table,
+    checked,
     conflict,
+    missing,
 )
+from napari_confgrade.api.inputs import (
+    folder_of,
+    results_in,
+    stated_by,
+)
+from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
-from napari_confgrade.progress import Job, Notice, Progress, finish
+from napari_confgrade.files import check_output
+from napari_confgrade.progress import Job, Notice, OnProgress, Progress, Summary, finish, ignore
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
     from napari_confgrade.adaptation.audit import Audit
-    from napari_confgrade.adaptation.readings import Evidence
-    from napari_confgrade.models.folder import ModelFolder
 
 
-class AuditSettings(JobSettings):
-    """Count blind readings towards a certificate, and watch a model that has one."""
+@checked
+def audit(
+    folders: Paths,
+    *,
+    labels: Table | None = None,
+    blind: bool = False,
+    reviewer: str | None = None,
+    max_error: Annotated[float, Field(ge=0.001, le=0.3)] | None = None,
+    out: NewPath | None = None,
+    report: NewPath | None = None,
+    model: ModelLike | None = None,
+    spot_share: Annotated[float, Field(gt=0, le=1)] | None = None,
+    restart: bool = False,
+    confidence: Share | None = None,
+    slide_table: Table | None = None,
+    sheet: str | None = None,
+    slide_column: str | None = None,
+    grade_column: str | None = None,
+    patient_column: str | None = None,
+    as_json: bool = False,
+    on_progress: OnProgress = ignore,
+) -> "Audit":
+    """Count blind readings towards a certificate, and watch a model that has one.
 
-    folders: Annotated[
-        Several, about("Results", "Folders of results.", "DIR...", argument=True, min_length=1)
-    ] = Field(kw_only=False)
-    labels: Annotated[
-        TableLike | None,
-        about("Labels", "Grades that were read blind, beside any decisions.", "TABLE"),
-    ] = None
-    blind: groups.ReadBlind = False
-    reviewer: groups.StatedBy = None
-    max_error: Annotated[
-        float | None,
-        about(
-            "Most errors",
-            "The share of errors to certify; the count's, or 0.05.",
-            "A",
-            ge=0.001,
-            le=0.3,
-        ),
-    ] = None
-    out: Annotated[
-        Location | None,
-        about("Certified model", "A folder for a copy, once it is certified.", "MODEL"),
-    ] = None
-    report: Annotated[
-        Location | None, about("Report", "Write the validation report, as HTML.", "FILE")
-    ] = None
-    model: Annotated[
-        ModelLike | None, about("Model", "By default, the one that graded the folders.", "M")
-    ] = None
-    spot_share: Annotated[
-        float | None,
-        about("Spot checks", "Accepted slides to read blind; 0.1.", "SHARE", gt=0, le=1),
-    ] = None
-    restart: Annotated[
-        bool, about("New count", "Put the model on probation, and count from nothing.")
-    ] = False
-    confidence: Annotated[
-        float | None, about("Confidence", "The threshold for a new count.", "X", ge=0, le=1)
-    ] = None
-    slide_table: groups.SlideTable = None
-    sheet: groups.Sheet = None
-    slide_column: groups.SlideColumn = None
-    grade_column: groups.GradeColumn = None
-    patient_column: groups.PatientColumn = None
-    as_json: Annotated[bool, about("JSON", "Print JSON.", flag="--json")] = False
+    Returns its `state`, and the readings `checked`, `wrong` and `needed`. An alarm puts the model
+    on probation.
 
-
-def audit_job(settings: AuditSettings) -> Job[Outcome["Audit"]]:
-    """Returns an Audit, with `state`, `checked`, `wrong` and `needed`.
-
-    `folders` may be Results, and `labels` a DataFrame. An alarm puts the model on probation.
+    Args:
+        folders: Folders of results.
+        labels: A table of grades that were read blind, beside any decisions in the folders.
+        blind: State that the table's readers saw no model's grade, as a certificate requires.
+        reviewer: Who states that. By default, the login name.
+        max_error: The share of errors to certify. By default the running count's, or 0.05.
+        out: A folder for a copy of the model, once it is certified.
+        report: An HTML file for the validation report.
+        model: By default, the one that graded the folders.
+        spot_share: The share of accepted slides that are still read blind. By default, 0.1.
+        restart: Put the model on probation, and count from nothing.
+        confidence: The threshold for that new count.
+        slide_table: A table of each patient's slides, where the labels are by patient.
+        sheet: The workbook's sheet. By default, the one that fits best.
+        slide_column: The heading of the slides' names, if it is unusual.
+        grade_column: The heading of the true grades.
+        patient_column: The heading of the patients' ids.
+        as_json: The command prints JSON.
+        on_progress: Called with each step, in place of the progress bar.
     """
-    from napari_confgrade.adaptation.audit import audit, audited_model, start_count
+    from napari_confgrade.adaptation import audit as auditing
+    from napari_confgrade.adaptation.readings import Evidence
+    from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.exports.validation import write_validation
     from napari_confgrade.models.folder import copy_model
 
-    if settings.confidence is not None and not settings.restart:
-        raise conflict("Another {confidence} starts a new count: add {restart}.")
-    from_table = settings.labels is not None
-    stated_by = groups.stated_by(settings.blind, settings.reviewer) if from_table else ""
-    _check_destinations(settings)
-    folders = list(dict.fromkeys(results_in(Path(each)).resolve() for each in settings.folders))
-    model = audited_model(folders, folder_of(settings.model) if settings.model else None).now()
-    evidence = yield from _evidence(settings, folders, model)
-    target: dict[str, Any] = {"max_error": settings.max_error, "stated_by": stated_by}
-    if settings.restart:
-        model = start_count(model, evidence, confidence=settings.confidence, **target)
-        evidence = finish(_evidence(settings, folders, model))  # other slides may pass now
-    found = audit(model, evidence, spot_share=settings.spot_share, **target)
-    yield from _flag_again(found, folders)
+    if confidence is not None and not restart:
+        raise conflict("Another --confidence starts a new count: add --restart.")
+    from_table = labels is not None
+    target: dict[str, Any] = {"max_error": max_error}
+    target["stated_by"] = stated_by(blind, reviewer) if from_table else ""
+    _check_destinations(out, report)
+    results = list(dict.fromkeys(results_in(Path(each)).resolve() for each in folders))
+    if not results:
+        raise missing("folders")
+    audited = auditing.audited_model(results, folder_of(model) if model else None).now()
+    columns = Columns(
+        slide_column, grade_column, patient_column, sheet=sheet, slide_table=slide_table
+    )
+
+    def gather() -> Evidence:
+        on_progress(Progress("Counting"))
+        evidence = Evidence(results, audited)
+        for note in evidence.add_labels(labels, columns) if labels else ():
+            on_progress(note)
+        return evidence
+
+    if restart:
+        audited = auditing.start_count(audited, gather(), confidence=confidence, **target)
+    found = auditing.audit(audited, gather(), spot_share=spot_share, **target)
+    finish(_flag_again(found, results), on_progress)
     facts = {"State": found.state, "Readings": found.describe(), "Attempt": found.attempt}
     if found.due and not found.alarm:
         facts["Read next"] = f"{found.due.name}, blind, in {found.due.folder}"
-    yield from map(Notice, [*_hindrances(found, from_table), *_doubts(found, from_table)])
-    if settings.out and found.state == "certified":
-        copy_model(found.model, settings.out)
-        facts["Model"] = settings.out
-    elif settings.out:
-        yield Notice.of("not_certified", "No model is written, as there is no certificate.")
-    if settings.report:
-        yield from write_validation(settings.report, found)
-        facts["Report"] = settings.report
-    if not settings.as_json:
-        return Outcome(found, as_text(facts))
-    figures = {name: getattr(found, name) for name in ("state", "checked", "wrong", "needed")}
-    figures |= {"max_error": found.max_error, "attempt": found.attempt}
-    return Outcome(found, json.dumps(figures | {"next": found.due and found.due.name}, indent=2))
+    for notice in *_hindrances(found, from_table), *_doubts(found, from_table):
+        on_progress(notice)
+    if out and found.state == "certified":
+        copy_model(found.model, out)
+        facts["Model"] = out
+    elif out:
+        on_progress(
+            Notice("No model is written, as there is no certificate.", code="not_certified")
+        )
+    if report:
+        finish(write_validation(report, found), on_progress)
+        facts["Report"] = report
+    names = "state", "checked", "wrong", "needed", "max_error", "attempt"
+    figures = {name: getattr(found, name) for name in names} | {
+        "next": found.due and found.due.name
+    }
+    on_progress(Summary(json.dumps(figures, indent=2) if as_json else as_text(facts)))
+    return found
 
 
-def _check_destinations(settings: AuditSettings) -> None:
-    from napari_confgrade.files import check_output
+def _check_destinations(out: Path | None, report: Path | None) -> None:
     from napari_confgrade.models.folder import check_new_model
 
-    out, report = settings.out, settings.report
     if out:
         check_new_model(out)
     if not report:
         return
     if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
-        template = "The {report} is a file whose name ends in .html, and {path} is none."
-        raise ConfgradeError.of("not_html", template, path=report)
+        said = f"The --report is a file whose name ends in .html, and {report} is none."
+        raise ConfgradeError(said, code="not_html")
     if out and report.resolve().is_relative_to(out.resolve()):
-        raise conflict("The {report} names slides, and a model never does: put it outside {out}.")
+        raise conflict("The --report names slides, and a model never does: put it outside --out.")
     try:
         check_output(report.parent, [report.name])
     except ConfgradeError as error:
-        if error.code != "unwritable":
-            raise
-        template = "Cannot write {path}: put the {report} in a folder that you may write to."
-        raise ConfgradeError.of("unwritable", template, path=report) from error
+        raise ConfgradeError(error.message.replace("--out", "--report"), code=error.code) from error
 
 
-def _evidence(
-    settings: AuditSettings, folders: list[Path], model: "ModelFolder"
-) -> Job["Evidence"]:
-    from napari_confgrade.adaptation.readings import Evidence
-    from napari_confgrade.cohorts.columns import Columns
-    from napari_confgrade.cohorts.labels import read_labels
-
-    yield Progress("Counting")
-    evidence = Evidence(folders, model)
-    if not evidence.slides and model.record.standing().folders.keys().isdisjoint(folders):
-        template = "{name} has graded none of these slides: grade them with it first."
-        raise ConfgradeError.of("not_graded", template, name=model.info.name)
-    if settings.labels is None:
-        return evidence
-    joined = settings.slide_table
-    columns = Columns(
-        settings.slide_column,
-        settings.grade_column,
-        settings.patient_column,
-        sheet=settings.sheet,
-        slide_table=None if joined is None else groups.as_table(joined, "slide table"),
-    )
-    table = groups.as_table(settings.labels, "labels")
-    labels = read_labels(table, model.info.scale, columns, evidence.files())
-    yield from map(Notice, labels.notes)
-    evidence.add_labels(labels)
-    return evidence
-
-
-def _hindrances(found: "Audit", from_table: bool) -> list[Message]:
+def _hindrances(found: "Audit", from_table: bool) -> list[Notice]:
     """Why a count stands still."""
     if found.state != "collecting":
         return []
     if not any(slide.passes for slide in found.slides):
-        template = "None of these slides passes the thresholds: adapt the model to them first."
-        return [Message("none_passes", template)]
+        return [
+            Notice(
+                "None of these slides passes the thresholds: adapt the model to them first.",
+                code="none_passes",
+            )
+        ]
     if found.due is None:
-        template = "No further slide here is new and passes the thresholds: grade more slides."
-        return [Message("no_slide_due", template)]
+        return [
+            Notice(
+                "No further slide here is new and passes the thresholds: grade more slides.",
+                code="no_slide_due",
+            )
+        ]
     if found.was_seen(found.due):
-        template = (
-            "{name} was drawn, but was not read blind, so the count waits. Another reader can "
-            "read it blind, or {restart} begins a new count, for slides that nobody has seen."
-        )
-        return [Message("not_blind", template, name=found.due.name)]
+        return [
+            Notice(
+                f"{found.due.name} was drawn, but was not read blind, so the count waits. Another "
+                "reader can read it blind, or --restart begins a new count, for slides that nobody "
+                "has seen.",
+                code="not_blind",
+            )
+        ]
     if from_table:
-        template = "{name} was drawn and has no label, so no later reading counts yet: add it."
-        return [Message("drawn_unread", template, name=found.due.name)]
+        return [
+            Notice(
+                f"{found.due.name} was drawn and has no label, so no later one counts: add it.",
+                code="drawn_unread",
+            )
+        ]
     return []
 
 
-def _doubts(found: "Audit", from_table: bool) -> list[Message]:
+def _doubts(found: "Audit", from_table: bool) -> list[Notice]:
     """Where a patient may count who should not."""
     doubts, model = [], found.model
     if found.unknown_patients > 1 and not from_table:  # a table has said so already
-        template = (
-            "No patient is named for {slides}, so each counts as another patient. If some share "
-            "one, the count is too high: name the patients."
-        )
         slides = counted(found.unknown_patients, "counted slide")
-        doubts.append(Message("no_patients", template, slides=slides))
-    if model.info.adaptation and not found.standing.patients:
-        template = (
-            "Without {path}, the model cannot tell which patients it learned from, and "
-            "their other slides may count: put that folder back."
+        doubts.append(
+            Notice(
+                f"No patient is named for {slides}, so each counts as another patient. If some "
+                "share one, the count is too high: name the patients.",
+                code="no_patients",
+            )
         )
-        doubts.append(Message("patients_lost", template, path=model.private.name))
+    if model.info.adaptation and not found.standing.patients:
+        doubts.append(
+            Notice(
+                f"Without {model.private.name}, the model cannot tell which patients it learned "
+                "from, and their other slides may count: put that folder back.",
+                code="patients_lost",
+            )
+        )
     return doubts
 
 
@@ -231,8 +226,7 @@ def _flag_again(found: "Audit", folders: list[Path]) -> Job[None]:
                 store.remember(found.model.address)
                 yield from write_results_table(store, info)
         except ConfgradeError as error:
-            template = "{folder} keeps its old flags, which no longer hold. {cause}"
-            yield Notice.of("stale_flags", template, folder=store.folder, cause=error.message)
-
-
-audit = python_function("audit", AuditSettings, audit_job)
+            yield Notice(
+                f"{store.folder} keeps its old flags, which no longer hold. {error.message}",
+                code="stale_flags",
+            )

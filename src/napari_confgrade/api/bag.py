@@ -5,9 +5,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_confgrade.api.calling import public
-from napari_confgrade.api.settings import conflict, wrong
 from napari_confgrade.encoders import cache
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.records import wrong
 from napari_confgrade.slides.tiling import Tiles
 
 
@@ -23,7 +23,6 @@ class Bag(cache.Bag):
 
     name: str
 
-    @public
     def __init__(
         self,
         vectors: ArrayLike,
@@ -36,7 +35,10 @@ class Bag(cache.Bag):
         if rows.ndim != 2 or not rows.size:
             raise wrong("vectors", rows.shape, "its shape should be (tiles, width)")
         if (xy is None) != (tile_size is None):
-            raise conflict("{xy} and {tile_size} go together: give both, or neither.")
+            raise ConfgradeError(
+                "--xy and --tile-size go together: give both, or neither.",
+                code="conflicting_settings",
+            )
         tiles = None
         if xy is not None:
             corners, side = _numbers("xy", xy, float), _numbers("tile_size", tile_size, float)

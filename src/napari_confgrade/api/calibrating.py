@@ -1,110 +1,145 @@
-"""The calibrate job."""
+"""Fitting a model's thresholds to a lab's own cohort."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from napari_confgrade.api import groups
-from napari_confgrade.api.calling import Outcome, as_text, python_function, temporary
-from napari_confgrade.api.loading import folder_of, loaded
-from napari_confgrade.api.settings import about, conflict
+from napari_confgrade.api.arguments import (
+    Device,
+    Folder,
+    ModelLike,
+    Mpp,
+    Name,
+    NewPath,
+    Table,
+    checked,
+    conflict,
+    temporary,
+)
+from napari_confgrade.api.inputs import folder_of, loaded, read_cohort, reviewed, stated_by
+from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.progress import Job, Notice
+from napari_confgrade.progress import Notice, OnProgress, Summary, finish, ignore
 
 if TYPE_CHECKING:
     from napari_confgrade.api.model import Model
-    from napari_confgrade.confidence.thresholds import Target
 
 
-class CalibrateSettings(groups.CohortOptions, groups.DeviceOptions):
-    """Fit a model's thresholds to your own cohort. By default: at most 5% errors, by estimate."""
-
-    model: groups.ChosenModel = Field(kw_only=False)
-    labels: groups.Labels = Field(kw_only=False)
-    out: groups.NewModel = None
-    keep: Annotated[
-        float | None, about("Share to accept", "Accept this share of slides.", "Z", gt=0, le=1)
-    ] = None
-    npv: Annotated[
-        float | None, about("NPV", "Reach this negative predictive value.", "X", gt=0, le=1)
-    ] = None
-    npv_grade: Annotated[
-        str | None, about("NPV for", "The NPV is for this or worse; the second grade.", "GRADE")
-    ] = Field(default=None, coerce_numbers_to_str=True)
-    max_error: Annotated[
-        float | None,
-        about("Most errors", "Certify at most this share of errors if accepted.", "A", gt=0, lt=1),
-    ] = None
-    estimated_error: Annotated[
-        float | None,
-        about("Estimated errors", "As the default, for another share than 0.05.", "A", gt=0, lt=1),
-    ] = None
-    delta: Annotated[
-        float, about("Chance of failing", "The chance that a certificate fails.", "P", gt=0, lt=1)
-    ] = 0.1
-    errors: Annotated[
-        Literal["any", "under"], about("Errors", "Certify against any error, or under-grading.")
-    ] = "any"
-    blind: groups.ReadBlind = False
-    reviewer: groups.StatedBy = None
-    accept: Annotated[
-        bool, about("Accept", "End probation: accept by these thresholds, with no certificate.")
-    ] = False
-
-    def target(self, grades: tuple[str, ...]) -> "Target":
-        """Raises ConfgradeError for settings that do not go together."""
-        from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv
-
-        if [self.keep, self.npv, self.max_error].count(None) < 2:
-            raise conflict("Give only one of {keep}, {npv} and {max_error}.")
-        if self.estimated_error and (self.keep or self.npv or self.max_error):
-            raise conflict("{estimated_error} is a target of its own: drop it, or the other.")
-        if self.npv_grade and self.npv is None:
-            raise conflict("{npv_grade} goes with {npv}: add that, or drop it.")
-        if self.max_error is not None:
-            return Certified(self.max_error, self.delta, self.errors)
-        if (self.delta, self.errors) != (Certified.delta, Certified.errors):
-            raise conflict("{delta} and {errors} go with {max_error}: add that, or drop them.")
-        if self.estimated_error:
-            return EstimatedError(self.estimated_error)
-        if self.npv is None:
-            return EstimatedError() if self.keep is None else Keep(self.keep)
-        if (name := self.npv_grade or grades[1]) not in grades[1:]:
-            template = "{npv_grade} is one of {grades}, not {name}."
-            raise ConfgradeError.of(
-                "bad_setting", template, grades=", ".join(grades[1:]), name=name
-            )
-        return Npv(self.npv, grades.index(name))
+Rate = Annotated[float, Field(gt=0, lt=1)]
+Portion = Annotated[float, Field(gt=0, le=1)]
 
 
-def calibrate_job(settings: CalibrateSettings) -> Job[Outcome["Model"]]:
-    """Returns the new Model, whose `calibration` says how it flags this cohort.
+@checked
+def calibrate(
+    model: ModelLike,
+    labels: Table,
+    *,
+    out: NewPath | None = None,
+    keep: Portion | None = None,
+    npv: Portion | None = None,
+    npv_grade: Name | None = None,
+    max_error: Rate | None = None,
+    estimated_error: Rate | None = None,
+    delta: Rate = 0.1,
+    errors: Literal["any", "under"] = "any",
+    blind: bool = False,
+    reviewer: str | None = None,
+    accept: bool = False,
+    slides: Folder | None = None,
+    features: Folder | None = None,
+    slide_table: Table | None = None,
+    sheet: str | None = None,
+    slide_column: str | None = None,
+    grade_column: str | None = None,
+    patient_column: str | None = None,
+    site_column: str | None = None,
+    mpp_column: str | None = None,
+    mpp: Mpp | None = None,
+    override_mpp: bool = False,
+    device: Device | None = None,
+    exact: bool = False,
+    on_progress: OnProgress = ignore,
+) -> "Model":
+    """Fit a model's thresholds to your own cohort. By default: at most 5% errors, by estimate.
 
-    `labels` may be a DataFrame, or results with decisions. Without `out`, the model lasts until
-    Python ends, unless it is saved.
+    Returns a new model, whose `calibration` says how it flags this cohort. Without `out`, it
+    lasts until Python ends, unless it is saved.
+
+    Args:
+        model: A model's folder, or a built-in model such as demo.
+        labels: A table of grades, a folder for each grade, or results with decisions.
+        out: The new model's folder.
+        keep: Accept at most this share of the slides.
+        npv: Reach this negative predictive value among the accepted slides.
+        npv_grade: The NPV rules out this grade or worse. By default, the second grade.
+        max_error: Certify at most this share of errors among the accepted slides.
+        estimated_error: As the default, for another share of errors than 0.05.
+        delta: The chance that the certificate fails.
+        errors: Certify against any error, or against under-grading.
+        blind: State that the table's readers saw no model's grade, as a certificate requires.
+        reviewer: Who states that. By default, the login name.
+        accept: End probation: accept slides by these thresholds, with no certificate.
+        slides: The folder of slides. By default, the table's own.
+        features: A folder of features from CLAM, TRIDENT or STAMP, in place of slides.
+        slide_table: A table of each patient's slides, where the labels are by patient.
+        sheet: The workbook's sheet. By default, the one that fits best.
+        slide_column: The heading of the slides' names, if it is unusual.
+        grade_column: The heading of the true grades.
+        patient_column: The heading of the patients' ids.
+        site_column: The heading of each slide's hospital or scanner.
+        mpp_column: The heading of the pixel sizes.
+        mpp: µm/px, for slides that state none or a wrong one.
+        override_mpp: Use that µm/px even where a file has its own.
+        device: cpu, cuda, cuda:1 or mps. By default, the best.
+        exact: Run the encoder in plain fp32 PyTorch: slower, for reference.
+        on_progress: Called with each step, in place of the progress bar.
     """
-    from napari_confgrade.api.labelling import read_cohort, reviewed
+    from napari_confgrade.cohorts.columns import Columns
+    from napari_confgrade.cohorts.labelled import CohortFiles
+    from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv, Target
     from napari_confgrade.models.folder import check_new_model
+    from napari_confgrade.results.result import Settings
 
-    scale = folder_of(settings.model).info.scale
-    grades, target = scale.grades, settings.target(scale.grades)
-    check_new_model(out := settings.out or temporary("calibrated"))
-    labelled, stated_by = read_cohort(settings, settings.labels, scale), ""
-    if settings.max_error and not (labelled.uncertifiable or reviewed(settings.labels, scale)):
-        stated_by = groups.stated_by(settings.blind, settings.reviewer)
+    scale = folder_of(model).info.scale
+    if [keep, npv, max_error, estimated_error].count(None) < 3:
+        raise conflict("Give only one of --keep, --npv and --max-error, or --estimated-error.")
+    if npv_grade and not npv:
+        raise conflict("--npv-grade goes with --npv: add that, or drop it.")
+    if not max_error and (delta, errors) != (Certified.delta, Certified.errors):
+        raise conflict("--delta and --errors go with --max-error: add that, or drop them.")
+    if npv_grade not in (None, *scale.grades[1:]):
+        said = f"--npv-grade is one of {', '.join(scale.grades[1:])}, not {npv_grade}."
+        raise ConfgradeError(said, code="bad_setting")
+    target: Target = EstimatedError(estimated_error or EstimatedError.alpha)
+    if max_error:
+        target = Certified(max_error, delta, errors)
+    elif npv:
+        target = Npv(npv, scale.grades.index(npv_grade or scale.grades[1]))
+    elif keep:
+        target = Keep(keep)
+
+    out = out or temporary("calibrated")
+    check_new_model(out)
+    headings = slide_column, grade_column, patient_column, mpp_column
+    columns = Columns(*headings, (), site_column, sheet, slide_table)
+    given = Settings(mpp=mpp, override_mpp=override_mpp)
+    files = CohortFiles(labels, slides, features, columns, given)
+    labelled, voucher = read_cohort(files, scale), ""
+    if max_error and not (labelled.uncertifiable or reviewed(labels, scale)):
+        voucher = stated_by(blind, reviewer)
 
     from napari_confgrade.api.model import Model
     from napari_confgrade.evaluation import calibrating
     from napari_confgrade.models.purpose import describe_trust
     from napari_confgrade.review.decisions import login_name
 
-    old = loaded(settings.model, settings)
-    done = yield from calibrating.calibrate(old, labelled, out, target, stated_by)
-    folder = done.model
-    if settings.accept and not settings.max_error:
-        folder = folder.trusted_by(settings.reviewer or login_name())
-        yield Notice.of("trusted", "{meaning}", meaning=describe_trust(folder))
-    summary, policy = done.summary, folder.info.policy
+    old = loaded(model, device, exact)
+    done = finish(calibrating.calibrate(old, labelled, out, target, voucher), on_progress)
+    folder, summary, grades = done.model, done.summary, scale.grades
+    if accept and not max_error:
+        folder = folder.trusted_by(reviewer or login_name())
+        on_progress(Notice(describe_trust(folder), code="trusted"))
+    policy = folder.info.policy
     facts = {
         "Thresholds": policy.thresholds.basis.describe(),
         "Temperature": f"{policy.temperature:.2f}",
@@ -115,9 +150,7 @@ def calibrate_job(settings: CalibrateSettings) -> Job[Outcome["Model"]]:
         **{f"NPV for {grades[k]} or worse": rate for k, rate in summary.npv.items()},
         "Model": out,
     }
-    model = Model(folder, device=old.runtime.asked_for, exact=old.runtime.precision == "exact")
-    model.calibration = summary
-    return Outcome(model, as_text(facts), done.failed)
-
-
-calibrate = python_function("calibrate", CalibrateSettings, calibrate_job)
+    on_progress(Summary(as_text(facts), failed=done.failed))
+    calibrated = Model(folder, **old.options)
+    calibrated.calibration = summary
+    return calibrated

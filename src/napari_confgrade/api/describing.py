@@ -1,49 +1,49 @@
 """What the info command says of a slide or a model."""
 
 import json
-from typing import Annotated, Any
+from typing import Any
 
-from napari_confgrade.api import groups
-from napari_confgrade.api.calling import as_text
-from napari_confgrade.api.settings import Address, about
+from napari_confgrade.api.arguments import Address, Mpp, checked
+from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import SlideError
 
 
-class InfoSettings(groups.PixelOptions):
-    """Describe a slide or a model."""
+@checked
+def describe(
+    path: Address, *, mpp: Mpp | None = None, override_mpp: bool = False, as_json: bool = False
+) -> str:
+    """Describe a slide or a model.
 
-    path: Annotated[
-        Address,
-        about("Path", "A slide, or a model's folder or name.", "SLIDE|MODEL", argument=True),
-    ]
-    as_json: Annotated[bool, about("JSON", "Print JSON.", flag="--json")] = False
-
-
-def describe(settings: InfoSettings) -> str:
+    Args:
+        path: A slide, or a model's folder or name.
+        mpp: µm/px, for slides that state none or a wrong one.
+        override_mpp: Use that µm/px even where a file has its own.
+        as_json: Give JSON.
+    """
     from napari_confgrade.models.card import model_facts
     from napari_confgrade.models.folder import is_model, open_model
 
-    if not is_model(settings.path):
-        facts = _slide_facts(settings)
-        if settings.as_json:
+    if not is_model(path):
+        facts = _slide_facts(path, mpp, override_mpp)
+        if as_json:
             return json.dumps(facts, indent=2)
         return as_text({name: "none" if value is None else value for name, value in facts.items()})
-    model = open_model(settings.path)
+    model = open_model(path)
     model.arrays("head")  # so that damage shows now
-    if settings.as_json:
+    if as_json:
         return model.info.model_dump_json(indent=2)
     opening = {"About": model.info.about} if model.info.about else {}
     return as_text({"Model": model.info.name} | opening | model_facts(model.info))
 
 
-def _slide_facts(settings: InfoSettings) -> dict[str, Any]:
+def _slide_facts(path: str, given: float | None, override: bool) -> dict[str, Any]:
     from napari_confgrade.slides.opening import open_slide
     from napari_confgrade.slides.slide import choose_pixel_size
     from napari_confgrade.slides.tiling import Tiling, check_gradable, lay_tiles
     from napari_confgrade.slides.tissue import find_tissue
 
     tiling = Tiling()
-    with open_slide(settings.path) as slide:
+    with open_slide(path) as slide:
         facts = {
             "slide": slide.name,
             "format": slide.format,
@@ -53,11 +53,13 @@ def _slide_facts(settings: InfoSettings) -> dict[str, Any]:
             "downsamples": [round(level.downsample, 4) for level in slide.levels],
             "stated_mpp": slide.stated_mpp,
             "mpp": slide.mpp,
+            "scenes": [scene.name for scene in slide.scenes] or None,
+            "plane": slide.plane or None,
             "icc_profile": slide.has_icc,
             "fingerprint": slide.fingerprint,
         }
         try:
-            size = choose_pixel_size(slide, settings.mpp, override=settings.override_mpp)
+            size = choose_pixel_size(slide, given, override=override)
             facts["mpp"] = mpp = size.mpp
             check_gradable(slide, tiling, mpp)
             tissue = find_tissue(slide, mpp)
@@ -65,5 +67,5 @@ def _slide_facts(settings: InfoSettings) -> dict[str, Any]:
             facts["excluded_mm2"] = round(tissue.excluded_mm2, 3)
             facts |= {"tiles": len(lay_tiles(slide, tissue, tiling, mpp)), "status": "ok"}
         except SlideError as error:
-            facts |= {"status": error.status, "message": str(error)}
+            facts |= {"status": error.status, "message": error.message}
     return facts

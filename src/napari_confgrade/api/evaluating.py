@@ -1,155 +1,177 @@
-"""The evaluate job: a model on a labelled cohort, or any model's predictions."""
+"""Measuring a model on a labelled cohort, or any model from its predictions."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import Field
-
-from napari_confgrade.api import groups
-from napari_confgrade.api.calling import Outcome, as_text, python_function
-from napari_confgrade.api.loading import folder_of, loaded
-from napari_confgrade.api.settings import (
-    JobSettings,
-    Location,
+from napari_confgrade.api.arguments import (
+    Device,
+    Folder,
     ModelLike,
+    Mpp,
     Names,
-    TableLike,
-    about,
+    ScaleLike,
+    Table,
+    checked,
     conflict,
 )
+from napari_confgrade.api.inputs import (
+    folder_of,
+    loaded,
+    read_cohort,
+)
+from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.progress import Job, Notice
+from napari_confgrade.files import check_output
+from napari_confgrade.progress import OnProgress, Summary, finish, ignore
 
 if TYPE_CHECKING:
     from napari_confgrade.api.evaluation import Evaluation
     from napari_confgrade.evaluation.runs import Run
 
-ReportFolder = Annotated[
-    Location | None, about("Report", "The folder for the report and figures.", "DIR", required=True)
-]
-ScoreKind = Annotated[
-    Literal["probabilities", "logits", "risks", "grade"] | None,
-    about("Kind", "What the scores are."),
-]
 
+@checked
+def evaluate(
+    model: ModelLike | None = None,
+    labels: Table | None = None,
+    *,
+    out: Folder | None = None,
+    predictions: Table | None = None,
+    truth: str | None = None,
+    scores: Names = (),
+    kind: Literal["probabilities", "logits", "risks", "grade"] | None = None,
+    scale: ScaleLike | None = None,
+    raters: Names = (),
+    slides: Folder | None = None,
+    features: Folder | None = None,
+    slide_table: Table | None = None,
+    sheet: str | None = None,
+    slide_column: str | None = None,
+    grade_column: str | None = None,
+    patient_column: str | None = None,
+    site_column: str | None = None,
+    mpp_column: str | None = None,
+    mpp: Mpp | None = None,
+    override_mpp: bool = False,
+    device: Device | None = None,
+    exact: bool = False,
+    on_progress: OnProgress = ignore,
+) -> "Evaluation":
+    """Measure a model on a labelled cohort, or any model from its table of predictions.
 
-class EvaluateSettings(groups.CohortOptions, groups.DeviceOptions):
-    """Measure a model on a labelled cohort, or any model from its table of predictions."""
+    Without `out`, nothing is written.
 
-    model: Annotated[ModelLike | None, groups.MODEL] = Field(default=None, kw_only=False)
-    labels: Annotated[TableLike | None, groups.LABELS] = Field(default=None, kw_only=False)
-    out: ReportFolder = None
-    predictions: Annotated[
-        TableLike | None, about("Predictions", "Any model's predictions, with the truth.", "TABLE")
-    ] = None
-    truth: Annotated[str | None, about("Truth column", "The true grades.", "COLUMN")] = None
-    scores: Annotated[
-        Names, about("Score columns", "One a grade, mildest first.", "COLUMN,...")
-    ] = ()
-    kind: ScoreKind = None
-    scale: groups.ChosenScale = None
-    raters: groups.Raters = ()
-
-
-class PredictionSettings(JobSettings):
-    """Measure any model from its predictions, given as arrays."""
-
-    truth: Annotated[
-        Any, about("Truth", "Each slide's true grade: its name, or its position from 0.")
-    ] = Field(kw_only=False)
-    probabilities: Annotated[
-        Any,
-        about(
-            "Scores", "A row for each slide: a column for each grade, mildest first, or one number."
-        ),
-    ] = Field(kw_only=False)
-    scale: groups.ChosenScale = None
-    patients: Annotated[Any, about("Patients", "Each slide's patient.")] = None
-    sites: Annotated[Any, about("Sites", "Each slide's hospital or scanner.")] = None
-    kind: ScoreKind = None
-    out: ReportFolder = None
-
-
-def evaluate_job(settings: EvaluateSettings) -> Job[Outcome["Evaluation"]]:
-    """Returns an Evaluation. Without `out`, nothing is written.
-
-    Tables may be DataFrames, and `labels` may be results with decisions.
+    Args:
+        model: A model's folder, or a built-in model such as demo.
+        labels: A table of grades, a folder for each grade, or results with decisions.
+        out: The folder for the report and the figures.
+        predictions: Any model's predictions with the true grades, in place of a model and labels.
+        truth: The heading of the true grades in the predictions.
+        scores: The headings of the scores: one for each grade, mildest first, or one in all.
+        kind: What the scores are.
+        scale: Grades as a,b,c, mildest first; dysplasia, polyp or isup; or a JSON file.
+        raters: The headings of single raters' grades.
+        slides: The folder of slides. By default, the table's own.
+        features: A folder of features from CLAM, TRIDENT or STAMP, in place of slides.
+        slide_table: A table of each patient's slides, where the labels are by patient.
+        sheet: The workbook's sheet. By default, the one that fits best.
+        slide_column: The heading of the slides' names, if it is unusual.
+        grade_column: The heading of the true grades.
+        patient_column: The heading of the patients' ids.
+        site_column: The heading of each slide's hospital or scanner.
+        mpp_column: The heading of the pixel sizes.
+        mpp: µm/px, for slides that state none or a wrong one.
+        override_mpp: Use that µm/px even where a file has its own.
+        device: cpu, cuda, cuda:1 or mps. By default, the best.
+        exact: Run the encoder in plain fp32 PyTorch: slower, for reference.
+        on_progress: Called with each step, in place of the progress bar.
     """
-    from napari_confgrade.api.labelling import read_cohort
+    from napari_confgrade.cohorts.columns import Columns
+    from napari_confgrade.cohorts.labelled import CohortFiles
     from napari_confgrade.cohorts.predictions import read_predictions
-    from napari_confgrade.confidence.scale import load_scale
     from napari_confgrade.evaluation.graded import grade_labelled
     from napari_confgrade.evaluation.runs import run_of_table
+    from napari_confgrade.results.result import Settings
 
-    model, labels, out = settings.model, settings.labels, settings.out
-    check_out(out, labels, settings.predictions)
-    if settings.predictions is not None and labels is None and model is None:
-        source = groups.as_table(settings.predictions, "predictions")
+    _check_out(out, labels, predictions)
+    headings = slide_column, grade_column, patient_column, mpp_column
+    columns = Columns(*headings, raters, site_column, sheet, slide_table)
+    if predictions is not None and labels is None and model is None:
         table = read_predictions(
-            source,
-            scale=None if settings.scale is None else load_scale(settings.scale),
-            truth=settings.truth,
-            scores=settings.scores,
-            kind=settings.kind,
-            columns=settings.columns(settings.raters),
+            predictions, scale=scale, truth=truth, scores=scores, kind=kind, columns=columns
         )
-        yield from map(Notice, table.notes)
-        return (yield from _measure(run_of_table(source.name, table), out))
-    of_table = settings.truth or settings.scores or settings.kind or settings.scale
-    if labels is None or model is None or settings.predictions is not None or of_table:
+        for note in table.notes:
+            on_progress(note)
+        return _measure(run_of_table(predictions.name, table), out, on_progress)
+    if labels is None or model is None or predictions or truth or scores or kind or scale:
         raise conflict(
-            "Give either labels with {model}, or {predictions}; {truth}, {scores}, {kind} "
-            "and {scale} go with {predictions}."
+            "Give either labels with --model, or --predictions; --truth, --scores, --kind and "
+            "--scale go with --predictions."
         )
-    labelled = read_cohort(settings, labels, folder_of(model).info.scale, settings.raters)
-    graded = yield from grade_labelled(loaded(model, settings), labelled)
-    return (yield from _measure(graded.run, out, graded.failed))
+    given = Settings(mpp=mpp, override_mpp=override_mpp)
+    files = CohortFiles(labels, slides, features, columns, given)
+    labelled = read_cohort(files, folder_of(model).info.scale)
+    graded = finish(grade_labelled(loaded(model, device, exact), labelled), on_progress)
+    return _measure(graded.run, out, on_progress, graded.failed)
 
 
-def predictions_job(settings: PredictionSettings) -> Job[Outcome["Evaluation"]]:
-    """Returns an Evaluation. The arrays get every check that a table of predictions gets."""
+@checked
+def evaluate_predictions(
+    truth: Any,
+    probabilities: Any,
+    *,
+    scale: ScaleLike | None = None,
+    patients: Any = None,
+    sites: Any = None,
+    kind: Literal["probabilities", "logits", "risks", "grade"] | None = None,
+    out: Folder | None = None,
+    on_progress: OnProgress = ignore,
+) -> "Evaluation":
+    """Measure any model from arrays of predictions. They get every check that a table gets.
+
+    Args:
+        truth: Each slide's true grade: its name, or its position from 0.
+        probabilities: A row for each slide: a score for each grade, mildest first, or one number.
+        scale: Grades as a,b,c, mildest first; dysplasia, polyp or isup; or a JSON file.
+        patients: Each slide's patient.
+        sites: Each slide's hospital or scanner.
+        kind: What the scores are.
+        out: The folder for the report and the figures. Without it, nothing is written.
+        on_progress: Called with each step, in place of the progress bar.
+    """
     from napari_confgrade.cohorts.arrays import read_arrays
-    from napari_confgrade.confidence.scale import load_scale
     from napari_confgrade.evaluation.runs import run_of_table
 
-    check_out(settings.out)
+    _check_out(out)
     table = read_arrays(
-        settings.truth,
-        settings.probabilities,
-        patients=settings.patients,
-        sites=settings.sites,
-        scale=None if settings.scale is None else load_scale(settings.scale),
-        kind=settings.kind,
+        truth, probabilities, patients=patients, sites=sites, scale=scale, kind=kind
     )
-    yield from map(Notice, table.notes)
-    return (yield from _measure(run_of_table("Predictions", table), settings.out))
+    for note in table.notes:
+        on_progress(note)
+    return _measure(run_of_table("Predictions", table), out, on_progress)
 
 
-def check_out(out: Path | None, *tables: object) -> None:
-    """Refuse a folder for an evaluation that cannot be written, or where it would do harm."""
+def _check_out(out: Path | None, *tables: object) -> None:
     from napari_confgrade.evaluation.job import EVALUATION_FILES
-    from napari_confgrade.files import check_output
 
     if out is None:
         return
     written = {(out / name).resolve() for name in EVALUATION_FILES}
     for table in tables:
         if isinstance(table, Path) and table.resolve() in written:
-            template = "Your {file} would be replaced: choose another {out}."
-            raise ConfgradeError.of("would_replace", template, file=table.name)
+            said = f"Your {table.name} would be replaced: choose another --out."
+            raise ConfgradeError(said, code="would_replace")
     check_output(out, EVALUATION_FILES)
 
 
-def _measure(run: "Run", out: Path | None, failed: int = 0) -> Job[Outcome["Evaluation"]]:
+def _measure(
+    run: "Run", out: Path | None, on_progress: OnProgress, failed: int = 0
+) -> "Evaluation":
     from napari_confgrade.api.evaluation import Evaluation
     from napari_confgrade.evaluation.job import REPORT, evaluate_into, evaluate_run
 
-    found = yield from (evaluate_into(out, run) if out else evaluate_run(run))
+    found = finish(evaluate_into(out, run) if out else evaluate_run(run), on_progress)
     facts = found.headline() | {"Thresholds": run.info.policy.thresholds.basis.describe()}
     if out:
         facts["Report"] = str(out / REPORT)
-    return Outcome(Evaluation.of(found.files, run), as_text(facts), failed)
-
-
-evaluate = python_function("evaluate", EvaluateSettings, evaluate_job)
-evaluate_predictions = python_function("evaluate_predictions", PredictionSettings, predictions_job)
+    on_progress(Summary(as_text(facts), failed=failed))
+    return Evaluation.of(found.files, run)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from napari_confgrade.api.display import html_card
+from napari_confgrade.api.reporting import html_card
 from napari_confgrade.evaluation import job
 from napari_confgrade.evaluation.contradicted import COLUMNS
 from napari_confgrade.evaluation.runs import Run, prediction_rows

@@ -1,92 +1,81 @@
-"""The export job."""
+"""Exporting a folder of results, and restoring its decisions."""
 
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import Field
-
-from napari_confgrade.api.calling import Outcome, python_function
-from napari_confgrade.api.settings import JobSettings, Location, Several, about
-from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.progress import Job, Progress
+from napari_confgrade.api.arguments import (
+    Folder,
+    Paths,
+    checked,
+)
+from napari_confgrade.api.inputs import (
+    results_at,
+    results_in,
+)
+from napari_confgrade.progress import OnProgress, Summary, finish, ignore
 from napari_confgrade.wording import counted
 
 EXPORT_FOLDER = "export"
 
 
-class ExportSettings(JobSettings):
-    """Export reports, GeoJSON and tables, and the reviewers' decisions as a label table."""
+@checked
+def export(
+    folder: Folder,
+    out: Folder | None = None,
+    *,
+    slides: Paths | None = None,
+    reports: bool = True,
+    geojson: bool = True,
+    tables: bool = True,
+    similar: bool = False,
+    on_progress: OnProgress = ignore,
+) -> Path:
+    """Export reports, GeoJSON and tables, and the readers' decisions as a label table.
 
-    folder: Annotated[
-        Location,
-        about(
-            "Results", "A folder of results, or of slides that were reviewed.", "DIR", argument=True
-        ),
-    ]
-    slides: Annotated[
-        Several | None,
-        about("Slides", "Only these slides get files of their own.", "SLIDE", argument=True),
-    ] = None
-    out: Annotated[
-        Location | None,
-        about("Export into", "Where to write. By default, export/ in the results.", "DIR"),
-    ] = None
-    reports: Annotated[bool, about("Reports", "An HTML report for each slide.")] = True
-    geojson: Annotated[bool, about("GeoJSON", "Each slide's regions and tiles, for QuPath.")] = True
-    tables: Annotated[bool, about("Tables", "Each slide's regions and tiles, as CSV.")] = True
-    similar: Annotated[
-        bool, about("Similar tiles", "The labelled tiles most like each slide's deciding ones.")
-    ] = False
+    Returns the folder that it wrote.
 
-
-def export_job(settings: ExportSettings) -> Job[Outcome[Path]]:
-    """Returns the folder that it wrote."""
+    Args:
+        folder: A folder of results, or of slides that were reviewed.
+        out: Where to write. By default, export/ in the results.
+        slides: Only these slides get files of their own.
+        reports: An HTML report for each slide.
+        geojson: Each slide's regions and tiles, for QuPath.
+        tables: Each slide's regions and tiles, as CSV.
+        similar: The labelled tiles that are most like each slide's deciding ones.
+        on_progress: Called with each step, in place of the progress bar.
+    """
     from napari_confgrade.exports.job import export_all
 
-    results = results_in(settings.folder)
-    out = settings.out or results / EXPORT_FOLDER
-    kinds = settings.model_dump(include={"reports", "geojson", "tables", "similar"})
-    done = yield from export_all(results, out, slides=settings.slides or (), **kinds)
+    results = results_in(folder)
+    out = out or results / EXPORT_FOLDER
+    job = export_all(
+        results,
+        out,
+        slides=slides or (),
+        reports=reports,
+        geojson=geojson,
+        tables=tables,
+        similar=similar,
+    )
+    done = finish(job, on_progress)
     counts = f"{counted(len(done.slides), 'slide')} and {counted(done.labels, 'label')}"
-    return Outcome(out, f"Exported the summary, {counts}: {out}", len(done.failed))
+    on_progress(Summary(f"Exported the summary, {counts}: {out}", failed=len(done.failed)))
+    return out
 
 
-class RestoreSettings(JobSettings):
-    """Replace a damaged or lost decision log with its backup."""
+@checked
+def restore(folder: Folder, *, on_progress: OnProgress = ignore) -> int:
+    """Replace a damaged or lost decision log with its backup.
 
-    folder: Annotated[
-        Location, about("Results", "The folder of results.", "DIR", argument=True)
-    ] = Field(kw_only=False)
+    Returns the number of decisions in it. The damaged file is kept beside it.
 
-
-def restore_job(settings: RestoreSettings) -> Job[Outcome[int]]:
-    """Returns the number of entries in the restored log."""
+    Args:
+        folder: A folder of results, or of slides that were reviewed.
+        on_progress: Called with each step, in place of the progress bar.
+    """
     from napari_confgrade.review.decisions import DecisionLog
 
-    yield Progress("Restoring")
-    log = DecisionLog(results_at(settings.folder) or settings.folder)
+    log = DecisionLog(results_at(folder) or folder)
     kept, count = log.restore(), len(log.history())
     said = f" The damaged file is kept as {kept.name}." if kept else ""
-    return Outcome(count, f"Restored {counted(count, 'decision')}.{said}")
-
-
-def results_at(folder: Path) -> Path | None:
-    """The folder itself, or where the viewer keeps the results of its slides, if they are there."""
-    from napari_confgrade.results.store import RESULTS_FILE
-    from napari_confgrade.review.worklist import results_folder
-
-    if not folder.is_dir():
-        template = "There is no folder {path}: check the path, and give no file."
-        raise ConfgradeError.of("no_folder", template, path=folder)
-    places = folder, results_folder([folder])
-    return next((place for place in places if (place / RESULTS_FILE).is_file()), None)
-
-
-def results_in(folder: Path) -> Path:
-    if results := results_at(folder):
-        return results
-    template = "{path} holds no results.sqlite: give the folder that slides were graded into."
-    raise ConfgradeError.of("no_results", template, path=folder)
-
-
-restore = python_function("restore", RestoreSettings, restore_job)
+    on_progress(Summary(f"Restored {counted(count, 'decision')}.{said}"))
+    return count

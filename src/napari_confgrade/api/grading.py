@@ -1,60 +1,88 @@
-"""The grade job, and the demo, which grades slides that it draws."""
+"""Grading slides into a folder, and the demo."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
-
-from napari_confgrade.api import groups
-from napari_confgrade.api.calling import Outcome, aligned, python_function, temporary
-from napari_confgrade.api.loading import folder_of, loaded
-from napari_confgrade.api.settings import Location, about
+from napari_confgrade.api.arguments import (
+    Device,
+    Folder,
+    ModelLike,
+    Mpp,
+    Paths,
+    Share,
+    checked,
+    conflict,
+    temporary,
+)
+from napari_confgrade.api.inputs import (
+    folder_of,
+    loaded,
+)
+from napari_confgrade.api.reporting import aligned
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import check_output
-from napari_confgrade.progress import Job, Notice
+from napari_confgrade.progress import Notice, OnProgress, Summary, finish, ignore
 from napari_confgrade.slides.names import may_exist
 from napari_confgrade.wording import listed
 
 if TYPE_CHECKING:
     from napari_confgrade.api.results import Results
-    from napari_confgrade.results.store import Entry
+
 
 MAX_LISTED = 50
 
 
-class GradeSettings(groups.PixelOptions, groups.DeviceOptions):
-    """Grade slides into a folder with results.csv. Run again, it goes on where it stopped."""
+@checked
+def grade_all(
+    model: ModelLike,
+    paths: Paths,
+    *,
+    out: Folder | None = None,
+    features: Folder | None = None,
+    outlines: bool = False,
+    sensitivity: Share | None = None,
+    scheduler: str | None = None,
+    mpp: Mpp | None = None,
+    override_mpp: bool = False,
+    device: Device | None = None,
+    exact: bool = False,
+    on_progress: OnProgress = ignore,
+) -> "Results":
+    """Grade slides into a folder with results.csv. Run again, it goes on where it stopped.
 
-    model: groups.ChosenModel = Field(kw_only=False)
-    paths: groups.Paths = Field(kw_only=False)
-    out: Annotated[
-        Location | None, about("Results", "The folder for the results.", "DIR", required=True)
-    ] = None
-    features: groups.Features = None
-    sensitivity: groups.Sensitivity = None
-    scheduler: groups.Scheduler = None
+    A slide that cannot be graded gets a warning, and a row that says why. Without `out`, the
+    results last until Python ends.
 
-
-def grade_job(settings: GradeSettings) -> Job[Outcome["Results"]]:
-    """Returns the folder's Results. A slide that cannot be graded gets a warning and a row.
-
-    Without `out`, the results last until Python ends.
+    Args:
+        model: A model's folder, or a built-in model such as demo.
+        paths: Slides, or folders of them.
+        out: The folder for the results.
+        features: A folder of features from CLAM, TRIDENT or STAMP.
+        outlines: Also grade each region that is outlined in a file beside its slide.
+        sensitivity: The tissue mask's, from 0 to 1. Higher finds paler tissue.
+        scheduler: The address of a dask scheduler, whose workers grade the slides.
+        mpp: µm/px, for slides that state none or a wrong one.
+        override_mpp: Use that µm/px even where a file has its own.
+        device: cpu, cuda, cuda:1 or mps. By default, the best.
+        exact: Run the encoder in plain fp32 PyTorch: slower, for reference.
+        on_progress: Called with each step, in place of the progress bar.
     """
     from napari_confgrade.adaptation.trial import Trial
+    from napari_confgrade.api.results import Results
     from napari_confgrade.cohorts.sources import find_sources
     from napari_confgrade.encoders.foreign import find_features
     from napari_confgrade.grading import batch
+    from napari_confgrade.results.result import Settings
     from napari_confgrade.results.store import ResultStore
 
-    paths, features = settings.paths, settings.features
-    takes_features = folder_of(settings.model).info.encoder.kind == "features"
+    takes_features = folder_of(model).info.encoder.kind == "features"
     check_paths(paths)
-    if settings.out:
-        check_output(settings.out)
-    settings.check_override()
+    out = out or temporary("results")
+    check_output(out)
+    if override_mpp and mpp is None:
+        raise conflict("--override-mpp needs the pixel size to use: add --mpp.")
     if takes_features and not features and len(paths) == 1 and Path(paths[0]).is_dir():
         with suppress(ConfgradeError):  # with slides alone, the model says what it takes
             if find_features(paths[0]):  # any pictures there are the other tool's thumbnails
@@ -62,53 +90,46 @@ def grade_job(settings: GradeSettings) -> Job[Outcome["Results"]]:
     sources, passed_over = find_sources(paths, features)
     if passed_over:
         files = listed(passed_over, most=MAX_LISTED)
-        yield Notice.of("passed_over", "Passed over, as no slides: {files}", files=files)
-    model, out = loaded(settings.model, settings), settings.out or temporary("results")
-    given = dict.fromkeys(sources, settings.for_slides(settings.sensitivity))
-    entries = yield from batch.grade_all(
-        ResultStore(out), model, given, scheduler=settings.scheduler
+        on_progress(Notice(f"Passed over, as no slides: {files}", code="passed_over"))
+
+    grader = loaded(model, device, exact)
+    given = Settings(mpp=mpp, override_mpp=override_mpp, sensitivity=sensitivity, outlines=outlines)
+    job = batch.grade_all(
+        ResultStore(out), grader, dict.fromkeys(sources, given), scheduler=scheduler
     )
-    trial = Trial.of(entry.row for entry in entries)
-    if trial.is_another_lab and not model.info.blank:
-        yield Notice.of("another_lab", "{said}", said=trial.describe())
-    return _outcome(entries, out)
+    rows = [entry.row for entry in finish(job, on_progress)]
+    trial = Trial.of(rows)
+    if trial.is_another_lab and not grader.info.blank:
+        on_progress(Notice(trial.describe(), code="another_lab"))
+    graded = sum(row["status"] == "ok" for row in rows)
+    summary = f"Graded {graded:,} of {len(rows):,}: {out / batch.RESULTS_TABLE}"
+    if len(rows) <= MAX_LISTED:
+        header = ["slide", "grade", "runner-up", "confidence", "flag"]
+        summary = f"{aligned([header, *map(_line, rows)])}\n{summary}"
+    on_progress(Summary(summary, failed=len(rows) - graded))
+    return Results(out)
 
 
-def demo_job(out: Path) -> Job[Outcome["Results"]]:
-    """Draw the synthetic slides into `out`, and grade them with the model demo.
-
-    A second lab's slides are drawn too, and left for the user to grade.
-    """
-    from napari_confgrade.demo.job import run_demo
+def grade_demo(out: Path, on_progress: OnProgress) -> None:
+    """Draw the synthetic slides into `out` and grade them. A second lab's are drawn too."""
+    from napari_confgrade.demo.cases import draw_cases
     from napari_confgrade.demo.lab import LAB_FOLDER, draw_lab
 
-    outcome = _outcome((yield from run_demo(out)), out)
-    yield from draw_lab(lab := out / LAB_FOLDER)
+    slides = finish(draw_cases(out / "slides"), on_progress)
+    grade_all("demo", slides, out=out, on_progress=on_progress)
+    finish(draw_lab(out / LAB_FOLDER), on_progress)
     hint = (
-        f"A second, darker-stained lab is in {lab}: open first/ in My lab to adapt the model, "
-        "then new/ to certify it for 25% errors. first.csv and new.csv have the true grades."
+        f"A second, darker-stained lab is in {out / LAB_FOLDER}: open first/ in My lab to adapt "
+        "it, then new/ to certify it for 25% errors. first.csv and new.csv have the true grades."
     )
-    return replace(outcome, summary=f"{outcome.summary}\n{hint}")
+    on_progress(Summary(hint))
 
 
 def check_paths(paths: Sequence[str]) -> None:
     """Raise ConfgradeError if none of them is there."""
     if not any(map(may_exist, paths)):
-        template = "There is no slide or folder at {path}: check the path."
-        raise ConfgradeError.of("no_path", template, path=paths[0])
-
-
-def _outcome(entries: Sequence["Entry"], out: Path) -> Outcome["Results"]:
-    from napari_confgrade.api.results import Results
-    from napari_confgrade.grading.batch import RESULTS_TABLE
-
-    rows = [entry.row for entry in entries]
-    graded = sum(row["status"] == "ok" for row in rows)
-    summary = f"Graded {graded:,} of {len(rows):,}: {out / RESULTS_TABLE}"
-    if len(rows) <= MAX_LISTED:
-        header = ["slide", "grade", "runner-up", "confidence", "flag"]
-        summary = f"{aligned([header, *map(_line, rows)])}\n{summary}"
-    return Outcome(Results(out), summary, len(rows) - graded)
+        said = f"There is no slide or folder at {listed(paths[:1]) or 'no path'}: check the path."
+        raise ConfgradeError(said, code="no_path")
 
 
 def _line(row: dict[str, Any]) -> list[str]:
@@ -117,6 +138,3 @@ def _line(row: dict[str, Any]) -> list[str]:
     if row["unfamiliar"]:
         return [row["slide"], f"cannot judge (guess: {row['grade']})", "", "", row["flag"]]
     return [row["slide"], row["grade"], row["runner_up"], f"{row['confidence']:.2f}", row["flag"]]
-
-
-grade_all = python_function("grade_all", GradeSettings, grade_job)

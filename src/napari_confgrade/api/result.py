@@ -4,10 +4,12 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from napari_confgrade.api.calling import public
-from napari_confgrade.api.display import html_card
+from napari_confgrade.api.arguments import (
+    NewPath,
+    checked,
+)
 from napari_confgrade.api.exporting import EXPORT_FOLDER
-from napari_confgrade.api.settings import wrong
+from napari_confgrade.api.reporting import html_card
 from napari_confgrade.confidence.assessment import CANNOT_JUDGE
 from napari_confgrade.files import output
 from napari_confgrade.results import result as stored
@@ -75,8 +77,8 @@ class Result(stored.Result):
 
         return plot_result(self, self.headline)
 
-    @public
-    def export(self, out: str | Path | None = None) -> Path:
+    @checked
+    def export(self, out: NewPath | None = None) -> Path:
         """Write the file that `out` ends as: .html, .geojson or .csv. Returns `out`.
 
         A folder, by default export/, gets the slide's report, GeoJSON and tables.
@@ -85,9 +87,7 @@ class Result(stored.Result):
         from napari_confgrade.exports.registry import export_file
         from napari_confgrade.review.decisions import DecisionLog
 
-        if not isinstance(out, str | Path | None):
-            raise wrong("out", out, "it should be a path")
-        path = Path(out).expanduser() if out else (self._folder or Path()) / EXPORT_FOLDER
+        path = out or (self._folder or Path()) / EXPORT_FOLDER
         standings = DecisionLog(self._folder).standings() if self._folder else {}
         standing = standings.get(self.provenance.slide)
         if path.is_dir() or not path.suffix:

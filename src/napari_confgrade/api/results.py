@@ -1,19 +1,21 @@
 """A folder of results, as Python gets it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_confgrade.api.calling import public, run
-from napari_confgrade.api.display import html_card
-from napari_confgrade.api.exporting import ExportSettings, export_job, results_in
+from napari_confgrade.api import exporting
+from napari_confgrade.api.arguments import (
+    Folder,
+    checked,
+)
+from napari_confgrade.api.inputs import results_in
+from napari_confgrade.api.reporting import html_card
 from napari_confgrade.api.result import Result
-from napari_confgrade.api.settings import OnProgress
 from napari_confgrade.confidence.flags import FLAGS
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
-from napari_confgrade.results.rows import result_columns
+from napari_confgrade.results.rows import result_columns, with_regions
 from napari_confgrade.results.staleness import current_entries
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.worklist import last_model
@@ -29,8 +31,6 @@ _WITHOUT_GRADES = "slide", "path", "status", "message", "model", "model_id", "fi
 
 class NoResult(ConfgradeError, KeyError):
     """A slide that has no result in the folder."""
-
-    __str__ = ConfgradeError.__str__  # a KeyError would put the sentence in quotes
 
 
 class Results(Mapping[str, Result]):
@@ -54,8 +54,7 @@ class Results(Mapping[str, Result]):
             cause = self.failed.get(slide, "Its result is damaged: grade it again.")
         else:
             cause = f"The slides are {listed(map(quoted, self._entries))}."
-        template = "{name} has no result. {cause}"
-        raise NoResult(Message("no_result", template, name=quoted(str(slide)), cause=cause))
+        raise NoResult(f"{quoted(str(slide))} has no result. {cause}", code="no_result")
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -83,42 +82,9 @@ class Results(Mapping[str, Result]):
         graded = (stored[0] for name in self if (stored := self._store.get(name)))
         about = next(graded, None)
         columns = result_columns(about.scale) if about else _WITHOUT_GRADES
-        return data_frame(rows, columns)
+        return data_frame(with_regions(rows), columns)
 
-    @public
-    def export(
-        self,
-        out: str | Path | None = None,
-        *,
-        slides: str | Sequence[str] | None = None,
-        reports: bool = True,
-        geojson: bool = True,
-        tables: bool = True,
-        similar: bool = False,
-        on_progress: OnProgress | None = None,
-    ) -> Path:
-        """Export the summary and the reviewers' labels, and each slide's files. Returns the folder.
-
-        Args:
-            out: Where to write. By default, export/ in the results.
-            slides: Only these slides get files of their own.
-            reports: An HTML report for each slide.
-            geojson: Each slide's regions and tiles, for QuPath.
-            tables: Each slide's regions and tiles, as CSV.
-            similar: The labelled tiles most like each slide's deciding ones.
-            on_progress: Called with each step, in place of the display.
-        """
-        settings = ExportSettings(
-            folder=self.folder,
-            out=out,
-            slides=slides,
-            reports=reports,
-            geojson=geojson,
-            tables=tables,
-            similar=similar,
-            on_progress=on_progress,
-        )
-        return run(export_job(settings), on_progress).value
+    export = exporting.export
 
     def _counts(self) -> dict[str, int]:
         rows = [entry.row for entry in self._graded.values()]
@@ -137,11 +103,11 @@ class Results(Mapping[str, Result]):
         return html_card(title, self._counts() | {"slides": listed(self._entries)})
 
 
-@public
-def open_results(folder: str | Path) -> Results:
+@checked
+def open_results(folder: Folder) -> Results:
     """Open results, without the model or torch. Raises ConfgradeError if there are none.
 
     Args:
         folder: Where slides were graded into, or a folder of slides that were reviewed.
     """
-    return Results(results_in(ExportSettings(folder=folder).folder))
+    return Results(results_in(folder))

@@ -7,20 +7,19 @@ import sys
 import typer
 
 from napari_confgrade import ConfgradeError, __version__
-from napari_confgrade.api.adapting import AdaptSettings, SuggestSettings, adapt_job, suggest_job
-from napari_confgrade.api.auditing import AuditSettings, audit_job
-from napari_confgrade.api.calibrating import CalibrateSettings, calibrate_job
-from napari_confgrade.api.calling import refusing_bad_paths
-from napari_confgrade.api.describing import InfoSettings, describe
-from napari_confgrade.api.evaluating import EvaluateSettings, evaluate_job
-from napari_confgrade.api.exporting import ExportSettings, RestoreSettings, export_job, restore_job
-from napari_confgrade.api.grading import GradeSettings, grade_job
-from napari_confgrade.api.importing import ImportSettings, import_job
-from napari_confgrade.api.pretraining import PretrainSettings, pretrain_job
-from napari_confgrade.api.training import TrainSettings, train_job
-from napari_confgrade.cli.commands import command, job_command
-from napari_confgrade.cli.output import say
-from napari_confgrade.cli.viewing import DemoSettings, ViewSettings, demo, view
+from napari_confgrade.api import (
+    adapting,
+    auditing,
+    calibrating,
+    describing,
+    evaluating,
+    exporting,
+    grading,
+    importing,
+    training,
+)
+from napari_confgrade.cli import viewing
+from napari_confgrade.cli.commands import command, say
 
 app = typer.Typer(
     help="Grade whole-slide images, and see how far each grade can be trusted.",
@@ -30,20 +29,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command("demo")(command(DemoSettings, demo))
-app.command("view")(command(ViewSettings, view))
-app.command("info")(command(InfoSettings, lambda settings: print(describe(settings))))
-app.command("grade")(job_command(GradeSettings, grade_job))
-app.command("train")(job_command(TrainSettings, train_job))
-app.command("import")(job_command(ImportSettings, import_job))
-app.command("evaluate")(job_command(EvaluateSettings, evaluate_job))
-app.command("calibrate")(job_command(CalibrateSettings, calibrate_job))
-app.command("suggest")(job_command(SuggestSettings, suggest_job))
-app.command("adapt")(job_command(AdaptSettings, adapt_job))
-app.command("audit")(job_command(AuditSettings, audit_job))
-app.command("pretrain")(job_command(PretrainSettings, pretrain_job))
-app.command("export")(job_command(ExportSettings, export_job))
-app.command("restore")(job_command(RestoreSettings, restore_job))
+app.command("demo")(command(viewing.demo))
+app.command("view")(command(viewing.view, ["paths"]))
+app.command("info")(command(describing.describe, ["path"]))
+app.command("grade")(command(grading.grade_all, ["paths"], required=["out"]))
+app.command("train")(command(training.train, ["labels"], required=["out"]))
+app.command("import")(command(importing.import_model, ["source"], required=["out"]))
+app.command("evaluate")(command(evaluating.evaluate, ["labels"], required=["out"]))
+app.command("calibrate")(command(calibrating.calibrate, ["labels"], required=["out"]))
+app.command("suggest")(command(adapting.suggest, ["folder"]))
+app.command("adapt")(command(adapting.adapt, ["labels"], required=["labels", "out"]))
+app.command("audit")(command(auditing.audit, ["folders"]))
+app.command("pretrain")(command(training.pretrain, ["paths"]))
+app.command("export")(command(exporting.export, ["folder", "slides"]))
+app.command("restore")(command(exporting.restore, ["folder"]))
 
 
 @app.callback(invoke_without_command=True)
@@ -58,8 +57,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # the job says what failed
     try:
-        with refusing_bad_paths():
-            app(arguments, prog_name="confgrade")
+        app(arguments, prog_name="confgrade")
     except ConfgradeError as error:
-        say(str(error))
+        say(error.message)
         sys.exit(2)

@@ -1,52 +1,79 @@
-"""A command's arguments and options, made from its settings record."""
+"""A public function as a command. Progress and warnings go to stderr, and results to stdout."""
 
-from collections.abc import Callable
-from inspect import Parameter, Signature
-from typing import Annotated, Any, TypeVar
+import inspect
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
 
+from tqdm import tqdm
 from typer import Argument, Exit, Option
 
-from napari_confgrade.api.settings import JobSettings, Setting
-from napari_confgrade.cli.output import run
+from napari_confgrade.api.arguments import argument_help, plain_type
+from napari_confgrade.api.reporting import progress_bar
+from napari_confgrade.progress import SHOWN, Notice, OnProgress, Progress, Summary
+from napari_confgrade.wording import option
 
-S = TypeVar("S", bound=JobSettings)
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
 
 
-def command(record: type[S], act: Callable[[S], object]) -> Callable[..., None]:
-    """A function for Typer that hands the record to `act`. The record's docstring is its help."""
+@contextmanager
+def printing() -> Iterator[OnProgress]:
+    """Show a function's steps, and print its summary. The exit status is 1 if a slide failed."""
+    summaries: list[Summary] = []
+
+    def report(step: Progress) -> object:
+        if isinstance(step, Notice):
+            say(step.stage)
+        elif isinstance(step, Summary):
+            summaries.append(step)
+        show(step)
+        return SHOWN
+
+    try:
+        with progress_bar(logged=True) as show:
+            yield report
+    except KeyboardInterrupt:
+        say("Stopped. What was finished is kept: run the same command again to go on.")
+        raise
+    for summary in summaries:
+        print(summary)
+    if any(summary.failed for summary in summaries):
+        raise Exit(1)
+
+
+def command(
+    function: Callable[..., Any], arguments: Sequence[str] = (), required: Collection[str] = ()
+) -> Callable[..., None]:
+    """The function as Typer can read it: its arguments as text, with their docstring as help.
+
+    `arguments` are given by position, and the rest as options.
+    """
+    parameters, described = dict(inspect.signature(function).parameters), argument_help(function)
+    reports = parameters.pop("on_progress", None)
 
     def call(**options: Any) -> None:
-        act(record(**{name: value for name, value in options.items() if value != []}))
+        given = {name: value for name, value in options.items() if value != []}
+        if reports:
+            with printing() as report:
+                function(**given, on_progress=report)
+        elif text := function(**given):
+            print(text)
 
-    parameters = list(map(_parameter, record.settings()))
-    call.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    call.__doc__ = record.__doc__
+    for name, parameter in parameters.items():
+        kind, takes = plain_type(parameter.annotation)
+        default = parameter.empty if name in required else parameter.default
+        # What is off anyway needs no --no-.
+        flags = [option(name.removeprefix("as_"))] if default is False else []
+        declare: Any = Argument if name in arguments else Option
+        declared = declare(*flags, metavar=takes and takes.metavar, help=described[name])
+        parameters[name] = parameter.replace(
+            kind=parameter.KEYWORD_ONLY,
+            annotation=Annotated[kind, declared],
+            default=None if default == () else default,
+        )
+    call.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    call.__doc__ = (inspect.getdoc(function) or "").partition("\n\n")[0]
     return call
-
-
-def job_command(record: type[S], job: Callable[[S], Any]) -> Callable[..., None]:
-    """Run a job and print its summary. The exit status is 1 if a slide failed."""
-
-    def conclude(settings: S) -> None:
-        outcome = run(job(settings))
-        if outcome.summary:
-            print(outcome.summary)
-        raise Exit(1 if outcome.failed else 0)
-
-    return command(record, conclude)
-
-
-def _parameter(setting: Setting) -> Parameter:
-    field, kind, default = setting.field, setting.kind, setting.field.default
-    if field.is_required() or setting.required:
-        default = Parameter.empty
-    elif kind == tuple[str, ...]:
-        kind, default = str, ""
-    flag = setting.flag
-    if kind is bool and not default and not flag:  # what is off anyway needs no --no-
-        flag = f"--{setting.name.replace('_', '-')}"
-    declare: Any = Argument if setting.argument else Option
-    info = declare(*filter(None, [flag]), metavar=setting.metavar, help=field.description)
-    return Parameter(
-        setting.name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, info]
-    )

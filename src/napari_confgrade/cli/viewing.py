@@ -1,59 +1,30 @@
 """The commands that open napari: demo and view."""
 
 from pathlib import Path
-from typing import Annotated
 
-from napari_confgrade.api import groups
-from napari_confgrade.api.grading import check_paths, demo_job
-from napari_confgrade.api.loading import folder_of
-from napari_confgrade.api.settings import JobSettings, about, conflict
-from napari_confgrade.cli.output import run, say
+from napari_confgrade.api.arguments import Folder, ModelLike, NewPath, Paths, checked, conflict
+from napari_confgrade.api.grading import check_paths, grade_demo
+from napari_confgrade.api.inputs import folder_of
+from napari_confgrade.cli.commands import printing, say
 
 
-class DemoSettings(JobSettings):
-    """Draw synthetic slides, grade them, and open them in napari. It needs no network."""
+@checked
+def demo(*, out: Folder = Path("demo-output"), no_viewer: bool = False) -> None:
+    """Draw synthetic slides, grade them, and open them in napari. It needs no network.
 
-    out: Annotated[Path, about("Folder", "For the slides and results.", "DIR")] = Path(
-        "demo-output"
-    )
-    no_viewer: Annotated[bool, about("No viewer", "Only grade the slides.")] = False
-
-
-class ViewSettings(JobSettings):
-    """Open napari on slides. With a model, they are graded as well."""
-
-    paths: Annotated[
-        list[str] | None,
-        about(
-            "Slides", "Slides, folders of slides, or a folder of results.", "PATH", argument=True
-        ),
-    ] = None
-    model: Annotated[str | None, groups.MODEL] = None
-    out: Annotated[
-        Path | None, about("Results", "The folder for results and decisions.", "DIR")
-    ] = None
-    features: groups.Features = None
-    blind: Annotated[bool, about("Blind", "Hide each grade until the reviewer has answered.")] = (
-        False
-    )
-    reviewer: Annotated[
-        str | None, about("Reviewer", "Who decides. By default, the login name.", "NAME")
-    ] = None
-    screenshot: Annotated[
-        Path | None, about("Screenshot", "Save the window when grading ends, and quit.", "PNG")
-    ] = None
-
-
-def demo(settings: DemoSettings) -> None:
+    Args:
+        out: The folder for the slides and the results.
+        no_viewer: Only grade the slides.
+    """
     from napari_confgrade.viewer.display import has_display, rerun_hidden
 
-    out = settings.out
-    print(run(demo_job(out)).summary)
+    with printing() as report:
+        grade_demo(out, report)
     print("The slides are synthetic: they show the workflow, and prove nothing about accuracy.")
-    if settings.no_viewer:
+    if no_viewer:
         return
     if has_display():
-        view(ViewSettings(paths=[str(out)], model="demo"))
+        view(out, model="demo")
         return
     picture = out / "screenshot.png"
     say("There is no display, so napari opens on a virtual one.")
@@ -61,16 +32,45 @@ def demo(settings: DemoSettings) -> None:
     print(f"Screenshot: {picture}")
 
 
-def view(settings: ViewSettings) -> None:
+@checked
+def view(
+    paths: Paths | None = None,
+    *,
+    model: ModelLike | None = None,
+    out: Folder | None = None,
+    features: Folder | None = None,
+    blind: bool = False,
+    reviewer: str | None = None,
+    screenshot: NewPath | None = None,
+) -> None:
+    """Open napari on slides. With a model, they are graded as well.
+
+    Args:
+        paths: Slides, folders of slides, or a folder of results.
+        model: A model's folder, or a built-in model such as demo.
+        out: The folder for results and decisions.
+        features: A folder of features from CLAM, TRIDENT or STAMP.
+        blind: Hide each grade until the reviewer has answered.
+        reviewer: Who decides. By default, the login name.
+        screenshot: Save the window as this PNG file when grading ends, and quit.
+    """
     from napari_confgrade.viewer.display import check_display
 
-    for path in settings.paths or []:
+    for path in paths or []:
         check_paths([path])
-    if settings.out and not settings.paths:
-        raise conflict("{out} needs the slides whose results go there: add their folder.")
-    folder = folder_of(settings.model) if settings.model else None
+    if out and not paths:
+        raise conflict("--out needs the slides whose results go there: add their folder.")
+    folder = folder_of(model) if model else None
     check_display()
 
     from napari_confgrade.viewer.launch import launch
 
-    launch(settings.paths or [], folder, **settings.model_dump(exclude={"paths", "model"}))
+    launch(
+        paths or [],
+        folder,
+        out=out,
+        features=features,
+        blind=blind,
+        reviewer=reviewer,
+        screenshot=screenshot,
+    )

@@ -12,17 +12,17 @@ from napari_confgrade.cohorts.scores import Kind
 from napari_confgrade.cohorts.spelling import grades_named
 from napari_confgrade.confidence.scale import Scale, load_scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message, setting
+from napari_confgrade.progress import Notice
 from napari_confgrade.tables import limits
 from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.workbooks import cell_text
-from napari_confgrade.wording import listed
+from napari_confgrade.wording import listed, option
 
 _NAME = "the table of predictions"
-_NO_PATIENTS = Message(
-    "no_patients",
+_NO_PATIENTS = Notice(
     "Each row counts as its own patient. If a patient has several, the intervals are too narrow "
-    "and the figures look too good: give {patients}.",
+    "and the figures look too good: give --patients.",
+    code="no_patients",
 )
 
 
@@ -50,8 +50,10 @@ def read_arrays(
     wanted = f"({count},), or transpose the scores if their rows are not the slides"
     grades = _array("truth", truth, wanted, lambda shape: shape == (count,)).tolist()
     if scale and width not in (1, len(scale)):
-        template = "{probabilities} has {width} columns, and {scale} {count} grades: match them."
-        raise ConfgradeError.of("score_count", template, width=width, count=len(scale))
+        raise ConfgradeError(
+            f"--probabilities has {width} columns, and --scale {len(scale)} grades: match them.",
+            code="score_count",
+        )
 
     headings = list(getattr(scores, "columns", ()))
     if not all(isinstance(heading, str) for heading in headings):
@@ -61,7 +63,7 @@ def read_arrays(
     numbers = {grade for grade in grades if isinstance(grade, Real) and grade == grade}
     if scale is None and not headings:
         scale = _scale_of_numbers(numbers, width)
-    notes: list[Message] = []
+    notes: list[Notice] = []
     if scale and numbers and not any(isinstance(grade, str) for grade in grades):
         names, notes = _names_of(numbers, scale)
         grades = [names.get(grade) for grade in grades]
@@ -90,7 +92,7 @@ def read_arrays(
         if note.code == "no_patients" and patients is None:
             notes.append(_NO_PATIENTS)
         # The caller said that they are probabilities, so only sums other than 1 are news.
-        elif note.code != "probabilities_assumed" or note.values["spread"]:
+        elif note.code != "probabilities_assumed" or "sums run" in note.stage:
             notes.append(note)
     return replace(table, notes=tuple(notes))
 
@@ -99,9 +101,9 @@ def _array(name: str, given: Any, wanted: str, fits: Any) -> np.ndarray:
     given = given.tolist() if hasattr(given, "detach") else given  # a tensor, on any device
     values = np.array(given, dtype=object)
     if not values.size or not fits(values.shape):
-        template = "{name} has the shape {shape}: give it the shape {wanted}."
-        raise ConfgradeError.of(
-            "bad_shape", template, name=setting(name), shape=values.shape, wanted=wanted
+        raise ConfgradeError(
+            f"{option(name)} has the shape {values.shape}: give it the shape {wanted}.",
+            code="bad_shape",
         )
     return values
 
@@ -110,46 +112,41 @@ def _check_same_order(*given: Any) -> None:
     """Rows are paired by position, which pandas' users may not expect."""
     first, *others = [each.index for each in given if hasattr(each, "iloc")] or [None]
     if any(not index.equals(first) and set(index) == set(first) for index in others):
-        raise ConfgradeError.of(
-            "rows_out_of_order",
-            "{truth}, {probabilities} and {patients} have one index in different orders: "
-            "sort them alike.",
+        raise ConfgradeError(
+            "--truth, --probabilities and --patients have one index in different orders: sort "
+            "them alike.",
+            code="rows_out_of_order",
         )
 
 
 def _scale_of_numbers(numbers: set[Any], width: int) -> Scale:
     if not numbers:
-        raise ConfgradeError.of(
-            "unknown_scale",
-            "The columns of {probabilities} have no names: give their grades with {scale}, "
-            "and put both in order from mildest to worst.",
+        raise ConfgradeError(
+            "The columns of --probabilities have no names: give their grades with --scale, and "
+            "put both in order from mildest to worst.",
+            code="unknown_scale",
         )
     return load_scale([str(position) for position in range(width)])
 
 
-def _names_of(numbers: set[Any], scale: Scale) -> tuple[dict[Any, str], list[Message]]:
+def _names_of(numbers: set[Any], scale: Scale) -> tuple[dict[Any, str], list[Notice]]:
     """What each number stands for: a position, or a grade that is itself a number."""
     texts = {number: cell_text(float(number)) for number in sorted(numbers)}
     named = grades_named(texts.values(), scale)
     as_names = {n: scale.grades[named[text]] for n, text in texts.items() if text in named}
     as_positions = {n: scale.grades[int(n)] for n in texts if n in range(len(scale))}
     readings = [names for names in (as_positions, as_names) if len(names) == len(numbers)]
-    values = {"numbers": listed(texts.values()), "grades": listed(scale.grades)}
-    if not readings:
-        template = (
-            "{truth} has the numbers {numbers}, which are neither the grades {grades} nor their "
-            "positions from 0: give the grades' names, or another {scale}."
+    if not readings or readings[0] != readings[-1]:
+        raise ConfgradeError(
+            f"The numbers {listed(texts.values())} in --truth are not clearly the grades "
+            f"{listed(scale.grades)} or their positions from 0: give the grades' names as text, "
+            "or another --scale.",
+            code="unnamed_numbers" if readings else "unknown_grades",
         )
-        raise ConfgradeError.of("unknown_grades", template, **values)
-    if readings[0] != readings[-1]:
-        template = (
-            "The numbers {numbers} in {truth} may be the grades {grades} or their positions "
-            "from 0: give the grades' names, as text."
-        )
-        raise ConfgradeError.of("unnamed_numbers", template, **values)
     # Without a 0 they may count from 1, and beside numbered grades they may be misspelt names.
     if as_names == readings[0] or (0 in numbers and not as_names):
         return readings[0], []
     meanings = listed(f"{texts[number]} as {name}" for number, name in readings[0].items())
-    template = "Read {truth} as positions from 0: {meanings}."
-    return readings[0], [Message("grades_numbered", template, meanings=meanings)]
+    return readings[0], [
+        Notice(f"Read --truth as positions from 0: {meanings}.", code="grades_numbered")
+    ]

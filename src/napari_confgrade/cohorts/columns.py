@@ -1,68 +1,90 @@
-"""The columns that label and prediction tables share: slides, patients and raters."""
+"""Which column of a table has which role.
+
+A column is the one that the user named, or else the one with a known heading. Where several
+could be meant, or none, the error lists the candidates and the option that settles it.
+"""
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from natsort import natsorted
-
-from napari_confgrade.cohorts.grades import families, read_grades
-from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
+from napari_confgrade.progress import Notice
+from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import (
     Table,
+    fold,
     heading_key,
     is_missing,
     patient_key,
     rows_named,
 )
-from napari_confgrade.wording import listed, quoted
+from napari_confgrade.wording import listed, option, quoted
 
-SLIDE = (
-    "slide",
-    "slideid",
-    "slidename wsi wsiid wsiname slides",
-    "filename file slidefile slidefilename wsifile imagefile",
-    "image imageid imagename img scan scanid",
-    "path filepath slidepath wsipath imagepath",
-    "slideno slidenumber lame schnitt",
-    "sample sampleid samplename specimen specimenid spot tmaspot",
-    "id",
-    "name",
-    "case caseid casename",
-)
-PATIENT = (
-    "patient patientid",
-    "patientno patientnr patientnumber patientcode patid pid patients mrn paciente paziente",
-    "patientbarcode bcrpatientbarcode patientidentifier casesubmitterid casessubmitterid",
-    "subject subjectid participant participantid donor donorid patientname",
-    "case caseid casename caseno casenumber",
-    "accession accessionno accessionnr accessionnumber accessionid",
-)
 TRUTH = (
-    "truth true ytrue truegrade truelabel trueclass groundtruth gt gtlabel gtgrade "
-    "referencegrade gradetrue labeltrue trueisup isuptrue truediagnosis actualgrade"
+    "truth true ytrue truegrade truelabel trueclass groundtruth gt gtlabel gtgrade referencegrade "
+    "gradetrue labeltrue trueisup isuptrue truediagnosis actualgrade"
 )
-GRADE = (
-    "grade grades grad grado grading finalgrade consensus consensusgrade",
-    "label labels class y target actual reference slidegrade slidelabel tumorgrade tumourgrade "
-    "dysplasia dysplasiagrade isup isupgrade gradegroup isupgradegroup",
-    "diagnosis diagnose diagnostic dx category gleason gleasonscore gleasonsum",
-)
-_RATER = re.compile(
-    r"(grade|label|isup)?(rater|reader|patho|pathologist|observer|annotator|expert)"
-    r"(\d+|[a-h])(grade|label|isup)?"
-)
-_NO_RATER = re.compile(r"pred|model|member|seed|fold|run|top|rank|core|region|block|tile|gleason")
+DIAGNOSIS = "diagnosis diagnose diagnostic dx category"
+_CASE = "case caseid casename caseno casenumber"
+_ACCESSION = "accession accessionno accessionnr accessionnumber accessionid labid"
+
+# Each role's known headings, as `heading_key` spells them. An earlier group goes first.
+ROLES: dict[str, Sequence[str]] = {
+    "slide": (
+        "slide",
+        "slideid",
+        "slidename wsi wsiid wsiname slides",
+        "filename file slidefile slidefilename wsifile imagefile",
+        "image imageid imagename img scan scanid",
+        "path filepath slidepath wsipath imagepath",
+        "slideno slidenumber lame schnitt",
+        "sample sampleid samplename specimen specimenid spot tmaspot",
+        "id",
+        "name",
+        "case caseid casename",
+    ),
+    "patient": (
+        "patient patientid",
+        "patientno patientnr patientnumber patientcode patid pid patients mrn paciente paziente",
+        "patientbarcode bcrpatientbarcode patientidentifier casesubmitterid casessubmitterid",
+        "subject subjectid participant participantid donor donorid patientname",
+        _CASE,
+        _ACCESSION,
+    ),
+    "case": (f"{_CASE} {_ACCESSION}",),
+    "grade": (
+        f"{TRUTH} grade grades grad grado grading finalgrade consensus consensusgrade label labels "
+        "class y target actual reference slidegrade slidelabel tumorgrade tumourgrade "
+        "histologicgrade histologicalgrade neoplasmhistologicgrade whograde differentiation "
+        f"dysplasia dysplasiagrade isup isupgrade isupscore gradegroup isupgradegroup {DIAGNOSIS}",
+        "gleason gleasonscore gleasonsum gleasongradegroup",
+    ),
+    "mpp": (
+        "mpp",
+        "pixelsize pixelsizeum umpx umpixel umperpx umperpixel micronsperpixel micronperpixel",
+        "mppum mppx spacing pixelspacing",
+    ),
+    "site": (
+        "hospital hospitalid hospitalname hospitalcode",
+        "institution institutionid institute clinic klinik hopital",
+        "centre centreid centrename center centerid centername medicalcentre medicalcenter zentrum",
+        "tissuesourcesite sourcesite studysite tss dataprovider",
+        "site siteid sitename sitecode",
+        "lab laboratory",
+        "scanner scannerid scannername scannermodel",
+    ),
+}
+_ROUNDED_ID = re.compile(r"\d([.,]\d+)?[eE]\+\d\d+")
+_PUNCTUATION = re.compile(r"(?<!\d)[.,_-]|[.,_-](?!\d)")  # 1.1 and 1-1 are codes
+_FEW_SITES = 5
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The headings that the user gave, and where to find them. Others go by usual spellings."""
+    """The headings that the user gave for each role, and the sheet and slide table to read."""
 
     slide: str | None = None
     grade: str | None = None
@@ -73,116 +95,118 @@ class Columns:
     sheet: str | None = None
     slide_table: Path | Frame | None = None
 
-    def given(self) -> list[str | None]:
-        return [self.slide, self.grade, self.patient, self.mpp, self.site, *self.raters]
+
+def read_with_roles(source: str | Path | Frame, columns: Columns, *more: str | None) -> Table:
+    """Read a table, whose header is the row with most known or given headings."""
+    known = [group for role in ("slide", "patient", "grade", "mpp") for group in ROLES[role]]
+    given = [columns.slide, columns.grade, columns.patient, columns.mpp, columns.site]
+    return read_table(source, known, [*given, *columns.raters, *more], columns.sheet)
+
+
+def headed(table: Table, *groups: str) -> list[int]:
+    """Every column that has one of these headings."""
+    known = " ".join(groups).split()
+    return [column for column, name in enumerate(table.header) if heading_key(name) in known]
+
+
+def find(
+    table: Table,
+    role: str,
+    given: str | None = None,
+    *,
+    among: Collection[int] | None = None,
+    meaning: Callable[[str], Hashable] = str,
+    keyword: str = "",
+) -> int | None:
+    """The role's column, or None if no heading is known. Raises ConfgradeError for several.
+
+    Columns that are empty, or whose cells have the same `meaning`, are no rivals.
+    """
+    keyword = keyword or f"{role}_column"
+    if given is not None:
+        return table.named(given, keyword)
+    for group in ROLES[role]:
+        found = [column for column in headed(table, group) if among is None or column in among]
+        if found:
+            return table.only(found, keyword, meaning)
+    return None
+
+
+def ask_for(table: Table, what: str, keyword: str, taken: Collection[int | None]) -> ConfgradeError:
+    """The error for a role that no column is known to have."""
+    return ConfgradeError(
+        f"{table.name} has no {what}: give {option(keyword)} one of "
+        f"{table.headings(table.besides(taken)) or 'its columns'}.",
+        code="no_column",
+    )
 
 
 def find_ids(table: Table, columns: Columns) -> tuple[int | None, int | None]:
-    """The slide column and the patient column, or None for one that is absent."""
-    slide = table.find(columns.slide, SLIDE, "slide_column")
-    patient = table.find(columns.patient, PATIENT, "patient_column")
+    """The slide column and the patient column, or None for one that is absent.
+
+    Raises ConfgradeError if a spreadsheet has taken their ids for numbers and changed them.
+    """
+    slide, patient = find(table, "slide", columns.slide), find(table, "patient", columns.patient)
+    changed = [
+        (row, column)
+        for column in {slide, patient}
+        if column is not None
+        for row, cell in enumerate(table.cells(column))
+        if cell in table.unformatted or _ROUNDED_ID.fullmatch(cell)
+    ]
+    cause = "ids that a spreadsheet took for numbers, and may have rounded"
+    table.refuse(changed, "rounded_ids", cause, "export them again, with that column as text")
     return slide, None if patient == slide and columns.patient is None else patient
 
 
-def patient_columns(table: Table) -> list[int]:
-    """All that are headed as a patient's or a case's id."""
-    usual = " ".join(PATIENT).split()
-    return [column for column, name in enumerate(table.header) if heading_key(name) in usual]
+def is_ours(table: Table) -> bool:
+    """Whether this product wrote the table. Its "grade" is then the model's."""
+    keys = set(map(heading_key, table.header))
+    return bool(keys & {"runnerup", "rangelow"}) or keys >= {"confidence", "flag"}
 
 
-def merged_note(merged: Mapping[str, str], table: str) -> Message:
+def merged_note(merged: Mapping[str, str], table: str) -> Notice:
     pairs = listed(f"{quoted(one)} and {quoted(other)}" for one, other in merged.items())
-    return Message(
-        "patients_merged", "Took {pairs} in {table} for the same patient.", pairs=pairs, table=table
-    )
+    return Notice(f"Took {pairs} in {table} for the same patient.", code="patients_merged")
 
 
 def read_patients(table: Table, column: int | None, slides: list[str]) -> list[str]:
     """Each row's patient. Where the table gives none it is the slide, with a warning."""
-    risk = "if a patient has several, they leak across splits and the figures look too good"
-    if column is None:
-        table.notes.append(
-            Message(
-                "no_patients",
-                "{table} has no patient column, so each slide counts as its own patient; "
-                "{risk}: add one, or name it with {patient_column} to prevent this leakage.",
-                table=table.name,
-                risk=risk,
-            )
-        )
-        return slides
-    cells = [
-        "" if is_missing(cell) or re.fullmatch("#.*[!?]", cell) else cell
-        for cell in table.cells(column)
-    ]
-    if blank := [row for row, cell in zip(table.numbers, cells, strict=True) if not cell]:
-        table.notes.append(
-            Message(
-                "no_patients",
-                "{table} has no patient in {rows}, so each of those slides counts as its own "
-                "patient; {risk}: fill in every row to prevent this leakage.",
-                table=table.name,
-                rows=rows_named(blank),
-                risk=risk,
-            )
+    cells = [""] * len(slides) if column is None else table.cells(column)
+    cells = ["" if is_missing(cell) or re.fullmatch("#.*[!?]", cell) else cell for cell in cells]
+    blank = [row for row, cell in zip(table.numbers, cells, strict=True) if not cell]
+    if blank:
+        where = "column" if column is None else f"in {rows_named(blank)}"
+        table.note(
+            f"{table.name} has no patient {where}, so each such slide counts as its own patient. "
+            "If a patient has several, the figures look too good: to prevent this leakage, give "
+            "every row a patient, or name their column with --patient-column.",
+            "no_patients",
         )
     spelling: dict[str, str] = {}
     patients = [spelling.setdefault(patient_key(cell), cell) for cell in cells]
-    if merged := {
-        cell: first for cell, first in zip(cells, patients, strict=True) if cell != first
-    }:
+    merged = {cell: first for cell, first in zip(cells, patients, strict=True) if cell != first}
+    if merged:
         table.notes.append(merged_note(merged, table.name))
     return [patient or slide for patient, slide in zip(patients, slides, strict=True)]
 
 
-def find_raters(
-    table: Table, columns: Columns, scale: Scale, grade: int, taken: Collection[int | None]
-) -> list[int]:
-    """The columns that the user named, else those that look like raters' and hold only grades."""
-    if columns.raters:
-        return table.all_named(columns.raters, "raters")
-    free = table.besides(taken)
-    called = [column for column in free if _RATER.fullmatch(heading_key(table.header[column]))]
-    called = natsorted(called, key=lambda column: heading_key(table.header[column]))
-    if called and _ratings(table, called, scale, grade) is None:
-        table.notes.append(
-            Message(
-                "raters_passed_over",
-                "Passed over {columns} in {table}, which hold more than grades: if they are "
-                "raters, give them to {raters} to see which cells are wrong.",
-                columns=table.headings(called),
-                table=table.name,
-            )
-        )
-        return []
-    if called:
-        return called
-    for family in families(table, free):
-        panel = list(family.numbered().columns)
-        if len(panel) > 2 and not _NO_RATER.search(family.stem):
-            ratings = _ratings(table, panel, scale, grade)
-            # Counts and yes/no columns can pass for grades, but do not follow the true ones.
-            if ratings is not None and _follow(ratings[:, 1:], ratings[:, :1]):
-                table.notes.append(
-                    Message(
-                        "raters_assumed",
-                        "Took {columns} in {table} for raters' grades: if they are not, name the "
-                        "right columns with {raters}.",
-                        columns=table.headings(panel),
-                        table=table.name,
-                    )
-                )
-                return panel
-    return []
+def read_sites(table: Table, given: str | None, taken: Collection[int | None]) -> list[str]:
+    """Each row's hospital, lab or scanner, or "" where there is none."""
+    # A column with another value in most rows holds ids, whatever its heading.
+    most = max(_FEW_SITES, len(table.rows) / 2)
+    free = set(table.besides(taken)).intersection(headed(table, *ROLES["site"]))
+    plausible = [column for column in free if len(set(_sites(table, column)) - {""}) <= most]
+    column = find(table, "site", given, among=plausible)
+    return [""] * len(table.rows) if column is None else _sites(table, column)
 
 
-def _ratings(table: Table, raters: list[int], scale: Scale, grade: int) -> np.ndarray | None:
-    try:
-        return read_grades(replace(table, notes=[]), [grade, *raters], scale)
-    except ConfgradeError:
-        return None
+def _sites(table: Table, column: int) -> list[str]:
+    """In one spelling each, or a site would be held out as one and learned from as the other."""
+    spelling: dict[str, str] = {}
 
+    def usual(cell: str) -> str:
+        key = patient_key(_PUNCTUATION.sub(" ", re.sub("['’]", "", fold(cell))))
+        return "" if is_missing(cell) else spelling.setdefault(key, cell)
 
-def _follow(ratings: np.ndarray, truth: np.ndarray) -> bool:
-    given = (ratings >= 0) & (truth >= 0)
-    return len(np.unique(ratings[given])) > 2 and (ratings == truth)[given].mean() > 0.5
+    return list(map(usual, table.cells(column)))

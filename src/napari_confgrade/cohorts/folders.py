@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from napari_confgrade.cohorts.labels import Case, Labels
-from napari_confgrade.cohorts.order import scale_of_labels
-from napari_confgrade.cohorts.spelling import grades_named
+from napari_confgrade.cohorts.spelling import grades_named, scale_of_labels
 from napari_confgrade.confidence.scale import MAX_GRADES, Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
+from napari_confgrade.progress import Notice
 from napari_confgrade.slides.scan import find_slides
 from napari_confgrade.wording import listed, quoted
 
@@ -29,32 +28,25 @@ def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:
     scale, notes = scale_of_labels(folders, scale, str(root))
     grades = grades_named(folders, scale)
     if unknown := sorted(folders - grades.keys()):
-        raise ConfgradeError.of(
-            "unknown_grades",
-            "The folders {folders} in {root} are not on the scale {grades}: rename them, "
-            "or give another {scale}.",
-            folders=listed(map(quoted, unknown)),
-            root=root,
-            grades=listed(scale.grades, most=MAX_GRADES),
+        raise ConfgradeError(
+            f"The folders {listed(map(quoted, unknown))} in {root} are not on the scale "
+            f"{listed(scale.grades, most=MAX_GRADES)}: rename them, or give another --scale.",
+            code="unknown_grades",
         )
     cases = tuple(
         Case(name, route[1] if route[2:] else "/".join(route), grades[route[0]], None, (), row)
         for row, (name, route) in enumerate(zip(scan.slides, routes, strict=True), 1)
     )
     notes += [
-        Message(
-            "files_passed_over",
-            "Passed over, as no images: {files}.",
-            files=listed(scan.passed_over),
-        )
+        Notice(f"Passed over, as no images: {listed(scan.passed_over)}.", code="files_passed_over")
     ] * bool(scan.passed_over)
     if any(len(route) == 2 for route in routes):
         notes.append(
-            Message(
-                "no_patients",
+            Notice(
                 "Images that lie directly in a grade's folder count as a patient each. If a "
                 "patient has several, the figures flatter the model: sort them as "
                 "grade/patient/image.",
+                code="no_patients",
             )
         )
     return Labels(cases, (), tuple(notes), blind=True, scale=scale), files

@@ -13,7 +13,7 @@ from napari_confgrade.cohorts.labels import Case, Labels, match_cases, read_labe
 from napari_confgrade.cohorts.sources import Source, cohort_files
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
+from napari_confgrade.progress import Notice
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
@@ -60,7 +60,7 @@ class Item:
 class Labelled:
     name: str
     items: Sequence[Item]
-    notes: tuple[Message, ...] = ()
+    notes: tuple[Notice, ...] = ()
     uncertifiable: str = ""
     scale: Scale = DEFAULT_SCALE
 
@@ -69,8 +69,9 @@ class Labelled:
         """Raises ConfgradeError, with every row that is ambiguous. Rows with no file get a note."""
         slides, is_placed = files.slide_folder, bool(files.slides or files.features)
         if isinstance(files.labels, Frame) and not is_placed:
-            template = "A DataFrame lies in no folder: add {slides} or {features}."
-            raise ConfgradeError.of("missing_setting", template)
+            raise ConfgradeError(
+                "A DataFrame lies in no folder: add --slides or --features.", code="missing_setting"
+            )
         if isinstance(files.labels, Path) and files.labels.is_dir() and not is_placed:
             labels, paths = read_grade_folders(files.labels, scale)
             sources = [Source(c.slide, path) for c, path in zip(labels.cases, paths, strict=True)]
@@ -85,16 +86,15 @@ class Labelled:
             for case, source in zip(labels.cases, sources, strict=True)
         ]
         _check_same_files(files.labels.name, items)
-        swayed = Message(
-            "not_blind",
-            "Not all of {table} was read blind, so its grades may lean towards the "
+        not_blind = Notice(
+            f"Not all of {files.labels.name} was read blind, so its grades may lean towards the "
             "model's and can certify nothing: review in blind mode and use the exported "
             "labels-blind.csv, or settle for an estimate.",
-            table=files.labels.name,
+            code="not_blind",
         )
-        notes = labels.notes if labels.blind else (*labels.notes, swayed)
+        notes = labels.notes if labels.blind else (*labels.notes, not_blind)
         labelled = cls(
-            files.labels.name, items, notes, "" if labels.blind else swayed, labels.scale
+            files.labels.name, items, notes, "" if labels.blind else not_blind.stage, labels.scale
         )
         if not files.corrections:
             return labelled
@@ -122,12 +122,9 @@ class Labelled:
                 replace(old.case, grade=new.case.grade), old.source, settings
             )
         added = len(items) - len(self.items)
-        done = Message(
-            "corrected",
-            "{table} changed {grades} and added {slides}.",
-            table=by.name,
-            grades=counted(regraded, "grade"),
-            slides=counted(added, "slide"),
+        done = Notice(
+            f"{by.name} changed {counted(regraded, 'grade')} and added {counted(added, 'slide')}.",
+            code="corrected",
         )
         # Slides that were there already keep their patients, so only new ones can lack them.
         theirs = [note for note in by.notes if added or note.code != "no_patients"]
@@ -136,7 +133,7 @@ class Labelled:
         # The exported table is called labels.csv, as the cohort's often is.
         notes = (
             *self.notes,
-            *(Message(note.code, "Corrections: {note}", note=note) for note in (done, *theirs)),
+            *(Notice(f"Corrections: {note}", code=note.code) for note in (done, *theirs)),
         )
         uncertifiable = self.uncertifiable or by.uncertifiable
         return replace(self, items=[*items.values()], notes=notes, uncertifiable=uncertifiable)
@@ -164,12 +161,12 @@ class Labelled:
             f"For {counted(alone, 'slide')}, the patient is known only by the slide's name. "
             "If one patient has several, they leak across splits and the figures look too good."
         )
-        swayed = "Not every grade was read blind, so the labels may lean towards a model's."
+        not_blind = "Not every grade was read blind, so the labels may lean towards a model's."
         circular = "The labels may be a model's own grades, so the figures may mean nothing."
         codes = {note.code for note in self.notes}
         warnings = {
             leakage: alone,
-            swayed: self.uncertifiable,
+            not_blind: self.uncertifiable,
             circular: "truth_is_prediction" in codes,
             "Rows of the labels that matched no slide were left out.": "rows_unmatched" in codes,
         }

@@ -9,35 +9,33 @@ from pathlib import Path
 from natsort import natsorted
 
 from napari_confgrade.cohorts.columns import (
-    GRADE,
-    PATIENT,
-    SLIDE,
-    TRUTH,
     Columns,
-    find_raters,
+    ask_for,
+    find,
+    headed,
+    is_ours,
     read_patients,
+    read_sites,
+    read_with_roles,
 )
-from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
+from napari_confgrade.cohorts.grades import (
+    add_grade_column,
+    find_labels,
+    find_raters,
+    leave_out_ungraded,
+    read_grades,
+)
 from napari_confgrade.cohorts.linking import link_rows
 from napari_confgrade.cohorts.matching import SourceIndex
-from napari_confgrade.cohorts.order import scale_of_labels
-from napari_confgrade.cohorts.sites import read_sites
-from napari_confgrade.cohorts.spelling import grade_key, grades_named, is_ungraded
-from napari_confgrade.cohorts.truth import find_labels
+from napari_confgrade.cohorts.spelling import grade_key, grades_named, is_ungraded, scale_of_labels
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, MAX_GRADES, Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
+from napari_confgrade.progress import Notice
 from napari_confgrade.slides.pixel_size import MAX_MPP, MIN_MPP
-from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import Table, fold, is_missing, number, rows_named
 from napari_confgrade.wording import listed, quoted
 
-MPP = (
-    "mpp",
-    "pixelsize pixelsizeum umpx umpixel umperpx umperpixel micronsperpixel micronperpixel mppum",
-    "mppx spacing pixelspacing",
-)
 _YES = ("yes", "y", "true", "1")
 _MICRONS = re.compile(r" ?(mpp|([uμ]m|microns?)( ?/ ?(px|pixel))?)$")
 
@@ -67,7 +65,7 @@ class Labels:
 
     cases: tuple[Case, ...]
     raters: tuple[str, ...]
-    notes: tuple[Message, ...]
+    notes: tuple[Notice, ...]
     blind: bool
     scale: Scale
 
@@ -83,8 +81,7 @@ def read_labels(
     Rows with no grade or no file get a note. Raises ConfgradeError, naming the rows and the cause,
     for whatever is wrong or ambiguous.
     """
-    headings = [*SLIDE, *PATIENT, TRUTH, *GRADE, *MPP]
-    table = read_table(path, headings, columns.given(), columns.sheet)
+    table = read_with_roles(path, columns)
     # Leaving a slide without a grade, with the model in view, also sways the cohort.
     swayed = any(fold(cell) not in ("", *_YES) for cell in table.optional("blind") or ())
     ids = link_rows(table, columns, files)
@@ -93,14 +90,9 @@ def read_labels(
     if grade is None:
         grade = add_grade_column(table, scale, table.besides({slide, patient}))
     if grade is None:
-        raise ConfgradeError.of(
-            "no_column",
-            "{table} has no single grade column: give {grade_column} one of {columns}, "
-            "with {scale} for its grades and {raters} for any pathologists' own columns.",
-            table=table.name,
-            columns=table.headings(table.besides({slide, patient})) or "its columns",
-        )
-    mpp = table.find(columns.mpp, MPP, "mpp_column")
+        raise ask_for(table, "single grade column", "grade_column", {slide, patient})
+    _check_not_a_models(table, grade, is_chosen=columns.grade is not None)
+    mpp = find(table, "mpp", columns.mpp)
     scale, assumed = scale_of_labels(table.cells(grade), scale, table.name)
     table.notes += assumed
     leave_out_ungraded(table, grade, scale)
@@ -130,8 +122,8 @@ def unordered_grades(path: Path | Frame, columns: Columns) -> list[str]:
     if isinstance(path, Path) and path.is_dir():
         cells = [child.name for child in path.iterdir() if child.is_dir() and child.name[0] != "."]
     else:
-        table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE], columns.given(), columns.sheet)
-        column = table.find(columns.grade, [TRUTH, *GRADE], "grade_column")
+        table = read_with_roles(path, columns)
+        column = find(table, "grade", columns.grade)
         cells = [] if column is None else table.cells(column)
     names = list({grade_key(cell): cell for cell in cells if not is_ungraded(cell)}.values())
     is_known = scale_of_labels(names, DEFAULT_SCALE, "")[1] or grades_named(
@@ -169,8 +161,21 @@ def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
         if places
     ]
     if problems:
-        raise ConfgradeError.of("unmatched_slides", "{rows}", rows="\n".join(problems))
+        raise ConfgradeError("\n".join(problems), code="unmatched_slides")
     return [sources[names[0]] for names in matches]
+
+
+def _check_not_a_models(table: Table, column: int, *, is_chosen: bool) -> None:
+    """A model's own grades are taken for labels only if the user names them."""
+    scores = [name for name in table.header if re.match("(p|prob|risk)_", fold(name))]
+    if column in headed(table, "grade") and (is_ours(table) or len(scores) > 1):
+        doubt = (
+            f"{table.name} holds a model's results, so its {table.headings([column])} may be the "
+            "model's own: name the column of true grades with --grade-column."
+        )
+        if not is_chosen:
+            raise ConfgradeError(doubt, code="truth_is_prediction")
+        table.note(doubt, "truth_is_prediction")
 
 
 def _given(ratings: list[int]) -> tuple[int | None, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from napari_confgrade.slides.names import STAMP_HASH, SUFFIXES
+from napari_confgrade.slides.names import SUFFIXES
 from napari_confgrade.tables.table import fold, number
 from napari_confgrade.wording import listed, quoted
 
@@ -25,7 +25,6 @@ class _Id:
         *folders, name = re.split(r"[/\\]+", unicodedata.normalize("NFC", text).rstrip("/\\"))
         stem = _SUFFIX.sub("", name, count=1)
         suffix = fold(name[len(stem) :])
-        stem = _SUFFIX.sub("", STAMP_HASH.sub("", stem), count=1) if suffix == ".h5" else stem
         return cls(tuple(map(fold, reversed(folders))), stem, suffix)
 
     def likeness(self, other: "_Id") -> tuple[int, bool, bool]:

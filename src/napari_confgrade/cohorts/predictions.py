@@ -9,26 +9,28 @@ from typing import get_args
 import numpy as np
 
 from napari_confgrade.cohorts.columns import (
-    GRADE,
-    PATIENT,
-    SLIDE,
-    TRUTH,
     Columns,
+    ask_for,
+    find,
     find_ids,
-    find_raters,
+    is_ours,
     read_patients,
+    read_sites,
+    read_with_roles,
 )
-from napari_confgrade.cohorts.grades import add_grade_column, leave_out_ungraded, read_grades
-from napari_confgrade.cohorts.order import inline
+from napari_confgrade.cohorts.grades import (
+    add_grade_column,
+    find_raters,
+    leave_out_ungraded,
+    read_grades,
+    truth_candidates,
+)
 from napari_confgrade.cohorts.scores import Kind, Scores, find_scores, read_risks, stem_columns
 from napari_confgrade.cohorts.single import Single, find_single, scale_of_single, single_risks
-from napari_confgrade.cohorts.sites import read_sites
-from napari_confgrade.cohorts.spelling import grades_named
-from napari_confgrade.cohorts.truth import find_true_grades, is_ours
+from napari_confgrade.cohorts.spelling import grade_key, grades_named, inline
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
-from napari_confgrade.tables.reading import read_table
+from napari_confgrade.progress import Notice
 from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import Table, is_missing, rows_named
 from napari_confgrade.wording import listed, quoted
@@ -44,7 +46,7 @@ class PredictionTable:
     slides: tuple[str, ...]
     patients: tuple[str, ...]
     ratings: np.ndarray | None
-    notes: tuple[Message, ...]
+    notes: tuple[Notice, ...]
     sites: tuple[str, ...] = ()
 
 
@@ -62,20 +64,22 @@ def read_predictions(
     Raises ConfgradeError, naming the rows or the option, for whatever is wrong or ambiguous.
     """
     if kind not in (None, *get_args(Kind)):
-        raise ConfgradeError.of(
-            "bad_kind",
-            "There is no kind {given}: give {kind} {kinds}.",
-            given=kind,
-            kinds=listed(get_args(Kind)),
+        raise ConfgradeError(
+            f"There is no kind {kind}: give --kind {listed(get_args(Kind))}.", code="bad_kind"
         )
     truth = truth or columns.grade
     if columns.slide_table is not None:
-        template = "{slide_table} goes with labels, and predictions need none: leave it out."
-        raise ConfgradeError.of("conflicting_settings", template)
-    given = [*columns.given(), truth, *scores]
-    table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE], given, columns.sheet)
+        raise ConfgradeError(
+            "--slide-table goes with labels, and predictions need none: leave it out.",
+            code="conflicting_settings",
+        )
+    table = read_with_roles(path, columns, truth, *scores)
     slide, patient = find_ids(table, columns)
-    grade = find_true_grades(table, truth, stem_columns(table))
+    grade = find(
+        table, "grade", truth, among=truth_candidates(table), meaning=grade_key, keyword="truth"
+    )
+    if truth is None and (named_after := stem_columns(table)):
+        grade = table.only(named_after + ([] if grade is None else [grade]), "truth", grade_key)
     found = _find(table, scores, scale, kind, grade, {slide, patient, grade})
     chosen = scale is not None or bool(scores)
     own = [found.column] if isinstance(found, Single) else found.family.columns
@@ -83,13 +87,7 @@ def read_predictions(
     if grade is None:
         grade = add_grade_column(table, scale, table.besides(taken))
     if grade is None:
-        raise ConfgradeError.of(
-            "no_column",
-            '{table} has no column of true grades: add one headed "truth", or give '
-            "{truth} one of {columns}.",
-            table=table.name,
-            columns=table.headings(table.besides(taken)) or "its columns",
-        )
+        raise ask_for(table, "column of true grades", "truth", taken)
     leave_out_ungraded(table, grade, scale)
     if isinstance(found, Single):
         raters = find_raters(table, columns, scale, grade, taken)
@@ -145,13 +143,11 @@ def _check_numbering(table: Table, truth: int, found: Scores) -> None:
         and not found.counted
         and not grades_named(table.cells(truth), found.scale)
     ):
-        raise ConfgradeError.of(
-            "unnamed_numbers",
-            "The numbers in {column} of {table} may count its columns or its grades: write the "
-            "grades' names, or give {scale} {grades} if they count in that order.",
-            column=table.headings([truth]),
-            table=table.name,
-            grades=inline(found.scale.grades),
+        raise ConfgradeError(
+            f"The numbers in {table.headings([truth])} of {table.name} may count its columns or "
+            f"its grades: write the grades' names, or give --scale {inline(found.scale.grades)} "
+            "if they count in that order.",
+            code="unnamed_numbers",
         )
 
 
@@ -159,14 +155,11 @@ def _note_perfection(table: Table, truth: int, is_top_score: bool) -> None:
     # Costs can move our own grade away from the top score.
     ours = table.optional("grade") if is_ours(table) else None
     if is_top_score or ours == table.cells(truth):
-        table.notes.append(
-            Message(
-                "truth_is_prediction",
-                "{column} in {table} equals the model's grade in every row: if it is the "
-                "prediction, the figures mean nothing, so name the true grades with {truth}.",
-                column=table.headings([truth]),
-                table=table.name,
-            )
+        table.note(
+            f"{table.headings([truth])} in {table.name} equals the model's grade in every "
+            "row: if it is the prediction, the figures mean nothing, so name the true grades "
+            "with --truth.",
+            "truth_is_prediction",
         )
 
 
@@ -176,13 +169,10 @@ def _check_distinct(table: Table, patients: list[str]) -> None:
     for fingerprint, patient, row in zip(prints, patients, table.numbers, strict=False):
         owner, first = owners.setdefault(fingerprint, (patient, row))
         if owner != patient and not is_missing(fingerprint):
-            raise ConfgradeError.of(
-                "duplicate_slides",
-                "Rows {first} and {row} of {table} are the same file, and would count as two "
-                "patients: delete one, or give both the same patient.",
-                first=first,
-                row=row,
-                table=table.name,
+            raise ConfgradeError(
+                f"Rows {first} and {row} of {table.name} are the same file, and would count as "
+                "two patients: delete one, or give both the same patient.",
+                code="duplicate_slides",
             )
 
 
@@ -195,12 +185,9 @@ def _read_slides(table: Table, column: int | None) -> list[str]:
     if repeats := [
         f"{quoted(name)} in {rows_named(rows)}" for name, rows in places.items() if rows[1:]
     ]:
-        table.notes.append(
-            Message(
-                "repeated_slides",
-                "{table} has duplicates of {repeats}: each row counts as a slide.",
-                table=table.name,
-                repeats=listed(repeats, most=5),
-            )
+        table.note(
+            f"{table.name} has duplicates of {listed(repeats, most=5)}: each row counts as a "
+            "slide.",
+            "repeated_slides",
         )
     return slides

@@ -7,13 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from napari_confgrade.cohorts.grades import Family, families, note_positions
-from napari_confgrade.cohorts.order import plain_order, scale_note
-from napari_confgrade.cohorts.spelling import grade_key, grades_named
-from napari_confgrade.cohorts.truth import is_ours
+from napari_confgrade.cohorts.columns import is_ours
+from napari_confgrade.cohorts.families import Family, families, note_positions
+from napari_confgrade.cohorts.spelling import grade_key, grades_named, plain_order, scale_note
 from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale, load_scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.tables.table import Table, fold, number
 from napari_confgrade.wording import listed, quoted
 
@@ -53,21 +51,37 @@ def find_scores(
 
     Without a scale, their headings give it. Raises ConfgradeError if that takes an option.
     """
+    own = None if given else _our_own(table, scale, kind)
+    if own:
+        return own
     truths = set() if truth is None else set(table.cells(truth)[:1000])
     found = _given(table, given, scale, truths) if given else _sought(table, scale, kind, truths)
     if not given and kind is None and _are_rivals(table, found.family):
-        raise ConfgradeError.of(
-            "several_scores",
-            "{columns} in {table} rise and fall together, as several models' predictions would: "
-            "name one with {scores}. If each is one grade's, name them all, mildest first.",
-            columns=table.headings(found.family.columns),
-            table=table.name,
+        raise ConfgradeError(
+            f"{table.headings(found.family.columns)} in {table.name} rise and fall together, as "
+            "several models' predictions would: name one with --scores. If each is one grade's, "
+            "name them all, mildest first.",
+            code="several_scores",
         )
     if scale is None:
         found = _in_order(table, found, listed_by_user=bool(given) and "*" not in "".join(given))
         table.notes.append(scale_note(found.scale, f"the columns of {table.name}"))
     note_positions(table, found.scale, found.family)
     return found
+
+
+def _our_own(table: Table, scale: Scale | None, kind: Kind | None) -> Scores | None:
+    """Our tables head their scores by the grades' exact names, mildest first."""
+    stem = "risk" if kind == "risks" else "p"
+    columns = {
+        name.removeprefix(f"{stem}_"): column
+        for column, name in enumerate(table.header)
+        if name.startswith(f"{stem}_")
+    }
+    if not is_ours(table) or len(columns) < 2 or (scale and {*scale.grades} != {*columns}):
+        return None
+    scale = scale or load_scale(tuple(columns))
+    return Scores(scale, Family(stem, scale.grades, tuple(columns[name] for name in scale.grades)))
 
 
 def stem_columns(table: Table) -> list[int]:
@@ -94,19 +108,15 @@ def _are_rivals(table: Table, family: Family) -> bool:
 
 
 def _in_order(table: Table, found: Scores, *, listed_by_user: bool) -> Scores:
-    """Tools sort columns by the alphabet, so only our own tables' order is that of severity."""
-    grades, family = found.scale.grades, found.family
-    if is_ours(table) and not listed_by_user and found.scale not in PRESETS.values():
-        columns, labels = zip(*sorted(zip(family.columns, family.labels, strict=True)), strict=True)
-        return Scores(load_scale(labels), Family(family.stem, labels, columns))
+    """Other tools sort columns by the alphabet, so their order is not that of severity."""
+    grades = found.scale.grades
     if listed_by_user or plain_order(grades):
         return found
-    raise ConfgradeError.of(
-        "unknown_order",
-        "The columns of {table} do not show the order of {grades}: give it, mildest first, "
-        "in the form {scale} mild,moderate,severe.",
-        table=table.name,
-        grades=listed(map(quoted, grades), most=MAX_GRADES),
+    raise ConfgradeError(
+        f"The columns of {table.name} do not show the order of "
+        f"{listed(map(quoted, grades), most=MAX_GRADES)}: give it, mildest first, in the form "
+        "--scale mild,moderate,severe.",
+        code="unknown_order",
     )
 
 
@@ -121,45 +131,36 @@ def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
     cause = "scores that are missing, NaN or no finite number"
     refuse(np.isnan(values), cause, "correct them, or delete those rows")
     if kind == "grade":
-        template = "{kind} grade is for one column of scores: name it with {scores}."
-        raise ConfgradeError.of("bad_kind", template)
+        raise ConfgradeError(
+            "--kind grade is for one column of scores: name it with --scores.", code="bad_kind"
+        )
     if kind == "logits":
         return -values
     if kind == "risks":
         return values
     headings = table.headings(family.columns)
     if kind is None:
-        remedy = Message(
-            "give_kind", "say what they are with {kind} probabilities, logits or risks"
-        )
+        remedy = "say what they are with --kind probabilities, logits or risks"
         # Rounding in float32 leaves probabilities a hair above 1.
         refuse((values < 0) | (values > 1 + 1e-6), "scores outside 0 to 1", remedy)
         if _kind_named(family) in ("logits", "risks"):
-            raise ConfgradeError.of(
-                "unknown_kind",
-                "{headings} in {table} may be no probabilities: {remedy}.",
-                headings=headings,
-                table=table.name,
-                remedy=remedy,
+            raise ConfgradeError(
+                f"{headings} in {table.name} may be no probabilities: {remedy}.",
+                code="unknown_kind",
             )
     refuse(
         values < 0,
         "negative probabilities",
-        Message("give_kind", "correct them, or give {kind} logits or risks"),
+        "correct them, or give --kind logits or risks",
     )
     sums = values.sum(axis=1, keepdims=True)
     refuse(sums == 0, "rows whose probabilities are all zero", "correct or delete those rows")
     uneven = not np.allclose(sums, 1, atol=0.01)
     if kind is None or uneven:
         spread = f" (the sums run from {sums.min():.3g} to {sums.max():.3g})" if uneven else ""
-        table.notes.append(
-            Message(
-                "probabilities_assumed",
-                "Took {headings} in {table} as probabilities, divided by their sum{spread}.",
-                headings=headings,
-                table=table.name,
-                spread=spread,
-            )
+        table.note(
+            f"Took {headings} in {table.name} as probabilities, divided by their sum{spread}.",
+            "probabilities_assumed",
         )
     return -np.log(np.maximum(values / sums, MIN_PROBABILITY))
 
@@ -187,12 +188,10 @@ def _given(table: Table, names: Sequence[str], scale: Scale | None, truths: set[
     columns = table.all_named(names, "scores")
     if not 2 <= len(columns) <= MAX_GRADES or (scale and len(scale) != len(columns)):
         needed = len(scale) if scale else f"2 to {MAX_GRADES}"
-        raise ConfgradeError.of(
-            "score_count",
-            "{scores} names {count} columns for {needed} grades: give one column for each "
-            "grade of the {scale}, mildest first.",
-            count=len(columns),
-            needed=needed,
+        raise ConfgradeError(
+            f"--scores names {len(columns)} columns for {needed} grades: give one column for each "
+            "grade of the --scale, mildest first.",
+            code="score_count",
         )
     # The longest shared stem comes first: it leaves the barest labels.
     whole = [family for family in families(table, columns) if len(family.columns) == len(columns)]
@@ -205,11 +204,10 @@ def _given(table: Table, names: Sequence[str], scale: Scale | None, truths: set[
         if trusted and len(grades_named(family.labels, own)) == len(columns):
             return Scores(own, ordered)
     if scale is None:
-        raise ConfgradeError.of(
-            "unknown_scale",
-            "The headings {columns} in {table} do not name its grades: give them with {scale}.",
-            columns=table.headings(columns),
-            table=table.name,
+        raise ConfgradeError(
+            f"The headings {table.headings(columns)} in {table.name} do not name its grades: give "
+            "them with --scale.",
+            code="unknown_scale",
         )
     return Scores(scale, whole[0])
 
@@ -243,21 +241,15 @@ def _sought(table: Table, scale: Scale | None, kind: Kind | None, truths: set[st
         return best[0]
     if best:
         sets = listed((table.headings(scores.family.columns) for scores in best), separator="; ")
-        raise ConfgradeError.of(
-            "several_scores",
-            "{table} has several sets of scores ({sets}): name one set with {scores}.",
-            table=table.name,
-            sets=sets,
+        raise ConfgradeError(
+            f"{table.name} has several sets of scores ({sets}): name one set with --scores.",
+            code="several_scores",
         )
     grades = f"each of {listed(scale.grades, most=MAX_GRADES)}" if scale else "each grade"
-    raise ConfgradeError.of(
-        "no_scores",
-        "{table} has no column of scores headed for {grades}: name them, mildest "
-        "first, with {scores}, and their grades with {scale}; the columns are "
-        "{columns}.",
-        table=table.name,
-        grades=grades,
-        columns=table.headings(),
+    raise ConfgradeError(
+        f"{table.name} has no column of scores headed for {grades}: name them, mildest first, "
+        f"with --scores, and their grades with --scale; the columns are {table.headings()}.",
+        code="no_scores",
     )
 
 

@@ -21,17 +21,15 @@ def check_distinct(labelled: Labelled) -> Job[None]:
     # Failed downloads are often alike too. They are left out later, each with its own reason.
     copies = [items for items in by_content.values() if items[1:] and _opens(items[0])]
     if shared := [items for items in copies if len({item.case.patient for item in items}) > 1]:
-        raise ConfgradeError.of(
-            "duplicate_slides",
-            "{names} are the same file, listed for different patients: "
-            "keep one row for each file, or give its rows the same patient.",
-            names=_named(shared),
+        raise ConfgradeError(
+            f"{_named(shared)} are the same file, listed for different patients: keep one row for "
+            "each file, or give its rows the same patient.",
+            code="duplicate_slides",
         )
     if copies:
-        yield Notice.of(
-            "repeated_slides",
-            "{names} are the same file, and each row counts as a slide.",
-            names=_named(copies),
+        yield Notice(
+            f"{_named(copies)} are the same file, and each row counts as a slide.",
+            code="repeated_slides",
         )
 
 

@@ -8,12 +8,10 @@ from itertools import combinations
 import numpy as np
 from scipy.special import expit
 
-from napari_confgrade.cohorts.order import is_clear, scale_of_labels
 from napari_confgrade.cohorts.scores import MIN_PROBABILITY, SCORE_WORDS, Kind, read_score
-from napari_confgrade.cohorts.spelling import bare_key, grades_named
+from napari_confgrade.cohorts.spelling import bare_key, grades_named, is_healthy, scale_of_labels
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.tables.table import Table, fold, number
 from napari_confgrade.wording import quoted
 
@@ -39,12 +37,11 @@ def find_single(table: Table, taken: Collection[int | None]) -> int | None:
     called = (c for c in table.besides(taken) if _CALLED.search(fold(table.header[c])))
     found = list(filter(has_fractions, called))
     if len(found) > 1:
-        raise ConfgradeError.of(
-            "several_scores",
-            "{table} has scores in {columns}. If each is a prediction of its own, name one with "
-            "{scores}. If each is one grade's, name them all, mildest first, and give {scale}.",
-            table=table.name,
-            columns=table.headings(found),
+        raise ConfgradeError(
+            f"{table.name} has scores in {table.headings(found)}. If each is a prediction of its "
+            "own, name one with --scores. If each is one grade's, name them all, mildest first, "
+            "and give --scale.",
+            code="several_scores",
         )
     return found[0] if found else None
 
@@ -56,11 +53,11 @@ def scale_of_single(table: Table, truth: int | None, scale: Scale | None) -> Sca
     cells = [] if truth is None else table.cells(truth)
     own, notes = scale_of_labels(cells, DEFAULT_SCALE, table.name)
     if not notes and len(set(grades_named(cells, own).values())) < len(own):
-        template = (
-            "{table} has one score for each slide: give the {scale} that it is on, mildest first, "
-            "or name a column for each grade with {scores}."
+        raise ConfgradeError(
+            f"{table.name} has one score for each slide: give the --scale that it is on, mildest "
+            "first, or name a column for each grade with --scores.",
+            code="unknown_scale",
         )
-        raise ConfgradeError.of("unknown_scale", template, table=table.name)
     table.notes += notes
     return own
 
@@ -72,51 +69,39 @@ def single_risks(table: Table, single: Single, kind: Kind | None, truth: np.ndar
     table.refuse(
         missing, "bad_scores", "scores that are no numbers", "correct or delete those rows"
     )
-    said = {"table": table.name, "column": table.headings([single.column])}
-    bounded, yes_or_no = values.min() >= 0 and values.max() <= 1 + 1e-6, len(single.scale) == 2
-    named_logit = "logit" in fold(table.header[single.column])
-    if yes_or_no and not kind and bounded and values.min() >= 0.5:
-        template = (
-            "{column} in {table} is never below 0.5, so it may be the confidence in whichever "
-            "grade was predicted: name a column for each grade with {scores}, or give {kind} "
-            "probabilities."
-        )
-        raise ConfgradeError.of("unknown_kind", template, **said)
-    if yes_or_no and kind == "logits":
-        return _of_probability(table, single, expit(values))
-    if (
-        yes_or_no
-        and kind == "probabilities"
-        and not bounded
-        and 0 <= min(values) < max(values) <= 100
-    ):
-        return _of_probability(table, single, values / 100)
-    if yes_or_no and bounded and (kind == "probabilities" or not (kind or named_logit)):
-        risks = _of_probability(table, single, values)
-        if (
-            not kind
-            and len(truth) >= _FEWEST
-            and (risks.argmin(axis=1) == truth).mean() < _INVERTED
-        ):
-            template = (
-                "{column} in {table} is nearly always wrong, so it may be the other grade's "
-                "probability: head it prob_ and its grade, or give {kind} probabilities."
-            )
-            raise ConfgradeError.of("unknown_kind", template, **said)
-        return risks
-    if kind == "grade" or not (kind or bounded or yes_or_no):
+    is_share = values.min() >= 0 and values.max() <= 1 + 1e-6
+
+    def doubt(question: str) -> ConfgradeError:
+        said = f"{table.headings([single.column])} in {table.name} {question}."
+        return ConfgradeError(said, code="unknown_kind")
+
+    if kind == "grade" or (len(single.scale) > 2 and not kind and not is_share):
         return _of_number(table, single, values, truth)
-    if yes_or_no:
-        template = (
-            "{column} in {table} is not between 0 and 1: give {kind} logits, grade, or "
-            "probabilities if it is in percent."
+    if len(single.scale) > 2:
+        raise doubt(
+            "may be one probability, which fits only two grades: give a --scale of two, or "
+            "--kind grade if the number is a grade"
         )
-    else:
-        template = (
-            "{column} in {table} may be one probability, which fits only two grades: give a "
-            "{scale} of two, or {kind} grade if the number is a grade."
+    if kind == "logits":
+        return _of_probability(table, single, expit(values))
+    if kind == "probabilities" and 0 <= values.min() <= values.max() <= 100:
+        return _of_probability(table, single, values if is_share else values / 100)
+    if kind or not is_share or "logit" in fold(table.header[single.column]):
+        raise doubt(
+            "may be no probability: give --kind logits, grade, or probabilities for percent"
         )
-    raise ConfgradeError.of("unknown_kind", template, **said)
+    if values.min() >= 0.5:
+        raise doubt(
+            "is never below 0.5, so it may be the confidence in whichever grade was predicted: "
+            "name a column for each grade with --scores, or give --kind probabilities"
+        )
+    risks = _of_probability(table, single, values)
+    if len(truth) >= _FEWEST and (risks.argmin(axis=1) == truth).mean() < _INVERTED:
+        raise doubt(
+            "is nearly always wrong, so it may be the other grade's probability: head it prob_ and "
+            "its grade, or give --kind probabilities"
+        )
+    return risks
 
 
 def _grade_in(heading: str, scale: Scale) -> int:
@@ -125,7 +110,9 @@ def _grade_in(heading: str, scale: Scale) -> int:
     phrases = [" ".join(words[a:b]) for a, b in combinations(range(len(words) + 1), 2)]
     named = grades_named(phrases, scale)
     if not named:
-        return int(not any(word in ("0", "neg", "non", "not") or is_clear(word) for word in words))
+        return int(
+            not any(word in ("0", "neg", "non", "not") or is_healthy(word) for word in words)
+        )
     phrase = max(sorted(named), key=len)
     denied = any(f"{word} {phrase}" in phrases for word in ("no", "non", "not"))
     return named[phrase] ^ denied
@@ -133,10 +120,10 @@ def _grade_in(heading: str, scale: Scale) -> int:
 
 def _of_probability(table: Table, single: Single, values: np.ndarray) -> np.ndarray:
     grade = _grade_in(table.header[single.column], single.scale)
-    template = "Took {column} in {table} as the probability of {grade}, with the cut at 0.5."
     name, column = quoted(single.scale.grades[grade]), table.headings([single.column])
-    table.notes.append(
-        Message("one_probability", template, column=column, table=table.name, grade=name)
+    table.note(
+        f"Took {column} in {table.name} as the probability of {name}, with the cut at 0.5.",
+        "one_probability",
     )
     worse = values if grade else 1 - values
     return -np.log(np.column_stack([1 - worse, worse]).clip(MIN_PROBABILITY))
@@ -152,32 +139,25 @@ def _of_number(table: Table, single: Single, values: np.ndarray, truth: np.ndarr
     else:
         numerals, doubtful = positions, values.mean() - truth.mean() > _OFF_BY_ONE
     if np.median(abs(values - values.clip(numerals[0], numerals[-1]))) > _OFF_THE_SCALE:
-        template = (
-            "Most of {column} in {table} is far off the scale: name the grades with {scores}."
+        raise ConfgradeError(
+            f"Most of {column} in {table.name} is far off the scale: name the grades with "
+            "--scores.",
+            code="bad_scores",
         )
-        raise ConfgradeError.of("bad_scores", template, column=column, table=table.name)
     if doubtful:
-        raise ConfgradeError.of(
-            "unnamed_numbers",
-            "{column} in {table} may count the grades from 1 or from 0: write the true "
-            "grades as the numbers that the model predicts, and give those as the {scale}.",
-            column=column,
-            table=table.name,
+        raise ConfgradeError(
+            f"{column} in {table.name} may count the grades from 1 or from 0: write the true "
+            "grades as the numbers that the model predicts, and give those as the --scale.",
+            code="unnamed_numbers",
         )
     # Past either end it goes on at one step to the unit: further from the last cut is surer.
     inside = values.clip(numerals[0], numerals[-1])
     place = np.interp(inside, numerals, positions) + (values - inside).clip(-3, 3)
-    template = (
-        "Took {column} in {table} as one number for each slide, from {low:g} for {first} to "
-        "{high:g} for {last}, and gave each slide the nearest grade. Confidence comes from the "
-        "distance to the nearest cut between grades. The model gave no probabilities, so those "
-        "here, and their calibration, are nominal."
+    table.note(
+        f"Took {column} in {table.name} as one number for each slide, from {numerals[0]:g} for "
+        f"{quoted(grades[0])} to {numerals[-1]:g} for {quoted(grades[-1])}, and gave each slide "
+        "the nearest grade. Confidence comes from the distance to the nearest cut between grades. "
+        "The model gave no probabilities, so those here, and their calibration, are nominal.",
+        "one_number",
     )
-    ends = {
-        "low": numerals[0],
-        "high": numerals[-1],
-        "first": quoted(grades[0]),
-        "last": quoted(grades[-1]),
-    }
-    table.notes.append(Message("one_number", template, column=column, table=table.name, **ends))
     return _SHARPNESS * (place[:, None] - positions) ** 2

@@ -63,11 +63,11 @@ def find_sources(
             sources = [Source(name, None, file) for name, file in files.items()]
     sources += map(source_of, lone)
     if not sources:
-        raise ConfgradeError.of(
-            "no_slides",
-            "There are no slides in {paths}: give slides or a folder that holds some, and "
-            "add {features} for a folder of feature files.",
-            paths=", ".join(unsigned(str(path)) for path in paths),
+        paths_named = ", ".join(unsigned(str(path)) for path in paths)
+        raise ConfgradeError(
+            f"There are no slides in {paths_named}: give slides or a folder that holds some, and "
+            "add --features for a folder of feature files.",
+            code="no_slides",
         )
     return sources, scan.passed_over
 
@@ -77,14 +77,13 @@ def cohort_files(*, slides: Path | None, features: Path | None) -> dict[str, str
     if features is not None:
         return _features_in(features)
     if slides is None or not slides.is_dir():
-        raise ConfgradeError.of(
-            "no_folder", "There is no folder {path}: check {slides}.", path=slides
-        )
+        raise ConfgradeError(f"There is no folder {slides}: check --slides.", code="no_folder")
     if not (scanned := find_slides([slides]).slides):
-        template = (
-            "There are no slides in {path}: check {slides}, or give feature files as {features}."
+        raise ConfgradeError(
+            f"There are no slides in {slides}: check --slides, or give feature files as "
+            "--features.",
+            code="no_slides",
         )
-        raise ConfgradeError.of("no_slides", template, path=slides)
     return scanned
 
 

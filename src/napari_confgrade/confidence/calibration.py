@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
 
 BINS = 10
 TEMPERATURE_BOUNDS = (0.1, 20.0)
@@ -20,7 +19,7 @@ def best_temperature(risks: np.ndarray, truth: np.ndarray) -> float:
     if (margins <= 0).all():
         return 1.0
     best = minimize_scalar(
-        lambda log_t: logsumexp(margins / np.exp(log_t), axis=1).mean(),
+        lambda log_t: np.logaddexp.reduce(margins / np.exp(log_t), axis=1).mean(),
         bounds=np.log(TEMPERATURE_BOUNDS),
         method="bounded",
     )

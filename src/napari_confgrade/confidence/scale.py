@@ -96,12 +96,10 @@ def load_scale(scale: str | Path | Scale | Sequence[str]) -> Scale:
             return _of_file(Path(scale))
     if isinstance(scale, str) and "," in scale and not scale.casefold().endswith(".json"):
         return _of_names(scale.split(","))
-    raise ConfgradeError.of(
-        "no_scale",
-        "There is no scale named {name}: give {scale} {presets}, a JSON file, "
-        "or the grades from mildest to worst, as in mild,moderate,severe.",
-        name=scale,
-        presets=", ".join(PRESETS),
+    raise ConfgradeError(
+        f"There is no scale named {scale}: give --scale {', '.join(PRESETS)}, a JSON file, or the "
+        "grades from mildest to worst, as in mild,moderate,severe.",
+        code="no_scale",
     )
 
 
@@ -110,11 +108,10 @@ def _of_names(names: Iterable[object]) -> Scale:
     try:
         own = Scale.model_validate({"grades": grades})
     except ValidationError as error:
-        raise ConfgradeError.of(
-            "bad_scale",
-            "{names} is no scale ({cause}): give {scale} as in mild,moderate,severe.",
-            names=quoted(",".join(grades)),
-            cause=_cause(error),
+        raise ConfgradeError(
+            f"{quoted(','.join(grades))} is no scale ({_cause(error)}): give --scale as in "
+            "mild,moderate,severe.",
+            code="bad_scale",
         ) from error
     return next((preset for preset in PRESETS.values() if preset.grades == grades), own)
 
@@ -125,12 +122,10 @@ def _of_file(path: Path) -> Scale:
             raise ValueError("it is over 1 MB")
         return Scale.model_validate(json.loads(path.read_bytes()))
     except (OSError, ValueError, RecursionError) as error:
-        raise ConfgradeError.of(
-            "bad_scale",
-            "{file} is no scale ({cause}): write it like "
-            '{{"grades": ["mild", "severe"], "costs": "linear"}}.',
-            file=path.name,
-            cause=_cause(error),
+        raise ConfgradeError(
+            f'{path.name} is no scale ({_cause(error)}): write it like {{"grades": ["mild", '
+            '"severe"], "costs": "linear"}.',
+            code="bad_scale",
         ) from error
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate, count
 
 import numpy as np
-from scipy.special import bdtrc, logsumexp, xlogy
+from scipy.special import bdtrc, xlogy
 
 DELTA = 0.1
 SIGNIFICANCE = 0.01
@@ -22,7 +22,7 @@ def log_evidence(checked: int, wrong: int, alpha: float) -> float:
     By Ville's inequality it ever reaches 1/δ for at most a share δ of such models.
     """
     right = (checked - wrong) * np.log((1 - _GOOD_RATES * alpha) / (1 - alpha))
-    return float(logsumexp(xlogy(wrong, _GOOD_RATES) + right, b=1 / len(_GOOD_RATES)))
+    return float(np.logaddexp.reduce(xlogy(wrong, _GOOD_RATES) + right) - np.log(len(_GOOD_RATES)))
 
 
 def readings_needed(wrong: int, alpha: float, delta: float = DELTA) -> int:

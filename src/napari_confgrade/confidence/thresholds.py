@@ -137,16 +137,16 @@ def closed_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresho
 def check_may_certify(cohort: Cohort, policy: Policy) -> None:
     """Raise ConfgradeError unless the cohort is new to both the model and the policy."""
     if cohort.folds is not None:
-        raise ConfgradeError.of(
-            "trained_on_cohort",
+        raise ConfgradeError(
             "These patients trained the model, so they give estimates but no certificate: "
             "calibrate it on other patients.",
+            code="trained_on_cohort",
         )
     if cohort.has_fitted(policy):
-        raise ConfgradeError.of(
-            "calibrated_on_cohort",
-            "The model was calibrated on these patients, so they give no certificate: use "
-            "other patients, or calibrate with {max_error}, which sets some of them apart.",
+        raise ConfgradeError(
+            "The model was calibrated on these patients, so they give no certificate: use other "
+            "patients, or calibrate with --max-error, which sets some of them apart.",
+            code="calibrated_on_cohort",
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.files import cache_folder
+from napari_confgrade.progress import Job, Progress
 
 BIOPSY: dict[str, Any] = {"size_um": (8000, 5500), "fragments": 4, "mpp": 0.75}
 CASES: dict[str, dict[str, Any]] = {
@@ -23,6 +24,15 @@ def draw_case(name: str, folder: Path) -> Path:
     if not path.exists():
         write_slide(path, **BIOPSY | CASES[name])
     return path
+
+
+def draw_cases(folder: Path) -> Job[list[Path]]:
+    """Every case's file in a folder."""
+    paths = []
+    for done, name in enumerate(CASES):
+        yield Progress("Drawing synthetic slides", done, len(CASES))
+        paths.append(draw_case(name, folder))
+    return paths
 
 
 def sample_path() -> Path:

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,7 @@ class Bag:
         return self.tiles.shares if self.tiles else None
 
     def only(self, tiles: np.ndarray) -> "Bag":
-        return Bag(self.vectors[tiles], self.tiles and self.tiles[tiles])
+        return replace(self, vectors=self.vectors[tiles], tiles=self.tiles and self.tiles[tiles])
 
 
 def load_bag(key: str) -> Bag | None:

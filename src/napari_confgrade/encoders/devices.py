@@ -11,7 +11,6 @@ from functools import cache
 import torch
 
 from napari_confgrade.errors import ConfgradeError, ModelError, cause_of
-from napari_confgrade.messages import Message
 
 CPU = torch.device("cpu")
 _NO_MEMORY = ("out of memory", "allocate memory", "not enough memory")
@@ -56,14 +55,10 @@ def minding_memory(device: torch.device, task: str, remedy: str) -> Iterator[Non
     except (RuntimeError, MemoryError) as error:
         if not lacks_memory(error):
             raise
-        message = Message(
-            "out_of_memory",
-            "The {kind} has too little memory to {task}: {remedy}.",
-            kind=device.type.upper(),
-            task=task,
-            remedy=remedy,
-        )
-        raise ModelError(message) from error
+        raise ModelError(
+            f"The {device.type.upper()} has too little memory to {task}: {remedy}.",
+            code="out_of_memory",
+        ) from error
 
 
 @cache

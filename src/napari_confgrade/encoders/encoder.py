@@ -25,8 +25,8 @@ from napari_confgrade.encoders.registry import (
 )
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
-from napari_confgrade.messages import Message, setting
 from napari_confgrade.progress import Job, Notice, Progress, finish
+from napari_confgrade.wording import option
 
 
 class Encoder:
@@ -45,7 +45,7 @@ class Encoder:
         record = record_of(info)
         yield Progress("Loading the encoder")
         if self.runtime.note:
-            yield Notice.of("on_cpu", "{why}", why=self.runtime.note)
+            yield Notice(f"{self.runtime.note}", code="on_cpu")
         folder = self.folder or (yield from hub.fetch(str(info.repository), info.revision))
         with self._lock:
             if self._network is not None:
@@ -106,7 +106,7 @@ def open_encoder(
     """
     yield Progress("Loading the encoder")
     if runtime.note:
-        yield Notice.of("on_cpu", "{why}", why=runtime.note)
+        yield Notice(f"{runtime.note}", code="on_cpu")
     revision = None
     if (folder := Path(name).expanduser().resolve()).is_dir():
         record = known_encoder(folder.name) or EncoderRecord(folder.name, None)
@@ -118,29 +118,21 @@ def open_encoder(
     sha256 = hub.checksum(folder)
     network = Network(folder, replace(record, pooling=pooling or record.pooling))
     if network.assumes_colours:
-        yield Notice.of(
-            "colours_assumed",
-            "The encoder {name} does not state the mean and deviation of its colours, so "
-            "ImageNet's are used: if it learned with others, put its {file} into {folder} "
-            "and start again.",
-            name=record.name,
-            file=hub.PREPROCESSOR,
-            folder=folder,
+        yield Notice(
+            f"The encoder {record.name} does not state the mean and deviation of its colours, so "
+            f"ImageNet's are used: if it learned with others, put its {hub.PREPROCESSOR} into "
+            f"{folder} and start again.",
+            code="colours_assumed",
         )
     runtime.tune(network)
     try:
         width = runtime.run(network, np.full((1, tile_px, tile_px, 3), 200, np.uint8)).shape[1]
     except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
-        message = Message(
-            "encoder_misfit",
-            "The encoder {name} cannot turn {side} px tiles into {kind} vectors: "
-            "choose another {tile_px} or {culprit}.",
-            name=record.name,
-            side=tile_px,
-            kind=network.pooling,
-            culprit=setting("pooling" if pooling else "encoder"),
-        )
-        raise ModelError(message) from error
+        raise ModelError(
+            f"The encoder {record.name} cannot turn {tile_px} px tiles into {network.pooling} "
+            f"vectors: choose another --tile-px or {option('pooling' if pooling else 'encoder')}.",
+            code="encoder_misfit",
+        ) from error
     info = NetworkInfo(
         name=record.name,
         repository=record.repository,

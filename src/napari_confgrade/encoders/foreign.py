@@ -15,7 +15,7 @@ import numpy as np
 
 from napari_confgrade.encoders.tile_scores import TABLE_SUFFIXES, is_tile_table, read_tile_scores
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.slides.names import FEATURE_SUFFIXES, STAMP_HASH
+from napari_confgrade.slides.names import FEATURE_SUFFIXES
 
 MAX_TILES = 1_000_000
 MAX_WIDTH = 16_384
@@ -84,8 +84,6 @@ def find_features(folder: str | Path) -> dict[str, str]:
             f"{folder} holds the features of several encoders or tilings ({folders}): "
             "give one of these subfolders."
         )
-    plain = {slide.with_name(STAMP_HASH.sub("", slide.name)): path for slide, path in files.items()}
-    files = plain if len(plain) == len(files) else files
     counts = Counter(slide.name for slide in files)
     return {
         slide.name if counts[slide.name] == 1 else slide.as_posix(): str(path)
@@ -199,7 +197,10 @@ def _read_hdf5(path: Path) -> ForeignFeatures:
         in_um = "tile_size_um" in file.attrs or _text(file.attrs, "unit") == "um"
     size = found.size or _clam_footprint(path) or _grid_step(xy)
     if found.tool == "stamp" and not in_um and size == 224:
-        # The first STAMP counted in pixels of its tiles, which were 256 µm and 224 px wide.
+        # STAMP 1 counted in pixels of its tiles, which were 256 µm and 224 px wide. It went row by
+        # row, and gave the row first, except in a first pass of its earliest releases.
+        first_rises, second_rises = ((np.diff(column) >= 0).all() for column in xy.T)
+        xy = xy if second_rises and not first_rises else xy[:, ::-1]
         return replace(found, xy=xy / 224 * 256, size=256.0, tile_um=256.0, tile_px=224)
     return replace(found, xy=xy, size=size)
 

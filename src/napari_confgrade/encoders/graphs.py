@@ -104,12 +104,10 @@ class GraphNetwork(nn.Module):
             graph = _quantised(graph, side) if self._int8 else graph
             session = open_graph(graph)
         except Exception as error:
-            raise ModelError.of(
-                "no_graph",
-                "The encoder {name} cannot be prepared for onnxruntime ({cause}): "
-                "update napari-confgrade, or use {exact} meanwhile.",
-                name=self._info.name,
-                cause=cause_of(error),
+            raise ModelError(
+                f"The encoder {self._info.name} cannot be prepared for onnxruntime "
+                f"({cause_of(error)}): update napari-confgrade, or use --exact meanwhile.",
+                code="no_graph",
             ) from error
         with suppress(ConfgradeError):  # then it is made again next time
             write_atomically(path, graph)

@@ -1,6 +1,7 @@
 """An encoder's files: found on this machine, or downloaded once from Hugging Face."""
 
 import hashlib
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub
@@ -46,10 +47,9 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
     if cached := _cached(repository, revision):
         return cached
 
-    yield Notice.of(
-        "downloading",
-        "Downloading the encoder {name} from huggingface.co; this happens once.",
-        name=repository,
+    yield Notice(
+        f"Downloading the encoder {repository} from huggingface.co; this happens once.",
+        code="downloading",
     )
     page = f"https://huggingface.co/{repository}"
     copy = f"copy {CONFIG} and {WEIGHTS[0]} (or {WEIGHTS[1]}), with any {PREPROCESSOR}, "
@@ -72,25 +72,19 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
 
 
 def _cached(repository: str, revision: str | None) -> Path | None:
-    """With no revision, any will do: one that was fetched by its hash is not filed under main."""
-    config = huggingface_hub.try_to_load_from_cache(repository, CONFIG, revision=revision)
-    folders = [Path(config).parent] if isinstance(config, str) else []
-    if revision is None:
-        cache = Path(constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
-        folders += sorted(cache.glob("snapshots/*"), key=lambda path: -path.stat().st_mtime)
-    return next(filter(weights_file, folders), None)
+    """A download that was finished. With no revision, any will do."""
+    cache = Path(constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+    found = sorted(
+        cache.glob(f"snapshots/{revision or '*'}"), key=lambda path: -path.stat().st_mtime
+    )
+    return next(filter(weights_file, found), None)
 
 
 def _download(repository: str, revision: str | None) -> Path:
-    def download(name: str) -> Path:
-        return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
-
-    def download_if_present(name: str) -> Path | None:
-        try:
-            return download(name)
-        except errors.EntryNotFoundError:
-            return None
-
-    download(CONFIG)
-    download_if_present(PREPROCESSOR)
-    return (download_if_present(WEIGHTS[0]) or download(WEIGHTS[1])).parent
+    """The weights come last, so a folder that has them lacks no file that the hub has."""
+    download = partial(huggingface_hub.snapshot_download, repository)
+    folder = Path(download(revision=revision, allow_patterns=[CONFIG, PREPROCESSOR]))
+    for name in WEIGHTS:
+        if not weights_file(folder):
+            download(revision=folder.name, allow_patterns=[name])
+    return folder

@@ -16,7 +16,6 @@ from napari_confgrade.encoders.description import Colour, Pooling
 from napari_confgrade.encoders.hub import CONFIG, PREPROCESSOR
 from napari_confgrade.encoders.registry import IMAGENET_MEAN, IMAGENET_STD, EncoderRecord
 from napari_confgrade.errors import ModelError
-from napari_confgrade.messages import Message
 from napari_confgrade.wording import listed
 
 _Loaded = tuple[Any, Colour | None, Colour | None]  # the network, and its mean and deviation
@@ -164,13 +163,11 @@ def _load_transformers(folder: Path, record: EncoderRecord) -> _Loaded:
     import transformers
 
     if _read_json(folder / CONFIG).get("model_type") not in transformers.CONFIG_MAPPING:
-        message = Message(
-            "encoder_needs_code",
-            "The encoder {name} needs code of its own, which is never run here: choose another, "
-            "or extract its features with another tool and train on those.",
-            name=record.name,
+        raise ModelError(
+            f"The encoder {record.name} needs code of its own, which is never run here: choose "
+            "another, or extract its features with another tool and train on those.",
+            code="encoder_needs_code",
         )
-        raise ModelError(message)
     with _quietly(transformers.logging):
         backbone, loading = transformers.AutoModel.from_pretrained(
             folder,
@@ -208,13 +205,12 @@ def _check_complete(name: str, backbone: Any, loading: dict[str, Any]) -> None:
         for fault, keys in faults.items()
     }
     if any(used.values()):
-        raise ModelError.of(
-            "weights_misfit",
-            "The weights of the encoder {name} do not fit the network that its configuration "
-            "names, which {faults}: choose another, or extract its features with its makers' "
-            "code and train on those.",
-            name=name,
-            faults="; ".join(
-                f"{fault} {listed(keys, most=4)}" for fault, keys in used.items() if keys
-            ),
+        faults_named = "; ".join(
+            f"{fault} {listed(keys, most=4)}" for fault, keys in used.items() if keys
+        )
+        raise ModelError(
+            f"The weights of the encoder {name} do not fit the network that its configuration "
+            f"names, which {faults_named}: choose another, or extract its features with its "
+            "makers' code and train on those.",
+            code="weights_misfit",
         )

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from napari_confgrade.encoders.description import Colour, NetworkInfo, Pooling
 from napari_confgrade.errors import ModelError, cause_of
-from napari_confgrade.messages import Message
 
 ENTRY_POINTS = "napari_confgrade.encoders"
 
@@ -108,21 +107,14 @@ def _from_plugin(wanted: str) -> EncoderRecord | None:
             if not isinstance(record, EncoderRecord) or not record.repository:
                 raise TypeError(f"{entry.value} is no EncoderRecord with a repository")
         except Exception as error:  # another package's code can fail in any way
-            message = Message(
-                "broken_plugin",
-                "The encoder {name} is broken ({cause}): update or reinstall {package}.",
-                name=name,
-                cause=cause_of(error),
-                package=package,
-            )
-            raise ModelError(message) from error
+            raise ModelError(
+                f"The encoder {name} is broken ({cause_of(error)}): update or reinstall {package}.",
+                code="broken_plugin",
+            ) from error
         return replace(record, name=name)
     if match := re.fullmatch(r"(\w[\w.-]*):[\w.-]+", wanted):
-        message = Message(
-            "missing_plugin",
-            "The encoder {name} comes from a plugin: install or update the package {package}.",
-            name=wanted,
-            package=match[1],
+        raise ModelError(
+            f"The encoder {wanted} comes from a plugin: install or update the package {match[1]}.",
+            code="missing_plugin",
         )
-        raise ModelError(message)
     return None

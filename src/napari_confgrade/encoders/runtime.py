@@ -13,7 +13,6 @@ import torch
 from napari_confgrade.encoders.devices import CPU, choose_device, lacks_memory
 from napari_confgrade.encoders.fusion import fuse
 from napari_confgrade.errors import ModelError, SlideError
-from napari_confgrade.messages import Message
 from napari_confgrade.slides.tiling import resizing_weights
 
 Precision = Literal["exact", "fp32", "bf16", "fp16", "int8"]
@@ -85,13 +84,12 @@ class Runtime:
                     raise
                 self._shrink(error)
         if not np.isfinite(vectors).all():
-            message = Message(
-                "vectors_not_finite",
-                "The encoder gave numbers that are not finite ({runtime}): try {exact}, "
-                "and if that fails too, copy the encoder again.",
-                runtime=str(self),
+            raise SlideError(
+                f"The encoder gave numbers that are not finite ({self!s}): try --exact, and if "
+                "that fails too, copy the encoder again.",
+                "failed",
+                code="vectors_not_finite",
             )
-            raise SlideError(message, "failed")
         return vectors
 
     def _shrink(self, error: Exception) -> None:
@@ -100,13 +98,11 @@ class Runtime:
         elif self.streams > 1:
             self.streams = 1
         else:
-            message = Message(
-                "out_of_memory",
-                "The {kind} has too little memory for this encoder: "
-                "close other programs, or choose another {device}.",
-                kind=self.device.type.upper(),
-            )
-            raise ModelError(message) from error
+            raise ModelError(
+                f"The {self.device.type.upper()} has too little memory for this encoder: close "
+                "other programs, or choose another --device.",
+                code="out_of_memory",
+            ) from error
 
     def _in_batches(
         self, network: torch.nn.Module, pixels: np.ndarray, size: int | None

@@ -69,7 +69,7 @@ def is_tile_table(path: Path) -> bool:
 def read_tile_scores(path: Path) -> TileScores:
     """Raises ConfgradeError."""
     table = read_table(path, [*_X, *_Y, *_WIDTH, *_HEIGHT], [])
-    places = [table.find(None, s, "features") for s in (_X, _Y, _WIDTH, _RIGHT, _HEIGHT, _BOTTOM)]
+    places = [_column(table, *names) for names in (_X, _Y, _WIDTH, _RIGHT, _HEIGHT, _BOTTOM)]
     x, y, width, right, *_ = places
     if x is None or y is None:
         raise ConfgradeError(
@@ -99,6 +99,11 @@ def read_tile_scores(path: Path) -> TileScores:
         centred=heading_key(table.header[x]).startswith(tuple(_CENTRE["x"].split())),
         in_um=_in_um(table, x),
     )
+
+
+def _column(table: Table, headings: str) -> int | None:
+    found = [c for c, name in enumerate(table.header) if heading_key(name) in headings.split()]
+    return table.only(found, "features") if found else None
 
 
 def _in_um(table: Table, column: int) -> bool:

@@ -49,17 +49,19 @@ def calibrate(
             "calibrate it on other patients."
         )
     if known.any():
-        template = "Left out {count}, of patients whom the model has met."
-        yield Notice.of("left_out", template, count=counted(int(known.sum()), "slide"))
+        yield Notice(
+            f"Left out {counted(int(known.sum()), 'slide')}, of patients whom the model has met.",
+            code="left_out",
+        )
     labelled, old = graded.labelled.only(~known), model.info.policy
     cohort, weights = graded.run.cohort[np.flatnonzero(~known)], None
     teaching = refitting_slides(cohort, target)
     if teaching.any() and is_another_lab(cohort[teaching], old):
-        yield Notice.of(
-            "another_lab",
-            "{share:.0%} of these slides were unfamiliar to the model. Slides like them will "
-            "no longer be flagged for that, and other unfamiliar tissue still will.",
-            share=score(cohort, old).unfamiliar.mean(),
+        yield Notice(
+            f"{score(cohort, old).unfamiliar.mean():.0%} of these slides were unfamiliar to the "
+            "model. Slides like them will no longer be flagged for that, and other unfamiliar "
+            "tissue still will.",
+            code="another_lab",
         )
         familiarity = yield from familiarise(model, labelled.only(teaching).items)
         weights = model.folder.weights_with(familiarity=familiarity.to_arrays())

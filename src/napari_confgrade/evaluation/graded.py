@@ -10,7 +10,6 @@ from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort, in_words
 from napari_confgrade.grading.batch import isolated
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, as_part
 from napari_confgrade.slides.fingerprint import fingerprint_code
 from napari_confgrade.wording import counted
@@ -34,7 +33,7 @@ class Graded:
 def grade_labelled(model: "Grader", labelled: Labelled) -> Job[Graded]:
     """Grade every case. Those that cannot be graded are named and left out."""
     model.check_takes(labelled.items[0].source)
-    yield from map(Notice, labelled.notes)
+    yield from labelled.notes
     yield from check_distinct(labelled)
     trained_on = set(model.folder.arrays("training")["slides"].tolist())
     graded, given, codes, kept, seen = [], [], [], [], set()
@@ -44,7 +43,7 @@ def grade_labelled(model: "Grader", labelled: Labelled) -> Job[Graded]:
             result = yield from as_part(job, "Grading", done, len(labelled.items), item.source.name)
         except SlideError as error:
             kept.append(False)
-            yield Notice(error.message)
+            yield Notice(error.message, code=error.code)
             continue
         kept.append(True)
         graded.append((result.outputs, result.observations))
@@ -56,27 +55,25 @@ def grade_labelled(model: "Grader", labelled: Labelled) -> Job[Graded]:
         raise ConfgradeError(f"No slide of {labelled.name} could be graded: see the reasons above.")
 
     labelled, failed, info = labelled.only(kept), kept.count(False), model.info
-    overlap: str = ""
+    overlap = None
     if seen:
-        overlap = Message(
-            "trained_on_cohort",
-            "The model was trained on slides of {patients} in this cohort, so the figures "
-            "flatter it and certify nothing: leave those patients out.",
-            patients=counted(len(seen), "patient"),
+        overlap = Notice(
+            f"The model was trained on slides of {counted(len(seen), 'patient')} in this cohort, "
+            "so the figures flatter it and certify nothing: leave those patients out.",
+            code="trained_on_cohort",
         )
-        yield Notice(overlap)
+        yield overlap
     cohort = gather_cohort(info.scale, graded, labelled.truth, labelled.patients)
     cohort = replace(cohort, codes=np.array(codes))
-    notes = [overlap, *labelled.notes, failure_note(failed)]
+    notes: list[Notice | str | None] = [overlap, *labelled.notes, failure_note(failed)]
     if len(given) >= _SUSPECT_FROM and given == labelled.truth.tolist():
-        perfect = Message(
-            "truth_is_prediction",
-            "Every label in {table} equals the model's grade: "
-            "if they were copied from its results, the figures mean nothing.",
-            table=labelled.name,
+        perfect = Notice(
+            f"Every label in {labelled.name} equals the model's grade: if they were copied from "
+            "its results, the figures mean nothing.",
+            code="truth_is_prediction",
         )
         notes.append(perfect)
-        yield Notice(perfect)
+        yield perfect
     about = RunInfo(
         title=f"{info.name} on {labelled.name}",
         scale=info.scale,

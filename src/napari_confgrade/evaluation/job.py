@@ -67,7 +67,7 @@ def evaluate_run(run: Run, studies: Mapping[str, Any] | None = None) -> Job[Eval
         run.reported, run.info.policy, ratings=run.ratings, sites=run.sites, studies=studies
     )
     if (metrics.get("sites") or {}).get("confounded"):
-        yield Notice.of("confounded", CONFOUNDING)
+        yield Notice(CONFOUNDING, code="confounded")
     yield Progress("Writing the report")
     return Evaluation(metrics | {"notes": list(run.info.notes)}, report_on(run, metrics))
 

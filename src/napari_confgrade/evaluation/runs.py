@@ -18,13 +18,14 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import outputs, write_atomically
-from napari_confgrade.messages import worded
 from napari_confgrade.models.cohort_file import load_cohort, save_cohort
 from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import ModelFolder, is_model, open_model
+from napari_confgrade.progress import Notice
 from napari_confgrade.records import Record
 from napari_confgrade.results.result import Observations
 from napari_confgrade.tables.writing import read_rows, write_table
+from napari_confgrade.wording import rename_options
 
 RUN_FORMAT = 3
 DESCRIPTION, COHORT, PREDICTIONS = "run.json", "cohort.safetensors", "predictions.csv"
@@ -73,9 +74,9 @@ class Run:
         return replace(cohort, folds=folds)
 
 
-def in_words(note: str) -> str:
+def in_words(note: Notice | str) -> str:
     """A note as it is stored. Reports and docks show it, so it names no front end's options."""
-    return worded(note, lambda name: f"the {name.replace('_', ' ')} setting")
+    return rename_options(str(note), lambda name: f"the {name.replace('_', ' ')} setting")
 
 
 def gather_cohort(

@@ -1,6 +1,7 @@
 """QuPath's GeoJSON.
 
-QuPath crops a slide to its scanned bounds, as a Slide does, so positions pass unchanged.
+QuPath crops a slide to its scanned bounds, as a Slide does, so positions pass unchanged,
+unless the file has oblong pixels.
 """
 
 import json
@@ -8,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import shapely
+from shapely import affinity
 
-from napari_confgrade.exports.parts import Row, is_guess, region_rows, tile_rows
+from napari_confgrade.exports.parts import Row, region_rows, tile_rows
 from napari_confgrade.files import write_atomically
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.regions import enclosed
@@ -37,10 +39,12 @@ def regions_geojson(result: Result) -> Json:
         if outline.is_empty:
             continue
         properties = {"objectType": "annotation", "name": region.name}
-        properties_of_row = _properties(row, classes[is_guess(region, result)])
+        properties_of_row = _properties(row, classes[result.is_guess(region)])
         if region.kind in _UNGRADED_CLASSES:
             properties_of_row["classification"] = _UNGRADED_CLASSES[region.kind]
         metadata = {"metadata": {"kind": region.kind, "model": result.provenance.model}}
+        across, down = result.provenance.stretch
+        outline = affinity.scale(outline, 1 / across, 1 / down, origin=(0, 0))
         geometry = json.loads(shapely.to_geojson(shapely.orient_polygons(outline)))
         features.append(_feature(geometry, properties | properties_of_row | metadata))
     return collection(features)
@@ -49,10 +53,11 @@ def regions_geojson(result: Result) -> Json:
 def tiles_geojson(result: Result) -> Json:
     """The graded tiles as tile objects, each in its grade's class."""
     classes, features = _classes(result, guess=result.unfamiliar), []
+    across, down = result.provenance.stretch
     for row in tile_rows(result):
         if "x" in row and "grade" in row:
-            left, top = row["x"], row["y"]
-            right, bottom = round(left + row["size"], 2), round(top + row["size"], 2)
+            left, right = (round(x / across, 2) for x in (row["x"], row["x"] + row["size"]))
+            top, bottom = (round(y / down, 2) for y in (row["y"], row["y"] + row["size"]))
             ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
             properties = {"objectType": "tile"} | _properties(row, classes)
             features.append(_feature({"type": "Polygon", "coordinates": [ring]}, properties))

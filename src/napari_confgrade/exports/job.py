@@ -113,8 +113,7 @@ def export_all(
                 written.append(name)
             except Exception as error:  # whatever went wrong, the other slides are still wanted
                 failed.append(name)
-                template = "{name} was not exported ({cause})."
-                yield Notice.of("not_exported", template, name=name, cause=cause_of(error))
+                yield Notice(f"{name} was not exported ({cause_of(error)}).", code="not_exported")
         yield from _export_cases(results, draft, set(chosen) if reports else set())
         if similar:
             yield from _export_similar(store, draft, written)
@@ -129,7 +128,7 @@ def export_all(
         ("slide_absent", "Reported without tiles, as the file is out of reach", absent * reports),
     ]:
         if concerned:
-            yield Notice.of(code, "{said}: {names}.", said=said, names=listed(concerned))
+            yield Notice(f"{said}: {listed(concerned)}.", code=code)
     return Exported(tuple(written), tuple(ungraded), tuple(failed), labels)
 
 
@@ -139,8 +138,10 @@ def _export_similar(store: ResultStore, out: Path, slides: Sequence[str]) -> Job
 
     folder, rows = last_model(store), []
     if not folder or not folder.examples_path.is_file():
-        template = "The model has no labelled tiles: only one trained or adapted here has them."
-        yield Notice.of("no_examples", template)
+        yield Notice(
+            "The model has no labelled tiles: only one trained or adapted here has them.",
+            code="no_examples",
+        )
         return
     model, entries = Grader(folder), store.entries()
     for done, name in enumerate(slides):

@@ -9,7 +9,6 @@ from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.results.lesions import longest_length
 from napari_confgrade.results.maps import MapKind, map_kinds
-from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
 from napari_confgrade.tables.writing import write_table
 
@@ -63,13 +62,6 @@ def leading_maps(result: Result) -> list[MapKind]:
     if result.maps.novelty is None:
         return [kinds["attention"]]
     return [kinds["unfamiliarity"], kinds["attention"]]
-
-
-def is_guess(region: Region, result: Result) -> bool:
-    """Whether a region's grade is mostly that of tissue which the model cannot judge."""
-    unfamiliar = [other.tiles for other in result.regions if other.kind == "unfamiliar"]
-    count = np.isin(region.tiles, np.concatenate(unfamiliar)).sum() if unfamiliar else 0
-    return result.unfamiliar or 2 * int(count) > len(region.tiles)
 
 
 def why_ungraded(kind: str) -> str:

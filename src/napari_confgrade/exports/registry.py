@@ -62,8 +62,8 @@ def export_file(path: Path, result: Result, standing: Standing | None = None) ->
     fitting = [export for export in EXPORTS if path.name.lower().endswith(export.ending)]
     if not fitting:
         *others, last = dict.fromkeys(Path(f"a{export.ending}").suffix for export in EXPORTS)
-        template = "Cannot export {name}: end it in {others} or {last}."
-        raise ConfgradeError.of(
-            "unknown_export", template, name=path.name, others=listed(others), last=last
+        raise ConfgradeError(
+            f"Cannot export {path.name}: end it in {listed(others)} or {last}.",
+            code="unknown_export",
         )
     max(fitting, key=lambda export: len(export.ending)).write(path, result, standing)

@@ -23,7 +23,6 @@ from napari_confgrade.exports import pictures
 from napari_confgrade.exports.parts import (
     Row,
     describe_areas,
-    is_guess,
     leading_maps,
     region_rows,
     why_ungraded,
@@ -226,7 +225,7 @@ def _leading_regions(result: Result) -> list[Row]:
             row["at"] = centres[((centres - centres.mean(axis=0)) ** 2).sum(axis=1).argmin()]
         if region.kind != "fragment":
             row["path"] = _svg_path(region.outline(tiles).simplify(tiles.size / 20))
-        rows.append(row | {"guess": is_guess(region, result)})
+        rows.append(row | {"guess": result.is_guess(region)})
     return rows
 
 

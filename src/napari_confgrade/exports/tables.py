@@ -108,7 +108,7 @@ class FolderTables:
         # The longest row comes first, so that a failed slide does not decide the columns' order.
         fullest = sorted((entry.row for entry in self.entries.values()), key=len, reverse=True)
         columns = dict.fromkeys([*first, *(name for row in fullest for name in row)])
-        write_table(path, rows, list(columns))
+        write_table(path, rows, [name for name in columns if name not in ("regions", "outlines")])
 
 
 def _decision_cells(standing: Standing) -> Row:

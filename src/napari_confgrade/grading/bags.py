@@ -1,6 +1,7 @@
 """From a slide, or another tool's file, to a bag of tile vectors."""
 
 import math
+import re
 import time
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
@@ -76,6 +77,7 @@ def encode_slide(
     vectors = np.empty((len(tiles), encoder.info.width), np.float32)
     done = lost = blurred = 0
     started = time.perf_counter()
+    size = None if tiling.unresized else tiling.size_px
     resize = view > MOVED or not runtime.resizes
     order = [np.arange(len(tiles))] if view else stages(tiles, on_screen)
     batches = _read_in_stages(slide, tiles, order, tiling, runtime.tiles_at_once, resize=resize)
@@ -88,7 +90,7 @@ def encode_slide(
                 continue
             pixels = batch.pixels[~batch.lost] if batch.lost.any() else batch.pixels
             read[indices := batch.indices[~batch.lost]] = True
-            vectors[indices] = encoder(vary(pixels) if view > MOVED else pixels, tiling.size_px)
+            vectors[indices] = encoder(vary(pixels) if view > MOVED else pixels, size)
             blurred += int(batch.blurred.sum())
             rate = done / (time.perf_counter() - started)
             left = timedelta(seconds=round((len(tiles) - done) / rate))
@@ -105,10 +107,10 @@ def encode_slide(
     try:
         save_bag(key, bag)
     except ConfgradeError:
-        yield Notice.of(
-            "cache_unwritable",
-            "The cache cannot be written, so slides will be encoded again each time: "
-            "free some space, or set CONFGRADE_CACHE to another folder.",
+        yield Notice(
+            "The cache cannot be written, so slides will be encoded again each time: free some "
+            "space, or set CONFGRADE_CACHE to another folder.",
+            code="cache_unwritable",
         )
     return bag
 
@@ -145,7 +147,7 @@ def check_features(name: str, features: ForeignFeatures, wanted: FeaturesInfo) -
     sizes = [(found.tile_um, wanted.tile_um), (found.tile_px, wanted.tile_px)]
     if (
         (found.tool, found.width) != (wanted.tool, wanted.width)
-        or (found.encoder and wanted.encoder and found.encoder != wanted.encoder)
+        or (found.encoder and wanted.encoder and _plain(found.encoder) != _plain(wanted.encoder))
         or any(a and b and not math.isclose(a, b, rel_tol=0.05) for a, b in sizes)
     ):
         raise SlideError(
@@ -153,6 +155,11 @@ def check_features(name: str, features: ForeignFeatures, wanted: FeaturesInfo) -
             "extract them again with the same tool and settings.",
             "mismatch",
         )
+
+
+def _plain(encoder: str) -> str:
+    """STAMP ends an extractor's name in a hash of its own code, which is no part of the encoder."""
+    return re.sub("-[0-9a-f]{8}$", "", encoder)
 
 
 def place_features(features: ForeignFeatures, origin: tuple[int, int], mpp: float | None) -> Bag:

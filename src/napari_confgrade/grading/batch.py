@@ -14,8 +14,9 @@ from napari_confgrade.grading.naming import check_name_is_free, named_apart
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.progress import Job, Notice, Progress, as_part, finish
 from napari_confgrade.records import changed, digest
+from napari_confgrade.results.outlines import outlines_digest
 from napari_confgrade.results.result import Result, Settings
-from napari_confgrade.results.rows import result_columns
+from napari_confgrade.results.rows import result_columns, with_regions
 from napari_confgrade.results.staleness import current_entries
 from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint, fingerprint_if_there, is_other_file
@@ -47,7 +48,10 @@ def isolated(job: Job[T], name: str) -> Job[T]:
 def result_key(model: "Grader", source: Source, settings: Settings) -> str:
     """Changes with anything that could change a slide's risks. Raises SlideError if it is gone."""
     contents = [fingerprint(path) for path in (source.slide, source.features) if path]
-    return digest(TILES_VERSION, model.info.id, model.runtime.precision, contents, settings)
+    outlines = outlines_digest(source.path)
+    return digest(
+        TILES_VERSION, model.info.id, model.runtime.precision, contents, settings, outlines
+    )
 
 
 def grade_into(
@@ -115,18 +119,16 @@ def _grade_all(
                 )
                 entries.append(entry)
                 if isinstance(outcome, SlideError):
-                    yield Notice(outcome.message)
+                    yield Notice(outcome.message, code=outcome.code)
                 yield Progress("Grading", done + 1, len(sources))
     finally:
         if entries:
             finish(write_results_table(store, model.refresh().info))
     if others := sum(entry.model_id != model.info.id for entry in store.entries().values()):
-        yield Notice.of(
-            "other_models",
-            "{table} marks as stale {others} that another model graded into this folder: "
-            "grade those again, or give each model a folder of its own.",
-            table=RESULTS_TABLE,
-            others=counted(others, "slide"),
+        yield Notice(
+            f"{RESULTS_TABLE} marks as stale {counted(others, 'slide')} that another model graded "
+            "into this folder: grade those again, or give each model a folder of its own.",
+            code="other_models",
         )
     return entries
 
@@ -177,10 +179,12 @@ def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
         rows = [entry.row for entry in current_entries(store, model.id).values()]
         try:
             with output(store.folder / RESULTS_TABLE) as draft:
-                write_table(draft, rows, result_columns(model.scale))
+                write_table(draft, with_regions(rows), result_columns(model.scale))
         except ConfgradeError as error:
-            template = "{cause} Every result is stored, so no slide will be graded twice."
-            raise ConfgradeError.of(error.code, template, cause=error.message) from error
+            raise ConfgradeError(
+                f"{error.message} Every result is stored, so no slide will be graded twice.",
+                code=error.code,
+            ) from error
 
 
 def _check_table(store: ResultStore) -> None:
@@ -210,7 +214,9 @@ def stored_settings(store: ResultStore, source: Source) -> Settings:
     if last is None or last.settings == Settings():
         return Settings()
     now = fingerprint_if_there(source.path)
-    return last.settings if now and not is_other_file(last.fingerprint, now) else Settings()
+    if not now or is_other_file(last.fingerprint, now):
+        return Settings()
+    return changed(last.settings, shapes=tuple(s for s in last.settings.shapes if not s.in_file))
 
 
 def _with_reviewers(store: ResultStore, source: Source, given: Settings) -> Settings:

@@ -7,7 +7,6 @@ from threading import Event
 from typing import Any, TypeVar
 
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, Progress, finish
 
 T = TypeVar("T")
@@ -42,10 +41,10 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError as error:
-        message = Message(
-            "no_distributed", "{scheduler} needs another package: run `pip install distributed`."
-        )
-        raise ConfgradeError(message) from error
+        raise ConfgradeError(
+            "--scheduler needs another package: run `pip install distributed`.",
+            code="no_distributed",
+        ) from error
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

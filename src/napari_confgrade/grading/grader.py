@@ -2,11 +2,13 @@
 
 import hashlib
 import io
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -31,7 +33,9 @@ from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_m
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.protocol import Head, Reading
 from napari_confgrade.progress import Job, Notice, Progress, relay, watch
-from napari_confgrade.results.regions import Shape
+from napari_confgrade.records import changed
+from napari_confgrade.results.outlines import outlines_beside, outlines_digest
+from napari_confgrade.results.regions import Shape, kept_tiles
 from napari_confgrade.results.result import Provenance, Result, Settings
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.opening import open_slide
@@ -39,17 +43,12 @@ from napari_confgrade.slides.pixel_size import PixelSize
 from napari_confgrade.slides.slide import Slide, choose_pixel_size
 
 THUMBNAIL_PX = 128
-_OTHER_SUMS = {
-    True: Notice.of(
-        "other_arithmetic",
-        "The certificate was earned in integers, and is only an estimate for this run in floats: "
-        "set {device} to cpu, without {exact}.",
-    ),
-    False: Notice.of(
-        "other_arithmetic",
-        "The certificate was earned in floats, and is only an estimate for this run in integers: "
-        "use a GPU or {exact}, or calibrate again here.",
-    ),
+# By whether the certificate was earned in integers.
+_OTHER_ARITHMETIC = {
+    True: "The certificate was earned in integers, and is only an estimate for this run in "
+    "floats: set --device to cpu, without --exact.",
+    False: "The certificate was earned in floats, and is only an estimate for this run in "
+    "integers: use a GPU or --exact, or calibrate again here.",
 }
 
 
@@ -79,6 +78,7 @@ class Grader:
         self, folder: ModelFolder, *, device: str | None = None, exact: bool = False
     ) -> None:
         self.folder, self.info = folder, folder.info
+        self.options: dict[str, Any] = {"device": device, "exact": exact}
         self.runtime = choose_runtime(device, exact=exact)
         self._head, self.correction, self.familiarity = _load_parts(folder)
         self.encoder = None
@@ -115,19 +115,16 @@ class Grader:
     def check_takes(self, source: Source) -> None:
         """Raise ConfgradeError if the model takes features and gets a slide, or the reverse."""
         if self.encoder and source.features:
-            raise ConfgradeError.of(
-                "takes_slides",
-                "The model {name} encodes slides itself and cannot read another tool's "
-                "features: give it the slides, or train a model on the {features}.",
-                name=self.info.name,
+            raise ConfgradeError(
+                f"The model {self.info.name} encodes slides itself and cannot read another tool's "
+                "features: give it the slides, or train a model on the --features.",
+                code="takes_slides",
             )
         if not self.encoder and not source.features:
-            raise ConfgradeError.of(
-                "takes_features",
-                "The model {name} takes {kind}, not slides: grade the feature files, or give "
-                "their folder with {features}.",
-                name=self.info.name,
-                kind=self.info.encoder.name,
+            raise ConfgradeError(
+                f"The model {self.info.name} takes {self.info.encoder.name}, not slides: grade "
+                "the feature files, or give their folder with --features.",
+                code="takes_features",
             )
 
     def steps(
@@ -149,9 +146,9 @@ class Grader:
                 yield Progress("Pooling the tiles")
                 memory.bag, memory.subject, memory.prediction = bag, subject, None
                 memory.thumbnail = _thumbnail(slide)
-        return self._result(
-            memory, settings, source, identity, size, slide.origin if slide else (0, 0)
-        )
+            settings, notes = _with_outlines(slide, settings)
+            yield from notes
+            return self._result(memory, settings, source, identity, size, slide, notes)
 
     def result_of(self, bag: Bag, name: str) -> Result:
         """Grade tile vectors that are already there. Raises SlideError for another width."""
@@ -162,7 +159,7 @@ class Grader:
                 "mismatch",
             )
         memory, identity = Memory(bag), hashlib.sha256(bag.vectors.tobytes()).hexdigest()[:32]
-        return self._result(memory, Settings(), Source(name, name), identity, None, (0, 0))
+        return self._result(memory, Settings(), Source(name, name), identity, None, None, ())
 
     def _result(
         self,
@@ -171,7 +168,8 @@ class Grader:
         source: Source,
         identity: str,
         size: PixelSize | None,
-        origin: tuple[int, int],
+        slide: Slide | None,
+        notes: Sequence[Notice],
     ) -> Result:
         assert memory.bag
         self.refresh()
@@ -180,12 +178,13 @@ class Grader:
             memory.reading = self.read(memory.bag, left_out=left_out)
             cut = self.info.policy.novelty_cuts[2]
             parts = memory.bag, memory.reading, self.info.head, self.familiarity
-            memory.prediction, memory.left_out = predict(*parts, left_out, cut), left_out
+            memory.prediction = predict(*parts, left_out, cut, slide.scenes if slide else ())
+            memory.left_out = left_out
         provenance = Provenance(
             slide=source.name,
             path=printable(source.path),
             fingerprint=identity,
-            origin=origin,
+            origin=slide.origin if slide else (0, 0),
             pixel_size=size,
             settings=settings,
             model=self.info.name,
@@ -193,8 +192,12 @@ class Grader:
             runtime=str(self.runtime),
             version=__version__,
             graded_at=datetime.now(UTC),
-            notices=tuple(memory.notices),
+            notices=(*memory.notices, *map(str, notes)),
+            outlines=outlines_digest(source.path),
         )
+        if slide:
+            scanned = {"plane": slide.plane, "scenes": len(slide.scenes) or 1}
+            provenance = changed(provenance, stretch=slide.stretch, **scanned)
         return Result(
             provenance=provenance,
             scale=self.info.scale,
@@ -205,11 +208,13 @@ class Grader:
         )
 
     def bag_of(self, source: Source, settings: Settings) -> Job[Bag]:
-        """A slide's tile vectors, from the cache if they are there."""
+        """A slide's tile vectors, without those that outlines leave out."""
         self.check_takes(source)
         with open_slide(source.slide) if source.slide else nullcontext() as slide:
             size = self._pixel_size(slide, source, settings)
-            return (yield from self._bag(slide, source, size, settings))
+            bag = yield from self._bag(slide, source, size, settings)
+            kept = kept_tiles(bag.tiles, len(bag), _with_outlines(slide, settings)[0].shapes)
+            return bag if len(kept) == len(bag) else bag.only(kept)
 
     def prediction_of(self, bag: Bag, familiarity: Familiarity | None = None) -> Prediction:
         return predict(bag, self.read(bag), self.info.head, familiarity or self.familiarity)
@@ -251,7 +256,7 @@ class Grader:
         assert slide and self.encoder
         integers = self.info.policy.thresholds.basis.integers
         if integers is not None and integers != (self.runtime.precision == "int8"):
-            yield _OTHER_SUMS[integers]
+            yield Notice(_OTHER_ARITHMETIC[integers], code="other_arithmetic")
         if size is None:  # a whole-image model
             return (yield from encode_image(slide, self.info.tiling, self.encoder))
         tiling = self.info.tiling
@@ -291,6 +296,22 @@ def _load_parts(folder: ModelFolder) -> tuple[Head, Correction | None, Familiari
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise damaged(folder.path, "its weights do not fit its description") from error
     return head, correction, familiarity
+
+
+def _with_outlines(slide: Slide | None, settings: Settings) -> tuple[Settings, list[Notice]]:
+    """With what the outlines beside the slide leave out, and if asked for, with their regions."""
+    if slide is None:
+        return settings, []
+    own = [shape for shape in settings.shapes if not shape.in_file]
+    found, drawn = outlines_beside(slide), {shape.wkt for shape in own}
+    wanted = [s for s in found.shapes if (s.exclude or settings.outlines) and s.wkt not in drawn]
+    notes = [*found.notes] if wanted else []
+    if settings.outlines and all(shape.exclude for shape in found.shapes):
+        notes.append("No region is outlined in a file of the same name.")
+    said = [
+        Notice(f"In the outlines of {slide.name}: {note}", code="outlines_read") for note in notes
+    ]
+    return changed(settings, shapes=(*own, *wanted)), said
 
 
 def _shape_risks(shapes: tuple[Shape, ...], reading: Reading, prediction: Prediction) -> np.ndarray:

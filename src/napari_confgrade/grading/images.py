@@ -17,14 +17,10 @@ def read_whole(slide: Slide, tiling: Tiling) -> Job[np.ndarray]:
     slide.check_whole()
     side = tiling.size_px
     if max(slide.width, slide.height) > _LARGEST_PICTURE_PX:
-        yield Notice.of(
-            "slide_shrunk",
-            "This model is for single images, and shrinks all {width:,} × {height:,} px of "
-            "{name} to {side} px: for a slide, use a slide model.",
-            width=slide.width,
-            height=slide.height,
-            name=slide.name,
-            side=side,
+        yield Notice(
+            f"This model is for single images, and shrinks all {slide.width:,} × {slide.height:,} "
+            f"px of {slide.name} to {side} px: for a slide, use a slide model.",
+            code="slide_shrunk",
         )
     large = [n for n, level in enumerate(slide.levels) if min(level.width, level.height) >= side]
     level = max(large, default=0)

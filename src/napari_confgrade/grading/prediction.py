@@ -1,5 +1,6 @@
 """From a bag to all that a model makes of it. Grading and validation both come through here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from napari_confgrade.models.heads.tiles import TileReading
 from napari_confgrade.records import changed
 from napari_confgrade.results.regions import Shape, kept_tiles, regional_novelty, touching_groups
 from napari_confgrade.results.result import Focus, Observations, TileMaps
+from napari_confgrade.slides.readers.base import Scene
 from napari_confgrade.slides.tiling import Tiles
 
 _SUPPORT_TEMPERATURE = 2  # about what models fit; fixed, so that calibrating moves no novelty
@@ -49,10 +51,16 @@ def predict(
     familiarity: Familiarity | None,
     left_out: tuple[Shape, ...] = (),
     novelty_cut: float = 1.0,
+    scenes: Sequence[Scene] = (),
 ) -> Prediction:
     """Raises SlideError if the shapes leave no tile. `novelty_cut` only scales its map."""
     kept = kept_tiles(bag.tiles, len(bag), left_out)
     outputs = reading.outputs(kept, folds=head.folds)
+    scene = ""
+    if scenes and bag.tiles:
+        scene, worst = _worst_scene(scenes, bag.tiles, kept, reading)
+        own = reading.outputs(worst, folds=head.folds)
+        outputs = own if own.grades[0] > outputs.grades[0] else outputs
     kept = kept[~np.isnan(reading.tile_risks[kept, 0])]  # a classifier's tiles of no grade
     maps = tile_maps(bag.tiles, len(bag), kept, reading.scores[:, kept], reading.tile_risks[kept])
     fragments = touching_groups(bag.tiles, kept) if bag.tiles else [kept]
@@ -69,6 +77,7 @@ def predict(
         excluded_mm2=bag.excluded_mm2,
         novelty=None,
         focus=_worse_lesion(maps, grade),
+        scene=scene,
     )
     if familiarity:
         novelty = np.full(len(bag), np.nan, np.float32)
@@ -82,6 +91,22 @@ def predict(
         maps = replace(maps, novelty=novelty, novelty_cut=novelty_cut)
     pooled = (np.nan_to_num(maps.attention) @ bag.vectors).astype(np.float32)
     return Prediction(observations, outputs, maps, fragment_of_tile, fragment_risks, pooled)
+
+
+def _worst_scene(
+    scenes: Sequence[Scene], tiles: Tiles, kept: np.ndarray, reading: Reading
+) -> tuple[str, np.ndarray]:
+    """The name and the tiles of the scene with the worst grade, or the nearest to a worse one."""
+    kept = kept[~np.isnan(reading.tile_risks[kept, 0])]
+    places = np.searchsorted([scene.box.x for scene in scenes], tiles.xy[kept, 0] + tiles.size) - 1
+    parts = {scenes[place].name: kept[places == place] for place in np.unique(places)}
+
+    def severity(name: str) -> tuple[int, float]:
+        risks = reading.risks(parts[name])
+        return int(risks.argmin()), float(risks[0] - risks[1:].min())
+
+    worst = max(parts, key=severity)
+    return worst, parts[worst]
 
 
 def _worse_lesion(maps: TileMaps, grade: int) -> Focus | None:

@@ -60,8 +60,9 @@ def import_model(
         return _write(out, about, scale, grades, classes, encoder, Tiling(), {})
     network, feeding = yield from _open(source, given)
     if feeding.mpp is None:
-        template = "The file does not say at which µm/px the network learned: give {mpp}."
-        raise ConfgradeError.of("no_mpp", template)
+        raise ConfgradeError(
+            "The file does not say at which µm/px the network learned: give --mpp.", code="no_mpp"
+        )
     feeding = yield from _complete(feeding, networks.fixed_side(network))
     assert feeding.tile_size and feeding.mean and feeding.std
     side = feeding.input_px or feeding.tile_size
@@ -80,10 +81,11 @@ def import_model(
             "width": len(classes),
             "mean": feeding.mean,
             "std": feeding.std,
-            "input_px": None if side == feeding.tile_size else side,
+            "input_px": feeding.input_px,
         }
     )
     tiling = changed(Tiling(), size_px=feeding.tile_size, mpp=feeding.mpp)
+    tiling = changed(tiling, unresized=bool(feeding.input_px))  # WSInfer resizes once, from level 0
     files = {hub.GRAPH: graph, hub.CONFIG: json.dumps({"class_names": classes}).encode()}
     return _write(out, about, scale, grades, classes, info, tiling, files)
 
@@ -113,11 +115,15 @@ def _open(source: str | nn.Module, given: Feeding) -> Job[tuple[nn.Module | byte
     if path.name == wsinfer.NETWORK and (config := path.with_name(wsinfer.CONFIG)).exists():
         own = wsinfer.read_config(config)
         if given.tile_size not in (None, own.tile_size):
-            template = "{name} says that tiles are {side} px: drop {tile_size}."
-            raise ModelError.of("network_misfit", template, name=config.name, side=own.tile_size)
+            raise ModelError(
+                f"{config.name} says that tiles are {own.tile_size} px: drop --tile-size.",
+                code="network_misfit",
+            )
         if given.classes != own.classes and {*(given.classes or ())} == {*(own.classes or ())}:
-            template = "{name} has the classes in the network's order: drop {classes}."
-            raise ModelError.of("wrong_outputs", template, name=config.name)
+            raise ModelError(
+                f"{config.name} has the classes in the network's order: drop --classes.",
+                code="wrong_outputs",
+            )
         given = changed(own, **given.model_dump())
     return (yield from networks.open_network(path)), given
 
@@ -125,16 +131,20 @@ def _open(source: str | nn.Module, given: Feeding) -> Job[tuple[nn.Module | byte
 def _complete(feeding: Feeding, fixed: int | None) -> Job[Feeding]:
     """With the usual values for what nobody has said, and a notice of each."""
     if fixed and (side := feeding.input_px or feeding.tile_size or fixed) != fixed:
-        template = "The network takes only tiles of {fixed} px, not {side}: drop {tile_size}."
-        raise ModelError.of("network_misfit", template, fixed=fixed, side=side)
+        raise ModelError(
+            f"The network takes only tiles of {fixed} px, not {side}: drop --tile-size.",
+            code="network_misfit",
+        )
     if not (feeding.tile_size or fixed):
-        template = "Tiles are taken to be {side} px: if it learned on others, give {tile_size}."
-        yield Notice.of("size_assumed", template, side=_USUAL_SIDE)
+        yield Notice(
+            f"Tiles are taken to be {_USUAL_SIDE} px: if it learned on others, give --tile-size.",
+            code="size_assumed",
+        )
     if not (feeding.mean and feeding.std):
-        yield Notice.of(
-            "colours_assumed",
-            "Colours from 0 to 1 are standardised by ImageNet's mean and deviation: if the network "
-            "learned with others, or with none, import it again with {mean} and {std}.",
+        yield Notice(
+            "Colours from 0 to 1 are standardised by ImageNet's mean and deviation: if the "
+            "network learned with others, or with none, import it again with --mean and --std.",
+            code="colours_assumed",
         )
     usual = Feeding(tile_size=fixed or _USUAL_SIDE, mean=IMAGENET_MEAN, std=IMAGENET_STD)
     return changed(usual, **feeding.model_dump())
@@ -147,19 +157,18 @@ def _classes(
     if outputs == len(classes) == 1 and named:
         return f"not {named[0]}", named[0]
     if max(outputs, 2) != len(classes):
-        raise ModelError.of(
-            "wrong_outputs",
-            "The network has {given}, and {count} were named: give {classes} in the order "
-            "of its outputs, and {scale} for those that are grades, mildest first.",
-            given=counted(outputs, "output"),
-            count=f"{len(classes)} classes",
+        count = f"{len(classes)} classes"
+        raise ModelError(
+            f"The network has {counted(outputs, 'output')}, and {count} were named: give "
+            "--classes in the order of its outputs, and --scale for those that are grades, "
+            "mildest first.",
+            code="wrong_outputs",
         )
     if not named:
-        yield Notice.of(
-            "order_assumed",
-            "The network's outputs are taken to be {names}, in that order: if they are not, import "
-            "it again with {classes}.",
-            names=listed(classes),
+        yield Notice(
+            f"The network's outputs are taken to be {listed(classes)}, in that order: if they are "
+            "not, import it again with --classes.",
+            code="order_assumed",
         )
     return classes
 
@@ -168,29 +177,32 @@ def _match(classes: Sequence[str], scale: Scale | None) -> Job[tuple[Scale, np.n
     """Each class's grade. The order of classes never says which is worse, so the user must."""
     names = listed(map(quoted, classes), most=30)
     if scale is None:
-        template = (
-            "The classes are {names}: give {scale}, with those that are grades, mildest first."
+        raise ConfgradeError(
+            f"The classes are {names}: give --scale, with those that are grades, mildest first.",
+            code="no_scale",
         )
-        raise ConfgradeError.of("no_scale", template, names=names)
     exact, loose = (np.array([_grade_of(n, scale, key) for n in classes]) for key in _SPELLINGS)
     grades = np.where((exact == NO_GRADE) & ~np.isin(loose, exact), loose, exact)
     is_pair = any(f"not {name}" in classes for name in classes)
     if is_pair and len(classes) == len(scale) == 2:
         if UNNAMED in classes:
             grades[classes.index(UNNAMED)] = 1
-            template = "The one score is taken as the probability of {grade}."
-            yield Notice.of("one_probability", template, grade=quoted(scale.grades[1]))
+            yield Notice(
+                f"The one score is taken as the probability of {quoted(scale.grades[1])}.",
+                code="one_probability",
+            )
         if grades.max() != NO_GRADE:
             grades = np.where(grades == NO_GRADE, 1 - grades.max(), grades)
     if lacking := [grade for k, grade in enumerate(scale.grades) if k not in grades]:
-        template = "No class is named {lacking}: make {scale} of the classes {names}."
         lacks = listed(map(quoted, lacking))
-        raise ConfgradeError.of("no_class", template, lacking=lacks, names=names)
+        raise ConfgradeError(
+            f"No class is named {lacks}: make --scale of the classes {names}.", code="no_class"
+        )
     if others := [name for name, k in zip(classes, grades, strict=True) if k == NO_GRADE]:
-        yield Notice.of(
-            "no_grade",
-            "Tiles of {names} are left out of every grade, as the scale does not name them.",
-            names=listed(map(quoted, others), most=30),
+        yield Notice(
+            f"Tiles of {listed(map(quoted, others), most=30)} are left out of every grade, as the "
+            "scale does not name them.",
+            code="no_grade",
         )
     return scale, grades
 

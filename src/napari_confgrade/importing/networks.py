@@ -36,11 +36,10 @@ def open_network(path: Path) -> Job[nn.Module | bytes]:
             graph = model.SerializeToString()
             open_graph(graph)
             return graph
-        yield Notice.of(
-            "torchscript",
-            "{name} is TorchScript, which is a program. It is run now, because you named it. The "
-            "new model holds only its sums, as ONNX, and runs no program.",
-            name=path.name,
+        yield Notice(
+            f"{path.name} is TorchScript, which is a program. It is run now, because you named "
+            "it. The new model holds only its sums, as ONNX, and runs no program.",
+            code="torchscript",
         )
         with warnings.catch_warnings(action="ignore"):
             from torch.jit._serialization import load  # torch.jit.load, until PyTorch hid it
@@ -61,8 +60,10 @@ def _keep_scores(graph: onnx.GraphProto) -> Job[None]:
         raise ValueError("it gives no scores")
     kept = next((each for each in floats if re.search("(?i)logit|prob", each.name)), floats[0])
     if len(floats) > 1:
-        template = "The network has several outputs, and {name} is taken for its scores."
-        yield Notice.of("output_assumed", template, name=quoted(kept.name))
+        yield Notice(
+            f"The network has several outputs, and {quoted(kept.name)} is taken for its scores.",
+            code="output_assumed",
+        )
     for other in [each for each in graph.output if each.name != kept.name]:
         graph.output.remove(other)
 
@@ -115,8 +116,10 @@ def try_out(classifier: Classifier, side: int) -> np.ndarray:
     except Exception as error:  # onnxruntime's errors share no base class
         raise misfit(side, error) from error
     if not np.isfinite(scores).all():
-        template = "The network gives numbers that are not finite: check {mean} and {std}."
-        raise ModelError.of("not_finite", template)
+        raise ModelError(
+            "The network gives numbers that are not finite: check --mean and --std.",
+            code="not_finite",
+        )
     return scores
 
 
@@ -124,30 +127,33 @@ def kind_of_outputs(scores: np.ndarray, stated: str | None) -> str:
     """Whether they are logits or probabilities. Raises ModelError where that cannot be told."""
     certain = are_probabilities(scores)
     if stated == "probabilities" and not certain:
-        template = "The network's outputs are no probabilities that sum to 1: drop {outputs}."
-        raise ModelError.of("no_probabilities", template)
+        raise ModelError(
+            "The network's outputs are no probabilities that sum to 1: drop --outputs.",
+            code="no_probabilities",
+        )
     if stated == "logits" and certain and scores.shape[1] > 1:
-        template = "The network's outputs sum to 1, so they are no logits: drop {outputs}."
-        raise ModelError.of("no_logits", template)
+        raise ModelError(
+            "The network's outputs sum to 1, so they are no logits: drop --outputs.",
+            code="no_logits",
+        )
     if not stated and not certain and scores.min() >= 0 and scores.max() <= 1:
-        raise ModelError.of(
-            "unclear_outputs",
+        raise ModelError(
             "The network's outputs lie between 0 and 1 but do not sum to 1, as separate yes-or-no "
-            "answers would: save it without its last sigmoid. If it has none, set {outputs} to "
+            "answers would: save it without its last sigmoid. If it has none, set --outputs to "
             "logits.",
+            code="unclear_outputs",
         )
     return stated or ("probabilities" if certain else "logits")
 
 
 def misfit(side: int, error: Exception) -> ModelError:
-    return ModelError.of(
-        "network_misfit",
-        "The network fails on RGB tiles of {side} px ({cause}): "
-        "give the {tile_size} that it learned on.",
-        side=side,
-        cause=str(error).strip().splitlines()[-1][:200].rstrip(".")
-        if str(error).strip()
-        else repr(error),
+    cause = (
+        str(error).strip().splitlines()[-1][:200].rstrip(".") if str(error).strip() else repr(error)
+    )
+    return ModelError(
+        f"The network fails on RGB tiles of {side} px ({cause}): give the --tile-size that it "
+        "learned on.",
+        code="network_misfit",
     )
 
 

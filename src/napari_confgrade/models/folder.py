@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -160,7 +160,7 @@ class ModelFolder:
 
     def _made(self) -> entries.Made:
         """The demo came with slides of its own, and finds all others unfamiliar."""
-        is_demo = self.built_in and self.path.name.partition("-v")[0] == DEMO
+        is_demo = self.built_in and self.path.name == DEMO
         return entries.Made(model_id=self.info.id, how="trained" if is_demo else "received")
 
     def _under(self, standing: Standing) -> "ModelFolder":
@@ -227,12 +227,6 @@ def pack_weights(groups: dict[str, dict[str, np.ndarray]]) -> bytes:
 
 def built_in_models() -> list[str]:
     return sorted(path.parent.name for path in BUILT_IN.glob(f"*/{DESCRIPTION}"))
-
-
-def version_of(address: str, ids: Collection[str]) -> str:
-    """The version of a built-in model that has such an id, as its name may have passed on."""
-    versions = [name for name in built_in_models() if name.partition("-v")[0] == address]
-    return next((name for name in versions if open_model(name).info.id in ids), address)
 
 
 def is_model(name: str | Path) -> bool:

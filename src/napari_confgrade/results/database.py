@@ -69,12 +69,8 @@ class Database:
 
     def restore(self) -> Path | None:
         """Put the backup in place of a damaged or lost file. Returns where that file is kept."""
-        try:
-            self.rows("SELECT 1")
-        except ConfgradeError as error:
-            if error.code != "restorable":
-                raise
-        else:
+        if not self.is_restorable():
+            self.rows("SELECT 1")  # which says if it is damaged and has no backup
             raise ConfgradeError(f"{self.path} is not damaged, so there is nothing to restore.")
         Database(self.backup, self.schema, self.version, remedy="use a copy of your own").rows("")
         kept = self.path.with_suffix(f".damaged-{datetime.now():%Y%m%d-%H%M%S}.sqlite")
@@ -85,15 +81,23 @@ class Database:
 
     def damaged(self, cause: object) -> ConfgradeError:
         """The error for this file. Its code is "restorable" if there is a backup."""
-        said = {"path": self.path, "cause": cause, "folder": self.path.parent}
         if not self.backup.is_file():
-            template = "{path} is damaged ({cause}): {remedy}."
-            return ConfgradeError.of("damaged", template, remedy=self.remedy, **said)
-        template = (
-            "{path} is damaged ({cause}), but there is a backup: press Restore in the Worklist, "
-            'or run confgrade restore "{folder}".'
+            return ConfgradeError(
+                f"{self.path} is damaged ({cause}): {self.remedy}.", code="damaged"
+            )
+        return ConfgradeError(
+            f"{self.path} is damaged ({cause}), but there is a backup: press Restore in the "
+            f'Worklist, or run confgrade restore "{self.path.parent}".',
+            code="restorable",
         )
-        return ConfgradeError.of("restorable", template, **said)
+
+    def is_restorable(self) -> bool:
+        """Whether the file is damaged or lost, and has a backup."""
+        try:
+            self.rows("SELECT 1")
+        except ConfgradeError as error:
+            return error.code == "restorable"
+        return False
 
     def _is_absent(self) -> bool:
         has_backup = self.backup.exists()  # asked first, as it is made second

@@ -1,4 +1,4 @@
-"""Outlines from other programs: QuPath's GeoJSON, and ASAP's and ImageScope's XML."""
+"""Outlines from QuPath, as GeoJSON, and from ASAP, ImageScope, HALO and NDP.view, as XML."""
 
 import json
 import math
@@ -13,12 +13,17 @@ import shapely
 from defusedxml import DefusedXmlException
 from shapely import affinity
 
-from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.results.outline_xml import xml_features
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.results.outline_xml import UnknownXml, xml_features
 from napari_confgrade.results.regions import Shape, enclosed
+from napari_confgrade.slides.fingerprint import fingerprint_if_there
+from napari_confgrade.slides.names import is_url, slide_name
+from napari_confgrade.slides.slide import Slide
 from napari_confgrade.tables.table import fold
 from napari_confgrade.wording import counted
 
+_XML = ".xml", ".annotations", ".ndpa"
+SUFFIXES = ".geojson", ".XML", *_XML
 MAX_BYTES = 100_000_000
 MAX_XML_BYTES = 50_000_000
 MAX_SHAPES = 2000
@@ -46,10 +51,44 @@ class Imported:
     classes: tuple[str, ...] = ()
 
 
-def read_shapes(path: str | Path, origin: tuple[int, int] = (0, 0)) -> Imported:
+class NoOutlines(ConfgradeError):
+    """A file that is sound, but of another kind or without any outlined area."""
+
+
+def outline_files(slide: str) -> list[Path]:
+    """The files beside a slide that have its name, with or without its own extension."""
+    path = Path(slide)
+    stems = () if is_url(slide) or not path.name else dict.fromkeys([slide_name(path), path.name])
+    named = (path.with_name(stem + suffix) for stem in stems for suffix in SUFFIXES)
+    return list({file.resolve(): file for file in named if file.is_file()}.values())
+
+
+def outlines_digest(slide: str) -> str:
+    """Changes with the files of outlines beside a slide, and is empty if there are none."""
+    return "".join(map(fingerprint_if_there, outline_files(slide)))
+
+
+def outlines_beside(slide: Slide) -> Imported:
+    """All that is outlined in the files beside a slide. Raises SlideError for a damaged one."""
+    shapes, notes, classes = list[Shape](), list[str](), list[str]()
+    for file in outline_files(slide.source):
+        try:
+            found = read_shapes(file, slide)
+        except NoOutlines:  # scanners write XML of their own
+            continue
+        except ConfgradeError as error:
+            said = f"{error.message} It may leave out tissue, so {slide.name} waits for that."
+            raise SlideError(said, code="bad_outlines") from error
+        shapes += [shape.model_copy(update={"in_file": True}) for shape in found.shapes]
+        notes += found.notes
+        classes += found.classes
+    return Imported(tuple(shapes), tuple(notes), tuple(classes))
+
+
+def read_shapes(path: str | Path, slide: Slide | None = None) -> Imported:
     """A file's annotations that have an area. Those of the class Ignore* are to be left out.
 
-    XML counts from the corner of the glass, where the slide starts at `origin`.
+    Their positions are put in the frame of the `slide`, if it is given.
     Raises ConfgradeError if it is of another kind, holds no such annotation, or is past the limits.
     """
     path = Path(path)
@@ -57,7 +96,7 @@ def read_shapes(path: str | Path, origin: tuple[int, int] = (0, 0)) -> Imported:
     classes: list[str] = []
     passed_over: Counter[str] = Counter()
     repaired = vertices = 0
-    features, is_xml = _read_features(path), path.suffix.lower() == ".xml"
+    features, frame = _read_features(path), _frame(path, slide)
     for number, feature in enumerate(_tiles_joined(features) or features, start=1):
         try:
             properties = feature.get("properties") or {}
@@ -65,7 +104,7 @@ def read_shapes(path: str | Path, origin: tuple[int, int] = (0, 0)) -> Imported:
                 passed_over["as tiles or detections"] += 1
                 continue
             drawn = shapely.MultiPolygon(_polygons(feature.get("geometry", feature)))
-            drawn = affinity.translate(drawn, -origin[0], -origin[1]) if is_xml else drawn
+            drawn = affinity.affine_transform(drawn, frame)
             name, exclude = _title(properties)
             group = "" if _by_a_model(properties) else _class(properties) or name
         except _MALFORMED as error:
@@ -88,10 +127,25 @@ def read_shapes(path: str | Path, origin: tuple[int, int] = (0, 0)) -> Imported:
     notes = [f"Passed over {counted(n, 'object')} {why}." for why, n in passed_over.items()]
     if not shapes:
         remedy = "draw a region in QuPath, and export it as GeoJSON"
-        raise _refusal(path, "holds no annotation that outlines an area", remedy)
+        raise NoOutlines(f"{path.name} holds no annotation that outlines an area: {remedy}.")
+    if slide and slide.scenes:
+        notes.append(f"They are taken to be drawn on {slide.scenes[0].name}, the first scene.")
     if repaired:
         notes.append(f"Repaired {counted(repaired, 'outline')} whose edges crossed.")
     return Imported(tuple(shapes.values()), tuple(notes), tuple(classes))
+
+
+def _frame(path: Path, slide: Slide | None) -> list[float]:
+    """From the file's positions to the slide's, as shapely takes an affine transform."""
+    (across, down), (x, y) = slide.stretch if slide else (1, 1), (0.0, 0.0)
+    if path.suffix.lower() == ".ndpa":  # in nanometres from the centre of the glass
+        if not (slide and slide.glass_centre and slide.mpp):
+            raise _refusal(path, "fits only the NDPI file that it was drawn on", "open that")
+        across = down = 1 / (1000 * slide.mpp)
+        x, y = slide.glass_centre
+    elif slide and path.suffix.lower() in _XML:  # from the corner of the glass, not of the scan
+        x, y = -slide.origin[0], -slide.origin[1]
+    return [across, 0, 0, down, x, y]
 
 
 def _kind(feature: Json) -> str:
@@ -139,7 +193,7 @@ def _read_features(path: Path) -> list[Any]:
         if path.stat().st_size > MAX_BYTES:
             remedy = "export the annotations alone, without detections or tiles"
             raise _refusal(path, f"is over {MAX_BYTES // 1_000_000} MB", remedy)
-        if path.suffix.lower() == ".xml":
+        if path.suffix.lower() in _XML:
             return _read_xml(path)
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -155,11 +209,13 @@ def _read_features(path: Path) -> list[Any]:
 
 
 def _read_xml(path: Path) -> list[Json]:
-    remedy = "save the outlines again from ASAP or ImageScope"
+    remedy = "save the outlines again from the program that drew them"
     if path.stat().st_size > MAX_XML_BYTES:
         raise _refusal(path, f"is over {MAX_XML_BYTES // 1_000_000} MB", "simplify its shapes")
     try:
         return xml_features(path.read_bytes())
+    except UnknownXml as error:
+        raise NoOutlines(f"{path.name} holds no outlines that can be read: {remedy}.") from error
     except DefusedXmlException as error:
         raise _refusal(path, "declares a document type or entities", remedy) from error
     except ParseError as error:

@@ -18,19 +18,30 @@ MAX_UNFAMILIAR_REGIONS = 3
 
 
 class Shape(Record):
-    """An outline, as WKT in level-0 pixels, whose tiles are graded apart or left out."""
+    """An outline, as WKT in level-0 pixels, whose tiles are graded apart or left out.
+
+    One that is `in_file` comes from the outlines beside the slide, and is read afresh each time.
+    """
 
     name: str
     wkt: str
     exclude: bool = False
+    in_file: bool = False
 
     def covers(self, tiles: Tiles) -> np.ndarray:
-        """Indices of the tiles whose centres lie inside, or of those that a small shape touches."""
+        """Indices of the tiles that have half of their tissue in the outline.
+
+        A region also takes the tiles whose centres it holds, or if none, those that it touches.
+        """
         outline = shapely.from_wkt(self.wkt)
-        inside = shapely.contains_xy(outline, tiles.xy + tiles.size / 2)
-        if not inside.any():
-            inside = shapely.intersects(outline, _boxes(tiles.xy, tiles.xy, tiles.size, -0.01))
-        return np.flatnonzero(inside)
+        shapely.prepare(outline)
+        boxes = _boxes(tiles.xy, tiles.xy, tiles.size, -0.01)
+        touched = np.flatnonzero(shapely.intersects(outline, boxes))
+        inside = tiles[touched].share_in(outline) >= 0.5
+        if self.exclude:
+            return touched[inside]
+        inside |= shapely.contains_xy(outline, tiles.xy[touched] + tiles.size / 2)
+        return touched[inside] if inside.any() else touched
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Settings(Record):
     mpp: float | None = None
     override_mpp: bool = False
     sensitivity: float | None = Field(default=None, ge=0, le=1)
+    outlines: bool = False  # whether the regions in a file beside the slide are graded
     shapes: tuple[Shape, ...] = ()
     by_reviewer: tuple[str, ...] = ()  # the fields set for this slide, not for a whole run
 
@@ -73,6 +74,10 @@ class Provenance(Record):
     version: str
     graded_at: datetime
     notices: tuple[str, ...] = ()  # results of format 1 lack them
+    plane: str = ""  # which of the file's focal planes was graded
+    scenes: int = 1
+    stretch: tuple[float, float] = (1, 1)  # level-0 pixels for each of the file's oblong ones
+    outlines: str = ""  # a digest of the files of outlines that lay beside the slide
 
     _without_token = field_validator("path")(without_token)  # which older results may hold
 
@@ -91,6 +96,7 @@ class Observations(Record):
     # Results of format 1 lack these.
     deciding_novelty: float | None = None
     region_novelty: float | None = None
+    scene: str = ""  # the one that gives a slide of several its grade
 
     @property
     def as_cohort(self) -> CohortObservations:
@@ -154,6 +160,11 @@ class Result:
     def grade(self) -> str:
         """The grade with the least risk."""
         return self.scale.grades[self.assessment.grade]
+
+    @property
+    def scene(self) -> str:
+        """The scene that gave the grade, in a file of several; otherwise empty."""
+        return self.observations.scene
 
     @property
     def runner_up(self) -> str:
@@ -269,6 +280,13 @@ class Result:
             Region(f"fragment {index + 1}", "fragment", members, self.fragment_risks[index])
             for index, members in enumerate(group_by(kept, self.fragment_of_tile[kept]))
         ]
+
+    def is_guess(self, region: Region) -> bool:
+        """Whether a region's grade is mostly that of tissue which the model cannot judge."""
+        unfamiliar = [tile for other in self._unfamiliar_regions for tile in other.tiles]
+        return self.unfamiliar or 2 * int(np.isin(region.tiles, unfamiliar).sum()) > len(
+            region.tiles
+        )
 
     def under(self, policy: Policy) -> "Result":
         """The same risks, judged by other thresholds."""

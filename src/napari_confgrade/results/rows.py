@@ -1,9 +1,11 @@
 """A result as a row of results.csv."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from napari_confgrade.confidence.assessment import Assessment
 from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.results.result import Result
 
@@ -29,7 +31,7 @@ def result_columns(scale: Scale) -> list[str]:
         "unfamiliar",
         "lesions",
         *(f"mm2_{grade}" for grade in scale.grades),
-        "model_id",
+        *("model_id", "scene", "region"),
     ]
 
 
@@ -75,8 +77,38 @@ def result_row(result: Result) -> dict[str, Any]:
         "model": source.model,
         "model_id": source.model_id,
         "fingerprint": source.fingerprint,
+        "scene": seen.scene,
+        "outlines": source.outlines,  # no column: it tells when the outlines have changed
+        "regions": _region_rows(result) if source.settings.outlines else [],
         "graded_at": source.graded_at.isoformat(),  # no column: it orders an audit's draws
     }
+
+
+def with_regions(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Each slide's row, followed by those of the regions that it was asked to grade."""
+    for row in rows:
+        yield row
+        shared = {name: row.get(name) for name in ("slide", "path", "model", "model_id")}
+        yield from (shared | region for region in row.get("regions", ()))
+
+
+def _region_rows(result: Result) -> list[dict[str, Any]]:
+    """They have no flag, since calibration holds for whole slides only."""
+    rows, grades = [], result.scale.grades
+    for region in (each for each in result.regions if each.kind == "drawn"):
+        row: dict[str, Any] = {"region": region.name, "tiles": len(region.tiles)}
+        if region.risks is None:
+            rows.append(row | {"status": "no_tissue", "message": "The region holds no tissue."})
+            continue
+        p = probabilities(region.risks[None], result.policy.temperature)
+        best, second = region.risks.argsort(kind="stable")[:2]
+        row |= {"status": "ok", "grade": grades[best], "runner_up": grades[second]}
+        row |= {"confidence": float(grade_sensitive(p)[0]), "unfamiliar": result.is_guess(region)}
+        row |= {f"p_{grade}": float(value) for grade, value in zip(grades, p[0], strict=True)}
+        rows.append(
+            row | {f"risk_{g}": float(r) for g, r in zip(grades, region.risks, strict=True)}
+        )
+    return rows
 
 
 def remarks(result: Result) -> list[str]:
@@ -88,8 +120,13 @@ def remarks(result: Result) -> list[str]:
             f"The file's own {size.mpp:.3g} µm/px was used, as the given {settings.mpp:g} was not "
             "set to override it."
         )
+    source = result.provenance
+    if source.scenes > 1:
+        said.append(f"The grade is the worst of {source.scenes} scenes: that of {result.scene}.")
+    if source.plane:
+        said.append(f"Only {source.plane} was graded.")
     if (area := result.observations.excluded_mm2) >= 0.01:
         said.append(f"{area:.2f} mm² of ink or coverslip edge was left out.")
     if count := int((result.fragment_of_tile < 0).sum()):
-        said.append(f"Drawn shapes leave out {count} of the tiles.")
+        said.append(f"Outlines leave out {count} of the tiles.")
     return said

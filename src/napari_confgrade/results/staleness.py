@@ -3,11 +3,13 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from napari_confgrade.results.outlines import outlines_digest
 from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
 
-FILE_CHANGED, OTHER_MODEL = "the file changed", "another model"
+FILE_CHANGED, OTHER_MODEL, OUTLINES_CHANGED = "the file changed", "another model", "other outlines"
 _MESSAGES = {
+    OUTLINES_CHANGED: "The outlines beside it have changed since it was graded: grade it again.",
     FILE_CHANGED: "The file has changed since it was graded: grade it again.",
     OTHER_MODEL: "Another model has since graded into this folder: grade this slide with it too.",
 }
@@ -35,6 +37,9 @@ def current_entries(store: ResultStore, in_use: str | None) -> dict[str, Entry]:
     for name, entry in entries.items():
         now = fingerprint_if_there(store.locate(entry)) if entry.key else ""
         reason = why_stale(entry, now, model_id)
+        outlines = outlines_digest(store.locate(entry))
+        if now and not reason and entry.row.get("outlines", outlines) != outlines:
+            reason = OUTLINES_CHANGED
         if reason:
             row = {column: entry.row.get(column, "") for column in _KEPT_WHEN_STALE}
             row |= {"status": "stale", "message": _MESSAGES[reason]}

@@ -110,7 +110,7 @@ class ResultStore:
         return self._put(entry, result.thumbnail, header.model_dump_json(), _pack(result))
 
     def put_failure(self, slide: str, path: str, model: ModelIdentity, error: SlideError) -> Entry:
-        path, message = printable(path), printable(str(error))
+        path, message = printable(path), printable(error.message)
         row = {"slide": slide, "path": path, "status": error.status, "message": message}
         row |= {"model": model.name, "model_id": model.id}
         entry = self._entry(slide, path, model.id, digest(model.policy), "", row=row)
@@ -199,11 +199,9 @@ class ResultStore:
 def open_results(folder: Path) -> ResultStore:
     """The store in a folder that must already hold results. Raises ConfgradeError."""
     if not (folder / RESULTS_FILE).is_file():
-        raise ConfgradeError.of(
-            "no_results",
-            "{path} holds no {file}: give a folder that slides were graded into.",
-            path=folder,
-            file=RESULTS_FILE,
+        raise ConfgradeError(
+            f"{folder} holds no {RESULTS_FILE}: give a folder that slides were graded into.",
+            code="no_results",
         )
     return ResultStore(folder)
 

@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from napari_confgrade.cohorts.columns import SLIDE
+from napari_confgrade.cohorts.columns import Columns, is_ours, read_with_roles
 from napari_confgrade.cohorts.predictions import PredictionTable, read_predictions
-from napari_confgrade.cohorts.truth import is_ours
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import (
@@ -27,13 +26,12 @@ from napari_confgrade.evaluation.runs import (
     open_run,
     run_of_model,
 )
-from napari_confgrade.messages import Message
 from napari_confgrade.models.folder import ModelFolder, is_model, open_model
+from napari_confgrade.progress import Notice
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.review.worklist import RESULTS_FOLDER, last_model
 from napari_confgrade.slides.fingerprint import fingerprint_code
-from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.table import Table, number
 
 _ROUNDING = 0.01  # of a risk, in a table that a spreadsheet has saved again
@@ -41,7 +39,7 @@ _ROUNDING = 0.01  # of a risk, in a table that a spreadsheet has saved again
 
 def open_cohort(
     path: Path, model: ModelFolder | None, results: Sequence[Path] = (), **table_options: Any
-) -> tuple[Run, Message | None]:
+) -> tuple[Run, Notice | None]:
     """As `open_run`, with a warning if the flags cannot be those that the table was written with.
 
     `model` is the one in use, and `results` are further folders to look in.
@@ -56,12 +54,11 @@ def open_cohort(
     owner = open_model(beside) if is_model(beside) else model
     if owner and (run := _run_of_validation(path, table, owner, table_options)):
         return run, None
-    warning = Message(
-        "results_not_found",
-        "The results that {table} was made from are gone, or have changed since. The flags here "
-        "rest on its scores alone: they can differ from its own and the worklist's, and move no "
-        "model's. Open those results in the Worklist, and then this table again.",
-        table=path.name,
+    warning = Notice(
+        f"The results that {path.name} was made from are gone, or have changed since. The flags "
+        "here rest on its scores alone: they can differ from its own and the worklist's, and move "
+        "no model's. Open those results in the Worklist, and then this table again.",
+        code="results_not_found",
     )
     return open_run(path, **table_options), warning
 
@@ -70,7 +67,7 @@ def _own_table(path: Path) -> Table | None:
     """None for others' tables, and for an evaluation's, which has its cohort beside it."""
     if not (path.name == PREDICTIONS and path.with_name(DESCRIPTION).is_file()):
         with suppress(ConfgradeError):  # reading it as predictions will say why
-            table = read_table(path, SLIDE, [])
+            table = read_with_roles(path, Columns())
             return table if is_ours(table) and table.optional("slide") else None
     return None
 

@@ -132,6 +132,9 @@ class DecisionLog:
         if self._database.path.exists() and not self._database.backup.exists():
             self._back_up()
 
+    def is_restorable(self) -> bool:
+        return self._database.is_restorable()
+
     def restore(self) -> Path | None:
         """Replace a damaged or lost log with its backup. Returns where the damaged one is kept."""
         return self._database.restore()

@@ -7,22 +7,28 @@ from typing import Self
 
 from pydantic import Field
 
-from napari_confgrade.cohorts.columns import GRADE, PATIENT, SLIDE, TRUTH, Columns, read_patients
-from napari_confgrade.cohorts.grades import read_grades
-from napari_confgrade.cohorts.labels import MPP, pixel_sizes
+from napari_confgrade.cohorts.columns import (
+    TRUTH,
+    Columns,
+    find,
+    headed,
+    is_ours,
+    read_patients,
+    read_sites,
+    read_with_roles,
+)
+from napari_confgrade.cohorts.grades import find_labels, read_grades
+from napari_confgrade.cohorts.labels import pixel_sizes
 from napari_confgrade.cohorts.linking import link_rows
 from napari_confgrade.cohorts.matching import SourceIndex
-from napari_confgrade.cohorts.sites import read_sites
-from napari_confgrade.cohorts.truth import find_labels, is_ours
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
+from napari_confgrade.progress import Notice
 from napari_confgrade.records import Record, changed
-from napari_confgrade.tables.reading import read_table
+from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import Table, is_missing
 from napari_confgrade.wording import counted, listed, quoted
 
-_CASE = ["case caseid caseno casenumber accession accessionno accessionnumber accessionid"]
 _SAME_KIND = {".jpeg": ".jpg", ".tiff": ".tif"}
 
 
@@ -63,7 +69,7 @@ _NONE = SlideFacts()
 class TableOfFacts:
     slides: dict[str, SlideFacts]
     patients: dict[str, str]
-    notes: list[Message]
+    notes: list[Notice]
 
     def describe(self) -> str:
         def having(name: str, noun: str) -> str:
@@ -75,7 +81,7 @@ class TableOfFacts:
         taken = [having("mpp", "pixel size"), having("reference", "reference grade")]
         taken = list(filter(None, [*taken, counted(sites, "site") if sites else ""]))
         said = [f"Grouped by {counted(patients, 'patient')}."] if patients else []
-        return " ".join([*said, *[f"Took {listed(taken)}."] * bool(taken), *self.notes])
+        return " ".join([*said, *[f"Took {listed(taken)}."] * bool(taken), *map(str, self.notes)])
 
 
 def kind_of(path: str) -> str:
@@ -85,7 +91,7 @@ def kind_of(path: str) -> str:
 
 def listed_slides(path: Path) -> dict[str, str]:
     """The slides of a table with a path column, such as a second-look list, in its order."""
-    table = read_table(path, [*SLIDE, TRUTH], ())
+    table = read_with_roles(path, Columns())
     if not (paths := table.optional("path")):
         raise ConfgradeError(
             f"{table.name} has no path column: open the slides' folder first, and then this table."
@@ -94,11 +100,11 @@ def listed_slides(path: Path) -> dict[str, str]:
     return {name: str(path.parent / file) for name, file in zip(names, paths, strict=True) if file}
 
 
-def read_facts(path: Path, slides: Mapping[str, str], scale: Scale | None) -> TableOfFacts:
+def read_facts(path: Path | Frame, slides: Mapping[str, str], scale: Scale | None) -> TableOfFacts:
     """`slides` maps names to files. Raises ConfgradeError for what is wrong or ambiguous."""
-    table = read_table(path, [*SLIDE, *PATIENT, TRUTH, *GRADE, *MPP], ())
+    table = read_with_roles(path, Columns())
     ids = link_rows(table, Columns(), slides)
-    mpp, case = table.find(None, MPP, "mpp_column"), table.find(None, _CASE, "patient_column")
+    mpp, case = find(table, "mpp"), find(table, "case", keyword="patient_column")
     blank = [""] * len(table.rows)
     owners = blank if ids.patient is None else read_patients(table, ids.patient, blank)
     references, unseen = _grades(table, scale)
@@ -145,11 +151,11 @@ def _grades(table: Table, scale: Scale | None) -> tuple[list[str], list[str]]:
     if table.optional("ptruth") and (truth := table.optional("truth")):
         return truth, table.optional("grade") or blank
     if is_ours(table):  # its grade is a model's
-        column = table.find(None, [TRUTH], "grade_column")
+        column = find(table, "grade", among=headed(table, TRUTH))
     elif scale:
         column = find_labels(table, None, scale)
     else:
-        column = table.find(None, [TRUTH, *GRADE], "grade_column")
+        column = find(table, "grade")
     if column is None:
         return blank, blank
     if not scale:

@@ -20,7 +20,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import check_outside_models, is_writable
 from napari_confgrade.grading.naming import named_apart
 from napari_confgrade.models.description import ModelInfo
-from napari_confgrade.models.folder import ModelFolder, built_in_models, open_model, version_of
+from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.records import digest
 from napari_confgrade.results.staleness import why_stale
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
@@ -257,9 +257,8 @@ def flag_items(items: Sequence[Item], model: ModelInfo, policy: Policy) -> None:
 
 def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path | None) -> Worklist:
     """The slides under `paths`, in a folder of results, or in a table. Raises ConfgradeError."""
-    first = Path(paths[0])
-    holds_results = len(paths) == 1 and not out and (first / RESULTS_FILE).is_file()
-    store = ResultStore(first if holds_results else out or results_folder(paths))
+    first, store = Path(paths[0]), ResultStore(results_of(paths, out))
+    holds_results = not out and store.folder == first
     check_outside_models(store.folder)
     entries = store.entries()
     if holds_results:
@@ -287,6 +286,12 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     return worklist
 
 
+def results_of(paths: Sequence[str | Path], out: Path | None) -> Path:
+    """Where the results and decisions of a worklist are kept."""
+    holds_results = len(paths) == 1 and (Path(paths[0]) / RESULTS_FILE).is_file()
+    return out or (Path(paths[0]) if holds_results else results_folder(paths))
+
+
 def is_table(paths: Sequence[str | Path]) -> bool:
     return len(paths) == 1 and Path(paths[0]).suffix.lower() in TABLE_SUFFIXES
 
@@ -309,8 +314,6 @@ def results_folder(paths: Sequence[str | Path]) -> Path:
 
 def last_model(store: ResultStore) -> ModelFolder | None:
     address = store.last_model()
-    if address in built_in_models():
-        address = version_of(address, {entry.model_id for entry in store.entries().values()})
     with suppress(ConfgradeError):  # it may have moved since
         return open_model(address) if address else None
     return None

@@ -12,7 +12,6 @@ import tifffile
 from PIL.JpegImagePlugin import JpegImageFile
 
 from napari_confgrade.errors import SlideError
-from napari_confgrade.messages import Message
 from napari_confgrade.slides.parts import head, is_dicom, is_zarr, slide_files
 from napari_confgrade.slides.readers.tiff import is_tiff
 
@@ -21,13 +20,10 @@ _UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
 def damaged(name: str, cause: str) -> SlideError:
-    message = Message(
-        "damaged",
-        "{name} is damaged ({cause}): copy it again from its source, or scan it again.",
-        name=name,
-        cause=cause,
+    return SlideError(
+        f"{name} is damaged ({cause}): copy it again from its source, or scan it again.",
+        code="damaged",
     )
-    return SlideError(message)
 
 
 def check_lost(name: str, lost: int, tiles: int) -> None:
@@ -53,6 +49,8 @@ def _is_whole(path: Path) -> bool:
                 return all(end <= size for end in _tiff_ends(file))
             if is_dicom(path):
                 return _dicom_end(file) <= size
+            if head(path, 10) == b"ZISRAWFILE":
+                return _czi_end(file, size) <= size
             if head(path, 4) == b"\x89PNG":
                 return _holds(file, b"IEND\xaeB`\x82")
             if head(path, 3) == b"\xff\xd8\xff":
@@ -118,6 +116,17 @@ def _dicom_end(file: BinaryIO) -> int:
         if group != 0xFFFE:
             raise EOFError
     return file.tell()
+
+
+def _czi_end(file: BinaryIO, size: int) -> int:
+    """Where the last of its segments ends, or the furthest that its header points to."""
+    end, place = max(_unpack(file, 84, "<2q4xq")) + 1, 0
+    while place < size:
+        name, allocated, used = _unpack(file, place, "<16s2q")
+        if not name.startswith((b"ZISRAW", b"DELETED")) or allocated <= 0:
+            break
+        end, place = max(end, place + 32 + (used or allocated)), place + 32 + allocated
+    return end
 
 
 def _short_mirax_file(folder: Path) -> Path | None:

@@ -141,9 +141,8 @@ def _whole(path: Path) -> bytes:
 
 
 def _remote(url: str) -> str:
-    from napari_confgrade.slides.readers.ome_zarr import ZarrReader
+    from napari_confgrade.slides.readers.ome_zarr import sample_of
 
     # A web server lists no files, so a remote slide is known by its address and by a sample.
-    reader, address = ZarrReader(url), urlsplit(unsigned(url))
-    sample = [repr((reader.levels, reader.mpp)).encode(), reader.sample().tobytes()]
-    return _joined(sample, [f"{address.hostname}{address.path.rstrip('/')}".encode()])
+    address = urlsplit(unsigned(url))
+    return _joined([sample_of(url)], [f"{address.hostname}{address.path.rstrip('/')}".encode()])

@@ -1,7 +1,6 @@
 """What slides are called."""
 
 import os
-import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -11,8 +10,6 @@ SCANNER_SUFFIXES = (
 )  # fmt: skip
 TIFF_SUFFIXES = (".ome.tiff", ".ome.tif", ".ome.btf", ".tiff", ".tif", ".btf", ".tf8")
 FEATURE_SUFFIXES = (".h5", ".pt")  # in order of preference
-# Older STAMP ends a feature file's name in a SHA-256.
-STAMP_HASH = re.compile(r"(?<=.)[-._][0-9a-f]{64}$")
 _OTHERS = (".ome.zarr", ".zarr", ".png", ".jpg", ".jpeg")
 SUFFIXES = tuple(
     sorted(DICOM_SUFFIXES + SCANNER_SUFFIXES + TIFF_SUFFIXES + _OTHERS, key=len, reverse=True)

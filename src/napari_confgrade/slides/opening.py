@@ -1,11 +1,14 @@
 """From a path or URL to a Slide: which reader takes it, and what to say when none does."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+from openslide import OpenSlideError
+
 from napari_confgrade.errors import SlideError, cause_of
+from napari_confgrade.slides.damage import damaged, file_cut_short
 from napari_confgrade.slides.names import (
     DICOM_SUFFIXES,
     SCANNER_SUFFIXES,
@@ -18,7 +21,8 @@ from napari_confgrade.slides.parts import ZARR_MARKERS, dicom_homes, head, is_di
 from napari_confgrade.slides.readers.base import Incomplete, Reader, TooLarge, check_size
 from napari_confgrade.slides.readers.picture import PictureReader, is_picture
 from napari_confgrade.slides.readers.scanner import ScannerReader, vendor_of
-from napari_confgrade.slides.readers.tiff import TiffReader, is_tiff
+from napari_confgrade.slides.readers.scenes import as_one
+from napari_confgrade.slides.readers.tiff import TiffReader, is_tiff, open_tiff
 from napari_confgrade.slides.slide import Slide
 
 _CONVERT = "convert it to OME-TIFF with QuPath or bfconvert"
@@ -65,14 +69,9 @@ def _open_path(path: Path) -> tuple[Reader, Path]:
 
 
 def _open_dicom(path: Path, title: str) -> Reader:
-    from napari_confgrade.slides.readers.dicom import lacks_image_type
-
-    # OpenSlide passes over such a file in silence, and would show only the other levels.
-    untyped = lacks_image_type(path)
-    remedy = f"copy every file of the series into one folder, or {_CONVERT}"
-    if untyped:
-        remedy = f"its DICOM header lacks the required ImageType, so export it again, or {_CONVERT}"
-    return _try([_dicom] if untyped else [ScannerReader, _dicom], path, title, remedy)
+    return _try(
+        [_dicom], path, title, f"copy every file of the series into one folder, or {_CONVERT}"
+    )
 
 
 def _readers(path: Path) -> list[Callable[[Path], Reader]]:
@@ -87,12 +86,14 @@ def _readers(path: Path) -> list[Callable[[Path], Reader]]:
         return [ScannerReader]
     if is_picture(path):
         return [PictureReader]
+    if path.suffix.lower() == ".czi" and file_cut_short(path):
+        raise damaged(path.name, "the file is cut short")
     vendor = vendor_of(path)
     if not is_tiff(path):
         return [ScannerReader] if vendor else []
     if vendor in ("aperio", "generic-tiff"):
-        return [_whole_tiff if vendor == "aperio" else TiffReader, ScannerReader]
-    return [ScannerReader, TiffReader] if vendor else [TiffReader]
+        return [_whole_tiff if vendor == "aperio" else open_tiff, ScannerReader]
+    return [ScannerReader, open_tiff] if vendor else [open_tiff]
 
 
 def _try(readers: list[Callable[[Any], Reader]], source: Any, title: str, remedy: str) -> Reader:
@@ -100,7 +101,7 @@ def _try(readers: list[Callable[[Any], Reader]], source: Any, title: str, remedy
     for make in readers:
         try:
             with ExitStack() as unless_accepted:
-                reader = unless_accepted.enter_context(closing(make(source)))
+                reader = unless_accepted.enter_context(closing(as_one([make(source)])))
                 check_size(reader.levels)
                 unless_accepted.pop_all()
                 return reader
@@ -128,15 +129,19 @@ def _whole_tiff(path: Path) -> Reader:
 
 # zarr and pydicom take a while to import, and most slides need neither.
 def _zarr(source: str | Path) -> Reader:
-    from napari_confgrade.slides.readers.ome_zarr import ZarrReader
+    from napari_confgrade.slides.readers.ome_zarr import open_zarr
 
-    return ZarrReader(source)
+    return open_zarr(source)
 
 
 def _dicom(path: Path) -> Reader:
-    from napari_confgrade.slides.readers.dicom import DicomReader
+    from napari_confgrade.slides.readers.dicom import Series
 
-    return DicomReader(path)
+    series = Series(path)
+    if series.suits_openslide:  # which opens a large slide sooner
+        with suppress(OpenSlideError):
+            return ScannerReader(path)
+    return series.open()
 
 
 def looks_like_slide(source: str | Path) -> bool:

@@ -42,7 +42,7 @@ def read_overview(slide: Slide, downsample: float) -> Overview:
             rgba[box.slices()] = _shrink(slide, level, box, factor)
             return
         except SlideError as error:
-            failures.append(str(error))
+            failures.append(error.message)
             if len(failures) > _MAX_FAILED_READS or slide.closed:
                 raise
         longest = max(box.width, box.height)

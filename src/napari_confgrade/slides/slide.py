@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from napari_confgrade.errors import SlideError, cause_of
-from napari_confgrade.messages import Message
 from napari_confgrade.slides.chunks import DECODED, SHOWN, Box, ChunkCache, Pixels, join, read_ahead
 from napari_confgrade.slides.damage import damaged, file_cut_short
 from napari_confgrade.slides.fingerprint import fingerprint
@@ -30,6 +29,7 @@ class Slide:
 
     All positions count from the corner of the scanned bounds, which lies at `origin` in the file.
     `stated_mpp` is the file's claim in µm/px, and `mpp` is the same if it can be true.
+    Oblong pixels are made square by `stretch`, and several `scenes` lie side by side.
     """
 
     def __init__(self, reader: Reader, *, source: str, name: str) -> None:
@@ -40,6 +40,8 @@ class Slide:
         self.name = name
         self.format = reader.format
         self.origin = reader.origin
+        self.scenes, self.plane = reader.scenes, reader.plane
+        self.stretch, self.glass_centre = reader.stretch, reader.glass_centre
         self.rgb = reader.rgb
         self.background = reader.background
         self.has_icc = bool(reader.icc_profile)
@@ -198,14 +200,11 @@ def choose_pixel_size(
     if (stated := slide.stated_mpp) is None:
         claim = "does not state its pixel size"
     elif believable((stated, stated), slide.width, slide.height):
-        claim = f"states {stated:.4g} µm/px across and another pixel size down"
+        claim = f"states {stated:.4g} µm/px across, and a pixel size down that cannot be right"
     else:
         claim = f"states a pixel size of {stated:.4g} µm/px, which cannot be right"
-    message = Message(
+    raise SlideError(
+        f"{slide.name} {claim}: give the true µm/px with --mpp, or in an mpp column (about 0.25 "
+        "for a 40× scan, 0.5 for 20×).",
         "no_mpp",
-        "{name} {claim}: give the true µm/px with {mpp}, or in an mpp column "
-        "(about 0.25 for a 40× scan, 0.5 for 20×).",
-        name=slide.name,
-        claim=claim,
     )
-    raise SlideError(message, "no_mpp")

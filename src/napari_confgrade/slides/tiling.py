@@ -5,12 +5,13 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from scipy import ndimage
 
 from napari_confgrade.errors import SlideError
@@ -18,7 +19,7 @@ from napari_confgrade.records import Record
 from napari_confgrade.slides.chunks import Pixels, read_ahead
 from napari_confgrade.slides.pixel_size import MAX_MPP, MAX_SIDE_MM, MIN_MPP
 from napari_confgrade.slides.slide import Slide
-from napari_confgrade.slides.tissue import Tissue, check_colour
+from napari_confgrade.slides.tissue import Tissue, black_fill, check_colour
 from napari_confgrade.slides.units import Level0Pixels, Micrometres, TilePixels
 
 # Part of every cache key: raise it when masks or tile pixels change.
@@ -36,7 +37,8 @@ _MIN_SHARPNESS = 0.05
 class Tiling(Record):
     """Tiles of `size_px` at `mpp` µm/px, kept when a share `min_tissue` of them is tissue.
 
-    `sensitivity` is the tissue mask's, and `icc` converts the pixels to sRGB.
+    `sensitivity` is the tissue mask's, and `icc` converts the pixels to sRGB. With `unresized`,
+    tiles come at the slide's own resolution, for a classifier that resizes them itself.
     """
 
     size_px: int = Field(default=224, ge=16, le=2048)
@@ -44,6 +46,12 @@ class Tiling(Record):
     min_tissue: float = Field(default=0.25, ge=0, le=1)
     sensitivity: float = Field(default=0.5, ge=0, le=1)
     icc: bool = False
+    unresized: bool = False
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Models' ids digest this, and must not change when a field is added."""
+        return {name: value for name, value in dump(self).items() if value or name != "unresized"}
 
     @property
     def size_um(self) -> Micrometres:
@@ -76,6 +84,13 @@ class Tiles:
         """The (x, y) of each tile's cells: (tiles, CELLS², 2)."""
         steps = np.argwhere(np.ones((CELLS, CELLS)))[:, ::-1] + 0.5
         return self.xy[:, None] + steps * self.size / CELLS
+
+    def share_in(self, area: shapely.Geometry) -> NDArray[np.float64]:
+        """How much of each tile's tissue lies in an area."""
+        inside = shapely.contains_xy(area, *np.moveaxis(self.cell_centres(), 2, 0))
+        tissue = np.ones_like(inside) if self.tissue is None else self.tissue
+        tissue = tissue | ~tissue.any(axis=1, keepdims=True)
+        return (inside & tissue).sum(axis=1) / tissue.sum(axis=1)
 
     def tissue_cells(self) -> "Tiles":
         """The tissue in these tiles, as smaller tiles."""
@@ -201,7 +216,7 @@ def read_tiles(
     A tile that cannot be read is marked as lost. Raises SlideError if the slide is closed.
     Without `resize`, tiles near their size come as they were read, for `resizing_weights`.
     """
-    level = slide.level_for(tiles.size / tiling.size_px)
+    level = 0 if tiling.unresized else slide.level_for(tiles.size / tiling.size_px)
     downsample = slide.levels[level].downsample
     # Whole pixels of the level, since reading between pixels blurs some tiles and not others.
     corners = np.round(tiles.xy / downsample).astype(int).tolist()
@@ -209,6 +224,8 @@ def read_tiles(
     side = _side(tiles.size / downsample, size_px)
     # From twice the size, copying a tile to a device costs more than shrinking it here.
     size = tiling.size_px if resize or side >= 2 * tiling.size_px else side
+    if tiling.unresized:
+        size = side = round(tiles.size)
 
     def read(run: list[list[int]]) -> list[_Tile]:
         left, top = run[0]
@@ -220,7 +237,7 @@ def read_tiles(
             if len(run) > 1:
                 return [tile for corner in run for tile in read([corner])]
             return [_Tile(np.zeros((size, size, 3), np.uint8), True, False)]
-        images = (_resize(strip[:, x - left : x - left + side], size) for x, _ in run)
+        images = (_resize(_unfilled(strip[:, x - left : x - left + side]), size) for x, _ in run)
         return [_Tile(pixels, False, _is_blurred(pixels, size_px)) for pixels in images]
 
     with closing(read_ahead(read, _runs(corners, side))) as runs:
@@ -248,6 +265,13 @@ def _runs(corners: list[list[int]], side: int) -> Iterator[list[list[int]]]:
         run.append([x, y])
     if run:
         yield run
+
+
+def _unfilled(pixels: Pixels) -> Pixels:
+    """A tile with glass in place of any black fill, which no model has seen."""
+    if pixels[::4, ::4].max(axis=2).min() > 3:
+        return pixels
+    return np.where(black_fill(pixels, side=9)[..., None], np.uint8(255), pixels)
 
 
 def _resize(pixels: Pixels, size: int) -> Pixels:

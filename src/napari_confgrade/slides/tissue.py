@@ -22,6 +22,7 @@ _DUST_UM2 = 10_000
 _GAP_UM = 24
 _CLOSE_MPP, _CLOSE_PX = 4.0, 16
 _DEFAULT_GLASS = 245
+_BLACK = 10  # darker than any stain or ink
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,11 @@ def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue
     rough = roughness(colours)
     scanned = overview.scanned
     _check_brightfield(slide, colours, scanned, rough)
+    _check_colour_coding(slide, colours[:, scanned])
+    filled = black_fill(overview.pixels, side=3)
 
     # From here on the glass is white, whatever the lamp and the scanner made of it.
-    glass = _glass(colours, scanned & (rough < 2.5))
+    glass = _glass(colours, scanned & ~filled & (rough < 2.5))
     colours = (colours * (255 / glass[:, None, None])).astype(np.int16)
     darkness, chroma = 255 - colours.min(axis=0), np.ptp(colours, axis=0)
     strictness = 3 ** (1 - 2 * sensitivity)
@@ -75,9 +78,15 @@ def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue
     among_stain = share(stained, near) > 0.3 * share(darker & ~ink, near)
     mask = _tidy(darker & ~ink & among_stain, pixel_um, pixels(_GAP_UM)) & scanned & ~ink
     grey = scanned & (darkness > 40) & ~among_stain & ~mask
-    excluded = darker & (ink | _without_small(grey, _DUST_UM2 / pixel_um**2))
+    excluded = darker & ~filled & (ink | _without_small(grey, _DUST_UM2 / pixel_um**2))
     area, excluded_area = (float(each.sum() * (pixel_um / 1000) ** 2) for each in (mask, excluded))
     return Tissue(mask, downsample, excluded, overview.unread, area, excluded_area)
+
+
+def black_fill(pixels: Pixels, side: int) -> Mask:
+    """Where a converter has filled unscanned glass with black, in patches of at least this side."""
+    cores = ndimage.minimum_filter(pixels.max(axis=2) < _BLACK, side)
+    return ndimage.maximum_filter(cores, side + 2 * (side // 2))  # with their blurred edges
 
 
 def check_colour(slide: Slide) -> None:
@@ -108,6 +117,18 @@ def _check_brightfield(slide: Slide, colours: Pixels, scanned: Mask, rough: Pixe
     marked = lit & (weakest < weakest.max() - 25)
     if (strongest - weakest).max() <= 2 and textured.sum() > 0.4 * marked.sum():
         raise _not_brightfield(slide, "a greyscale image")
+
+
+def _check_colour_coding(slide: Slide, colours: Pixels) -> None:
+    """Glass is salmon where YCbCr is taken for RGB, and magenta the other way round."""
+    red, green, blue = colours
+    salmon = (red > 215) & (abs(green - 128) < 5) & (abs(blue - 128) < 5)
+    magenta = (red > 251) & (blue > 251) & (abs(green - 122) < 12)
+    if red.size and max(salmon.mean(), magenta.mean()) > 0.2:
+        raise SlideError(
+            f"{slide.name} has false colours, as its header names another colour space (RGB or "
+            "YCbCr) than its tiles have: convert it again from the scanner's own file."
+        )
 
 
 def _has_cells(slide: Slide, mpp: Mpp, x: Level0Pixels, y: Level0Pixels) -> bool:

@@ -6,7 +6,6 @@ from itertools import islice, pairwise, takewhile
 from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.tables import limits
 from napari_confgrade.tables.limits import too_large
 from napari_confgrade.tables.sheets import Frame, Sheet, clean, no_workbook, open_sheets
@@ -63,14 +62,10 @@ def _read_file(path: Path, known: Mapping[str, int], title: str | None) -> Table
         if sheet.name and sheet is not found[best] and (fit >= 1 or 0 < fit <= max(fits) < 1)
     ]
     if rivals:
-        table.notes.append(
-            Message(
-                "other_sheets",
-                "Read only the sheet {title} of {file}, not {others}: {sheet} chooses another.",
-                title=quoted(found[best].name or ""),
-                file=path.name,
-                others=listed(map(quoted, rivals)),
-            )
+        table.note(
+            f"Read only the sheet {quoted(found[best].name or '')} of {path.name}, not "
+            f"{listed(map(quoted, rivals))}: --sheet chooses another.",
+            "other_sheets",
         )
     return table
 
@@ -83,9 +78,10 @@ def _find_header(sheet: Sheet, known: Mapping[str, int]) -> tuple[float, int]:
             top.append([clean(cell[:200]) for cell in row[: limits.MAX_COLUMNS] if cell.strip()])
     except ConfgradeError as error:
         if sheet.name:  # in text the wrong separator may fail, and the right one fails again later
-            template = "{cause} The fault is in the sheet {title}; {sheet} chooses another."
-            raise ConfgradeError.of(
-                error.code, template, cause=error.message, title=quoted(sheet.name)
+            raise ConfgradeError(
+                f"{error.message} The fault is in the sheet {quoted(sheet.name)}; --sheet chooses "
+                "another.",
+                code=error.code,
             ) from error
     best = (0.0, 0)
     for row_number, (cells, below) in enumerate(pairwise([*top, []]), start=1):
@@ -104,7 +100,7 @@ def _is_comment(row: list[str]) -> bool:
 
 
 def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) -> Table:
-    table = Table(name, [], sheet=sheet.name)
+    table = Table(name, [], sheet=sheet.name, unformatted=sheet.unformatted)
     cells = width = 0
     comments = []
     for row_number, raw in enumerate(sheet.rows(), start=first_row):
@@ -136,9 +132,9 @@ def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) ->
     if len(table.header) * len(table.rows) > limits.MAX_CELLS:
         raise too_large(name, f"{limits.MAX_CELLS:,} cells")
     if comments:
-        template = "Left out {rows} of {table}, with comments above the header."
-        table.notes.append(
-            Message("rows_left_out", template, rows=rows_named(comments), table=name)
+        table.note(
+            f"Left out {rows_named(comments)} of {name}, with comments above the header.",
+            "rows_left_out",
         )
     return table
 
@@ -148,7 +144,7 @@ def _join_second_header(table: Table) -> None:
     header = table.header
     below = table.rows[0][: len(header)] if table.rows[1:] else []
     spanned = {c for c in range(1, len(header)) if not header[c] and any(header[:c])}
-    filled = {column for column, cell in enumerate(below) if cell}
+    filled = {column for column, cell in enumerate(below) if cell not in ("", header[column])}
     is_data = any(number(below[c]) is not None or not {c, c + 1} & spanned for c in filled)
     if filled & spanned and not is_data:
         for column in sorted(filled, reverse=True):

@@ -3,10 +3,12 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+
+import webencodings
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables import limits
@@ -29,6 +31,7 @@ class Sheet:
 
     rows: Callable[[], Iterator[list[str]]]
     name: str | None = None  # a worksheet's
+    unformatted: Collection[str] = ()  # as in Table, once the rows have been read
 
 
 @dataclass(frozen=True)
@@ -66,22 +69,20 @@ def open_sheets(path: Path, title: str | None = None) -> list[Sheet]:
     titles = book.visible[:MAX_SHEETS] if title is None else [_titled(path, book.titles, title)]
     if not titles:
         raise ConfgradeError(f"{path.name} has no visible sheet: unhide the table.")
-    return [Sheet(partial(book.rows, name), name) for name in titles]
+    return [Sheet(partial(book.rows, name), name, book.unformatted) for name in titles]
 
 
 def no_workbook(name: str) -> ConfgradeError:
-    return ConfgradeError.of("no_sheet", "{file} is no workbook: leave {sheet} out.", file=name)
+    return ConfgradeError(f"{name} is no workbook: leave --sheet out.", code="no_sheet")
 
 
 def _titled(path: Path, titles: list[str], wanted: str) -> str:
     alike = [title for title in titles if clean(title).casefold() == clean(wanted).casefold()]
     if not alike:
-        raise ConfgradeError.of(
-            "no_sheet",
-            "{file} has no sheet {name}: give {sheet} one of {titles}.",
-            file=path.name,
-            name=quoted(wanted),
-            titles=listed(map(quoted, titles), most=MAX_SHEETS),
+        raise ConfgradeError(
+            f"{path.name} has no sheet {quoted(wanted)}: give --sheet one of "
+            f"{listed(map(quoted, titles), most=MAX_SHEETS)}.",
+            code="no_sheet",
         )
     return wanted if wanted in alike else alike[0]
 
@@ -112,14 +113,12 @@ def _text_sheets(path: Path, data: bytes) -> list[Sheet]:
 
 def _decode(path: Path, data: bytes) -> str:
     try:
-        return data.decode("utf-8-sig")
+        return webencodings.decode(data, "utf-8", "strict")[0]  # a byte-order mark goes first
     except UnicodeDecodeError as error:
-        raise ConfgradeError.of(
-            "not_utf8",
-            "{file} is neither UTF-8 text nor a workbook (see line {line}): {remedy}.",
-            file=path.name,
-            line=error.object.count(b"\n", 0, error.start) + 1,
-            remedy=_RESAVE,
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfgradeError(
+            f"{path.name} is neither UTF-8 text nor a workbook (see line {line}): {_RESAVE}.",
+            code="not_utf8",
         ) from error
 
 

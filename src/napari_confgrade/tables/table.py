@@ -2,16 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message, setting
+from napari_confgrade.progress import Notice
 from napari_confgrade.tables import limits
 from napari_confgrade.tables.sheets import clean
-from napari_confgrade.wording import counted, listed, quoted
+from napari_confgrade.wording import counted, listed, option, quoted
 
 _MISSING = re.compile(
     r"[-–—]{0,2}|\?|#?n/a|na|n\.a\.|<na>|nan|null|none"
@@ -60,8 +60,9 @@ class Table:
     header: list[str]
     rows: list[list[str]] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
-    notes: list[Message] = field(default_factory=list)
+    notes: list[Notice] = field(default_factory=list)
     sheet: str | None = None  # its title, in a workbook
+    unformatted: Collection[str] = ()  # a workbook's fractions, which it may show with more zeros
 
     def cells(self, column: int) -> list[str]:
         return [row[column] if column < len(row) else "" for row in self.rows]
@@ -87,48 +88,30 @@ class Table:
         names = self.header if columns is None else [self.header[column] for column in columns]
         return listed([quoted(name) for name in names if name], most=20)
 
-    def find(self, given: str | None, spellings: Spellings, option: str) -> int | None:
-        """The column that the user named, else the one with a usual heading, else None.
-
-        `option` is the setting that names the column.
-        """
-        if given is not None:
-            return self.named(given, option)
-        keys = [heading_key(name) for name in self.header]
-        for group in spellings:
-            if found := [column for column, key in enumerate(keys) if key in group.split()]:
-                return self._only(found, option)
-        return None
-
     def optional(self, heading: str) -> list[str] | None:
         """The cells of a column that is known by one heading only, if the table has it."""
         found = [i for i, name in enumerate(self.header) if heading_key(name) == heading]
         if len({tuple(self.cells(column)) for column in found}) > 1:
-            raise ConfgradeError.of(
-                "several_columns",
-                "{table} has the columns {columns}: keep one.",
-                table=self.name,
-                columns=self.headings(found),
+            raise ConfgradeError(
+                f"{self.name} has the columns {self.headings(found)}: keep one.",
+                code="several_columns",
             )
         return self.cells(found[0]) if found else None
 
-    def named(self, name: str, option: str) -> int:
+    def named(self, name: str, keyword: str) -> int:
         """The column of this name, spelt as nearly as the header has it."""
         for spell in (clean, fold, lambda text: re.sub(r"[\s_.-]", "", fold(text)), heading_key):
             wanted = spell(name)
             found = [i for i, heading in enumerate(self.header) if spell(heading) == wanted]
             if found and (wanted or not name):
-                return self._only(found, option)
-        raise ConfgradeError.of(
-            "no_column",
-            "{table} has no column {name}: give {option} one of {columns}.",
-            table=self.name,
-            name=quoted(name),
-            option=setting(option),
-            columns=self.headings(),
+                return self.only(found, keyword)
+        raise ConfgradeError(
+            f"{self.name} has no column {quoted(name)}: give {option(keyword)} one of "
+            f"{self.headings()}.",
+            code="no_column",
         )
 
-    def all_named(self, names: Sequence[str], option: str) -> list[int]:
+    def all_named(self, names: Sequence[str], keyword: str) -> list[int]:
         """The columns of these names, in which * stands for any text."""
         columns: list[int] = []
         for name in names:
@@ -136,12 +119,10 @@ class Table:
             found = [
                 i for i, heading in enumerate(self.header) if fnmatchcase(fold(heading), pattern)
             ]
-            columns += found if "*" in name and found else [self.named(name, option)]
+            columns += found if "*" in name and found else [self.named(name, keyword)]
         if len(set(columns)) < len(columns):
-            raise ConfgradeError.of(
-                "column_twice",
-                "{option} names a column twice: give each one once.",
-                option=setting(option),
+            raise ConfgradeError(
+                f"{option(keyword)} names a column twice: give each one once.", code="column_twice"
             )
         return columns
 
@@ -153,14 +134,11 @@ class Table:
             raise ConfgradeError(f"Every row of {self.name} has {reason}: fill the table in.")
         gone = [row for row, drop in zip(self.numbers, unwanted, strict=True) if drop]
         count = len(set(gone))
+        in_all = f": {counted(count, 'row')} in all" if count > 1 else ""
         self.notes.append(
-            Message(
-                code,
-                "Left out {rows} of {table}, with {reason}{count}.",
-                count=f": {counted(count, 'row')} in all" if count > 1 else "",
-                rows=rows_named(gone),
-                table=self.name,
-                reason=reason,
+            Notice(
+                f"Left out {rows_named(gone)} of {self.name}, with {reason}{in_all}.",
+                code=code,
             )
         )
         self.take([index for index, drop in enumerate(unwanted) if not drop])
@@ -178,26 +156,26 @@ class Table:
                 f"of column {quoted(self.header[column])}"
                 for (value, column), rows in places.items()
             )
-            raise ConfgradeError.of(
-                code,
-                "{table} has {cause} ({cells}): {remedy}.",
-                table=self.name,
-                cause=cause,
-                cells=listed(named, separator="; "),
-                remedy=remedy,
+            raise ConfgradeError(
+                f"{self.name} has {cause} ({listed(named, separator='; ')}): {remedy}.", code=code
             )
 
-    def _only(self, columns: list[int], option: str) -> int:
-        if len({tuple(self.cells(column)) for column in columns}) > 1:
-            raise ConfgradeError.of(
-                "several_columns",
-                "{table} has several columns that could be meant ({columns}): name one with "
-                "{option}, or rename the others.",
-                table=self.name,
-                columns=self.headings(columns),
-                option=setting(option),
+    def only(
+        self, columns: list[int], keyword: str, meaning: Callable[[str], Hashable] = str
+    ) -> int:
+        """The one of these columns that is meant. Raises ConfgradeError if filled ones differ."""
+        filled = [column for column in columns if not all(map(is_missing, self.cells(column)))]
+        if len({tuple(map(meaning, self.cells(column))) for column in filled}) > 1:
+            raise ConfgradeError(
+                f"{self.name} has several columns that could be meant ({self.headings(filled)}): "
+                f"name one with {option(keyword)}, or rename the others.",
+                code="several_columns",
             )
-        return columns[0]
+        return (filled or columns)[0]
+
+    def note(self, text: str, code: str) -> None:
+        """Tell the user how the table was read."""
+        self.notes.append(Notice(text, code=code))
 
 
 def patient_key(patient: str) -> str:

@@ -1,10 +1,14 @@
 """The cells of an XLSX, XLS or ODS workbook, as text."""
 
 import io
+import re
+import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import chain
 
 from python_calamine import (
     CalamineSheet,
@@ -23,6 +27,8 @@ _ZIP, _COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 MAX_GROWTH = 500
 FREELY_UNPACKED = 100_000_000
 MAX_UNPACKED = 4_000_000_000
+_MAX_FORMATTED_CELLS = 500_000  # reading formats is slow
+_SHORT = re.compile(r"\d+\.\d{1,3}")
 
 
 def is_workbook(data: bytes) -> bool:
@@ -33,8 +39,10 @@ class Workbook:
     """Raises ConfgradeError for one that is damaged, locked or past the limits."""
 
     def __init__(self, name: str, data: bytes) -> None:
-        self._name = name
+        self._name, self._data = name, data
+        self.unformatted: set[str] = set()
         self._loaded: CalamineSheet | None = None
+        self._shown: dict[tuple[int, int], str] | None = None
         with self._reading():
             if data.startswith(_ZIP):
                 self._check_unpacked_size(data)
@@ -44,19 +52,56 @@ class Workbook:
         self.visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
 
     def rows(self, title: str) -> Iterator[list[str]]:
-        """Every row from the first, without the empty columns at the left."""
+        """Every row from the first, without the empty columns at the left.
+
+        A cell that is merged down a column is repeated in each of its rows.
+        """
         if self._loaded is None or self._loaded.name != title:
             with self._reading():
-                self._loaded = self._book.get_sheet_by_name(title, load_merged_cells=False)
+                tells_merges = b"META-INF/manifest.xml" not in self._data  # ODS cannot
+                self._loaded = self._book.get_sheet_by_name(title, load_merged_cells=tells_merges)
+                self._shown = self._zeros_shown(self._loaded)
         sheet = self._loaded
-        if sheet.end is None:
+        if sheet.start is None or sheet.end is None:
             return
         if sheet.width > limits.MAX_COLUMNS:
             raise too_large(self._name, f"{limits.MAX_COLUMNS:,} columns")
         if (sheet.end[0] + 1) * sheet.width > limits.MAX_CELLS:
             raise too_large(self._name, f"{limits.MAX_CELLS:,} cells")
-        for row in sheet.iter_rows():
-            yield list(map(_remembered_text, row))
+        left, above = sheet.start[1], list[str]()
+        merged: dict[int, list[int]] = defaultdict(list)
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+            for number in range(top + 1, min(bottom, sheet.end[0]) + 1):
+                merged[number] += [column - left] * (0 <= column - left < sheet.width)
+        for number, values in enumerate(sheet.iter_rows()):
+            row = list(map(_remembered_text, values))
+            if self._shown is None:
+                fractions = zip(row, values, strict=True)
+                self.unformatted.update(t for t, v in fractions if v != t and _SHORT.fullmatch(t))
+            elif self._shown:
+                row = [self._shown.get((number, c), text) for c, text in enumerate(row, left)]
+            for column in merged[number]:
+                row[column] = above[column]
+            yield (above := row)
+
+    def _zeros_shown(self, sheet: CalamineSheet) -> dict[tuple[int, int], str] | None:
+        """The numbers that the sheet shows with more zeros, as 007 and 7.10. None if unknown."""
+        if b"xl/workbook" not in self._data or sheet.height * sheet.width > _MAX_FORMATTED_CELLS:
+            return None
+        import openpyxl  # calamine reads no number formats
+
+        shown = {}
+        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that it drops
+            book = openpyxl.load_workbook(io.BytesIO(self._data), read_only=True, data_only=True)
+            cells = book[sheet.name]
+            cells.reset_dimensions()
+            for cell in chain.from_iterable(cells.iter_rows()):
+                zeros = re.fullmatch(r"0+(?:\.(0+))?", cell.number_format or "")
+                if zeros and type(cell.value) in (int, float):
+                    text = f"{cell.value:0{len(zeros[0])}.{len(zeros[1] or '')}f}"
+                    if float(text) == cell.value:
+                        shown[cell.row - 1, cell.column - 1] = text
+        return shown
 
     def _check_unpacked_size(self, data: bytes) -> None:
         most = min(FREELY_UNPACKED + MAX_GROWTH * len(data), MAX_UNPACKED)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.messages import Message
+from napari_confgrade.progress import Notice
 from napari_confgrade.wording import listed
 
 # Far behind any rival, yet finite: a later cohort that has the grade can still be calibrated on.
@@ -16,15 +16,15 @@ def absent_grades(scale: Scale, truth: np.ndarray) -> list[str]:
     return [grade for index, grade in enumerate(scale.grades) if index not in truth]
 
 
-def absence_note(scale: Scale, truth: np.ndarray) -> Message | None:
+def absence_note(scale: Scale, truth: np.ndarray) -> Notice | None:
     if not (absent := absent_grades(scale, truth)):
         return None
-    return Message(
-        "absent_grades",
-        "No training patient has {grades}, so the model cannot give {them}: "
-        "such a slide will get another grade, and may be accepted with it.",
-        grades=("the grades " if absent[1:] else "the grade ") + listed(absent, most=len(scale)),
-        them="them" if absent[1:] else "it",
+    grades = ("the grades " if absent[1:] else "the grade ") + listed(absent, most=len(scale))
+    them = "them" if absent[1:] else "it"
+    return Notice(
+        f"No training patient has {grades}, so the model cannot give {them}: such a slide will "
+        "get another grade, and may be accepted with it.",
+        code="absent_grades",
     )
 
 

@@ -21,10 +21,9 @@ class Backbone:
         info, self._origin = encoder.info, encoder.folder
         self._record = record_of(info)
         if "mlp_layer" in self._record.timm_options:  # a class, which no config file can name
-            raise ModelError.of(
-                "only_frozen",
-                "{name} can only be used frozen: choose another {encoder}.",
-                name=info.name,
+            raise ModelError(
+                f"{info.name} can only be used frozen: choose another --encoder.",
+                code="only_frozen",
             )
         self.network = Network(self._origin, self._record).requires_grad_(True)
         encoder.runtime.place(self.network)

@@ -14,7 +14,7 @@ from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.foreign import read_features
 from napari_confgrade.encoders.views import MOVED
-from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.errors import SlideError
 from napari_confgrade.grading.bags import (
     check_features,
     describe_features,
@@ -24,13 +24,13 @@ from napari_confgrade.grading.bags import (
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.cluster import spread
 from napari_confgrade.progress import Job, Notice, Progress, as_part
-from napari_confgrade.results.outlines import read_shapes
+from napari_confgrade.results.outlines import outlines_beside
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.training.bag_store import BagStore
-from napari_confgrade.training.outlines import graded_areas, inside, outlines_beside, tile_labels
+from napari_confgrade.training.outlines import graded_areas, inside, tile_labels
 
 _ENOUGH_RESTAINED = 300  # tiles, after which a slide gets no further view
 Views = tuple[list[Bag], list[np.ndarray] | None]  # and each one's labels from outlines
@@ -78,7 +78,7 @@ class Gatherer:
                 self.fingerprints.append(fingerprint(item.source.path))
             except SlideError as error:
                 kept.append(False)
-                yield Notice(error.message)
+                yield Notice(error.message, code=error.code)
             else:
                 kept.append(True)
                 self.store.add(views, labels)
@@ -97,20 +97,16 @@ class Gatherer:
             while len(views) < self.views and sum(map(len, views[MOVED + 1 :])) < _ENOUGH_RESTAINED:
                 job = encode_slide(slide, size.mpp, self.tiling, self.encoder, view=len(views))
                 views.append((yield from job))
-        file = outlines_beside(item.source.path) if self.outlined or self.scale else None
-        if not file:
-            return views, None
-        try:
-            outlines = read_shapes(file, slide.origin)
-        except ConfgradeError as error:
-            raise SlideError(error.message) from error
-        if self.outlined:
-            views = [inside(view, outlines.shapes, file) for view in views]
+            outlines = outlines_beside(slide)
+        for note in outlines.notes:
+            yield Notice(f"In the outlines of {slide.name}: {note}", code="outlines_read")
+        shapes = tuple(shape for shape in outlines.shapes if shape.exclude or self.outlined)
+        views = [inside(view, shapes, slide.name) if shapes else view for view in views]
         if not (self.scale and (areas := graded_areas(outlines, self.scale))):
             return views, None
         if max(areas) > item.case.grade:
             raise SlideError(
-                f"{file.name} outlines {self.scale.grades[max(areas)]} in a slide whose label is "
+                f"{slide.name} has an outline of {self.scale.grades[max(areas)]}, and the label "
                 f"{self.scale.grades[item.case.grade]}: correct the one or the other.",
                 "mismatch",
             )

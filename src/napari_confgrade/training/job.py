@@ -35,7 +35,6 @@ from napari_confgrade.evaluation.runs import Run, RunInfo, write_predictions
 from napari_confgrade.files import check_output, outputs, write_atomically
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Grader
-from napari_confgrade.messages import Message
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import (
@@ -51,7 +50,8 @@ from napari_confgrade.models.folder import (
 )
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import changed, digest
-from napari_confgrade.slides.fingerprint import fingerprint, fingerprint_code
+from napari_confgrade.results.outlines import outlines_digest
+from napari_confgrade.slides.fingerprint import fingerprint_code
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tiling import TILES_VERSION, Tiling, check_gradable
@@ -61,7 +61,6 @@ from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.gathering import Gatherer
 from napari_confgrade.training.image.job import ImageGatherer, fit_images
 from napari_confgrade.training.mil.ensemble import Ensemble, Trainer
-from napari_confgrade.training.outlines import outlines_beside
 from napari_confgrade.training.recipes import ImageRecipe, Plan
 from napari_confgrade.training.splitting import (
     check_size,
@@ -91,17 +90,16 @@ def train(
     check_new_model(out)
     out, recipe = out.resolve(), plan.recipe
     if files.features and isinstance(recipe, ImageRecipe):
-        raise ConfgradeError.of(
-            "recipe_reads_images",
-            "The recipe {name} reads images itself: drop {features}.",
-            name=recipe.name,
+        raise ConfgradeError(
+            f"The recipe {recipe.name} reads images itself: drop --features.",
+            code="recipe_reads_images",
         )
     if recipe.holdout:
         check_output(private_beside(out) / HOLDOUT, EVALUATION_FILES)
     whole = Labelled.read(files, plan.scale)
     plan = replace(plan, scale=whole.scale)
     labelled, held_out = set_aside(whole, plan)
-    yield from map(Notice, [*labelled.notes, *check_size(labelled, plan)])
+    yield from [*labelled.notes, *check_size(labelled, plan)]
     plan = yield from fit_folds_to_sites(labelled, plan)
     yield from check_distinct(whole)
     sound = labelled if files.features else (yield from _sound_slides(labelled, plan))
@@ -127,7 +125,7 @@ def train(
         plan = yield from fit_folds_to_sites(usable, plan)
         recipe, groups = plan.recipe, split_groups(usable, plan)
         if absent := absence_note(plan.scale, usable.truth):
-            yield Notice(absent)
+            yield absent
         key = digest(
             *(
                 __version__,
@@ -158,7 +156,7 @@ def train(
                 groups=groups,
                 sites=np.array(usable.sites) if usable.sites else None,
             )
-            remedy = Message("less_memory", "close other programs, or choose another {device}")
+            remedy = "close other programs, or choose another --device"
             with minding_memory(torch.device(trainer.device), "train the head", remedy):
                 ensemble = yield from trainer.fit()
 
@@ -179,7 +177,14 @@ def train(
         )
         notes = tuple(
             filter(
-                None, [plan.about, absent, outlined, *usable.anonymous_notes, failure_note(failed)]
+                None,
+                [
+                    plan.about,
+                    str(absent or ""),
+                    outlined,
+                    *usable.anonymous_notes,
+                    failure_note(failed),
+                ],
             )
         )
         about = RunInfo(
@@ -253,35 +258,35 @@ def _sound_slides(labelled: Labelled, plan: Plan) -> Job[Labelled]:
             yield from as_part(isolated(check(item), name), "Checking", done, len(kept), name)
         except SlideError as error:
             kept[done] = False
-            yield Notice(error.message)
+            yield Notice(error.message, code=error.code)
     return labelled.only(kept)
 
 
 def _outlines(labelled: Labelled, plan: Plan) -> Job[tuple[list[str], str]]:
     """The fingerprints of the outlines that will be used, and what the report says of them."""
     tiled = [i.source.slide for i in labelled.items if not isinstance(plan.recipe, ImageRecipe)]
-    files = [file for slide in tiled if slide and (file := outlines_beside(slide))]
+    files = list(filter(None, (outlines_digest(slide) for slide in tiled if slide)))
     slides = counted(len(files), "slide")
     if plan.outlines and not files:
-        raise ConfgradeError.of(
-            "no_outlines",
-            "No tiled slide has an .xml or .geojson file of the same name beside it: "
-            "put its outlines there, or drop {outlines}.",
+        raise ConfgradeError(
+            "No tiled slide has a file of outlines of the same name beside it: put its "
+            "outlines there, or drop --outlines.",
+            code="no_outlines",
         )
     if not plan.outlines:
         if files:
-            template = (
-                "Outlines lie beside {slides}. The lesion head learns from those that are classed "
-                "as a grade: to learn only from inside them all, add {outlines}."
+            yield Notice(
+                f"Outlines lie beside {slides}. The lesion head learns from those that are "
+                "classed as a grade: to learn only from inside them all, add --outlines.",
+                code="outlines_unused",
             )
-            yield Notice.of("outlines_unused", template, slides=slides)
-        return list(map(fingerprint, files)), ""
+        return files, ""
     said = (
         f"In {slides}, only the tiles inside the outlines were learned from and validated on. "
         "The model may do worse on whole slides: calibrate it on some before you trust its flags."
     )
-    yield Notice.of("outlined", said)
-    return list(map(fingerprint, files)), said
+    yield Notice(said, code="outlined")
+    return files, said
 
 
 def _examples(store: BagStore, labelled: Labelled, ensemble: Ensemble) -> Job[ExampleTiles]:

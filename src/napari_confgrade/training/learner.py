@@ -14,7 +14,6 @@ from napari_confgrade.encoders.devices import minding_memory
 from napari_confgrade.encoders.runtime import AUTOCAST, Runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.files import atomic
-from napari_confgrade.messages import Message
 
 CHECKPOINT_SECONDS = 60
 
@@ -53,8 +52,8 @@ class Learner:
     def step(self, loss: Tensor, rate: float) -> None:
         """Raises ModelError if the loss is not finite."""
         if not loss.isfinite():
-            raise ModelError.of(
-                "loss_not_finite", "Training gave a loss that is not finite: try {exact}."
+            raise ModelError(
+                "Training gave a loss that is not finite: try --exact.", code="loss_not_finite"
             )
         self._optimiser.param_groups[0]["lr"] = rate
         self._optimiser.zero_grad()
@@ -75,7 +74,7 @@ class Learner:
         self._saved_at = time.monotonic()
 
     @contextmanager
-    def running(self, saving_memory: Message) -> Iterator[None]:
+    def running(self, saving_memory: str) -> Iterator[None]:
         """Around a job's loop: save when it is cancelled, and say how this job can save memory."""
         try:
             with minding_memory(self.runtime.device, "train this encoder", saving_memory):

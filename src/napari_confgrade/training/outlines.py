@@ -1,7 +1,6 @@
 """Outlines beside a training slide, which grade its tiles or say where its grade is to be seen."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import shapely
@@ -11,7 +10,6 @@ from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.errors import SlideError
 from napari_confgrade.results.outlines import Imported
 from napari_confgrade.results.regions import Shape, kept_tiles
-from napari_confgrade.slides.names import is_url, slide_name
 from napari_confgrade.slides.tiling import Tiles
 from napari_confgrade.training.bag_store import UNKNOWN
 
@@ -19,18 +17,7 @@ from napari_confgrade.training.bag_store import UNKNOWN
 _TRACE, _ENOUGH = 0.05, 0.3
 
 
-def outlines_beside(slide: str) -> Path | None:
-    """slide.xml or slide.geojson, with or without the slide's own extension before that."""
-    if is_url(slide):
-        return None
-    path = Path(slide)
-    names = (
-        stem + end for stem in (slide_name(path), path.name) for end in (".geojson", ".xml", ".XML")
-    )
-    return next((path.with_name(name) for name in names if path.with_name(name).is_file()), None)
-
-
-def inside(bag: Bag, shapes: tuple[Shape, ...], file: Path) -> Bag:
+def inside(bag: Bag, shapes: tuple[Shape, ...], slide: str) -> Bag:
     """The tiles within the outlines, less those that they leave out. Raises SlideError if none."""
     assert bag.tiles
     kept = kept_tiles(bag.tiles, len(bag), shapes)
@@ -38,7 +25,7 @@ def inside(bag: Bag, shapes: tuple[Shape, ...], file: Path) -> Bag:
         kept = np.intersect1d(kept, np.concatenate(wanted))
     if not len(kept):
         raise SlideError(
-            f"The outlines in {file.name} hold no tissue: check that they are this slide's, "
+            f"The outlines beside {slide} hold no tissue: check that they are this slide's, "
             "in its full-size pixels.",
             "no_tissue",
         )
@@ -60,10 +47,8 @@ def graded_areas(outlines: Imported, scale: Scale) -> dict[int, shapely.Geometry
 def tile_labels(tiles: Tiles, areas: dict[int, shapely.Geometry]) -> np.ndarray:
     """Each tile's worst outlined grade, or UNKNOWN if it has too little of that to show it."""
     labels = np.full(len(tiles), UNKNOWN, np.int8)
-    x, y = np.moveaxis(tiles.cell_centres(), 2, 0)
-    tissue = np.ones(x.shape, bool) if tiles.tissue is None else tiles.tissue
     for grade, area in sorted(areas.items()):
-        share = (shapely.contains_xy(area, x, y) & tissue).mean(axis=1) / tiles.shares.clip(_TRACE)
+        share = tiles.share_in(area)
         labels[share > _TRACE] = UNKNOWN
         labels[share >= _ENOUGH] = grade
     return labels

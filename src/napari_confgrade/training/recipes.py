@@ -11,10 +11,10 @@ from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.encoders.description import Pooling
 from napari_confgrade.encoders.registry import known_encoder
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import setting
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.records import Record, changed
 from napari_confgrade.slides.tiling import Tiling
+from napari_confgrade.wording import option
 
 DEFAULT_ENCODER = "dinov2-small-texture"
 SMALL_ENCODER = "resnet18.a1_in1k"  # for the papers' recipes, which may have to train it
@@ -144,18 +144,14 @@ class Plan:
 def choose_recipe(name: str, **changes: object) -> Recipe:
     """A named recipe with those changes that are not None. Raises ConfgradeError."""
     if name not in RECIPES:
-        raise ConfgradeError.of(
-            "no_recipe",
-            "There is no recipe {name}: choose {names}.",
-            name=name,
-            names=" or ".join(RECIPES),
+        raise ConfgradeError(
+            f"There is no recipe {name}: choose {' or '.join(RECIPES)}.", code="no_recipe"
         )
-    for option, value in changes.items():
-        if value is not None and option not in type(RECIPES[name]).model_fields:
-            raise ConfgradeError.of(
-                "not_in_recipe",
-                "Only {recipe} carneiro takes {option}: choose that, or drop it.",
-                option=setting(option),
+    for keyword, value in changes.items():
+        if value is not None and keyword not in type(RECIPES[name]).model_fields:
+            raise ConfgradeError(
+                f"Only --recipe carneiro takes {option(keyword)}: choose that, or drop it.",
+                code="not_in_recipe",
             )
     recipe = changed(RECIPES[name], **changes)
     if changes.get("head"):
@@ -165,11 +161,9 @@ def choose_recipe(name: str, **changes: object) -> Recipe:
         head for head, kind in HEADS.items() if kind.trainable and kind.whole_image == whole_image
     ]
     if recipe.head not in fitting:
-        raise ConfgradeError.of(
-            "no_head",
-            "The recipe {name} has no {head} {given}: choose {names}, or another {recipe}.",
-            name=name,
-            given=recipe.head,
-            names=" or ".join(fitting),
+        raise ConfgradeError(
+            f"The recipe {name} has no --head {recipe.head}: choose {' or '.join(fitting)}, or "
+            "another --recipe.",
+            code="no_head",
         )
     return recipe

@@ -7,7 +7,6 @@ import numpy as np
 from napari_confgrade.cohorts.labelled import Labelled
 from napari_confgrade.cohorts.splits import patient_folds, site_groups, whole_groups
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.records import changed
 from napari_confgrade.training.recipes import Plan
@@ -22,28 +21,25 @@ def split_groups(labelled: Labelled, plan: Plan) -> np.ndarray:
     if plan.split_by == "patient":
         return np.array(labelled.patients)
     if not labelled.sites:
-        raise ConfgradeError.of(
-            "no_sites",
-            '{table} has no column of hospitals to hold out: head one "hospital", name it with '
-            "{site_column}, or set {split_by} to patient.",
-            table=labelled.name,
+        raise ConfgradeError(
+            f'{labelled.name} has no column of hospitals to hold out: head one "hospital", name '
+            "it with --site-column, or set --split-by to patient.",
+            code="no_sites",
         )
     groups = site_groups(labelled.patients, labelled.sites)
     if lacking := [i.case.slide for i, g in zip(labelled.items, groups, strict=True) if not g]:
-        raise ConfgradeError.of(
-            "no_sites",
-            "{table} has no site for {slides}: fill in every row, or set {split_by} to patient.",
-            table=labelled.name,
-            slides=listed(map(quoted, lacking)),
+        raise ConfgradeError(
+            f"{labelled.name} has no site for {listed(map(quoted, lacking))}: fill in every row, "
+            "or set --split-by to patient.",
+            code="no_sites",
         )
     if len(set(groups)) < 2:
         several = len(set(labelled.sites) - {""}) > 1
-        raise ConfgradeError.of(
-            "too_few_sites",
-            "{table} {cause}, so none can be held out: add slides of another site, "
-            "or set {split_by} to patient.",
-            table=labelled.name,
-            cause="has patients who link all its sites" if several else "leaves only one site",
+        cause = "has patients who link all its sites" if several else "leaves only one site"
+        raise ConfgradeError(
+            f"{labelled.name} {cause}, so none can be held out: add slides of another site, or "
+            "set --split-by to patient.",
+            code="too_few_sites",
         )
     return groups
 
@@ -53,8 +49,10 @@ def set_aside(labelled: Labelled, plan: Plan) -> tuple[Labelled, Labelled]:
     held, groups = np.zeros(len(labelled.items), bool), split_groups(labelled, plan)
     if (share := plan.recipe.holdout) and plan.split_by == "site":
         if len(set(groups)) < 3:
-            template = "A hold-out by site needs three sites: set {holdout} to 0, or add a site."
-            raise ConfgradeError.of("too_few_sites", template)
+            raise ConfgradeError(
+                "A hold-out by site needs three sites: set --holdout to 0, or add a site.",
+                code="too_few_sites",
+            )
         held = whole_groups(groups, share, seed=plan.seed, leaving=2)
     elif share:
         parts = min(20, len(set(groups)))
@@ -69,51 +67,44 @@ def fit_folds_to_sites(labelled: Labelled, plan: Plan) -> Job[Plan]:
         return plan
     groups, patients = split_groups(labelled, plan), np.array(labelled.patients)
     if (count := len(set(groups))) < plan.recipe.folds:
-        yield Notice.of(
-            "fewer_folds",
-            "Only {count} sites or groups of sites share no patient, so there are {count} folds.",
-            count=count,
+        yield Notice(
+            f"Only {count} sites or groups of sites share no patient, so there are {count} folds.",
+            code="fewer_folds",
         )
         plan = replace(plan, recipe=changed(plan.recipe, folds=count))
     folds = patient_folds(groups, labelled.truth, folds=plan.recipe.folds, seed=plan.seed)
     for fold in range(plan.recipe.folds):
         left, grades = set(patients[folds != fold]), set(labelled.truth[folds != fold])
         if len(left) < _MIN_IN_TRAINING or len(grades) < 2:
-            raise ConfgradeError.of(
-                "too_few_sites",
-                "Without {sites}, {table} has only {patients} and {grades} to learn from: "
-                "add slides of other sites, or set {split_by} to patient.",
-                sites=listed(map(quoted, np.unique(groups[folds == fold]).tolist())),
-                table=labelled.name,
-                patients=counted(len(left), "patient"),
-                grades=counted(len(grades), "grade"),
+            sites = listed(map(quoted, np.unique(groups[folds == fold]).tolist()))
+            raise ConfgradeError(
+                f"Without {sites}, {labelled.name} has only {counted(len(left), 'patient')} and "
+                f"{counted(len(grades), 'grade')} to learn from: add slides of other sites, or "
+                "set --split-by to patient.",
+                code="too_few_sites",
             )
     return plan
 
 
-def check_size(labelled: Labelled, plan: Plan) -> list[Message]:
+def check_size(labelled: Labelled, plan: Plan) -> list[Notice]:
     """Refuse a cohort that cannot train a model, and return warnings for a thin one."""
     patients = np.array(labelled.patients)
     needed = max(MIN_PATIENTS, 2 * plan.recipe.folds)
     if (count := len(set(patients))) < needed:
-        raise ConfgradeError.of(
-            "too_few_patients",
-            "{table} has usable slides of {patients}, and training needs at least "
-            "{needed}: add slides of more patients.",
-            table=labelled.name,
-            patients=counted(count, "patient"),
-            needed=needed,
+        raise ConfgradeError(
+            f"{labelled.name} has usable slides of {counted(count, 'patient')}, and training "
+            f"needs at least {needed}: add slides of more patients.",
+            code="too_few_patients",
         )
     counts = {
         plan.scale.grades[grade]: len(set(patients[labelled.truth == grade]))
         for grade in np.unique(labelled.truth)
     }
     if len(counts) < 2:
-        raise ConfgradeError.of(
-            "too_few_of_grade",
-            "Every usable slide of {table} has the grade {grade}: add slides of another.",
-            table=labelled.name,
-            grade=next(iter(counts)),
+        raise ConfgradeError(
+            f"Every usable slide of {labelled.name} has the grade {next(iter(counts))}: add "
+            "slides of another.",
+            code="too_few_of_grade",
         )
 
     def below(limit: int) -> str:
@@ -121,15 +112,13 @@ def check_size(labelled: Labelled, plan: Plan) -> list[Message]:
         return ", ".join(f"{counted(count, 'patient')} with {g}" for g, count in few.items())
 
     if lacking := below(MIN_PER_GRADE):
-        raise ConfgradeError.of(
-            "too_few_of_grade",
-            "{table} has {lacking}, and a grade needs at least {least} to be learned: "
-            "add such slides, or leave that one out.",
-            table=labelled.name,
-            lacking=lacking,
-            least=MIN_PER_GRADE,
+        raise ConfgradeError(
+            f"{labelled.name} has {lacking}, and a grade needs at least {MIN_PER_GRADE} to be "
+            "learned: add such slides, or leave that one out.",
+            code="too_few_of_grade",
         )
     if thin := below(ENOUGH_PER_GRADE):
-        template = "The cohort has only {thin}, so the figures will be rough."
-        return [Message("thin_cohort", template, thin=thin)]
+        return [
+            Notice(f"The cohort has only {thin}, so the figures will be rough.", code="thin_cohort")
+        ]
     return []

@@ -13,10 +13,10 @@ from weakref import WeakSet
 
 from qtpy.QtCore import QCoreApplication, QObject, Qt, QTimer, Signal
 
-from napari_confgrade.progress import Job, Notice, Progress, finish
+from napari_confgrade.progress import SHOWN, Notice, Progress, Summary
 from napari_confgrade.results.result import Preview
 from napari_confgrade.slides.prefetch import PREFETCHER
-from napari_confgrade.viewer.controllers.workers import explain
+from napari_confgrade.viewer.controllers.workers import Work, explain, run
 
 T = TypeVar("T")
 _YIELD_SECONDS = 0.1
@@ -44,7 +44,7 @@ class _Throttle:
 
     def offer(self, show: Callable[[Progress], object], report: Progress) -> None:
         """Show a report now, or after a pause unless a newer one comes first."""
-        is_news = report.stage != self._stage or isinstance(report, Notice | Preview)
+        is_news = report.stage != self._stage or isinstance(report, Notice | Preview | Summary)
         if self._pause.isActive() and not is_news:
             self._held = partial(self._show, show, report)
         else:
@@ -81,7 +81,7 @@ class ThreadWorker(QObject):
 
     def start(
         self,
-        job: Job[T],
+        job: Work[T],
         *,
         done: Callable[[T], object],
         failed: Callable[[str], object],
@@ -90,7 +90,7 @@ class ThreadWorker(QObject):
         self.cancel()
         self.busy, generation = True, self._generation
 
-        def step(report: Progress | None = None) -> None:
+        def step(report: Progress | None = None) -> object:
             while not self._unpaused.wait(0.1) and generation == self._generation:
                 pass
             counts = report and report.total
@@ -101,11 +101,12 @@ class ThreadWorker(QObject):
                 raise _Cancelled
             if report and progress:
                 self._posted.emit(generation, partial(self._throttle.offer, progress, report))
+            return SHOWN
 
         def work() -> None:
             try:
                 step()
-                ending = partial(done, finish(job, step))
+                ending = partial(done, run(job, step))
             except _Cancelled:
                 return
             except Exception as error:

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from napari_confgrade.progress import finish
+from napari_confgrade.progress import SHOWN
 from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.review.worklist import RESULTS_FOLDER
 from napari_confgrade.viewer.controllers.app import Controllers
-from napari_confgrade.viewer.controllers.workers import explain
+from napari_confgrade.viewer.controllers.workers import explain, run
 
 
 class FakeWorker:
@@ -33,8 +33,14 @@ class FakeWorker:
 
     def run(self):
         job, done, failed, progress = self.task
+
+        def step(report):
+            if progress:
+                progress(report)
+            return SHOWN
+
         try:
-            ending, outcome = done, finish(job, progress)
+            ending, outcome = done, run(job, step)
         except Exception as error:
             ending, outcome = failed, explain(error)
         self.task = None

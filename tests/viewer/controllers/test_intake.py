@@ -7,8 +7,8 @@ import pytest
 import shapely
 
 from napari_confgrade import open_results
-from napari_confgrade.api.groups import CohortOptions
-from napari_confgrade.api.labelling import read_cohort
+from napari_confgrade.api.inputs import read_cohort
+from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.review.cases import cases_of
 from napari_confgrade.review.decisions import DecisionLog
@@ -108,7 +108,7 @@ def test_a_region_left_out_after_the_reveal_mends_no_error(graded):
     window = Window("ana", blind=True).read(graded)
     window.open(graded / "d.tif")
     window.answer("benign")
-    read = partial(read_cohort, CohortOptions(), graded / RESULTS_FOLDER, window.session.scale)
+    read = partial(read_cohort, CohortFiles(graded / RESULTS_FOLDER), window.session.scale)
     assert not read().uncertifiable
     maps = window.session.result.maps
     worse = maps.tiles.xy[maps.risks.argmin(axis=1) > 1].T

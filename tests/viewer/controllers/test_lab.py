@@ -1,7 +1,5 @@
 import pytest
 
-from napari_confgrade.api.adapting import AdaptSettings
-from napari_confgrade.api.auditing import AuditSettings
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.standing import is_spot_check
 from napari_confgrade.viewer.controllers.lab.steps import step_of
@@ -11,8 +9,8 @@ pytestmark = pytest.mark.slow
 GRADES = PRESETS["dysplasia"].grades
 
 
-def do(window, action, *arguments):
-    action(*arguments)
+def do(window, action, *arguments, **options):
+    action(*arguments, **options)
     window.settle()
     assert not window.lab.problem
     return step_of(window.lab)
@@ -41,7 +39,7 @@ def adapted(lab_slides):
     read_suggested(window)
     step = do(window, window.lab.adapt)
     assert "not sure enough" in step.text or step.actions[0] == "drawn"
-    do(window, window.lab.count_afresh, AuditSettings(folders="", max_error=0.25, confidence=0))
+    do(window, window.lab.count_afresh, max_error=0.25, confidence=0)
     return window
 
 
@@ -80,14 +78,14 @@ def test_the_count_spans_folders_and_days_and_never_drops_one(adapted, lab_slide
     (lab_slides / "first" / "confgrade-results" / "results.sqlite").unlink()
     do(later, later.lab.refresh)
     assert later.lab.status.audit.tally.score == (1, 1)
-    step = do(later, later.lab.count_afresh, AuditSettings(folders=""))
+    step = do(later, later.lab.count_afresh)
     assert step.bar == (0, 10)
 
 
 def test_a_lab_with_no_model_gets_a_first_one(lab_slides, tiny_encoder):
     window = Window(model=None)
     assert do(window, window.lab.open, lab_slides / "first").actions[0] == "blank"
-    do(window, window.lab.start_blank, AdaptSettings(scale="mild,severe", encoder=tiny_encoder))
+    do(window, window.lab.start_blank, scale="mild,severe", encoder=tiny_encoder)
     window.lab.adapt()
     window.settle()
     assert window.lab.problem.code == "too_few_labels"

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from napari_confgrade.slides.chunks import Box, Pixels
 
@@ -50,6 +51,13 @@ class Level:
         return Box(0, 0, self.width, self.height)
 
 
+class Scene(NamedTuple):
+    """One of a file's scans, and where it lies in the slide's level-0 pixels."""
+
+    name: str
+    box: Box
+
+
 class Reader(ABC):
     """An open file. It may raise anything: `Slide` turns that into a sentence."""
 
@@ -60,6 +68,11 @@ class Reader(ABC):
     rgb = True
     background = (255, 255, 255)
     icc_profile: bytes | None = None
+    name = ""  # of the image, in a file of several
+    plane = ""  # which focal plane or time point is read, where there are several
+    scenes: tuple[Scene, ...] = ()
+    stretch = (1.0, 1.0)  # its pixels across and down for each of the file's
+    glass_centre: tuple[float, float] | None = None  # in pixels, where the scanner says
 
     @abstractmethod
     def read(self, index: int, box: Box) -> Pixels:
@@ -70,6 +83,11 @@ class Reader(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def plane_name(kind: str, number: int, count: int) -> str:
+    """Which of a file's planes is read, in words; empty if it has only one. `number` is from 0."""
+    return f"{kind} {number + 1} of {count}" if count > 1 else ""
 
 
 def check_size(levels: Sequence[Level]) -> None:

@@ -1,11 +1,13 @@
 """The common part of readers that decode chunks themselves, and their way to 8-bit RGB."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
 import simplejpeg
+from PIL import Image
 
 from napari_confgrade.slides.chunks import DECODED, Box, ChunkCache, Pixels, join
 from napari_confgrade.slides.readers.base import Level, Reader, TooLarge
@@ -15,12 +17,15 @@ MAX_WHOLE_PIXELS = 250_000_000
 _CHANNEL_COLOURS = np.array(
     [[0, 0, 1], [0, 1, 0], [1, 0, 0], [1, 0, 1], [1, 1, 0], [0, 1, 1]], np.float32
 )
+_COLOUR_NAMES = {name: name[0] for name in ("r", "g", "b", "red", "green", "blue")}
 MAX_CHANNELS = len(_CHANNEL_COLOURS)
 _ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
 
 class ChunkedReader(Reader):
     """Turns chunks of any depth and number of channels into RGB, and caches them."""
+
+    _order: Sequence[int] = ()  # of the red, green and blue channels, if it is not that
 
     def __init__(self, stored: list[Level]) -> None:
         self._tiles = {level.index: level.tile for level in stored}
@@ -34,6 +39,19 @@ class ChunkedReader(Reader):
     def decode(self, index: int, cell: Box) -> Pixels | None:
         """One chunk as (height, width, channels), or None if it was not scanned."""
 
+    def find_colours(self, channels: int, dtype: np.dtype, names: Sequence[str]) -> None:
+        """Say whether these separate channels are red, green and blue, and in which order."""
+        letters = [_COLOUR_NAMES.get(name.strip().lower(), "") for name in names]
+        is_named = sorted(letters) == ["b", "g", "r"]
+        self.rgb = channels == 3
+        if self.rgb and is_named:
+            self._order = [letters.index(letter) for letter in "rgb"]
+        elif self.rgb and dtype != np.uint8:  # only its glass tells brightfield from fluorescence
+            sample = self.sample().astype(np.float32)
+            self.rgb = bool(np.median(sample.min(axis=1)) > 0.25 * np.percentile(sample, 99) > 0)
+        if not self.rgb:
+            self.background = (0, 0, 0)
+
     def read(self, index: int, box: Box) -> Pixels:
         chunks = [
             (cell, self._cache.get(self, (index, cell), partial(self._convert, index, cell)))
@@ -45,6 +63,7 @@ class ChunkedReader(Reader):
         samples = self.decode(index, cell)
         if samples is None:
             return np.zeros((cell.height, cell.width, 4), np.uint8)
+        samples = samples[..., self._order] if self._order else samples
         if self.rgb and samples.dtype == np.uint8:
             return samples
         pixels = np.empty((*samples.shape[:2], samples.shape[2] if self.rgb else 3), np.uint8)
@@ -107,5 +126,30 @@ def decode_jpeg(data: bytes, tile: tuple[int, int], *, tables: bytes = b"", rgb:
 
     The other decoders at hand fill a damaged tile with grey and say nothing.
     """
-    stream = data[:2] + (_ADOBE_RGB_MARKER if rgb else b"") + tables[2:-2] + data[2:]
+    stream = data[:2] + tables[2:-2] + data[2:]
+    # Converters mislabel tiles as RGB, but only YCbCr is ever subsampled.
+    if rgb and not _is_subsampled(stream):
+        stream = stream[:2] + _ADOBE_RGB_MARKER + stream[2:]
     return simplejpeg.decode_jpeg(stream, buffer=np.empty(3 * tile[0] * tile[1], np.uint8))
+
+
+def _is_subsampled(jpeg: bytes) -> bool:
+    place = 2
+    while jpeg[place : place + 1] == b"\xff" and jpeg[place + 1 : place + 2] not in b"\xc0\xc1\xc2":
+        place += 2 + int.from_bytes(jpeg[place + 2 : place + 4])
+    return len(set(jpeg[place + 11 : place + 18 : 3])) > 1  # each component's sampling
+
+
+def from_ycbcr(samples: Pixels) -> Pixels:
+    image = Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes())
+    return np.asarray(image.convert("RGB"))
+
+
+def stays_ycbcr(stream: bytes) -> bool:
+    """Whether a JPEG 2000 stream of YCbCr is still that when decoded.
+
+    The decoder gives RGB only if the stream is subsampled, or asks for the colour transform.
+    """
+    components = stream[42:51]  # of its SIZ segment: the depth, and the steps across and down
+    is_bare = stream[:4] == b"\xff\x4f\xff\x51" and components == b"\x07\x01\x01" * 3
+    return is_bare and not stream[stream.index(b"\xff\x52", 51) + 8]

@@ -1,6 +1,7 @@
 """OME-Zarr 0.4 and 0.5, in a folder or at a URL."""
 
 import math
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +10,43 @@ import zarr
 
 from napari_confgrade.slides.chunks import Box, Pixels
 from napari_confgrade.slides.names import signed
-from napari_confgrade.slides.readers.base import MICROMETRES, Level, fit_levels
+from napari_confgrade.slides.readers.base import MICROMETRES, Level, Reader, fit_levels, plane_name
 from napari_confgrade.slides.readers.chunked import MAX_CHANNELS, ChunkedReader, check_whole
+from napari_confgrade.slides.readers.scenes import SceneReader, as_one
 from napari_confgrade.slides.readers.web import WebStore
+
+_MAX_IMAGES = 100
+
+
+def open_zarr(source: str | Path) -> Reader:
+    """Every scan in the store, as one reader. bioformats2raw numbers a file's images from 0."""
+    root = _open_group(source)
+    if "bioformats2raw.layout" not in _metadata(root):
+        count = max(len(_metadata(root).get("multiscales") or ()), 1)
+        return as_one([ZarrReader(root, number) for number in range(count)])
+    numbered = takewhile(
+        lambda group: group is not None, (root.get(str(n)) for n in range(_MAX_IMAGES))
+    )
+    images = [ZarrReader(group) for group in numbered if isinstance(group, zarr.Group)]
+    if not images:
+        raise ValueError("no OME-Zarr image is there")
+    label = next((image for image in images if "label" in image.name.lower()), None)
+    for image in images:
+        image.label_image = label
+    return as_one(images)
 
 
 class ZarrReader(ChunkedReader):
-    """The store's first image, at its first time point and middle focal plane."""
+    """One image of a group, at its first time point and middle focal plane."""
 
     format = "OME-Zarr"
+    label_image: "ZarrReader | None" = None
 
-    def __init__(self, source: str | Path, *, image: str = "") -> None:
-        self._source = source
-        group = _open_group(source, image)
-        if "bioformats2raw.layout" in _metadata(group):
-            group = _open_group(source, "0")
+    def __init__(self, group: zarr.Group, number: int = 0) -> None:
         if not _metadata(group).get("multiscales"):
             raise ValueError("it is zarr, but holds no OME-Zarr image")
-        multiscale = _metadata(group)["multiscales"][0]
-        self._name = str(multiscale.get("name", ""))
+        multiscale = _metadata(group)["multiscales"][number]
+        self.name = str(multiscale.get("name", ""))
         found = [(_open_array(group, entry["path"]), entry) for entry in multiscale["datasets"]]
         listed: Any = multiscale.get("axes") or list("tczyx")[-found[0][0].ndim :]
         axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in listed]
@@ -49,17 +68,20 @@ class ZarrReader(ChunkedReader):
         base = self._arrays[0]
         if not base.size or base.dtype.kind not in "buif":
             raise ValueError("it holds no image")
-        channels = base.shape[self._axes.index("c")] if "c" in self._axes else 1
-        self.rgb = channels == 3 and base.dtype == np.uint8
-        if not self.rgb:
-            self.background = (0, 0, 0)
+        sizes = dict(zip(self._axes, base.shape, strict=True))
+        described = (_metadata(group).get("omero") or {}).get("channels", ())
+        self.find_colours(sizes.get("c", 1), base.dtype, [c.get("label") or "" for c in described])
+        depth, times = sizes.get("z", 1), sizes.get("t", 1)
+        self.plane = plane_name("focal plane", depth // 2, depth) or plane_name(
+            "time point", 0, times
+        )
         units = [MICROMETRES.get(axes[n].get("unit", "")) for n in (x, y)]
         if units[0] and units[1]:
             self.mpp = float(scales[0][x] * units[0]), float(scales[0][y] * units[1])
 
     def decode(self, index: int, cell: Box) -> Pixels:
         pixels = self._select(index, *cell.slices())
-        if self.rgb and self._is_missing(index, cell, pixels):
+        if self.rgb and pixels.dtype == np.uint8 and self._is_missing(index, cell, pixels):
             raise ValueError("a chunk is missing")
         return pixels
 
@@ -95,22 +117,17 @@ class ZarrReader(ChunkedReader):
         return np.ascontiguousarray(np.atleast_3d(np.transpose(array[selection], order)))
 
     def label(self) -> Pixels | None:
-        for image in "1", "2", "3":  # where bioformats2raw puts a slide's other pictures
-            try:
-                other = ZarrReader(self._source, image=image)
-            except (OSError, ValueError):
-                break
-            if "label" in other._name.lower():
-                check_whole(*other.levels[0].box[2:])
-                return other.read(0, other.levels[0].box)
-        return None
+        if not self.label_image:
+            return None
+        check_whole(*self.label_image.levels[0].box[2:])
+        return self.label_image.read(0, self.label_image.levels[0].box)
 
 
-def _open_group(source: str | Path, path: str) -> zarr.Group:
+def _open_group(source: str | Path) -> zarr.Group:
     source = signed(source) if isinstance(source, str) else source
     web = WebStore(str(source)) if str(source).startswith(("http://", "https://")) else None
     try:
-        return zarr.open_group(web or source, mode="r", path=path)
+        return zarr.open_group(web or source, mode="r")
     except (zarr.errors.GroupNotFoundError, zarr.errors.ContainsArrayError) as error:
         refused = ", or the server refuses access with 403" if web and web.was_refused else ""
         raise ValueError(f"no OME-Zarr image is there{refused}") from error
@@ -133,3 +150,15 @@ def _scale(entry: dict[str, Any], dimensions: int) -> Pixels:
         if "scale" in transformation:
             return np.array(transformation["scale"], float)
     return np.ones(dimensions)
+
+
+def sample_of(source: str) -> bytes:
+    """What stands for a remote store's content: each scan's shape, and a sample of its pixels."""
+    reader = open_zarr(source)
+    scans = reader.scans if isinstance(reader, SceneReader) else [reader]
+    samples = (
+        repr((s.levels, s.mpp)).encode() + s.sample().tobytes()
+        for s in scans
+        if isinstance(s, ZarrReader)
+    )
+    return b"".join(samples)

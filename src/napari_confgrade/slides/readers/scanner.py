@@ -32,11 +32,14 @@ class ScannerReader(Reader):
         self._handle: OpenSlide | None = handle
         self._downsamples = handle.level_downsamples
         properties = handle.properties
+        vendor = properties["openslide.vendor"]
 
         def number(name: str, default: float = 0) -> float:
+            # QuPath does not crop a plain TIFF to its bounds, and outlines must agree with it.
+            if vendor == "generic-tiff" and name.startswith("bounds"):
+                return default
             return float(properties.get(f"openslide.{name}", default))
 
-        vendor = properties["openslide.vendor"]
         self.format = _FORMATS.get(vendor, vendor.title())
         self.origin = int(number("bounds-x")), int(number("bounds-y"))
         width = number("bounds-width", handle.dimensions[0])
@@ -56,6 +59,10 @@ class ScannerReader(Reader):
         ]
         if "openslide.mpp-x" in properties:
             self.mpp = number("mpp-x"), number("mpp-y", number("mpp-x"))
+        offsets = [properties.get(f"hamamatsu.{axis}OffsetFromSlideCentre", "") for axis in "XY"]
+        if self.mpp and all(offsets):  # of the scan's centre, in nanometres
+            across, down = np.array(offsets, float) / 1000 / self.mpp
+            self.glass_centre = width / 2 - across, height / 2 - down
         self.rgb = "FLUORESCENCE" not in properties.get("mirax.GENERAL.SLIDE_TYPE", "")
         red, green, blue = bytes.fromhex(properties.get("openslide.background-color", "FFFFFF"))
         self.background = (red, green, blue) if self.rgb else (0, 0, 0)

@@ -14,7 +14,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
-from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffPageSeries
 
 from napari_confgrade.slides.chunks import Box, Pixels, join
@@ -23,19 +22,26 @@ from napari_confgrade.slides.readers.base import (
     MICROMETRES,
     Incomplete,
     Level,
+    Reader,
+    TooLarge,
     check_size,
     fit_levels,
+    plane_name,
 )
 from napari_confgrade.slides.readers.chunked import (
     MAX_CHANNELS,
     ChunkedReader,
     check_whole,
     decode_jpeg,
+    from_ycbcr,
+    stays_ycbcr,
 )
+from napari_confgrade.slides.readers.scenes import as_one
 
 # Without a handler, tifffile's remarks on a damaged file would be printed beside our sentence.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
+MAX_IMAGES = 100
 _COLOUR = PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED
 _GREY = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE
 _UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
@@ -45,50 +51,84 @@ def is_tiff(path: Path) -> bool:
     return head(path, 4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-class TiffReader(ChunkedReader):
-    """The file's largest image, at its first time point and middle focal plane."""
+def open_tiff(path: Path) -> Reader:
+    """Every scan in the file, as one reader."""
+    main = TiffReader(path)
+    images = [main if image == main.image else TiffReader(path, image) for image in main.images()]
+    return as_one(images)
 
-    def __init__(self, path: Path) -> None:
+
+class TiffReader(ChunkedReader):
+    """One image of the file, by default its largest, at its first time point and middle plane.
+
+    `image` is the number of its series, and of its page where those are a plain sequence.
+    """
+
+    def __init__(self, path: Path, image: tuple[int, int] | None = None) -> None:
         self._lock = threading.Lock()
         self._file = tifffile.TiffFile(path)
         weakref.finalize(self, self._file.close)
         try:
+            areas = [s.keyframe.imagewidth * s.keyframe.imagelength for s in self._file.series]
+            if not areas:
+                raise ValueError("it holds no image")
+            self.image = image or (areas.index(max(areas)), 0)
             self._read_header()
         except BaseException:
             self._file.close()
             raise
 
+    def images(self) -> list[tuple[int, int]]:
+        """Those of the file that may be scans. Labels and previews are small, and not tiled."""
+        found = []
+        for number, series in enumerate(self._file.series):
+            key, is_main = series.keyframe, number == self.image[0]
+            is_plain = series.kind in ("generic", "shaped", "uniform")
+            is_scan = (
+                is_plain and key.is_tiled and not key.is_reduced and key.photometric in _COLOUR
+            )
+            if is_main or is_scan or series.kind == "ome":
+                pages = (
+                    series.shape[0] if series.axes[0] in "IQ" and key.photometric in _COLOUR else 1
+                )
+                found += [(number, page) for page in range(pages)]
+        if len(found) > MAX_IMAGES:
+            raise TooLarge(f"holds {len(found):,} images, over the limit of {MAX_IMAGES}")
+        return found
+
     def _read_header(self) -> None:
-        if not self._file.series:
-            raise ValueError("it holds no image")
-        main = max(self._file.series, key=lambda s: s.keyframe.imagewidth * s.keyframe.imagelength)
+        main, ome = self._file.series[self.image[0]], _ome_pixels(self._file, self.image[0])
         key = main.keyframe
+        is_alone = len(self.images()) == 1  # or a stray level could be another scan's
         strays = [
             other
             for other in self._file.series
-            if other is not main and other.keyframe.is_reduced and other.keyframe.is_tiled
+            if is_alone
+            and other is not main
+            and other.keyframe.is_reduced
+            and other.keyframe.is_tiled
             if (other.axes, other.dtype) == (main.axes, main.dtype)
         ]
         series = [level for each in [main, *strays] for level in each.levels]
-        self._planes = [_planes(level) for level in series]
+        self._planes = [_planes(level, self.image[1]) for level in series]
         stored = [_level(index, level.keyframe) for index, level in enumerate(series)]
         super().__init__(stored)
         self.levels = fit_levels(stored)
         self.format = {"ome": "OME-TIFF", "svs": "Aperio SVS"}.get(main.kind, "TIFF")
-        channels = len(self._planes[0]) * key.samplesperpixel
-        coloured = key.photometric in _COLOUR and len(self._planes[0]) == 1
-        self.rgb = coloured or (channels == 3 and main.dtype == np.uint8)
-        if not self.rgb:
-            self.background = (0, 0, 0)
+        self.name = "" if re.fullmatch(r"Image ?\d*", main.name) else main.name
+        if key.photometric not in _COLOUR or len(self._planes[0]) > 1:
+            names = [] if ome is None else [c.get("Name", "") for c in ome.findall("{*}Channel")]
+            self.find_colours(len(self._planes[0]) * key.samplesperpixel, main.dtype, names)
         self.icc_profile = key.iccprofile
-        self.mpp = self._stated_mpp(main)
+        self.mpp = (None if ome is None else _ome_mpp(ome)) or self._stated_mpp(key)
+        depth, times = main.sizes.get("depth", 1), main.sizes.get("time", 1)
+        self.plane = plane_name("focal plane", depth // 2, depth) or plane_name(
+            "time point", 0, times
+        )
         self.is_stack = math.prod(main.shape) > len(self._planes[0]) * key.size
         self.has_gaps = any(0 in planes[0].databytecounts for planes in self._planes[1:])
 
-    def _stated_mpp(self, main: TiffPageSeries) -> tuple[float, float] | None:
-        key = main.keyframe
-        if main.kind == "ome" and (mpp := _ome_mpp(self._file.ome_metadata or "", key.imagewidth)):
-            return mpp
+    def _stated_mpp(self, key: Any) -> tuple[float, float] | None:
         if match := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", key.description):
             return (float(match[1].replace(",", ".")),) * 2
         unit = (self._file.imagej_metadata or {}).get("unit") or _UNITS.get(key.resolutionunit)
@@ -169,7 +209,7 @@ class TiffReader(ChunkedReader):
             0
         ]
         is_aperios = key.compression == COMPRESSION.APERIO_JP2000_YCBC and key.shaped[-1] == 3
-        return _from_ycbcr(pixels) if is_aperios and _stays_ycbcr(data) else pixels
+        return from_ycbcr(pixels) if is_aperios and stays_ycbcr(data) else pixels
 
     def _bytes(self, page: Any, offset: int, count: int) -> bytes:
         handle = page.parent.filehandle
@@ -184,7 +224,7 @@ class TiffReader(ChunkedReader):
 
     def label(self) -> Pixels | None:
         for word in "label", "macro":
-            for series in self._file.series[1:]:
+            for series in self._file.series:
                 if word in series.name.lower() and series.keyframe.photometric in _COLOUR:
                     check_whole(series.keyframe.imagewidth, series.keyframe.imagelength)
                     with self._lock:
@@ -198,7 +238,7 @@ class TiffReader(ChunkedReader):
         super().close()
 
 
-def _planes(series: TiffPageSeries) -> list[Any]:
+def _planes(series: TiffPageSeries, page: int) -> list[Any]:
     """The pages that hold the channels."""
     key, axes, shape = series.keyframe, series.axes, series.shape
     outer = next(n for n in range(len(shape) + 1) if math.prod(shape[n:]) <= key.size)
@@ -206,9 +246,8 @@ def _planes(series: TiffPageSeries) -> list[Any]:
         return [key]
     numbers = [0]
     for axis, size in zip(axes[:outer], shape[:outer], strict=True):
-        picks = (
-            range(min(size, MAX_CHANNELS)) if axis in "CS" else [size // 2 if axis == "Z" else 0]
-        )
+        one = {"Z": size // 2, "I": page, "Q": page}.get(axis, 0)
+        picks = range(min(size, MAX_CHANNELS)) if axis in "CS" else [one]
         numbers = [number * size + pick for number in numbers for pick in picks]
     pages = [series[number] for number in numbers]
     if any(page is None for page in pages):
@@ -262,33 +301,29 @@ def _interpret(samples: Pixels, key: Any) -> Pixels:
             samples.dtype
         )
     if key.photometric == PHOTOMETRIC.YCBCR and "JP" not in key.compression.name:
-        return _from_ycbcr(samples)
+        return from_ycbcr(samples)
     if key.photometric in _COLOUR and not any(key.extrasamples[:1]):
         return samples[..., :3]  # a fourth sample is opacity only where the file says so
     return samples
 
 
-def _from_ycbcr(samples: Pixels) -> Pixels:
-    image = Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes())
-    return np.asarray(image.convert("RGB"))
+def _ome_pixels(file: tifffile.TiffFile, number: int) -> ElementTree.Element | None:
+    """What an OME-TIFF says of its series of this number."""
+    if file.series[number].kind != "ome":
+        return None
+    described = ElementTree.fromstring(file.ome_metadata or "").findall(".//{*}Pixels")
+    width = str(file.series[number].keyframe.imagewidth)
+    fitting = (each for each in [*described[number:], *described] if each.get("SizeX") == width)
+    return next(fitting, None)
 
 
-def _stays_ycbcr(stream: bytes) -> bool:
-    """A bare JPEG 2000 stream names no colours, and is turned into RGB only if it is subsampled."""
-    components = stream[42:51]  # of its SIZ segment: the depth, and the steps across and down
-    return stream[:4] == b"\xff\x4f\xff\x51" and components == b"\x07\x01\x01" * 3
-
-
-def _ome_mpp(xml: str, width: int) -> tuple[float, float] | None:
-    for pixels in ElementTree.fromstring(xml).iterfind(".//{*}Pixels"):
-        if pixels.get("SizeX") == str(width) and (across := pixels.get("PhysicalSizeX")):
-            try:
-                x, y = (
-                    float(pixels.get(f"PhysicalSize{axis}", across))
-                    * MICROMETRES[pixels.get(f"PhysicalSize{axis}Unit", "µm")]
-                    for axis in "XY"
-                )
-            except (KeyError, ValueError):
-                return None
-            return x, y
-    return None
+def _ome_mpp(pixels: ElementTree.Element) -> tuple[float, float] | None:
+    try:
+        x, y = (
+            float(pixels.get(f"PhysicalSize{axis}") or pixels.attrib["PhysicalSizeX"])
+            * MICROMETRES[pixels.get(f"PhysicalSize{axis}Unit", "µm")]
+            for axis in "XY"
+        )
+    except (KeyError, ValueError):
+        return None
+    return x, y

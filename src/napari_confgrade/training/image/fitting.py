@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.encoders.runtime import Runtime
-from napari_confgrade.messages import Message
 from napari_confgrade.models.heads.image import ImageHead
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.training.augmenting import SHIFT_DRAWS, shift_and_scale
@@ -19,7 +18,7 @@ from napari_confgrade.training.learner import Learner
 from napari_confgrade.training.recipes import ImageRecipe
 
 _DECAY, _DECAY_EPOCHS = 0.9, 50
-_SAVING_MEMORY = Message("remedy", "lower {tile_px}, choose a smaller {encoder}, or use {frozen}")
+_SAVING_MEMORY = "lower --tile-px, choose a smaller --encoder, or use --frozen"
 
 
 def shifted(pixels: np.ndarray, rng: np.random.Generator, device: torch.device) -> Tensor:
@@ -61,7 +60,7 @@ class ImageFitter:
         notes = learner.notes = learner.notes or {"least": math.inf, "best_epoch": 0}
         if learner.steps:
             epoch = learner.steps // per_epoch
-            yield Notice.of("resuming", "Going on from epoch {n}, as it was saved.", n=epoch + 1)
+            yield Notice(f"Going on from epoch {epoch + 1}, as it was saved.", code="resuming")
         with learner.running(_SAVING_MEMORY):
             while learner.steps < per_epoch * min(
                 recipe.epochs, notes["best_epoch"] + recipe.patience

@@ -85,8 +85,10 @@ class Trainer:
         if not self.store.has_positions:
             if recipe.choose:
                 return (yield from pooling._fit())
-            template = "Lesions need the tiles' positions, which some features lack: drop {head}."
-            raise ConfgradeError.of("no_positions", template)
+            raise ConfgradeError(
+                "Lesions need the tiles' positions, which some features lack: drop --head.",
+                code="no_positions",
+            )
         fitted = [(yield from self._fit())]
         if recipe.choose and len(self.store) >= FEWEST_TO_CHOOSE and fitted[0].merit < STRONG:
             fitted.append((yield from pooling._fit()))

@@ -17,7 +17,6 @@ from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.files import atomic, check_vacant, write_atomically
 from napari_confgrade.grading.batch import isolated
-from napari_confgrade.messages import Message
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import Record, changed, digest
 from napari_confgrade.results.result import Settings
@@ -36,7 +35,7 @@ from napari_confgrade.wording import counted, listed
 
 HISTORY = "pretraining.json"
 MIN_TILES = 8
-_SAVING_MEMORY = Message("remedy", "lower {batch} or {tile_px}, or choose a smaller {encoder}")
+_SAVING_MEMORY = "lower --batch or --tile-px, or choose a smaller --encoder"
 
 
 class Pretraining(Record):
@@ -88,17 +87,13 @@ def pretrain(
     checkpoint = workspace / f"{key}.pt"
     learner = Learner(projector, processes.runtime, checkpoint, saves=processes.leads)
     if learner.steps and processes.leads:
-        yield Notice.of(
-            "resuming",
-            "Going on from step {step:,}, as saved in {folder}.",
-            step=learner.steps,
-            folder=workspace,
+        yield Notice(
+            f"Going on from step {learner.steps:,}, as saved in {workspace}.", code="resuming"
         )
     elif processes.leads and any(workspace.glob("*.pt")):
-        yield Notice.of(
-            "starting_anew",
-            "No checkpoint in {folder} fits these slides and settings: starting anew.",
-            folder=workspace,
+        yield Notice(
+            f"No checkpoint in {workspace} fits these slides and settings: starting anew.",
+            code="starting_anew",
         )
     with learner.running(_SAVING_MEMORY):
         losses = yield from _fit(learner, pool, plan, processes)
@@ -122,7 +117,7 @@ def _read_slides(
     tiling = changed(plan.tiling, size_px=plan.tiling.size_px * 3 // 2)
     if scan.passed_over and processes.leads:
         files = listed(scan.passed_over, most=50)
-        yield Notice.of("passed_over", "Passed over, as no slides: {files}", files=files)
+        yield Notice(f"Passed over, as no slides: {files}", code="passed_over")
     archives = []
     for done, (name, source) in enumerate(scan.slides.items()):
         is_mine = done % processes.size == processes.rank
@@ -135,7 +130,7 @@ def _read_slides(
                 yield from isolated(job, name)
         except SlideError as error:
             if is_mine:
-                yield Notice(error.message)
+                yield Notice(error.message, code=error.code)
     processes.wait()
     return [archive for archive in archives if archive.exists()]
 

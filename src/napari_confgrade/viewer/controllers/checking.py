@@ -4,35 +4,38 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.api.calibrating import CalibrateSettings, calibrate_job
-from napari_confgrade.api.evaluating import EvaluateSettings, evaluate_job
+from napari_confgrade.api import calibrating, evaluating
 from napari_confgrade.confidence.thresholds import Certified, Keep, Npv, Target
 from napari_confgrade.evaluation.runs import open_run
 from napari_confgrade.models.folder import ModelFolder
-from napari_confgrade.progress import Job, Progress
+from napari_confgrade.progress import OnProgress
 from napari_confgrade.results.store import RESULTS_FILE
 from napari_confgrade.review.worklist import results_folder
 from napari_confgrade.viewer.controllers.tuning import Tuning
 
 
-def evaluate(model: ModelFolder, cohort: dict[str, Any]) -> Job[tuple[Path, list[str]]]:
+def evaluate(
+    model: ModelFolder, cohort: dict[str, Any], on_progress: OnProgress
+) -> tuple[Path, list[str]]:
     """Returns the evaluation's folder, and the sighting keys of the slides that it names."""
-    yield Progress("Loading the model")
     out = _vacant(cohort["labels"], "evaluations", model.info.name)
-    yield from evaluate_job(EvaluateSettings(model=model.address, out=out, **cohort))
+    evaluating.evaluate(model.address, out=out, **cohort, on_progress=on_progress)
     tuning = Tuning.of(open_run(out), model)
     return out, list(map(tuning.sighting_key, range(len(tuning.run.cohort))))
 
 
 def calibrate(
-    model: ModelFolder, cohort: dict[str, Any], target: Target, stated_by: str
-) -> Job[ModelFolder]:
-    yield Progress("Loading the model")
+    model: ModelFolder,
+    cohort: dict[str, Any],
+    target: Target,
+    stated_by: str,
+    on_progress: OnProgress,
+) -> ModelFolder:
     stem = f"{model.info.name.partition('-calibrated-')[0]}-calibrated"
-    out, aim = _vacant(cohort["labels"], "models", stem), _aim(target, model.info.scale.grades)
-    aim |= {"blind": bool(stated_by), "reviewer": stated_by or None}
-    settings = CalibrateSettings(model=model.address, out=out, **cohort, **aim)
-    return (yield from calibrate_job(settings)).value.folder
+    options = _aim(target, model.info.scale.grades) | cohort
+    options |= {"blind": bool(stated_by), "reviewer": stated_by or None, "on_progress": on_progress}
+    out = _vacant(cohort["labels"], "models", stem)
+    return calibrating.calibrate(model.address, out=out, **options).folder
 
 
 def _aim(target: Target, grades: tuple[str, ...]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from psygnal import Signal
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.review.decisions import DecisionLog, Standing, Subject, Verdict
 from napari_confgrade.viewer.controllers.lone import LoneController
 from napari_confgrade.viewer.controllers.session import Session
@@ -123,7 +122,7 @@ class DecisionController:
         try:
             standing = write(folder.log, subject)
         except ConfgradeError as error:
-            self._say(Message("not_saved", "Not saved. {cause}", cause=error.message))
+            self._say(f"Not saved. {error.message}")
             return None
         self._worklist.take_standing(item, standing)
         self._lone.keep_result()

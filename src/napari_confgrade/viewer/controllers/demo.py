@@ -30,10 +30,8 @@ class DemoController:
 
 
 def _draw() -> Job[Path]:
-    from napari_confgrade.demo.cases import CASES, draw_case
+    from napari_confgrade.demo.cases import draw_cases
 
     folder = platformdirs.user_data_path("confgrade") / "Demo slides"
-    for done, name in enumerate(CASES):
-        yield Progress("Drawing synthetic slides", done, len(CASES))
-        draw_case(name, folder)
+    yield from draw_cases(folder)
     return folder

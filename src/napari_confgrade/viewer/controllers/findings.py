@@ -3,7 +3,6 @@
 from psygnal import Signal
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.messages import Message
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.review.findings import Finding
 from napari_confgrade.slides.fingerprint import is_other_file
@@ -60,7 +59,7 @@ class FindingController:
                 Finding(*where, name, grade, note, session.reviewer), removed=removed
             )
         except ConfgradeError as error:
-            session.say(Message("not_saved", "Not saved. {cause}", cause=error.message))
+            session.say(f"Not saved. {error.message}")
             return False
         self._read()
         return True

@@ -14,7 +14,7 @@ from napari_confgrade.review.worklist import Worklist
 from napari_confgrade.viewer.controllers.queue import QueueController
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.slide import SlideController
-from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
+from napari_confgrade.viewer.controllers.workers import EventLoop
 from napari_confgrade.viewer.controllers.worklist import WorklistController
 from napari_confgrade.wording import counted
 
@@ -85,7 +85,7 @@ class IntakeController:
             if sources:
                 self._admit(sources)
 
-        job = as_job(partial(self._arrivals.look, listed, failed))
+        job = partial(self._arrivals.look, listed, failed)
         self._looking.start(job, done=done, failed=lambda _: done([]))
 
     def _start(self) -> None:
@@ -123,5 +123,7 @@ class IntakeController:
             self._queue.regrade([i for i in folder.items.values() if i.wants_other_pixel_size])
             self._say(said)
 
-        job = as_job(lambda: (write(folder), folder.log.facts(), folder.log.patients()))
+        def job() -> tuple[str, Facts, dict[str, str]]:
+            return write(folder), folder.log.facts(), folder.log.patients()
+
         self._writing.start(job, done=done, failed=self._say)

@@ -10,7 +10,7 @@ from napari_confgrade.review.worklist import Worklist, load_worklist, results_fo
 from napari_confgrade.slides.names import is_url
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
+from napari_confgrade.viewer.controllers.workers import EventLoop
 from napari_confgrade.viewer.controllers.worklist import WorklistController
 
 
@@ -50,7 +50,7 @@ class LoneController:
         if self._worklist.lone:
             self._worklist.take_lone(None)
         if session.slide and session.source and not (session.is_copy or self._worklist.current):
-            job = as_job(partial(_look_beside, session.source))
+            job = partial(_look_beside, session.source)
             self._worker.start(job, done=self._take, failed=session.say)
 
     def _take(self, found: tuple[Worklist, Settings]) -> None:

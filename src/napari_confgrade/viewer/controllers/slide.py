@@ -9,6 +9,7 @@ from typing import Any
 from psygnal import Signal
 
 from napari_confgrade.cohorts.sources import Source, source_of
+from napari_confgrade.results.outlines import outlines_digest
 from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import is_other_file
@@ -23,7 +24,7 @@ from napari_confgrade.viewer.controllers.jobs import (
     with_usual_mpp,
 )
 from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
+from napari_confgrade.viewer.controllers.workers import EventLoop
 
 _LINGER_SECONDS = 0.05
 
@@ -88,8 +89,9 @@ class SlideController:
         self._find_tissue()
         if slide:
             identified = partial(setattr, self._session, "identified")
-            job = as_job(lambda: bool(slide.fingerprint))
-            self._opening.start(job, done=identified, failed=self._session.say)
+            self._opening.start(
+                lambda: bool(slide.fingerprint), done=identified, failed=self._session.say
+            )
 
     def open_picture(self, name: str, read: Callable[[], Slide], *, grade: bool) -> None:
         """Open a copy of an image that has a layer already."""
@@ -102,7 +104,7 @@ class SlideController:
 
         session.awaiting_maps = False
         self._reset(Source(name, None), is_copy=True)
-        self._opening.start(as_job(read), done=done, failed=session.say)
+        self._opening.start((read), done=done, failed=session.say)
 
     def change_settings(self, **changes: Any) -> None:
         """Another pixel size or sensitivity, under which the old result no longer holds."""
@@ -144,7 +146,7 @@ class SlideController:
         if opened.identified:
             self._identified(grade, opened)
         elif session.source:  # a large file is on screen while it is read through
-            job = as_job(partial(identify, slide, session.source, session.store, usual_mpp))
+            job = partial(identify, slide, session.source, session.store, usual_mpp)
             self._opening.start(job, done=partial(self._identified, grade), failed=session.say)
 
     def _identified(self, grade: bool, opened: Opened) -> None:
@@ -157,7 +159,7 @@ class SlideController:
                 f"The stored result is from another model, {stored.provenance.model}: "
                 "press Run to replace it."
             )
-        elif stored and session.model and _has_other_size(stored, session.mpp):
+        elif stored and session.model and _is_outdated(stored, session.mpp):
             self._grading.run()
         elif stored:
             self._grading.show(stored)
@@ -174,11 +176,13 @@ class SlideController:
         session = self._session
         if session.show_tissue and session.slide:
             mpp = session.mpp or 0.5  # the mask is only shown here, so a usual size will do
-            job = as_job(partial(find_tissue, session.slide, mpp, sensitivity=session.sensitivity))
+            job = partial(find_tissue, session.slide, mpp, sensitivity=session.sensitivity)
             self._masking.start(job, done=partial(setattr, session, "tissue"), failed=session.say)
 
 
-def _has_other_size(stored: Result, mpp: float | None) -> bool:
-    """Whether the folder's pixel size has been changed since the result."""
+def _is_outdated(stored: Result, mpp: float | None) -> bool:
+    """Whether the folder's pixel size, or the outlines beside the slide, have changed since."""
     size = stored.provenance.pixel_size
+    if stored.provenance.outlines != outlines_digest(stored.provenance.path):
+        return True
     return bool(size and mpp and size.source == "user" and not math.isclose(size.mpp, mpp))

@@ -56,7 +56,7 @@ class Tuning:
         cls, path: Path, model: ModelFolder | None, results: list[Path], **table_options: Any
     ) -> Self:
         run, warning = open_cohort(path, model, results, **table_options)
-        return cls.of(run, model, warning or "")
+        return cls.of(run, model, str(warning or ""))
 
     @property
     def thresholds(self) -> Thresholds:

@@ -1,15 +1,15 @@
 """What controllers need of an event loop. Qt gives it in the viewer, and a queue in the tests."""
 
-import importlib
+import inspect
 import logging
-import sys
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from napari_confgrade.errors import ConfgradeError, cause_of
-from napari_confgrade.progress import Job, Progress
+from napari_confgrade.progress import Job, OnProgress, Progress, finish
 
 T = TypeVar("T")
+Work = Job[T] | Callable[..., T]  # a function gets `on_progress` if it takes that
 
 
 class Worker(Protocol):
@@ -19,7 +19,7 @@ class Worker(Protocol):
 
     def start(
         self,
-        job: Job[T],
+        job: Work[T],
         *,
         done: Callable[[T], object],
         failed: Callable[[str], object],
@@ -50,17 +50,13 @@ class EventLoop(Protocol):
         """It fires once for each start."""
 
 
-def as_job(call: Callable[[], T]) -> Job[T]:
-    """A plain call as a job."""
-    yield from ()
-    try:
-        return call()
-    except AttributeError as error:
-        # scipy looks for torch.Tensor, which is missing while another worker imports torch.
-        if "torch" not in sys.modules or error.obj is not sys.modules["torch"]:
-            raise
-        importlib.import_module("torch")  # waits for that import to end
-        return call()
+def run(work: Work[T], on_progress: OnProgress) -> T:
+    """Do a worker's work on this thread."""
+    if not callable(work):
+        return finish(work, on_progress)
+    if "on_progress" in inspect.signature(work).parameters:
+        return work(on_progress=on_progress)
+    return work()
 
 
 def explain(error: Exception) -> str:

@@ -21,12 +21,13 @@ from napari_confgrade.review.worklist import (
     is_table,
     judge_items,
     load_worklist,
+    results_of,
 )
 from napari_confgrade.standing import is_spot_check
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.slide import SlideController
-from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
+from napari_confgrade.viewer.controllers.workers import EventLoop
 
 _AHEAD_MS = 300  # the open slide is drawn first
 _REFRESH_MS = 5000  # how soon another viewer's decisions show
@@ -49,7 +50,8 @@ class WorklistController:
         self.folder: Worklist | None = None
         self.lone: Worklist | None = None  # of the open slide alone, if `folder` lacks it
         self.rows: list[Item] = []
-        self._last_opened: tuple[Sequence[str | Path], Path | None] | None = None
+        self._last_opened: tuple[Sequence[str | Path], Path | None] = (), None
+        self.damaged: DecisionLog | None = None  # a log that its backup can replace
         self.first = ""  # the slide to start at, which a listener to `opening` may name
         self.order, self.filter, self.search = next(iter(ORDERS)), "All", ""
         self._loading, self._refreshing = loop.worker(), loop.worker()
@@ -93,20 +95,23 @@ class WorklistController:
         self.first = ""
         self.opening.emit(paths)
         self.said.emit("Opening…")
-        job = as_job(partial(load_worklist, paths, out, self._session.features))
-        self._loading.start(job, done=self._opened, failed=self.said.emit)
-        self._last_opened = paths, out
+        job = partial(load_worklist, paths, out, self._session.features)
+        self._last_opened, self.damaged = (paths, out), None
+        self._loading.start(job, done=self._opened, failed=self._failed)
 
-    def restore(self, folder: Path) -> None:
-        """Replace that folder's damaged decision log with its backup, and open the slides again."""
+    def restore(self) -> None:
+        """Replace the damaged decision log with its backup, and open the slides again."""
+        if self.damaged:
+            self._loading.start(
+                self.damaged.restore,
+                done=lambda _: self.open(*self._last_opened),
+                failed=self._failed,
+            )
 
-        def done(_: object) -> None:
-            if self._last_opened:
-                self.open(*self._last_opened)
-            else:
-                self.said.emit("The decisions are restored: open the slide again.")
-
-        self._loading.start(as_job(DecisionLog(folder).restore), done=done, failed=self.said.emit)
+    def _failed(self, message: str) -> None:
+        log = DecisionLog(results_of(*self._last_opened))
+        self.damaged = log if log.is_restorable() else None
+        self.said.emit(message)
 
     def append(self, items: Iterable[Item]) -> None:
         """List slides that have just arrived, below the others."""
@@ -279,8 +284,8 @@ class WorklistController:
     def _refresh(self) -> None:
         self._timer.start(_REFRESH_MS)
         if self.folder and not self._refreshing.busy:
-            job = as_job(partial(self.folder.log.standings, self._sole_reader))
-            self._refreshing.start(job, done=self._take_standings, failed=self.said.emit)
+            job = partial(self.folder.log.standings, self._sole_reader)
+            self._refreshing.start(job, done=self._take_standings, failed=self._failed)
 
     def _take_standings(self, standings: dict[str, Standing]) -> None:
         if self.folder:

@@ -8,7 +8,7 @@ from qtpy.QtCore import QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPaintEvent
 
 from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
-from napari_confgrade.exports.parts import is_guess, why_ungraded
+from napari_confgrade.exports.parts import why_ungraded
 from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
 from napari_confgrade.slides.tiling import Tiles
@@ -56,7 +56,7 @@ def region_verdict(region: Region, result: Result) -> tuple[str, float | None]:
     if region.risks is None:
         return why_ungraded(region.kind), None
     grade = result.scale.grades[region.risks.argmin()]
-    if is_guess(region, result):
+    if result.is_guess(region):
         return f"guess: {grade}", None
     confidence = grade_sensitive(probabilities(region.risks, result.policy.temperature))
     return grade, float(confidence)
@@ -65,7 +65,7 @@ def region_verdict(region: Region, result: Result) -> tuple[str, float | None]:
 def _text(region: Region, result: Result) -> str:
     if region.kind == "unfamiliar":
         return region.name
-    if is_guess(region, result):
+    if result.is_guess(region):
         return "" if region.kind == "fragment" else region.name
     if region.kind == "fragment" and region.grade and result.maps.lesions:
         return region.name  # or all of it would seem to have its lesion's grade

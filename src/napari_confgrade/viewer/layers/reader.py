@@ -28,7 +28,7 @@ def read_slides(path: str | list[str]) -> list[LayerData]:
         try:
             slide = open_slide(source)
         except SlideError as error:  # raised, it would reach the user inside a traceback
-            show_error(str(error))
+            show_error(error.message)
         else:
             layers.append(slide_layer(slide))
     if layers and (viewer := napari.current_viewer()):
@@ -52,7 +52,7 @@ def ask_for_slide() -> None:
         try:
             add_slide(napari.current_viewer(), path)
         except SlideError as error:
-            show_error(str(error))
+            show_error(error.message)
 
 
 def sample_slide() -> list[LayerData]:

@@ -1,7 +1,7 @@
 """Small parts that the docks share. Users' text is always shown as plain text."""
 
 import html
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,20 +19,41 @@ from qtpy.QtWidgets import (
 )
 
 from napari_confgrade.confidence.flags import Flag
-from napari_confgrade.messages import worded
+from napari_confgrade.wording import rename_options
 
 # Each flag has a sign and a word as well, and white text is readable on all three colours.
 FLAG_SIGNS: dict[Flag, str] = {"accept": "✔", "caution": "▲", "review": "✖"}
 FLAG_COLOURS: dict[Flag, str] = {"accept": "#0072b2", "caution": "#a86400", "review": "#c0282d"}
 
-# What every dock calls these settings. A form adds the captions of its own fields.
-_CAPTIONS = {"mpp": "Pixel size", "override_mpp": "Pixel size"}
+# What the docks call an option, where that is more than its keyword.
+_CAPTIONS = {
+    "mpp": "Pixel size",
+    "override_mpp": "Override the file's",
+    "mpp_column": "Pixel size column",
+    "tile_mpp": "Tile pixel size",
+    "tile_size": "Tile side",
+    "out": "Save in",
+    "seeds": "Members",
+    "holdout": "Hold-out",
+    "outlines": "Inside outlines",
+    "source": "Classifier",
+    "std": "Deviation",
+    "truth": "Truth column",
+    "scores": "Score columns",
+    "max_error": "Most errors",
+    "restart": "New count",
+    "geojson": "GeoJSON",
+    "similar": "Similar tiles",
+}
 
 
-def in_captions(text: str, captions: Mapping[str, str] | None = None) -> str:
-    """A message with each setting that it names as the dock calls it."""
-    known = {**_CAPTIONS, **(captions or {})}
-    return worded(text, lambda name: f"“{known.get(name, name.replace('_', ' ').capitalize())}”")
+def caption(keyword: str) -> str:
+    return _CAPTIONS.get(keyword, keyword.replace("_", " ").capitalize())
+
+
+def in_captions(text: str) -> str:
+    """A message with each option that it names as the docks call it."""
+    return rename_options(text, lambda keyword: f"“{caption(keyword)}”")
 
 
 class Text(QLabel):

@@ -1,20 +1,24 @@
-"""A job's settings as a form: magicgui's widgets, with the record's captions, help and checks."""
+"""A public function's arguments as a form of magicgui's widgets, with its help and its checks."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, get_args
 
 from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
-from napari_confgrade.api.settings import JobSettings, Setting
-from napari_confgrade.messages import Message
+from napari_confgrade.api.arguments import argument_help, converted, plain_type
+from napari_confgrade.cohorts.columns import Columns, read_with_roles
 from napari_confgrade.tables.table import number
+from napari_confgrade.viewer.controllers.workers import Worker
 from napari_confgrade.viewer.widgets.basic import (
     button,
+    caption,
     in_captions,
     row,
     shrinking,
@@ -22,22 +26,27 @@ from napari_confgrade.viewer.widgets.basic import (
     tooltip,
 )
 from napari_confgrade.viewer.widgets.fields import TABLES, captioned, steady
+from napari_confgrade.wording import options_in
 
-S = TypeVar("S", bound=JobSettings)
-_DIALOGS = {"DIR": "d", "MODEL": "w"}  # by the setting's metavar; any other path is a table
+_DIALOGS = {"DIR": "d", "PATH": "w", "TABLE": "r"}  # by the argument's metavar
+_COLUMNS = "truth", "slide_column", "grade_column", "patient_column", "site_column", "mpp_column"
 
 
 class Field:
-    """One setting. All but a tick is typed or picked as text, so that empty means the default."""
+    """One argument. All but a tick is typed or picked as text, so that empty means the default."""
 
-    def __init__(self, setting: Setting, offers: Sequence[str] | None) -> None:
-        self._kind, default = setting.kind, setting.field.default
+    def __init__(
+        self, parameter: inspect.Parameter, tip: str, offers: Sequence[str] | None
+    ) -> None:
+        self._kind, takes = plain_type(parameter.annotation)
+        default = parameter.default
+        offers = [each for each in get_args(self._kind) if isinstance(each, str)] or offers
         self.widget: Any
         self.line: Any = None
-        if setting.kind is bool:
+        if self._kind is bool:
             self.widget = CheckBox(value=bool(default))
-        elif setting.kind is Path:
-            mode = _DIALOGS.get(setting.metavar or "", "r")
+        elif takes and self._kind is Path:
+            mode = _DIALOGS[takes.metavar]
             self.widget = FileEdit(
                 mode=FileDialogMode(mode), filter=TABLES if mode == "r" else None
             )
@@ -50,7 +59,7 @@ class Field:
         else:
             self.widget = LineEdit()
             self.line = self.widget.native
-        self.widget.tooltip = tooltip(setting.field.description or "")
+        self.widget.tooltip = tooltip(tip)
         self.row = row(self.widget.native, stretch=0)
         if self.line is not None:
             self.line.setMinimumWidth(40)
@@ -59,7 +68,7 @@ class Field:
 
     @property
     def value(self) -> Any:
-        """What is no number stays text, for the record to refuse."""
+        """What is no number stays text, for the function to refuse."""
         if self.line is None:
             return self.widget.value
         if not (text := self.line.text().strip()):
@@ -73,22 +82,22 @@ class Field:
     def set(self, value: object) -> None:
         self.line.setText(str(value))
 
-    def add_picker(self, caption: str, ask: Callable[..., None], title: str) -> None:
+    def add_picker(self, text: str, ask: Callable[..., None], title: str) -> None:
         """A further button, whose dialog fills the field."""
-        self.row.layout().addWidget(button(caption, title, lambda: ask(self.row, title, self.set)))
+        self.row.layout().addWidget(button(text, title, lambda: ask(self.row, title, self.set)))
 
 
-class Form(QWidget, Generic[S]):
-    """The settings in `shown`, and those in `more` behind a button.
+class Form(QWidget):
+    """The arguments in `shown`, and those in `more` behind a button.
 
-    `offers` lists what may be picked for a setting, and `hints` say what an empty one means.
+    `offers` lists what may be picked for one, and `hints` say what an empty one means.
     """
 
     edited = Signal(str)
 
     def __init__(
         self,
-        record: type[S],
+        function: Callable[..., Any],
         shown: Sequence[str],
         more: Sequence[str] = (),
         *,
@@ -96,13 +105,12 @@ class Form(QWidget, Generic[S]):
         hints: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__()
-        self._record, self._folded = record, set(more)
-        settings = {setting.name: setting for setting in record.settings()}
-        self._captions = {name: each.field.title or name for name, each in settings.items()}
+        self._function, self._folded = function, set(more)
+        parameters, described = inspect.signature(function).parameters, argument_help(function)
+        offers = dict.fromkeys(_COLUMNS, ()) | dict(offers or {})
         self.fields: dict[str, Field] = {}
         for name in *shown, *more:
-            choices = [kind for kind in get_args(settings[name].kind) if isinstance(kind, str)]
-            field = Field(settings[name], (offers or {}).get(name, choices or None))
+            field = Field(parameters[name], described[name], offers.get(name))
             signal = field.widget.native.toggled if field.line is None else field.line.textChanged
             signal.connect(lambda _, name=name: self.edited.emit(name))
             self.fields[name] = field
@@ -118,19 +126,32 @@ class Form(QWidget, Generic[S]):
     def __getitem__(self, name: str) -> Field:
         return self.fields[name]
 
-    def read(self, **others: Any) -> S:
-        """Raises ConfgradeError, which names the setting at fault."""
-        return self._record(**{name: field.value for name, field in self.fields.items()} | others)
+    def read(self, **others: Any) -> dict[str, Any]:
+        """The arguments that are filled in. Raises ConfgradeError, which names the one at fault."""
+        return converted(self._function, {n: f.value for n, f in self.fields.items()} | others)
+
+    def offer_headings(self, table: Path | None, worker: Worker) -> None:
+        """List the table's headings in the drop-down of each column."""
+
+        def offer(headings: Sequence[str]) -> None:
+            for field in (self[name] for name in _COLUMNS if name in self.fields):
+                typed = field.value
+                field.widget.choices = ["", *dict.fromkeys(filter(None, headings))]
+                field.set(typed or "")
+
+        if table and table.is_file():  # if it cannot be read, the job will say why
+            read = partial(read_with_roles, table, Columns())
+            worker.start(read, done=lambda found: offer(found.header), failed=lambda _: offer([]))
 
     def explain(self, message: str) -> str:
-        """A message in this form's captions. A folded field that it names comes into view."""
-        if isinstance(message, Message) and self._folded.intersection(message.settings):
+        """A message in the docks' captions. A folded field that it names comes into view."""
+        if self._folded.intersection(options_in(message)):
             self.more.setChecked(True)
             self._fold()
-        return in_captions(message, self._captions)
+        return in_captions(message)
 
     def _lay_out(self, names: Sequence[str]) -> QWidget:
-        return captioned({self._captions[name]: self[name].row for name in names})
+        return captioned({caption(name): self[name].row for name in names})
 
     def _fold(self) -> None:
         self._more.setVisible(self.more.isChecked())

@@ -6,7 +6,6 @@ from qtpy.QtCore import QObject, Qt
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QLabel, QShortcut, QWidget
 
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.widgets.basic import pixmap
 from napari_confgrade.viewer.workspace import Workspace
 
@@ -75,4 +74,4 @@ class Keys(QObject):
             self.label.move(self._dock.window().geometry().center() - self.label.rect().center())
             self.label.show()
 
-        self._worker.start(as_job(slide.label_image), done=show, failed=session.say)
+        self._worker.start((slide.label_image), done=show, failed=session.say)

@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from qtpy.QtWidgets import QProgressBar, QWidget
 
-from napari_confgrade.progress import Job, Notice, Pace, Progress
+from napari_confgrade.progress import Notice, Pace, Progress, Summary
+from napari_confgrade.viewer.controllers.workers import Work
 from napari_confgrade.viewer.widgets.basic import Text, button, row, stack
 from napari_confgrade.viewer.widgets.plots import SMALL
 from napari_confgrade.viewer.workspace import Workspace
@@ -27,7 +28,7 @@ class RunningJob(QWidget):
         super().__init__()
         self._worker, self._explain, self._stopped = workspace.loop.worker(self), explain, stopped
         self._notices: list[str] = []
-        self._pace = Pace()
+        self._pace, self.summary = Pace(), Summary("")
         self.bar, self.status, self.notices = QProgressBar(), Text(), Text(style=SMALL)
         self.cancel = button("Cancel", "Stop. What is finished is kept for next time.", self._stop)
         self._running = row(self.bar, self.cancel, stretch=0)
@@ -38,7 +39,7 @@ class RunningJob(QWidget):
     def busy(self) -> bool:
         return self._worker.busy
 
-    def start(self, job: Job[T], done: Callable[[T], object]) -> None:
+    def start(self, job: Work[T], done: Callable[[T], object]) -> None:
         self._notices, self._pace = [], Pace()
         self.notices.setText("")
         self.bar.reset()
@@ -61,6 +62,9 @@ class RunningJob(QWidget):
         then(value)
 
     def _step(self, progress: Progress) -> None:
+        if isinstance(progress, Summary):
+            self.summary = progress
+            return
         if isinstance(progress, Notice):
             self._notices.append(f"• {self._explain(progress.stage)}")
             self.notices.setText(listed(self._notices, most=_MOST_NOTICES, separator="\n"))

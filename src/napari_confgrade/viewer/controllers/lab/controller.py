@@ -3,23 +3,21 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from psygnal import Signal
 
 from napari_confgrade.adaptation.audit import Audit
 from napari_confgrade.adaptation.trial import SUGGESTED
-from napari_confgrade.api.adapting import AdaptSettings, SuggestSettings, suggest_job
-from napari_confgrade.api.auditing import AuditSettings
-from napari_confgrade.api.calling import Outcome
+from napari_confgrade.api.adapting import suggest
 from napari_confgrade.models.folder import ModelFolder
-from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.progress import Notice, Progress, Summary
 from napari_confgrade.review.worklist import OFFERED, Item
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.lab import jobs
 from napari_confgrade.viewer.controllers.queue import QueueController
 from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.controllers.workers import EventLoop, as_job
+from napari_confgrade.viewer.controllers.workers import EventLoop, Work
 from napari_confgrade.viewer.controllers.worklist import WorklistController
 
 T = TypeVar("T")
@@ -49,7 +47,7 @@ class LabController:
         self.suggested: list[Item] | None = None  # None unless slides are being read for adapting
         self.progress: Progress | None = None
         self.problem = ""
-        self._notes: list[str] = []
+        self._notes: list[Notice] = []
         self._wanted = False
         self._basis: object = None  # all that the status was found from
         worklist.items_changed.connect(self._refresh)
@@ -64,7 +62,7 @@ class LabController:
     def notes(self) -> list[str]:
         """From the last thing that was done, and from the count."""
         notes = dict.fromkeys([*self._notes, *(self.status.notes if self.status else ())])
-        return [note for note in notes if getattr(note, "code", "") not in _IN_THE_STEP]
+        return [note.stage for note in notes if note.code not in _IN_THE_STEP]
 
     def refresh(self) -> None:
         """Find the status afresh, and from now on for any model."""
@@ -77,9 +75,10 @@ class LabController:
         self.worklist.set_blind(True)
         self.worklist.open([folder])
 
-    def start_blank(self, settings: AdaptSettings) -> None:
-        self.session.features = settings.features or self.session.features
-        self._act(jobs.start_blank(self._results, settings), self._use)
+    def start_blank(self, **options: Any) -> None:
+        """Make a model that only encodes, from a `scale` and any `encoder` or `features`."""
+        self.session.features = options.get("features") or self.session.features
+        self._act(jobs.start_blank(self._results, **options), self._use)
 
     def regrade(self) -> None:
         self.queue.regrade(self.queue.stale)
@@ -87,13 +86,13 @@ class LabController:
     def suggest(self) -> None:
         folder, labels = self.worklist.folder, self.status.labels if self.status else 0
 
-        def offer(outcome: Outcome[list[str]]) -> None:
+        def offer(names: list[str]) -> None:
             if folder and folder is self.worklist.folder:
-                self.suggested = [folder.items[n] for n in outcome.value if n in folder.items]
+                self.suggested = [folder.items[n] for n in names if n in folder.items]
                 self.read_suggested()
 
         count = SUGGESTED - labels if labels < SUGGESTED else SUGGESTED
-        self._act(suggest_job(SuggestSettings(folder=self._results, count=count)), offer)
+        self._act(partial(suggest, self._results, count), offer)
 
     def read_suggested(self) -> None:
         self.worklist.set_blind(True)
@@ -108,7 +107,7 @@ class LabController:
     def adapt(self) -> None:
         takes_features = self._model.info.encoder.kind == "features"
         features = self.session.features if takes_features else None
-        self._act(jobs.adapt(self._model, self._results, features), self._use)
+        self._act(partial(jobs.adapt, self._model, self._results, features), self._use)
 
     def go_back(self) -> None:
         if self.status and self.status.parent:
@@ -116,7 +115,8 @@ class LabController:
             self._use(self.status.parent)
 
     def put_on_probation(self) -> None:
-        self._act(jobs.copy_on_probation(self._model, self._results), self._use)
+        copying = partial(jobs.copy_on_probation, self._model, self._results)
+        self._act(copying, lambda audit: self._use(audit.model))
 
     def read_drawn(self) -> None:
         if not (self.status and self.status.audit and (due := self.status.audit.due)):
@@ -128,15 +128,17 @@ class LabController:
         else:
             self.open(due.folder)
 
-    def count_afresh(self, settings: AuditSettings) -> None:
-        self._act(jobs.count_afresh(self._model, self._results, settings), self._use)
+    def count_afresh(self, **target: Any) -> None:
+        """Begin a new count, for another `max_error` or `confidence` if one is given."""
+        restarting = partial(jobs.run_audit, self._model, self._results, restart=True, **target)
+        self._act(restarting, lambda audit: self._use(audit.model))
 
     def write_report(self, path: Path, then: Callable[[Path], object]) -> None:
         def done(_: Audit) -> None:
-            self._notes = [f"Saved: {path}"]
+            self._notes = [Notice(f"Saved: {path}")]
             then(path)
 
-        self._act(jobs.run_audit(self._model, self._results, report=path), done)
+        self._act(partial(jobs.run_audit, self._model, self._results, report=path), done)
 
     @property
     def _model(self) -> ModelFolder:
@@ -152,7 +154,7 @@ class LabController:
         self._grading.use_model(model)
         self.regrade()
 
-    def _act(self, job: Job[T], then: Callable[[T], object]) -> None:
+    def _act(self, job: Work[T], then: Callable[[T], object]) -> None:
         def done(outcome: T) -> None:
             self.progress = None
             then(outcome)
@@ -168,8 +170,8 @@ class LabController:
 
     def _step(self, progress: Progress) -> None:
         if isinstance(progress, Notice):
-            self._notes.append(progress.stage)
-        else:
+            self._notes.append(progress)
+        elif not isinstance(progress, Summary):
             self.progress = progress
         self.changed.emit()
 
@@ -189,7 +191,7 @@ class LabController:
             if basis != self._basis:
                 self._basis = basis
                 read = [i.standing.fingerprint for i in items if i.standing and i.standing.grade]
-                job = as_job(partial(jobs.find_status, model, self._results, read))
+                job = partial(jobs.find_status, model, self._results, read)
                 self._worker.start(job, done=partial(self._take, basis), failed=self._unknown)
         self.changed.emit()
 

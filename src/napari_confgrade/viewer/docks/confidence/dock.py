@@ -10,7 +10,6 @@ from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.results.result import Result
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.docks.confidence.measures import (
     Distribution,
     MeasureTable,
@@ -75,7 +74,7 @@ class ConfidenceDock(Dock):
         self.message.setText("")
         self._take(None)
         if model := self.session.model:
-            job = as_job(partial(Validation.of, model))
+            job = partial(Validation.of, model)
             self._worker.start(job, done=self._take, failed=self.message.setText)
 
     def _take(self, validation: Validation | None) -> None:

@@ -12,7 +12,6 @@ from napari_confgrade.results.maps import describe_tile, supporting_tiles
 from napari_confgrade.results.result import Result
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import Tiles, Tiling, read_tiles
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.docks.grade.similar import SimilarTiles
 from napari_confgrade.viewer.widgets.basic import Text, pixmap, tooltip
 from napari_confgrade.viewer.widgets.dock import follow
@@ -61,7 +60,7 @@ class EvidencePanel(QWidget):
             self._choose(result)
             chosen = [tile for line in self.tiles for tile in line]
             tiles = result.maps.tiles[chosen]
-            job = as_job(partial(_read, slide, tiles))
+            job = partial(_read, slide, tiles)
             self._worker.start(job, done=self._show_pixels, failed=self._workspace.session.say)
         else:
             self.headings[0].setText("These features have no positions, so there are no tiles.")

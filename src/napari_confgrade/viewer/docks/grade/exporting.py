@@ -8,7 +8,6 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_confgrade.exports.job import export_slide
 from napari_confgrade.exports.registry import EXPORTS, export_file
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.widgets.basic import Text, ask_folder, ask_new_file, button
 from napari_confgrade.viewer.widgets.dock import follow
 from napari_confgrade.viewer.workspace import Workspace
@@ -52,7 +51,7 @@ class ExportPanel(QWidget):
 
     def _export(self, export: Callable[..., object], path: Path) -> None:
         if result := self._session.shown:
-            job = as_job(partial(export, path, result, self._session.standing))
+            job = partial(export, path, result, self._session.standing)
             self.status.setText("Saving…")
             self._worker.start(
                 job,

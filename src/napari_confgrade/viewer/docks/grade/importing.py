@@ -1,12 +1,12 @@
 """Importing a tile classifier, from the model chooser."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from qtpy.QtWidgets import QWidget
 
-from napari_confgrade.api.calling import Outcome
-from napari_confgrade.api.importing import ImportSettings, import_job
-from napari_confgrade.api.settings import missing
+from napari_confgrade.api.arguments import missing
+from napari_confgrade.api.importing import import_model
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.viewer.widgets.basic import (
     Alert,
@@ -40,7 +40,7 @@ class ImportPanel(QWidget):
             ["source", "scale", "classes", "mpp", "out"],
             ["tile_size", "mean", "std", "outputs"],
         )
-        self.form = form = Form(ImportSettings, shown, more, hints=_HINTS)
+        self.form = form = Form(import_model, shown, more, hints=_HINTS)
         form["source"].add_picker("File…", ask_file, "An ONNX or TorchScript file, or a table")
         form["source"].add_picker("Folder…", ask_folder, "A WSInfer model, or tables of scores")
         self.message, self.job = Alert(), RunningJob(workspace, form.explain, self._complain)
@@ -58,19 +58,19 @@ class ImportPanel(QWidget):
     def _run(self) -> None:
         try:
             settings = self.form.read()
-            if not settings.out:  # the model would be gone with this window
+            if "out" not in settings:  # the model would be gone with this window
                 raise missing("out")
         except ConfgradeError as error:
             self._complain(error.message)
             return
         self.message.setText("")
-        self.job.start(import_job(settings), self._done)
+        self.job.start(partial(import_model, **settings), self._done)
 
-    def _done(self, outcome: Outcome["Model"]) -> None:
+    def _done(self, model: "Model") -> None:
         """The notices stay in view: they say what was assumed."""
-        self._workspace.grading.use_model(outcome.value.folder)
+        self._workspace.grading.use_model(model.folder)
         self._inputs.hide()
-        self.message.setText(f"{outcome.value.info.name} is imported and in use, on probation.")
+        self.message.setText(f"{model.info.name} is imported and in use, on probation.")
 
     def _complain(self, message: str) -> None:
         self.message.setText(self.form.explain(message))

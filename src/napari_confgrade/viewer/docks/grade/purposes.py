@@ -9,7 +9,6 @@ from qtpy.QtWidgets import QComboBox, QStyledItemDelegate, QStyleOptionViewItem
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.models.folder import open_model
 from napari_confgrade.models.purpose import describe_purpose, describe_record
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.widgets.basic import Text, tooltip
 from napari_confgrade.viewer.widgets.dock import follow
 from napari_confgrade.viewer.widgets.plots import SMALL
@@ -38,7 +37,7 @@ class Purposes(Text):
     def describe(self) -> None:
         """Call it when the box's items have changed."""
         addresses = filter(None, map(self._box.itemData, range(self._box.count())))
-        job = as_job(partial(_read, list(addresses)))
+        job = partial(_read, list(addresses))
         self._worker.start(job, done=self._take, failed=self._session.say)
         self._take(self._known)
 
@@ -69,5 +68,5 @@ def _read(addresses: list[str]) -> dict[str, str]:
             older = "An older version. " if model.built_in and "-v" in address else ""
             known[address] = f"{older}{describe_purpose(model.info)} {describe_record(model)}"
         except ConfgradeError as error:
-            known[address] = str(error)
+            known[address] = error.message
     return known

@@ -9,7 +9,6 @@ from qtpy.QtWidgets import QTableWidgetItem, QWidget
 from napari_confgrade.results.outlines import Imported, read_shapes
 from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.docks.grade.finding import FindingEditor
 from napari_confgrade.viewer.layers.labels import region_verdict
 from napari_confgrade.viewer.widgets.basic import (
@@ -50,9 +49,12 @@ class RegionPanel(QWidget):
         )
         load = button(
             "Import…",
-            "Grade the outlines from QuPath, ASAP or ImageScope.",
+            "Grade the outlines from QuPath, ASAP, ImageScope, HALO or NDP.view.",
             lambda: ask_file(
-                self, "Import annotations", self.load, "Outlines (*.geojson *.json *.xml)"
+                self,
+                "Import annotations",
+                self.load,
+                "Outlines (*.geojson *.json *.xml *.annotations *.ndpa)",
             ),
         )
         self.switch = button(
@@ -76,7 +78,7 @@ class RegionPanel(QWidget):
                 )
                 session.say(" ".join([in_captions(session.message), *imported.notes]).strip())
 
-        job = as_job(partial(read_shapes, path, slide.origin if slide else (0, 0)))
+        job = partial(read_shapes, path, slide)
         self._worker.start(job, done=done, failed=session.say)
 
     def _update(self) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from qtpy.QtWidgets import QLabel, QProgressBar, QPushButton
 
-from napari_confgrade.api.adapting import AdaptSettings
-from napari_confgrade.api.auditing import AuditSettings
+from napari_confgrade.api.adapting import adapt
+from napari_confgrade.api.auditing import audit
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.encoders.registry import ENCODERS
 from napari_confgrade.errors import ConfgradeError
@@ -72,10 +72,8 @@ class LabDock(Dock):
         self.next.setStyleSheet(f"QPushButton:enabled {{ {_LIT} }} QPushButton {{ padding: 7px; }}")
         offers = {"scale": list(PRESETS), "encoder": [record.name for record in ENCODERS]}
         hints = {"scale": "such as benign, low, high", "encoder": DEFAULT_ENCODER}
-        self.first = Form(
-            AdaptSettings, ["scale"], ["encoder", "features"], offers=offers, hints=hints
-        )
-        self.target = Form(AuditSettings, ["max_error", "confidence"])
+        self.first = Form(adapt, ["scale"], ["encoder", "features"], offers=offers, hints=hints)
+        self.target = Form(audit, ["max_error", "confidence"])
         self.restart = button("New count", _NEW_COUNT, self._count_afresh)
         self._retarget = stack(Text(_NEW_COUNT, style=SMALL), self.target, self.restart)
         self._retarget.hide()
@@ -139,14 +137,13 @@ class LabDock(Dock):
             settings = self.first.read(
                 features=self.first["features"].value or self.session.features
             )
-            self.lab.start_blank(settings)
+            self.lab.start_blank(**settings)
         except ConfgradeError as error:
             self.lab.problem = error.message
 
     def _count_afresh(self) -> None:
-        assert self.lab.worklist.folder
         try:
-            self.lab.count_afresh(self.target.read(folders=self.lab.worklist.folder.store.folder))
+            self.lab.count_afresh(**self.target.read())
             self._retarget.hide()
         except ConfgradeError as error:
             self.lab.problem = self.target.explain(error.message)

@@ -7,11 +7,11 @@ from typing import Any
 
 from qtpy.QtWidgets import QWidget
 
-from napari_confgrade.api.calibrating import CalibrateSettings
+from napari_confgrade.api.arguments import missing
+from napari_confgrade.api.calibrating import calibrate
 from napari_confgrade.confidence.thresholds import Target
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.models.folder import ModelFolder
-from napari_confgrade.progress import Job
 from napari_confgrade.viewer.controllers import checking
 from napari_confgrade.viewer.widgets.basic import Alert, Text, button, choice, row, stack
 from napari_confgrade.viewer.widgets.fields import open_in_browser, steady
@@ -52,11 +52,13 @@ class CheckPanel(QWidget):
         self.evaluate = button("Evaluate", _EVALUATE_TIP, self.evaluate_on)
         self.calibrate = button("Calibrate", _CALIBRATE_TIP, self._calibrate)
         more = "features", "mpp", "override_mpp", *_COLUMNS
-        self.form = Form(CalibrateSettings, ("labels", "slides"), more, hints=_HINTS)
+        self.form = Form(calibrate, ("labels", "slides"), more, hints=_HINTS)
         self.job = RunningJob(workspace, self.form.explain, self._stopped)
         self.status, self.message = Text(style=SMALL), Alert()
         self._top = row(self.source, self.evaluate, self.calibrate, stretch=0)
         stack(self._top, self.form, self.job, self.status, self.message, into=self, spacing=4)
+        self._heading = workspace.loop.worker(self)
+        self.form.edited.connect(self._edited)
         self.source.currentIndexChanged.connect(lambda _: self._update())
         self._update()
 
@@ -64,18 +66,25 @@ class CheckPanel(QWidget):
         """On the chosen labels, or on the decisions in another folder of results."""
         self._start(checking.evaluate, self._evaluated, results)
 
+    def _edited(self, name: str) -> None:
+        if name == "labels":
+            self.form.offer_headings(self.form["labels"].value, self._heading)
+
     def _calibrate(self) -> None:
         target = self._target()
         job = partial(checking.calibrate, target=target, stated_by=self._stated_by())
         self._start(job, self._calibrated)
 
     def _start(
-        self, make: Callable[..., Job], done: Callable[[Any], object], results: Path | None = None
+        self,
+        make: Callable[..., object],
+        done: Callable[[Any], object],
+        results: Path | None = None,
     ) -> None:
         try:
             if not (model := self._workspace.session.model):
                 raise ConfgradeError("There is no model yet: choose one in the Grade dock.")
-            job = make(model, self._cohort(model, results))
+            job = partial(make, model, self._cohort(model, results))
         except ConfgradeError as error:
             self._stopped(error.message)
         else:
@@ -87,8 +96,10 @@ class CheckPanel(QWidget):
         workspace = self._workspace
         features = workspace.session.features if model.info.encoder.kind == "features" else None
         if not results and self.source.currentText() == _TABLE:
-            given = self.form.read(model=model.address).model_dump(include=set(self.form.fields))
-            return given | {"features": given["features"] or features}
+            given = self.form.read()
+            if "labels" not in given:
+                raise missing("labels")
+            return {"features": features} | given
         if not results and (folder := workspace.worklist.folder):
             results = folder.store.folder
         if not results:

@@ -6,17 +6,14 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QWidget
 
-from napari_confgrade.api.evaluating import EvaluateSettings
-from napari_confgrade.api.exporting import results_at
-from napari_confgrade.cohorts.columns import GRADE, PATIENT, SLIDE, TRUTH
-from napari_confgrade.confidence.scale import PRESETS, load_scale
+from napari_confgrade.api.evaluating import evaluate as evaluate_model
+from napari_confgrade.api.inputs import results_at
+from napari_confgrade.cohorts.columns import Columns
+from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import DESCRIPTION, Run, run_of_model
 from napari_confgrade.models.folder import is_model, open_model
-from napari_confgrade.tables.reading import read_table
-from napari_confgrade.tables.table import Table
 from napari_confgrade.viewer.controllers.tuning import Tuning
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.widgets.basic import (
     Alert,
     Text,
@@ -67,9 +64,9 @@ class CohortPanel(QWidget):
         self.toggle.setCheckable(True)
         self.status, self.message, self.notes = Text(), Alert(), Text(style=SMALL)
         self._heading = workspace.loop.worker(self)
-        offers = {"scale": list(PRESETS), **dict.fromkeys(_HEADINGS, ())}
+        offers = {"scale": list(PRESETS)}
         hints = dict.fromkeys(_OF_TABLE, "automatic")
-        self.form = Form(EvaluateSettings, _OF_TABLE, offers=offers, hints=hints)
+        self.form = Form(evaluate_model, _OF_TABLE, offers=offers, hints=hints)
         self.form["scale"].add_picker("File…", ask_file, "A scale with costs of its own, as JSON")
         self.read = button("Read the table again", "Read it with these choices.", self._read)
         self.columns = stack(self.form, self.read)
@@ -78,7 +75,7 @@ class CohortPanel(QWidget):
         listen(self, self._follow_model, workspace.session.events.model)
 
     def open(self, path: Path | None) -> None:
-        """A table, a run or a model, which comes into use. None is the model's own cohort."""
+        """Load the cohort to tune on. With no path, use the model's validation cohort."""
         if path and (results := _results_at(path)):
             self._evaluate(results)
             return
@@ -92,30 +89,18 @@ class CohortPanel(QWidget):
         self.path, self._run = path, None
         self._show(None)
         if path and not path.is_dir():
-            self._start_over(path)
+            for field in self.form.fields.values():
+                field.set("")
+            self.form.offer_headings(path, self._heading)
         if path:
             self._read()
         else:
             self._follow_model()
 
-    def _start_over(self, table: Path) -> None:
-        """Forget the choices, and offer this table's headings."""
-
-        def offer(found: Table) -> None:
-            for name in _HEADINGS:
-                self.form[name].widget.choices = ["", *filter(None, found.header)]
-
-        for field in self.form.fields.values():
-            field.set("")
-        job = as_job(partial(read_table, table, [*SLIDE, *PATIENT, TRUTH, *GRADE], []))
-        # Reading the predictions fails likewise, and says why.
-        self._heading.start(job, done=offer, failed=lambda _: None)
-
     def _table_options(self) -> dict[str, object]:
-        settings = self.form.read()
-        scale = None if settings.scale is None else load_scale(settings.scale)
-        options = settings.model_dump(include={"truth", "scores", "kind"})
-        return options | {"scale": scale, "columns": settings.columns()}
+        given = self.form.read()
+        roles = {name: given.pop(f"{name}_column", None) for name in ("slide", "patient", "site")}
+        return given | {"columns": Columns(**roles)}
 
     def _read(self) -> None:
         if not (path := self.path):
@@ -137,7 +122,7 @@ class CohortPanel(QWidget):
         self._list()
 
     def _load(self, read: Callable[[], Tuning]) -> None:
-        self._worker.start(as_job(read), done=self._show, failed=partial(self._show, None))
+        self._worker.start((read), done=self._show, failed=partial(self._show, None))
         self.status.setText("" if self._run else "Reading the cohort…")
 
     def _show(self, tuning: Tuning | None, problem: str = "") -> None:

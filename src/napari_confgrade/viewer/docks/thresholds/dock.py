@@ -9,7 +9,6 @@ from qtpy.QtGui import QResizeEvent
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.confidence.thresholds import Target
 from napari_confgrade.viewer.controllers.tuning import Tuning
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.docks.thresholds.checking import CheckPanel
 from napari_confgrade.viewer.docks.thresholds.cohort import CohortPanel
 from napari_confgrade.viewer.docks.thresholds.outcome import Counts, Matrix, describe_outcome
@@ -82,7 +81,7 @@ class ThresholdsDock(Dock):
 
     def fit(self, target: Target) -> None:
         if self.tuning:
-            job = as_job(partial(self.tuning.fitted, target, self.session.model, self._stated_by()))
+            job = partial(self.tuning.fitted, target, self.session.model, self._stated_by())
             self._fitting.start(job, done=self.apply, failed=self.message.setText)
 
     def _stated_by(self) -> str:
@@ -112,7 +111,7 @@ class ThresholdsDock(Dock):
             self.message.setText(said if tuning.run.cohort.folds is None else said + learned)
 
         beside: Path | None = opened.parent if opened else None
-        job = as_job(partial(tuning.locate, index, at_hand, beside))
+        job = partial(tuning.locate, index, at_hand, beside)
         self._finding.start(
             job, done=show, failed=lambda why: self.message.setText(f"{said} {in_captions(why)}")
         )

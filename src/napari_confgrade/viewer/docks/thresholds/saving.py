@@ -10,7 +10,6 @@ from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.models.purpose import describe_trust
 from napari_confgrade.viewer.controllers.tuning import Tuning, save_thresholds, why_copied
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.widgets.basic import Text, ask_new_file, button, row, stack, tooltip
 from napari_confgrade.viewer.widgets.fields import open_in_browser
 from napari_confgrade.viewer.widgets.plots import SMALL
@@ -67,9 +66,7 @@ class SavePanel(QWidget):
             meaning = describe_trust(saved) if tuning.thresholds.basis.kind == "hand" else ""
             self.status.setText(f"Saved in {saved.path}. {meaning}".strip())
 
-        job = as_job(
-            partial(save_thresholds, model, tuning, self._workspace.session.reviewer, copy)
-        )
+        job = partial(save_thresholds, model, tuning, self._workspace.session.reviewer, copy)
         self._saving.start(job, done=done, failed=self.status.setText)
 
     def write_report(self, folder: Path) -> None:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from qtpy.QtCore import QTimer
 
-from napari_confgrade.api.calling import Outcome
-from napari_confgrade.api.settings import missing
-from napari_confgrade.api.training import TrainSettings, train_job
+from napari_confgrade.api.arguments import missing
+from napari_confgrade.api.training import train
+from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.cohorts.labels import read_labels, unordered_grades
-from napari_confgrade.confidence.scale import PRESETS
+from napari_confgrade.confidence.scale import DEFAULT_SCALE, PRESETS, Scale
 from napari_confgrade.encoders.registry import ENCODERS, own_mpp
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import failure_note
@@ -22,7 +22,6 @@ from napari_confgrade.review.preferences import remember_model
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.training.absent import absence_note
 from napari_confgrade.training.recipes import DEFAULT_ENCODER, RECIPES
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.docks.train.grades import GradeOrder
 from napari_confgrade.viewer.widgets.basic import (
     Alert,
@@ -83,9 +82,9 @@ class TrainDock(Dock):
         super().__init__(napari_viewer)
         self.trained: Model | None = None
         loop = self.workspace.loop
-        self._counting = loop.worker(self)
+        self._counting, self._heading = loop.worker(self), loop.worker(self)
         self._typing = QTimer(self, singleShot=True, interval=_TYPING_MS, timeout=self._count)
-        self.form = form = Form(TrainSettings, _SHOWN, _MORE, offers=_OFFERS, hints=_HINTS)
+        self.form = form = Form(train, _SHOWN, _MORE, offers=_OFFERS, hints=_HINTS)
         form["labels"].add_picker("Folder…", ask_folder, "Images in a folder for each grade")
         form["scale"].add_picker("File…", ask_file, "A scale with costs of its own, as JSON")
         form["encoder"].add_picker("Folder…", ask_folder, "An encoder on this disk")
@@ -111,6 +110,8 @@ class TrainDock(Dock):
             self.form["tile_mpp"].line.setPlaceholderText(hint)
         if name in ("labels", "scale", "grade_column", "sheet"):
             self.order.chosen = None
+        if name == "labels":
+            self.form.offer_headings(self.form["labels"].value, self._heading)
         if name in _OF_COHORT:
             self._counting.cancel()
             self.found.setText("")
@@ -119,10 +120,10 @@ class TrainDock(Dock):
     def _count(self) -> None:
         """Say what the table holds, before any long work."""
         if self.form["labels"].value and (settings := self._read()):
-            job = as_job(partial(_describe, settings))
+            job = partial(_describe, settings, named=bool(self.form["scale"].value))
             self._counting.start(job, done=self._counted, failed=self._complain)
 
-    def _read(self) -> TrainSettings | None:
+    def _read(self) -> dict[str, Any] | None:
         try:
             chosen = {"scale": self.order.chosen} if self.order.chosen else {}
             return self.form.read(device=self.session.device, **chosen)
@@ -139,13 +140,13 @@ class TrainDock(Dock):
         self._typing.stop()
         if not (settings := self._read()):
             return
-        if not settings.out:  # the model would be gone with this window
-            self._complain(missing("out").message)
-            return
-        job = train_job(settings)
+        for name in "labels", "out":  # without a folder, the model would be gone with this window
+            if name not in settings:
+                self._complain(missing(name).message)
+                return
         self._counting.cancel()
         self.trained = None
-        self.job.start(job, self._done)
+        self.job.start(partial(train, **settings), self._done)
         self._show("")
 
     def _stopped(self, problem: str) -> None:
@@ -154,12 +155,12 @@ class TrainDock(Dock):
         )
         self._complain(problem)
 
-    def _done(self, outcome: Outcome["Model"]) -> None:
-        self.trained = model = outcome.value
+    def _done(self, model: "Model") -> None:
+        self.trained = model
         remember_model(model.folder)
         self._show(f"{model.info.name} is trained. Intervals are 95%, by patient.")
-        self.summary.setText(outcome.summary)
-        self.message.setText(failure_note(outcome.failed))
+        self.summary.setText(self.job.summary.stage)
+        self.message.setText(failure_note(self.job.summary.failed))
         doubted = model.validation.metrics["contradicted"] if model.validation else 0
         self.second_look.setText(f"Look again at {counted(doubted, 'label')}")
         self.second_look.setVisible(bool(doubted and model.encoder))
@@ -204,19 +205,22 @@ def _own_mpp(encoder: str) -> float | None:
     return None
 
 
-def _describe(settings: TrainSettings) -> _Found:
-    files = settings.cohort(settings.labels, corrections=settings.corrections)
+def _describe(given: dict[str, Any], *, named: bool) -> _Found:
+    """What the form's table holds. A `named` scale was typed, and not put in order by hand."""
+    roles = {name.removesuffix("_column"): given.get(name) for name in (*_COLUMNS, "sheet")}
+    columns = Columns(**roles, slide_table=given.get("slide_table"))  # type: ignore[arg-type]
+    places = given["labels"], given.get("slides"), given.get("features")
+    files = CohortFiles(*places, columns, corrections=given.get("corrections"))
     try:
-        return _counts(settings, files)
+        return _counts(files, given.get("scale", DEFAULT_SCALE), named=named)
     except ConfgradeError:
-        if settings.scale or not (grades := unordered_grades(files.labels, files.columns)):
+        if "scale" in given or not (grades := unordered_grades(files.labels, files.columns)):
             raise
         return _Found("", grades, "Only you can tell the order of these grades: put them in order.")
 
 
-def _counts(settings: TrainSettings, files: CohortFiles) -> _Found:
-    scale = settings.plan().scale
-    if files.slides or files.corrections or settings.labels.is_dir():
+def _counts(files: CohortFiles, scale: Scale, *, named: bool) -> _Found:
+    if files.slides or files.corrections or files.labels.is_dir():
         labelled = Labelled.read(files, scale)
         cases, scale = tuple(item.case for item in labelled.items), labelled.scale
     else:  # their folder may be yet to come
@@ -230,5 +234,5 @@ def _counts(settings: TrainSettings, files: CohortFiles) -> _Found:
     if absent := absence_note(scale, np.array(list(slides))):
         counts += f". {absent}"
     # A named scale has costs and spellings that a plain list of its grades would lose.
-    is_own = not isinstance(settings.scale, str) and scale not in PRESETS.values()
+    is_own = not named and scale not in PRESETS.values()
     return _Found(counts, scale.grades if is_own else ())

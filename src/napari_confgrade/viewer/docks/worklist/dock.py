@@ -1,13 +1,11 @@
 """The Worklist dock: a folder's slides, in the order that they need a pathologist."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QModelIndex, Qt
 from qtpy.QtWidgets import QCheckBox, QListView, QMainWindow, QSizePolicy
 
-from napari_confgrade.messages import Message
 from napari_confgrade.review.worklist import (
     AS_LISTED,
     BY_NAME,
@@ -93,9 +91,10 @@ class WorklistDock(Dock):
         self.list.activated.connect(self._open_row)
         self.list.verticalScrollBar().valueChanged.connect(self.rows.load_thumbnails)
         self.counts, self.message = Text(), Alert()
-        self.restore = button("Restore", "Put the backup of the decisions in place.", self._restore)
+        self.restore = button(
+            "Restore", "Put the backup of the decisions in place.", worklist.restore
+        )
         self.restore.hide()
-        self._damaged = Path()
         self.decisions = DecisionBar.of(workspace)
         arranging = row(self.order, self.filter)
         for part, share in enumerate([3, 2]):
@@ -127,13 +126,7 @@ class WorklistDock(Dock):
 
     def _say(self, text: str) -> None:
         self.message.setText(text)
-        restorable = isinstance(text, Message) and text.code == "restorable"
-        self.restore.setVisible(restorable)
-        if isinstance(text, Message) and restorable:
-            self._damaged = text.values["folder"]
-
-    def _restore(self) -> None:
-        self.worklist.restore(self._damaged)
+        self.restore.setVisible(self.worklist.damaged is not None)
 
     def _offer_export(self) -> None:
         self.export.setVisible(self.export.isHidden())

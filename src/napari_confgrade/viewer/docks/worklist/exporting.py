@@ -1,13 +1,13 @@
 """Exporting the whole folder."""
 
+from functools import partial
 from pathlib import Path
 
 from qtpy.QtWidgets import QWidget
 
-from napari_confgrade.api.calling import Outcome
-from napari_confgrade.api.exporting import EXPORT_FOLDER, ExportSettings, export_job
+from napari_confgrade.api.exporting import EXPORT_FOLDER, export
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.progress import Notice, Progress
+from napari_confgrade.progress import Notice, Progress, Summary
 from napari_confgrade.viewer.widgets.basic import button, stack
 from napari_confgrade.viewer.widgets.form import Form
 from napari_confgrade.viewer.workspace import Workspace
@@ -29,7 +29,7 @@ class FolderExport(QWidget):
             ["out", "reports", "geojson", "tables", "similar"],
             {"out": f"results/{EXPORT_FOLDER}"},
         )
-        self.form = Form(ExportSettings, shown, hints=hints)
+        self.form = Form(export, shown, hints=hints)
         self.start = button("Export", TIP, self._run)
         stack(self.form, self.start, into=self)
         self.hide()
@@ -38,7 +38,7 @@ class FolderExport(QWidget):
         if not (folder := self._workspace.worklist.folder):
             return
         try:
-            job = export_job(self.form.read(folder=folder.store.folder))
+            job = partial(export, folder.store.folder, **self.form.read())
         except ConfgradeError as error:
             self._failed(error.message)
             return
@@ -51,13 +51,15 @@ class FolderExport(QWidget):
     def _step(self, progress: Progress) -> None:
         if isinstance(progress, Notice):
             self._notices.append(self.form.explain(progress.stage))
+        elif isinstance(progress, Summary):
+            self._notices.insert(0, progress.stage)
         else:
             count = f" {progress.done:,} of {progress.total:,}" if progress.total else ""
             self._say(progress.stage + count)
 
-    def _done(self, outcome: Outcome[Path]) -> None:
+    def _done(self, _: Path) -> None:
         self.hide()
-        self._say(listed([outcome.summary, *self._notices], most=4, separator="\n"))
+        self._say(listed(self._notices, most=4, separator="\n"))
 
     def _failed(self, message: str) -> None:
         self._say(self.form.explain(message))

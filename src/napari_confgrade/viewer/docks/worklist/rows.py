@@ -7,7 +7,6 @@ from qtpy.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem
 
 from napari_confgrade.results.store import Entry
 from napari_confgrade.review.worklist import Item
-from napari_confgrade.viewer.controllers.workers import as_job
 from napari_confgrade.viewer.widgets.basic import FLAG_COLOURS, FLAG_SIGNS, tooltip
 from napari_confgrade.viewer.workspace import Workspace
 
@@ -48,8 +47,11 @@ class Rows(QAbstractListModel):
         entries = [item.entry for item in items if item.entry and item.entry.key]
         lacking = [entry for entry in entries if entry.key not in self._thumbnails]
         if folder and lacking:
-            job = as_job(lambda: [(e, folder.store.thumbnail(e.slide)) for e in lacking])
-            self._worker.start(job, done=self._take, failed=lambda _: None)
+            self._worker.start(
+                lambda: [(e, folder.store.thumbnail(e.slide)) for e in lacking],
+                done=self._take,
+                failed=lambda _: None,
+            )
 
     def _take(self, thumbnails: list[tuple[Entry, bytes]]) -> None:
         fit = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation

@@ -1,0 +1,91 @@
+"""From what a user names to what the jobs take: a model, a folder of results, a cohort."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_confgrade.api.arguments import (
+    ModelLike,
+    Table,
+    conflict,
+)
+from napari_confgrade.errors import ConfgradeError
+
+if TYPE_CHECKING:
+    from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
+    from napari_confgrade.confidence.scale import Scale
+    from napari_confgrade.grading.grader import Grader
+    from napari_confgrade.models.folder import ModelFolder
+
+
+def folder_of(model: ModelLike) -> "ModelFolder":
+    """A model's folder. It needs no torch, so a wrong name is refused at once."""
+    from napari_confgrade.models.folder import open_model
+
+    return open_model(model) if isinstance(model, str) else model.folder
+
+
+def loaded(model: ModelLike, device: str | None, exact: bool) -> "Grader":
+    """A model that can grade. One that is loaded runs as it did, unless asked otherwise."""
+    folder = folder_of(model)
+    if not isinstance(model, str):
+        device, exact = device or model.options["device"], exact or model.options["exact"]
+        if {"device": device, "exact": exact} == model.options:
+            return model
+    from napari_confgrade.grading.grader import Grader
+
+    return Grader(folder, device=device, exact=exact)
+
+
+def results_at(folder: Path) -> Path | None:
+    """The folder itself, or where the viewer keeps the results of its slides, if they are there."""
+    from napari_confgrade.results.store import RESULTS_FILE
+    from napari_confgrade.review.worklist import results_folder
+
+    if not folder.is_dir():
+        raise ConfgradeError(
+            f"There is no folder {folder}: check the path, and give no file.", code="no_folder"
+        )
+    places = folder, results_folder([folder])
+    return next((place for place in places if (place / RESULTS_FILE).is_file()), None)
+
+
+def results_in(folder: Path) -> Path:
+    if results := results_at(folder):
+        return results
+    raise ConfgradeError(
+        f"{folder} holds no results.sqlite: give the folder that slides were graded into.",
+        code="no_results",
+    )
+
+
+def read_cohort(files: "CohortFiles", scale: "Scale") -> "Labelled":
+    """The slides that a table, a folder for each grade, or the readers' decisions label."""
+    from napari_confgrade.adaptation.labels import decided_cohort
+    from napari_confgrade.cohorts.labelled import Labelled
+
+    results = reviewed(files.labels, scale)
+    if results:
+        return decided_cohort(results, scale, files.features, files.settings)
+    return Labelled.read(files, scale)
+
+
+def reviewed(labels: Table, scale: "Scale") -> Path | None:
+    """The labels' folder of results, unless they are a table or folders named after grades."""
+    from napari_confgrade.cohorts.spelling import grades_named
+
+    if not labels.is_dir():
+        return None
+    inside = [child.name for child in labels.iterdir() if child.is_dir()]
+    return None if grades_named(inside, scale) else results_at(labels)
+
+
+def stated_by(blind: bool, reviewer: str | None) -> str:
+    """Who vouches that a table was read blind. Raises ConfgradeError if nobody does."""
+    from napari_confgrade.review.decisions import login_name
+
+    if not blind:
+        raise conflict(
+            "A table certifies only if its readers saw no model's grade first, and nothing in it "
+            "can show that. If so, state it with --blind: the certificate records that you did."
+        )
+    return reviewer or login_name() or "the user"

@@ -1,0 +1,111 @@
+"""Progress, warnings and facts, as a notebook or a terminal shows them."""
+
+import inspect
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from html import escape
+
+from napari_confgrade.progress import SHOWN, Notice, OnProgress, Progress, Summary, ignore
+from napari_confgrade.wording import as_keywords
+
+_PACKAGE = __name__.partition(".")[0]
+_LOG_SECONDS = 5
+_COUNTED = "{desc} {n}/{total} {bar:20} {remaining} left{postfix}"
+
+
+class ConfgradeWarning(UserWarning):
+    """Something to know about work that went on. `code` names its kind, and never changes."""
+
+    def __init__(self, message: str, code: str = "notice") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@contextmanager
+def reporting(on_progress: OnProgress | None) -> Iterator[OnProgress]:
+    """Pass each step to `on_progress`, or else to a progress bar.
+
+    Each notice is passed on once, and becomes a warning unless `on_progress` returns SHOWN.
+    """
+    told: set[Notice] = set()
+
+    def report(step: Progress) -> object:
+        if not isinstance(step, Notice):
+            show(step)
+        elif step not in told:
+            told.add(step)
+            if show(step) is not SHOWN:
+                _warn(step)
+        return SHOWN
+
+    with nullcontext(on_progress) if on_progress else progress_bar() as show:
+        yield report
+
+
+@contextmanager
+def progress_bar(*, logged: bool = False) -> Iterator[OnProgress]:
+    """A bar in a notebook or on a terminal. In a pipe there is none, but `logged` gives lines."""
+    from tqdm import tqdm
+
+    is_live = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    if not is_live:
+        yield _log_lines() if logged else ignore
+        return
+    with tqdm(leave=False, miniters=0, bar_format="{desc}") as bar:
+
+        def show(step: Progress) -> None:
+            if isinstance(step, Notice | Summary):
+                return
+            bar.set_postfix_str(step.detail, refresh=False)
+            if (bar.desc, bar.total or 0) != (step.stage, step.total):
+                bar.desc, bar.total = step.stage, step.total
+                bar.bar_format = _COUNTED if step.total else "{desc}{postfix}"
+                bar.reset()
+            bar.update(step.done - bar.n)
+
+        yield show
+
+
+def _log_lines() -> OnProgress:
+    due = time.monotonic() + _LOG_SECONDS
+
+    def show(step: Progress) -> None:
+        nonlocal due
+        if time.monotonic() > due and not isinstance(step, Notice | Summary):
+            due = time.monotonic() + _LOG_SECONDS
+            count = f" {step.done:,}/{step.total:,}" if step.total else ""
+            print(f"{step.stage}{count} {step.detail}".strip(), file=sys.stderr)
+
+    return show
+
+
+def _warn(notice: Notice) -> None:
+    """The warning points at the user's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(ConfgradeWarning(as_keywords(notice.stage), notice.code), stacklevel=level)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Rows of text, in columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def as_text(facts: Mapping[str, object]) -> str:
+    return aligned([(name, str(value)) for name, value in facts.items()])
+
+
+def html_card(title: str, facts: Mapping[str, object], notes: Iterable[str] = ()) -> str:
+    """A heading, sentences and a table of facts. All of it is escaped."""
+    left = 'style="text-align: left"'
+    rows = "".join(
+        f"<tr><th {left}>{escape(name)}</th><td {left}>{escape(str(value))}</td></tr>"
+        for name, value in facts.items()
+    )
+    said = "".join(f"<p>{escape(note)}</p>" for note in notes)
+    return f"<div><p><strong>{escape(title)}</strong></p>{said}<table>{rows}</table></div>"
