@@ -22,8 +22,14 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: [docs/reference/functions.py]
+            docstring_options: {warn_missing_types: false}
             docstring_section_style: list
+            filters: ["!^_", "!^(of|read)$"]
+            group_by_category: false
+            inherited_members: [grades, grade, runner_up, confidence, flag, unfamiliar, reasons,
+                                range, probabilities, risks, measures, vectors, code, setting]
+            show_root_heading: true
+            show_root_full_path: false
             members_order: source
             merge_init_into_class: true
             separate_signature: true

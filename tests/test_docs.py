@@ -58,7 +58,7 @@ def test_the_docs_build_and_their_reference_has_every_option(tmp_path):
 
     python = sections(tmp_path / "reference" / "python.html", r"h\d")
     public = {name: getattr(cg, name) for name in cg.__all__}
-    public["Model.grade_all"] = cg.load_model("demo").grade_all
+    public["api.grading.grade_all"] = cg.Model.grade_all
     for name, found in public.items():
         section = python[f"napari_confgrade.{name}"]
         if inspect.isroutine(found):

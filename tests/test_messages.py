@@ -67,7 +67,7 @@ def test_every_option_that_a_message_names_exists_for_the_commands_that_meet_it(
         for start, commands in COMMANDS_THAT_RUN.items():
             if name.startswith(start):
                 known = set.intersection(*(OPTIONS[command] for command in commands))
-        if not name.startswith("cli/"):
+        if not name.startswith(("cli/", "api/bag.py", "api/__init__.py")):
             named = options_named(path.read_text("utf-8"))
             unknown += [f"{name}: {flag}" for flag in named if flag not in known]
     assert not unknown

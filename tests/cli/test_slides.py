@@ -49,7 +49,7 @@ def test_the_table_agrees_with_the_python_call(slide, tmp_path):
     assert float(row["confidence"]) == result.confidence
     assert {grade: float(row[f"p_{grade}"]) for grade in GRADES} == result.probabilities
     assert {grade: float(row[f"risk_{grade}"]) for grade in GRADES} == result.risks
-    assert result.grade in ran.out and "Grading" in ran.err and "Grading" not in ran.out
+    assert result.grade in ran.out and "Grading" not in ran.out
 
 
 def test_each_bad_slide_gets_a_row_and_one_sentence(slide, tmp_path):

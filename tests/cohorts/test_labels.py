@@ -238,7 +238,7 @@ def test_the_public_label_tables(real_data):
     assert Counter(grades(workbook)) == {0: 36, 1: 14, 2: 22, 3: 23, 4: 18, 5: 42}
 
     spots, patterns = tables / "ZT80_gleason_scores.csv", scale_of("benign", "3+", "4+", "5+")
-    with refused(r"--grade-column.*--scale.*--raters"):
+    with refused(r"--grade-column one of"):
         read_labels(spots, DYSPLASIA)
     labels = read_labels(
         spots, patterns, Columns(grade="patho1_class_primary", raters=("*primary",))

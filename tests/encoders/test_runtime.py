@@ -118,7 +118,7 @@ def test_the_batch_is_halved_until_it_fits(error):
 
 
 def test_vectors_that_overflow_fp16_are_refused():
-    with pytest.raises(SlideError, match=r"not finite.*--exact"):
+    with pytest.raises(SlideError, match=r"not finite.*exact="):
         Runtime(CPU, "fp32", 8).run(lambda tiles: first_pixel(tiles) * 1e6, PIXELS)
 
 

@@ -108,7 +108,7 @@ def test_labels_are_read_back_with_no_options(reviewed, tmp_path):
         ("b", "01", 3, 0.5),
         ("d", "02", 0, None),
     ]
-    assert labels.notes == ('Left out row 4 of labels.csv, with no grade in "grade".',)
+    assert [*map(str, labels.notes)] == ['Left out row 4 of labels.csv, with no grade in "grade".']
     assert not labels.raters and [case.overrides for case in labels.cases] == [False, True, False]
     assert [row["verdict"] for row in rows_of(tmp_path / "labels.csv")][-1] == "graded"
     files = {name: subject.path for name, subject in subjects.items()}
@@ -168,7 +168,7 @@ def test_unknown_patients_are_not_made_up(reviewed, tmp_path, known, patients, w
     FolderTables(store, log).write(tmp_path)
     labels = read_labels(tmp_path / "labels.csv", SCALE)
     assert [case.patient for case in labels.cases] == patients
-    assert warning in labels.notes[0]
+    assert warning in labels.notes[0].stage
 
 
 def test_a_changed_slide_loses_its_label_and_keeps_its_decision(reviewed, tmp_path):
@@ -252,8 +252,8 @@ def test_the_command(reviewed, tmp_path):
     (slides / "b.svs").unlink()
     write_svs(slides / "c.svs", stain(300, 200, seed=9))
     ran = run(slides)
-    assert ran.exit_code == 0 and (slides / "confgrade-results" / "export" / "c.html").exists()
-    assert "out of reach: b." in ran.stderr and "grade again: c." in ran.stderr
+    assert ran.exit_code == 0 and not (slides / "confgrade-results" / "export" / "c.html").exists()
+    assert "out of reach: b." in ran.stderr and "graded again: c." in ran.stderr
 
 
 def test_exporting_imports_neither_torch_nor_qt(reviewed):

@@ -301,7 +301,7 @@ class Roughness(nn.Module):
     """One logit, which every resizing changes."""
 
     def forward(self, images):
-        return 20 * images.diff(dim=3).abs().mean((1, 2, 3))[:, None] - 1
+        return 20 * (images[..., 1:] - images[..., :-1]).abs().mean((1, 2, 3))[:, None] - 1
 
 
 def test_a_wsinfer_models_tiles_are_resized_once_and_one_output_is_a_logit(slide, tmp_path):

@@ -125,8 +125,8 @@ def test_a_workbook_is_read_from_the_sheet_with_the_table(workbook, save):
 
 def test_a_second_sheet_of_labels_is_named(workbook):
     (note,) = read_labels(workbook(Train=ROWS, Test=ROWS), DYSPLASIA).notes
-    assert '"Train"' in note
-    assert 'not "Test"' in note
+    assert '"Train"' in note.stage
+    assert 'not "Test"' in note.stage
 
 
 def test_whole_numbers_in_a_workbook_have_no_decimals(workbook):

@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 
 from napari_confgrade import load_model
@@ -16,11 +17,11 @@ def test_the_colorectal_model_is_small_credits_its_data_and_names_no_case():
     assert not any(re.search(rb'colon-\d{3}|"P\d{3}"', content) for content in files.values())
 
 
-def test_the_colorectal_models_flags_pick_out_its_right_answers():
+def test_the_colorectal_models_confidence_picks_out_its_right_answers():
     folder = load_model("colorectal").folder
     scored = cross_fit(folder.validation(), folder.info.policy.anywhere())
-    assert scored.accepted.mean() >= 0.15  # some folds are too small for any threshold
-    assert scored.wrong[scored.accepted].mean() < scored.wrong.mean() * 0.7
+    surer_half = scored.measures["confidence"] > np.median(scored.measures["confidence"])
+    assert scored.wrong[surer_half].mean() < scored.wrong.mean() * 0.5
     assert scored.unfamiliar.mean() <= 0.05
 
 

@@ -6,6 +6,7 @@ import torch
 
 from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.wording import options_in
 from napari_confgrade.errors import ModelError
 from napari_confgrade.models.heads.image import BayesianHead
 from napari_confgrade.progress import finish
@@ -35,7 +36,7 @@ def test_running_out_of_memory_names_what_train_offers(monkeypatch):
     monkeypatch.setattr(BayesianHead, "loss", exhausted)
     with pytest.raises(ModelError) as caught:
         fitted(np.eye(4).repeat(30, 0), np.arange(120) // 30)
-    assert caught.value.message.settings == ("tile_px", "encoder", "frozen")
+    assert options_in(caught.value.message) == ["tile_px", "encoder", "frozen"]
 
 
 def test_dropout_rates_are_learned_from_the_data():

@@ -130,7 +130,7 @@ def test_folders_that_name_no_grade_or_no_patient_are_pointed_out(tmp_path):
     (tmp_path / "odd").rename(tmp_path / "Type IIIa")
     labelled = Labelled.read(CohortFiles(tmp_path), POLYP)
     assert labelled.truth.tolist() == [3]
-    assert "count as a patient each" in labelled.notes[0]
+    assert "count as a patient each" in labelled.notes[0].stage
 
 
 @pytest.mark.parametrize(

@@ -146,3 +146,12 @@ def test_each_scanner_file_is_shown_and_graded_or_refused(viewer, dock, settle, 
         assert bool(grade.message.text()) == (outcome != "ok"), name
         assert viewer.layers or outcome == "unreadable", name
         assert "Something went wrong" not in grade.message.text()
+
+
+def test_a_slides_name_is_never_markup(viewer, tmp_path):
+    from qtpy.QtGui import QTextDocument
+
+    (layer,) = viewer.open(write_tiff(tmp_path / "<u>x.tif", section()), plugin="napari-confgrade")
+    shown = QTextDocument()
+    shown.setHtml(layer.name)
+    assert shown.toPlainText() == layer.name and "u" in layer.name

@@ -93,7 +93,7 @@ def test_each_mistake_gets_one_message_and_keeps_the_form(train, qtbot, syntheti
     enter(qtbot, form["grade_column"].line, "Dr B")
     qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
     assert "carcinoma: 1. No training patient" in train.found.text() and not train.message.text()
-    assert "“New model” is needed" in complaint()
+    assert "“Save in” is needed" in complaint()
     fill(train, out=tmp_path / "model")
     assert "check “Slides”" in complaint()
     fill(train, slides=synthetic_cohort)
@@ -125,7 +125,7 @@ def test_numbers_get_no_names_that_the_user_did_not_choose(train, qtbot, tmp_pat
     rows = "".join(f"s{n},p{n},{n % 4 + 1}\n" for n in range(12))
     (tmp_path / "isup.csv").write_text(f"slide,patient,grade\n{rows}")
     fill(train, labels=tmp_path / "isup.csv")
-    assert train.form.read().scale is None
+    assert "scale" not in train.form.read()
     qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
     assert train.found.text().endswith("1: 3, 2: 3, 3: 3, 4: 3")
 

@@ -50,6 +50,6 @@ def picture_of(example: Example, side: int) -> np.ndarray | None:
     with suppress(SlideError), open_slide(example.path) as slide:
         if slide.fingerprint == example.fingerprint:
             tiles = Tiles(np.array([[example.x, example.y]]), example.size)
-            (batch,) = read_tiles(slide, tiles, Tiling(size_px=side, icc=True), batch_size=1)
+            (batch,) = read_tiles(slide, tiles, Tiling(size_px=side), batch_size=1)
             return batch.pixels[0]
     return None

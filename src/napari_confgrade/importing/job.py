@@ -84,7 +84,7 @@ def import_model(
             "input_px": feeding.input_px,
         }
     )
-    tiling = changed(Tiling(), size_px=feeding.tile_size, mpp=feeding.mpp)
+    tiling = changed(Tiling(icc=False), size_px=feeding.tile_size, mpp=feeding.mpp)
     tiling = changed(tiling, unresized=bool(feeding.input_px))  # WSInfer resizes once, from level 0
     files = {hub.GRAPH: graph, hub.CONFIG: json.dumps({"class_names": classes}).encode()}
     return _write(out, about, scale, grades, classes, info, tiling, files)

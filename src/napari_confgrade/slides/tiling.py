@@ -45,7 +45,7 @@ class Tiling(Record):
     mpp: float = Field(default=1.0, ge=MIN_MPP, le=MAX_MPP)
     min_tissue: float = Field(default=0.25, ge=0, le=1)
     sensitivity: float = Field(default=0.5, ge=0, le=1)
-    icc: bool = False
+    icc: bool = True
     unresized: bool = False
 
     @model_serializer(mode="wrap")

@@ -47,11 +47,11 @@ def test_rows_move_only_when_asked_and_patients_stay_together(ungraded):
     assert "007" in window.said[-1] and window.said[-1].startswith("Grouped by 2 patients. ")
 
 
-def test_a_failure_names_its_setting_and_no_flag(tmp_path):
+def test_a_failure_names_its_option(tmp_path):
     write_tiff(tmp_path / "bare.tif", section(), mpp=None)
     window = Window().read(tmp_path)
     assert window.rows["bare"].grade == "not graded: no pixel size"
-    assert "mpp" in window.session.message.settings
+    assert "--mpp" in window.session.message
 
 
 def test_a_model_chosen_later_grades_the_open_slide(ungraded):
@@ -165,3 +165,14 @@ def test_an_unfamiliar_slide_comes_first_as_a_guess_whatever_the_thresholds(grad
 def test_a_folder_without_slides_says_so(tmp_path):
     window = Window().read(tmp_path)
     assert window.worklist.folder is None and "no slides" in window.said[-1]
+
+
+def test_a_damaged_log_is_named_and_its_backup_is_one_step_away(graded):
+    Window("ana").read(graded).answer("carcinoma")
+    log = graded / "confgrade-results" / "decisions.sqlite"
+    log.write_bytes(log.read_bytes()[:-3000])
+    window = Window("ana").read(graded)
+    assert "damaged" in window.said[-1] and window.worklist.damaged and not window.rows
+    window.worklist.restore()
+    window.settle()
+    assert [item.standing.grade for item in window.worklist.items if item.decided] == ["carcinoma"]

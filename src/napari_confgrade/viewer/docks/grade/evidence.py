@@ -97,6 +97,6 @@ class EvidencePanel(QWidget):
 
 
 def _read(slide: Slide, tiles: Tiles) -> np.ndarray:
-    tiling = Tiling(size_px=2 * SIDE_PX, icc=True)
+    tiling = Tiling(size_px=2 * SIDE_PX)
     (batch,) = read_tiles(slide, tiles, tiling, batch_size=len(tiles))
     return batch.pixels
