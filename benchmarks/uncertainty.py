@@ -16,9 +16,9 @@ import numpy as np
 
 from benchmarks.stand_ins import write_model, write_tissue
 from napari_confgrade.api.reporting import as_text
+from napari_confgrade.bags.slides import encode_slide
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
-from napari_confgrade.grading.bags import encode_slide
 from napari_confgrade.models.folder import open_model
 from napari_confgrade.models.heads.attention import AttentionHead
 from napari_confgrade.progress import finish

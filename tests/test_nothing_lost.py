@@ -16,8 +16,8 @@ import tifffile
 
 import napari_confgrade as cg
 from napari_confgrade import files
+from napari_confgrade.lab.decisions import DecisionLog, Subject
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog, Subject
 from napari_confgrade.slides import fingerprint as fingerprints
 from napari_confgrade.slides.fingerprint import fingerprint, is_other_file, sample_part
 from tests.cli.conftest import quicken_reports
@@ -155,7 +155,7 @@ def test_a_lost_log_empties_no_export_and_is_restored(out, length):
     for command in "export", "audit":
         assert "confgrade restore" in confgrade(command, out).refusal
     assert "Restored 5 decisions" in confgrade("restore", out).out
-    assert len(DecisionLog(out).standings()) == 5
+    assert len(DecisionLog(out).latest_decisions()) == 5
     assert "nothing to restore" in confgrade("restore", out).refusal
     for path in out.glob("decisions*"):
         path.unlink()

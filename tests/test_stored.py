@@ -9,9 +9,9 @@ import pytest
 
 from napari_confgrade import Bag, load_model, open_results
 from napari_confgrade.evaluation.runs import open_run
+from napari_confgrade.lab.decisions import DECISIONS_FILE, DecisionLog, Subject
 from napari_confgrade.models.folder import open_model
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Subject
 from tests.adaptation.labs import AWAY, tissue
 from tests.cli.running import write_features
 
@@ -49,7 +49,7 @@ def test_decisions_of_format_1_are_read_as_they_are_and_migrated_by_a_write(tmp_
 
 def test_decisions_of_format_2_open():
     log = DecisionLog(STORED.with_name("2") / "results")
-    assert log.standings()["a"].blind
+    assert log.latest_decisions()["a"].blind
     unread = Subject("b", "/slides/b.tif", "b" * 32, None)
     assert log.has_seen(unread, "ana") and not log.has_seen(unread, "ben")
 
@@ -57,7 +57,7 @@ def test_decisions_of_format_2_open():
 def test_decisions_of_format_3_open():
     log = DecisionLog(STORED.with_name("3") / "results")
     (finding,) = log.findings()
-    assert (log.standings()["a"].grade, finding.grade, finding.note) == (
+    assert (log.latest_decisions()["a"].grade, finding.grade, finding.note) == (
         "benign",
         "carcinoma",
         "deep",
@@ -70,7 +70,7 @@ def test_results_and_decisions_open(tmp_path):
     result, _ = ResultStore(folder).get("synthetic")
     assert (result.grade, result.flag, len(result.maps.tiles)) == ("carcinoma", "accept", 10)
     assert result.confidence == pytest.approx(0.99641, abs=1e-5)
-    assert DecisionLog(folder).standings()["synthetic"].describe() == "overruled: high-grade"
+    assert DecisionLog(folder).latest_decisions()["synthetic"].describe() == "overruled: high-grade"
 
 
 def test_an_adapted_model_its_results_and_its_evaluation_of_format_2_open(tmp_path):

@@ -19,7 +19,7 @@ from scipy.spatial import KDTree
 import napari_confgrade as cg
 from benchmarks.accuracy.cohorts import DATA, print_table, read
 from benchmarks.accuracy.figures import figures, row_of
-from napari_confgrade.grading.bags import encode_slide
+from napari_confgrade.bags.slides import encode_slide
 from napari_confgrade.progress import finish
 from napari_confgrade.records import changed
 from napari_confgrade.slides.opening import open_slide

@@ -14,11 +14,11 @@ import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.papers import colorectal
+from napari_confgrade.bags.cache import Bag
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.confidence.calibration import best_temperature, reliability
 from napari_confgrade.confidence.measures import MEASURES, measure
 from napari_confgrade.confidence.outputs import Outputs, probabilities
-from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.models.heads.image import BayesianHead, ImageHead

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 import napari_confgrade as cg
+from tests.bags.test_features import write
 from tests.cli.running import GRADES
-from tests.encoders.test_foreign import write
 
 WIDTH = 48
 BASIS = np.random.default_rng(0).normal(size=(10, WIDTH))

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import napari_confgrade as cg
-from napari_confgrade.adaptation.suggesting import spread_over
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.suggesting import spread_over
 from napari_confgrade.progress import Summary
-from napari_confgrade.review.decisions import DecisionLog
 from tests.adaptation.labs import AWAY, SKIN, lab, tissue
 from tests.cli.running import GRADES, confgrade
-from tests.review.results import subject_of
+from tests.lab.results import subject_of
 
 
 def graded(model, look=AWAY, count=20):

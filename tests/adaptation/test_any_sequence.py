@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 
 import napari_confgrade as cg
 from napari_confgrade.evaluation.runs import run_of_model
-from napari_confgrade.review.decisions import DecisionLog
+from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.viewer.controllers.tuning import Tuning, save_thresholds
 from tests.adaptation.labs import lab, twin
 from tests.adaptation.test_audit import read

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import napari_confgrade as cg
+from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog
 from tests.adaptation.labs import SKIN, lab
 from tests.cli.running import GRADES, confgrade
-from tests.review.results import subject_of
+from tests.lab.results import subject_of
 
 LAX = {"max_error": 0.25}  # which 10 readings certify
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from napari_confgrade.adaptation.fitting import Examples, association
 from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.models.correction import Correction
+from napari_confgrade.training.adapting.fitting import Examples, association
 
 
 def test_a_correction_of_no_risks_is_a_penalised_logistic_regression():

@@ -81,7 +81,7 @@ def test_an_error_stays_if_the_slide_is_emptied_before_any_audit(model, results,
 
 def test_readings_keep_their_order_when_the_clock_runs_backwards(results, monkeypatch):
     found, times = read_due(results, 10), (f"2030-01-01T00:00:{59 - n}+00:00" for n in range(9))
-    monkeypatch.setattr("napari_confgrade.review.decisions._now", times.__next__)
+    monkeypatch.setattr("napari_confgrade.lab.decisions._now", times.__next__)
     unread = [slide for slide in found.slides if not found.was_seen(slide)]
     for slide in unread:
         read(results, slide.name)

@@ -11,7 +11,7 @@ import napari_confgrade as cg
 from napari_confgrade.grading import grader
 from napari_confgrade.progress import Notice
 from tests.cli.running import GRADES, GRID, vectors_of, write_features
-from tests.review.results import made_unfamiliar, make_result
+from tests.lab.results import made_unfamiliar, make_result
 from tests.slides import files
 
 

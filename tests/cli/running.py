@@ -10,7 +10,7 @@ import pytest
 
 from napari_confgrade.cli import main
 from napari_confgrade.confidence.scale import PRESETS
-from tests.encoders.test_foreign import write
+from tests.bags.test_features import write
 
 GRADES = PRESETS["dysplasia"].grades
 QUICK = "--folds", 2, "--seeds", 2, "--epochs", 30, "--views", 1

@@ -5,8 +5,8 @@ import pytest
 
 from napari_confgrade import load_model
 from napari_confgrade.results.maps import map_kinds
+from tests.bags.test_features import write
 from tests.cli.running import GRADES, QUICK, confgrade, read_rows
-from tests.encoders.test_foreign import write
 
 WIDTH = 48
 BASIS = np.random.default_rng(0).normal(size=(10, WIDTH))

@@ -4,7 +4,7 @@ import pytest
 
 from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
-from napari_confgrade.cohorts.labels import Case, match_cases, read_labels
+from napari_confgrade.cohorts.labels import LabelRow, match_cases, read_labels
 from napari_confgrade.confidence.scale import PRESETS, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.slides.fingerprint import fingerprint
@@ -27,7 +27,7 @@ def grades(labels):
 
 
 def cases(*slides):
-    return [Case(slide, slide, 0, None, (), row) for row, slide in enumerate(slides, start=2)]
+    return [LabelRow(slide, slide, 0, None, (), row) for row, slide in enumerate(slides, start=2)]
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_a_column_of_readers_names_is_passed_over(save):
 def test_options_name_the_columns(save):
     path = save("Nr;Wer;Dr Ames;Dr Bell;Größe\nx;P;benign;low-grade;0,5\n")
     columns = Columns("nr", "DR_BELL", "Wer", "größe", ("Dr *",))
-    assert read_labels(path, DYSPLASIA, columns).cases == (Case("x", "P", 1, 0.5, (0, 1), 2),)
+    assert read_labels(path, DYSPLASIA, columns).cases == (LabelRow("x", "P", 1, 0.5, (0, 1), 2),)
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import pytest
 
 import napari_confgrade as cg
 from napari_confgrade.api.grading import grade_demo
+from napari_confgrade.lab.worklist import load_worklist
 from napari_confgrade.progress import SHOWN
-from napari_confgrade.review.worklist import load_worklist
 
 
 @pytest.fixture(scope="module")

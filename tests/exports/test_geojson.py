@@ -18,7 +18,7 @@ from napari_confgrade.results import outlines
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.outlines import read_shapes
 from napari_confgrade.results.regions import Shape
-from tests.review.results import SCALE, SHAPES, made_unfamiliar, make_result
+from tests.lab.results import SCALE, SHAPES, made_unfamiliar, make_result
 from tests.slides.files import glass, write_mirax
 
 SQUARE = [[0, 0], [10, 0], [10, 10], [0, 10], [0, 0]]

@@ -16,11 +16,11 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports.job import export_all, export_slide, file_stem
 from napari_confgrade.exports.registry import EXPORTS, Export, export_file
 from napari_confgrade.exports.tables import FolderTables
+from napari_confgrade.lab.decisions import DecisionLog, Subject
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.store import RESULTS_FILE, ResultStore
-from napari_confgrade.review.decisions import DecisionLog, Subject
 from napari_confgrade.slides.pixel_size import PixelSize
-from tests.review.results import SCALE, SHAPES, TEXTS, make_result, subject_of
+from tests.lab.results import SCALE, SHAPES, TEXTS, make_result, subject_of
 from tests.slides.files import stain, write_svs
 
 

@@ -15,14 +15,14 @@ from napari_confgrade.confidence.policy import Basis, Thresholds
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.exports.job import export_slide
 from napari_confgrade.exports.report import slide_report
+from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, supporting_tiles
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Focus
-from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.tiling import Tiles
-from tests.review.results import (
+from tests.lab.results import (
     CELLS,
     POLICY,
     SCALE,
@@ -48,9 +48,9 @@ def path(tmp_path):
     return write_svs(tmp_path / "ward-7" / "case.svs", pixels, label=label, header="|ID = Jane Roe")
 
 
-def report(result, standing=None):
+def report(result, decision=None):
     with open_slide(result.provenance.path) as slide:
-        return slide_report(result, slide, standing)
+        return slide_report(result, slide, decision)
 
 
 def pictures(page):
@@ -173,9 +173,9 @@ def test_a_result_without_positions_has_a_report():
     [({"fingerprint": "new"}, "another version"), ({"model_id": "new"}, "another model")],
 )
 def test_an_older_decision_is_marked(tmp_path, change, warning):
-    standing = DecisionLog(tmp_path).decide(subject_of(make_result()), "Ana", "agree")
-    assert warning in slide_report(make_result(**change), None, standing)
-    assert warning not in slide_report(make_result(), None, standing)
+    decision = DecisionLog(tmp_path).decide(subject_of(make_result()), "Ana", "agree")
+    assert warning in slide_report(make_result(**change), None, decision)
+    assert warning not in slide_report(make_result(), None, decision)
 
 
 @pytest.mark.parametrize("text", TEXTS)

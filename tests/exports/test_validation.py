@@ -7,14 +7,14 @@ import pytest
 
 import napari_confgrade as cg
 from napari_confgrade.demo.synthetic import write_slide
+from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog
 from tests.adaptation.conftest import adapted, parent, unwarned  # noqa: F401
 from tests.adaptation.labs import lab, twin
 from tests.cli.running import GRADES, confgrade
 from tests.exports.test_report import pictures
-from tests.review.results import TEXTS, subject_of
+from tests.lab.results import TEXTS, subject_of
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import napari_confgrade as cg
+from napari_confgrade.bags import visiting
 from napari_confgrade.cohorts.sources import source_of
-from napari_confgrade.grading import previews, visiting
+from napari_confgrade.grading import previews
 from napari_confgrade.grading.grader import Memory
 from napari_confgrade.progress import finish
 from napari_confgrade.results.result import Preview, Settings

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from napari_confgrade import load_model
-from napari_confgrade.grading.images import read_whole
+from napari_confgrade.bags.images import read_whole
 from napari_confgrade.progress import finish
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.opening import open_slide

@@ -11,8 +11,8 @@ import napari_confgrade as cg
 from napari_confgrade.models.heads.bulk import spread_of
 from napari_confgrade.training.mil.bulk import BulkFitter, Summaries
 from napari_confgrade.training.mil.choosing import choose
+from tests.bags.test_features import write
 from tests.conftest import made_once
-from tests.encoders.test_foreign import write
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 GRADES, COUNT, SWAPPED = ["mild", "middling", "severe"], 120, ["s000", "s003", "s006"]

@@ -3,8 +3,8 @@ import io
 import numpy as np
 import pytest
 
+from napari_confgrade.bags.cache import Bag
 from napari_confgrade.confidence.scale import PRESETS
-from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.progress import finish, ignore
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.mil.ensemble import Trainer

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.bags.cache import Bag
 from napari_confgrade.encoders.runtime import choose_runtime
-from napari_confgrade.wording import options_in
 from napari_confgrade.errors import ModelError
 from napari_confgrade.models.heads.image import BayesianHead
 from napari_confgrade.progress import finish
@@ -15,6 +14,7 @@ from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.image.fitting import ImageFitter
 from napari_confgrade.training.image.job import split_patients
 from napari_confgrade.training.recipes import ImageRecipe
+from napari_confgrade.wording import options_in
 
 
 def fitted(vectors, truth):

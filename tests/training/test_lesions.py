@@ -8,8 +8,8 @@ import pytest
 import shapely
 
 import napari_confgrade as cg
+from napari_confgrade.bags.cache import Bag
 from napari_confgrade.confidence.scale import PRESETS
-from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.progress import finish
 from napari_confgrade.results.outlines import read_shapes
 from napari_confgrade.slides.tiling import Tiles
@@ -18,9 +18,9 @@ from napari_confgrade.training.mil.detection import Mapped, fit_bar
 from napari_confgrade.training.mil.ensemble import Trainer
 from napari_confgrade.training.outlines import graded_areas, tile_labels
 from napari_confgrade.training.recipes import Recipe
+from tests.bags.test_features import write
 from tests.cli.conftest import quicken_reports
 from tests.cli.running import GRADES, QUICK, confgrade, read_rows
-from tests.encoders.test_foreign import write
 
 SCALE = PRESETS["dysplasia"]
 pytestmark = pytest.mark.filterwarnings("ignore::napari_confgrade.ConfgradeWarning")

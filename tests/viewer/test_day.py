@@ -21,8 +21,8 @@ from qtpy.QtWidgets import (
 )
 
 from napari_confgrade.demo.synthetic import write_slide
-from napari_confgrade.review.decisions import DecisionLog
-from napari_confgrade.review.worklist import RESULTS_FOLDER
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from napari_confgrade.viewer.widgets.placing import frames_in
 from tests.viewer.conftest import PATIENCE_MS, close_dock
 from tests.viewer.driving import in_view
@@ -226,7 +226,7 @@ def test_a_whole_day(viewer, qtbot, monkeypatch, tmp_path):
         assert words in report
     assert report.count("<article>") == 2
     log = DecisionLog(folder / RESULTS_FOLDER)
-    assert {each.reviewer for each in log.standings().values()} == {"Ana"}
+    assert {each.reviewer for each in log.latest_decisions().values()} == {"Ana"}
     assert [(each.slide, each.grade) for each in log.findings()] == [(stopped_at, "high-grade")]
     for name in "Confidence", "Train", "My lab":
         user.tab(name)

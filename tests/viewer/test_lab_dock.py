@@ -3,7 +3,7 @@ import shutil
 from qtpy.QtGui import QDesktopServices
 
 from napari_confgrade.confidence.scale import PRESETS
-from napari_confgrade.review.decisions import Subject
+from napari_confgrade.lab.decisions import Subject
 from tests.viewer.driving import enter, wait
 
 GRADES = PRESETS["dysplasia"].grades
@@ -34,7 +34,7 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
         assert session.concealed and session.shown is None
         workspace.decisions.give_grade(GRADES[grade])
         wait(qtbot, lab)
-        assert item.standing.blind
+        assert item.decision.blind
 
     def answer_unshown(item, grade):
         """Through the log alone, since drawing each slide is slow without a graphics card."""
@@ -43,7 +43,7 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
         folder.log.decide(subject, session.reviewer, "graded", grade=GRADES[grade], blind=True)
 
     def catch_up():
-        worklist.read_standings()
+        worklist.read_decisions()
         wait(qtbot, lab)
 
     def open_folder(name):

@@ -2,7 +2,7 @@
 
 from napari_confgrade.results.maps import AMOUNT
 from napari_confgrade.viewer.layers.reader import SLIDE_KEY, add_slide
-from tests.review.results import made_unfamiliar, make_result
+from tests.lab.results import made_unfamiliar, make_result
 from tests.slides.files import glass, section, write_tiff
 from tests.viewer.driving import choose, coloured
 

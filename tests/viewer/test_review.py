@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from napari_confgrade.cli import app
 from napari_confgrade.encoders.encoder import Encoder
-from napari_confgrade.review.decisions import DecisionLog
-from napari_confgrade.review.worklist import RESULTS_FOLDER
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from napari_confgrade.viewer.launch import arrange
 from tests.viewer.conftest import PATIENCE_MS, close_dock
 from tests.viewer.driving import choose, coloured
@@ -58,8 +58,8 @@ def said(worklist):
 
 
 def verdicts(folder):
-    standings = DecisionLog(folder / RESULTS_FOLDER).standings().values()
-    return {each.slide: (each.verdict, each.grade) for each in standings if each.verdict}
+    latest_decisions = DecisionLog(folder / RESULTS_FOLDER).latest_decisions().values()
+    return {each.slide: (each.verdict, each.grade) for each in latest_decisions if each.verdict}
 
 
 def test_a_folder_is_reviewed_by_keyboard(
@@ -121,9 +121,9 @@ def test_blind_mode_hides_the_model_until_the_answer(viewer, dock, worklist, rea
     assert not verdicts(folder)
     keys("2")
     assert grade.answer.isVisible() and "risk" in viewer.layers
-    assert lines(worklist)["a"][0].startswith("benign") and review.current.standing.blind
+    assert lines(worklist)["a"][0].startswith("benign") and review.current.decision.blind
     keys("1")
-    assert not review.folder.items["a"].standing.blind  # changed after the reveal
+    assert not review.folder.items["a"].decision.blind  # changed after the reveal
     assert len(viewer.layers) == 1 and not grade.answer.isVisible()
 
 
@@ -159,7 +159,7 @@ def test_a_grade_stays_seen_once_the_docks_have_closed(viewer, dock, settle, fol
     worklist.workspace.worklist.open([folder])
     settle(worklist)
     worklist.workspace.decisions.give_grade("benign")
-    assert not worklist.session.standing.blind and "not count as blind" in said(worklist)
+    assert not worklist.session.decision.blind and "not count as blind" in said(worklist)
 
 
 def test_results_of_the_command_open_without_inference_after_a_move(

@@ -12,8 +12,8 @@ from napari_confgrade.confidence.flags import passes
 from napari_confgrade.evaluation.runs import Run, RunInfo, save_run
 from napari_confgrade.exports.tables import FolderTables
 from napari_confgrade.grading.grader import Grader
+from napari_confgrade.lab.decisions import Subject, account_log
 from napari_confgrade.models.folder import open_model
-from napari_confgrade.review.decisions import Subject, account_log
 from napari_confgrade.viewer.docks.thresholds import saving
 from tests.confidence.cohorts import simulated
 from tests.viewer.controllers.test_tuning import write_predictions

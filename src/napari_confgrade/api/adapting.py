@@ -67,12 +67,12 @@ def suggest(
         override_mpp: Use that µm/px even where a file has its own.
         on_progress: Called with each step, in place of the progress bar.
     """
-    from napari_confgrade.adaptation import suggesting
     from napari_confgrade.confidence.scale import DEFAULT_SCALE
+    from napari_confgrade.lab import suggesting
+    from napari_confgrade.lab.decisions import DecisionLog
+    from napari_confgrade.lab.facts import read_facts
+    from napari_confgrade.lab.worklist import last_model
     from napari_confgrade.results.store import ResultStore
-    from napari_confgrade.review.decisions import DecisionLog
-    from napari_confgrade.review.facts import read_facts
-    from napari_confgrade.review.worklist import last_model
 
     results = results_at(folder)
     if results is None:  # nothing has graded them, so only their looks can tell them apart
@@ -151,13 +151,13 @@ def adapt(
         exact: Run the encoder in plain fp32 PyTorch: slower, for reference.
         on_progress: Called with each step, in place of the progress bar.
     """
-    from napari_confgrade.adaptation.labels import decided_labels
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
+    from napari_confgrade.lab.labels import decided_labels
+    from napari_confgrade.lab.worklist import last_model
     from napari_confgrade.models.folder import check_new_model
     from napari_confgrade.results.result import Settings
     from napari_confgrade.results.store import ResultStore
-    from napari_confgrade.review.worklist import last_model
 
     if labels is None:
         raise missing("labels")
@@ -182,8 +182,8 @@ def adapt(
         else Labelled.read(files, grades)
     )
 
-    from napari_confgrade.adaptation import job
     from napari_confgrade.api.model import Model
+    from napari_confgrade.training.adapting import job
 
     if not model:
         first = next((item.source.features for item in labelled.items), None)
@@ -202,7 +202,7 @@ def adapt(
 
 
 def _blank(scale: "Scale", encoder: str | None, features: Path | None) -> Job[str]:
-    from napari_confgrade.adaptation.blank import blank_model
+    from napari_confgrade.training.adapting.blank import blank_model
 
     folder = yield from blank_model(temporary("blank"), scale, encoder=encoder, features=features)
     return folder.address

@@ -28,7 +28,7 @@ from napari_confgrade.progress import Job, Notice, OnProgress, Progress, Summary
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
-    from napari_confgrade.adaptation.audit import Audit
+    from napari_confgrade.lab.audit import Audit
 
 
 @checked
@@ -78,10 +78,10 @@ def audit(
         as_json: The command prints JSON.
         on_progress: Called with each step, in place of the progress bar.
     """
-    from napari_confgrade.adaptation import audit as auditing
-    from napari_confgrade.adaptation.readings import Evidence
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.exports.validation import write_validation
+    from napari_confgrade.lab import audit as auditing
+    from napari_confgrade.lab.readings import Evidence
     from napari_confgrade.models.folder import copy_model
 
     if confidence is not None and not restart:

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_confgrade.encoders import cache
+from napari_confgrade.bags import cache
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import wrong
 from napari_confgrade.slides.tiling import Tiles

@@ -130,8 +130,8 @@ def calibrate(
 
     from napari_confgrade.api.model import Model
     from napari_confgrade.evaluation import calibrating
+    from napari_confgrade.lab.decisions import login_name
     from napari_confgrade.models.purpose import describe_trust
-    from napari_confgrade.review.decisions import login_name
 
     old = loaded(model, device, exact)
     done = finish(calibrating.calibrate(old, labelled, out, target, voucher), on_progress)

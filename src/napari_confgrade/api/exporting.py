@@ -72,7 +72,7 @@ def restore(folder: Folder, *, on_progress: OnProgress = ignore) -> int:
         folder: A folder of results, or of slides that were reviewed.
         on_progress: Called with each step, in place of the progress bar.
     """
-    from napari_confgrade.review.decisions import DecisionLog
+    from napari_confgrade.lab.decisions import DecisionLog
 
     log = DecisionLog(results_at(folder) or folder)
     kept, count = log.restore(), len(log.history())

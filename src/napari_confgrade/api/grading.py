@@ -69,11 +69,11 @@ def grade_all(
         exact: Run the encoder in plain fp32 PyTorch: slower, for reference.
         on_progress: Called with each step, in place of the progress bar.
     """
-    from napari_confgrade.adaptation.trial import Trial
     from napari_confgrade.api.results import Results
+    from napari_confgrade.bags.features import find_features
     from napari_confgrade.cohorts.sources import find_sources
-    from napari_confgrade.encoders.foreign import find_features
     from napari_confgrade.grading import batch
+    from napari_confgrade.lab.trial import Trial
     from napari_confgrade.results.result import Settings
     from napari_confgrade.results.store import ResultStore
 

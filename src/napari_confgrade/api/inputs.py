@@ -38,8 +38,8 @@ def loaded(model: ModelLike, device: str | None, exact: bool) -> "Grader":
 
 def results_at(folder: Path) -> Path | None:
     """The folder itself, or where the viewer keeps the results of its slides, if they are there."""
+    from napari_confgrade.lab.worklist import results_folder
     from napari_confgrade.results.store import RESULTS_FILE
-    from napari_confgrade.review.worklist import results_folder
 
     if not folder.is_dir():
         raise ConfgradeError(
@@ -60,8 +60,8 @@ def results_in(folder: Path) -> Path:
 
 def read_cohort(files: "CohortFiles", scale: "Scale") -> "Labelled":
     """The slides that a table, a folder for each grade, or the readers' decisions label."""
-    from napari_confgrade.adaptation.labels import decided_cohort
     from napari_confgrade.cohorts.labelled import Labelled
+    from napari_confgrade.lab.labels import decided_cohort
 
     results = reviewed(files.labels, scale)
     if results:
@@ -81,7 +81,7 @@ def reviewed(labels: Table, scale: "Scale") -> Path | None:
 
 def stated_by(blind: bool, reviewer: str | None) -> str:
     """Who vouches that a table was read blind. Raises ConfgradeError if nobody does."""
-    from napari_confgrade.review.decisions import login_name
+    from napari_confgrade.lab.decisions import login_name
 
     if not blind:
         raise conflict(

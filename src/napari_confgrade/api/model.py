@@ -22,7 +22,7 @@ from napari_confgrade.api.inputs import folder_of
 from napari_confgrade.api.reporting import html_card
 from napari_confgrade.api.result import Result
 from napari_confgrade.cohorts.sources import Source, source_of
-from napari_confgrade.confidence.summary import Summary
+from napari_confgrade.confidence.summary import FlagSummary
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.runs import DESCRIPTION, open_run, run_of_model
 from napari_confgrade.grading import likeness
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 class Model(Grader):
     """A model that is ready to grade, from `load_model`, `train`, `adapt` or `calibrate`."""
 
-    calibration: Summary | None = None
+    calibration: FlagSummary | None = None
     """How it flags the cohort that it was fitted to, if `calibrate` returned it."""
 
     grade_all = grading.grade_all

@@ -85,11 +85,11 @@ class Result(stored.Result):
         """
         from napari_confgrade.exports.job import export_slide
         from napari_confgrade.exports.registry import export_file
-        from napari_confgrade.review.decisions import DecisionLog
+        from napari_confgrade.lab.decisions import DecisionLog
 
         path = out or (self._folder or Path()) / EXPORT_FOLDER
-        standings = DecisionLog(self._folder).standings() if self._folder else {}
-        standing = standings.get(self.provenance.slide)
+        latest_decisions = DecisionLog(self._folder).latest_decisions() if self._folder else {}
+        standing = latest_decisions.get(self.provenance.slide)
         if path.is_dir() or not path.suffix:
             export_slide(path, self, standing)
         else:

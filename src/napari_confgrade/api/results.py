@@ -15,10 +15,10 @@ from napari_confgrade.api.reporting import html_card
 from napari_confgrade.api.result import Result
 from napari_confgrade.confidence.flags import FLAGS
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.lab.worklist import last_model
 from napari_confgrade.results.rows import result_columns, with_regions
 from napari_confgrade.results.staleness import current_entries
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.worklist import last_model
 from napari_confgrade.tables.frames import data_frame
 from napari_confgrade.wording import counted, listed, quoted
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from napari_confgrade.cohorts.labels import Case, Labels
+from napari_confgrade.cohorts.labels import LabelRow, Labels
 from napari_confgrade.cohorts.spelling import grades_named, scale_of_labels
 from napari_confgrade.confidence.scale import MAX_GRADES, Scale
 from napari_confgrade.errors import ConfgradeError
@@ -34,7 +34,7 @@ def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:
             code="unknown_grades",
         )
     cases = tuple(
-        Case(name, route[1] if route[2:] else "/".join(route), grades[route[0]], None, (), row)
+        LabelRow(name, route[1] if route[2:] else "/".join(route), grades[route[0]], None, (), row)
         for row, (name, route) in enumerate(zip(scan.slides, routes, strict=True), 1)
     )
     notes += [

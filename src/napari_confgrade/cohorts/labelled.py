@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_confgrade.cohorts.columns import Columns, merged_note
 from napari_confgrade.cohorts.folders import read_grade_folders
-from napari_confgrade.cohorts.labels import Case, Labels, match_cases, read_labels
+from napari_confgrade.cohorts.labels import LabelRow, Labels, match_cases, read_labels
 from napari_confgrade.cohorts.sources import Source, cohort_files
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.errors import ConfgradeError
@@ -45,8 +45,8 @@ class CohortFiles:
 
 
 @dataclass(frozen=True)
-class Item:
-    case: Case
+class LabelledSlide:
+    case: LabelRow
     source: Source
     settings: Settings
 
@@ -59,7 +59,7 @@ class Item:
 @dataclass(frozen=True)
 class Labelled:
     name: str
-    items: Sequence[Item]
+    items: Sequence[LabelledSlide]
     notes: tuple[Notice, ...] = ()
     uncertifiable: str = ""
     scale: Scale = DEFAULT_SCALE
@@ -78,7 +78,7 @@ class Labelled:
         else:
             labels, sources = _read_table(files, scale)
         items = [
-            Item(
+            LabelledSlide(
                 case,
                 source,
                 changed(files.settings, mpp=case.mpp, override_mpp=case.overrides or None),
@@ -118,7 +118,7 @@ class Labelled:
             old = items.get(new.source.path, joining)
             regraded += old.case.grade != new.case.grade
             settings = new.settings if new.case.mpp else old.settings
-            items[new.source.path] = Item(
+            items[new.source.path] = LabelledSlide(
                 replace(old.case, grade=new.case.grade), old.source, settings
             )
         added = len(items) - len(self.items)
@@ -200,7 +200,7 @@ def _read_table(files: CohortFiles, scale: Scale) -> tuple[Labels, list[Source]]
     return labels, [Source(case.slide, path) for case, path in paths]
 
 
-def _check_same_files(table: str, items: Sequence[Item]) -> None:
+def _check_same_files(table: str, items: Sequence[LabelledSlide]) -> None:
     """A name can lead to a namesake of the slide that a reviewer saw."""
     stated = [item for item in items if item.case.fingerprint and item.source.slide]
     if others := [

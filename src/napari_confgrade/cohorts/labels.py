@@ -41,7 +41,7 @@ _MICRONS = re.compile(r" ?(mpp|([uμ]m|microns?)( ?/ ?(px|pixel))?)$")
 
 
 @dataclass(frozen=True)
-class Case:
+class LabelRow:
     """One row. Grades are positions on the scale, `mpp` is in µm/px, and `row` counts from 1."""
 
     slide: str
@@ -63,7 +63,7 @@ class Labels:
     `scale` is the labels' own if they were read with the default one and do not fit it.
     """
 
-    cases: tuple[Case, ...]
+    cases: tuple[LabelRow, ...]
     raters: tuple[str, ...]
     notes: tuple[Notice, ...]
     blind: bool
@@ -83,7 +83,7 @@ def read_labels(
     """
     table = read_with_roles(path, columns)
     # Leaving a slide without a grade, with the model in view, also sways the cohort.
-    swayed = any(fold(cell) not in ("", *_YES) for cell in table.optional("blind") or ())
+    saw_model_grade = any(fold(cell) not in ("", *_YES) for cell in table.optional("blind") or ())
     ids = link_rows(table, columns, files)
     slide, patient = ids.slide, ids.patient
     grade = find_labels(table, columns.grade, scale)
@@ -105,14 +105,14 @@ def read_labels(
     )
     sites = read_sites(table, columns.site, {slide, patient, grade, mpp, *raters})
     cases = tuple(
-        Case(name, owner, truth, size, _given(ratings), row, fold(override) in _YES, code, site)
+        LabelRow(name, owner, truth, size, _given(ratings), row, fold(override) in _YES, code, site)
         for name, owner, (truth, *ratings), size, row, override, code, site in zip(
             slides, patients, grades, sizes, table.numbers, overrides, prints, sites, strict=True
         )
     )
     if ids.shared:  # registries repeat a patient's row for each treatment
         cases = tuple({(case.slide, case.grade): case for case in cases}.values())
-    blind = not swayed and all(table.optional("blind") or ())
+    blind = not saw_model_grade and all(table.optional("blind") or ())
     panel = tuple(table.header[column] for column in raters)
     return Labels(cases, panel, tuple(table.notes), blind, scale)
 
@@ -132,7 +132,7 @@ def unordered_grades(path: Path | Frame, columns: Columns) -> list[str]:
     return natsorted(names) if 2 <= len(names) <= MAX_GRADES and not is_known else []
 
 
-def match_cases(cases: Sequence[Case], sources: Mapping[str, str]) -> list[str]:
+def match_cases(cases: Sequence[LabelRow], sources: Mapping[str, str]) -> list[str]:
     """Each case's file, from slide names and their files.
 
     Raises one ConfgradeError for all the rows that match no file, several, or another row's.

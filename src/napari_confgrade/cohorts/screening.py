@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from napari_confgrade.cohorts.labelled import Item, Labelled
+from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
@@ -13,7 +13,7 @@ from napari_confgrade.wording import listed
 
 def check_distinct(labelled: Labelled) -> Job[None]:
     """Refuse one file under two patients: it would leak across a split, or count twice."""
-    by_content: dict[str, list[Item]] = defaultdict(list)
+    by_content: dict[str, list[LabelledSlide]] = defaultdict(list)
     for done, item in enumerate(labelled.items):
         yield Progress("Looking for copies", done, len(labelled.items))
         if content := fingerprint_if_there(item.source.path):
@@ -33,13 +33,13 @@ def check_distinct(labelled: Labelled) -> Job[None]:
         )
 
 
-def _named(copies: list[list[Item]]) -> str:
+def _named(copies: list[list[LabelledSlide]]) -> str:
     groups = (listed((item.case.slide for item in items), separator=" and ") for items in copies)
     return listed(groups, most=50, separator="; ")
 
 
-def _opens(item: Item) -> bool:
-    from napari_confgrade.encoders.foreign import read_features
+def _opens(item: LabelledSlide) -> bool:
+    from napari_confgrade.bags.features import read_features
 
     try:
         if item.source.features:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_confgrade.encoders.tile_scores import is_tile_table
+from napari_confgrade.bags.tile_scores import is_tile_table
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import printable
 from napari_confgrade.slides.names import FEATURE_SUFFIXES, is_url, signed, slide_name, unsigned
@@ -96,7 +96,7 @@ def _absolute(path: str) -> str:
 
 
 def _features_in(folder: str | Path) -> dict[str, str]:
-    from napari_confgrade.encoders.foreign import find_features
+    from napari_confgrade.bags.features import find_features
 
     return find_features(Path(folder))
 

@@ -40,7 +40,7 @@ class Rate:
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
+class FlagSummary:
     """The slides of each flag. Everything else is about the accepted slides alone."""
 
     counts: dict[Flag, int]
@@ -64,11 +64,11 @@ def confusion_matrix(truth: np.ndarray, grades: np.ndarray, count: int) -> np.nd
     return np.bincount(cells, minlength=count**2).reshape(count, count)
 
 
-def summarise(scored: Scored) -> Summary:
+def summarise(scored: Scored) -> FlagSummary:
     """Sum up the flags. While a threshold is dragged, give it `scored.under(thresholds)`."""
     truth, patients, count = scored.cohort.truth, scored.cohort.patients, len(scored.cohort.scale)
     grades, accepted, wrong = scored.grades, scored.accepted, scored.wrong
-    return Summary(
+    return FlagSummary(
         counts={flag: int((scored.levels == level).sum()) for level, flag in enumerate(FLAGS)},
         errors=rate(wrong, accepted, patients),
         under_graded=rate(grades < truth, accepted, patients),

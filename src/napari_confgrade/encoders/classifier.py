@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from napari_confgrade.encoders.description import Colour
 from napari_confgrade.encoders.graphs import open_graph, run_graph
-from napari_confgrade.encoders.tile_scores import log_probabilities
+from napari_confgrade.encoders.scores import log_probabilities
 
 
 class Classifier(nn.Module):

@@ -10,7 +10,7 @@ from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.fitting import check_enough_patients, fit_policy, refitting_slides
 from napari_confgrade.confidence.scoring import score
-from napari_confgrade.confidence.summary import Summary, summarise
+from napari_confgrade.confidence.summary import FlagSummary, summarise
 from napari_confgrade.confidence.thresholds import Certified, Target
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.familiarising import familiarise, is_another_lab
@@ -26,7 +26,7 @@ from napari_confgrade.wording import counted
 @dataclass(frozen=True)
 class Calibrated:
     model: ModelFolder
-    summary: Summary
+    summary: FlagSummary
     failed: int
 
 
@@ -42,7 +42,7 @@ def calibrate(
     graded = yield from grade_labelled(model, labelled)
     known = graded.seen
     if isinstance(target, Certified):
-        known = np.array(model.folder.learned_from(graded.run.owners, or_met=True))
+        known = np.array(model.folder.learned_from(graded.run.owners, or_graded=True))
     if known.all():
         raise ConfgradeError(
             f"The model was trained on, or has met, every patient in {labelled.name}: "

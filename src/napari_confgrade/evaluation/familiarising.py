@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_confgrade.cohorts.labelled import Item
+from napari_confgrade.cohorts.labelled import LabelledSlide
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.fitting import ALL_FALSE_ALARMS
@@ -29,7 +29,7 @@ def sample_size(slides: int) -> int:
     return max(_SAMPLE_TILES // slides, _FEWEST_EACH)
 
 
-def familiarise(model: Grader, items: Sequence[Item]) -> Job[Familiarity]:
+def familiarise(model: Grader, items: Sequence[LabelledSlide]) -> Job[Familiarity]:
     """The model's familiarity, widened by these slides of two patients or more."""
     rng, each = np.random.default_rng(0), sample_size(len(items))
     samples = []

@@ -21,7 +21,7 @@ _SUSPECT_FROM = 20  # slides; a good model often gets fewer all right
 
 
 @dataclass(frozen=True)
-class Graded:
+class GradedCohort:
     """`seen` marks the slides whose patients the model was trained on."""
 
     run: Run
@@ -30,7 +30,7 @@ class Graded:
     failed: int
 
 
-def grade_labelled(model: "Grader", labelled: Labelled) -> Job[Graded]:
+def grade_labelled(model: "Grader", labelled: Labelled) -> Job[GradedCohort]:
     """Grade every case. Those that cannot be graded are named and left out."""
     model.check_takes(labelled.items[0].source)
     yield from labelled.notes
@@ -83,7 +83,7 @@ def grade_labelled(model: "Grader", labelled: Labelled) -> Job[Graded]:
         notes=tuple(in_words(note) for note in notes if note),
     )
     was_seen = np.array([patient in seen for patient in labelled.patients])
-    return Graded(Run(about, cohort, **labelled.names()), labelled, was_seen, failed)
+    return GradedCohort(Run(about, cohort, **labelled.names()), labelled, was_seen, failed)
 
 
 def failure_note(failed: int) -> str:

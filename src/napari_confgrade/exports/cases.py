@@ -8,11 +8,11 @@ from markupsafe import Markup
 
 from napari_confgrade.exports.report import slide_if_there, slide_report, template
 from napari_confgrade.files import write_atomically
+from napari_confgrade.lab.cases import Case
+from napari_confgrade.lab.findings import Finding, describe_size
+from napari_confgrade.lab.worklist import Worklist
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.progress import Job, Progress
-from napari_confgrade.review.cases import Case
-from napari_confgrade.review.findings import Finding, describe_size
-from napari_confgrade.review.worklist import Worklist
 from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.tables.writing import write_table
 
@@ -28,7 +28,7 @@ def write_case_report(path: Path, case: Case, worklist: Worklist) -> Job[None]:
         if item.entry and item.graded and (stored := store.get(item.source.name)):
             result = stored[0].moved_to(store.locate(item.entry))
             with slide_if_there(result) as slide:
-                pages.append(Markup(slide_report(result, slide, item.standing, whole=False)))
+                pages.append(Markup(slide_report(result, slide, item.decision, whole=False)))
     files = {item.source.name: item.fingerprints[0] or item.fingerprints[1] for item in items}
     findings = [
         finding

@@ -19,14 +19,14 @@ from napari_confgrade.exports.cases import (
 from napari_confgrade.exports.registry import EXPORTS
 from napari_confgrade.exports.tables import FOLDER_TABLES, FolderTables
 from napari_confgrade.files import outputs
+from napari_confgrade.lab.cases import cases_of
+from napari_confgrade.lab.decisions import Decision, DecisionLog, account_log, login_name
+from napari_confgrade.lab.worklist import judge_items, last_model, load_worklist
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.staleness import latest_model_id
 from napari_confgrade.results.store import Entry, ResultStore, open_results
-from napari_confgrade.review.cases import cases_of
-from napari_confgrade.review.decisions import DecisionLog, Standing, account_log, login_name
-from napari_confgrade.review.worklist import judge_items, last_model, load_worklist
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.tables.table import fold
 from napari_confgrade.tables.writing import write_table
@@ -57,13 +57,13 @@ def file_stem(slide: str, *, tagged: bool = False) -> str:
     return f"{stem}~{digest(slide)[:8]}" if tagged or stem != slide or not stem else stem
 
 
-def export_slide(folder: Path, result: Result, standing: Standing | None) -> list[Path]:
+def export_slide(folder: Path, result: Result, decision: Decision | None) -> list[Path]:
     """Write a slide's report, GeoJSON and tables. Raises ConfgradeError if it cannot write."""
     stem = file_stem(result.provenance.slide)
     exports = {stem + export.ending: export for export in EXPORTS if export.group}
     with outputs(folder, exports) as draft:
         for name, export in exports.items():
-            export.write(draft / name, result, standing)
+            export.write(draft / name, result, decision)
     return [folder / name for name in exports]
 
 
@@ -109,7 +109,7 @@ def export_all(
                 result = stored[0].moved_to(store.locate(entries[name]))
                 for export in exports:
                     path = draft / (stems[name] + export.ending)
-                    export.write(path, result, folder.standings.get(name))
+                    export.write(path, result, folder.latest_decisions.get(name))
                 written.append(name)
             except Exception as error:  # whatever went wrong, the other slides are still wanted
                 failed.append(name)

@@ -6,14 +6,14 @@ from typing import Protocol
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports import geojson, parts, report
+from napari_confgrade.lab.decisions import Decision
 from napari_confgrade.results.result import Result
-from napari_confgrade.review.decisions import Standing
 from napari_confgrade.wording import listed
 
 
 class Writer(Protocol):
-    def __call__(self, path: Path, result: Result, standing: Standing | None, /) -> None:
-        """Write the whole file or nothing. `standing` is the reviewer's decision, if any."""
+    def __call__(self, path: Path, result: Result, decision: Decision | None, /) -> None:
+        """Write the whole file or nothing. `decision` is the reader's, if any."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ EXPORTS = (
 )
 
 
-def export_file(path: Path, result: Result, standing: Standing | None = None) -> None:
+def export_file(path: Path, result: Result, decision: Decision | None = None) -> None:
     """Write a result as the export with the longest ending that fits the path.
 
     Raises ConfgradeError if none fits, or if it cannot write.
@@ -66,4 +66,4 @@ def export_file(path: Path, result: Result, standing: Standing | None = None) ->
             f"Cannot export {path.name}: end it in {listed(others)} or {last}.",
             code="unknown_export",
         )
-    max(fitting, key=lambda export: len(export.ending)).write(path, result, standing)
+    max(fitting, key=lambda export: len(export.ending)).write(path, result, decision)

@@ -28,12 +28,12 @@ from napari_confgrade.exports.parts import (
     why_ungraded,
 )
 from napari_confgrade.files import write_atomically
+from napari_confgrade.lab.decisions import Decision
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, supporting_tiles
 from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import remarks
-from napari_confgrade.review.decisions import Standing
 from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pictures import data_uri
@@ -63,9 +63,9 @@ class _Evidence(NamedTuple):
 Galleries = dict[str, list[_Evidence]]
 
 
-def write_report(path: Path, result: Result, standing: Standing | None) -> None:
+def write_report(path: Path, result: Result, decision: Decision | None) -> None:
     with slide_if_there(result) as slide:
-        write_atomically(path, slide_report(result, slide, standing))
+        write_atomically(path, slide_report(result, slide, decision))
 
 
 def case_pictures(result: Result, grades: Iterable[int]) -> tuple[Image.Image | None, Galleries]:
@@ -90,11 +90,11 @@ def slide_if_there(result: Result) -> Iterator[Slide | None]:
 
 
 def slide_report(
-    result: Result, slide: Slide | None, standing: Standing | None, *, whole: bool = True
+    result: Result, slide: Slide | None, decision: Decision | None, *, whole: bool = True
 ) -> str:
     """The report as HTML, or if not `whole` its body. It says if the slide is absent or changed."""
     sentences, regions = [*result.reasons, *remarks(result)], _leading_regions(result)
-    note = standing.note[:NOTE_LETTERS_SHOWN] if standing else ""
+    note = decision.note[:NOTE_LETTERS_SHOWN] if decision else ""
     lines = len(result.scale) + len(sentences) + len(regions) + len(note) // _LINE_LETTERS
     return template("slide.html").render(
         whole=whole,
@@ -103,7 +103,7 @@ def slide_report(
         thresholds=result.policy.thresholds,
         accepts_nothing=result.policy.thresholds.confidence == ACCEPT_NOTHING,
         sentences=sentences,
-        standing=standing,
+        decision=decision,
         note_letters=NOTE_LETTERS_SHOWN,
         regions=regions,
         areas="" if result.unfamiliar else describe_areas(result),

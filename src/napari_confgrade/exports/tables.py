@@ -6,10 +6,10 @@ from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports.parts import Row
+from napari_confgrade.lab.decisions import Decision, DecisionLog, Event
+from napari_confgrade.lab.worklist import last_model
 from napari_confgrade.results.staleness import current_entries
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog, Event, Standing
-from napari_confgrade.review.worklist import last_model
 from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
 from napari_confgrade.tables.writing import read_rows, write_table
 from napari_confgrade.wording import counted
@@ -26,7 +26,7 @@ class FolderTables:
     def __init__(self, store: ResultStore, log: DecisionLog) -> None:
         model = last_model(store)
         self.entries = current_entries(store, model.info.id if model else None)
-        self.standings = log.standings()
+        self.latest_decisions = log.latest_decisions()
         self._events, self._blind_answers = log.history(), log.blind_answers()
         self._store, self._patients = store, log.patients()
         self._facts = log.facts()
@@ -49,38 +49,38 @@ class FolderTables:
         events = [event._asdict() | {"blind": _yes_or_no(event.blind)} for event in self._events]
         write_table(folder / DECISIONS, events, Event._fields)
         if self._blind_answers:
-            self._write_labels(folder / BLIND_LABELS, self.standings | self._blind_answers)
-        return self._write_labels(folder / LABELS, self.standings)
+            self._write_labels(folder / BLIND_LABELS, self.latest_decisions | self._blind_answers)
+        return self._write_labels(folder / LABELS, self.latest_decisions)
 
     def stale_decisions(self) -> list[str]:
         """The slides whose verdict was given on another version of their file."""
-        standings = self.standings.values()
-        return [s.slide for s in standings if s.verdict and self._has_changed(s)]
+        latest_decisions = self.latest_decisions.values()
+        return [s.slide for s in latest_decisions if s.verdict and self._has_changed(s)]
 
-    def _has_changed(self, standing: Standing) -> bool:
+    def _has_changed(self, decision: Decision) -> bool:
         """Whether the slide has changed since: by its file, or failing that by its last result."""
-        entry = self.entries.get(standing.slide)
-        now = self.fingerprint_of(self._store.locate(entry) if entry else standing.path)
+        entry = self.entries.get(decision.slide)
+        now = self.fingerprint_of(self._store.locate(entry) if entry else decision.path)
         now = now or (entry.row.get("fingerprint", "") if entry else "")
-        return is_other_file(now, standing.fingerprint)
+        return is_other_file(now, decision.fingerprint)
 
-    def _write_labels(self, path: Path, standings: Mapping[str, Standing]) -> int:
+    def _write_labels(self, path: Path, latest_decisions: Mapping[str, Decision]) -> int:
         # An answer that was withdrawn or gives no grade keeps its row. Otherwise a reader who saw
         # the model disagree could drop that slide, and the rest would still pass for blind.
         rows = []
         for slide in dict.fromkeys(event.slide for event in self._events if event.verdict):
             row: Row = {"slide": slide, "patient": self._patients.get(slide), "blind": "no"}
-            entry, standing = self.entries.get(slide), standings.get(slide)
+            entry, decision = self.entries.get(slide), latest_decisions.get(slide)
             row["site"] = self._facts.of(slide, "").site
             if entry and entry.row.get("mpp_source") == "user":
                 row |= {"mpp": entry.row["mpp"], "override_mpp": "yes"}
-            if standing and standing.verdict:
-                if self._has_changed(standing):
+            if decision and decision.verdict:
+                if self._has_changed(decision):
                     continue
                 row |= {
-                    "grade": standing.grade,
-                    "fingerprint": standing.fingerprint,
-                } | _decision_cells(standing)
+                    "grade": decision.grade,
+                    "fingerprint": decision.fingerprint,
+                } | _decision_cells(decision)
             rows.append(row)
         # A partly filled patient column still keeps the known patients on one side of a split,
         # and whoever reads the table is told which rows lack one.
@@ -94,14 +94,14 @@ class FolderTables:
 
     def _write_summary(self, path: Path) -> None:
         rows = []
-        for slide in self.entries | self.standings:
+        for slide in self.entries | self.latest_decisions:
             row: Row = {"slide": slide, "patient": self._patients.get(slide)}
             if entry := self.entries.get(slide):
                 row |= entry.row | {"path": self._store.locate(entry)}
-            if standing := self.standings.get(slide):
-                row |= _decision_cells(standing) | {
-                    "final_grade": standing.grade,
-                    "slide_changed": _yes_or_no(self._has_changed(standing)),
+            if decision := self.latest_decisions.get(slide):
+                row |= _decision_cells(decision) | {
+                    "final_grade": decision.grade,
+                    "slide_changed": _yes_or_no(self._has_changed(decision)),
                 }
             rows.append(row)
         first = ["slide", "patient", "final_grade", *_DECISION_COLUMNS, "slide_changed", "status"]
@@ -111,14 +111,14 @@ class FolderTables:
         write_table(path, rows, [name for name in columns if name not in ("regions", "outlines")])
 
 
-def _decision_cells(standing: Standing) -> Row:
+def _decision_cells(decision: Decision) -> Row:
     return {
-        "blind": _yes_or_no(standing.blind) if standing.verdict else None,
-        "reviewer": standing.reviewer,
-        "time": standing.time.isoformat(),
-        "verdict": standing.verdict,
-        "note": standing.note,
-        "note_by": standing.note_by,
+        "blind": _yes_or_no(decision.blind) if decision.verdict else None,
+        "reviewer": decision.reviewer,
+        "time": decision.time.isoformat(),
+        "verdict": decision.verdict,
+        "note": decision.note,
+        "note_by": decision.note_by,
     }
 
 

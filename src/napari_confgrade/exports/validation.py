@@ -8,16 +8,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.adaptation.audit import Audit
 from napari_confgrade.confidence import sequential
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.exports.report import case_pictures, template
 from napari_confgrade.files import output, write_atomically
+from napari_confgrade.lab.audit import Audit
+from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.slides.fingerprint import sample_part
 from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.standing import Tally

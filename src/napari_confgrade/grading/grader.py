@@ -14,24 +14,24 @@ import numpy as np
 from PIL import Image
 
 from napari_confgrade import __version__
+from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.features import read_features
+from napari_confgrade.bags.images import encode_image
+from napari_confgrade.bags.slides import check_features, encode_slide, place_features
+from napari_confgrade.bags.visiting import OnScreen
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.familiarity import Familiarity
-from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder
-from napari_confgrade.encoders.foreign import read_features
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 from napari_confgrade.files import printable
-from napari_confgrade.grading.bags import check_features, encode_slide, place_features
-from napari_confgrade.grading.images import encode_image
 from napari_confgrade.grading.prediction import Prediction, predict, read_bag
 from napari_confgrade.grading.previews import Previewer
-from napari_confgrade.grading.visiting import OnScreen
-from napari_confgrade.models.correction import CorrectedReading, Correction
+from napari_confgrade.models.correction import CorrectedOutput, Correction
 from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.models.heads import HEADS
-from napari_confgrade.models.heads.protocol import Head, Reading
+from napari_confgrade.models.heads.protocol import Head, HeadOutput
 from napari_confgrade.progress import Job, Notice, Progress, relay, watch
 from napari_confgrade.records import changed
 from napari_confgrade.results.outlines import outlines_beside, outlines_digest
@@ -58,7 +58,7 @@ class Memory:
 
     bag: Bag | None = None
     subject: object = None
-    reading: Reading | None = None
+    reading: HeadOutput | None = None
     left_out: tuple[Shape, ...] = ()
     prediction: Prediction | None = None
     thumbnail: bytes = b""
@@ -219,15 +219,17 @@ class Grader:
     def prediction_of(self, bag: Bag, familiarity: Familiarity | None = None) -> Prediction:
         return predict(bag, self.read(bag), self.info.head, familiarity or self.familiarity)
 
-    def read(self, bag: Bag, *, sampling: bool = True, left_out: tuple[Shape, ...] = ()) -> Reading:
+    def read(
+        self, bag: Bag, *, sampling: bool = True, left_out: tuple[Shape, ...] = ()
+    ) -> HeadOutput:
         """Without `sampling`, a bag gets no MC passes. An image's risks are their mean."""
         passes = self.info.head.passes if sampling or self.info.whole_image else 0
         reading = read_bag(self._head, self.info.head, bag, passes, left_out)
         return (
-            CorrectedReading(reading, bag.vectors, self.correction) if self.correction else reading
+            CorrectedOutput(reading, bag.vectors, self.correction) if self.correction else reading
         )
 
-    def _read_vectors(self, vectors: np.ndarray) -> Reading:
+    def _read_vectors(self, vectors: np.ndarray) -> HeadOutput:
         return self.read(Bag(vectors, None), sampling=False)
 
     def _pixel_size(
@@ -314,7 +316,9 @@ def _with_outlines(slide: Slide | None, settings: Settings) -> tuple[Settings, l
     return changed(settings, shapes=(*own, *wanted)), said
 
 
-def _shape_risks(shapes: tuple[Shape, ...], reading: Reading, prediction: Prediction) -> np.ndarray:
+def _shape_risks(
+    shapes: tuple[Shape, ...], reading: HeadOutput, prediction: Prediction
+) -> np.ndarray:
     risks = np.full((len(shapes), prediction.fragment_risks.shape[1]), np.nan)
     for row, shape in zip(risks, shapes, strict=True):
         if prediction.maps.tiles and not shape.exclude:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+from napari_confgrade.bags.cache import Bag
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.outputs import Outputs
-from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.models.correction import attention
 from napari_confgrade.models.description import HeadInfo
-from napari_confgrade.models.heads.protocol import Head, Reading
-from napari_confgrade.models.heads.tiles import TileReading
+from napari_confgrade.models.heads.protocol import Head, HeadOutput
+from napari_confgrade.models.heads.tiles import TileOutput
 from napari_confgrade.records import changed
 from napari_confgrade.results.regions import Shape, kept_tiles, regional_novelty, touching_groups
 from napari_confgrade.results.result import Focus, Observations, TileMaps
@@ -36,17 +36,17 @@ class Prediction:
 
 def read_bag(
     head: Head, info: HeadInfo, bag: Bag, passes: int, left_out: tuple[Shape, ...] = ()
-) -> Reading:
+) -> HeadOutput:
     """Raises SlideError if the shapes leave no tile."""
     reading = head.read(bag.vectors, passes)
-    if isinstance(reading, TileReading) and bag.tiles and info.bar is not None:
+    if isinstance(reading, TileOutput) and bag.tiles and info.bar is not None:
         return reading.by_lesions(bag.tiles, kept_tiles(bag.tiles, len(bag), left_out), info.bar)
     return reading
 
 
 def predict(
     bag: Bag,
-    reading: Reading,
+    reading: HeadOutput,
     head: HeadInfo,
     familiarity: Familiarity | None,
     left_out: tuple[Shape, ...] = (),
@@ -94,7 +94,7 @@ def predict(
 
 
 def _worst_scene(
-    scenes: Sequence[Scene], tiles: Tiles, kept: np.ndarray, reading: Reading
+    scenes: Sequence[Scene], tiles: Tiles, kept: np.ndarray, reading: HeadOutput
 ) -> tuple[str, np.ndarray]:
     """The name and the tiles of the scene with the worst grade, or the nearest to a worse one."""
     kept = kept[~np.isnan(reading.tile_risks[kept, 0])]

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from napari_confgrade.bags.slides import Encoded
+from napari_confgrade.bags.visiting import LARGE, coarse_count
 from napari_confgrade.errors import SlideError
-from napari_confgrade.grading.bags import Encoded
 from napari_confgrade.grading.prediction import tile_maps
-from napari_confgrade.grading.visiting import LARGE, coarse_count
-from napari_confgrade.models.heads.protocol import Reading
+from napari_confgrade.models.heads.protocol import HeadOutput
 from napari_confgrade.progress import Progress
 from napari_confgrade.results.result import Preview
 
@@ -22,7 +22,7 @@ class Previewer:
     """Adds a large slide's provisional grade to its progress: in words, or with the `maps`."""
 
     def __init__(
-        self, read: Callable[[np.ndarray], Reading], grades: tuple[str, ...], *, maps: bool
+        self, read: Callable[[np.ndarray], HeadOutput], grades: tuple[str, ...], *, maps: bool
     ) -> None:
         self._read, self._grades, self._maps = read, grades, maps
         self._batches: list[np.ndarray] = []

@@ -8,22 +8,22 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
+from napari_confgrade.bags.features import read_features
+from napari_confgrade.bags.slides import describe_features
+from napari_confgrade.bags.tile_scores import (
+    TABLE_SUFFIXES,
+    UNNAMED,
+    is_tile_table,
+    read_tile_scores,
+)
 from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Policy, Thresholds
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.encoders import hub
 from napari_confgrade.encoders.classifier import Classifier
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
-from napari_confgrade.encoders.foreign import read_features
 from napari_confgrade.encoders.registry import IMAGENET_MEAN, IMAGENET_STD
-from napari_confgrade.encoders.tile_scores import (
-    TABLE_SUFFIXES,
-    UNNAMED,
-    is_tile_table,
-    read_tile_scores,
-)
 from napari_confgrade.errors import ConfgradeError, ModelError
-from napari_confgrade.grading.bags import describe_features
 from napari_confgrade.importing import networks, wsinfer
 from napari_confgrade.importing.feeding import Feeding
 from napari_confgrade.models.description import IMPORTED, HeadInfo, ModelInfo

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from napari_confgrade.encoders.classifier import Classifier
 from napari_confgrade.encoders.graphs import export, open_graph, run_graph
-from napari_confgrade.encoders.tile_scores import are_probabilities
+from napari_confgrade.encoders.scores import are_probabilities
 from napari_confgrade.encoders.views import stained_noise
 from napari_confgrade.errors import ModelError, cause_of
 from napari_confgrade.progress import Job, Notice

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from napari_confgrade.confidence.outputs import Outputs
-from napari_confgrade.models.heads.protocol import Reading
+from napari_confgrade.models.heads.protocol import HeadOutput
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,8 @@ def attention(scores: np.ndarray) -> np.ndarray:
     return softmax(scores, axis=1).mean(axis=0)
 
 
-class CorrectedReading:
-    def __init__(self, reading: Reading, vectors: np.ndarray, correction: Correction) -> None:
+class CorrectedOutput:
+    def __init__(self, reading: HeadOutput, vectors: np.ndarray, correction: Correction) -> None:
         self._reading, self._factor = reading, correction.factor
         self._shifts = correction.shift(vectors)
         self.scores = reading.scores

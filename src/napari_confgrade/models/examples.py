@@ -12,8 +12,8 @@ from typing import Self
 
 import numpy as np
 
+from napari_confgrade.bags.cache import Bag
 from napari_confgrade.confidence.familiarity import standardisation
-from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.files import write_atomically
 from napari_confgrade.results.arrays import pack, unpack
 from napari_confgrade.slides.fingerprint import is_other_file

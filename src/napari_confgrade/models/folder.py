@@ -100,10 +100,10 @@ class ModelFolder:
                 return fresh
         return self._under(Standing())
 
-    def extend(self, make: Callable[[Standing], Iterable[entries.Entry]]) -> "ModelFolder":
+    def extend(self, make: Callable[[Standing], Iterable[entries.StandingEntry]]) -> "ModelFolder":
         """Add to its record, which first gets whom the model itself knows to have learned from."""
 
-        def all_of_them(standing: Standing) -> Iterator[entries.Entry]:
+        def all_of_them(standing: Standing) -> Iterator[entries.StandingEntry]:
             if standing.model_id != self.info.id:
                 yield self._made()
             if unknown := self.known_slides() - standing.learned:
@@ -122,7 +122,7 @@ class ModelFolder:
     def trusted_by(self, user: str) -> "ModelFolder":
         """Let it accept with no certificate, unless it is under an alarm."""
 
-        def trusted(standing: Standing) -> Iterator[entries.Entry]:
+        def trusted(standing: Standing) -> Iterator[entries.StandingEntry]:
             yield entries.Trusted(by=user or "the user")
             if not standing.alarm:
                 yield standing.next_attempt(None)
@@ -136,7 +136,7 @@ class ModelFolder:
         summary = summarise(scored)
         wrong = (summary.under_graded if basis.errors == "under" else summary.errors).count
 
-        def certified(standing: Standing) -> Iterator[entries.Entry]:
+        def certified(standing: Standing) -> Iterator[entries.StandingEntry]:
             yield standing.next_attempt(
                 self.info.policy, max_error=basis.level, errors=basis.errors
             )
@@ -145,14 +145,14 @@ class ModelFolder:
         return self.extend(certified)
 
     def learned_from(
-        self, slides: Sequence[tuple[int, str]], *, or_met: bool = False
+        self, slides: Sequence[tuple[int, str]], *, or_graded: bool = False
     ) -> list[bool]:
         """For each slide's code and patient: whether that patient had a part in the model.
 
-        With `or_met`, also whether they had one in an audit of it.
+        With `or_graded`, also whether they had one in an audit of it.
         """
         standing = self.record.standing()
-        known = self.known_slides() | (standing.met if or_met else set())
+        known = self.known_slides() | (standing.met if or_graded else set())
         old = {
             p for code, p in slides if code in known or standing.has_learned(code, patient_key(p))
         }
@@ -352,7 +352,7 @@ def _inherit(
                 shutil.copyfile(source, draft / source.name)
     parent = model.address if how == "adapted" and not model.info.blank else ""
 
-    def inherited(standing: Standing) -> Iterator[entries.Entry]:
+    def inherited(standing: Standing) -> Iterator[entries.StandingEntry]:
         if model.record.standing().model_id != model.info.id:
             yield model._made()
         counting = (how == "adapted" or standing.tally) and not certifying

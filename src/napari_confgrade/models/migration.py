@@ -68,7 +68,7 @@ def _hide_sites(model: Path, private: Path) -> None:
 
 def _past(
     standing: Standing, model: Path, private: Path, info: ModelInfo, count: dict
-) -> Iterator[entries.Entry]:
+) -> Iterator[entries.StandingEntry]:
     """Readings that it counted are in the decision logs, and join at the next audit."""
     if standing.model_id == info.id:  # another process was quicker
         return

@@ -26,11 +26,11 @@ def _now() -> datetime:
     return datetime.now(UTC)
 
 
-class Entry(Record):
+class StandingEntry(Record):
     """It is stored under its class's name, which therefore never changes."""
 
 
-class Made(Entry):
+class Made(StandingEntry):
     """From here on the record is this model's. `parent` opens the one that it came from."""
 
     model_id: str
@@ -38,20 +38,20 @@ class Made(Entry):
     parent: str = ""
 
 
-class Learned(Entry):
+class Learned(StandingEntry):
     """These had a part in the model or its thresholds, and so can never certify it."""
 
     slides: tuple[int, ...] = ()
     patients: tuple[str, ...] = ()
 
 
-class Trusted(Entry):
+class Trusted(StandingEntry):
     """A user lets the model accept with no certificate; or, with no name, takes that back."""
 
     by: str
 
 
-class Attempt(Entry):
+class Attempt(StandingEntry):
     """A count begins, or gets another target before it has counted. With no `limits`, it ends."""
 
     number: int
@@ -80,14 +80,14 @@ class Slide(Record):
         return fingerprint_code(self.fingerprint)
 
 
-class Graded(Entry):
+class Graded(StandingEntry):
     """Slides join the count. Someone had met the `earlier` ones before it began."""
 
     slides: tuple[Slide, ...]
     earlier: tuple[str, ...] = ()
 
 
-class Seen(Entry):
+class Seen(StandingEntry):
     """A reader was shown these slides' grades. With no name, anyone may have been."""
 
     reviewer: str
@@ -108,14 +108,14 @@ class Reading(Record):
     logged: str = ""
 
 
-class Read(Entry):
+class Read(StandingEntry):
     """A decision, or a whole table, of which someone stated that it was read blind."""
 
     readings: tuple[Reading, ...]
     stated_by: str = ""
 
 
-class Certificate(Entry):
+class Certificate(StandingEntry):
     """`unfamiliar` is the share of slides that were so when it was earned."""
 
     basis: Basis
@@ -123,12 +123,12 @@ class Certificate(Entry):
     unfamiliar: float = 0
 
 
-class Alarm(Entry):
+class Alarm(StandingEntry):
     cause: str
     time: datetime = Field(default_factory=_now)
 
 
-class Copy(Entry):
+class Copy(StandingEntry):
     """The record of another copy of these weights, which an alarm reaches too."""
 
     path: Path

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.results.database import Database, append_only
-from napari_confgrade.standing.entries import Alarm, Entry
+from napari_confgrade.standing.entries import Alarm, StandingEntry
 from napari_confgrade.standing.state import Standing
 
 RECORD_FILE = "standing.sqlite"
@@ -20,7 +20,7 @@ CREATE TABLE IF NOT EXISTS entries (
 );
 """ + append_only("entries")
 _ALL = "SELECT kind, entry FROM entries ORDER BY number"
-_KINDS = {kind.__name__: kind for kind in Entry.__subclasses__()}
+_KINDS = {kind.__name__: kind for kind in StandingEntry.__subclasses__()}
 
 
 class StandingRecord:
@@ -34,10 +34,10 @@ class StandingRecord:
         """As it is now. Callers share it, and must not change it."""
         return _standing(self.path, tuple(self._database.rows(_ALL)))
 
-    def append(self, *entries: Entry) -> Standing:
+    def append(self, *entries: StandingEntry) -> Standing:
         return self.extend(lambda _: entries)
 
-    def extend(self, make: Callable[[Standing], Iterable[Entry]]) -> Standing:
+    def extend(self, make: Callable[[Standing], Iterable[StandingEntry]]) -> Standing:
         """Add the entries that `make` finds missing, and what they lead to, all or none.
 
         A generator sees the standing move with each entry that it gives.
@@ -77,7 +77,7 @@ def _standing(path: Path, rows: tuple[tuple[str, str], ...]) -> Standing:
     return Standing.of(_parsed(path, rows))
 
 
-def _parsed(path: Path, rows: Iterable[tuple[str, str]]) -> list[Entry]:
+def _parsed(path: Path, rows: Iterable[tuple[str, str]]) -> list[StandingEntry]:
     try:
         return [_KINDS[kind].model_validate_json(entry) for kind, entry in rows]
     except (KeyError, ValueError) as error:

@@ -11,8 +11,8 @@ from napari_confgrade.confidence.sequential import MAX_ERROR
 from napari_confgrade.records import changed
 from napari_confgrade.slides.fingerprint import fingerprint_code
 from napari_confgrade.standing import entries
-from napari_confgrade.standing.entries import Attempt, Entry, limits_of
-from napari_confgrade.standing.tally import Tally, lot
+from napari_confgrade.standing.entries import Attempt, StandingEntry, limits_of
+from napari_confgrade.standing.tally import Tally, sampling_rank
 
 
 @dataclass(eq=False)
@@ -36,11 +36,11 @@ class Standing:
     logged: set[str] = field(default_factory=set)
     folders: dict[Path, None] = field(default_factory=dict)
     copies: set[Path] = field(default_factory=set)
-    _swayed: set[str] = field(default_factory=set)
+    _saw_model_grade: set[str] = field(default_factory=set)
     _graded_earlier: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, record: Iterable[Entry]) -> Self:
+    def of(cls, record: Iterable[StandingEntry]) -> Self:
         self = cls()
         for entry in record:
             self.take(entry)
@@ -96,7 +96,7 @@ class Standing:
     def is_new(self, slide: entries.Slide) -> bool:
         return not (self.has_learned(slide.code, slide.patient) or slide.code in self.spent)
 
-    def consequences(self) -> list[Entry]:
+    def consequences(self) -> list[StandingEntry]:
         """What the entries so far call for: a certificate, or an alarm."""
         if self.tally and (certificate := self.tally.earned()):
             return [certificate]
@@ -104,7 +104,7 @@ class Standing:
             return [entries.Alarm(cause=cause)]
         return []
 
-    def take(self, entry: Entry) -> None:
+    def take(self, entry: StandingEntry) -> None:
         match entry:
             case entries.Made():
                 self._become(entry)
@@ -165,13 +165,15 @@ class Standing:
 
     def _read(self, read: entries.Read) -> None:
         # A table's order may follow its names, and those the grades.
-        for reading in sorted(read.readings, key=lambda each: lot(each.fingerprint, self.model_id)):
+        for reading in sorted(
+            read.readings, key=lambda each: sampling_rank(each.fingerprint, self.model_id)
+        ):
             key, reader = reading.fingerprint, reading.reviewer.casefold()
             if reading.logged:
                 blind = reading.blind and self.seen[key].isdisjoint({"", reader})
-                self._swayed |= set() if blind else {key}
+                self._saw_model_grade |= set() if blind else {key}
             else:
-                blind = reading.blind and key not in self._swayed
+                blind = reading.blind and key not in self._saw_model_grade
                 # Nothing says when a table was read, so it may have chosen these thresholds.
                 self.spent |= {fingerprint_code(key)} if key in self._graded_earlier else set()
             self.logged.add(reading.logged)

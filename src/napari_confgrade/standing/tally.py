@@ -18,14 +18,14 @@ WINDOW, _FEWEST_IN_WINDOW = 50, 10  # slides, for the unfamiliar share
 _JUMP, _JUMP_SIGNIFICANCE = 0.1, 1e-4
 
 
-def lot(fingerprint: str, seed: str) -> float:
+def sampling_rank(fingerprint: str, seed: str) -> float:
     """From 0 to 1, and the same on every machine."""
     return int(digest(seed, sample_part(fingerprint))[:12], 16) / 16**12
 
 
 def is_spot_check(fingerprint: str, model_id: str, share: float = SPOT_SHARE) -> bool:
     """Whether this slide is to be read blind, if the certified model accepts it."""
-    return lot(fingerprint, f"spot check of {model_id}") < share
+    return sampling_rank(fingerprint, f"spot check of {model_id}") < share
 
 
 @dataclass(eq=False)
@@ -56,7 +56,7 @@ class Tally:
             named = slide.patient != key
             slide = changed(old, patient=slide.patient if named else None, path=slide.path)
         elif slide.passes:
-            heapq.heappush(self._waiting, (lot(key, self.model_id), key))
+            heapq.heappush(self._waiting, (sampling_rank(key, self.model_id), key))
         self.slides[key] = slide
 
     def read(self, reading: Reading, *, blind: bool) -> None:

@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.bags.cache import Bag
 from napari_confgrade.encoders.views import MOVED, SCANNED
 
 SAMPLE_TILES = 20_000

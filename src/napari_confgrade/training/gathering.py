@@ -7,20 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_confgrade.cohorts.labelled import Item, Labelled
-from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.encoders.cache import Bag
-from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
-from napari_confgrade.encoders.encoder import Encoder
-from napari_confgrade.encoders.foreign import read_features
-from napari_confgrade.encoders.views import MOVED
-from napari_confgrade.errors import SlideError
-from napari_confgrade.grading.bags import (
+from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.features import read_features
+from napari_confgrade.bags.slides import (
     check_features,
     describe_features,
     encode_slide,
     place_features,
 )
+from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.encoders.encoder import Encoder
+from napari_confgrade.encoders.views import MOVED
+from napari_confgrade.errors import SlideError
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.cluster import spread
 from napari_confgrade.progress import Job, Notice, Progress, as_part
@@ -84,7 +84,7 @@ class Gatherer:
                 self.store.add(views, labels)
         return labelled.only(kept)
 
-    def _views(self, item: Item) -> Job[Views]:
+    def _views(self, item: LabelledSlide) -> Job[Views]:
         yield Progress("Opening")
         if self.encoder is None:
             features = read_features(Path(item.source.path))

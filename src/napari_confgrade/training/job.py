@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from napari_confgrade import __version__
-from napari_confgrade.cohorts.labelled import CohortFiles, Item, Labelled
+from napari_confgrade.cohorts.labelled import CohortFiles, Labelled, LabelledSlide
 from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
@@ -243,7 +243,7 @@ def _workspace(out: Path) -> Iterator[tuple[Path, BagStore]]:
 def _sound_slides(labelled: Labelled, plan: Plan) -> Job[Labelled]:
     """Name and leave out the slides that do not open, or have no pixel size that will do."""
 
-    def check(item: Item) -> Job[None]:
+    def check(item: LabelledSlide) -> Job[None]:
         yield Progress("Opening")
         with open_slide(item.source.path) as slide:
             if not isinstance(plan.recipe, ImageRecipe):

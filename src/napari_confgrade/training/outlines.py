@@ -5,8 +5,8 @@ import re
 import numpy as np
 import shapely
 
+from napari_confgrade.bags.cache import Bag
 from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.errors import SlideError
 from napari_confgrade.results.outlines import Imported
 from napari_confgrade.results.regions import Shape, kept_tiles

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from napari_confgrade.progress import SHOWN
-from napari_confgrade.review.decisions import DecisionLog
-from napari_confgrade.review.worklist import RESULTS_FOLDER
 from napari_confgrade.viewer.controllers.app import Controllers
 from napari_confgrade.viewer.controllers.workers import explain, run
 
@@ -122,7 +122,7 @@ class Window(Controllers):
         else:
             self.decisions.agree()
         self.settle()
-        return item and item.standing
+        return item and item.decision
 
     @property
     def rows(self):
@@ -130,8 +130,8 @@ class Window(Controllers):
 
 
 def verdicts(folder):
-    standings = DecisionLog(folder / RESULTS_FOLDER).standings().values()
-    return {each.slide: (each.verdict, each.grade) for each in standings if each.verdict}
+    latest_decisions = DecisionLog(folder / RESULTS_FOLDER).latest_decisions().values()
+    return {each.slide: (each.verdict, each.grade) for each in latest_decisions if each.verdict}
 
 
 @pytest.fixture(scope="session")

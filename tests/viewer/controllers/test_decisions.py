@@ -1,4 +1,4 @@
-from napari_confgrade.review.worklist import RESULTS_FOLDER
+from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from tests.viewer.controllers.conftest import Window, verdicts
 
 
@@ -73,11 +73,11 @@ def test_a_second_blind_reader_reads_every_slide_and_sees_none_of_the_first(grad
     worklist.set_blind(True)
     worklist.set_reviewer("reader 2")
     window.read(graded)
-    assert decided() == 0 and worklist.current.source.name == "a" and session.standing is None
+    assert decided() == 0 and worklist.current.source.name == "a" and session.decision is None
     worklist.filter = "Second opinion"
     worklist.arrange()
     assert not worklist.rows
     assert not window.answer("benign").note and decided() == 1 and not session.concealed
     worklist.set_blind(False)
     assert decided() == 2
-    assert (session.standing.reviewer, session.standing.note_by) == ("reader 2", "reader 1")
+    assert (session.decision.reviewer, session.decision.note_by) == ("reader 2", "reader 1")

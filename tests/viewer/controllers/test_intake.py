@@ -9,10 +9,10 @@ import shapely
 from napari_confgrade import open_results
 from napari_confgrade.api.inputs import read_cohort
 from napari_confgrade.cohorts.labelled import CohortFiles
+from napari_confgrade.lab.cases import cases_of
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from napari_confgrade.results.regions import Shape
-from napari_confgrade.review.cases import cases_of
-from napari_confgrade.review.decisions import DecisionLog
-from napari_confgrade.review.worklist import RESULTS_FOLDER
 from tests.cli.running import read_rows
 from tests.slides.files import section, write_tiff
 from tests.viewer.controllers.conftest import Window, verdicts
@@ -67,9 +67,9 @@ def test_a_slide_opened_alone_is_decided_on_and_its_folder_knows(biopsies, tmp_p
     assert open_results(tmp_path / RESULTS_FOLDER)["d"].grade == "carcinoma"
     later = Window("ana")
     later.open(path)
-    assert later.session.standing.grade == "benign"
+    assert later.session.decision.grade == "benign"
     later.decisions.undo()
-    assert verdicts(tmp_path) == {} and later.session.standing is None
+    assert verdicts(tmp_path) == {} and later.session.decision is None
 
 
 def test_a_region_is_stored_with_the_decisions_until_it_is_deleted(graded):

@@ -85,7 +85,12 @@ def test_the_count_spans_folders_and_days_and_never_drops_one(adapted, lab_slide
 def test_a_lab_with_no_model_gets_a_first_one(lab_slides, tiny_encoder):
     window = Window(model=None)
     assert do(window, window.lab.open, lab_slides / "first").actions[0] == "blank"
-    do(window, window.lab.start_blank, scale=load_scale(("mild", "severe")), encoder=str(tiny_encoder))
+    do(
+        window,
+        window.lab.start_blank,
+        scale=load_scale(("mild", "severe")),
+        encoder=str(tiny_encoder),
+    )
     window.lab.adapt()
     window.settle()
     assert window.lab.problem.code == "too_few_labels"

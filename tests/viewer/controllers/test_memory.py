@@ -1,7 +1,7 @@
 import shutil
 from types import SimpleNamespace
 
-from napari_confgrade.review.preferences import own_models, read_preferences
+from napari_confgrade.lab.preferences import own_models, read_preferences
 from napari_confgrade.viewer.controllers.memory import MemoryController
 from tests.viewer.controllers.conftest import Window
 

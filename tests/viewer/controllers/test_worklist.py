@@ -8,9 +8,9 @@ import pytest
 
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING
 from napari_confgrade.errors import SlideError
+from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from napari_confgrade.results.store import RESULTS_FILE, ResultStore
-from napari_confgrade.review.worklist import RESULTS_FOLDER
-from tests.review.results import SHAPES, made_unfamiliar
+from tests.lab.results import SHAPES, made_unfamiliar
 from tests.slides.files import glass, section, write_tiff
 from tests.viewer.controllers.conftest import Window, verdicts
 
@@ -175,4 +175,4 @@ def test_a_damaged_log_is_named_and_its_backup_is_one_step_away(graded):
     assert "damaged" in window.said[-1] and window.worklist.damaged and not window.rows
     window.worklist.restore()
     window.settle()
-    assert [item.standing.grade for item in window.worklist.items if item.decided] == ["carcinoma"]
+    assert [item.decision.grade for item in window.worklist.items if item.decided] == ["carcinoma"]

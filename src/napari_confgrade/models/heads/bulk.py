@@ -9,7 +9,7 @@ import numpy as np
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.models.heads.attention import AttentionHead
 from napari_confgrade.models.heads.members import stack_members
-from napari_confgrade.models.heads.mil import BagReading, MilHead
+from napari_confgrade.models.heads.mil import BagOutput, MilHead
 
 _PREFIX = "bulk."
 _USUAL_TILES = 2  # a bag's covariance starts from that many tiles of the usual one
@@ -54,8 +54,8 @@ class BulkHead:
     attention: MilHead
     bulk: Bulk
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> "BulkReading":
-        return BulkReading(self.attention.read(vectors, passes), self.bulk, vectors)
+    def read(self, vectors: np.ndarray, passes: int = 0) -> "BulkOutput":
+        return BulkOutput(self.attention.read(vectors, passes), self.bulk, vectors)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         own = {_PREFIX + name: array.astype(np.float32) for name, array in vars(self.bulk).items()}
@@ -84,8 +84,8 @@ class BulkHead:
         return cls.load(arrays, **size, dropout=dropout)
 
 
-class BulkReading:
-    def __init__(self, attended: BagReading, bulk: Bulk, vectors: np.ndarray) -> None:
+class BulkOutput:
+    def __init__(self, attended: BagOutput, bulk: Bulk, vectors: np.ndarray) -> None:
         self._attended, self._bulk = attended, bulk
         blocks = np.array_split(vectors, -(-len(vectors) // _TILES_AT_ONCE))
         self._own = np.hstack([bulk.own @ block.T for block in blocks])

@@ -86,8 +86,8 @@ class ImageHead(nn.Module):
         head.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         return head.requires_grad_(False).eval()
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> "ImageReading":
-        return ImageReading(self.outputs(vectors, passes))
+    def read(self, vectors: np.ndarray, passes: int = 0) -> "ImageOutput":
+        return ImageOutput(self.outputs(vectors, passes))
 
 
 class BayesianHead(ImageHead):
@@ -128,7 +128,7 @@ def aleatoric_loss(risks: Tensor, variances: Tensor, truth: Tensor, noise: Gener
     return functional.nll_loss(log_p - math.log(_SAMPLED_RISKS), truth)
 
 
-class ImageReading:
+class ImageOutput:
     """An image as a bag of one tile, which has all the attention."""
 
     scores = np.zeros((1, 1))

@@ -11,7 +11,7 @@ from napari_confgrade.models.heads.members import (
     Members,
     check_finite,
 )
-from napari_confgrade.models.heads.tiles import TileReading
+from napari_confgrade.models.heads.tiles import TileOutput
 
 
 class LesionHead(Members):
@@ -26,7 +26,7 @@ class LesionHead(Members):
     def embed(self, vectors: Tensor) -> Tensor:
         return torch.relu(self.reduce(vectors.float()))
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> TileReading:
+    def read(self, vectors: np.ndarray, passes: int = 0) -> TileOutput:
         blocks = np.array_split(vectors, -(-len(vectors) // TILES_AT_ONCE))
         risks = torch.cat([self(torch.tensor(block)).mean(dim=0) for block in blocks]).numpy()
         check_finite(risks)
@@ -40,4 +40,4 @@ class LesionHead(Members):
             units = [hidden, *(self.drop(hidden, noise) for _ in range(each))]
             return torch.stack(list(map(self.output, units))).numpy()
 
-        return TileReading(risks, sample)
+        return TileOutput(risks, sample)

@@ -44,8 +44,8 @@ class MilHead(Members):
         """Attention before the softmax over a bag: (members, tiles, HIDDEN) to (members, tiles)."""
         raise NotImplementedError
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> "BagReading":
-        return BagReading(self, vectors, passes)
+    def read(self, vectors: np.ndarray, passes: int = 0) -> "BagOutput":
+        return BagOutput(self, vectors, passes)
 
     def classify(self, pooled: Tensor, noise: Generator | None = None) -> Tensor:
         """(members, bags, HIDDEN) to (members, bags, grades)."""
@@ -80,7 +80,7 @@ class MilHead(Members):
         return self.classify(attended.lerp(mean, self.context), noise)
 
 
-class BagReading:
+class BagOutput:
     """Each tile goes through the head once, in fp32; pooling any subset of them is then instant."""
 
     def __init__(self, head: MilHead, vectors: np.ndarray, passes: int) -> None:

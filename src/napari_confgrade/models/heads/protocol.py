@@ -7,7 +7,7 @@ import numpy as np
 from napari_confgrade.confidence.outputs import Outputs
 
 
-class Reading(Protocol):
+class HeadOutput(Protocol):
     """A head's reading of one bag. `tiles` are indices into that bag."""
 
     @property
@@ -36,5 +36,5 @@ class Head(Protocol):
 
     def to_arrays(self) -> dict[str, np.ndarray]: ...
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> Reading:
+    def read(self, vectors: np.ndarray, passes: int = 0) -> HeadOutput:
         """Its outputs will have at least so many MC passes in all."""

@@ -42,15 +42,15 @@ class TileHead:
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {"grades": self.grades}
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> "TileReading":
+    def read(self, vectors: np.ndarray, passes: int = 0) -> "TileOutput":
         by_class = np.exp(vectors, dtype=float)
         by_grade = by_class @ (self.grades[:, None] == np.arange(self.grades.max() + 1))
         by_grade[self.grades[by_class.argmax(axis=1)] == NO_GRADE] = np.nan
         risks = _risks(by_grade / by_grade.sum(axis=1, keepdims=True))
-        return TileReading(risks, lambda tiles: risks[None, None, tiles])
+        return TileOutput(risks, lambda tiles: risks[None, None, tiles])
 
 
-class TileReading:
+class TileOutput:
     """Tiles with no positions: a slide has the worst grade that enough of them show.
 
     A tile with NaN for its risks has no say. For some tiles, `sample` gives every member's risks
@@ -79,11 +79,11 @@ class TileReading:
         passes = samples[None, 1:].swapaxes(1, 2) if len(samples) > 1 else None
         return Outputs(samples[0].reshape(1, folds, -1, samples.shape[-1]), passes)
 
-    def by_lesions(self, tiles: Tiles, kept: np.ndarray, bar: float) -> "LesionReading":
+    def by_lesions(self, tiles: Tiles, kept: np.ndarray, bar: float) -> "LesionOutput":
         """The same tiles, now that their positions are known. Only the `kept` have a say."""
         risks = np.full_like(self.tile_risks, np.nan)
         risks[kept] = self.tile_risks[kept]
-        return LesionReading(Support(tiles, risks, bar), self._sample)
+        return LesionOutput(Support(tiles, risks, bar), self._sample)
 
     def _where_decided(self, tiles: np.ndarray) -> np.ndarray:
         """The slide's risks by each member and pass, from the tiles that decide the ensemble's."""
@@ -99,7 +99,7 @@ class TileReading:
         return tiles
 
 
-class LesionReading(TileReading):
+class LesionOutput(TileOutput):
     """A slide, or a part of one, has the grade of its worst lesion."""
 
     def __init__(self, support: Support, sample: Callable[[np.ndarray], np.ndarray]) -> None:

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from napari_confgrade.cohorts.labelled import Item, Labelled
+from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.images import read_whole
+from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.cohorts.splits import patient_folds, whole_groups
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.encoders import hub
-from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.evaluation.runs import gather_cohort
-from napari_confgrade.grading.images import read_whole
 from napari_confgrade.grading.prediction import predict
 from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.folder import ENCODER
@@ -41,7 +41,7 @@ class ImageGatherer(Gatherer):
 
     frozen: bool = True
 
-    def _views(self, item: Item) -> Job[Views]:
+    def _views(self, item: LabelledSlide) -> Job[Views]:
         assert self.encoder
         yield Progress("Opening")
         with open_slide(item.source.path) as slide:

@@ -7,10 +7,10 @@ from typing import Any
 from napari_confgrade.api import calibrating, evaluating
 from napari_confgrade.confidence.thresholds import Certified, Keep, Npv, Target
 from napari_confgrade.evaluation.runs import open_run
+from napari_confgrade.lab.worklist import results_folder
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import OnProgress
 from napari_confgrade.results.store import RESULTS_FILE
-from napari_confgrade.review.worklist import results_folder
 from napari_confgrade.viewer.controllers.tuning import Tuning
 
 
@@ -21,7 +21,7 @@ def evaluate(
     out = _vacant(cohort["labels"], "evaluations", model.info.name)
     evaluating.evaluate(model.address, out=out, **cohort, on_progress=on_progress)
     tuning = Tuning.of(open_run(out), model)
-    return out, list(map(tuning.sighting_key, range(len(tuning.run.cohort))))
+    return out, list(map(tuning.slide_key, range(len(tuning.run.cohort))))
 
 
 def calibrate(

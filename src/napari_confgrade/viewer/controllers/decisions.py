@@ -5,11 +5,11 @@ from collections.abc import Callable
 from psygnal import Signal
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.review.decisions import DecisionLog, Standing, Subject, Verdict
+from napari_confgrade.lab.decisions import Decision, DecisionLog, Subject, Verdict
 from napari_confgrade.viewer.controllers.lone import LoneController
 from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.controllers.sightings import SightingController
 from napari_confgrade.viewer.controllers.slide import SlideController
+from napari_confgrade.viewer.controllers.unblinding import UnblindingController
 from napari_confgrade.viewer.controllers.workers import EventLoop
 from napari_confgrade.viewer.controllers.worklist import WorklistController
 
@@ -25,12 +25,12 @@ class DecisionController:
         loop: EventLoop,
         slides: SlideController,
         worklist: WorklistController,
-        sightings: SightingController,
+        unblinding: UnblindingController,
         lone: LoneController,
     ) -> None:
         self._session, self._slides, self._worklist = session, slides, worklist
         self._lone = lone
-        self._sightings, self._say = sightings, self.said.emit
+        self._unblinding, self._say = unblinding, self.said.emit
         # Keys that were pressed while napari built the layers come next, and must judge nothing.
         # So the glance starts only once the window responds again.
         self._glance = loop.timer(lambda: None)
@@ -67,14 +67,14 @@ class DecisionController:
             self._say(f"Not saved: {source.name} cannot be shown, so it takes no grade.")
             return
 
-        def write(log: DecisionLog, subject: Subject) -> Standing:
-            blind = (session.blind or reveals) and not self._sightings.has_seen(subject)
+        def write(log: DecisionLog, subject: Subject) -> Decision:
+            blind = (session.blind or reveals) and not self._unblinding.has_seen(subject)
             return log.decide(subject, session.reviewer, verdict, grade=grade, blind=blind)
 
-        if not (standing := self._write(write)):
+        if not (decision := self._write(write)):
             return
-        said = f"Saved. {standing.slide}, {standing.describe()}."
-        if reveals and not standing.blind:
+        said = f"Saved. {decision.slide}, {decision.describe()}."
+        if reveals and not decision.blind:
             said += " It does not count as blind, since you were shown the model's grade before."
         if not self._worklist.current:
             self._say(said)
@@ -98,13 +98,13 @@ class DecisionController:
         except ConfgradeError as error:
             self._say(error.message)
             return
-        worklist.read_standings()
+        worklist.read_decisions()
         self._say(f"Undone: {slide}." if slide else "There is nothing of yours to undo.")
         item = None if worklist.lone else folder.items.get(slide or "")
         if item and item is not worklist.current:
             worklist.show(item)
 
-    def _write(self, write: Callable[[DecisionLog, Subject], Standing]) -> Standing | None:
+    def _write(self, write: Callable[[DecisionLog, Subject], Decision]) -> Decision | None:
         session, place = self._session, self._worklist.place
         if not place and session.source:
             cause = (
@@ -120,10 +120,10 @@ class DecisionController:
             item.fingerprint = session.slide.fingerprint
         subject = Subject(item.source.name, item.source.path, item.fingerprint, session.result)
         try:
-            standing = write(folder.log, subject)
+            decision = write(folder.log, subject)
         except ConfgradeError as error:
             self._say(f"Not saved. {error.message}")
             return None
-        self._worklist.take_standing(item, standing)
+        self._worklist.take_decision(item, decision)
         self._lone.keep_result()
-        return standing
+        return decision

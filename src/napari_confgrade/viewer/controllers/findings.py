@@ -3,8 +3,8 @@
 from psygnal import Signal
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.lab.findings import Finding
 from napari_confgrade.results.regions import Shape
-from napari_confgrade.review.findings import Finding
 from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.lone import LoneController

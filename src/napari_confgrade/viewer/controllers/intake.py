@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from napari_confgrade.cohorts.sources import Source
+from napari_confgrade.lab.arrivals import Arrivals
+from napari_confgrade.lab.facts import Facts, kind_of
+from napari_confgrade.lab.worklist import Worklist
 from napari_confgrade.records import changed
-from napari_confgrade.review.arrivals import Arrivals
-from napari_confgrade.review.facts import Facts, kind_of
-from napari_confgrade.review.worklist import Worklist
 from napari_confgrade.viewer.controllers.queue import QueueController
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.slide import SlideController

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_confgrade.bags.visiting import Bounds
 from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.grading.batch import grade_into, isolated, stored_settings
-from napari_confgrade.grading.visiting import Bounds
 from napari_confgrade.models.examples import Example
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Progress

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.grading.batch import stored_settings
+from napari_confgrade.lab.worklist import Worklist, load_worklist, results_folder
 from napari_confgrade.results.result import Settings
-from napari_confgrade.review.worklist import Worklist, load_worklist, results_folder
 from napari_confgrade.slides.names import is_url
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.session import Session

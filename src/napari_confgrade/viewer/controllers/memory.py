@@ -6,14 +6,14 @@ from typing import Any, Protocol
 
 from psygnal import Signal
 
-from napari_confgrade.models.folder import is_model
-from napari_confgrade.review.preferences import (
+from napari_confgrade.lab.preferences import (
     Visit,
     read_preferences,
     remember,
     remember_model,
     remember_visit,
 )
+from napari_confgrade.models.folder import is_model
 from napari_confgrade.slides.names import is_url, unsigned
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.session import Session

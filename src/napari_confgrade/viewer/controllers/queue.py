@@ -3,10 +3,10 @@
 from functools import partial
 
 from napari_confgrade.grading.batch import judged_otherwise, write_results_table
+from napari_confgrade.lab.worklist import Item
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.results.store import Entry, ResultStore
-from napari_confgrade.review.worklist import Item
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.session import Session

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from napari_confgrade.confidence.flags import Flag
-from napari_confgrade.review.worklist import Item
+from napari_confgrade.lab.worklist import Item
 
 # A stored failure's own sentence is worded for the command line.
 _FAILURES = {
@@ -36,13 +36,13 @@ def row_of(item: Item, *, concealed: bool, grading: bool) -> Row:
     if concealed:
         return Row(title, "hidden until you answer")
     said, by = [], []
-    if (standing := item.standing) and standing.verdict:
+    if (decision := item.decision) and decision.verdict:
         earlier = " (on an earlier file)" if item.decision_is_stale else ""
-        said.append(standing.describe() + earlier)
-        by.append(f"Decided by {standing.reviewer}")
-    if standing and standing.note:
-        said.append(f"“{' '.join(standing.note.split())}”")
-        by.append(f"Note by {standing.note_by}")
+        said.append(decision.describe() + earlier)
+        by.append(f"Decided by {decision.reviewer}")
+    if decision and decision.note:
+        said.append(f"“{' '.join(decision.note.split())}”")
+        by.append(f"Note by {decision.note_by}")
     grade = _grade_line(item, grading) + _known_grades(item)
     return Row(title, grade, ", ".join(said), "\n".join(by), item.flag, *_why_flagged(item))
 

@@ -10,12 +10,12 @@ from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.exports.parts import leading_maps
+from napari_confgrade.lab.decisions import Decision, login_name
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Progress
 from napari_confgrade.results.maps import MapKind, map_kinds
 from napari_confgrade.results.result import Result, Settings, TileMaps
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import Standing, login_name
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.slides.tissue import Tissue
@@ -44,7 +44,7 @@ class Session:
     preview: TileMaps | None = None
     provisional: str | None = None  # a large slide's grade so far, which has no flag
     result: Result | None = None  # always under the policy in force
-    standing: Standing | None = None
+    decision: Decision | None = None
     tissue: Tissue | None = None
     awaiting_maps: bool = False  # while a slide opens that may bring stored ones
 

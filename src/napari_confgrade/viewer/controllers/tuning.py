@@ -12,11 +12,13 @@ from napari_confgrade.confidence.flags import passes
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.policy import Policy, Thresholds
 from napari_confgrade.confidence.scoring import Scored, score
-from napari_confgrade.confidence.summary import Summary, summarise
+from napari_confgrade.confidence.summary import FlagSummary, summarise
 from napari_confgrade.confidence.thresholds import Certified, Target, fit_thresholds
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run
 from napari_confgrade.files import check_vacant, is_writable
+from napari_confgrade.lab.cohort import open_cohort
+from napari_confgrade.lab.decisions import name_key
 from napari_confgrade.models.folder import (
     ModelFolder,
     describe_model,
@@ -25,8 +27,6 @@ from napari_confgrade.models.folder import (
 )
 from napari_confgrade.progress import Job
 from napari_confgrade.records import changed
-from napari_confgrade.review.cohort import open_cohort
-from napari_confgrade.review.decisions import name_key
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.names import FEATURE_SUFFIXES
 from napari_confgrade.slides.scan import find_slides
@@ -63,7 +63,7 @@ class Tuning:
         return self.policy.thresholds
 
     @cached_property
-    def summary(self) -> Summary:
+    def summary(self) -> FlagSummary:
         """What they would accept, whether the model is on probation or not."""
         return summarise(self.scored.under(self.policy.anywhere().thresholds))
 
@@ -100,7 +100,7 @@ class Tuning:
             return fit_thresholds(self.run.cohort, self.policy, target)
         if self.run.info.uncertifiable:
             raise ConfgradeError(self.run.info.uncertifiable)
-        if model and self.suits(model) and any(model.learned_from(self.run.owners, or_met=True)):
+        if model and self.suits(model) and any(model.learned_from(self.run.owners, or_graded=True)):
             raise ConfgradeError("The model has met some of these patients: certify it on others.")
         thresholds = fit_thresholds(self.run.cohort, self.policy, target)
         if not stated_by:
@@ -114,7 +114,7 @@ class Tuning:
             f"graded {grades[self.scored.grades[index]]}"
         )
 
-    def sighting_key(self, index: int) -> str:
+    def slide_key(self, index: int) -> str:
         """The slide's fingerprint, or failing that its name; empty if it has neither."""
         path = self._slide_file(index)
         if found := path and fingerprint_if_there(path):
@@ -145,7 +145,7 @@ class Tuning:
         from napari_confgrade.evaluation.job import REPORT, evaluate_into  # slow to import
 
         yield from evaluate_into(folder, _under(self.run, self.policy))
-        return folder / REPORT, list(map(self.sighting_key, range(len(self.run.cohort))))
+        return folder / REPORT, list(map(self.slide_key, range(len(self.run.cohort))))
 
     def _slide_file(self, index: int) -> str:
         path = self.run.paths[index] if self.run.paths else ""
@@ -185,7 +185,7 @@ def save_thresholds(
     if basis.kind == "hand":
         return saved.trusted_by(user)
     if basis.count and copy is None:
-        return saved.extend(lambda standing: [standing.next_attempt(policy)])
+        return saved.extend(lambda decision: [decision.next_attempt(policy)])
     return saved
 
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from psygnal import Signal
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.results.staleness import latest_model_id
-from napari_confgrade.review.decisions import DecisionLog, Standing
-from napari_confgrade.review.worklist import (
+from napari_confgrade.lab.decisions import Decision, DecisionLog
+from napari_confgrade.lab.worklist import (
     AS_LISTED,
     BY_NAME,
     OFFERED,
@@ -23,6 +22,7 @@ from napari_confgrade.review.worklist import (
     load_worklist,
     results_of,
 )
+from napari_confgrade.results.staleness import latest_model_id
 from napari_confgrade.standing import is_spot_check
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.session import Session
@@ -127,7 +127,7 @@ class WorklistController:
     def take_lone(self, folder: Worklist | None) -> None:
         self.lone = folder
         if folder and self._session.blind:
-            self.read_standings()
+            self.read_decisions()
         self._update()
 
     def arrange(self) -> None:
@@ -152,7 +152,7 @@ class WorklistController:
 
     def set_blind(self, blind: bool) -> None:
         self._session.blind = blind
-        self.read_standings()
+        self.read_decisions()
         self.arrange()
 
     def set_reviewer(self, name: str) -> None:
@@ -160,7 +160,7 @@ class WorklistController:
         self._session.named = True
         self._session.reviewer = name.strip()
         if is_new and self._session.blind:
-            self.read_standings()
+            self.read_decisions()
             self.arrange()
 
     @property
@@ -224,26 +224,26 @@ class WorklistController:
     def _latest_model_id(self) -> str | None:
         return latest_model_id([item.entry for item in self.items if item.entry], None)
 
-    def take_standing(self, item: Item, standing: Standing) -> None:
+    def take_decision(self, item: Item, decision: Decision) -> None:
         """Show what this reviewer has just written."""
         self._refreshing.cancel()  # what it read is older than this
-        item.standing = standing
+        item.decision = decision
         if self._session.blind and item is self.current:  # it may hold another reader's note
-            self.read_standings()
+            self.read_decisions()
         else:
             self._update()
 
-    def read_standings(self) -> None:
+    def read_decisions(self) -> None:
         self._refreshing.cancel()
-        standings = {}
+        latest_decisions = {}
         try:
             if self.lone:
-                self.lone.take_standings(self.lone.log.standings(self._sole_reader))
+                self.lone.take_decisions(self.lone.log.latest_decisions(self._sole_reader))
             if self.folder:
-                standings = self.folder.log.standings(self._sole_reader)
+                latest_decisions = self.folder.log.latest_decisions(self._sole_reader)
         except ConfgradeError as error:
             self.said.emit(error.message)
-        self._take_standings(standings)
+        self._take_decisions(latest_decisions)
 
     @property
     def _sole_reader(self) -> str | None:
@@ -263,7 +263,7 @@ class WorklistController:
         if is_table(folder.paths):
             self.order = AS_LISTED
         if self._session.blind:
-            self.read_standings()
+            self.read_decisions()
         self._judge_all()
         self.arrange()
         passed = [Path(path).name for path in folder.passed_over]
@@ -284,12 +284,12 @@ class WorklistController:
     def _refresh(self) -> None:
         self._timer.start(_REFRESH_MS)
         if self.folder and not self._refreshing.busy:
-            job = partial(self.folder.log.standings, self._sole_reader)
-            self._refreshing.start(job, done=self._take_standings, failed=self._failed)
+            job = partial(self.folder.log.latest_decisions, self._sole_reader)
+            self._refreshing.start(job, done=self._take_decisions, failed=self._failed)
 
-    def _take_standings(self, standings: dict[str, Standing]) -> None:
+    def _take_decisions(self, latest_decisions: dict[str, Decision]) -> None:
         if self.folder:
-            self.folder.take_standings(standings)
+            self.folder.take_decisions(latest_decisions)
         self._update()
 
     def _update(self) -> None:
@@ -300,5 +300,5 @@ class WorklistController:
         session, place = self._session, self.place
         decided_alone = place and not self.current and place[1].decided
         session.concealed = self.conceals(self.current) and not decided_alone
-        session.standing = place[1].standing if place else None
+        session.decision = place[1].decision if place else None
         self.changed.emit()

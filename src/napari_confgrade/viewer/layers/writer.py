@@ -18,5 +18,5 @@ def write_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
             f"The layer {meta['name']} holds no grades: select the risk, attention or regions "
             "layer of a graded slide."
         )
-    export_file(Path(path), session.shown, session.standing)
+    export_file(Path(path), session.shown, session.decision)
     return [path]

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from psygnal import Signal
 
-from napari_confgrade.adaptation.audit import Audit
-from napari_confgrade.adaptation.trial import SUGGESTED
 from napari_confgrade.api.adapting import suggest
+from napari_confgrade.lab.audit import Audit
+from napari_confgrade.lab.trial import SUGGESTED
+from napari_confgrade.lab.worklist import OFFERED, Item
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Notice, Progress, Summary
-from napari_confgrade.review.worklist import OFFERED, Item
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.lab import jobs
 from napari_confgrade.viewer.controllers.queue import QueueController
@@ -187,10 +187,10 @@ class LabController:
         model, items = self.session.model, self.worklist.items
         is_wanted = self._wanted or self.worklist.under_audit
         if model and items and is_wanted and not self.busy and not self.queue.waiting:
-            basis = model, [(item.entry, item.standing, item.patient) for item in items]
+            basis = model, [(item.entry, item.decision, item.patient) for item in items]
             if basis != self._basis:
                 self._basis = basis
-                read = [i.standing.fingerprint for i in items if i.standing and i.standing.grade]
+                read = [i.decision.fingerprint for i in items if i.decision and i.decision.grade]
                 job = partial(jobs.find_status, model, self._results, read)
                 self._worker.start(job, done=partial(self._take, basis), failed=self._unknown)
         self.changed.emit()

@@ -6,11 +6,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.adaptation.audit import Audit
 from napari_confgrade.api import adapting
 from napari_confgrade.api.arguments import missing
 from napari_confgrade.api.auditing import audit
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.lab.audit import Audit
 from napari_confgrade.models.folder import ModelFolder, copy_model
 from napari_confgrade.progress import SHOWN, Job, Notice, OnProgress, Progress
 from napari_confgrade.results.store import ResultStore
@@ -60,7 +60,7 @@ def start_blank(
     if scale is None:
         raise missing("scale")
     yield Progress("Loading the encoder")
-    from napari_confgrade.adaptation.blank import blank_model  # torch loads here
+    from napari_confgrade.training.adapting.blank import blank_model  # torch loads here
 
     out = _vacant(results / MODELS_FOLDER, "blank")
     return (yield from blank_model(out, scale, encoder=encoder, features=features))

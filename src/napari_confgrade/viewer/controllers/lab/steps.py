@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from napari_confgrade.adaptation.audit import Audit
-from napari_confgrade.adaptation.trial import SUGGESTED, Trial
+from napari_confgrade.lab.audit import Audit
+from napari_confgrade.lab.trial import SUGGESTED, Trial
 from napari_confgrade.viewer.controllers.lab.controller import LabController
 from napari_confgrade.viewer.controllers.lab.jobs import Status
 from napari_confgrade.wording import counted
@@ -138,4 +138,4 @@ def _next_reading(audit: Audit) -> str:
             f"{due.name} is drawn, but has no blind reading, and someone has seen its grade. The "
             "count waits for a reader who has not, or for a new count."
         )
-    return f"Drawn by lot, to be read blind: {due.name}."
+    return f"Sampled at random, to be read blind: {due.name}."

@@ -113,9 +113,9 @@ class DecisionBar(QWidget):
             self._grid.addWidget(made, *divmod(place, _BUTTONS_ACROSS))
 
     def _update(self) -> None:
-        source, standing = self._session.source, self._session.standing
+        source, decision = self._session.source, self._session.decision
         self.setEnabled(bool(source or self._worklist.items))
-        text = standing.note if standing else ""
+        text = decision.note if decision else ""
         if (source, text) != self._noted:
             self._noted = source, text
             self.note.setText(text)

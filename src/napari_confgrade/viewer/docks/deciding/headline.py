@@ -23,13 +23,13 @@ class Headline(QWidget):
             part.setWordWrap(False)
         row(self.slide, self.verdict, self.grade, self.flag, stretch=0, into=self, spacing=8)
         self.setFixedHeight(24)
-        fields = "source", "result", "concealed", "standing", "progress", "provisional"
+        fields = "source", "result", "concealed", "decision", "progress", "provisional"
         follow(self, self._session, self._update, *fields)
 
     def _update(self) -> None:
-        session, result, standing = self._session, self._session.shown, self._session.standing
+        session, result, decision = self._session, self._session.shown, self._session.decision
         self.slide.setText(session.source.name if session.source else "No slide is open")
-        self.verdict.setText(f"✎ {standing.describe()}" if standing and standing.verdict else "")
+        self.verdict.setText(f"✎ {decision.describe()}" if decision and decision.verdict else "")
         self.grade.setText(f"Model: {self._grade()}" if session.source else "")
         self.flag.setText(f"{FLAG_SIGNS[result.flag]} {result.flag}" if result else "")
         if result:

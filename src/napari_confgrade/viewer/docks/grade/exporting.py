@@ -51,7 +51,7 @@ class ExportPanel(QWidget):
 
     def _export(self, export: Callable[..., object], path: Path) -> None:
         if result := self._session.shown:
-            job = partial(export, path, result, self._session.standing)
+            job = partial(export, path, result, self._session.decision)
             self.status.setText("Saving…")
             self._worker.start(
                 job,

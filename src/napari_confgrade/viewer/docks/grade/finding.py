@@ -2,8 +2,8 @@
 
 from qtpy.QtWidgets import QWidget
 
+from napari_confgrade.lab.findings import describe_size, measure
 from napari_confgrade.results.regions import Shape
-from napari_confgrade.review.findings import describe_size, measure
 from napari_confgrade.viewer.widgets.basic import Text, button, choice, row, stack
 from napari_confgrade.viewer.widgets.fields import line
 from napari_confgrade.viewer.workspace import Workspace

@@ -7,8 +7,8 @@ from qtpy.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSlider, QWidget
 from superqt import QElidingLabel
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.lab.preferences import own_models
 from napari_confgrade.models.folder import built_in_models
-from napari_confgrade.review.preferences import own_models
 from napari_confgrade.slides.pixel_size import parse_pixel_size
 from napari_confgrade.viewer.docks.grade.purposes import Purposes
 from napari_confgrade.viewer.widgets.basic import ask_file, ask_folder, button, choice, row, tooltip

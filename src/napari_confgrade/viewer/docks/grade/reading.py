@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QWidget
 
 from napari_confgrade.exports.cases import write_case_report
 from napari_confgrade.exports.job import file_stem
-from napari_confgrade.review.cases import Case, cases_of
+from napari_confgrade.lab.cases import Case, cases_of
 from napari_confgrade.viewer.widgets.basic import Text, ask_new_file, button, row, stack
 from napari_confgrade.viewer.widgets.dock import follow, listen
 from napari_confgrade.viewer.widgets.plots import SMALL
@@ -45,9 +45,9 @@ class ReadingPanel(QWidget):
 
     def _update(self) -> None:
         session, worklist = self._workspace.session, self._workspace.worklist
-        standing, current = session.standing, worklist.current
-        said = standing and standing.verdict and (standing.grade or standing.describe())
-        self.verdict.setText(f"{standing.reviewer}: {said}" if standing and said else "")
+        decision, current = session.decision, worklist.current
+        said = decision and decision.verdict and (decision.grade or decision.describe())
+        self.verdict.setText(f"{decision.reviewer}: {said}" if decision and said else "")
         self._case = None
         if current and current.case and session.scale:
             own = (

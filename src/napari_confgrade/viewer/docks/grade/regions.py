@@ -116,8 +116,10 @@ class RegionPanel(QWidget):
         """The selected shape's place in the settings, which lead the table during a regrade."""
         rows = [index.row() for index in self.table.selectionModel().selectedRows()]
         shape = rows and rows[0] < len(self._regions) and self._regions[rows[0]].shape
+        if not shape or shape.in_file:  # the file beside the slide would bring it back
+            return None
         shapes = self._workspace.session.settings.shapes
-        return next((n for n, each in enumerate(shapes) if shape and each.wkt == shape.wkt), None)
+        return next((n for n, each in enumerate(shapes) if each.wkt == shape.wkt), None)
 
     def _update_buttons(self) -> None:
         chosen = self._selected()

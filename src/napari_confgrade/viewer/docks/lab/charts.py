@@ -6,8 +6,8 @@ import pyqtgraph as pg
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
-from napari_confgrade.adaptation.audit import Audit
 from napari_confgrade.confidence.sequential import ALARM_LEVEL
+from napari_confgrade.lab.audit import Audit
 from napari_confgrade.standing import WINDOW
 from napari_confgrade.viewer.widgets.basic import stack
 from napari_confgrade.viewer.widgets.plots import PERCENT_TICKS, RIGHT, UNDER, Plot, key

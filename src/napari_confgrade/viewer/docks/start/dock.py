@@ -7,7 +7,7 @@ from typing import Any
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QMainWindow, QPushButton, QWidget
 
-from napari_confgrade.review.preferences import Visit, read_preferences, remember
+from napari_confgrade.lab.preferences import Visit, read_preferences, remember
 from napari_confgrade.viewer.widgets import placing
 from napari_confgrade.viewer.widgets.basic import (
     Alert,

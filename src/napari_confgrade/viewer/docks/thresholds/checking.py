@@ -113,7 +113,7 @@ class CheckPanel(QWidget):
         from napari_confgrade.evaluation.job import REPORT  # the job has imported it
 
         folder, slides = written
-        self._workspace.sightings.see(slides)
+        self._workspace.unblinding.see(slides)
         self._update(f"Evaluated. The report is {folder / REPORT}")
         self.job.notices.setText("")  # the cohort has them as its notes
         self._show_cohort(folder)

@@ -124,7 +124,7 @@ class ThresholdsDock(Dock):
     def _describe(self, index: int) -> str:
         """A point's name and grade, which the reviewer has then seen."""
         assert self.tuning
-        self.workspace.sightings.see([self.tuning.sighting_key(index)])
+        self.workspace.unblinding.see([self.tuning.slide_key(index)])
         return self.tuning.describe_slide(index)
 
     def _take(self, tuning: Tuning | None) -> None:

@@ -7,7 +7,7 @@ from qtpy.QtGui import QColor, QFontMetrics, QPainter, QPaintEvent
 from qtpy.QtWidgets import QLabel, QSizePolicy, QWidget
 
 from napari_confgrade.confidence.flags import ACCEPT, FLAGS
-from napari_confgrade.confidence.summary import Rate, Summary
+from napari_confgrade.confidence.summary import FlagSummary, Rate
 from napari_confgrade.viewer.controllers.tuning import Tuning
 from napari_confgrade.viewer.widgets.basic import FLAG_COLOURS, FLAG_SIGNS, row, tooltip
 from napari_confgrade.viewer.widgets.plots import (
@@ -44,7 +44,7 @@ class Counts(QWidget):
             label.setToolTip(tooltip(_FLAG_TIPS[flag]))
             label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
 
-    def show_summary(self, summary: Summary) -> None:
+    def show_summary(self, summary: FlagSummary) -> None:
         for flag, count in summary.counts.items():
             self.labels[flag].setText(f"{FLAG_SIGNS[flag]} {count:,} {flag}")
 
@@ -63,7 +63,7 @@ class Matrix(Painted):
         super().__init__()
         self.cells: list[list[Cell]] = []
 
-    def show_summary(self, summary: Summary, grades: tuple[str, ...]) -> None:
+    def show_summary(self, summary: FlagSummary, grades: tuple[str, ...]) -> None:
         self.cells = [
             [
                 Cell("True ↓", "Accepted slides only. Rows are true grades, columns the model's."),
@@ -127,7 +127,7 @@ def describe_outcome(tuning: Tuning, grade: int) -> str:
     return "\n".join(lines)
 
 
-def _row(summary: Summary, grades: tuple[str, ...], truth: int) -> list[Cell]:
+def _row(summary: FlagSummary, grades: tuple[str, ...], truth: int) -> list[Cell]:
     name, counts = grades[truth], summary.confusion[truth].tolist()
     cells = [Cell(name, f"Truly {name}.")]
     for given, count in enumerate(counts):

@@ -72,7 +72,7 @@ class SavePanel(QWidget):
     def write_report(self, folder: Path) -> None:
         def done(written: tuple[Path, list[str]]) -> None:
             report, slides = written
-            self._workspace.sightings.see(slides)
+            self._workspace.unblinding.see(slides)
             self.status.setText(f"Saved: {report}")
             open_in_browser(report)
 

@@ -18,7 +18,7 @@ from napari_confgrade.confidence.scale import DEFAULT_SCALE, PRESETS, Scale
 from napari_confgrade.encoders.registry import ENCODERS, own_mpp
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import failure_note
-from napari_confgrade.review.preferences import remember_model
+from napari_confgrade.lab.preferences import remember_model
 from napari_confgrade.slides.tiling import Tiling
 from napari_confgrade.training.absent import absence_note
 from napari_confgrade.training.recipes import DEFAULT_ENCODER, RECIPES

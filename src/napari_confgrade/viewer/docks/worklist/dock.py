@@ -6,7 +6,7 @@ from typing import Any
 from qtpy.QtCore import QModelIndex, Qt
 from qtpy.QtWidgets import QCheckBox, QListView, QMainWindow, QSizePolicy
 
-from napari_confgrade.review.worklist import (
+from napari_confgrade.lab.worklist import (
     AS_LISTED,
     BY_NAME,
     FILTERS,

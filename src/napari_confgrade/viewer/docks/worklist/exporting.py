@@ -44,7 +44,7 @@ class FolderExport(QWidget):
             return
         # The job knows the account, but not who is reviewing in this window.
         entries = folder.store.entries().values()
-        self._workspace.sightings.see(entry.row.get("fingerprint", "") for entry in entries)
+        self._workspace.unblinding.see(entry.row.get("fingerprint", "") for entry in entries)
         self._notices = []
         self._worker.start(job, done=self._done, failed=self._failed, progress=self._step)
 

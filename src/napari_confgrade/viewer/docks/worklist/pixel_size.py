@@ -4,7 +4,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.review.facts import kind_of
+from napari_confgrade.lab.facts import kind_of
 from napari_confgrade.slides.pixel_size import parse_pixel_size
 from napari_confgrade.viewer.widgets.basic import Alert, button, choice, row, stack
 from napari_confgrade.viewer.widgets.dock import follow, listen

@@ -5,8 +5,8 @@ from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt
 from qtpy.QtGui import QColor, QFont, QPainter, QPixmap
 from qtpy.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem
 
+from napari_confgrade.lab.worklist import Item
 from napari_confgrade.results.store import Entry
-from napari_confgrade.review.worklist import Item
 from napari_confgrade.viewer.widgets.basic import FLAG_COLOURS, FLAG_SIGNS, tooltip
 from napari_confgrade.viewer.workspace import Workspace
 

@@ -4,16 +4,16 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from napari_confgrade.cohorts.labelled import Item, Labelled
-from napari_confgrade.cohorts.labels import Case
+from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
+from napari_confgrade.cohorts.labels import LabelRow
 from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.lab.decisions import Decision, DecisionLog
 from napari_confgrade.progress import Notice
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog, Standing
 from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
 from napari_confgrade.wording import counted, listed, quoted
 
@@ -41,10 +41,10 @@ def decided_labels(folder: Path, scale: Scale, features: Path | None, given: Set
                 f"{listed(scale.grades)}: choose a --model with the readers' scale.",
                 code="unknown_grades",
             )
-        case = Case(name, patients.get(name, name), scale.grades.index(grade), None, (), 0)
+        case = LabelRow(name, patients.get(name, name), scale.grades.index(grade), None, (), 0)
         last = store.provenance(name)  # with the reader's pixel size and the shapes left out
         settings = last.settings if last and not given.mpp else given
-        items.append(Item(case, source_of(path, features, name=name), settings))
+        items.append(LabelledSlide(case, source_of(path, features, name=name), settings))
     notes = tuple(
         Notice(
             f"Left out {counted(len(names), 'slide')} {reason}: {listed(names)}.", code="left_out"
@@ -85,7 +85,7 @@ def decided_cohort(folder: Path, scale: Scale, features: Path | None, given: Set
     return labelled
 
 
-def _why_no_label(verdicts: list[Standing], path: str) -> str:
+def _why_no_label(verdicts: list[Decision], path: str) -> str:
     # Whoever asked for a second opinion left the grade to the others.
     given = [each for each in verdicts if each.verdict != "second_opinion"]
     if not given or verdicts[-1].verdict == "second_opinion":

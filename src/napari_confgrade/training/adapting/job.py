@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_confgrade.adaptation.blank import first_familiarity
-from napari_confgrade.adaptation.fitting import Examples, fit_correction
-from napari_confgrade.cohorts.labelled import Item, Labelled
+from napari_confgrade.bags.cache import Bag
+from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.confidence.calibration import best_temperature
 from napari_confgrade.confidence.cohort import Cohort
@@ -18,7 +17,6 @@ from napari_confgrade.confidence.flags import CohortObservations
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Basis, Policy
 from napari_confgrade.confidence.scoring import score
-from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.familiarising import sample_size
 from napari_confgrade.evaluation.runs import Run, RunInfo, write_names
@@ -31,6 +29,8 @@ from napari_confgrade.models.folder import ModelFolder, check_new_model, new_cop
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import changed
 from napari_confgrade.slides.fingerprint import fingerprint_code, fingerprint_if_there
+from napari_confgrade.training.adapting.blank import first_familiarity
+from napari_confgrade.training.adapting.fitting import Examples, fit_correction
 from napari_confgrade.wording import counted
 
 MIN_SLIDES, MIN_PATIENTS = 5, 2
@@ -110,7 +110,7 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
     return open_model(out), len(wanted.items) - len(labelled.items)
 
 
-def _code(item: Item) -> int:
+def _code(item: LabelledSlide) -> int:
     return fingerprint_code(fingerprint_if_there(item.source.path) or "0")
 
 
@@ -144,7 +144,7 @@ def _check_size(labelled: Labelled, *, blank: bool) -> None:
         )
 
 
-def _bag(model: Grader, item: Item) -> Job[Bag]:
+def _bag(model: Grader, item: LabelledSlide) -> Job[Bag]:
     return isolated(model.bag_of(item.source, item.settings), item.source.name)
 
 

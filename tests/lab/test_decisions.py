@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Subject
-from tests.review.results import POLICY, TEXTS, make_result, subject_of
+from napari_confgrade.lab.decisions import DECISIONS_FILE, DecisionLog, Subject
+from tests.lab.results import POLICY, TEXTS, make_result, subject_of
 
 A, B = subject_of(make_result("a")), subject_of(make_result("b", grade=0, fingerprint="b" * 32))
 UNGRADED = Subject("c", "/nowhere/c.svs", "c" * 32, None)
@@ -31,7 +31,7 @@ def connect(folder):
 
 
 def test_reading_an_empty_log_makes_no_file(log, tmp_path):
-    assert (log.standings(), log.history(), log.patients()) == ({}, [], {})
+    assert (log.latest_decisions(), log.history(), log.patients()) == ({}, [], {})
     assert not any(tmp_path.iterdir())
 
 
@@ -48,9 +48,9 @@ def test_reading_an_empty_log_makes_no_file(log, tmp_path):
     ],
 )
 def test_each_verdict_stands(log, tmp_path, subject, verdict, grade, words):
-    standing = log.decide(subject, "ana", verdict, grade=grade)
-    assert standing.describe() == words
-    assert DecisionLog(tmp_path).standings() == {subject.slide: standing}
+    decision = log.decide(subject, "ana", verdict, grade=grade)
+    assert decision.describe() == words
+    assert DecisionLog(tmp_path).latest_decisions() == {subject.slide: decision}
 
 
 @pytest.mark.parametrize(
@@ -73,8 +73,8 @@ def test_contradictions_are_refused(log, subject, reviewer, verdict, grade, caus
 
 def test_a_decision_records_what_was_in_force(log, tmp_path):
     before = datetime.now(UTC).replace(microsecond=0)
-    standing = log.decide(A, "ana", "overrule", grade="benign")
-    assert before <= standing.time <= datetime.now(UTC)
+    decision = log.decide(A, "ana", "overrule", grade="benign")
+    assert before <= decision.time <= datetime.now(UTC)
     (event,) = log.history()
     assert (event.reviewer, event.fingerprint) == ("ana", A.fingerprint)
     assert (event.model, event.model_id) == ("handmade", "0123456789abcdef")
@@ -90,7 +90,7 @@ def test_only_a_first_verdict_is_blind(log):
     assert log.decide(A, "ana", "agree", blind=True).blind
     assert not log.decide(A, "ana", "other", blind=True).blind
     log.undo("ana")
-    assert log.standings()["a"].blind
+    assert log.latest_decisions()["a"].blind
     log.undo("ana")
     assert not log.decide(A, "ana ", "agree", blind=True).blind
     assert log.decide(A, "ben", "agree", blind=True).blind
@@ -107,9 +107,9 @@ def test_no_verdict_is_blind_after_a_sighting_or_a_verdict_on_the_same_content(l
 
 def test_a_note_does_not_move_a_verdict_to_a_changed_slide(log):
     log.decide(A, "ana", "agree")
-    standing = log.note(replace(A, fingerprint="new"), "ben", "rescanned")
-    assert (standing.fingerprint, standing.reviewer) == (A.fingerprint, "ana")
-    assert standing.note == "rescanned"
+    decision = log.note(replace(A, fingerprint="new"), "ben", "rescanned")
+    assert (decision.fingerprint, decision.reviewer) == (A.fingerprint, "ana")
+    assert decision.note == "rescanned"
 
 
 ACTIONS = st.tuples(
@@ -135,7 +135,9 @@ def test_undo_behaves_as_a_stack_for_each_reviewer(tmp_path_factory, actions):
     expected = {}
     for _, slide, said in kept:
         expected.setdefault(slide, {"verdict": None, "note": ""}).update(said)
-    found = {name: {"verdict": s.verdict, "note": s.note} for name, s in log.standings().items()}
+    found = {
+        name: {"verdict": s.verdict, "note": s.note} for name, s in log.latest_decisions().items()
+    }
     assert found == expected
 
 
@@ -156,8 +158,8 @@ def test_text_stays_text(log, text):
     log.note(Subject(text, text, "", None), text, text)
     log.set_patients({"earlier": "P1"})
     log.set_patients({text: text})
-    standing = log.standings()[text]
-    assert (standing.note, standing.reviewer, standing.verdict) == (text, text, None)
+    decision = log.latest_decisions()[text]
+    assert (decision.note, decision.reviewer, decision.verdict) == (text, text, None)
     assert log.patients() == {text: text}
 
 
@@ -172,7 +174,7 @@ def test_a_newer_or_damaged_log_is_refused(log, tmp_path):
         assert database.execute("PRAGMA user_version").fetchone() == (3,)
         database.execute("PRAGMA user_version = 4")
     with pytest.raises(ConfgradeError, match="upgrade"):
-        log.standings()
+        log.latest_decisions()
     (tmp_path / DECISIONS_FILE).write_bytes(b"no database" * 100)
     with pytest.raises(ConfgradeError, match="damaged"):
         log.decide(A, "ana", "agree")
@@ -181,7 +183,7 @@ def test_a_newer_or_damaged_log_is_refused(log, tmp_path):
 _REVIEWER = """
 import sys
 from pathlib import Path
-from napari_confgrade.review.decisions import DecisionLog, Subject
+from napari_confgrade.lab.decisions import DecisionLog, Subject
 
 folder, name, count = sys.argv[1:]
 print("ready", flush=True)
@@ -221,8 +223,10 @@ def test_killed_processes_lose_no_confirmed_decision(log, tmp_path):
             process.kill()
             confirmed += process.communicate(timeout=60)[0].decode().split()
     log.decide(A, "ana", "agree")
-    assert set(confirmed) <= set(log.standings())
-    assert 0 < len(confirmed) >= len(log.standings()) - 5  # each may die before it confirms one
+    assert set(confirmed) <= set(log.latest_decisions())
+    assert (
+        0 < len(confirmed) >= len(log.latest_decisions()) - 5
+    )  # each may die before it confirms one
     with connect(tmp_path) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
@@ -230,15 +234,17 @@ def test_killed_processes_lose_no_confirmed_decision(log, tmp_path):
 def test_two_processes_on_one_new_folder_lose_nothing(log, tmp_path):
     with reviewers(tmp_path, ["ana", "ben"], 40) as processes:
         assert [process.wait(timeout=60) for process in processes] == [0, 0]
-    assert set(log.standings()) == {f"{name}-{n}" for name in ("ana", "ben") for n in range(40)}
+    assert set(log.latest_decisions()) == {
+        f"{name}-{n}" for name in ("ana", "ben") for n in range(40)
+    }
 
 
 FINDER = """
 import sys
 from pathlib import Path
-from napari_confgrade.review.decisions import DecisionLog
-from napari_confgrade.review.facts import SlideFacts
-from napari_confgrade.review.findings import Finding
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.facts import SlideFacts
+from napari_confgrade.lab.findings import Finding
 
 log = DecisionLog(Path(sys.argv[1]))
 for name in map(str, range(10_000)):

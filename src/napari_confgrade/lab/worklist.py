@@ -19,13 +19,13 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import check_outside_models, is_writable
 from napari_confgrade.grading.naming import named_apart
+from napari_confgrade.lab.decisions import DECISIONS_FILE, Decision, DecisionLog, Verdict
+from napari_confgrade.lab.facts import Facts, SlideFacts, TableOfFacts, listed_slides, read_facts
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.records import digest
 from napari_confgrade.results.staleness import why_stale
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
-from napari_confgrade.review.decisions import DECISIONS_FILE, DecisionLog, Standing, Verdict
-from napari_confgrade.review.facts import Facts, SlideFacts, TableOfFacts, listed_slides, read_facts
 from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.slides.names import unsigned
 
@@ -35,7 +35,7 @@ _natural = natsort_keygen(alg=ns.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Graded:
+class ModelAnswer:
     """What the worklist shows and sorts by. `severity` is the grade's place on the scale."""
 
     grade: str
@@ -49,7 +49,7 @@ class Graded:
         return -1 if self.unfamiliar else self.confidence
 
     @classmethod
-    def of(cls, row: dict[str, Any]) -> "Graded":
+    def of(cls, row: dict[str, Any]) -> "ModelAnswer":
         grades = [name.removeprefix("p_") for name in row if name.startswith("p_")]
         return cls(row["grade"], grades.index(row["grade"]), row["confidence"], row["unfamiliar"])
 
@@ -60,23 +60,23 @@ class Item:
 
     source: Source
     entry: Entry | None = None
-    standing: Standing | None = None
+    decision: Decision | None = None
     patient: str = ""
     facts: SlideFacts = field(default_factory=SlideFacts)
     fingerprint: str = ""  # of the file as it is now, once that is known
     stale: str = ""
-    graded: Graded | None = None  # if there is a grade that still holds
+    graded: ModelAnswer | None = None  # if there is a grade that still holds
     flag: Flag | None = None
 
     @property
     def fingerprints(self) -> tuple[str, ...]:
         """Of the file as it is, as it was graded and as it was decided; empty where unknown."""
         graded = self.entry.row.get("fingerprint", "") if self.entry else ""
-        return self.fingerprint, graded, self.standing.fingerprint if self.standing else ""
+        return self.fingerprint, graded, self.decision.fingerprint if self.decision else ""
 
     @property
     def verdict(self) -> Verdict | None:
-        return self.standing.verdict if self.standing else None
+        return self.decision.verdict if self.decision else None
 
     @property
     def decided(self) -> bool:
@@ -84,7 +84,7 @@ class Item:
 
     @property
     def readers_grade(self) -> str | None:
-        return self.standing.grade if self.standing and self.decided else None
+        return self.decision.grade if self.decision and self.decided else None
 
     @property
     def case(self) -> str:
@@ -103,10 +103,10 @@ class Item:
 
     @property
     def decision_is_stale(self) -> bool:
-        return bool(self.standing and is_other_file(self.fingerprint, self.standing.fingerprint))
+        return bool(self.decision and is_other_file(self.fingerprint, self.decision.fingerprint))
 
 
-ORDERS: dict[str, Callable[[Graded, Flag], tuple[float, float]]] = {
+ORDERS: dict[str, Callable[[ModelAnswer, Flag], tuple[float, float]]] = {
     "Least certain first": lambda graded, flag: (-FLAGS.index(flag), graded.certainty),
     "Most severe first": lambda graded, flag: (-graded.severity, graded.confidence),
     "Most certain first": lambda graded, flag: (FLAGS.index(flag), -graded.certainty),
@@ -147,9 +147,9 @@ class Worklist:
         for name, item in self.items.items():
             item.entry = entries.get(name)
 
-    def take_standings(self, standings: dict[str, Standing]) -> None:
+    def take_decisions(self, latest_decisions: dict[str, Decision]) -> None:
         for name, item in self.items.items():
-            item.standing = standings.get(name)
+            item.decision = latest_decisions.get(name)
 
     def item_at(self, path: str | Path) -> Item | None:
         items = {os.path.normpath(item.source.path): item for item in self.items.values()}
@@ -228,7 +228,7 @@ def judge_items(items: Sequence[Item], model_id: str | None) -> None:
         item.stale = why_stale(entry, item.fingerprint, model_id) if entry else ""
         item.graded = item.flag = None
         if entry and not item.stale and entry.row["status"] == "ok":
-            item.graded, item.flag = Graded.of(entry.row), entry.row["flag"]
+            item.graded, item.flag = ModelAnswer.of(entry.row), entry.row["flag"]
 
 
 def flag_items(items: Sequence[Item], model: ModelInfo, policy: Policy) -> None:
@@ -278,7 +278,7 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     log.keep_backup()
     worklist = Worklist(store, log, items, last_model(store), passed_over, paths, out)
     worklist.take_entries(entries)
-    worklist.take_standings(worklist.log.standings())
+    worklist.take_decisions(worklist.log.latest_decisions())
     if is_table(paths):
         worklist.read_table(first, None)
     worklist.take_patients(worklist.log.patients())

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from napari_confgrade.encoders.cache import Bag
+from napari_confgrade.bags.cache import Bag
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.slides.slide import Slide

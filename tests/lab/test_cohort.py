@@ -9,12 +9,12 @@ from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.exports.job import export_all
 from napari_confgrade.grading.batch import write_results_table
+from napari_confgrade.lab.cohort import open_cohort
+from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.models.folder import open_model
 from napari_confgrade.progress import finish
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.cohort import open_cohort
-from napari_confgrade.review.decisions import DecisionLog
-from tests.review.results import POLICY, SCALE, make_result, subject_of
+from tests.lab.results import POLICY, SCALE, make_result, subject_of
 
 DEMO = open_model("demo")
 TRUTH = [0, 2, 2, 3]

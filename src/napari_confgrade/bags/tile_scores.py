@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit, softmax
 
+from napari_confgrade.encoders.scores import are_probabilities, log_probabilities
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.table import Table, fold, heading_key, number
 
 TABLE_SUFFIXES = (".csv", ".tsv")
-_LEAST = 1e-7  # keeps a certain tile's risks finite
-_ROUNDING = 0.02  # by how much rounded probabilities may miss a sum of 1
 _PEEK_BYTES = 8192
 _CORNER = {
     axis: f"min{axis} {axis}min {axis} {axis}0 tile{axis} coord{axis} {axis}coord" for axis in "xy"
@@ -44,16 +43,6 @@ class TileScores:
     size: float | None
     centred: bool
     in_um: bool
-
-
-def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(probabilities.clip(_LEAST, 1), dtype=np.float32)
-
-
-def are_probabilities(scores: np.ndarray) -> bool:
-    """Whether each row lies between 0 and 1 and, if it has several numbers, sums to 1."""
-    sums_to_one = scores.shape[1] == 1 or abs(scores.sum(axis=1) - 1).max() <= _ROUNDING
-    return bool(sums_to_one and scores.min() >= 0 and scores.max() <= 1 + _ROUNDING)
 
 
 def is_tile_table(path: Path) -> bool:

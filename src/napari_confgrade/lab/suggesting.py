@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 
 from napari_confgrade.confidence.outputs import probabilities
+from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog
 from napari_confgrade.slides.fingerprint import fingerprint_code
 
 MAX_CANDIDATES = 2000

@@ -7,26 +7,26 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_confgrade.adaptation.fitting import Examples
+from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.features import find_features, read_features
+from napari_confgrade.bags.slides import describe_features
 from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.flags import CohortObservations
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Basis, Policy, Thresholds
 from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.encoders.cache import Bag
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import open_encoder
-from napari_confgrade.encoders.foreign import find_features, read_features
 from napari_confgrade.encoders.hub import encoder_files
 from napari_confgrade.encoders.registry import own_mpp
 from napari_confgrade.encoders.runtime import choose_runtime
-from napari_confgrade.grading.bags import describe_features
 from napari_confgrade.models.description import BLANK, HeadInfo, ModelInfo
 from napari_confgrade.models.folder import ENCODER, ModelFolder, new_model, open_model, pack_weights
 from napari_confgrade.models.heads.mean import MeanHead
 from napari_confgrade.progress import Job, as_part
 from napari_confgrade.records import changed
 from napari_confgrade.results.regions import regional_novelty
+from napari_confgrade.training.adapting.fitting import Examples
 from napari_confgrade.training.job import tile_mm2
 from napari_confgrade.training.recipes import DEFAULT_ENCODER, Plan
 

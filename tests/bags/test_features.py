@@ -8,9 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_confgrade.encoders.foreign import find_features, read_features
+from napari_confgrade.bags.features import find_features, read_features
+from napari_confgrade.bags.slides import check_features, describe_features
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.grading.bags import check_features, describe_features
 
 VECTORS = np.arange(24, dtype=np.float32).reshape(6, 4) / 8
 GRID = np.array([[0, 0], [1, 0], [2, 0], [0, 1], [1, 1], [5, 1]])

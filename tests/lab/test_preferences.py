@@ -1,8 +1,7 @@
 import json
 import shutil
 
-from napari_confgrade.models.folder import BUILT_IN, open_model
-from napari_confgrade.review.preferences import (
+from napari_confgrade.lab.preferences import (
     MAX_RECENT,
     Preferences,
     Visit,
@@ -13,6 +12,7 @@ from napari_confgrade.review.preferences import (
     remember_model,
     remember_visit,
 )
+from napari_confgrade.models.folder import BUILT_IN, open_model
 
 
 def test_a_change_keeps_the_rest_and_a_later_releases_keys(cache):

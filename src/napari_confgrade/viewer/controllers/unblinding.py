@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.review.decisions import DecisionLog, Subject, account_log
-from napari_confgrade.review.worklist import RESULTS_FOLDER
+from napari_confgrade.lab.decisions import DecisionLog, Subject, account_log
+from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.worklist import WorklistController
 
 
-class SightingController:
+class UnblindingController:
     """A sighting goes into the folder's log, and into the account's for every other folder.
 
     Whoever enters a name in this window is taken to have seen all that it has shown.

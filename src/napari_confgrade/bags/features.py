@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import h5py
 import numpy as np
 
-from napari_confgrade.encoders.tile_scores import TABLE_SUFFIXES, is_tile_table, read_tile_scores
+from napari_confgrade.bags.tile_scores import TABLE_SUFFIXES, is_tile_table, read_tile_scores
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.slides.names import FEATURE_SUFFIXES
 

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from napari_confgrade.exports.job import export_all
+from napari_confgrade.lab.decisions import DECISIONS_FILE, account_log, name_key
+from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from napari_confgrade.progress import finish
-from napari_confgrade.review.decisions import DECISIONS_FILE, account_log, name_key
-from napari_confgrade.review.worklist import RESULTS_FOLDER
 from tests.viewer.controllers.conftest import Window
 
 
@@ -77,7 +77,7 @@ def test_an_export_is_seen_by_whoever_made_it(graded, tmp_path, reviewer):
 
 
 def test_a_slide_known_only_by_name_counts_too(graded):
-    Window("ana").sightings.see([name_key("scans/A.svs")])
+    Window("ana").unblinding.see([name_key("scans/A.svs")])
     assert not reads_blind(graded, "ana") and reads_blind(graded, "ana", "b.tif")
 
 

@@ -12,16 +12,16 @@ from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.labels import match_cases, read_labels
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.lab.decisions import DecisionLog, Event, name_key
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Notice
 from napari_confgrade.records import changed, digest
 from napari_confgrade.results.rows import result_row
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog, Event, name_key
 from napari_confgrade.slides.fingerprint import is_other_file, sample_part
 from napari_confgrade.standing import Standing
-from napari_confgrade.standing.entries import Entry, Graded, Read, Reading, Seen, Slide
+from napari_confgrade.standing.entries import Graded, Read, Reading, Seen, Slide, StandingEntry
 from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import patient_key
 
@@ -69,7 +69,7 @@ class Evidence:
                 self._labels.append(self._reading(slide.fingerprint, grade, blind=labels.blind))
         return labels.notes
 
-    def entries(self, standing: Standing, stated_by: str = "") -> Iterator[Entry]:
+    def entries(self, standing: Standing, stated_by: str = "") -> Iterator[StandingEntry]:
         """Those that the record lacks. Each log keeps its own order, whatever its clock did."""
         known = standing.tally.slides if standing.tally else {}
         events = [[e for e in log if _key(e) not in standing.logged] for log in self._events]
@@ -120,7 +120,7 @@ class Evidence:
         named = {name_key(row["slide"]): row["fingerprint"] for row in rows}
         named |= {sample_part(key): key for key in now}
         asked = [(e.fingerprint, e.reviewer) for e in verdicts if e.verdict == "second_opinion"]
-        for key, reviewer in [*log.sightings(), *asked]:
+        for key, reviewer in [*log.grades_seen(), *asked]:
             if (key := named.get(key, self._as_known(key))) in now:
                 self._seen[reviewer].add(key)
 
@@ -151,7 +151,7 @@ class Evidence:
         same = event.model_id == self._model.id and changed(then, basis=now.basis) == now
         return same and attempt == standing.attempt.number
 
-    def _decision(self, event: Event) -> Entry:
+    def _decision(self, event: Event) -> StandingEntry:
         said = {"reviewer": event.reviewer, "blind": bool(event.blind), "logged": _key(event)}
         return Read(readings=(self._reading(event.fingerprint, event.grade, **said),))
 

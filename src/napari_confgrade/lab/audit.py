@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from napari_confgrade.adaptation.readings import Evidence
 from napari_confgrade.confidence import sequential
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import is_writable
+from napari_confgrade.lab.readings import Evidence
+from napari_confgrade.lab.worklist import last_model
 from napari_confgrade.models.folder import ModelFolder, describe_model
 from napari_confgrade.records import changed
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.worklist import last_model
 from napari_confgrade.standing import Standing, Tally, is_spot_check
-from napari_confgrade.standing.entries import Entry, Slide, Trusted, limits_of
+from napari_confgrade.standing.entries import Slide, StandingEntry, Trusted, limits_of
 from napari_confgrade.wording import counted, listed, percent
 
 State = Literal["collecting", "certified", "alarm"]
@@ -155,7 +155,7 @@ def audit(
     """Record what is new, in the count in force or a new one. Raises ConfgradeError."""
     target, tallies = {"max_error": max_error, "spot_share": spot_share}, []
 
-    def news(standing: Standing) -> Iterator[Entry]:
+    def news(standing: Standing) -> Iterator[StandingEntry]:
         if not (tally := standing.count_of(model.info.id, model.info.policy)):
             yield standing.next_attempt(model.info.policy, **target)
         elif (aimed := changed(tally.attempt, **target)) != tally.attempt:
@@ -194,7 +194,7 @@ def start_count(
             )
         policy = policy.with_thresholds(policy.thresholds.moved(confidence=confidence))
 
-    def afresh(standing: Standing) -> Iterator[Entry]:
+    def afresh(standing: Standing) -> Iterator[StandingEntry]:
         yield from evidence.entries(standing, stated_by)
         yield Trusted(by="")
         yield standing.next_attempt(policy, max_error=max_error)

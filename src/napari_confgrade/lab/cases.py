@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.review.worklist import Item
+from napari_confgrade.lab.worklist import Item
 from napari_confgrade.wording import counted
 
 

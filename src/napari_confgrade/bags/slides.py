@@ -10,13 +10,13 @@ from datetime import timedelta
 
 import numpy as np
 
-from napari_confgrade.encoders.cache import Bag, load_bag, save_bag
+from napari_confgrade.bags.cache import Bag, load_bag, save_bag
+from napari_confgrade.bags.features import ForeignFeatures
+from napari_confgrade.bags.visiting import OnScreen, stages
 from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.encoders.encoder import Encoder
-from napari_confgrade.encoders.foreign import ForeignFeatures
 from napari_confgrade.encoders.views import MOVED, VIEWS_VERSION, View
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.grading.visiting import OnScreen, stages
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.slides.damage import check_lost

@@ -26,11 +26,11 @@ from napari_confgrade.evaluation.runs import (
     open_run,
     run_of_model,
 )
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.worklist import RESULTS_FOLDER, last_model
 from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.progress import Notice
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.review.decisions import DecisionLog
-from napari_confgrade.review.worklist import RESULTS_FOLDER, last_model
 from napari_confgrade.slides.fingerprint import fingerprint_code
 from napari_confgrade.tables.table import Table, number
 

@@ -14,12 +14,12 @@ import platformdirs
 from pydantic import TypeAdapter
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.lab.facts import Facts
+from napari_confgrade.lab.findings import Finding
+from napari_confgrade.lab.schema import DECISIONS_FORMAT, MIGRATIONS, SCHEMA
 from napari_confgrade.records import digest
 from napari_confgrade.results.database import Database
 from napari_confgrade.results.result import Result
-from napari_confgrade.review.facts import Facts
-from napari_confgrade.review.findings import Finding
-from napari_confgrade.review.schema import DECISIONS_FORMAT, MIGRATIONS, SCHEMA
 from napari_confgrade.slides.fingerprint import sample_part
 from napari_confgrade.slides.names import slide_name, without_token
 from napari_confgrade.wording import listed, quoted
@@ -88,7 +88,7 @@ _EVENTS = f"SELECT {', '.join(Event._fields)} FROM events"
 
 
 @dataclass(frozen=True)
-class Standing:
+class Decision:
     """A slide's latest verdict and latest note. The rest describes the verdict, if it has one."""
 
     slide: str
@@ -157,7 +157,7 @@ class DecisionLog:
         *,
         grade: str | None = None,
         blind: bool = False,
-    ) -> Standing:
+    ) -> Decision:
         """Record a verdict. A grade is stored as `agree`, `overrule`, or with no result `graded`.
 
         It cannot be blind after a sighting, or after the reviewer's first verdict on the slide.
@@ -181,7 +181,7 @@ class DecisionLog:
         """Whether there is a sighting of the slide by this reviewer."""
         return _is_among(reviewer, self._database.rows(_WHO_SAW, *subject.keys, since=2))
 
-    def note(self, subject: Subject, reviewer: str, text: str) -> Standing:
+    def note(self, subject: Subject, reviewer: str, text: str) -> Decision:
         """Record a note, which takes the place of the slide's last one. An empty one clears it."""
         if len(text) > MAX_NOTE_LETTERS:
             raise ConfgradeError(f"The note has over {MAX_NOTE_LETTERS:,} characters: shorten it.")
@@ -201,24 +201,24 @@ class DecisionLog:
             _append(database, subject, reviewer, {"kind": "undo", "withdraws": last.id})
         return last.slide
 
-    def standings(self, reviewer: str | None = None) -> dict[str, Standing]:
+    def latest_decisions(self, reviewer: str | None = None) -> dict[str, Decision]:
         """What is in force for each slide with a verdict or a note, by anyone or by `reviewer`."""
         query = f"{_EVENTS} WHERE reviewer = coalesce(?, reviewer) AND {_IN_FORCE} ORDER BY id"
         return _standings(self._database.rows(query, reviewer and _tidy(reviewer)))
 
-    def verdicts(self) -> dict[str, list[Standing]]:
+    def verdicts(self) -> dict[str, list[Decision]]:
         """For each slide, every reviewer's verdict in force, the latest last."""
         query = f"{_EVENTS} WHERE kind = 'verdict' AND {_IN_FORCE} ORDER BY id DESC"
-        latest: dict[str, dict[str, Standing]] = defaultdict(dict)
+        latest: dict[str, dict[str, Decision]] = defaultdict(dict)
         for event in map(_event, self._database.rows(query)):
             latest[event.slide].setdefault(event.reviewer.casefold(), _standing({"verdict": event}))
         return {slide: [*each.values()][::-1] for slide, each in reversed(latest.items())}
 
-    def sightings(self) -> list[tuple[str, str]]:
+    def grades_seen(self) -> list[tuple[str, str]]:
         """Who was shown a grade: each key of `Subject.keys`, with the reviewer."""
         return self._database.rows("SELECT key, reviewer FROM sightings", since=2)
 
-    def blind_answers(self) -> dict[str, Standing]:
+    def blind_answers(self) -> dict[str, Decision]:
         """Each slide's first blind verdict, whatever was changed or withdrawn after the reveal."""
         return _standings(self._database.rows(f"{_EVENTS} WHERE blind ORDER BY id DESC"))
 
@@ -336,7 +336,7 @@ def _named(reviewer: str) -> str:
 
 def _record(
     database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]
-) -> Standing:
+) -> Decision:
     """Append what was said, with what the model showed at the time."""
     if result := subject.result:
         policy = digest(result.policy), result.policy.model_dump_json()
@@ -368,17 +368,17 @@ def _append(database: Connection, subject: Subject, reviewer: str, said: dict[st
     )
 
 
-def _standings(rows: Iterable[Any]) -> dict[str, Standing]:
+def _standings(rows: Iterable[Any]) -> dict[str, Decision]:
     latest: dict[str, dict[str, Event]] = defaultdict(dict)
     for event in map(_event, rows):
         latest[event.slide][event.kind] = event
     return {slide: _standing(events) for slide, events in latest.items()}
 
 
-def _standing(latest: dict[str, Event]) -> Standing:
+def _standing(latest: dict[str, Event]) -> Decision:
     event = latest.get("verdict") or latest["note"]
     note = latest.get("note", event)
-    return Standing(
+    return Decision(
         slide=event.slide,
         fingerprint=event.fingerprint,
         verdict=event.verdict,
