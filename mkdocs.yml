@@ -43,32 +43,18 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - reviewing.md
+      - grading.md
       - training.md
-      - importing.md
-      - thresholds.md
+      - evaluating.md
       - my-lab.md
-      - adapting.md
+      - importing.md
       - exports.md
-      - commands.md
-      - python.md
-      - images.md
-      - pretraining.md
-  - Understand:
-      - confidence.md
-      - report.md
-      - method.md
-      - glossary.md
+  - method.md
+  - figures.md
   - Reference:
       - reference/python.md
       - reference/commands.md
       - slides.md
       - tables.md
-      - encoders.md
       - formats.md
-  - Measured figures:
-      - accuracy.md
-      - papers.md
-      - performance.md
-  - Contribute:
-      - extending.md
-      - architecture.md
+  - contributing.md

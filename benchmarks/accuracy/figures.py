@@ -19,7 +19,7 @@ from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.scoring import score
 
-SPLITS_EACH = 25
+SPLITS_EACH = 250
 
 
 def row_of(result: cg.Result, truth: str) -> dict[str, object]:
@@ -88,8 +88,10 @@ def main() -> None:
     print_table(["Moving keeps the grade", "The familiarity", "Both"], [[*np.mean(same, axis=0)]])
     slides, accepted, wrong = np.transpose(splits)
     shares = accepted.sum() / slides.sum(), wrong.sum() / accepted.sum()
-    header = ["Splits", "Accepted", "Errors among them", "Splits within 5% errors"]
-    print_table(header, [[len(splits), *shares, np.mean(wrong <= accepted / 20)]])
+    header = ["Splits", "Accepted", "Errors among them", "Within 5% errors", "Accept nothing"]
+    print_table(
+        header, [[len(splits), *shares, np.mean(wrong <= accepted / 20), np.mean(accepted == 0)]]
+    )
 
 
 if __name__ == "__main__":
