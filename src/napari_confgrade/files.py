@@ -132,7 +132,7 @@ def outputs(folder: Path, names: Collection[str] = ()) -> Iterator[Path]:
 
 @contextmanager
 def output(path: Path) -> Iterator[Path]:
-    """As `outputs`, for one file."""
+    """Yield a draft path for one output file, under the same rules as `outputs`."""
     with outputs(path.parent, [path.name]) as draft:
         yield draft / path.name
 

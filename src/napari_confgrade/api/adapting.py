@@ -20,11 +20,7 @@ from napari_confgrade.api.arguments import (
     temporary,
 )
 from napari_confgrade.api.grading import grade_all
-from napari_confgrade.api.inputs import (
-    folder_of,
-    loaded,
-    results_at,
-)
+from napari_confgrade.api.inputs import folder_of, loaded, results_at
 from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.progress import Job, Notice, OnProgress, Summary, finish, ignore

@@ -1,6 +1,7 @@
 """Counting blind readings towards a certificate, and watching a certified model."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,11 +17,7 @@ from napari_confgrade.api.arguments import (
     conflict,
     missing,
 )
-from napari_confgrade.api.inputs import (
-    folder_of,
-    results_in,
-    stated_by,
-)
+from napari_confgrade.api.inputs import folder_of, results_in, stated_by
 from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import check_output
@@ -118,16 +115,14 @@ def audit(
         copy_model(found.model, out)
         facts["Model"] = out
     elif out:
-        on_progress(
-            Notice("No model is written, as there is no certificate.", code="not_certified")
-        )
+        said = "No model is written, as there is no certificate."
+        on_progress(Notice(said, code="not_certified"))
     if report:
         finish(write_validation(report, found), on_progress)
         facts["Report"] = report
     names = "state", "checked", "wrong", "needed", "max_error", "attempt"
-    figures = {name: getattr(found, name) for name in names} | {
-        "next": found.due and found.due.name
-    }
+    figures = {name: getattr(found, name) for name in names}
+    figures["next"] = found.due and found.due.name
     on_progress(Summary(json.dumps(figures, indent=2) if as_json else as_text(facts)))
     return found
 
@@ -150,68 +145,45 @@ def _check_destinations(out: Path | None, report: Path | None) -> None:
         raise ConfgradeError(error.message.replace("--out", "--report"), code=error.code) from error
 
 
-def _hindrances(found: "Audit", from_table: bool) -> list[Notice]:
-    """Why a count stands still."""
+def _hindrances(found: "Audit", from_table: bool) -> Iterator[Notice]:
+    """Why no further reading can be counted, if that is so."""
     if found.state != "collecting":
-        return []
+        return
     if not any(slide.passes for slide in found.slides):
-        return [
-            Notice(
-                "None of these slides passes the thresholds: adapt the model to them first.",
-                code="none_passes",
-            )
-        ]
-    if found.due is None:
-        return [
-            Notice(
-                "No further slide here is new and passes the thresholds: grade more slides.",
-                code="no_slide_due",
-            )
-        ]
-    if found.was_seen(found.due):
-        return [
-            Notice(
-                f"{found.due.name} was drawn, but was not read blind, so the count waits. Another "
-                "reader can read it blind, or --restart begins a new count, for slides that nobody "
-                "has seen.",
-                code="not_blind",
-            )
-        ]
-    if from_table:
-        return [
-            Notice(
-                f"{found.due.name} was drawn and has no label, so no later one counts: add it.",
-                code="drawn_unread",
-            )
-        ]
-    return []
+        said = "None of these slides passes the thresholds: adapt the model to them first."
+        yield Notice(said, code="none_passes")
+    elif found.due is None:
+        said = "No further slide here is new and passes the thresholds: grade more slides."
+        yield Notice(said, code="no_slide_due")
+    elif found.was_seen(found.due):
+        yield Notice(
+            f"{found.due.name} was sampled, but was not read blind, so no later slide counts. "
+            "Another reader can read it blind, or --restart begins again with unseen slides.",
+            code="not_blind",
+        )
+    elif from_table:
+        said = f"{found.due.name} was sampled and has no label, so no later one counts: add it."
+        yield Notice(said, code="drawn_unread")
 
 
-def _doubts(found: "Audit", from_table: bool) -> list[Notice]:
-    """Where a patient may count who should not."""
-    doubts, model = [], found.model
+def _doubts(found: "Audit", from_table: bool) -> Iterator[Notice]:
+    """Warnings that a patient may have been counted who should not be."""
     if found.unknown_patients > 1 and not from_table:  # a table has said so already
-        slides = counted(found.unknown_patients, "counted slide")
-        doubts.append(
-            Notice(
-                f"No patient is named for {slides}, so each counts as another patient. If some "
-                "share one, the count is too high: name the patients.",
-                code="no_patients",
-            )
+        yield Notice(
+            f"No patient is named for {counted(found.unknown_patients, 'counted slide')}, so each "
+            "counts as another patient. If some share one, the count is too high: name them.",
+            code="no_patients",
         )
-    if model.info.adaptation and not found.standing.patients:
-        doubts.append(
-            Notice(
-                f"Without {model.private.name}, the model cannot tell which patients it learned "
-                "from, and their other slides may count: put that folder back.",
-                code="patients_lost",
-            )
+    if found.model.info.adaptation and not found.standing.patients:
+        yield Notice(
+            f"Without {found.model.private.name}, the model cannot tell which patients it learned "
+            "from, and their other slides may count: put that folder back.",
+            code="patients_lost",
         )
-    return doubts
 
 
 def _flag_again(found: "Audit", folders: list[Path]) -> Job[None]:
-    """Every folder that the record knows, where its flags are of an earlier standing."""
+    """Rewrite the flags in each of the model's folders of results, if its standing has changed."""
     from napari_confgrade.grading.batch import write_results_table
     from napari_confgrade.records import digest
     from napari_confgrade.results.store import ResultStore

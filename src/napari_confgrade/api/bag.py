@@ -52,7 +52,7 @@ class Bag(cache.Bag):
 
     @classmethod
     def of(cls, bag: cache.Bag, name: str) -> Self:
-        """With the counts of lost and blurred tiles, which bear on the flag."""
+        """Wrap an encoded bag, keeping its counts of lost and blurred tiles for the flag."""
         self = cls.__new__(cls)
         vars(self).update(vars(bag), name=name)
         return self

@@ -14,11 +14,7 @@ from napari_confgrade.api.arguments import (
     checked,
     conflict,
 )
-from napari_confgrade.api.inputs import (
-    folder_of,
-    loaded,
-    read_cohort,
-)
+from napari_confgrade.api.inputs import folder_of, loaded, read_cohort
 from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import check_output

@@ -2,15 +2,8 @@
 
 from pathlib import Path
 
-from napari_confgrade.api.arguments import (
-    Folder,
-    Paths,
-    checked,
-)
-from napari_confgrade.api.inputs import (
-    results_at,
-    results_in,
-)
+from napari_confgrade.api.arguments import Folder, Paths, checked
+from napari_confgrade.api.inputs import results_at, results_in
 from napari_confgrade.progress import OnProgress, Summary, finish, ignore
 from napari_confgrade.wording import counted
 

@@ -16,10 +16,7 @@ from napari_confgrade.api.arguments import (
     conflict,
     temporary,
 )
-from napari_confgrade.api.inputs import (
-    folder_of,
-    loaded,
-)
+from napari_confgrade.api.inputs import folder_of, loaded
 from napari_confgrade.api.reporting import aligned
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import check_output
@@ -126,7 +123,7 @@ def grade_demo(out: Path, on_progress: OnProgress) -> None:
 
 
 def check_paths(paths: Sequence[str]) -> None:
-    """Raise ConfgradeError if none of them is there."""
+    """Raise ConfgradeError if none of the paths exists."""
     if not any(map(may_exist, paths)):
         said = f"There is no slide or folder at {listed(paths[:1]) or 'no path'}: check the path."
         raise ConfgradeError(said, code="no_path")

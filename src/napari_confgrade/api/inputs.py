@@ -3,11 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_confgrade.api.arguments import (
-    ModelLike,
-    Table,
-    conflict,
-)
+from napari_confgrade.api.arguments import ModelLike, Table, conflict
 from napari_confgrade.errors import ConfgradeError
 
 if TYPE_CHECKING:
@@ -25,7 +21,7 @@ def folder_of(model: ModelLike) -> "ModelFolder":
 
 
 def loaded(model: ModelLike, device: str | None, exact: bool) -> "Grader":
-    """A model that can grade. One that is loaded runs as it did, unless asked otherwise."""
+    """Load a model for grading. A loaded one is reused, unless the device or precision differs."""
     folder = folder_of(model)
     if not isinstance(model, str):
         device, exact = device or model.options["device"], exact or model.options["exact"]
@@ -37,7 +33,7 @@ def loaded(model: ModelLike, device: str | None, exact: bool) -> "Grader":
 
 
 def results_at(folder: Path) -> Path | None:
-    """The folder itself, or where the viewer keeps the results of its slides, if they are there."""
+    """Find results in a folder, or where the viewer keeps them for a folder of slides."""
     from napari_confgrade.lab.worklist import results_folder
     from napari_confgrade.results.store import RESULTS_FILE
 
@@ -70,7 +66,7 @@ def read_cohort(files: "CohortFiles", scale: "Scale") -> "Labelled":
 
 
 def reviewed(labels: Table, scale: "Scale") -> Path | None:
-    """The labels' folder of results, unless they are a table or folders named after grades."""
+    """The folder of results that `labels` names. None for a table, or a folder for each grade."""
     from napari_confgrade.cohorts.spelling import grades_named
 
     if not labels.is_dir():

@@ -29,10 +29,7 @@ from napari_confgrade.grading import likeness
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.models.card import model_facts
 from napari_confgrade.models.description import DISCLAIMER, Adaptation
-from napari_confgrade.models.folder import (
-    HOLDOUT,
-    copy_model,
-)
+from napari_confgrade.models.folder import HOLDOUT, copy_model
 from napari_confgrade.progress import OnProgress, finish, ignore
 from napari_confgrade.records import wrong
 from napari_confgrade.results.result import Settings
@@ -143,7 +140,7 @@ class Model(Grader):
         return Model(copy_model(self.refresh(), out), **self.options)
 
     def __dir__(self) -> list[str]:
-        """Without the grader's own steps, which completion would offer."""
+        """Hide the internal methods of Grader from tab completion."""
         steps = vars(Grader).keys() - {"grades"}
         return [name for name in super().__dir__() if name not in steps or name.startswith("_")]
 

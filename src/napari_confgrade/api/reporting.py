@@ -83,7 +83,7 @@ def _log_lines() -> OnProgress:
 
 
 def _warn(notice: Notice) -> None:
-    """The warning points at the user's own line."""
+    """Issue a notice as a warning, attributed to the user's own line of code."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
         frame, level = frame.f_back, level + 1

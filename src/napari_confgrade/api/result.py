@@ -4,10 +4,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from napari_confgrade.api.arguments import (
-    NewPath,
-    checked,
-)
+from napari_confgrade.api.arguments import NewPath, checked
 from napari_confgrade.api.exporting import EXPORT_FOLDER
 from napari_confgrade.api.reporting import html_card
 from napari_confgrade.confidence.assessment import CANNOT_JUDGE
@@ -88,13 +85,13 @@ class Result(stored.Result):
         from napari_confgrade.lab.decisions import DecisionLog
 
         path = out or (self._folder or Path()) / EXPORT_FOLDER
-        latest_decisions = DecisionLog(self._folder).latest_decisions() if self._folder else {}
-        standing = latest_decisions.get(self.provenance.slide)
+        decisions = DecisionLog(self._folder).latest_decisions() if self._folder else {}
+        decision = decisions.get(self.provenance.slide)
         if path.is_dir() or not path.suffix:
-            export_slide(path, self, standing)
+            export_slide(path, self, decision)
         else:
             with output(path) as draft:
-                export_file(draft, self, standing)
+                export_file(draft, self, decision)
         return path
 
     def _repr_html_(self) -> str:

@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_confgrade.api import exporting
-from napari_confgrade.api.arguments import (
-    Folder,
-    checked,
-)
+from napari_confgrade.api.arguments import Folder, checked
 from napari_confgrade.api.inputs import results_in
 from napari_confgrade.api.reporting import html_card
 from napari_confgrade.api.result import Result
