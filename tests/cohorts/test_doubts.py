@@ -120,6 +120,14 @@ def test_numbers_beside_reordered_columns_are_a_question(save):
     assert read_predictions(path, scale=load_scale("low,high")).truth.tolist() == [0, 1]
 
 
+def test_numbers_count_listed_columns_only_if_their_order_stands(save):
+    path = save("truth,p_high,p_low\n0,.9,.1\n1,.2,.8")
+    assert refusal(read_predictions, path, scores=["p_high", "p_low"]).code == "unnamed_numbers"
+    table = read_predictions(path, scores=["p_low", "p_high"])
+    assert (table.scale.grades, table.truth.tolist()) == (("low", "high"), [0, 1])
+    assert "grades_numbered" in codes(table)
+
+
 def test_ways_to_give_a_scale():
     own = load_scale(" a, b c ")
     assert own.grades == ("a", "b c")

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-import napari_confgrade as cg
+from napari_confgrade.cohorts.arrays import read_arrays
 from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.cohorts.predictions import read_predictions
+from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
 from napari_confgrade.confidence.scale import load_scale
 from tests.refusals import refused
 
@@ -24,15 +25,6 @@ u6\tLAB-AA-5\tnonsense
 """
 NAMES = "1-01Z-DX1", "1-01Z-DX2", "10-01Z-DX1", "2-01Z", "3-01Z", "4-01Z"
 FILES = {f"LAB-AA-{name}": f"/slides/LAB-AA-{name}.svs" for name in NAMES}
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(text, name="table.csv"):
-        (tmp_path / name).write_text(text)
-        return tmp_path / name
-
-    return write
 
 
 def graded(labels):
@@ -56,7 +48,9 @@ def test_a_misspelt_grade_is_an_error_if_its_row_has_a_file(save):
 
 
 def test_a_slide_table_joins_by_patient(save):
-    slides = save("PATIENT,FILENAME\nlab-aa-10,one.h5\nLAB-AA-1,two.h5\nLAB-AA-1,three\n", "s.csv")
+    slides = save(
+        "PATIENT,FILENAME\nlab-aa-10,one.h5\nLAB-AA-1,two.h5\nLAB-AA-1,three\n", name="s.csv"
+    )
     files = {name: f"{name}.h5" for name in ("one", "two", "three")}
     labels = read_labels(save(REGISTRY), SCALE, Columns(slide_table=slides), files)
     assert [(slide, grade) for slide, _, grade in graded(labels)] == [
@@ -86,12 +80,11 @@ def test_one_number_is_rounded_and_clipped_to_the_scale(save):
         grades(save("slide,truth,pred\na,low,1.2\nb,mid,2.4\nc,high,2.6\n"), "low,mid,high")
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_confidence_follows_the_distance_to_the_nearest_cut():
-    numbers = np.array([1.5, 2.45, 0.6, 2.7, 1.2, 2.0, 5.3])
-    found = cg.evaluate_predictions([1, 2, 1, 2, 1, 2, 5], numbers, scale="isup")
-    assert (np.diff(found.predictions.confidence) > 0).all()
-    assert "nearest cut" in found.report
+    truth, numbers = [1, 2, 1, 2, 1, 2, 5], np.array([1.5, 2.45, 0.6, 2.7, 1.2, 2.0, 5.3])
+    table = read_arrays(truth, numbers, patients=None, scale=load_scale("isup"), kind=None)
+    assert (np.diff(grade_sensitive(probabilities(table.risks))) > 0).all()
+    assert any("nearest cut" in note.stage for note in table.notes)
 
 
 @pytest.mark.parametrize(

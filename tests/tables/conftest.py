@@ -6,8 +6,8 @@ import pytest
 def save(tmp_path):
     """Write text or bytes to a table file, and give its path."""
 
-    def save(content, encoding="utf-8"):
-        path = tmp_path / "table.csv"
+    def save(content, encoding="utf-8", name="table.csv"):
+        path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
         return path
 

@@ -196,15 +196,17 @@ def test_absurd_workbooks_are_refused(workbook, monkeypatch, edit, message):
 @pytest.mark.parametrize(
     ("row", "count", "limit"),
     [
-        ("a,b,benign,1\n", limits.MAX_ROWS + 1, "200,000 rows"),
-        ("\n", 3_000_000, "200,000 rows"),
+        ("a,b,benign,1\n", 2_001, "2,000 rows"),
+        ("\n", 3_000_000, "2,000 rows"),
         ("a,", 2_000, "1,000 columns"),
         (",", 2_000_000, "characters in a row"),
-        ("," * 999 + "\n", 25_100, "25,000,000 cells"),
+        ("," * 999 + "\n", 2_600, "2,500,000 cells"),
     ],
     ids=["rows", "lines", "columns", "line", "cells"],
 )
-def test_text_past_a_limit_is_refused(save, row, count, limit):
+def test_text_past_a_limit_is_refused(save, monkeypatch, row, count, limit):
+    monkeypatch.setattr(limits, "MAX_ROWS", 2_000)
+    monkeypatch.setattr(limits, "MAX_CELLS", 2_500_000)
     with refused(limit):
         read(save(HEADER + row * count))
 

@@ -1,4 +1,4 @@
-"""Any model's predictions as arrays. They become a table, and so get a table's checks."""
+"""Reading predictions that are given as arrays, with the same checks as a table's."""
 
 from dataclasses import replace
 from numbers import Real
@@ -35,20 +35,18 @@ def read_arrays(
     kind: Kind | None,
     sites: Any = None,
 ) -> PredictionTable:
-    """Numbers in `truth` are positions from 0. A DataFrame's headings may name the scores' grades.
+    """Read true grades and scores from arrays, tensors or DataFrames, with a row for each slide.
 
+    Numbers in `truth` are positions from 0. A DataFrame's headings may name the scores' grades.
     Raises ConfgradeError for whatever is wrong or ambiguous.
     """
     _check_same_order(truth, scores, patients, sites)
-    values = _array(
-        "probabilities", scores, "(slides, grades) or (slides,)", lambda s: len(s) in (1, 2)
-    )
+    values = _array("probabilities", scores)
     values = values.reshape(len(values), -1)
     count, width = values.shape
     if values.size > limits.MAX_CELLS:
         raise limits.too_large(_NAME, f"{limits.MAX_CELLS:,} cells")
-    wanted = f"({count},), or transpose the scores if their rows are not the slides"
-    grades = _array("truth", truth, wanted, lambda shape: shape == (count,)).tolist()
+    grades = _array("truth", truth, count).tolist()
     if scale and width not in (1, len(scale)):
         raise ConfgradeError(
             f"--probabilities has {width} columns, and --scale {len(scale)} grades: match them.",
@@ -62,7 +60,13 @@ def read_arrays(
         headings = headings if headings and headings != ["truth"] else ["score"]
     numbers = {grade for grade in grades if isinstance(grade, Real) and grade == grade}
     if scale is None and not headings:
-        scale = _scale_of_numbers(numbers, width)
+        if not numbers:
+            raise ConfgradeError(
+                "The columns of --probabilities have no names: give their grades with --scale, "
+                "and put both in order from mildest to worst.",
+                code="unknown_scale",
+            )
+        scale = load_scale([str(position) for position in range(width)])
     notes: list[Notice] = []
     if scale and numbers and not any(isinstance(grade, str) for grade in grades):
         names, notes = _names_of(numbers, scale)
@@ -73,9 +77,9 @@ def read_arrays(
     ids = getattr(scores, "index", None) if hasattr(scores, "columns") else None
     columns = {"slide": ids if ids is not None and ids.is_unique else range(count), "truth": grades}
     if patients is not None:
-        columns["patient"] = _array("patients", patients, f"({count},)", lambda s: s == (count,))
+        columns["patient"] = _array("patients", patients, count)
     if sites is not None:
-        columns["site"] = _array("sites", sites, f"({count},)", lambda s: s == (count,))
+        columns["site"] = _array("sites", sites, count)
     rows = [
         list(map(cell_text, [*cells, *row]))
         for *cells, row in zip(*columns.values(), values, strict=True)
@@ -97,19 +101,23 @@ def read_arrays(
     return replace(table, notes=tuple(notes))
 
 
-def _array(name: str, given: Any, wanted: str, fits: Any) -> np.ndarray:
+def _array(name: str, given: Any, count: int | None = None) -> np.ndarray:
+    """An argument as an array of `count` values or, with no count, as scores in rows."""
     given = given.tolist() if hasattr(given, "detach") else given  # a tensor, on any device
     values = np.array(given, dtype=object)
-    if not values.size or not fits(values.shape):
-        raise ConfgradeError(
-            f"{option(name)} has the shape {values.shape}: give it the shape {wanted}.",
-            code="bad_shape",
-        )
+    if count is None:
+        fits, wanted = values.size > 0 and values.ndim in (1, 2), "(slides, grades) or (slides,)"
+    else:
+        fits = values.shape == (count,)
+        wanted = f"({count},), or transpose the scores if their rows are not the slides"
+    if not fits:
+        problem = f"{option(name)} has the shape {values.shape}: give it the shape {wanted}."
+        raise ConfgradeError(problem, code="bad_shape")
     return values
 
 
 def _check_same_order(*given: Any) -> None:
-    """Rows are paired by position, which pandas' users may not expect."""
+    """Refuse pandas objects whose indexes differ in order, since rows are paired by position."""
     first, *others = [each.index for each in given if hasattr(each, "iloc")] or [None]
     if any(not index.equals(first) and set(index) == set(first) for index in others):
         raise ConfgradeError(
@@ -119,34 +127,24 @@ def _check_same_order(*given: Any) -> None:
         )
 
 
-def _scale_of_numbers(numbers: set[Any], width: int) -> Scale:
-    if not numbers:
-        raise ConfgradeError(
-            "The columns of --probabilities have no names: give their grades with --scale, and "
-            "put both in order from mildest to worst.",
-            code="unknown_scale",
-        )
-    return load_scale([str(position) for position in range(width)])
-
-
 def _names_of(numbers: set[Any], scale: Scale) -> tuple[dict[Any, str], list[Notice]]:
     """What each number stands for: a position, or a grade that is itself a number."""
     texts = {number: cell_text(float(number)) for number in sorted(numbers)}
     named = grades_named(texts.values(), scale)
     as_names = {n: scale.grades[named[text]] for n, text in texts.items() if text in named}
     as_positions = {n: scale.grades[int(n)] for n in texts if n in range(len(scale))}
-    readings = [names for names in (as_positions, as_names) if len(names) == len(numbers)]
-    if not readings or readings[0] != readings[-1]:
+    options = [names for names in (as_positions, as_names) if len(names) == len(numbers)]
+    if not options or options[0] != options[-1]:
         raise ConfgradeError(
             f"The numbers {listed(texts.values())} in --truth are not clearly the grades "
             f"{listed(scale.grades)} or their positions from 0: give the grades' names as text, "
             "or another --scale.",
-            code="unnamed_numbers" if readings else "unknown_grades",
+            code="unnamed_numbers" if options else "unknown_grades",
         )
     # Without a 0 they may count from 1, and beside numbered grades they may be misspelt names.
-    if as_names == readings[0] or (0 in numbers and not as_names):
-        return readings[0], []
-    meanings = listed(f"{texts[number]} as {name}" for number, name in readings[0].items())
-    return readings[0], [
+    if as_names == options[0] or (0 in numbers and not as_names):
+        return options[0], []
+    meanings = listed(f"{texts[number]} as {name}" for number, name in options[0].items())
+    return options[0], [
         Notice(f"Read --truth as positions from 0: {meanings}.", code="grades_numbered")
     ]

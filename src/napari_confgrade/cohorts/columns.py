@@ -1,7 +1,7 @@
-"""Which column of a table has which role.
+"""Finding which column of a table has which role.
 
-A column is the one that the user named, or else the one with a known heading. Where several
-could be meant, or none, the error lists the candidates and the option that settles it.
+A role's column is the one that the user named, or else the one with a heading from ROLES. Where
+several could be meant, or none, the error lists the candidates and the option that settles it.
 """
 
 import re
@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.progress import Notice
 from napari_confgrade.tables.reading import read_table
 from napari_confgrade.tables.sheets import Frame
@@ -21,7 +20,7 @@ from napari_confgrade.tables.table import (
     patient_key,
     rows_named,
 )
-from napari_confgrade.wording import listed, option, quoted
+from napari_confgrade.wording import listed, quoted
 
 TRUTH = (
     "truth true ytrue truegrade truelabel trueclass groundtruth gt gtlabel gtgrade referencegrade "
@@ -31,7 +30,7 @@ DIAGNOSIS = "diagnosis diagnose diagnostic dx category"
 _CASE = "case caseid casename caseno casenumber"
 _ACCESSION = "accession accessionno accessionnr accessionnumber accessionid labid"
 
-# Each role's known headings, as `heading_key` spells them. An earlier group goes first.
+# Each role's known headings, as `heading_key` spells them. Earlier groups take priority.
 ROLES: dict[str, Sequence[str]] = {
     "slide": (
         "slide",
@@ -97,14 +96,14 @@ class Columns:
 
 
 def read_with_roles(source: str | Path | Frame, columns: Columns, *more: str | None) -> Table:
-    """Read a table, whose header is the row with most known or given headings."""
+    """Read a table, taking for its header the row with the most known or user-given headings."""
     known = [group for role in ("slide", "patient", "grade", "mpp") for group in ROLES[role]]
     given = [columns.slide, columns.grade, columns.patient, columns.mpp, columns.site]
     return read_table(source, known, [*given, *columns.raters, *more], columns.sheet)
 
 
 def headed(table: Table, *groups: str) -> list[int]:
-    """Every column that has one of these headings."""
+    """The columns that have one of these headings. Each group is a space-separated list."""
     known = " ".join(groups).split()
     return [column for column, name in enumerate(table.header) if heading_key(name) in known]
 
@@ -118,9 +117,10 @@ def find(
     meaning: Callable[[str], Hashable] = str,
     keyword: str = "",
 ) -> int | None:
-    """The role's column, or None if no heading is known. Raises ConfgradeError for several.
+    """The column that has a role of ROLES: the one `given`, else the one with a known heading.
 
-    Columns that are empty, or whose cells have the same `meaning`, are no rivals.
+    Returns None if no column `among` the allowed has one. Raises ConfgradeError, naming the option
+    `keyword`, if several do and their cells differ in `meaning`.
     """
     keyword = keyword or f"{role}_column"
     if given is not None:
@@ -130,15 +130,6 @@ def find(
         if found:
             return table.only(found, keyword, meaning)
     return None
-
-
-def ask_for(table: Table, what: str, keyword: str, taken: Collection[int | None]) -> ConfgradeError:
-    """The error for a role that no column is known to have."""
-    return ConfgradeError(
-        f"{table.name} has no {what}: give {option(keyword)} one of "
-        f"{table.headings(table.besides(taken)) or 'its columns'}.",
-        code="no_column",
-    )
 
 
 def find_ids(table: Table, columns: Columns) -> tuple[int | None, int | None]:
@@ -166,14 +157,14 @@ def is_ours(table: Table) -> bool:
 
 
 def merged_note(merged: Mapping[str, str], table: str) -> Notice:
+    """The note that these pairs of ids were taken for one patient each."""
     pairs = listed(f"{quoted(one)} and {quoted(other)}" for one, other in merged.items())
     return Notice(f"Took {pairs} in {table} for the same patient.", code="patients_merged")
 
 
 def read_patients(table: Table, column: int | None, slides: list[str]) -> list[str]:
-    """Each row's patient. Where the table gives none it is the slide, with a warning."""
-    cells = [""] * len(slides) if column is None else table.cells(column)
-    cells = ["" if is_missing(cell) or re.fullmatch("#.*[!?]", cell) else cell for cell in cells]
+    """Each row's patient, in one spelling. A row with none gets its slide's name and a warning."""
+    cells = ["" if is_missing(c) or re.fullmatch("#.*[!?]", c) else c for c in table.cells(column)]
     blank = [row for row, cell in zip(table.numbers, cells, strict=True) if not cell]
     if blank:
         where = "column" if column is None else f"in {rows_named(blank)}"
@@ -197,12 +188,11 @@ def read_sites(table: Table, given: str | None, taken: Collection[int | None]) -
     most = max(_FEW_SITES, len(table.rows) / 2)
     free = set(table.besides(taken)).intersection(headed(table, *ROLES["site"]))
     plausible = [column for column in free if len(set(_sites(table, column)) - {""}) <= most]
-    column = find(table, "site", given, among=plausible)
-    return [""] * len(table.rows) if column is None else _sites(table, column)
+    return _sites(table, find(table, "site", given, among=plausible))
 
 
-def _sites(table: Table, column: int) -> list[str]:
-    """In one spelling each, or a site would be held out as one and learned from as the other."""
+def _sites(table: Table, column: int | None) -> list[str]:
+    """The column's cells with one spelling for each site, so that a split cannot divide one."""
     spelling: dict[str, str] = {}
 
     def usual(cell: str) -> str:

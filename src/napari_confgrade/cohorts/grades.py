@@ -1,4 +1,7 @@
-"""A table's true grades and raters' grades: names, numbers, one-hot columns or Gleason patterns."""
+"""Reading a table's true grades and its raters' grades.
+
+They may be names, numbers, one-hot columns or Gleason patterns.
+"""
 
 import re
 from collections import Counter
@@ -9,14 +12,17 @@ from functools import cache
 import numpy as np
 from natsort import natsorted
 
-from napari_confgrade.cohorts.columns import DIAGNOSIS, ROLES, TRUTH, Columns, find, headed, is_ours
-from napari_confgrade.cohorts.families import families, note_positions
+from napari_confgrade.cohorts.columns import DIAGNOSIS, ROLES, TRUTH, find, headed, is_ours
 from napari_confgrade.cohorts.spelling import (
+    as_option,
+    column_groups,
     grade_key,
     grades_named,
-    inline,
+    in_scale_order,
     is_numbered,
     is_ungraded,
+    note_positions,
+    numbered,
     plain_order,
 )
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, MAX_GRADES, PRESETS, Scale
@@ -24,10 +30,9 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables.table import Table, heading_key, number
 from napari_confgrade.wording import listed, quoted
 
-_MARKED, _UNMARKED = {"1", "true", "yes", "x"}, {"0", "false", "no", ""}
-_PATTERN = (
-    "(gleason|pattern)(pattern|grade|score)*({0})|({0})(gleason|pattern)(pattern|grade|score)*"
-)
+_ISUP = PRESETS["isup"].grades
+_MARKED, _UNMARKED = ["1", "true", "yes", "x"], ["0", "false", "no", ""]
+_PATTERN = "(gleason|pattern)(pattern|grade|score)*"
 _RATER = re.compile(
     r"(grade|label|isup)?(rater|reader|patho|pathologist|observer|annotator|expert)"
     r"(\d+|[a-h])(grade|label|isup)?"
@@ -36,61 +41,58 @@ _NO_RATER = re.compile(r"pred|model|member|seed|fold|run|top|rank|core|region|bl
 
 
 def truth_candidates(table: Table) -> list[int]:
-    """The columns that are headed as grades, less a model's own and a position's y."""
+    """The columns headed as grades, except a model's own "grade" and a coordinate "y"."""
     others = headed(table, "grade") if is_ours(table) or headed(table, TRUTH) else []
     others += headed(table, "y") if headed(table, "x") else []
     return [column for column in headed(table, *ROLES["grade"]) if column not in others]
 
 
 def find_labels(table: Table, given: str | None, scale: Scale) -> int | None:
-    """A label table's column of grades. With a chosen scale, only those that fit it are rivals."""
-    usual = truth_candidates(table)
-    if scale is DEFAULT_SCALE:  # none was chosen, so any column may bring its own
-        fitting = [c for c in usual if c not in headed(table, DIAGNOSIS) or _fits(table, c, scale)]
-    else:
-        fitting = [column for column in usual if _fits(table, column, scale)]
-    if not fitting and _gleason_patterns(table, scale) and given is None:
+    """A label table's column of true grades, or None. Columns that fit the scale go first."""
+    candidates = truth_candidates(table)
+    # Where the user chose no scale, any column but a free-text diagnosis may bring its own.
+    checked = headed(table, DIAGNOSIS) if scale is DEFAULT_SCALE else candidates
+    fitting = [c for c in candidates if c not in checked or _fits(table, c, scale)]
+    if given is None and not fitting and _gleason_patterns(table, scale):
         return None
     meaning = cache(lambda cell: grades_named([cell], scale).get(cell, grade_key(cell)))
-    column = find(table, "grade", given, among=fitting or usual, meaning=meaning)
-    if (
-        column is not None
-        and _is_isup(scale)
-        and _gleason_values(table, column) <= {"0", "3", "4", "5"}
-    ):
+    column = find(table, "grade", given, among=fitting or candidates, meaning=meaning)
+    if column is None or scale.grades != _ISUP:
+        return column
+    if _gleason_values(table, column) <= {"0", "3", "4", "5"}:
         raise ConfgradeError(
-            f"{table.headings([column])} in {table.name} holds single Gleason patterns, which are "
-            "no ISUP grades: write both, as in 3+4, or name a column of grade groups with "
-            "--grade-column.",
+            f"{table.headings([column])} in {table.name} holds single Gleason patterns, not ISUP "
+            "grades: write both, as in 3+4, or name a column of grade groups with --grade-column.",
             code="gleason_pattern",
         )
     return column
 
 
 def add_grade_column(table: Table, scale: Scale, free: Collection[int]) -> int | None:
-    """Add a column of grades made from one-hot columns or from two Gleason patterns, if any."""
-    one_hot = {}
-    for family in filter(None, (family.covering(scale) for family in families(table, free))):
-        cells = [cell for column in family.columns for cell in table.cells(column)[:100]]
-        if np.mean([grade_key(cell) in _MARKED | _UNMARKED for cell in cells]) > 0.8:
-            one_hot[family.columns] = family
+    """Add a column of grades made from one-hot columns or two Gleason patterns, if there are any.
+
+    Returns the new column, or None. Only the `free` columns are searched for one-hot labels.
+    """
+    groups = (in_scale_order(labels, scale) for _, labels in column_groups(table, free))
+    one_hot = {tuple(labels): labels for labels in groups if labels and _is_one_hot(table, labels)}
     if len(one_hot) == 1:
-        (family,) = one_hot.values()
-        keys = np.array([list(map(grade_key, table.cells(c))) for c in family.columns]).T
-        marked = np.isin(keys, list(_MARKED))
-        wrong = np.where(marked, marked.sum(axis=1)[:, None] > 1, ~np.isin(keys, list(_UNMARKED)))
-        places = ((row, family.columns[k]) for row, k in np.argwhere(wrong))
+        ((columns, labels),) = one_hot.items()
+        cells = np.array([list(map(grade_key, table.cells(column))) for column in columns]).T
+        marked = np.isin(cells, _MARKED)
+        wrong = np.where(marked, marked.sum(axis=1)[:, None] > 1, ~np.isin(cells, _UNMARKED))
+        places = ((row, columns[grade]) for row, grade in np.argwhere(wrong))
         remedy = "write one 1 in each row, and 0 elsewhere"
         table.refuse(places, "bad_one_hot", "rows that do not mark one grade", remedy)
-        if scale is DEFAULT_SCALE and not grades_named(family.labels, scale):
-            raise _unnamed_numbers(table, family.columns, family.labels)
-        note_positions(table, scale, family)
-        return table.add_column("grade", [scale.grades[r.argmax()] * bool(r.any()) for r in marked])
+        if scale is DEFAULT_SCALE and not grades_named(labels.values(), scale):
+            raise _unnamed_numbers(table, columns, labels.values())
+        note_positions(table, labels, scale)
+        grades = [scale.grades[row.argmax()] if row.any() else "" for row in marked]
+        return table.add_column("grade", grades)
     patterns = _gleason_patterns(table, scale)
     if not patterns:
         return None
-    said = f"The ISUP grades come from the Gleason patterns in {table.headings(patterns)}."
-    table.note(said, "gleason_patterns")
+    note = f"The ISUP grades come from the Gleason patterns in {table.headings(patterns)}."
+    table.note(note, "gleason_patterns")
     pairs = zip(*map(table.cells, patterns), strict=True)
     sums = ["" if any(map(is_ungraded, pair)) else "+".join(map(grade_key, pair)) for pair in pairs]
     return table.add_column("Gleason patterns", (cell.replace("pattern", "") for cell in sums))
@@ -99,7 +101,7 @@ def add_grade_column(table: Table, scale: Scale, free: Collection[int]) -> int |
 def leave_out_ungraded(table: Table, column: int, scale: Scale) -> None:
     """Drop the rows with no grade, with a note. "None" is a grade where the scale has it."""
     cells = table.cells(column)
-    blank = {cell for cell in set(cells) if is_ungraded(cell)}
+    blank = set(filter(is_ungraded, set(cells)))
     blank -= grades_named(blank, scale).keys()
     placeholders = Counter(cell for cell in cells if cell and cell in blank).most_common()
     tally = listed(f"{quoted(text)} × {count:,}" for text, count in placeholders)
@@ -110,105 +112,105 @@ def leave_out_ungraded(table: Table, column: int, scale: Scale) -> None:
 def read_grades(
     table: Table, columns: Sequence[int], scale: Scale, *, counted: Collection[str] = ()
 ) -> np.ndarray:
-    """The columns' grades as (rows, columns), with -1 for none. Raises ConfgradeError otherwise.
+    """The columns' grades as positions on the scale, (rows, columns), with -1 for no grade.
 
-    Numbers stand for positions on a scale of names once they, or `counted`, show where they start.
+    On a scale of names, numbers are read as positions if they, or the `counted` numbers of score
+    columns, show whether they start at 0 or 1. Raises ConfgradeError for a cell that is no grade.
     """
     cells = {column: table.cells(column) for column in columns}
-    texts = {text for column in cells.values() for text in column}
+    texts = set().union(*cells.values())
     lookup = grades_named(texts, scale)
     if not is_numbered(scale):
-        unnamed = {c: each for c, each in cells.items() if lookup.keys().isdisjoint(each)}
+        unnamed = [column for column in cells if lookup.keys().isdisjoint(cells[column])]
         lookup |= _positions(table, unnamed, scale, counted)
     lookup = {text: -1 for text in texts if is_ungraded(text)} | lookup
     if not texts <= lookup.keys():
         unknown = ((r, c) for c in columns for r, text in enumerate(cells[c]) if text not in lookup)
         cause = f"grades that are not on the scale {listed(scale.grades, most=MAX_GRADES)}"
-        other = _fitting_scale([text for text in sorted(texts) if lookup.get(text) != -1])
-        table.refuse(unknown, "unknown_grades", cause, f"correct them, or give {other}")
+        advice = _suggest_scale([text for text in sorted(texts) if lookup.get(text) != -1])
+        table.refuse(unknown, "unknown_grades", cause, f"correct them, or give {advice}")
     return np.array([[lookup[text] for text in cells[column]] for column in columns]).T
 
 
 def find_raters(
-    table: Table, columns: Columns, scale: Scale, grade: int, taken: Collection[int | None]
+    table: Table, given: Sequence[str], scale: Scale, truth: int, free: Sequence[int]
 ) -> list[int]:
-    """The columns that the user named, else those that are headed as raters or follow the truth."""
-    if columns.raters:
-        return table.all_named(columns.raters, "raters")
+    """The raters' columns: those `given`, else those of the `free` ones that look like raters'.
 
-    def ratings(raters: Sequence[int]) -> np.ndarray | None:
+    They are headed as raters, or are three or more numbered columns that mostly match the truth.
+    """
+    if given:
+        return table.all_named(given, "raters")
+
+    def grades_or_none(raters: Sequence[int]) -> np.ndarray | None:
         try:
-            return read_grades(replace(table, notes=[]), [grade, *raters], scale)
+            return read_grades(replace(table, notes=[]), [truth, *raters], scale)
         except ConfgradeError:
             return None
 
-    free = table.besides(taken)
-    called = [column for column in free if _RATER.fullmatch(heading_key(table.header[column]))]
-    if called and ratings(called) is None:
+    raters = [column for column in free if _RATER.fullmatch(heading_key(table.header[column]))]
+    if raters and grades_or_none(raters) is None:
         table.note(
-            f"Passed over {table.headings(called)} in {table.name}, which hold more than grades: "
+            f"Passed over {table.headings(raters)} in {table.name}, which hold more than grades: "
             "if they are raters, give them to --raters to see which cells are wrong.",
             "raters_passed_over",
         )
         return []
-    if called:
-        return natsorted(called, key=lambda column: heading_key(table.header[column]))
-    for family in families(table, free):
-        panel = list(family.numbered().columns)
-        found = ratings(panel) if len(panel) > 2 and not _NO_RATER.search(family.stem) else None
-        if found is None:
+    if raters:
+        return natsorted(raters, key=lambda column: heading_key(table.header[column]))
+    for stem, labels in column_groups(table, free):
+        raters = list(numbered(labels))
+        grades = grades_or_none(raters) if len(raters) > 2 and not _NO_RATER.search(stem) else None
+        if grades is None:
             continue
         # Counts and yes/no columns can pass for grades, but do not follow the true ones.
-        given = found[:, 1:] >= 0
-        if len(set(found[:, 1:][given])) > 2 and (found[:, 1:] == found[:, :1])[given].mean() > 0.5:
-            said = (
-                f"Took {table.headings(panel)} in {table.name} for raters: --raters names others."
-            )
-            table.note(said, "raters_assumed")
-            return panel
+        ratings, rated = grades[:, 1:], grades[:, 1:] >= 0
+        if len(set(ratings[rated])) > 2 and (ratings == grades[:, :1])[rated].mean() > 0.5:
+            took = f"Took {table.headings(raters)} in {table.name} for raters"
+            table.note(f"{took}: --raters names others.", "raters_assumed")
+            return raters
     return []
+
+
+def _is_one_hot(table: Table, columns: Collection[int]) -> bool:
+    cells = [grade_key(cell) for column in columns for cell in table.cells(column)[:100]]
+    return bool(np.isin(cells, _MARKED + _UNMARKED).mean() > 0.8)
 
 
 def _fits(table: Table, column: int, scale: Scale) -> bool:
     """Whether most of the column's cells could be grades of the scale. Some may be misspelt."""
-    cells = Counter(table.cells(column))
-    named = set(grades_named(cells, scale))
-    filled = {
-        text: count for text, count in cells.items() if text in named or not is_ungraded(text)
-    }
+    counts = Counter(table.cells(column))
+    named = set(grades_named(counts, scale))
+    filled = {text for text in counts if text in named or not is_ungraded(text)}
     is_yes_or_no = set(map(grade_key, filled)) == {"0", "1"} and len(scale) > 2
     if is_yes_or_no or "7" in _gleason_values(table, column):  # a sum of 7 has two grade groups
         return False
     if not named and not is_numbered(scale):
         named = {text for text in filled if number(text) in range(len(scale) + 1)}
-    return sum(filled[text] for text in named) > sum(filled.values()) / 2
-
-
-def _is_isup(scale: Scale) -> bool:
-    return scale.grades == PRESETS["isup"].grades
+    return sum(counts[text] for text in named) > sum(counts[text] for text in filled) / 2
 
 
 def _gleason_values(table: Table, column: int) -> set[str]:
-    """The values of a column of Gleason patterns or sums; or {""} for any other column."""
+    """The values in a column of Gleason patterns or sums, or {""} for any other column."""
     is_gleason = re.search("gleason(?!(grade)?group)", heading_key(table.header[column]))
     return {grade_key(c) for c in table.cells(column) if not is_ungraded(c)} if is_gleason else {""}
 
 
 def _gleason_patterns(table: Table, scale: Scale) -> list[int]:
     """The columns of the primary and the secondary pattern, if the table has one of each."""
-    keys = list(map(heading_key, table.header)) if _is_isup(scale) else []
+    keys = list(map(heading_key, table.header)) if scale.grades == _ISUP else []
     primary, secondary = (
-        [column for column, key in enumerate(keys) if re.fullmatch(_PATTERN.format(role), key)]
-        for role in ("primary|major|first|prim|1", "secondary|minor|second|sec|2")
+        [c for c, key in enumerate(keys) if re.fullmatch(f"{_PATTERN}{role}|{role}{_PATTERN}", key)]
+        for role in ("(primary|major|first|prim|1)", "(secondary|minor|second|sec|2)")
     )
     return primary + secondary if len(primary) == len(secondary) == 1 else []
 
 
 def _positions(
-    table: Table, cells: dict[int, list[str]], scale: Scale, counted: Collection[str]
+    table: Table, columns: Sequence[int], scale: Scale, counted: Collection[str]
 ) -> dict[str, int]:
-    """The grades that whole numbers stand for, in columns that hold no grade's name."""
-    keys = {text: grade_key(text) for column in cells.values() for text in set(column)}
+    """The position on the scale that each whole number in these columns stands for."""
+    keys = {text: grade_key(text) for column in columns for text in set(table.cells(column))}
     values = {text: int(key) for text, key in keys.items() if re.fullmatch("[0-9]{1,2}", key)}
     if not values:
         return {}
@@ -216,26 +218,24 @@ def _positions(
     first = int(0 not in seen)
     # 0 and 1 alone more often mean no and yes than the two mildest grades.
     if scale is DEFAULT_SCALE or (first and seen[-1] < len(scale)) or seen[-1] < 2 < len(scale):
-        raise _unnamed_numbers(table, cells, list(map(str, seen)))
-    meanings = listed(f"{first + index} as {grade}" for index, grade in enumerate(scale.grades))
+        raise _unnamed_numbers(table, columns, list(map(str, seen)))
+    meanings = listed(f"{value} as {grade}" for value, grade in enumerate(scale.grades, first))
     table.note(f"Read the grades in {table.name} as numbered: {meanings}.", "grades_numbered")
     return {text: value - first for text, value in values.items() if value - first < len(scale)}
 
 
-def _unnamed_numbers(
-    table: Table, columns: Collection[int], numbers: Sequence[str]
-) -> ConfgradeError:
+def _unnamed_numbers(table: Table, columns: Sequence[int], seen: Collection[str]) -> ConfgradeError:
     return ConfgradeError(
         f"The grades in {table.headings(columns)} of {table.name} are only the numbers "
-        f"{listed(numbers)}, which do not show what they stand for: write the grades' names, or "
-        f"give --scale {inline(numbers)} to keep them.",
+        f"{listed(seen)}, which do not show what they stand for: write the grades' names, or "
+        f"give {as_option(seen)} to keep them.",
         code="unnamed_numbers",
     )
 
 
-def _fitting_scale(texts: Sequence[str]) -> str:
+def _suggest_scale(texts: Sequence[str]) -> str:
     for name, preset in PRESETS.items():
-        if all(grades_named([text], preset) for text in texts):
+        if len(grades_named(texts, preset)) == len(texts):
             return f"--scale {name} if that is the scale"
     names = plain_order({grade_key(text): text[:80] for text in texts}.values())
-    return f"your grades, mildest first, in the form --scale {inline(names or ['mild', 'severe'])}"
+    return f"your grades, mildest first, in the form {as_option(names or ['mild', 'severe'])}"

@@ -1,4 +1,4 @@
-"""A label table matched to its slides."""
+"""A labelled cohort: a label table's rows, each matched to its file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,8 +8,13 @@ from typing import Self
 import numpy as np
 
 from napari_confgrade.cohorts.columns import Columns, merged_note
-from napari_confgrade.cohorts.folders import read_grade_folders
-from napari_confgrade.cohorts.labels import LabelRow, Labels, match_cases, read_labels
+from napari_confgrade.cohorts.labels import (
+    LabelRow,
+    Labels,
+    match_cases,
+    read_grade_folders,
+    read_labels,
+)
 from napari_confgrade.cohorts.sources import Source, cohort_files
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, Scale
 from napari_confgrade.errors import ConfgradeError
@@ -25,9 +30,9 @@ from napari_confgrade.wording import counted, listed
 
 @dataclass(frozen=True)
 class CohortFiles:
-    """Where a labelled cohort is. Without `slides` or `features`, slides lie beside the table.
+    """Where a labelled cohort's files are. By default, the slides lie beside the label table.
 
-    `corrections` is a second table about slides in the same place, and its grades go first.
+    `corrections` is a second label table for slides in the same place, whose grades take priority.
     """
 
     labels: Path | Frame
@@ -46,18 +51,22 @@ class CohortFiles:
 
 @dataclass(frozen=True)
 class LabelledSlide:
+    """One slide's label, its file, and the settings to grade it with."""
+
     case: LabelRow
     source: Source
     settings: Settings
 
     def as_example(self, scale: Scale) -> tuple[str, str, str, str]:
-        """Its name, path, fingerprint and grade."""
+        """The slide's name, path, fingerprint and grade name."""
         path = self.source.path
         return self.case.slide, path, fingerprint_if_there(path), scale.grades[self.case.grade]
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """A cohort of labelled slides. `uncertifiable` says why it cannot certify a model, if so."""
+
     name: str
     items: Sequence[LabelledSlide]
     notes: tuple[Notice, ...] = ()
@@ -66,7 +75,10 @@ class Labelled:
 
     @classmethod
     def read(cls, files: CohortFiles, scale: Scale) -> Self:
-        """Raises ConfgradeError, with every row that is ambiguous. Rows with no file get a note."""
+        """Read the labels and match them to their files. Rows with no file get a note.
+
+        Raises ConfgradeError, listing every row that is ambiguous.
+        """
         slides, is_placed = files.slide_folder, bool(files.slides or files.features)
         if isinstance(files.labels, Frame) and not is_placed:
             raise ConfgradeError(
@@ -86,16 +98,15 @@ class Labelled:
             for case, source in zip(labels.cases, sources, strict=True)
         ]
         _check_same_files(files.labels.name, items)
-        not_blind = Notice(
-            f"Not all of {files.labels.name} was read blind, so its grades may lean towards the "
-            "model's and can certify nothing: review in blind mode and use the exported "
-            "labels-blind.csv, or settle for an estimate.",
-            code="not_blind",
-        )
-        notes = labels.notes if labels.blind else (*labels.notes, not_blind)
-        labelled = cls(
-            files.labels.name, items, notes, "" if labels.blind else not_blind.stage, labels.scale
-        )
+        notes, uncertifiable = labels.notes, ""
+        if not labels.blind:
+            uncertifiable = (
+                f"Not all of {files.labels.name} was read blind, so its grades may lean towards "
+                "the model's and can certify nothing: review in blind mode and use the exported "
+                "labels-blind.csv, or settle for an estimate."
+            )
+            notes += (Notice(uncertifiable, code="not_blind"),)
+        labelled = cls(files.labels.name, items, notes, uncertifiable, labels.scale)
         if not files.corrections:
             return labelled
         chosen = labels.scale.model_copy()  # so that the corrections bring no scale of their own
@@ -103,9 +114,10 @@ class Labelled:
         return labelled._corrected(cls.read(later, chosen))
 
     def _corrected(self, by: "Labelled") -> Self:
+        """This cohort with the grades of a second one, and with any slides that it adds."""
         items = {item.source.path: item for item in self.items}
         unrated, regraded = (None,) * len(self.items[0].case.ratings), 0
-        # A slide's id that stands in for its patient is no number: 7 and 007 are two slides.
+        # Patients known only by their slide's name are never merged: 7 and 007 are two slides.
         known = [item.case.patient for item in self.items if item.case.patient != item.case.slide]
         spellings, merged = {patient_key(patient): patient for patient in known}, {}
         for new in by.items:
@@ -154,7 +166,7 @@ class Labelled:
 
     @property
     def anonymous_notes(self) -> list[str]:
-        """The warnings that bear on the figures. Unlike `notes`, they quote no id or path."""
+        """Warnings about the figures that are safe to share: they quote no id or path."""
         cases = [item.case for item in self.items]
         alone = sum(c.patient == c.slide or c.patient.lower().endswith(SUFFIXES) for c in cases)
         leakage = (
@@ -173,10 +185,11 @@ class Labelled:
         return [warning for warning, applies in warnings.items() if applies]
 
     def only(self, kept: Sequence[bool] | np.ndarray) -> Self:
+        """The cohort with only the slides for which `kept` is true."""
         return replace(self, items=[i for i, keep in zip(self.items, kept, strict=True) if keep])
 
     def names(self) -> dict:
-        """What a Run says about the slides beside their numbers."""
+        """The slides' names, patients, sites, paths and ratings, as keyword arguments of a Run."""
         ratings = [[-1 if r is None else r for r in item.case.ratings] for item in self.items]
         return {
             "slides": [item.case.slide for item in self.items],
@@ -201,13 +214,14 @@ def _read_table(files: CohortFiles, scale: Scale) -> tuple[Labels, list[Source]]
 
 
 def _check_same_files(table: str, items: Sequence[LabelledSlide]) -> None:
-    """A name can lead to a namesake of the slide that a reviewer saw."""
+    """Raise ConfgradeError if a file's fingerprint is not the one that the table recorded."""
     stated = [item for item in items if item.case.fingerprint and item.source.slide]
-    if others := [
+    others = [
         item.case.slide
         for item in stated
         if is_other_file(fingerprint_if_there(item.source.path), item.case.fingerprint)
-    ]:
+    ]
+    if others:
         raise ConfgradeError(
             f"{table} graded other files than those found for {listed(others)}: add the right "
             "folder to each name, or empty its fingerprint cell if the file was only converted."

@@ -1,7 +1,6 @@
-"""Label tables: which slide has which grade, and whose it is."""
+"""Reading which slide has which grade and patient, from a table or from a folder per grade."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,6 @@ from natsort import natsorted
 
 from napari_confgrade.cohorts.columns import (
     Columns,
-    ask_for,
     find,
     headed,
     is_ours,
@@ -32,8 +30,9 @@ from napari_confgrade.confidence.scale import DEFAULT_SCALE, MAX_GRADES, Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.progress import Notice
 from napari_confgrade.slides.pixel_size import MAX_MPP, MIN_MPP
+from napari_confgrade.slides.scan import find_slides
 from napari_confgrade.tables.sheets import Frame
-from napari_confgrade.tables.table import Table, fold, is_missing, number, rows_named
+from napari_confgrade.tables.table import Table, duplicates, fold, is_missing, number
 from napari_confgrade.wording import listed, quoted
 
 _YES = ("yes", "y", "true", "1")
@@ -42,25 +41,25 @@ _MICRONS = re.compile(r" ?(mpp|([uμ]m|microns?)( ?/ ?(px|pixel))?)$")
 
 @dataclass(frozen=True)
 class LabelRow:
-    """One row. Grades are positions on the scale, `mpp` is in µm/px, and `row` counts from 1."""
+    """One slide's label. Grades are positions on the scale, and `mpp` is in µm/px."""
 
     slide: str
     patient: str
     grade: int
     mpp: float | None
     ratings: tuple[int | None, ...]
-    row: int
-    overrides: bool = False  # whether `mpp` goes before a plausible one in the file
+    row: int  # as a spreadsheet numbers it
+    overrides: bool = False  # whether `mpp` replaces the file's own pixel size
     fingerprint: str = ""  # of the file that was graded, if the table says
     site: str = ""
 
 
 @dataclass(frozen=True)
 class Labels:
-    """A table's cases, the headings of its raters' columns, and warnings to show.
+    """A label table's rows, the headings of its raters' columns, and notes for the user.
 
-    `blind` is false if a column of that name shows that a reader saw the model's grade.
-    `scale` is the labels' own if they were read with the default one and do not fit it.
+    `blind` is false if the table's "blind" column shows that a reader saw the model's grade.
+    `scale` is the one given, or the labels' own if the default was given and does not fit them.
     """
 
     cases: tuple[LabelRow, ...]
@@ -82,33 +81,40 @@ def read_labels(
     for whatever is wrong or ambiguous.
     """
     table = read_with_roles(path, columns)
-    # Leaving a slide without a grade, with the model in view, also sways the cohort.
+    # Checked before rows are dropped: skipping a slide with the model in view is a bias too.
     saw_model_grade = any(fold(cell) not in ("", *_YES) for cell in table.optional("blind") or ())
     ids = link_rows(table, columns, files)
-    slide, patient = ids.slide, ids.patient
+    mpp = find(table, "mpp", columns.mpp)
+    free = table.besides({ids.slide, ids.patient, mpp})
     grade = find_labels(table, columns.grade, scale)
     if grade is None:
-        grade = add_grade_column(table, scale, table.besides({slide, patient}))
+        grade = add_grade_column(table, scale, free)
     if grade is None:
-        raise ask_for(table, "single grade column", "grade_column", {slide, patient})
-    _check_not_a_models(table, grade, is_chosen=columns.grade is not None)
-    mpp = find(table, "mpp", columns.mpp)
+        raise table.ask("no single grade column", "grade_column", free)
+    _check_not_predictions(table, grade, is_chosen=columns.grade is not None)
     scale, assumed = scale_of_labels(table.cells(grade), scale, table.name)
     table.notes += assumed
     leave_out_ungraded(table, grade, scale)
-    slides = table.cells(slide)
-    raters = find_raters(table, columns, scale, grade, {slide, patient, mpp})
+    raters = find_raters(table, columns.raters, scale, grade, free)
     grades = read_grades(table, [grade, *raters], scale).tolist()
-    patients, sizes = read_patients(table, patient, slides), pixel_sizes(table, mpp)
-    overrides, prints = (
-        table.optional(heading) or [""] * len(slides) for heading in ("overridempp", "fingerprint")
-    )
-    sites = read_sites(table, columns.site, {slide, patient, grade, mpp, *raters})
+    slides = table.cells(ids.slide)
+    patients, sizes = read_patients(table, ids.patient, slides), pixel_sizes(table, mpp)
+    sites = read_sites(table, columns.site, {ids.slide, ids.patient, grade, mpp, *raters})
+    overrides = table.optional("overridempp") or table.cells(None)
+    fingerprints = table.optional("fingerprint") or table.cells(None)
     cases = tuple(
-        LabelRow(name, owner, truth, size, _given(ratings), row, fold(override) in _YES, code, site)
-        for name, owner, (truth, *ratings), size, row, override, code, site in zip(
-            slides, patients, grades, sizes, table.numbers, overrides, prints, sites, strict=True
+        LabelRow(
+            slide=slides[index],
+            patient=patients[index],
+            grade=truth,
+            mpp=sizes[index],
+            ratings=tuple(None if rating < 0 else rating for rating in ratings),
+            row=table.numbers[index],
+            overrides=fold(overrides[index]) in _YES,
+            fingerprint=fingerprints[index],
+            site=sites[index],
         )
+        for index, (truth, *ratings) in enumerate(grades)
     )
     if ids.shared:  # registries repeat a patient's row for each treatment
         cases = tuple({(case.slide, case.grade): case for case in cases}.values())
@@ -117,55 +123,84 @@ def read_labels(
     return Labels(cases, panel, tuple(table.notes), blind, scale)
 
 
+def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:
+    """The labels and files of images laid out as `root`/grade/patient/ or `root`/grade/.
+
+    Raises ConfgradeError if an image lies in no grade's folder.
+    """
+    scan = find_slides([root])
+    paths = {name: Path(file).relative_to(root).parts for name, file in scan.slides.items()}
+    if not paths or any(len(parts) < 2 for parts in paths.values()):
+        raise ConfgradeError(
+            f"{root} is a folder, but does not hold its images in a folder for each grade: "
+            "sort them into such folders, or give a label table."
+        )
+    folders = {parts[0] for parts in paths.values()}
+    scale, notes = scale_of_labels(folders, scale, str(root))
+    grades = grades_named(folders, scale)
+    if unknown := sorted(folders - grades.keys()):
+        raise ConfgradeError(
+            f"The folders {listed(map(quoted, unknown))} in {root} are not on the scale "
+            f"{listed(scale.grades, most=MAX_GRADES)}: rename them, or give another --scale.",
+            code="unknown_grades",
+        )
+    cases = tuple(
+        LabelRow(name, parts[1] if parts[2:] else "/".join(parts), grades[parts[0]], None, (), row)
+        for row, (name, parts) in enumerate(paths.items(), 1)
+    )
+    if scan.passed_over:
+        skipped = f"Passed over, as no images: {listed(scan.passed_over)}."
+        notes.append(Notice(skipped, code="files_passed_over"))
+    if any(len(parts) == 2 for parts in paths.values()):
+        leakage = (
+            "Images that lie directly in a grade's folder count as a patient each. If a patient "
+            "has several, the figures flatter the model: sort them as grade/patient/image."
+        )
+        notes.append(Notice(leakage, code="no_patients"))
+    return Labels(cases, (), tuple(notes), blind=True, scale=scale), list(scan.slides.values())
+
+
 def unordered_grades(path: Path | Frame, columns: Columns) -> list[str]:
-    """A table's own grades, if all that keeps them from being read is their unknown order."""
+    """The grades in a table or folder if the user has to put them in order, or else nothing."""
     if isinstance(path, Path) and path.is_dir():
         cells = [child.name for child in path.iterdir() if child.is_dir() and child.name[0] != "."]
     else:
         table = read_with_roles(path, columns)
-        column = find(table, "grade", columns.grade)
-        cells = [] if column is None else table.cells(column)
+        cells = table.cells(find(table, "grade", columns.grade))
     names = list({grade_key(cell): cell for cell in cells if not is_ungraded(cell)}.values())
-    is_known = scale_of_labels(names, DEFAULT_SCALE, "")[1] or grades_named(
-        names, DEFAULT_SCALE
-    ).keys() >= {*names}
+    scale, _ = scale_of_labels(names, DEFAULT_SCALE, "")
+    is_known = scale is not DEFAULT_SCALE or len(grades_named(names, scale)) == len(names)
     return natsorted(names) if 2 <= len(names) <= MAX_GRADES and not is_known else []
 
 
 def match_cases(cases: Sequence[LabelRow], sources: Mapping[str, str]) -> list[str]:
-    """Each case's file, from slide names and their files.
+    """The file for each row of labels. `sources` maps the slides' names to their files.
 
     Raises one ConfgradeError for all the rows that match no file, several, or another row's.
     """
     index = SourceIndex(sources)
-    matches = [index.find(case.slide) for case in cases]
-    unmatched, ambiguous = [], []
-    claims: dict[str, list[int]] = defaultdict(list)
-    for case, names in zip(cases, matches, strict=True):
+    unmatched, ambiguous, slides = [], [], []
+    for case in cases:
+        names = index.find(case.slide)
         if not names:
             unmatched.append((case.slide, case.row))
         if len(names) > 1:
             choices = listed(map(quoted, names), most=4, separator=" or ")
             ambiguous.append(f"{quoted(case.slide)} in row {case.row} ({choices})")
-        claims[names[0] if len(names) == 1 else case.slide].append(case.row)
-    repeated = [
-        f"{quoted(name)} in {rows_named(rows)}" for name, rows in claims.items() if rows[1:]
-    ]
+        slides.append(names[0] if len(names) == 1 else case.slide)
     problems = [index.complaint(unmatched)] if unmatched else []
-    problems += [
-        f"{cause} {listed(places, most=50)}: {remedy}."
-        for places, cause, remedy in [
-            (ambiguous, "Several files match", "add the folder or the extension"),
-            (repeated, "The table has duplicates of", "keep one row for each slide"),
-        ]
-        if places
-    ]
+    if ambiguous:
+        places = listed(ambiguous, most=50)
+        problems.append(f"Several files match {places}: add the folder or the extension.")
+    if repeated := duplicates(slides, [case.row for case in cases]):
+        places = listed(repeated, most=50)
+        problems.append(f"The table has duplicates of {places}: keep one row for each slide.")
     if problems:
         raise ConfgradeError("\n".join(problems), code="unmatched_slides")
-    return [sources[names[0]] for names in matches]
+    return [sources[slide] for slide in slides]
 
 
-def _check_not_a_models(table: Table, column: int, *, is_chosen: bool) -> None:
+def _check_not_predictions(table: Table, column: int, *, is_chosen: bool) -> None:
     """A model's own grades are taken for labels only if the user names them."""
     scores = [name for name in table.header if re.match("(p|prob|risk)_", fold(name))]
     if column in headed(table, "grade") and (is_ours(table) or len(scores) > 1):
@@ -178,11 +213,8 @@ def _check_not_a_models(table: Table, column: int, *, is_chosen: bool) -> None:
         table.note(doubt, "truth_is_prediction")
 
 
-def _given(ratings: list[int]) -> tuple[int | None, ...]:
-    return tuple(None if rating < 0 else rating for rating in ratings)
-
-
 def pixel_sizes(table: Table, column: int | None) -> list[float | None]:
+    """Each row's pixel size in µm/px, or None. Raises ConfgradeError for an implausible one."""
     if column is None:
         return [None] * len(table.rows)
     cells = table.cells(column)

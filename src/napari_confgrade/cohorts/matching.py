@@ -1,4 +1,4 @@
-"""Which file a table's slide id stands for."""
+"""Matching the slide ids in a table to files."""
 
 import re
 import unicodedata
@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from napari_confgrade.slides.names import SUFFIXES
-from napari_confgrade.tables.table import fold, number
+from napari_confgrade.tables.table import fold, is_missing, number, patient_key
 from napari_confgrade.wording import listed, quoted
 
 _SUFFIX = re.compile(rf"(?<=.)({'|'.join(map(re.escape, SUFFIXES))})?(\.h5|\.pt)?$", re.IGNORECASE)
+_BREAK = re.compile(r"[\s._,;:#()\[\]/\\\u2010-\u2014-]+")  # between the parts of a name
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,10 @@ class _Id:
 
 
 class SourceIndex:
-    """Slides' names and files, looked up with or without folders, extensions and letter case."""
+    """Finds slides by id, whatever its letter case, with or without folders and an extension.
+
+    `sources` maps each slide's name to its file.
+    """
 
     def __init__(self, sources: Mapping[str, str]) -> None:
         self._sources = sources
@@ -50,7 +54,7 @@ class SourceIndex:
             self._by_value[_value(named.stem)].append(name)
 
     def find(self, slide: str) -> list[str]:
-        """The names that fit the id best: one, unless it is unknown or ambiguous."""
+        """The names of the slides that fit an id best: one, unless it is unknown or ambiguous."""
         if slide in self._sources:
             return [slide]
         wanted = _Id.of(slide)
@@ -61,14 +65,37 @@ class SourceIndex:
         best = max((wanted.likeness(other) for _, other in found), default=None)
         return sorted({name for name, other in found if wanted.likeness(other) == best})
 
+    def beginning_with(self, ids: Sequence[str], *, are_patients: bool) -> list[list[str]]:
+        """For each id, the slides whose names begin with it. The longest id gets a slide.
+
+        An id must be whole parts of the name: case-1 begins case-1-HE, and not case-10.
+        """
+
+        def parts(text: str) -> tuple[str, ...]:
+            first, *rest = _BREAK.split(fold(text).strip())
+            return (patient_key(first) if are_patients else first, *filter(None, rest))
+
+        spellings = map(patient_key, ids) if are_patients else ids
+        keys = [() if is_missing(text) else parts(text) for text in spellings]
+        known = set(keys)
+        # A slide id that begins another id is their patient's summary row, and gets no other file.
+        summaries = set() if are_patients else {key[:n] for key in known for n in range(len(key))}
+        owned = defaultdict(list)
+        for name in self._sources:
+            own = parts(_Id.of(name).stem)
+            key = next((own[:n] for n in range(len(own), 0, -1) if own[:n] in known), None)
+            if key and (key == own or key not in summaries):
+                owned[key].append(name)
+        return [owned.get(key, []) for key in keys]
+
     def hint(self, slide: str) -> str:
-        """The file that the id was before it was taken for a number, if there is one."""
+        """The slide that an id would match if it had kept its zeros, as 007 for 7, or ""."""
         stem = _Id.of(slide).stem
         found = [] if fold(stem) in self._by_stem else self._by_value.get(_value(stem), [])
         return " or ".join(found[:3])
 
     def complaint(self, unmatched: Sequence[tuple[str, int]]) -> str:
-        """What to tell the user of these ids, each with its row, that match no file."""
+        """The error message for ids that match no file, given as (id, row number)."""
         hints = [self.hint(slide) for slide, _ in unmatched]
         places = [
             f"{quoted(slide)} in row {row}" + (f" (there is {quoted(hint)})" if hint else "")
@@ -80,11 +107,6 @@ class SourceIndex:
         if any(hints):
             remedy += ". Ids that are read as numbers lose their zeros, so keep that column as text"
         return f"No file matches {listed(places, most=50)}: {remedy}."
-
-
-def stem_of(name: str) -> str:
-    """A slide's name without its folders or a known extension."""
-    return _Id.of(name).stem
 
 
 def _value(stem: str) -> float | str:

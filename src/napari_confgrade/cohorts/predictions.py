@@ -1,7 +1,6 @@
-"""Any model's table of predictions, as risks and true grades."""
+"""Reading any model's table of predictions as risks and true grades."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -10,7 +9,6 @@ import numpy as np
 
 from napari_confgrade.cohorts.columns import (
     Columns,
-    ask_for,
     find,
     find_ids,
     is_ours,
@@ -25,20 +23,22 @@ from napari_confgrade.cohorts.grades import (
     read_grades,
     truth_candidates,
 )
-from napari_confgrade.cohorts.scores import Kind, Scores, find_scores, read_risks, stem_columns
-from napari_confgrade.cohorts.single import Single, find_single, scale_of_single, single_risks
-from napari_confgrade.cohorts.spelling import grade_key, grades_named, inline
+from napari_confgrade.cohorts.scores import Kind, find_scores, read_risks, truths_named_in_scores
+from napari_confgrade.cohorts.spelling import as_option, grade_key, grades_named
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.progress import Notice
 from napari_confgrade.tables.sheets import Frame
-from napari_confgrade.tables.table import Table, is_missing, rows_named
-from napari_confgrade.wording import listed, quoted
+from napari_confgrade.tables.table import Table, duplicates, is_missing
+from napari_confgrade.wording import listed
 
 
 @dataclass(frozen=True, eq=False)
 class PredictionTable:
-    """`risks` is (N, K), `truth` is (N,), and `ratings` is (N, R) with -1 where one is missing."""
+    """A model's predictions for N slides on K grades, with their true grades.
+
+    `risks` is (N, K), `truth` is (N,), and `ratings` is (N, raters) with -1 for a missing one.
+    """
 
     scale: Scale
     risks: np.ndarray
@@ -67,45 +67,52 @@ def read_predictions(
         raise ConfgradeError(
             f"There is no kind {kind}: give --kind {listed(get_args(Kind))}.", code="bad_kind"
         )
-    truth = truth or columns.grade
     if columns.slide_table is not None:
-        raise ConfgradeError(
-            "--slide-table goes with labels, and predictions need none: leave it out.",
-            code="conflicting_settings",
-        )
+        problem = "--slide-table goes with labels, and predictions need none: leave it out."
+        raise ConfgradeError(problem, code="conflicting_settings")
+    truth = truth or columns.grade
     table = read_with_roles(path, columns, truth, *scores)
     slide, patient = find_ids(table, columns)
-    grade = find(
-        table, "grade", truth, among=truth_candidates(table), meaning=grade_key, keyword="truth"
-    )
-    if truth is None and (named_after := stem_columns(table)):
-        grade = table.only(named_after + ([] if grade is None else [grade]), "truth", grade_key)
-    found = _find(table, scores, scale, kind, grade, {slide, patient, grade})
-    chosen = scale is not None or bool(scores)
-    own = [found.column] if isinstance(found, Single) else found.family.columns
-    scale, taken = found.scale, {slide, patient, *own}
+    grade = _find_truth(table, truth)
+    found = find_scores(table, scores, scale, kind, grade, table.besides({slide, patient, grade}))
+    free = table.besides({slide, patient, *found.labels})
     if grade is None:
-        grade = add_grade_column(table, scale, table.besides(taken))
+        grade = add_grade_column(table, found.scale, free)
     if grade is None:
-        raise ask_for(table, "column of true grades", "truth", taken)
-    leave_out_ungraded(table, grade, scale)
-    if isinstance(found, Single):
-        raters = find_raters(table, columns, scale, grade, taken)
-        grades = read_grades(table, [grade, *raters], scale)
-        risks = single_risks(table, found, kind, grades[:, 0])
-    else:
-        risks = read_risks(table, found.family, kind)
-        raters = find_raters(table, columns, scale, grade, taken)
-        grades = read_grades(table, [grade, *raters], scale, counted=found.counted)
-        if not chosen:
-            _check_numbering(table, grade, found)
-    _note_perfection(table, grade, (risks.argmin(1) == grades[:, 0]).all())
-    slides = _read_slides(table, slide)
+        raise table.ask("no column of true grades", "truth", free)
+    leave_out_ungraded(table, grade, found.scale)
+    raters = find_raters(table, columns.raters, found.scale, grade, free)
+    grades = read_grades(table, [grade, *raters], found.scale, counted=found.counted)
+    risks = read_risks(table, found, kind, grades[:, 0])
+
+    # Beside p_high and p_low, a true grade of 0 may be the first column or the mildest grade.
+    is_reordered = list(found.labels) != (table.all_named(scores, "scores") or sorted(found.labels))
+    is_named = found.counted or grades_named(table.cells(grade), found.scale)
+    if scale is None and is_reordered and not is_named:
+        raise ConfgradeError(
+            f"The numbers in {table.headings([grade])} of {table.name} may count its columns or "
+            f"its grades: write the grades' names, or give {as_option(found.scale.grades)} "
+            "if they count in that order.",
+            code="unnamed_numbers",
+        )
+    # Costs can move our own grade away from the top score.
+    our_grades = table.optional("grade") if is_ours(table) else None
+    if (risks.argmin(axis=1) == grades[:, 0]).all() or our_grades == table.cells(grade):
+        table.note(
+            f"{table.headings([grade])} in {table.name} equals the model's grade in every row: if "
+            "it is the prediction, the figures mean nothing, so name the true grades with --truth.",
+            "truth_is_prediction",
+        )
+
+    slides = [cell or f"row {n}" for cell, n in zip(table.cells(slide), table.numbers, strict=True)]
+    if repeated := duplicates(slides, table.numbers):
+        repeats = f"{table.name} has duplicates of {listed(repeated, most=5)}"
+        table.note(f"{repeats}: each row counts as a slide.", "repeated_slides")
     patients = read_patients(table, patient, slides)
-    _check_distinct(table, patients)
-    sites = read_sites(table, columns.site, {*taken, grade, *raters})
+    _check_fingerprints(table, patients)
+    sites = read_sites(table, columns.site, {slide, patient, grade, *found.labels, *raters})
     return PredictionTable(
-        scale=scale,
+        scale=found.scale,
         risks=risks,
         truth=grades[:, 0],
         slides=tuple(slides),
@@ -116,54 +123,16 @@ def read_predictions(
     )
 
 
-def _find(
-    table: Table,
-    given: Sequence[str],
-    scale: Scale | None,
-    kind: Kind | None,
-    truth: int | None,
-    taken: Collection[int | None],
-) -> Scores | Single:
-    """A column of scores for each grade, or else one for them all."""
-    if len(named := table.all_named(given, "scores")) == 1:
-        return Single(named[0], scale_of_single(table, truth, scale))
-    try:
-        return find_scores(table, given, scale=scale, kind=kind, truth=truth)
-    except ConfgradeError as error:
-        if error.code != "no_scores" or (column := find_single(table, taken)) is None:
-            raise
-    return Single(column, scale_of_single(table, truth, scale))
+def _find_truth(table: Table, given: str | None) -> int | None:
+    candidates = truth_candidates(table)
+    column = find(table, "grade", given, among=candidates, meaning=grade_key, keyword="truth")
+    others = truths_named_in_scores(table) if given is None else []
+    if not others:
+        return column
+    return table.only(others if column is None else [*others, column], "truth", grade_key)
 
 
-def _check_numbering(table: Table, truth: int, found: Scores) -> None:
-    """Beside p_high and p_low, a 0 may be the first column or the mildest grade."""
-    columns = list(found.family.columns)
-    if (
-        columns != sorted(columns)
-        and not found.counted
-        and not grades_named(table.cells(truth), found.scale)
-    ):
-        raise ConfgradeError(
-            f"The numbers in {table.headings([truth])} of {table.name} may count its columns or "
-            f"its grades: write the grades' names, or give --scale {inline(found.scale.grades)} "
-            "if they count in that order.",
-            code="unnamed_numbers",
-        )
-
-
-def _note_perfection(table: Table, truth: int, is_top_score: bool) -> None:
-    # Costs can move our own grade away from the top score.
-    ours = table.optional("grade") if is_ours(table) else None
-    if is_top_score or ours == table.cells(truth):
-        table.note(
-            f"{table.headings([truth])} in {table.name} equals the model's grade in every "
-            "row: if it is the prediction, the figures mean nothing, so name the true grades "
-            "with --truth.",
-            "truth_is_prediction",
-        )
-
-
-def _check_distinct(table: Table, patients: list[str]) -> None:
+def _check_fingerprints(table: Table, patients: list[str]) -> None:
     owners: dict[str, tuple[str, int]] = {}
     prints = table.optional("fingerprint") or ()
     for fingerprint, patient, row in zip(prints, patients, table.numbers, strict=False):
@@ -174,20 +143,3 @@ def _check_distinct(table: Table, patients: list[str]) -> None:
                 "two patients: delete one, or give both the same patient.",
                 code="duplicate_slides",
             )
-
-
-def _read_slides(table: Table, column: int | None) -> list[str]:
-    cells = [""] * len(table.rows) if column is None else table.cells(column)
-    slides = [cell or f"row {row}" for cell, row in zip(cells, table.numbers, strict=True)]
-    places = defaultdict(list)
-    for slide, row in zip(slides, table.numbers, strict=True):
-        places[slide].append(row)
-    if repeats := [
-        f"{quoted(name)} in {rows_named(rows)}" for name, rows in places.items() if rows[1:]
-    ]:
-        table.note(
-            f"{table.name} has duplicates of {listed(repeats, most=5)}: each row counts as a "
-            "slide.",
-            "repeated_slides",
-        )
-    return slides

@@ -1,77 +1,200 @@
-"""A prediction table's scores: which columns hold them, on what scale, and of what kind."""
+"""Finding a prediction table's columns of scores and their scale, and turning them into risks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
+from scipy.special import expit
 
 from napari_confgrade.cohorts.columns import is_ours
-from napari_confgrade.cohorts.families import Family, families, note_positions
-from napari_confgrade.cohorts.spelling import grade_key, grades_named, plain_order, scale_note
-from napari_confgrade.confidence.scale import MAX_GRADES, PRESETS, Scale, load_scale
+from napari_confgrade.cohorts.spelling import (
+    ColumnLabels,
+    bare_key,
+    column_groups,
+    grade_key,
+    grades_named,
+    in_scale_order,
+    is_healthy,
+    note_positions,
+    numbered,
+    plain_order,
+    scale_note,
+    scale_of_labels,
+)
+from napari_confgrade.confidence.scale import DEFAULT_SCALE, MAX_GRADES, PRESETS, Scale, load_scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.tables.table import Table, fold, number
+from napari_confgrade.tables.table import Table, fold, is_missing, number
 from napari_confgrade.wording import listed, quoted
 
 Kind = Literal["probabilities", "logits", "risks", "grade"]
 
 MIN_PROBABILITY = 1e-12
 MAX_SCORE = 1e9
-_ALIKE = 0.5  # the correlation that even the mildest grade's score and the worst's would need
-_WORDS: dict[Kind, str] = {
+# The words in a heading that mark a column as scores, by the kind of score that they imply.
+_WORDS = {
     "logits": r"logits?|log[ _]?p(rob[a-z]*)?",
     "risks": r"risks?|costs?",
     "probabilities": r"p|pr|prob[a-z]*|softmax",
+    "any": r"scores?|pred[a-z]*|out(puts?)?|conf(idence)?|regression|yhat",
 }
-SCORE_WORDS = "|".join([*_WORDS.values(), r"scores?|pred[a-z]*|out(puts?)?|conf(idence)?"])
-# A risk group, or the HER2 score, may be a truth.
-_PREDICTED = f"{_WORDS['logits']}|{_WORDS['probabilities']}|^scores?$|pred[a-z]*|out(puts?)?"
+_SHARPNESS = 4  # halfway between two cuts, a grade is then 55 times as likely as its neighbour
 
 
 @dataclass(frozen=True)
 class Scores:
-    """A column for each grade of the scale, in its order."""
+    """The score columns: one for each grade, in the scale's order, or one for all grades."""
 
     scale: Scale
-    family: Family
+    stem: str  # what their headings share, such as "p"
+    labels: ColumnLabels
 
     @property
-    def counted(self) -> tuple[str, ...]:
+    def counted(self) -> Collection[str]:
         """The columns' labels if they count the grades from 0 or from 1, as X0 to X3 do."""
-        counts = [tuple(str(first + i) for i in range(len(self.scale))) for first in (0, 1)]
-        return self.family.labels if self.family.labels in counts else ()
+        counts = [[str(first + i) for i in range(len(self.scale))] for first in (0, 1)]
+        return self.labels.values() if list(self.labels.values()) in counts else ()
 
 
 def find_scores(
-    table: Table, given: Sequence[str], *, scale: Scale | None, kind: Kind | None, truth: int | None
+    table: Table,
+    given: Sequence[str],
+    scale: Scale | None,
+    kind: Kind | None,
+    truth: int | None,
+    free: Sequence[int],
 ) -> Scores:
-    """The columns that the user named, else the one set that can be a model's scores.
+    """The score columns: those `given`, else the only ones among the `free` that can be scores.
 
-    Without a scale, their headings give it. Raises ConfgradeError if that takes an option.
+    With no `scale`, their headings give it. Raises ConfgradeError, naming the option that settles
+    it, if the columns or the scale are in doubt.
     """
+    named = table.all_named(given, "scores")
+    truths = [] if truth is None else table.cells(truth)
+    if len(named) == 1:
+        return _single(table, named[0], scale, truths)
     own = None if given else _our_own(table, scale, kind)
     if own:
         return own
-    truths = set() if truth is None else set(table.cells(truth)[:1000])
-    found = _given(table, given, scale, truths) if given else _sought(table, scale, kind, truths)
-    if not given and kind is None and _are_rivals(table, found.family):
-        raise ConfgradeError(
-            f"{table.headings(found.family.columns)} in {table.name} rise and fall together, as "
-            "several models' predictions would: name one with --scores. If each is one grade's, "
-            "name them all, mildest first.",
-            code="several_scores",
-        )
+    found = _named(table, named, scale) if given else _search(table, free, scale, kind, truths)
+    if found is None:
+        return _single(table, _find_single(table, free, scale), scale, truths)
+    if not given and kind is None and _rise_together(_values(table, found.labels)):
+        raise _several(table, found.labels, "that rise and fall together")
     if scale is None:
-        found = _in_order(table, found, listed_by_user=bool(given) and "*" not in "".join(given))
+        # Other tools sort columns by the alphabet, so their order is not that of severity.
+        is_listed = bool(given) and "*" not in "".join(given)
+        if not is_listed and not plain_order(found.scale.grades):
+            raise ConfgradeError(
+                f"The columns of {table.name} do not show the order of "
+                f"{listed(map(quoted, found.scale.grades), most=MAX_GRADES)}: give it, mildest "
+                "first, in the form --scale mild,moderate,severe.",
+                code="unknown_order",
+            )
         table.notes.append(scale_note(found.scale, f"the columns of {table.name}"))
-    note_positions(table, found.scale, found.family)
+    note_positions(table, found.labels, found.scale)
     return found
 
 
+def truths_named_in_scores(table: Table) -> list[int]:
+    """The columns that score columns are named after: STAMP's truth X has scores X_a and X_b."""
+    columns = {fold(name): column for column, name in enumerate(table.header)}
+    head = replace(table, rows=table.rows[:100])
+    return [
+        columns[stem]
+        for stem, labels in column_groups(table, range(len(table.header)))
+        if stem in columns
+        # A risk group, or the HER2 score, may be a truth.
+        and _kind_in(re.sub(r"[\W_]scores?$", "", stem)) in (None, "risks")
+        and {*map(grade_key, head.cells(columns[stem]))} & {*map(grade_key, labels.values())}
+        and _has_fractions(_values(head, labels))
+    ]
+
+
+def read_risks(table: Table, scores: Scores, kind: Kind | None, truth: np.ndarray) -> np.ndarray:
+    """The scores as risks, (rows, grades), with a note on whatever was assumed.
+
+    `truth` serves only to notice a misread column. Raises ConfgradeError for a score that is
+    missing or impossible, or if the kind of score is in doubt.
+    """
+    columns = list(scores.labels)
+    values, where = _values(table, columns), f"{table.headings(columns)} in {table.name}"
+
+    def refuse(wrong: np.ndarray, cause: str, remedy: str = "correct or delete those rows") -> None:
+        cells = ((row, columns[column]) for row, column in np.argwhere(wrong))
+        table.refuse(cells, "bad_scores", cause, remedy)
+
+    refuse(np.isnan(values), "scores that are missing, NaN or no finite number")
+    outside = (values < 0) | (values > 1 + 1e-6)  # float32 leaves probabilities a hair above 1
+    if len(columns) == 1:
+        if kind == "grade" or (len(scores.scale) > 2 and not kind and outside.any()):
+            return _risks_of_grade(table, scores, values[:, 0], truth)
+        return _risks_of_probability(table, scores, values[:, 0], kind, truth)
+    if kind == "grade":
+        raise ConfgradeError("--kind grade is for one column: give --scores one.", code="bad_kind")
+    if kind in ("logits", "risks"):
+        return -values if kind == "logits" else values
+    if kind is None:
+        remedy = "say what they are with --kind probabilities, logits or risks"
+        refuse(outside, "scores outside 0 to 1", remedy)
+        if _kind_in(scores.stem) in ("logits", "risks"):
+            raise ConfgradeError(
+                f"{where} may not be probabilities: {remedy}.", code="unknown_kind"
+            )
+    refuse(values < 0, "negative probabilities", "correct them, or give --kind logits or risks")
+    sums = values.sum(axis=1, keepdims=True)
+    refuse(sums == 0, "rows whose probabilities are all zero")
+    uneven = not np.allclose(sums, 1, atol=0.01)
+    if kind is None or uneven:
+        spread = f" (the sums run from {sums.min():.3g} to {sums.max():.3g})" if uneven else ""
+        note = f"Took {where} as probabilities, divided by their sum{spread}."
+        table.note(note, "probabilities_assumed")
+    return -np.log(np.maximum(values / sums, MIN_PROBABILITY))
+
+
+def _values(table: Table, columns: Iterable[int]) -> np.ndarray:
+    """The cells as numbers, (rows, columns), with NaN for any that cannot be a score."""
+
+    def score(cell: str) -> float:
+        value = number(cell.removesuffix("%"))
+        if value is None or abs(value) > MAX_SCORE:
+            return np.nan
+        return value / 100 if cell.endswith("%") else value
+
+    return np.array([list(map(score, table.cells(column))) for column in columns]).T
+
+
+def _has_fractions(values: np.ndarray) -> bool:
+    """Scores have fractions, where raters' grades and one-hot columns have none."""
+    return bool((values % 1 > 0).any())
+
+
+def _kind_in(heading: str) -> str | None:
+    """The kind of score that a heading implies, "any", or None if it has no word for a score."""
+    patterns = {kind: rf"(?<![a-z])({words})(?![a-z])" for kind, words in _WORDS.items()}
+    return next((kind for kind in patterns if re.search(patterns[kind], fold(heading))), None)
+
+
+def _rise_together(values: np.ndarray) -> bool:
+    """Whether the columns correlate as several models' predictions do. Grades' scores compete."""
+    values = values[np.isfinite(values).all(axis=1)]
+    if len(values) < 3 or not values.std(axis=0).all():
+        return False
+    return bool(np.corrcoef(values.T).min() > (0 if values.shape[1] == 2 else 0.5))
+
+
+def _several(table: Table, columns: Iterable[int], which: str) -> ConfgradeError:
+    return ConfgradeError(
+        f"{table.name} has several sets or columns of scores {which} ({table.headings(columns)}): "
+        "give --scores one column, or one for each grade of the --scale, mildest first.",
+        code="several_scores",
+    )
+
+
 def _our_own(table: Table, scale: Scale | None, kind: Kind | None) -> Scores | None:
-    """Our tables head their scores by the grades' exact names, mildest first."""
+    """Our own tables head their scores by the grades' exact names, mildest first."""
     stem = "risk" if kind == "risks" else "p"
     columns = {
         name.removeprefix(f"{stem}_"): column
@@ -81,195 +204,190 @@ def _our_own(table: Table, scale: Scale | None, kind: Kind | None) -> Scores | N
     if not is_ours(table) or len(columns) < 2 or (scale and {*scale.grades} != {*columns}):
         return None
     scale = scale or load_scale(tuple(columns))
-    return Scores(scale, Family(stem, scale.grades, tuple(columns[name] for name in scale.grades)))
+    return Scores(scale, stem, {columns[grade]: grade for grade in scale.grades})
 
 
-def stem_columns(table: Table) -> list[int]:
-    """Columns of grades that others are named after: STAMP heads its scores X_a and X_b by X."""
-    columns = {fold(name): column for column, name in enumerate(table.header)}
-    head = replace(table, rows=table.rows[:100])
-    return [
-        column
-        for family in families(table, range(len(table.header)))
-        if (column := columns.get(family.stem)) is not None
-        and not _says(family, _PREDICTED)
-        and {*map(grade_key, head.cells(column))} & {*map(grade_key, family.labels)}
-        and (_values(head, family) % 1 > 0).any()
-    ]
-
-
-def _are_rivals(table: Table, family: Family) -> bool:
-    """One grade's score falls as the other's rises."""
-    values = _values(table, family)
-    values = values[np.isfinite(values).all(axis=1)]
-    if len(values) < 3 or not values.std(axis=0).all():
-        return False
-    return bool(np.corrcoef(values.T).min() > (0 if len(family.columns) == 2 else _ALIKE))
-
-
-def _in_order(table: Table, found: Scores, *, listed_by_user: bool) -> Scores:
-    """Other tools sort columns by the alphabet, so their order is not that of severity."""
-    grades = found.scale.grades
-    if listed_by_user or plain_order(grades):
-        return found
-    raise ConfgradeError(
-        f"The columns of {table.name} do not show the order of "
-        f"{listed(map(quoted, grades), most=MAX_GRADES)}: give it, mildest first, in the form "
-        "--scale mild,moderate,severe.",
-        code="unknown_order",
-    )
-
-
-def read_risks(table: Table, family: Family, kind: Kind | None) -> np.ndarray:
-    """The scores as risks, (rows, grades). Raises ConfgradeError for NaN or an unknown kind."""
-    values = _values(table, family)
-
-    def refuse(wrong: np.ndarray, cause: str, remedy: str) -> None:
-        cells = ((row, family.columns[column]) for row, column in np.argwhere(wrong))
-        table.refuse(cells, "bad_scores", cause, remedy)
-
-    cause = "scores that are missing, NaN or no finite number"
-    refuse(np.isnan(values), cause, "correct them, or delete those rows")
-    if kind == "grade":
+def _named(table: Table, columns: Sequence[int], scale: Scale | None) -> Scores:
+    """The columns that the user listed: in the order listed, unless their headings name grades."""
+    if len(columns) > MAX_GRADES or (scale and len(scale) != len(columns)):
         raise ConfgradeError(
-            "--kind grade is for one column of scores: name it with --scores.", code="bad_kind"
-        )
-    if kind == "logits":
-        return -values
-    if kind == "risks":
-        return values
-    headings = table.headings(family.columns)
-    if kind is None:
-        remedy = "say what they are with --kind probabilities, logits or risks"
-        # Rounding in float32 leaves probabilities a hair above 1.
-        refuse((values < 0) | (values > 1 + 1e-6), "scores outside 0 to 1", remedy)
-        if _kind_named(family) in ("logits", "risks"):
-            raise ConfgradeError(
-                f"{headings} in {table.name} may be no probabilities: {remedy}.",
-                code="unknown_kind",
-            )
-    refuse(
-        values < 0,
-        "negative probabilities",
-        "correct them, or give --kind logits or risks",
-    )
-    sums = values.sum(axis=1, keepdims=True)
-    refuse(sums == 0, "rows whose probabilities are all zero", "correct or delete those rows")
-    uneven = not np.allclose(sums, 1, atol=0.01)
-    if kind is None or uneven:
-        spread = f" (the sums run from {sums.min():.3g} to {sums.max():.3g})" if uneven else ""
-        table.note(
-            f"Took {headings} in {table.name} as probabilities, divided by their sum{spread}.",
-            "probabilities_assumed",
-        )
-    return -np.log(np.maximum(values / sums, MIN_PROBABILITY))
-
-
-def _values(table: Table, family: Family) -> np.ndarray:
-    return np.array([[read_score(cell) for cell in table.cells(c)] for c in family.columns]).T
-
-
-def read_score(cell: str) -> float:
-    value = number(cell.removesuffix("%"))
-    if value is None or abs(value) > MAX_SCORE:
-        return np.nan
-    return value / 100 if cell.endswith("%") else value
-
-
-def _says(family: Family, words: str) -> bool:
-    return re.search(rf"(?<![a-z])({words})(?![a-z])", family.stem) is not None
-
-
-def _kind_named(family: Family) -> Kind | None:
-    return next((kind for kind, words in _WORDS.items() if _says(family, words)), None)
-
-
-def _given(table: Table, names: Sequence[str], scale: Scale | None, truths: set[str]) -> Scores:
-    columns = table.all_named(names, "scores")
-    if not 2 <= len(columns) <= MAX_GRADES or (scale and len(scale) != len(columns)):
-        needed = len(scale) if scale else f"2 to {MAX_GRADES}"
-        raise ConfgradeError(
-            f"--scores names {len(columns)} columns for {needed} grades: give one column for each "
-            "grade of the --scale, mildest first.",
+            f"--scores names {len(columns)} columns: give one for each grade of the --scale, "
+            "mildest first.",
             code="score_count",
         )
-    # The longest shared stem comes first: it leaves the barest labels.
-    whole = [family for family in families(table, columns) if len(family.columns) == len(columns)]
-    whole.sort(key=lambda family: -len(family.stem))
-    for family in whole:
-        own = scale or _scale_of(family)
-        if own is None or not (ordered := family.covering(own)):
-            continue
-        trusted = scale or own in PRESETS.values() or not truths or grades_named(truths, own)
-        if trusted and len(grades_named(family.labels, own)) == len(columns):
-            return Scores(own, ordered)
+    groups = [group for group in column_groups(table, columns) if len(group[1]) == len(columns)]
+    groups.sort(key=lambda group: -len(group[0]))  # the longest stem leaves the barest labels
+    for stem, labels in groups:
+        own = scale or _scale_of(labels)
+        ordered = in_scale_order(labels, own, by_position=False) if own else {}
+        if own and ordered:
+            return Scores(own, stem, ordered)
     if scale is None:
-        raise ConfgradeError(
-            f"The headings {table.headings(columns)} in {table.name} do not name its grades: give "
-            "them with --scale.",
-            code="unknown_scale",
-        )
-    return Scores(scale, whole[0])
+        problem = f"{table.headings(columns)} in {table.name} do not name grades: give --scale."
+        raise ConfgradeError(problem, code="unknown_scale")
+    return Scores(scale, *groups[0])
 
 
-def _sought(table: Table, scale: Scale | None, kind: Kind | None, truths: set[str]) -> Scores:
-    head = replace(table, rows=table.rows[:100])
-    ranked: dict[tuple[int, ...], tuple[tuple[int, ...], Scores]] = {}
-    for family in families(table, range(len(table.header))):
-        called = _says(family, SCORE_WORDS)
+def _search(
+    table: Table, free: Sequence[int], scale: Scale | None, kind: Kind | None, truths: list[str]
+) -> Scores | None:
+    """The set of columns with one score for each grade. Raises ConfgradeError for several."""
+    head, true_grades = replace(table, rows=table.rows[:100]), set(truths[:1000])
+    numeric = [
+        column
+        for column in free
+        if not np.isnan(_values(head, [column])).all() or all(map(is_missing, head.cells(column)))
+    ]
+    ranked = []
+    for stem, labels in column_groups(table, numeric):
+        marked_as = _kind_in(stem)
         # A stem may have columns that are no grade's, such as p_max beside p_benign.
-        guesses = [_scale_of(_plain_labels(family))]
-        if called or (family.stem and not truths.isdisjoint(family.labels)):
-            guesses.append(_scale_of(family))
-        for own in [scale] if scale else filter(None, guesses):
-            if (ordered := family.covering(own)) is None:
-                continue
-            sample = _values(head, ordered)
-            # Scores have fractions, where raters' grades and one-hot columns have none.
-            if not (sample != sample.round())[np.isfinite(sample)].any() and not called:
-                continue
-            fits = len(grades_named(truths, own))
-            if scale is None and not fits and np.isnan(sample).all(axis=0).any():
-                continue
-            whole = bool(np.isclose(sample.sum(axis=1), 1, atol=1e-3).mean() > 0.5)
-            rank = (fits, _kind_named(family) == (kind or "probabilities"), called, whole)
-            if ordered.columns not in ranked or rank > ranked[ordered.columns][0]:
-                ranked[ordered.columns] = rank, Scores(own, ordered)
-    top = max((rank for rank, _ in ranked.values()), default=None)
-    best = [scores for rank, scores in ranked.values() if rank == top]
-    if len(best) == 1:
-        return best[0]
-    if best:
-        sets = listed((table.headings(scores.family.columns) for scores in best), separator="; ")
-        raise ConfgradeError(
-            f"{table.name} has several sets of scores ({sets}): name one set with --scores.",
-            code="several_scores",
-        )
-    grades = f"each of {listed(scale.grades, most=MAX_GRADES)}" if scale else "each grade"
-    raise ConfgradeError(
-        f"{table.name} has no column of scores headed for {grades}: name them, mildest first, "
-        f"with --scores, and their grades with --scale; the columns are {table.headings()}.",
-        code="no_scores",
-    )
+        scales = [*PRESETS.values(), _scale_of(numbered(labels))]
+        if marked_as or (stem and true_grades & {*labels.values()}):
+            scales.append(_scale_of(labels))
+        for own in [scale] if scale else filter(None, scales):
+            ordered = in_scale_order(labels, own, by_position=scale is not None)
+            values = _values(head, ordered)
+            if ordered and (marked_as or _has_fractions(values)):
+                rank = (
+                    len(grades_named(true_grades, own)),
+                    marked_as == (kind or "probabilities"),
+                    marked_as is not None,
+                    np.isclose(values.sum(axis=1), 1, atol=1e-3).mean() > 0.5,
+                )
+                ranked.append((rank, Scores(own, stem, ordered)))
+    top = max((rank for rank, _ in ranked), default=None)
+    best = [scores for rank, scores in ranked if rank == top]
+    if len({tuple(scores.labels) for scores in best}) > 1:
+        raise _several(table, sorted({c for scores in best for c in scores.labels}), "that fit")
+    return best[0] if best else None
 
 
-def _plain_labels(family: Family) -> Family:
-    """Where no stem marks columns as scores, only numbers and the presets' grades can."""
+def _scale_of(labels: ColumnLabels) -> Scale | None:
+    """The preset that the labels name, else a scale of the labels themselves, if they make one."""
+    names = list(labels.values())
     for preset in PRESETS.values():
-        named = family.only(grades_named(family.labels, preset))
-        if len(named.labels) == len(preset) and not named.numbered().labels:
-            return named
-    return family.numbered()
-
-
-def _scale_of(family: Family) -> Scale | None:
-    """The preset that the labels name, else a scale of the labels themselves."""
-    numbered = family.numbered().labels
-    labels = numbered if len(numbered) == len(family.labels) else family.labels
-    if not 2 <= len(labels) <= MAX_GRADES or len({*map(fold, labels)} - {""}) < len(labels):
-        return None
-    for preset in PRESETS.values():
-        named = grades_named(labels, preset)
-        if len(set(named.values())) == len(labels) == len(preset):
+        if len(set(grades_named(names, preset).values())) == len(names) == len(preset):
             return preset
-    return Scale.model_validate({"grades": plain_order(labels) or labels})
+    try:
+        return load_scale(plain_order(names) or names)
+    except ConfgradeError:
+        return None
+
+
+def _find_single(table: Table, free: Sequence[int], scale: Scale | None) -> int:
+    """The one column with fractions that is headed as a score. Raises ConfgradeError otherwise."""
+    found = [
+        column
+        for column in free
+        # A confidence or a cost says nothing of which grade was predicted.
+        if _kind_in(re.sub("conf|cost", "#", fold(table.header[column])))
+        and _has_fractions(_values(table, [column]))
+    ]
+    if len(found) > 1:
+        raise _several(table, found, "that could be the prediction")
+    if not found:
+        grades = f"each of {listed(scale.grades, most=MAX_GRADES)}" if scale else "each grade"
+        raise ConfgradeError(
+            f"{table.name} has no column of scores headed for {grades}: name them, mildest first, "
+            f"with --scores, and their grades with --scale; the columns are {table.headings()}.",
+            code="no_scores",
+        )
+    return found[0]
+
+
+def _single(table: Table, column: int, scale: Scale | None, truths: list[str]) -> Scores:
+    """One column of scores, on the given scale or else on that of the true grades."""
+    if scale is None:
+        scale, notes = scale_of_labels(truths, DEFAULT_SCALE, table.name)
+        if not notes and len(set(grades_named(truths, scale).values())) < len(scale):
+            raise ConfgradeError(
+                f"{table.name} has one score for each slide: give the --scale that it is on, "
+                "mildest first, or name a column for each grade with --scores.",
+                code="unknown_scale",
+            )
+        table.notes += notes
+    return Scores(scale, table.header[column], {column: ""})
+
+
+def _risks_of_probability(
+    table: Table, scores: Scores, values: np.ndarray, kind: Kind | None, truth: np.ndarray
+) -> np.ndarray:
+    """Risks from one column that holds the probability, or logit, of one of two grades."""
+    where = f"{table.headings(scores.labels)} in {table.name}"
+
+    def ask(doubt: str, remedy: str) -> ConfgradeError:
+        return ConfgradeError(f"{where} {doubt}: {remedy}.", code="unknown_kind")
+
+    if len(scores.scale) > 2:
+        remedy = "give a --scale of two, or --kind grade if the number is a grade"
+        raise ask("may be one probability, which fits only two grades", remedy)
+    if kind == "logits":
+        values = expit(values)
+    elif kind == "probabilities" and values.max() > 1 + 1e-6:
+        values = values / 100
+    is_logit = kind is None and "logit" in fold(scores.stem)
+    if kind == "risks" or is_logit or values.min() < 0 or values.max() > 1 + 1e-6:
+        remedy = "give --kind logits, grade, or probabilities for percent"
+        raise ask("may not be a probability", remedy)
+    if kind is None and values.min() >= 0.5:
+        raise ask(
+            "is never below 0.5, so it may be the confidence in whichever grade was predicted",
+            "name a column for each grade with --scores, or give --kind probabilities",
+        )
+    grade = _grade_in(scores.stem, scores.scale)
+    worse = values if grade else 1 - values
+    if kind is None and len(truth) >= 10 and ((worse > 0.5) == truth).mean() < 0.25:
+        remedy = "head it prob_ and its grade, or give --kind probabilities"
+        raise ask("is nearly always wrong, so it may be the other grade's probability", remedy)
+    name = quoted(scores.scale.grades[grade])
+    note = f"Took {where} as the probability of {name}, with the cut at 0.5."
+    table.note(note, "one_probability")
+    return -np.log(np.column_stack([1 - worse, worse]).clip(MIN_PROBABILITY))
+
+
+def _grade_in(heading: str, scale: Scale) -> int:
+    """Which of two grades a heading names, as prob_benign and prob_non_tumor do; else the worse."""
+    heading = re.sub(r"(fold|seed|run|model|member|epoch)[\W_]*\d+", "", fold(heading[:200]))
+    words = re.findall(r"[^\W_]+\+?", heading)[:12]
+    phrases = [" ".join(words[a:b]) for a, b in combinations(range(len(words) + 1), 2)]
+    named = grades_named(phrases, scale)
+    if not named:
+        return 0 if {"0", "neg", "non", "not"} & {*words} or any(map(is_healthy, words)) else 1
+    phrase = max(sorted(named), key=len)
+    is_negated = any(f"{word} {phrase}" in phrases for word in ("no", "non", "not"))
+    return named[phrase] ^ is_negated
+
+
+def _risks_of_grade(
+    table: Table, scores: Scores, values: np.ndarray, truth: np.ndarray
+) -> np.ndarray:
+    """Risks from one column that holds a grade with decimals, as a regression model gives."""
+    grades, where = scores.scale.grades, f"{table.headings(scores.labels)} in {table.name}"
+    numerals = np.array([number(bare_key(grade)) for grade in grades], float)
+    positions = np.arange(len(grades))
+    if (np.diff(numerals) > 0).all():
+        by_numeral, by_position = abs(values.mean() - [numerals[truth].mean(), truth.mean()])
+        may_be_shifted = number(grades[-1]) is None and by_position < by_numeral
+    else:
+        numerals, may_be_shifted = positions, values.mean() - truth.mean() > 0.6
+    inside = values.clip(numerals[0], numerals[-1])
+    if np.median(abs(values - inside)) > 1.5:
+        problem = f"Most of {where} is far off the scale: name the grades with --scores."
+        raise ConfgradeError(problem, code="bad_scores")
+    if may_be_shifted:
+        raise ConfgradeError(
+            f"{where} may count the grades from 1 or from 0: write the true grades as the numbers "
+            "that the model predicts, and give those as the --scale.",
+            code="unnamed_numbers",
+        )
+    table.note(
+        f"Took {where} as one number for each slide, from {numerals[0]:g} for "
+        f"{quoted(grades[0])} to {numerals[-1]:g} for {quoted(grades[-1])}, and gave each slide "
+        "the nearest grade. Confidence comes from the distance to the nearest cut between grades. "
+        "The model gave no probabilities, so those here, and their calibration, are nominal.",
+        "one_number",
+    )
+    # A value beyond either end keeps its distance, since further from the last cut is surer.
+    place = np.interp(inside, numerals, positions) + (values - inside).clip(-3, 3)
+    return _SHARPNESS * (place[:, None] - positions) ** 2

@@ -1,4 +1,4 @@
-"""What can be learnt of a cohort's files before any of them is encoded."""
+"""Finding copies of one file in a cohort, before any slide is encoded."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -12,7 +12,7 @@ from napari_confgrade.wording import listed
 
 
 def check_distinct(labelled: Labelled) -> Job[None]:
-    """Refuse one file under two patients: it would leak across a split, or count twice."""
+    """Raise ConfgradeError if one file is listed for two patients, and warn of other copies."""
     by_content: dict[str, list[LabelledSlide]] = defaultdict(list)
     for done, item in enumerate(labelled.items):
         yield Progress("Looking for copies", done, len(labelled.items))
@@ -20,7 +20,8 @@ def check_distinct(labelled: Labelled) -> Job[None]:
             by_content[content].append(item)
     # Failed downloads are often alike too. They are left out later, each with its own reason.
     copies = [items for items in by_content.values() if items[1:] and _opens(items[0])]
-    if shared := [items for items in copies if len({item.case.patient for item in items}) > 1]:
+    shared = [items for items in copies if len({item.case.patient for item in items}) > 1]
+    if shared:
         raise ConfgradeError(
             f"{_named(shared)} are the same file, listed for different patients: keep one row for "
             "each file, or give its rows the same patient.",

@@ -1,4 +1,4 @@
-"""What there is to grade: slides, other tools' features, or both for the same case."""
+"""Finding the inputs to grade: slides, other tools' feature files, or both for one slide."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +13,10 @@ from napari_confgrade.slides.scan import find_slides
 
 @dataclass(frozen=True)
 class Source:
-    """With `features`, those are graded, and the `slide` only says where to draw the maps."""
+    """One input to grade: a slide, a feature file, or both.
+
+    With both, the features are graded, and the slide is only the image that maps are shown on.
+    """
 
     name: str
     slide: str | None
@@ -28,7 +31,7 @@ class Source:
         return _absolute(str(self.slide or self.features))
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Another process has another working folder, and needs a URL's signature."""
+        """Pickle with absolute paths and signed URLs, which another process needs."""
         paths = (path and signed(_absolute(path)) for path in (self.slide, self.features))
         return Source, (self.name, *paths)
 
@@ -36,7 +39,7 @@ class Source:
 def source_of(
     path: str | Path, features: str | Path | None = None, *, name: str | None = None
 ) -> Source:
-    """One slide or feature file. `features` is the slide's feature file, or a folder with it."""
+    """The Source for a slide or feature file. `features` is the slide's, or a folder with it."""
     if _is_features(path):
         return Source(name or Path(path).stem, None, str(path))
     name = name or slide_name(path)
@@ -73,12 +76,13 @@ def find_sources(
 
 
 def cohort_files(*, slides: Path | None, features: Path | None) -> dict[str, str]:
-    """Each slide's features, or else the slide, by name. Raises ConfgradeError for none."""
+    """Map slide names to feature files, or else to slides. Raises ConfgradeError for none."""
     if features is not None:
         return _features_in(features)
     if slides is None or not slides.is_dir():
         raise ConfgradeError(f"There is no folder {slides}: check --slides.", code="no_folder")
-    if not (scanned := find_slides([slides]).slides):
+    scanned = find_slides([slides]).slides
+    if not scanned:
         raise ConfgradeError(
             f"There are no slides in {slides}: check --slides, or give feature files as "
             "--features.",
@@ -102,7 +106,7 @@ def _features_in(folder: str | Path) -> dict[str, str]:
 
 
 def _paired(name: str, slide: str, files: dict[str, str], folder: Path) -> Source:
-    # By the whole name, so that namesakes never share a file. One that is not there gives the
-    # slide its row, with the name that was looked for.
+    # Matched by the whole name, so that namesakes never share a file. A slide with no features
+    # gets the path that was expected, and is then reported as missing.
     suffix = Path(next(iter(files.values()))).suffix
     return Source(name, slide, files.get(name) or str(folder / f"{name}{suffix}"))

@@ -1,12 +1,16 @@
-"""The spellings of one grade, and the order of grades whose names make it plain."""
+"""Recognising grades in cells and headings, however they are spelt, and their natural order."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import islice
 
 from napari_confgrade.confidence.scale import DEFAULT_SCALE, MAX_GRADES, PRESETS, Scale, load_scale
 from napari_confgrade.progress import Notice
-from napari_confgrade.tables.table import fold, is_missing, number
-from napari_confgrade.wording import listed
+from napari_confgrade.tables.table import Table, fold, is_missing, number
+from napari_confgrade.wording import listed, quoted
+
+ColumnLabels = dict[int, str]  # by column, the part of its heading that differs within a group
 
 # Marks between two digits, and signs at either end, carry meaning: 1.5, 3-4, -1, HER2-.
 _FILLER = re.compile(
@@ -37,22 +41,24 @@ _RANKS = (
 )
 _RANK = {name: rank for rank, names in enumerate(_RANKS) for name in names.split()}
 _COUNTED = re.compile(r"(|g|gg|grade|group|gradegroup|isup|gleason|class|cin|who)(\d+)\+?")
-_ROMAN = re.compile(r"(?:grade|who)?(i{1,3}|iv|v)")
+_NUMERALS = "i", "ii", "iii", "iv", "v"
+_ROMAN = re.compile(f"(?:grade|who)?({'|'.join(_NUMERALS)})")
+_GAP = re.compile(r"[ _.:=(\[-]+|(?<=[^\W\d_])(?=\d+$)")  # between a heading's stem and its label
 
 
 def grade_key(text: str) -> str:
-    """What the spellings of one grade share: "Low grade" and "LOW_GRADE", or "2" and "2.0"."""
-    text = text[:200]
-    if (value := number(text)) is not None:
+    """A grade in normal form, so that "Low grade" equals "LOW_GRADE", and "2" equals "2.0"."""
+    value = number(text[:200])
+    if value is not None:
         return f"{value + 0:.15g}"
-    key = _FILLER.sub("", fold(text))
-    if short := _DYSPLASIA.fullmatch(key):
-        return "lowgrade" if short[0].startswith("l") else "highgrade"
+    key = _FILLER.sub("", fold(text[:200]))
+    if _DYSPLASIA.fullmatch(key):
+        return "lowgrade" if key.startswith("l") else "highgrade"
     return key
 
 
 def bare_key(text: str) -> str:
-    """Without what only says that it is a grade: 2 for "G2: moderately differentiated"."""
+    """`grade_key` without words such as "grade": "2" for "G2: moderately differentiated"."""
     return _PREFIX.sub("", grade_key(_GLOSS.sub("", fold(text[:200]))))
 
 
@@ -62,14 +68,13 @@ def is_ungraded(text: str) -> bool:
 
 
 def grades_named(texts: Iterable[str], scale: Scale) -> dict[str, int]:
-    """The grade that each text names, for those that name exactly one."""
-    spellings = fold, grade_key, bare_key
+    """Map each text that names exactly one of the scale's grades to that grade's position."""
     found: dict[str, int] = {}
     rest = set(texts) - {""}
-    for spell in spellings:
+    for spell in fold, grade_key, bare_key:  # the most exact first
         keys = [spell(grade) for grade in scale.grades]
         lookup = {key: keys.index(key) for key in keys if key and keys.count(key) == 1}
-        found |= {text: lookup[key] for text in rest if (key := spell(text)) in lookup}
+        found |= {text: lookup[spell(text)] for text in rest if spell(text) in lookup}
         rest -= found.keys()
     if scale.grades == PRESETS["isup"].grades:
         patterns = {text: _PATTERNS.fullmatch(grade_key(text)) for text in rest}
@@ -83,33 +88,33 @@ def is_numbered(scale: Scale) -> bool:
 
 
 def plain_order(names: Collection[str]) -> tuple[str, ...] | None:
-    """The names from mildest to worst, or None if only the user can tell."""
+    """The grades' names from mildest to worst, or None if only the user can tell their order."""
     keys = {name: grade_key(name) for name in names}
-    counted = {name: match for name, key in keys.items() if (match := _COUNTED.fullmatch(key))}
-    roman = {name: match for name, key in keys.items() if (match := _ROMAN.fullmatch(key))}
+    counted = {name: _COUNTED.fullmatch(key) for name, key in keys.items()}
+    roman = {name: _ROMAN.fullmatch(key) for name, key in keys.items()}
     healthy = {name: -1 for name in names if is_healthy(name)}
-    series = {match[1] for match in counted.values()}
-    readings = [
+    is_one_series = len({match[1] for match in counted.values() if match}) == 1
+    orderings = [
         {name: _RANK[key] for name, key in keys.items() if key in _RANK},
-        healthy | {name: int(match[2]) for name, match in counted.items() if len(series) == 1},
-        healthy | {name: ("i", "ii", "iii", "iv", "v").index(m[1]) for name, m in roman.items()},
+        healthy | {name: int(m[2]) for name, m in counted.items() if m and is_one_series},
+        healthy | {name: _NUMERALS.index(m[1]) for name, m in roman.items() if m},
         *(grades_named(names, preset) for preset in PRESETS.values()),
     ]
-    for ranks in readings:
+    for ranks in orderings:
         if len(set(ranks.values())) == len(names):
             return tuple(sorted(names, key=ranks.__getitem__))
     return None
 
 
 def is_healthy(name: str) -> bool:
-    """Whether it is a word for no disease."""
+    """Whether a grade's name is a word for no disease, such as "normal" or "benign"."""
     return _RANK.get(grade_key(name)) == 0
 
 
-def inline(names: Iterable[str]) -> str:
-    """Grades as a user would type them for a scale."""
-    text = listed(names, most=MAX_GRADES, separator=",")
-    return f'"{text}"' if " " in text else text
+def as_option(grades: Iterable[str]) -> str:
+    """The --scale option that a user would type for these grades."""
+    text = listed(grades, most=MAX_GRADES, separator=",")
+    return f'--scale "{text}"' if " " in text else f"--scale {text}"
 
 
 def scale_of_labels(cells: Iterable[str], scale: Scale, source: str) -> tuple[Scale, list[Notice]]:
@@ -126,16 +131,70 @@ def scale_of_labels(cells: Iterable[str], scale: Scale, source: str) -> tuple[Sc
     # "None" may be a grade or a blank, and a number past a gap may be a code for "unknown".
     values = sorted(int(key) for key in spellings if key.isdecimal())
     doubtful = "none" in spellings or (values and values[-1] - values[0] >= len(values))
-    if doubtful or not 2 <= len(names) <= MAX_GRADES or not (ordered := plain_order(names)):
+    ordered = plain_order(names) if 2 <= len(names) <= MAX_GRADES else None
+    if doubtful or not ordered:
         return scale, []
     own = load_scale(ordered)
     return own, [scale_note(own, f"the grades in {source}")]
 
 
 def scale_note(scale: Scale, source: str) -> Notice:
+    """The note that tells the user which scale was assumed, and from what."""
     costs = next((name for name, known in PRESETS.items() if known == scale), "linear costs")
     return Notice(
         f"Took the scale from {source}: {listed(scale.grades, most=MAX_GRADES)}, mildest first "
         f"({costs}); --scale gives another.",
         code="scale_assumed",
     )
+
+
+def column_groups(table: Table, columns: Iterable[int]) -> list[tuple[str, ColumnLabels]]:
+    """Every group of these columns whose headings share a start or an end, with that shared stem.
+
+    For p_benign and p_carcinoma, the stem is "p" and the labels are "benign" and "carcinoma".
+    The first group has all the columns, and the stem "".
+    """
+
+    def label(text: str) -> str:
+        return grade_key(text) if grade_key(text).isdecimal() else text
+
+    groups: dict[tuple[str, str], ColumnLabels] = defaultdict(dict)
+    for column in columns:
+        heading = table.header[column][:200]
+        groups["", ""][column] = label(heading)
+        for gap in islice(_GAP.finditer(heading), 8):
+            start, end = heading[: gap.start()], heading[gap.end() :]
+            if start and end:
+                is_bracketed = gap[0].endswith(("(", "["))
+                groups[fold(start), ""][column] = label(end.rstrip(")]") if is_bracketed else end)
+                groups["", fold(end)][column] = label(start)
+    return [(start or end, labels) for (start, end), labels in groups.items() if len(labels) > 1]
+
+
+def numbered(labels: ColumnLabels) -> ColumnLabels:
+    """The columns whose labels are whole numbers, in rising order."""
+    columns = [column for column, label in labels.items() if re.fullmatch("[0-9]{1,4}", label)]
+    return {column: labels[column] for column in sorted(columns, key=lambda c: int(labels[c]))}
+
+
+def in_scale_order(labels: ColumnLabels, scale: Scale, *, by_position: bool = True) -> ColumnLabels:
+    """One column for each grade, in the scale's order, or nothing if the labels do not give that.
+
+    With `by_position`, labels that count from 0 or from 1 also fit a scale of names.
+    """
+    grades, numbers = grades_named(labels.values(), scale), numbered(labels)
+    named = sorted((grades[label], column) for column, label in labels.items() if label in grades)
+    if [grade for grade, _ in named] == list(range(len(scale))):
+        has_other_numbers = not grades.keys() >= set(numbers.values())
+        return {} if has_other_numbers else {column: labels[column] for _, column in named}
+    counts = [list(range(first, first + len(scale))) for first in (0, 1)]
+    is_counting = list(map(int, numbers.values())) in counts
+    return numbers if by_position and is_counting and not is_numbered(scale) else {}
+
+
+def note_positions(table: Table, labels: ColumnLabels, scale: Scale) -> None:
+    """Note which grade each column was taken for, unless the headings already say."""
+    if len(grades_named(labels.values(), scale)) < len(scale):
+        pairs = zip(labels, scale.grades, strict=True)
+        meanings = listed(f"{quoted(table.header[column])} as {grade}" for column, grade in pairs)
+        table.note(f"Read the columns of {table.name} in order: {meanings}.", "columns_in_order")

@@ -65,7 +65,10 @@ def site_groups(patients: Sequence[str], sites: Sequence[str]) -> np.ndarray:
 
 
 def whole_groups(groups: np.ndarray, share: float, *, seed: int, leaving: int = 1) -> np.ndarray:
-    """Which cases to set aside: whole groups that make up about this share, `leaving` some."""
+    """A mask of cases to hold out: random whole groups that make up about `share` of them.
+
+    At least `leaving` groups are not held out.
+    """
     names, sizes = np.unique(groups, return_counts=True)
     chosen, missing = list[int](), share * len(groups)
     for group in np.random.default_rng(seed).permutation(len(names)):

@@ -1,4 +1,4 @@
-"""DataFrames in and out. Only making one imports pandas."""
+"""Converting pandas DataFrames to tables and back. Only `data_frame` imports pandas."""
 
 import io
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A table, found among whatever else its file holds."""
+"""Reading a table from a file, leaving out the titles, units and totals around it."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -9,28 +9,30 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables import limits
 from napari_confgrade.tables.limits import too_large
 from napari_confgrade.tables.sheets import Frame, Sheet, clean, no_workbook, open_sheets
-from napari_confgrade.tables.table import Spellings, Table, heading_key, number, rows_named
+from napari_confgrade.tables.table import Table, heading_key, number, rows_named
 from napari_confgrade.wording import listed, quoted
 
 HEADER_ROWS = 100
 _TOTALS = {"total", "totals", "grandtotal", "sum", "mean", "average", "summe", "gesamt"}
 _UNIT = re.compile(r"(\(.*\)|\[.*\]|[-:]+)?")
-_ABOUT = re.compile("readme|(data)?dictionary|codebook|legend")  # sheets that list the headings
 _REGISTRY_CODE = re.compile(r"(cde_id:.*)?", re.IGNORECASE)
 
 
 def read_table(
     source: str | Path | Frame,
-    spellings: Spellings,
+    spellings: Iterable[str],
     given: Iterable[str | None],
     sheet: str | None = None,
 ) -> Table:
-    """The table whose header has the most of these usual or given headings, on `sheet` if named.
+    """Read a text file, workbook or Frame as a Table.
 
-    Raises ConfgradeError if the file holds no rows, or is damaged or past the limits.
+    The header is the row with the most expected headings: `spellings` are space-separated
+    `heading_key`s, and `given` are headings that the user typed. The best sheet is read unless
+    `sheet` names one. Raises ConfgradeError if there are no rows, or the file is damaged or too
+    large.
     """
     known = dict.fromkeys(" ".join(spellings).split(), 1)
-    known |= {key: 2 for name in given if name and (key := heading_key(name))}
+    known |= dict.fromkeys({heading_key(name) for name in given if name} - {""}, 2)
     if not isinstance(source, Frame):
         table = _read_file(Path(source), known, sheet)
     elif sheet is None:
@@ -50,10 +52,6 @@ def read_table(
 def _read_file(path: Path, known: Mapping[str, int], title: str | None) -> Table:
     found = open_sheets(path, title)
     fits, header_rows = zip(*(_find_header(sheet, known) for sheet in found), strict=True)
-    fits = tuple(
-        fit % 1 if _ABOUT.fullmatch(heading_key(sheet.name or "")) else fit
-        for sheet, fit in zip(found, fits, strict=True)
-    )
     best = fits.index(max(fits))
     table = _read_below(path.name, found[best], header_rows[best])
     rivals = [
@@ -100,7 +98,7 @@ def _is_comment(row: list[str]) -> bool:
 
 
 def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) -> Table:
-    table = Table(name, [], sheet=sheet.name, unformatted=sheet.unformatted)
+    table = Table(name, [], unformatted=sheet.unformatted)
     cells = width = 0
     comments = []
     for row_number, raw in enumerate(sheet.rows(), start=first_row):
@@ -160,11 +158,8 @@ def _drop_subheaders(table: Table, known: Collection[str]) -> None:
         if all(map(_UNIT.fullmatch, row)) or all(map(_REGISTRY_CODE.fullmatch, row)):
             return True
         # Short headings, such as y and case, may well be values too, and so may "slide (1)".
-        usual = {
-            column: key
-            for column, cell in enumerate(row[: len(keys)])
-            if (key := heading_key(cell)) in known and key[4:] and not re.search(r"\d", cell)
-        }
+        words = {c: heading_key(text) for c, text in enumerate(row) if not re.search(r"\d", text)}
+        usual = {c: key for c, key in words.items() if c < len(keys) and key in known and key[4:]}
         is_echo = len(usual) > 1 or any(keys[column] == key for column, key in usual.items())
         return is_echo and all(number(cell) is None for cell in row)
 

@@ -36,7 +36,7 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Frame:
-    """A table from memory, which stands where a file's path would. Its rows count from 0."""
+    """An in-memory table, such as a DataFrame's cells, that is accepted in place of a path."""
 
     name: str
     header: list[str]
@@ -73,6 +73,7 @@ def open_sheets(path: Path, title: str | None = None) -> list[Sheet]:
 
 
 def no_workbook(name: str) -> ConfgradeError:
+    """The error for a --sheet that was given with something other than a workbook."""
     return ConfgradeError(f"{name} is no workbook: leave --sheet out.", code="no_sheet")
 
 
@@ -93,8 +94,8 @@ def clean(cell: str) -> str:
     if not (cell.isascii() and cell.isprintable()):
         cell = unicodedata.normalize("NFC", _INVISIBLE.sub("", cell).replace("\xa0", " "))
     cell = cell.strip()
-    if cell.startswith("=") and (text := _EXCEL_TEXT.fullmatch(cell)):
-        return text[1]
+    if cell.startswith("=") and _EXCEL_TEXT.fullmatch(cell):
+        return cell[2:-1]
     return unguard(cell).strip()
 
 

@@ -1,7 +1,8 @@
-"""A table's header, columns and rows."""
+"""A table of text cells, with helpers to compare cells and to report on rows and columns."""
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -20,9 +21,6 @@ _MISSING = re.compile(
     r"|allowed to collect)"
 )
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?")
-
-Spellings = Sequence[str]
-"""Headings that mean one thing, as `heading_key` gives them: the surest group comes first."""
 
 
 def fold(text: str) -> str:
@@ -48,24 +46,38 @@ def number(cell: str) -> float | None:
 
 
 def rows_named(numbers: Sequence[int]) -> str:
+    """Row numbers for a message, as in "rows 3, 4"."""
     numbers = list(dict.fromkeys(numbers))  # a patient's row may stand for several slides
     return f"{'row' if len(numbers) == 1 else 'rows'} {listed(numbers)}"
 
 
+def duplicates(names: Sequence[str], numbers: Sequence[int]) -> list[str]:
+    """Each name that occurs more than once, with its row numbers, for a message."""
+    places = defaultdict(list)
+    for name, row in zip(names, numbers, strict=True):
+        places[name].append(row)
+    return [f"{quoted(name)} in {rows_named(rows)}" for name, rows in places.items() if rows[1:]]
+
+
 @dataclass
 class Table:
-    """Cells as text, under a header. `numbers` count the rows as a spreadsheet does."""
+    """Rows of text under a header, with notes for the user on how they were read.
+
+    Columns are given by index. `numbers` holds each row's number as a spreadsheet shows it.
+    """
 
     name: str
     header: list[str]
     rows: list[list[str]] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
     notes: list[Notice] = field(default_factory=list)
-    sheet: str | None = None  # its title, in a workbook
-    unformatted: Collection[str] = ()  # a workbook's fractions, which it may show with more zeros
+    unformatted: Collection[str] = ()  # workbook numbers such as 7.1 that may be shown as 7.10
 
-    def cells(self, column: int) -> list[str]:
-        return [row[column] if column < len(row) else "" for row in self.rows]
+    def cells(self, column: int | None) -> list[str]:
+        """A column's cells. They are all empty for None, a column that the table lacks."""
+        return [
+            row[column] if column is not None and column < len(row) else "" for row in self.rows
+        ]
 
     def add_column(self, heading: str, cells: Iterable[str]) -> int:
         width = len(self.header)
@@ -77,39 +89,35 @@ class Table:
         return width
 
     def take(self, indices: Sequence[int]) -> None:
-        """Keep these rows, each as often as it is named."""
+        """Keep the rows at these indices, in this order. An index may be repeated."""
         self.rows = [self.rows[index] for index in indices]
         self.numbers = [self.numbers[index] for index in indices]
 
     def besides(self, taken: Collection[int | None]) -> list[int]:
+        """All columns except these."""
         return [column for column in range(len(self.header)) if column not in taken]
 
     def headings(self, columns: Iterable[int] | None = None) -> str:
+        """These columns' headings, or all, quoted and listed for a message."""
         names = self.header if columns is None else [self.header[column] for column in columns]
         return listed([quoted(name) for name in names if name], most=20)
 
     def optional(self, heading: str) -> list[str] | None:
-        """The cells of a column that is known by one heading only, if the table has it."""
+        """The cells of the column whose `heading_key` is `heading`, or None if there is none."""
         found = [i for i, name in enumerate(self.header) if heading_key(name) == heading]
         if len({tuple(self.cells(column)) for column in found}) > 1:
-            raise ConfgradeError(
-                f"{self.name} has the columns {self.headings(found)}: keep one.",
-                code="several_columns",
-            )
+            problem = f"{self.name} has the columns {self.headings(found)}: keep one."
+            raise ConfgradeError(problem, code="several_columns")
         return self.cells(found[0]) if found else None
 
     def named(self, name: str, keyword: str) -> int:
-        """The column of this name, spelt as nearly as the header has it."""
+        """The column that the user named in the option `keyword`, in its nearest spelling."""
         for spell in (clean, fold, lambda text: re.sub(r"[\s_.-]", "", fold(text)), heading_key):
             wanted = spell(name)
             found = [i for i, heading in enumerate(self.header) if spell(heading) == wanted]
             if found and (wanted or not name):
                 return self.only(found, keyword)
-        raise ConfgradeError(
-            f"{self.name} has no column {quoted(name)}: give {option(keyword)} one of "
-            f"{self.headings()}.",
-            code="no_column",
-        )
+        raise self.ask(f"no column {quoted(name)}", keyword, self.besides(()))
 
     def all_named(self, names: Sequence[str], keyword: str) -> list[int]:
         """The columns of these names, in which * stands for any text."""
@@ -135,12 +143,7 @@ class Table:
         gone = [row for row, drop in zip(self.numbers, unwanted, strict=True) if drop]
         count = len(set(gone))
         in_all = f": {counted(count, 'row')} in all" if count > 1 else ""
-        self.notes.append(
-            Notice(
-                f"Left out {rows_named(gone)} of {self.name}, with {reason}{in_all}.",
-                code=code,
-            )
-        )
+        self.note(f"Left out {rows_named(gone)} of {self.name}, with {reason}{in_all}.", code)
         self.take([index for index, drop in enumerate(unwanted) if not drop])
 
     def refuse(self, cells: Iterable[tuple[int, int]], code: str, cause: str, remedy: str) -> None:
@@ -163,15 +166,20 @@ class Table:
     def only(
         self, columns: list[int], keyword: str, meaning: Callable[[str], Hashable] = str
     ) -> int:
-        """The one of these columns that is meant. Raises ConfgradeError if filled ones differ."""
+        """The first of these columns that is not empty. Raises ConfgradeError if they disagree."""
         filled = [column for column in columns if not all(map(is_missing, self.cells(column)))]
         if len({tuple(map(meaning, self.cells(column))) for column in filled}) > 1:
-            raise ConfgradeError(
-                f"{self.name} has several columns that could be meant ({self.headings(filled)}): "
-                f"name one with {option(keyword)}, or rename the others.",
-                code="several_columns",
+            raise self.ask(
+                "several columns that could be meant", keyword, filled, "several_columns"
             )
         return (filled or columns)[0]
+
+    def ask(
+        self, problem: str, keyword: str, candidates: Iterable[int], code: str = "no_column"
+    ) -> ConfgradeError:
+        """The error that asks the user to give one of these columns to the option `keyword`."""
+        choice = f"give {option(keyword)} one of {self.headings(candidates) or 'its columns'}"
+        return ConfgradeError(f"{self.name} has {problem}: {choice}.", code=code)
 
     def note(self, text: str, code: str) -> None:
         """Tell the user how the table was read."""
@@ -179,6 +187,7 @@ class Table:
 
 
 def patient_key(patient: str) -> str:
-    """What the spellings of one id share. Spreadsheets turn 007 into 7, and pandas 7 into 7.0."""
-    whole = re.fullmatch(r"([0-9]+)([.,]00?)?", key := fold(patient))
+    """A patient id in normal form, so that P1 equals p1, and 007 equals 7 and 7.0."""
+    key = fold(patient)
+    whole = re.fullmatch(r"([0-9]+)([.,]00?)?", key)
     return (whole[1].lstrip("0") or "0") if whole else key

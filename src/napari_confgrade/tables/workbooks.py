@@ -36,7 +36,7 @@ def is_workbook(data: bytes) -> bool:
 
 
 class Workbook:
-    """Raises ConfgradeError for one that is damaged, locked or past the limits."""
+    """An open XLSX, XLS or ODS file. Raises ConfgradeError if damaged, locked or too large."""
 
     def __init__(self, name: str, data: bytes) -> None:
         self._name, self._data = name, data
@@ -72,7 +72,8 @@ class Workbook:
         merged: dict[int, list[int]] = defaultdict(list)
         for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
             for number in range(top + 1, min(bottom, sheet.end[0]) + 1):
-                merged[number] += [column - left] * (0 <= column - left < sheet.width)
+                if 0 <= column - left < sheet.width:
+                    merged[number].append(column - left)
         for number, values in enumerate(sheet.iter_rows()):
             row = list(map(_remembered_text, values))
             if self._shown is None:
@@ -82,10 +83,11 @@ class Workbook:
                 row = [self._shown.get((number, c), text) for c, text in enumerate(row, left)]
             for column in merged[number]:
                 row[column] = above[column]
-            yield (above := row)
+            above = row
+            yield row
 
     def _zeros_shown(self, sheet: CalamineSheet) -> dict[tuple[int, int], str] | None:
-        """The numbers that the sheet shows with more zeros, as 007 and 7.10. None if unknown."""
+        """Numbers formatted with extra zeros, as 007 and 7.10, by cell. None if unknown."""
         if b"xl/workbook" not in self._data or sheet.height * sheet.width > _MAX_FORMATTED_CELLS:
             return None
         import openpyxl  # calamine reads no number formats
@@ -127,7 +129,7 @@ class Workbook:
 
 
 def cell_text(value: object) -> str:
-    """Workbooks, and pandas in a column with a gap, turn 7 into 7.0, which is undone here."""
+    """A cell's value as text, with "7" for the 7.0 that workbooks and pandas make of 7."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return str(int(value))
     return "" if value is None else str(value)
