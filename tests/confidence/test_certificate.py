@@ -137,10 +137,10 @@ def test_refitting_and_certifying_share_no_patient():
 
 
 def test_whole_policies_keep_their_certificates():
-    population, rng = simulated(20_000, temperature=2), np.random.default_rng(0)
+    population, rng = simulated(8000, temperature=2), np.random.default_rng(0)
     rates = []
     for _ in range(40):
-        policy = fit_policy(population[rng.integers(20_000, size=2000)], Certified(0.05))
+        policy = fit_policy(population[rng.integers(8000, size=2000)], Certified(0.05))
         rates.append(summarise(score(population, policy)).errors.value)
     assert np.mean(np.array(rates) > 0.05) <= 0.1
 

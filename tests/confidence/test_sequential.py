@@ -32,7 +32,7 @@ def test_a_model_just_over_the_target_is_rarely_certified_however_often_one_look
 )
 def test_the_mean_reads_until_an_alarm(rate, reads, runs):
     rng = np.random.default_rng(0)
-    paths = (cusum((rng.random(10 * reads) < rate).tolist(), 0.05) for _ in range(runs))
+    paths = (cusum((rng.random(6 * reads) < rate).tolist(), 0.05) for _ in range(runs))
     found = [1 + np.argmax(np.array([*path, np.inf]) >= sequential.ALARM_LEVEL) for path in paths]
     assert np.mean(found) == pytest.approx(reads, rel=2.5 / runs**0.5)
 

@@ -1,1 +1,1 @@
-"""The mathematics of trust: scales, measures, calibration, thresholds and flags."""
+"""How far a grade can be trusted: scales, measures, calibration, thresholds and flags."""

@@ -28,10 +28,10 @@ MAX_REASONS = 3
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """Grades are indices into the scale. `range` holds the mildest and the worst plausible.
+    """One slide's grade, confidence, flag and plausible range, with the reasons for the flag.
 
-    `forced` is the mildest flag that the slide could get under any thresholds, and `passes`
-    whether it would be accepted but for probation.
+    Grades are indices into the scale. `forced` is the mildest flag that any thresholds could give
+    the slide. `passes` says whether it would be accepted if the model were not on probation.
     """
 
     grade: int
@@ -45,8 +45,8 @@ class Assessment:
     passes: bool
     unfamiliar: bool
     reasons: tuple[str, ...]
-    range: tuple[int, int]
-    cause: str = ""  # of a flag other than accept, in a few words
+    range: tuple[int, int]  # the mildest and the worst plausible grade
+    cause: str = ""  # the main reason, in a few words, if the slide is not accepted
 
 
 def assess(
@@ -58,7 +58,11 @@ def assess(
     focus_name: str = "a lesion",
     unfamiliar_name: str = "a region",
 ) -> Assessment:
-    """Judge a single slide. The names are those of its worst lesion and unfamiliar regions."""
+    """Grade and flag one slide.
+
+    `focus_name` and `unfamiliar_name` are what the reasons call its worst lesion and its unfamiliar
+    regions.
+    """
     (risks,) = outputs.risks
     grade, runner_up = risks.argsort(kind="stable")[:2].tolist()
     p = probabilities(outputs.risks, policy.temperature)
@@ -67,13 +71,16 @@ def assess(
     flag = FLAGS[flag_levels(measures, held.levels, policy.thresholds).item()]
     low, high = plausible_ranges(outputs.risks, p, measures, seen, policy)[0].tolist()
     first, second = scale.grades[grade], scale.grades[runner_up]
-    reasons = [
-        *_tissue_reasons(held, seen, scale, focus_name, unfamiliar_name),
-        *_threshold_reasons(measures, policy.thresholds, first, second),
+    objections = [
+        *_tissue_objections(held, seen, scale, focus_name, unfamiliar_name),
+        *_threshold_objections(measures, policy.thresholds, first, second),
     ]
     if held.oversized.item():
-        reasons.append(_unusual_size("more", seen, policy))
-    if passing := not reasons:
+        objections.append(("too large to be sure of", _unusual_size("more", seen, policy)))
+    if objections:
+        cause, reasons = objections[0][0], [sentence for _, sentence in objections]
+    else:
+        cause = "the model is on probation"
         reasons = [f"The model prefers {first} to {second} clearly enough to pass its thresholds."]
         if policy.thresholds.basis.probation:
             reasons.insert(0, policy.thresholds.basis.describe())
@@ -86,95 +93,67 @@ def assess(
         risks=risks,
         measures={name: values.item() for name, values in measures.items()},
         flag=flag,
-        passes=passing,
+        passes=not objections,
         forced=FLAGS[held.levels.item()],
         unfamiliar=held.unfamiliar.item(),
         reasons=tuple(reasons[:MAX_REASONS]),
-        cause="" if flag == "accept" else _cause(held, seen, measures, policy, scale, second),
+        cause="" if flag == "accept" else cause,
         range=(low, high),
     )
 
 
 def describe_large_slides(policy: Policy, scale: Scale) -> str:
-    """What a card and a report say of slides far larger than the validation slides."""
+    """The model's limit of detection and its largest accepted slide, for a card or report."""
     if not policy.usual_tiles:
         return ""
     detection, largest = policy.detection, UNUSUAL_SIZE * policy.usual_tiles[1]
     return f"{detection.describe(scale)} No slide of over {detection.area(largest)} is accepted."
 
 
-def _cause(
-    held: Overrides,
-    seen: CohortObservations,
-    measures: dict[str, np.ndarray],
-    policy: Policy,
-    scale: Scale,
-    second: str,
-) -> str:
-    """The weightiest reason, in a few words."""
-    confident, steady = passes(measures, policy.thresholds)
-    causes = {
-        "unlike what the model knows": held.unfamiliar,
-        "part of the file is unreadable": held.lost,
-        f"a part looks like {scale.grades[seen.focus_grade.item()]}": held.focus,
-        "a part is unfamiliar": held.unfamiliar_deciding | held.unfamiliar_region,
-        "this model accepts no slide": policy.thresholds.confidence == ACCEPT_NOTHING,
-        f"could be {second}": ~confident,
-        "the reading is unsteady": ~steady,
-        "too large to be sure of": held.oversized,
-    }
-    return next((words for words, holds in causes.items() if holds), "the model is on probation")
-
-
-def _tissue_reasons(
+def _tissue_objections(
     held: Overrides, seen: CohortObservations, scale: Scale, focus_name: str, place: str
-) -> Iterator[str]:
-    """The weightiest first."""
+) -> Iterator[tuple[str, str]]:
+    """What in the tissue bars acceptance, most serious first: a few words, and a sentence."""
     if held.unfamiliar.item():
-        yield (
-            f"{CANNOT_JUDGE}: it is unfamiliar, unlike those the model learned from (another "
-            "organ or stain?). Its grade is only a guess."
-        )
+        why = "it is unfamiliar, unlike those the model learned from (another organ or stain?)"
+        yield "unlike what the model knows", f"{CANNOT_JUDGE}: {why}. Its grade is only a guess."
     if held.lost.item():
-        lost = counted(seen.lost.item(), "tile")
-        yield f"{lost} could not be read, so some tissue was not examined."
+        lost = f"{counted(seen.lost.item(), 'tile')} could not be read"
+        yield "part of the file is unreadable", f"{lost}, so some tissue was not examined."
     if held.focus.item():
-        yield (
-            f"{focus_name[0].upper()}{focus_name[1:]} looks like "
-            f"{scale.grades[seen.focus_grade.item()]}, which is worse than the slide's grade."
-        )
-    if held.unfamiliar.item():
-        return
-    if held.unfamiliar_deciding.item():
-        yield "The tissue that decides the grade is unlike any that the model learned from."
-    elif held.unfamiliar_region.item():
-        yield f"The tissue in {place} is unlike any that the model learned from."
+        looks = f"looks like {scale.grades[seen.focus_grade.item()]}"
+        lesion = focus_name[0].upper() + focus_name[1:]
+        yield f"a part {looks}", f"{lesion} {looks}, which is worse than the slide's grade."
+    if (held.unfamiliar_deciding | held.unfamiliar_region).item() and not held.unfamiliar.item():
+        part = "that decides the grade" if held.unfamiliar_deciding.item() else f"in {place}"
+        sentence = f"The tissue {part} is unlike any that the model learned from."
+        yield "a part is unfamiliar", sentence
 
 
-def _threshold_reasons(
+def _threshold_objections(
     measures: dict[str, np.ndarray], thresholds: Thresholds, first: str, second: str
-) -> Iterator[str]:
+) -> Iterator[tuple[str, str]]:
+    """The thresholds that the slide fails: a few words, and a sentence."""
     confident, steady = passes(measures, thresholds)
     if thresholds.confidence == ACCEPT_NOTHING:
-        yield "This model accepts no slide, because its validation did not reach the target."
+        sentence = "This model accepts no slide, because its validation did not reach the target."
+        yield "this model accepts no slide", sentence
     elif not confident.item():
         value, needed = _told_apart(measures["confidence"].item(), thresholds.confidence)
-        yield (
-            f"The model does not prefer {first} to {second} clearly enough "
-            f"(confidence {value}, needs {needed})."
-        )
+        doubt = f"The model does not prefer {first} to {second} clearly enough"
+        yield f"could be {second}", f"{doubt} (confidence {value}, needs {needed})."
     if steady.item() or thresholds.uncertainty is None:
         return
-    label = MEASURES[thresholds.measure].label
+    cause, label = "the model is uncertain", MEASURES[thresholds.measure].label
     if thresholds.measure in measures:
         value, limit = _told_apart(measures[thresholds.measure].item(), thresholds.uncertainty)
-        yield f"The model's reading is too uncertain ({label} {value}, limit {limit})."
+        yield cause, f"The model's prediction is too uncertain ({label} {value}, limit {limit})."
     else:
-        yield f"The model's uncertainty could not be checked ({label} is unavailable)."
+        yield cause, f"The model's uncertainty could not be checked ({label} is unavailable)."
 
 
 def _warnings(seen: CohortObservations, grade: int, scale: Scale, policy: Policy) -> Iterator[str]:
-    """What a reader should know, though it changes no flag."""
+    """Warnings about the slide that do not change its flag."""
     tiles, detection = seen.tiles.item(), policy.detection
     if grade == 0 and detection.smallest and tiles > UNUSUAL_SIZE * (detection.smallest[-1] or 1):
         yield f"A small lesion may be missed. {detection.describe(scale)}"

@@ -9,9 +9,10 @@ TEMPERATURE_BOUNDS = (0.1, 20.0)
 
 
 def best_temperature(risks: np.ndarray, truth: np.ndarray) -> float:
-    """The temperature of greatest likelihood, within TEMPERATURE_BOUNDS.
+    """The softmax temperature that maximises the likelihood of the true grades.
 
-    It is 1 for a cohort without an error, whose likelihood would rise for ever as it cools.
+    It lies within TEMPERATURE_BOUNDS, and is 1 if no grade is wrong, since there is then no
+    optimum.
     """
     from scipy.optimize import minimize_scalar  # slow to import, and grading never needs it
 
@@ -51,7 +52,7 @@ def calibration_bins(probability: np.ndarray) -> np.ndarray:
 
 
 def reliability(p: np.ndarray, truth: np.ndarray, *, grade: int | None = None) -> Reliability:
-    """The diagram of the predicted grade's probability, or of one `grade`'s on every slide."""
+    """The reliability diagram of the predicted grade's probability, or of one `grade`'s."""
     claimed = p.argmax(axis=1) if grade is None else grade
     probability = p[np.arange(len(p)), claimed]
     bins = calibration_bins(probability)

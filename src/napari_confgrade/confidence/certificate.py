@@ -11,10 +11,10 @@ MAX_PATIENTS = 1_000_000
 
 
 def certify(confidence: np.ndarray, wrong: np.ndarray, alpha: float, delta: float) -> float | None:
-    """The laxest threshold whose error rate is at most `alpha`, or None if none can be shown to be.
+    """The lowest confidence threshold whose error rate is shown to be at most `alpha`, or None.
 
-    Give one slide per patient, of those that the other flag rules accept. The answer is
-    mistaken for at most a share `delta` of cohorts.
+    Give one slide per patient, of those that the other flag rules accept. The guarantee fails for
+    at most a share `delta` of cohorts.
     """
     accepted, errors = _counts(confidence, wrong)
     p_values = bdtr(errors, accepted, alpha)
@@ -34,7 +34,7 @@ def is_within(accepted: np.ndarray, errors: np.ndarray, alpha: float) -> np.ndar
 
 
 def fewest_within(alpha: float) -> int:
-    """How many accepted patients that takes, if none is wrong."""
+    """How many accepted patients, none of them wrong, it takes to satisfy `is_within`."""
     return math.ceil(math.log(1 - BOUND) / math.log1p(-alpha))
 
 

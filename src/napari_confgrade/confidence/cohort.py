@@ -36,13 +36,8 @@ class Cohort:
     def __post_init__(self) -> None:
         if not len(self):
             raise ConfgradeError("The cohort has no graded slide: give at least one.")
-        columns = [
-            self.truth,
-            self.patients,
-            self.folds,
-            self.codes,
-            *vars(self.observations).values(),
-        ]
+        observed = vars(self.observations).values()
+        columns = [self.truth, self.patients, self.folds, self.codes, *observed]
         if any(column.shape != (len(self),) for column in columns if column is not None):
             raise ConfgradeError("The cohort's columns differ in length: build it again.")
         count = len(self.scale)
@@ -71,26 +66,27 @@ class Cohort:
         return len(np.unique(self.patients))
 
     def one_per_patient(self, seed: int = 0) -> Self:
-        """One slide of each patient, drawn without a look at grades or outputs."""
+        """A random sample of one slide for each patient, independent of grades and outputs."""
         shuffled = np.random.default_rng(seed).permutation(len(self))
         _, first = np.unique(self.patients[shuffled], return_index=True)
         return self[np.sort(shuffled[first])]
 
     def sketch(self) -> tuple[int, ...]:
-        """The smallest checksums of the slides' outputs and files.
+        """A MinHash sketch of the cohort: the smallest checksums of its slides' outputs and files.
 
-        A few numbers that name no slide, yet recognise the cohort reordered, extended or halved.
+        It names no slide, but lets `overlaps` recognise the cohort if reordered, extended or
+        halved.
         """
         return tuple(sorted(self._checksums)[:SKETCH_SIZE])
 
     def overlaps(self, sketch: Iterable[int]) -> bool:
-        """Whether some of these slides are in the sketch of a cohort."""
+        """Whether this cohort shares a slide with the one whose `sketch` is given."""
         return not self._checksums.isdisjoint(sketch)
 
     def has_fitted(self, policy: Policy) -> bool:
-        """Whether the policy's temperature or unfamiliar cut came from some of these slides.
+        """Whether some of these slides set the policy's temperature or its novelty cut.
 
-        If so, they cannot certify thresholds under it.
+        If so, they cannot certify thresholds under that policy.
         """
         cut_here = self.observations.has_novelty and self.overlaps(policy.cuts_from)
         return cut_here or self.overlaps(policy.temperature_from)

@@ -21,6 +21,7 @@ class Detection(Record):
     tile_mm2: float | None = Field(default=None, gt=0)  # None for features that do not say
 
     def area(self, tiles: int) -> str:
+        """An amount of tissue as text: in mm² if a tile's area is known, or else in tiles."""
         if self.tile_mm2 is None:
             return counted(tiles, "tile")
         return f"{float(f'{tiles * self.tile_mm2:.2g}'):,g} mm²"

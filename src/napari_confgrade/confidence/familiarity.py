@@ -1,4 +1,4 @@
-"""Out-of-distribution detection: how unlike the tiles that a model knows a tile is."""
+"""Out-of-distribution detection: a novelty score for tiles unlike the training tiles."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -18,12 +18,12 @@ _LAB_UNEXPLAINED = 0.8  # at most, of a tile's novelty: a few slides would let a
 
 @dataclass(frozen=True, eq=False)
 class Lab:
-    """Another lab's tiles, as two subspaces with a limit each. A tile must be near both.
+    """What another lab's tiles look like, so that a model can treat them as familiar.
 
-    One spans the lab's standardised vectors, and one what the training axes leave of them.
-    Each holds its mean, then its axes. A third limit is on the share of a tile's novelty that the
-    lab leaves unexplained, which is high for other tissue that was only a little unfamiliar.
-    At a limit, a tile's novelty is the model's cut. Older models have the first two alone.
+    A tile must be near two PCA subspaces, each stored as its mean and then its axes: `whole`, of
+    the lab's standardised features, and `rest`, of their residuals off the training axes. A third
+    limit, which older models lack, is on the share of the residual that `rest` leaves unexplained.
+    `scales` rescale the distances so that each limit falls at the model's novelty cut.
     """
 
     whole: np.ndarray
@@ -31,7 +31,7 @@ class Lab:
     scales: np.ndarray
 
     def distances(self, whole: np.ndarray, rest: np.ndarray) -> np.ndarray:
-        """(limits, tiles), for standardised vectors and their residuals."""
+        """Each tile's distance for each limit, (limits, tiles), from features and residuals."""
         left = _distance(rest, self.rest)
         share = left / np.square(rest).mean(axis=1).clip(1e-12)
         return np.stack([_distance(whole, self.whole), left, share])[: len(self.scales)]
@@ -45,10 +45,10 @@ class Lab:
 
 @dataclass(frozen=True, eq=False)
 class Familiarity:
-    """The training vectors' principal axes. Unfamiliar tissue also varies in other directions.
+    """A PCA of the training tiles' features, which scores a tile's novelty by its residual.
 
-    The less tissue a tile holds, the noisier its vector. So its novelty is multiplied by its
-    share of tissue to the power of `edge`, which is 0 in models of formats 1 and 2.
+    A tile with little tissue has noisy features, so its novelty is multiplied by its share of
+    tissue to the power of `edge`, which is 0 in models of formats 1 and 2.
     """
 
     mean: np.ndarray
@@ -66,7 +66,10 @@ class Familiarity:
         return cls(mean, std, axes.astype(np.float16), edge=_EDGE)
 
     def novelty(self, vectors: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
-        """For each tile: what the axes leave unexplained, or less if it is like a known lab's."""
+        """Each tile's mean squared PCA residual, or its distance from a known lab if less.
+
+        `shares` holds the share of each tile that is tissue.
+        """
         parts, weights = [], np.ones(len(vectors)) if shares is None else shares**self.edge
         for start in range(0, len(vectors), _TILES_AT_ONCE):
             block = slice(start, start + _TILES_AT_ONCE)
@@ -76,9 +79,10 @@ class Familiarity:
         return np.concatenate(parts).astype(np.float32)
 
     def with_lab(self, bags: Sequence[np.ndarray], patients: np.ndarray, cut: float) -> Self:
-        """Also familiar with tiles like those of these slides, which are of two patients or more.
+        """A copy that also treats tiles like those in `bags`, another lab's slides, as familiar.
 
-        How near is near enough is measured on patients who are left out in turn.
+        Its limits are cross-validated by patient, so it takes two patients or more. `cut` is the
+        model's novelty cut.
         """
         projected = [self._project(bag) for bag in bags]
 
@@ -121,7 +125,7 @@ class Familiarity:
 
 
 def standardisation(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's mean and spread. The floor keeps a nearly dead feature from blowing up."""
+    """Each feature's mean and standard deviation, with a floor for nearly constant features."""
     vectors = vectors.astype(np.float32)
     std = vectors.std(axis=0)
     return vectors.mean(axis=0), np.maximum(std, max(0.05 * float(std.mean()), 1e-4))

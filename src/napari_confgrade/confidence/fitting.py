@@ -1,4 +1,4 @@
-"""Fitting a whole policy to a cohort, and scoring a cohort that a policy was fitted to."""
+"""Fitting a policy (temperature, cuts and thresholds) to a cohort, and cross-validating it."""
 
 import math
 from typing import Any
@@ -29,7 +29,7 @@ from napari_confgrade.wording import counted, percent
 
 DEFAULT_TARGET = EstimatedError()
 FALSE_ALARMS = 0.025  # the share of familiar slides that may be called unfamiliar
-ALL_FALSE_ALARMS = 0.04  # with those whose deciding tiles are
+ALL_FALSE_ALARMS = 0.04  # the same, counting slides whose deciding tiles are called unfamiliar
 REFITTING_SHARE = 1 / 3  # of the patients, when the others certify
 _CUTS = "novelty_cut", "deciding_cut", "region_cut"
 
@@ -42,10 +42,10 @@ def fit_policy(
     fit_temperature: bool = True,
     seed: int = 0,
 ) -> Policy:
-    """Fit the temperature, the cuts and then the thresholds; `start` gives what is not refitted.
+    """Fit the temperature, the range and novelty cuts, and thresholds that meet the target.
 
-    Raises ConfgradeError for a target out of reach, except that an EstimatedError out of
-    reach gives thresholds that accept nothing.
+    What is not refitted comes from `start`. Raises ConfgradeError if the target is out of reach,
+    except for an EstimatedError, which then gives thresholds that accept nothing.
     """
     if isinstance(target, Certified):
         return _fit_and_certify(cohort, target, start, fit_temperature, seed)
@@ -89,14 +89,17 @@ def cross_fit(cohort: Cohort, policy: Policy, *, seed: int = 0) -> Scored:
 
 
 def refitting_slides(cohort: Cohort, target: Target, seed: int = 0) -> np.ndarray:
-    """Which slides may change anything but the thresholds. Those that certify may not."""
+    """A mask of the slides to fit the temperature and cuts on.
+
+    That is all of them, unless the target is a certificate, which needs patients of its own.
+    """
     patients = np.random.default_rng(seed).permutation(np.unique(cohort.patients))
     share = REFITTING_SHARE if isinstance(target, Certified) else 1
     return np.isin(cohort.patients, patients[: math.floor(len(patients) * share)])
 
 
 def check_enough_patients(patients: int, target: Certified) -> None:
-    """Raise Unreachable, before any is graded, if even flawless results could certify nothing."""
+    """Raise Unreachable if so few patients could not give the certificate even with no errors."""
     needed = fewest_accepted(target.alpha, target.delta)
     if patients - math.floor(patients * REFITTING_SHARE) < needed:
         raise Unreachable(
@@ -126,7 +129,7 @@ def _fit_and_certify(
 
 
 def _fit_cuts(cohort: Cohort, start: Policy | None, fit_temperature: bool, seed: int) -> Policy:
-    """Everything but the thresholds, of which only the measure is chosen."""
+    """Fit all of a policy except its thresholds, for which only the measure is chosen."""
     old = start or Policy()
     temperature = old.temperature
     if fit_temperature:
@@ -135,7 +138,7 @@ def _fit_cuts(cohort: Cohort, start: Policy | None, fit_temperature: bool, seed:
     name = old.thresholds.measure
     if start is None or name not in measures:
         name = default_measure(measures)
-    single = cohort.one_per_patient(seed)  # a patient's slides are no independent draws
+    single = cohort.one_per_patient(seed)  # a patient's slides are not independent
     p = probabilities(single.outputs.risks, temperature)
     tiles = cohort.observations.tiles[cohort.observations.tiles > 0]
     return Policy(
@@ -154,7 +157,7 @@ def _fit_cuts(cohort: Cohort, start: Policy | None, fit_temperature: bool, seed:
 
 
 def _novelty_cuts(seen: CohortObservations, old: Policy) -> dict[str, Any]:
-    """Cuts that are there stay: raised for one lab's slides, they would let any tissue pass."""
+    """Fit the novelty cuts, unless there are some: raised, they would pass anything."""
     if old.novelty_cut is not None:
         return {name: getattr(old, name) for name in _CUTS}
     slide = _cut(seen.novelty, FALSE_ALARMS)

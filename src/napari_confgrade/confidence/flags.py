@@ -18,7 +18,7 @@ UNUSUAL_SIZE = 4  # times more, or fewer, tiles than any validation slide had
 
 @dataclass(frozen=True, eq=False)
 class CohortObservations:
-    """What grading noticed about each of N slides, beside their risks."""
+    """Per-slide facts that can change a flag: tile counts, a worse lesion, and novelty scores."""
 
     tiles: np.ndarray  # 0 where unknown
     lost: np.ndarray
@@ -31,7 +31,7 @@ class CohortObservations:
 
     @classmethod
     def none(cls, n: int) -> Self:
-        """For slides known only by their risks."""
+        """Empty observations for `n` slides, for when only their risks are known."""
         counts = {name: np.zeros(n, int) for name in ("tiles", "lost", "blurred")}
         scores = {f"{of}novelty": np.full(n, np.nan) for of in ("", "deciding_", "region_")}
         return cls(focus_grade=np.full(n, -1), **counts, **scores)
@@ -46,7 +46,7 @@ class CohortObservations:
 
 @dataclass(frozen=True, eq=False)
 class Overrides:
-    """Which slides each rule holds back, however confident the model is."""
+    """For each rule that bars acceptance at any confidence, a mask of the slides that it bars."""
 
     unfamiliar: np.ndarray  # the model cannot judge these
     unfamiliar_deciding: np.ndarray
@@ -63,6 +63,7 @@ class Overrides:
 
 
 def overrides(risks: np.ndarray, seen: CohortObservations, policy: Policy) -> Overrides:
+    """Find the slides that are unfamiliar, partly unreadable, oversized or have a worse lesion."""
     slide_cut, deciding_cut, region_cut = policy.novelty_cuts
     most = policy.usual_tiles[1] if policy.usual_tiles else np.inf
     return Overrides(
@@ -93,7 +94,11 @@ def passes(
 def flag_levels(
     measures: Mapping[str, np.ndarray], forced: np.ndarray, thresholds: Thresholds
 ) -> np.ndarray:
-    """Each slide's flag, as an index into FLAGS: one level for each threshold that it fails."""
+    """Each slide's flag, as an index into FLAGS.
+
+    Failing one threshold is caution and failing both is review. No flag is milder than the slide's
+    `forced` level, and a model on probation accepts nothing.
+    """
     confident, steady = passes(measures, thresholds)
     levels = np.maximum(forced, REVIEW - confident.astype(int) - steady)
     return np.maximum(levels, CAUTION if thresholds.basis.probation else ACCEPT)

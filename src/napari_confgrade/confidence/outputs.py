@@ -1,4 +1,4 @@
-"""A model's raw outputs, and the probabilities drawn from them."""
+"""A model's raw outputs (risks), and the probabilities computed from them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +13,11 @@ Index = np.ndarray | slice | list[int]
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
-    """The risks of N slides. Raises ConfgradeError unless they are all finite.
+    """An ensemble's risks for N slides: the expected cost of each grade, so lower is likelier.
 
-    `members` is (N, folds, seeds, grades). `passes` holds the MC-dropout risks as
-    (N, folds × seeds, passes, grades), fold by fold, or None. `aleatoric` (N,) is the noise
-    that a Bayesian image classifier predicts for its own risks.
+    `members` is (N, folds, seeds, grades). `passes` holds the MC-dropout risks as (N, folds ×
+    seeds, passes, grades), fold by fold. `aleatoric` (N,) is the noise that a Bayesian image
+    classifier predicts for its own risks. Raises ConfgradeError unless all are finite.
     """
 
     members: np.ndarray

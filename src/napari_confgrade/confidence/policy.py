@@ -14,14 +14,17 @@ from napari_confgrade.wording import counted, percent
 
 ACCEPT_NOTHING = math.nextafter(1, 2)  # a confidence threshold that even 1.0 fails
 CLEAR_CONFIDENCE = 0.5  # under it, the model hesitates
-# For models stored without them: the other two cuts, in times the slides' cut. A median over few
-# tiles varies about as a region does, and one over many far less.
+# Older models store only the slide's novelty cut. Their cuts for deciding tiles and for regions are
+# these multiples of it, which are larger for large slides, whose median novelty varies less.
 _FEW_TILES, _AFTER_FEW, _AFTER_MANY = 4, (1.15, 1.5), (5, 5)
 ErrorKind = Literal["any", "under"]
 
 
 class Count(Record):
-    """What a slide's flag tells of the attempt to certify the model, or of its certificate."""
+    """Progress in certifying a model at a lab: blind readings `checked`, and how many `wrong`.
+
+    `alarm` says why an earlier certificate was withdrawn, if one was.
+    """
 
     retired = "since", "slides", "certified_at", "unfamiliar"
 
@@ -32,16 +35,18 @@ class Count(Record):
     alarm: str = ""
 
     def describe(self) -> str:
+        """How many readings a certificate takes, as in "12 so far, of about 60"."""
         needed = readings_needed(self.wrong, self.max_error)
         so_far = "it takes" if self.checked is None else f"{self.checked:,} so far, of"
         return f"{so_far} about {needed:,}"
 
 
 class Basis(Record):
-    """How thresholds came about, and on how many patients.
+    """How a model's thresholds were set, and on how many patients.
 
-    `level` is the share kept, the NPV or the error rate that was asked for. Only a model's
-    standing gives it a `count` or `probation`. `stated_by` vouched that a table was read blind.
+    `level` is the share kept, the NPV or the error rate that was asked for. `count` and `probation`
+    come from the model's standing at one lab. `stated_by` is who vouched that a table was read
+    blind.
     """
 
     kind: Literal["hand", "keep", "npv", "error", "certified"] = "hand"
@@ -60,23 +65,20 @@ class Basis(Record):
     @model_validator(mode="before")
     @classmethod
     def _of_format_2(cls, data: Any) -> Any:
-        """It had no word for probation but a count without a certificate."""
-        if (
-            isinstance(data, dict)
-            and isinstance(data.get("count"), dict)
-            and "since" in data["count"]
-        ):
+        """Upgrade format 2, where probation was implied by a count without a certificate."""
+        count = data.get("count") if isinstance(data, dict) else None
+        if isinstance(count, dict) and "since" in count:
             return data | {"probation": data.get("kind") != "certified"}
         return data
 
     def anywhere(self) -> "Basis":
-        """What is left of it in another lab, where no certificate holds."""
+        """This basis without what holds at one lab only: a certificate, a count or probation."""
         if self.certified:
             return Basis(patients=self.patients)
         return self.model_copy(update={"count": None, "probation": False})
 
     def counted(self, checked: int, wrong: int) -> Self:
-        """On probation, with the count so far for the slides' reasons."""
+        """A copy with these numbers of readings if the model is on probation, or else itself."""
         if not (self.count and self.probation):
             return self
         return changed(self, count=changed(self.count, checked=checked, wrong=wrong))
@@ -86,7 +88,7 @@ class Basis(Record):
         return self.kind == "certified"
 
     def describe(self) -> str:
-        """One sentence that says estimate or certificate, and on how many patients it rests."""
+        """A sentence on what the thresholds promise, and whether it is certified or estimated."""
         if self.probation:
             count = self.count or Count(attempt=0)
             return (
@@ -117,9 +119,10 @@ class Basis(Record):
 
 
 class Thresholds(Record):
-    """A slide passes with at least `confidence`, and with `measure` as sure as `uncertainty`.
+    """The two limits that a slide must pass to be accepted.
 
-    An `uncertainty` of None is no limit.
+    Its confidence must be at least `confidence`, and its value of `measure` at least as sure as
+    `uncertainty`, for which None is no limit.
     """
 
     confidence: float = Field(default=0.5, ge=0, le=ACCEPT_NOTHING)
@@ -159,10 +162,11 @@ class Span(Record):
 
 
 class Policy(Record):
-    """The temperature, thresholds and cuts of a model. The defaults are fitted to nothing.
+    """A model's rules for turning risks into probabilities, a flag and a range of grades.
 
-    A `range_cut` of None spans every grade; a `novelty_cut` of None finds no slide unfamiliar.
-    That cut is for a slide's median tile, and the next two for its deciding tiles and its regions.
+    `range_cut` is the conformal cut for ranges, and None spans every grade. Tissue is unfamiliar
+    above `novelty_cut` for a slide's median tile, `deciding_cut` for the tiles that decide its
+    grade, and `region_cut` for a region. With a `novelty_cut` of None, no slide is unfamiliar.
     """
 
     temperature: float = Field(default=1.0, gt=0)
@@ -192,10 +196,9 @@ class Policy(Record):
         return self.model_copy(update={"thresholds": thresholds})
 
     def anywhere(self) -> Self:
-        """Without a lab's standing."""
-        return self.with_thresholds(
-            changed(self.thresholds, basis=self.thresholds.basis.anywhere())
-        )
+        """This policy without what holds at one lab only: a certificate, a count or probation."""
+        basis = self.thresholds.basis.anywhere()
+        return self.with_thresholds(changed(self.thresholds, basis=basis))
 
     def describe_range(self) -> str:
         """What a grade range promises, in one sentence."""

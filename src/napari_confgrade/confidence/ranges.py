@@ -10,7 +10,7 @@ from napari_confgrade.confidence.policy import ACCEPT_NOTHING, CLEAR_CONFIDENCE,
 
 
 def range_scores(p: np.ndarray) -> np.ndarray:
-    """For (N, grades) probabilities, the mass gathered before each grade joins the range.
+    """Each grade's conformal score, (N, grades): the probability in the range before it joins.
 
     The range grows from the most probable grade by its more probable neighbour, upwards in a tie.
     """
@@ -58,9 +58,10 @@ def plausible_ranges(
     seen: CohortObservations,
     policy: Policy,
 ) -> np.ndarray:
-    """The conformal ranges, widened to whatever the slide's own reasons leave open.
+    """Each slide's mildest and worst plausible grade, (N, 2).
 
-    A conformal range is right on average, and may be a single grade for a toss-up.
+    The conformal range is right only on average, so it is widened to hold the runner-up if the
+    model hesitates, a lesion's worse grade, and every grade if the slide is unfamiliar.
     """
     low, high = grade_ranges(p, policy.range_cut).T
     confident, steady = passes(measures, policy.thresholds)

@@ -75,8 +75,8 @@ PRESETS = {
 }
 
 
-# Stands in where the user chose no scale. It is told from the preset by identity, so that labels
-# can bring a scale of their own, and numbers never get these names unasked.
+# Used where the user chose no scale. It is a copy so that `scale is DEFAULT_SCALE` can tell that
+# case: labels may then bring their own scale, and numbers are never read as these names.
 DEFAULT_SCALE = PRESETS["dysplasia"].model_copy()
 
 

@@ -1,4 +1,4 @@
-"""A cohort under a policy, measured once so that thresholds can move freely."""
+"""Applying a policy to a whole cohort."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +16,11 @@ from napari_confgrade.confidence.ranges import plausible_ranges
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """Per-slide arrays. `forced` and `levels` are indices into FLAGS."""
+    """A cohort's grades, measures, ranges and flags under a policy, with a value for each slide.
+
+    `levels` are the flags and `forced` the mildest that any thresholds allow, as indices into
+    FLAGS.
+    """
 
     cohort: Cohort
     grades: np.ndarray
@@ -41,7 +45,7 @@ class Scored:
         return np.argsort(-self.measures["confidence"])
 
     def under(self, thresholds: Thresholds) -> Self:
-        """The same slides flagged by other thresholds; quick enough for a drag."""
+        """The same slides flagged by other thresholds, without computing the measures again."""
         return replace(self, levels=flag_levels(self.measures, self.forced, thresholds))
 
 

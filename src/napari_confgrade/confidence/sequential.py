@@ -1,4 +1,4 @@
-"""Tests that may be looked at after every reading: one that certifies, and one that watches."""
+"""Sequential tests, valid after every reading: one certifies a model, and one monitors it."""
 
 import math
 from bisect import bisect_left
@@ -11,9 +11,9 @@ from scipy.special import bdtrc, xlogy
 DELTA = 0.1
 SIGNIFICANCE = 0.01
 ALARM_LEVEL = 4
-WORSE = 3  # the watch looks for so many times the certified error rate
+WORSE = 3  # the CUSUM looks for this multiple of the certified error rate
 MAX_ERROR = 0.3  # WORSE times this must still be a rate
-_GOOD_RATES = np.array([0, 0.25, 0.5])  # in times the target
+_GOOD_RATES = np.array([0, 0.25, 0.5])  # a good model's error rates, as multiples of alpha
 
 
 def log_evidence(checked: int, wrong: int, alpha: float) -> float:
@@ -26,7 +26,7 @@ def log_evidence(checked: int, wrong: int, alpha: float) -> float:
 
 
 def readings_needed(wrong: int, alpha: float, delta: float = DELTA) -> int:
-    """How many readings in all certify, with so many errors among them."""
+    """How many readings it takes to certify a model if `wrong` of them are errors."""
     high = next(2**n for n in count() if certifies(wrong + 2**n, wrong, alpha, delta))
     return bisect_left(
         range(wrong + high), True, wrong, key=lambda n: certifies(n, wrong, alpha, delta)
@@ -34,6 +34,7 @@ def readings_needed(wrong: int, alpha: float, delta: float = DELTA) -> int:
 
 
 def certifies(checked: int, wrong: int, alpha: float, delta: float = DELTA) -> bool:
+    """Whether these readings show an error rate under `alpha`, with confidence 1 − `delta`."""
     return log_evidence(checked, wrong, alpha) >= -math.log(delta)
 
 
@@ -43,12 +44,15 @@ def is_out_of_reach(checked: int, wrong: int, alpha: float) -> bool:
 
 
 def cusum(errors: Sequence[bool], alpha: float) -> list[float]:
-    """Page's statistic after each reading. ALARM_LEVEL or more is an alarm."""
+    """Page's CUSUM statistic for a risen error rate, after each reading.
+
+    ALARM_LEVEL or more is an alarm.
+    """
     alpha = min(alpha, MAX_ERROR)
     steps = {True: math.log(WORSE), False: math.log((1 - WORSE * alpha) / (1 - alpha))}
     return list(accumulate(errors, lambda s, wrong: max(0.0, s + steps[wrong]), initial=0.0))[1:]
 
 
 def is_excess(count: int, total: int, share: float, significance: float = SIGNIFICANCE) -> bool:
-    """Whether so many of `total` are far more than that share explains: a binomial test."""
+    """Whether `count` of `total` is significantly more than `share`, by a binomial test."""
     return count > 1 and bool(bdtrc(count - 1, total, share) < significance)

@@ -12,7 +12,7 @@ from napari_confgrade.confidence.scoring import Scored
 
 @dataclass(frozen=True)
 class Rate:
-    """`count` of `total` slides, which come from so many patients."""
+    """A proportion of slides, `count` of `total`, and how many patients the `total` are from."""
 
     count: int
     total: int
@@ -41,7 +41,7 @@ class Rate:
 
 @dataclass(frozen=True, eq=False)
 class FlagSummary:
-    """The slides of each flag. Everything else is about the accepted slides alone."""
+    """How many slides got each flag, and the errors among the accepted ones."""
 
     counts: dict[Flag, int]
     errors: Rate
@@ -65,7 +65,7 @@ def confusion_matrix(truth: np.ndarray, grades: np.ndarray, count: int) -> np.nd
 
 
 def summarise(scored: Scored) -> FlagSummary:
-    """Sum up the flags. While a threshold is dragged, give it `scored.under(thresholds)`."""
+    """Count a scored cohort's flags, and the errors among its accepted slides."""
     truth, patients, count = scored.cohort.truth, scored.cohort.patients, len(scored.cohort.scale)
     grades, accepted, wrong = scored.grades, scored.accepted, scored.wrong
     return FlagSummary(

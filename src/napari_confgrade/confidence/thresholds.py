@@ -1,4 +1,4 @@
-"""What a user may ask of the thresholds, and the thresholds that deliver it."""
+"""Targets that a user can set, such as an error rate, and fitting thresholds to them."""
 
 import math
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import changed
 from napari_confgrade.wording import counted, percent
 
-# A few lucky slides make no estimate, so it takes a quarter of the candidates, within these bounds.
+# An NPV must rest on a quarter of the negative slides, clipped to these bounds, not on a lucky few.
 MIN_ACCEPTED = (5, 20)
 USUAL_SHARE = 0.9
 FEWEST_FOR_LIMIT = 45  # patients. From fewer, a limit on uncertainty is mostly noise
@@ -47,7 +47,7 @@ def _check_share(name: str, value: float, *, whole: bool = False) -> None:
 
 @dataclass(frozen=True)
 class EstimatedError:
-    """Accept as much as possible while an upper bound on their error rate is at most `alpha`.
+    """Target: accept as many slides as an upper bound of `alpha` on their error rate allows.
 
     No slide is accepted under CLEAR_CONFIDENCE.
     """
@@ -60,7 +60,7 @@ class EstimatedError:
 
 @dataclass(frozen=True)
 class Keep:
-    """Let each threshold pass this share of the cohort; together they accept at most that."""
+    """Target: accept at most this share of the slides, tightening both thresholds alike."""
 
     share: float
 
@@ -70,7 +70,7 @@ class Keep:
 
 @dataclass(frozen=True)
 class Npv:
-    """Reach this negative predictive value for "`grade` or worse" among accepted slides."""
+    """Target: this negative predictive value for "`grade` or worse" among accepted slides."""
 
     npv: float
     grade: int = 1
@@ -81,7 +81,7 @@ class Npv:
 
 @dataclass(frozen=True)
 class Certified:
-    """Show, with confidence 1 − `delta`, that at most `alpha` of accepted slides are wrong."""
+    """Target: show with confidence 1 − `delta` that at most `alpha` of accepted slides err."""
 
     alpha: float
     delta: float = 0.1
@@ -104,7 +104,8 @@ def fit_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds
         check_may_certify(cohort, policy)
         cohort = cohort.one_per_patient()
     scored = score(cohort, policy)
-    if (name := policy.thresholds.measure) not in scored.measures:
+    name = policy.thresholds.measure
+    if name not in scored.measures:
         name = default_measure(scored.measures)
     basis, limit = _basis(cohort, target, policy), _limit(scored, name, USUAL_SHARE)
     match target:
@@ -116,7 +117,7 @@ def fit_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds
         case Npv():
             confidence = _by_npv(_at_any_confidence(scored, name, limit), target)
         case Certified():
-            # The limit must owe nothing to the patients who certify.
+            # The uncertainty limit must not have been fitted on the patients who certify.
             span = None if cohort.overlaps(policy.cuts_from) else policy.spans.get(name)
             limit = span.usual if span else None
             confidence = _by_certificate(_at_any_confidence(scored, name, limit), target)
@@ -151,13 +152,13 @@ def check_may_certify(cohort: Cohort, policy: Policy) -> None:
 
 
 def span_of(name: str, values: np.ndarray) -> Span:
-    """Where a measure's values lie."""
+    """A measure's lowest and highest value, and the one that nine slides in ten are as sure as."""
     share = 1 - USUAL_SHARE if MEASURES[name].higher_is_surer else USUAL_SHARE
     return Span(low=values.min(), high=values.max(), usual=float(np.quantile(values, share)))
 
 
 def target_of(basis: Basis) -> Target | None:
-    """The target behind an estimate. None if set by hand, certified or out of reach."""
+    """The target that thresholds were fitted to. None if set by hand, certified or missed."""
     if not basis.reached:
         return None
     match basis.kind:
@@ -170,8 +171,8 @@ def target_of(basis: Basis) -> Target | None:
     return None
 
 
-def entry_steps(sureness: np.ndarray) -> np.ndarray:
-    """How many slides are surer than each: the step at which a falling threshold lets it pass."""
+def _ranks(sureness: np.ndarray) -> np.ndarray:
+    """How many slides are surer than each one. A falling threshold passes them in this order."""
     return np.searchsorted(np.sort(-sureness), -sureness)
 
 
@@ -184,7 +185,7 @@ def _limit(scored: Scored, name: str, share: float) -> float | None:
 
 
 def _basis(cohort: Cohort, target: Target, policy: Policy) -> Basis:
-    """An estimate earns nothing: it ends no probation, and brings it back for a certificate."""
+    """The new thresholds' basis. An estimate keeps probation, and replaces a certificate by it."""
     basis, old = _claim(cohort, target), policy.thresholds.basis
     if basis.certified:
         return basis
@@ -213,39 +214,19 @@ def _at_any_confidence(scored: Scored, name: str, limit: float | None) -> Scored
     return scored.under(Thresholds(confidence=0, measure=name, uncertainty=limit))
 
 
-def _joint_steps(scored: Scored, name: str) -> np.ndarray:
-    """The step at which each slide passes both thresholds, as they relax rank by rank."""
-    sureness = MEASURES[name].sureness(scored.measures[name])
-    return np.maximum(entry_steps(scored.measures["confidence"]), entry_steps(sureness))
-
-
-def _at_step(scored: Scored, name: str, step: int) -> tuple[float, float]:
-    turn = MEASURES[name].sureness
-    limits = turn(np.sort(turn(scored.measures[name]))[::-1])
-    return float(np.sort(scored.measures["confidence"])[::-1][step]), float(limits[step])
-
-
-def _passed(steps: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
-    """How many of some slides have passed by each step."""
-    return np.bincount(steps[among], minlength=len(steps)).cumsum()
-
-
-def _laxest_step(
-    steps: np.ndarray, among: np.ndarray, wrong: np.ndarray, alpha: float, candidates: int
-) -> int | None:
-    passed = _passed(steps, among)
-    within = _passed(steps, among & wrong) <= np.round(alpha * passed, 9)
-    good = np.flatnonzero(within & (passed >= np.clip(candidates // 4, *MIN_ACCEPTED)))
-    return int(good[-1]) if len(good) else None
+def _passed(ranks: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """For each rank, how many of the slides `among` have that rank or a surer one."""
+    return np.bincount(ranks[among], minlength=len(ranks)).cumsum()
 
 
 def _by_error(scored: Scored, alpha: float) -> float:
     confidence, cohort = scored.measures["confidence"], scored.cohort
-    # Or easy slides would pay for toss-ups, in an average that says nothing about either.
-    clear, steps = scored.accepted & (confidence >= CLEAR_CONFIDENCE), entry_steps(confidence)
-    each = cohort.patient_count / len(cohort)  # a patient's slides are no independent draws
-    passed, errors = (each * _passed(steps, among) for among in (clear, clear & scored.wrong))
-    if not len(good := np.flatnonzero(is_within(passed, errors, alpha))):
+    # Toss-ups are left out, or many easy slides would hide their errors in the average.
+    clear, ranks = scored.accepted & (confidence >= CLEAR_CONFIDENCE), _ranks(confidence)
+    each = cohort.patient_count / len(cohort)  # a patient's slides are not independent
+    passed, errors = (each * _passed(ranks, among) for among in (clear, clear & scored.wrong))
+    good = np.flatnonzero(is_within(passed, errors, alpha))
+    if not len(good):
         raise Unreachable(
             f"No threshold keeps the errors within {percent(alpha)} on so few or so hard slides. "
             f"It takes {fewest_within(alpha):,} patients if all are accepted and right: "
@@ -258,28 +239,34 @@ def _by_share(scored: Scored, name: str, share: float) -> tuple[float, float | N
     if share == 1:
         return 0.0, None
     most = math.floor(round(share * len(scored.cohort), 9))
-    # Tied slides pass together, which may overshoot.
-    within = np.flatnonzero(_passed(_joint_steps(scored, name))[:most] <= most)
+    to_sureness = MEASURES[name].sureness
+    confidence, sureness = scored.measures["confidence"], to_sureness(scored.measures[name])
+    # Both thresholds relax rank by rank. Tied slides pass together, which may overshoot.
+    ranks = np.maximum(_ranks(confidence), _ranks(sureness))
+    within = np.flatnonzero(_passed(ranks)[:most] <= most)
     if not len(within):
         raise Unreachable(
             f"These slides are too few or too alike to keep only {percent(share)} of them: "
             "keep a larger share."
         )
-    return _at_step(scored, name, within[-1])
+    limits = to_sureness(np.sort(sureness)[::-1])
+    return float(np.sort(confidence)[::-1][within[-1]]), float(limits[within[-1]])
 
 
 def _by_npv(scored: Scored, target: Npv) -> float:
     confidence = scored.measures["confidence"]
     negative = scored.accepted & (scored.grades < target.grade)
     missed = scored.cohort.truth >= target.grade
-    step = _laxest_step(entry_steps(confidence), negative, missed, 1 - target.npv, negative.sum())
-    if step is None:
+    passed, errors = (_passed(_ranks(confidence), among) for among in (negative, negative & missed))
+    enough = passed >= np.clip(negative.sum() // 4, *MIN_ACCEPTED)
+    good = np.flatnonzero(enough & (errors <= np.round((1 - target.npv) * passed, 9)))
+    if not len(good):
         raise Unreachable(
             f"No confidence threshold reaches an NPV of {percent(target.npv)} for "
             f"{scored.cohort.scale.grades[target.grade]} or worse on more than a few of "
             "these slides: ask for less, or add patients."
         )
-    return float(np.sort(confidence)[::-1][step])
+    return float(np.sort(confidence)[::-1][good[-1]])
 
 
 def _by_certificate(scored: Scored, target: Certified) -> float:

@@ -22,5 +22,5 @@ class Measure:
     higher_is_surer: bool = False
 
     def sureness(self, values: np.ndarray) -> np.ndarray:
-        """The values, turned so that higher is surer. Turning twice gives them back."""
+        """The values, negated if need be so that higher is surer. It is its own inverse."""
         return values if self.higher_is_surer else -values
