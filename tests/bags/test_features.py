@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -9,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_confgrade.bags.features import find_features, read_features
-from napari_confgrade.bags.slides import check_features, describe_features
+from napari_confgrade.bags.slides import check_features
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.records import changed
 
 VECTORS = np.arange(24, dtype=np.float32).reshape(6, 4) / 8
 GRID = np.array([[0, 0], [1, 0], [2, 0], [0, 1], [1, 1], [5, 1]])
@@ -47,7 +47,8 @@ def facts(path):
     np.testing.assert_array_equal(found.vectors, VECTORS)
     step = found.xy[1, 0]
     np.testing.assert_allclose(found.xy, GRID * step)
-    return found.tool, found.encoder, found.unit, step, found.size, found.tile_um, found.tile_px
+    info, unit = found.info, "um" if found.in_um else "px"
+    return info.tool, info.encoder, unit, step, found.size, info.tile_um, info.tile_px
 
 
 def refusal(path, message=None):
@@ -90,13 +91,11 @@ def test_the_step_survives_a_second_grid_and_one_tile_has_none(tmp_path):
 
 
 def test_tensors(tmp_path):
-    import torch
-
     path = tmp_path / "a.pt"
     torch.save(torch.tensor(VECTORS, dtype=torch.bfloat16, requires_grad=True), path)
     found = read_features(path)
     np.testing.assert_array_equal(found.vectors, VECTORS)
-    assert (found.xy, found.size, found.tool) == (None, None, "clam")
+    assert (found.xy, found.size, found.info.tool) == (None, None, "clam")
     for content, status in [
         ({"weight": torch.ones(2, 2)}, "unreadable"),
         (Path("an object that only a full unpickler builds"), "unreadable"),
@@ -224,7 +223,7 @@ def test_a_folder_without_features(tmp_path):
 def test_the_public_clam_files(real_data):
     (file,) = find_features(real_data / "features").values()
     found = read_features(file)
-    assert (found.vectors.shape, found.size, found.tool) == ((195, 1024), 256, "clam")
+    assert (found.vectors.shape, found.size, found.info.tool) == ((195, 1024), 256, "clam")
     tensor = read_features(Path(file).with_suffix(".pt"))
     np.testing.assert_array_equal(tensor.vectors, found.vectors)
 
@@ -239,7 +238,7 @@ def test_tridents_pt_files_hold_arrays_and_have_their_places_beside_them(tmp_pat
         file.create_dataset("coords", data=xy).attrs["patch_size_level0"] = 512
     found = read_features(find_features(tmp_path)["a"])
     assert (found.vectors.tolist(), found.xy.tolist()) == (vectors.tolist(), xy.tolist())
-    assert (found.tool, found.encoder, found.size) == ("trident", "uni", 512)
+    assert (found.info.tool, found.info.encoder, found.size) == ("trident", "uni", 512)
     torch.save(vectors.astype(object), tmp_path / "b.pt")
     with pytest.raises(SlideError):
         read_features(tmp_path / "b.pt")
@@ -256,6 +255,6 @@ def test_stamps_hash_is_no_part_of_its_extractor(tmp_path):
         read_features(stamp(tmp_path / "a.h5", extractor=f"uni-{code}", unit="um", tile_size=256))
         for code in ("0123abcd", "89abcdef")
     )
-    check_features("a", one, describe_features(other))
+    check_features("a", one, other.info)
     with pytest.raises(SlideError, match="extract them again"):
-        check_features("a", replace(one, encoder="conch-0123abcd"), describe_features(other))
+        check_features("a", one, changed(other.info, encoder="conch-0123abcd"))

@@ -18,7 +18,7 @@ from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import ResultStore
 from tests.cli import dying
-from tests.cli.running import GRADES, QUICK, confgrade, read_rows
+from tests.cli.running import GRADES, QUICK, confgrade, read_rows, write_cohort
 from tests.slides import files
 
 distributed = pytest.importorskip("distributed")
@@ -88,14 +88,12 @@ def test_a_cluster_trains_and_grades_as_one_machine_does(tmp_path, tiny_encoder,
     assert spread_out == run("alone")
 
 
-def test_neither_a_killed_client_nor_a_killed_worker_loses_or_repeats_a_row(
-    trained, cohort, tmp_path
-):
+def test_neither_a_killed_client_nor_a_killed_worker_loses_or_repeats_a_row(trained, tmp_path):
+    cohort = write_cohort(tmp_path / "features", 24)
     command = ["grade", cohort, "--model", trained, "--out"]
     store = ResultStore(tmp_path / "out")
-    with local_cluster(0) as made, ExitStack() as processes:
+    with local_cluster(0) as made, worker_process(made.scheduler_address, tmp_path) as first:
         address = made.scheduler_address
-        first = processes.enter_context(worker_process(address, tmp_path))
         doomed = [sys.executable, "-c", DOOMED_CLIENT, *command, store.folder]
         killed = subprocess.run([*doomed, "--scheduler", address], capture_output=True, timeout=600)
         assert killed.returncode and len(store.entries()) == 5, killed.stderr
@@ -105,7 +103,7 @@ def test_neither_a_killed_client_nor_a_killed_worker_loses_or_repeats_a_row(
             if step.done == 10 and first.poll() is None:
                 os.kill(first.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
                 first.wait()
-                processes.enter_context(worker_process(address, tmp_path))
+                made.scale(1)
 
         given = dict.fromkeys(find_sources([cohort], cohort)[0], Settings())
         finish(grade_all(store, load_model(trained), given, scheduler=address), replace_the_worker)
@@ -113,7 +111,7 @@ def test_neither_a_killed_client_nor_a_killed_worker_loses_or_repeats_a_row(
     assert store.provenance("case-1") == before
     assert confgrade(*command, tmp_path / "alone").status == 0
     rows, expected = (read_rows(tmp_path / name / "results.csv") for name in ("out", "alone"))
-    assert len(rows) == 64
+    assert len(rows) == 24
     for row, other in zip(rows, expected, strict=True):
         assert [row[name] for name in ("slide", "grade")] == [other["slide"], other["grade"]]
         assert float(row["confidence"]) == pytest.approx(float(other["confidence"]), abs=1e-5)

@@ -1,8 +1,8 @@
 """What goes wrong on GPUs, as far as a CPU can show it."""
 
+import inspect
 import os
-import subprocess
-import sys
+import runpy
 import threading
 from dataclasses import replace
 from types import SimpleNamespace
@@ -13,6 +13,7 @@ import torch
 from timm.layers import BatchNormAct2d
 from torch import nn
 
+from napari_confgrade import viewer
 from napari_confgrade.encoders import devices, runtime
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
@@ -41,14 +42,14 @@ def test_an_idle_nvidia_card_on_windows_is_pointed_out(monkeypatch):
     assert not choose_runtime("cpu").note
 
 
-def test_the_viewer_spares_torch_its_need_of_triton():
-    code = (
-        "import napari_confgrade.viewer, torch._native.common_utils as native;"
-        "assert native.check_native_jit_disabled()"
-    )
-    pytest.importorskip("torch._native.common_utils")
-    clean = {k: v for k, v in os.environ.items() if k != "TORCH_DISABLE_NATIVE_JIT"}
-    subprocess.run([sys.executable, "-c", code], check=True, env=clean)
+def test_the_viewer_spares_torch_its_need_of_triton(monkeypatch):
+    native = pytest.importorskip("torch._native.common_utils")
+    monkeypatch.delenv("TORCH_DISABLE_NATIVE_JIT", raising=False)
+    is_disabled = inspect.unwrap(native.check_native_jit_disabled)  # torch caches the answer
+    assert not is_disabled()
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    runpy.run_path(viewer.__file__)
+    assert is_disabled()
 
 
 class Mps(str):

@@ -72,6 +72,7 @@ def test_the_newer_exporter_takes_over_when_the_older_has_gone(monkeypatch):
     np.testing.assert_allclose(found, network(images).detach().flatten(1), atol=1e-5)
 
 
+@pytest.mark.parametrize("folder", ["resnet18.a1_in1k"], indirect=True)
 def test_a_damaged_graph_is_made_again_with_the_same_result(folder, cache):
     found = opened(folder, int8=True)(TILES)
     (path,) = (cache / "graphs").iterdir()
@@ -80,7 +81,7 @@ def test_a_damaged_graph_is_made_again_with_the_same_result(folder, cache):
 
 
 @pytest.mark.parametrize("folder", ["resnet18.a1_in1k"], indirect=True)
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore::napari_confgrade.ConfgradeWarning")
 def test_a_certificate_says_when_other_arithmetic_runs(
     folder, synthetic_cohort, tmp_path, monkeypatch
 ):
@@ -94,6 +95,7 @@ def test_a_certificate_says_when_other_arithmetic_runs(
     )
     out = tmp_path / "certified"
     options = {"slides": synthetic_cohort, "out": out, "max_error": 0.9, "blind": True}
-    assert not cg.calibrate(model, labels[12:], **options).grade(slide).notes
+    with quicken_reports():
+        assert not cg.calibrate(model, labels[12:], **options).grade(slide).notes
     (note,) = cg.load_model(out, exact=True).grade(slide).notes
     assert "earned in integers" in note

@@ -11,11 +11,11 @@ import psutil
 import pytest
 
 from napari_confgrade import ConfgradeError, load_model
+from napari_confgrade.bags import inputs
 from napari_confgrade.cohorts.sources import find_sources
 from napari_confgrade.confidence.policy import Thresholds
-from napari_confgrade.grading import grader
 from napari_confgrade.grading.batch import grade_all, write_results_table
-from napari_confgrade.models.folder import new_copy, open_model
+from napari_confgrade.models.folder import ModelFolder, new_copy, open_model
 from napari_confgrade.progress import Notice, finish, ignore
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings
@@ -73,11 +73,21 @@ def notices(steps):
 
 
 def test_an_unforeseen_error_fails_its_slide_alone(grade, slides, monkeypatch):
-    def opening(path, real=grader.open_slide):
+    def opening(path, real=inputs.open_slide):
         return 1 / 0 if path.endswith("b.tif") else real(path)
 
-    monkeypatch.setattr(grader, "open_slide", opening)
+    monkeypatch.setattr(inputs, "open_slide", opening)
     assert statuses(grade(slides)) == ["ok", "failed", "ok"]
+
+
+def test_the_standing_is_read_once_for_each_slide_and_once_for_the_table(
+    grade, slides, monkeypatch
+):
+    reads, now = [], ModelFolder.now
+    monkeypatch.setattr(ModelFolder, "now", lambda self: reads.append(self) or now(self))
+    for _ in "graded", "reused":
+        reads.clear()
+        assert len(grade(slides)) + 1 == len(reads)
 
 
 def test_ctrl_c_keeps_the_rows_so_far_and_the_next_run_goes_on(grade, slides, out, encoded):
@@ -99,13 +109,10 @@ def test_nothing_is_reused_after_a_change(grade, tmp_path, encoded, change):
     grade(path)
     if change == "content":
         write(path, seed=1)
-    options = {
-        "content": {},
-        "mpp": {"mpp": 0.9, "override_mpp": True},
-        "sensitivity": {"sensitivity": 0.8},
-        "precision": {"model": load_model("demo", exact=True)},
-    }
-    grade(path, **options[change])
+    options = {"mpp": {"mpp": 0.9, "override_mpp": True}, "sensitivity": {"sensitivity": 0.8}}
+    if change == "precision":
+        options[change] = {"model": load_model("demo", exact=True)}
+    grade(path, **options.get(change, {}))
     assert len(encoded) == 2
 
 

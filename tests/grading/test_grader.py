@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 
@@ -116,6 +118,17 @@ def test_the_viewers_path_previews_the_same_maps_and_grades_shapes_from_memory(
     np.testing.assert_allclose(drawn.regions[0].risks, alone, atol=1e-4)
     assert (without.observations.tiles, len(encoded)) == (5, 6)
     assert np.isnan(without.maps.attention[0])
+
+
+def test_a_cancelled_slide_does_not_take_away_the_notices_of_the_last(demo, tmp_path, monkeypatch):
+    first, second = (source_of(files.write_tiff(tmp_path / f"{n}.tif", SECTION)) for n in "ab")
+    monkeypatch.setenv("CONFGRADE_CACHE", str(tmp_path / "a.tif" / "cache"))
+    memory = Memory()
+    notices = finish(demo.steps(first, Settings(), memory=memory)).provenance.notices
+    with closing(demo.steps(second, Settings(), memory=memory)) as job:
+        next(step for step in job if step.stage == "Finding the tissue")
+    again = finish(demo.steps(first, Settings(), memory=memory))
+    assert notices and again.provenance.notices == notices
 
 
 def test_one_real_slide_gets_one_grade_in_all_its_formats(demo, real_data):

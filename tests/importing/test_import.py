@@ -2,9 +2,11 @@
 
 import json
 
+import huggingface_hub
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 import torch
 from PIL import Image
 from torch import nn
@@ -12,10 +14,21 @@ from torch.jit._script import script
 from torch.jit._trace import trace
 
 import napari_confgrade as cg
+from napari_confgrade.cohorts.sources import source_of
+from napari_confgrade.grading.grader import Memory
 from napari_confgrade.models.heads.tiles import TileHead
+from napari_confgrade.progress import finish
+from napari_confgrade.results.regions import Shape
+from napari_confgrade.results.result import Settings
+from tests.cli.conftest import quicken_reports
 from tests.cli.running import confgrade, read_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::napari_confgrade.ConfgradeWarning",
+    # The tests make their inputs with TorchScript and the exporter that is built on it.
+    "ignore:.*(torch.jit|TorchScript|feature will be removed):DeprecationWarning",
+    "ignore:.*(torch.jit|TorchScript):FutureWarning",
+)
 SIDE, SCALE = 64, ["low", "mid", "high"]
 CLASSES = ["high", "low", "mid"]
 COLOURS = {"high": (200, 90, 150), "low": (150, 130, 190), "mid": (130, 70, 200)}
@@ -35,7 +48,7 @@ class ByColour(nn.Module):
         return 2 - 40 * self.drop(images.mean((2, 3))[:, None] - self.colours).square().sum(2)
 
 
-def draw(path, layout=LAYOUT, seed=0):
+def paint(path, layout=LAYOUT, seed=0):
     """Speckled tiles, with a tile of glass all round."""
     colours = np.array([[COLOURS[name] for name in row] for row in layout])
     pixels = colours.repeat(SIDE, 0).repeat(SIDE, 1)
@@ -48,7 +61,7 @@ def draw(path, layout=LAYOUT, seed=0):
 @pytest.fixture
 def slide(tmp_path):
     (tmp_path / "slides").mkdir()
-    return draw(tmp_path / "slides" / "a.png")
+    return paint(tmp_path / "slides" / "a.png")
 
 
 def as_onnx(path, network, shape=(1, 3, SIDE, SIDE)):
@@ -97,9 +110,8 @@ def test_each_form_gives_the_networks_own_probabilities_on_the_right_tiles(form,
     assert result.grade == "mid"  # one stray tile of high decides nothing
     assert result.flag != "accept" and result.policy.thresholds.basis.probation
     assert tiles.novelty.isna().all() and "ensemble" not in result.assessment.measures
-    assert {path.suffix for path in model.folder.path.rglob("*.*")} <= {
-        ".json", ".md", ".onnx", ".safetensors"
-    }  # fmt: skip
+    suffixes = {path.suffix for path in model.folder.path.rglob("*.*")}
+    assert suffixes <= {".json", ".md", ".onnx", ".safetensors"}
 
 
 @pytest.mark.parametrize(("tiles", "strays"), [(6, 1), (100, 6), (10_000, 60)])
@@ -117,7 +129,22 @@ def test_tiles_of_a_class_that_is_no_grade_are_left_out(slide, tmp_path):
     result = model.grade(slide, mpp=1)
     assert (result.grade, result.observations.tiles) == ("low", 8)
     with pytest.raises(cg.SlideError, match="only classes that are no grade"):
-        model.grade(draw(tmp_path / "b.png", np.full((3, 4), "mid")), mpp=1)
+        model.grade(paint(tmp_path / "b.png", np.full((3, 4), "mid")), mpp=1)
+
+
+def test_a_refused_exclusion_leaves_no_trace_in_the_viewers_memory(slide):
+    model, memory = cg.import_model(ByColour(), scale=["low", "high"], **FEEDING), Memory()
+    everything = shapely.box(0, 0, 6 * SIDE, 5 * SIDE)
+    all_but_mid = everything - shapely.box(2 * SIDE, 2 * SIDE, 5 * SIDE, 3 * SIDE)
+
+    def grade(area, **options):
+        settings = Settings(mpp=1, shapes=[Shape(name="a", wkt=area.wkt, **options)])
+        return finish(model.steps(source_of(slide), settings, memory=memory))
+
+    before = grade(everything).shape_risks
+    with pytest.raises(cg.SlideError, match="only classes that are no grade"):
+        grade(all_but_mid, exclude=True)
+    np.testing.assert_array_equal(grade(everything).shape_risks, before)
 
 
 def test_what_is_wrong_is_said_at_import(tmp_path):
@@ -204,11 +231,12 @@ def test_scores_that_are_no_probabilities_or_of_other_classes_are_refused(slide,
         model.grade(slide, features=tmp_path / "b.csv")
 
 
+@quicken_reports()
 def test_an_imported_model_is_evaluated_adapted_calibrated_and_audited(tmp_path):
     """This lab calls the middle colour high, which adapting must learn."""
     (slides := tmp_path / "slides").mkdir()
     for n in range(36):
-        draw(slides / f"s{n}.png", np.full((3, 4), SCALE[n % 3]), seed=n)
+        paint(slides / f"s{n}.png", np.full((3, 4), SCALE[n % 3]), seed=n)
     grades = ["low", "high", "mid"] * 12
     labels = pd.DataFrame({"slide": [f"s{n}" for n in range(36)], "grade": grades, "mpp": 1})
     model = cg.import_model(ByColour(), scale=SCALE, **FEEDING)
@@ -281,7 +309,12 @@ def test_other_headings_of_tile_scores(tmp_path, columns):
 
 
 def test_tile_scores_of_doubtful_meaning_are_refused(tmp_path):
-    for columns in {"score_tumour": 5.5}, {"probability": 0.9, "pred": "benign"}:
+    for columns in (
+        {"score_tumour": 5.5},
+        {"score_benign": -1, "score_tumour": 2},
+        {"prob_benign": 80, "prob_tumour": 20},
+        {"probability": 0.9, "pred": "benign"},
+    ):
         with pytest.raises(cg.ConfgradeError, match="prob_"):
             graded_table(tmp_path / "a.csv", **columns)
     with pytest.raises(cg.ConfgradeError, match="count tiles"):
@@ -309,7 +342,7 @@ def test_a_wsinfer_models_tiles_are_resized_once_and_one_output_is_a_logit(slide
     config = {"class_names": ["tumour"], "num_classes": 1, "transform": resize}
     folder = as_wsinfer(tmp_path / "w", patch_size_pixels=SIDE // 2, spacing_um_px=2.0, **config)
     script(Roughness()).save(folder / "torchscript_model.pt")
-    tiles = cg.import_model(folder, out=tmp_path / "m").grade(slide, mpp=1).tiles
+    tiles = cg.import_model(folder, scale="benign,tumour").grade(slide, mpp=1).tiles
     x, y = int(tiles.x[0]), int(tiles.y[0])
     patch = Image.open(slide).crop((x, y, x + SIDE, y + SIDE)).resize((56, 56), Image.BILINEAR)
     logit = Roughness()(torch.tensor(np.array(patch)).permute(2, 0, 1)[None] / 255)
@@ -321,8 +354,10 @@ def test_wsinfers_bare_names_are_looked_up_in_its_registry(tmp_path, monkeypatch
     listed = {"models": {name: {"hf_repo_id": "lab/own", "hf_revision": "main"}}}
     (tmp_path / "registry.json").write_text(json.dumps(listed))
     hub = {"lab/own": folder}
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", False)
     monkeypatch.setattr(
         "huggingface_hub.hf_hub_download", lambda *_, **__: tmp_path / "registry.json"
     )
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: hub[name])
     assert cg.import_model(name, scale=SCALE, out=tmp_path / "m").grades == tuple(SCALE)
+    assert not huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY  # the user's setting is back

@@ -14,6 +14,7 @@ from napari_confgrade.models.heads.image import (
     ConcreteLinear,
     aleatoric_loss,
 )
+from napari_confgrade.models.heads.protocol import HeadShape
 
 
 def seeded():
@@ -61,9 +62,7 @@ def test_bayesian_probabilities_are_the_mean_over_the_passes():
 def test_a_stored_head_gives_an_image_alone_what_it_gave_it_in_a_batch(kind):
     vectors = np.random.default_rng(0).normal(size=(5, 8))
     head = HEADS[kind].load_class()(8, 3).randomise(seeded())
-    alone = head.load(head.to_arrays(), width=8, grades=3, members=1, dropout=0).outputs(
-        vectors[3:4], 10
-    )
+    alone = head.load(head.to_arrays(), HeadShape(8, 3, 1, 0)).outputs(vectors[3:4], 10)
     assert alone.risks[0] == pytest.approx(head.outputs(vectors, 10).risks[3], abs=1e-5)
     with pytest.raises(RuntimeError, match="size mismatch"):
-        head.load(head.to_arrays(), width=9, grades=3, members=1, dropout=0)
+        head.load(head.to_arrays(), HeadShape(9, 3, 1, 0))

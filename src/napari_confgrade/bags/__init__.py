@@ -1,1 +1,1 @@
-"""A slide, another tool's features, or a table of tile scores, as one kind of bag."""
+"""Turns a slide, a feature file or a table of tile scores into a bag of tile vectors."""

@@ -1,4 +1,4 @@
-"""A slide's tile vectors, and their cache on disk."""
+"""The bag, which is a slide as one vector for each tile, and the cache of bags on disk."""
 
 import os
 from contextlib import suppress
@@ -13,17 +13,17 @@ from napari_confgrade.results.arrays import unpack
 from napari_confgrade.slides.tiling import Tiles
 
 MAX_CACHE_BYTES = 50 * 2**30
-# What this process may still write to a folder before it looks through that folder again.
+# For each cache folder, the bytes that this process may still write before it prunes again.
 _allowance: dict[Path, int] = {}
 
 
 @dataclass(frozen=True)
 class Bag:
-    """One vector per tile. `tiles` is None for features that come without positions."""
+    """A slide as one feature vector for each tile. `tiles` is None if positions are unknown."""
 
     vectors: np.ndarray
     tiles: Tiles | None
-    lost: int = 0
+    lost: int = 0  # tiles that could not be read
     blurred: int = 0
     excluded_mm2: float = 0.0
 
@@ -32,15 +32,16 @@ class Bag:
 
     @property
     def shares(self) -> np.ndarray | None:
-        """How much of each tile is tissue."""
+        """The fraction of each tile that is tissue, or None if positions are unknown."""
         return self.tiles.shares if self.tiles else None
 
     def only(self, tiles: np.ndarray) -> "Bag":
+        """A bag with only the tiles at these indices."""
         return replace(self, vectors=self.vectors[tiles], tiles=self.tiles and self.tiles[tiles])
 
 
 def load_bag(key: str) -> Bag | None:
-    """The cached bag, or None if it is absent or damaged: the archive has checksums."""
+    """The bag that is cached under `key`, or None if it is absent or damaged."""
     path = _folder() / f"{key}.npz"
     try:
         stored = unpack(path.read_bytes())
@@ -58,7 +59,7 @@ def load_bag(key: str) -> Bag | None:
 
 
 def save_bag(key: str, bag: Bag) -> None:
-    """Keep a bag, unless tiles were lost: those get another try. Raises ConfgradeError."""
+    """Cache a bag, unless it has unreadable tiles. Raises ConfgradeError if writing fails."""
     if bag.lost or bag.tiles is None:
         return
     counts: dict[str, Any] = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
@@ -73,7 +74,7 @@ def save_bag(key: str, bag: Bag) -> None:
 
 
 def prune_cache(limit: int = MAX_CACHE_BYTES) -> None:
-    """Drop the least recently used bags until the rest fit in `limit` bytes."""
+    """Delete the least recently used bags until the rest fit in `limit` bytes."""
     with suppress(OSError):  # another run may be pruning too
         entries = [(path.stat(), path) for path in _folder().iterdir()]  # abandoned drafts too
         for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):

@@ -1,4 +1,4 @@
-"""Tile features that CLAM, TRIDENT or STAMP wrote."""
+"""Finding and reading the files of tile features that CLAM, TRIDENT or STAMP wrote."""
 
 import math
 import warnings
@@ -6,22 +6,24 @@ import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
+from napari_confgrade.bags.foreign import ForeignFeatures, grid_step
 from napari_confgrade.bags.tile_scores import TABLE_SUFFIXES, is_tile_table, read_tile_scores
+from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.records import changed
 from napari_confgrade.slides.names import FEATURE_SUFFIXES
 
 MAX_TILES = 1_000_000
 MAX_WIDTH = 16_384
 MAX_VALUES = 2**29  # 2 GiB as float32
 
-# TRIDENT saves a numpy array. These rebuild one of floats, under NumPy 1's and 2's names.
+# TRIDENT's .pt files hold a numpy array, so torch.load is allowed what rebuilds an array of floats.
 _REBUILD = np.empty(0).__reduce__()[0]
 _ARRAY_PARTS: list[Any] = [
     *((_REBUILD, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
@@ -30,32 +32,16 @@ _ARRAY_PARTS: list[Any] = [
 _CLAM_FOLDERS = ("h5_files", "pt_files")
 
 
-@dataclass(frozen=True, eq=False)
-class ForeignFeatures:
-    """One slide's vectors, (N, D). `xy`, the tiles' top-left corners, and `size` are in `unit`.
-
-    `tile_um` and `tile_px` are a tile's side in the tissue and as the encoder got it.
-    """
-
-    vectors: np.ndarray
-    xy: np.ndarray | None = None
-    size: float | None = None
-    unit: Literal["px", "um"] = "px"
-    tool: Literal["clam", "trident", "stamp", "scores"] = "clam"
-    encoder: str | None = None
-    tile_um: float | None = None
-    tile_px: int | None = None
-
-
 class _Summary(NamedTuple):
     tiles: int | None = None
     maker: tuple[str | None, float | None, int] | None = None  # encoder, tile size and width
 
 
 def find_features(folder: str | Path) -> dict[str, str]:
-    """Each slide's feature file in the folder or below it; namesakes keep their subfolders.
+    """The path of each feature file in the folder and its subfolders, by slide name.
 
-    Raises ConfgradeError if there are none, or if subfolders hold different encoders' features.
+    Slides that share a name get their subfolders in it. Raises ConfgradeError if there are no
+    files, or if subfolders hold the features of different encoders.
     """
     folder = Path(folder)
     if not folder.is_dir():
@@ -68,8 +54,10 @@ def find_features(folder: str | Path) -> dict[str, str]:
         if any(part.startswith(".") for part in place.parts) or not path.is_file():
             continue
         home = Path(*(part for part in place.parent.parts if part not in _CLAM_FOLDERS))
-        if home / path.stem not in files and (summary := _summarise(path)):
-            files[home / path.stem], contents[home][path.stem] = path, summary
+        summary = None if home / path.stem in files else _summarise(path)
+        if summary:
+            files[home / path.stem] = path
+            contents[home][path.stem] = summary
     if not files:
         tables = filter(is_tile_table, sorted(folder.rglob("*")))
         files = {path.relative_to(folder).with_suffix(""): path for path in tables}
@@ -92,30 +80,21 @@ def find_features(folder: str | Path) -> dict[str, str]:
 
 
 def read_features(path: str | Path) -> ForeignFeatures:
-    """Read an .h5 or .pt file of tile features, and nothing that it links to.
+    """Read one slide's .h5 or .pt file of tile features, or its table of tile scores.
 
-    Raises SlideError: missing, no_tissue, too_large, or unreadable if damaged or not finite.
+    Links to other files are not followed. Raises SlideError if the file is missing, empty, too
+    large, damaged or not finite.
     """
     path = Path(path)
     if not path.is_file():
         raise SlideError(f"There is no file {path}: check the path.", "missing")
     if path.suffix.lower() in TABLE_SUFFIXES:
-        return _read_scores(path)
-    with _reading(path), np.errstate(over="ignore", invalid="ignore"):
+        try:
+            return read_tile_scores(path)
+        except ConfgradeError as error:
+            raise SlideError(error.message) from error
+    with _as_slide_errors(path), np.errstate(over="ignore", invalid="ignore"):
         return _read_tensor(path) if path.suffix.lower() == ".pt" else _read_hdf5(path)
-
-
-def _read_scores(path: Path) -> ForeignFeatures:
-    try:
-        found = read_tile_scores(path)
-    except ConfgradeError as error:
-        raise SlideError(error.message) from error
-    size = found.size or _grid_step(found.xy)
-    xy = found.xy - size / 2 if found.centred and size else found.xy
-    unit: Any = "um" if found.in_um else "px"
-    return ForeignFeatures(
-        found.log_probabilities, xy, size, unit, "scores", ", ".join(found.classes)
-    )
 
 
 def _finite(path: Path, values: np.ndarray) -> np.ndarray:
@@ -129,7 +108,7 @@ def _unusable(path: Path, cause: str) -> SlideError:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _as_slide_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except SlideError:
@@ -141,22 +120,22 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _summarise(path: Path) -> _Summary | None:
-    """As much as the file's header says, or None if it has no tile features."""
+    """A file's tile count and encoder, from its header. None if it holds no tile features."""
     if path.suffix.lower() == ".pt":
         return _Summary()
     with suppress(SlideError), _hdf5(path) as file:
         vectors = _vectors(path, file)
         if vectors is None or path.parent.name.startswith("slide_features"):
             return None
-        found = _describe(file, vectors, _dataset(path, file, "coords"))
-        tiles, width = vectors.shape
-        return _Summary(tiles, (found.encoder, found.tile_um, width) if tiles else None)
+        info, _ = _describe(file, vectors, _dataset(path, file, "coords"))
+        maker = info.encoder, info.tile_um, info.width
+        return _Summary(len(vectors), maker if len(vectors) else None)
     # A damaged or empty file stays, so that its slide gets a status.
     return None if path.parent.name == "patches" else _Summary()
 
 
 def _several_extractions(folders: Collection[dict[str, _Summary]]) -> bool:
-    """Whether folders differ in their encoder or, as CLAM names none, repeat the same slides."""
+    """Whether the folders come from several runs: they differ in encoder, or repeat a cohort."""
     makers = {next((s.maker for s in slides.values() if s.maker), None) for slides in folders}
     cohorts = [frozenset((name, s.tiles) for name, s in f.items()) for f in folders if len(f) > 1]
     return len(makers - {None}) > 1 or len(set(cohorts)) < len(cohorts)
@@ -165,7 +144,7 @@ def _several_extractions(folders: Collection[dict[str, _Summary]]) -> bool:
 @contextmanager
 def _hdf5(path: Path) -> Iterator[h5py.File]:
     # Without a lock, because network drives often grant none.
-    with _reading(path), h5py.File(path, "r", locking=False) as file:
+    with _as_slide_errors(path), h5py.File(path, "r", locking=False) as file:
         yield file
 
 
@@ -190,19 +169,20 @@ def _read_hdf5(path: Path) -> ForeignFeatures:
         _check_shape(path, vectors.shape)
         if coords is not None and coords.shape != (len(vectors), 2):
             raise _unusable(path, f"has {len(vectors):,} tiles and {coords.shape} coordinates")
-        found = replace(_describe(file, vectors, coords), vectors=_load(path, vectors, np.float32))
+        info, size = _describe(file, vectors, coords)
+        values = _load(path, vectors, np.float32)
         if coords is None:
-            return found
+            return ForeignFeatures(values, info)
         xy = _load(path, coords, np.float64)
-        in_um = "tile_size_um" in file.attrs or _text(file.attrs, "unit") == "um"
-    size = found.size or _clam_footprint(path) or _grid_step(xy)
-    if found.tool == "stamp" and not in_um and size == 224:
+        states_unit = "tile_size_um" in file.attrs or _text(file.attrs, "unit") == "um"
+    size = size or _clam_footprint(path) or grid_step(xy)
+    if info.tool == "stamp" and not states_unit and size == 224:
         # STAMP 1 counted in pixels of its tiles, which were 256 µm and 224 px wide. It went row by
         # row, and gave the row first, except in a first pass of its earliest releases.
         first_rises, second_rises = ((np.diff(column) >= 0).all() for column in xy.T)
         xy = xy if second_rises and not first_rises else xy[:, ::-1]
-        return replace(found, xy=xy / 224 * 256, size=256.0, tile_um=256.0, tile_px=224)
-    return replace(found, xy=xy, size=size)
+        xy, size, info = xy / 224 * 256, 256.0, changed(info, tile_um=256.0, tile_px=224)
+    return ForeignFeatures(values, info, xy, size, in_um=info.tool == "stamp")
 
 
 def _load(path: Path, dataset: h5py.Dataset, dtype: type) -> np.ndarray:
@@ -224,29 +204,28 @@ def _load(path: Path, dataset: h5py.Dataset, dtype: type) -> np.ndarray:
 
 def _describe(
     file: h5py.File, vectors: h5py.Dataset, coords: h5py.Dataset | None
-) -> ForeignFeatures:
-    """What the file's attributes say, without its vectors."""
-    nothing = np.empty((0, 0), np.float32)
+) -> tuple[FeaturesInfo, float | None]:
+    """The kind of features and the tiles' side, as far as the file's attributes state them."""
+    _, width = vectors.shape
     if file.get("feats", getlink=True):
         size = _positive(file.attrs, "tile_size_um") or _positive(file.attrs, "tile_size")
-        pixels, encoder = _side(file.attrs, "tile_size_px"), _text(file.attrs, "extractor")
-        return ForeignFeatures(nothing, None, size, "um", "stamp", encoder, size, pixels)
+        pixels = round(_positive(file.attrs, "tile_size_px") or 0) or None
+        info = FeaturesInfo(tool="stamp", width=width, tile_um=size, tile_px=pixels)
+        return changed(info, encoder=_text(file.attrs, "extractor")), size
     tiling = {} if coords is None else coords.attrs
     size, encoder = _positive(tiling, "patch_size_level0"), _text(vectors.attrs, "encoder")
-    if not size and not encoder:
-        return ForeignFeatures(nothing)
-    return _of_trident(tiling, encoder)
+    if size or encoder:
+        return _trident_info(width, encoder, tiling), size
+    return FeaturesInfo(tool="clam", width=width), None
 
 
-def _of_trident(tiling: Any, encoder: str | None) -> ForeignFeatures:
-    nothing, size = np.empty((0, 0), np.float32), _positive(tiling, "patch_size_level0")
-    pixels, power = _side(tiling, "patch_size"), _positive(tiling, "target_magnification")
+def _trident_info(width: int, encoder: str | None, tiling: Any) -> FeaturesInfo:
+    pixels = round(_positive(tiling, "patch_size") or 0)
+    power = _positive(tiling, "target_magnification")
     tile_um = pixels * 10 / power if pixels and power else None  # 10× is nominally 1 µm/px
-    return ForeignFeatures(nothing, None, size, "px", "trident", encoder, tile_um, pixels)
-
-
-def _side(attributes: Any, name: str) -> int | None:
-    return round(_positive(attributes, name) or 0) or None
+    return FeaturesInfo(
+        tool="trident", encoder=encoder, width=width, tile_um=tile_um, tile_px=pixels or None
+    )
 
 
 def _positive(attributes: Any, name: str) -> float | None:
@@ -271,29 +250,32 @@ def _read_tensor(path: Path) -> ForeignFeatures:
         raise _too_large(path, f"{size / 2**30:.1f} GiB")
     import torch
 
-    # It warns of pickle versions, before it refuses them.
+    # torch.load warns about a pickle protocol that it then refuses anyway.
     with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_ARRAY_PARTS):
         found = torch.load(path, map_location="cpu", weights_only=True)
     if isinstance(found, torch.Tensor) and not found.is_complex():
         _check_shape(path, tuple(found.shape))
-        return ForeignFeatures(_finite(path, found.detach().float().contiguous().numpy()))
+        vectors = _finite(path, found.detach().float().contiguous().numpy())
+        return ForeignFeatures(vectors, FeaturesInfo(tool="clam", width=vectors.shape[1]))
     if not isinstance(found, np.ndarray):
         raise _unusable(path, "holds something other than one tensor of features")
     _check_shape(path, found.shape)
-    return _with_tridents_places(path, _finite(path, np.ascontiguousarray(found, np.float32)))
+    return _with_trident_positions(path, _finite(path, np.ascontiguousarray(found, np.float32)))
 
 
-def _with_tridents_places(path: Path, vectors: np.ndarray) -> ForeignFeatures:
-    """Its .pt files have no positions, but the patches folder beside theirs has."""
+def _with_trident_positions(path: Path, vectors: np.ndarray) -> ForeignFeatures:
+    """Vectors from a TRIDENT .pt file, with positions from its patches folder if that is there."""
     folder = path.absolute().parent
     encoder = folder.name.removeprefix("features_") if folder.name.startswith("features_") else None
     patches = folder.parent / "patches" / f"{path.stem}_patches.h5"
     with suppress(SlideError), _hdf5(patches) as file:
         coords = _dataset(patches, file, "coords")
         if coords is not None and coords.shape == (len(vectors), 2):
-            xy, found = _load(patches, coords, np.float64), _of_trident(coords.attrs, encoder)
-            return replace(found, vectors=vectors, xy=xy, size=found.size or _grid_step(xy))
-    return replace(_of_trident({}, encoder), vectors=vectors)
+            xy = _load(patches, coords, np.float64)
+            size = _positive(coords.attrs, "patch_size_level0") or grid_step(xy)
+            info = _trident_info(vectors.shape[1], encoder, coords.attrs)
+            return ForeignFeatures(vectors, info, xy, size)
+    return ForeignFeatures(vectors, _trident_info(vectors.shape[1], encoder, {}))
 
 
 def _check_shape(path: Path, shape: tuple[int, ...]) -> None:
@@ -317,7 +299,7 @@ def _too_large(path: Path, claim: str) -> SlideError:
 
 
 def _clam_footprint(path: Path) -> float | None:
-    """A tile's side in level-0 pixels, from CLAM's patches folder if that is at hand."""
+    """The tiles' side in level-0 pixels, from CLAM's patches folder. None if that is absent."""
     for folder in path.absolute().parents[:2]:
         patches = folder / "patches" / f"{path.stem}.h5"
         with suppress(SlideError), _hdf5(patches) as file:
@@ -327,16 +309,3 @@ def _clam_footprint(path: Path) -> float | None:
             zoom = _positive(tiling, "downsample") if _positive(tiling, "patch_level") else 1
             return side * zoom if side and zoom else None
     return None
-
-
-def _grid_step(xy: np.ndarray) -> float | None:
-    """The commonest gap between neighbours in a row or a column.
-
-    The smallest gap would not do: CLAM starts a new grid for each piece of tissue.
-    """
-    gaps = []
-    for points in (xy, xy[:, ::-1]):
-        along, across = np.diff(points[np.lexsort(points.T)], axis=0).T
-        gaps.append(along[(across == 0) & (along > 0)])
-    steps, counts = np.unique(np.concatenate(gaps).round(2), return_counts=True)
-    return float(steps[counts.argmax()]) if len(steps) else None

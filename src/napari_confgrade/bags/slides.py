@@ -1,17 +1,18 @@
-"""From a slide, or another tool's file, to a bag of tile vectors."""
+"""Making a bag of tile vectors: by encoding a slide, or from another tool's features."""
 
 import math
 import re
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 import numpy as np
 
 from napari_confgrade.bags.cache import Bag, load_bag, save_bag
-from napari_confgrade.bags.features import ForeignFeatures
+from napari_confgrade.bags.foreign import ForeignFeatures
 from napari_confgrade.bags.visiting import OnScreen, stages
 from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.encoders.encoder import Encoder
@@ -36,7 +37,7 @@ from napari_confgrade.slides.tissue import find_tissue
 
 @dataclass(frozen=True, kw_only=True)
 class Encoded(Progress):
-    """One more batch is done. `vectors` has a row for each tile, and those at `indices` are new."""
+    """Progress after a batch of tiles. The rows of `vectors` at `indices` were just filled."""
 
     tiles: Tiles
     indices: np.ndarray
@@ -52,9 +53,10 @@ def encode_slide(
     view: int = 0,
     on_screen: OnScreen | None = None,
 ) -> Job[Bag]:
-    """The slide's bag, from the cache if it is there. View 0 is the slide as scanned.
+    """Tile the slide's tissue and encode the tiles, or return the cached bag.
 
-    Raises SlideError for a slide that should not be graded.
+    A `view` above 0 gives an augmented copy, for training. Tiles that are `on_screen` are encoded
+    early. Raises SlideError for a slide that should not be graded.
     """
     check_gradable(slide, tiling, mpp)
     runtime = encoder.runtime
@@ -62,8 +64,8 @@ def encode_slide(
     key = digest(
         TILES_VERSION, slide.fingerprint, mpp, tiling, encoder.info, runtime.precision, variant
     )
-    if bag := load_bag(key):
-        return bag
+    if cached := load_bag(key):
+        return cached
 
     yield Progress("Finding the tissue")
     tissue = find_tissue(slide, mpp, sensitivity=tiling.sensitivity)
@@ -80,8 +82,10 @@ def encode_slide(
     size = None if tiling.unresized else tiling.size_px
     resize = view > MOVED or not runtime.resizes
     order = [np.arange(len(tiles))] if view else stages(tiles, on_screen)
-    batches = _read_in_stages(slide, tiles, order, tiling, runtime.tiles_at_once, resize=resize)
-    with closing(batches):
+    reader = partial(
+        read_tiles, slide, tiling=tiling, batch_size=runtime.tiles_at_once, resize=resize
+    )
+    with closing(_read_in_stages(reader, tiles, order)) as batches:
         for batch in batches:
             done += len(batch.indices)
             lost += int(batch.lost.sum())
@@ -89,16 +93,18 @@ def encode_slide(
             if batch.lost.all():
                 continue
             pixels = batch.pixels[~batch.lost] if batch.lost.any() else batch.pixels
-            read[indices := batch.indices[~batch.lost]] = True
+            indices = batch.indices[~batch.lost]
+            read[indices] = True
             vectors[indices] = encoder(vary(pixels) if view > MOVED else pixels, size)
             blurred += int(batch.blurred.sum())
             rate = done / (time.perf_counter() - started)
             left = timedelta(seconds=round((len(tiles) - done) / rate))
+            detail = f"{runtime}, {rate:.0f} tiles/s, {left} left"
             yield Encoded(
                 "Reading tiles",
                 done,
                 len(tiles),
-                f"{runtime}, {rate:.0f} tiles/s, {left} left",
+                detail,
                 tiles=tiles,
                 indices=indices,
                 vectors=vectors,
@@ -116,38 +122,26 @@ def encode_slide(
 
 
 def _read_in_stages(
-    slide: Slide,
-    tiles: Tiles,
-    order: Iterable[np.ndarray],
-    tiling: Tiling,
-    size: int,
-    *,
-    resize: bool,
-) -> Generator[TileBatch, None, None]:
+    read: Callable[[Tiles], Generator[TileBatch]], tiles: Tiles, order: Iterable[np.ndarray]
+) -> Generator[TileBatch]:
+    """Read each group of indices in turn. The batches' indices refer to all of `tiles`."""
     for stage in order:
-        some = tiles[stage]
-        with closing(read_tiles(slide, some, tiling, batch_size=size, resize=resize)) as batches:
+        with closing(read(tiles[stage])) as batches:
             for batch in batches:
                 yield batch._replace(indices=stage[batch.indices])
 
 
 def describe_features(features: ForeignFeatures) -> FeaturesInfo:
-    return FeaturesInfo(
-        tool=features.tool,
-        encoder=features.encoder,
-        width=features.vectors.shape[1],
-        tile_um=features.tile_um,
-        tile_px=features.tile_px,
-    )
+    return features.info
 
 
 def check_features(name: str, features: ForeignFeatures, wanted: FeaturesInfo) -> None:
-    """Raise SlideError unless the features are of the wanted kind, as far as both sides say."""
-    found = describe_features(features)
+    """Raise SlideError if the features' tool, encoder, width or tile size is not as `wanted`."""
+    found = features.info
     sizes = [(found.tile_um, wanted.tile_um), (found.tile_px, wanted.tile_px)]
     if (
         (found.tool, found.width) != (wanted.tool, wanted.width)
-        or (found.encoder and wanted.encoder and _plain(found.encoder) != _plain(wanted.encoder))
+        or (found.encoder and wanted.encoder and _bare(found.encoder) != _bare(wanted.encoder))
         or any(a and b and not math.isclose(a, b, rel_tol=0.05) for a, b in sizes)
     ):
         raise SlideError(
@@ -157,14 +151,14 @@ def check_features(name: str, features: ForeignFeatures, wanted: FeaturesInfo) -
         )
 
 
-def _plain(encoder: str) -> str:
-    """STAMP ends an extractor's name in a hash of its own code, which is no part of the encoder."""
+def _bare(encoder: str) -> str:
+    """An encoder's name without the hash of its own code that STAMP appends."""
     return re.sub("-[0-9a-f]{8}$", "", encoder)
 
 
 def place_features(features: ForeignFeatures, origin: tuple[int, int], mpp: float | None) -> Bag:
-    """The features as a bag in the slide's frame; without positions if they cannot be told."""
-    unit = 1.0 if features.unit == "px" else mpp
+    """The features as a bag, with positions in level-0 pixels from `origin` if they are known."""
+    unit = mpp if features.in_um else 1.0
     if features.xy is None or not features.size or not unit:
         return Bag(features.vectors, None)
     return Bag(features.vectors, Tiles(features.xy / unit - origin, features.size / unit))

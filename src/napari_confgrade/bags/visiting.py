@@ -1,4 +1,4 @@
-"""The order in which a slide's tiles are read, so that an early answer is worth having."""
+"""The order in which a slide's tiles are encoded, so that a provisional grade comes early."""
 
 from collections.abc import Callable, Iterator
 
@@ -10,27 +10,27 @@ Bounds = tuple[float, float, float, float]
 """Left, top, right and bottom, in level-0 pixels."""
 OnScreen = Callable[[], Bounds | None]
 
-LARGE = 256  # tiles: a smaller slide is done too soon to need an early answer
+LARGE = 256  # tiles; a smaller slide is done too soon to need a provisional grade
 _COARSE_SHARE, _FEWEST_COARSE = 0.04, 16
-_STAGE = 192  # tiles that are read before the screen is looked at again
+_STAGE = 192  # tiles to encode before checking again what is on screen
 _GOLDEN = (5**0.5 - 1) / 2
 
 
 def coarse_count(tiles: int) -> int:
+    """How many of a slide's tiles are encoded before its first provisional grade."""
     return max(round(_COARSE_SHARE * tiles), _FEWEST_COARSE)
 
 
 def stages(tiles: Tiles, on_screen: OnScreen | None) -> Iterator[np.ndarray]:
-    """Each tile's index once: a few from all over the slide, then those on screen, then the rest.
+    """Yield tile indices in groups: a sample of the slide, then tiles on screen, then the rest.
 
-    Within a stage they go by rows, which is how files are read fastest.
+    Each tile comes once. Each group is in row order, in which files are read fastest.
     """
     left = np.ones(len(tiles), bool)
     if len(tiles) >= LARGE:
         # Unlike every n-th tile, this sequence cannot fall into step with the rows.
-        coarse = np.sort(
-            (np.arange(len(tiles)) * _GOLDEN % 1).argsort()[: coarse_count(len(tiles))]
-        )
+        scattered = (np.arange(len(tiles)) * _GOLDEN % 1).argsort()
+        coarse = np.sort(scattered[: coarse_count(len(tiles))])
         left[coarse] = False
         yield coarse
     while left.any():

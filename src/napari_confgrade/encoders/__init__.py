@@ -1,1 +1,1 @@
-"""From tiles to vectors."""
+"""Encoders turn tiles into feature vectors: their registry, downloads, devices and runtimes."""

@@ -1,4 +1,4 @@
-"""What is known of the source of a bag's vectors."""
+"""What a model stores about the encoder, or the other tool, that makes its tile vectors."""
 
 from typing import Annotated, Any, Literal
 
@@ -12,8 +12,17 @@ Colour = tuple[float, float, float]
 Layer = Annotated[int, Field(ge=1, le=1000)]
 
 
-class NetworkInfo(Record):
-    """An encoder that runs here. With no `repository`, its weights are in the model's folder."""
+class SparseRecord(Record):
+    """A record that omits optional fields that are None, so that adding one changes no digest."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        optional = {name for name, info in type(self).model_fields.items() if info.default is None}
+        return {k: v for k, v in dump(self).items() if v is not None or k not in optional}
+
+
+class NetworkInfo(SparseRecord):
+    """Identifies an encoder and how to run it. Without a `repository`, the model holds it."""
 
     kind: Literal["network"] = "network"
     name: str
@@ -24,30 +33,20 @@ class NetworkInfo(Record):
     width: int = Field(ge=1, le=1_000_000)
     mean: Colour
     std: Colour
-    input_px: int | None = Field(default=None, ge=8, le=4096, description="Tiles shrink to this")
-    layers: tuple[Layer, ...] | None = Field(
-        default=None, min_length=1, description="Those that stages pooling averages, from 1"
-    )
-    int8: Literal[True] | None = Field(
-        default=None, description="The head was trained on integer sums, so a CPU uses those"
-    )
-
-    @model_serializer(mode="wrap")
-    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Ids and cache keys digest this, and must not change when an optional field is added."""
-        unused = {name for name, field in NetworkInfo.model_fields.items() if field.default is None}
-        return {k: v for k, v in dump(self).items() if v is not None or k not in unused}
+    input_px: int | None = Field(default=None, ge=8, le=4096)  # tiles are resized to this
+    layers: tuple[Layer, ...] | None = Field(default=None, min_length=1)  # to pool, counted from 1
+    int8: Literal[True] | None = None  # the head was trained on int8 vectors, so a CPU uses int8
 
 
 class FeaturesInfo(Record):
-    """Another tool's features, as far as its files describe them."""
+    """Identifies another tool's features. What its files do not state is None."""
 
     kind: Literal["features"] = "features"
     tool: str
-    encoder: str | None
+    encoder: str | None = None
     width: int
-    tile_um: float | None
-    tile_px: int | None
+    tile_um: float | None = None  # a tile's side in the tissue
+    tile_px: int | None = None  # a tile's side as the encoder got it
 
     @property
     def name(self) -> str:

@@ -1,4 +1,4 @@
-"""Which device to use, and whether it really works."""
+"""Choosing a torch device, checking that it works, and recognising out-of-memory errors."""
 
 import ctypes
 import os
@@ -23,17 +23,19 @@ def present_devices() -> list[str]:
 
 
 def choose_device(name: str | None) -> tuple[torch.device, str]:
-    """The named device, or the best; and why it is the CPU, where the user may expect a GPU."""
+    """The named device or else the best one, and a warning if a GPU is there but unusable."""
     _keep_triton_out()
     present = present_devices()
     if name in (None, "auto"):
         name = next(kind for kind in ("cuda", "mps", "cpu") if kind in present)
         if name == "cpu":
             return CPU, _idle_card()
-    elif (name := str(name).lower()) not in present:
+    name = str(name).lower()
+    if name not in present:
         advice = f"There is no device {name} here: choose {' or '.join(present)}. {_idle_card()}"
         raise ConfgradeError(advice.strip())
-    if name != "cpu" and (fault := _fault(name)):
+    fault = "" if name == "cpu" else _fault(name)
+    if fault:
         return CPU, (
             f"The device {name} failed a small trial ({fault}), so the CPU is used: "
             "install a build of PyTorch that supports this GPU, from pytorch.org."
@@ -42,14 +44,14 @@ def choose_device(name: str | None) -> tuple[torch.device, str]:
 
 
 def lacks_memory(error: BaseException) -> bool:
-    """MPS and the CPU's allocator raise a plain RuntimeError."""
+    """Whether the error means out of memory. MPS and the CPU raise a plain RuntimeError."""
     plain = isinstance(error, RuntimeError) and any(words in str(error) for words in _NO_MEMORY)
     return plain or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 @contextmanager
 def minding_memory(device: torch.device, task: str, remedy: str) -> Iterator[None]:
-    """Raise ModelError, with the remedy, in place of any kind of running out of memory."""
+    """Turn an out-of-memory error in the block into a ModelError that names the remedy."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -63,7 +65,10 @@ def minding_memory(device: torch.device, task: str, remedy: str) -> Iterator[Non
 
 @cache
 def _fault(name: str) -> str:
-    """A wheel that lacks the card's architecture still calls the card available."""
+    """Why a small computation fails on the device, or "" if it works.
+
+    Torch calls a card available even if its build lacks the card's architecture.
+    """
     try:
         images = torch.ones(2, 3, 8, 8, device=name)
         maps = torch.nn.functional.conv2d(images, images)
@@ -74,6 +79,7 @@ def _fault(name: str) -> str:
 
 
 def _idle_card() -> str:
+    """Advice for Windows users with an NVIDIA card and a CPU-only PyTorch; otherwise ""."""
     if sys.platform == "win32" and not torch.version.cuda and shutil.which("nvidia-smi"):
         return (
             "This computer has an NVIDIA card, but its PyTorch is built for the CPU alone: "
@@ -83,7 +89,7 @@ def _idle_card() -> str:
 
 
 def _keep_triton_out() -> None:
-    """Torch imports Triton if it can, and its LLVM crashes beside the one that Mesa draws with."""
+    """Stop torch from importing Triton once Mesa's LLVM is loaded, as two LLVMs crash."""
     if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
         if sys.modules.setdefault("triton", None) is None:  # type: ignore[arg-type]
             # Torch has by now chosen Triton kernels for some CUDA operators, such as bmm.

@@ -1,28 +1,19 @@
-"""An encoder: its identity, and its network once a tile needs it."""
+"""The Encoder, which turns tiles into feature vectors, and opening one by name."""
 
 import re
 import threading
 from dataclasses import replace
 from functools import lru_cache
-from importlib.metadata import entry_points
 from pathlib import Path
 
 import numpy as np
 from torch.nn import Module
 
-from napari_confgrade.encoders import hub
-from napari_confgrade.encoders.classifier import Classifier
+from napari_confgrade.encoders import hub, registry
 from napari_confgrade.encoders.description import CLASSIFYING, NetworkInfo, Pooling
-from napari_confgrade.encoders.graphs import GraphNetwork
+from napari_confgrade.encoders.graphs import Classifier, GraphNetwork
 from napari_confgrade.encoders.network import Network
-from napari_confgrade.encoders.registry import (
-    ENCODERS,
-    ENTRY_POINTS,
-    EncoderRecord,
-    known_encoder,
-    record_of,
-    runs_as_graph,
-)
+from napari_confgrade.encoders.registry import EncoderRecord, known_encoder, runs_as_graph
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.progress import Job, Notice, Progress, finish
@@ -30,7 +21,10 @@ from napari_confgrade.wording import option
 
 
 class Encoder:
-    """Turns tiles into vectors. `folder` holds its files; without one they are fetched."""
+    """Turns tiles into feature vectors. Its network is loaded at first use.
+
+    `folder` holds its files. Without one, they come from Hugging Face or the cache.
+    """
 
     def __init__(self, info: NetworkInfo, runtime: Runtime, folder: Path | None = None) -> None:
         self.info, self.runtime, self.folder = info, _suited(runtime, info), folder
@@ -38,14 +32,12 @@ class Encoder:
         self._lock = threading.Lock()
 
     def load(self) -> Job[None]:
-        """Fetch and build the network, unless that is done. Raises ModelError."""
+        """Fetch, verify and build the network, unless it is loaded. Raises ModelError."""
         if self._network is not None:
             return
         info = self.info
-        record = record_of(info)
-        yield Progress("Loading the encoder")
-        if self.runtime.note:
-            yield Notice(f"{self.runtime.note}", code="on_cpu")
+        record = registry.record_of(info)
+        yield from _announce(self.runtime)
         folder = self.folder or (yield from hub.fetch(str(info.repository), info.revision))
         with self._lock:
             if self._network is not None:
@@ -74,12 +66,19 @@ class Encoder:
         return self.runtime.run(self._network, pixels, size)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Another process gets the encoder's identity, and loads it once for its own device."""
+        """Pickle only the description: another process loads the network for its own device."""
         own = None if self.info.repository else self.folder
         return _shared, (self.info, own, self.runtime.asked_for, self.runtime.precision == "exact")
 
 
+def _announce(runtime: Runtime) -> Job[None]:
+    yield Progress("Loading the encoder")
+    if runtime.note:
+        yield Notice(runtime.note, code="on_cpu")
+
+
 def _suited(runtime: Runtime, info: NetworkInfo) -> Runtime:
+    """The runtime that this encoder needs: onnxruntime's if it runs as a graph, else as given."""
     if info.pooling in CLASSIFYING:
         return runtime.for_graphs("exact" if runtime.precision == "exact" else "fp32")
     if info.int8 and runtime.takes_graphs:
@@ -88,7 +87,7 @@ def _suited(runtime: Runtime, info: NetworkInfo) -> Runtime:
 
 
 def _float_graph(runtime: Runtime, info: NetworkInfo) -> bool:
-    """In fp32 onnxruntime is the faster, but it has no bf16."""
+    """Whether to run in onnxruntime in fp32, where it beats PyTorch. It has no bf16."""
     return runtime.takes_graphs and runtime.precision == "fp32" and runs_as_graph(info.name)
 
 
@@ -100,19 +99,17 @@ def _shared(info: NetworkInfo, folder: Path | None, device: str | None, exact: b
 def open_encoder(
     name: str, runtime: Runtime, *, tile_px: int, pooling: Pooling | None = None, int8: bool = False
 ) -> Job[Encoder]:
-    """The encoder in a folder, or with a known, timm or Hugging Face name. Raises ModelError.
+    """Load an encoder by its folder, or its registry, timm or Hugging Face name.
 
-    With `int8`, an encoder that is known to bear integers uses them, if it is to run on the CPU.
+    With `int8`, it runs quantised on a CPU if the registry allows that. Raises ModelError.
     """
-    yield Progress("Loading the encoder")
-    if runtime.note:
-        yield Notice(f"{runtime.note}", code="on_cpu")
-    revision = None
-    if (folder := Path(name).expanduser().resolve()).is_dir():
+    yield from _announce(runtime)
+    folder, revision = Path(name).expanduser().resolve(), None
+    if folder.is_dir():
         record = known_encoder(folder.name) or EncoderRecord(folder.name, None)
         record = replace(record, repository=None)
     else:
-        record = known_encoder(name) or _unlisted(name)
+        record = registry.find_encoder(name)
         folder = yield from hub.fetch(str(record.repository))
         revision = folder.name if re.fullmatch("[0-9a-f]{40}", folder.name) else None
     sha256 = hub.checksum(folder)
@@ -150,22 +147,3 @@ def open_encoder(
     if encoder.runtime is runtime:
         encoder._network = network
     return encoder
-
-
-def _unlisted(name: str) -> EncoderRecord:
-    import timm
-
-    name = name.removeprefix("hf-hub:")
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        return EncoderRecord(name, name)
-    try:
-        repository = timm.models.get_pretrained_cfg(name).hf_hub_id
-    except (AttributeError, RuntimeError):
-        repository = None
-    if not repository:
-        names = [record.name for record in (*ENCODERS, *entry_points(group=ENTRY_POINTS))]
-        raise ModelError(
-            f"There is no encoder {name}: give a folder, a timm name, a Hugging Face name such "
-            f"as owner/model, or one of {', '.join(names)}."
-        )
-    return EncoderRecord(repository.removeprefix("timm/"), repository)

@@ -1,4 +1,4 @@
-"""Networks as ONNX graphs, which onnxruntime runs on the CPU in floats or in 8-bit integers."""
+"""Exporting networks as ONNX graphs, and running those on the CPU in fp32 or int8."""
 
 import io
 import logging
@@ -14,25 +14,29 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
+from scipy.special import log_softmax
 from torch import Tensor, nn
 
-from napari_confgrade.encoders.description import NetworkInfo
+from napari_confgrade.encoders.description import Colour, NetworkInfo
 from napari_confgrade.encoders.network import Network, as_images
+from napari_confgrade.encoders.scores import log_probabilities
 from napari_confgrade.encoders.views import stained_noise
 from napari_confgrade.errors import ConfgradeError, ModelError, cause_of
 from napari_confgrade.files import cache_folder, write_atomically
 from napari_confgrade.records import digest
 
-# Part of the cache's key. Heads are trained on these integers, so their recipe must not change.
+# Part of the cache's key. Heads are trained on int8 vectors, so quantisation must not change.
 _GRAPHS_VERSION = 1
 _INPUT = "images"
 _CALIBRATION_TILES = 8
-_FLOAT_SHARE = 0.2  # of the convolutions: the first ones cause half the rounding error
+_FLOAT_SHARE = 0.2  # of the convolutions stay in floats: the first cause half the rounding error
 _CONVOLUTIONAL = "Conv", "Relu", "Add", "MaxPool"
 _EXPORTING = threading.Lock()  # torch's exporter keeps global state
 
 
 def onnxruntime() -> ModuleType:
+    """Import onnxruntime with its telemetry turned off."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
     import onnxruntime
 
@@ -41,41 +45,91 @@ def onnxruntime() -> ModuleType:
 
 
 def open_graph(graph: bytes) -> Any:
-    """A session of one thread, which several streams may share. From bytes, it reads no file."""
+    """A single-threaded onnxruntime session for a graph. Several threads may share it."""
     options = onnxruntime().SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime().InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 def run_graph(session: Any, images: np.ndarray) -> np.ndarray:
-    """A tile at a time: integer scales span a batch, and no tile may depend on its neighbours."""
+    """The graph's first output for each image, as the rows of an array.
+
+    Images run one by one, as int8 scales span a batch and would make tiles affect each other.
+    """
     given = session.get_inputs()[0]
     copies = given.shape[0] if isinstance(given.shape[0], int) else 1  # some fix their batch
     runs = (session.run(None, {given.name: image[None].repeat(copies, 0)}) for image in images)
     return np.stack([outputs[0].reshape(copies, -1)[0] for outputs in runs])
 
 
-def export(network: nn.Module, side: int) -> bytes:
-    """The graph for one image (1, 3, side, side)."""
+def export(network: nn.Module, side: int, call: Callable[[Tensor], Tensor] | None = None) -> bytes:
+    """The network as an ONNX graph for one image (1, 3, side, side).
+
+    `call` takes the place of its `forward`, unless the network is TorchScript.
+    """
+    scripted = isinstance(network, torch.jit.ScriptModule)
+    module = _Calling(network, call) if call and not scripted else network
     example = (torch.zeros(1, 3, side, side),)
     graph: Any = io.BytesIO()
-    with _EXPORTING, warnings.catch_warnings(action="ignore"), _without_advice():
+    with _EXPORTING, warnings.catch_warnings(action="ignore"), _without_logging():
         try:
             # The older exporter takes TorchScript too, and disturbs no other thread's modules.
             torch.onnx.export(
-                network, example, graph, input_names=[_INPUT], opset_version=17, dynamo=False
+                module, example, graph, input_names=[_INPUT], opset_version=17, dynamo=False
             )
             return graph.getvalue()
         except Exception:  # PyTorch is removing it
-            if isinstance(network, torch.jit.ScriptModule):
+            if scripted:
                 raise
-        made = torch.onnx.export(network, example, input_names=[_INPUT], dynamo=True, verbose=False)
+        made = torch.onnx.export(module, example, input_names=[_INPUT], dynamo=True, verbose=False)
         assert made
         return made.model_proto.SerializeToString()
 
 
+class _Calling(nn.Module):
+    def __init__(self, network: nn.Module, call: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.network, self._call = network, call
+        self.eval()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._call(images)
+
+
+class Classifier(nn.Module):
+    """An imported ONNX tile classifier as an encoder: vectors are class log-probabilities.
+
+    `outputs` says whether the graph gives "logits" or "probabilities".
+    """
+
+    def __init__(
+        self, graph: bytes, mean: Colour, std: Colour, input_px: int | None, outputs: str
+    ) -> None:
+        super().__init__()
+        self._session, self._outputs = open_graph(graph), outputs
+        self._mean, self._std = np.array([mean, std], np.float32)
+        self._input_px = input_px
+
+    def raw(self, pixels: np.ndarray) -> np.ndarray:
+        """The graph's unconverted outputs for uint8 tiles (B, H, W, 3)."""
+        if self._input_px:  # by Pillow, as torchvision's transforms do it
+            size, bilinear = (self._input_px, self._input_px), Image.Resampling.BILINEAR
+            pixels = np.array([Image.fromarray(tile).resize(size, bilinear) for tile in pixels])
+        images = (pixels / np.float32(255) - self._mean) / self._std
+        if self._session.get_inputs()[0].shape[-1] != 3:  # it takes the channels first
+            images = images.transpose(0, 3, 1, 2)
+        return run_graph(self._session, np.ascontiguousarray(images))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        raw, logits = self.raw(pixels.numpy()).astype(np.float32), self._outputs == "logits"
+        if raw.shape[1] == 1:  # the second class against the first
+            raw = np.hstack([np.zeros_like(raw) if logits else 1 - raw, raw])
+        probabilities = np.exp(log_softmax(raw, axis=1)) if logits else raw
+        return torch.from_numpy(log_probabilities(probabilities))
+
+
 class GraphNetwork(nn.Module):
-    """Stands in for the Network that `build` gives. Its graph is made once, and then cached."""
+    """Runs an encoder in onnxruntime. `build` is called only if no exported graph is cached."""
 
     def __init__(self, info: NetworkInfo, build: Callable[[], Network], *, int8: bool) -> None:
         super().__init__()
@@ -97,10 +151,10 @@ class GraphNetwork(nn.Module):
         with suppress(Exception):  # absent or damaged; onnxruntime's errors share no base class
             return open_graph(path.read_bytes())
         with torch.inference_mode(False):
-            network = _OnImages(self._build())
+            network = self._build()
         try:
             with torch.inference_mode(False):
-                graph = export(network, side)
+                graph = export(network, side, network.vectors)
             graph = _quantised(graph, side) if self._int8 else graph
             session = open_graph(graph)
         except Exception as error:
@@ -114,18 +168,8 @@ class GraphNetwork(nn.Module):
         return session
 
 
-class _OnImages(nn.Module):
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-        self.eval()
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network.vectors(images)
-
-
 def _quantised(graph: bytes, side: int) -> bytes:
-    """Weights of 7 bits cannot saturate AVX2's sums, so every processor gives the same result."""
+    """The graph in int8. Weights get 7 bits, which cannot overflow AVX2, so all CPUs agree."""
     import onnx
 
     onnxruntime()
@@ -135,7 +179,7 @@ def _quantised(graph: bytes, side: int) -> bytes:
     weights = {"weight_type": kinds.QInt8, "per_channel": True, "reduce_range": True}
     nodes = list(model.graph.node)
     convolutions = [place for place, node in enumerate(nodes) if node.op_type == "Conv"]
-    with tempfile.TemporaryDirectory() as folder, _without_advice():
+    with tempfile.TemporaryDirectory() as folder, _without_logging():
         out = Path(folder) / "int8.onnx"
         if len(convolutions) <= 1:  # a transformer, whose ranges vary too much to be fixed
             quantization.quantize_dynamic(model, out, op_types_to_quantize=["MatMul"], **weights)
@@ -152,7 +196,7 @@ def _quantised(graph: bytes, side: int) -> bytes:
 
 
 class _Calibration:
-    """Synthetic tiles set the ranges as well as real ones did, and every machine has them."""
+    """Feeds the quantiser synthetic tiles, from which it sets each layer's int8 range."""
 
     def __init__(self, side: int) -> None:
         tiles = torch.from_numpy(stained_noise(_CALIBRATION_TILES, side))
@@ -163,8 +207,8 @@ class _Calibration:
 
 
 @contextmanager
-def _without_advice() -> Iterator[None]:
-    """The exporter and the quantiser log advice for developers, through the root logger."""
+def _without_logging() -> Iterator[None]:
+    """Silence the warnings that the exporter and the quantiser log for developers."""
     level = logging.root.manager.disable
     handlers = logging.root.handlers[:]
     logging.disable(logging.WARNING)

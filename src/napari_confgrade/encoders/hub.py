@@ -1,6 +1,8 @@
 """An encoder's files: found on this machine, or downloaded once from Hugging Face."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +20,7 @@ GRAPH = "model.onnx"  # an imported classifier
 
 
 def weights_file(folder: Path) -> Path | None:
-    """The weights of a complete encoder folder, or None."""
+    """The file of weights in an encoder's folder, or None if the folder is incomplete."""
     found = [folder / name for name in (*WEIGHTS, GRAPH) if (folder / name).is_file()]
     return found[0] if found and (folder / CONFIG).is_file() else None
 
@@ -31,7 +33,8 @@ def encoder_files(folder: Path) -> list[Path]:
 
 def checksum(folder: Path) -> str:
     """The SHA-256 of an encoder's weights. Raises ModelError if the folder is incomplete."""
-    if not (weights := weights_file(folder)):
+    weights = weights_file(folder)
+    if not weights:
         raise ModelError(
             f"{folder} is no complete encoder: it needs {CONFIG} and {' or '.join(WEIGHTS)}."
         )
@@ -40,7 +43,7 @@ def checksum(folder: Path) -> str:
 
 
 def fetch(repository: str, revision: str | None = None) -> Job[Path]:
-    """The folder with a repository's files. The network is used only if they are not here."""
+    """The local folder with an encoder's files, downloaded if need be. Raises ModelError."""
     by_hand = cache_folder() / "encoders" / repository
     if weights_file(by_hand):
         return by_hand
@@ -54,9 +57,9 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
     page = f"https://huggingface.co/{repository}"
     copy = f"copy {CONFIG} and {WEIGHTS[0]} (or {WEIGHTS[1]}), with any {PREPROCESSOR}, "
     copy += f"from {page} into {by_hand}"
-    theirs, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
     try:
-        return _download(repository, revision)
+        with without_telemetry():
+            return _download(repository, revision)
     except errors.GatedRepoError as error:
         raise ModelError(
             f"The encoder {repository} is gated: ask for access at {page}, then run "
@@ -67,21 +70,27 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
             f"The encoder {repository} could not be downloaded: check its name, the connection "
             f"and, if it is gated, your access (`hf auth login`); or {copy}."
         ) from error
+
+
+@contextmanager
+def without_telemetry() -> Iterator[None]:
+    """Turn off Hugging Face's telemetry for the block, and then restore the user's setting."""
+    before, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
+    try:
+        yield
     finally:
-        constants.HF_HUB_DISABLE_TELEMETRY = theirs
+        constants.HF_HUB_DISABLE_TELEMETRY = before
 
 
 def _cached(repository: str, revision: str | None) -> Path | None:
-    """A download that was finished. With no revision, any will do."""
+    """The newest complete download of the repository in Hugging Face's cache, or None."""
     cache = Path(constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
-    found = sorted(
-        cache.glob(f"snapshots/{revision or '*'}"), key=lambda path: -path.stat().st_mtime
-    )
-    return next(filter(weights_file, found), None)
+    complete = filter(weights_file, cache.glob(f"snapshots/{revision or '*'}"))
+    return max(complete, key=lambda path: path.stat().st_mtime, default=None)
 
 
 def _download(repository: str, revision: str | None) -> Path:
-    """The weights come last, so a folder that has them lacks no file that the hub has."""
+    """Download an encoder. The weights come last, so a folder that has them is complete."""
     download = partial(huggingface_hub.snapshot_download, repository)
     folder = Path(download(revision=revision, allow_patterns=[CONFIG, PREPROCESSOR]))
     for name in WEIGHTS:

@@ -24,7 +24,7 @@ _GLASS = 0.87  # a pixel whose every channel is brighter counts as glass
 
 
 def as_images(pixels: Tensor, side: int | None) -> Tensor:
-    """uint8 tiles (B, H, W, 3) as floats (B, 3, side, side) from 0 to 1."""
+    """Convert uint8 tiles (B, H, W, 3) to floats (B, 3, side, side) between 0 and 1."""
     # The permuted view is already laid out channels last, under which MPS has known faults.
     images = pixels.permute(0, 3, 1, 2).float() / 255
     images = images.contiguous() if images.device.type == "mps" else images
@@ -34,7 +34,7 @@ def as_images(pixels: Tensor, side: int | None) -> Tensor:
 
 
 class Network(nn.Module):
-    """Maps uint8 tiles (B, H, W, 3) to float32 vectors (B, width)."""
+    """An encoder's PyTorch network, from uint8 tiles (B, H, W, 3) to vectors (B, width)."""
 
     def __init__(self, folder: Path, record: EncoderRecord) -> None:
         super().__init__()
@@ -68,16 +68,16 @@ class Network(nn.Module):
         return self.vectors(as_images(pixels, self.input_px))
 
     def vectors(self, images: Tensor) -> Tensor:
+        """Normalise and encode float images (B, 3, H, W) whose values lie between 0 and 1."""
         mean, std = images.new_tensor([self.mean, self.std])[..., None, None]
         standard = (images - mean) / std
-        parts = (
-            self._texture(standard, images) if self.pooling == "texture" else self._pooled(standard)
-        )
+        if self.pooling == "texture":
+            parts = self._texture(standard, images)
+        else:
+            parts = self._stages(standard) if self.pooling == "stages" else self._pooled(standard)
         return torch.cat([part.float() for part in parts], dim=1)
 
     def _pooled(self, images: Tensor) -> list[Tensor]:
-        if self.pooling == "stages":
-            return self._stages(images)
         if not self.from_timm:
             output = self.backbone(pixel_values=images).last_hidden_state
             prefix = 1 + getattr(self.backbone.config, "num_register_tokens", 0)
@@ -92,7 +92,7 @@ class Network(nn.Module):
         return [output[:, 0], *patches]
 
     def _stages(self, images: Tensor) -> list[Tensor]:
-        """Means from several depths: texture, which grades turn on, fades towards the last."""
+        """The mean features at several depths, since early layers keep more of the texture."""
         net = self.backbone
         if self.from_timm:
             indices = [layer - 1 for layer in self.layers] if self.layers else 3
@@ -103,7 +103,7 @@ class Network(nn.Module):
         return [patches.mean(dim=1) for patches in self._inner_patches(images)]
 
     def _texture(self, standard: Tensor, images: Tensor) -> list[Tensor]:
-        """The mean and spread of each depth's patches, in which glass has no say."""
+        """The mean and standard deviation of the patch tokens at each depth, ignoring glass."""
         tissue = (images.amin(dim=1, keepdim=True) < _GLASS).float() + 1e-4
         weights = functional.avg_pool2d(tissue, self.backbone.config.patch_size).flatten(1)
         weights = (weights / weights.sum(dim=1, keepdim=True))[..., None]
@@ -132,7 +132,7 @@ def _drop_layers_after(backbone: Any, last: int) -> None:
 
 @contextmanager
 def _quietly(logging: ModuleType) -> Iterator[None]:
-    """Without transformers' load report and progress bar, whose settings are the caller's."""
+    """Silence transformers' load report and progress bar for the block."""
     verbosity, had_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
@@ -186,31 +186,24 @@ def _load_transformers(folder: Path, record: EncoderRecord) -> _Loaded:
 
 
 def _check_complete(name: str, backbone: Any, loading: dict[str, Any]) -> None:
-    """transformers fills in what is missing at random, and drops what it has no place for."""
+    """Raise ModelError if weights are missing, misshapen or extra, which transformers allows."""
     parts, prefix = dict(backbone.named_children()), f"{backbone.base_model_prefix}."
-    faults = {
-        "lacks": loading["missing_keys"],
-        "has another shape for": [
-            e if isinstance(e, str) else e[0] for e in loading["mismatched_keys"]
-        ],
-        # A task's head lies outside the network's own parts, and is not needed.
-        "has no place for": [
-            key
-            for key in loading["unexpected_keys"]
-            if key.removeprefix(prefix).split(".")[0] in parts
-        ],
-    }
-    used = {
-        fault: sorted(key for key in keys if not _NEVER_RUN.search(key))
-        for fault, keys in faults.items()
-    }
-    if any(used.values()):
-        faults_named = "; ".join(
-            f"{fault} {listed(keys, most=4)}" for fault, keys in used.items() if keys
-        )
+    misshapen = [key if isinstance(key, str) else key[0] for key in loading["mismatched_keys"]]
+    # A task's head lies outside the network's own parts, and is not needed.
+    extra = [k for k in loading["unexpected_keys"] if k.removeprefix(prefix).split(".")[0] in parts]
+    faults = []
+    for fault, keys in (
+        ("lacks", loading["missing_keys"]),
+        ("has another shape for", misshapen),
+        ("has no place for", extra),
+    ):
+        used = sorted(key for key in keys if not _NEVER_RUN.search(key))
+        if used:
+            faults.append(f"{fault} {listed(used, most=4)}")
+    if faults:
         raise ModelError(
             f"The weights of the encoder {name} do not fit the network that its configuration "
-            f"names, which {faults_named}: choose another, or extract its features with its "
+            f"names, which {'; '.join(faults)}: choose another, or extract its features with its "
             "makers' code and train on those.",
             code="weights_misfit",
         )

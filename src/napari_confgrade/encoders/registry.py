@@ -1,4 +1,4 @@
-"""The encoders known by name. Any other timm or transformers model gets the defaults."""
+"""The registry of encoders known by name, including those that plugins add."""
 
 import re
 from collections.abc import Mapping
@@ -15,11 +15,11 @@ ENTRY_POINTS = "napari_confgrade.encoders"
 
 @dataclass(frozen=True)
 class EncoderRecord:
-    """Where an encoder lives on Hugging Face, and what its own files leave unsaid.
+    """An encoder's Hugging Face repository, and the settings that its own files lack.
 
-    Tiles shrink to `input_px` before the network. `layers`, counted from 1, are those that stages
-    pooling averages; later ones are not run. `mpp` is the pixel size that the encoder learned at.
-    A `graph` encoder is known to run well in onnxruntime, in floats and in integers.
+    Tiles are resized to `input_px`. `layers`, counted from 1, are pooled, and later ones are not
+    run. `mpp` is the pixel size that it was trained at. `graph` says that it is known to run well
+    in onnxruntime, in fp32 and int8.
     """
 
     name: str
@@ -70,7 +70,7 @@ ENCODERS = (
 
 
 def known_encoder(name: str) -> EncoderRecord | None:
-    """The record with this name or repository, in any letter case. Raises ModelError."""
+    """The record with this name or repository, or None. Raises ModelError for a bad plugin."""
     wanted = name.casefold().removeprefix("hf-hub:")
     for record in ENCODERS:
         if wanted in (record.name, str(record.repository).casefold()):
@@ -78,25 +78,47 @@ def known_encoder(name: str) -> EncoderRecord | None:
     return _from_plugin(wanted)
 
 
+def find_encoder(name: str) -> EncoderRecord:
+    """The record for a registry, timm or Hugging Face name. Raises ModelError if it is none."""
+    if record := known_encoder(name):
+        return record
+    import timm
+
+    name = name.removeprefix("hf-hub:")
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        return EncoderRecord(name, name)
+    try:
+        repository = timm.models.get_pretrained_cfg(name).hf_hub_id
+    except (AttributeError, RuntimeError):
+        repository = None
+    if not repository:
+        names = [record.name for record in (*ENCODERS, *entry_points(group=ENTRY_POINTS))]
+        raise ModelError(
+            f"There is no encoder {name}: give a folder, a timm name, a Hugging Face name such "
+            f"as owner/model, or one of {', '.join(names)}."
+        )
+    return EncoderRecord(repository.removeprefix("timm/"), repository)
+
+
 def runs_as_graph(name: str) -> bool:
     return any(record.graph and record.name == name for record in ENCODERS)
 
 
 def own_mpp(name: str) -> float | None:
-    """The pixel size of the encoder with this name, or in a folder of that name, if it has one."""
+    """The µm/px at which the encoder of this name or folder was trained, or None if unknown."""
     record = known_encoder(name) or known_encoder(Path(name).name)
     return record.mpp if record else None
 
 
 def record_of(info: NetworkInfo) -> EncoderRecord:
-    """How to build a model's encoder: as the model says, whatever the table says by now."""
+    """The record for building a model's encoder. The model's settings overrule the registry's."""
     record = known_encoder(info.name) or EncoderRecord(info.name, info.repository)
     stored = "pooling", "mean", "std", "input_px", "layers"
     return replace(record, **{name: getattr(info, name) for name in stored})
 
 
 def _from_plugin(wanted: str) -> EncoderRecord | None:
-    """A plugin's encoder is renamed package:name, so that its models can say what to install."""
+    """A plugin's record, named package:name so that a model can say which package it needs."""
     for entry in entry_points(group=ENTRY_POINTS):
         package = re.sub(r"[-_.]+", "-", entry.dist.name).lower() if entry.dist else entry.module
         name = f"{package}:{entry.name.casefold()}"
@@ -112,7 +134,8 @@ def _from_plugin(wanted: str) -> EncoderRecord | None:
                 code="broken_plugin",
             ) from error
         return replace(record, name=name)
-    if match := re.fullmatch(r"(\w[\w.-]*):[\w.-]+", wanted):
+    match = re.fullmatch(r"(\w[\w.-]*):[\w.-]+", wanted)
+    if match:
         raise ModelError(
             f"The encoder {wanted} comes from a plugin: install or update the package {match[1]}.",
             code="missing_plugin",

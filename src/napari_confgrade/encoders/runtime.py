@@ -1,4 +1,4 @@
-"""Where, and in what precision, a network runs."""
+"""Running a network on tiles: the device, the precision and the batch size."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -9,9 +9,10 @@ from typing import Literal
 
 import numpy as np
 import torch
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from napari_confgrade.encoders.devices import CPU, choose_device, lacks_memory
-from napari_confgrade.encoders.fusion import fuse
 from napari_confgrade.errors import ModelError, SlideError
 from napari_confgrade.slides.tiling import resizing_weights
 
@@ -22,10 +23,11 @@ _MPS = Lock()  # its command buffer is not safe from several threads
 
 @dataclass
 class Runtime:
-    """`exact` is plain fp32 PyTorch; the others are tuned, and keep fp16 vectors.
+    """The device, precision and batch size with which an encoder runs.
 
-    Each of the `streams` runs a batch of its own on one core. Unlike threads that share a
-    batch, they do not wait for each other at every layer when a core is busy decoding.
+    The precision "exact" is plain fp32 PyTorch; the others are optimised, and return fp16 vectors.
+    On a CPU, `streams` batches run at once on one core each, so no core waits for one that is busy
+    decoding tiles.
     """
 
     device: torch.device
@@ -33,7 +35,7 @@ class Runtime:
     batch_size: int
     streams: int = 1
     asked_for: str | None = None  # the device as the user named it, for a cluster's workers
-    note: str = ""  # why this is the CPU, where the user may expect a GPU
+    note: str = ""  # a warning for the user, if a GPU is there but cannot be used
 
     def __str__(self) -> str:
         return f"{self.device.type.upper()}, {self.precision}"
@@ -44,36 +46,36 @@ class Runtime:
 
     @property
     def resizes(self) -> bool:
-        """Whether the device has time to spare for resizing tiles."""
+        """Whether tiles are resized on the device, rather than while they are read."""
         return self.device.type == "cuda" and self.precision != "exact"
 
     @property
     def takes_graphs(self) -> bool:
+        """Whether onnxruntime may run the encoder in place of PyTorch."""
         return self.device.type == "cpu" and self.precision != "exact"
 
     def for_graphs(self, precision: Precision) -> "Runtime":
-        """A graph runs on one core, so every core gets a stream."""
+        """A copy for onnxruntime, which runs on the CPU with one stream for each core."""
         streams = torch.get_num_threads()
         return replace(self, device=CPU, precision=precision, batch_size=4, streams=streams)
 
-    def place(self, network: torch.nn.Module) -> torch.nn.Module:
+    def place(self, network: nn.Module) -> nn.Module:
+        """Move a network to the device, in the memory layout that is fastest there."""
         network.to(self.device)
         if self.precision != "exact" and self.device.type != "mps":  # its batch norm would fail
             network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network
 
-    def tune(self, network: torch.nn.Module) -> torch.nn.Module:
-        """Place a network that will only be run, never trained or saved, and make it fast."""
+    def tune(self, network: nn.Module) -> nn.Module:
+        """Move a network to the device and optimise it. It can then not be trained or saved."""
         if self.precision != "exact":
-            fuse(network.to(self.device), AUTOCAST.get(self.precision, torch.float32))
+            _fuse(network.to(self.device), AUTOCAST.get(self.precision, torch.float32))
         return self.place(network)
 
-    def run(
-        self, network: torch.nn.Module, pixels: np.ndarray, size: int | None = None
-    ) -> np.ndarray:
-        """Vectors for uint8 tiles, resized to `size` px if it is given.
+    def run(self, network: nn.Module, pixels: np.ndarray, size: int | None = None) -> np.ndarray:
+        """The network's vectors for uint8 tiles, which are first resized to `size` px if given.
 
-        The batch size is halved for good when memory runs out.
+        When memory runs out, the batch size is halved, for later calls too.
         """
         while True:
             try:
@@ -104,16 +106,14 @@ class Runtime:
                 code="out_of_memory",
             ) from error
 
-    def _in_batches(
-        self, network: torch.nn.Module, pixels: np.ndarray, size: int | None
-    ) -> np.ndarray:
+    def _in_batches(self, network: nn.Module, pixels: np.ndarray, size: int | None) -> np.ndarray:
         streams = self.streams if len(pixels) >= self.streams else 1
         rounds = -(-len(pixels) // (streams * self.batch_size))
         batches = np.array_split(pixels, min(streams * rounds, len(pixels)))
         each = _single_core_threads(streams).map if streams > 1 else map
         return np.concatenate(list(each(partial(self._run, network, size), batches)))
 
-    def _run(self, network: torch.nn.Module, size: int | None, pixels: np.ndarray) -> np.ndarray:
+    def _run(self, network: nn.Module, size: int | None, pixels: np.ndarray) -> np.ndarray:
         with torch.inference_mode(), _MPS if self.device.type == "mps" else nullcontext():
             tiles = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
             if self.device.type == "cuda":
@@ -135,6 +135,29 @@ class Runtime:
         return nullcontext()
 
 
+def _fuse(network: nn.Module, dtype: torch.dtype) -> None:
+    """Fold a timm ResNet's batch norms into its convolutions, and cast weights to `dtype`."""
+    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+
+    for module in list(network.modules()):
+        if type(module) in (ResNet, BasicBlock, Bottleneck):
+            for number in "123":  # each of these batch norms directly follows its convolution
+                _fold(module, f"conv{number}", f"bn{number}")
+            shortcut = getattr(module, "downsample", None)
+            if isinstance(shortcut, nn.Sequential):
+                _fold(shortcut, str(len(shortcut) - 2), str(len(shortcut) - 1))
+    for module in network.modules():
+        if type(module) in (nn.Conv2d, nn.Linear):
+            module.to(dtype)
+
+
+def _fold(owner: nn.Module, first: str, second: str) -> None:
+    conv, norm = getattr(owner, first, None), getattr(owner, second, None)
+    if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+        setattr(owner, first, fuse_conv_bn_eval(conv, norm))
+        setattr(owner, second, nn.Identity())
+
+
 @lru_cache(maxsize=4)
 def _resizer(side: int, size: int, device: torch.device) -> torch.Tensor:
     return torch.tensor(resizing_weights(side, size), device=device)
@@ -142,7 +165,7 @@ def _resizer(side: int, size: int, device: torch.device) -> torch.Tensor:
 
 @cache
 def _single_core_threads(count: int) -> ThreadPoolExecutor:
-    """Torch keeps a count for each thread, and gives a new thread the count that was last set."""
+    """A pool of threads in each of which torch uses one core. Other threads are unaffected."""
     usual, everyone = torch.get_num_threads(), Barrier(count, timeout=60)
 
     def keep_to_one_core(_: int) -> None:
@@ -157,7 +180,7 @@ def _single_core_threads(count: int) -> ThreadPoolExecutor:
 
 
 def choose_runtime(device: str | None = None, *, exact: bool = False) -> Runtime:
-    """The fastest safe way to run on `device`: by default CUDA, else MPS, else the CPU."""
+    """The fastest safe Runtime on `device`, which by default is CUDA, else MPS, else the CPU."""
     chosen, note = choose_device(device)
     precision: Precision = "fp32"
     if exact:

@@ -1,4 +1,4 @@
-"""A classifier's scores as the vectors of its tiles."""
+"""Checking a classifier's probabilities, and turning them into tile vectors."""
 
 import numpy as np
 
@@ -11,6 +11,6 @@ def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
 
 
 def are_probabilities(scores: np.ndarray) -> bool:
-    """Whether each row lies between 0 and 1 and, if it has several numbers, sums to 1."""
+    """Whether all scores lie between 0 and 1, and each row of several sums to 1."""
     sums_to_one = scores.shape[1] == 1 or abs(scores.sum(axis=1) - 1).max() <= _ROUNDING
     return bool(sums_to_one and scores.min() >= 0 and scores.max() <= 1 + _ROUNDING)

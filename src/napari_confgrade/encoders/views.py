@@ -1,4 +1,4 @@
-"""Other views of a slide's tiles, as another lab might have cut, stained and scanned them."""
+"""Data augmentation: a slide's tiles as another lab might have cut, stained and scanned them."""
 
 import io
 
@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
 VIEWS_VERSION = 4  # part of the cache's key: raise it when a seed gives other pixels
-SCANNED, MOVED = 0, 1  # these two views keep the slide's own pixels
+SCANNED, MOVED = 0, 1  # view 1 only shifts the grid; later views also change the pixels
 
 # Optical densities of haematoxylin and eosin (Ruifrok and Johnston), and what is left over.
 _H, _E = np.array([0.65, 0.70, 0.29]), np.array([0.07, 0.99, 0.11])
@@ -19,9 +19,9 @@ _GLASS = 232  # a pixel whose every channel is brighter keeps its colour
 
 
 class View:
-    """A grid that is moved, and tiles in other labs' looks; the same seed gives the same view.
+    """One seeded augmentation of a slide: a shift of its tile grid, and a change to each tile.
 
-    Each tile has its own draw, so that even one view shows the head many labs.
+    Each tile's rotation, stain and focus are sampled separately, so one view imitates many labs.
     """
 
     def __init__(self, seed: list[int]) -> None:
@@ -29,7 +29,7 @@ class View:
         self.shift: tuple[float, float] = tuple(self._rng.random(2))  # in tiles
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """Maps square uint8 tiles (B, H, W, 3) to the same."""
+        """Augment square uint8 tiles (B, H, W, 3)."""
         return np.stack([self._rescan(self._stain(self._turn(tile))) for tile in pixels])
 
     def _turn(self, tile: np.ndarray) -> np.ndarray:
@@ -41,7 +41,7 @@ class View:
         return self._recolour(tile) if recoloured else self._restain(tile)
 
     def _restain(self, tile: np.ndarray) -> np.ndarray:
-        """More or less of each of the tile's own stains."""
+        """Vary the strength and hue of the tile's haematoxylin and eosin."""
         rng, density = self._rng, _DENSITY.take(tile.reshape(-1, 3).T)
         # The palest pixels show the lamp's tint, which a scanner would have balanced away.
         tint = np.percentile(density[:, ::17], 1, axis=1, keepdims=True)
@@ -54,9 +54,9 @@ class View:
         return light.T.reshape(tile.shape)
 
     def _recolour(self, tile: np.ndarray) -> np.ndarray:
-        """Colours that owe nothing to the tile's own, so that they cannot give its grade away.
+        """Give the tissue a random mean and spread of colour, after Reinhard et al. 2001.
 
-        The tissue gets a drawn mean and spread in brightness and hue, after Reinhard et al. 2001.
+        A head then cannot learn grades from a lab's staining.
         """
         rng, image = self._rng, Image.fromarray(tile)
         darkest = np.minimum.reduce([tile[..., channel] for channel in range(3)])
@@ -76,23 +76,25 @@ class View:
         return np.asarray(Image.composite(changed, image, tissue))
 
     def _rescan(self, tile: np.ndarray) -> np.ndarray:
-        """Another pixel size, focus and compression."""
+        """Randomly zoom, blur or sharpen, and JPEG-compress the tile."""
         rng, side = self._rng, len(tile)
         seen = round(side * _MAX_ZOOM ** rng.uniform(-1, 1))
         margin = max(seen - side, 0)
         tile = np.pad(tile, [(0, margin), (0, margin), (0, 0)], mode="reflect")
         top, left = rng.integers(len(tile) - seen + 1, size=2)
         image = Image.fromarray(tile[top : top + seen, left : left + seen]).resize((side, side))
-        if (blur := rng.uniform(-_MAX_BLUR_PX, _MAX_BLUR_PX)) > 0:
+        blur = rng.uniform(-_MAX_BLUR_PX, _MAX_BLUR_PX)
+        if blur > 0:
             image = image.filter(ImageFilter.GaussianBlur(blur))
         else:
             image = ImageEnhance.Sharpness(image).enhance(1 - 2 * blur)
-        image.save(packed := io.BytesIO(), "JPEG", quality=int(rng.integers(40, 100)))
+        packed = io.BytesIO()
+        image.save(packed, "JPEG", quality=int(rng.integers(40, 100)))
         return np.asarray(Image.open(packed))
 
 
 def stained_noise(count: int, side: int) -> np.ndarray:
-    """Synthetic tiles with nuclei and fibres of H&E's colours. Always the same ones."""
+    """Synthetic uint8 tiles that resemble H&E tissue. They are the same on every machine."""
     from scipy.ndimage import gaussian_filter
 
     rng = np.random.RandomState(0)  # unlike a Generator's, its numbers are frozen

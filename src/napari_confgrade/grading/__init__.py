@@ -1,1 +1,1 @@
-"""From a slide to its result, step by step."""
+"""Grading slides: one at a time, in batches, or on a cluster."""

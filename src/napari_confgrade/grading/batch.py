@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 
 def isolated(job: Job[T], name: str) -> Job[T]:
-    """Run one slide's job, and make anything unforeseen that slide's failure alone."""
+    """Run one slide's job, and turn any unexpected exception into a SlideError."""
     try:
         return (yield from job)
     except ConfgradeError:
@@ -46,7 +46,10 @@ def isolated(job: Job[T], name: str) -> Job[T]:
 
 
 def result_key(model: "Grader", source: Source, settings: Settings) -> str:
-    """Changes with anything that could change a slide's risks. Raises SlideError if it is gone."""
+    """A digest of all that affects a slide's risks, which tells if a stored result still holds.
+
+    Raises SlideError if the slide's file is missing.
+    """
     contents = [fingerprint(path) for path in (source.slide, source.features) if path]
     outlines = outlines_digest(source.path)
     return digest(
@@ -62,9 +65,9 @@ def grade_into(
     *,
     memory: "Memory | None" = None,
 ) -> Job[tuple[Entry, Result | None]]:
-    """Store a slide's result, or why it has none. A result that is still right is kept."""
-    job = _renew(model, source, settings, store.get(source.name), memory)
-    entry, outcome = yield from _keep(store, model, source, job)
+    """Grade one slide and store its result or its failure. A result that still holds is reused."""
+    job = _reuse_or_infer(model, source, settings, store.get(source.name), memory)
+    entry, outcome = yield from _store_outcome(store, model, source, job)
     return entry, outcome if isinstance(outcome, Result) else None
 
 
@@ -75,28 +78,25 @@ def grade_all(
     *,
     scheduler: str | None = None,
 ) -> Job[Sequence[Entry]]:
-    """Grade each source with its settings, and write results.csv even when interrupted.
+    """Grade each source with its settings, and write results.csv even if interrupted.
 
-    Runs into one folder take turns. With the address of a dask `scheduler`, its workers grade,
-    and this process stores.
+    Runs into the same folder take turns. With the address of a dask `scheduler`, its workers grade
+    the slides and this process stores the results.
     """
     for source in settings:
         model.check_takes(source)
     check_output(store.folder)
     lock = FileLock(store.folder / ".grading.lock", thread_local=False)
     store.folder.mkdir(parents=True, exist_ok=True)
-    while not _acquired(lock):
-        yield Progress("Waiting for another run into this folder")
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            yield Progress("Waiting for another run into this folder")
     try:
         return (yield from _grade_all(store, model, settings, scheduler))
     finally:
         lock.release()
-
-
-def _acquired(lock: FileLock) -> bool:
-    with suppress(Timeout):
-        lock.acquire(timeout=1)
-    return lock.is_locked
 
 
 def _grade_all(
@@ -106,17 +106,16 @@ def _grade_all(
     store.remember(model.folder.address)
     sources = list(named_apart(settings, store, store.entries().values()))
     tasks = (
-        (model, source, _with_reviewers(store, source, given), store.get(source.name))
+        (model, source, _with_reviewer_settings(store, source, given), store.get(source.name))
         for source, given in zip(sources, settings.values(), strict=True)
     )
     entries: list[Entry] = []
     try:
-        with closing(spread(_renew, tasks, scheduler)) as jobs:
+        with closing(spread(_reuse_or_infer, tasks, scheduler)) as jobs:
             for done, (source, job) in enumerate(zip(sources, jobs, strict=True)):
-                keeping = _keep(store, model, source, job)
-                entry, outcome = yield from as_part(
-                    keeping, "Grading", done, len(sources), source.name
-                )
+                storing = _store_outcome(store, model, source, job)
+                storing = as_part(storing, "Grading", done, len(sources), source.name)
+                entry, outcome = yield from storing
                 entries.append(entry)
                 if isinstance(outcome, SlideError):
                     yield Notice(outcome.message, code=outcome.code)
@@ -124,7 +123,8 @@ def _grade_all(
     finally:
         if entries:
             finish(write_results_table(store, model.refresh().info))
-    if others := sum(entry.model_id != model.info.id for entry in store.entries().values()):
+    others = sum(entry.model_id != model.info.id for entry in store.entries().values())
+    if others:
         yield Notice(
             f"{RESULTS_TABLE} marks as stale {counted(others, 'slide')} that another model graded "
             "into this folder: grade those again, or give each model a folder of its own.",
@@ -133,7 +133,7 @@ def _grade_all(
     return entries
 
 
-def _renew(
+def _reuse_or_infer(
     model: "Grader",
     source: Source,
     settings: Settings,
@@ -143,10 +143,10 @@ def _renew(
     key = result_key(model, source, settings)
     if stored and stored[1] == key and not stored[0].observations.lost:
         return stored[0].moved_to(source.path), key
-    return (yield from model.steps(source, settings, memory=memory)), key
+    return (yield from model.infer(source, settings, memory)), key
 
 
-def _keep(
+def _store_outcome(
     store: ResultStore, model: "Grader", source: Source, job: Job[tuple[Result, str]]
 ) -> Job[tuple[Entry, Result | SlideError]]:
     try:
@@ -155,26 +155,26 @@ def _keep(
         check_name_is_free(source, store)
         return store.put_failure(source.name, source.path, model.info, error), error
     check_name_is_free(source, store)
-    result = result.judged_by(model.refresh().info)
+    result = model.judge(result)
     return store.put(result, key), result
 
 
 def judged_otherwise(entries: Iterable[Entry], model: ModelInfo) -> list[Entry]:
-    """The results of this model's weights that have other thresholds, or another copy's name."""
+    """This model's stored results that were flagged under other thresholds or another name."""
     now = digest(model.policy), model.name
     own = (entry for entry in entries if entry.model_id == model.id and entry.key)
     return [entry for entry in own if (entry.policy_id, entry.row["model"]) != now]
 
 
 def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
-    """Write results.csv, with this model's results under its present thresholds."""
-    with suppress(ConfgradeError):  # the stored results must follow the thresholds all the same
+    """Flag the model's stored results by its current thresholds, and write results.csv."""
+    with suppress(ConfgradeError):  # even if it cannot be replaced, stored results are updated
         _check_table(store)
     for entry in judged_otherwise(store.entries().values(), model):
         if stored := store.get(entry.slide):
             store.put(stored[0].moved_to(store.locate(entry)).judged_by(model), stored[1])
             yield Progress("Applying the thresholds")
-    current_entries(store, model.id)  # any large file is read now, and not under the lock
+    current_entries(store, model.id)  # fingerprints large files now, rather than under the lock
     with store.locked():
         rows = [entry.row for entry in current_entries(store, model.id).values()]
         try:
@@ -190,7 +190,7 @@ def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
 def _check_table(store: ResultStore) -> None:
     """Raise ConfgradeError if results.csv may not be replaced."""
     table = store.folder / RESULTS_TABLE
-    # A folder of an older format has no list of what was written, but its rows show it.
+    # An older folder has no list of the files we wrote, so compare the table with the database.
     if table.is_file() and not (store.folder / WRITTEN).exists():
         entries = store.entries()
         with suppress(ValueError, KeyError):
@@ -201,7 +201,7 @@ def _check_table(store: ResultStore) -> None:
 
 
 def _is_copy(row: dict[str, str], stored: dict[str, Any]) -> bool:
-    """Whether a table's row has no cell of a user's. Flags and reasons are worded anew at times."""
+    """Whether a row of results.csv matches the stored one, with nothing added by a user."""
     fixed = "status", "grade", "model", "fingerprint"
     return all(column in stored for column, cell in row.items() if cell) and all(
         row[column] in ("", stored.get(column)) for column in fixed
@@ -209,7 +209,7 @@ def _is_copy(row: dict[str, str], stored: dict[str, Any]) -> bool:
 
 
 def stored_settings(store: ResultStore, source: Source) -> Settings:
-    """What a reviewer drew and typed outlives a new run, unless the slide has changed."""
+    """The settings and shapes last stored for a slide, or the defaults if its file has changed."""
     last = store.provenance(source.name)
     if last is None or last.settings == Settings():
         return Settings()
@@ -219,8 +219,8 @@ def stored_settings(store: ResultStore, source: Source) -> Settings:
     return changed(last.settings, shapes=tuple(s for s in last.settings.shapes if not s.in_file))
 
 
-def _with_reviewers(store: ResultStore, source: Source, given: Settings) -> Settings:
-    """The command's settings, with what a reviewer has said about this one slide."""
+def _with_reviewer_settings(store: ResultStore, source: Source, given: Settings) -> Settings:
+    """The run's settings, plus the shapes and settings that a reviewer gave this slide."""
     stored = stored_settings(store, source)
     replaced = ["mpp", "override_mpp"] if given.override_mpp else []
     if given.sensitivity is not None:

@@ -1,4 +1,4 @@
-"""One job for each slide, run here or on a dask.distributed cluster. The caller cannot tell."""
+"""Running one job for each slide, in this process or on a dask.distributed cluster."""
 
 import pickle
 from collections import deque
@@ -18,9 +18,10 @@ _POLL_SECONDS = 1
 def spread(
     work: Callable[..., Job[T]], tasks: Iterable[tuple[Any, ...]], scheduler: str | None
 ) -> Generator[Job[T], None, None]:
-    """The jobs `work(*task)`, in order. With a scheduler, each waits for a worker's answer.
+    """Yield the job `work(*task)` for each task, in order.
 
-    The work and the tasks are then pickled. Raises ConfgradeError if the cluster fails.
+    With a `scheduler`, the tasks are pickled and run ahead on its workers, and each job waits for
+    its result. Raises ConfgradeError if the cluster fails.
     """
     if scheduler is None:
         yield from (work(*task) for task in tasks)
@@ -55,7 +56,7 @@ def _connect(address: str) -> Any:
 
 
 def _run(parcel: bytes) -> tuple[object, list[Progress]]:
-    """On a worker: the job's result or its error, and its notices."""
+    """Run one task on a worker. Returns its result or its exception, and its notices."""
     work, task = pickle.loads(parcel)
     notices: list[Progress] = []
 
@@ -70,14 +71,16 @@ def _run(parcel: bytes) -> tuple[object, list[Progress]]:
 
 
 def _answer(client: Any, parcel: bytes, future: Any, later: deque[tuple[bytes, Any]]) -> Job[Any]:
+    """Wait for a task, pass on its notices, and return its result or raise its error."""
     try:
         yield from _wait(client, future)
         outcome, notices = _ask(future.result)
     except SlideError:
-        # dask blames all that a dead worker held, so the slide gets one more try on its own.
+        # dask fails every task that a dead worker held, so this slide is tried again on its own.
         for _, other in later:
             yield from _wait(client, other)
-        yield from _wait(client, future := _submit(client, parcel))
+        future = _submit(client, parcel)
+        yield from _wait(client, future)
         outcome, notices = _ask(future.result)
     yield from notices
     if isinstance(outcome, Exception):
@@ -90,7 +93,7 @@ def _submit(client: Any, parcel: bytes) -> Any:
 
 
 def _wait(client: Any, future: Any) -> Job[None]:
-    done = Event()  # a result's own timeout can fail in dask, if it ends as the answer comes
+    done = Event()  # dask's own timeout can fail if it expires just as the result arrives
     _ask(future.add_done_callback, lambda _: done.set())
     while not done.wait(_POLL_SECONDS):
         yield Progress("On the cluster" if _threads(client) else "Waiting for a worker to join")
@@ -101,6 +104,7 @@ def _threads(client: Any) -> int:
 
 
 def _ask(call: Callable[..., T], *arguments: object, **options: object) -> T:
+    """Call dask, and turn its failures into SlideError for one slide or ConfgradeError for all."""
     from distributed import KilledWorker
 
     try:

@@ -1,4 +1,4 @@
-"""The labelled tiles that are most like a result's deciding tiles."""
+"""Finding the tiles of labelled slides that look most like those that decided a grade."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,12 +18,13 @@ DECIDING, EACH = 5, 2
 
 
 def similar_tiles(model: Grader, result: Result, tiles: Sequence[int]) -> list[list[Example]]:
-    """For each of these tiles; none if the model has no examples here. Raises SlideError."""
+    """For each of a result's tiles, by index, the most similar tiles of labelled slides.
+
+    The lists are empty if this machine has no such tiles for the model. Raises SlideError.
+    """
     examples, laid = ExampleTiles.read(model.folder.examples_path), result.maps.tiles
-    if (
-        not (examples.tiles and laid and model.encoder)
-        or result.provenance.model_id != model.info.id
-    ):
+    same_model = result.provenance.model_id == model.info.id
+    if not (examples.tiles and laid and model.encoder and same_model):
         return [[] for _ in tiles]
     with open_slide(result.provenance.path) as slide:
         chosen = laid[list(tiles)]
@@ -32,21 +33,19 @@ def similar_tiles(model: Grader, result: Result, tiles: Sequence[int]) -> list[l
 
 
 def similar_rows(model: Grader, result: Result) -> list[dict[str, object]]:
-    """A row, under COLUMNS, for each deciding tile and each labelled tile that is like it."""
-    if not (laid := result.maps.tiles):
+    """A table row, under COLUMNS, for each pair of a deciding tile and a similar labelled one."""
+    if not result.maps.tiles:
         return []
     tiles = supporting_tiles(result, result.assessment.grade, DECIDING).tolist()
-    return [
-        dict(
-            zip(COLUMNS, (*laid.xy[tile].tolist(), e.slide, e.grade, e.x, e.y, e.path), strict=True)
-        )
-        for tile, found in zip(tiles, similar_tiles(model, result, tiles), strict=True)
-        for e in found
-    ]
+    rows = []
+    for tile, found in zip(tiles, similar_tiles(model, result, tiles), strict=True):
+        x, y = result.maps.tiles.xy[tile].tolist()
+        rows += [(x, y, each.slide, each.grade, each.x, each.y, each.path) for each in found]
+    return [dict(zip(COLUMNS, row, strict=True)) for row in rows]
 
 
 def picture_of(example: Example, side: int) -> np.ndarray | None:
-    """None if its slide has moved, or is no longer the file that was labelled."""
+    """A labelled tile's pixels, `side` px square. None if its slide has moved or changed."""
     with suppress(SlideError), open_slide(example.path) as slide:
         if slide.fingerprint == example.fingerprint:
             tiles = Tiles(np.array([[example.x, example.y]]), example.size)

@@ -1,4 +1,4 @@
-"""The names under which slides join a folder of results. Decisions hang on them."""
+"""Giving each slide a unique name in a results folder, as decisions are stored by name."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -14,12 +14,17 @@ from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_f
 def named_apart(
     sources: Collection[Source], store: ResultStore, entries: Iterable[Entry]
 ) -> Iterator[Source]:
-    """A stored file keeps its name, and a new one gets folders added to a name that is taken."""
+    """Yield the sources, renamed so that no two different files share a name in the store.
+
+    A file that is already stored keeps its name. A new one whose name is taken gets its parent
+    folders in front, as in batch2/a.
+    """
     taken = {e.slide: (store.locate(e), e.row.get("fingerprint", "")) for e in entries}
     stored_as = {normpath(path): name for name, (path, _) in taken.items()}
     given = {stored_as.get(normpath(source.path)) for source in sources}
     for source in sources:
-        if not (name := stored_as.get(normpath(source.path))):
+        name = stored_as.get(normpath(source.path))
+        if not name:
             name = source.name
             folders = list(Path(normpath(source.path)).parts[1 : -1 - name.count("/")])
             while folders and (name in given or (name in taken and _differs(source, *taken[name]))):
@@ -39,7 +44,7 @@ def check_name_is_free(source: Source, store: ResultStore) -> None:
 
 
 def _differs(source: Source, path: str, graded: str) -> bool:
-    """Whether the source is neither the file at `path`, nor a copy of it or of what was graded."""
+    """Whether the source is another slide than the one stored with this path and fingerprint."""
     own = [each for each in (source.slide, source.features) if each]
     if any(realpath(path) == realpath(each) for each in own):
         return False

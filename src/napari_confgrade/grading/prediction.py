@@ -1,4 +1,4 @@
-"""From a bag to all that a model makes of it. Grading and validation both come through here."""
+"""From a head's output to a slide's prediction and maps, for grading and validation alike."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from napari_confgrade.results.result import Focus, Observations, TileMaps
 from napari_confgrade.slides.readers.base import Scene
 from napari_confgrade.slides.tiling import Tiles
 
-_SUPPORT_TEMPERATURE = 2  # about what models fit; fixed, so that calibrating moves no novelty
+_SUPPORT_TEMPERATURE = 2  # a typical fitted value; fixed, so calibration cannot change novelty
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,34 +37,41 @@ class Prediction:
 def read_bag(
     head: Head, info: HeadInfo, bag: Bag, passes: int, left_out: tuple[Shape, ...] = ()
 ) -> HeadOutput:
-    """Raises SlideError if the shapes leave no tile."""
-    reading = head.read(bag.vectors, passes)
-    if isinstance(reading, TileOutput) and bag.tiles and info.bar is not None:
-        return reading.by_lesions(bag.tiles, kept_tiles(bag.tiles, len(bag), left_out), info.bar)
-    return reading
+    """Run a head on a bag, pooling by lesions if the head does and positions are known.
+
+    Raises SlideError if the shapes in `left_out` exclude every tile.
+    """
+    output = head.read(bag.vectors, passes)
+    if isinstance(output, TileOutput) and bag.tiles and info.bar is not None:
+        return output.by_lesions(bag.tiles, kept_tiles(bag.tiles, len(bag), left_out), info.bar)
+    return output
 
 
 def predict(
     bag: Bag,
-    reading: HeadOutput,
+    output: HeadOutput,
     head: HeadInfo,
     familiarity: Familiarity | None,
     left_out: tuple[Shape, ...] = (),
     novelty_cut: float = 1.0,
     scenes: Sequence[Scene] = (),
 ) -> Prediction:
-    """Raises SlideError if the shapes leave no tile. `novelty_cut` only scales its map."""
+    """A slide's risks, maps, fragments and novelty, from the head's output for its bag.
+
+    A file with several `scenes` gets the grade of the worst. `novelty_cut` only scales the novelty
+    map. Raises SlideError if the shapes in `left_out` exclude every tile.
+    """
     kept = kept_tiles(bag.tiles, len(bag), left_out)
-    outputs = reading.outputs(kept, folds=head.folds)
+    outputs = output.outputs(kept, folds=head.folds)
     scene = ""
     if scenes and bag.tiles:
-        scene, worst = _worst_scene(scenes, bag.tiles, kept, reading)
-        own = reading.outputs(worst, folds=head.folds)
+        scene, worst = _worst_scene(scenes, bag.tiles, kept, output)
+        own = output.outputs(worst, folds=head.folds)
         outputs = own if own.grades[0] > outputs.grades[0] else outputs
-    kept = kept[~np.isnan(reading.tile_risks[kept, 0])]  # a classifier's tiles of no grade
-    maps = tile_maps(bag.tiles, len(bag), kept, reading.scores[:, kept], reading.tile_risks[kept])
+    kept = kept[~np.isnan(output.tile_risks[kept, 0])]  # a classifier's tiles of no grade
+    maps = tile_maps(bag.tiles, len(bag), kept, output.scores[:, kept], output.tile_risks[kept])
     fragments = touching_groups(bag.tiles, kept) if bag.tiles else [kept]
-    fragment_risks = np.array([reading.risks(tiles) for tiles in fragments])
+    fragment_risks = np.array([output.risks(tiles) for tiles in fragments])
     fragment_of_tile = np.full(len(bag), -1, np.int32)
     for number, tiles in enumerate(fragments):
         fragment_of_tile[tiles] = number
@@ -94,15 +101,15 @@ def predict(
 
 
 def _worst_scene(
-    scenes: Sequence[Scene], tiles: Tiles, kept: np.ndarray, reading: HeadOutput
+    scenes: Sequence[Scene], tiles: Tiles, kept: np.ndarray, output: HeadOutput
 ) -> tuple[str, np.ndarray]:
-    """The name and the tiles of the scene with the worst grade, or the nearest to a worse one."""
-    kept = kept[~np.isnan(reading.tile_risks[kept, 0])]
+    """The name and tiles of the worst-graded scene. On a tie, the least likely to be mild."""
+    kept = kept[~np.isnan(output.tile_risks[kept, 0])]
     places = np.searchsorted([scene.box.x for scene in scenes], tiles.xy[kept, 0] + tiles.size) - 1
     parts = {scenes[place].name: kept[places == place] for place in np.unique(places)}
 
     def severity(name: str) -> tuple[int, float]:
-        risks = reading.risks(parts[name])
+        risks = output.risks(parts[name])
         return int(risks.argmin()), float(risks[0] - risks[1:].min())
 
     worst = max(parts, key=severity)
@@ -110,6 +117,7 @@ def _worst_scene(
 
 
 def _worse_lesion(maps: TileMaps, grade: int) -> Focus | None:
+    """The slide's worst lesion, if its grade is worse than the slide's."""
     for lesion in maps.lesions[:1]:
         if lesion.grade and lesion.grade > grade:
             lead = maps.risks[lesion.tiles, grade] - maps.risks[lesion.tiles, lesion.grade]
@@ -118,7 +126,7 @@ def _worse_lesion(maps: TileMaps, grade: int) -> Focus | None:
 
 
 def _deciding_weights(maps: TileMaps, kept: np.ndarray, grade: int) -> np.ndarray:
-    """Each tile's share in the grade: it is attended to, and speaks for that grade."""
+    """Weights that sum to 1, highest for tiles that get attention and support the grade."""
     support = log_softmax(-maps.risks[kept] / _SUPPORT_TEMPERATURE, axis=1)[:, grade]
     return softmax(support + np.log(maps.attention[kept].clip(1e-30)))
 
@@ -126,7 +134,7 @@ def _deciding_weights(maps: TileMaps, kept: np.ndarray, grade: int) -> np.ndarra
 def tile_maps(
     tiles: Tiles | None, count: int, graded: np.ndarray, scores: np.ndarray, risks: np.ndarray
 ) -> TileMaps:
-    """Maps over `count` tiles, from the attention scores and risks of those at `graded`."""
+    """Attention and risk maps of `count` tiles, NaN except at the indices in `graded`."""
     maps = TileMaps(
         tiles, np.full(count, np.nan, np.float32), np.full((count, risks.shape[1]), np.nan, "f4")
     )

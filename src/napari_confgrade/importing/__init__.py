@@ -1,1 +1,1 @@
-"""Other people's tile classifiers, and tables of their scores, as models of ours."""
+"""Making a model from another tool's tile classifier, or from tables of its scores."""

@@ -1,4 +1,4 @@
-"""How a classifier is fed, and what it gives back."""
+"""The settings of an imported classifier."""
 
 from typing import Annotated, Literal
 
@@ -7,12 +7,16 @@ from pydantic import Field
 from napari_confgrade.records import Record
 from napari_confgrade.slides.pixel_size import MAX_MPP, MIN_MPP
 
+OutputKind = Literal["logits", "probabilities"]
 _Side = Annotated[int, Field(ge=16, le=2048)]
 _Spread = Annotated[float, Field(gt=0)]
 
 
 class Feeding(Record):
-    """None is what nobody has said. Tiles of `tile_size` are resized to `input_px`."""
+    """A classifier's classes, tile size, normalisation and kind of output. None means unknown.
+
+    Tiles are cut at `tile_size` px and resized to `input_px`.
+    """
 
     classes: tuple[str, ...] | None = None
     tile_size: _Side | None = None
@@ -20,4 +24,4 @@ class Feeding(Record):
     mpp: float | None = Field(default=None, ge=MIN_MPP, le=MAX_MPP)
     mean: tuple[float, float, float] | None = None
     std: tuple[_Spread, _Spread, _Spread] | None = None
-    outputs: Literal["logits", "probabilities"] | None = None
+    outputs: OutputKind | None = None

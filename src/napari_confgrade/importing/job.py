@@ -1,15 +1,13 @@
-"""From a classifier, or from tables of its scores, to a model's folder."""
+"""Writing a model folder from a classifier, or from tables of its scores."""
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from torch import nn
 
-from napari_confgrade.bags.features import read_features
-from napari_confgrade.bags.slides import describe_features
 from napari_confgrade.bags.tile_scores import (
     TABLE_SUFFIXES,
     UNNAMED,
@@ -20,44 +18,35 @@ from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Policy, Thresholds
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.encoders import hub
-from napari_confgrade.encoders.classifier import Classifier
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.encoders.graphs import Classifier
 from napari_confgrade.encoders.registry import IMAGENET_MEAN, IMAGENET_STD
 from napari_confgrade.errors import ConfgradeError, ModelError
 from napari_confgrade.importing import networks, wsinfer
 from napari_confgrade.importing.feeding import Feeding
+from napari_confgrade.models import folder
 from napari_confgrade.models.description import IMPORTED, HeadInfo, ModelInfo
-from napari_confgrade.models.folder import (
-    ENCODER,
-    ModelFolder,
-    check_new_model,
-    new_model,
-    open_model,
-    pack_weights,
-)
 from napari_confgrade.models.heads.tiles import NO_GRADE
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
 from napari_confgrade.slides.tiling import Tiling
-from napari_confgrade.tables.table import heading_key
+from napari_confgrade.tables.table import fold
 from napari_confgrade.training.job import tile_mm2
 from napari_confgrade.wording import counted, listed, quoted
 
 _USUAL_SIDE = 224
-_SPELLINGS: tuple[Callable[[str], str], ...] = str.casefold, heading_key
 
 
 def import_model(
     source: str | nn.Module, out: Path, scale: Scale | None, given: Feeding, about: str = ""
-) -> Job[ModelFolder]:
-    """Write a model on probation. What is `given` overrules a WSInfer configuration."""
-    check_new_model(out)
+) -> Job[folder.ModelFolder]:
+    """Write a model at `out`, which starts on probation. `given` overrules WSInfer's settings."""
+    folder.check_new_model(out)
     yield Progress("Reading the model")
-    if isinstance(source, str) and (table := _first_table(Path(source))):
-        classes = read_tile_scores(table).classes
-        scale, grades = yield from _match(classes, scale)
-        encoder = describe_features(read_features(table))
-        return _write(out, about, scale, grades, classes, encoder, Tiling(), {})
+    table = _first_table(Path(source)) if isinstance(source, str) else None
+    if table:
+        found = read_tile_scores(table)
+        return (yield from _write(out, about, scale, found.classes, found.info, Tiling(), {}))
     network, feeding = yield from _open(source, given)
     if feeding.mpp is None:
         raise ConfgradeError(
@@ -70,24 +59,21 @@ def import_model(
     graph = networks.as_graph(network, side)
     scores = networks.try_out(Classifier(graph, feeding.mean, feeding.std, None, "logits"), side)
     classes = yield from _classes(feeding.classes, scale, scores.shape[1])
-    scale, grades = yield from _match(classes, scale)
-    info = NetworkInfo.model_validate(
-        {
-            "name": "imported classifier",
-            "repository": None,
-            "revision": None,
-            "sha256": hashlib.sha256(graph).hexdigest(),
-            "pooling": networks.kind_of_outputs(scores, feeding.outputs),
-            "width": len(classes),
-            "mean": feeding.mean,
-            "std": feeding.std,
-            "input_px": feeding.input_px,
-        }
+    info = NetworkInfo(
+        name="imported classifier",
+        repository=None,
+        revision=None,
+        sha256=hashlib.sha256(graph).hexdigest(),
+        pooling=networks.kind_of_outputs(scores, feeding.outputs),
+        width=len(classes),
+        mean=feeding.mean,
+        std=feeding.std,
+        input_px=feeding.input_px,
     )
     tiling = changed(Tiling(icc=False), size_px=feeding.tile_size, mpp=feeding.mpp)
     tiling = changed(tiling, unresized=bool(feeding.input_px))  # WSInfer resizes once, from level 0
     files = {hub.GRAPH: graph, hub.CONFIG: json.dumps({"class_names": classes}).encode()}
-    return _write(out, about, scale, grades, classes, info, tiling, files)
+    return (yield from _write(out, about, scale, classes, info, tiling, files))
 
 
 def _first_table(path: Path) -> Path | None:
@@ -99,9 +85,11 @@ def _first_table(path: Path) -> Path | None:
 
 
 def _open(source: str | nn.Module, given: Feeding) -> Job[tuple[nn.Module | bytes, Feeding]]:
+    """The network that `source` names, and the settings with those of WSInfer's config added."""
     if isinstance(source, nn.Module):
         return source, given
-    if not (path := Path(source)).exists():
+    path = Path(source)
+    if not path.exists():
         if not wsinfer.is_hub_id(source):
             raise ModelError(f"There is no file or folder {source}: check the path.")
         path = yield from wsinfer.download(source)
@@ -112,7 +100,8 @@ def _open(source: str | nn.Module, given: Feeding) -> Job[tuple[nn.Module | byte
             f"{source} holds no {wsinfer.NETWORK} and no tables of tile scores: give a WSInfer "
             "folder, an ONNX or TorchScript file, or tables with x, y and scores."
         )
-    if path.name == wsinfer.NETWORK and (config := path.with_name(wsinfer.CONFIG)).exists():
+    config = path.with_name(wsinfer.CONFIG)
+    if path.name == wsinfer.NETWORK and config.exists():
         own = wsinfer.read_config(config)
         if given.tile_size not in (None, own.tile_size):
             raise ModelError(
@@ -129,8 +118,9 @@ def _open(source: str | nn.Module, given: Feeding) -> Job[tuple[nn.Module | byte
 
 
 def _complete(feeding: Feeding, fixed: int | None) -> Job[Feeding]:
-    """With the usual values for what nobody has said, and a notice of each."""
-    if fixed and (side := feeding.input_px or feeding.tile_size or fixed) != fixed:
+    """Fill in the default tile size and normalisation where unknown, with a notice for each."""
+    side = feeding.input_px or feeding.tile_size
+    if fixed and side and side != fixed:
         raise ModelError(
             f"The network takes only tiles of {fixed} px, not {side}: drop --tile-size.",
             code="network_misfit",
@@ -153,6 +143,7 @@ def _complete(feeding: Feeding, fixed: int | None) -> Job[Feeding]:
 def _classes(
     named: tuple[str, ...] | None, scale: Scale | None, outputs: int
 ) -> Job[tuple[str, ...]]:
+    """The class of each of the network's outputs: as named, or else the scale's grades."""
     classes = named or (scale.grades if scale else ())
     if outputs == len(classes) == 1 and named:
         return f"not {named[0]}", named[0]
@@ -174,15 +165,15 @@ def _classes(
 
 
 def _match(classes: Sequence[str], scale: Scale | None) -> Job[tuple[Scale, np.ndarray]]:
-    """Each class's grade. The order of classes never says which is worse, so the user must."""
+    """The scale, and each class's index on it or NO_GRADE. The user must give the scale."""
     names = listed(map(quoted, classes), most=30)
     if scale is None:
         raise ConfgradeError(
             f"The classes are {names}: give --scale, with those that are grades, mildest first.",
             code="no_scale",
         )
-    exact, loose = (np.array([_grade_of(n, scale, key) for n in classes]) for key in _SPELLINGS)
-    grades = np.where((exact == NO_GRADE) & ~np.isin(loose, exact), loose, exact)
+    places = {fold(grade): place for place, grade in enumerate(scale.grades)}
+    grades = np.array([places.get(fold(name), NO_GRADE) for name in classes])
     is_pair = any(f"not {name}" in classes for name in classes)
     if is_pair and len(classes) == len(scale) == 2:
         if UNNAMED in classes:
@@ -193,41 +184,36 @@ def _match(classes: Sequence[str], scale: Scale | None) -> Job[tuple[Scale, np.n
             )
         if grades.max() != NO_GRADE:
             grades = np.where(grades == NO_GRADE, 1 - grades.max(), grades)
-    if lacking := [grade for k, grade in enumerate(scale.grades) if k not in grades]:
-        lacks = listed(map(quoted, lacking))
+    lacks = listed([quoted(grade) for k, grade in enumerate(scale.grades) if k not in grades])
+    if lacks:
         raise ConfgradeError(
             f"No class is named {lacks}: make --scale of the classes {names}.", code="no_class"
         )
-    if others := [name for name, k in zip(classes, grades, strict=True) if k == NO_GRADE]:
-        yield Notice(
-            f"Tiles of {listed(map(quoted, others), most=30)} are left out of every grade, as the "
-            "scale does not name them.",
-            code="no_grade",
-        )
     return scale, grades
-
-
-def _grade_of(name: str, scale: Scale, key: Callable[[str], str]) -> int:
-    keys = [key(grade) for grade in scale.grades]
-    # "3+4" and "34", or "1+" and "1", may both be grades.
-    is_safe = key is str.casefold or any(map(str.isalpha, name))
-    return keys.index(key(name)) if is_safe and keys.count(key(name)) == 1 else NO_GRADE
 
 
 def _write(
     out: Path,
     about: str,
-    scale: Scale,
-    grades: np.ndarray,
+    scale: Scale | None,
     classes: Sequence[str],
     encoder: NetworkInfo | FeaturesInfo,
     tiling: Tiling,
     files: dict[str, bytes],
-) -> ModelFolder:
-    weights = pack_weights({"head": {"grades": grades}, "training": {"slides": np.zeros(0, "i8")}})
+) -> Job[folder.ModelFolder]:
+    scale, grades = yield from _match(classes, scale)
+    weights = folder.pack_weights(
+        {"head": {"grades": grades}, "training": {"slides": np.zeros(0, "i8")}}
+    )
     facts = {"recipe": IMPORTED, "classes": ", ".join(classes)}
-    if others := [name for name, k in zip(classes, grades, strict=True) if k == NO_GRADE]:
+    others = [name for name, grade in zip(classes, grades, strict=True) if grade == NO_GRADE]
+    if others:
         facts["no_grade"] = ", ".join(others)
+        yield Notice(
+            f"Tiles of {listed(map(quoted, others), most=30)} are left out of every grade, as the "
+            "scale does not name them.",
+            code="no_grade",
+        )
     info = ModelInfo(
         name=out.resolve().name,
         about=about,
@@ -242,7 +228,7 @@ def _write(
         ),
         training={**facts},
     )
-    contents = {f"{ENCODER}/{name}": content for name, content in files.items()}
-    with new_model(out, info, weights, None, contents):
+    contents = {f"{folder.ENCODER}/{name}": content for name, content in files.items()}
+    with folder.new_model(out, info, weights, None, contents):
         pass
-    return open_model(out)
+    return folder.open_model(out)

@@ -1,4 +1,4 @@
-"""Any classifier as an ONNX graph, which is data: a model that holds one runs no program."""
+"""Converting a classifier to an ONNX graph, so that a shared model holds no runnable code."""
 
 import copy
 import re
@@ -11,11 +11,11 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from napari_confgrade.encoders.classifier import Classifier
-from napari_confgrade.encoders.graphs import export, open_graph, run_graph
+from napari_confgrade.encoders.graphs import Classifier, export, open_graph, run_graph
 from napari_confgrade.encoders.scores import are_probabilities
 from napari_confgrade.encoders.views import stained_noise
 from napari_confgrade.errors import ModelError, cause_of
+from napari_confgrade.importing.feeding import OutputKind
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.wording import quoted
 
@@ -26,7 +26,7 @@ _FLOATS = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOU
 
 
 def open_network(path: Path) -> Job[nn.Module | bytes]:
-    """A TorchScript file's module, or an ONNX file's graph. Raises ModelError."""
+    """Load a TorchScript file as a module, or an ONNX file as bytes. Raises ModelError."""
     if path.stat().st_size > MAX_BYTES:
         raise ModelError(f"{path.name} is over 2 GB: extract features with it, and train on those.")
     try:
@@ -38,7 +38,7 @@ def open_network(path: Path) -> Job[nn.Module | bytes]:
             return graph
         yield Notice(
             f"{path.name} is TorchScript, which is a program. It is run now, because you named "
-            "it. The new model holds only its sums, as ONNX, and runs no program.",
+            "it. The new model holds only an ONNX copy of the network, and runs no program.",
             code="torchscript",
         )
         with warnings.catch_warnings(action="ignore"):
@@ -54,7 +54,7 @@ def open_network(path: Path) -> Job[nn.Module | bytes]:
 
 
 def _keep_scores(graph: onnx.GraphProto) -> Job[None]:
-    """Beside its scores, a graph may give a label or a vector."""
+    """Remove all of a graph's outputs but its class scores, such as labels or embeddings."""
     floats = [each for each in graph.output if each.type.tensor_type.elem_type in _FLOATS]
     if not floats:
         raise ValueError("it gives no scores")
@@ -69,7 +69,7 @@ def _keep_scores(graph: onnx.GraphProto) -> Job[None]:
 
 
 def fixed_side(network: nn.Module | bytes) -> int | None:
-    """The only size of tile that a graph takes, if it says. Raises ModelError for other inputs."""
+    """The tile size that an ONNX graph requires, if any. Raises ModelError for odd inputs."""
     if not isinstance(network, bytes):
         return None
     inputs = open_graph(network).get_inputs()
@@ -83,7 +83,7 @@ def fixed_side(network: nn.Module | bytes) -> int | None:
 
 
 def as_graph(network: nn.Module | bytes, side: int) -> bytes:
-    """A module's graph is checked against the module itself. Raises ModelError."""
+    """The network as an ONNX graph, checked against its own outputs. Raises ModelError."""
     if isinstance(network, bytes):
         return network
     with torch.no_grad():  # or the copies of TorchScript's parameters would trace back to them
@@ -93,10 +93,9 @@ def as_graph(network: nn.Module | bytes, side: int) -> bytes:
         with torch.no_grad():
             expected = torch.cat([_scores(module(image[None])) for image in images]).numpy()
     except Exception as error:  # the user's code can fail in any way
-        raise misfit(side, error) from error
+        raise _misfit(side, error) from error
     try:
-        scripted = isinstance(module, torch.jit.ScriptModule)
-        graph = export(module if scripted else _Scores(module), side)
+        graph = export(module, side, lambda image: _scores(module(image)))
         found = run_graph(open_graph(graph), images.numpy()).reshape(expected.shape)
         if not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE, equal_nan=True):
             raise ValueError("the graph gives other numbers")
@@ -109,12 +108,12 @@ def as_graph(network: nn.Module | bytes, side: int) -> bytes:
 
 
 def try_out(classifier: Classifier, side: int) -> np.ndarray:
-    """Its numbers for a few synthetic tiles, a white one and a black one. Raises ModelError."""
+    """The classifier's raw outputs on a few synthetic tiles. Raises ModelError if it fails."""
     plain = np.array([np.full((side, side, 3), light) for light in (255, 0)], np.uint8)
     try:
         scores = classifier.raw(np.vstack([stained_noise(_TRIAL_TILES, side), plain]))
     except Exception as error:  # onnxruntime's errors share no base class
-        raise misfit(side, error) from error
+        raise _misfit(side, error) from error
     if not np.isfinite(scores).all():
         raise ModelError(
             "The network gives numbers that are not finite: check --mean and --std.",
@@ -123,8 +122,11 @@ def try_out(classifier: Classifier, side: int) -> np.ndarray:
     return scores
 
 
-def kind_of_outputs(scores: np.ndarray, stated: str | None) -> str:
-    """Whether they are logits or probabilities. Raises ModelError where that cannot be told."""
+def kind_of_outputs(scores: np.ndarray, stated: OutputKind | None) -> OutputKind:
+    """Whether trial scores are "logits" or "probabilities", given what the user `stated`.
+
+    Raises ModelError if the two conflict, or if it cannot be told.
+    """
     certain = are_probabilities(scores)
     if stated == "probabilities" and not certain:
         raise ModelError(
@@ -146,10 +148,9 @@ def kind_of_outputs(scores: np.ndarray, stated: str | None) -> str:
     return stated or ("probabilities" if certain else "logits")
 
 
-def misfit(side: int, error: Exception) -> ModelError:
-    cause = (
-        str(error).strip().splitlines()[-1][:200].rstrip(".") if str(error).strip() else repr(error)
-    )
+def _misfit(side: int, error: Exception) -> ModelError:
+    lines = str(error).strip().splitlines()  # TorchScript puts the cause after its traceback
+    cause = lines[-1][:200].rstrip(".") if lines else repr(error)
     return ModelError(
         f"The network fails on RGB tiles of {side} px ({cause}): give the --tile-size that it "
         "learned on.",
@@ -157,20 +158,11 @@ def misfit(side: int, error: Exception) -> ModelError:
     )
 
 
-class _Scores(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-        self.eval()
-
-    def forward(self, images: Tensor) -> Tensor:
-        return _scores(self.network(images))
-
-
 def _scores(output: object) -> Tensor:
-    """One tile's row. Classifiers may name their logits, or give other things after them."""
-    named = output.get("logits") if isinstance(output, dict) else output
-    if not isinstance(scores := named[0] if isinstance(named, tuple | list) else named, Tensor):
+    """The row of class scores in a module's output, which may be a tensor, tuple or dict."""
+    scores = output.get("logits") if isinstance(output, dict) else output
+    scores = scores[0] if isinstance(scores, tuple | list) else scores
+    if not isinstance(scores, Tensor):
         scores = getattr(output, "logits", None)
     if not isinstance(scores, Tensor):
         raise TypeError(f"it returns a {type(output).__name__}, not one tensor of scores")
@@ -178,7 +170,7 @@ def _scores(output: object) -> Tensor:
 
 
 def _is_torchscript(path: Path) -> bool:
-    """A checkpoint is a zip file too, but has no code. It is never unpickled."""
+    """Whether the file is a TorchScript archive rather than a checkpoint. Nothing is unpickled."""
     if not zipfile.is_zipfile(path):
         return False
     with zipfile.ZipFile(path) as archive:

@@ -1,12 +1,13 @@
-"""A WSInfer model: a TorchScript file, and a config.json that says how to feed it."""
+"""Reading a WSInfer model: a TorchScript file, and a config.json with its settings."""
 
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
+import huggingface_hub as hf
 
+from napari_confgrade.encoders.hub import without_telemetry
 from napari_confgrade.errors import ModelError, cause_of
 from napari_confgrade.importing.feeding import Feeding
 from napari_confgrade.progress import Job, Notice
@@ -17,24 +18,23 @@ _MAX_CONFIG_BYTES = 1_000_000
 
 
 def is_hub_id(source: str) -> bool:
+    """Whether the text looks like a Hugging Face id or a WSInfer name, and not like a file."""
     named = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*|\w+-[\w-]+\.[\w.-]+", source)
     return bool(named) and not source.lower().endswith((".pt", ".pth", ".onnx", ".csv", ".ts"))
 
 
 def download(name: str) -> Job[Path]:
-    """A repository's files. A bare name, such as WSInfer lists, is looked up in its registry."""
+    """Download a model by its Hugging Face id or WSInfer name, and return its folder."""
     repository, revision = name, None
     yield Notice(f"Looking for {repository} on huggingface.co.", code="downloading")
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        if "/" not in name:
-            registry = Path(huggingface_hub.hf_hub_download(*_REGISTRY, repo_type="dataset"))
-            listed = json.loads(registry.read_bytes())["models"][name]
-            repository, revision = listed["hf_repo_id"], listed["hf_revision"]
-        files = [CONFIG, NETWORK]
-        return Path(
-            huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=files)
-        )
+        with without_telemetry():
+            if "/" not in name:
+                registry = Path(hf.hf_hub_download(*_REGISTRY, repo_type="dataset"))
+                listed = json.loads(registry.read_bytes())["models"][name]
+                repository, revision = listed["hf_repo_id"], listed["hf_revision"]
+            files = [CONFIG, NETWORK]
+            return Path(hf.snapshot_download(repository, revision=revision, allow_patterns=files))
     except Exception as error:  # the HTTP client's own errors come through as well
         raise ModelError(
             f"{repository} is no file or folder here, and could not be downloaded: check the name "
@@ -43,7 +43,7 @@ def download(name: str) -> Job[Path]:
 
 
 def read_config(path: Path) -> Feeding:
-    """Raises ModelError."""
+    """The classifier's settings, from WSInfer's config.json. Raises ModelError."""
     try:
         if path.stat().st_size > _MAX_CONFIG_BYTES:
             raise ValueError("it is over 1 MB")
@@ -52,7 +52,7 @@ def read_config(path: Path) -> Feeding:
         if config.get("num_classes", len(classes)) != len(classes):
             raise ValueError("num_classes is not the number of class_names")
         size, spacing = config["patch_size_pixels"], config["spacing_um_px"]
-        # It takes one output for a logit, however small, and several as a softmax does.
+        # WSInfer treats a single output as a logit, even if it lies between 0 and 1.
         outputs = "logits" if len(classes) == 1 else None
         given = {"classes": classes, "tile_size": size, "mpp": spacing, "outputs": outputs}
         return Feeding(**given, **_transform(config["transform"]))
@@ -65,11 +65,8 @@ def read_config(path: Path) -> Feeding:
 
 def _transform(transform: Any) -> dict[str, Any]:
     if isinstance(transform, dict):  # older files
-        return {
-            "input_px": transform["resize_size"],
-            "mean": transform["mean"],
-            "std": transform["std"],
-        }
+        size, mean, std = transform["resize_size"], transform["mean"], transform["std"]
+        return {"input_px": size, "mean": mean, "std": std}
     found: dict[str, Any] = {"mean": (0, 0, 0), "std": (1, 1, 1)}
     for step in transform:
         name, arguments = step["name"], step.get("arguments") or {}

@@ -1,1 +1,1 @@
-"""A model's folder and card, and its heads."""
+"""A model on disk (its folder, description and card), and the heads that grade tile vectors."""

@@ -1,4 +1,4 @@
-"""The model card: what a reader should know before trusting a model."""
+"""The model card: a README with what users should know before they trust a model."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ _IMPORTED = "Unfamiliar tissue cannot be told, and there are no ensemble or drop
 
 
 def model_facts(info: ModelInfo) -> dict[str, str]:
-    """A model in a few lines, for its card and for `confgrade info`."""
+    """The main facts about a model, by heading, for its card and for `confgrade info`."""
     policy, tiling, head = info.policy, info.tiling, info.head
     facts = {"Grades": ", ".join(info.scale.grades), "Encoder": info.encoder.name}
     if absent := info.training.get("cannot_give"):
@@ -35,10 +35,10 @@ def model_facts(info: ModelInfo) -> dict[str, str]:
         else:
             facts["Ensemble"] = f"{head.folds} folds × {head.seeds} seeds"
         facts["Large slides"] = describe_large_slides(policy, info.scale)
-    if adapted := info.adaptation:
-        if adapted.parent:
-            facts["Parent"] = f"{adapted.parent} ({adapted.parent_id})"
-        facts["Adapted"] = adapted.describe()
+    if info.adaptation:
+        if info.adaptation.parent:
+            facts["Parent"] = f"{info.adaptation.parent} ({info.adaptation.parent_id})"
+        facts["Adapted"] = info.adaptation.describe()
     return facts | {
         "Temperature": f"{policy.temperature:.2f}",
         "Thresholds": f"{_limits(policy.thresholds)}. {policy.thresholds.basis.describe()}",
@@ -50,10 +50,8 @@ def model_facts(info: ModelInfo) -> dict[str, str]:
 def _limits(thresholds: Thresholds) -> str:
     if thresholds.confidence > 1:
         return "none that a slide can pass"
-    words, measure = (
-        f"confidence at least {thresholds.confidence:.2f}",
-        MEASURES[thresholds.measure],
-    )
+    words = f"confidence at least {thresholds.confidence:.2f}"
+    measure = MEASURES[thresholds.measure]
     if thresholds.uncertainty is None:
         return words
     side = "at least" if measure.higher_is_surer else "at most"

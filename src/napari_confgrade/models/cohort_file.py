@@ -1,4 +1,4 @@
-"""A scored cohort on disk. It holds numbers only, so it can travel inside a shared model."""
+"""Saving and loading a model's outputs on a cohort. The file names no slide or patient."""
 
 from pathlib import Path
 

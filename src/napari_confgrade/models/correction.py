@@ -1,4 +1,4 @@
-"""An adapted model's correction of its head's risks. Slides, regions and tiles all get it."""
+"""The linear correction that adapting a model to a lab applies to its head's risks."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +12,7 @@ from napari_confgrade.models.heads.protocol import HeadOutput
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """risks × `factor` + pooled vector @ `weight` + `bias`."""
+    """A linear correction: new risks = risks × `factor` + pooled vector @ `weight` + `bias`."""
 
     factor: np.ndarray  # (1,)
     weight: np.ndarray  # (width, grades)
@@ -20,6 +20,7 @@ class Correction:
 
     @classmethod
     def none(cls, width: int, grades: int) -> Self:
+        """The correction that changes nothing."""
         return cls(np.ones(1), np.zeros((width, grades)), np.zeros(grades))
 
     def shift(self, vectors: np.ndarray) -> np.ndarray:
@@ -29,7 +30,7 @@ class Correction:
         return self.factor * risks + self.shift(vectors)
 
     def after(self, earlier: "Correction") -> "Correction":
-        """One correction that does both."""
+        """The single correction that equals applying `earlier` and then this one."""
         return Correction(
             self.factor * earlier.factor,
             self.factor * earlier.weight + self.weight,
@@ -38,28 +39,28 @@ class Correction:
 
 
 def attention(scores: np.ndarray) -> np.ndarray:
-    """Each tile's share of its bag, as the mean over members, from scores (members, tiles)."""
+    """Each tile's attention weight, averaged over members, from scores (members, tiles)."""
     return softmax(scores, axis=1).mean(axis=0)
 
 
 class CorrectedOutput:
-    def __init__(self, reading: HeadOutput, vectors: np.ndarray, correction: Correction) -> None:
-        self._reading, self._factor = reading, correction.factor
+    """A HeadOutput with a correction applied to the risks of its tiles and of any bag of them."""
+
+    def __init__(self, output: HeadOutput, vectors: np.ndarray, correction: Correction) -> None:
+        self._output, self._factor = output, correction.factor
         self._shifts = correction.shift(vectors)
-        self.scores = reading.scores
-        self.tile_risks = self._factor * reading.tile_risks + self._shifts
+        self.scores = output.scores
+        self.tile_risks = self._factor * output.tile_risks + self._shifts
 
     def risks(self, tiles: np.ndarray) -> np.ndarray:
-        return self._factor * self._reading.risks(tiles) + self._shift(tiles)
+        return self._factor * self._output.risks(tiles) + self._shift(tiles)
 
     def outputs(self, tiles: np.ndarray, *, folds: int) -> Outputs:
-        plain, shift = self._reading.outputs(tiles, folds=folds), self._shift(tiles)
-        members, passes = (
-            None if risks is None else (self._factor * risks + shift).astype(np.float32)
-            for risks in (plain.members, plain.passes)
-        )
-        assert members is not None
-        return Outputs(members, passes, plain.aleatoric)
+        plain, shift = self._output.outputs(tiles, folds=folds), self._shift(tiles)
+        members, passes = self._factor * plain.members + shift, plain.passes
+        if passes is not None:
+            passes = (self._factor * passes + shift).astype(np.float32)
+        return Outputs(members.astype(np.float32), passes, plain.aleatoric)
 
     def _shift(self, tiles: np.ndarray) -> np.ndarray:
         return attention(self.scores[:, tiles]) @ self._shifts[tiles]

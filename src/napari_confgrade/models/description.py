@@ -1,14 +1,14 @@
-"""What a model says of itself: the contents of its model.json."""
+"""The contents of a model's model.json."""
 
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
+from pydantic import Field, field_validator
 
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.confidence.summary import Rate
-from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo, SparseRecord
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.records import Record, digest
 from napari_confgrade.slides.tiling import Tiling
@@ -19,23 +19,16 @@ BLANK = "blank"
 DISCLAIMER = "This is research software, not a medical device."
 
 
-class HeadInfo(Record):
-    """The ensemble's shape, and how it is run."""
+class HeadInfo(SparseRecord):
+    """The kind of head, the size of its ensemble (folds × seeds) and its MC dropout settings."""
 
     kind: str = "attention"
     folds: int = Field(ge=1, le=100)
     seeds: int = Field(ge=1, le=100)
     dropout: float = Field(ge=0, lt=1)
-    passes: int = Field(ge=0, le=10_000, description="MC passes in all, shared by the members")
-    bar: float | None = Field(
-        default=None, ge=0, description="With one, the worst lesion grades the slide: see Support"
-    )
-    focus_margin: float | None = Field(default=None, description="Only a part of older models' ids")
-
-    @model_serializer(mode="wrap")
-    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Ids digest this, and must not change when an optional field is added."""
-        return {name: value for name, value in dump(self).items() if value is not None}
+    passes: int = Field(ge=0, le=10_000)  # MC dropout passes in all, shared among the members
+    bar: float | None = Field(default=None, ge=0)  # if set, the worst lesion grades the slide
+    focus_margin: float | None = None  # unused, but older models' ids depend on it
 
     @field_validator("kind")
     @classmethod
@@ -46,7 +39,10 @@ class HeadInfo(Record):
 
 
 class Adaptation(Record):
-    """How a model came from its parent; a first model has none. `unmet` grades had no label."""
+    """How a model was adapted to a lab's slides, and how many were right before and after.
+
+    A lab's first model has no `parent`. `unmet` lists the grades that no labelled slide had.
+    """
 
     parent: str
     parent_id: str
@@ -58,7 +54,7 @@ class Adaptation(Record):
     unmet: tuple[str, ...]
 
     def describe(self) -> str:
-        """What it gained, with the interval, and what it could not learn."""
+        """A few sentences on its accuracy before and after, and the grades with no labels."""
         low, high = Rate(self.right_after, self.slides, self.patients).interval or (0, 1)
         likely = f"Expect {low:.0%} to {high:.0%} on new patients."
         if self.change == "none":
@@ -97,12 +93,12 @@ class ModelInfo(Record):
 
     @property
     def blank(self) -> bool:
-        """Whether it has learned nothing yet, and only encodes."""
+        """Whether this is an untrained placeholder, which encodes slides until a lab teaches it."""
         return self.training.get("recipe") == BLANK and self.adaptation is None
 
     @property
     def imported(self) -> bool:
-        """Whether it pools another tool's tile classifier."""
+        """Whether the model was made from another tool's tile classifier or its scores."""
         return self.training.get("recipe") == IMPORTED
 
     @property
@@ -112,10 +108,10 @@ class ModelInfo(Record):
 
     @property
     def id(self) -> str:
-        """Equal for models that give the same risks, whatever their names and thresholds."""
+        """A digest of all that affects the model's risks. Its name and thresholds do not."""
         return _id(self.weights_sha256, self.scale, self.tiling, self.encoder, self.head)
 
 
-@lru_cache(maxsize=16)  # it is compared with each of thousands of rows
+@lru_cache(maxsize=16)  # the id is compared with each of thousands of stored results
 def _id(*parts: object) -> str:
     return digest(*parts)[:16]

@@ -1,6 +1,6 @@
-"""Labelled tiles that a model has met: where they are on this machine, and their vectors.
+"""Example tiles from a model's labelled slides, for showing users similar tissue.
 
-They lie beside the model, never in it, and hold no pixels.
+They are stored in the model's private folder as positions and vectors, without pixels.
 """
 
 import json
@@ -23,7 +23,7 @@ _MOST_TILES, _MOST_OF_A_SLIDE = 6000, 24
 
 @dataclass(frozen=True)
 class Example:
-    """A tile, in level-0 pixels. `grade` is its slide's label: tiles have none of their own."""
+    """Where one tile of a labelled slide is, in level-0 pixels. `grade` is the slide's label."""
 
     slide: str
     path: str
@@ -36,6 +36,8 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class ExampleTiles:
+    """Tiles of labelled slides, each with its feature vector."""
+
     tiles: Sequence[Example] = ()
     vectors: Sequence[np.ndarray] = ()
 
@@ -43,9 +45,10 @@ class ExampleTiles:
     def of_slide(
         cls, bag: Bag, risks: np.ndarray, grade: int, among: int, slide: tuple[str, str, str, str]
     ) -> Self:
-        """The tiles that best bear out the label, of one `among` so many slides.
+        """The tiles of one slide whose `risks` most favour its `grade`.
 
-        `slide` has an Example's first four fields, and `risks` a row for each tile.
+        `among` is the cohort's number of slides, which limits each one's share. `slide` holds its
+        name, path, fingerprint and grade name.
         """
         if bag.tiles is None:
             return cls()
@@ -62,7 +65,7 @@ class ExampleTiles:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """None are there if the file is absent or damaged: they only illustrate."""
+        """Load a file of examples. An absent or damaged one gives no examples, and no error."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             stored = unpack(path.read_bytes())
             rows = json.loads(stored["tiles"].tobytes())
@@ -75,8 +78,11 @@ class ExampleTiles:
             vectors = np.array(self.vectors, np.float16)
             write_atomically(path, pack(tiles=np.frombuffer(rows, np.uint8), vectors=vectors))
 
-    def nearest(self, vectors: np.ndarray, count: int, but: str) -> list[list[Example]]:
-        """For each vector, the most similar tiles of so many slides, `but` for one fingerprint."""
+    def nearest(self, vectors: np.ndarray, count: int, exclude: str) -> list[list[Example]]:
+        """For each vector, the `count` most similar examples, each from a different slide.
+
+        The slide with the fingerprint `exclude` is skipped.
+        """
         known = np.array(self.vectors, np.float32)
         mean, std = standardisation(known)
         known = (known - mean) / std
@@ -87,7 +93,7 @@ class ExampleTiles:
             for tile in (self.tiles[place] for place in (-likeness).argsort()):
                 if len(by_slide) == count:
                     break
-                if not but or is_other_file(tile.fingerprint or "-", but):
+                if not exclude or is_other_file(tile.fingerprint or "-", exclude):
                     by_slide.setdefault(tile.fingerprint, tile)
             found.append(list(by_slide.values()))
         return found

@@ -1,4 +1,4 @@
-"""A model's folder, read without torch."""
+"""Opening, writing and copying a model's folder, and updating its standing. No torch is needed."""
 
 import hashlib
 import json
@@ -50,9 +50,10 @@ _GROUPS = "head", "correction", "familiarity", "training"
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """A model on disk. The policy in its `info` is as its standing had it when it was opened.
+    """A model on disk: its description, weights, validation cohort and standing.
 
-    `private` is the folder for its standing, and for all that names a slide, patient or reader.
+    `info.policy` reflects its standing (probation, certificate or alarm) when it was opened.
+    `private` is a separate folder for that standing and for all that names a slide or person.
     """
 
     path: Path
@@ -65,21 +66,22 @@ class ModelFolder:
 
     @property
     def address(self) -> str:
-        """What opens this model again, from any working folder or installation."""
+        """The name or absolute path with which `open_model` opens this model again."""
         return self.path.name if self.built_in else str(self.path)
 
     @property
     def record(self) -> StandingRecord:
+        """The log of events that decides whether this model may accept slides in this lab."""
         return StandingRecord(self.private / RECORD_FILE)
 
     @property
     def predictions_path(self) -> Path:
-        """The table that names the validation slides."""
+        """The table of predictions on the validation slides, with their names."""
         return self.private / "predictions.csv"
 
     @property
     def report_path(self) -> Path:
-        """The report with the slides' names and pictures, which the one in the model lacks."""
+        """The training report that includes the slides' names and pictures."""
         return self.private / "report.html"
 
     @property
@@ -89,11 +91,11 @@ class ModelFolder:
 
     @property
     def examples_path(self) -> Path:
-        """Where its labelled tiles are on this machine."""
+        """The file of example tiles from its labelled slides."""
         return self.private / "examples.npz"
 
     def now(self) -> "ModelFolder":
-        """With today's thresholds and standing. If it is gone or replaced, it has no standing."""
+        """The model reopened from disk. If it is gone or replaced, this one with no standing."""
         with suppress(ModelError):
             fresh = open_model(self.path, self.private if self.private.is_dir() else None)
             if fresh.info.id == self.info.id:
@@ -101,12 +103,16 @@ class ModelFolder:
         return self._under(Standing())
 
     def extend(self, make: Callable[[Standing], Iterable[entries.StandingEntry]]) -> "ModelFolder":
-        """Add to its record, which first gets whom the model itself knows to have learned from."""
+        """Append the entries that `make` returns to the standing record, and reopen the model.
+
+        The record is first given the model's identity and training slides, if it lacks them.
+        """
 
         def all_of_them(standing: Standing) -> Iterator[entries.StandingEntry]:
             if standing.model_id != self.info.id:
                 yield self._made()
-            if unknown := self.known_slides() - standing.learned:
+            unknown = self.known_slides() - standing.learned
+            if unknown:
                 yield entries.Learned(slides=tuple(sorted(unknown)))
             yield from make(standing)
 
@@ -114,13 +120,13 @@ class ModelFolder:
         return self.now()
 
     def note_learned(self, slides: Sequence[tuple[int, str]]) -> "ModelFolder":
-        """From each slide's code and patient."""
+        """Record that the model learned from these slides, each a (fingerprint code, patient)."""
         codes = tuple(sorted({code for code, _ in slides if code}))
         keys = tuple(sorted({patient_key(patient) for _, patient in slides if patient}))
         return self.extend(lambda _: [entries.Learned(slides=codes, patients=keys)])
 
     def trusted_by(self, user: str) -> "ModelFolder":
-        """Let it accept with no certificate, unless it is under an alarm."""
+        """Record that a user lets the model accept slides uncertified. An alarm still stops it."""
 
         def trusted(standing: Standing) -> Iterator[entries.StandingEntry]:
             yield entries.Trusted(by=user or "the user")
@@ -132,7 +138,7 @@ class ModelFolder:
         return self.extend(trusted)
 
     def certified_by(self, basis: Basis, scored: Scored) -> "ModelFolder":
-        """Enter a certificate that a whole cohort has earned, to be watched like any other."""
+        """Record a certificate earned on a calibration cohort. Later audits can revoke it."""
         summary = summarise(scored)
         wrong = (summary.under_graded if basis.errors == "under" else summary.errors).count
 
@@ -147,9 +153,9 @@ class ModelFolder:
     def learned_from(
         self, slides: Sequence[tuple[int, str]], *, or_graded: bool = False
     ) -> list[bool]:
-        """For each slide's code and patient: whether that patient had a part in the model.
+        """For each (fingerprint code, patient), whether the model learned from that patient.
 
-        With `or_graded`, also whether they had one in an audit of it.
+        With `or_graded`, patients whose slides were used in an audit of the model count too.
         """
         standing = self.record.standing()
         known = self.known_slides() | (standing.met if or_graded else set())
@@ -159,26 +165,24 @@ class ModelFolder:
         return [patient in old for _, patient in slides]
 
     def _made(self) -> entries.Made:
-        """The demo came with slides of its own, and finds all others unfamiliar."""
+        """The entry that starts a record. Only the demo starts off probation, on its own slides."""
         is_demo = self.built_in and self.path.name == DEMO
         return entries.Made(model_id=self.info.id, how="trained" if is_demo else "received")
 
     def _under(self, standing: Standing) -> "ModelFolder":
+        """This model with the policy that the given standing allows."""
         standing = standing if standing.model_id else Standing.of([self._made()])
         policy = standing.policy_for(self.info.id, self.info.policy.anywhere())
         return replace(self, info=self.info.model_copy(update={"policy": policy}))
 
     def arrays(self, group: str) -> dict[str, np.ndarray]:
-        """The stored arrays named `group`.something. Raises ModelError if any byte changed."""
+        """One group of the stored weights, such as "head". Raises ModelError for damage."""
         try:
             content = (self.path / WEIGHTS).read_bytes()
-        except OSError as error:
-            raise damaged(self.path, f"{WEIGHTS} cannot be read") from error
-        if hashlib.sha256(content).hexdigest() != self.info.weights_sha256:
-            raise damaged(self.path, f"{WEIGHTS} does not match its checksum")
-        try:
+            if hashlib.sha256(content).hexdigest() != self.info.weights_sha256:
+                raise damaged(self.path, f"{WEIGHTS} does not match its checksum")
             arrays = safetensors.numpy.load(content)
-        except (KeyError, ValueError, safetensors.SafetensorError) as error:
+        except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
             raise damaged(self.path, f"{WEIGHTS} cannot be read") from error
         return {
             name.removeprefix(f"{group}."): array
@@ -187,12 +191,12 @@ class ModelFolder:
         }
 
     def weights_with(self, **groups: dict[str, np.ndarray]) -> bytes:
-        """The contents of the weights' file, with these groups of arrays in place of its own."""
+        """The bytes of a weights file like this model's, with the given groups replaced."""
         return pack_weights({group: self.arrays(group) for group in _GROUPS} | groups)
 
     @property
     def validated(self) -> bool:
-        """A blank model has met no labelled slide, nor has one that was just imported."""
+        """Whether it has a validation cohort, which blank and newly imported models lack."""
         return not self.info.blank and (not self.info.imported or (self.path / VALIDATION).exists())
 
     def validation(self) -> Cohort:
@@ -201,21 +205,20 @@ class ModelFolder:
             raise ModelError("This model has learned nothing yet: read some slides, and adapt it.")
         if not self.validated:
             raise ModelError(
-                "This imported model has met no labelled slide yet: "
+                "This imported model has not been tested on labelled slides: "
                 "read some slides, then evaluate, adapt or calibrate it."
             )
         return load_cohort(self.path / VALIDATION, self.info.scale)
 
     def known_slides(self) -> set[int]:
-        """The codes of the slides that it was trained, adapted or calibrated on."""
+        """The fingerprint codes of the slides that it was trained, adapted or calibrated on."""
         codes = self.validation().codes if self.validated else None
-        return {
-            *self.arrays("training")["slides"].tolist(),
-            *([] if codes is None else codes.tolist()),
-        }
+        trained_on = set(self.arrays("training")["slides"].tolist())
+        return trained_on if codes is None else trained_on | set(codes.tolist())
 
 
 def pack_weights(groups: dict[str, dict[str, np.ndarray]]) -> bytes:
+    """The bytes of a safetensors file, with each array stored as group.name."""
     return safetensors.numpy.save(
         {
             f"{group}.{name}": np.ascontiguousarray(array)
@@ -257,11 +260,12 @@ def open_model(name: str | Path, private: Path | None = None) -> ModelFolder:
 
 
 def private_beside(model: Path) -> Path:
+    """The usual private folder of the model at this path: MODEL.private."""
     return model.with_name(f"{model.name}.private")
 
 
 def _private_folder(path: Path, info: ModelInfo) -> Path:
-    """Beside the model; or in the user's data folder, for one that is built in or read-only."""
+    """MODEL.private, or a folder in the user's data if the model is built in or read-only."""
     built_in, beside = path.parent == BUILT_IN.resolve(), private_beside(path)
     name = f"{path.name}-{info.id}" + ("" if built_in else f"-{digest(str(path))[:8]}")
     own = platformdirs.user_data_path("confgrade") / "models" / f"{name}.private"
@@ -284,9 +288,10 @@ def new_model(
     validation: Cohort | None,
     files: Mapping[str, Path | str | bytes],
 ) -> Iterator[ModelFolder]:
-    """Yield a model that appears at `path` only once the block has filled its private folder.
+    """Write a new model, and yield it so that the block can fill its private folder.
 
-    `files` are further files by name, each with its content or the file to copy.
+    It appears at `path` only if the block succeeds. `files` maps the names of further files to
+    their contents, or to files to copy.
     """
     check_new_model(path)
     with atomic(path) as draft:
@@ -294,9 +299,8 @@ def new_model(
         if validation:
             save_cohort(draft / VALIDATION, validation)
         for name, source in files.items():
-            write_atomically(
-                draft / name, source.read_bytes() if isinstance(source, Path) else source
-            )
+            content = source.read_bytes() if isinstance(source, Path) else source
+            write_atomically(draft / name, content)
         describe_model(draft, info)
         yield open_model(draft, private_beside(path.resolve()))
 
@@ -314,15 +318,18 @@ def new_copy(
     files: Mapping[str, Path] | None = None,
     **changes: object,
 ) -> Iterator[ModelFolder]:
-    """As `new_model`, from another model, under a policy that was fitted to `validation`.
+    """Write a copy of a model with another policy, and yield it as `new_model` does.
 
-    The copy inherits the standing, so it knows every patient that its ancestors met.
+    `validation` is the cohort that the policy was fitted on, and `changes` replace fields of the
+    description. The copy inherits the original's standing and the patients that it knows.
     """
     if validation is None and model.validated:
         validation = model.validation()
-    model.arrays("head")  # a damaged model is not passed on
+    model.arrays("head")  # raises if the weights are damaged, so that they are not copied
     weights = weights or (model.path / WEIGHTS).read_bytes()
-    about = " ".join([model.info.about, *["In its calibration cohort:"] * bool(caveats), *caveats])
+    about = model.info.about
+    if caveats:
+        about += f" In its calibration cohort: {' '.join(caveats)}"
     info = changed(model.info, name=path.resolve().name, about=about.strip(), policy=policy)
     info = changed(info, weights_sha256=hashlib.sha256(weights).hexdigest(), **changes)
     encoder = {f"{ENCODER}/{file.name}": file for file in (model.path / ENCODER).glob("*")}
@@ -332,7 +339,7 @@ def new_copy(
 
 
 def copy_model(model: ModelFolder, path: Path, how: entries.How = "copied") -> ModelFolder:
-    """The model as it is, with its reports and its standing, in a new folder."""
+    """Copy a model unchanged to a new folder, with its reports and its standing."""
     reports = {path.name: path for name in REPORTS for path in model.path.glob(name)}
     holdout = model.private / HOLDOUT
     with new_copy(model, path, model.info.policy, how=how, files=reports) as copy:
@@ -344,7 +351,7 @@ def copy_model(model: ModelFolder, path: Path, how: entries.How = "copied") -> M
 def _inherit(
     model: ModelFolder, copy: ModelFolder, how: entries.How, *, certifying: bool
 ) -> ModelFolder:
-    """Give a model that was just made from another all that is private to that one."""
+    """Give a new copy its original's private files and standing, and link the two for alarms."""
     model.record.copy_to(copy.record)
     with outputs(copy.private, PRIVATE_FILES) as draft:
         for source in model.predictions_path, model.examples_path:
@@ -371,7 +378,7 @@ def _inherit(
 
 
 def describe_model(path: Path, info: ModelInfo) -> None:
-    """Write a model's description and card. They never tell of a standing, which is a lab's."""
+    """Write a model's model.json and card. The lab's own standing is left out of both."""
     info = info.model_copy(update={"format": MODEL_FORMAT, "policy": info.policy.anywhere()})
     write_atomically(path / DESCRIPTION, info.model_dump_json(indent=2) + "\n")
     write_card(path / CARD, info)
@@ -397,4 +404,5 @@ def _read_description(folder: Path) -> ModelInfo:
 
 
 def damaged(folder: Path, cause: str) -> ModelError:
+    """The error for a model whose files are damaged."""
     return ModelError(f"The model {folder} is damaged ({cause}): copy or train it again.")

@@ -17,11 +17,12 @@ def cross_entropy(risks: Tensor, truth: Tensor, costs: Tensor) -> Tensor:
 
 
 def sosr_at_most(risks: Tensor, truth: Tensor, costs: Tensor) -> Tensor:
-    """Where the true grade is only known to be no worse: the terms of the worse grades alone."""
+    """SOSR loss where `truth` is only an upper bound: just the worse grades are penalised."""
     return (functional.softplus(costs[truth] - risks) * _worse(risks, truth)).sum(dim=-1)
 
 
 def cross_entropy_at_most(risks: Tensor, truth: Tensor, costs: Tensor) -> Tensor:
+    """Cross-entropy where `truth` is only an upper bound: −log P(that grade or milder)."""
     return -(-risks).log_softmax(-1).masked_fill(_worse(risks, truth), -torch.inf).logsumexp(-1)
 
 

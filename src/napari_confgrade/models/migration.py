@@ -1,4 +1,7 @@
-"""A model of format 1 or 2 had its standing in its description, and lists beside its folder."""
+"""Upgrading a model of format 1 or 2, which had no private folder.
+
+Its standing was in model.json, and its private files lay beside it, as MODEL.predictions.csv.
+"""
 
 import json
 import shutil
@@ -15,17 +18,15 @@ from napari_confgrade.standing import RECORD_FILE, Standing, StandingRecord, ent
 from napari_confgrade.tables.table import patient_key
 from napari_confgrade.tables.writing import read_rows
 
-_BESIDE = (
-    *("predictions.csv", "report.html", "second-look.csv", "examples.npz"),
-    *("earlier-patients.json", "holdout"),
-)
+_BESIDE = "predictions.csv", "report.html", "second-look.csv", "examples.npz", "holdout"
+_PATIENTS = "earlier-patients.json"
 
 
 def migrate(model: Path, private: Path, info: ModelInfo, description: bytes) -> None:
-    """Fill the private folder, unless that is done. A run that was cut short is finished."""
+    """Move an old model's private files and standing into its private folder. Safe to repeat."""
     record = StandingRecord(private / RECORD_FILE)
     try:
-        for name in _BESIDE:
+        for name in *_BESIDE, _PATIENTS:
             _take(model.with_name(f"{model.name}.{name}"), private / name)
         if (model / "metrics.json").is_file() and is_writable(model):
             _hide_sites(model, private)
@@ -40,6 +41,7 @@ def migrate(model: Path, private: Path, info: ModelInfo, description: bytes) -> 
 
 
 def _take(source: Path, target: Path) -> None:
+    """Move a file or folder, or copy it if its own folder is read-only."""
     if not source.exists() or target.exists():
         return
     if is_writable(source.parent):
@@ -51,7 +53,7 @@ def _take(source: Path, target: Path) -> None:
 
 
 def _hide_sites(model: Path, private: Path) -> None:
-    """Such a model's figures named the hospitals. The originals go to the private folder."""
+    """Replace hospitals' names in the shareable reports. The named metrics become private."""
     named = (model / "metrics.json").read_text("utf-8")
     metrics = json.loads(named)
     sites = [each for each in (metrics.get("sites") or {}).get("each", ()) if each["site"]]
@@ -69,7 +71,10 @@ def _hide_sites(model: Path, private: Path) -> None:
 def _past(
     standing: Standing, model: Path, private: Path, info: ModelInfo, count: dict
 ) -> Iterator[entries.StandingEntry]:
-    """Readings that it counted are in the decision logs, and join at the next audit."""
+    """The entries that reproduce an old model's standing: its patients, alarm and certificate.
+
+    Readings that it had counted stay in the decision logs, and are counted at the next audit.
+    """
     if standing.model_id == info.id:  # another process was quicker
         return
     basis, table = info.policy.thresholds.basis, private / "predictions.csv"
@@ -78,7 +83,7 @@ def _past(
     ledger = _read(model.with_name(f"{info.id}.lab.json")) or {}
     how: entries.How = "trained" if accepted else "received"
     yield entries.Made(model_id=info.id, how=how, parent=ledger.get("parent", ""))
-    patients = _read(private / "earlier-patients.json") or []
+    patients = _read(private / _PATIENTS) or []
     if table.exists():
         patients += [row["patient"] for row in read_rows(table)]
     yield entries.Learned(

@@ -1,4 +1,4 @@
-"""What a model is for, and how well it did where, in a pathologist's words."""
+"""Sentences for pathologists on what a model is for and how well it did."""
 
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ModelFolder
@@ -6,19 +6,19 @@ from napari_confgrade.wording import counted
 
 
 def describe_purpose(info: ModelInfo) -> str:
-    """Its organ, stain and grades."""
+    """A sentence that names the model's organ, stain and grades."""
     organ = info.training.get("organ") or "an organ that it does not name"
     stain = info.training.get("stain") or "stain not stated"
     return f"For {organ}, {stain}. Grades: {', '.join(info.scale.grades)}."
 
 
 def describe_record(model: ModelFolder) -> str:
-    """How often it was right on its validation slides, and whose they were. Raises ModelError."""
+    """A sentence on its accuracy on its validation slides, and their source. Raises ModelError."""
     info = model.info
     if info.blank:
         return "It has learned nothing yet."
     if not model.validated:
-        return "It was imported, and has met no labelled slide yet."
+        return "It was imported, and has not been tested on labelled slides."
     cohort = model.validation()
     right = (cohort.outputs.grades == cohort.truth).mean()
     if info.adaptation:
@@ -32,7 +32,7 @@ def describe_record(model: ModelFolder) -> str:
 
 
 def describe_trust(model: ModelFolder) -> str:
-    """What it means that a user has set this model's thresholds."""
+    """What to tell a user who has just set the model's thresholds by hand."""
     if model.info.policy.thresholds.basis.probation:
         return "The model is under an alarm, so it accepts nothing until it is certified again."
     return (

@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class HeadKind:
-    """A class in this package that follows `protocol.Head`.
+    """Where a head's class is defined in this package. It must follow `protocol.Head`.
 
     A `whole_image` head gets an image as one tile. The others pool a bag of tiles.
     """
@@ -24,7 +24,7 @@ class HeadKind:
 HEADS = {
     "lesion": HeadKind("lesion", "LesionHead"),
     "attention": HeadKind("attention", "AttentionHead"),
-    "gated": HeadKind("gated", "GatedAttentionHead"),
+    "gated": HeadKind("attention", "GatedAttentionHead"),
     "mean": HeadKind("mean", "MeanHead"),
     "bulk": HeadKind("bulk", "BulkHead"),
     "tiles": HeadKind("tiles", "TileHead", trainable=False),

@@ -1,4 +1,4 @@
-"""The attention of Lubrano et al. (table 2), after Ilse et al. (ICML 2018)."""
+"""Attention-based MIL heads, after Ilse et al. (ICML 2018)."""
 
 import torch
 from torch import Generator, Tensor
@@ -8,9 +8,24 @@ from napari_confgrade.models.heads.mil import MilHead
 
 
 class AttentionHead(MilHead):
+    """Weighs tiles by a two-layer attention network, as in Lubrano et al. (table 2)."""
+
     def add_attention(self, members: int) -> None:
         self.attend = Layer(members, HIDDEN, 128)
         self.score = Layer(members, 128, 1)
 
     def scores(self, hidden: Tensor, noise: Generator | None = None) -> Tensor:
         return self.score(self.drop(torch.tanh(self.attend(hidden)), noise))[..., 0]
+
+
+class GatedAttentionHead(MilHead):
+    """The same, with a sigmoid gate on each of the attention's units."""
+
+    def add_attention(self, members: int) -> None:
+        self.attend = Layer(members, HIDDEN, 128)
+        self.gate = Layer(members, HIDDEN, 128)
+        self.score = Layer(members, 128, 1)
+
+    def scores(self, hidden: Tensor, noise: Generator | None = None) -> Tensor:
+        units = torch.tanh(self.attend(hidden)) * torch.sigmoid(self.gate(hidden))
+        return self.score(self.drop(units, noise))[..., 0]

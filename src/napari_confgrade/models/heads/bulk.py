@@ -1,4 +1,4 @@
-"""Attention, plus a linear reading of the whole bag, for cohorts in which the bulk decides."""
+"""Attention MIL plus a linear model of the whole bag, for grades that most of the tissue shows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -10,17 +10,18 @@ from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.models.heads.attention import AttentionHead
 from napari_confgrade.models.heads.members import stack_members
 from napari_confgrade.models.heads.mil import BagOutput, MilHead
+from napari_confgrade.models.heads.protocol import HeadShape
 
 _PREFIX = "bulk."
-_USUAL_TILES = 2  # a bag's covariance starts from that many tiles of the usual one
+_USUAL_TILES = 2  # the weight, in tiles, of the prior that a bag's covariance shrinks towards
 _TILES_AT_ONCE = 4096
 
 
 def spread_of(places: np.ndarray, copies: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """The square root of each bag's covariance: (bags, axes, axes).
+    """The matrix square root of each bag's covariance, shrunk towards `usual`.
 
-    `places` is (tiles, axes), and `copies` (bags, tiles) counts each tile in each bag.
-    The root grows as a standard deviation does, so one odd tile cannot swamp it.
+    `places` is (tiles, axes), `copies` (bags, tiles) counts each tile in each bag, and the result
+    is (bags, axes, axes). The root keeps one outlying tile from dominating.
     """
     counts = copies.sum(axis=1, dtype=float)[:, None, None]
     centred = places - places.mean(axis=0)
@@ -32,7 +33,7 @@ def spread_of(places: np.ndarray, copies: np.ndarray, usual: np.ndarray) -> np.n
 
 @dataclass(frozen=True)
 class Bulk:
-    """One score for each fold, linear in a bag's mean and spread, and cut into grades."""
+    """A linear model for each fold, from a bag's mean vector and covariance to a severity score."""
 
     own: np.ndarray  # (folds, width): weighs the mean vector
     axes: np.ndarray  # (folds, width, axes): those along which the spread is taken
@@ -42,14 +43,14 @@ class Bulk:
     offsets: np.ndarray
 
     def risks(self, scores: np.ndarray) -> np.ndarray:
-        """(folds, bags) to (folds, bags, grades)."""
+        """Convert severity scores (folds, bags) to risks (folds, bags, grades)."""
         risks = self.offsets[:, None] + self.slopes[:, None] * scores[..., None]
         return (risks - risks.mean(axis=-1, keepdims=True)).astype(np.float32)
 
 
 @dataclass(frozen=True)
 class BulkHead:
-    """The risks of the two parts add up. Each fold's members share one bulk score."""
+    """A head whose risks are the sum of an attention ensemble's and a `Bulk` model's."""
 
     attention: MilHead
     bulk: Bulk
@@ -62,40 +63,32 @@ class BulkHead:
         return self.attention.to_arrays() | own
 
     @classmethod
-    def load(
-        cls, arrays: dict[str, np.ndarray], *, width: int, grades: int, members: int, dropout: float
-    ) -> Self:
+    def load(cls, arrays: dict[str, np.ndarray], shape: HeadShape) -> Self:
         rest = dict(arrays)
-        try:
-            bulk = Bulk(*(rest.pop(_PREFIX + part.name).astype(float) for part in fields(Bulk)))
-            folds, _, axes = bulk.axes.shape
-        except (KeyError, ValueError) as error:
-            raise RuntimeError("the bulk score's weights are incomplete") from error
+        bulk = Bulk(*(rest.pop(_PREFIX + part.name).astype(float) for part in fields(Bulk)))
+        folds, _, axes = bulk.axes.shape
+        width, grades, members, _ = shape
         wanted = (width,), (width, axes), (axes, axes), (axes, axes), (grades,), (grades,)
         shapes = [array.shape for array in vars(bulk).values()]
-        if not folds or members % folds or shapes != [(folds, *shape) for shape in wanted]:
+        if not folds or members % folds or shapes != [(folds, *each) for each in wanted]:
             raise RuntimeError("the bulk score's weights have the wrong shapes")
-        size = {"width": width, "grades": grades, "members": members}
-        return cls(AttentionHead.load(rest, **size, dropout=dropout), bulk)
+        return cls(AttentionHead.load(rest, shape), bulk)
 
     @classmethod
     def join(cls, parts: Sequence[dict[str, np.ndarray]], *, dropout: float) -> Self:
-        arrays, size = stack_members(parts)
-        return cls.load(arrays, **size, dropout=dropout)
+        return cls.load(*stack_members(parts, dropout))
 
 
 class BulkOutput:
+    """The HeadOutput of a BulkHead for one bag."""
+
     def __init__(self, attended: BagOutput, bulk: Bulk, vectors: np.ndarray) -> None:
-        self._attended, self._bulk = attended, bulk
+        self._attended, self._bulk, self.scores = attended, bulk, attended.scores
         blocks = np.array_split(vectors, -(-len(vectors) // _TILES_AT_ONCE))
         self._own = np.hstack([bulk.own @ block.T for block in blocks])
         self._places = np.hstack([block @ bulk.axes for block in blocks])
-        alone = self._own + self._spread_scores(np.array([0]), np.ones((1, 1)))
+        alone = self._own + self._spread_scores(np.array([0]))
         self.tile_risks: np.ndarray = attended.tile_risks + bulk.risks(alone).mean(axis=0)
-
-    @property
-    def scores(self) -> np.ndarray:
-        return self._attended.scores
 
     def risks(self, tiles: np.ndarray) -> np.ndarray:
         return self._attended.risks(tiles) + self._fold_risks(tiles).mean(axis=0)[0]
@@ -106,16 +99,12 @@ class BulkOutput:
         passes = None if plain.passes is None else plain.passes + by_member
         return Outputs(plain.members + by_member.reshape(plain.members.shape), passes)
 
-    def _fold_risks(self, tiles: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
-        copies = np.ones((1, len(tiles))) if copies is None else copies
-        means = self._own[:, tiles] @ copies.T / copies.sum(axis=1)
-        return self._bulk.risks(means + self._spread_scores(tiles, copies))
+    def _fold_risks(self, tiles: np.ndarray) -> np.ndarray:
+        means = self._own[:, tiles] @ np.ones((len(tiles), 1)) / len(tiles)
+        return self._bulk.risks(means + self._spread_scores(tiles))
 
-    def _spread_scores(self, tiles: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    def _spread_scores(self, tiles: np.ndarray) -> np.ndarray:
+        copies = np.ones((1, len(tiles)))
         folds = zip(self._places, self._bulk.usual, self._bulk.spread, strict=True)
-        return np.array(
-            [
-                (spread_of(places[tiles], copies, usual) * weights).sum(axis=(1, 2))
-                for places, usual, weights in folds
-            ]
-        )
+        terms = [spread_of(at[tiles], copies, usual) * weights for at, usual, weights in folds]
+        return np.array([each.sum(axis=(1, 2)) for each in terms])

@@ -1,4 +1,4 @@
-"""The heads of Carneiro et al., for one vector to an image: plain, or Bayesian."""
+"""The heads of Carneiro et al., which grade a whole image from one vector: plain or Bayesian."""
 
 import math
 from typing import Self
@@ -9,6 +9,7 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from napari_confgrade.confidence.outputs import Outputs
+from napari_confgrade.models.heads.protocol import HeadShape
 
 _FIRST_RATE = 0.1
 _SOFTNESS = 0.1  # of the concrete distribution that stands in for a Bernoulli one
@@ -29,14 +30,14 @@ class ConcreteLinear(nn.Linear):
         return self.rate_logit.sigmoid()[0]
 
     def sample(self, units: Tensor, noise: Generator) -> Tensor:
-        """Each index of the first axis gets its own mask, which any further rows share."""
+        """Apply the layer with dropout. Each index of the first axis gets a mask of its own."""
         shape = len(units), *[1] * (units.ndim - 2), self.in_features
-        draws = torch.rand(shape, generator=noise, device=units.device).logit(eps=1e-7)
-        dropped = torch.sigmoid((self.rate_logit + draws) / _SOFTNESS)
+        samples = torch.rand(shape, generator=noise, device=units.device).logit(eps=1e-7)
+        dropped = torch.sigmoid((self.rate_logit + samples) / _SOFTNESS)
         return self(units * (1 - dropped) / (1 - self.rate))
 
     def divergence(self) -> Tensor:
-        """From the prior. Its entropy term draws the rate towards a half."""
+        """The regulariser: the KL divergence from the prior. It pulls the rate towards 0.5."""
         entropy = torch.special.entr(self.rate) + torch.special.entr(1 - self.rate)
         size = _PRIOR_LENGTH**2 * self.weight.square().sum() / (1 - self.rate)
         return size - self.in_features * entropy
@@ -52,12 +53,12 @@ class ImageHead(nn.Module):
         self.output = nn.Linear(width, grades)
 
     def loss(self, vectors: Tensor, truth: Tensor, noise: Generator, images: int) -> Tensor:
-        """The mean loss of a batch from a training set of so many `images`."""
+        """The mean loss of a batch. `images` is the size of the training set."""
         return functional.cross_entropy(-self.output(self.standardise(vectors)), truth)
 
     @torch.no_grad()
     def outputs(self, vectors: np.ndarray, passes: int) -> Outputs:
-        """The outputs of images (N, width), each the same in any batch."""
+        """The outputs for image vectors (N, width). No image affects another's."""
         risks = self.output(self._standardised(vectors))
         return Outputs(risks[:, None, None].cpu().numpy())
 
@@ -79,10 +80,8 @@ class ImageHead(nn.Module):
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
 
     @classmethod
-    def load(
-        cls, arrays: dict[str, np.ndarray], *, width: int, grades: int, members: int, dropout: float
-    ) -> Self:
-        head = cls(width, grades)
+    def load(cls, arrays: dict[str, np.ndarray], shape: HeadShape) -> Self:
+        head = cls(shape.width, shape.grades)
         head.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         return head.requires_grad_(False).eval()
 
@@ -91,7 +90,7 @@ class ImageHead(nn.Module):
 
 
 class BayesianHead(ImageHead):
-    """A ReLU unit for each grade, then a risk and its log-variance for each grade."""
+    """A head with concrete dropout, which predicts a risk and its variance for each grade."""
 
     output: ConcreteLinear
 
@@ -107,7 +106,7 @@ class BayesianHead(ImageHead):
 
     @torch.no_grad()
     def outputs(self, vectors: np.ndarray, passes: int) -> Outputs:
-        """The risks are those of the mean probabilities over the passes (the paper's eq. 3)."""
+        """Outputs over MC passes. Risks come from the mean probabilities (the paper's eq. 3)."""
         units = self._standardised(vectors)
         noise = torch.Generator(units.device).manual_seed(0)
         risks, variances = self._sample(units.expand(passes, -1, -1), noise)
@@ -122,14 +121,14 @@ class BayesianHead(ImageHead):
 
 
 def aleatoric_loss(risks: Tensor, variances: Tensor, truth: Tensor, noise: Generator) -> Tensor:
-    """Kendall and Gal's: cross-entropy of the mean probabilities under Gaussian noise."""
-    draws = torch.randn((_SAMPLED_RISKS, *risks.shape), generator=noise, device=risks.device)
-    log_p = (-(risks + variances.sqrt() * draws)).log_softmax(dim=-1).logsumexp(dim=0)
+    """Kendall and Gal's loss: cross-entropy of the mean probabilities under Gaussian noise."""
+    samples = torch.randn((_SAMPLED_RISKS, *risks.shape), generator=noise, device=risks.device)
+    log_p = (-(risks + variances.sqrt() * samples)).log_softmax(dim=-1).logsumexp(dim=0)
     return functional.nll_loss(log_p - math.log(_SAMPLED_RISKS), truth)
 
 
 class ImageOutput:
-    """An image as a bag of one tile, which has all the attention."""
+    """The HeadOutput for a whole image, as a bag of one tile."""
 
     scores = np.zeros((1, 1))
 

@@ -1,16 +1,11 @@
-"""A head that grades each tile, and leaves the slide's grade to its worst lesion."""
+"""A head that grades each tile. The slide then gets the grade of its worst lesion."""
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from napari_confgrade.models.heads.members import (
-    HIDDEN,
-    TILES_AT_ONCE,
-    Layer,
-    Members,
-    check_finite,
-)
+from napari_confgrade.models.heads.members import HIDDEN, TILES_AT_ONCE, Layer, Members
+from napari_confgrade.models.heads.protocol import check_finite
 from napari_confgrade.models.heads.tiles import TileOutput
 
 
@@ -33,10 +28,8 @@ class LesionHead(Members):
         each = max(2, -(-passes // len(self))) if passes and self.dropout else 0
 
         def sample(tiles: np.ndarray) -> np.ndarray:
-            hidden, noise = (
-                self.embed(torch.tensor(vectors[tiles])),
-                torch.Generator().manual_seed(0),
-            )
+            hidden = self.embed(torch.tensor(vectors[tiles]))
+            noise = torch.Generator().manual_seed(0)
             units = [hidden, *(self.drop(hidden, noise) for _ in range(each))]
             return torch.stack(list(map(self.output, units))).numpy()
 

@@ -1,4 +1,4 @@
-"""Mean pooling, for grades that the bulk of the tissue decides."""
+"""A MIL head that weighs all tiles equally, for grades that most of the tissue shows."""
 
 from torch import Generator, Tensor
 

@@ -1,4 +1,4 @@
-"""What every learned head of tile vectors shares: a whole ensemble's layers, run at once."""
+"""The base of the heads that are ensembles. All members run at once, as batched matrices."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from napari_confgrade.errors import SlideError
+from napari_confgrade.models.heads.protocol import HeadShape
 
 HIDDEN = 128
 TILES_AT_ONCE = 512
@@ -26,9 +26,9 @@ class Layer(nn.Module):
 
 
 class Members(nn.Module):
-    """Its first layer is `reduce`, and a subclass adds the rest, ending in `output`.
+    """An ensemble of networks whose first layer is `reduce` and whose last is `output`.
 
-    Taking the generator as an argument keeps MC passes seeded and threads independent.
+    Dropout is on only where a `noise` generator is passed, so MC passes are seeded and thread-safe.
     """
 
     output: Layer
@@ -42,6 +42,7 @@ class Members(nn.Module):
         return len(self.output.weight)
 
     def drop(self, units: Tensor, noise: Generator | None) -> Tensor:
+        """Apply dropout, if `noise` is given."""
         if noise is None:
             return units
         kept = torch.rand(units.shape, generator=noise, device=units.device) >= self.dropout
@@ -57,7 +58,7 @@ class Members(nn.Module):
 
     @torch.no_grad()
     def absorb(self, mean: Tensor, std: Tensor) -> None:
-        """Take raw vectors from now on, in place of those standardised by `mean` and `std`."""
+        """Fold standardisation by `mean` and `std` into the first layer, to take raw vectors."""
         # The bias must cancel the weights as they will be stored, so they are rounded first.
         self.reduce.weight.copy_((self.reduce.weight / std[:, None]).half())
         self.reduce.bias.sub_(mean[None] @ self.reduce.weight)
@@ -70,34 +71,22 @@ class Members(nn.Module):
         }
 
     @classmethod
-    def load(
-        cls, arrays: dict[str, np.ndarray], *, width: int, grades: int, members: int, dropout: float
-    ) -> Self:
-        head = cls(width, grades, members=members, dropout=dropout)
+    def load(cls, arrays: dict[str, np.ndarray], shape: HeadShape) -> Self:
+        head = cls(shape.width, shape.grades, members=shape.members, dropout=shape.dropout)
         state = {name: torch.tensor(array) for name, array in arrays.items()}
-        head.load_state_dict(dict(head.named_buffers()) | state)  # format 1 may lack those
+        head.load_state_dict(dict(head.named_buffers()) | state)  # format 1 has no buffers
         return head.requires_grad_(False)
 
     @classmethod
     def join(cls, parts: Sequence[dict[str, np.ndarray]], *, dropout: float) -> Self:
         """One frozen ensemble of all the members in `parts`."""
-        arrays, size = stack_members(parts)
-        return cls.load(arrays, **size, dropout=dropout)
+        return cls.load(*stack_members(parts, dropout))
 
 
 def stack_members(
-    parts: Sequence[dict[str, np.ndarray]],
-) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    """The members' stored arrays as one ensemble's, and the size to load that with."""
+    parts: Sequence[dict[str, np.ndarray]], dropout: float
+) -> tuple[dict[str, np.ndarray], HeadShape]:
+    """Concatenate the members' stored arrays, and return them with the ensemble's shape."""
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     members, width, _ = arrays["reduce.weight"].shape
-    return arrays, {"width": width, "grades": arrays["output.weight"].shape[2], "members": members}
-
-
-def check_finite(*arrays: np.ndarray) -> None:
-    if not all(np.isfinite(array).all() for array in arrays):
-        raise SlideError(
-            "The model gave risks that are not finite: check the slide's features, "
-            "or train the model again.",
-            "failed",
-        )
+    return arrays, HeadShape(width, arrays["output.weight"].shape[2], members, dropout)

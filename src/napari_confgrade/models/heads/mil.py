@@ -1,4 +1,4 @@
-"""What MIL heads share: Lubrano et al.'s layers (table 2), for a whole ensemble at once."""
+"""The base of the MIL heads, with the layers of Lubrano et al. (table 2)."""
 
 from collections.abc import Sequence
 
@@ -7,20 +7,15 @@ import torch
 from torch import Generator, Tensor
 
 from napari_confgrade.confidence.outputs import Outputs
-from napari_confgrade.models.heads.members import (
-    HIDDEN,
-    TILES_AT_ONCE,
-    Layer,
-    Members,
-    check_finite,
-)
+from napari_confgrade.models.heads.members import HIDDEN, TILES_AT_ONCE, Layer, Members
+from napari_confgrade.models.heads.protocol import check_finite
 
 
 class MilHead(Members):
-    """Tile vectors in, one risk per grade out. Dropout is on wherever `noise` is given.
+    """A MIL ensemble: it embeds tiles, pools them by attention, and gives a risk for each grade.
 
-    A subclass says how tiles are weighed, in `scores`.
-    `context` is the share of the attention that is spread evenly: 0 in the paper and in training.
+    A subclass defines the attention in `scores`. `context` is the fraction of the attention that is
+    spread evenly over the tiles: 0 in the paper and during training.
     """
 
     context: Tensor
@@ -34,7 +29,7 @@ class MilHead(Members):
         self.register_buffer("context", torch.zeros(members, 1, 1))
 
     def embed(self, vectors: Tensor) -> Tensor:
-        """(tiles, width) to (members, tiles, HIDDEN)."""
+        """Project vectors (tiles, width) to hidden units (members, tiles, HIDDEN)."""
         return torch.tanh(self.reduce(vectors.float()))
 
     def add_attention(self, members: int) -> None:
@@ -48,26 +43,26 @@ class MilHead(Members):
         return BagOutput(self, vectors, passes)
 
     def classify(self, pooled: Tensor, noise: Generator | None = None) -> Tensor:
-        """(members, bags, HIDDEN) to (members, bags, grades)."""
+        """Risks (members, bags, grades) from pooled hidden units (members, bags, HIDDEN)."""
         units = self.drop(torch.relu(self.first(pooled)), noise)
         return self.output(self.drop(torch.relu(self.second(units)), noise))
 
     def forward(
         self, hidden: Tensor, bags: Tensor | None = None, noise: Generator | None = None
     ) -> Tensor:
-        """Risks (members, bags, grades). `bags` (bags, tiles) counts each tile's copies in each."""
+        """Risks (members, bags, grades). `bags` (bags, tiles) counts each tile in each bag."""
         hidden = self.drop(hidden, noise)
         scores = self.scores(hidden, noise)[:, None]
         return self.classify(self.weights(scores, bags) @ hidden, noise)
 
     def weights(self, scores: Tensor, bags: Tensor | None = None) -> Tensor:
-        """Each tile's share in each bag, from scores (members, 1, tiles)."""
+        """Each tile's attention weight in each bag, from scores (members, 1, tiles)."""
         bags = torch.ones_like(scores[0]) if bags is None else bags
         even = bags / bags.sum(dim=-1, keepdim=True)
         return (scores + bags.log()).softmax(dim=-1).lerp(even, self.context)
 
     def forward_in_parts(self, parts: Sequence[Tensor], noise: Generator | None) -> Tensor:
-        """The risks (members, 1, grades) of one large bag, in the memory that a part takes."""
+        """`forward` for one large bag that is split into parts, to limit memory."""
         pooled, masses, totals = [], [], []
         for part in parts:
             hidden = self.drop(part, noise)
@@ -81,7 +76,7 @@ class MilHead(Members):
 
 
 class BagOutput:
-    """Each tile goes through the head once, in fp32; pooling any subset of them is then instant."""
+    """A MilHead's HeadOutput. It keeps each tile's hidden units, so any subset pools quickly."""
 
     def __init__(self, head: MilHead, vectors: np.ndarray, passes: int) -> None:
         self._head, self._passes = head, passes
@@ -94,11 +89,8 @@ class BagOutput:
             self._scores[:, block] = head.scores(hidden)
             risks.append(head.classify(hidden).mean(dim=0))
         self.tile_risks: np.ndarray = torch.cat(risks).numpy()
+        self.scores: np.ndarray = self._scores.numpy()
         check_finite(self.tile_risks, self.scores)
-
-    @property
-    def scores(self) -> np.ndarray:
-        return self._scores.numpy()
 
     def risks(self, tiles: np.ndarray) -> np.ndarray:
         return self._member_risks(tiles).mean(dim=0).numpy()

@@ -1,18 +1,26 @@
-"""All that grading asks of a head."""
+"""The interface that grading needs from a head."""
 
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from napari_confgrade.confidence.outputs import Outputs
+from napari_confgrade.errors import SlideError
+
+
+class HeadShape(NamedTuple):
+    width: int  # of a tile's vector
+    grades: int
+    members: int
+    dropout: float
 
 
 class HeadOutput(Protocol):
-    """A head's reading of one bag. `tiles` are indices into that bag."""
+    """What a head computed for one bag. Its methods take indices of tiles in that bag."""
 
     @property
     def tile_risks(self) -> np.ndarray:
-        """Each tile's risks as a bag of one: (tiles, grades)."""
+        """The risks of each tile graded alone: (tiles, grades)."""
 
     @property
     def scores(self) -> np.ndarray:
@@ -26,15 +34,23 @@ class HeadOutput(Protocol):
 
 
 class Head(Protocol):
-    """Tile vectors in, risks out."""
+    """The trained part of a model, which turns a bag's tile vectors into risks."""
 
     @classmethod
-    def load(
-        cls, arrays: dict[str, np.ndarray], *, width: int, grades: int, members: int, dropout: float
-    ) -> Self:
-        """A frozen head from what `to_arrays` gave. Raises RuntimeError if they do not fit."""
+    def load(cls, arrays: dict[str, np.ndarray], shape: HeadShape) -> Self:
+        """A frozen head from the arrays of `to_arrays`. It raises if they do not fit `shape`."""
 
     def to_arrays(self) -> dict[str, np.ndarray]: ...
 
     def read(self, vectors: np.ndarray, passes: int = 0) -> HeadOutput:
-        """Its outputs will have at least so many MC passes in all."""
+        """Run the head on a bag's vectors, with at least `passes` MC passes over all members."""
+
+
+def check_finite(*arrays: np.ndarray) -> None:
+    """Raise SlideError if a head has computed NaN or infinity."""
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise SlideError(
+            "The model gave risks that are not finite: check the slide's features, "
+            "or train the model again.",
+            "failed",
+        )

@@ -31,16 +31,16 @@ def by_hand(head, vectors, member):
 
 @pytest.mark.parametrize("tiles", [ALL, ALL[5:900:7], ALL[700:701]], ids=["all", "some", "one"])
 def test_any_part_of_a_bag_gets_the_published_heads_risks(head, tiles):
-    reading = head.read(VECTORS)
+    output = head.read(VECTORS)
     expected = np.array([by_hand(head, VECTORS[tiles], member) for member in range(4)])
-    outputs = reading.outputs(tiles, folds=2)
+    outputs = output.outputs(tiles, folds=2)
     np.testing.assert_allclose(outputs.members, expected.reshape(1, 2, 2, 3), atol=1e-6)
-    np.testing.assert_allclose(reading.risks(tiles), expected.mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(output.risks(tiles), expected.mean(axis=0), atol=1e-6)
 
 
 def test_a_tiles_risks_are_those_of_a_bag_of_one(head):
-    reading = head.read(VECTORS)
-    np.testing.assert_allclose(reading.tile_risks[700], reading.risks(ALL[700:701]), atol=1e-6)
+    output = head.read(VECTORS)
+    np.testing.assert_allclose(output.tile_risks[700], output.risks(ALL[700:701]), atol=1e-6)
 
 
 def test_a_bag_in_parts_gives_what_it_gives_whole(head):
