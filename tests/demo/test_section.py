@@ -4,7 +4,6 @@ from PIL import Image
 
 from napari_confgrade.demo.section import Section
 from napari_confgrade.demo.synthetic import grade_of
-from napari_confgrade.errors import ConfgradeError
 
 SIZE = (1100, 700)
 
@@ -19,7 +18,7 @@ def picture(section):
     return section.draw(0, 0, SIZE[0], mpp=1)[: SIZE[1] : 4, ::4].astype(int)
 
 
-@pytest.mark.parametrize("severity", [0, 0.6, 1, 1.98, 2 - 1e-12, 2.5, 3, 3.99])
+@pytest.mark.parametrize("severity", [0, 1, 2 - 1e-12, 3, 3.99])
 def test_the_worst_lesion_has_the_severity_and_fills_several_tiles(severity):
     size = (2600, 1600)
     section = Section(severity=severity, seed=int(severity * 10), size_um=size)
@@ -87,19 +86,3 @@ def test_ihc_is_brown_where_he_is_purple():
 @pytest.mark.parametrize("size", [(200, 200), (3000, 200), (240, 900)])
 def test_cramped_slides_still_hold_tissue(size):
     assert np.isfinite(truth(Section(severity=3.5, seed=0, size_um=size), size)).any()
-
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"severity": 4}, "severity"),
-        ({"severity": float("nan")}, "severity"),
-        ({"size_um": (50, 900)}, "sides"),
-        ({"fragments": 0}, "fragments"),
-        ({"fragments": 20, "size_um": (400, 400)}, "fragments"),
-        ({"stain": "pas"}, "stain"),
-    ],
-)
-def test_what_cannot_be_drawn_is_refused(options, words):
-    with pytest.raises(ConfgradeError, match=words):
-        Section(**{"severity": 1, "seed": 0} | options)

@@ -5,7 +5,6 @@ from openslide import OpenSlide
 
 from napari_confgrade.demo.section import Section
 from napari_confgrade.demo.synthetic import grade_of, write_slide
-from napari_confgrade.errors import ConfgradeError
 
 TISSUE = {"severity": 2.5, "seed": 7, "size_um": (1100, 700)}
 
@@ -49,10 +48,3 @@ def test_levels_agree_with_each_other_and_with_the_section(path):
     for level in (1, 2):
         assert abs(np.asarray(levels[0].reduce(2**level), int) - levels[level]).mean() < 4
     assert abs(np.asarray(levels[0], int) - tifffile.imread(path)).mean() < 0.5
-
-
-@pytest.mark.parametrize("options", [{"mpp": 0}, {"mpp": 0.1, "size_um": (9e4, 9e4)}])
-def test_a_pixel_size_out_of_range_is_refused(tmp_path, options):
-    with pytest.raises(ConfgradeError, match="µm/px"):
-        write_slide(tmp_path / "slide.tif", **TISSUE | options)
-    assert not any(tmp_path.iterdir())

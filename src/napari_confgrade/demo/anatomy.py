@@ -13,7 +13,7 @@ _FAR = -40.0  # the distance, in µm, at which a pearl or a vessel stops matteri
 
 @dataclass(frozen=True)
 class Plan:
-    """A fragment's frame and bulk in micrometres, its tilt in radians, and its worst lesion."""
+    """What a fragment is to be: its bounding `frame` and size in µm, tilt, and worst severity."""
 
     frame: tuple[float, float]
     length: float
@@ -24,7 +24,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Anatomy:
-    """A fragment as fields. The first four are distances in micrometres, positive inside."""
+    """Maps of a fragment's structures. The first four are µm to their edges, positive inside."""
 
     tissue: np.ndarray
     epithelium: np.ndarray
@@ -41,7 +41,7 @@ class Anatomy:
 
 
 def grow_anatomy(rng: np.random.Generator, plan: Plan) -> Anatomy:
-    """Shape a fragment inside its frame."""
+    """Generate the random maps of one fragment of squamous mucosa."""
     shape = (int(plan.frame[1] / STEP), int(plan.frame[0] / STEP))
     along, below, cut = _outline(rng, plan, shape)
     tissue = np.minimum(below, cut)
@@ -92,7 +92,7 @@ def grow_anatomy(rng: np.random.Generator, plan: Plan) -> Anatomy:
 def _outline(
     rng: np.random.Generator, plan: Plan, shape: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Micrometres along the curled surface, below it, and inside the forceps' ragged cut."""
+    """Three maps of distance in µm: along the surface, below it, and inside the ragged cut edge."""
     y, x = ((np.arange(count, dtype=np.float32) - count / 2) * STEP for count in shape)
     y = y[:, None]
     to_frame = np.minimum(x[-1] - abs(x), y[-1] - abs(y))
@@ -115,7 +115,7 @@ def _outline(
 
 
 def _lesions(rng: np.random.Generator, plan: Plan, along: np.ndarray) -> np.ndarray:
-    """Severity: the worst lesion on a plateau, a milder one beside it, and benign lining."""
+    """A map of severity, with the worst lesion, a milder one beside it, and benign epithelium."""
     side = rng.choice([-1.0, 1.0]).item()
     worst = side * rng.uniform(0.05, 0.2), rng.uniform(0.2, 0.3), plan.severity
     milder = -side * rng.uniform(0.3, 0.42), 0.07, plan.severity * rng.uniform(0.3, 0.75)
@@ -130,7 +130,7 @@ def _lesions(rng: np.random.Generator, plan: Plan, along: np.ndarray) -> np.ndar
 def _lining(
     rng: np.random.Generator, plan: Plan, along: np.ndarray, under: np.ndarray, severity: np.ndarray
 ) -> np.ndarray:
-    """The surface epithelium, whose rete ridges swell into drops as it worsens."""
+    """A mask of the surface epithelium. Its rete ridges become drop-shaped as severity rises."""
     gaps = rng.uniform(0.65, 1.4, int(plan.length / 30) + 2) * rng.uniform(105, 150)
     ends = np.cumsum(gaps) - gaps.sum() / 2
     lengths = rng.uniform(0.25, 1.3, len(gaps)) * min(rng.uniform(70, 150), 0.2 * plan.depth)
@@ -149,7 +149,7 @@ def _lining(
 def _invasion(
     rng: np.random.Generator, under: np.ndarray, cut: np.ndarray, severity: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The nests' mask, the distance to their keratin pearls, and the zone that they lie in."""
+    """A mask of tumour nests, the distance to their keratin pearls, and the invaded zone."""
     pearl = np.full_like(under, _FAR)
     if severity.max() < INVASIVE:
         return np.zeros(under.shape, bool), pearl, np.zeros_like(under)
@@ -170,7 +170,7 @@ def _invasion(
 
 
 def _vessels(rng: np.random.Generator, room: np.ndarray, angle: float) -> np.ndarray:
-    """The distance to the lumina: many capillaries, and a few venules where there is room."""
+    """A map of the distance to vessels' lumina: many capillaries, and a few larger venules."""
     lumen = np.full_like(room, _FAR)
     for centre in _pick(rng, room > 14, per_mm2=42):
         short = min(4.5 + rng.lognormal(1.1, 0.95), 0.3 * room[tuple(centre)], 34)

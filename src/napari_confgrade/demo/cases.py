@@ -18,8 +18,7 @@ CASES: dict[str, dict[str, Any]] = {
 }
 
 
-def draw_case(name: str, folder: Path) -> Path:
-    """The case's file in a folder, drawn unless it is there."""
+def _write_case(name: str, folder: Path) -> Path:
     path = folder / f"{name}.tif"
     if not path.exists():
         write_slide(path, **BIOPSY | CASES[name])
@@ -27,13 +26,14 @@ def draw_case(name: str, folder: Path) -> Path:
 
 
 def draw_cases(folder: Path) -> Job[list[Path]]:
-    """Every case's file in a folder."""
+    """Write the demo's slides into a folder, unless they are there, and return their paths."""
     paths = []
     for done, name in enumerate(CASES):
         yield Progress("Drawing synthetic slides", done, len(CASES))
-        paths.append(draw_case(name, folder))
+        paths.append(_write_case(name, folder))
     return paths
 
 
 def sample_path() -> Path:
-    return draw_case(next(iter(CASES)), cache_folder() / "samples")
+    """The slide that napari's Open Sample menu shows. It is written to the cache on first use."""
+    return _write_case(next(iter(CASES)), cache_folder() / "samples")

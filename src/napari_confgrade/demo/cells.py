@@ -13,13 +13,13 @@ from napari_confgrade.demo.fields import STEP, contour_angle, mix, ramp, sample
 ELLIPSE = np.dtype(
     [(name, np.float32) for name in ("x", "y", "long", "short", "angle", "tone", "hollow", "dent")]
 )
-# Steps of these shares of a square fill it evenly, however early they stop.
+# The R2 low-discrepancy sequence: any number of these steps covers a unit square evenly.
 _EVEN_STEPS = np.array([0.7548776662466927, 0.5698402909980532])
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Tables of ELLIPSE. `bodies` press against each other into the polygons of the epithelium."""
+    """A fragment's cells, as arrays of ELLIPSE. The epithelial `bodies` are painted as polygons."""
 
     bodies: np.ndarray
     nuclei: np.ndarray
@@ -40,7 +40,7 @@ def grow_cells(rng: np.random.Generator, anatomy: Anatomy) -> Cells:
 
 
 def _basal_layer(rng: np.random.Generator, anatomy: Anatomy) -> tuple[np.ndarray, np.ndarray]:
-    """Bodies and nuclei of the palisade that stands on the basement membrane."""
+    """Cell bodies and nuclei of the epithelium's basal layer, upright on the basement membrane."""
     points = _line_up(rng, anatomy, anatomy.epithelium - 5.5, gap=6.8)
     atypia = _atypia(sample(anatomy.severity, points))
     kept = np.cumsum(0.36 * atypia) % 1 >= 0.36 * atypia  # larger cells: drop some, evenly
@@ -136,7 +136,7 @@ def _nucleoli(rng: np.random.Generator, nuclei: np.ndarray) -> np.ndarray:
 
 
 def _mitoses(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
-    """Bristling plates of chromosomes: one in metaphase, two in anaphase."""
+    """The chromosomes of dividing cells: one plate of them in metaphase, and two in anaphase."""
     shape = (len(points), 14)
     axis = rng.uniform(0, np.pi, (len(points), 1))
     parted = rng.choice([0, 0, 2.8], (len(points), 1)) * rng.choice([-1, 1], shape)
@@ -217,7 +217,7 @@ def _scatter(rng: np.random.Generator, density: np.ndarray, *, jitter: float) ->
 
 
 def _relax(points: np.ndarray, gap: np.ndarray, flat: np.ndarray, angle: np.ndarray) -> np.ndarray:
-    """Let crowded cells push each other aside, each by the measure of its own flattened shape."""
+    """Move crowded cells apart, until they are about `gap` µm apart given how flat they are."""
     if len(points) < 9:
         return points
     neighbours = KDTree(points).query(points, k=9)[1][:, 1:]

@@ -1,4 +1,4 @@
-"""Smooth maps over a fragment: float32 arrays with one sample every STEP micrometres."""
+"""Fields: smooth maps over a tissue fragment, as float32 arrays sampled every STEP micrometres."""
 
 import numpy as np
 from PIL import Image
@@ -8,10 +8,10 @@ STEP = 4.0
 
 
 def noise(rng: np.random.Generator, shape: tuple[int, ...], size_um: float) -> np.ndarray:
-    """Random hills about `size_um` wide, with a spread near 1."""
+    """Smooth random noise with features about `size_um` wide, and a standard deviation near 1."""
     rows, columns = (length * STEP / size_um for length in shape)
     knots = rng.standard_normal((int(rows) + 5, int(columns) + 5), dtype=np.float32)
-    # Without this blur the hills line up with the axes.
+    # Without this blur the features line up with the axes.
     knots = ndimage.gaussian_filter(knots, 0.55) * 2
     box = (2, 2, 2 + columns, 2 + rows)
     return np.asarray(
@@ -53,7 +53,7 @@ def contour_angle(field: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def enlarge(fields: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
-    """A stack of fields on the grid of rising `xs` and `ys`, in micrometres."""
+    """Interpolate a stack of fields linearly at the grid of ascending `xs` and `ys`, in µm."""
     top, down = _neighbours(ys, fields.shape[1])
     left, across = _neighbours(xs, fields.shape[2])
     band = fields[:, top[0] : top[-1] + 2, left[0] : left[-1] + 2]

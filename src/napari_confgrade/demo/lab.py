@@ -11,15 +11,15 @@ from napari_confgrade.progress import Job, Progress
 from napari_confgrade.tables.writing import write_table
 
 LAB_FOLDER = "second-lab"
-# Slides whose grades were seen cannot certify, so the count needs new ones.
+# The first batch teaches the model. Only slides that it has not seen can certify it.
 BATCHES = {"first": 30, "new": 60}
 _FIRST_SEED = 9100  # apart from the model's slides and the demo's own
-# Small, and no finer than the model looks, so that they are drawn quickly.
-_draw = partial(write_slide, size_um=(1800, 1200), mpp=1.0, stain="dark-he")
+# Small, and no finer than the model's tiles, so that they are written quickly.
+_write = partial(write_slide, size_um=(1800, 1200), mpp=1.0, stain="dark-he")
 
 
 def draw_lab(folder: Path) -> Job[None]:
-    """A subfolder for each batch, beside a table of its true grades. What is there stays."""
+    """Write each batch of slides to a subfolder, with a CSV of true grades. Existing files stay."""
     grades, done = PRESETS["dysplasia"].grades, 0
     for batch, count in BATCHES.items():
         rng, rows = np.random.default_rng(_FIRST_SEED + done), []
@@ -29,8 +29,9 @@ def draw_lab(folder: Path) -> Job[None]:
             path = folder / batch / f"synthetic-lab-{done:02}.tif"
             if not path.exists():
                 yield Progress("Drawing a second synthetic lab", done - 1, sum(BATCHES.values()))
-                _draw(path, severity=severity, seed=_FIRST_SEED + done)
+                _write(path, severity=severity, seed=_FIRST_SEED + done)
             grade = grades[grade_of(severity)]
             rows.append({"slide": path.stem, "patient": f"patient-{done:02}", "grade": grade})
-        if not (table := folder / f"{batch}.csv").exists():
+        table = folder / f"{batch}.csv"
+        if not table.exists():
             write_table(table, rows, list(rows[0]))

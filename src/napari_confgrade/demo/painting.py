@@ -1,11 +1,15 @@
-"""A fragment's dyes at any pixel size. A pixel depends on its position alone, so blocks join."""
+"""Rendering a fragment's amounts of dye, block by block and without seams, at any pixel size."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import product
 
 import numpy as np
+from PIL import Image, ImageDraw
+from scipy import fft, ndimage
 
-from napari_confgrade.demo import textures
 from napari_confgrade.demo.anatomy import Anatomy
 from napari_confgrade.demo.cells import Cells
 from napari_confgrade.demo.fields import enlarge, mix, noise, ramp
@@ -13,6 +17,10 @@ from napari_confgrade.demo.fields import enlarge, mix, noise, ramp
 _BODY_REACH = 1.35  # a cell's polygon ends within this many of its radii
 _MAX_DENT = 0.15
 _MAX_RADIUS_UM = 60
+# All slides share two repeating textures: chromatin grain and collagen fibres.
+_TEXELS_PER_UM = 3
+_MEAN_SHADE = 120
+_GRAIN_TEXELS, _FIBRE_TEXELS = 512, 1024  # powers of two, so that a bit mask wraps around
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class Window:
     @property
     def edge(self) -> float:
         """How many micrometres a sharp edge spreads to either side."""
-        return 1.7 * textures.softness(self.mpp)
+        return 1.7 * _softness(self.mpp)
 
     def canvas(self, value: float) -> np.ndarray:
         return np.full((len(self.ys), len(self.xs)), value, np.float32)
@@ -37,7 +45,7 @@ class Window:
 
 
 def underpaint(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
-    """The stack of fields that `paint` enlarges: edges, and the tones that change slowly."""
+    """The low-resolution maps that `paint` starts from: distances to edges, and amounts of dye."""
     shape = anatomy.tissue.shape
     pearl = ramp(anatomy.pearl, -12, 2)
     crust = ramp(anatomy.below, rng.uniform(14, 34), 4) * (1 - 0.5 * anatomy.immature)
@@ -84,10 +92,10 @@ def paint(fields: np.ndarray, cells: Cells, window: Window) -> np.ndarray:
         fields, window.xs, window.ys
     )
     collagen, ground, cytoplasm, basophilia, keratin = tones
-    grain = textures.grain(window.xs, window.ys, window.mpp)
+    grain = _grain(window.xs, window.ys, window.mpp)
     fibres = mix(
-        textures.fibres(along, across, window.mpp),
-        textures.fibres(along + across, 0.8 * (across - along), window.mpp),
+        _fibres(along, across, window.mpp),
+        _fibres(along + across, 0.8 * (across - along), window.mpp),
         crossed,
     )
     protein, blue = collagen * fibres, ground * (0.4 + 0.6 * fibres)
@@ -130,7 +138,7 @@ def _polygons(bodies: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarra
     distance[own] = 9
     np.minimum.at(second.ravel(), pixel, distance)
     # Blur widens a border and thins its dye. A radius is about 9 µm, and both cells recede.
-    width = float(np.hypot(0.3, textures.softness(window.mpp)))
+    width = float(np.hypot(0.3, _softness(window.mpp)))
     return ramp((second - nearest) * 4.5, 2.4 * width, 0) * (0.45 / width), tone
 
 
@@ -173,3 +181,75 @@ def _runs(middle: np.ndarray, half: np.ndarray, limit: int) -> tuple[np.ndarray,
     first, stop = np.clip(np.ceil([middle - half, middle + half]), 0, limit).astype(int)
     counts = stop - first
     return np.repeat(stop - np.cumsum(counts), counts) + np.arange(counts.sum()), counts
+
+
+def _softness(mpp: float) -> float:
+    """The blur of the lens and the pixel together, as a standard deviation in micrometres."""
+    return math.hypot(0.22, 0.29 * mpp)
+
+
+def _grain(xs: np.ndarray, ys: np.ndarray, mpp: float) -> np.ndarray:
+    """Speckle the size of chromatin clumps, around 0, on a grid in micrometres."""
+    return _grain_texture(mpp)[_texel(ys, _GRAIN_TEXELS)].take(_texel(xs, _GRAIN_TEXELS), axis=1)
+
+
+def _fibres(along: np.ndarray, across: np.ndarray, mpp: float) -> np.ndarray:
+    """Wavy collagen, around 1, at positions in micrometres along and across its bundles."""
+    index = _texel(across, _FIBRE_TEXELS) * _FIBRE_TEXELS + _texel(along, _FIBRE_TEXELS)
+    return _fibre_texture(mpp).take(index, mode="clip") * np.float32(1 / _MEAN_SHADE)
+
+
+def _texel(position: np.ndarray, count: int) -> np.ndarray:
+    return (position * _TEXELS_PER_UM).astype(np.int32) & (count - 1)
+
+
+def _blurred(texture: np.ndarray, sigma_um: float) -> np.ndarray:
+    spectrum = ndimage.fourier_gaussian(
+        fft.rfft2(texture), sigma_um * _TEXELS_PER_UM, n=len(texture)
+    )
+    return fft.irfft2(spectrum).astype(np.float32)
+
+
+@lru_cache(maxsize=4)
+def _grain_texture(mpp: float) -> np.ndarray:
+    white = np.random.default_rng(0).standard_normal((_GRAIN_TEXELS, _GRAIN_TEXELS))
+    return _blurred(2.6 * _blurred(white, 0.3) + 4 * _blurred(white, 1.1), _softness(mpp))
+
+
+@lru_cache(maxsize=4)
+def _fibre_texture(mpp: float) -> np.ndarray:
+    """The collagen texture, blurred for a pixel size. As bytes, it fits in the CPU's cache."""
+    texture = _blurred(_bundles(), _softness(mpp))
+    return np.clip(texture * (_MEAN_SHADE / texture.mean()), 0, 255).astype(np.uint8)
+
+
+@cache
+def _bundles() -> np.ndarray:
+    rng = np.random.default_rng(0)
+    image = Image.new("F", (_FIBRE_TEXELS, _FIBRE_TEXELS), 0.45)
+    pen = ImageDraw.Draw(image)
+    for _ in range(1100):
+        length, wave, sway, tone = rng.uniform([20, 13, 0.5, 0.72], [75, 34, 2.2, 1.28])
+        run = np.linspace(-length / 2, length / 2, 20)
+        spine = run + 1j * (sway * np.sin(run * 2 * np.pi / wave) + rng.normal(0, 0.003) * run**2)
+        spread = 1j * np.sqrt(1.05 - (2 * run / length) ** 2)
+        turn = np.exp(1j * rng.normal(0, 0.3)) * _TEXELS_PER_UM
+        centre = complex(*rng.uniform(0, _FIBRE_TEXELS, 2))
+        # A bundle is a few fibres side by side; a pale one is the cleft that it shrank from.
+        edges = np.cumsum(rng.uniform(0.7, 2, rng.integers(3, 7)))
+        shades = tone * rng.uniform(0.72, 1.28, len(edges) - 1)
+        shades[0] *= rng.random() ** 2
+        lines = centre + turn * (spine + edges[:, None] * spread)
+        _draw_wrapped(pen, np.hstack([lines[:-1], lines[1:, ::-1]]), shades)
+    return np.asarray(image)
+
+
+def _draw_wrapped(pen: ImageDraw.ImageDraw, outlines: np.ndarray, shades: np.ndarray) -> None:
+    xs, ys = (
+        {part.min() // _FIBRE_TEXELS, part.max() // _FIBRE_TEXELS}
+        for part in (outlines.real, outlines.imag)
+    )
+    for x, y in product(xs, ys):
+        shifted = (outlines - complex(x, y) * _FIBRE_TEXELS).view(float)
+        for corners, shade in zip(shifted.tolist(), shades.tolist(), strict=True):
+            pen.polygon(corners, fill=shade)

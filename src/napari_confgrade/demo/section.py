@@ -1,4 +1,4 @@
-"""A synthetic section: stained fragments on glass, and the truth about every place in them."""
+"""A synthetic tissue section: stained fragments on glass, with the true severity everywhere."""
 
 import math
 from dataclasses import dataclass
@@ -11,14 +11,10 @@ from napari_confgrade.demo.anatomy import Plan, grow_anatomy
 from napari_confgrade.demo.cells import Cells, grow_cells
 from napari_confgrade.demo.fields import STEP
 from napari_confgrade.demo.painting import Window, paint, underpaint
-from napari_confgrade.errors import ConfgradeError
 
 Stain = Literal["he", "dark-he", "ihc"]
 
 DEFAULT_SIZE_UM = (5000.0, 3300.0)
-MAX_SIDE_UM = 100_000
-MAX_FRAGMENTS = 24
-_MIN_SLOT_UM = 200
 _FRINGE_UM = 16  # nothing is painted further than this from the tissue
 
 # Optical densities in red, green and blue. Rows of a stain follow the layers of `paint`.
@@ -45,7 +41,7 @@ class _Fragment:
     severity: np.ndarray
 
     def extent(self, xs: np.ndarray, ys: np.ndarray) -> tuple[slice, slice] | None:
-        """The rows and columns of a grid that hold all of this fragment's part in it, if any."""
+        """The rows and columns of the pixel grid (xs, ys) that the fragment covers, if any."""
         rows, columns = np.rint(ys / STEP).astype(int), np.rint(xs / STEP).astype(int)
         top, left = max(rows[0], 0), max(columns[0], 0)
         found = self.occupied[top : max(rows[-1] + 1, 0), left : max(columns[-1] + 1, 0)]
@@ -60,9 +56,9 @@ class _Fragment:
 
 
 class Section:
-    """The tissue that `write_slide` draws for the same arguments. Positions are in micrometres.
+    """Random synthetic tissue, whose worst lesion has a `severity` from 0 to just under 4.
 
-    Raises ConfgradeError for a severity outside [0, 4), or fragments that do not fit the size.
+    Positions are in micrometres. Each fragment needs at least 200 µm of `size_um` each way.
     """
 
     def __init__(
@@ -74,10 +70,6 @@ class Section:
         fragments: int | None = None,
         stain: Stain = "he",
     ) -> None:
-        if not 0 <= severity < 4:
-            raise ConfgradeError(f"A severity of {severity} is not drawn: give 0 to just under 4.")
-        if stain not in _STAINS:
-            raise ConfgradeError(f"There is no stain named {stain}: give {' or '.join(_STAINS)}.")
         rng = np.random.default_rng(seed)
         self.glass = (rng.uniform(241, 247) + rng.uniform([0, -1, 0], [2, 0, 3])).astype(np.uint8)
         haematoxylin, eosin = rng.lognormal(0, 0.11, (2, 1)) * rng.lognormal(0, [0.08, 0.03, 0.1])
@@ -103,7 +95,7 @@ class Section:
         return severity
 
     def tile_severity(self, left_um: float, top_um: float, side_um: float = 224) -> float:
-        """The worst severity that covers a twentieth of a tile, or NaN under a quarter tissue."""
+        """The worst severity that covers a twentieth of a tile, or NaN if under 25% is tissue."""
         steps = np.arange(STEP / 2, side_um, STEP)
         severity = self.severity_at(left_um + steps, top_um + steps[:, None])
         if np.isnan(severity).mean() > 0.75:
@@ -111,13 +103,14 @@ class Section:
         return float(np.quantile(np.nan_to_num(severity), 0.95))
 
     def draw(self, left: int, top: int, side: int, *, mpp: float) -> np.ndarray | None:
-        """A square of RGB pixels, placed in pixels of `mpp` µm, or None where all is glass."""
+        """Render a square, given in pixels of `mpp` µm, as RGB. None if it is all glass."""
         steps = np.arange(side) + 0.5
         xs, ys = (left + steps) * mpp, (top + steps) * mpp
         pixels = None
         for fragment in self._fragments:
             x, y = xs - fragment.corner[0], ys - fragment.corner[1]
-            if (box := fragment.extent(x, y)) is None:
+            box = fragment.extent(x, y)
+            if box is None:
                 continue
             if pixels is None:
                 pixels = np.tile(self.glass, (side, side, 1))
@@ -131,19 +124,9 @@ class Section:
 def _slots(rng: np.random.Generator, size_um: tuple[float, float], count: int | None) -> np.ndarray:
     """Left, top, width and height of a separate part of the glass for each fragment."""
     width, height = size_um
-    if not all(_MIN_SLOT_UM <= side <= MAX_SIDE_UM for side in size_um):
-        raise ConfgradeError(
-            f"A slide of {width} × {height} µm is not drawn: "
-            f"give sides of {_MIN_SLOT_UM} to {MAX_SIDE_UM:,} µm."
-        )
     if count is None:
         usual = rng.integers(2, 5) + 2 * (width * height > 1e8)
         count = int(np.clip(width * height // 2e6, 1, usual))
-    refusal = ConfgradeError(
-        f"{count} fragments do not fit: give 1 to {MAX_FRAGMENTS}, with {_MIN_SLOT_UM} µm for each."
-    )
-    if not 1 <= count <= MAX_FRAGMENTS:
-        raise refusal
     margin = 0.03 * min(size_um)
     slots = [np.array([margin, margin, width - 2 * margin, height - 2 * margin])]
     while len(slots) < count:
@@ -153,8 +136,6 @@ def _slots(rng: np.random.Generator, size_um: tuple[float, float], count: int | 
         second[axis] += first[2 + axis]
         second[2 + axis] -= first[2 + axis]
         slots += [first, second]
-    if np.array(slots)[:, 2:].min() + 2 * margin < _MIN_SLOT_UM:
-        raise refusal
     return rng.permutation(np.array(slots))
 
 

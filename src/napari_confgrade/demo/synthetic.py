@@ -9,11 +9,8 @@ import tifffile
 from PIL import Image
 
 from napari_confgrade.demo.section import DEFAULT_SIZE_UM, Section, Stain
-from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import atomic
 
-MIN_MPP, MAX_MPP = 0.1, 32
-MAX_PIXELS = 50_000_000_000
 _TILE = 256
 _OVERVIEW = 1024  # the pyramid ends with the first level that is no longer than this
 
@@ -37,13 +34,8 @@ def write_slide(
 ) -> None:
     """Write a slide, `size_um` wide and high, whose worst lesion has a severity in [0, 4).
 
-    The tissue is the same at every pixel size. Raises ConfgradeError for what cannot be drawn.
+    The tissue is the same at every pixel size.
     """
-    if not MIN_MPP <= mpp <= MAX_MPP or math.prod(size_um) / mpp**2 > MAX_PIXELS:
-        raise ConfgradeError(
-            f"This slide is not drawn at {mpp} µm/px: give {MIN_MPP} to {MAX_MPP} µm/px, "
-            f"and a size of at most {MAX_PIXELS:,} pixels."
-        )
     section = Section(
         severity=severity, seed=seed, size_um=size_um, fragments=fragments, stain=stain
     )
@@ -52,11 +44,10 @@ def write_slide(
         shapes.append((math.ceil(shapes[-1][0] / 2), math.ceil(shapes[-1][1] / 2)))
     tiles: _Tiles = {}
     for row, column in _grid(shapes[-1]):
-        _draw_tile(section, mpp, (len(shapes) - 1, row, column), tiles)
+        _render_tile(section, mpp, (len(shapes) - 1, row, column), tiles)
 
     glass = _encode(np.full((_TILE, _TILE, 3), section.glass), optimize=True)
-    bigtiff = math.prod(shapes[0]) > 2**34
-    with atomic(path) as draft, tifffile.TiffWriter(draft, bigtiff=bigtiff) as tiff:
+    with atomic(path) as draft, tifffile.TiffWriter(draft) as tiff:
         for level, shape in enumerate(shapes):
             per_centimetre = 1e4 / (mpp * 2**level)
             tiff.write(
@@ -79,7 +70,7 @@ def _grid(shape: tuple[int, int]) -> np.ndindex:
     return np.ndindex(math.ceil(shape[0] / _TILE), math.ceil(shape[1] / _TILE))
 
 
-def _draw_tile(
+def _render_tile(
     section: Section, mpp: float, place: tuple[int, int, int], tiles: _Tiles
 ) -> np.ndarray | None:
     """Encode a tile and all those beneath it into `tiles`. Returns its pixels, or None for glass.
@@ -90,22 +81,16 @@ def _draw_tile(
     if level == 0:
         pixels = section.draw(column * _TILE, row * _TILE, _TILE, mpp=mpp)
     else:
-        quarters = {
-            (x, y): _draw_tile(section, mpp, (level - 1, 2 * row + y, 2 * column + x), tiles)
-            for x, y in np.ndindex(2, 2)
-        }
-        drawn = {corner: part for corner, part in quarters.items() if part is not None}
-        pixels = _join(drawn, section.glass) if drawn else None
+        image = None
+        for x, y in np.ndindex(2, 2):
+            quarter = _render_tile(section, mpp, (level - 1, 2 * row + y, 2 * column + x), tiles)
+            if quarter is not None:
+                image = image or Image.new("RGB", (_TILE, _TILE), tuple(section.glass))
+                image.paste(Image.fromarray(quarter).reduce(2), (x * _TILE // 2, y * _TILE // 2))
+        pixels = np.asarray(image) if image else None
     if pixels is not None:
         tiles[place] = _encode(pixels)
     return pixels
-
-
-def _join(quarters: dict[tuple[int, int], np.ndarray], glass: np.ndarray) -> np.ndarray:
-    image = Image.new("RGB", (_TILE, _TILE), tuple(glass))
-    for (x, y), pixels in quarters.items():
-        image.paste(Image.fromarray(pixels).reduce(2), (x * _TILE // 2, y * _TILE // 2))
-    return np.asarray(image)
 
 
 def _encode(pixels: np.ndarray, *, optimize: bool = False) -> bytes:
