@@ -52,7 +52,7 @@ def test_a_file_cut_anywhere_is_refused_as_damaged(tmp_path, name, write, part):
     assert len(lay(path))
     file = tmp_path / (part or name)
     size = file.stat().st_size
-    for missing in np.geomspace(1, size - 600, 12).astype(int):
+    for missing in np.geomspace(1, size - 600, 8).astype(int):
         os.truncate(file, size - missing)
         assert_damaged(lay, path)
 

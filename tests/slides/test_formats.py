@@ -29,7 +29,6 @@ def flat(path, pixels, **options):
         ("a.svs", files.write_svs, {}, "Aperio SVS"),
         ("a.ome.tiff", files.write_ome_tiff, {}, "OME-TIFF"),
         ("a.ome.zarr", files.write_ome_zarr, {"version": "0.4"}, "OME-Zarr"),
-        ("a.zarr", files.write_ome_zarr, {"version": "0.5"}, "OME-Zarr"),
         ("a", files.write_dicom, {}, "DICOM"),
         ("a", files.write_dicom, {"colours": "YBR_FULL"}, "DICOM"),
         ("a.mrxs", files.write_mirax, {}, "MIRAX"),

@@ -43,7 +43,7 @@ def test_aperios_ycbcr_jpeg_2000_without_subsampling_has_openslides_colours(tmp_
 
 
 def test_a_dicom_series_with_no_image_type_opens(tmp_path):
-    files.write_dicom(series := tmp_path / "series", files.stain(600, 500))
+    series = files.write_dicom(tmp_path / "series", files.stain(600, 500))
     expected = whole(series)
     for path in series.iterdir():
         instance = pydicom.dcmread(path)

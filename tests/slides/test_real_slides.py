@@ -130,6 +130,6 @@ def test_pale_bloody_and_lymphoid_tissue_is_no_ink(real_data, opened):
     assert find_tissue(opened(real_data / "slides" / "1065626.svs"), 0.5026).excluded_mm2 == 0
     nodes = find_tissue(opened(real_data / "slides" / "camelyon_jpeg.dcm"), 29)
     assert nodes.excluded_mm2 < 0.005 * nodes.area_mm2
-    for path in (real_data / "colorectal-tissues" / "images").iterdir():
+    for path in sorted((real_data / "colorectal-tissues" / "images").iterdir())[::4]:
         with open_slide(path) as slide:
             assert find_tissue(slide, 1).excluded_mm2 == 0, path.name

@@ -9,6 +9,7 @@ from PIL import ImageCms
 
 from napari_confgrade.errors import SlideError
 from napari_confgrade.slides.chunks import ChunkCache
+from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pyramid import as_zarr, warm
 from tests.slides import files
 from tests.slides.steps import difference, read_all, refusal, tiles_of, whole
@@ -142,6 +143,12 @@ def test_a_closed_slide_fails_cleanly_and_never_into_the_viewer(tmp_path, opened
     assert arrays[0][:9, :9].shape == (9, 9, 3)
 
 
+@pytest.fixture(scope="module")
+def array(tmp_path_factory):
+    with open_slide(files.write_svs(tmp_path_factory.mktemp("svs") / "a.svs", SECTION)) as slide:
+        yield as_zarr(slide)[0]
+
+
 @pytest.mark.parametrize(
     "selection",
     [
@@ -158,8 +165,7 @@ def test_a_closed_slide_fails_cleanly_and_never_into_the_viewer(tmp_path, opened
         np.s_[:9, :9, 1:],
     ],
 )
-def test_the_arrays_slice_like_numpy(tmp_path, opened, selection):
-    array = as_zarr(opened(files.write_svs(tmp_path / "a.svs", SECTION)))[0]
+def test_the_arrays_slice_like_numpy(array, selection):
     assert isinstance(array, zarr.Array)
     assert array.chunks == (240, 240, 3)
     np.testing.assert_array_equal(array[selection], SECTION[selection], strict=True)

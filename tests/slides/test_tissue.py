@@ -1,9 +1,11 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
 from napari_confgrade.slides.tiling import Tiling, lay_tiles
-from napari_confgrade.slides.tissue import MAX_MASK_PIXELS, find_tissue
+from napari_confgrade.slides.tissue import find_tissue
 from tests.slides import files
 from tests.slides.steps import read_all, refusal, tiles_of
 
@@ -75,25 +77,34 @@ def test_a_small_fragment_is_kept_and_a_speck_is_not(slide_of, mpp):
     assert find_tissue(slide_of(pixels), mpp).area_mm2 == pytest.approx(0.096**2, rel=0.05)
 
 
-def marked(pixels, colour, width):
-    """A mottled stroke around the tissue, which lets some light through."""
-    stroke = Image.new("RGB", pixels.shape[1::-1], "white")
-    ImageDraw.Draw(stroke).rounded_rectangle((40, 40, 1080, 856), 150, outline=colour, width=width)
+@cache
+def stroke(width):
+    """How much of each pixel a blurred stroke around the tissue covers, and its mottle."""
+    drawn = Image.new("L", SECTION.shape[1::-1])
+    ImageDraw.Draw(drawn).rounded_rectangle((40, 40, 1080, 856), 150, outline=255, width=width)
     mottle = np.random.default_rng(0).normal(1, 0.05, (20, 25)).astype(np.float32)
-    density = np.asarray(Image.fromarray(mottle).resize(stroke.size))[..., None]
-    light = np.asarray(stroke.filter(ImageFilter.GaussianBlur(5)), np.float32) / 255
-    return (pixels * light**density).astype(np.uint8)
+    cover = np.asarray(drawn.filter(ImageFilter.GaussianBlur(5)), np.float32) / 255
+    return cover, np.asarray(Image.fromarray(mottle).resize(drawn.size))
+
+
+def marked(colour, width):
+    """SECTION with a stroke of pen, which lets some light through."""
+    cover, mottle = stroke(width)
+    pixels, inked = SECTION.copy(), cover > 0
+    light = 1 - cover[inked, None] * (1 - np.float32(colour) / 255)
+    pixels[inked] = SECTION[inked] * light ** mottle[inked, None]
+    return pixels
 
 
 @pytest.mark.parametrize("width", [70, 150])
 @pytest.mark.parametrize("colour", PENS.values(), ids=PENS)
 def test_strokes_on_the_glass_change_no_tile_and_are_reported(slide_of, colour, width):
-    slide = slide_of(marked(SECTION, colour, width), compression="jpeg")
+    slide = slide_of(marked(colour, width), compression="jpeg")
     tissue = find_tissue(slide, 1)
     assert tissue.area_mm2 == pytest.approx(SECTION_MM2, rel=0.06)
     assert tissue.excluded_mm2 > 3 * width / 1000 or colour == PENS["pure black"]  # as a fill is
     assert not (tissue.mask & tissue.excluded).any()
-    assert tiles_of(slide).xy.tolist() == files.SECTION_TILES
+    assert lay_tiles(slide, tissue, Tiling(), 1).xy.tolist() == files.SECTION_TILES
 
 
 @pytest.mark.parametrize("pen", ["red", "violet"])
@@ -174,12 +185,15 @@ def test_a_slide_with_nothing_readable_is_unreadable(tmp_path, opened):
     assert refusal(find_tissue, opened(files.damage_tile(path, 0, 0)), 1).status == "unreadable"
 
 
-def test_a_huge_slide_gets_a_bounded_mask_and_too_many_tiles_are_refused(tmp_path, opened):
+def test_a_huge_slide_gets_a_bounded_mask_and_too_many_tiles_are_refused(
+    tmp_path, opened, monkeypatch
+):
+    monkeypatch.setattr("napari_confgrade.slides.tissue.MAX_MASK_PIXELS", 100_000)
     tile = files.stain(1024, 1024)
     path = files.write_repeated_tiff(tmp_path / "a.tif", tile, width=100_000, height=80_000)
     slide = opened(path)
     tissue = find_tissue(slide, 2)
-    assert tissue.mask.size < 1.01 * MAX_MASK_PIXELS
+    assert tissue.mask.size < 101_000
     assert tissue.area_mm2 == pytest.approx(200 * 160, rel=0.01)
     error = refusal(lay_tiles, slide, tissue, Tiling(), 2)
     assert error.status == "too_large"

@@ -1,4 +1,4 @@
-"""Images cut into chunks: finding them, joining them, and keeping the decoded ones."""
+"""Rectangles of pixels, and the joining, caching and threaded reading of an image's chunks."""
 
 import os
 import threading
@@ -32,6 +32,9 @@ class Box(NamedTuple):
         bottom = min(self.y + self.height, other.y + other.height)
         return Box(x, y, max(right - x, 0), max(bottom - y, 0))
 
+    def grown(self, by: int) -> "Box":
+        return Box(self.x - by, self.y - by, self.width + 2 * by, self.height + 2 * by)
+
     def slices(self, within: "Box | None" = None) -> tuple[slice, slice]:
         """The rows and columns of this box, in the whole image or in an array of `within`."""
         x, y = (self.x - within.x, self.y - within.y) if within else (self.x, self.y)
@@ -63,7 +66,7 @@ def join(box: Box, chunks: Iterable[tuple[Box, Pixels]]) -> Pixels:
 
 
 class ChunkCache:
-    """The chunks last used, up to a number of bytes. A chunk that fails is not kept."""
+    """A thread-safe LRU cache of decoded chunks, of `capacity` bytes. Failures are not cached."""
 
     def __init__(self, capacity: int) -> None:
         self._chunks: LRUCache[tuple[Hashable, Hashable], Pixels] = LRUCache(
@@ -76,7 +79,7 @@ class ChunkCache:
         self._get = once(lambda owner, key, make: make())
 
     def get(self, owner: Hashable, key: Hashable, make: Callable[[], Pixels]) -> Pixels:
-        """The chunk, made by one thread however many ask for it at once."""
+        """The cached chunk, or else `make()`, which runs once however many threads ask."""
         return self._get(owner, key, make)
 
     def holds(self, owner: Hashable, key: Hashable) -> bool:

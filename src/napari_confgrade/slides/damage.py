@@ -1,4 +1,4 @@
-"""Telling a file that is cut short from its own structure, without decoding any pixels."""
+"""Detecting files that are cut short, from their headers and without decoding any pixels."""
 
 import configparser
 import mmap
@@ -20,6 +20,7 @@ _UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
 def damaged(name: str, cause: str) -> SlideError:
+    """The error to raise for a damaged slide."""
     return SlideError(
         f"{name} is damaged ({cause}): copy it again from its source, or scan it again.",
         code="damaged",
@@ -27,7 +28,7 @@ def damaged(name: str, cause: str) -> SlideError:
 
 
 def check_lost(name: str, lost: int, tiles: int) -> None:
-    """Raise SlideError if so many tiles are unreadable that the rest cannot stand for the slide."""
+    """Raise SlideError if over MAX_LOST_SHARE of a slide's tiles could not be read."""
     if lost > MAX_LOST_SHARE * tiles:
         raise damaged(name, f"at least {lost:,} of its {tiles:,} tiles cannot be read")
 
@@ -72,7 +73,7 @@ def _unpack(file: BinaryIO, offset: int, layout: str) -> tuple[Any, ...]:
 
 
 def _tiff_ends(file: BinaryIO) -> Iterator[int]:
-    """Where each part of a TIFF ends. tifffile passes over the tags and pages that are cut off."""
+    """The offset at which each part of a TIFF ends, even those that tifffile skips as cut off."""
     with tifffile.TiffFile(file) as tiff:
         form = tiff.tiff
 

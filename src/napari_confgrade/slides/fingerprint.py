@@ -1,4 +1,4 @@
-"""What identifies a slide's content, wherever it lies and whenever it was copied.
+"""A slide's fingerprint: a hash of its content, which moving or renaming does not change.
 
 A fingerprint is 32 hex digits for a sample of the bytes, and then 16 for all of them. Older
 results and decisions have the first part alone, so compare fingerprints with `is_other_file`.
@@ -44,7 +44,7 @@ def fingerprint(source: str | Path) -> str:
 
 
 def fingerprint_if_there(source: str | Path) -> str:
-    """The fingerprint, or "" for a slide that is out of reach. Opening it will say why."""
+    """The slide's fingerprint, or "" if it is missing or cannot be read."""
     try:
         return fingerprint(source)
     except SlideError:
@@ -52,9 +52,9 @@ def fingerprint_if_there(source: str | Path) -> str:
 
 
 def is_quick(source: str | Path) -> bool:
-    """Whether `fingerprint` will return at once, for a slide that is there."""
+    """Whether `fingerprint` will return at once, as the slide is small, remote or hashed before."""
     files = [] if is_url(source) else slide_files(Path(source))
-    return _size(files) <= _QUICK_BYTES or _remembered(_version(files)).exists()
+    return _size(files) <= _QUICK_BYTES or _cache_file(_version(files)).exists()
 
 
 def is_other_file(one: str, other: str) -> bool:
@@ -63,12 +63,12 @@ def is_other_file(one: str, other: str) -> bool:
 
 
 def sample_part(fingerprint: str) -> str:
-    """The part that older fingerprints have too. Different files may share it."""
+    """A fingerprint's first 32 digits, all that older ones have. Two files may share them."""
     return fingerprint[:_SAMPLE_DIGITS]
 
 
 def fingerprint_code(fingerprint: str) -> int:
-    """Enough of a fingerprint to know a training slide again, and nothing that names it."""
+    """A 60-bit integer from a fingerprint, by which a model recognises its training slides."""
     return int(fingerprint[:15], 16)
 
 
@@ -78,31 +78,31 @@ def _local(path: Path) -> str:
         raise FileNotFoundError(path)
     stats = [file.stat() for file in files]
     if time.time_ns() - max(max(s.st_mtime_ns, s.st_ctime_ns) for s in stats) < _CLOCK_TICK_NS:
-        return _read(path, files)
-    return _read_once(path, _version(files))
+        return _hash(path, files)
+    return _cached_hash(path, _version(files))
 
 
 @lru_cache(maxsize=50_000)
-def _read_once(path: Path, version: str) -> str:
+def _cached_hash(path: Path, version: str) -> str:
     with suppress(OSError):
-        known = _remembered(version).read_text("latin-1")
+        known = _cache_file(version).read_text("latin-1")
         if len(known) == _DIGITS:
             return known
     files = slide_files(path)
-    found = _read(path, files)
+    found = _hash(path, files)
     if _size(files) > _QUICK_BYTES:
         with suppress(ConfgradeError):  # without a cache it is only slower
-            write_atomically(_remembered(version), found)
+            write_atomically(_cache_file(version), found)
     return found
 
 
 def _version(files: list[Path]) -> str:
-    """Changes whenever a file is written. No program can set a file's ctime back."""
+    """A cache key that changes whenever a file is written, as no program can set a ctime back."""
     stats = ((str(file.absolute()), file.stat()) for file in files)
     return digest([(name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats])
 
 
-def _remembered(version: str) -> Path:
+def _cache_file(version: str) -> Path:
     return cache_folder() / "fingerprints" / version
 
 
@@ -110,7 +110,7 @@ def _size(files: list[Path]) -> int:
     return sum(file.stat().st_size for file in files)
 
 
-def _read(path: Path, files: list[Path]) -> str:
+def _hash(path: Path, files: list[Path]) -> str:
     if not is_zarr(path):  # sorted, so that renaming the parts changes nothing
         return _joined(sorted(map(_sample, files)), sorted(map(_whole, files)))
     metadata = [file for file in files if file.name in ZARR_MARKERS]

@@ -1,4 +1,4 @@
-"""Marker pen on a slide's overview, whose glass has been made white.
+"""Finding marker pen in a low-resolution image of a slide, whose glass has been made white.
 
 Ink is one dye, and lies on the coverslip, out of focus. Tissue is a mix of stains, with cells.
 """
@@ -27,7 +27,10 @@ _SAME_HUE = np.cos(np.radians(10))
 def find_ink(
     colours: Pixels, darker: Mask, pixel_um: Mpp, has_cells: Callable[[int, int], bool]
 ) -> Mask:
-    """The ink in (3, height, width) colours. `has_cells(x, y)` takes a closer look at a pixel."""
+    """A mask of the ink in a (3, height, width) image, among the pixels `darker` than glass.
+
+    `has_cells(x, y)` says whether the slide shows cells at a pixel, at a higher magnification.
+    """
     window = 2 * max(round(_REACH_UM / pixel_um), 2) + 1
     ink = _unlike_stain(colours, darker, window)
     texture = grain(colours)
@@ -48,7 +51,7 @@ def find_ink(
 
 
 def grain(colours: Pixels) -> Pixels:
-    """Fine detail in the direction that has least. A stroke's edges and streaks have none."""
+    """Fine detail along the smoothest of four directions: high in cells, low in pen strokes."""
     grey = colours.mean(axis=0, dtype=np.float32)
     padded = np.pad(grey, 1, mode="edge")
     least = np.full_like(grey, np.inf)
@@ -67,11 +70,12 @@ def roughness(colours: Pixels) -> Pixels:
 
 
 def share(mask: Mask, window: int) -> Pixels:
+    """The share of the window around each pixel that lies in the mask."""
     return ndimage.uniform_filter(mask.astype(np.float32), window).round(4)
 
 
 def _unlike_stain(colours: Pixels, darker: Mask, window: int) -> Mask:
-    """Green, blue and black that is too even to be cells, with its blurred rim."""
+    """A mask of green, blue and black ink: areas too even to be cells, with their blurred rims."""
     red, green, blue = colours
     # Haematoxylin can be as blue or as dark as ink, so those colours have to be smoother.
     greenish = green > red + 25
@@ -89,7 +93,7 @@ def _unlike_stain(colours: Pixels, darker: Mask, window: int) -> Mask:
 
 
 def _like_eosin(density: Pixels) -> Mask:
-    """Colloid, mucus and hyaline are as even as ink, so this pink alone proves nothing."""
+    """Where the colour is eosin's pink. Colloid and mucus have it, and are as even as ink."""
     red, green, blue = density
     return (red < 0.3) & (red < 0.4 * green) & (blue < 0.66 * green)
 
@@ -97,7 +101,7 @@ def _like_eosin(density: Pixels) -> Mask:
 def _strokes(
     density: Pixels, core: Mask, darker: Mask, texture: Pixels, window: int, pixel_um: Mpp
 ) -> Mask:
-    """Wherever the dye of `core` lies alone on the glass, and from there on over the tissue."""
+    """A mask of the pen strokes with the colour of `core`, followed from glass onto tissue."""
     dye = _hue(density[:, core])
     strength = np.linalg.norm(density, axis=0)
     coloured = darker & (strength > _FAINT)

@@ -1,4 +1,4 @@
-"""What slides are called."""
+"""Slides' file extensions and names, and the secrets in their URLs."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,6 @@ _OTHERS = (".ome.zarr", ".zarr", ".png", ".jpg", ".jpeg")
 SUFFIXES = tuple(
     sorted(DICOM_SUFFIXES + SCANNER_SUFFIXES + TIFF_SUFFIXES + _OTHERS, key=len, reverse=True)
 )
-
 
 _SIGNED: dict[str, str] = {}
 
@@ -33,7 +32,7 @@ def without_token(source: str) -> str:
 
 
 def unsigned(source: str) -> str:
-    """As `without_token`, for a slide that is to be read: until Python ends, `signed` undoes it."""
+    """Remove a URL's password and query, and keep them in memory so that `signed` restores them."""
     bare = without_token(source)
     if bare != source:
         _SIGNED[bare] = source
@@ -46,7 +45,7 @@ def signed(url: str) -> str:
 
 
 def may_exist(source: str | Path) -> bool:
-    """Whether something is at a path. A URL is taken on trust until it is opened."""
+    """Whether a path exists. Always true for a URL, which is not contacted."""
     return is_url(source) or Path(source).exists()
 
 

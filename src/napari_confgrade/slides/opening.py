@@ -1,11 +1,9 @@
-"""From a path or URL to a Slide: which reader takes it, and what to say when none does."""
+"""Opening a path or URL as a Slide: choosing the reader, and explaining a failure."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
-
-from openslide import OpenSlideError
 
 from napari_confgrade.errors import SlideError, cause_of
 from napari_confgrade.slides.damage import damaged, file_cut_short
@@ -18,14 +16,15 @@ from napari_confgrade.slides.names import (
     unsigned,
 )
 from napari_confgrade.slides.parts import ZARR_MARKERS, dicom_homes, head, is_dicom, is_zarr
-from napari_confgrade.slides.readers.base import Incomplete, Reader, TooLarge, check_size
+from napari_confgrade.slides.readers.base import Reader, TooLarge, Unreadable, check_size
 from napari_confgrade.slides.readers.picture import PictureReader, is_picture
 from napari_confgrade.slides.readers.scanner import ScannerReader, vendor_of
-from napari_confgrade.slides.readers.scenes import as_one
-from napari_confgrade.slides.readers.tiff import TiffReader, is_tiff, open_tiff
+from napari_confgrade.slides.readers.scenes import join_scans
+from napari_confgrade.slides.readers.tiff import TiffReader, is_tiff, open_svs, open_tiff
 from napari_confgrade.slides.slide import Slide
 
 _CONVERT = "convert it to OME-TIFF with QuPath or bfconvert"
+_DICOM_REMEDY = f"copy every file of the series into one folder, or {_CONVERT}"
 _SLIDE_SOP_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"
 
 
@@ -37,7 +36,7 @@ def open_slide(source: str | Path) -> Slide:
     if is_url(source):
         url, name = unsigned(str(source)), slide_name(source)
         remedy = "check the address, its signature and the connection, or download the slide"
-        return Slide(_try([_zarr], url, name, remedy), source=url, name=name)
+        return Slide(_first_reader([_zarr], url, name, remedy), source=url, name=name)
     path = Path(source)
     try:
         path.stat()
@@ -55,26 +54,22 @@ def _open_path(path: Path) -> tuple[Reader, Path]:
     """The reader, and the path that the slide is named after."""
     if is_zarr(path) or (path.suffix.lower() == ".zarr" and path.is_dir()):
         remedy = "copy the whole folder again, or convert the slide with bioformats2raw"
-        return _try([_zarr], path, path.name, remedy), path
+        return _first_reader([_zarr], path, path.name, remedy), path
     if path.is_dir():
         homes = dicom_homes(path)
         if {*homes.values()} != {path}:
             raise SlideError(f"{path} is a folder, not one slide: choose a slide in it.")
-        return _open_dicom(next(iter(homes)), path.name), path
+        return _first_reader([_dicom], next(iter(homes)), path.name, _DICOM_REMEDY), path
     if is_dicom(path):
-        return _open_dicom(path, path.name), dicom_homes(path.parent).get(path, path)
+        home = dicom_homes(path.parent).get(path, path)
+        return _first_reader([_dicom], path, path.name, _DICOM_REMEDY), home
     if path.is_file():
-        path.open("rb").close()  # so that a lack of permission is called by its name
-    return _try(_readers(path), path, path.name, f"copy it again, or {_CONVERT}"), path
-
-
-def _open_dicom(path: Path, title: str) -> Reader:
-    return _try(
-        [_dicom], path, title, f"copy every file of the series into one folder, or {_CONVERT}"
-    )
+        path.open("rb").close()  # so that a lack of permission is reported as such
+    return _first_reader(_readers(path), path, path.name, f"copy it again, or {_CONVERT}"), path
 
 
 def _readers(path: Path) -> list[Callable[[Path], Reader]]:
+    """The readers to try on a single file, in order."""
     if path.suffix.lower() == ".mrxs":  # on its own it is only a JPEG preview
         folder = path.with_suffix("")
         for part in folder, folder / "Slidedat.ini":
@@ -92,19 +87,20 @@ def _readers(path: Path) -> list[Callable[[Path], Reader]]:
     if not is_tiff(path):
         return [ScannerReader] if vendor else []
     if vendor in ("aperio", "generic-tiff"):
-        return [_whole_tiff if vendor == "aperio" else open_tiff, ScannerReader]
+        return [open_svs if vendor == "aperio" else open_tiff, ScannerReader]
     return [ScannerReader, open_tiff] if vendor else [open_tiff]
 
 
-def _try(readers: list[Callable[[Any], Reader]], source: Any, title: str, remedy: str) -> Reader:
+def _first_reader(
+    readers: list[Callable[[Any], Reader]], source: Any, title: str, remedy: str
+) -> Reader:
+    """The first reader that opens `source`. Otherwise a SlideError with the first cause."""
     causes = []
     for make in readers:
         try:
-            with ExitStack() as unless_accepted:
-                reader = unless_accepted.enter_context(closing(as_one([make(source)])))
-                check_size(reader.levels)
-                unless_accepted.pop_all()
-                return reader
+            reader = join_scans([make(source)])  # which also makes oblong pixels square
+            check_size(reader.levels)
+            return reader
         except TooLarge as error:
             raise SlideError(
                 f"{title} {error}: if it is not damaged, crop it or save it as a tiled pyramid.",
@@ -112,19 +108,11 @@ def _try(readers: list[Callable[[Any], Reader]], source: Any, title: str, remedy
             ) from error
         except Exception as error:  # each library has error types of its own
             causes.append(cause_of(error, hiding=f"Reading {Path(source).absolute()}: "))
-            if isinstance(error, Incomplete):
+            if isinstance(error, Unreadable):
                 break
     if not readers:
         causes.append("it is no known kind of slide" if head(source, 1) else "it is empty")
     raise SlideError(f"{title} cannot be opened ({causes[0]}) and may be damaged: {remedy}.")
-
-
-def _whole_tiff(path: Path) -> Reader:
-    reader = TiffReader(path)
-    if not reader.has_gaps:
-        return reader
-    reader.close()
-    return ScannerReader(path)  # it draws the tiles that Aperio leaves out from a finer level
 
 
 # zarr and pydicom take a while to import, and most slides need neither.
@@ -135,17 +123,13 @@ def _zarr(source: str | Path) -> Reader:
 
 
 def _dicom(path: Path) -> Reader:
-    from napari_confgrade.slides.readers.dicom import Series
+    from napari_confgrade.slides.readers.dicom import open_dicom
 
-    series = Series(path)
-    if series.suits_openslide:  # which opens a large slide sooner
-        with suppress(OpenSlideError):
-            return ScannerReader(path)
-    return series.open()
+    return open_dicom(path)
 
 
 def looks_like_slide(source: str | Path) -> bool:
-    """Whether a dropped file is ours rather than another reader's. It never raises.
+    """Whether this plugin, and not another, should open a file dropped on napari. Never raises.
 
     Formats that hold only slides are claimed even when damaged, so that the user learns why.
     """
@@ -179,5 +163,6 @@ def _sniff(path: Path) -> bool:
     if vendor_of(path) not in (None, "generic-tiff"):
         return True
     with closing(TiffReader(path)) as tiff:
-        large = len(tiff.levels) > 1 or max(tiff.levels[0].box) > 8192
-        return (tiff.rgb and large) or ((tiff.rgb or large) and not tiff.is_stack)
+        if len(tiff.levels) > 1 or max(tiff.levels[0].box) > 8192:
+            return tiff.rgb or not tiff.is_stack
+        return tiff.rgb and not tiff.is_stack

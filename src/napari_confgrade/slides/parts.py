@@ -1,4 +1,4 @@
-"""Slides that are more than one file: which files belong together."""
+"""Finding the files that make up one slide: DICOM, MIRAX, VMS and OME-Zarr have several."""
 
 import os
 import re
@@ -15,8 +15,14 @@ def is_zarr(path: Path) -> bool:
     return any((path / marker).is_file() for marker in ZARR_MARKERS)
 
 
+def has_slide_suffix(path: Path) -> bool:
+    """Whether the suffix is that of a whole slide. A DICOM file is only a part of one."""
+    name = path.name.lower()
+    return name.endswith(SUFFIXES) and not name.endswith(DICOM_SUFFIXES)
+
+
 def head(path: Path, size: int) -> bytes:
-    """A file's first bytes, or none if it is no ordinary, readable file."""
+    """A file's first bytes, or b"" if it is not an ordinary, readable file."""
     try:
         if not path.is_file():  # opening a named pipe would wait for ever
             return b""
@@ -27,7 +33,7 @@ def head(path: Path, size: int) -> bytes:
 
 
 def is_dicom(path: Path) -> bool:
-    """By suffix, so that a damaged file counts, or by content, as many have no suffix."""
+    """Whether a file is DICOM: by its suffix, even if it is damaged, or else by its content."""
     name = path.name.lower()
     if name.endswith(DICOM_SUFFIXES):
         return path.is_file()
@@ -35,11 +41,14 @@ def is_dicom(path: Path) -> bool:
     return not name.endswith(SUFFIXES) and name != "dicomdir" and head(path, 132)[128:] == b"DICM"
 
 
+def _visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
 def _series_in(folder: Path) -> list[list[Path]]:
     """A folder's DICOM files by series, in the order of their names. Damaged ones stand alone."""
-    files = (path for path in folder.iterdir() if not path.name.startswith(".") and is_dicom(path))
     series: dict[bytes | Path, list[Path]] = {}
-    for path in sorted(files):
+    for path in filter(is_dicom, _visible(folder)):
         try:
             stat = path.stat()
             uid = _series_uid(path.absolute(), stat.st_size, stat.st_mtime_ns)
@@ -64,15 +73,12 @@ def dicom_homes(folder: Path) -> dict[Path, Path]:
     That is the folder if it holds no other slide, and otherwise the series' first file.
     """
     series = _series_in(folder)
-    names = (path.name.lower() for path in folder.iterdir() if not path.name.startswith("."))
-    alone = len(series) == 1 and not any(
-        name.endswith(SUFFIXES) and not name.endswith(DICOM_SUFFIXES) for name in names
-    )
+    alone = len(series) == 1 and not any(map(has_slide_suffix, _visible(folder)))
     return {file: folder if alone else files[0] for files in series for file in files}
 
 
 def slide_files(path: Path) -> list[Path]:
-    """Every file of the slide at `path`, itself first unless it is a folder or DICOM."""
+    """Every file of the slide at `path`. That path comes first, unless it is a folder or DICOM."""
     if is_zarr(path):
         return _files_under(path)
     if path.is_dir():

@@ -1,4 +1,4 @@
-"""A slide's pixel size in µm/px, and which values can be true."""
+"""Parsing and checking a slide's pixel size, in µm/px."""
 
 import re
 from typing import Literal
@@ -9,21 +9,21 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import Record
 from napari_confgrade.slides.units import Mpp
 
-# From beyond a 100× objective to a scanner's overview. 600 dpi, a printer's default, is 42.
 _UM_PER_PIXEL_AT_1X = 10  # by the scanners' convention
+# From beyond a 100× objective to a scanner's overview. 600 dpi, a printer's default, is 42.
 MIN_MPP, MAX_MPP = 0.05, 40.0
 MAX_SIDE_MM = 250
 
 
 class PixelSize(Record):
-    """The µm/px that a slide is graded at, and who said so."""
+    """The µm/px that a slide is graded at, and whether the file or the user gave it."""
 
     mpp: float = Field(gt=0, allow_inf_nan=False)
     source: Literal["file", "user"]
 
 
 def believable(mpp: tuple[float, float], width: int, height: int) -> bool:
-    """Whether a microscope has such square (x, y) pixels, and the image would fit on glass."""
+    """Whether an (x, y) pixel size is square, in range, and lets the image fit on a glass slide."""
     across, down = mpp
     return (
         MIN_MPP <= across <= MAX_MPP
@@ -43,11 +43,12 @@ def check_mpp(value: float) -> Mpp:
 
 
 def parse_pixel_size(text: str) -> Mpp:
-    """From "0,5", "0.5 µm/px", or an objective such as "20x". Raises ConfgradeError."""
+    """Parse µm/px from "0,5", "0.5 µm/px", or an objective such as "20x". Raises ConfgradeError."""
     found = re.fullmatch(
         r"(\d*[.,]?\d+) *(?:([x×])(?: *\(.*\))?|[uµμ]m(?: */ *px)?)?", text.strip().lower()
     )
-    if not found or not (value := float(found[1].replace(",", "."))):
+    value = float(found[1].replace(",", ".")) if found else 0
+    if not found or not value:
         raise ConfgradeError(
             "The pixel size is a number of µm/px such as 0.5, or an objective such as 20×."
         )

@@ -1,4 +1,4 @@
-"""Decoding what a viewer is likely to ask for next, while it asks for nothing."""
+"""Decoding the chunks around the view in advance, while the viewer is idle."""
 
 import threading
 import time
@@ -14,10 +14,10 @@ _BACKLOG = 512
 
 
 class Prefetcher:
-    """Does the newest wishes first, on one thread, and forgets the oldest."""
+    """Runs queued decoding tasks on one thread, newest first. A full queue drops the oldest."""
 
     def __init__(self) -> None:
-        self._wishes: deque[Callable[[], object]] = deque(maxlen=_BACKLOG)
+        self._tasks: deque[Callable[[], object]] = deque(maxlen=_BACKLOG)
         self._thread = ThreadPoolExecutor(1, "confgrade-prefetch")
         self._asked = -float("inf")
 
@@ -27,18 +27,18 @@ class Prefetcher:
         return time.monotonic() - self._asked
 
     def asked(self, then: Iterable[Callable[[], object]] = ()) -> None:
-        """Note that the viewer has asked for pixels, and what it may want after them."""
+        """Record that the viewer has just asked for pixels, and queue the tasks in `then`."""
         self._asked = time.monotonic()
-        self._wishes.extend(then)
+        self._tasks.extend(then)
         self._thread.submit(self._work)
 
     def _work(self) -> None:
-        while self._wishes and threading.main_thread().is_alive():
+        while self._tasks and threading.main_thread().is_alive():
             if self.idle_seconds < _PAUSE_SECONDS:
                 time.sleep(_PAUSE_SECONDS)
                 continue
-            with suppress(SlideError):  # the viewer will hear of it if it goes there
-                self._wishes.pop()()
+            with suppress(SlideError):  # reported if the chunk is ever shown
+                self._tasks.pop()()
 
 
 PREFETCHER = Prefetcher()

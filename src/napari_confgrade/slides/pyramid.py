@@ -27,7 +27,7 @@ def as_zarr(slide: Slide) -> list[zarr.Array]:
 
 
 def warm(slide: Slide, side: int = 0) -> None:
-    """Decode the last level, which napari reads whole, and those of up to `side` px.
+    """Decode the coarsest level and all of up to `side` px, so that napari shows them at once.
 
     Call it off the GUI thread.
     """
@@ -38,10 +38,7 @@ def warm(slide: Slide, side: int = 0) -> None:
 
 def _as_array(slide: Slide, level: int) -> zarr.Array:
     about = slide.levels[level]
-    width, height = (
-        side * max(round(_CHUNK_PX / side), 1) if side < 2 * _CHUNK_PX else _CHUNK_PX
-        for side in about.tile
-    )
+    width, height = map(_chunk_side, about.tile)
     header = MemoryStore()
     zarr.create_array(
         header,
@@ -53,8 +50,13 @@ def _as_array(slide: Slide, level: int) -> zarr.Array:
     return _LevelArray.open(_LevelStore(header.with_read_only(True), slide, level, width, height))
 
 
+def _chunk_side(tile: int) -> int:
+    """A side near _CHUNK_PX: a multiple of that of the file's tiles, unless those are large."""
+    return tile * max(round(_CHUNK_PX / tile), 1) if tile < 2 * _CHUNK_PX else _CHUNK_PX
+
+
 class _LevelArray(zarr.Array):
-    """Joins a view's chunks itself: zarr's general way would add a tenth to each pan."""
+    """A zarr array with a shortcut for reading a rectangle, which makes panning a tenth faster."""
 
     def __getitem__(self, selection: Any) -> Any:
         spans = selection if isinstance(selection, tuple) else ()
@@ -85,7 +87,7 @@ class _LevelStore(WrapperStore):
             return await super().get(key, prototype, byte_range)
         row, column, _ = map(int, key.split("/")[1:])
         cell = Box(column * self._width, row * self._height, self._width, self._height)
-        self._wish_around(cell)
+        self._prefetch_around(cell)
         pixels = await asyncio.get_running_loop().run_in_executor(_DECODERS, self._chunk, cell)
         return prototype.buffer.from_array_like(pixels.reshape(-1))
 
@@ -94,13 +96,12 @@ class _LevelStore(WrapperStore):
         PREFETCHER.asked()
         each = map if all(map(self._is_decoded, cells)) else _DECODERS.map
         pixels = join(box, zip(cells, each(self._chunk, cells), strict=True))
-        self._wish_around(box)
+        self._prefetch_around(box)
         return pixels
 
-    def _wish_around(self, box: Box) -> None:
-        x, y, width, height = box
-        near = Box(x - _AHEAD_PX, y - _AHEAD_PX, width + 2 * _AHEAD_PX, height + 2 * _AHEAD_PX)
-        cells = near.overlap(self._slide.levels[self._level].box).cells(self._width, self._height)
+    def _prefetch_around(self, box: Box) -> None:
+        near = box.grown(_AHEAD_PX).overlap(self._slide.levels[self._level].box)
+        cells = near.cells(self._width, self._height)
         PREFETCHER.asked(then=[partial(self._decode, c) for c in cells if not self._is_decoded(c)])
 
     def _is_decoded(self, cell: Box) -> bool:

@@ -7,13 +7,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import takewhile
 from pathlib import Path
 
 from natsort import natsort_keygen, ns
 
-from napari_confgrade.slides.names import DICOM_SUFFIXES, SUFFIXES, is_url, slide_name, unsigned
-from napari_confgrade.slides.parts import ZARR_MARKERS, dicom_homes, is_dicom, slide_files
+from napari_confgrade.slides.names import is_url, slide_name, unsigned
+from napari_confgrade.slides.parts import (
+    ZARR_MARKERS,
+    dicom_homes,
+    has_slide_suffix,
+    is_dicom,
+    slide_files,
+)
 
 _NO_IMAGE = re.compile(
     r"(\.([ct]sv|txt|md|log|(geo)?json|ya?ml|toml|ini|xml|html?|pdf|docx?|xlsx?|ods|h5|hdf5|np[yz]"
@@ -26,7 +31,7 @@ _natural = natsort_keygen(alg=ns.IGNORECASE)
 
 @dataclass(frozen=True)
 class Scan:
-    """`slides` maps names to sources. `passed_over` lists what may be slides but was not read."""
+    """What a search of folders found: slides' paths by name, and files of unknown kinds."""
 
     slides: dict[str, str]
     passed_over: list[str]
@@ -46,13 +51,13 @@ def find_slides(paths: Iterable[str | Path]) -> Scan:
 
 
 class _Finder:
-    """`found` maps each source to the path that it is named after."""
+    """Collects slides without repeats. `found` maps each to the path that it is named after."""
 
     def __init__(self) -> None:
         self.found: dict[str, str] = {}
         self.passed_over: set[str] = set()
         self._seen: set[str] = set()
-        self._visited: set[str] = set()
+        self._seen_folders: set[str] = set()
         self._homes = cache(dicom_homes)
 
     def add(self, source: str | Path) -> None:
@@ -81,8 +86,8 @@ class _Finder:
         while folders:
             folder = folders.pop()
             real = os.path.realpath(folder)
-            if real not in self._visited:
-                self._visited.add(real)
+            if real not in self._seen_folders:
+                self._seen_folders.add(real)
                 try:
                     folders += sorted(self._list(folder, real), reverse=True)
                 except OSError:
@@ -108,7 +113,7 @@ class _Finder:
                 continue
             if os.path.isdir(entry) if link else entry.is_dir():  # noqa: PTH112 (links may loop)
                 yield folder / name
-            elif name.lower().endswith(SUFFIXES) and not name.lower().endswith(DICOM_SUFFIXES):
+            elif has_slide_suffix(Path(name)):
                 self._keep(entry.path, os.path.realpath(entry) if link else real + os.sep + name)
             elif _NO_IMAGE.search(name):
                 continue
@@ -120,27 +125,26 @@ class _Finder:
 
 
 def _unique_names(sources: list[str]) -> list[str]:
-    """Plain names; where two collide, the path from the folder that they share."""
+    """Each slide's name, or where two collide, their paths from the folder that they share."""
     names = [slide_name(source) for source in sources]
     rivals: dict[str, list[int]] = {}
     for index, name in enumerate(names):
         rivals.setdefault(name.casefold(), []).append(index)
     for group in (group for group in rivals.values() if len(group) > 1):
-        routes = [_route(sources[index]) for index in group]
-        steps = zip(*(route[:-1] for route in routes), strict=False)
-        shared = len(list(takewhile(lambda step: len(set(step)) == 1, steps)))
-        short = ["/".join([*route[shared:-1], slide_name(route[-1])]) for route in routes]
+        paths = [_path_parts(sources[index]) for index in group]
+        shared = len(os.path.commonprefix([parts[:-1] for parts in paths]))  # noqa: RUF071
+        short = ["/".join([*parts[shared:-1], slide_name(parts[-1])]) for parts in paths]
         counts = Counter(name.casefold() for name in short)
-        for index, route, name in zip(group, routes, short, strict=True):
-            names[index] = name if counts[name.casefold()] == 1 else "/".join(route[shared:])
+        for index, parts, name in zip(group, paths, short, strict=True):
+            names[index] = name if counts[name.casefold()] == 1 else "/".join(parts[shared:])
     counts = Counter(name.casefold() for name in names)
     # A longer name can itself be another slide's: "b.svs" is also what "b.svs.png" is called.
     return [
-        name if counts[name.casefold()] == 1 else "/".join(_route(source))
+        name if counts[name.casefold()] == 1 else "/".join(_path_parts(source))
         for name, source in zip(names, sources, strict=True)
     ]
 
 
-def _route(source: str) -> list[str]:
+def _path_parts(source: str) -> list[str]:
     path = source if is_url(source) else Path(os.path.abspath(source)).as_posix()  # noqa: PTH100
     return path.rstrip("/").split("/")

@@ -29,7 +29,7 @@ class Slide:
 
     All positions count from the corner of the scanned bounds, which lies at `origin` in the file.
     `stated_mpp` is the file's claim in µm/px, and `mpp` is the same if it can be true.
-    Oblong pixels are made square by `stretch`, and several `scenes` lie side by side.
+    Oblong pixels are enlarged by `stretch` to be square, and several `scenes` lie side by side.
     """
 
     def __init__(self, reader: Reader, *, source: str, name: str) -> None:
@@ -57,8 +57,8 @@ class Slide:
 
     def check_whole(self) -> None:
         """Raise SlideError if a file is cut short. What is left of it can still be shown."""
-        if file := self._cut_short:
-            part = "the file" if file == Path(self.source) else file.name
+        if self._cut_short:
+            part = "the file" if self._cut_short == Path(self.source) else self._cut_short.name
             raise damaged(self.name, f"{part} is cut short")
 
     @cached_property
@@ -67,7 +67,7 @@ class Slide:
             return None if is_url(self.source) else file_cut_short(Path(self.source))
 
     def level_for(self, downsample: float) -> int:
-        """The coarsest level in the file that is fine enough, give or take 5%."""
+        """The number of the coarsest stored level with at most this downsample, give or take 5%."""
         return max(
             number
             for number, level in enumerate(self.levels)
@@ -175,10 +175,8 @@ def _complete(stored: list[Level]) -> tuple[Level, ...]:
             levels.append(stored[len(levels)])
             continue
         last, downsample = levels[-1], 2 * levels[-1].downsample
-        width, height = (
-            max(min(round(full / downsample), math.ceil(finer / 2)), 1)
-            for full, finer in [(stored[0].width, last.width), (stored[0].height, last.height)]
-        )
+        width = min(round(stored[0].width / downsample), math.ceil(last.width / 2)) or 1
+        height = min(round(stored[0].height / downsample), math.ceil(last.height / 2)) or 1
         levels.append(Level(width, height, downsample))
     return tuple(levels)
 
@@ -197,7 +195,8 @@ def choose_pixel_size(
     if slide.mpp is not None:
         return PixelSize(mpp=slide.mpp, source="file")
     slide.check_whole()  # the pixel size is often the last thing in a file
-    if (stated := slide.stated_mpp) is None:
+    stated = slide.stated_mpp
+    if stated is None:
         claim = "does not state its pixel size"
     elif believable((stated, stated), slide.width, slide.height):
         claim = f"states {stated:.4g} µm/px across, and a pixel size down that cannot be right"

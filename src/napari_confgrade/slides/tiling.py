@@ -1,4 +1,4 @@
-"""Tiles of a fixed size in micrometres: where they lie, and their pixels."""
+"""Laying a grid of tiles over a slide's tissue, and reading their pixels."""
 
 import math
 from collections.abc import Generator, Iterator
@@ -35,8 +35,9 @@ _MIN_SHARPNESS = 0.05
 
 
 class Tiling(Record):
-    """Tiles of `size_px` at `mpp` µm/px, kept when a share `min_tissue` of them is tissue.
+    """How a slide is cut into tiles: `size_px` a side at `mpp` µm/px.
 
+    A tile is kept if a share `min_tissue` of it is tissue.
     `sensitivity` is the tissue mask's, and `icc` converts the pixels to sRGB. With `unresized`,
     tiles come at the slide's own resolution, for a classifier that resizes them itself.
     """
@@ -50,7 +51,7 @@ class Tiling(Record):
 
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Models' ids digest this, and must not change when a field is added."""
+        """Leave out `unresized` when it is off, so that older models' ids do not change."""
         return {name: value for name, value in dump(self).items() if value or name != "unresized"}
 
     @property
@@ -93,7 +94,7 @@ class Tiles:
         return (inside & tissue).sum(axis=1) / tissue.sum(axis=1)
 
     def tissue_cells(self) -> "Tiles":
-        """The tissue in these tiles, as smaller tiles."""
+        """The cells of these tiles that hold tissue, as smaller tiles; if unknown, the tiles."""
         if self.tissue is None or not self.tissue.any():
             return self
         side = self.size / CELLS
@@ -101,7 +102,7 @@ class Tiles:
 
 
 class TileBatch(NamedTuple):
-    """Tiles by their `indices`. A `lost` tile could not be read, and its pixels are black."""
+    """The pixels of the tiles at `indices`. A `lost` tile could not be read, and is black."""
 
     indices: NDArray[np.int64]
     pixels: Pixels
@@ -140,10 +141,10 @@ def check_gradable(slide: Slide, tiling: Tiling, mpp: float) -> None:
 def lay_tiles(
     slide: Slide, tissue: Tissue, tiling: Tiling, mpp: float, shift: tuple[float, float] = (0, 0)
 ) -> Tiles:
-    """The cells with enough tissue of a grid that starts at the slide's corner, row by row.
+    """Lay a grid from the slide's corner, and return the tiles with enough tissue, row by row.
 
-    `shift` starts it so much of a tile to the left and above.
-    A cell is judged by the part that the mask could read, and kept if it will be lost.
+    `shift` moves the grid left and up by these fractions of a tile.
+    Tiles that cannot be read are kept, so that they are counted as lost and not as glass.
     Raises SlideError if there is no tile, or more than MAX_TILES.
     """
     check_gradable(slide, tiling, mpp)
@@ -248,18 +249,17 @@ def read_tiles(
 
 
 def _side(exact: float, size_px: TilePixels) -> int:
-    """The pixels to read for a tile: a multiple of its size if close, which is far faster."""
+    """The side to read for a tile: a multiple of `size_px` if one is near, as it shrinks faster."""
     multiple = round(exact / size_px) * size_px
     return multiple if abs(multiple - exact) <= 0.015 * exact else max(round(exact), 1)
 
 
 def _runs(corners: list[list[int]], side: int) -> Iterator[list[list[int]]]:
-    """Neighbours in a row, which are read at once. The caches hold what two rows share."""
+    """Group tiles' corners into runs of neighbours in a row, each of which is read as one strip."""
     run: list[list[int]] = []
     for x, y in corners:
-        if run and (
-            y != run[0][1] or not 0 < x - run[-1][0] < 1.5 * side or x - run[0][0] >= _RUN_PX
-        ):
+        is_neighbour = run and y == run[0][1] and 0 < x - run[-1][0] < 1.5 * side
+        if run and (not is_neighbour or x - run[0][0] >= _RUN_PX):
             yield run
             run = []
         run.append([x, y])
@@ -268,7 +268,7 @@ def _runs(corners: list[list[int]], side: int) -> Iterator[list[list[int]]]:
 
 
 def _unfilled(pixels: Pixels) -> Pixels:
-    """A tile with glass in place of any black fill, which no model has seen."""
+    """A tile with white in place of the black that converters put in unscanned areas."""
     if pixels[::4, ::4].max(axis=2).min() > 3:
         return pixels
     return np.where(black_fill(pixels, side=9)[..., None], np.uint8(255), pixels)

@@ -1,4 +1,4 @@
-"""Where the tissue is, and what only looks like it: ink, coverslip edges and black fill."""
+"""The tissue mask of a slide, which leaves out ink, coverslip edges and black fill."""
 
 import math
 from dataclasses import dataclass
@@ -8,9 +8,8 @@ from PIL import Image
 from scipy import ndimage
 
 from napari_confgrade.errors import SlideError
-from napari_confgrade.slides.chunks import Pixels
+from napari_confgrade.slides.chunks import Box, Pixels, read_ahead
 from napari_confgrade.slides.ink import MAX_GRAIN, Mask, find_ink, grain, roughness, share
-from napari_confgrade.slides.overview import read_overview
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.units import Level0Pixels, Mpp
 
@@ -23,13 +22,16 @@ _GAP_UM = 24
 _CLOSE_MPP, _CLOSE_PX = 4.0, 16
 _DEFAULT_GLASS = 245
 _BLACK = 10  # darker than any stain or ink
+_BLOCK_PX = 2048
+_SMALLEST_RETRY_PX = 128
+_MAX_FAILED_READS = 2000
 
 
 @dataclass(frozen=True)
 class Tissue:
-    """Masks whose pixels each span `downsample` level-0 pixels, from the slide's corner.
+    """A slide's tissue `mask`, whose pixels each span `downsample` level-0 pixels.
 
-    `excluded` is what was darker than glass and left out. `unread` could not be read at all.
+    `excluded` masks the ink and edges that were left out, and `unread` what could not be read.
     """
 
     mask: Mask
@@ -41,20 +43,20 @@ class Tissue:
 
 
 def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue:
-    """What is stained, judged against the slide's own glass; `sensitivity` finds paler stain.
+    """Mask what is darker and more coloured than the glass. Raise `sensitivity` for paler stain.
 
     Raises SlideError for a slide that is not brightfield colour or cannot be read.
     """
     check_colour(slide)
     downsample = max(MASK_MPP / mpp, math.sqrt(slide.width * slide.height / MAX_MASK_PIXELS), 1)
-    overview = read_overview(slide, downsample)
+    rgba, unread = _read_overview(slide, downsample)
+    overview, scanned = rgba[..., :3], rgba[..., 3] >= 128
     pixel_um = Mpp(downsample * mpp)
-    colours = np.moveaxis(overview.pixels, 2, 0).astype(np.int16, order="C")
+    colours = np.moveaxis(overview, 2, 0).astype(np.int16, order="C")
     rough = roughness(colours)
-    scanned = overview.scanned
     _check_brightfield(slide, colours, scanned, rough)
     _check_colour_coding(slide, colours[:, scanned])
-    filled = black_fill(overview.pixels, side=3)
+    filled = black_fill(overview, side=3)
 
     # From here on the glass is white, whatever the lamp and the scanner made of it.
     glass = _glass(colours, scanned & ~filled & (rough < 2.5))
@@ -64,9 +66,6 @@ def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue
     darker = scanned & (darkness > 12 * strictness)
     stained = darker & (chroma > np.clip(darkness / 8, 5 * min(strictness, 1), 8))
 
-    def pixels(micrometres: float) -> int:
-        return max(round(micrometres / pixel_um), 1)
-
     def has_cells(x: int, y: int) -> bool:
         across, down = Level0Pixels((x + 0.5) * downsample), Level0Pixels((y + 0.5) * downsample)
         return _has_cells(slide, Mpp(mpp), across, down)
@@ -74,13 +73,61 @@ def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue
     ink = find_ink(colours, darker, pixel_um, has_cells)
     stained &= ~ink
     # Grey is tissue only among stain. On its own it is an edge, a shadow, a bubble or dust.
-    near = 2 * pixels(2 * _GAP_UM) + 1
+    near = 2 * max(round(2 * _GAP_UM / pixel_um), 1) + 1
     among_stain = share(stained, near) > 0.3 * share(darker & ~ink, near)
-    mask = _tidy(darker & ~ink & among_stain, pixel_um, pixels(_GAP_UM)) & scanned & ~ink
+    mask = _tidy(darker & ~ink & among_stain, pixel_um) & scanned & ~ink
     grey = scanned & (darkness > 40) & ~among_stain & ~mask
     excluded = darker & ~filled & (ink | _without_small(grey, _DUST_UM2 / pixel_um**2))
     area, excluded_area = (float(each.sum() * (pixel_um / 1000) ** 2) for each in (mask, excluded))
-    return Tissue(mask, downsample, excluded, overview.unread, area, excluded_area)
+    return Tissue(mask, downsample, excluded, unread, area, excluded_area)
+
+
+def _read_overview(slide: Slide, downsample: float) -> tuple[Pixels, Mask]:
+    """The whole slide as RGBA, shrunk by `downsample`, and a mask of what could not be read.
+
+    A block that fails is tried again in quarters, and at last from finer levels.
+    """
+    width, height = (max(round(side / downsample), 1) for side in (slide.width, slide.height))
+    whole = Box(0, 0, width, height)
+    rgba = np.zeros((height, width, 4), np.uint8)
+    unread = np.zeros((height, width), bool)
+    failures: list[str] = []
+
+    def fill(box: Box, level: int) -> None:
+        factor = downsample / slide.levels[level].downsample
+        try:
+            rgba[box.slices()] = _shrink(slide, level, box, factor)
+            return
+        except SlideError as error:
+            failures.append(error.message)
+            if len(failures) > _MAX_FAILED_READS or slide.closed:
+                raise
+        longest = max(box.width, box.height)
+        if longest > 1 and longest * factor > _SMALLEST_RETRY_PX:
+            half = math.ceil(longest / 2)
+            for cell in Box(0, 0, box.width, box.height).cells(half, half):
+                fill(Box(box.x + cell.x, box.y + cell.y, half, half).overlap(box), level)
+        elif level:
+            fill(box, level - 1)
+        else:
+            unread[box.slices()] = True
+
+    level = slide.level_for(1.5 * downsample)
+    side = max(int(_BLOCK_PX * slide.levels[level].downsample / downsample), 1)
+    for _ in read_ahead(lambda cell: fill(cell.overlap(whole), level), whole.cells(side, side)):
+        pass
+    if unread.all():
+        raise SlideError(failures[0])
+    return rgba, unread
+
+
+def _shrink(slide: Slide, level: int, box: Box, factor: float) -> Pixels:
+    about = slide.levels[level]
+    x, y = min(round(box.x * factor), about.width - 1), min(round(box.y * factor), about.height - 1)
+    right, bottom = round((box.x + box.width) * factor), round((box.y + box.height) * factor)
+    region = Box(x, y, max(right - x, 1), max(bottom - y, 1)).overlap(about.box)
+    image = Image.fromarray(slide.read_scanned(level, region))
+    return np.asarray(image.resize(box[2:], Image.Resampling.BOX, reducing_gap=4).convert("RGBA"))
 
 
 def black_fill(pixels: Pixels, side: int) -> Mask:
@@ -120,7 +167,7 @@ def _check_brightfield(slide: Slide, colours: Pixels, scanned: Mask, rough: Pixe
 
 
 def _check_colour_coding(slide: Slide, colours: Pixels) -> None:
-    """Glass is salmon where YCbCr is taken for RGB, and magenta the other way round."""
+    """Refuse false colours: glass is salmon if YCbCr is read as RGB, and magenta in reverse."""
     red, green, blue = colours
     salmon = (red > 215) & (abs(green - 128) < 5) & (abs(blue - 128) < 5)
     magenta = (red > 251) & (blue > 251) & (abs(green - 122) < 12)
@@ -164,9 +211,9 @@ def _glass(colours: Pixels, smooth: Mask) -> Pixels:
     return np.median(brightest, axis=1).astype(np.float32)
 
 
-def _tidy(mask: Mask, pixel_um: Mpp, gap: int) -> Mask:
-    """Join what belongs together, fill lumens and fat cells, and drop specks."""
-    size = gap | 1
+def _tidy(mask: Mask, pixel_um: Mpp) -> Mask:
+    """Close narrow gaps in a mask, fill lumens and fat cells, and drop specks."""
+    size = round(_GAP_UM / pixel_um) | 1
     mask = ndimage.minimum_filter(ndimage.maximum_filter(mask, size), size)
     mask = ~_without_small(~mask, _HOLE_UM2 / pixel_um**2)
     return _without_small(mask, _SPECK_UM2 / pixel_um**2)

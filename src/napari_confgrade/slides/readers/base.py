@@ -1,40 +1,38 @@
-"""What every reader offers, and how a file's levels are fitted to one frame."""
+"""The interface of slide readers, and the pyramid levels that they report."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from napari_confgrade.slides.chunks import Box, Pixels
 
 MAX_SIDE_PX = 1_000_000
 MAX_OVERVIEW_PIXELS = 10_000_000_000
-MICROMETRES = {
-    unit: size
-    for size, units in {
-        1e-3: "nm nanometer",
-        1.0: r"µm μm \u00b5m um micron microns micrometer",
-        1e3: "mm millimeter",
-        1e4: "cm centimeter",
-        25_400.0: "in inch",
-        1e6: "m meter",
-    }.items()
-    for unit in units.split()
+MAX_IMAGES = 100  # in one file
+MICROMETRES = {  # in each unit of length
+    **dict.fromkeys(["nm", "nanometer"], 1e-3),
+    **dict.fromkeys(["µm", "μm", r"\u00b5m", "um", "micron", "microns", "micrometer"], 1.0),
+    **dict.fromkeys(["mm", "millimeter"], 1e3),
+    **dict.fromkeys(["cm", "centimeter"], 1e4),
+    **dict.fromkeys(["in", "inch"], 25_400.0),
+    **dict.fromkeys(["m", "meter"], 1e6),
 }
 
 
 class TooLarge(ValueError):
-    """A header that asks for more than any slide needs. The message completes "it ..."."""
+    """The file's header claims a size over a limit. The message is shown after the file's name."""
 
 
-class Incomplete(ValueError):
-    """A file that lacks pixels which the next reader would show as glass."""
+class Unreadable(ValueError):
+    """The file is refused without trying another reader, which would show only part of it."""
 
 
 @dataclass(frozen=True)
 class Level:
-    """One resolution. `downsample` is level-0 pixels per pixel of this level.
+    """One resolution of a pyramid. `downsample` is level-0 pixels per pixel of this level.
 
     `tile` is the (width, height) in which it is stored. `index` is its place in the file, or None
     for a level that is built from the one before.
@@ -59,7 +57,7 @@ class Scene(NamedTuple):
 
 
 class Reader(ABC):
-    """An open file. It may raise anything: `Slide` turns that into a sentence."""
+    """An open file of one format. It may raise any error, which `Slide` turns into a SlideError."""
 
     format: str
     levels: list[Level]
@@ -71,8 +69,8 @@ class Reader(ABC):
     name = ""  # of the image, in a file of several
     plane = ""  # which focal plane or time point is read, where there are several
     scenes: tuple[Scene, ...] = ()
-    stretch = (1.0, 1.0)  # its pixels across and down for each of the file's
-    glass_centre: tuple[float, float] | None = None  # in pixels, where the scanner says
+    stretch = (1.0, 1.0)  # the enlargement across and down that makes the pixels square
+    glass_centre: tuple[float, float] | None = None  # the glass slide's centre in pixels, if known
 
     @abstractmethod
     def read(self, index: int, box: Box) -> Pixels:
@@ -85,9 +83,19 @@ class Reader(ABC):
     def close(self) -> None: ...
 
 
-def plane_name(kind: str, number: int, count: int) -> str:
-    """Which of a file's planes is read, in words; empty if it has only one. `number` is from 0."""
-    return f"{kind} {number + 1} of {count}" if count > 1 else ""
+def plane_name(focal_planes: int = 1, time_points: int = 1) -> str:
+    """Which plane of a stack is read, as in "focal plane 2 of 3". Empty if there is only one."""
+    names = []
+    if focal_planes > 1:
+        names.append(f"focal plane {focal_planes // 2 + 1} of {focal_planes}")
+    if time_points > 1:
+        names.append(f"time point 1 of {time_points}")
+    return ", ".join(names)
+
+
+def words_in(name: str) -> set[str]:
+    """The words in the name of an image or a channel, in lower case: "SlideLabel_2" has two."""
+    return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
 def check_size(levels: Sequence[Level]) -> None:
@@ -103,11 +111,11 @@ def check_size(levels: Sequence[Level]) -> None:
 def fit_levels(stored: Sequence[Level]) -> list[Level]:
     """The stored levels that show the same area as the first, finest first.
 
-    Each comes with the downsample that the file declares, or 0. Sizes are trusted over that;
-    padding up to whole tiles is cropped; a level with another shape is dropped.
+    Each stored level has the downsample that the file declares, or 0, but its size is trusted
+    over that. Padding up to whole tiles is cropped, and a level of another shape is dropped.
     """
     base = stored[0]
-    levels = [Level(base.width, base.height, 1.0, base.tile, base.index)]
+    levels = [replace(base, downsample=1.0)]
     for level in sorted(stored[1:], key=lambda level: -level.width):
         fitted = _fit(level, base) if level.width and level.height else None
         if fitted and fitted.downsample > 1.1 * levels[-1].downsample:
@@ -116,26 +124,23 @@ def fit_levels(stored: Sequence[Level]) -> list[Level]:
 
 
 def _fit(level: Level, base: Level) -> Level | None:
-    def at(downsample: float) -> tuple[int, int]:
-        return math.ceil(base.width / downsample), math.ceil(base.height / downsample)
-
-    def misfit(downsample: float) -> float:
-        return max(
-            abs(base.width / downsample - level.width), abs(base.height / downsample - level.height)
-        )
+    """The level with its true downsample and without padding, or None if it has another shape."""
 
     def cropped(downsample: float) -> Level | None:
-        sides = zip(at(downsample), level.tile, strict=True)
-        padded = tuple(math.ceil(side / tile) * tile for side, tile in sides)
-        if padded != (level.width, level.height):
+        size = math.ceil(base.width / downsample), math.ceil(base.height / downsample)
+        padded = (
+            math.ceil(side / tile) * tile for side, tile in zip(size, level.tile, strict=True)
+        )
+        if tuple(padded) != (level.width, level.height):
             return None
-        return Level(*at(downsample), downsample, level.tile, level.index)
+        return Level(*size, downsample, level.tile, level.index)
 
-    if level.downsample > 1 and level.tile == base.tile and (fitted := cropped(level.downsample)):
-        return fitted
+    if level.downsample > 1 and level.tile == base.tile and cropped(level.downsample):
+        return cropped(level.downsample)
     ratio = (base.width + base.height) / (level.width + level.height)
     # A ratio such as 4.0002 is a whole factor and a rounded size.
-    for downsample, slack in (float(max(round(ratio), 1)), 1), (ratio, 2):
-        if misfit(downsample) < slack:
-            return Level(level.width, level.height, downsample, level.tile, level.index)
+    for downsample, slack_px in (float(max(round(ratio), 1)), 1), (ratio, 2):
+        width, height = base.width / downsample, base.height / downsample
+        if max(abs(width - level.width), abs(height - level.height)) < slack_px:
+            return replace(level, downsample=downsample)
     return cropped(2.0 ** math.ceil(math.log2(ratio)))

@@ -1,4 +1,4 @@
-"""The common part of readers that decode chunks themselves, and their way to 8-bit RGB."""
+"""The base class of readers that decode chunks themselves, and the conversion to 8-bit RGB."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ import simplejpeg
 from PIL import Image
 
 from napari_confgrade.slides.chunks import DECODED, Box, ChunkCache, Pixels, join
-from napari_confgrade.slides.readers.base import Level, Reader, TooLarge
+from napari_confgrade.slides.readers.base import Level, Reader, TooLarge, words_in
 
 MAX_WHOLE_PIXELS = 250_000_000
 # Blue first, because the first channel of a fluorescence image is usually the nuclei.
 _CHANNEL_COLOURS = np.array(
     [[0, 0, 1], [0, 1, 0], [1, 0, 0], [1, 0, 1], [1, 1, 0], [0, 1, 1]], np.float32
 )
-_COLOUR_NAMES = {name: name[0] for name in ("r", "g", "b", "red", "green", "blue")}
+_PRIMARIES = {"red": "FF0000", "green": "00FF00", "blue": "0000FF"}
 MAX_CHANNELS = len(_CHANNEL_COLOURS)
 _ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
@@ -25,12 +25,12 @@ _ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 class ChunkedReader(Reader):
     """Turns chunks of any depth and number of channels into RGB, and caches them."""
 
-    _order: Sequence[int] = ()  # of the red, green and blue channels, if it is not that
+    _order: Sequence[int] = ()  # the numbers of the red, green and blue channels, if known
 
     def __init__(self, stored: list[Level]) -> None:
         self._tiles = {level.index: level.tile for level in stored}
         largest = max(self._tiles.values(), key=lambda tile: tile[0] * tile[1])
-        check_whole(*largest)
+        check_decodable(*largest)
         size = 4 * largest[0] * largest[1]
         # An image in one piece would push everything else out of the shared cache.
         self._cache = DECODED if size <= 32 << 20 else ChunkCache(2 * size)
@@ -39,17 +39,22 @@ class ChunkedReader(Reader):
     def decode(self, index: int, cell: Box) -> Pixels | None:
         """One chunk as (height, width, channels), or None if it was not scanned."""
 
-    def find_colours(self, channels: int, dtype: np.dtype, names: Sequence[str]) -> None:
-        """Say whether these separate channels are red, green and blue, and in which order."""
-        letters = [_COLOUR_NAMES.get(name.strip().lower(), "") for name in names]
-        is_named = sorted(letters) == ["b", "g", "r"]
-        self.rgb = channels == 3
-        if self.rgb and is_named:
-            self._order = [letters.index(letter) for letter in "rgb"]
-        elif self.rgb and dtype != np.uint8:  # only its glass tells brightfield from fluorescence
+    def identify_channels(
+        self, count: int, dtype: np.dtype, channels: Sequence[tuple[str, str]]
+    ) -> None:
+        """Decide whether separately stored channels are red, green and blue, and in which order.
+
+        `channels` has each one's name and display colour, such as "FF0000", where they are known.
+        """
+        self.rgb = count == 3
+        named = _rgb_order([_primary_named(name) for name, _ in channels])
+        if self.rgb and not named and dtype != np.uint8:
+            # Fluorescence has three deep channels too, but no bright glass.
             sample = self.sample().astype(np.float32)
             self.rgb = bool(np.median(sample.min(axis=1)) > 0.25 * np.percentile(sample, 99) > 0)
-        if not self.rgb:
+        if self.rgb:
+            self._order = named or _rgb_order([colour.upper() for _, colour in channels])
+        else:
             self.background = (0, 0, 0)
 
     def read(self, index: int, box: Box) -> Pixels:
@@ -76,18 +81,16 @@ class ChunkedReader(Reader):
         return pixels
 
     def sample(self) -> Pixels:
-        """(pixels, channels) from chunks spread over the coarsest level."""
+        """A (pixels, channels) sample of raw values, from nine places in the coarsest level."""
         level = self.levels[-1]
         assert level.index is not None
-        width, height = level.tile
         shares = 0.17, 0.5, 0.83
-        points = (
-            Box(int(level.width * x), int(level.height * y), 1, 1) for x in shares for y in shares
-        )
+        points = [(int(level.width * x), int(level.height * y)) for x in shares for y in shares]
         samples = []
-        for cell in sorted({point.cells(width, height)[0] for point in points}):
+        for cell in sorted({Box(*point, 1, 1).cells(*level.tile)[0] for point in points}):
             with suppress(Exception):  # a bad chunk is reported when it is read
-                if (chunk := self.decode(level.index, cell)) is not None:
+                chunk = self.decode(level.index, cell)
+                if chunk is not None:
                     step = max(chunk.shape[:2]) // 512 + 1
                     part = chunk[cell.overlap(level.box).slices(cell)][::step, ::step]
                     samples.append(part.reshape(-1, chunk.shape[2]))
@@ -112,8 +115,22 @@ class ChunkedReader(Reader):
         self._cache.forget(self)
 
 
-def check_whole(width: int, height: int) -> None:
-    """Refuse a piece that can only be decoded whole, if it would not fit in memory."""
+def _primary_named(name: str) -> str:
+    """The primary colour that a channel's name stands for, as in "TL Blue" or "B"; else ""."""
+    words = words_in(name)
+    found = [code for colour, code in _PRIMARIES.items() if words & {colour, colour[0]}]
+    return found[0] if len(found) == 1 else ""
+
+
+def _rgb_order(colours: list[str]) -> list[int]:
+    """Where red, green and blue are in a list of just those three. Empty for any other list."""
+    if sorted(colours) != sorted(_PRIMARIES.values()):
+        return []
+    return [colours.index(colour) for colour in _PRIMARIES.values()]
+
+
+def check_decodable(width: int, height: int) -> None:
+    """Raise TooLarge if a strip, chunk or picture is too large to decode in one piece."""
     if width * height > MAX_WHOLE_PIXELS:
         raise TooLarge(
             f"holds {width:,} × {height:,} pixels in one piece, "
@@ -124,7 +141,7 @@ def check_whole(width: int, height: int) -> None:
 def decode_jpeg(data: bytes, tile: tuple[int, int], *, tables: bytes = b"", rgb: bool) -> Pixels:
     """An 8-bit colour JPEG tile, coded as RGB or YCbCr. Raises ValueError if it is damaged.
 
-    The other decoders at hand fill a damaged tile with grey and say nothing.
+    Pillow and imagecodecs would fill a damaged tile with grey instead.
     """
     stream = data[:2] + tables[2:-2] + data[2:]
     # Converters mislabel tiles as RGB, but only YCbCr is ever subsampled.
@@ -145,11 +162,13 @@ def from_ycbcr(samples: Pixels) -> Pixels:
     return np.asarray(image.convert("RGB"))
 
 
-def stays_ycbcr(stream: bytes) -> bool:
-    """Whether a JPEG 2000 stream of YCbCr is still that when decoded.
+def jpeg2000_to_rgb(decoded: Pixels, stream: bytes) -> Pixels:
+    """Convert the pixels of a YCbCr JPEG 2000 stream to RGB, unless the decoder has done so.
 
-    The decoder gives RGB only if the stream is subsampled, or asks for the colour transform.
+    It does so only if the stream is subsampled, or asks for the colour transform.
     """
     components = stream[42:51]  # of its SIZ segment: the depth, and the steps across and down
-    is_bare = stream[:4] == b"\xff\x4f\xff\x51" and components == b"\x07\x01\x01" * 3
-    return is_bare and not stream[stream.index(b"\xff\x52", 51) + 8]
+    if stream[:4] != b"\xff\x4f\xff\x51" or components != b"\x07\x01\x01" * 3:
+        return decoded
+    has_transform = stream[stream.index(b"\xff\x52", 51) + 8]  # in its COD segment
+    return decoded if has_transform else from_ycbcr(decoded)

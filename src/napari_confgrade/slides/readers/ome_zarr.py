@@ -1,7 +1,6 @@
 """OME-Zarr 0.4 and 0.5, in a folder or at a URL."""
 
 import math
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +9,40 @@ import zarr
 
 from napari_confgrade.slides.chunks import Box, Pixels
 from napari_confgrade.slides.names import signed
-from napari_confgrade.slides.readers.base import MICROMETRES, Level, Reader, fit_levels, plane_name
-from napari_confgrade.slides.readers.chunked import MAX_CHANNELS, ChunkedReader, check_whole
-from napari_confgrade.slides.readers.scenes import SceneReader, as_one
+from napari_confgrade.slides.readers.base import (
+    MAX_IMAGES,
+    MICROMETRES,
+    Level,
+    Reader,
+    TooLarge,
+    fit_levels,
+    plane_name,
+)
+from napari_confgrade.slides.readers.chunked import MAX_CHANNELS, ChunkedReader, check_decodable
+from napari_confgrade.slides.readers.scenes import SceneReader, join_scans
 from napari_confgrade.slides.readers.web import WebStore
-
-_MAX_IMAGES = 100
 
 
 def open_zarr(source: str | Path) -> Reader:
-    """Every scan in the store, as one reader. bioformats2raw numbers a file's images from 0."""
+    """Open every scan in the store, as one reader."""
     root = _open_group(source)
     if "bioformats2raw.layout" not in _metadata(root):
         count = max(len(_metadata(root).get("multiscales") or ()), 1)
-        return as_one([ZarrReader(root, number) for number in range(count)])
-    numbered = takewhile(
-        lambda group: group is not None, (root.get(str(n)) for n in range(_MAX_IMAGES))
-    )
-    images = [ZarrReader(group) for group in numbered if isinstance(group, zarr.Group)]
+        return join_scans([ZarrReader(root, number) for number in range(count)])
+    images: list[ZarrReader] = []
+    for number in range(MAX_IMAGES + 1):  # bioformats2raw numbers a file's images from 0
+        group = root.get(str(number))
+        if not isinstance(group, zarr.Group):
+            break
+        images.append(ZarrReader(group))
+    if len(images) > MAX_IMAGES:
+        raise TooLarge(f"holds over {MAX_IMAGES} images")
     if not images:
         raise ValueError("no OME-Zarr image is there")
     label = next((image for image in images if "label" in image.name.lower()), None)
     for image in images:
         image.label_image = label
-    return as_one(images)
+    return join_scans(images)
 
 
 class ZarrReader(ChunkedReader):
@@ -59,7 +68,7 @@ class ZarrReader(ChunkedReader):
         scales = [_scale(entry, len(axes)) * _scale(multiscale, len(axes)) for _, entry in found]
         stored = []
         for index, (array, scale) in enumerate(zip(self._arrays, scales, strict=True)):
-            check_whole(array.chunks[x], math.prod(array.chunks) // array.chunks[x] // 3)
+            check_decodable(array.chunks[x], math.prod(array.chunks) // array.chunks[x] // 3)
             across, down = (array.chunks[n] * math.ceil(128 / array.chunks[n]) for n in (x, y))
             declared = float(scale[x] / scales[0][x]) if scales[0][x] else 0
             stored.append(Level(array.shape[x], array.shape[y], declared, (across, down), index))
@@ -70,11 +79,9 @@ class ZarrReader(ChunkedReader):
             raise ValueError("it holds no image")
         sizes = dict(zip(self._axes, base.shape, strict=True))
         described = (_metadata(group).get("omero") or {}).get("channels", ())
-        self.find_colours(sizes.get("c", 1), base.dtype, [c.get("label") or "" for c in described])
-        depth, times = sizes.get("z", 1), sizes.get("t", 1)
-        self.plane = plane_name("focal plane", depth // 2, depth) or plane_name(
-            "time point", 0, times
-        )
+        channels = [(each.get("label") or "", str(each.get("color"))) for each in described]
+        self.identify_channels(sizes.get("c", 1), base.dtype, channels)
+        self.plane = plane_name(sizes.get("z", 1), sizes.get("t", 1))
         units = [MICROMETRES.get(axes[n].get("unit", "")) for n in (x, y)]
         if units[0] and units[1]:
             self.mpp = float(scales[0][x] * units[0]), float(scales[0][y] * units[1])
@@ -86,7 +93,10 @@ class ZarrReader(ChunkedReader):
         return pixels
 
     def _is_missing(self, index: int, cell: Box, pixels: Pixels) -> bool:
-        """An absent chunk reads as blank, and may be: the other channels and levels tell."""
+        """Whether a chunk is blank where other channels or levels have content.
+
+        Zarr leaves out blank chunks by design, so a lost chunk can be noticed only in this way.
+        """
         fill = np.int16(self._arrays[index].fill_value or 0)
         blank = (pixels[::8, ::8] == fill).all(axis=(0, 1))
         if not blank.any() or not (pixels[..., blank] == fill).all():
@@ -119,7 +129,7 @@ class ZarrReader(ChunkedReader):
     def label(self) -> Pixels | None:
         if not self.label_image:
             return None
-        check_whole(*self.label_image.levels[0].box[2:])
+        check_decodable(*self.label_image.levels[0].box[2:])
         return self.label_image.read(0, self.label_image.levels[0].box)
 
 
@@ -153,12 +163,11 @@ def _scale(entry: dict[str, Any], dimensions: int) -> Pixels:
 
 
 def sample_of(source: str) -> bytes:
-    """What stands for a remote store's content: each scan's shape, and a sample of its pixels."""
+    """The bytes that a remote store is fingerprinted by: its scans' shapes and sampled pixels."""
     reader = open_zarr(source)
     scans = reader.scans if isinstance(reader, SceneReader) else [reader]
-    samples = (
-        repr((s.levels, s.mpp)).encode() + s.sample().tobytes()
-        for s in scans
-        if isinstance(s, ZarrReader)
+    return b"".join(
+        repr((scan.levels, scan.mpp)).encode() + scan.sample().tobytes()
+        for scan in scans
+        if isinstance(scan, ZarrReader)
     )
-    return b"".join(samples)

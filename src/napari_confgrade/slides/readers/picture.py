@@ -21,7 +21,7 @@ def is_picture(path: Path) -> bool:
 
 
 class PictureReader(ChunkedReader):
-    """The picture as its EXIF orientation says it is to be shown."""
+    """A PNG or JPEG file, turned as its EXIF orientation says."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
@@ -55,5 +55,6 @@ class PictureReader(ChunkedReader):
                 ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I"):
                 return np.atleast_3d(np.asarray(image))
-            mode = "L" if not self.rgb else "RGBA" if image.has_transparency_data else "RGB"
+            colour_mode = "RGBA" if image.has_transparency_data else "RGB"
+            mode = colour_mode if self.rgb else "L"
             return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))

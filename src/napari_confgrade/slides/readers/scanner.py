@@ -24,13 +24,12 @@ def vendor_of(path: Path) -> str | None:
 
 
 class ScannerReader(Reader):
-    """Reads within the scanned bounds, and outlives a bad tile."""
+    """A slide read by OpenSlide, cropped to its scanned bounds. A bad tile spoils no other read."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
         handle = self._open()
         self._handle: OpenSlide | None = handle
-        self._downsamples = handle.level_downsamples
         properties = handle.properties
         vendor = properties["openslide.vendor"]
 
@@ -44,19 +43,12 @@ class ScannerReader(Reader):
         self.origin = int(number("bounds-x")), int(number("bounds-y"))
         width = number("bounds-width", handle.dimensions[0])
         height = number("bounds-height", handle.dimensions[1])
-        self.levels = [
-            Level(
-                max(round(width / downsample), 1),
-                max(round(height / downsample), 1),
-                downsample,
-                (
-                    int(number(f"level[{index}].tile-width", 512)),
-                    int(number(f"level[{index}].tile-height", 512)),
-                ),
-                index,
-            )
-            for index, downsample in enumerate(self._downsamples)
-        ]
+        self.levels = []
+        for index, downsample in enumerate(handle.level_downsamples):
+            size = max(round(width / downsample), 1), max(round(height / downsample), 1)
+            tile_width = int(number(f"level[{index}].tile-width", 512))
+            tile_height = int(number(f"level[{index}].tile-height", 512))
+            self.levels.append(Level(*size, downsample, (tile_width, tile_height), index))
         if "openslide.mpp-x" in properties:
             self.mpp = number("mpp-x"), number("mpp-y", number("mpp-x"))
         offsets = [properties.get(f"hamamatsu.{axis}OffsetFromSlideCentre", "") for axis in "XY"]
@@ -75,7 +67,7 @@ class ScannerReader(Reader):
         return handle
 
     def read(self, index: int, box: Box) -> Pixels:
-        downsample = self._downsamples[index]
+        downsample = self.levels[index].downsample
         x, y = self.origin
         corner = x + round(box.x * downsample), y + round(box.y * downsample)
         try:

@@ -1,32 +1,28 @@
-"""A file's scans as one slide with square pixels: side by side, at the finest pixel size."""
+"""Showing all the scans in a file as one slide: side by side, with square pixels of one size."""
 
 import math
-import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from napari_confgrade.slides.chunks import Box, Pixels
 from napari_confgrade.slides.pixel_size import believable
-from napari_confgrade.slides.readers.base import Level, Reader, Scene
+from napari_confgrade.slides.readers.base import Level, Reader, Scene, words_in
 
-_NO_SCAN = re.compile("label|macro|overview|thumbnail|preview|mask|barcode", re.IGNORECASE)
+_NOT_SCANS = {"label", "macro", "overview", "thumbnail", "preview", "mask", "barcode"}
 _COARSEST_SCAN = 2.5  # µm/px
 _GAP_UM = 448
 _GRID_UM = 1792  # a scene starts on this grid, and so gets the tiles that it would get alone
 _SQUARE, _MOST_OBLONG = 1.02, 4.1  # ratios of a pixel's sides
 
 
-class _Part(NamedTuple):
-    reader: Reader
-    box: Box
-
-
-def as_one(images: Sequence[Reader]) -> Reader:
-    """The scans among a file's images, as one reader. Labels and overviews are closed."""
-    scans = _scans(images)
+def join_scans(images: Sequence[Reader]) -> Reader:
+    """One reader for the scans among a file's images. Labels and overviews are closed."""
+    scans = [image for image in images if not words_in(image.name) & _NOT_SCANS] or list(images)
+    scans = [image for image in scans if image.rgb] or [max(scans, key=_area)]
+    finest = min(scans, key=lambda image: (min(_pixel_size(image) or [math.inf]), -_area(image)))
+    scans = [image for image in scans if image is finest or _is_scan(image, finest)]
     for image in images:
         if image not in scans:
             image.close()
@@ -35,24 +31,30 @@ def as_one(images: Sequence[Reader]) -> Reader:
     return SceneReader(scans) if len(scans) > 1 or is_oblong else scans[0]
 
 
-def _scans(images: Sequence[Reader]) -> list[Reader]:
-    found = [image for image in images if not _NO_SCAN.search(image.name)] or list(images)
-    found = [image for image in found if image.rgb] or [max(found, key=_area)]
-    sizes = {image: min(size) for image in found if (size := _pixel_size(image))}
-    finest = min(found, key=lambda image: (sizes.get(image, math.inf), -_area(image)))
-
-    def is_scan(image: Reader) -> bool:
-        zoom = finest.levels[0].width / image.levels[0].width
-        is_smaller_copy = (
-            zoom > 1.5 and abs(finest.levels[0].height / zoom - image.levels[0].height) < 2
-        )
-        if image not in sizes:
-            return not is_smaller_copy and 20 * _area(image) > _area(finest)
-        if is_smaller_copy and math.isclose(sizes[image] / sizes[finest], zoom, rel_tol=0.02):
+def _is_scan(image: Reader, finest: Reader) -> bool:
+    """Whether an image is a scan in its own right, and no overview or smaller copy of `finest`."""
+    zoom = finest.levels[0].width / image.levels[0].width
+    may_be_copy = zoom > 1.5 and abs(finest.levels[0].height / zoom - image.levels[0].height) < 2
+    size, finest_size = _pixel_size(image), _pixel_size(finest)
+    if size and finest_size:
+        if may_be_copy and math.isclose(min(size) / min(finest_size), zoom, rel_tol=0.02):
             return False
-        return sizes[image] <= max(_COARSEST_SCAN, 1.5 * sizes[finest])
+        return min(size) <= max(_COARSEST_SCAN, 1.5 * min(finest_size))
+    if len(image.levels) == 1 and 20 * _area(image) <= _area(finest):
+        return False
+    return not (may_be_copy and _look_alike(image, finest))
 
-    return list(filter(is_scan, found))
+
+def _look_alike(small: Reader, large: Reader) -> bool:
+    """Whether two images of one shape show the same thing, in a grid of 25 patches."""
+    whole = small.levels[-1].box
+    for row, column in np.ndindex(5, 5):
+        x, y = whole.width * (column + 1) // 6, whole.height * (row + 1) // 6
+        patch = Box(x, y, 32, 32).overlap(whole)
+        one, other = (_resample(each, whole, patch)[..., :3].astype(int) for each in (small, large))
+        if abs(one - other).mean() > 20:
+            return False
+    return True
 
 
 def _area(image: Reader) -> int:
@@ -60,97 +62,91 @@ def _area(image: Reader) -> int:
 
 
 def _pixel_size(image: Reader) -> tuple[float, float] | None:
-    """Across and down, if the image states one that can be true."""
-    size, (*_, width, height) = image.mpp, image.levels[0].box
-    if not size or not all(believable((side, side), width, height) for side in size):
+    """The image's µm/px across and down, if it states values that can be true."""
+    size, level = image.mpp, image.levels[0]
+    if not size or not all(believable((side, side), level.width, level.height) for side in size):
         return None
     return size if max(size) < _MOST_OBLONG * min(size) else None
 
 
 class SceneReader(Reader):
-    """Resamples any scan whose pixels are coarser than the finest, or not square."""
+    """Lays scans out from left to right, resampled to the finest pixel size among them."""
 
     def __init__(self, scans: Sequence[Reader]) -> None:
         self.scans = scans
-        first, sizes = scans[0], [_pixel_size(scan) for scan in scans]
-        mpp = min((min(size) for size in sizes if size), default=None)
-        unit, left, self._parts = mpp or 1.0, 0, list[_Part]()
-        for scan, size in zip(scans, sizes, strict=True):
-            across, down = size or (unit, unit)
-            width, height = scan.levels[0].width * across, scan.levels[0].height * down
-            self._parts.append(_Part(scan, Box(left, 0, round(width / unit), round(height / unit))))
-            left = round(math.ceil((left * unit + width + _GAP_UM) / _GRID_UM) * _GRID_UM / unit)
-        last, height = self._parts[-1].box, max(part.box.height for part in self._parts)
-        # A level that some scan lacks is built by the slide, which takes less memory.
-        coarsest = min(box.width / reader.levels[-1].width for reader, box in self._parts)
-        zooms = sorted(
-            {
-                1.0,
-                *(
-                    self._parts[0].box.width / first.levels[0].width * each.downsample
-                    for each in first.levels
-                ),
-            }
-        )
-        self._zooms = [zoom for zoom in zooms if zoom <= 4 * coarsest]
-        self.levels = [
-            Level(
-                math.ceil((last.x + last.width) / zoom), math.ceil(height / zoom), zoom, index=index
-            )
-            for index, zoom in enumerate(self._zooms)
-        ]
+        first = scans[0]
         self.format, self.rgb, self.background = first.format, first.rgb, first.background
-        self.icc_profile, self.plane = first.icc_profile, first.plane
-        self.mpp = (mpp, mpp) if mpp else None
-        self.stretch = (sizes[0][0] / unit, sizes[0][1] / unit) if sizes[0] else (1.0, 1.0)
-        self.origin = (
-            round(first.origin[0] * self.stretch[0]),
-            round(first.origin[1] * self.stretch[1]),
-        )
+        self.icc_profile = first.icc_profile
+        self.plane = next((scan.plane for scan in scans if scan.plane), "")
+        stated = [min(size) for size in map(_pixel_size, scans) if size]
+        mpp = min(stated, default=1.0)
+        self.mpp = (mpp, mpp) if stated else None
+        across, down = (side / mpp for side in _pixel_size(first) or (mpp, mpp))
+        self.stretch = across, down
+        self.origin = round(first.origin[0] * across), round(first.origin[1] * down)
+        self._boxes = _lay_out(scans, mpp)
+
+        enlargement = self._boxes[0].width / first.levels[0].width
+        downsamples = sorted({1.0, *(enlargement * level.downsample for level in first.levels)})
+        # A level far coarser than any of some scan is left for `Slide` to build, in less memory.
+        pairs = zip(scans, self._boxes, strict=True)
+        limit = 4 * min(box.width / scan.levels[-1].width for scan, box in pairs)
+        width = self._boxes[-1].x + self._boxes[-1].width
+        height = max(box.height for box in self._boxes)
+        self.levels = [
+            Level(math.ceil(width / factor), math.ceil(height / factor), factor, index=index)
+            for index, factor in enumerate(downsamples)
+            if factor <= limit
+        ]
         if len(scans) > 1:
             names = [scan.name for scan in scans]
             if not all(names) or len(set(names)) < len(names):
                 names = [f"scene {number}" for number in range(1, len(scans) + 1)]
-            self.scenes = tuple(map(Scene, names, (part.box for part in self._parts)))
+            self.scenes = tuple(map(Scene, names, self._boxes))
 
     def read(self, index: int, box: Box) -> Pixels:
-        zoom, canvas = self._zooms[index], np.zeros((box.height, box.width, 4), np.uint8)
-        for reader, whole in self._parts:
-            place = Box(*(round(value / zoom) for value in whole))
-            shown = box.overlap(place)
-            if shown.width and shown.height:
-                canvas[shown.slices(box)] = _resampled(reader, place, shown)
+        canvas = np.zeros((box.height, box.width, 4), np.uint8)
+        for scan, at_level_0 in zip(self.scans, self._boxes, strict=True):
+            whole = Box(*(round(value / self.levels[index].downsample) for value in at_level_0))
+            part = box.overlap(whole)
+            if part.width and part.height:
+                canvas[part.slices(box)] = _resample(scan, whole, part)
         return canvas
 
     def label(self) -> Pixels | None:
-        return self._parts[0].reader.label()
+        return self.scans[0].label()
 
     def close(self) -> None:
-        for part in self._parts:
-            part.reader.close()
+        for scan in self.scans:
+            scan.close()
 
 
-def _resampled(reader: Reader, place: Box, shown: Box) -> Pixels:
-    """RGBA for the part `shown` of a scan that is drawn to fill `place`."""
-    fine_enough = (
-        each
-        for each in reversed(reader.levels)
-        if min(each.width / place.width, each.height / place.height) > 0.95
-    )
-    level = next(fine_enough, reader.levels[0])
+def _lay_out(scans: Sequence[Reader], mpp: float) -> list[Box]:
+    """Where each scan lies in the joined slide, in pixels of `mpp` µm."""
+    boxes, left = [], 0
+    for scan in scans:
+        across, down = _pixel_size(scan) or (mpp, mpp)
+        width_um, height_um = scan.levels[0].width * across, scan.levels[0].height * down
+        boxes.append(Box(left, 0, round(width_um / mpp), round(height_um / mpp)))
+        next_um = math.ceil((left * mpp + width_um + _GAP_UM) / _GRID_UM) * _GRID_UM
+        left = round(next_um / mpp)
+    return boxes
+
+
+def _resample(scan: Reader, whole: Box, part: Box) -> Pixels:
+    """The RGBA pixels of `part`, when the scan is stretched to fill `whole`."""
+    level = scan.levels[0]
+    for coarser in scan.levels[1:]:
+        if min(coarser.width / whole.width, coarser.height / whole.height) > 0.95:
+            level = coarser
     assert level.index is not None
-    across, down = level.width / place.width, level.height / place.height
-    left, top = (shown.x - place.x) * across, (shown.y - place.y) * down
-    width, height = shown.width * across, shown.height * down
+    across, down = level.width / whole.width, level.height / whole.height
+    left, top = (part.x - whole.x) * across, (part.y - whole.y) * down
+    width, height = part.width * across, part.height * down
     margin = math.ceil(2 * max(across, down, 1))  # for the filter, so that chunks show no seams
-    source = Box(
-        int(left) - margin,
-        int(top) - margin,
-        int(width) + 2 * margin + 2,
-        int(height) + 2 * margin + 2,
-    )
-    source = source.overlap(level.box)
-    image = Image.fromarray(reader.read(level.index, source))
+    needed = Box(int(left), int(top), int(width) + 2, int(height) + 2)
+    source = needed.grown(margin).overlap(level.box)
+    image = Image.fromarray(scan.read(level.index, source))
     left, top = left - source.x, top - source.y
     area = left, top, min(left + width, source.width), min(top + height, source.height)
-    return np.asarray(image.resize(shown[2:], Image.Resampling.BICUBIC, area).convert("RGBA"))
+    return np.asarray(image.resize(part[2:], Image.Resampling.BICUBIC, area).convert("RGBA"))

@@ -1,4 +1,4 @@
-"""TIFF in all its plain forms, OME-TIFF and Aperio's SVS among them, through tifffile.
+"""Plain TIFF, OME-TIFF and Aperio's SVS, read with tifffile.
 
 For SVS it is preferred to OpenSlide, which interpolates when a level's downsample is not whole.
 """
@@ -10,7 +10,7 @@ import threading
 import weakref
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, fromstring
 
 import numpy as np
 import tifffile
@@ -19,11 +19,12 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffPageSeries
 from napari_confgrade.slides.chunks import Box, Pixels, join
 from napari_confgrade.slides.parts import head
 from napari_confgrade.slides.readers.base import (
+    MAX_IMAGES,
     MICROMETRES,
-    Incomplete,
     Level,
     Reader,
     TooLarge,
+    Unreadable,
     check_size,
     fit_levels,
     plane_name,
@@ -31,19 +32,19 @@ from napari_confgrade.slides.readers.base import (
 from napari_confgrade.slides.readers.chunked import (
     MAX_CHANNELS,
     ChunkedReader,
-    check_whole,
+    check_decodable,
     decode_jpeg,
     from_ycbcr,
-    stays_ycbcr,
+    jpeg2000_to_rgb,
 )
-from napari_confgrade.slides.readers.scenes import as_one
+from napari_confgrade.slides.readers.scenes import join_scans
 
-# Without a handler, tifffile's remarks on a damaged file would be printed beside our sentence.
+# Without a handler, tifffile's warnings on a damaged file would be printed beside our error.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-MAX_IMAGES = 100
 _COLOUR = PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED
 _GREY = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE
+_AXES_OF_A_SCENE = "TZCYXS"  # any other axis, such as a plain sequence of pages, counts scenes
 _UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 
 
@@ -52,16 +53,33 @@ def is_tiff(path: Path) -> bool:
 
 
 def open_tiff(path: Path) -> Reader:
-    """Every scan in the file, as one reader."""
-    main = TiffReader(path)
-    images = [main if image == main.image else TiffReader(path, image) for image in main.images()]
-    return as_one(images)
+    """Open every scan in the file, as one reader."""
+    with tifffile.TiffFile(path) as file:
+        images = _images(file)
+        in_files = [pixels for pixels in _ome_images(file) if pixels.findall(".//{*}UUID")]
+        if len(in_files) > len(file.series):  # tifffile leaves out an image whose files are absent
+            raise Unreadable("the file with one of its images is missing")
+    try:
+        return join_scans([TiffReader(path, image) for image in images])
+    except Exception as error:
+        if len(images) == 1 or isinstance(error, TooLarge):
+            raise
+        raise Unreadable(error) from error  # OpenSlide would show the first image alone
+
+
+def open_svs(path: Path) -> Reader:
+    """Open an Aperio slide, unless its coarse levels have gaps, which only OpenSlide fills."""
+    reader = TiffReader(path)
+    if reader.has_gaps:
+        reader.close()
+        raise ValueError("tiles of its coarse levels are missing")
+    return reader
 
 
 class TiffReader(ChunkedReader):
-    """One image of the file, by default its largest, at its first time point and middle plane.
+    """One image of a TIFF, by default the largest, at its first time point and middle plane.
 
-    `image` is the number of its series, and of its page where those are a plain sequence.
+    `image` is the number of a tifffile series, and of a scene within that series.
     """
 
     def __init__(self, path: Path, image: tuple[int, int] | None = None) -> None:
@@ -69,79 +87,42 @@ class TiffReader(ChunkedReader):
         self._file = tifffile.TiffFile(path)
         weakref.finalize(self, self._file.close)
         try:
-            areas = [s.keyframe.imagewidth * s.keyframe.imagelength for s in self._file.series]
-            if not areas:
-                raise ValueError("it holds no image")
-            self.image = image or (areas.index(max(areas)), 0)
-            self._read_header()
+            self._read_header(*image or (_largest(self._file), 0))
         except BaseException:
             self._file.close()
             raise
 
-    def images(self) -> list[tuple[int, int]]:
-        """Those of the file that may be scans. Labels and previews are small, and not tiled."""
-        found = []
-        for number, series in enumerate(self._file.series):
-            key, is_main = series.keyframe, number == self.image[0]
-            is_plain = series.kind in ("generic", "shaped", "uniform")
-            is_scan = (
-                is_plain and key.is_tiled and not key.is_reduced and key.photometric in _COLOUR
-            )
-            if is_main or is_scan or series.kind == "ome":
-                pages = (
-                    series.shape[0] if series.axes[0] in "IQ" and key.photometric in _COLOUR else 1
-                )
-                found += [(number, page) for page in range(pages)]
-        if len(found) > MAX_IMAGES:
-            raise TooLarge(f"holds {len(found):,} images, over the limit of {MAX_IMAGES}")
-        return found
-
-    def _read_header(self) -> None:
-        main, ome = self._file.series[self.image[0]], _ome_pixels(self._file, self.image[0])
+    def _read_header(self, number: int, scene: int) -> None:
+        main = self._file.series[number]
         key = main.keyframe
-        is_alone = len(self.images()) == 1  # or a stray level could be another scan's
-        strays = [
-            other
-            for other in self._file.series
-            if is_alone
-            and other is not main
-            and other.keyframe.is_reduced
-            and other.keyframe.is_tiled
-            if (other.axes, other.dtype) == (main.axes, main.dtype)
-        ]
-        series = [level for each in [main, *strays] for level in each.levels]
-        self._planes = [_planes(level, self.image[1]) for level in series]
+        series = list(main.levels)
+        if len(_images(self._file)) == 1:  # then any level that tifffile did not place is its own
+            for other in self._file.series:
+                is_level = other.keyframe.is_reduced and other.keyframe.is_tiled
+                if (
+                    is_level
+                    and other is not main
+                    and (other.axes, other.dtype) == (main.axes, main.dtype)
+                ):
+                    series += other.levels
+        self._pages = [_channel_pages(level, scene) for level in series]
         stored = [_level(index, level.keyframe) for index, level in enumerate(series)]
         super().__init__(stored)
         self.levels = fit_levels(stored)
         self.format = {"ome": "OME-TIFF", "svs": "Aperio SVS"}.get(main.kind, "TIFF")
         self.name = "" if re.fullmatch(r"Image ?\d*", main.name) else main.name
-        if key.photometric not in _COLOUR or len(self._planes[0]) > 1:
-            names = [] if ome is None else [c.get("Name", "") for c in ome.findall("{*}Channel")]
-            self.find_colours(len(self._planes[0]) * key.samplesperpixel, main.dtype, names)
+        ome = _ome_pixels(self._file, number)
+        if key.photometric not in _COLOUR or len(self._pages[0]) > 1:
+            count = len(self._pages[0]) * key.samplesperpixel
+            self.identify_channels(count, main.dtype, _ome_channels(ome))
         self.icc_profile = key.iccprofile
-        self.mpp = (None if ome is None else _ome_mpp(ome)) or self._stated_mpp(key)
-        depth, times = main.sizes.get("depth", 1), main.sizes.get("time", 1)
-        self.plane = plane_name("focal plane", depth // 2, depth) or plane_name(
-            "time point", 0, times
-        )
-        self.is_stack = math.prod(main.shape) > len(self._planes[0]) * key.size
-        self.has_gaps = any(0 in planes[0].databytecounts for planes in self._planes[1:])
-
-    def _stated_mpp(self, key: Any) -> tuple[float, float] | None:
-        if match := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", key.description):
-            return (float(match[1].replace(",", ".")),) * 2
-        unit = (self._file.imagej_metadata or {}).get("unit") or _UNITS.get(key.resolutionunit)
-        size = MICROMETRES.get(str(unit).lower())
-        across = key.tags.valueof("XResolution")
-        if not size or not across:
-            return None
-        down = key.tags.valueof("YResolution", across)
-        x, y = (size * length / count if count else 0.0 for count, length in (across, down))
-        return x, y
+        self.mpp = _ome_mpp(ome) or _tagged_mpp(self._file, key)
+        self.plane = plane_name(main.sizes.get("depth", 1), main.sizes.get("time", 1))
+        self.is_stack = math.prod(main.shape) > len(self._pages[0]) * key.size
+        self.has_gaps = any(0 in pages[0].databytecounts for pages in self._pages[1:])
 
     def decode(self, index: int, cell: Box) -> Pixels | None:
-        pages = self._planes[index]
+        pages = self._pages[index]
         key = pages[0].keyframe
         cell = cell.overlap(Box(0, 0, key.imagewidth, key.imagelength))
         planes = [
@@ -154,45 +135,46 @@ class TiffReader(ChunkedReader):
             if self._is_scanned(index, cell):
                 raise ValueError("a tile of a coarse level is missing")
             return None
+        if self.rgb and len(present) < len(planes):
+            raise ValueError("a tile lacks one of its colours")
         filled = [np.zeros_like(present[0]) if plane is None else plane for plane in planes]
         samples = filled[0] if len(filled) == 1 else np.dstack(filled)
         return _interpret(samples, key)[..., : 4 if self.rgb else MAX_CHANNELS]
 
     def _is_scanned(self, index: int, cell: Box) -> bool:
         """Whether the finest level holds tiles for most of a cell of another level."""
-        finest, page = self._planes[0][0], self._planes[index][0]
+        finest, page = self._pages[0][0], self._pages[index][0]
         scale = finest.keyframe.imagewidth / page.keyframe.imagewidth
         area = Box(*(int(value * scale) for value in cell)).overlap(self.levels[0].box)
-        width, height = _segment(finest.keyframe)
-        columns = math.ceil(finest.keyframe.imagewidth / width)
-        numbers = [c.y // height * columns + c.x // width for c in area.cells(width, height)]
-        return 2 * sum(finest.databytecounts[number] > 0 for number in numbers) > len(numbers)
+        parts = area.cells(*_segment_size(finest.keyframe))
+        stored = sum(finest.databytecounts[_segment_number(finest, 0, part)] > 0 for part in parts)
+        return 2 * stored > len(parts)
 
     def _read_plane(self, page: Any, plane: int, cell: Box) -> Pixels | None:
         key = page.keyframe
-        width, height = _segment(key)
-        columns = math.ceil(key.imagewidth / width)
-        first = plane * len(page.dataoffsets) // key.shaped[0]
         if _is_raw(key):
-            dtype, depth = key.dtype.newbyteorder(self._file.byteorder), key.shaped[-1]
-            size = dtype.itemsize * depth
-            lines = [
-                self._bytes(
-                    page,
-                    page.dataoffsets[first + y // height] + (y % height * width + cell.x) * size,
-                    cell.width * size,
-                )
-                for y in range(cell.y, cell.y + cell.height)
-            ]
-            return np.frombuffer(b"".join(lines), dtype).reshape(cell.height, cell.width, depth)
+            return self._read_raw(page, plane, cell)
         segments = []
-        for part in cell.cells(width, height):
-            number = first + part.y // height * columns + part.x // width
+        for part in cell.cells(*_segment_size(key)):
+            number = _segment_number(page, plane, part)
             if page.databytecounts[number]:
                 segments.append((part, self._decode_segment(page, number)))
             elif not key.is_tiled:
                 raise ValueError("a strip of pixels is missing")
         return join(cell, segments) if segments else None
+
+    def _read_raw(self, page: Any, plane: int, cell: Box) -> Pixels:
+        """Read uncompressed strips line by line, as one strip may hold the whole image."""
+        key = page.keyframe
+        dtype = key.dtype.newbyteorder(self._file.byteorder)
+        pixel_bytes = dtype.itemsize * key.shaped[-1]
+        width, height = _segment_size(key)
+        lines = []
+        for y in range(cell.y, cell.y + cell.height):
+            strip = page.dataoffsets[_segment_number(page, plane, Box(0, y, 1, 1))]
+            start = strip + (y % height * width + cell.x) * pixel_bytes
+            lines.append(self._bytes(page, start, cell.width * pixel_bytes))
+        return np.frombuffer(b"".join(lines), dtype).reshape(cell.height, cell.width, -1)
 
     def _decode_segment(self, page: Any, number: int) -> Pixels:
         key = page.keyframe
@@ -201,15 +183,14 @@ class TiffReader(ChunkedReader):
         if plain and not key.jpegheader:
             try:
                 rgb = key.photometric != PHOTOMETRIC.YCBCR
-                return decode_jpeg(data, _segment(key), tables=page.jpegtables or b"", rgb=rgb)
+                return decode_jpeg(data, _segment_size(key), tables=page.jpegtables or b"", rgb=rgb)
             except ValueError as error:
                 if "subsampl" not in str(error):  # rare samplings are left to tifffile
                     raise
-        pixels = key.decode(data, number, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0][
-            0
-        ]
-        is_aperios = key.compression == COMPRESSION.APERIO_JP2000_YCBC and key.shaped[-1] == 3
-        return from_ycbcr(pixels) if is_aperios and stays_ycbcr(data) else pixels
+        volume, *_ = key.decode(data, number, jpegtables=page.jpegtables, jpegheader=key.jpegheader)
+        if key.compression == COMPRESSION.APERIO_JP2000_YCBC and key.shaped[-1] == 3:
+            return jpeg2000_to_rgb(volume[0], data)
+        return volume[0]
 
     def _bytes(self, page: Any, offset: int, count: int) -> bytes:
         handle = page.parent.filehandle
@@ -225,11 +206,11 @@ class TiffReader(ChunkedReader):
     def label(self) -> Pixels | None:
         for word in "label", "macro":
             for series in self._file.series:
-                if word in series.name.lower() and series.keyframe.photometric in _COLOUR:
-                    check_whole(series.keyframe.imagewidth, series.keyframe.imagelength)
+                key = series.keyframe
+                if word in series.name.lower() and key.photometric in _COLOUR:
+                    check_decodable(key.imagewidth, key.imagelength)
                     with self._lock:
-                        samples = series.keyframe.asarray()
-                    return np.moveaxis(samples, series.keyframe.axes.index("S"), -1)[..., :3]
+                        return np.moveaxis(key.asarray(), key.axes.index("S"), -1)[..., :3]
         return None
 
     def close(self) -> None:
@@ -238,27 +219,74 @@ class TiffReader(ChunkedReader):
         super().close()
 
 
-def _planes(series: TiffPageSeries, page: int) -> list[Any]:
-    """The pages that hold the channels."""
-    key, axes, shape = series.keyframe, series.axes, series.shape
+def _area(series: TiffPageSeries) -> int:
+    return series.keyframe.imagewidth * series.keyframe.imagelength
+
+
+def _largest(file: tifffile.TiffFile) -> int:
+    """The number of the series with the most pixels."""
+    if not file.series:
+        raise ValueError("it holds no image")
+    return max(range(len(file.series)), key=lambda number: _area(file.series[number]))
+
+
+def _images(file: tifffile.TiffFile) -> list[tuple[int, int]]:
+    """The series number and scene number of each image that may be a scan."""
+    largest = file.series[_largest(file)]
+    found = []
+    for number, series in enumerate(file.series):
+        key = series.keyframe
+        is_colour = key.photometric in _COLOUR
+        # Labels and previews are stored in strips, and are small unless a scanner wrote the file.
+        is_plain = series.kind in ("generic", "shaped", "uniform")
+        is_sizeable = key.is_tiled or (is_plain and 20 * _area(series) > _area(largest))
+        may_be_scan = is_colour and is_sizeable and not key.is_reduced
+        if may_be_scan or series is largest or series.kind == "ome":
+            axes = zip(series.axes, series.shape, strict=True)
+            scenes = math.prod(size for axis, size in axes if axis not in _AXES_OF_A_SCENE)
+            found += [(number, scene) for scene in range(scenes if is_colour else 1)]
+    if len(found) > MAX_IMAGES:
+        raise TooLarge(f"holds {len(found):,} images, over the limit of {MAX_IMAGES}")
+    return found
+
+
+def _channel_pages(series: TiffPageSeries, scene: int) -> list[Any]:
+    """The pages that hold a scene's channels, at its first time point and middle focal plane."""
+    key, shape = series.keyframe, series.shape
     outer = next(n for n in range(len(shape) + 1) if math.prod(shape[n:]) <= key.size)
-    if len(series) != math.prod(shape[:outer]):
+    if len(series) != math.prod(shape[:outer]) or key.imagedepth > 1:
+        if key.photometric in _COLOUR:  # which would be graded, as if it were all there is
+            raise Unreadable("only the first of its planes can be read")
         return [key]
-    numbers = [0]
-    for axis, size in zip(axes[:outer], shape[:outer], strict=True):
-        one = {"Z": size // 2, "I": page, "Q": page}.get(axis, 0)
-        picks = range(min(size, MAX_CHANNELS)) if axis in "CS" else [one]
-        numbers = [number * size + pick for number in numbers for pick in picks]
+    numbers, stride = [0], 1
+    for axis, size in reversed([*zip(series.axes[:outer], shape, strict=False)]):
+        if axis in "CS":
+            picks = list(range(min(size, MAX_CHANNELS)))
+        elif axis in _AXES_OF_A_SCENE:
+            picks = [size // 2 if axis == "Z" else 0]
+        else:
+            picks, scene = [scene % size], scene // size
+        numbers = [pick * stride + number for pick in picks for number in numbers]
+        stride *= size
     pages = [series[number] for number in numbers]
     if any(page is None for page in pages):
-        raise ValueError("one of its files is missing")
+        raise Unreadable("one of its files is missing")
     return pages
 
 
-def _segment(key: Any) -> tuple[int, int]:
+def _segment_size(key: Any) -> tuple[int, int]:
+    """The width and height of a page's tiles or strips."""
     if key.is_tiled:
         return key.tilewidth, key.tilelength
     return key.imagewidth, key.rowsperstrip or key.imagelength
+
+
+def _segment_number(page: Any, plane: int, at: Box) -> int:
+    """The number of the tile or strip that holds the corner of a box, in one colour plane."""
+    key = page.keyframe
+    width, height = _segment_size(key)
+    first = plane * len(page.dataoffsets) // key.shaped[0]
+    return first + at.y // height * math.ceil(key.imagewidth / width) + at.x // width
 
 
 def _is_raw(key: Any) -> bool:
@@ -267,6 +295,7 @@ def _is_raw(key: Any) -> bool:
 
 
 def _level(index: int, key: Any) -> Level:
+    """Describe a page as a level. Raises ValueError if it cannot be decoded."""
     width, height = key.imagewidth, key.imagelength
     if not width or not height or key.dtype is None or key.dtype.kind == "c":
         raise ValueError("it holds no image")
@@ -274,22 +303,22 @@ def _level(index: int, key: Any) -> Level:
     if key.photometric not in _COLOUR + _GREY or (key.is_subsampled and not jpeg):
         raise ValueError("its colours are neither RGB nor grey")
     tifffile.TIFF.DECOMPRESSORS[key.compression]  # raises now, not at the first read
-    across, down = _segment(key)
+    across, down = _segment_size(key)
     needed = math.ceil(width / across) * math.ceil(height / down) * key.shaped[0]
     raw_bytes = key.nbytes if _is_raw(key) else 0
     if len(key.dataoffsets) < needed or raw_bytes > 100 * key.parent.filehandle.size:
         check_size([Level(width, height, 1)])
-        raise Incomplete(f"it claims {width:,} × {height:,} pixels and holds far fewer")
+        raise Unreadable(f"it claims {width:,} × {height:,} pixels and holds far fewer")
     if raw_bytes:
         return Level(width, height, 0, (min(width, 4096), 128), index)
-    check_whole(across, down * max(key.shaped[-1] // 4, 1))
+    check_decodable(across, down * max(key.shaped[-1] // 4, 1))
     if not key.is_tiled:
         down = min(down * math.ceil(64 / down), height)
     return Level(width, height, 0, (across, down), index)
 
 
 def _interpret(samples: Pixels, key: Any) -> Pixels:
-    """Samples as intensities: grey, channels, RGB or RGBA."""
+    """Convert palette, inverted, CMYK or YCbCr samples to plain grey, RGB or RGBA values."""
     if key.photometric == PHOTOMETRIC.PALETTE:
         colours = key.colormap >> (8 if key.colormap.max() > 255 else 0)
         return colours.T.astype(np.uint8)[samples[..., 0].astype(int)]
@@ -297,9 +326,8 @@ def _interpret(samples: Pixels, key: Any) -> Pixels:
         return ~samples
     if key.photometric == PHOTOMETRIC.SEPARATED:
         light = (~samples).astype(np.uint32)
-        return (light[..., :3] * light[..., 3:4] // np.iinfo(samples.dtype).max).astype(
-            samples.dtype
-        )
+        rgb = light[..., :3] * light[..., 3:4] // np.iinfo(samples.dtype).max
+        return rgb.astype(samples.dtype)
     if key.photometric == PHOTOMETRIC.YCBCR and "JP" not in key.compression.name:
         return from_ycbcr(samples)
     if key.photometric in _COLOUR and not any(key.extrasamples[:1]):
@@ -307,23 +335,49 @@ def _interpret(samples: Pixels, key: Any) -> Pixels:
     return samples
 
 
-def _ome_pixels(file: tifffile.TiffFile, number: int) -> ElementTree.Element | None:
-    """What an OME-TIFF says of its series of this number."""
-    if file.series[number].kind != "ome":
+def _tagged_mpp(file: tifffile.TiffFile, key: Any) -> tuple[float, float] | None:
+    """The pixel size in an Aperio description, or else in the resolution tags."""
+    if match := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+([eE][-+]?\d+)?)", key.description):
+        return (float(match[1].replace(",", ".")),) * 2
+    unit = (file.imagej_metadata or {}).get("unit") or _UNITS.get(key.resolutionunit)
+    size = MICROMETRES.get(str(unit).lower())
+    across = key.tags.valueof("XResolution")
+    if not size or not across:
         return None
-    described = ElementTree.fromstring(file.ome_metadata or "").findall(".//{*}Pixels")
+    down = key.tags.valueof("YResolution", across)
+    x, y = (size * length / count if count else 0.0 for count, length in (across, down))
+    return x, y
+
+
+def _ome_images(file: tifffile.TiffFile) -> list[Element]:
+    """The Pixels element of each image in an OME-TIFF's metadata."""
+    if file.series[0].kind != "ome":
+        return []
+    return fromstring(file.ome_metadata or "").findall(".//{*}Pixels")
+
+
+def _ome_pixels(file: tifffile.TiffFile, number: int) -> Element:
+    """The Pixels element that describes a series, or an empty one."""
+    described = _ome_images(file)
     width = str(file.series[number].keyframe.imagewidth)
-    fitting = (each for each in [*described[number:], *described] if each.get("SizeX") == width)
-    return next(fitting, None)
+    fitting = (each for each in described[number:] + described if each.get("SizeX") == width)
+    return next(fitting, Element("Pixels"))
 
 
-def _ome_mpp(pixels: ElementTree.Element) -> tuple[float, float] | None:
+def _ome_channels(pixels: Element) -> list[tuple[str, str]]:
+    """Each channel's name and its display colour in hex. OME stores that as a signed RGBA."""
+    return [
+        (channel.get("Name", ""), f"{int(channel.get('Color', -1)) >> 8 & 0xFFFFFF:06X}")
+        for channel in pixels.findall("{*}Channel")
+    ]
+
+
+def _ome_mpp(pixels: Element) -> tuple[float, float] | None:
+    def size(axis: str) -> float:
+        unit = pixels.get(f"PhysicalSize{axis}Unit", "µm")
+        return float(pixels.attrib[f"PhysicalSize{axis}"]) * MICROMETRES[unit]
+
     try:
-        x, y = (
-            float(pixels.get(f"PhysicalSize{axis}") or pixels.attrib["PhysicalSizeX"])
-            * MICROMETRES[pixels.get(f"PhysicalSize{axis}Unit", "µm")]
-            for axis in "XY"
-        )
+        return size("X"), size("Y" if pixels.get("PhysicalSizeY") else "X")
     except (KeyError, ValueError):
         return None
-    return x, y

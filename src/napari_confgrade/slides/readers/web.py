@@ -1,7 +1,7 @@
-"""A zarr store on a web server, as object stores really behave."""
+"""A zarr store over HTTP, which copes with signed URLs, busy servers and 403 for absent keys."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any, NoReturn
 from urllib.parse import quote, urlsplit
@@ -35,8 +35,8 @@ class WebStore(Store):
         self._session.mount(
             f"{self._url.scheme}://", HTTPAdapter(pool_maxsize=32, max_retries=_RETRY)
         )
-        self._known: str | None = None  # a key that is there
-        self._tells_absence = False
+        self._known: str | None = None  # a key that exists
+        self._has_sent_404 = False
         self.was_refused = False
 
     def __eq__(self, other: object) -> bool:
@@ -60,7 +60,7 @@ class WebStore(Store):
         header, wanted = _range(part)
         response = self._request(key, header)
         if response.status_code == HTTPStatus.NOT_FOUND:
-            self._tells_absence = True
+            self._has_sent_404 = True
             return None
         if response.status_code == HTTPStatus.FORBIDDEN and self._means_absent(key):
             return None
@@ -72,11 +72,11 @@ class WebStore(Store):
         return response.content if partial else response.content[wanted]
 
     def _means_absent(self, key: str) -> bool:
-        """A store that may not be listed says 403 for an absent key. So does an expired link."""
+        """Whether a 403 means that the key is absent, and not that the link has expired."""
         self.was_refused = True
         if key.endswith(_METADATA):
             return True
-        return not self._tells_absence and bool(self._known and self._request(self._known).ok)
+        return not self._has_sent_404 and bool(self._known and self._request(self._known).ok)
 
     def _request(self, key: str, part: str | None = None) -> requests.Response:
         url = self._url._replace(path=f"{self._url.path.rstrip('/')}/{quote(key)}").geturl()
@@ -90,20 +90,11 @@ class WebStore(Store):
     def _unsupported(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError("a web store is only read, by key")
 
-    async def set(self, key: str, value: Buffer) -> None:
-        self._unsupported()
-
-    async def delete(self, key: str) -> None:
-        self._unsupported()
-
-    def list(self) -> AsyncIterator[str]:
-        self._unsupported()
-
-    list_prefix = list_dir = _unsupported
+    set = delete = list = list_prefix = list_dir = _unsupported
 
 
 def _range(part: ByteRequest | None) -> tuple[str | None, slice]:
-    """The header that asks for it, and the same as a slice, for a server that sends everything."""
+    """A byte range as an HTTP Range header, and as a slice for a server that ignores the header."""
     if part is None:
         return None, slice(None)
     if isinstance(part, RangeByteRequest):
