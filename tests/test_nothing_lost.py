@@ -21,7 +21,7 @@ from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides import fingerprint as fingerprints
 from napari_confgrade.slides.fingerprint import fingerprint, is_other_file, sample_part
 from tests.cli.conftest import quicken_reports
-from tests.cli.running import QUICK, confgrade, read_rows, vectors_of, write_cohort, write_features
+from tests.cli.running import confgrade, read_rows, vectors_of, write_cohort, write_features
 from tests.slides.files import section, serve, write_ome_zarr, write_tiff
 from tests.test_stored import STORED
 
@@ -247,11 +247,11 @@ def test_no_value_of_a_table_enters_a_model(tmp_path):
     pd.DataFrame([*rows[40:], {"slide": "MARKER-lost", "grade": "mild"}]).to_csv(tables[1])
     models = [tmp_path / name for name in ("train", "calibrate", "adapt", "saved")]
     with quicken_reports(render=True):
-        options = "--features", folder, "--holdout", 0.1, *QUICK
+        options = "--features", folder, "--holdout", 0.1, "--folds", 2, "--seeds", 1, "--epochs", 3
         assert confgrade("train", tables[0], "--out", models[0], *options).status == 0
-    for new in models[1:3]:
-        options = "--features", folder, "--model", models[0], "--out", new
-        assert confgrade(new.name, tables[1], *options).status == 0
+        for new in models[1:3]:
+            options = "--features", folder, "--model", models[0], "--out", new
+            assert confgrade(new.name, tables[1], *options).status == 0
     cg.load_model(models[0]).save(models[3])
     for model in models:
         assert not [path for path, content in contents(model).items() if b"MARKER" in content]

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +11,11 @@ import pytest
 
 from napari_confgrade import Bag, load_model, open_results
 from napari_confgrade.evaluation.runs import open_run
+from napari_confgrade.exports.job import export_all
 from napari_confgrade.lab.decisions import DECISIONS_FILE, DecisionLog, Subject
+from napari_confgrade.lab.worklist import load_worklist
 from napari_confgrade.models.folder import open_model
+from napari_confgrade.progress import finish
 from napari_confgrade.results.store import ResultStore
 from tests.adaptation.labs import AWAY, tissue
 from tests.cli.running import write_features
@@ -71,6 +76,28 @@ def test_results_and_decisions_open(tmp_path):
     assert (result.grade, result.flag, len(result.maps.tiles)) == ("carcinoma", "accept", 10)
     assert result.confidence == pytest.approx(0.99641, abs=1e-5)
     assert DecisionLog(folder).latest_decisions()["synthetic"].describe() == "overruled: high-grade"
+
+
+@pytest.mark.parametrize("address", ["a-retired-model", "demo"], ids=["gone", "replaced"])
+@pytest.mark.parametrize("stored", ["1/results", "2/graded", "3/graded"])
+def test_results_open_whole_without_the_model_that_graded_them(tmp_path, stored, address):
+    folder = shutil.copytree(STORED.parent / stored, tmp_path / "results")
+    with closing(sqlite3.connect(folder / "results.sqlite")) as database, database:
+        database.execute("UPDATE settings SET value = ?", [address])
+        database.execute("UPDATE results SET model_id = 'other weights'")
+    results, worklist = open_results(folder), load_worklist([folder], None, None)
+    assert worklist.last_model is None and not results.failed
+    assert list(results.to_frame().grade) == [results[name].grade for name in worklist.items]
+    first = next(iter(results))
+    assert finish(export_all(folder, tmp_path / "out", slides=[first])).slides == (first,)
+
+
+def test_a_damaged_result_of_format_1_fails_and_keeps_no_grade(tmp_path):
+    folder = shutil.copytree(STORED / "results", tmp_path / "results")
+    with closing(sqlite3.connect(folder / "results.sqlite")) as database, database:
+        database.execute("UPDATE results SET arrays = x'00'")
+    row = ResultStore(folder).entry("synthetic").row
+    assert row["status"] == "failed" and "damaged" in row["message"] and "grade" not in row
 
 
 def test_an_adapted_model_its_results_and_its_evaluation_of_format_2_open(tmp_path):

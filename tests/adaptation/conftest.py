@@ -4,6 +4,7 @@ import pytest
 
 import napari_confgrade as cg
 from tests.adaptation.labs import lab, twin
+from tests.conftest import made_once
 
 
 @pytest.fixture(autouse=True)
@@ -14,19 +15,30 @@ def unwarned():
 
 @pytest.fixture(scope="package")
 def parent(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("home")
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
-        patch.setattr("napari_confgrade.evaluation.job.render_report", lambda *_, **__: "")
-        patch.setattr("napari_confgrade.evaluation.job.evaluate_cohort", lambda *_, **__: _METRICS)
-        labels = lab(folder, 0, 60, look=0)
-        return cg.train(labels, features=folder, out=folder / "parent", folds=2, seeds=2)
+    return own_copy(tmp_path_factory, "parent")
 
 
 @pytest.fixture(scope="package")
-def adapted(parent, tmp_path_factory):
+def adapted(tmp_path_factory):
     """Take `model` for anything that may change its standing."""
-    folder = tmp_path_factory.mktemp("away")
-    return cg.adapt(lab(folder, 100, 20), model=parent, features=folder, out=folder / "adapted")
+    return own_copy(tmp_path_factory, "adapted")
+
+
+def own_copy(tmp_path_factory, name):
+    """The models are trained once, but each worker may add to the standing of its own."""
+    shared = made_once(tmp_path_factory, "two-labs", write_models)
+    return twin(cg.load_model(shared / name), tmp_path_factory.mktemp("models") / name)
+
+
+def write_models(folder):
+    ignoring = warnings.catch_warnings(action="ignore", category=cg.ConfgradeWarning)
+    with pytest.MonkeyPatch.context() as patch, ignoring:
+        patch.setattr("napari_confgrade.evaluation.job.render_report", lambda *_, **__: "")
+        patch.setattr("napari_confgrade.evaluation.job.evaluate_cohort", lambda *_, **__: _METRICS)
+        home, away = folder / "home", folder / "away"
+        options = {"features": home, "folds": 2, "seeds": 2, "epochs": 20}
+        trained = cg.train(lab(home, 0, 60, look=0), out=folder / "parent", **options)
+        cg.adapt(lab(away, 100, 20), model=trained, features=away, out=folder / "adapted")
 
 
 @pytest.fixture

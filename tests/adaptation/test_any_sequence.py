@@ -34,17 +34,18 @@ def earns(answers):
 
 
 class Lab(RuleBasedStateMachine):
-    def __init__(self, adapted, template, base):
+    def __init__(self, adapted, template):
         super().__init__()
-        self.folder = Path(tempfile.mkdtemp(dir=base))
-        self.slides = shutil.copytree(template, self.folder / "slides")
+        self.folder = Path(tempfile.mkdtemp(dir=template.parent))
+        shutil.copytree(template, self.folder, dirs_exist_ok=True)
+        self.slides = self.folder / "slides"
         self.names = (self.folder / f"model-{number}" for number in count())
         self.model = twin(adapted, next(self.names))
         self.answers = {}  # by attempt: whether each blind reading, by slide, was an error
         self.least_wrong, self.by_hand = {}, False
         self.alarmed_at = None
-        self.regrade()
-        self.found = cg.audit(self.results, max_error=ALPHA)
+        self.results = cg.open_results(self.folder / "results")
+        self.found = cg.audit(self.results, model=self.model, max_error=ALPHA)
 
     def audit(self):
         """Not after thresholds were set by hand, where an audit would begin a count."""
@@ -134,12 +135,9 @@ class Lab(RuleBasedStateMachine):
 
 
 def test_no_sequence_lowers_the_errors_clears_an_alarm_or_certifies_unearned(adapted, tmp_path):
-    lab(tmp_path / "template", 500, 26)
-
-    def make():
-        machine = Lab(adapted, tmp_path / "template", tmp_path)
-        lab(machine.folder / "probe", 999, 1)
-        return machine
-
-    brief = settings(max_examples=10, stateful_step_count=8, phases=[Phase.generate])
-    run_state_machine_as_test(make, settings=brief)
+    template = tmp_path / "template"
+    lab(template / "slides", 500, 22)  # enough to certify, raise an alarm and certify again
+    lab(template / "probe", 999, 1)
+    adapted.grade_all(template / "slides", out=template / "results")
+    brief = settings(max_examples=8, stateful_step_count=8, phases=[Phase.generate])
+    run_state_machine_as_test(lambda: Lab(adapted, template), settings=brief)

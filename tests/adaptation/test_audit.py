@@ -116,7 +116,7 @@ def test_the_slides_that_adapted_it_never_count(model, tmp_path):
     assert audit_table(results, own.assign(patient="other " + own.patient)).checked == 0
 
 
-def test_drawn_slides_fill_the_count_and_an_error_lengthens_it(results):
+def test_sampled_slides_fill_the_count_and_an_error_lengthens_it(results):
     found = read_due(results, 3)
     assert found.describe().startswith("3 of about 10 blind readings, 0 wrong")
     read(results, found.due.name, "other")

@@ -129,7 +129,7 @@ def test_an_alarm_stops_a_loaded_model_and_its_copies(alarmed, tmp_path):
 
 
 @pytest.mark.parametrize("copy", [None, "tuned"])
-def test_moving_a_threshold_keeps_the_alarm_the_attempt_and_the_spent_slides(
+def test_moving_a_threshold_keeps_the_alarm_the_attempt_and_the_slides_seen(
     alarmed, results, labels, copy, tmp_path
 ):
     tuning = Tuning.of(run_of_model(folder := alarmed.refresh()), folder)

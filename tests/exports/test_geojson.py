@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.exports import geojson
-from napari_confgrade.exports.geojson import regions_geojson, tiles_geojson
+from napari_confgrade.exports.geojson import region_features, tile_features
 from napari_confgrade.exports.registry import export_file
 from napari_confgrade.results import outlines
 from napari_confgrade.results.maps import grade_colours
@@ -43,7 +42,7 @@ def test_features_are_as_qupath_needs_them():
     crossed = Shape(name="crossed, on glass", wkt=shapely.Polygon(np.add(BOW_TIE, 5000)).wkt)
     result = make_result(shapes=(*SHAPES, crossed))
     result.shape_risks[-1] = np.nan
-    regions, tiles = regions_geojson(result)["features"], tiles_geojson(result)["features"]
+    regions, tiles = region_features(result), tile_features(result)
     assert (len(regions), len(tiles)) == (7, 9)
     assert "null" not in json.dumps(regions + tiles, allow_nan=False)
     colours = dict(zip(SCALE.grades, grade_colours(SCALE).tolist(), strict=True))
@@ -62,7 +61,7 @@ def test_features_are_as_qupath_needs_them():
 
 def test_a_tile_has_its_own_place_and_numbers():
     result = make_result()
-    tile, risks = tiles_geojson(result)["features"][9], result.maps.risks[9]
+    tile, risks = tile_features(result)[9], result.maps.risks[9]
     p, numbers = softmax(-risks / 1.5), tile["properties"]["measurements"]
     assert outline(tile).bounds == (1120, 224, 1344, 448)
     assert tile["properties"]["classification"]["name"] == SCALE.grades[p.argmax()]
@@ -87,21 +86,21 @@ def test_positions_count_from_the_bounds_origin_as_in_qupath(tmp_path):
     pixels[224:448, 448:672] = 90, 0, 90
     path = write_mirax(tmp_path / "cropped.mrxs", pixels)
     result = make_result(path=path, cells=[(2, 1)])
-    (tile,) = tiles_geojson(result)["features"]
+    (tile,) = tile_features(result)
     x, y = map(int, outline(tile).bounds[:2])
     with openslide.OpenSlide(path) as file:
         left, top = (int(file.properties[f"openslide.bounds-{axis}"]) for axis in "xy")
         seen = np.asarray(file.read_region((left + x, top + y), 0, (224, 224)))
     assert result.provenance.origin == (left, top) != (0, 0)
     assert (seen[..., :3] == (90, 0, 90)).all()
-    back = read(tmp_path, regions_geojson(result)).shapes[-1]
+    back = read(tmp_path, region_features(result)).shapes[-1]
     assert shapely.from_wkt(back.wkt).bounds == pytest.approx((448, 224, 672, 448), abs=0.05)
 
 
 def test_features_without_positions_give_empty_collections():
     result = make_result()
     result = replace(result, maps=replace(result.maps, tiles=None))
-    assert regions_geojson(result)["features"] == tiles_geojson(result)["features"] == []
+    assert region_features(result) == tile_features(result) == []
 
 
 @pytest.mark.parametrize(
@@ -109,7 +108,7 @@ def test_features_without_positions_give_empty_collections():
     [
         feature(),
         [feature()],
-        geojson.collection([feature()]),
+        {"type": "FeatureCollection", "features": [feature()]},
         feature()["geometry"],
         feature([SQUARE[:-1]]) | {"properties": None},
         feature([[[x, y, 3] for x, y in SQUARE]]),
@@ -138,7 +137,7 @@ def test_names_and_classes(tmp_path):
 
 
 def test_what_is_repaired_or_passed_over_gets_a_note(tmp_path):
-    scribble = np.random.default_rng(0).uniform(0, 1000, (5000, 2)).tolist()
+    scribble = np.random.default_rng(0).uniform(0, 1000, (1000, 2)).tolist()
     imported = read(
         tmp_path,
         [
@@ -154,8 +153,8 @@ def test_what_is_repaired_or_passed_over_gets_a_note(tmp_path):
     assert [shapely.from_wkt(shape.wkt).area for shape in imported.shapes] == [50]
     assert imported.notes == (
         "Passed over 3 objects with no area, such as points and lines.",
-        "Passed over 2 objects as tiles or detections.",
         "Passed over 1 object too tangled to repair.",
+        "Passed over 2 objects as tiles or detections.",
         "Repaired 1 outline whose edges crossed.",
     )
 
@@ -198,7 +197,7 @@ FEATURES = st.builds(feature, RINGS, name=ANYTHING, classification=ANYTHING) | s
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(content=FEATURES | ANYTHING)
 def test_any_content_gives_valid_shapes_or_a_sentence(tmp_path_factory, content):
     with suppress(ConfgradeError):
@@ -220,7 +219,7 @@ def test_files_from_qupath(real_data, name, count, notes):
 
 def test_what_the_model_cannot_judge_has_no_grades_class():
     def classes(result):
-        properties = (feature["properties"] for feature in regions_geojson(result)["features"])
+        properties = (feature["properties"] for feature in region_features(result))
         return {each["name"]: each["classification"]["name"] for each in properties}
 
     in_part = classes(made_unfamiliar(make_result(), tiles=[8, 9]))

@@ -190,6 +190,17 @@ def test_a_changed_slide_loses_its_label_and_keeps_its_decision(reviewed, tmp_pa
     assert len(list((tmp_path / "out").glob("[!.]*"))) == 3
 
 
+def test_a_case_takes_no_grade_from_a_slide_whose_outlines_changed(reviewed, tmp_path):
+    store, log, _ = reviewed
+    log.set_patients({"b": "P", "c": "P"})
+    (store.folder.parent / "c.geojson").write_text("[]")
+    finish(export_all(store.folder, tmp_path / "out", geojson=False, tables=False))
+    (case,) = rows_of(tmp_path / "out" / "cases.csv")
+    assert (case["deciding_slide"], case["final_grade"]) == ("b", "low-grade")
+    page = (tmp_path / "out" / "P.case.html").read_text("utf-8")
+    assert "out of date: other outlines" in page and page.count("<article>") == 1
+
+
 def test_a_moved_folder_is_exported_past_a_damaged_result(reviewed, tmp_path):
     store, log, subjects = reviewed
     log.decide(subjects["c"], "Ana", "agree")

@@ -14,7 +14,7 @@ from PIL import Image
 from napari_confgrade.confidence.policy import Basis, Thresholds
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.exports.job import export_slide
-from napari_confgrade.exports.report import slide_report
+from napari_confgrade.exports.report import render_page, slide_section
 from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, supporting_tiles
@@ -49,8 +49,7 @@ def path(tmp_path):
 
 
 def report(result, decision=None):
-    with open_slide(result.provenance.path) as slide:
-        return slide_report(result, slide, decision)
+    return render_page("A report", slide_section(result, decision))
 
 
 def pictures(page):
@@ -102,7 +101,7 @@ def test_the_report_says_what_the_result_and_the_reviewer_say(path, tmp_path):
 def test_a_certificate_is_called_one():
     basis = Basis(kind="certified", patients=300, level=0.05, delta=0.1)
     result = make_result(policy=POLICY.with_thresholds(Thresholds(basis=basis, uncertainty=0.2)))
-    said = words(slide_report(result, None, None))
+    said = words(report(result))
     assert "Certificate from 300 patients" in said and "0.2 on entropy" in said
 
 
@@ -153,7 +152,7 @@ def test_no_export_holds_the_label_the_header_or_the_path(path, tmp_path):
 
 def test_a_missing_changed_or_damaged_slide_is_not_shown(path):
     result = make_result(path=path)
-    pages = {"was not available": slide_report(result, None, None)}
+    pages = {"was not available": report(result.moved_to(str(path.with_name("gone.svs"))))}
     damage_tile(path, 0, 0)
     pages["has changed"] = report(result)
     pages["could not be read"] = report(make_result(path=path))
@@ -164,7 +163,7 @@ def test_a_missing_changed_or_damaged_slide_is_not_shown(path):
 
 def test_a_result_without_positions_has_a_report():
     result = make_result(pixel_size=None)
-    page = slide_report(replace(result, maps=replace(result.maps, tiles=None)), None, None)
+    page = report(replace(result, maps=replace(result.maps, tiles=None)))
     assert "high-grade" in page and not pictures(page)
 
 
@@ -174,8 +173,8 @@ def test_a_result_without_positions_has_a_report():
 )
 def test_an_older_decision_is_marked(tmp_path, change, warning):
     decision = DecisionLog(tmp_path).decide(subject_of(make_result()), "Ana", "agree")
-    assert warning in slide_report(make_result(**change), None, decision)
-    assert warning not in slide_report(make_result(), None, decision)
+    assert warning in report(make_result(**change), decision)
+    assert warning not in report(make_result(), decision)
 
 
 @pytest.mark.parametrize("text", TEXTS)
@@ -184,7 +183,7 @@ def test_text_stays_text(tmp_path, text):
     result = make_result(text, grade=1, scale=scale, shapes=(shape,), model=text)
     log = DecisionLog(tmp_path)
     log.decide(subject_of(result), text, "agree")
-    page = slide_report(result, None, log.note(subject_of(result), text, text))
+    page = report(result, log.note(subject_of(result), text, text))
     assert "<script" not in page
     assert f"Note: {text}" in words(page) and f"By {text}" in words(page)
 

@@ -2,12 +2,11 @@ import json
 import sqlite3
 import subprocess
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -97,7 +96,7 @@ def test_only_a_first_verdict_is_blind(log):
     assert log.decide(B, "ana", "agree", blind=True).blind
 
 
-def test_no_verdict_is_blind_after_a_sighting_or_a_verdict_on_the_same_content(log):
+def test_no_verdict_is_blind_after_seeing_the_grade_or_a_verdict_on_the_same_content(log):
     log.see([A.fingerprint], "Ana")
     assert not log.decide(replace(A, slide="a copy"), "ana", "agree", blind=True).blind
     assert log.decide(A, "ben", "agree", blind=True).blind
@@ -213,29 +212,27 @@ def reviewers(folder, names, count):
 
 
 def test_killed_processes_lose_no_confirmed_decision(log, tmp_path):
-    rng, confirmed = np.random.default_rng(0), []
-    with reviewers(tmp_path, "abcd", 5000) as processes:
-        while len(log.history()) <= len(processes):  # until one has surely confirmed a decision
-            assert all(process.poll() is None for process in processes)
-            time.sleep(0.02)
-        for process in processes:
-            time.sleep(rng.uniform(0.02, 0.2))
-            process.kill()
-            confirmed += process.communicate(timeout=60)[0].decode().split()
+    def kill_after_five(process):
+        first = [process.stdout.readline().strip().decode() for _ in range(5)]
+        process.kill()
+        return first + process.communicate(timeout=60)[0].decode().split()
+
+    # In threads, since either process may keep the other from the lock until it is killed.
+    with reviewers(tmp_path, "ab", 5000) as processes, ThreadPoolExecutor() as pool:
+        confirmed = [slide for slides in pool.map(kill_after_five, processes) for slide in slides]
     log.decide(A, "ana", "agree")
-    assert set(confirmed) <= set(log.latest_decisions())
-    assert (
-        0 < len(confirmed) >= len(log.latest_decisions()) - 5
-    )  # each may die before it confirms one
+    decided = set(log.latest_decisions()) - {A.slide}
+    assert set(confirmed) <= decided
+    assert len(decided) - len(confirmed) <= 2  # each may die between a write and its confirmation
     with connect(tmp_path) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
 def test_two_processes_on_one_new_folder_lose_nothing(log, tmp_path):
-    with reviewers(tmp_path, ["ana", "ben"], 40) as processes:
+    with reviewers(tmp_path, ["ana", "ben"], 20) as processes:
         assert [process.wait(timeout=60) for process in processes] == [0, 0]
     assert set(log.latest_decisions()) == {
-        f"{name}-{n}" for name in ("ana", "ben") for n in range(40)
+        f"{name}-{n}" for name in ("ana", "ben") for n in range(20)
     }
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
 
-from napari_confgrade.results.lesions import find_lesions, longest_length
+from napari_confgrade.results.regions import longest_length
 from napari_confgrade.results.support import Support, leads, risks_with
 from napari_confgrade.slides.tiling import CELLS, Tiles
 
@@ -45,7 +45,7 @@ def test_one_odd_tile_decides_nothing_but_costs_confidence():
     clean = risks_of(slide(grades))
     grades[::3, ::3] = 3
     odd = risks_of(slide(grades))
-    assert not find_lesions(slide(grades))
+    assert not slide(grades).lesions()
     assert odd.argsort()[:2].tolist() == [0, 3]
     assert odd[3] - odd[0] == pytest.approx(np.log(5), abs=0.01) and clean[3] - clean[0] > 8
 
@@ -53,9 +53,7 @@ def test_one_odd_tile_decides_nothing_but_costs_confidence():
 def test_a_carcinoma_in_an_adenoma_is_a_lesion_of_its_own_size_and_comes_first():
     grades = np.zeros((20, 20), int)
     grades[2:10, 2:10], grades[4:6, 4:6], grades[15:18, 15:18], grades[9, 9] = 1, 3, 1, 3
-    found = [
-        (lesion.name, lesion.grade, len(lesion.tiles)) for lesion in find_lesions(slide(grades))
-    ]
+    found = [(lesion.name, lesion.grade, len(lesion.tiles)) for lesion in slide(grades).lesions()]
     assert found == [("lesion 1", 3, 4), ("lesion 2", 1, 60), ("lesion 3", 1, 9)]
 
 
@@ -75,7 +73,7 @@ def test_a_tile_that_is_left_out_supports_nothing():
     risks = SURE[np.pad(np.full((2, 2), 3), 4).ravel()]
     assert risks_of(Support(square(10), risks)).argmin() == 3
     risks[[44, 45]] = np.nan
-    assert not find_lesions(Support(square(10), risks))
+    assert not Support(square(10), risks).lesions()
 
 
 @given(seeds, st.integers(2, 6))
@@ -92,7 +90,7 @@ def test_a_slide_has_the_grade_of_its_worst_lesion(seed, side, bar):
         square(side).xy, 224.0, rng.random((side**2, CELLS**2)) < rng.random((side**2, 1))
     )
     support = Support(tiles, rng.normal(rng.normal(0, 3, 4), 3, (side**2, 4)), bar)
-    lesions = find_lesions(support)
+    lesions = support.lesions()
     grades = [lesion.grade for lesion in lesions]
     assert risks_of(support).argmin() == max(grades, default=0)
     assert grades == sorted(grades, reverse=True) and 0 not in grades
@@ -103,7 +101,7 @@ def test_an_outline_follows_the_tissue_and_gives_its_length():
     whole = square(4)
     strip = whole.cell_centres()[..., 1] < 336
     tiles = Tiles(whole.xy, 224.0, strip)[strip.any(axis=1)]
-    (lesion,) = find_lesions(Support(tiles, SURE[[1] * len(tiles)]))
+    (lesion,) = Support(tiles, SURE[[1] * len(tiles)]).lesions()
     outline = lesion.outline(tiles)
     assert outline.symmetric_difference(shapely.box(0, 0, 896, 336)).area < 0.01 * 896 * 336
     assert longest_length(outline) == pytest.approx(np.hypot(896, 336), rel=0.01)

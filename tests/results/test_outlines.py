@@ -94,6 +94,9 @@ def test_hamamatsus_nanometres_count_from_the_centre_of_the_glass(tmp_path):
         </annotations>"""
     found = read(tmp_path, text, "a.ndpi.ndpa", glass_centre=(1000, 800), mpp=0.5)
     assert found["focus"].bounds == pytest.approx((1080, 580, 1120, 620))
+    far = text.replace("50000", "20000000")  # 20 mm from the centre
+    found = read(tmp_path, far, "a.ndpi.ndpa", glass_centre=(1000, 800), mpp=0.5)
+    assert found["focus"].centroid.x == pytest.approx(41_000)
     with pytest.raises(ConfgradeError, match="only the NDPI file"):
         read(tmp_path, text, "a.ndpa", glass_centre=None)
 
@@ -122,11 +125,11 @@ def test_imagescopes_holes_stay_in_their_layer_and_ellipses_fill_their_box(tmp_p
         ("<Annotations>" + " " * 2000, "is over"),
         ("<html/>", "no outlines"),
         (asap("x", 0, 1, 1), "no outlines"),
-        (asap("nan", 0, 9, 9), "malformed|no outlines"),
+        (asap("nan", 0, 9, 9), "no outlines"),
+        (asap("1e30", 0, 9, 9), "malformed"),
     ],
-    ids=["entity", "large", "other", "text", "nan"],
+    ids=["entity", "large", "other", "text", "nan", "far"],
 )
-@pytest.mark.filterwarnings("ignore")
 def test_other_xml_is_refused(tmp_path, monkeypatch, text, said):
     monkeypatch.setattr(outlines, "MAX_XML_BYTES", 1000)
     with pytest.raises(ConfgradeError, match=said):
@@ -143,10 +146,11 @@ def test_our_own_tiles_come_back_as_a_region_for_each_grade(tmp_path):
     }
 
 
-def test_training_can_keep_to_the_tiles_inside(synthetic_cohort, model, tiny_encoder, tmp_path):
+def test_training_can_keep_to_the_tiles_inside(synthetic_cohort, tiny_encoder, tmp_path):
     slides = shutil.copytree(synthetic_cohort, tmp_path / "slides")
     (slides / "s03.xml").write_text(asap(230, 120, 330, 220))
-    plan = Plan(encoder=str(tiny_encoder), recipe=changed(QUICK, epochs=1), outlines=True)
+    recipe = changed(QUICK, folds=2, seeds=1, epochs=1, passes=2)
+    plan = Plan(encoder=str(tiny_encoder), recipe=recipe, outlines=True)
     with quicken_reports():
         trained = finish(train(CohortFiles(slides / "labels.csv"), tmp_path / "model", plan))
     tiles = trained.model.validation().observations.tiles

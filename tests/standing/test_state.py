@@ -12,7 +12,7 @@ from napari_confgrade.standing.entries import Graded, Made, Read, Reading, Slide
 
 def counting(max_error=0.1):
     standing = Standing.of([Made(model_id="model", how="received")])
-    standing.take(standing.next_attempt(Policy(), max_error=max_error))
+    standing.apply(standing.next_attempt(Policy(), max_error=max_error))
     return standing
 
 
@@ -24,8 +24,8 @@ def slides(count, seed):
 def is_certified(standing, key, wrong):
     """After one more reading."""
     reading = Reading(fingerprint=key, grade="ab"[int(wrong)], reviewer="ana", logged=key)
-    standing.take(Read(readings=(reading,)))
-    return bool(standing.consequences())
+    standing.apply(Read(readings=(reading,)))
+    return bool(standing.tally.consequence())
 
 
 @pytest.mark.slow
@@ -34,24 +34,22 @@ def test_a_model_just_over_its_target_is_certified_in_at_most_a_tenth_of_runs(ea
     earned = []
     for seed in range(300):
         standing, graded = counting(0.25), slides(60, seed)
-        wrong = {
-            s.fingerprint: np.random.default_rng([seed, n]).random() < 0.255
-            for n, s in enumerate(graded)
-        }
-        standing.take(Graded(slides=graded))
+        errors = np.random.default_rng(seed).random(len(graded)) < 0.255
+        wrong = {slide.fingerprint: error for slide, error in zip(graded, errors, strict=True)}
+        standing.apply(Graded(slides=graded))
         order = (
-            sorted(wrong, key=wrong.get) if easy_first else (standing.tally.drawn for _ in wrong)
+            sorted(wrong, key=wrong.get) if easy_first else (standing.tally.sampled for _ in wrong)
         )
         earned.append(any(is_certified(standing, key, wrong[key]) for key in order))
     assert 0 < np.mean(earned) <= 0.1
 
 
-def test_slides_that_join_later_move_no_draw():
+def test_slides_that_join_later_do_not_change_the_sampled_one():
     standing = counting()
-    standing.take(Graded(slides=slides(3, 0)))
-    drawn = standing.tally.drawn
-    standing.take(Graded(slides=slides(100, 1)))
-    assert standing.tally.drawn == drawn
+    standing.apply(Graded(slides=slides(3, 0)))
+    sampled = standing.tally.sampled
+    standing.apply(Graded(slides=slides(100, 1)))
+    assert standing.tally.sampled == sampled
 
 
 def test_a_record_cannot_be_changed_and_says_when_it_is_damaged(tmp_path):

@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from markupsafe import Markup
-
-from napari_confgrade.exports.report import slide_if_there, slide_report, template
+from napari_confgrade.exports.report import render, render_page, slide_section
 from napari_confgrade.files import write_atomically
 from napari_confgrade.lab.cases import Case
 from napari_confgrade.lab.findings import Finding, describe_size
 from napari_confgrade.lab.worklist import Worklist
-from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.tables.writing import write_table
@@ -20,29 +17,22 @@ CASES, FINDINGS = "cases.csv", "findings.csv"
 
 
 def write_case_report(path: Path, case: Case, worklist: Worklist) -> Job[None]:
-    """The case's grade and its readers' regions, then each slide's page, the deciding one first."""
+    """Write a case's report: its grade and readers' regions, then each slide's own report."""
     items = sorted(case.items, key=lambda item: item is not case.deciding)
-    store, pages = worklist.store, []
+    pages = []
     for done, item in enumerate(items):
         yield Progress("Writing the case report", done, len(items))
-        if item.entry and item.graded and (stored := store.get(item.source.name)):
-            result = stored[0].moved_to(store.locate(item.entry))
-            with slide_if_there(result) as slide:
-                pages.append(Markup(slide_report(result, slide, item.decision, whole=False)))
+        result = worklist.store.load(item.entry) if item.entry and item.graded else None
+        if result:
+            pages.append(slide_section(result, item.decision))
     files = {item.source.name: item.fingerprints[0] or item.fingerprints[1] for item in items}
     findings = [
-        finding
+        (finding, describe_size(finding.size))
         for finding in worklist.log.findings()
         if finding.slide in files and not is_other_file(files[finding.slide], finding.fingerprint)
     ]
-    text = template("case.html").render(
-        case=case,
-        items=items,
-        findings=[(finding, describe_size(finding.size)) for finding in findings],
-        pages=pages,
-        disclaimer=DISCLAIMER,
-    )
-    write_atomically(path, text)
+    body = render("case.html", case=case, items=items, findings=findings, pages=pages)
+    write_atomically(path, render_page(f"{case.name}: case report", body))
 
 
 def write_cases(path: Path, cases: Sequence[Case]) -> None:

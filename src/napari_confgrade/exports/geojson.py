@@ -1,7 +1,6 @@
-"""QuPath's GeoJSON.
+"""A result's regions and tiles as GeoJSON for QuPath.
 
-QuPath crops a slide to its scanned bounds, as a Slide does, so positions pass unchanged,
-unless the file has oblong pixels.
+Like us, QuPath counts pixels from the scanned area's corner, so only oblong pixels need rescaling.
 """
 
 import json
@@ -27,9 +26,20 @@ _NO_MEASUREMENTS = {"tile", "x", "y", "size"}
 Json = dict[str, Any]
 
 
-def regions_geojson(result: Result) -> Json:
-    """The regions as annotations, each in its grade's class."""
+def write(
+    path: Path, result: Result, _: object, *, regions: bool = True, tiles: bool = True
+) -> None:
+    """Write a result's regions, its tiles or both as a FeatureCollection."""
+    features = region_features(result) if regions else []
+    features += tile_features(result) if tiles else []
+    content = {"type": "FeatureCollection", "features": features}
+    write_atomically(path, json.dumps(content, allow_nan=False, separators=(",", ":")))
+
+
+def region_features(result: Result) -> list[Json]:
+    """The regions as QuPath annotations, each in its grade's class."""
     tiles, features = result.maps.tiles, []
+    across, down = result.provenance.stretch
     classes = {guess: _classes(result, guess=guess) for guess in (True, False)}
     for region, row in zip(result.regions, region_rows(result), strict=True):
         assert tiles is not None
@@ -38,19 +48,18 @@ def regions_geojson(result: Result) -> Json:
             outline = shapely.set_precision(outline, 1)
         if outline.is_empty:
             continue
-        properties = {"objectType": "annotation", "name": region.name}
-        properties_of_row = _properties(row, classes[result.is_guess(region)])
+        properties: Json = {"objectType": "annotation", "name": region.name}
+        properties |= _properties(row, classes[result.is_guess(region)])
         if region.kind in _UNGRADED_CLASSES:
-            properties_of_row["classification"] = _UNGRADED_CLASSES[region.kind]
-        metadata = {"metadata": {"kind": region.kind, "model": result.provenance.model}}
-        across, down = result.provenance.stretch
+            properties["classification"] = _UNGRADED_CLASSES[region.kind]
+        properties["metadata"] = {"kind": region.kind, "model": result.provenance.model}
         outline = affinity.scale(outline, 1 / across, 1 / down, origin=(0, 0))
         geometry = json.loads(shapely.to_geojson(shapely.orient_polygons(outline)))
-        features.append(_feature(geometry, properties | properties_of_row | metadata))
-    return collection(features)
+        features.append({"type": "Feature", "geometry": geometry, "properties": properties})
+    return features
 
 
-def tiles_geojson(result: Result) -> Json:
+def tile_features(result: Result) -> list[Json]:
     """The graded tiles as tile objects, each in its grade's class."""
     classes, features = _classes(result, guess=result.unfamiliar), []
     across, down = result.provenance.stretch
@@ -60,33 +69,9 @@ def tiles_geojson(result: Result) -> Json:
             top, bottom = (round(y / down, 2) for y in (row["y"], row["y"] + row["size"]))
             ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
             properties = {"objectType": "tile"} | _properties(row, classes)
-            features.append(_feature({"type": "Polygon", "coordinates": [ring]}, properties))
-    return collection(features)
-
-
-def write_regions(path: Path, result: Result, _: object) -> None:
-    _write(path, regions_geojson(result))
-
-
-def write_tiles(path: Path, result: Result, _: object) -> None:
-    _write(path, tiles_geojson(result))
-
-
-def write_regions_and_tiles(path: Path, result: Result, _: object) -> None:
-    features = regions_geojson(result)["features"] + tiles_geojson(result)["features"]
-    _write(path, collection(features))
-
-
-def _write(path: Path, content: Json) -> None:
-    write_atomically(path, json.dumps(content, allow_nan=False, separators=(",", ":")))
-
-
-def collection(features: list[Json]) -> Json:
-    return {"type": "FeatureCollection", "features": features}
-
-
-def _feature(geometry: Json, properties: Json) -> Json:
-    return {"type": "Feature", "geometry": geometry, "properties": properties}
+            geometry = {"type": "Polygon", "coordinates": [ring]}
+            features.append({"type": "Feature", "geometry": geometry, "properties": properties})
+    return features
 
 
 def _classes(result: Result, *, guess: bool) -> dict[str, Json]:

@@ -1,4 +1,4 @@
-"""Results and decisions as files for other people and programs."""
+"""Exporting a whole folder of results and decisions, or all the files of one slide."""
 
 import re
 from collections import Counter
@@ -25,7 +25,6 @@ from napari_confgrade.lab.worklist import judge_items, last_model, load_worklist
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.results.result import Result
-from napari_confgrade.results.staleness import latest_model_id
 from napari_confgrade.results.store import Entry, ResultStore, open_results
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.tables.table import fold
@@ -41,19 +40,17 @@ _UNSAFE = re.compile(
 
 @dataclass(frozen=True)
 class Exported:
-    """Slides by name. The `ungraded` are in the tables only; the `failed` have had a Notice."""
+    """The names of the slides that were exported and that failed, and the number of labels."""
 
     slides: tuple[str, ...]
-    ungraded: tuple[str, ...]
     failed: tuple[str, ...]
     labels: int
 
 
 def file_stem(slide: str, *, tagged: bool = False) -> str:
-    """A name that every file system takes. One that had to change gets a tag of its own."""
-    stem = (
-        _UNSAFE.sub("_", slide).encode(errors="replace")[:_MAX_STEM_BYTES].decode(errors="ignore")
-    )
+    """A slide's name made safe for any file system. If altered or `tagged`, it gets a hash."""
+    safe = _UNSAFE.sub("_", slide).encode(errors="replace")
+    stem = safe[:_MAX_STEM_BYTES].decode(errors="ignore")
     return f"{stem}~{digest(slide)[:8]}" if tagged or stem != slide or not stem else stem
 
 
@@ -80,8 +77,8 @@ def export_all(
 ) -> Job[Exported]:
     """Write the tables of a whole results folder, then each slide's own files.
 
-    The `reviewer`, or else the login name, has then seen every grade.
-    Raises ConfgradeError for a wrong request. A slide that fails gets a Notice, and stops nothing.
+    It records that `reviewer`, or else the login name, has seen every grade. A slide that fails
+    gets a Notice and stops nothing. Raises ConfgradeError for a wrong request.
     """
     store = open_results(results)
     folder = FolderTables(store, DecisionLog(results))
@@ -91,8 +88,8 @@ def export_all(
     exports = [export for export in EXPORTS if export.group and kinds.get(export.group, True)]
     twins = Counter(map(fold, entries))  # most desktops take "A" and "a" for the same file
     stems = {name: file_stem(name, tagged=twins[fold(name)] > 1) for name in entries}
-    graded = [name for name in chosen if entries[name].row["status"] == "ok"]
-    stale = [name for name, entry in entries.items() if entry.row["status"] == "stale"]
+    graded = [name for name in chosen if entries[name].is_graded]
+    stale = [name for name, entry in entries.items() if entry.stale]
     # What was exported of a stale slide goes, or it would pass for current.
     names = [stems[name] + export.ending for name in graded for export in exports]
     names += [stems[name] + export.ending for name in stale for export in EXPORTS if export.group]
@@ -104,9 +101,9 @@ def export_all(
         for done, name in enumerate(graded if exports else []):
             yield Progress("Exporting", done, len(graded), name)
             try:
-                if not (stored := store.get(name)):
+                result = store.load(entries[name])
+                if not result:
                     raise ConfgradeError("its stored result is damaged: grade it again.")
-                result = stored[0].moved_to(store.locate(entries[name]))
                 for export in exports:
                     path = draft / (stems[name] + export.ending)
                     export.write(path, result, folder.latest_decisions.get(name))
@@ -114,9 +111,9 @@ def export_all(
             except Exception as error:  # whatever went wrong, the other slides are still wanted
                 failed.append(name)
                 yield Notice(f"{name} was not exported ({cause_of(error)}).", code="not_exported")
-        yield from _export_cases(results, draft, set(chosen) if reports else set())
+        yield from _export_cases(results, entries, draft, set(chosen) if reports else set())
         if similar:
-            yield from _export_similar(store, draft, written)
+            yield from _export_similar(store, draft, [entries[name] for name in written])
         _note_as_seen(entries, results, reviewer)
 
     absent = [name for name in written if not folder.fingerprint_of(store.locate(entries[name]))]
@@ -129,10 +126,10 @@ def export_all(
     ]:
         if concerned:
             yield Notice(f"{said}: {listed(concerned)}.", code=code)
-    return Exported(tuple(written), tuple(ungraded), tuple(failed), labels)
+    return Exported(tuple(written), tuple(failed), labels)
 
 
-def _export_similar(store: ResultStore, out: Path, slides: Sequence[str]) -> Job[None]:
+def _export_similar(store: ResultStore, out: Path, entries: Sequence[Entry]) -> Job[None]:
     from napari_confgrade.grading import likeness  # these import torch
     from napari_confgrade.grading.grader import Grader
 
@@ -143,43 +140,45 @@ def _export_similar(store: ResultStore, out: Path, slides: Sequence[str]) -> Job
             code="no_examples",
         )
         return
-    model, entries = Grader(folder), store.entries()
-    for done, name in enumerate(slides):
-        yield Progress("Finding similar tiles", done, len(slides), name)
+    model = Grader(folder)
+    for done, entry in enumerate(entries):
+        yield Progress("Finding similar tiles", done, len(entries), entry.slide)
         with suppress(SlideError):  # the export says which files are out of reach
-            if stored := store.get(name):
-                result = stored[0].moved_to(store.locate(entries[name]))
-                rows += [{"slide": name} | row for row in likeness.similar_rows(model, result)]
+            if result := store.load(entry):
+                similar = likeness.similar_rows(model, result)
+                rows += [{"slide": entry.slide} | row for row in similar]
     write_table(out / "similar-tiles.csv", rows, ["slide", *likeness.COLUMNS])
 
 
-def _export_cases(results: Path, out: Path, reported: set[str]) -> Job[None]:
-    """The readers' regions, the cases, and a report for each that has several slides."""
+def _export_cases(
+    results: Path, entries: dict[str, Entry], out: Path, reported: set[str]
+) -> Job[None]:
+    """Write findings.csv, cases.csv, and a report for each case of several slides."""
     worklist = load_worklist([results], None, None)
+    worklist.take_entries(entries)  # in which the stale ones are marked
     if findings := worklist.log.findings():
         write_findings(out / FINDINGS, findings)
     items = [item for item in worklist.items.values() if item.case]
     for item in items:
         item.fingerprint = fingerprint_if_there(item.source.path)
-    in_use = worklist.last_model.info.id if worklist.last_model else None
-    judge_items(items, latest_model_id(worklist.store.entries().values(), in_use))
-    stored = (worklist.store.get(item.source.name) for item in items if item.graded)
-    if not (first := next(filter(None, stored), None)):
+    judge_items(items, None)
+    graded = (item.entry for item in items if item.entry and item.graded)
+    first = next(filter(None, map(worklist.store.load, graded)), None)
+    if not first:
         return
-    cases = cases_of(items, first[0].scale)
+    cases = cases_of(items, first.scale)
     write_cases(out / CASES, cases)
     twins = Counter(fold(case.name) for case in cases)
     for case in cases:
-        if case.items[1:] and any(item.source.name in reported for item in case.items):
-            name = (
-                f"{case.items[0].patient} {case.name}" if twins[fold(case.name)] > 1 else case.name
-            )
-            stem = file_stem(name, tagged=twins[fold(case.name)] > 1)
-            yield from write_case_report(out / f"{stem}.case.html", case, worklist)
+        if len(case.items) > 1 and any(item.source.name in reported for item in case.items):
+            is_twin = twins[fold(case.name)] > 1
+            name = f"{case.items[0].patient} {case.name}" if is_twin else case.name
+            path = out / f"{file_stem(name, tagged=is_twin)}.case.html"
+            yield from write_case_report(path, case, worklist)
 
 
 def _note_as_seen(entries: dict[str, Entry], results: Path, reviewer: str | None) -> None:
-    fingerprints = [entry.row.get("fingerprint", "") for entry in entries.values()]
+    fingerprints = [entry.fingerprint for entry in entries.values()]
     logs = [account_log(), DecisionLog(results)] if reviewer else [account_log()]
     for log in logs:
         with suppress(ConfgradeError):  # results may be exported from a read-only place

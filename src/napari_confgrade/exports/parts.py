@@ -1,28 +1,26 @@
 """A result's regions and tiles as rows, which the tables, the GeoJSON and the report share."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
-from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.results.lesions import longest_length
 from napari_confgrade.results.maps import MapKind, map_kinds
+from napari_confgrade.results.regions import longest_length
 from napari_confgrade.results.result import Result
+from napari_confgrade.results.rows import Row, grade_cells, grade_columns
 from napari_confgrade.tables.writing import write_table
 
-Row = dict[str, Any]
+_DIGITS = 4
 
 
 def write_regions(path: Path, result: Result, _: object) -> None:
     columns = ["slide", "region", "kind", "tiles", "area_mm2", "length_mm"]
-    write_table(path, region_rows(result), columns + _grade_columns(result.scale))
+    write_table(path, region_rows(result), columns + grade_columns(result.scale))
 
 
 def write_tiles(path: Path, result: Result, _: object) -> None:
     columns = ["slide", "tile", "x", "y", "size", "fragment", "attention"]
-    write_table(path, tile_rows(result), columns + _grade_columns(result.scale))
+    write_table(path, tile_rows(result), columns + grade_columns(result.scale))
 
 
 def region_rows(result: Result) -> list[Row]:
@@ -38,13 +36,13 @@ def region_rows(result: Result) -> list[Row]:
             if region.kind == "lesion":
                 row["length_mm"] = round(longest_length(region.outline(tiles)) * mpp / 1000, 3)
         if region.risks is not None:
-            row |= _graded(result, region.risks[None])[0]
+            row |= grade_cells(result, region.risks[None], _DIGITS)[0]
         rows.append(row)
     return rows
 
 
 def lesion_rows(result: Result) -> list[Row]:
-    """Those of the lesions, worst first."""
+    """A row for each lesion, worst first."""
     return [row for row in region_rows(result) if row["kind"] == "lesion"]
 
 
@@ -55,7 +53,7 @@ def describe_areas(result: Result) -> str:
 
 
 def leading_maps(result: Result) -> list[MapKind]:
-    """The maps to show first. A guess gets no map of grades, which would look sure of itself."""
+    """The heat maps to show first. An unfamiliar slide gets no map of grades, which are guesses."""
     kinds = {kind.shows: kind for kind in map_kinds(result.scale)}
     if not result.unfamiliar:
         return [kinds["grade"], kinds["attention"]]
@@ -65,7 +63,7 @@ def leading_maps(result: Result) -> list[MapKind]:
 
 
 def why_ungraded(kind: str) -> str:
-    """What stands in for the grade of a region that has none."""
+    """The words to show in place of a grade, for an ungraded region of this kind."""
     return {"excluded": "left out", "unfamiliar": "cannot judge"}.get(kind, "no tissue")
 
 
@@ -77,24 +75,9 @@ def tile_rows(result: Result) -> list[Row]:
         for row, (x, y) in zip(rows, maps.tiles.xy.round(2).tolist(), strict=True):
             row |= {"x": x, "y": y, "size": round(maps.tiles.size, 2)}
     kept = np.flatnonzero(~np.isnan(maps.attention))
-    for tile, graded in zip(kept, _graded(result, maps.risks[kept]), strict=True):
+    for tile, graded in zip(kept, grade_cells(result, maps.risks[kept], _DIGITS), strict=True):
         rows[tile] |= graded | {
             "fragment": int(result.fragment_of_tile[tile]) + 1,
             "attention": float(f"{maps.attention[tile]:.4g}"),
         }
     return rows
-
-
-def _grade_columns(scale: Scale) -> list[str]:
-    by_grade = [f"{prefix}_{grade}" for prefix in ("p", "risk") for grade in scale.grades]
-    return ["grade", "confidence", *by_grade]
-
-
-def _graded(result: Result, risks: np.ndarray) -> list[Row]:
-    p = probabilities(risks, result.policy.temperature)
-    numbers = np.column_stack([grade_sensitive(p), p, risks]).round(4).tolist()
-    columns = _grade_columns(result.scale)
-    return [
-        dict(zip(columns, [result.scale.grades[grade], *values], strict=True))
-        for grade, values in zip(risks.argmin(axis=1), numbers, strict=True)
-    ]

@@ -1,4 +1,4 @@
-"""The pictures of the slide report, as data URIs. None is of the slide's label."""
+"""The pictures in reports: heat maps and tiles. A slide's label is never pictured."""
 
 import math
 from contextlib import suppress
@@ -23,7 +23,7 @@ Frame = tuple[float, float, float, float]
 
 
 def blank_around(tiles: Tiles) -> tuple[Image.Image, Frame]:
-    """A background for the maps of a slide that is not there, and what it spans."""
+    """A plain background around the tiles, for a missing slide, and the frame that it spans."""
     left, top = tiles.xy.min(axis=0) - tiles.size / 2
     width, height = np.ptp(tiles.xy, axis=0) + 2 * tiles.size
     across, down = (math.ceil(OVERVIEW_PX * side / max(width, height)) for side in (width, height))
@@ -35,10 +35,8 @@ def tissue_of(result: Result, slide: Slide) -> Tissue | None:
     size, sensitivity = result.provenance.pixel_size, result.provenance.settings.sensitivity
     if size and result.maps.tiles:
         with suppress(SlideError):
-            usual = Tiling().sensitivity
-            return find_tissue(
-                slide, size.mpp, sensitivity=usual if sensitivity is None else sensitivity
-            )
+            sensitivity = Tiling().sensitivity if sensitivity is None else sensitivity
+            return find_tissue(slide, size.mpp, sensitivity=sensitivity)
     return None
 
 

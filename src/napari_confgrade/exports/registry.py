@@ -1,8 +1,9 @@
 """Every kind of file that one slide's result can become."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports import geojson, parts, report
@@ -11,20 +12,16 @@ from napari_confgrade.results.result import Result
 from napari_confgrade.wording import listed
 
 
-class Writer(Protocol):
-    def __call__(self, path: Path, result: Result, decision: Decision | None, /) -> None:
-        """Write the whole file or nothing. `decision` is the reader's, if any."""
-
-
 @dataclass(frozen=True)
 class Export:
-    """With a `group`, it is among each slide's files in a folder's export.
+    """A kind of file for one slide: the `ending` of its name, and the function that writes it.
 
-    With a `caption`, it has a button in the Grade dock.
+    With a `group`, a folder's export writes it for every slide. With a `caption`, it has a button
+    in the Grade dock.
     """
 
     ending: str
-    write: Writer
+    write: Callable[[Path, Result, Decision | None], None]
     group: str = ""
     caption: str = ""
     tip: str = ""
@@ -42,13 +39,13 @@ EXPORTS = (
     ),
     Export(
         ".geojson",
-        geojson.write_regions_and_tiles,
+        geojson.write,
         caption="Regions and tiles for QuPath…",
         tip="GeoJSON, for File > Import objects in QuPath.",
     ),
     Export(".csv", parts.write_tiles, caption="Table of tiles…", tip="A CSV row for each tile."),
-    Export(".regions.geojson", geojson.write_regions, group="geojson"),
-    Export(".tiles.geojson", geojson.write_tiles, group="geojson"),
+    Export(".regions.geojson", partial(geojson.write, tiles=False), group="geojson"),
+    Export(".tiles.geojson", partial(geojson.write, regions=False), group="geojson"),
     Export(".regions.csv", parts.write_regions, group="tables"),
     Export(".tiles.csv", parts.write_tiles, group="tables"),
 )

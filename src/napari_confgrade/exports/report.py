@@ -4,41 +4,37 @@ import io
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 import shapely
+from markupsafe import Markup
 from PIL import Image
 
 from napari_confgrade.confidence.assessment import CANNOT_JUDGE
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING
+from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.templating import load_template
 from napari_confgrade.exports import pictures
-from napari_confgrade.exports.parts import (
-    Row,
-    describe_areas,
-    leading_maps,
-    region_rows,
-    why_ungraded,
-)
+from napari_confgrade.exports.parts import describe_areas, leading_maps, region_rows, why_ungraded
 from napari_confgrade.files import write_atomically
 from napari_confgrade.lab.decisions import Decision
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, supporting_tiles
 from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
-from napari_confgrade.results.rows import remarks
+from napari_confgrade.results.rows import Row, remarks
 from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.slides.slide import Slide
-from napari_confgrade.wording import chance, counted
+from napari_confgrade.wording import chance, counted, percent
 
 REGIONS_SHOWN = 6
 TILES_SHOWN = 4
@@ -47,6 +43,13 @@ _LINE_LETTERS = 120
 _ROOMY_LINES = 13  # of grades, reasons, regions and note, that leave room for large pictures
 # How many letters would span the overview, and a map.
 _LETTERS_ACROSS = {"across": (22, 22), "featured": (40, 20), "stacked": (50, 50)}
+_CONSTANTS = {
+    "accept_nothing": ACCEPT_NOTHING,
+    "cannot_judge": CANNOT_JUDGE,
+    "disclaimer": DISCLAIMER,
+    "measures": MEASURES,
+    "note_letters": NOTE_LETTERS_SHOWN,
+}
 
 _Place = tuple[float, float]
 
@@ -64,92 +67,90 @@ Galleries = dict[str, list[_Evidence]]
 
 
 def write_report(path: Path, result: Result, decision: Decision | None) -> None:
-    with slide_if_there(result) as slide:
-        write_atomically(path, slide_report(result, slide, decision))
+    """Write a slide's report. Without the slide's file it says so, and shows no tiles."""
+    title = f"{result.provenance.slide}: slide report"
+    write_atomically(path, render_page(title, slide_section(result, decision)))
 
 
-def case_pictures(result: Result, grades: Iterable[int]) -> tuple[Image.Image | None, Galleries]:
-    """An overview if there is one, and two tiles for each grade if the slide is as it was."""
-    with slide_if_there(result) as opened:
-        slide, overview, _ = _usable(result, opened)
-        galleries = {
+def pictures_of_grades(
+    result: Result, grades: Iterable[int]
+) -> tuple[Image.Image | None, Galleries]:
+    """A slide's overview, and the two tiles most like each grade if its file can be read."""
+    with _graded_slide(result) as (slide, overview, _):
+        return overview, {
             result.scale.grades[k]: _evidence(result, slide, k, supporting_tiles(result, k, 2))
             for k in grades
             if slide and result.maps.tiles
         }
-    return overview or _stored_thumbnail(result), galleries
 
 
 @contextmanager
-def slide_if_there(result: Result) -> Iterator[Slide | None]:
+def _graded_slide(result: Result) -> Iterator[tuple[Slide | None, Image.Image | None, str]]:
+    """Open the file that was graded, and yield it with its overview and "".
+
+    If it is missing, changed or damaged, yield None, the stored thumbnail and the reason.
+    """
     with ExitStack() as stack:
-        slide = None
-        with suppress(SlideError):  # the report says so
+        usable, overview, lack = None, None, "The slide file was not available"
+        with suppress(SlideError):
             slide = stack.enter_context(open_slide(result.provenance.path))
-        yield slide
+            lack = "Part of the slide file could not be read"
+            if is_other_file(slide.fingerprint, result.provenance.fingerprint):
+                lack = "The slide file has changed since it was graded"
+            else:
+                overview = Image.fromarray(slide.thumbnail(pictures.OVERVIEW_PX))
+                usable, lack = slide, ""
+        if not usable:
+            with suppress(OSError):
+                overview = Image.open(io.BytesIO(result.thumbnail)).convert("RGB")
+        yield usable, overview, lack
 
 
-def slide_report(
-    result: Result, slide: Slide | None, decision: Decision | None, *, whole: bool = True
-) -> str:
-    """The report as HTML, or if not `whole` its body. It says if the slide is absent or changed."""
+def slide_section(result: Result, decision: Decision | None) -> Markup:
+    """The body of a slide's report as HTML, for its own page or a case's."""
     sentences, regions = [*result.reasons, *remarks(result)], _leading_regions(result)
-    note = decision.note[:NOTE_LETTERS_SHOWN] if decision else ""
-    lines = len(result.scale) + len(sentences) + len(regions) + len(note) // _LINE_LETTERS
-    return template("slide.html").render(
-        whole=whole,
-        result=result,
-        source=result.provenance,
-        thresholds=result.policy.thresholds,
-        accepts_nothing=result.policy.thresholds.confidence == ACCEPT_NOTHING,
-        sentences=sentences,
-        decision=decision,
-        note_letters=NOTE_LETTERS_SHOWN,
-        regions=regions,
-        areas="" if result.unfamiliar else describe_areas(result),
-        colours=dict(zip(result.scale.grades, grade_colours(result.scale).tolist(), strict=True)),
-        measure=MEASURES[result.policy.thresholds.measure].label,
-        cannot_judge=CANNOT_JUDGE,
-        disclaimer=DISCLAIMER,
-        **_illustrations(result, slide, lines),
-    )
-
-
-def _illustrations(result: Result, slide: Slide | None, lines: int) -> dict[str, Any]:
-    """The overview, maps and tiles, laid out for a page with this many `lines` of text."""
-    slide, overview, lack = _usable(result, slide)
     tiles, frame = result.maps.tiles, None
+    with _graded_slide(result) as (slide, overview, lack):
+        tissue = pictures.tissue_of(result, slide) if slide else None
+        evidence = _galleries(result, slide) if slide and tiles else {}
     if slide and overview:
         background, frame = overview, (0.0, 0.0, float(slide.width), float(slide.height))
     elif tiles:
         background, frame = pictures.blank_around(tiles)
-    tissue = pictures.tissue_of(result, slide) if slide else None
     maps = [
         (kind, pictures.draw_map(result, kind, background, frame, tissue))
         for kind in leading_maps(result)
         if tiles and frame
     ]
-    evidence = _galleries(result, slide) if slide and tiles else {}
-    places = dict.fromkeys((tile.x, tile.y) for shown in evidence.values() for tile in shown)
-    numbers = {place: number for number, place in enumerate(places, start=1)}
+    note = decision.note[:NOTE_LETTERS_SHOWN] if decision else ""
+    lines = len(result.scale) + len(sentences) + len(regions) + len(note) // _LINE_LETTERS
     layout = _layout(frame, lines) if slide and maps else "across"
     digit, letter = (max(frame[2:]) / count if frame else 0 for count in _LETTERS_ACROSS[layout])
-    return {
-        "lack": lack,
-        "overview": overview or _stored_thumbnail(result),
-        "frame": frame,
-        "maps": maps,
-        "evidence": evidence,
-        "tile_numbers": numbers,
-        "marks": _marks(numbers, tiles.size, digit) if tiles else {},
-        "layout": layout,
-        "digit": digit,
-        "letter": letter,
-    }
+    places = dict.fromkeys((tile.x, tile.y) for shown in evidence.values() for tile in shown)
+    numbers = {place: number for number, place in enumerate(places, start=1)}
+    return render(
+        "slide.html",
+        result=result,
+        sentences=sentences,
+        decision=decision,
+        regions=regions,
+        areas="" if result.unfamiliar else describe_areas(result),
+        colours=colours_by_grade(result.scale),
+        lack=lack,
+        overview=overview,
+        frame=frame,
+        maps=maps,
+        evidence=evidence,
+        tile_numbers=numbers,
+        marks=_marks(numbers, tiles.size, digit) if tiles else {},
+        layout=layout,
+        digit=digit,
+        letter=letter,
+    )
 
 
 def _layout(frame: pictures.Frame | None, lines: int) -> str:
-    """How the three pictures come out largest: side by side, the overview large, or stacked."""
+    """The layout with the largest pictures: side by side, with a large overview, or stacked."""
     aspect = frame[2] / frame[3] if frame else 1
     if aspect < 1.25 or lines > _ROOMY_LINES:
         return "across"
@@ -157,7 +158,7 @@ def _layout(frame: pictures.Frame | None, lines: int) -> str:
 
 
 def _marks(numbers: dict[_Place, int], side: float, digit: float) -> dict[_Place, list[int]]:
-    """The tiles' numbers by where to write them: inside a tile, or beside a few small ones."""
+    """Where to write the tiles' numbers: inside large tiles, or grouped beside small ones."""
     if side > 1.2 * digit:
         return {(x + side / 2, y + side / 2): [number] for (x, y), number in numbers.items()}
     marks: dict[_Place, list[int]] = {}
@@ -168,26 +169,8 @@ def _marks(numbers: dict[_Place, int], side: float, digit: float) -> dict[_Place
     return marks
 
 
-def _usable(result: Result, slide: Slide | None) -> tuple[Slide | None, Image.Image | None, str]:
-    """The slide and its overview if it is the one that was graded, and otherwise why not."""
-    if slide is None:
-        return None, None, "The slide file was not available"
-    try:
-        if is_other_file(slide.fingerprint, result.provenance.fingerprint):
-            return None, None, "The slide file has changed since it was graded"
-        return slide, Image.fromarray(slide.thumbnail(pictures.OVERVIEW_PX)), ""
-    except SlideError:
-        return None, None, "Part of the slide file could not be read"
-
-
-def _stored_thumbnail(result: Result) -> Image.Image | None:
-    with suppress(OSError):
-        return Image.open(io.BytesIO(result.thumbnail)).convert("RGB")
-    return None
-
-
 def _galleries(result: Result, slide: Slide) -> Galleries:
-    """The tiles for the grade, for the runner-up, and for a worse focus that the flag names."""
+    """The example tiles for the grade, the runner-up, and any worse lesion that the flag names."""
     assessment, focus = result.assessment, result.observations.focus
     galleries = {
         role: _evidence(result, slide, grade, supporting_tiles(result, grade, TILES_SHOWN))
@@ -209,7 +192,7 @@ def _evidence(result: Result, slide: Slide, grade: int, chosen: Iterable[int]) -
 
 
 def _leading_regions(result: Result) -> list[Row]:
-    """The lesions, then other regions, as far as they fit: each with a point and an outline."""
+    """Rows for the report's regions, lesions first, with a label's place and an SVG outline."""
     tiles = result.maps.tiles
 
     def rank(pair: tuple[Region, Row]) -> tuple[int, int]:
@@ -234,20 +217,31 @@ def _svg_path(outline: shapely.Geometry) -> str:
     return "".join("M" + " ".join(f"{x:.0f},{y:.0f}" for x, y in ring) for ring in rings)
 
 
+def colours_by_grade(scale: Scale) -> dict[str, list[int]]:
+    return dict(zip(scale.grades, grade_colours(scale).tolist(), strict=True))
+
+
+def render(name: str, **context: Any) -> Markup:
+    """Render one of the report templates. All text in the context is escaped."""
+    return Markup(_template(name).render(_CONSTANTS | context))
+
+
+def render_page(title: str, body: Markup, *more_styles: str) -> str:
+    """A whole HTML document around a report's body, with the styles and the disclaimer."""
+    return render("page.html", title=title, body=body, styles=["slide.css", *more_styles])
+
+
 @cache
-def template(name: str) -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     filters: dict[str, Any] = {
         "uri": data_uri,
         "counted": counted,
+        "percent": percent,
         "why_ungraded": why_ungraded,
         "cut": lambda text, most: text if len(text) <= most else f"{text[:most]}…",
         "rgb": lambda colour: "rgb({}, {}, {})".format(*colour),
         "named": lambda grade: f"grade {grade}" if grade.isdigit() else grade,
         "share": chance,
-        "utc": _utc,
+        "utc": lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
     }
     return load_template(__package__, name, **filters)
-
-
-def _utc(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.exports.parts import Row
-from napari_confgrade.lab.decisions import Decision, DecisionLog, Event
+from napari_confgrade.lab.decisions import EVENT_COLUMNS, Decision, DecisionLog
 from napari_confgrade.lab.worklist import last_model
+from napari_confgrade.results.rows import Row
 from napari_confgrade.results.staleness import current_entries
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
@@ -35,7 +35,7 @@ class FolderTables:
     def check_no_loss(self, folder: Path) -> None:
         """Raise ConfgradeError if an earlier export there has decisions that the log lacks."""
         earlier = read_rows(folder / DECISIONS) if (folder / DECISIONS).exists() else []
-        logged = {(str(event.id), event.time, event.slide) for event in self._events}
+        logged = {(str(event.id), event.time.isoformat(), event.slide) for event in self._events}
         lost = [row for row in earlier if (row["id"], row["time"], row["slide"]) not in logged]
         if lost:
             raise ConfgradeError(
@@ -46,8 +46,11 @@ class FolderTables:
     def write(self, folder: Path) -> int:
         """Write every table, and return the number of labels. Raises ConfgradeError."""
         self._write_summary(folder / SUMMARY)
-        events = [event._asdict() | {"blind": _yes_or_no(event.blind)} for event in self._events]
-        write_table(folder / DECISIONS, events, Event._fields)
+        events = [
+            vars(event) | {"time": event.time.isoformat(), "blind": _yes_or_no(event.blind)}
+            for event in self._events
+        ]
+        write_table(folder / DECISIONS, events, EVENT_COLUMNS)
         if self._blind_answers:
             self._write_labels(folder / BLIND_LABELS, self.latest_decisions | self._blind_answers)
         return self._write_labels(folder / LABELS, self.latest_decisions)
@@ -58,10 +61,10 @@ class FolderTables:
         return [s.slide for s in latest_decisions if s.verdict and self._has_changed(s)]
 
     def _has_changed(self, decision: Decision) -> bool:
-        """Whether the slide has changed since: by its file, or failing that by its last result."""
+        """Whether the slide differs from the one decided on. If offline, its last result tells."""
         entry = self.entries.get(decision.slide)
         now = self.fingerprint_of(self._store.locate(entry) if entry else decision.path)
-        now = now or (entry.row.get("fingerprint", "") if entry else "")
+        now = now or (entry.fingerprint if entry else "")
         return is_other_file(now, decision.fingerprint)
 
     def _write_labels(self, path: Path, latest_decisions: Mapping[str, Decision]) -> int:
@@ -77,10 +80,8 @@ class FolderTables:
             if decision and decision.verdict:
                 if self._has_changed(decision):
                     continue
-                row |= {
-                    "grade": decision.grade,
-                    "fingerprint": decision.fingerprint,
-                } | _decision_cells(decision)
+                row |= {"grade": decision.grade, "fingerprint": decision.fingerprint}
+                row |= _decision_cells(decision)
             rows.append(row)
         # A partly filled patient column still keeps the known patients on one side of a split,
         # and whoever reads the table is told which rows lack one.
@@ -99,10 +100,8 @@ class FolderTables:
             if entry := self.entries.get(slide):
                 row |= entry.row | {"path": self._store.locate(entry)}
             if decision := self.latest_decisions.get(slide):
-                row |= _decision_cells(decision) | {
-                    "final_grade": decision.grade,
-                    "slide_changed": _yes_or_no(self._has_changed(decision)),
-                }
+                row |= _decision_cells(decision) | {"final_grade": decision.grade}
+                row["slide_changed"] = _yes_or_no(self._has_changed(decision))
             rows.append(row)
         first = ["slide", "patient", "final_grade", *_DECISION_COLUMNS, "slide_changed", "status"]
         # The longest row comes first, so that a failed slide does not decide the columns' order.

@@ -8,21 +8,22 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.confidence import sequential
-from napari_confgrade.confidence.measures import MEASURES
-from napari_confgrade.exports.report import case_pictures, template
+from napari_confgrade.confidence.sequential import ALARM_LEVEL
+from napari_confgrade.exports.report import (
+    colours_by_grade,
+    pictures_of_grades,
+    render,
+    render_page,
+)
 from napari_confgrade.files import output, write_atomically
 from napari_confgrade.lab.audit import Audit
-from napari_confgrade.lab.decisions import DecisionLog
-from napari_confgrade.models.description import DISCLAIMER
+from napari_confgrade.lab.decisions import VERDICT_WORDS, DecisionLog
 from napari_confgrade.progress import Job, Progress
-from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import sample_part
 from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.standing import Tally
 from napari_confgrade.standing.entries import Slide
-from napari_confgrade.wording import percent
 
 _OVERVIEW_PX = 600
 
@@ -39,7 +40,10 @@ class _Answer:
 
 
 def write_validation(path: Path, audit: Audit) -> Job[None]:
-    """It gives the model's grade only for slides with a blind reading, so it unblinds no other."""
+    """Write an audit's validation report as HTML.
+
+    It shows the model's grade only for slides that were read blind, so it unblinds no others.
+    """
     info, tally, grades = audit.model.info, audit.tally, audit.model.info.scale.grades
     learned = {s.fingerprint for s in audit.slides if audit.standing.has_learned(s.code, s.patient)}
     read = {tally.slides[key]: each for key, each in tally.readings.items() if key not in learned}
@@ -51,13 +55,10 @@ def write_validation(path: Path, audit: Audit) -> Job[None]:
     roles = dict.fromkeys(learned, "learned from")
     roles |= dict.fromkeys(tally.counted, "certificate" if audit.earned else "count")
     roles |= dict.fromkeys(tally.spot_checks, "spot check")
-    page = template("validation.html").render(
+    body = render(
+        "validation.html",
         audit=audit,
-        info=info,
-        thresholds=info.policy.thresholds,
-        measure=MEASURES[info.policy.thresholds.measure].label,
-        colours=dict(zip(grades, grade_colours(info.scale).tolist(), strict=True)),
-        tally=tally,
+        colours=colours_by_grade(info.scale),
         folders=dict.fromkeys(slide.folder for slide in audit.slides),
         read=read,
         pairs=Counter((reading.grade, slide.grade) for slide, reading in read.items()),
@@ -66,14 +67,13 @@ def write_validation(path: Path, audit: Audit) -> Job[None]:
         cases=cases,
         roles=roles,
         answers=_answers(tally),
-        percent=percent,
-        sequential=sequential,
+        alarm_level=ALARM_LEVEL,
         now=datetime.now(UTC),
         version=version("napari-confgrade"),
-        disclaimer=DISCLAIMER,
     )
     with output(path) as draft:
-        write_atomically(draft, page)
+        title = f"{info.name}: validation report"
+        write_atomically(draft, render_page(title, body, "validation.css"))
 
 
 def _by_grade(
@@ -89,12 +89,13 @@ def _by_grade(
 
 
 def _case(slide: Slide, truth: str | None, grades: Sequence[str]) -> dict[str, Any]:
-    """With its pictures already encoded, as there may be hundreds."""
+    """A discordant slide with its pictures, encoded at once, since there may be hundreds."""
     case: dict[str, Any] = {"slide": slide, "overview": "", "tiles": []}
-    if not (stored := ResultStore(slide.folder).get(slide.name)):
+    stored = ResultStore(slide.folder).get(slide.name)
+    if not stored:
         return case
     shown = [grades.index(grade) for grade in (slide.grade, truth) if grade in grades]
-    overview, galleries = case_pictures(stored[0].moved_to(slide.path), shown)
+    overview, galleries = pictures_of_grades(stored[0].moved_to(slide.path), shown)
     if overview:
         overview.thumbnail((_OVERVIEW_PX, _OVERVIEW_PX))
         case["overview"] = data_uri(overview)
@@ -109,22 +110,13 @@ def _answers(tally: Tally) -> dict[Slide, list[_Answer]]:
         events = DecisionLog(folder).history()
         withdrawn = {event.withdraws for event in events}
         for event in (event for event in events if event.kind == "verdict"):
-            said = event.grade or _WORDS.get(str(event.verdict), "")
-            time = datetime.fromisoformat(event.time)
-            answer = _Answer(said, event.reviewer, time, bool(event.blind), event.id in withdrawn)
+            said = event.grade or VERDICT_WORDS[str(event.verdict)]
+            answer = _Answer(said, event.reviewer, event.time, event.blind, event.id in withdrawn)
             for key in {event.fingerprint, sample_part(event.fingerprint)}:
                 logged[key].append(answer)
     answers = {slide: [*logged[slide.fingerprint]] for slide in slides}
     for key, reading in tally.readings.items():
         if not (reading.logged and logged[key]):  # of a table, or of a log that is gone
-            answers[tally.slides[key]].append(
-                _Answer(reading.grade or "no grade", reading.reviewer)
-            )
+            answer = _Answer(reading.grade or "no grade", reading.reviewer)
+            answers[tally.slides[key]].append(answer)
     return {slide: said for slide, said in answers.items() if said}
-
-
-_WORDS = {
-    "ungradable": "not gradable",
-    "other": "other diagnosis",
-    "second_opinion": "asked for a second opinion",
-}

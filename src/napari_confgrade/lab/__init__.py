@@ -1,1 +1,1 @@
-"""The worklist and the decision log."""
+"""The lab's own data: readers' decisions, the worklist, audits and preferences."""

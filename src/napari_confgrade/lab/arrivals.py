@@ -1,4 +1,4 @@
-"""Slides that a scanner writes into a folder while it is being read."""
+"""Noticing slides that a scanner adds to a folder while its worklist is open."""
 
 import time
 from collections.abc import Collection
@@ -10,22 +10,22 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.opening import open_slide
 
-PATIENCE_SECONDS = 120  # after which a file that rests but does not open is taken as damaged
+PATIENCE_SECONDS = 120  # an unchanged file that still does not open is then taken as damaged
 
 
 @dataclass
 class Arrivals:
-    """A file is complete once it has rested between two looks, and can be read."""
+    """Polls folders for new slides. A file is ready once it stays unchanged and can be opened."""
 
     folders: list[Path]
     features: Path | None
-    _resting: dict[str, tuple[str, float]] = field(default_factory=dict)
-    _taken: dict[str, str] = field(default_factory=dict)
+    _last_seen: dict[str, tuple[str, float]] = field(default_factory=dict)
+    _reported: dict[str, str] = field(default_factory=dict)
 
     def look(self, listed: Collection[str], failed: Collection[str]) -> list[Source]:
-        """The complete slides whose paths are not `listed`, or that have changed since they came.
+        """Poll once. Returns the ready slides that are not `listed`, or have changed since.
 
-        Those that `failed` may have been caught half written when the folder was opened.
+        Slides that `failed` are checked again, since they may have been read while half written.
         """
         try:
             sources = find_sources(self.folders, self.features)[0]
@@ -34,15 +34,16 @@ class Arrivals:
         complete = []
         for source in sources:
             path = source.path
-            if path in listed and path not in failed and path not in self._taken:
+            if path in listed and path not in failed and path not in self._reported:
                 continue
-            if not (now := fingerprint_if_there(path)) or self._taken.get(path) == now:
+            now = fingerprint_if_there(path)
+            if not now or self._reported.get(path) == now:
                 continue
-            before, since = self._resting.get(path, ("", 0))
+            before, since = self._last_seen.get(path, ("", 0))
             if now != before:
-                self._resting[path] = now, time.monotonic()
+                self._last_seen[path] = now, time.monotonic()
             elif _is_whole(source) or time.monotonic() - since > PATIENCE_SECONDS:
-                self._taken[path] = now
+                self._reported[path] = now
                 complete.append(source)
         return complete
 

@@ -1,4 +1,4 @@
-"""Bringing a model's record up to date, and where the model then stands."""
+"""Auditing a model: counting blind readings towards a certificate, and monitoring it afterwards."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,14 +17,13 @@ from napari_confgrade.standing import Standing, Tally, is_spot_check
 from napari_confgrade.standing.entries import Slide, StandingEntry, Trusted, limits_of
 from napari_confgrade.wording import counted, listed, percent
 
-State = Literal["collecting", "certified", "alarm"]
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    """What blind readings say of a model's frozen thresholds.
+    """The outcome of an audit: how far blind readings have certified a model at its thresholds.
 
-    If this very audit raised an `alarm`, the `tally` is the one that the alarm has ended.
+    `alarm` is the cause of an alarm that this audit raised. `tally` is then that of the attempt
+    which the alarm ended.
     """
 
     model: ModelFolder
@@ -33,18 +32,19 @@ class Audit:
     alarm: str = ""
 
     @property
-    def state(self) -> State:
+    def state(self) -> Literal["collecting", "certified", "alarm"]:
         if self.alarm or (self.standing.alarm and not self.tally.counted):
             return "alarm"
         return "certified" if self.earned else "collecting"
 
     @property
     def earned(self) -> bool:
+        """Whether the attempt has earned a certificate."""
         return self.tally.certificate is not None
 
     @property
     def checked(self) -> int:
-        """All the readings that count, the certificate's and the spot checks."""
+        """How many readings count, towards the certificate or as spot checks."""
         return self.tally.score[0] + len(self.tally.spot_checks)
 
     @property
@@ -53,7 +53,7 @@ class Audit:
 
     @property
     def needed(self) -> int:
-        """How many readings certify in all, if there is no further error."""
+        """How many readings a certificate needs in total, if there is no further error."""
         checked, wrong = self.tally.score
         needed = sequential.readings_needed(wrong, self.max_error)
         return min(needed, checked) if self.earned else needed
@@ -80,22 +80,22 @@ class Audit:
 
     @property
     def due(self) -> Slide | None:
-        """The slide to read next, if there is one."""
+        """The randomly sampled slide to read blind next, or None if more slides are needed."""
         tally = self.tally
         if not self.earned:
-            return tally.slides.get(tally.drawn or "")
-        unseen = (s for s in self.slides if s.passes and tally.is_new(s) and not self.was_seen(s))
-        share = tally.attempt.spot_share
-        return next(
-            (s for s in unseen if is_spot_check(s.fingerprint, tally.model_id, share)), None
-        )
+            return tally.slides.get(tally.sampled or "")
+        for slide in self.slides:
+            sampled = is_spot_check(slide.fingerprint, tally.model_id, tally.attempt.spot_share)
+            if sampled and slide.passes and tally.is_eligible(slide) and not self.was_seen(slide):
+                return slide
+        return None
 
     def was_seen(self, slide: Slide) -> bool:
-        return bool(self.standing.seen.get(slide.fingerprint))
+        return slide.fingerprint in self.standing.seen_by
 
     @property
     def unknown_patients(self) -> int:
-        """How many counted slides stand for a patient each, only because none was named."""
+        """How many counted slides have no patient named, and so count as one patient each."""
         return sum(self.tally.slides[key].patient == key for key in self.tally.counted)
 
     def describe(self) -> str:
@@ -126,14 +126,16 @@ class Audit:
 
 
 def audited_model(folders: Sequence[Path], given: ModelFolder | None = None) -> ModelFolder:
-    """The model that graded the folders. Raises ConfgradeError."""
-    models = [given] if given else [last_model(ResultStore(folder)) for folder in folders]
-    found = [model for model in models if model]
-    if lost := [folder for folder, model in zip(folders, models, strict=False) if not model]:
-        raise ConfgradeError(
-            f"The model that graded {lost[0]} has moved or is gone: name it with --model.",
-            code="no_model",
-        )
+    """The `given` model, or else the one that graded all the folders. Raises ConfgradeError."""
+    if given:
+        return given
+    found = []
+    for folder in folders:
+        model = last_model(ResultStore(folder))
+        if not model:
+            said = f"The model that graded {folder} has moved or is gone: name it with --model."
+            raise ConfgradeError(said, code="no_model")
+        found.append(model)
     if len({(m.info.id, limits_of(m.info.policy)) for m in found}) > 1:
         names = listed(dict.fromkeys(model.info.name for model in found))
         raise ConfgradeError(
@@ -152,21 +154,27 @@ def audit(
     spot_share: float | None = None,
     stated_by: str = "",
 ) -> Audit:
-    """Record what is new, in the count in force or a new one. Raises ConfgradeError."""
+    """Add new slides and readings to the model's record, starting an attempt if none is running.
+
+    Raises ConfgradeError if `max_error` differs from that of an attempt which already has readings.
+    """
     target, tallies = {"max_error": max_error, "spot_share": spot_share}, []
 
     def news(standing: Standing) -> Iterator[StandingEntry]:
-        if not (tally := standing.count_of(model.info.id, model.info.policy)):
+        tally = standing.count_of(model.info.id, model.info.policy)
+        if not tally:
             yield standing.next_attempt(model.info.policy, **target)
-        elif (aimed := changed(tally.attempt, **target)) != tally.attempt:
+        else:
+            aimed = changed(tally.attempt, **target)
             if aimed.max_error != tally.attempt.max_error and (tally.counted or tally.certificate):
                 raise ConfgradeError(
                     f"This count is for {percent(tally.attempt.max_error)} errors, and has "
                     "readings already: drop --max-error, or begin a new count with --restart.",
                     code="target_fixed",
                 )
-            yield aimed
-        tallies.append((standing, standing.tally))
+            if aimed != tally.attempt:
+                yield aimed
+        tallies.append((standing, standing.tally))  # now, since an alarm would replace the tally
         yield from evidence.entries(standing, stated_by)
 
     now = model.extend(news)
@@ -183,7 +191,7 @@ def start_count(
     max_error: float | None = None,
     stated_by: str = "",
 ) -> ModelFolder:
-    """Put a model on probation, and begin a count in which nothing that was met so far counts."""
+    """Put a model on probation and start a new attempt, in which no slide seen so far counts."""
     policy = model.info.policy
     if confidence not in (None, policy.thresholds.confidence):
         if model.built_in or not is_writable(model.path):

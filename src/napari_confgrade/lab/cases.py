@@ -10,7 +10,10 @@ from napari_confgrade.wording import counted
 
 @dataclass(frozen=True)
 class Case:
-    """`by_reader` says whose grade the deciding slide has. An `open` slide has no settled one."""
+    """A case's slides, and its grade, which is that of the worst one: the `deciding` slide.
+
+    `by_reader` says if a reader or the model graded that slide. `open` slides still await a reader.
+    """
 
     name: str
     items: tuple[Item, ...]
@@ -33,7 +36,7 @@ class Case:
 def cases_of(
     items: Iterable[Item], scale: Scale, hidden: Callable[[Item], bool] = lambda _: False
 ) -> list[Case]:
-    """The slides that belong to one. Nothing is told of the model's view of `hidden` ones."""
+    """Group worklist items into cases. The model's grades of `hidden` items are not used."""
     groups: dict[tuple[str, str], list[Item]] = {}
     for item in items:
         if item.case:
@@ -42,20 +45,17 @@ def cases_of(
 
 
 def _case(name: str, items: list[Item], scale: Scale, hidden: Callable[[Item], bool]) -> Case:
-    grades: dict[Item, tuple[int, bool]] = {}
+    grades: dict[Item, tuple[int, bool]] = {}  # the severity, and whether a reader gave it
+    undecided = []
     for item in items:
-        if (own := item.readers_grade) in scale.grades:
-            grades[item] = scale.grades.index(own), True
-        elif _is_open(item, scale) and item.graded and not (item.graded.unfamiliar or hidden(item)):
-            grades[item] = item.graded.severity, False
-    still_open = tuple(item for item in items if _is_open(item, scale))
+        if item.readers_grade in scale.grades:
+            grades[item] = scale.grades.index(item.readers_grade), True
+        elif not (item.decided and item.verdict in ("ungradable", "other")):
+            undecided.append(item)
+            if item.graded and not item.graded.unfamiliar and not hidden(item):
+                grades[item] = item.graded.severity, False
     if not grades:
-        return Case(name, tuple(items), None, None, False, still_open)
+        return Case(name, tuple(items), None, None, False, tuple(undecided))
     deciding = max(grades, key=grades.__getitem__)
     severity, by_reader = grades[deciding]
-    return Case(name, tuple(items), scale.grades[severity], deciding, by_reader, still_open)
-
-
-def _is_open(item: Item, scale: Scale) -> bool:
-    set_aside = item.decided and item.verdict in ("ungradable", "other")
-    return not set_aside and item.readers_grade not in scale.grades
+    return Case(name, tuple(items), scale.grades[severity], deciding, by_reader, tuple(undecided))

@@ -1,7 +1,7 @@
-"""A table that this product wrote, traced back to the results that it was made from.
+"""Opening a table that ConfGrade wrote as a cohort, by finding the results that it came from.
 
-A table holds only the slides' scores. Their flags also rest on the members' disagreement and on
-what grading observed, which only the results hold.
+A table holds only scores. Flags also depend on the ensemble's spread and on quality checks, which
+only the results hold.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from napari_confgrade.cohorts.columns import Columns, is_ours, read_with_roles
-from napari_confgrade.cohorts.predictions import PredictionTable, read_predictions
+from napari_confgrade.cohorts.predictions import read_predictions
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import (
@@ -40,19 +40,21 @@ _ROUNDING = 0.01  # of a risk, in a table that a spreadsheet has saved again
 def open_cohort(
     path: Path, model: ModelFolder | None, results: Sequence[Path] = (), **table_options: Any
 ) -> tuple[Run, Notice | None]:
-    """As `open_run`, with a warning if the flags cannot be those that the table was written with.
+    """Open a table or an evaluation as a cohort, with a warning if its flags cannot be rebuilt.
 
-    `model` is the one in use, and `results` are further folders to look in.
+    `model` is the one in use, and `results` are further folders in which to look for the results.
     """
     table = _own_table(path)
     if table is None:
         return open_run(path, **table_options), None
     for store in _stores(path, table, results):
-        if run := _run_of_results(path, table, store, model, table_options):
+        run = _run_of_results(path, table, store, model, table_options)
+        if run:
             return run, None
     beside = Path(str(path.absolute().parent).removesuffix(".private"))
     owner = open_model(beside) if is_model(beside) else model
-    if owner and (run := _run_of_validation(path, table, owner, table_options)):
+    run = _run_of_validation(path, table, owner, table_options) if owner else None
+    if run:
         return run, None
     warning = Notice(
         f"The results that {path.name} was made from are gone, or have changed since. The flags "
@@ -64,7 +66,7 @@ def open_cohort(
 
 
 def _own_table(path: Path) -> Table | None:
-    """None for others' tables, and for an evaluation's, which has its cohort beside it."""
+    """The table if ConfGrade wrote it, but not for an evaluation, which stores its own cohort."""
     if not (path.name == PREDICTIONS and path.with_name(DESCRIPTION).is_file()):
         with suppress(ConfgradeError):  # reading it as predictions will say why
             table = read_with_roles(path, Columns())
@@ -73,18 +75,14 @@ def _own_table(path: Path) -> Table | None:
 
 
 def _stores(path: Path, table: Table, results: Sequence[Path]) -> Iterator[ResultStore]:
+    """The results that the table may come from: those given, near it, or near its slides."""
     slides = [Path(slide).parent for slide in table.optional("path") or []]
     places = [*path.absolute().parents[:2], *dict.fromkeys(slides[:100])]
     return map(ResultStore, [*results, *places, *(place / RESULTS_FOLDER for place in places)])
 
 
-def _read(path: Path, scale: Scale, options: dict[str, Any]) -> PredictionTable:
-    options = {**options, "scale": scale}
-    return read_predictions(path, **options)
-
-
 def _risks(table: Table, scale: Scale) -> dict[str, np.ndarray]:
-    """By slide; NaN where the table has none."""
+    """Each slide's risks as the table has them, or NaN if it has no such columns."""
     columns = [f"risk_{grade}" for grade in scale.grades]
     risks = np.full((len(table.rows), len(scale)), np.nan)
     if set(columns) <= set(table.header):
@@ -96,11 +94,13 @@ def _risks(table: Table, scale: Scale) -> dict[str, np.ndarray]:
 def _run_of_validation(
     path: Path, table: Table, model: ModelFolder, options: dict[str, Any]
 ) -> Run | None:
+    """The model's validation cohort with the table's labels, if both have the same risks."""
     run = run_of_model(model)
     written, risks = list(_risks(table, run.info.scale).values()), run.cohort.outputs.risks
     if len(written) != len(risks) or not np.allclose(written, risks, atol=_ROUNDING):
         return None
-    read = _read(path, run.info.scale, options)
+    options = {**options, "scale": run.info.scale}
+    read = read_predictions(path, **options)
     if len(read.truth) != len(risks):
         return None
     cohort = replace(run.cohort, truth=read.truth)
@@ -110,21 +110,22 @@ def _run_of_validation(
 def _run_of_results(
     path: Path, table: Table, store: ResultStore, model: ModelFolder | None, options: dict[str, Any]
 ) -> Run | None:
-    """None unless the store has every labelled slide, from one model and with the same risks."""
+    """The table's cohort from a store, if that has every slide with one model's same risks."""
     entries = store.entries()
-    known = (store.get(slide) for slide in table.optional("slide") or [] if slide in entries)
-    if not (found := next(filter(None, known), None)):
+    known = (entries[slide] for slide in table.optional("slide") or [] if slide in entries)
+    first = next(filter(None, map(store.load, known)), None)
+    if not first:
         return None
-    first = found[0]
     written, model_id = _risks(table, first.scale), first.provenance.model_id
     if not np.allclose(written[first.provenance.slide], first.outputs.risks, atol=_ROUNDING):
         return None
-    read = _read(path, first.scale, options)
+    options = {**options, "scale": first.scale}
+    read = read_predictions(path, **options)
     graded, codes = [], []
     for slide in read.slides:
-        if not (found := store.get(slide)) or found[0].provenance.model_id != model_id:
+        result = store.load(entries[slide]) if slide in entries else None
+        if not result or result.provenance.model_id != model_id:
             return None
-        result = found[0]
         if not np.allclose(written[slide], result.outputs.risks, atol=_ROUNDING):
             return None
         graded.append((result.outputs, result.observations))

@@ -4,11 +4,11 @@ import getpass
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import platformdirs
 from pydantic import TypeAdapter
@@ -28,6 +28,14 @@ DECISIONS_FILE = "decisions.sqlite"
 MAX_NOTE_LETTERS = 10_000
 
 Verdict = Literal["agree", "overrule", "graded", "ungradable", "other", "second_opinion"]
+VERDICT_WORDS = {
+    "agree": "agreed",
+    "overrule": "overruled",
+    "graded": "graded",
+    "ungradable": "not gradable",
+    "other": "other diagnosis",
+    "second_opinion": "second opinion",
+}
 
 _FINDING = [field.name for field in fields(Finding)]
 _WHO_SAW = "SELECT reviewer FROM sightings WHERE key IN (?, ?, ?)"
@@ -42,7 +50,7 @@ _PATIENTS = TypeAdapter(dict[str, str])
 
 @dataclass(frozen=True)
 class Subject:
-    """The slide on screen. One that the model could not grade has no `result`."""
+    """The slide that a decision is about. `result` is None if the model has not graded it."""
 
     slide: str
     path: str
@@ -51,20 +59,21 @@ class Subject:
 
     @property
     def keys(self) -> tuple[str, str, str]:
-        """What a sighting of it may be stored under."""
+        """The keys under which the log may record that this slide's grade was shown."""
         return self.fingerprint, sample_part(self.fingerprint), name_key(self.slide)
 
 
 def name_key(slide: str) -> str:
-    """Stands in for the fingerprint of a slide that is known only by its name."""
+    """The log's key for a slide whose fingerprint is unknown, made from its name."""
     return f"name:{_tidy(slide_name(slide)).casefold()}"
 
 
-class Event(NamedTuple):
-    """A line of the log. `time` is ISO 8601 in UTC, and `thresholds` is JSON."""
+@dataclass(frozen=True)
+class Event:
+    """A verdict, note or undo in the log, with the model's answer then. `thresholds` is JSON."""
 
     id: int
-    time: str
+    time: datetime
     reviewer: str
     kind: Literal["verdict", "note", "undo"]
     slide: str
@@ -72,7 +81,7 @@ class Event(NamedTuple):
     path: str
     verdict: Verdict | None
     grade: str | None
-    blind: int
+    blind: bool
     note: str
     withdraws: int | None
     model: str | None
@@ -84,70 +93,47 @@ class Event(NamedTuple):
     policy_id: str | None
 
 
-_EVENTS = f"SELECT {', '.join(Event._fields)} FROM events"
+EVENT_COLUMNS = [field.name for field in fields(Event)]
+_EVENTS = f"SELECT {', '.join(EVENT_COLUMNS)} FROM events"
 
 
 @dataclass(frozen=True)
-class Decision:
-    """A slide's latest verdict and latest note. The rest describes the verdict, if it has one."""
+class Decision(Event):
+    """A slide's latest verdict, with its latest note. With no verdict, it is that note's event."""
 
-    slide: str
-    fingerprint: str
-    verdict: Verdict | None
-    grade: str | None
-    note: str
-    reviewer: str
-    time: datetime
-    blind: bool
-    model_grade: str | None
-    model_id: str | None
-    path: str = ""
     note_by: str = ""
 
     def describe(self) -> str:
         """A few words for a worklist's cell."""
-        return {
-            "agree": f"agreed: {self.grade}",
-            "overrule": f"overruled: {self.grade}",
-            "graded": f"graded: {self.grade}",
-            "ungradable": "not gradable",
-            "other": "other diagnosis",
-            "second_opinion": "second opinion",
-            None: "note" if self.note else "",
-        }[self.verdict]
+        if not self.verdict:
+            return "note" if self.note else ""
+        return VERDICT_WORDS[self.verdict] + (f": {self.grade}" if self.grade else "")
 
 
-class DecisionLog:
-    """Each write is on disk when it returns, and several processes may share a folder.
+class DecisionLog(Database):
+    """A folder's decisions.sqlite: verdicts, notes, patients, and who was shown which grades.
 
-    Every method raises ConfgradeError if the file is damaged or cannot be written.
+    Each write is on disk when it returns, and several processes may share a folder. Every method
+    raises ConfgradeError if the file is damaged or cannot be written.
     """
 
     def __init__(self, folder: Path) -> None:
+        super().__init__(folder / DECISIONS_FILE, SCHEMA, DECISIONS_FORMAT, MIGRATIONS)
         self.folder = folder
-        self._database = Database(folder / DECISIONS_FILE, SCHEMA, DECISIONS_FORMAT, MIGRATIONS)
 
     def keep_backup(self) -> None:
-        """Back the log up, if it has no backup yet. Every decision renews the backup."""
-        if self._database.path.exists() and not self._database.backup.exists():
-            self._back_up()
-
-    def is_restorable(self) -> bool:
-        return self._database.is_restorable()
-
-    def restore(self) -> Path | None:
-        """Replace a damaged or lost log with its backup. Returns where the damaged one is kept."""
-        return self._database.restore()
+        """Make a backup if the log has none yet. Every decision renews it."""
+        if self.path.exists() and not self.backup.exists():
+            with suppress(ConfgradeError):  # the folder may be read-only
+                self.back_up()
 
     @contextmanager
-    def _writing(self) -> Iterator[Connection]:
-        with self._database.writing() as database:
+    def _recording(self) -> Iterator[Connection]:
+        """A write transaction, after which the backup is renewed."""
+        with self.writing() as database:
             yield database
-        self._back_up()
-
-    def _back_up(self) -> None:
         with suppress(ConfgradeError):  # the decision itself is saved, and the next tries again
-            self._database.back_up()
+            self.back_up()
 
     def decide(
         self,
@@ -158,13 +144,14 @@ class DecisionLog:
         grade: str | None = None,
         blind: bool = False,
     ) -> Decision:
-        """Record a verdict. A grade is stored as `agree`, `overrule`, or with no result `graded`.
+        """Record a verdict. With a grade, it becomes "agree", "overrule" or "graded" as fits.
 
-        It cannot be blind after a sighting, or after the reviewer's first verdict on the slide.
+        It is recorded as blind only if the reviewer has neither seen nor decided on the slide
+        before.
         """
-        verdict, grade = _settle(subject, verdict, grade)
+        verdict, grade = _checked_verdict(subject, verdict, grade)
         reviewer = _named(reviewer)
-        with self._writing() as database:
+        with self._recording() as database:
             rows = database.execute(_WHO_SAW, subject.keys).fetchall()
             rows += database.execute(_WHO_DECIDED, (subject.slide, *subject.keys[:2]))
             blind = blind and not _is_among(reviewer, rows)
@@ -172,106 +159,100 @@ class DecisionLog:
             return _record(database, subject, reviewer, said)
 
     def see(self, keys: Iterable[str], reviewer: str) -> None:
-        """Record that the grades of these slides were shown. With no name, it was to anyone."""
+        """Record that a reviewer was shown these slides' grades. An empty name means anyone."""
         rows = [(key, _tidy(reviewer), _now()) for key in keys if key]
-        with self._database.writing() as database:
+        with self.writing() as database:
             database.executemany("INSERT OR IGNORE INTO sightings VALUES (?, ?, ?)", rows)
 
     def has_seen(self, subject: Subject, reviewer: str) -> bool:
-        """Whether there is a sighting of the slide by this reviewer."""
-        return _is_among(reviewer, self._database.rows(_WHO_SAW, *subject.keys, since=2))
+        """Whether this reviewer has been shown the model's grade for the slide."""
+        return _is_among(reviewer, self.rows(_WHO_SAW, *subject.keys, since=2))
 
     def note(self, subject: Subject, reviewer: str, text: str) -> Decision:
         """Record a note, which takes the place of the slide's last one. An empty one clears it."""
-        if len(text) > MAX_NOTE_LETTERS:
-            raise ConfgradeError(f"The note has over {MAX_NOTE_LETTERS:,} characters: shorten it.")
-        reviewer = _named(reviewer)
-        with self._writing() as database:
-            return _record(database, subject, reviewer, {"kind": "note", "note": _tidy(text)})
+        reviewer, text = _named(reviewer), _note_text(text)
+        with self._recording() as database:
+            return _record(database, subject, reviewer, {"kind": "note", "note": text})
 
     def undo(self, reviewer: str) -> str | None:
-        """Withdraw this reviewer's latest verdict or note in force, and return its slide."""
+        """Withdraw this reviewer's latest verdict or note. Returns its slide, or None."""
         reviewer = _named(reviewer)
         query = f"{_EVENTS} WHERE reviewer = ? AND {_IN_FORCE} ORDER BY id DESC LIMIT 1"
-        with self._writing() as database:
-            if not (rows := database.execute(query, (reviewer,)).fetchall()):
+        with self._recording() as database:
+            row = database.execute(query, (reviewer,)).fetchone()
+            if not row:
                 return None
-            last = _event(rows[0])
+            last = _event(row)
             subject = Subject(last.slide, last.path, last.fingerprint, None)
             _append(database, subject, reviewer, {"kind": "undo", "withdraws": last.id})
         return last.slide
 
     def latest_decisions(self, reviewer: str | None = None) -> dict[str, Decision]:
-        """What is in force for each slide with a verdict or a note, by anyone or by `reviewer`."""
+        """Each slide's latest verdict and note that were not undone, by anyone or `reviewer`."""
         query = f"{_EVENTS} WHERE reviewer = coalesce(?, reviewer) AND {_IN_FORCE} ORDER BY id"
-        return _standings(self._database.rows(query, reviewer and _tidy(reviewer)))
+        return _decisions(self.rows(query, reviewer and _tidy(reviewer)))
 
-    def verdicts(self) -> dict[str, list[Decision]]:
-        """For each slide, every reviewer's verdict in force, the latest last."""
+    def verdicts(self) -> dict[str, list[Event]]:
+        """For each slide, every reviewer's current verdict, the most recent last."""
         query = f"{_EVENTS} WHERE kind = 'verdict' AND {_IN_FORCE} ORDER BY id DESC"
-        latest: dict[str, dict[str, Decision]] = defaultdict(dict)
-        for event in map(_event, self._database.rows(query)):
-            latest[event.slide].setdefault(event.reviewer.casefold(), _standing({"verdict": event}))
+        latest: dict[str, dict[str, Event]] = defaultdict(dict)
+        for event in map(_event, self.rows(query)):
+            latest[event.slide].setdefault(event.reviewer.casefold(), event)
         return {slide: [*each.values()][::-1] for slide, each in reversed(latest.items())}
 
     def grades_seen(self) -> list[tuple[str, str]]:
-        """Who was shown a grade: each key of `Subject.keys`, with the reviewer."""
-        return self._database.rows("SELECT key, reviewer FROM sightings", since=2)
+        """A (slide key, reviewer) pair for each grade that was shown. See `Subject.keys`."""
+        return self.rows("SELECT key, reviewer FROM sightings", since=2)
 
     def blind_answers(self) -> dict[str, Decision]:
-        """Each slide's first blind verdict, whatever was changed or withdrawn after the reveal."""
-        return _standings(self._database.rows(f"{_EVENTS} WHERE blind ORDER BY id DESC"))
+        """Each slide's first blind verdict, even if it was later changed or undone."""
+        return _decisions(self.rows(f"{_EVENTS} WHERE blind ORDER BY id DESC"))
 
     def history(self) -> list[Event]:
         """Every event, oldest first and with the withdrawn ones."""
-        return list(map(_event, self._database.rows(f"{_EVENTS} ORDER BY id")))
+        return list(map(_event, self.rows(f"{_EVENTS} ORDER BY id")))
 
     def set_patients(self, mapping: Mapping[str, str]) -> None:
-        """Say whose each slide is, in place of what was said before."""
-        text = _PATIENTS.dump_json(dict(mapping)).decode()
-        with self._writing() as database:
-            database.execute("INSERT INTO patients (mapping) VALUES (?)", (text,))
+        """Store the mapping from slide names to patients, replacing the previous one."""
+        with self._recording() as database:
+            _insert(database, "patients", {"mapping": _PATIENTS.dump_json(dict(mapping)).decode()})
 
     def patients(self) -> dict[str, str]:
-        rows = self._database.rows("SELECT mapping FROM patients ORDER BY id DESC LIMIT 1")
+        rows = self.rows("SELECT mapping FROM patients ORDER BY id DESC LIMIT 1")
         return _PATIENTS.validate_json(rows[0][0]) if rows else {}
 
     def change_facts(self, change: Callable[[Facts], Facts]) -> Facts:
-        """In one transaction, so that what another window has added stays."""
-        with self._writing() as database:
+        """Store `change(facts)`, in one transaction so that no other window's change is lost."""
+        with self._recording() as database:
             facts = change(_facts(database.execute(_LAST_FACTS).fetchall()))
-            text = facts.model_dump_json(exclude_none=True)
-            database.execute("INSERT INTO facts (facts) VALUES (?)", (text,))
+            _insert(database, "facts", {"facts": facts.model_dump_json(exclude_none=True)})
         return facts
 
     def facts(self) -> Facts:
-        return _facts(self._database.rows(_LAST_FACTS, since=3))
+        return _facts(self.rows(_LAST_FACTS, since=3))
 
     def record_finding(self, finding: Finding, *, removed: bool = False) -> None:
-        """It takes the place of what was said before about the same outline."""
-        if max(len(finding.name), len(finding.note)) > MAX_NOTE_LETTERS:
-            raise ConfgradeError(f"The text has over {MAX_NOTE_LETTERS:,} characters: shorten it.")
-        texts = {"name": _tidy(finding.name), "note": _tidy(finding.note), "time": _now()}
+        """Store or remove a reader's region, replacing any earlier one with the same outline."""
+        texts = {"name": _note_text(finding.name), "note": _note_text(finding.note), "time": _now()}
         row = asdict(finding) | texts | {"reviewer": _named(finding.reviewer), "removed": removed}
-        with self._writing() as database:
-            database.execute(
-                f"INSERT INTO findings ({', '.join(row)}) VALUES (:{', :'.join(row)})", row
-            )
+        with self._recording() as database:
+            _insert(database, "findings", row)
 
     def findings(self, slide: str | None = None) -> list[Finding]:
-        """The readers' regions that are in force, of one slide or of all."""
+        """The readers' current regions, on one slide or on all."""
         latest = "SELECT max(id) FROM findings GROUP BY slide, substr(fingerprint, 1, 32), wkt"
         query = (
             f"SELECT {', '.join(_FINDING)} FROM findings WHERE id IN ({latest}) "
             "AND NOT removed AND slide = coalesce(?, slide) ORDER BY id"
         )
-        return [Finding(*row) for row in self._database.rows(query, slide, since=3)]
+        return [Finding(*row) for row in self.rows(query, slide, since=3)]
 
 
 def _event(row: Iterable[Any]) -> Event:
-    """Older logs hold whole signed URLs, which must not be shown or exported."""
-    event = Event(*row)
-    return event._replace(path=without_token(event.path))
+    values = dict(zip(EVENT_COLUMNS, row, strict=True))
+    values["time"], values["blind"] = datetime.fromisoformat(values["time"]), bool(values["blind"])
+    values["path"] = without_token(values["path"])  # older logs hold signed URLs whole
+    return Event(**values)
 
 
 def _facts(rows: list[tuple[str]]) -> Facts:
@@ -279,14 +260,14 @@ def _facts(rows: list[tuple[str]]) -> Facts:
 
 
 def login_name() -> str:
-    """The reviewer's name until they enter another."""
+    """The operating system's user name, which is the default reviewer. Empty if unknown."""
     with suppress(OSError, KeyError):
         return getpass.getuser()
     return ""
 
 
 def account_log() -> DecisionLog:
-    """The sightings under this login, of slides in any folder or in none. It holds no verdicts."""
+    """This user's own log of the grades that were shown to them, across all folders."""
     return DecisionLog(platformdirs.user_data_path("confgrade") / "seen")
 
 
@@ -298,7 +279,9 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def _settle(subject: Subject, verdict: Verdict, grade: str | None) -> tuple[Verdict, str | None]:
+def _checked_verdict(
+    subject: Subject, verdict: Verdict, grade: str | None
+) -> tuple[Verdict, str | None]:
     """The verdict and grade to store. Raises ConfgradeError if they contradict each other."""
     result = subject.result
     if verdict not in get_args(Verdict):
@@ -328,6 +311,12 @@ def _tidy(text: str) -> str:
     return text.strip().encode(errors="backslashreplace").decode()  # SQLite takes UTF-8 only
 
 
+def _note_text(text: str) -> str:
+    if len(text) > MAX_NOTE_LETTERS:
+        raise ConfgradeError(f"The text has over {MAX_NOTE_LETTERS:,} characters: shorten it.")
+    return _tidy(text)
+
+
 def _named(reviewer: str) -> str:
     if not reviewer.strip():
         raise ConfgradeError("A decision needs its reviewer: enter your name.")
@@ -337,7 +326,7 @@ def _named(reviewer: str) -> str:
 def _record(
     database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]
 ) -> Decision:
-    """Append what was said, with what the model showed at the time."""
+    """Append a verdict or a note, with the model's answer. Returns the slide's new decision."""
     if result := subject.result:
         policy = digest(result.policy), result.policy.model_dump_json()
         database.execute("INSERT OR IGNORE INTO policies VALUES (?, ?)", policy)
@@ -352,7 +341,7 @@ def _record(
         }
     _append(database, subject, reviewer, said)
     query = f"{_EVENTS} WHERE slide = ? AND {_IN_FORCE} ORDER BY id"
-    return _standings(database.execute(query, (subject.slide,)))[subject.slide]
+    return _decisions(database.execute(query, (subject.slide,)))[subject.slide]
 
 
 def _append(database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]) -> None:
@@ -363,32 +352,22 @@ def _append(database: Connection, subject: Subject, reviewer: str, said: dict[st
         "fingerprint": subject.fingerprint,
         "path": without_token(subject.path),
     }
-    database.execute(
-        f"INSERT INTO events ({', '.join(values)}) VALUES (:{', :'.join(values)})", values
-    )
+    _insert(database, "events", values)
 
 
-def _standings(rows: Iterable[Any]) -> dict[str, Decision]:
+def _insert(database: Connection, table: str, row: dict[str, Any]) -> None:
+    database.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
+
+
+def _decisions(rows: Iterable[Any]) -> dict[str, Decision]:
+    """Each slide's last verdict and last note among these rows of events."""
     latest: dict[str, dict[str, Event]] = defaultdict(dict)
     for event in map(_event, rows):
         latest[event.slide][event.kind] = event
-    return {slide: _standing(events) for slide, events in latest.items()}
-
-
-def _standing(latest: dict[str, Event]) -> Decision:
-    event = latest.get("verdict") or latest["note"]
-    note = latest.get("note", event)
-    return Decision(
-        slide=event.slide,
-        fingerprint=event.fingerprint,
-        verdict=event.verdict,
-        grade=event.grade,
-        note=note.note,
-        reviewer=event.reviewer,
-        time=datetime.fromisoformat(event.time),
-        blind=bool(event.blind),
-        model_grade=event.model_grade,
-        model_id=event.model_id,
-        path=event.path,
-        note_by=note.reviewer if note.note else "",
-    )
+    decisions = {}
+    for slide, by_kind in latest.items():
+        event = by_kind.get("verdict") or by_kind["note"]
+        note = by_kind.get("note", event)
+        noted = replace(event, note=note.note)
+        decisions[slide] = Decision(**vars(noted), note_by=note.reviewer if note.note else "")
+    return decisions

@@ -33,28 +33,29 @@ _SAME_KIND = {".jpeg": ".jpg", ".tiff": ".tif"}
 
 
 class SlideFacts(Record):
-    """`unseen_grade` is that of a model which had not learned from the slide."""
+    """One slide's metadata from the lab. `reference` is its known grade, from a table."""
 
     mpp: float | None = None
     case: str | None = None
     site: str | None = None
     reference: str | None = None
-    unseen_grade: str | None = None
+    unseen_grade: str | None = None  # from a model that had not learned from the slide
 
 
 class Facts(Record):
-    """`pixel_sizes` are by `kind_of` a file, for those that neither state one nor are listed."""
+    """A folder's metadata, by slide name. `pixel_sizes` has a default µm/px by file extension."""
 
     slides: dict[str, SlideFacts] = Field(default_factory=dict)
     pixel_sizes: dict[str, float] = Field(default_factory=dict)
 
     def of(self, slide: str, path: str) -> SlideFacts:
+        """A slide's metadata, with the default pixel size for its extension if it has none."""
         own = self.slides.get(slide, _NONE)
         usual = self.pixel_sizes and not own.mpp and self.pixel_sizes.get(kind_of(path))
         return changed(own, mpp=usual) if usual else own
 
     def with_slides(self, slides: Mapping[str, SlideFacts]) -> Self:
-        """An empty cell leaves what was known."""
+        """A copy with this metadata merged in. A value of None keeps the old one."""
         later = {
             name: changed(self.slides.get(name, _NONE), **facts.model_dump())
             for name, facts in slides.items()
@@ -67,30 +68,33 @@ _NONE = SlideFacts()
 
 @dataclass(frozen=True)
 class TableOfFacts:
+    """The metadata and patients that one table gives, by slide name, with notes on reading it."""
+
     slides: dict[str, SlideFacts]
     patients: dict[str, str]
     notes: list[Notice]
 
     def describe(self) -> str:
-        def having(name: str, noun: str) -> str:
-            count = sum(bool(getattr(facts, name)) for facts in self.slides.values())
-            return counted(count, noun) if count else ""
-
-        patients = len(set(self.patients.values()))
-        sites = len({facts.site for facts in self.slides.values()} - {None})
-        taken = [having("mpp", "pixel size"), having("reference", "reference grade")]
-        taken = list(filter(None, [*taken, counted(sites, "site") if sites else ""]))
+        slides, patients = self.slides.values(), len(set(self.patients.values()))
+        counts = {
+            "pixel size": sum(bool(facts.mpp) for facts in slides),
+            "reference grade": sum(bool(facts.reference) for facts in slides),
+            "site": len({facts.site for facts in slides} - {None}),
+        }
         said = [f"Grouped by {counted(patients, 'patient')}."] if patients else []
-        return " ".join([*said, *[f"Took {listed(taken)}."] * bool(taken), *map(str, self.notes)])
+        if any(counts.values()):
+            said.append(f"Took {listed(counted(n, noun) for noun, n in counts.items() if n)}.")
+        return " ".join([*said, *map(str, self.notes)])
 
 
 def kind_of(path: str) -> str:
+    """A file's extension in lower case, with .jpeg as .jpg and .tiff as .tif."""
     suffix = Path(path).suffix.lower()
     return _SAME_KIND.get(suffix, suffix)
 
 
 def listed_slides(path: Path) -> dict[str, str]:
-    """The slides of a table with a path column, such as a second-look list, in its order."""
+    """The files that a table's path column lists, by slide name and in the table's order."""
     table = read_with_roles(path, Columns())
     if not (paths := table.optional("path")):
         raise ConfgradeError(
@@ -101,7 +105,7 @@ def listed_slides(path: Path) -> dict[str, str]:
 
 
 def read_facts(path: Path | Frame, slides: Mapping[str, str], scale: Scale | None) -> TableOfFacts:
-    """`slides` maps names to files. Raises ConfgradeError for what is wrong or ambiguous."""
+    """Read a table of metadata for `slides`, which maps names to files. Raises ConfgradeError."""
     table = read_with_roles(path, Columns())
     ids = link_rows(table, Columns(), slides)
     mpp, case = find(table, "mpp"), find(table, "case", keyword="patient_column")
@@ -118,17 +122,14 @@ def read_facts(path: Path | Frame, slides: Mapping[str, str], scale: Scale | Non
     index, found = SourceIndex(slides), dict[str, tuple[str, SlideFacts]]()
     for row, cell in enumerate(table.cells(ids.slide)):
         name, *others = index.find(cell)
-        facts = (
-            owners[row],
-            SlideFacts(**{key: cells[row] or None for key, cells in columns.items()}),
-        )
+        facts = SlideFacts(**{key: cells[row] or None for key, cells in columns.items()})
         if others:
             raise ConfgradeError(
                 f"Row {table.numbers[row]} of {table.name} could mean "
                 f"{listed(map(quoted, [name, *others]), separator=' or ')}: "
                 "add the folder or the extension."
             )
-        if found.setdefault(name, facts) != facts:
+        if found.setdefault(name, (owners[row], facts)) != (owners[row], facts):
             raise ConfgradeError(
                 f"Row {table.numbers[row]} of {table.name} contradicts an earlier row on "
                 f"{quoted(name)}: keep one row for each slide."
@@ -146,7 +147,7 @@ def read_facts(path: Path | Frame, slides: Mapping[str, str], scale: Scale | Non
 
 
 def _grades(table: Table, scale: Scale | None) -> tuple[list[str], list[str]]:
-    """The reference grades, in the scale's words if there is one, and a second-look list's own."""
+    """Each row's reference grade, and the model's grade if the table is a second-look list."""
     blank = [""] * len(table.rows)
     if table.optional("ptruth") and (truth := table.optional("truth")):
         return truth, table.optional("grade") or blank

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import shapely
-from scipy.spatial.distance import pdist
+
+from napari_confgrade.results.regions import longest_length
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`wkt` is in level-0 pixels of the file with this `fingerprint`, which are `mpp` µm wide."""
+    """A reader's region. `wkt` is its outline in level-0 pixels, each `mpp` µm wide."""
 
     slide: str
     fingerprint: str
@@ -29,8 +29,7 @@ class Finding:
 def measure(wkt: str, mpp: float) -> tuple[float, float]:
     """An outline's area in mm², and its longest straight length in mm."""
     outline, unit = shapely.from_wkt(wkt), mpp / 1000
-    corners = shapely.get_coordinates(outline.convex_hull.simplify(0.1))
-    return outline.area * unit**2, float(np.max(pdist(corners), initial=0)) * unit
+    return outline.area * unit**2, longest_length(outline.convex_hull.simplify(0.1)) * unit
 
 
 def describe_size(size: tuple[float, float] | None) -> str:

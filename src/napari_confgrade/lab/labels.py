@@ -9,7 +9,7 @@ from napari_confgrade.cohorts.labels import LabelRow
 from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.lab.decisions import Decision, DecisionLog
+from napari_confgrade.lab.decisions import DecisionLog, Event
 from napari_confgrade.progress import Notice
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
@@ -26,7 +26,11 @@ _NOT_BLIND = Notice(
 
 
 def decided_labels(folder: Path, scale: Scale, features: Path | None, given: Settings) -> Labelled:
-    """The grades in force. What is left out gets a note. Raises ConfgradeError off the scale."""
+    """The readers' current grades in a results folder, as labelled slides.
+
+    Slides without one agreed grade are left out, with a note. Raises ConfgradeError for a grade
+    that is not on the scale.
+    """
     store, log = ResultStore(folder), DecisionLog(folder)
     entries, patients = store.entries(), log.patients()
     items, left_out = [], defaultdict(list)
@@ -35,7 +39,8 @@ def decided_labels(folder: Path, scale: Scale, features: Path | None, given: Set
         if reason := _why_no_label(verdicts, path):
             left_out[reason].append(name)
             continue
-        if (grade := verdicts[-1].grade) not in scale.grades:
+        grade = verdicts[-1].grade
+        if grade not in scale.grades:
             raise ConfgradeError(
                 f"{name} was graded {quoted(str(grade))}, which is not among the model's "
                 f"{listed(scale.grades)}: choose a --model with the readers' scale.",
@@ -55,27 +60,26 @@ def decided_labels(folder: Path, scale: Scale, features: Path | None, given: Set
 
 
 def decided_cohort(folder: Path, scale: Scale, features: Path | None, given: Settings) -> Labelled:
-    """As `decided_labels`, for testing a model: whole slides, and whether they can certify it."""
-    labelled, history = (
-        decided_labels(folder, scale, features, given),
-        DecisionLog(folder).history(),
-    )
+    """The readers' grades as a test cohort, marked as unable to certify unless all were blind."""
+    labelled = decided_labels(folder, scale, features, given)
     if not labelled.items:
         raise ConfgradeError(
             f"No slide in {folder} has a reader's grade yet: decide on some in the worklist, or "
             "give a label table.",
             code="no_decisions",
         )
-    # Leaving out a region, once the grade is revealed, must not mend the model's error.
+    # Excluding a region after seeing the grade must not turn an error into an agreement.
     whole = (replace(item, settings=changed(item.settings, shapes=())) for item in labelled.items)
-    labelled, entries = replace(labelled, items=list(whole)), ResultStore(folder).entries()
+    labelled = replace(labelled, items=list(whole))
+    history, entries = DecisionLog(folder).history(), ResultStore(folder).entries()
     saw_model_grade = any(
         event.withdraws or (event.verdict and not event.blind) for event in history
     )
     graded_anew = any(
-        entry.model_id == event.model_id and event.model_grade not in (None, entry.row.get("grade"))
+        event.model_grade not in (None, entries[event.slide].row.get("grade"))
         for event in history
-        if event.verdict and (entry := entries.get(event.slide))
+        if event.verdict and event.slide in entries
+        if event.model_id == entries[event.slide].model_id
     )
     # A slide that was left out may be one on which the model was seen to differ.
     if labelled.notes or saw_model_grade or graded_anew:
@@ -85,7 +89,7 @@ def decided_cohort(folder: Path, scale: Scale, features: Path | None, given: Set
     return labelled
 
 
-def _why_no_label(verdicts: list[Decision], path: str) -> str:
+def _why_no_label(verdicts: list[Event], path: str) -> str:
     # Whoever asked for a second opinion left the grade to the others.
     given = [each for each in verdicts if each.verdict != "second_opinion"]
     if not given or verdicts[-1].verdict == "second_opinion":

@@ -18,13 +18,13 @@ MAX_MODELS = 20
 
 
 class _Remembered(BaseModel):
-    """A later release's keys are kept, since both may be installed."""
+    """Keeps unknown keys, which a newer release on the same computer may have written."""
 
     model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
 
 
 class Visit(_Remembered):
-    """What was opened, and where work on it stopped. The view is in the canvas's own units."""
+    """A recently opened folder or slide, with the slide and camera position where work stopped."""
 
     paths: tuple[str, ...]
     out: str | None = None
@@ -36,7 +36,7 @@ class Visit(_Remembered):
 
 
 class Preferences(_Remembered):
-    """`models` and `recent` have the latest first. `layout` is Qt's own, in base 64."""
+    """The viewer's saved settings. Lists have the latest first, and `layout` is Qt's, in base64."""
 
     reviewer: str = ""
     model: str = ""
@@ -48,24 +48,24 @@ class Preferences(_Remembered):
 
 
 def preferences_path() -> Path:
-    """CONFGRADE_PREFERENCES moves the file."""
+    """The preferences file: CONFGRADE_PREFERENCES, or one in the user's data folder."""
     usual = platformdirs.user_data_path("confgrade") / "preferences.json"
     return Path(os.environ.get("CONFGRADE_PREFERENCES") or usual)
 
 
 def read_preferences() -> Preferences:
-    """The defaults if the file is absent or damaged: it holds nobody's work."""
+    """The saved preferences, or the defaults if the file is absent or damaged."""
     with suppress(OSError, ValueError):
-        return Preferences.model_validate_json(
-            without_secrets(preferences_path().read_text("utf-8"))
-        )
+        text = preferences_path().read_text("utf-8")
+        return Preferences.model_validate_json(without_secrets(text))
     return Preferences()
 
 
 def remember(**changes: Any) -> None:
-    """Change these alone, so that another window's stay. A full disk only makes it forget."""
+    """Save these preferences and keep the others. A failure to write is ignored."""
     before = read_preferences()
-    if (after := before.model_copy(update=changes)) != before:
+    after = before.model_copy(update=changes)
+    if after != before:
         with suppress(ConfgradeError, ValueError):  # or a path that is not Unicode
             write_atomically(preferences_path(), after.model_dump_json(indent=2))
 
@@ -76,7 +76,7 @@ def remember_visit(visit: Visit) -> None:
 
 
 def remember_model(model: ModelFolder) -> None:
-    """Add a model to the user's own. A built-in one is always on offer."""
+    """Add a model to the list of the user's own models, unless it is built in."""
     if not model.built_in:
         known = dict.fromkeys([printable(model.address), *read_preferences().models])
         remember(models=tuple(known)[:MAX_MODELS])

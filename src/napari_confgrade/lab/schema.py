@@ -29,7 +29,7 @@ CREATE INDEX IF NOT EXISTS events_by_slide ON events (slide);
 CREATE TABLE IF NOT EXISTS policies (id TEXT PRIMARY KEY, policy TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS patients (id INTEGER PRIMARY KEY, mapping TEXT NOT NULL);
 """ + append_only("events", "policies", "patients")
-_ADD_SIGHTINGS = """
+_ADD_GRADES_SEEN = """
 CREATE TABLE IF NOT EXISTS sightings (
     key TEXT NOT NULL,
     reviewer TEXT NOT NULL,
@@ -53,4 +53,4 @@ CREATE TABLE IF NOT EXISTS findings (
     removed INTEGER NOT NULL
 );
 """ + append_only("facts", "findings")
-MIGRATIONS = _ADD_SIGHTINGS, _ADD_FINDINGS
+MIGRATIONS = _ADD_GRADES_SEEN, _ADD_FINDINGS

@@ -10,6 +10,7 @@ from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Progress
+from napari_confgrade.results.staleness import latest_model_id
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint_code
 
@@ -19,37 +20,38 @@ MAX_CANDIDATES = 2000
 def suggest(
     store: ResultStore, model: ModelFolder | None, count: int, patients: Mapping[str, str]
 ) -> Job[list[str]]:
-    """At most `count` graded slides, of patients whom neither a reader nor the model has met."""
-    entries = {n: e for n, e in store.entries().items() if e.row["status"] == "ok"}
-    slides = [
-        (fingerprint_code(e.row["fingerprint"]), patients.get(n, n)) for n, e in entries.items()
-    ]
+    """Up to `count` diverse slides, of patients who are new to the readers and to the model."""
+    entries = {name: entry for name, entry in store.entries().items() if entry.is_graded}
+    owners = {name: name for name in entries} | dict(patients)
+    slides = [(fingerprint_code(e.fingerprint), owners[name]) for name, e in entries.items()]
     learned = compress(entries, model.learned_from(slides)) if model else ()
-    met = {patients.get(name, name) for name in (*DecisionLog(store.folder).verdicts(), *learned)}
-    ids = [entry.model_id for entry in entries.values()]
-    last = model.info.id if model and model.info.id in ids else next(reversed(ids), "")
-    names = [n for n, e in entries.items() if e.model_id == last and patients.get(n, n) not in met]
-    drawn = np.sort(np.random.default_rng(0).permutation(len(names))[:MAX_CANDIDATES])
-    found = {}
-    for done, name in enumerate(names[number] for number in drawn):
-        yield Progress("Comparing the slides", done, len(drawn))
-        if stored := store.get(name):
-            result = stored[0]
-            p = probabilities(result.outputs.risks[0], result.policy.temperature)
-            found[name] = p, result.pooled
-    if not found:
+    known = {owners.get(name, name) for name in (*DecisionLog(store.folder).verdicts(), *learned)}
+    model_id = latest_model_id(entries.values(), model.info.id if model else None)
+    new = [e for e in entries.values() if e.model_id == model_id and owners[e.slide] not in known]
+    sample = np.sort(np.random.default_rng(0).permutation(len(new))[:MAX_CANDIDATES])
+    names, chances, vectors = [], [], []
+    for done, entry in enumerate(new[number] for number in sample):
+        yield Progress("Comparing the slides", done, len(sample))
+        if result := store.load(entry):
+            names.append(entry.slide)
+            chances.append(probabilities(result.outputs.risks[0], result.policy.temperature))
+            vectors.append(result.pooled)
+    if not names:
         return []
-    names, (chances, vectors) = list(found), zip(*found.values(), strict=True)
-    owners = [patients.get(name, name) for name in names]
     # Results of format 1 have no pooled vector.
     pooled = None if any(vector is None for vector in vectors) else np.array(vectors, float)
-    return [names[slide] for slide in spread_over(np.array(chances), pooled, owners, count)]
+    chosen = spread_over(np.array(chances), pooled, [owners[name] for name in names], count)
+    return [names[slide] for slide in chosen]
 
 
 def spread_over(
     p: np.ndarray, pooled: np.ndarray | None, patients: Sequence[str], count: int
 ) -> list[int]:
-    """Slides of different patients, each the one that brings all others nearest to a chosen one."""
+    """The indices of a greedy core set of slides, at most one for each patient.
+
+    Each pick most reduces the distances from all slides to their nearest pick, in probabilities `p`
+    and `pooled` embeddings.
+    """
     distances = _distances(p)
     if pooled is not None:
         distances += _distances(pooled / pooled.std(axis=0).clip(1e-9))
@@ -63,6 +65,6 @@ def spread_over(
 
 
 def _distances(points: np.ndarray) -> np.ndarray:
-    """Squared, and 1 on average, so that vectors and probabilities weigh the same."""
+    """Squared distances with a mean of 1, so that embeddings and probabilities weigh the same."""
     squares = euclidean_distances(points, squared=True)
     return squares / max(squares.mean(), 1e-12)

@@ -12,18 +12,20 @@ SUGGESTED = 20
 
 @dataclass(frozen=True)
 class Trial:
+    """How many of a folder's graded slides are unfamiliar (out of distribution) to the model."""
+
     slides: int
     unfamiliar: int
 
     @classmethod
     def of(cls, rows: Iterable[Mapping[str, Any]]) -> Self:
-        """From rows of results.csv. Slides without a grade do not count."""
-        marks = [bool(row.get("unfamiliar")) for row in rows if row.get("status") == "ok"]
+        """Count the rows of results.csv, ignoring slides that have no grade."""
+        marks = [row["unfamiliar"] for row in rows if row["status"] == "ok"]
         return cls(len(marks), sum(marks))
 
     @property
     def is_another_lab(self) -> bool:
-        """Or another tissue: only a reader can tell."""
+        """Whether more slides are unfamiliar than chance explains: another lab, or tissue."""
         return is_excess(self.unfamiliar, self.slides, ALL_FALSE_ALARMS)
 
     def describe(self) -> str:

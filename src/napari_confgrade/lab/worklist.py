@@ -24,7 +24,7 @@ from napari_confgrade.lab.facts import Facts, SlideFacts, TableOfFacts, listed_s
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.records import digest
-from napari_confgrade.results.staleness import why_stale
+from napari_confgrade.results.staleness import latest_model_id, why_stale
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
 from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.slides.names import unsigned
@@ -36,7 +36,7 @@ _natural = natsort_keygen(alg=ns.IGNORECASE)
 
 @dataclass(frozen=True)
 class ModelAnswer:
-    """What the worklist shows and sorts by. `severity` is the grade's place on the scale."""
+    """The model's grade for a worklist row. `severity` is the grade's index on the scale."""
 
     grade: str
     severity: int
@@ -45,7 +45,7 @@ class ModelAnswer:
 
     @property
     def certainty(self) -> float:
-        """A guess has none, however confident the model is of it."""
+        """The key to sort by: the confidence, or -1 for an unfamiliar slide."""
         return -1 if self.unfamiliar else self.confidence
 
     @classmethod
@@ -56,7 +56,10 @@ class ModelAnswer:
 
 @dataclass(eq=False)
 class Item:
-    """`stale` says why the entry no longer holds. `flag` is under the thresholds in force."""
+    """One row of the worklist: a slide with its stored result, decision and metadata.
+
+    `stale` says why the result is out of date, if it is. `flag` follows the current thresholds.
+    """
 
     source: Source
     entry: Entry | None = None
@@ -70,8 +73,8 @@ class Item:
 
     @property
     def fingerprints(self) -> tuple[str, ...]:
-        """Of the file as it is, as it was graded and as it was decided; empty where unknown."""
-        graded = self.entry.row.get("fingerprint", "") if self.entry else ""
+        """The file's fingerprint now, when graded and when decided. Each is "" if unknown."""
+        graded = self.entry.fingerprint if self.entry else ""
         return self.fingerprint, graded, self.decision.fingerprint if self.decision else ""
 
     @property
@@ -96,7 +99,7 @@ class Item:
 
     @property
     def wants_other_pixel_size(self) -> bool:
-        """Whether it failed, or was graded, without the pixel size that is now known for it."""
+        """Whether it should be graded again, because a pixel size has since been given for it."""
         row = self.entry.row if self.entry and self.facts.mpp else {}
         was_other = row.get("mpp_source") == "user" and row["mpp"] != self.facts.mpp
         return was_other or row.get("status") in ("no_mpp", "too_coarse", "no_tissue")
@@ -133,6 +136,8 @@ TELLING_FILTERS: dict[str, Callable[[Item], bool]] = {
 
 @dataclass(eq=False)
 class Worklist:
+    """A folder's slides by name, with the results store and decision log behind them."""
+
     store: ResultStore
     log: DecisionLog
     items: dict[str, Item]
@@ -140,7 +145,7 @@ class Worklist:
     passed_over: list[str]
     paths: Sequence[str | Path] = ()  # as it was opened
     out: Path | None = None
-    offered: list[str] = field(default_factory=list)  # suggested or drawn slides, in their turn
+    offered: list[str] = field(default_factory=list)  # the slides that My lab asks for, in order
     facts: Facts = field(default_factory=Facts)
 
     def take_entries(self, entries: dict[str, Entry]) -> None:
@@ -165,10 +170,9 @@ class Worklist:
             item.facts = facts.of(name, item.source.path if facts.pixel_sizes else "")
 
     def read_table(self, path: Path, scale: Scale | None) -> TableOfFacts:
-        """Store what a table says of these slides. The items do not change yet."""
-        table = read_facts(
-            path, {name: item.source.path for name, item in self.items.items()}, scale
-        )
+        """Store a table's metadata and patients in the log. The items are not updated."""
+        files = {name: item.source.path for name, item in self.items.items()}
+        table = read_facts(path, files, scale)
         self.log.change_facts(lambda facts: facts.with_slides(table.slides))
         known = self.log.patients()
         # A table may list a few slides, and a second-look list may name a slide as its own patient.
@@ -178,7 +182,7 @@ class Worklist:
         return table
 
     def admit(self, sources: Sequence[Source]) -> list[Item]:
-        """The items of these sources, which are added unless their files are listed already."""
+        """Add the sources whose files are not listed yet. Returns an item for every source."""
         by_path = {item.source.path: item for item in self.items.values()}
         entries = [item.entry for item in self.items.values() if item.entry]
         new = [source for source in sources if source.path not in by_path]
@@ -191,9 +195,9 @@ class Worklist:
     def arranged(
         self, order: str, shown: str, text: str, hidden: Callable[[Item], bool]
     ) -> list[Item]:
-        """The items that pass a filter and a search, with each patient's slides together.
+        """The items that match the filter `shown` and the search `text`, sorted and by patient.
 
-        Neither the order nor the filter tells anything of the `hidden` ones.
+        Neither the order nor the filter reveals the model's answer for a `hidden` item.
         """
         if shown == OFFERED:
             return [self.items[name] for name in self.offered if name in self.items]
@@ -227,12 +231,12 @@ def judge_items(items: Sequence[Item], model_id: str | None) -> None:
         entry = item.entry
         item.stale = why_stale(entry, item.fingerprint, model_id) if entry else ""
         item.graded = item.flag = None
-        if entry and not item.stale and entry.row["status"] == "ok":
+        if entry and not item.stale and entry.is_graded:
             item.graded, item.flag = ModelAnswer.of(entry.row), entry.row["flag"]
 
 
 def flag_items(items: Sequence[Item], model: ModelInfo, policy: Policy) -> None:
-    """Flag judged items by thresholds that the user has moved, with no inference."""
+    """Recompute the items' flags under thresholds that the user has moved, without the model."""
     # The stored measures are those at the model's temperature.
     if policy.temperature != model.policy.temperature:
         return
@@ -256,38 +260,35 @@ def flag_items(items: Sequence[Item], model: ModelInfo, policy: Policy) -> None:
 
 
 def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path | None) -> Worklist:
-    """The slides under `paths`, in a folder of results, or in a table. Raises ConfgradeError."""
+    """Open slides, a folder of results or a table of slides. Raises ConfgradeError."""
     first, store = Path(paths[0]), ResultStore(results_of(paths, out))
-    holds_results = not out and store.folder == first
     check_outside_models(store.folder)
-    entries = store.entries()
-    if holds_results:
+    entries, passed_over = store.entries(), list[str]()
+    if not out and store.folder == first:
         sources = [source_of(store.locate(entry), name=name) for name, entry in entries.items()]
-        passed_over: list[str] = []
     else:
         if is_table(paths):
-            sources, passed_over = (
-                [source_of(f, name=n) for n, f in listed_slides(first).items()],
-                [],
-            )
+            sources = [source_of(file, name=name) for name, file in listed_slides(first).items()]
         else:
             sources, passed_over = find_sources(paths, features)
         sources = list(named_apart(sources, store, entries.values()))
-    items = {source.name: Item(source) for source in sources}
-    log = DecisionLog(store.folder)
+    model = last_model(store)
+    if model and latest_model_id(entries.values(), model.info.id) != model.info.id:
+        model = None  # other weights now have its name, under which every result would be stale
+    items, log = {source.name: Item(source) for source in sources}, DecisionLog(store.folder)
     log.keep_backup()
-    worklist = Worklist(store, log, items, last_model(store), passed_over, paths, out)
+    worklist = Worklist(store, log, items, model, passed_over, paths, out)
     worklist.take_entries(entries)
-    worklist.take_decisions(worklist.log.latest_decisions())
+    worklist.take_decisions(log.latest_decisions())
     if is_table(paths):
         worklist.read_table(first, None)
-    worklist.take_patients(worklist.log.patients())
-    worklist.take_facts(worklist.log.facts())
+    worklist.take_patients(log.patients())
+    worklist.take_facts(log.facts())
     return worklist
 
 
 def results_of(paths: Sequence[str | Path], out: Path | None) -> Path:
-    """Where the results and decisions of a worklist are kept."""
+    """The results folder for what was opened: `out`, the folder itself, or the default."""
     holds_results = len(paths) == 1 and (Path(paths[0]) / RESULTS_FILE).is_file()
     return out or (Path(paths[0]) if holds_results else results_folder(paths))
 
@@ -297,14 +298,13 @@ def is_table(paths: Sequence[str | Path]) -> bool:
 
 
 def results_folder(paths: Sequence[str | Path]) -> Path:
-    """With the slides, so that both move together; in the user's own data if that is read-only."""
+    """The default results folder: beside the slides, or in the user's data if that is read-only."""
     local = [Path(path).absolute() for path in paths if "://" not in str(path)]
     common = Path(os.path.commonpath(local)) if local else None
     if common:
         common = common if common.is_dir() else common.parent
-        for folder in common / RESULTS_FOLDER, common:
-            if is_writable(folder):
-                return common / RESULTS_FOLDER
+        if is_writable(common / RESULTS_FOLDER) or is_writable(common):
+            return common / RESULTS_FOLDER
     name = f"{common.name if common else 'remote'}-{digest(unsigned(str(common or paths[0])))[:8]}"
     own = platformdirs.user_data_path("confgrade") / "reviews" / name
     if common and (common / RESULTS_FOLDER / DECISIONS_FILE).is_file() and not own.exists():
@@ -313,7 +313,8 @@ def results_folder(paths: Sequence[str | Path]) -> Path:
 
 
 def last_model(store: ResultStore) -> ModelFolder | None:
+    """The model that last graded into this store, or None if it has moved or is gone."""
     address = store.last_model()
-    with suppress(ConfgradeError):  # it may have moved since
+    with suppress(ConfgradeError):
         return open_model(address) if address else None
     return None

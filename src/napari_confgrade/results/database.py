@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +14,22 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import atomic, write_atomically
 
 _WAIT_SECONDS = 30
+_last_sound: dict[Path, tuple[int, int]] = {}  # each file's size and time at its last good check
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Database:
-    """Each call has a connection of its own, so nothing stays open or locked between calls.
+    """An SQLite file that is created on first write, migrated, and checked for damage.
 
-    `schema` makes format 1, and `migrations` has the SQL that each later format needs. A file that
-    is `checked` is read through whenever it has changed; of any other, only the length is checked.
-    SQLite's rollback journal is kept: its write-ahead log does not work on network drives.
+    Each call opens its own connection, so nothing stays locked between calls. It uses the rollback
+    journal, because the write-ahead log does not work on network drives.
     """
 
     path: Path
-    schema: str
+    schema: str  # the SQL that makes format 1
     version: int
-    migrations: tuple[str, ...] = ()
-    checked: bool = True
+    migrations: tuple[str, ...] = ()  # the SQL for each later format
+    checked: bool = True  # run SQLite's integrity check after each change, not only check the size
     remedy: str = "restore it from a backup, or move it away"
 
     @property
@@ -46,7 +45,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """One transaction, which is on disk when the block ends."""
+        """Open a write transaction, which is on disk when the block ends."""
         with self._connect("write") as (connection, version):
             # Removing the journal is the commit, and only EXTRA makes that survive a power cut.
             connection.execute("PRAGMA synchronous = EXTRA")
@@ -57,7 +56,7 @@ class Database:
                 yield connection
 
     def back_up(self) -> None:
-        """Copy the file, if it is sound, over its backup."""
+        """Replace the backup with a copy of the file. Raises ConfgradeError if that is damaged."""
         # Under the lock, or a slower process could put an older copy over a newer one.
         with (
             self.writing(),
@@ -68,9 +67,9 @@ class Database:
             source.backup(copy)
 
     def restore(self) -> Path | None:
-        """Put the backup in place of a damaged or lost file. Returns where that file is kept."""
+        """Replace a damaged or lost file with its backup. Returns where the damaged one is kept."""
         if not self.is_restorable():
-            self.rows("SELECT 1")  # which says if it is damaged and has no backup
+            self.rows("SELECT 1")  # raises if the file is damaged and has no backup
             raise ConfgradeError(f"{self.path} is not damaged, so there is nothing to restore.")
         Database(self.backup, self.schema, self.version, remedy="use a copy of your own").rows("")
         kept = self.path.with_suffix(f".damaged-{datetime.now():%Y%m%d-%H%M%S}.sqlite")
@@ -80,7 +79,7 @@ class Database:
         return kept if kept.exists() else None
 
     def damaged(self, cause: object) -> ConfgradeError:
-        """The error for this file. Its code is "restorable" if there is a backup."""
+        """The error for this damaged file, with the code "restorable" if it has a backup."""
         if not self.backup.is_file():
             return ConfgradeError(
                 f"{self.path} is damaged ({cause}): {self.remedy}.", code="damaged"
@@ -100,20 +99,20 @@ class Database:
         return False
 
     def _is_absent(self) -> bool:
-        has_backup = self.backup.exists()  # asked first, as it is made second
+        has_backup = self.backup.exists()  # checked first, since another process writes it last
         if has_backup and not self.path.exists():
             raise self.damaged("it is gone")
         return not self.path.exists()
 
     def _migrate(self, connection: sqlite3.Connection, version: int) -> None:
-        """Two processes may do this at once, which must be harmless."""
+        """Bring the file from `version` to the latest format. Running it twice is harmless."""
         due = "".join([self.schema, *self.migrations][version:])
         connection.executescript(
             f"BEGIN IMMEDIATE; {due} PRAGMA user_version = {self.version}; COMMIT;"
         )
 
     def _create(self) -> None:
-        """The file appears with its tables, so an empty one is always a damaged one."""
+        """Create the file and its tables in one step, so that an empty file always means damage."""
         lock = self.path.with_name(f".{self.path.name}.lock")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(lock):
@@ -155,23 +154,16 @@ class Database:
         stat = self.path.stat()
         if not version or stat.st_size < pages * page_size:
             raise self.damaged("it is cut short")
-        sound = _sound_states(self.path)
-        if self.checked and (stat.st_size, stat.st_mtime_ns) not in sound:
+        if self.checked and _last_sound.get(self.path) != (stat.st_size, stat.st_mtime_ns):
             if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise self.damaged("its pages do not fit together")
-            sound.add((stat.st_size, stat.st_mtime_ns))
+            _last_sound[self.path] = stat.st_size, stat.st_mtime_ns
         connection.rollback()
         return version
 
 
-@lru_cache(maxsize=16)
-def _sound_states(path: Path) -> set[tuple[int, int]]:
-    """The sizes and times at which a file passed its check."""
-    return set()
-
-
 def append_only(*tables: str) -> str:
-    """The triggers that refuse any change to these tables' rows."""
+    """The SQL for triggers that refuse UPDATE and DELETE on these tables."""
     return "".join(
         f"CREATE TRIGGER IF NOT EXISTS no_{change}_{table} BEFORE {change} ON {table} "
         "BEGIN SELECT RAISE(ABORT, 'this table is append-only'); END;\n"

@@ -16,11 +16,11 @@ SEVERITY = ((0, 70, 230), (0, 200, 220), (20, 150, 20), (255, 235, 0))
 AMOUNT = ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))  # viridis
 RISK_SPAN = 6.0
 MAX_RASTER_PX = 4096
-_OFF_GRID_PIXELS = 8  # to a tile's side, where the tiles share no grid
+_OFF_GRID_PIXELS = 8  # along a tile's side, if the tiles lie on no common grid
 
 
 def ramp(anchors: tuple[tuple[int, int, int], ...], shares: np.ndarray) -> np.ndarray:
-    """uint8 RGB for shares from 0 to 1."""
+    """The uint8 RGB colours at positions from 0 to 1 on a gradient through `anchors`."""
     stops = np.linspace(0, 1, len(anchors))
     channels = [np.interp(shares, stops, channel) for channel in zip(*anchors, strict=True)]
     return np.stack(channels, axis=-1).round().astype(np.uint8)
@@ -32,7 +32,7 @@ def grade_colours(scale: Scale) -> np.ndarray:
 
 @dataclass(frozen=True)
 class MapKind:
-    """One way to colour the tiles. `ticks` name evenly spaced places on its legend."""
+    """One kind of heat map, with its texts. `ticks` label evenly spaced points on its legend."""
 
     shows: Literal["attention", "grade", "or_worse", "risk", "confidence", "unfamiliarity"]
     title: str
@@ -67,7 +67,7 @@ class MapKind:
 
 
 def map_kinds(scale: Scale) -> list[MapKind]:
-    """Every map of a scale. The first is the tile grade, and the second the attention."""
+    """Every heat map for a grading scale. The first is tile grade, and the second attention."""
     grades = list(enumerate(scale.grades))
     return [
         MapKind("grade", "Tile grade", "The grade of each tile, seen alone.", scale.grades),
@@ -114,7 +114,7 @@ def map_kinds(scale: Scale) -> list[MapKind]:
 
 @dataclass(frozen=True, eq=False)
 class Raster:
-    """Each pixel's tile, or -1. `corner` (x, y) and the pixels' side are in level-0 pixels."""
+    """An image of tile indices, with -1 for no tile. `corner` and `step` are in level-0 pixels."""
 
     tile_at: np.ndarray
     corner: np.ndarray
@@ -128,7 +128,7 @@ class Raster:
 
 
 def rasterise(tiles: Tiles) -> Raster:
-    """One pixel for each tile where they lie on a grid, and finer pixels where they do not."""
+    """A raster with one pixel for each tile, or finer pixels if the tiles lie on no grid."""
     corner = tiles.xy.min(axis=0)
     cells = (tiles.xy - corner) / tiles.size
     side = 1
@@ -143,25 +143,18 @@ def rasterise(tiles: Tiles) -> Raster:
 
 
 def supporting_tiles(result: Result, grade: int, count: int) -> np.ndarray:
-    """The tiles that speak most for a grade, the best first."""
-    given = int(result.outputs.grades[0])
-    return by_support(result.maps, grade, given, result.policy.temperature)[:count]
-
-
-def by_support(maps: TileMaps, grade: int, given: int, temperature: float) -> np.ndarray:
-    """Tiles in order of being both likely to have a grade and attended to.
-
-    Attention goes to the worst tissue, so it says nothing for a grade below the slide's, `given`.
-    """
+    """The indices of the `count` tiles that best show a grade, by probability and attention."""
+    maps = result.maps
     graded = np.flatnonzero(~np.isnan(maps.attention))
-    support = probabilities(maps.risks[graded], temperature)[:, grade]
-    if grade >= given:
+    support = probabilities(maps.risks[graded], result.policy.temperature)[:, grade]
+    # Attention goes to the worst tissue, so it says nothing about grades below the slide's.
+    if grade >= result.outputs.grades[0]:
         support = support * maps.attention[graded]
-    return graded[np.argsort(-support, kind="stable")]
+    return graded[np.argsort(-support, kind="stable")[:count]]
 
 
 def describe_tile(maps: TileMaps, tile: int, scale: Scale, temperature: float) -> str:
-    """What a tile looks like, then its figures; empty if it has none."""
+    """A tile's grade, probabilities and attention rank as text. Empty if it was not graded."""
     if np.isnan(maps.attention[tile]):
         return ""
     p = probabilities(maps.risks[tile], temperature)

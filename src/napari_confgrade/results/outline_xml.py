@@ -1,8 +1,9 @@
-"""The XML outlines of ASAP, ImageScope, HALO and NDP.view, as GeoJSON features."""
+"""Reading the XML annotations of ASAP, ImageScope, HALO and NDP.view."""
 
+import math
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 import shapely
@@ -11,7 +12,6 @@ from shapely import affinity
 
 from napari_confgrade.results.regions import enclosed
 
-Json = dict[str, Any]
 _NO_AREA = {"dot", "pointset", "measurement"}
 _AREAS, _ELLIPSES = ("0", "1", "Polygon", "Rectangle"), ("2", "Ellipse")  # ImageScope's and HALO's
 # The CAMELYON challenges, for which ASAP was made, mark holes in a lesion by these groups.
@@ -19,12 +19,21 @@ _HOLE_GROUPS = {"_2", "exclusion"}
 _MAX_HOLES = 2000
 
 
+class Annotation(NamedTuple):
+    """One object of an annotation file, in that file's units. `group` is its class."""
+
+    area: shapely.Geometry  # empty for points and lines
+    name: str = ""
+    group: str = ""
+    by_model: bool = False
+
+
 class UnknownXml(ValueError):
-    """XML that is none of these programs' outlines."""
+    """Well-formed XML in none of the known annotation formats."""
 
 
-def xml_features(content: bytes) -> list[Json]:
-    """In the file's own units. Raises ValueError, or a ParseError, for any other XML."""
+def xml_annotations(content: bytes) -> list[Annotation]:
+    """The annotations in an XML file. Raises ValueError or ParseError if it has another format."""
     root = ElementTree.fromstring(content, forbid_dtd=True)
     readers = {"ASAP_Annotations": _asap, "Annotations": _layers, "annotations": _ndpa}
     if root.tag not in readers:
@@ -32,7 +41,7 @@ def xml_features(content: bytes) -> list[Json]:
     return list(readers[root.tag](root))
 
 
-def _asap(root: Element) -> Iterator[Json]:
+def _asap(root: Element) -> Iterator[Annotation]:
     groups = {each.get("PartOfGroup", "").lower() for each in root.iter("Annotation")}
     hole_groups = _HOLE_GROUPS | ({"normal"} if {"metastases", "normal"} <= groups else set())
     areas, holes = [], []
@@ -48,12 +57,12 @@ def _asap(root: Element) -> Iterator[Json]:
         else:
             areas.append((area, name, group))
     for area, name, group in areas:
-        yield _feature(_without(area, holes), name, group)
+        yield Annotation(_without(area, holes), name, group)
     yield from _exclusions(holes, [area for area, *_ in areas])
 
 
-def _layers(root: Element) -> Iterator[Json]:
-    """A negative region is a hole in its layer's regions; alone in a layer, it is one in all."""
+def _layers(root: Element) -> Iterator[Annotation]:
+    """ImageScope and HALO. Negative regions cut holes in their layer, or if alone there, in all."""
     layers = []
     for layer in root.iter("Annotation"):
         regions = [(region, _area(region)) for region in layer.iter("Region")]
@@ -63,25 +72,25 @@ def _layers(root: Element) -> Iterator[Json]:
     everywhere = [hole for _, drawn, holes in layers if not drawn for hole in holes]
     for name, drawn, holes in layers:
         for region, area in drawn:
-            yield _feature(_without(area, holes + everywhere), region.get("Text"), name)
+            yield Annotation(_without(area, holes + everywhere), region.get("Text", ""), name)
         yield from _exclusions(holes, [area for _, area in drawn])
 
 
-def _ndpa(root: Element) -> Iterator[Json]:
+def _ndpa(root: Element) -> Iterator[Annotation]:
     def point(element: Element) -> tuple[float, float]:
-        return float(element.findtext("x", "")), float(element.findtext("y", ""))
+        return _number(element.findtext("x", "")), _number(element.findtext("y", ""))
 
     for view in root.iter("ndpviewstate"):
         for each in view.iter("annotation"):
             points = [] if each.findtext("closed") == "0" else list(map(point, each.iter("point")))
             area = shapely.Polygon(points if len(points) > 2 else None)
             if each.get("type") == "circle":
-                area = shapely.Point(point(each)).buffer(float(each.findtext("radius", "")), 32)
-            yield _feature(area, None, view.findtext("title", ""))
+                area = shapely.Point(point(each)).buffer(_number(each.findtext("radius", "")), 32)
+            yield Annotation(area, "", view.findtext("title", ""))
 
 
 def _without(area: shapely.Geometry, holes: list[shapely.Geometry]) -> shapely.Geometry:
-    """An island within a hole is no part of that hole."""
+    """An area with the holes cut out. An island that lies within a hole is kept."""
     if len(holes) > _MAX_HOLES:
         raise ValueError("too many holes")
     near = (hole for hole in holes if hole.envelope.intersects(area.envelope))
@@ -89,11 +98,13 @@ def _without(area: shapely.Geometry, holes: list[shapely.Geometry]) -> shapely.G
     return enclosed(area).difference(shapely.union_all(own)) if own else area
 
 
-def _exclusions(holes: list[shapely.Geometry], areas: list[shapely.Geometry]) -> Iterator[Json]:
-    """Those that are a hole in nothing leave their tissue out."""
+def _exclusions(
+    holes: list[shapely.Geometry], areas: list[shapely.Geometry]
+) -> Iterator[Annotation]:
+    """The holes that lie in no area, as annotations that exclude their tissue from grading."""
     for hole in holes:
         if not any(hole.intersects(enclosed(a)) for a in areas if a.envelope.intersects(hole)):
-            yield _feature(hole, "exclusion", "Ignore")
+            yield Annotation(hole, "exclusion", "Ignore")
 
 
 def _area(region: Element) -> shapely.Geometry:
@@ -109,10 +120,11 @@ def _area(region: Element) -> shapely.Geometry:
 
 
 def _point(element: Element) -> tuple[float, float]:
-    x, y = (float(element.attrib[axis].replace(",", ".")) for axis in "XY")
-    return x, y
+    return _number(element.attrib["X"]), _number(element.attrib["Y"])
 
 
-def _feature(area: shapely.Geometry, name: str | None, group: str) -> Json:
-    geometry = None if area.is_empty else shapely.geometry.mapping(area)
-    return {"geometry": geometry, "properties": {"name": name, "classification": group}}
+def _number(text: str) -> float:
+    number = float(text.replace(",", "."))
+    if not math.isfinite(number):
+        raise ValueError("no position on a slide")
+    return number

@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from defusedxml import DefusedXmlException
 from shapely import affinity
 
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.results.outline_xml import UnknownXml, xml_features
+from napari_confgrade.results.outline_xml import Annotation, UnknownXml, xml_annotations
 from napari_confgrade.results.regions import Shape, enclosed
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.slides.names import is_url, slide_name
@@ -30,7 +31,7 @@ MAX_SHAPES = 2000
 MAX_VERTICES = 1_000_000
 MAX_COORDINATE = 10_000_000
 _MAX_NAME_LETTERS = 200
-# In widths of the ring. Repair takes time with the crossings, which grow with this squared.
+# A self-crossing ring longer than this many times its width would take too long to repair.
 _MAX_TANGLE = 100
 _DETECTIONS = {"tile", "detection", "cell"}
 _DETECTIONS |= {f"path{kind}object" for kind in _DETECTIONS}  # QuPath 0.2 has them in the id
@@ -41,9 +42,9 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Imported:
-    """A file's shapes, and sentences on what was repaired or passed over.
+    """The shapes of an annotation file, with notes on what was repaired or skipped.
 
-    `classes` has each shape's class, or else its name; but nothing for those that a model made.
+    `classes` has each shape's class, or else its name. It is "" for a shape that a model made.
     """
 
     shapes: tuple[Shape, ...]
@@ -52,11 +53,11 @@ class Imported:
 
 
 class NoOutlines(ConfgradeError):
-    """A file that is sound, but of another kind or without any outlined area."""
+    """The file is not damaged, but it is no annotation file, or it outlines no area."""
 
 
 def outline_files(slide: str) -> list[Path]:
-    """The files beside a slide that have its name, with or without its own extension."""
+    """The annotation files beside a slide: for a.svs, such as a.geojson or a.svs.xml."""
     path = Path(slide)
     stems = () if is_url(slide) or not path.name else dict.fromkeys([slide_name(path), path.name])
     named = (path.with_name(stem + suffix) for stem in stems for suffix in SUFFIXES)
@@ -64,12 +65,12 @@ def outline_files(slide: str) -> list[Path]:
 
 
 def outlines_digest(slide: str) -> str:
-    """Changes with the files of outlines beside a slide, and is empty if there are none."""
+    """A digest of the annotation files beside a slide, or "" if there are none."""
     return "".join(map(fingerprint_if_there, outline_files(slide)))
 
 
 def outlines_beside(slide: Slide) -> Imported:
-    """All that is outlined in the files beside a slide. Raises SlideError for a damaged one."""
+    """The shapes in all annotation files beside a slide. Raises SlideError for a damaged one."""
     shapes, notes, classes = list[Shape](), list[str](), list[str]()
     for file in outline_files(slide.source):
         try:
@@ -77,7 +78,7 @@ def outlines_beside(slide: Slide) -> Imported:
         except NoOutlines:  # scanners write XML of their own
             continue
         except ConfgradeError as error:
-            said = f"{error.message} It may leave out tissue, so {slide.name} waits for that."
+            said = f"{error.message} It may leave out tissue, so {slide.name} is not graded."
             raise SlideError(said, code="bad_outlines") from error
         shapes += [shape.model_copy(update={"in_file": True}) for shape in found.shapes]
         notes += found.notes
@@ -86,48 +87,43 @@ def outlines_beside(slide: Slide) -> Imported:
 
 
 def read_shapes(path: str | Path, slide: Slide | None = None) -> Imported:
-    """A file's annotations that have an area. Those of the class Ignore* are to be left out.
+    """Read an annotation file as shapes, in the level-0 pixels of `slide` if it is given.
 
-    Their positions are put in the frame of the `slide`, if it is given.
-    Raises ConfgradeError if it is of another kind, holds no such annotation, or is past the limits.
+    Shapes of the class Ignore* exclude their tissue. Raises ConfgradeError if the file has another
+    format, outlines no area, or is too large.
     """
     path = Path(path)
+    annotations, detections = _read_annotations(path)
+    if shapely.count_coordinates([each.area for each in annotations]) > MAX_VERTICES:
+        raise _refusal(path, f"has over {MAX_VERTICES:,} vertices", "simplify its shapes")
     shapes: dict[str, Shape] = {}
-    classes: list[str] = []
+    classes, repaired, frame = [], 0, _frame(path, slide)
     passed_over: Counter[str] = Counter()
-    repaired = vertices = 0
-    features, frame = _read_features(path), _frame(path, slide)
-    for number, feature in enumerate(_tiles_joined(features) or features, start=1):
-        try:
-            properties = feature.get("properties") or {}
-            if _kind(feature) in _DETECTIONS:
-                passed_over["as tiles or detections"] += 1
-                continue
-            drawn = shapely.MultiPolygon(_polygons(feature.get("geometry", feature)))
-            drawn = affinity.affine_transform(drawn, frame)
-            name, exclude = _title(properties)
-            group = "" if _by_a_model(properties) else _class(properties) or name
-        except _MALFORMED as error:
-            raise _refusal(path, f"has a malformed object (number {number:,})") from error
-        vertices += shapely.count_coordinates(drawn)
-        if vertices > MAX_VERTICES:
-            raise _refusal(path, f"has over {MAX_VERTICES:,} vertices", "simplify its shapes")
-        if any(map(_is_tangle, shapely.get_rings(drawn.geoms))):
+    for number, annotation in enumerate(annotations, start=1):
+        drawn = affinity.affine_transform(annotation.area, frame)
+        if (abs(shapely.get_coordinates(drawn)) > MAX_COORDINATE).any():
+            raise _refusal(path, "has a malformed object, which lies far outside any slide")
+        if any(map(_is_tangle, shapely.get_rings(shapely.get_parts(drawn)))):
             passed_over["too tangled to repair"] += 1
-        elif (outline := enclosed(drawn)).is_empty:
+            continue
+        outline = enclosed(drawn)
+        if outline.is_empty:
             passed_over["with no area, such as points and lines"] += 1
-        else:
-            repaired += not drawn.is_valid
-            name = _unused(name or f"annotation {number}", shapes)
-            wkt = shapely.to_wkt(outline, rounding_precision=-1)
-            shapes[name] = Shape(name=name, wkt=wkt, exclude=exclude)
-            classes.append(group)
+            continue
+        repaired += not drawn.is_valid
+        title = _printable(annotation.name or annotation.group)
+        name = _unused(title or f"annotation {number}", shapes)
+        exclude = fold(annotation.group).rstrip("*") == "ignore"
+        wkt = shapely.to_wkt(outline, rounding_precision=-1)
+        shapes[name] = Shape(name=name, wkt=wkt, exclude=exclude)
+        classes.append("" if annotation.by_model else annotation.group or title)
         if len(shapes) > MAX_SHAPES:
             raise _refusal(path, f"has over {MAX_SHAPES:,} annotations", "merge some, or drop some")
-    notes = [f"Passed over {counted(n, 'object')} {why}." for why, n in passed_over.items()]
     if not shapes:
         remedy = "draw a region in QuPath, and export it as GeoJSON"
         raise NoOutlines(f"{path.name} holds no annotation that outlines an area: {remedy}.")
+    passed_over["as tiles or detections"] = detections
+    notes = [f"Passed over {counted(n, 'object')} {why}." for why, n in passed_over.items() if n]
     if slide and slide.scenes:
         notes.append(f"They are taken to be drawn on {slide.scenes[0].name}, the first scene.")
     if repaired:
@@ -136,7 +132,7 @@ def read_shapes(path: str | Path, slide: Slide | None = None) -> Imported:
 
 
 def _frame(path: Path, slide: Slide | None) -> list[float]:
-    """From the file's positions to the slide's, as shapely takes an affine transform."""
+    """The affine transform from the file's coordinates to the slide's, in shapely's order."""
     (across, down), (x, y) = slide.stretch if slide else (1, 1), (0.0, 0.0)
     if path.suffix.lower() == ".ndpa":  # in nanometres from the centre of the glass
         if not (slide and slide.glass_centre and slide.mpp):
@@ -148,72 +144,80 @@ def _frame(path: Path, slide: Slide | None) -> list[float]:
     return [across, 0, 0, down, x, y]
 
 
-def _kind(feature: Json) -> str:
-    properties = feature.get("properties") or {}
-    return fold(
-        str(properties.get("objectType") or properties.get("object_type") or feature.get("id"))
-    )
-
-
-def _tiles_joined(features: list[Any]) -> list[Json]:
-    """A file of nothing but tiles, as ours is, gives one region for each of their classes."""
-    classes: dict[str, list[shapely.Geometry]] = defaultdict(list)
-    try:
-        if any(_kind(feature) != "tile" for feature in features):
-            return []
-        for feature in features:
-            name, _ = _title({"classification": feature["properties"].get("classification")})
-            classes[name or "tiles"] += map(enclosed, _polygons(feature["geometry"]))
-    except _MALFORMED:  # reading them one by one will say which
-        return []
-    # Rounded corners would leave hairline gaps between neighbours.
-    areas = {
-        name: shapely.union_all(shapely.buffer(tiles, 0.05, join_style="mitre"))
-        for name, tiles in classes.items()
-    }
-    return [
-        {
-            "geometry": shapely.geometry.mapping(area.simplify(0.1)),
-            "properties": {"name": name, "metadata": {"model": "unknown"}},
-        }
-        for name, area in areas.items()
-    ]
-
-
 def _refusal(
     path: Path, cause: str, remedy: str = "export it from QuPath as uncompressed GeoJSON"
 ) -> ConfgradeError:
     return ConfgradeError(f"{path.name} {cause}: {remedy}.")
 
 
-def _read_features(path: Path) -> list[Any]:
+def _read_annotations(path: Path) -> tuple[list[Annotation], int]:
+    """A file's annotations, and how many tiles and detections it holds besides."""
+    is_xml = path.suffix.lower() in _XML
+    limit = MAX_XML_BYTES if is_xml else MAX_BYTES
     try:
         if not path.is_file():
             raise ConfgradeError(f"There is no file at {path}: check the path.")
-        if path.stat().st_size > MAX_BYTES:
+        if path.stat().st_size > limit:
             remedy = "export the annotations alone, without detections or tiles"
-            raise _refusal(path, f"is over {MAX_BYTES // 1_000_000} MB", remedy)
-        if path.suffix.lower() in _XML:
-            return _read_xml(path)
-        content = json.loads(path.read_bytes())
+            raise _refusal(path, f"is over {limit // 1_000_000} MB", remedy)
+        content = path.read_bytes()
     except OSError as error:
         cause = f"cannot be read ({error.strerror})"
         raise _refusal(path, cause, "check your permissions") from error
+    return (_from_xml(path, content), 0) if is_xml else _from_geojson(path, content)
+
+
+def _from_geojson(path: Path, content: bytes) -> tuple[list[Annotation], int]:
+    try:
+        features = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise _refusal(path, "is no GeoJSON") from error
-    if isinstance(content, dict) and "type" in content:
-        content = content.get("features", [content])
-    if not isinstance(content, list):
+    if isinstance(features, dict) and "type" in features:
+        features = features.get("features", [features])
+    if not isinstance(features, list):
         raise _refusal(path, "is no GeoJSON")
-    return content
-
-
-def _read_xml(path: Path) -> list[Json]:
-    remedy = "save the outlines again from the program that drew them"
-    if path.stat().st_size > MAX_XML_BYTES:
-        raise _refusal(path, f"is over {MAX_XML_BYTES // 1_000_000} MB", "simplify its shapes")
     try:
-        return xml_features(path.read_bytes())
+        if all(_kind(feature) == "tile" for feature in features):
+            return _joined_by_class(map(_annotation, features)), 0
+        annotations = [_annotation(each) for each in features if _kind(each) not in _DETECTIONS]
+    except _MALFORMED as error:
+        raise _refusal(path, "has a malformed object") from error
+    return annotations, len(features) - len(annotations)
+
+
+def _kind(feature: Json) -> str:
+    properties = feature.get("properties") or {}
+    kind = properties.get("objectType") or properties.get("object_type") or feature.get("id")
+    return fold(str(kind))
+
+
+def _annotation(feature: Json) -> Annotation:
+    properties = feature.get("properties") or {}
+    group = properties.get("classification") or ""
+    if isinstance(group, dict):
+        group = group.get("name") or ": ".join(group.get("names", []))
+    area = shapely.MultiPolygon(_polygons(feature.get("geometry", feature)))
+    by_model = "model" in (properties.get("metadata") or {})
+    return Annotation(area, str(properties.get("name") or ""), str(group), by_model)
+
+
+def _joined_by_class(tiles: Iterable[Annotation]) -> list[Annotation]:
+    """One annotation for each class of tiles, for a file such as our own .tiles.geojson."""
+    classes = defaultdict(list)
+    for tile in tiles:
+        classes[tile.group or "tiles"].append(enclosed(tile.area))
+    # Without the margin, rounded coordinates would leave hairline gaps between neighbours.
+    grown = {name: shapely.buffer(each, 0.05, join_style="mitre") for name, each in classes.items()}
+    return [
+        Annotation(shapely.union_all(areas).simplify(0.1), name, by_model=True)
+        for name, areas in grown.items()
+    ]
+
+
+def _from_xml(path: Path, content: bytes) -> list[Annotation]:
+    remedy = "save the outlines again from the program that drew them"
+    try:
+        return xml_annotations(content)
     except UnknownXml as error:
         raise NoOutlines(f"{path.name} holds no outlines that can be read: {remedy}.") from error
     except DefusedXmlException as error:
@@ -255,23 +259,8 @@ def _is_tangle(ring: shapely.LinearRing) -> bool:
     return ring.length > _MAX_TANGLE * width and not ring.is_simple
 
 
-def _by_a_model(properties: Json) -> bool:
-    return "model" in (properties.get("metadata") or {})
-
-
-def _class(properties: Json) -> str:
-    group = properties.get("classification") or ""
-    if isinstance(group, dict):
-        group = group.get("name") or ": ".join(group.get("names", []))
-    return str(group)
-
-
-def _title(properties: Json) -> tuple[str, bool]:
-    """An object's name or else its class, and whether that class leaves it out."""
-    group = _class(properties)
-    name = str(properties.get("name") or group)[:_MAX_NAME_LETTERS]
-    name = "".join(letter if letter.isprintable() else " " for letter in name).strip()
-    return name, fold(group).rstrip("*") == "ignore"
+def _printable(name: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in name[:_MAX_NAME_LETTERS]).strip()
 
 
 def _unused(name: str, taken: dict[str, Shape]) -> str:

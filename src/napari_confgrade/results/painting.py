@@ -1,4 +1,4 @@
-"""A map as a picture that covers graded tissue, and neither glass nor what is off the slide."""
+"""Painting a heat map as an RGBA image that covers only graded tissue."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -22,7 +22,7 @@ _LEAST_TISSUE = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
-    """The `coarse` raster of some tiles, and a `fine` one that has them on tissue alone."""
+    """The canvas for a slide's heat maps: a `coarse` raster of tiles, and a `fine` one to paint."""
 
     tiles: Tiles
     coarse: Raster
@@ -32,7 +32,7 @@ class Sheet:
     def of(
         cls, tiles: Tiles, size: tuple[float, float] | None = None, tissue: Tissue | None = None
     ) -> Self:
-        """Clipped to a slide's width and height, and to its tissue, as far as they are known."""
+        """The canvas for these tiles, clipped to the slide's `size` and `tissue` if given."""
         coarse = rasterise(tiles)
         limits = (
             np.sqrt(_MAX_PIXELS / coarse.tile_at.size),
@@ -51,7 +51,7 @@ class Sheet:
     def paint(
         self, kind: MapKind, maps: TileMaps, temperature: float, *, smooth: bool
     ) -> np.ndarray:
-        """The RGBA picture that lies where `fine` does. Smoothing keeps each tile's middle."""
+        """One heat map as RGBA on the `fine` raster. Smoothing keeps each tile's central value."""
         shares = np.append(kind.shares(maps, temperature), np.nan).astype(np.float32)
         covered = ~np.isnan(shares)[self.fine.tile_at]
         values = _filled(shares[self.coarse.tile_at])
@@ -77,7 +77,7 @@ class Sheet:
         return round(self.coarse.step / self.fine.step)
 
     def _smooth_grades(self, values: np.ndarray) -> np.ndarray:
-        """Grades compete, since their mean would put a grade between two where no tile has it."""
+        """Smooth each grade's mask and take the winner: averaging would invent middle grades."""
         winner, most = np.zeros((2, *self.fine.tile_at.shape), np.float32)
         for grade in np.unique(values):
             claim = self._enlarged((values == grade).astype(np.float32))
@@ -86,7 +86,8 @@ class Sheet:
         return winner
 
     def _enlarged(self, values: np.ndarray) -> np.ndarray:
-        if (side := self.tiles.size / self.coarse.step) > 1.5:  # tiles that share no grid
+        side = self.tiles.size / self.coarse.step
+        if side > 1.5:  # the tiles lie on no common grid
             values = ndimage.gaussian_filter(values, side / 4)
         rows, columns = values.shape
         size = columns * self._factor, rows * self._factor
@@ -99,7 +100,7 @@ class Sheet:
 
 
 def _on_tissue(raster: Raster, tissue: Tissue, count: int) -> np.ndarray:
-    """A tile in which the mask finds next to nothing stays whole: the model did grade it."""
+    """Clip the tiles to the tissue mask. A graded tile with almost no mask in it stays whole."""
     places = [
         ((start + (np.arange(length) + 0.5) * raster.step) // tissue.downsample).astype(int)
         for start, length in zip(raster.corner[::-1], raster.tile_at.shape, strict=True)
@@ -116,7 +117,7 @@ def _repeated(values: np.ndarray, factor: int) -> np.ndarray:
 
 
 def _filled(values: np.ndarray) -> np.ndarray:
-    """With the nearest value in place of each NaN."""
+    """The values, with each NaN replaced by the nearest number."""
     missing = np.isnan(values)
     if missing.all():
         return np.zeros_like(values)
@@ -125,7 +126,7 @@ def _filled(values: np.ndarray) -> np.ndarray:
 
 
 def _borders(areas: np.ndarray) -> np.ndarray:
-    """The pixels on both sides of each change."""
+    """A mask of the pixels on both sides of each boundary between areas."""
     borders = np.zeros(areas.shape, bool)
     for lines, marks in (areas, borders), (areas.T, borders.T):
         changes = lines[1:] != lines[:-1]

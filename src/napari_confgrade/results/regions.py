@@ -9,18 +9,20 @@ import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
+from scipy.spatial.distance import pdist
 
 from napari_confgrade.errors import SlideError
 from napari_confgrade.records import Record
 from napari_confgrade.slides.tiling import Tiles
 
 MAX_UNFAMILIAR_REGIONS = 3
+_TOUCHING = 1.05  # tiles touch if their corners are at most this many tile sides apart
 
 
 class Shape(Record):
-    """An outline, as WKT in level-0 pixels, whose tiles are graded apart or left out.
+    """A user's outline, as WKT in level-0 pixels. Its tiles are graded as a region, or excluded.
 
-    One that is `in_file` comes from the outlines beside the slide, and is read afresh each time.
+    `in_file` marks one from an annotation file beside the slide, which is read again at each run.
     """
 
     name: str
@@ -29,9 +31,10 @@ class Shape(Record):
     in_file: bool = False
 
     def covers(self, tiles: Tiles) -> np.ndarray:
-        """Indices of the tiles that have half of their tissue in the outline.
+        """The indices of the tiles that have at least half of their tissue in the outline.
 
-        A region also takes the tiles whose centres it holds, or if none, those that it touches.
+        Unless it excludes, it also covers the tiles whose centres it holds, or failing all that,
+        those that it touches.
         """
         outline = shapely.from_wkt(self.wkt)
         shapely.prepare(outline)
@@ -46,7 +49,7 @@ class Shape(Record):
 
 @dataclass(frozen=True)
 class Region:
-    """A part of a slide. `risks` is None if it is left out, unfamiliar or empty."""
+    """A part of a slide, as tile indices. `risks` is None if excluded, unfamiliar or empty."""
 
     name: str
     kind: Literal["lesion", "fragment", "drawn", "excluded", "unfamiliar"]
@@ -59,11 +62,12 @@ class Region:
         return None if self.risks is None else int(self.risks.argmin())
 
     def outline(self, tiles: Tiles) -> shapely.Geometry:
-        """In level-0 pixels: the shape as drawn, or the edge of its tiles or a lesion's tissue."""
+        """Its outline in level-0 pixels: as drawn, or around its tiles or a lesion's tissue."""
         if self.shape:
             return shapely.from_wkt(self.shape.wkt)
         own = tiles[self.tiles]
-        if self.kind != "lesion" or (cells := own.tissue_cells()) is own:
+        cells = own.tissue_cells() if self.kind == "lesion" else own
+        if cells is own:
             return _united(own)
         # Lumens and clefts are closed, and the cells' steps smoothed away.
         grown = _united(cells).buffer(1.25 * cells.size, join_style="mitre")
@@ -71,7 +75,7 @@ class Region:
 
 
 def kept_tiles(tiles: Tiles | None, count: int, shapes: Iterable[Shape]) -> np.ndarray:
-    """Which of `count` tiles the shapes do not leave out. Raises SlideError if none."""
+    """The indices of the tiles that no shape excludes. Raises SlideError if none is left."""
     kept = np.arange(count)
     for shape in shapes:
         if tiles and shape.exclude:
@@ -83,29 +87,36 @@ def kept_tiles(tiles: Tiles | None, count: int, shapes: Iterable[Shape]) -> np.n
 
 def touching_groups(tiles: Tiles, indices: np.ndarray) -> list[np.ndarray]:
     """These tiles in groups that touch at an edge or a corner, the largest first."""
-    pairs = KDTree(tiles.xy[indices]).query_pairs(1.05 * tiles.size, np.inf, output_type="ndarray")
+    reach = _TOUCHING * tiles.size
+    pairs = KDTree(tiles.xy[indices]).query_pairs(reach, np.inf, output_type="ndarray")
     graph = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(indices),) * 2)
     labels = connected_components(graph, directed=False)[1]
     return sorted(group_by(indices, labels), key=len, reverse=True)
 
 
-def regional_novelty(tiles: Tiles | None, novelty: np.ndarray) -> np.ndarray:
-    """Each tile's novelty, but no more than the median of it and the tiles that it touches.
+def neighbours(tiles: Tiles) -> np.ndarray:
+    """For each tile, its own index and those of the tiles it touches, padded to 9 with -1."""
+    reach = _TOUCHING * tiles.size
+    _, near = KDTree(tiles.xy).query(tiles.xy, 9, p=np.inf, distance_upper_bound=reach)
+    return np.where(near < len(tiles), near, -1)
 
-    So one odd tile amid familiar ones is no region, and a fragment of one tile is.
+
+def regional_novelty(tiles: Tiles | None, novelty: np.ndarray) -> np.ndarray:
+    """Each tile's novelty (OOD score), capped at the median of itself and the tiles it touches.
+
+    One odd tile among familiar ones is thus ignored, but one that stands alone is not.
     """
     if tiles is None:
         return novelty
     kept = np.flatnonzero(~np.isnan(novelty))
-    xy, regional = tiles.xy[kept], novelty.copy()
-    _, near = KDTree(xy).query(xy, 9, p=np.inf, distance_upper_bound=1.05 * tiles.size)
-    around = np.append(novelty[kept], np.nan)[near]  # the last stands for a missing neighbour
+    around = np.append(novelty[kept], np.nan)[neighbours(tiles[kept])]  # -1 picks the NaN
+    regional = novelty.copy()
     regional[kept] = np.minimum(novelty[kept], np.nanmedian(around, axis=1))
     return regional
 
 
 def unfamiliar_regions(tiles: Tiles, novelty: np.ndarray, cut: float) -> list[Region]:
-    """The largest groups of tiles over the cut that hold a region over it."""
+    """The largest groups of touching tiles whose novelty is over `cut`, ignoring odd tiles."""
     cores = regional_novelty(tiles, novelty) > cut
     groups = [g for g in touching_groups(tiles, np.flatnonzero(novelty > cut)) if cores[g].any()]
     return [
@@ -122,8 +133,13 @@ def enclosed(geometry: shapely.Geometry) -> shapely.Geometry:
     return parts[0] if len(parts) == 1 else shapely.MultiPolygon(parts)
 
 
+def longest_length(outline: shapely.Geometry) -> float:
+    """The greatest distance between two points of an outline, in its own units."""
+    return float(pdist(shapely.get_coordinates(outline.convex_hull)).max(initial=0))
+
+
 def group_by(indices: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
-    """The indices with label 0, those with label 1, and so on."""
+    """Split the indices into one array for each label: 0, 1, and so on."""
     ends = np.bincount(labels).cumsum()
     return np.split(indices[np.argsort(labels, kind="stable")], ends)[:-1]
 

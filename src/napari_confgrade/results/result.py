@@ -1,9 +1,9 @@
 """A graded slide."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -16,7 +16,6 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.files import printable
 from napari_confgrade.progress import Progress
 from napari_confgrade.records import Record
-from napari_confgrade.results.lesions import find_lesions
 from napari_confgrade.results.regions import Region, Shape, group_by, unfamiliar_regions
 from napari_confgrade.results.support import Support
 from napari_confgrade.slides.names import without_token
@@ -26,7 +25,7 @@ from napari_confgrade.wording import listed
 
 
 class ModelIdentity(Protocol):
-    """What a result needs to know of the model that it is from."""
+    """A model's id, name and policy, without importing the models package."""
 
     @property
     def id(self) -> str: ...
@@ -37,7 +36,7 @@ class ModelIdentity(Protocol):
 
 
 class Settings(Record):
-    """What the user says about one slide. `sensitivity` replaces the model's, for the mask."""
+    """A user's options for grading one slide. `sensitivity` is that of the tissue mask."""
 
     mpp: float | None = None
     override_mpp: bool = False
@@ -47,12 +46,12 @@ class Settings(Record):
     by_reviewer: tuple[str, ...] = ()  # the fields set for this slide, not for a whole run
 
     def pixel_size(self, own: float | None) -> float | None:
-        """The µm/px in force for a file that states `own`."""
+        """The µm/px to use for a file whose header states `own`."""
         return (self.mpp or own) if self.override_mpp else (own or self.mpp)
 
 
 class Focus(Record):
-    """The worst lesion, where a head that pools by attention gives the slide a milder grade."""
+    """A lesion that is worse than the slide's grade, which attention pooling can overlook."""
 
     grade: int
     name: str
@@ -60,7 +59,7 @@ class Focus(Record):
 
 
 class Provenance(Record):
-    """How a result came about. Nothing in it comes from the slide's label or header."""
+    """Which file, model and settings gave a result. It holds no text from the slide's header."""
 
     slide: str
     path: str
@@ -83,7 +82,7 @@ class Provenance(Record):
 
 
 class Observations(Record):
-    """What grading noticed beside the risks. Counts are of tiles."""
+    """Quality checks from grading, which can force a review. `lost` and `blurred` count tiles."""
 
     retired = ("agreeing",)
 
@@ -96,7 +95,7 @@ class Observations(Record):
     # Results of format 1 lack these.
     deciding_novelty: float | None = None
     region_novelty: float | None = None
-    scene: str = ""  # the one that gives a slide of several its grade
+    scene: str = ""  # in a file of several scenes, the one that gave the grade
 
     @property
     def as_cohort(self) -> CohortObservations:
@@ -113,10 +112,10 @@ class Observations(Record):
 
 @dataclass(frozen=True, eq=False)
 class TileMaps:
-    """Attention (tiles,) and risks (tiles, grades); NaN where left out or not yet graded.
+    """Each tile's attention (tiles,) and risks (tiles, grades). NaN if excluded or not yet graded.
 
-    `novelty` (tiles,) is None in previews and in results of format 1. `novelty_cut` is where its
-    map turns from familiar to unfamiliar, and `full_bar` is the model's for lesions.
+    `novelty` (tiles,) is None in previews and results of format 1. A tile is unfamiliar above
+    `novelty_cut`. `full_bar` is the model's bar for lesions: see `Support`.
     """
 
     tiles: Tiles | None
@@ -128,13 +127,13 @@ class TileMaps:
 
     @cached_property
     def lesions(self) -> list[Region]:
-        """The worst first. Tiles without positions have none."""
-        return find_lesions(Support(self.tiles, self.risks, self.full_bar)) if self.tiles else []
+        """The slide's lesions, worst first. There are none if the tiles have no positions."""
+        return Support(self.tiles, self.risks, self.full_bar).lesions() if self.tiles else []
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preview(Progress):
-    """Progress that carries the maps as far as they go, and a large slide's provisional grade."""
+    """Progress of grading, with the maps so far and, for a large slide, a provisional grade."""
 
     maps: TileMaps
     grade: str | None = None
@@ -153,7 +152,7 @@ class Result:
     fragment_of_tile: np.ndarray  # -1 where left out
     fragment_risks: np.ndarray
     shape_risks: np.ndarray  # a row per shape in the settings; NaN where it has no grade
-    thumbnail: bytes = field(default=b"")
+    thumbnail: bytes = b""
     pooled: np.ndarray | None = None  # the tile vectors' mean, by attention; not in format 1
 
     @property
@@ -226,7 +225,7 @@ class Result:
 
     @property
     def mpp(self) -> float | None:
-        """The µm that a unit of the tiles' positions spans: the slide's, or else by the model."""
+        """The µm/px of the tiles' positions: the slide's, or else from the model's tile area."""
         if size := self.provenance.pixel_size:
             return size.mpp
         tiles, mm2 = self.maps.tiles, self.policy.detection.tile_mm2
@@ -251,7 +250,7 @@ class Result:
 
     @cached_property
     def _unfamiliar_regions(self) -> list[Region]:
-        """None where the whole slide is unfamiliar: no part stands out then."""
+        """The regions that the model cannot judge. Empty if the whole slide is unfamiliar."""
         seen, maps, (slide_cut, _, cut) = self.observations, self.maps, self.policy.novelty_cuts
         stands_out = (seen.novelty or 0) <= slide_cut and (seen.region_novelty or 0) > cut
         if not stands_out or maps.tiles is None or maps.novelty is None:
@@ -265,15 +264,9 @@ class Result:
         if tiles is None:
             return []
         for shape, risks in zip(self.provenance.settings.shapes, self.shape_risks, strict=True):
-            regions.append(
-                Region(
-                    shape.name,
-                    "excluded" if shape.exclude else "drawn",
-                    shape.covers(tiles),
-                    None if np.isnan(risks).any() else risks,
-                    shape,
-                )
-            )
+            kind: Literal["excluded", "drawn"] = "excluded" if shape.exclude else "drawn"
+            known = None if np.isnan(risks).any() else risks
+            regions.append(Region(shape.name, kind, shape.covers(tiles), known, shape))
         regions += self.maps.lesions + self._unfamiliar_regions
         kept = np.flatnonzero(self.fragment_of_tile >= 0)
         return regions + [
@@ -282,23 +275,21 @@ class Result:
         ]
 
     def is_guess(self, region: Region) -> bool:
-        """Whether a region's grade is mostly that of tissue which the model cannot judge."""
+        """Whether a region's grade is only a guess, because most of its tissue is unfamiliar."""
         unfamiliar = [tile for other in self._unfamiliar_regions for tile in other.tiles]
-        return self.unfamiliar or 2 * int(np.isin(region.tiles, unfamiliar).sum()) > len(
-            region.tiles
-        )
+        overlap = int(np.isin(region.tiles, unfamiliar).sum())
+        return self.unfamiliar or 2 * overlap > len(region.tiles)
 
     def under(self, policy: Policy) -> "Result":
-        """The same risks, judged by other thresholds."""
+        """This result with its flag and range recomputed under another policy."""
         return self if policy == self.policy else replace(self, policy=policy)
 
     def moved_to(self, path: str) -> "Result":
-        """The same result, for a slide that now lies elsewhere."""
-        return replace(
-            self, provenance=self.provenance.model_copy(update={"path": printable(path)})
-        )
+        """This result with the slide's new path."""
+        provenance = self.provenance.model_copy(update={"path": printable(path)})
+        return replace(self, provenance=provenance)
 
     def judged_by(self, model: ModelIdentity) -> "Result":
-        """The same risks, under the name and thresholds of a model with the same weights."""
+        """This result with the name and policy of `model`, which must have the same weights."""
         provenance = self.provenance.model_copy(update={"model": model.name})
         return replace(self, provenance=provenance, policy=model.policy)

@@ -3,29 +3,25 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from napari_confgrade.confidence.assessment import Assessment
+import numpy as np
+
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
 
-_MORE_MEASURES = [name for name in MEASURES if name != "confidence"]
-
-
-def _assessment_columns(scale: Scale) -> list[str]:
-    return [
-        *("grade", "runner_up", "confidence", "flag", "reasons", "range_low", "range_high"),
-        "tiles",
-        *(f"{prefix}_{grade}" for prefix in ("p", "risk") for grade in scale.grades),
-        *_MORE_MEASURES,
-        "novelty",
-    ]
+Row = dict[str, Any]
 
 
 def result_columns(scale: Scale) -> list[str]:
     return [
         *("slide", "path", "status", "message"),
-        *_assessment_columns(scale),
+        *("grade", "runner_up", "confidence", "flag", "reasons", "range_low", "range_high"),
+        "tiles",
+        *_by_grade(scale),
+        *(name for name in MEASURES if name != "confidence"),
+        "novelty",
         *("lost_tiles", "blurred_tiles", "excluded_mm2", "focus_grade", "focus"),
         *("mpp", "mpp_source", "model", "fingerprint"),
         "unfamiliar",
@@ -35,34 +31,28 @@ def result_columns(scale: Scale) -> list[str]:
     ]
 
 
-def _assessment_row(assessment: Assessment, scale: Scale) -> dict[str, Any]:
-    grades = scale.grades
-    return {
-        "grade": grades[assessment.grade],
-        "runner_up": grades[assessment.runner_up],
-        "flag": assessment.flag,
-        # No columns: they let a worklist follow the thresholds, and an audit draw.
-        "forced_flag": assessment.forced,
-        "cause": assessment.cause,
-        "passes": assessment.passes,
-        "unfamiliar": assessment.unfamiliar,
-        "reasons": " ".join(assessment.reasons),
-        "range_low": grades[assessment.range[0]],
-        "range_high": grades[assessment.range[1]],
-        **{f"p_{g}": float(p) for g, p in zip(grades, assessment.probabilities, strict=True)},
-        **{f"risk_{g}": float(r) for g, r in zip(grades, assessment.risks, strict=True)},
-        **assessment.measures,
-    }
-
-
-def result_row(result: Result) -> dict[str, Any]:
-    source, seen = result.provenance, result.observations
+def result_row(result: Result) -> Row:
+    """The row to store: the columns of results.csv, and a few keys that are not written there."""
+    source, seen, assessment = result.provenance, result.observations, result.assessment
+    regions = result.regions if source.settings.outlines else []
     return {
         "slide": source.slide,
         "path": source.path,
         "status": "ok",
         "message": " ".join(remarks(result)),
-        **_assessment_row(result.assessment, result.scale),
+        "grade": result.grade,
+        "runner_up": result.runner_up,
+        "flag": result.flag,
+        "forced_flag": assessment.forced,  # lets a worklist follow moved thresholds
+        "cause": assessment.cause,
+        "passes": assessment.passes,  # says which slides an audit may sample
+        "unfamiliar": result.unfamiliar,
+        "reasons": " ".join(result.reasons),
+        "range_low": result.range[0],
+        "range_high": result.range[1],
+        **{f"p_{grade}": p for grade, p in result.probabilities.items()},
+        **{f"risk_{grade}": risk for grade, risk in result.risks.items()},
+        **result.measures,
         "tiles": seen.tiles,
         "novelty": seen.novelty,
         "lost_tiles": seen.lost,
@@ -78,54 +68,66 @@ def result_row(result: Result) -> dict[str, Any]:
         "model_id": source.model_id,
         "fingerprint": source.fingerprint,
         "scene": seen.scene,
-        "outlines": source.outlines,  # no column: it tells when the outlines have changed
-        "regions": _region_rows(result) if source.settings.outlines else [],
-        "graded_at": source.graded_at.isoformat(),  # no column: it orders an audit's draws
+        "outlines": source.outlines,  # shows when the annotation files have changed
+        "regions": [_region_row(result, region) for region in regions if region.kind == "drawn"],
+        "graded_at": source.graded_at.isoformat(),
     }
 
 
-def with_regions(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Each slide's row, followed by those of the regions that it was asked to grade."""
+def with_regions(rows: Iterable[Row]) -> Iterator[Row]:
+    """Each slide's row, followed by a row for each of its outlines that was graded."""
     for row in rows:
         yield row
         shared = {name: row.get(name) for name in ("slide", "path", "model", "model_id")}
         yield from (shared | region for region in row.get("regions", ()))
 
 
-def _region_rows(result: Result) -> list[dict[str, Any]]:
-    """They have no flag, since calibration holds for whole slides only."""
-    rows, grades = [], result.scale.grades
-    for region in (each for each in result.regions if each.kind == "drawn"):
-        row: dict[str, Any] = {"region": region.name, "tiles": len(region.tiles)}
-        if region.risks is None:
-            rows.append(row | {"status": "no_tissue", "message": "The region holds no tissue."})
-            continue
-        p = probabilities(region.risks[None], result.policy.temperature)
-        best, second = region.risks.argsort(kind="stable")[:2]
-        row |= {"status": "ok", "grade": grades[best], "runner_up": grades[second]}
-        row |= {"confidence": float(grade_sensitive(p)[0]), "unfamiliar": result.is_guess(region)}
-        row |= {f"p_{grade}": float(value) for grade, value in zip(grades, p[0], strict=True)}
-        rows.append(
-            row | {f"risk_{g}": float(r) for g, r in zip(grades, region.risks, strict=True)}
-        )
-    return rows
+def grade_columns(scale: Scale) -> list[str]:
+    """The columns that describe the grade of a region or a tile."""
+    return ["grade", "confidence", *_by_grade(scale)]
+
+
+def grade_cells(result: Result, risks: np.ndarray, digits: int | None = None) -> list[Row]:
+    """The values of `grade_columns` for each row of `risks`, rounded if `digits` is given."""
+    p = probabilities(risks, result.policy.temperature)
+    numbers = np.column_stack([grade_sensitive(p), p, risks])
+    numbers = numbers if digits is None else numbers.round(digits)
+    columns = grade_columns(result.scale)
+    return [
+        dict(zip(columns, [result.scale.grades[grade], *values], strict=True))
+        for grade, values in zip(risks.argmin(axis=1), numbers.tolist(), strict=True)
+    ]
+
+
+def _by_grade(scale: Scale) -> list[str]:
+    return [f"{prefix}_{grade}" for prefix in ("p", "risk") for grade in scale.grades]
+
+
+def _region_row(result: Result, region: Region) -> Row:
+    """A drawn region's row. It has no flag, since calibration holds for whole slides only."""
+    row: Row = {"region": region.name, "tiles": len(region.tiles), "status": "ok"}
+    if region.risks is None:
+        return row | {"status": "no_tissue", "message": "The region holds no tissue."}
+    row["runner_up"] = result.scale.grades[region.risks.argsort(kind="stable")[1]]
+    row["unfamiliar"] = result.is_guess(region)
+    return row | grade_cells(result, region.risks[None])[0]
 
 
 def remarks(result: Result) -> list[str]:
-    """What was left out or set aside on the way to the grade."""
-    settings, size = result.provenance.settings, result.provenance.pixel_size
-    said = []
+    """Sentences for the user on what grading ignored: a given pixel size, planes, ink, tiles."""
+    source, said = result.provenance, []
+    settings, size = source.settings, source.pixel_size
     if settings.mpp and size and size.source == "file" and abs(size.mpp / settings.mpp - 1) > 0.02:
         said.append(
             f"The file's own {size.mpp:.3g} µm/px was used, as the given {settings.mpp:g} was not "
             "set to override it."
         )
-    source = result.provenance
     if source.scenes > 1:
         said.append(f"The grade is the worst of {source.scenes} scenes: that of {result.scene}.")
     if source.plane:
         said.append(f"Only {source.plane} was graded.")
-    if (area := result.observations.excluded_mm2) >= 0.01:
+    area = result.observations.excluded_mm2
+    if area >= 0.01:
         said.append(f"{area:.2f} mm² of ink or coverslip edge was left out.")
     if count := int((result.fragment_of_tile < 0).sum()):
         said.append(f"Outlines leave out {count} of the tiles.")

@@ -1,4 +1,4 @@
-"""Whether a stored result still holds: it is of today's file, and of the folder's model."""
+"""Finding stale results: those whose slide file, outlines or model have changed since grading."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,31 +17,32 @@ _KEPT_WHEN_STALE = "slide", "path", "model", "model_id", "fingerprint"
 
 
 def why_stale(entry: Entry, fingerprint: str, model_id: str | None) -> str:
-    """FILE_CHANGED, OTHER_MODEL or "". An empty `fingerprint` or `model_id` is unknown."""
-    if is_other_file(entry.row.get("fingerprint", ""), fingerprint):
+    """Why a result is out of date for this file and model, or "". Empty arguments are ignored."""
+    if is_other_file(entry.fingerprint, fingerprint):
         return FILE_CHANGED
-    return OTHER_MODEL if model_id and entry.model_id != model_id else ""
+    return OTHER_MODEL if model_id and entry.model_id != model_id else entry.stale
 
 
 def latest_model_id(entries: Collection[Entry], in_use: str | None) -> str | None:
-    """The model `in_use` if it graded any of these, or else the one that graded last."""
+    """The id of the model whose results are current: `in_use` if it has any, or the latest one."""
     if not entries or any(entry.model_id == in_use for entry in entries):
         return in_use
     return max(reversed(list(entries)), key=lambda entry: entry.row.get("graded_at", "")).model_id
 
 
 def current_entries(store: ResultStore, in_use: str | None) -> dict[str, Entry]:
-    """The entries as every table shows them: a stale one has the status "stale", and no grade."""
+    """The store's entries, in which each stale one has the status "stale" and no grade."""
     entries = store.entries()
     model_id = latest_model_id(entries.values(), in_use)
     for name, entry in entries.items():
-        now = fingerprint_if_there(store.locate(entry)) if entry.key else ""
-        reason = why_stale(entry, now, model_id)
-        outlines = outlines_digest(store.locate(entry))
+        path = store.locate(entry)
+        now = fingerprint_if_there(path) if entry.key else ""
+        reason, outlines = why_stale(entry, now, model_id), outlines_digest(path)
+        # A row from before annotation files were read has no digest of them.
         if now and not reason and entry.row.get("outlines", outlines) != outlines:
             reason = OUTLINES_CHANGED
         if reason:
             row = {column: entry.row.get(column, "") for column in _KEPT_WHEN_STALE}
             row |= {"status": "stale", "message": _MESSAGES[reason]}
-            entries[name] = replace(entry, row=row)
+            entries[name] = replace(entry, row=row, stale=reason)
     return entries

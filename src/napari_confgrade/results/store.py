@@ -23,7 +23,7 @@ from napari_confgrade.results.result import (
     Result,
     TileMaps,
 )
-from napari_confgrade.results.rows import result_row
+from napari_confgrade.results.rows import Row, result_row
 from napari_confgrade.slides.names import is_url, without_token
 from napari_confgrade.slides.tiling import Tiles
 from napari_confgrade.wording import without_secrets
@@ -47,9 +47,14 @@ CREATE TABLE IF NOT EXISTS results (
 );
 CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
-
-
 _ENTRIES = "SELECT slide, path, relative_path, model_id, policy_id, key, row FROM results"
+# A slide that is graded again keeps its rowid, and so its place in the order.
+_PUT = """
+INSERT OR REPLACE INTO results
+    (rowid, slide, path, relative_path, model_id, policy_id, key, row, thumbnail, header, arrays)
+VALUES ((SELECT rowid FROM results WHERE slide = ?), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+"""
+_KEYS_OF_LATEST_ROWS = {"passes", "cause", "unfamiliar", "graded_at"}
 
 
 class _Header(Record):
@@ -61,7 +66,10 @@ class _Header(Record):
 
 @dataclass(frozen=True)
 class Entry:
-    """A stored slide without its arrays. `key` covers everything that decided its risks."""
+    """A stored slide's row of results.csv, without its arrays.
+
+    `key` is a digest of all that decided its risks, and is empty if grading failed.
+    """
 
     slide: str
     path: str
@@ -69,32 +77,40 @@ class Entry:
     model_id: str
     policy_id: str
     key: str
-    row: dict[str, Any]
+    row: Row
+    stale: str = ""  # why it is out of date, which only `current_entries` fills in
+
+    @property
+    def is_graded(self) -> bool:
+        return self.row["status"] == "ok"
+
+    @property
+    def fingerprint(self) -> str:
+        """The fingerprint of the file that was graded, or "" if grading failed."""
+        return self.row.get("fingerprint", "")
 
 
-class ResultStore:
-    """Each write is one transaction, so several runs and viewers can share a folder."""
+class ResultStore(Database):
+    """A folder's results.sqlite. Several runs and viewers may read and write it at once."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._database = Database(
-            folder / RESULTS_FILE,
-            _SCHEMA,
-            RESULTS_FORMAT,
-            checked=False,  # it may hold gigabytes
-            remedy="move it away, and grade again",
+        remedy = "move it away, and grade again"
+        # It may hold gigabytes, too much to check at every change.
+        super().__init__(
+            folder / RESULTS_FILE, _SCHEMA, RESULTS_FORMAT, checked=False, remedy=remedy
         )
+        self.folder = folder
 
     def remember(self, address: str) -> None:
-        """Note what opens the model in use. It also shows early if writing fails."""
-        with self._database.writing() as database:
+        """Store the path or built-in name of the model that grades into this folder."""
+        with self.writing() as database:
             database.execute(
                 "INSERT OR REPLACE INTO settings VALUES ('model', ?)", [printable(address)]
             )
 
     def last_model(self) -> str | None:
-        """What opens the model that last graded into this folder."""
-        rows = self._database.rows("SELECT value FROM settings WHERE name = 'model'")
+        """The path or built-in name of the model that last graded into this folder."""
+        rows = self.rows("SELECT value FROM settings WHERE name = 'model'")
         return rows[0][0] if rows else None
 
     def put(self, result: Result, key: str) -> Entry:
@@ -105,95 +121,92 @@ class ResultStore:
             policy=result.policy,
             observations=result.observations,
         )
-        ids = source.model_id, digest(result.policy), key
-        entry = self._entry(source.slide, source.path, *ids, row=result_row(result))
-        return self._put(entry, result.thumbnail, header.model_dump_json(), _pack(result))
+        large = result.thumbnail, header.model_dump_json(), _pack(result)
+        return self._put(result_row(result), result.policy, key, large)
 
     def put_failure(self, slide: str, path: str, model: ModelIdentity, error: SlideError) -> Entry:
         path, message = printable(path), printable(error.message)
         row = {"slide": slide, "path": path, "status": error.status, "message": message}
         row |= {"model": model.name, "model_id": model.id}
-        entry = self._entry(slide, path, model.id, digest(model.policy), "", row=row)
-        # The header has the reviewer's shapes, which must outlast a drive that is offline today.
-        return self._put(entry, None, self._header(slide), None)
+        # Keep the old header: it has the reviewer's shapes, and the drive may only be offline.
+        return self._put(row, model.policy, "", (None, self._value("header", slide), None))
 
     def entries(self) -> dict[str, Entry]:
         """Every stored slide by name, in the order that they were first stored."""
-        rows = self._database.rows(f"{_ENTRIES} ORDER BY rowid")
-        return {row[0]: self._read_entry(*row) for row in rows}
+        rows = self.rows(f"{_ENTRIES} ORDER BY rowid")
+        return {row[0]: self._upgraded(row) for row in rows}
 
     def entry(self, slide: str) -> Entry | None:
-        rows = self._database.rows(f"{_ENTRIES} WHERE slide = ?", slide)
-        return self._read_entry(*rows[0]) if rows else None
-
-    def _read_entry(self, slide: str, path: str, *others: Any) -> Entry:
-        """Rows of older formats are brought up to date here, and nowhere else."""
-        relative_path, model_id, policy_id, key, text = others
-        try:
-            row = json.loads(text)
-        except (TypeError, ValueError) as error:
-            raise self._database.damaged("a row cannot be read") from error
-        if row["status"] == "ok" and not {"passes", "cause", "unfamiliar"} <= row.keys():
-            stored = self.get(slide)
-            row = result_row(stored[0]) if stored else row | {"status": "failed"}
-        row["model_id"] = model_id
-        if is_url(path):
-            row["message"] = without_secrets(row["message"].replace(path, without_token(path)))
-            path = row["path"] = without_token(path)
-        return Entry(slide, path, relative_path, model_id, policy_id, key, row)
+        rows = self.rows(f"{_ENTRIES} WHERE slide = ?", slide)
+        return self._upgraded(rows[0]) if rows else None
 
     def get(self, slide: str) -> tuple[Result, str] | None:
         """A stored result and its key, or None if there is none or it is damaged."""
         query = "SELECT key, thumbnail, header, arrays FROM results WHERE slide = ? AND key != ''"
-        for key, thumbnail, header, arrays in self._database.rows(query, slide):
+        for key, thumbnail, header, arrays in self.rows(query, slide):
             with suppress(ValueError, KeyError):
                 return _unpack(_Header.model_validate_json(header), arrays, thumbnail), key
         return None
 
+    def load(self, entry: Entry) -> Result | None:
+        """An entry's result, with the slide's present path. None if it failed or is damaged."""
+        stored = self.get(entry.slide)
+        return stored[0].moved_to(self.locate(entry)) if stored else None
+
     def provenance(self, slide: str) -> Provenance | None:
         """How the slide was last graded, even if an attempt has failed since."""
         with suppress(ValueError):
-            return _Header.model_validate_json(self._header(slide) or "").provenance
+            return _Header.model_validate_json(self._value("header", slide) or "").provenance
         return None
 
     def thumbnail(self, slide: str) -> bytes:
         """A small JPEG of the slide; empty if there is none."""
-        rows = self._database.rows("SELECT thumbnail FROM results WHERE slide = ?", slide)
-        return (rows[0][0] if rows else None) or b""
+        return self._value("thumbnail", slide) or b""
 
     def locate(self, entry: Entry) -> str:
-        """Where the slide is now. If it moved along with the results, it is found there."""
+        """The slide's present path. A slide that moved along with the results is found there."""
         if entry.relative_path:
             moved = os.path.normpath(self.folder.absolute() / entry.relative_path)
             if moved != entry.path and Path(moved).exists():
                 return moved
         return entry.path
 
-    def _header(self, slide: str) -> str | None:
-        rows = self._database.rows("SELECT header FROM results WHERE slide = ?", slide)
+    def _value(self, column: str, slide: str) -> Any:
+        rows = self.rows(f"SELECT {column} FROM results WHERE slide = ?", slide)
         return rows[0][0] if rows else None
 
-    def _entry(self, slide: str, path: str, *ids: str, row: dict[str, Any]) -> Entry:
-        relative = None
+    def _upgraded(self, stored: tuple[Any, ...]) -> Entry:
+        """The entry for a table row. Rows of older formats are brought up to date only here."""
+        slide, path, relative_path, model_id, policy_id, key, text = stored
+        try:
+            row = json.loads(text)
+        except (TypeError, ValueError) as error:
+            raise self.damaged("a row cannot be read") from error
+        if row["status"] == "ok" and not row.keys() >= _KEYS_OF_LATEST_ROWS:
+            found = self.get(slide)
+            failure = {"slide": slide, "path": path, "status": "failed", "model": row["model"]}
+            failure["message"] = "Its stored result is damaged: grade it again."
+            row = result_row(found[0]) if found else failure
+        row["model_id"] = model_id
+        if is_url(path):  # older formats stored signed URLs whole
+            row["message"] = without_secrets(row["message"].replace(path, without_token(path)))
+            path = row["path"] = without_token(path)
+        return Entry(slide, path, relative_path, model_id, policy_id, key, row)
+
+    def _put(self, row: Row, policy: Policy, key: str, large: tuple[Any, ...]) -> Entry:
+        """Store a row. `large` is its thumbnail, header and arrays."""
+        slide, path, relative = row["slide"], row["path"], None
         if not is_url(path):
             with suppress(ValueError):  # another drive
                 relative = printable(Path(os.path.relpath(path, self.folder)).as_posix())
-        return Entry(slide, path, relative, ids[0], ids[1], ids[2], row)
-
-    def _put(self, entry: Entry, *large: bytes | str | None) -> Entry:
-        values = vars(entry) | {"row": json.dumps(entry.row)}
-        with self._database.writing() as database:
-            # A slide that is graded again keeps its place in the order.
-            database.execute(
-                f"INSERT OR REPLACE INTO results (rowid, {', '.join(values)}, thumbnail, header, "
-                "arrays) VALUES ((SELECT rowid FROM results WHERE slide = ?)" + ", ?" * 10 + ")",
-                [entry.slide, *values.values(), *large],
-            )
-        return entry
+        small = slide, path, relative, row["model_id"], digest(policy), key
+        with self.writing() as database:
+            database.execute(_PUT, (slide, *small, json.dumps(row), *large))
+        return Entry(*small, row)
 
     def locked(self) -> AbstractContextManager[Connection]:
-        """Hold off other writers, so that a file made from the rows misses none of theirs."""
-        return self._database.writing()
+        """Block other writers, so that a table made from the rows misses none of their results."""
+        return self.writing()
 
 
 def open_results(folder: Path) -> ResultStore:
@@ -208,24 +221,23 @@ def open_results(folder: Path) -> ResultStore:
 
 def _pack(result: Result) -> bytes:
     tiles = result.maps.tiles
-    arrays: dict[str, Any] = {
-        "members": result.outputs.members,
-        "passes": result.outputs.passes,
-        "aleatoric": result.outputs.aleatoric,
-        "xy": tiles.xy if tiles else None,
-        "size": tiles.size if tiles else None,
-        "tissue": tiles.tissue if tiles else None,
-        "attention": result.maps.attention,
-        "risks": result.maps.risks,
-        "novelty": result.maps.novelty,
-        "novelty_cut": result.maps.novelty_cut,
-        "full_bar": result.maps.full_bar,
-        "fragment_of_tile": result.fragment_of_tile,
-        "fragment_risks": result.fragment_risks,
-        "shape_risks": result.shape_risks,
-        "pooled": result.pooled,
-    }
-    return pack(**arrays)
+    return pack(
+        members=result.outputs.members,
+        passes=result.outputs.passes,
+        aleatoric=result.outputs.aleatoric,
+        xy=tiles.xy if tiles else None,
+        size=tiles.size if tiles else None,
+        tissue=tiles.tissue if tiles else None,
+        attention=result.maps.attention,
+        risks=result.maps.risks,
+        novelty=result.maps.novelty,
+        novelty_cut=result.maps.novelty_cut,
+        full_bar=result.maps.full_bar,
+        fragment_of_tile=result.fragment_of_tile,
+        fragment_risks=result.fragment_risks,
+        shape_risks=result.shape_risks,
+        pooled=result.pooled,
+    )
 
 
 def _unpack(header: _Header, content: bytes, thumbnail: bytes) -> Result:

@@ -1,37 +1,37 @@
-"""How touching tiles support each other, so that one odd tile decides nothing."""
+"""Lesions from tile risks. A grade needs several touching tiles, so one alone decides nothing."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.special import expit, logit
 
+from napari_confgrade.results.regions import Region, neighbours, touching_groups
 from napari_confgrade.slides.tiling import Tiles
 
-# In tiles' worth of tissue. A grade needs so much, or half of a slide that is hardly larger.
+# The tissue that a grade needs, in whole tiles. A small slide needs half of its tissue, or 2 tiles.
 SUPPORT, _LEAST_SUPPORT = 6, 2
-# Between these sizes the bar rises from nothing to its full height.
+# Between these numbers of tiles, the bar rises from 0 to `full_bar`.
 _SMALL_SLIDE, _LARGE_SLIDE = 10, 500
 _LEAST_SHARE = 0.1
 _NEVER = 1e-12
 
 
 def leads(risks: np.ndarray) -> np.ndarray:
-    """By how much each grade from the second beats all the milder ones, over the last axis.
+    """For each grade but the mildest, how far its risk lies below that of all milder grades.
 
-    The grade of least risk is the worst one with a positive lead.
+    Grades are the last axis. The grade of least risk is the worst one with a positive lead.
     """
     return np.minimum.accumulate(risks, axis=-1)[..., :-1] - risks[..., 1:]
 
 
 def leads_or_worse(risks: np.ndarray) -> np.ndarray:
-    """The same for the best of each grade and all the worse ones."""
+    """As `leads`, but each grade takes the least risk among itself and the worse grades."""
     return leads(risks) + (risks - np.minimum.accumulate(risks[..., ::-1], -1)[..., ::-1])[..., 1:]
 
 
 def risks_with(lead: np.ndarray, least: float) -> np.ndarray:
-    """The risks that have these leads, and whose minimum is `least`."""
+    """The inverse of `leads`: the risks that have these leads, and whose minimum is `least`."""
     start = np.zeros_like(lead[..., :1])
     best = np.concatenate([start, -lead.clip(0).cumsum(axis=-1)], axis=-1)
     return np.concatenate([start, best[..., :-1] - lead], axis=-1) - best[..., -1:] + least
@@ -39,10 +39,10 @@ def risks_with(lead: np.ndarray, least: float) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    """A slide's tile `risks`, with NaN for those that have no say, and what they add up to.
+    """Pools a slide's tile `risks` over neighbouring tiles. Excluded tiles have NaN risks.
 
-    The more tiles a slide has, the more alarming its most alarming benign ones look. So a tile's
-    lead counts only past a bar, which grows with the logarithm of the tissue, up to `full_bar`.
+    A larger slide has more benign tiles that look alarming by chance. So a tile's lead counts only
+    above a bar, which grows with the logarithm of the tissue's area, up to `full_bar`.
     """
 
     tiles: Tiles
@@ -51,15 +51,12 @@ class Support:
 
     @cached_property
     def leads(self) -> np.ndarray:
-        """Each tile's leads as far as its neighbours bear them out: (tiles, grades − 1)."""
+        """Each tile's leads after pooling with its neighbours: (tiles, grades − 1)."""
         return self.borne_out(self.risks[self.near], self.near)
 
     @cached_property
     def near(self) -> np.ndarray:
-        """Each tile, then those that touch it, then -1: (tiles, 9)."""
-        xy = self.tiles.xy
-        _, near = KDTree(xy).query(xy, 9, p=np.inf, distance_upper_bound=1.05 * self.tiles.size)
-        return np.where(near < len(xy), near, -1)
+        return neighbours(self.tiles)
 
     @cached_property
     def bar(self) -> float:
@@ -67,10 +64,11 @@ class Support:
         return float(np.interp(size[0], size[1:], [0, self.full_bar]))
 
     def borne_out(self, risks: np.ndarray, near: np.ndarray) -> np.ndarray:
-        """The leads of the first tile in each row of `near`, from `risks` (..., rows, 9, grades).
+        """Pooled leads for the first tile in each row of `near`. `risks` is (..., rows, 9, grades).
 
-        Its probability of a grade is averaged with its most suspicious neighbours' probabilities
-        of that grade or worse. A neighbour never counts for more than the tile itself.
+        The tile's probability of a grade is averaged with its most suspicious neighbours'
+        probabilities of that grade or worse. A neighbour never counts for more than the tile
+        itself.
         """
         risks = np.nan_to_num(risks.astype(float))
         own = expit(leads(risks[..., :1, :]) - self.bar)
@@ -84,17 +82,33 @@ class Support:
         return logit(mean.clip(_NEVER, 1 - _NEVER))
 
     def risks_of(self, tiles: np.ndarray) -> np.ndarray:
-        """The risks of a part of the slide: each grade leads as it does at its best place."""
+        """The risks of a region, from each grade's largest pooled lead among these tiles."""
         best = self.leads[tiles].max(axis=1).argmax()
         return risks_with(self.leads[tiles].max(axis=0), np.nanmin(self.risks[tiles[best]]))
 
+    def lesions(self) -> list[Region]:
+        """Groups of touching tiles with a supported grade: the worst first, then the largest."""
+        alone, shares = np.nan_to_num(self.risks).argmin(axis=1), self.tiles.shares
+        free, groups = np.ones(len(alone), bool), []
+        for grade in range(self.risks.shape[1] - 1, 0, -1):
+            cores = free & (self.leads[:, grade - 1] > 0)
+            if cores.any():
+                alike = touching_groups(self.tiles, np.flatnonzero(free & (alone >= grade)))
+                found = [tiles for tiles in alike if cores[tiles].any()]
+                groups += sorted(found, key=lambda tiles: -shares[tiles].sum())
+                free[np.concatenate(found)] = False
+        return [
+            Region(f"lesion {number}", "lesion", tiles, self.risks_of(tiles))
+            for number, tiles in enumerate(groups, 1)
+        ]
+
     @cached_property
     def _shares(self) -> np.ndarray:
-        """Each tile's tissue, and a last zero that stands for a missing neighbour."""
+        """Each tile's share of tissue, then a zero for the index -1 of a missing neighbour."""
         return np.append(self.tiles.shares.clip(_LEAST_SHARE) * ~np.isnan(self.risks[:, 0]), 0)
 
     @cached_property
     def _needed(self) -> float:
-        """Never more than the slide's most solid place has, or specks could only be benign."""
+        """The tissue that a grade needs, capped so that a slide of specks can still get one."""
         wanted = np.clip(self._shares.sum() / 2, _LEAST_SUPPORT, SUPPORT)
         return float(min(wanted, self._shares[self.near].sum(axis=1).max()))

@@ -1,4 +1,4 @@
-"""What a model's record can hold."""
+"""The kinds of entry in a model's standing record."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,22 +16,22 @@ Limits = tuple[float, float, str, float | None]
 
 
 def limits_of(policy: Policy) -> Limits:
-    """What a count freezes."""
+    """The temperature and thresholds, which must stay the same throughout an attempt."""
     thresholds = policy.thresholds
     return policy.temperature, thresholds.confidence, thresholds.measure, thresholds.uncertainty
 
 
 def _now() -> datetime:
-    """For reports alone: nothing is ordered by it."""
+    """The time to show in reports. Entries are ordered by their numbers, never by time."""
     return datetime.now(UTC)
 
 
 class StandingEntry(Record):
-    """It is stored under its class's name, which therefore never changes."""
+    """One event in the record. A subclass is stored under its name, so never rename one."""
 
 
 class Made(StandingEntry):
-    """From here on the record is this model's. `parent` opens the one that it came from."""
+    """Says which model the later entries are about. `parent` is the address of its parent model."""
 
     model_id: str
     how: How
@@ -39,37 +39,41 @@ class Made(StandingEntry):
 
 
 class Learned(StandingEntry):
-    """These had a part in the model or its thresholds, and so can never certify it."""
+    """Slide codes and patients that fitted the model or its thresholds. They cannot certify it."""
 
     slides: tuple[int, ...] = ()
     patients: tuple[str, ...] = ()
 
 
 class Trusted(StandingEntry):
-    """A user lets the model accept with no certificate; or, with no name, takes that back."""
+    """The user named `by` lets the model accept without a certificate. An empty name revokes it."""
 
     by: str
 
 
 class Attempt(StandingEntry):
-    """A count begins, or gets another target before it has counted. With no `limits`, it ends."""
+    """Starts an attempt to certify that at most `max_error` of the accepted slides are wrong.
+
+    With the number and `limits` of the running attempt, it only changes that one's target. With
+    `limits` of None, it ends the running attempt and starts no other.
+    """
 
     number: int
     limits: Limits | None
     max_error: float = 0.05
     errors: ErrorKind = "any"
     spot_share: float = SPOT_SHARE
-    folders: tuple[Path, ...] = ()  # of results, if any are known to hold its readings
+    folders: tuple[Path, ...] = ()  # results folders that are known to hold its readings
     began: datetime = Field(default_factory=_now)
 
 
 class Slide(Record):
-    """One that the model graded. Without a named `patient`, its fingerprint stands for one."""
+    """A slide that the model graded. If its patient is unknown, `patient` is its fingerprint."""
 
     fingerprint: str
     patient: str
     grade: str
-    passes: bool  # the thresholds, whatever probation makes of that
+    passes: bool  # whether it meets the thresholds, even if probation prevents "accept"
     unfamiliar: bool = False
     folder: Path = Path()
     name: str = ""
@@ -81,23 +85,28 @@ class Slide(Record):
 
 
 class Graded(StandingEntry):
-    """Slides join the count. Someone had met the `earlier` ones before it began."""
+    """Adds graded slides to the running attempt.
+
+    `earlier` has the fingerprints of those that a reader saw before the attempt, which cannot
+    count.
+    """
 
     slides: tuple[Slide, ...]
     earlier: tuple[str, ...] = ()
 
 
 class Seen(StandingEntry):
-    """A reader was shown these slides' grades. With no name, anyone may have been."""
+    """A reader was shown the model's grade for these slides. An empty name means any reader."""
 
     reviewer: str
     fingerprints: tuple[str, ...]
 
 
 class Reading(Record):
-    """`grade` is None for another diagnosis, and `milder` has the grades below it.
+    """A reader's answer for one slide. `grade` is None for "not gradable" or another diagnosis.
 
-    `logged` tells one decision from all others, and is empty for a table's label.
+    `milder` lists the grades below `grade`. `logged` identifies the decision in the decision log,
+    and is empty for a label from a table.
     """
 
     fingerprint: str
@@ -109,14 +118,14 @@ class Reading(Record):
 
 
 class Read(StandingEntry):
-    """A decision, or a whole table, of which someone stated that it was read blind."""
+    """Adds one decision, or a table's labels. `stated_by` vouches that a table is blind."""
 
     readings: tuple[Reading, ...]
     stated_by: str = ""
 
 
 class Certificate(StandingEntry):
-    """`unfamiliar` is the share of slides that were so when it was earned."""
+    """The model is certified. `unfamiliar` is the share of unfamiliar slides up to then."""
 
     basis: Basis
     wrong: int
@@ -124,11 +133,13 @@ class Certificate(StandingEntry):
 
 
 class Alarm(StandingEntry):
+    """Monitoring found too many errors or unfamiliar slides, which ends the certificate."""
+
     cause: str
     time: datetime = Field(default_factory=_now)
 
 
 class Copy(StandingEntry):
-    """The record of another copy of these weights, which an alarm reaches too."""
+    """The path of the record of a copy of this model, to which alarms are passed on."""
 
     path: Path

@@ -1,4 +1,4 @@
-"""A model's record on disk. Entries are in the order of their numbers, and never change."""
+"""A model's standing record on disk: an append-only table of entries."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -20,65 +20,68 @@ CREATE TABLE IF NOT EXISTS entries (
 );
 """ + append_only("entries")
 _ALL = "SELECT kind, entry FROM entries ORDER BY number"
+_INSERT = "INSERT INTO entries (kind, entry) VALUES (?, ?)"
 _KINDS = {kind.__name__: kind for kind in StandingEntry.__subclasses__()}
 
 
-class StandingRecord:
-    """Several processes may share one. Raises ConfgradeError if it is damaged or unwritable."""
+class StandingRecord(Database):
+    """A model's standing.sqlite, which several processes may share.
+
+    Its methods raise ConfgradeError if the file is damaged or cannot be written.
+    """
 
     def __init__(self, path: Path) -> None:
         remedy = "restore it from a backup, or move it away, which puts the model on probation"
-        self.path, self._database = path, Database(path, _SCHEMA, RECORD_FORMAT, remedy=remedy)
+        super().__init__(path, _SCHEMA, RECORD_FORMAT, remedy=remedy)
 
     def standing(self) -> Standing:
-        """As it is now. Callers share it, and must not change it."""
-        return _standing(self.path, tuple(self._database.rows(_ALL)))
+        """The current standing. The object is cached and shared, so do not change it."""
+        return _cached_standing(self.path, tuple(self.rows(_ALL)))
 
     def append(self, *entries: StandingEntry) -> Standing:
         return self.extend(lambda _: entries)
 
     def extend(self, make: Callable[[Standing], Iterable[StandingEntry]]) -> Standing:
-        """Add the entries that `make` finds missing, and what they lead to, all or none.
+        """Append the entries from `make`, and any certificate or alarm that they cause.
 
-        A generator sees the standing move with each entry that it gives.
+        It is one transaction. The standing that `make` is given is updated after each entry.
         """
-        alarms: list[Alarm] = []
-        with self._database.writing() as database:
-            standing = Standing.of(_parsed(self.path, database.execute(_ALL).fetchall()))
-            for made in make(standing):
-                due = [made]
-                while due:
-                    (entry,) = due
-                    row = type(entry).__name__, entry.model_dump_json()
-                    database.execute("INSERT INTO entries (kind, entry) VALUES (?, ?)", row)
-                    standing.take(entry)
-                    alarms += [entry] if isinstance(entry, Alarm) else []
-                    due = standing.consequences()
-        for alarm in alarms:
-            self._pass_on(alarm, standing)
+        written: list[StandingEntry] = []
+        with self.writing() as database:
+            standing = _replay(self.path, database.execute(_ALL).fetchall())
+            entry: StandingEntry | None
+            for entry in make(standing):
+                while entry:
+                    database.execute(_INSERT, (type(entry).__name__, entry.model_dump_json()))
+                    standing.apply(entry)
+                    written.append(entry)
+                    entry = standing.tally.consequence() if standing.tally else None
+        for alarm in written:
+            if isinstance(alarm, Alarm):
+                _alarm_copies(alarm, standing)
         return standing
 
     def copy_to(self, other: "StandingRecord") -> None:
-        """The other then has all of this one's past and goes on from there."""
-        rows = self._database.rows(_ALL)
-        with other._database.writing() as database:
-            database.executemany("INSERT INTO entries (kind, entry) VALUES (?, ?)", rows)
-
-    def _pass_on(self, alarm: Alarm, standing: Standing) -> None:
-        for other in map(StandingRecord, standing.copies):
-            with suppress(ConfgradeError):  # it may be read-only, or gone
-                theirs = other.standing()
-                if theirs.model_id == standing.model_id and not theirs.alarm:
-                    other.append(alarm)
+        """Append all of this record's entries to another record."""
+        rows = self.rows(_ALL)
+        with other.writing() as database:
+            database.executemany(_INSERT, rows)
 
 
-@lru_cache(maxsize=4)  # it is asked for at every slide
-def _standing(path: Path, rows: tuple[tuple[str, str], ...]) -> Standing:
-    return Standing.of(_parsed(path, rows))
+def _alarm_copies(alarm: Alarm, standing: Standing) -> None:
+    for copy in map(StandingRecord, standing.copies):
+        with suppress(ConfgradeError):  # the copy may be read-only, or gone
+            theirs = copy.standing()
+            if theirs.model_id == standing.model_id and not theirs.alarm:
+                copy.append(alarm)
 
 
-def _parsed(path: Path, rows: Iterable[tuple[str, str]]) -> list[StandingEntry]:
+def _replay(path: Path, rows: Iterable[tuple[str, str]]) -> Standing:
     try:
-        return [_KINDS[kind].model_validate_json(entry) for kind, entry in rows]
+        entries = [_KINDS[kind].model_validate_json(entry) for kind, entry in rows]
     except (KeyError, ValueError) as error:
         raise ConfgradeError(f"{path} is damaged: restore it from a backup.") from error
+    return Standing.of(entries)
+
+
+_cached_standing = lru_cache(maxsize=4)(_replay)  # grading asks for it at every slide

@@ -1,6 +1,5 @@
-"""A model's standing, as a pure function of its record's entries."""
+"""A model's standing, computed by replaying the entries of its record."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,37 +16,33 @@ from napari_confgrade.standing.tally import Tally, sampling_rank
 
 @dataclass(eq=False)
 class Standing:
-    """`trusted` is leave to accept with no certificate. An `alarm` lasts until the next one.
-
-    `tally` is the count in force, and `attempt` the last that began.
-    """
+    """What a model has earned in this lab, and which slides can no longer count towards it."""
 
     model_id: str = ""
     parent: str = ""
-    trusted: bool = False
-    alarm: str = ""
+    trusted: bool = False  # a user lets it accept without a certificate
+    alarm: str = ""  # the cause of the last alarm, until a new certificate clears it
     attempt: Attempt = field(default_factory=lambda: Attempt(number=0, limits=None))
-    tally: Tally | None = None
-    alarmed: Tally | None = None  # the count that the alarm ended
-    learned: set[int] = field(default_factory=set)
+    tally: Tally | None = None  # of the latest attempt, unless that has ended
+    learned: set[int] = field(default_factory=set)  # codes of the slides that it learned from
     patients: set[str] = field(default_factory=set)  # whom it learned from
-    spent: set[int] = field(default_factory=set)  # seen or read before this count
-    seen: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    logged: set[str] = field(default_factory=set)
-    folders: dict[Path, None] = field(default_factory=dict)
+    exposed: set[int] = field(default_factory=set)  # codes of slides seen before this attempt
+    seen_by: dict[str, set[str]] = field(default_factory=dict)  # readers, by fingerprint
+    logged: set[str] = field(default_factory=set)  # ids of the decisions that are recorded
+    folders: dict[Path, None] = field(default_factory=dict)  # of results, as an ordered set
     copies: set[Path] = field(default_factory=set)
-    _saw_model_grade: set[str] = field(default_factory=set)
+    _read_unblinded: set[str] = field(default_factory=set)
     _graded_earlier: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, record: Iterable[StandingEntry]) -> Self:
         self = cls()
         for entry in record:
-            self.take(entry)
+            self.apply(entry)
         return self
 
     def policy_for(self, model_id: str, stored: Policy) -> Policy:
-        """The model's policy as it holds here: on probation, unless certified or trusted."""
+        """The stored policy, marked as certified, trusted or on probation in this lab."""
         basis, count, tally = stored.thresholds.basis, None, self.count_of(model_id, stored)
         if tally or self.alarm:
             count = Count(
@@ -61,12 +56,15 @@ class Standing:
         return stored.with_thresholds(changed(stored.thresholds, basis=basis))
 
     def count_of(self, model_id: str, policy: Policy) -> Tally | None:
-        """The count in force, if it is one of these very weights and thresholds."""
+        """The running attempt's tally, if it is for exactly this model and these thresholds."""
         frozen = self.tally and (self.tally.model_id, self.tally.attempt.limits)
         return self.tally if frozen == (model_id, limits_of(policy)) else None
 
     def next_attempt(self, policy: Policy | None, **target: Any) -> Attempt:
-        """A new count, by default for the last target. With no policy, the end of this one."""
+        """The entry that starts a new attempt, or ends the running one if `policy` is None.
+
+        `target` replaces fields such as `max_error`, which are otherwise those of the last attempt.
+        """
         attempt = Attempt(
             number=self.attempt.number + bool(policy),
             limits=limits_of(policy) if policy else None,
@@ -76,35 +74,25 @@ class Standing:
         return changed(attempt, **target)
 
     def has_learned(self, code: int, patient: str) -> bool:
-        """Whether a slide or its patient had a part in the model, its parents or thresholds."""
+        """Whether this slide or patient fitted the model, an ancestor, or the thresholds."""
         return code in self.learned or patient in self.patients
 
     @property
     def met(self) -> set[int]:
-        """The slides that any count has held, or whose grades a reader has seen."""
-        return self.spent | set(map(fingerprint_code, self.fingerprints))
+        """The codes of all slides that were in any attempt, or whose grades a reader saw."""
+        return self.exposed | set(map(fingerprint_code, self.fingerprints))
 
     @property
     def fingerprints(self) -> set[str]:
-        """Of every slide that the record has met."""
-        return {*self._graded_earlier, *(self.tally.slides if self.tally else ()), *self._shown}
+        """The fingerprints of the slides in any attempt, and of those that a reader saw."""
+        return {*self._graded_earlier, *(self.tally.slides if self.tally else ()), *self.seen_by}
 
-    @property
-    def _shown(self) -> list[str]:
-        return [key for key, readers in self.seen.items() if readers]
+    def is_eligible(self, slide: entries.Slide) -> bool:
+        """Whether a slide may count: neither learned from, nor seen before this attempt."""
+        return not (self.has_learned(slide.code, slide.patient) or slide.code in self.exposed)
 
-    def is_new(self, slide: entries.Slide) -> bool:
-        return not (self.has_learned(slide.code, slide.patient) or slide.code in self.spent)
-
-    def consequences(self) -> list[StandingEntry]:
-        """What the entries so far call for: a certificate, or an alarm."""
-        if self.tally and (certificate := self.tally.earned()):
-            return [certificate]
-        if self.tally and (cause := self.tally.trouble()):
-            return [entries.Alarm(cause=cause)]
-        return []
-
-    def take(self, entry: StandingEntry) -> None:
+    def apply(self, entry: StandingEntry) -> None:
+        """Update the standing with the record's next entry."""
         match entry:
             case entries.Made():
                 self._become(entry)
@@ -119,26 +107,26 @@ class Standing:
                 self._add(entry)
             case entries.Seen():
                 for fingerprint in entry.fingerprints:
-                    self.seen[fingerprint].add(entry.reviewer.casefold())
+                    self.seen_by.setdefault(fingerprint, set()).add(entry.reviewer.casefold())
             case entries.Read():
                 self._read(entry)
             case entries.Certificate() if self.tally:
                 self.tally.certify(entry)
-                self.alarm, self.alarmed = "", None
+                self.alarm = ""
             case entries.Alarm():
-                self.alarm, self.alarmed, self.trusted = entry.cause, self.tally, False
+                self.alarm, self.trusted = entry.cause, False
                 again = self.next_attempt(None, number=self.attempt.number + 1, began=entry.time)
                 self._begin(changed(again, limits=self.attempt.limits))
             case entries.Copy():
                 self.copies.add(entry.path)
         if self.tally:
-            self.tally.draw()
+            self.tally.advance()
 
     def _become(self, made: entries.Made) -> None:
         if made.how != "copied":
             self.trusted, self.copies = made.how == "trained", set()
         if made.how == "trained" and made.model_id != self.model_id:
-            self.alarm, self.alarmed = "", None
+            self.alarm = ""
         if made.model_id != self.model_id:
             self._begin(self.next_attempt(None))
         self.model_id = made.model_id
@@ -150,12 +138,12 @@ class Standing:
         if self.tally and (attempt.number, attempt.limits) == (before.number, before.limits):
             self.tally.attempt = attempt
             return
-        self.spent |= set(map(fingerprint_code, self._shown))
+        self.exposed |= set(map(fingerprint_code, self.seen_by))
         self._graded_earlier |= set(self.tally.slides if self.tally else ())
-        self.tally = attempt.limits and Tally(attempt, self.model_id, self.is_new)
+        self.tally = attempt.limits and Tally(attempt, self.model_id, self.is_eligible)
 
     def _add(self, graded: entries.Graded) -> None:
-        self.spent |= set(map(fingerprint_code, graded.earlier))
+        self.exposed |= set(map(fingerprint_code, graded.earlier))
         for slide in graded.slides:
             self.folders[slide.folder] = None
             if slide.code in self.learned:
@@ -164,20 +152,25 @@ class Standing:
                 self.tally.add(slide)
 
     def _read(self, read: entries.Read) -> None:
-        # A table's order may follow its names, and those the grades.
+        # A table may be sorted by grade, so its readings are taken in the order of sampling.
         for reading in sorted(
-            read.readings, key=lambda each: sampling_rank(each.fingerprint, self.model_id)
+            read.readings, key=lambda r: sampling_rank(r.fingerprint, self.model_id)
         ):
-            key, reader = reading.fingerprint, reading.reviewer.casefold()
+            key = reading.fingerprint
+            seen_by = self.seen_by.setdefault(key, set())
             if reading.logged:
-                blind = reading.blind and self.seen[key].isdisjoint({"", reader})
-                self._saw_model_grade |= set() if blind else {key}
+                reader = reading.reviewer.casefold()
+                blind = reading.blind and seen_by.isdisjoint({"", reader})
+                if not blind:
+                    self._read_unblinded.add(key)
             else:
-                blind = reading.blind and key not in self._saw_model_grade
-                # Nothing says when a table was read, so it may have chosen these thresholds.
-                self.spent |= {fingerprint_code(key)} if key in self._graded_earlier else set()
+                reader = "a table's reader"
+                blind = reading.blind and key not in self._read_unblinded
+                # A table has no date, so its labels may have helped to choose these thresholds.
+                if key in self._graded_earlier:
+                    self.exposed.add(fingerprint_code(key))
             self.logged.add(reading.logged)
-            self.seen[key].add(reader if reading.logged else "a table's reader")
+            seen_by.add(reader)
             if self.tally:
                 self.tally.read(reading, blind=blind)
         if self.tally and read.stated_by:
