@@ -10,7 +10,7 @@ from napari_confgrade.training.adapting.fitting import Examples, association
 def test_a_correction_of_no_risks_is_a_penalised_logistic_regression():
     rng, truth = np.random.default_rng(0), np.arange(30) % 3
     vectors = rng.normal(size=(30, 50)) + np.eye(3, 50)[truth] * 2
-    examples = Examples.of(np.zeros((30, 3)), 2.0, truth, np.arange(30), vectors, np.ones(50))
+    examples = Examples(np.zeros((30, 3)), 2.0, truth, np.arange(30), vectors, np.ones(50))
     found = examples.fit(np.arange(30), 5.0)(np.zeros((30, 3)), vectors)
     centred = vectors - vectors.mean(axis=0)
     inputs = np.column_stack([np.full(30, 2), 5 * centred / np.sqrt((centred**2).sum() / 30)])

@@ -35,6 +35,7 @@ def cohort(tmp_path_factory):
 def trained(tmp_path_factory, cohort, quick_reports):
     """A model trained on `cohort`."""
     out = tmp_path_factory.mktemp("trained") / "model"
-    ran = confgrade("train", cohort / "labels.csv", "--features", cohort, "--out", out, *QUICK)
+    options = "--features", cohort, "--out", out, *QUICK, "--epochs", 15
+    ran = confgrade("train", cohort / "labels.csv", *options)
     assert ran.status == 0, ran.err
     return out

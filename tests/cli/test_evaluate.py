@@ -75,7 +75,10 @@ def test_a_renamed_training_slide_is_noticed_and_never_calibrates(trained, cohor
     assert "trained on slides of 1 patient" in note and note in ran.err
     assert metrics["per_grade"][3]["recall"]["value"] is None  # a grade that the cohort lacks
     assert "from 11 patients" in on("calibrate", mixed, trained, tmp_path / "a", "--keep", 1).out
-    assert "has met, every patient" in on("calibrate", cohort, trained, tmp_path / "b").refusal
+    assert (
+        "has already seen, every patient"
+        in on("calibrate", cohort, trained, tmp_path / "b").refusal
+    )
 
 
 @pytest.mark.parametrize(

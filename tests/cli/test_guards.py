@@ -41,7 +41,9 @@ def cohort_in(folder, count, first=0, shift=0):
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory, quick_reports):
     folder = tmp_path_factory.mktemp("guarded")
-    ran = confgrade("train", *cohort_in(folder, 80), "--out", folder / "model", *QUICK)
+    ran = confgrade(
+        "train", *cohort_in(folder, 80), "--out", folder / "model", *QUICK, "--epochs", 10
+    )
     assert ran.status == 0, ran.err
     return load_model(folder / "model")
 

@@ -4,7 +4,7 @@ import pytest
 from napari_confgrade import load_model
 from napari_confgrade.models.folder import open_model
 from tests.cli.running import GRADES, read_rows, write_cohort
-from tests.cli.test_train import train
+from tests.cli.test_train import UNLEARNED, train
 
 
 def with_sites(folder, sites, *, grades=GRADES, count=24):
@@ -20,7 +20,7 @@ def with_sites(folder, sites, *, grades=GRADES, count=24):
 
 def test_whole_sites_are_held_out_and_an_absent_grade_is_never_given(tmp_path):
     with_sites(tmp_path, lambda number: "ABCD"[number // 6], grades=GRADES[1:])
-    ran = train(tmp_path, "--split-by", "site", "--folds", 5, "--scale", "dysplasia")
+    ran = train(tmp_path, "--split-by", "site", "--folds", 5, "--scale", "dysplasia", *UNLEARNED)
     said = " ".join(ran.err.split())
     assert ran.status == 0 and "there are 3 folds" in said
     assert "has the grade benign, so the model cannot give it" in said

@@ -22,6 +22,9 @@ from tests.cli.running import (
 )
 from tests.slides import files
 
+BRIEF = "--seeds", 1, "--epochs", 12
+UNLEARNED = "--seeds", 1, "--epochs", 1  # for tests that look at no grade
+
 
 def train(folder, *options, out=None):
     out = out or folder / "model"
@@ -52,7 +55,7 @@ def test_a_model_names_no_slide_patient_or_path(trained, cohort, model, syntheti
 def test_a_models_report_warns_of_leakage_and_quotes_no_id(tmp_path):
     labels = write_cohort(tmp_path, 12) / "labels.csv"
     labels.write_text(labels.read_text().replace("person-4", "PERSON-0").replace("person-5", ""))
-    assert "PERSON-0" in train(tmp_path, "--epochs", 1).err
+    assert "PERSON-0" in train(tmp_path, *UNLEARNED).err
     for name in "report.html", "metrics.json":
         text = (tmp_path / "model" / name).read_text("utf-8")
         assert "leak across splits" in text and "person-" not in text.lower()
@@ -60,7 +63,7 @@ def test_a_models_report_warns_of_leakage_and_quotes_no_id(tmp_path):
 
 @pytest.mark.parametrize("tool", ["clam", "trident", "stamp"])
 def test_each_tools_features_train_grade_and_land_on_the_slide(tmp_path, tool):
-    assert train(write_cohort(tmp_path / "cohort", 24, tool=tool), "--seeds", 1).status == 0
+    assert train(write_cohort(tmp_path / "cohort", 24, tool=tool), *BRIEF).status == 0
     model = tmp_path / "cohort" / "model"
     write_features(tmp_path / "features" / "new.h5", vectors_of(2, 99), tool)
     slide = files.write_tiff(tmp_path / "new.tif", files.glass(64, 64), mpp=0.5)
@@ -85,7 +88,7 @@ def test_corrections_change_grades_add_slides_and_keep_patients(tmp_path):
     labels.write_text("\n".join(labels.read_text().splitlines()[:-1]))
     reviewed = "slide,grade,blind\ncase-0,carcinoma,no\ncase-1,,no\ncase-12,benign,no"
     (tmp_path / "reviewed.csv").write_text(reviewed)
-    ran = train(tmp_path, "--corrections", tmp_path / "reviewed.csv", "--seeds", 1)
+    ran = train(tmp_path, "--corrections", tmp_path / "reviewed.csv", *UNLEARNED)
     assert "Corrections: reviewed.csv changed 1 grade and added 1 slide" in ran.err
     assert "Corrections: Not all of reviewed.csv was read blind" in ran.err
     rows = read_rows(tmp_path / "model.private/predictions.csv")
@@ -120,13 +123,13 @@ def test_one_small_carcinoma_among_thousands_of_benign_tiles_is_not_accepted(tra
 def test_two_grades_and_six_on_slides_of_one_tile(tmp_path, grades, options):
     (tmp_path / "scale.json").write_text(json.dumps({"grades": list(grades)}))
     write_cohort(tmp_path, 12 * len(grades), grades=grades, tiles=1)
-    assert train(tmp_path, "--scale", tmp_path / "scale.json", *options).status == 0
+    assert train(tmp_path, "--scale", tmp_path / "scale.json", *BRIEF, *options).status == 0
     assert metrics(tmp_path / "model")["auc"] > 0.95
     result = load_model(tmp_path / "model").grade(tmp_path / "case-1.h5")
     assert (result.grade, list(result.probabilities)) == (grades[1], list(grades))
 
 
-def test_grades_drawn_by_patient_score_at_chance(tmp_path):
+def test_random_grades_by_patient_score_at_chance(tmp_path):
     """Each patient's slides are nearly copies, so a leak would give a perfect score."""
     rng, lines = np.random.default_rng(0), ["slide,patient,grade"]
     for patient in range(40):
@@ -135,11 +138,12 @@ def test_grades_drawn_by_patient_score_at_chance(tmp_path):
             write_features(tmp_path / f"{patient}-{slide}.h5", own + rng.normal(0, 0.01, (2, 32)))
             lines.append(f"{patient}-{slide},{patient},{GRADES[patient % 4]}")
     (tmp_path / "labels.csv").write_text("\n".join(lines))
-    assert train(tmp_path, "--seeds", 1).status == 0
+    assert train(tmp_path, *BRIEF).status == 0
     assert abs(metrics(tmp_path / "model")["auc"] - 0.5) < 0.17
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(trained, cohort, tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    assert train(write_cohort(tmp_path, 12), "--epochs", 2, out=tmp_path / "straight").status == 0
     fitted, fit = [], ensemble.LesionFitter.fit
 
     def interrupted_once(*arguments):
@@ -149,16 +153,16 @@ def test_an_interrupted_run_resumes_to_the_same_weights(trained, cohort, tmp_pat
         return fit(*arguments)
 
     monkeypatch.setattr(ensemble.LesionFitter, "fit", interrupted_once)
-    assert train(cohort, out=tmp_path / "model").status == 130
+    assert train(tmp_path, "--epochs", 2).status == 130
     assert not (tmp_path / "model").exists()
-    assert train(cohort, out=tmp_path / "model").status == 0
+    assert train(tmp_path, "--epochs", 2).status == 0
     assert len(fitted) == 5
-    assert open_model(tmp_path / "model").info.id == open_model(trained).info.id
+    assert open_model(tmp_path / "model").info.id == open_model(tmp_path / "straight").info.id
 
 
 def test_a_bad_file_is_left_out_and_the_hold_out_is_of_other_patients(tmp_path):
     (write_cohort(tmp_path) / "case-7.h5").write_text("damaged")
-    ran = train(tmp_path, "--holdout", 0.25, "--seeds", 1)
+    ran = train(tmp_path, "--holdout", 0.25, *UNLEARNED)
     assert ran.status == 1 and "case-7.h5 is damaged" in ran.err and "Hold-out kappa" in ran.out
     inside, held = (
         {row["patient"] for row in read_rows(tmp_path / name)}
@@ -192,7 +196,7 @@ def test_neither_a_model_is_replaced_nor_a_copy_trained_on_twice(trained, cohort
 def test_numbers_keep_their_own_names_unless_the_user_gives_others(tmp_path):
     write_cohort(tmp_path, 12, grades="1234")
     for out, options, names in ("a", [], "1234"), ("b", ["--scale", "w,x,y,z"], "wxyz"):
-        assert train(tmp_path, "--epochs", 1, *options, out=tmp_path / out).status == 0
+        assert train(tmp_path, *UNLEARNED, *options, out=tmp_path / out).status == 0
         assert open_model(tmp_path / out).info.scale.grades == tuple(names)
 
 

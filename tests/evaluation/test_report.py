@@ -13,17 +13,19 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.thresholds import Certified
-from napari_confgrade.evaluation.canvas import line_of
-from napari_confgrade.evaluation.figures import roc_of_halves
+from napari_confgrade.evaluation.figures import line_of, plot_all, roc_of_halves
 from napari_confgrade.evaluation.metrics import evaluate_cohort
 from napari_confgrade.evaluation.report import render_report
+from napari_confgrade.evaluation.runs import Run, RunInfo
 from tests.confidence.cohorts import simulated, table
 
 
 def report(cohort, policy, *, ratings=None, title="Synthetic cohort", notes=()):
     """The metrics, the HTML without its images, and the text within the images."""
     metrics = evaluate_cohort(cohort, policy, ratings=ratings, bootstraps=50)
-    html = render_report(metrics, cohort, policy, title=title, notes=notes)
+    run = Run(RunInfo(title=title, scale=cohort.scale, policy=policy, model_id="a"), cohort)
+    images = plot_all(metrics, run.scored, policy)
+    html = render_report(metrics, run, lambda: images, title=title, notes=notes)
     image = r'src="data:image/svg\+xml;base64,([^"]+)"'
     drawn = [ElementTree.fromstring(base64.b64decode(svg)) for svg in re.findall(image, html)]
     html = re.sub(image, "", html)

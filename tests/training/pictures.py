@@ -51,6 +51,6 @@ def image_plan(encoder, **changes):
 
 
 def cancel(job, stage, done):
-    """Stop a job as the Cancel button does, once it has come this far."""
+    """Stop a job as the Cancel button does, once it has come this far. Returns how far."""
     with closing(job):
-        next(step for step in job if step.stage == stage and step.done >= done)
+        return next(step.done for step in job if step.stage == stage and step.done >= done)

@@ -10,11 +10,11 @@ from scipy.linalg import sqrtm
 import napari_confgrade as cg
 from napari_confgrade.models.heads.bulk import spread_of
 from napari_confgrade.training.mil.bulk import BulkFitter, Summaries
-from napari_confgrade.training.mil.choosing import choose
 from tests.bags.test_features import write
+from tests.cli.conftest import quicken_reports
 from tests.conftest import made_once
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore::napari_confgrade.ConfgradeWarning")
 GRADES, COUNT, SWAPPED = ["mild", "middling", "severe"], 120, ["s000", "s003", "s006"]
 
 
@@ -34,7 +34,7 @@ def test_attention_stands_alone_only_where_it_is_strong(attention_noise, blends)
     summaries = Summaries(slides, means, spreads, np.zeros((4, 1)), np.eye(1))
     fitter = BulkFitter(summaries, truth, slides, None, 3)
     risks = abs(np.arange(3) - truth[:, None]) + rng.normal(0, attention_noise, (COUNT, 3))
-    assert bool(choose(fitter, slides, slides // 40, risks, must_blend=False).share) == blends
+    assert bool(fitter.blend(slides, slides // 40, risks, always=False).share) == blends
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,8 @@ def folder(tmp_path_factory):
         labels = pd.DataFrame({"slide": names, "patient": names, "hospital": sites})
         labels["grade"] = np.where(labels.slide.isin(SWAPPED), "severe", np.take(GRADES, truth))
         options = {"scale": GRADES, "folds": 3, "seeds": 2, "epochs": 2}
-        cg.train(labels, features=folder / "features", out=folder / "model", **options)
+        with quicken_reports(render=True):
+            cg.train(labels, features=folder / "features", out=folder / "model", **options)
 
     return made_once(tmp_path_factory, "bulk", make)
 
@@ -63,10 +64,10 @@ def test_the_default_recipe_finds_a_grade_that_only_the_bulk_shows(folder):
     assert model.info.head.kind == "bulk"
     assert model.validation.metrics["kappa"] > 0.8
     bag = model.embed(folder / "features" / "s002.h5")
-    result, reading = model.grade(bag), model.read(bag)
+    result, output = model.grade(bag), model.read(bag)
     assert result.grade == "severe"
-    np.testing.assert_allclose(reading.tile_risks[5], reading.risks(np.array([5])), atol=1e-4)
-    np.testing.assert_allclose(result.outputs.risks[0], reading.risks(np.arange(120)), atol=1e-4)
+    np.testing.assert_allclose(output.tile_risks[5], output.risks(np.array([5])), atol=1e-4)
+    np.testing.assert_allclose(result.outputs.risks[0], output.risks(np.arange(120)), atol=1e-4)
 
 
 def test_the_report_shows_each_site_and_warns_of_confounding(folder):
@@ -85,7 +86,8 @@ def test_the_report_shows_each_site_and_warns_of_confounding(folder):
     assert list(curve["recall"]) == GRADES and curve["slides"] == [10, 20, 40, 80]
 
 
-def test_sites_that_tell_nothing_are_not_called_confounded(tmp_path):
+def test_sites_that_tell_nothing_are_not_called_confounded(tmp_path, monkeypatch):
+    monkeypatch.setattr("napari_confgrade.evaluation.job.render_report", lambda *_, **__: "")
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.dirichlet([1] * 3, 200), columns=[f"p_{g}" for g in GRADES])
     table = table.assign(slide=range(200), truth=rng.choice(GRADES, 200), site=[*"ABCD"] * 50)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from napari_confgrade.training.pretrain.contrastive import Projector, contrastive_loss
+from napari_confgrade.training.pretrain.job import Projector, contrastive_loss
 
 
 def test_the_loss_matches_a_worked_example():

@@ -25,7 +25,7 @@ def fit(folder, *, truth=TRUTH, seed=0, steps=None, **settings):
     for grade in TRUTH:
         store.add([Bag(tiles(grade, 5, rng), None)])
     recipe, patients = Recipe(**SHORT | settings), np.arange(len(truth)).astype(str)
-    trainer = Trainer(store, truth, patients, PRESETS["dysplasia"], recipe, seed, folder)
+    trainer = Trainer(store, truth, patients, patients, PRESETS["dysplasia"], recipe, seed, folder)
     return finish(trainer.fit(), ignore if steps is None else steps.append)
 
 
@@ -70,16 +70,24 @@ def test_early_stopping_ends_a_run_that_can_only_memorise(tmp_path):
     assert 0 < sum(step.stage == "Training" for step in steps) < 500
 
 
-def test_the_shelf_draws_every_view_and_never_too_many_tiles():
+def test_the_store_samples_every_view_and_never_too_many_tiles():
     store, rng = BagStore(io.BytesIO()), np.random.default_rng(0)
     views = [Bag(np.arange(20, dtype="f2").reshape(10, 2) + 100 * view, None) for view in range(3)]
     store.add(views[::-1])
     store.add(views)
     assert np.array_equal(store.bag(1).vectors, views[0].vectors)
-    draws = [store.draw(1, rng, 4) for _ in range(30)]
-    assert {len(np.unique(draw, axis=0)) for draw in draws} == {4}
-    assert {int(draw.max() // 100) for draw in draws} == {0, 1, 2}
-    assert len(store.draw(1, rng, 0)) == 10
+    samples = [store.random_view(1, rng, 4) for _ in range(30)]
+    assert {len(np.unique(sample, axis=0)) for sample in samples} == {4}
+    assert {int(sample.max() // 100) for sample in samples} == {0, 1, 2}
+    assert len(store.random_view(1, rng, 0)) == 10
+
+
+@pytest.mark.parametrize("tiles", [[7], [12, 9, 9, 10], [29, 0], list(range(30))])
+def test_the_store_reads_near_and_scattered_tiles_across_views(tiles):
+    store, vectors = BagStore(io.BytesIO()), np.arange(90, dtype="f2").reshape(30, 3)
+    store.add([Bag(np.ones((4, 3), "f4"), None)])
+    store.add([Bag(view, None) for view in np.split(vectors, 3)])
+    assert np.array_equal(store.rows(1, np.array(tiles)), vectors[tiles])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.models.heads.image import BayesianHead
 from napari_confgrade.progress import finish
-from napari_confgrade.training.augmenting import VIEW_DRAWS, contrastive_view, shift_and_scale
+from napari_confgrade.training.augmenting import VIEW_AMOUNTS, contrastive_view, shift_and_scale
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.image.fitting import ImageFitter
 from napari_confgrade.training.image.job import split_patients
@@ -69,15 +69,15 @@ def test_no_patient_is_in_two_parts():
     assert [len(part) for part in parts] == pytest.approx([250, 50, 100], abs=10)
 
 
-def test_augmentation_moves_pixels_as_drawn():
+def test_augmentation_moves_pixels_by_the_amounts_given():
     pixels = torch.randint(40, 220, (1, 10, 10, 3), generator=torch.Generator().manual_seed(0))
     moved = shift_and_scale(pixels, torch.tensor([[0.0, 1, 0]]))
     assert torch.allclose(moved[:, :, :-1], pixels[:, :, 1:].float(), atol=0.01)
 
-    draws = torch.zeros(1, VIEW_DRAWS)
-    draws[0, :6] = torch.tensor([-1.0, -1, -1, 1, -1, 1])  # the top left quarter, turned
-    view = contrastive_view(pixels, draws, 5)
+    amounts = torch.zeros(1, VIEW_AMOUNTS)
+    amounts[0, :6] = torch.tensor([-1.0, -1, -1, 1, -1, 1])  # the top left quarter, turned
+    view = contrastive_view(pixels, amounts, 5)
     assert torch.allclose(view, pixels[:, :5, :5].rot90(1, (1, 2)).float(), atol=0.01)
-    for colour in range(6, VIEW_DRAWS):
-        changed = contrastive_view(pixels, draws.index_fill(1, torch.tensor([colour]), 1), 5)
+    for colour in range(6, VIEW_AMOUNTS):
+        changed = contrastive_view(pixels, amounts.index_fill(1, torch.tensor([colour]), 1), 5)
         assert (changed - view).abs().max() > 1

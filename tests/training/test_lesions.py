@@ -2,25 +2,32 @@
 
 import io
 import json
+import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import shapely
+from scipy.special import logit
 
 import napari_confgrade as cg
 from napari_confgrade.bags.cache import Bag
+from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.progress import finish
 from napari_confgrade.results.outlines import read_shapes
 from napari_confgrade.slides.tiling import Tiles
 from napari_confgrade.training.bag_store import UNKNOWN, BagStore
+from napari_confgrade.training.gathering import graded_areas, tile_labels
+from napari_confgrade.training.job import train
 from napari_confgrade.training.mil.detection import Mapped, fit_bar
 from napari_confgrade.training.mil.ensemble import Trainer
-from napari_confgrade.training.outlines import graded_areas, tile_labels
-from napari_confgrade.training.recipes import Recipe
+from napari_confgrade.training.mil.lesions import sample_suspects
+from napari_confgrade.training.recipes import Plan, Recipe
 from tests.bags.test_features import write
 from tests.cli.conftest import quicken_reports
 from tests.cli.running import GRADES, QUICK, confgrade, read_rows
+from tests.training.pictures import cancel
 
 SCALE = PRESETS["dysplasia"]
 pytestmark = pytest.mark.filterwarnings("ignore::napari_confgrade.ConfgradeWarning")
@@ -53,7 +60,7 @@ def model(tmp_path_factory):
         lines.append(f"s{number},p{number},{GRADES[number % 4]}")
     (folder / "labels.csv").write_text("\n".join(lines))
     with quicken_reports():
-        options = "--features", folder, "--out", folder / "model", *QUICK
+        options = "--features", folder, "--out", folder / "model", *QUICK, "--epochs", 15
         assert confgrade("train", folder / "labels.csv", *options).status == 0
     return cg.load_model(folder / "model")
 
@@ -119,7 +126,8 @@ def fit(tmp_path, slides, truth, **settings):
         store.add(views, labels)
     recipe = Recipe(folds=2, seeds=1, passes=0, **settings)
     patients = np.arange(len(truth)).astype(str)
-    return finish(Trainer(store, np.array(truth), patients, SCALE, recipe, 0, tmp_path).fit())
+    trainer = Trainer(store, np.array(truth), patients, patients, SCALE, recipe, 0, tmp_path)
+    return finish(trainer.fit())
 
 
 def test_outlines_teach_a_grade_that_is_no_slides_worst(tmp_path):
@@ -131,12 +139,22 @@ def test_outlines_teach_a_grade_that_is_no_slides_worst(tmp_path):
         slides.append(([bag], [np.where(grades, grades, UNKNOWN).ravel()]))
     truth = [number % 2 * 3 for number in range(24)]
     slides.append(([Bag(vectors_of(np.zeros(1, int), 0), Tiles(grid(1), 224.0))], None))
-    head = fit(tmp_path, slides, [*truth, 1]).head
-    assert head.read(np.eye(8, dtype="f4")[[0, 1, 3]]).tile_risks.argmin(axis=1).tolist() == [
-        0,
-        1,
-        3,
-    ]
+    head = fit(tmp_path, slides, [*truth, 1], epochs=10).head
+    risks = head.read(np.eye(8, dtype="f4")[[0, 1, 3]]).tile_risks
+    assert risks.argmin(axis=1).tolist() == [0, 1, 3]
+
+
+@pytest.mark.parametrize("narrowed", [0, 1])
+def test_the_search_narrows_from_all_of_a_bags_tiles_to_its_most_suspicious(narrowed):
+    """Three bags: of one tile, of four with a sure label, and of 100 with six that stand out."""
+    leads = np.r_[-30, 0, 9, -9, 1, np.full(94, -20), logit([0.1, 0.1, 0.1, 0.1, 0.2, 0.4])]
+    sizes, rng = np.array([1, 4, 100]), np.random.default_rng(0)
+    sure = np.repeat([False, True, False], sizes)
+    samples = [sample_suspects(leads, sure, sizes, narrowed, rng) for _ in range(500)]
+    expected = np.r_[8, [2] * 4, [0.64] * 100]
+    if narrowed:
+        expected = np.r_[8, 8 / 3, 8 / 3, 0, 8 / 3, [0] * 94, [0.8] * 4, 1.6, 3.2]
+    assert np.bincount(np.ravel(samples)) / 500 == pytest.approx(expected, rel=0.2)
 
 
 def test_features_without_positions_are_pooled_by_attention(tmp_path):
@@ -144,6 +162,20 @@ def test_features_without_positions_are_pooled_by_attention(tmp_path):
     assert fit(tmp_path, slides, np.arange(16) % 4, epochs=1).info.kind == "attention"
     with pytest.raises(cg.ConfgradeError, match="positions"):
         fit(tmp_path, slides, np.arange(16) % 4, choose=False)
+
+
+def test_members_of_whole_slides_are_not_resumed_within_outlines(
+    synthetic_cohort, tiny_encoder, tmp_path
+):
+    slides = shutil.copytree(synthetic_cohort, tmp_path / "slides")
+    labels = slides / "labels.csv"
+    labels.write_text("\n".join(labels.read_text().splitlines()[:11]))
+    outline = {"geometry": shapely.geometry.mapping(shapely.box(230, 120, 330, 220))}
+    (slides / "s03.geojson").write_text(json.dumps([outline]))
+    whole = Plan(encoder=str(tiny_encoder), recipe=Recipe(folds=2, seeds=1, epochs=1, views=1))
+    cancel(train(CohortFiles(labels), tmp_path / "m", whole), "Training", 1)
+    for plan, finished in (whole, 1), (replace(whole, outlines=True), 0):
+        assert cancel(train(CohortFiles(labels), tmp_path / "m", plan), "Training", 0) == finished
 
 
 def test_a_tile_has_the_worst_outlined_grade_that_it_shows_enough_of(tmp_path):

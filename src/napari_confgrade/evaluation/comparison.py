@@ -1,4 +1,7 @@
-"""How well each measure of confidence singles out the slides that are graded wrongly."""
+"""Grading metrics, and how they change as each confidence measure sets unsure slides aside.
+
+"Sureness" is a measure's value, negated where needed so that higher always means more confident.
+"""
 
 from typing import Any
 
@@ -6,44 +9,82 @@ import numpy as np
 
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.scoring import Scored
+from napari_confgrade.confidence.summary import confusion_matrix
 from napari_confgrade.evaluation import weighted
-from napari_confgrade.evaluation.bootstrap import Bootstrap, Figures
-from napari_confgrade.evaluation.performance import Performance
+from napari_confgrade.evaluation.weighted import Statistics, bootstrap
 
 REMOVED = np.arange(19) / 20  # shares of the slides
 KEPT = np.arange(1, 11) / 10  # Carneiro's Z
-RANDOM_ORDERS = 40
-KEEP_FOLDS = 5
+_RANDOM_ORDERS = 40
+_KEEP_FOLDS = 5
 
 
-def describe_measure(
-    name: str, scored: Scored, bootstrap: Bootstrap, agreement: np.ndarray | None
-) -> dict[str, Any]:
-    """Every figure about one measure. `agreement` is the raters' on each slide, NaN if unknown."""
-    values, turn = scored.measures[name], MEASURES[name].sureness
-    sureness, performance = turn(values), Performance.of(scored)
-    passing = _passing(sureness, scored)
-    both = passing & _passing(scored.measures["confidence"], scored)
-    removal = performance.overall(_remaining(sureness))
+def grading_metrics(scored: Scored, weights: np.ndarray, subset: Any = ...) -> Statistics:
+    """Accuracy, kappa, mean cost, one-vs-rest AUCs, and the NPV and AUC of "grade k or worse".
+
+    `subset` is a mask of the slides to use. The mean AUC is over the grades of the whole cohort,
+    so it is NaN for a subset that lacks one of them.
+    """
+    cohort, costs = scored.cohort, np.array(scored.cohort.scale.costs)
+    truth, grades, p = cohort.truth[subset], scored.grades[subset], scored.probabilities[subset]
+    weights, cuts = weights[subset], np.arange(1, len(costs))
+    aucs = np.array([weighted.auc(p[:, k], truth == k, weights) for k in range(len(costs))])
+    or_worse_aucs = [weighted.auc(p[:, k:].sum(axis=1), truth >= k, weights) for k in cuts]
     return {
-        "label": MEASURES[name].label,
-        **bootstrap(lambda w: {"error_auroc": weighted.auc(-sureness, scored.wrong, w)}),
-        "halves": _halves(performance, surer_half(sureness), bootstrap),
-        "removal": removal | {"threshold": turn(np.quantile(sureness, REMOVED))},
-        "keep": {"alone": _keep(performance, passing), "both": _keep(performance, both)},
-        "by_grade": [
-            _distribution(values[performance.truth == k]) for k in range(len(performance.costs))
-        ],
-        "agreement_rho": None if agreement is None else _rho(sureness, agreement, bootstrap),
+        "accuracy": weighted.mean(truth == grades, weights),
+        "kappa": weighted.kappa(truth, grades, weights),
+        "mean_cost": weighted.mean(costs[truth, grades], weights),
+        "auc": aucs[np.unique(cohort.truth)].mean(axis=0),
+        "grade_auc": aucs,
+        "or_worse_npv": weighted.share(truth < cuts[:, None], grades < cuts[:, None], weights),
+        "or_worse_auc": np.array(or_worse_aucs),
     }
 
 
-def random_removal(scored: Scored, seed: int) -> Figures:
-    """The metrics as slides are removed blindly: the mean over orders, where most define it."""
-    rng, performance = np.random.default_rng(seed), Performance.of(scored)
-    orders = [rng.permutation(len(scored.cohort)) for _ in range(RANDOM_ORDERS)]
-    runs = [performance.overall(_remaining(order)) for order in orders]
-    means = {}
+def average_precisions(scored: Scored, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each grade's average precision, and their mean over the grades that the cohort has."""
+    truth, by_grade = scored.cohort.truth, enumerate(scored.probabilities.T)
+    each = np.array([weighted.average_precision(p, truth == k, weights) for k, p in by_grade])
+    return each, each[np.unique(truth)].mean(axis=0)
+
+
+def describe_measure(
+    name: str, scored: Scored, agreement: np.ndarray | None, resamples: int
+) -> dict[str, Any]:
+    """One measure's entry in metrics.json. `agreement` is from `rater_agreement`, if any."""
+    values, to_sureness = scored.measures[name], MEASURES[name].sureness
+    sureness, cohort = to_sureness(values), scored.cohort
+
+    def statistic(weights: np.ndarray) -> Statistics:
+        found = {"error_auroc": weighted.auc(-sureness, scored.wrong, weights)}
+        if agreement is not None:
+            rated = ~np.isnan(agreement)
+            pairs = sureness[rated], agreement[rated]
+            found["agreement_rho"] = weighted.spearman(*pairs, weights[rated])
+        return found
+
+    passing = _passing(sureness, scored)
+    both = passing & _passing(scored.measures["confidence"], scored)
+    removal = grading_metrics(scored, _remaining(sureness))
+    return {
+        "label": MEASURES[name].label,
+        "agreement_rho": None,
+        **bootstrap(statistic, cohort.patients, resamples),
+        "halves": _halves(scored, surer_half(sureness), resamples),
+        "removal": removal | {"threshold": to_sureness(np.quantile(sureness, REMOVED))},
+        "keep": {"alone": _of_kept(scored, passing), "both": _of_kept(scored, both)},
+        "by_grade": [_distribution(values[cohort.truth == k]) for k in range(len(cohort.scale))],
+    }
+
+
+def random_removal(scored: Scored) -> Statistics:
+    """The metrics as slides are removed at random, averaged over many orders of removal.
+
+    A metric is NaN unless most of the orders define it.
+    """
+    rng, means = np.random.default_rng(weighted.SEED), {}
+    orders = [rng.permutation(len(scored.cohort)) for _ in range(_RANDOM_ORDERS)]
+    runs = [grading_metrics(scored, _remaining(order)) for order in orders]
     for name in runs[0]:
         values = np.array([run[name] for run in runs])
         defined = (~np.isnan(values)).sum(axis=0)
@@ -52,7 +93,7 @@ def random_removal(scored: Scored, seed: int) -> Figures:
 
 
 def surer_half(sureness: np.ndarray) -> np.ndarray:
-    """The slides above the median. Those tied with it go where the split comes out more even."""
+    """A mask of the slides above the median. Ties go to the side that makes the halves closer."""
     median = np.median(sureness)
     return min(sureness >= median, sureness > median, key=lambda h: abs(2 * h.sum() - len(h)))
 
@@ -60,32 +101,31 @@ def surer_half(sureness: np.ndarray) -> np.ndarray:
 def rater_agreement(ratings: np.ndarray, grade_count: int) -> np.ndarray:
     """The share of each slide's raters who gave its commonest grade; NaN for fewer than two.
 
-    Whatever is no grade, such as NaN or −1, is a missing rating.
+    `ratings` is (slides, raters), with NaN or −1 where a rater gave no grade.
     """
     votes = np.array([(ratings == grade).sum(axis=1) for grade in range(grade_count)])
     raters = votes.sum(axis=0)
     return weighted.ratio(votes.max(axis=0), raters * (raters > 1))
 
 
-def _halves(performance: Performance, surer: np.ndarray, bootstrap: Bootstrap) -> dict[str, Any]:
-    halves = {"low": ~surer, "high": surer}
+def _halves(scored: Scored, surer: np.ndarray, resamples: int) -> dict[str, Any]:
+    """The metrics of the less sure half of the slides and of the surer half, and their gap."""
 
-    def statistic(weights: np.ndarray) -> Figures:
-        low, high = (
-            performance[half].overall(weights[half]) | performance[half].or_worse_auc(weights[half])
-            for half in halves.values()
-        )
+    def statistic(weights: np.ndarray) -> Statistics:
+        low, high = (grading_metrics(scored, weights, half) for half in (~surer, surer))
         return {name: np.array([low[name], high[name], high[name] - low[name]]) for name in low}
 
-    figures = bootstrap(statistic)
-    low, high, gap = ({name: three[i] for name, three in figures.items()} for i in range(3))
-    for found, half in zip((low, high), halves.values(), strict=True):
-        found.update(n=half.sum(), confusion=performance[half].confusion())
+    cohort = scored.cohort
+    estimates = bootstrap(statistic, cohort.patients, resamples)
+    low, high, gap = ({name: three[i] for name, three in estimates.items()} for i in range(3))
+    for found, half in (low, ~surer), (high, surer):
+        confusion = confusion_matrix(cohort.truth[half], scored.grades[half], len(cohort.scale))
+        found.update(n=half.sum(), confusion=confusion)
     return {"low": low, "high": high, "gap": gap}
 
 
 def _remaining(sureness: np.ndarray) -> np.ndarray:
-    """Weights without each REMOVED share of the least sure. Tied slides share their fate."""
+    """Slide weights that leave out each REMOVED share of the least sure, ties in equal parts."""
     ordered = np.sort(sureness)
     below = np.searchsorted(ordered, sureness)[:, None]
     up_to = np.searchsorted(ordered, sureness, side="right")[:, None]
@@ -97,7 +137,7 @@ def _passing(sureness: np.ndarray, scored: Scored) -> np.ndarray:
     """Which slides pass a threshold that keeps each KEPT share of the other folds' slides."""
     folds = scored.cohort.folds
     if folds is None:
-        folds = np.unique(scored.cohort.patients, return_inverse=True)[1] % KEEP_FOLDS
+        folds = np.unique(scored.cohort.patients, return_inverse=True)[1] % _KEEP_FOLDS
     passing = np.ones((len(sureness), len(KEPT)), dtype=bool)
     for fold in np.unique(folds):
         here = folds == fold
@@ -106,12 +146,12 @@ def _passing(sureness: np.ndarray, scored: Scored) -> np.ndarray:
     return passing
 
 
-def _keep(performance: Performance, passing: np.ndarray) -> Figures:
+def _of_kept(scored: Scored, passing: np.ndarray) -> Statistics:
     weights = passing.astype(float)
     return {
         "kept": weights.mean(axis=0),
-        "accuracy": performance.accuracy(weights),
-        "mean_average_precision": performance.precision(weights)["mean_average_precision"],
+        "accuracy": weighted.mean(~scored.wrong, weights),
+        "mean_average_precision": average_precisions(scored, weights)[1],
     }
 
 
@@ -120,9 +160,3 @@ def _distribution(values: np.ndarray) -> dict[str, Any] | None:
         return None
     low, q1, median, q3, high = np.percentile(values, [5, 25, 50, 75, 95])
     return {"mean": values.mean(), "p5": low, "p25": q1, "median": median, "p75": q3, "p95": high}
-
-
-def _rho(sureness: np.ndarray, agreement: np.ndarray, bootstrap: Bootstrap) -> dict[str, Any]:
-    rated = ~np.isnan(agreement)
-    pairs = sureness[rated], agreement[rated]
-    return bootstrap(lambda w: {"rho": weighted.spearman(*pairs, w[rated])})["rho"]

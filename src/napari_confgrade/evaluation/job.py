@@ -1,32 +1,26 @@
-"""A run's figures, and the files that hold them."""
+"""Evaluating a run: its metrics, its report, and the folder that holds them."""
 
 import json
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.confidence.fitting import cross_fit
-from napari_confgrade.evaluation.contradicted import COLUMNS, by_contradiction, described
-from napari_confgrade.evaluation.metrics import evaluate_cohort
-from napari_confgrade.evaluation.report import render_report
-from napari_confgrade.evaluation.runs import (
-    COHORT,
-    DESCRIPTION,
-    PREDICTIONS,
-    Run,
-    prediction_rows,
-    save_run,
-)
-from napari_confgrade.evaluation.sites import CONFOUNDING
+from napari_confgrade.evaluation import runs
+from napari_confgrade.evaluation.contradicted import COLUMNS, by_contradiction, second_look_row
+from napari_confgrade.evaluation.figures import plot_all
+from napari_confgrade.evaluation.metrics import CONFOUNDING, evaluate_cohort
+from napari_confgrade.evaluation.report import Plots, render_report
+from napari_confgrade.evaluation.runs import Run
 from napari_confgrade.files import outputs, write_atomically
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.tables.writing import write_table
 from napari_confgrade.wording import counted
 
 METRICS, REPORT, SECOND_LOOK = "metrics.json", "report.html", "second-look.csv"
-EVALUATION_FILES = METRICS, REPORT, SECOND_LOOK, DESCRIPTION, COHORT, PREDICTIONS
+EVALUATION_FILES = METRICS, REPORT, SECOND_LOOK, runs.DESCRIPTION, runs.COHORT, runs.PREDICTIONS
 _HEADLINE = {
     "auc": "mean AUC",
     "accuracy": "accuracy",
@@ -38,16 +32,18 @@ _HEADLINE = {
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A cohort's metrics, as in metrics.json, and its report as HTML."""
+
     metrics: dict[str, Any]
     report: str
 
     @property
     def files(self) -> dict[str, str]:
-        """The contents, by file name. Only the report may name slides."""
+        """The text of metrics.json and report.html, by file name."""
         return {METRICS: json.dumps(self.metrics, indent=1) + "\n", REPORT: self.report}
 
     def headline(self, prefix: str = "") -> dict[str, str]:
-        """The main figures in words, with their 95% intervals by patient."""
+        """The main metrics as text, with 95% intervals, under labels that start with `prefix`."""
         metrics = self.metrics
         facts = {"slides": f"{metrics['n']:,}, of {counted(metrics['patients'], 'patient')}"}
         for key, name in _HEADLINE.items():
@@ -61,50 +57,57 @@ class Evaluation:
         return {n[0].upper() + n[1:]: v for n, v in zip(labels, facts.values(), strict=True)}
 
 
-def evaluate_run(run: Run, studies: Mapping[str, Any] | None = None) -> Job[Evaluation]:
-    yield Progress("Measuring")
-    metrics = evaluate_cohort(
-        run.reported, run.info.policy, ratings=run.ratings, sites=run.sites, studies=studies
-    )
-    if (metrics.get("sites") or {}).get("confounded"):
-        yield Notice(CONFOUNDING, code="confounded")
-    yield Progress("Writing the report")
-    return Evaluation(metrics | {"notes": list(run.info.notes)}, report_on(run, metrics))
+def evaluate_run(run: Run) -> Job[Evaluation]:
+    """Compute a run's metrics and report, without writing any file."""
+    metrics, plots = yield from _measure(run)
+    return _with_report(run, metrics, plots)
 
 
-def report_on(run: Run, metrics: dict[str, Any]) -> str:
-    """With the names and pictures of the worst errors, if the run knows its slides."""
-    info, rows = run.info, prediction_rows(run)
-    return render_report(
-        metrics, run.reported, info.policy, rows, title=info.title, notes=info.notes
-    )
-
-
-def second_look_rows(run: Run) -> list[dict[str, Any]]:
-    """The slides whose label the model firmly contradicts, the firmest first."""
-    wrong, firm = by_contradiction(cross_fit(run.reported, run.info.policy))
-    return described(prediction_rows(run), wrong[:firm])
-
-
-def write_second_look(path: Path, run: Run) -> None:
-    write_table(path, second_look_rows(run), COLUMNS)
+def evaluate_training(run: Run, studies: Mapping[str, Any]) -> Job[tuple[Evaluation, Evaluation]]:
+    """A new model's evaluation, and a copy to share that names no slide, patient or site."""
+    metrics, plots = yield from _measure(run, studies)
+    shared = deepcopy(metrics)
+    sites = shared["sites"]["each"] if shared.get("sites") else []
+    for number, site in enumerate([site for site in sites if site["site"]], 1):
+        site["site"] = f"Site {number}"
+    nameless = replace(run, slides=(), patients=(), paths=())
+    return _with_report(run, metrics, plots), _with_report(nameless, shared, plots)
 
 
 def evaluate_into(folder: Path, run: Run) -> Job[Evaluation]:
-    """Write the predictions, the metrics and the report."""
+    """Evaluate a run, and write its predictions, metrics and report into a folder."""
     with outputs(folder, EVALUATION_FILES) as draft:
         evaluation = yield from evaluate_run(run)
-        save_run(draft, run)
+        runs.save_run(draft, run)
         write_second_look(draft / SECOND_LOOK, run)
         for name, text in evaluation.files.items():
             write_atomically(draft / name, text)
     return evaluation
 
 
-def anonymous(evaluation: Evaluation, run: Run) -> Evaluation:
-    """The figures for a model's shareable folder, which name no slide, patient or site."""
-    metrics = deepcopy(evaluation.metrics)
-    named = (site for site in (metrics.get("sites") or {}).get("each", ()) if site["site"])
-    for number, site in enumerate(named, 1):
-        site["site"] = f"Site {number}"
-    return Evaluation(metrics, report_on(replace(run, slides=(), patients=(), paths=()), metrics))
+def second_look_rows(run: Run) -> list[dict[str, Any]]:
+    """A row for each slide whose label the model firmly contradicts, the firmest first."""
+    wrong, firm = by_contradiction(run.scored)
+    rows = runs.prediction_rows(run)
+    return [second_look_row(rows[slide]) for slide in wrong[:firm]]
+
+
+def write_second_look(path: Path, run: Run) -> None:
+    write_table(path, second_look_rows(run), COLUMNS)
+
+
+def _measure(run: Run, studies: Mapping[str, Any] | None = None) -> Job[tuple[dict, Plots]]:
+    yield Progress("Measuring")
+    metrics = evaluate_cohort(
+        run.reported, run.info.policy, ratings=run.ratings, sites=run.sites, studies=studies
+    )
+    if metrics.get("sites") and metrics["sites"]["confounded"]:
+        yield Notice(CONFOUNDING, code="confounded")
+    yield Progress("Writing the report")
+    # The figures take seconds and name nobody, so both copies of a report share them.
+    return metrics, cache(lambda: plot_all(metrics, run.scored, run.info.policy))
+
+
+def _with_report(run: Run, metrics: dict[str, Any], plots: Plots) -> Evaluation:
+    report = render_report(metrics, run, plots, title=run.info.title, notes=run.info.notes)
+    return Evaluation(metrics | {"notes": list(run.info.notes)}, report)

@@ -1,4 +1,4 @@
-"""Every figure about a labelled cohort, as plain data for metrics.json and the report."""
+"""All the metrics of a graded cohort, as plain data for metrics.json and the report."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,20 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.assessment import describe_large_slides
 from napari_confgrade.confidence.calibration import Reliability, reliability
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scoring import Scored
-from napari_confgrade.confidence.summary import Rate, rate, summarise
+from napari_confgrade.confidence.summary import Rate, confusion_matrix, rate, summarise
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation import comparison, weighted
-from napari_confgrade.evaluation.bootstrap import Bootstrap, Figures
 from napari_confgrade.evaluation.contradicted import by_contradiction
-from napari_confgrade.evaluation.performance import Performance
-from napari_confgrade.evaluation.sites import describe_sites
+from napari_confgrade.evaluation.probe import probe_by_folds
 from napari_confgrade.evaluation.verdict import next_steps, verdict
+
+CONFOUNDING = (
+    "Site and grade are confounded: the site alone predicts the grade better than chance, so a "
+    "model can score by telling the sites apart. Trust only figures from sites that it never saw."
+)
+_FEWEST_FOR_KAPPA = 10  # slides of a site
+_FEWEST_PATIENTS, _SITE_FOLDS = 10, 5  # for predicting the grade from the site alone
 
 
 def evaluate_cohort(
@@ -31,96 +37,82 @@ def evaluate_cohort(
     sites: Sequence[str] = (),
     studies: Mapping[str, Any] | None = None,
     bootstraps: int = 1000,
-    seed: int = 0,
 ) -> dict[str, Any]:
-    """The figures as JSON-ready data: None where undefined, with 95% intervals by patient.
+    """The contents of metrics.json: None where undefined, with 95% intervals by patient.
 
     Out-of-fold cohorts are cross-fitted. `ratings` holds several raters' grades as
     (slides, raters), with NaN or −1 for none; any other shape raises ConfgradeError.
-    `studies` are what only training can know: "learning_curve", and more about "sites".
+    `studies` come from training: a "learning_curve", and further entries for "sites".
     """
     if ratings is not None and (ratings.ndim != 2 or len(ratings) != len(cohort)):
         raise ConfgradeError("The raters' grades do not match the slides: give one row per slide.")
-    names, scored = cohort.scale.grades, cross_fit(cohort, policy, seed=seed)
+    names, scored, studies = cohort.scale.grades, cross_fit(cohort, policy), studies or {}
     cross_fitted = cohort.folds is not None and len(np.unique(cohort.folds)) > 1
-    bootstrap = Bootstrap(cohort.patients, bootstraps, seed)
-    figures = bootstrap(lambda weights: _figures(scored, weights))
-    single = {name: found for name, found in figures.items() if isinstance(found, dict)}
+    overlaps = cohort.overlaps(policy.temperature_from + policy.cuts_from)
+    estimates = weighted.bootstrap(lambda w: _statistics(scored, w), cohort.patients, bootstraps)
+    overall = {name: found for name, found in estimates.items() if isinstance(found, dict)}
     agreement = None if ratings is None else comparison.rater_agreement(ratings, len(names))
-    studies = studies or {}
-    by_site = describe_sites(scored, np.array(sites), bootstrap)
-    metrics = _plain(
-        {
-            "n": len(cohort),
-            "patients": cohort.patient_count,
-            **{name: found["value"] for name, found in single.items()},
-            "intervals": {name: found["interval"] for name, found in single.items()},
-            "grades": names,
-            "temperature": policy.temperature,
-            "cross_fitted": cross_fitted,
-            "in_sample": not cross_fitted and _in_sample(cohort, policy),
-            "bootstraps": bootstraps,
-            "seed": seed,
-            "confusion": Performance.of(scored).confusion(),
-            "reliability": reliability(scored.probabilities, cohort.truth),
-            "per_grade": [
-                {
-                    "grade": name,
-                    "n": (cohort.truth == k).sum(),
-                    **_pick(figures, "grade_", k),
-                    "reliability": reliability(scored.probabilities, cohort.truth, grade=k),
-                }
-                for k, name in enumerate(names)
-            ],
-            "or_worse": [
-                {"grade": name, **_pick(figures, "or_worse_", k)}
-                for k, name in enumerate(names[1:])
-            ],
-            "flags": _flags(scored, policy),
-            "ranges": _ranges(scored, policy),
-            "removed_shares": comparison.REMOVED,
-            "kept_shares": comparison.KEPT,
-            "random_removal": comparison.random_removal(scored, seed),
-            "measures": {
-                name: comparison.describe_measure(name, scored, bootstrap, agreement)
-                for name in scored.measures
-            },
-            "raters": None if ratings is None else {"n": ratings.shape[1], "agreement": agreement},
-            "sites": by_site and by_site | studies.get("sites", {}),
-            "learning_curve": studies.get("learning_curve"),
-            "contradicted": by_contradiction(scored)[1],
-        }
-    )
+    by_site = _sites(scored, np.array(sites), bootstraps)
+    metrics = {
+        "n": len(cohort),
+        "patients": cohort.patient_count,
+        **{name: found["value"] for name, found in overall.items()},
+        "intervals": {name: found["interval"] for name, found in overall.items()},
+        "grades": names,
+        "temperature": policy.temperature,
+        "cross_fitted": cross_fitted,
+        "in_sample": overlaps and not cross_fitted,
+        "bootstraps": bootstraps,
+        "seed": weighted.SEED,
+        "confusion": confusion_matrix(cohort.truth, scored.grades, len(names)),
+        "reliability": reliability(scored.probabilities, cohort.truth),
+        "per_grade": [
+            {
+                "grade": name,
+                "n": (cohort.truth == k).sum(),
+                **{m: estimates[f"grade_{m}"][k] for m in ("auc", "average_precision", "recall")},
+                "reliability": reliability(scored.probabilities, cohort.truth, grade=k),
+            }
+            for k, name in enumerate(names)
+        ],
+        "or_worse": [
+            {"grade": name} | {m: estimates[f"or_worse_{m}"][k] for m in ("npv", "auc")}
+            for k, name in enumerate(names[1:])
+        ],
+        "flags": _flags(scored, policy),
+        "ranges": _ranges(scored, policy),
+        "removed_shares": comparison.REMOVED,
+        "kept_shares": comparison.KEPT,
+        "random_removal": comparison.random_removal(scored),
+        "measures": {
+            name: comparison.describe_measure(name, scored, agreement, bootstraps)
+            for name in scored.measures
+        },
+        "raters": None if ratings is None else {"n": ratings.shape[1], "agreement": agreement},
+        "sites": by_site and by_site | studies.get("sites", {}),
+        "learning_curve": studies.get("learning_curve"),
+        "contradicted": by_contradiction(scored)[1],
+    }
+    metrics = _plain(metrics)
     return metrics | {"verdict": verdict(metrics), "next_steps": next_steps(metrics)}
 
 
-def _figures(scored: Scored, weights: np.ndarray) -> Figures:
-    performance, wrong = Performance.of(scored), scored.wrong
+def _statistics(scored: Scored, weights: np.ndarray) -> weighted.Statistics:
+    wrong, cohort = scored.wrong, scored.cohort
     ece, mce = weighted.calibration_errors(scored.probabilities.max(axis=1), ~wrong, weights)
-    first, second = scored.cohort.outputs.risks.argsort(axis=1, kind="stable")[:, :2].T
-    is_grade = performance.truth == np.arange(len(scored.cohort.scale))[:, None]
+    precisions, mean_precision = comparison.average_precisions(scored, weights)
+    first, second = cohort.outputs.risks.argsort(axis=1, kind="stable")[:, :2].T
+    is_grade = cohort.truth == np.arange(len(cohort.scale))[:, None]
     return {
-        **performance.overall(weights),
-        **performance.or_worse_auc(weights),
-        **performance.precision(weights),
+        **comparison.grading_metrics(scored, weights),
+        "mean_average_precision": mean_precision,
+        "grade_average_precision": precisions,
         "ece": ece,
         "mce": mce,
         "error_auroc": weighted.auc(-scored.measures["confidence"], wrong, weights),
         "neighbours": weighted.mean(abs(first - second) == 1, weights),
         "grade_recall": weighted.share(~wrong, is_grade, weights),
     }
-
-
-def _pick(figures: dict[str, Any], prefix: str, index: int) -> dict[str, Any]:
-    return {
-        name.removeprefix(prefix): found[index]
-        for name, found in figures.items()
-        if name.startswith(prefix)
-    }
-
-
-def _in_sample(cohort: Cohort, policy: Policy) -> bool:
-    return cohort.overlaps(policy.temperature_from + policy.cuts_from)
 
 
 def _flags(scored: Scored, policy: Policy) -> dict[str, Any]:
@@ -149,8 +141,50 @@ def _ranges(scored: Scored, policy: Policy) -> dict[str, Any]:
     }
 
 
+def _sites(scored: Scored, sites: np.ndarray, resamples: int) -> dict[str, Any] | None:
+    """Each site's metrics, and how well the site alone predicts the grade. None for one site."""
+    if len(set(sites) - {""}) < 2:
+        return None
+    cohort, truth, alone = scored.cohort, scored.cohort.truth, None
+    names, counts = np.unique(sites, return_counts=True)
+    if cohort.patient_count >= _FEWEST_PATIENTS and len(set(truth)) > 1:
+        folds = patient_folds(cohort.patients, truth, folds=_SITE_FOLDS, seed=weighted.SEED)
+        guesses = probe_by_folds((sites[:, None] == names) * 1.0, truth, folds)
+
+        def statistic(weights: np.ndarray) -> weighted.Statistics:
+            accuracy = weighted.mean(truth == guesses, weights)
+            return {"kappa": weighted.kappa(truth, guesses, weights), "accuracy": accuracy}
+
+        alone = weighted.bootstrap(statistic, cohort.patients, resamples)
+    interval = alone["kappa"]["interval"] if alone else None
+    return {
+        "each": [_site(scored, name, sites) for name in names[(-counts).argsort(stable=True)]],
+        "site_alone": alone,
+        "held_out": None,  # only training can know these two
+        "flattery": None,
+        "confounded": interval is not None and interval[0] > 0,
+    }
+
+
+def _site(scored: Scored, name: str, sites: np.ndarray) -> dict[str, Any]:
+    cohort, (low, high), here = scored.cohort, scored.ranges.T, sites == name
+    truth, patients = cohort.truth, cohort.patients
+    enough = here.sum() >= _FEWEST_FOR_KAPPA and len(set(truth[here])) > 1
+    return {
+        "site": name,
+        "n": here.sum(),
+        "patients": len(set(patients[here])),
+        "by_grade": np.bincount(truth[here], minlength=len(cohort.scale)),
+        "accuracy": rate(~scored.wrong, here, patients),
+        "kappa": weighted.kappa(truth, scored.grades, here[:, None] * 1.0)[0] if enough else None,
+        "accepted": rate(scored.accepted, here, patients),
+        "errors": rate(scored.wrong, here & scored.accepted, patients),
+        "coverage": rate((low <= truth) & (truth <= high), here, patients),
+    }
+
+
 def _plain(data: Any) -> Any:
-    """The same data in the types that JSON has."""
+    """Nested data converted to JSON's types, with None for NaN and infinity."""
     match data:
         case Rate():
             return _plain(asdict(data) | {"value": data.value, "interval": data.interval})

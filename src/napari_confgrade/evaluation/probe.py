@@ -13,7 +13,7 @@ def summarise(bags: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def probe_predictions(summaries: np.ndarray, truth: np.ndarray, unseen: np.ndarray) -> np.ndarray:
-    """Grades for the summaries `unseen`, learned from `summaries` and their `truth`.
+    """Fit the regression to `summaries` and their grades `truth`, and grade the rows `unseen`.
 
     The scores are cut so that each grade has its share of the training slides, since rounding
     a shrunken score would hardly ever give the mildest grade or the worst.
@@ -29,7 +29,7 @@ def probe_predictions(summaries: np.ndarray, truth: np.ndarray, unseen: np.ndarr
 
 
 def probe_by_folds(summaries: np.ndarray, truth: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Each slide's grade, learned from the other folds."""
+    """Each slide's out-of-fold grade by the ridge regression."""
     grades = np.empty_like(truth)
     for fold in np.unique(folds):
         held = folds == fold

@@ -1,83 +1,60 @@
 """The cohort report: one HTML file that needs nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from napari_confgrade.confidence.cohort import Cohort
-from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.confidence.measures import MEASURES
-from napari_confgrade.confidence.policy import Policy
-from napari_confgrade.confidence.scoring import Scored
-from napari_confgrade.evaluation import figures
-from napari_confgrade.evaluation.canvas import data_uri, house_style
-from napari_confgrade.evaluation.contradicted import ODDS, by_contradiction, described, picture
-from napari_confgrade.evaluation.sites import CONFOUNDING
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.contradicted import ODDS, by_contradiction, second_look_row
+from napari_confgrade.evaluation.metrics import CONFOUNDING
+from napari_confgrade.evaluation.runs import Run, prediction_rows
 from napari_confgrade.evaluation.templating import load_template
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.wording import counted
 
-_PICTURED = 8
-_MOST_LISTED = 30
+_PICTURED, _MOST_LISTED = 8, 30  # of the worst errors
+_PICTURE_PX = 360
+Plots = Callable[[], dict[str, str]]
 
 
 def render_report(
-    metrics: dict[str, Any],
-    cohort: Cohort,
-    policy: Policy,
-    rows: Sequence[dict[str, Any]] = (),
-    *,
-    title: str,
-    notes: Sequence[str] = (),
+    metrics: dict[str, Any], run: Run, plots: Plots, *, title: str, notes: Sequence[str] = ()
 ) -> str:
-    """The report on what evaluate_cohort found for this cohort and policy.
+    """A run's report as HTML. It names and pictures the worst errors if the run has their names.
 
-    `notes` are warnings that stand above everything else. `rows` are the predictions table's, from
-    which the worst errors take their names and pictures.
+    `plots()` returns the figures, as `plot_all` does. `notes` are warnings to show at the top.
     """
-    scored = cross_fit(cohort, policy, seed=metrics["seed"])
-    with house_style():
-        drawn = {
-            "measures": figures.measures_compared(metrics),
-            "removal": figures.removal(metrics),
-            "workload": figures.workload(metrics, scored, policy),
-            "reliability": figures.reliability(metrics),
-            "by_threshold": figures.by_threshold(metrics, scored),
-            "roc": figures.roc_of_halves(scored),
-            "by_grade": figures.by_grade(metrics),
-            "keeping": figures.keeping(metrics),
-            "scatter": figures.scatter(scored, policy),
-        }
-        if metrics["raters"]:
-            drawn["agreement"] = figures.agreement(metrics, scored)
-        if metrics.get("learning_curve"):
-            drawn["learning"] = figures.learning(metrics["learning_curve"])
-        images = {name: data_uri(figure) for name, figure in drawn.items()}
-    template = load_template(
-        __package__, "report.html", number=_number, whole="{:,}".format, counted=counted
-    )
-    return template.render(
+    wrong, firm = by_contradiction(run.scored)
+    rows, errors = prediction_rows(run), []
+    for rank, slide in enumerate(wrong[: np.clip(firm, _PICTURED, _MOST_LISTED)]):
+        picture = _picture(rows[slide]["path"]) if rank < _PICTURED else ""
+        errors.append(second_look_row(rows[slide]) | {"row": slide + 1, "picture": picture})
+    filters: dict[str, Any] = {"number": _number, "whole": "{:,}".format, "counted": counted}
+    return load_template(__package__, "report.html", **filters).render(
         m=metrics,
         title=title,
         notes=notes,
-        images=images,
+        images=plots(),
         known_measures=MEASURES,
-        errors=_worst_errors(scored, rows) if rows else [],
+        errors=errors,
         odds=ODDS,
         confounding=CONFOUNDING,
     )
 
 
-def _worst_errors(scored: Scored, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    wrong, firm = by_contradiction(scored)
-    listed = wrong[: np.clip(firm, _PICTURED, _MOST_LISTED)]
-    return [
-        row | {"row": slide + 1, "picture": picture(row["path"]) if place < _PICTURED else ""}
-        for place, (slide, row) in enumerate(zip(listed, described(rows, listed), strict=True))
-    ]
+def _picture(path: str) -> str:
+    """A slide's thumbnail as a data URI; empty for a file of features, or one that has gone."""
+    if path and Path(path).exists():
+        with suppress(ConfgradeError), open_slide(path) as slide:
+            return data_uri(Image.fromarray(slide.thumbnail(_PICTURE_PX)))
+    return ""
 
 
 def _number(value: float | None, style: str = ".3f") -> str:
-    if value is None:
-        return "undefined"
-    return format(value, "z" + style).replace("-", "−")
+    return "undefined" if value is None else format(value, "z" + style).replace("-", "−")

@@ -1,13 +1,15 @@
-"""A labelled cohort with a model's outputs, wherever it comes from, and its files."""
+"""Runs: a model's outputs on a labelled cohort, and the files that store them."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from napari_confgrade.cohorts.labelled import Labelled
 from napari_confgrade.cohorts.predictions import PredictionTable, read_predictions
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.cohort import Cohort
@@ -16,9 +18,11 @@ from napari_confgrade.confidence.flags import FLAGS, CohortObservations
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import outputs, write_atomically
 from napari_confgrade.models.cohort_file import load_cohort, save_cohort
+from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.progress import Notice
@@ -30,12 +34,15 @@ from napari_confgrade.wording import rename_options
 RUN_FORMAT = 3
 DESCRIPTION, COHORT, PREDICTIONS = "run.json", "cohort.safetensors", "predictions.csv"
 _TABLE_FOLDS = 5
-_NO_EXAMPLES = ExampleTiles()
 _RATER = "rater_"
 
 
 class RunInfo(Record):
-    """`model_id` is None for another model's table. `uncertifiable` says why, if that is so."""
+    """A run's description, stored as run.json.
+
+    `model_id` is None for a table of predictions. `uncertifiable` is empty, or the reason why
+    this cohort cannot give a certificate.
+    """
 
     format: int = RUN_FORMAT
     title: str
@@ -45,10 +52,18 @@ class RunInfo(Record):
     uncertifiable: str = ""
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def of(cls, model: ModelInfo, title: str, **others: Any) -> Self:
+        """The description of a run of this model, under its own scale and policy."""
+        return cls(title=title, scale=model.scale, policy=model.policy, model_id=model.id, **others)
+
 
 @dataclass(frozen=True)
 class Run:
-    """The names, patients, paths and sites are a slide each, or empty where they are not known."""
+    """A model's outputs on a labelled cohort, with per-slide metadata.
+
+    Each list has one entry per slide, or is empty if unknown. `ratings` is (slides, raters).
+    """
 
     info: RunInfo
     cohort: Cohort
@@ -60,13 +75,18 @@ class Run:
 
     @property
     def owners(self) -> list[tuple[int, str]]:
-        """Each slide's code and patient; 0 and "" where they are not known."""
+        """Each slide's fingerprint code and patient id, with 0 and "" for unknown ones."""
         codes = [0] * len(self.cohort) if self.cohort.codes is None else self.cohort.codes.tolist()
         return list(zip(codes, self.patients or [""] * len(codes), strict=True))
 
-    @property
+    @cached_property
+    def scored(self) -> Scored:
+        """Each slide's grade, measures and flag, cross-fitted as in the report."""
+        return cross_fit(self.reported, self.info.policy)
+
+    @cached_property
     def reported(self) -> Cohort:
-        """A table's thresholds come from the table itself, so it gets folds to cross-fit them."""
+        """The cohort to report on. A table's gets folds, as its thresholds were fitted to it."""
         cohort = self.cohort
         if self.info.model_id is not None or cohort.patient_count < _TABLE_FOLDS:
             return cohort
@@ -75,7 +95,7 @@ class Run:
 
 
 def in_words(note: Notice | str) -> str:
-    """A note as it is stored. Reports and docks show it, so it names no front end's options."""
+    """A note's text for reports and docks, with each --option spelled out as a setting's name."""
     return rename_options(str(note), lambda name: f"the {name.replace('_', ' ')} setting")
 
 
@@ -90,28 +110,18 @@ def gather_cohort(
     outputs = [one for one, _ in graded]
     passes = [one.passes for one in outputs if one.passes is not None]
     aleatoric = [one.aleatoric for one in outputs if one.aleatoric is not None]
-    observations = [vars(seen.as_cohort) for _, seen in graded]
-    return Cohort(
-        scale,
-        Outputs(
-            np.concatenate([one.members for one in outputs]),
-            np.concatenate(passes) if passes else None,
-            np.concatenate(aleatoric) if aleatoric else None,
-        ),
-        np.asarray(truth),
-        _codes(patients),
-        folds,
-        CohortObservations(
-            **{
-                name: np.concatenate([one[name] for one in observations])
-                for name in observations[0]
-            }
-        ),
+    joined = Outputs(
+        np.concatenate([one.members for one in outputs]),
+        np.concatenate(passes) if passes else None,
+        np.concatenate(aleatoric) if aleatoric else None,
     )
+    rows = [vars(observations.as_cohort) for _, observations in graded]
+    observed = CohortObservations(**{k: np.concatenate([row[k] for row in rows]) for k in rows[0]})
+    return Cohort(scale, joined, np.asarray(truth), _codes(patients), folds, observed)
 
 
 def run_of_table(title: str, table: PredictionTable) -> Run:
-    """Another model's predictions as they are, with thresholds estimated from them."""
+    """A run from a table of predictions, with thresholds estimated from the table itself."""
     outputs = Outputs(table.risks[:, None, None], None)
     observations = CohortObservations.none(len(outputs))
     cohort = Cohort(table.scale, outputs, table.truth, _codes(table.patients), None, observations)
@@ -123,30 +133,30 @@ def run_of_table(title: str, table: PredictionTable) -> Run:
 
 
 def run_of_model(model: ModelFolder) -> Run:
-    """The cohort behind a model's thresholds, with names if its private folder has them."""
-    info, cohort = model.info, model.validation()
-    about = RunInfo(
-        title=f"{info.name}, validation",
-        scale=info.scale,
-        policy=info.policy,
-        model_id=info.id,
-        uncertifiable="These slides gave the model its temperature, so they cannot certify it: "
-        "calibrate it to a certificate on other patients.",
+    """A model's validation cohort as a run, with slide names if its private folder has them."""
+    why = (
+        "These slides gave the model its temperature, so they cannot certify it: "
+        "calibrate it to a certificate on other patients."
     )
+    about = RunInfo.of(model.info, f"{model.info.name}, validation", uncertifiable=why)
+    cohort = model.validation()
     return Run(about, cohort, **_read_names(model.predictions_path, cohort))
 
 
-def write_names(model: ModelFolder, run: Run, examples: ExampleTiles = _NO_EXAMPLES) -> None:
-    """Note in a model's private folder whom it has just been fitted to."""
+def write_names(
+    model: ModelFolder, cohort: Cohort, labelled: Labelled, *examples: ExampleTiles
+) -> None:
+    """Record in a model's private folder the cohort it was fitted to, and new example tiles."""
+    run = Run(RunInfo.of(model.info, model.info.name), cohort, **labelled.names())
     known = ExampleTiles.read(model.examples_path)
     with outputs(model.private) as draft:
         write_predictions(draft / model.predictions_path.name, run)
-        ExampleTiles.joined([known, examples]).write(draft / model.examples_path.name)
+        ExampleTiles.joined([known, *examples]).write(draft / model.examples_path.name)
     model.note_learned(run.owners)
 
 
 def open_run(path: str | Path, **table_options: Any) -> Run:
-    """A model, the folder that evaluate wrote, or a table. Raises ConfgradeError."""
+    """Load a run from a model, an evaluation's folder or a table. Raises ConfgradeError."""
     if is_model(path):
         return run_of_model(open_model(path))
     path = Path(path)
@@ -181,8 +191,8 @@ def write_predictions(path: Path, run: Run) -> None:
 
 
 def prediction_rows(run: Run) -> list[dict[str, Any]]:
-    """A row for each slide, in the cohort's order; flagged as in the report."""
-    cohort, scored = run.cohort, cross_fit(run.reported, run.info.policy)
+    """The rows of predictions.csv: one per slide, in the cohort's order."""
+    cohort, scored = run.cohort, run.scored
     names, risks = np.array(cohort.scale.grades), cohort.outputs.risks
     unknown = [""] * len(cohort)
     columns: dict[str, Any] = {
@@ -215,7 +225,7 @@ def _codes(patients: Sequence[str] | np.ndarray) -> np.ndarray:
 
 
 def _read_names(path: Path, cohort: Cohort) -> dict[str, Any]:
-    """What a Run says about its slides, if the table is still there and in the same order."""
+    """A Run's per-slide metadata from predictions.csv; empty if that is gone or was reordered."""
     index = {grade: k for k, grade in enumerate(cohort.scale.grades)}
     try:
         rows = read_rows(path)

@@ -1,4 +1,4 @@
-"""How the cohort report and the slide report load their HTML."""
+"""Loading the Jinja templates of the cohort report and the slide report."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import jinja2
 
 
 def load_template(package: str, name: str, **filters: Callable[..., Any]) -> jinja2.Template:
-    """A template from a package's templates folder, which escapes all that it is given."""
+    """A template from a package's templates folder, with HTML escaping on."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(package),
         autoescape=True,

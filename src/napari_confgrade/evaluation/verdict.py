@@ -1,4 +1,4 @@
-"""What a cohort's figures come to, in five plain lines, and what to do next."""
+"""The report's opening: a verdict on the metrics in plain sentences, and what to do next."""
 
 from typing import Any
 
@@ -12,17 +12,18 @@ _LOW_COVERAGE = 0.85
 
 
 def is_chance(metrics: Metrics) -> bool:
-    """Whether the cohort leaves open that the model merely guesses."""
+    """Whether the mean AUC, or the lower end of its interval, is no better than chance."""
     interval = metrics["intervals"]["auc"]
     return metrics["auc"] is not None and (interval[0] if interval else metrics["auc"]) <= 0.5
 
 
 def verdict(metrics: Metrics) -> list[str]:
+    """Five lines: on accuracy, the weakest grade, confidence, the flags and the grade range."""
     return [line(metrics) for line in (_grading, _weakest, _confidence, _flags, _range)]
 
 
 def next_steps(metrics: Metrics) -> list[str]:
-    """The most pressing first; never empty."""
+    """One to three pieces of advice for the user, the most pressing first."""
     sites, errors = metrics["sites"] or {}, metrics["flags"]["errors"]
     growing = (metrics.get("learning_curve") or {}).get("growing", [])
     growing = [] if is_chance(metrics) else growing
@@ -63,9 +64,10 @@ def _grading(metrics: Metrics) -> str:
 
 
 def _weakest(metrics: Metrics) -> str:
-    met = (each for each in metrics["per_grade"] if each["n"])
-    weakest = min(met, key=lambda each: each["recall"]["value"])
-    if (recall := weakest["recall"]["value"]) == 1:
+    present = (each for each in metrics["per_grade"] if each["n"])
+    weakest = min(present, key=lambda each: each["recall"]["value"])
+    recall = weakest["recall"]["value"]
+    if recall == 1:
         return "It made no error in any grade that the cohort has."
     slides = counted(weakest["n"], "slide")
     return f"It did worst on the grade “{weakest['grade']}”, with {recall:.1%} of {slides} right."

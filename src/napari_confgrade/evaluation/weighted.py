@@ -1,12 +1,38 @@
-"""Metrics under many weightings of the slides at once.
+"""Metrics under many weightings of the slides at once, and bootstrap intervals from them.
 
 `weights` is (slides, weightings), and each result ends in an axis of weightings. A bootstrap
 sample and a subset are both weightings. What a weighting leaves undefined is NaN.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from napari_confgrade.confidence.calibration import BINS, calibration_bins
+
+SEED = 0
+_MOST_WEIGHTS = 500_000  # held in memory at once
+Statistics = dict[str, np.ndarray]
+
+
+def bootstrap(
+    statistic: Callable[[np.ndarray], Statistics], patients: np.ndarray, resamples: int
+) -> dict[str, Any]:
+    """Each entry of `statistic(weights)` as {"value", "interval"}, or as a list of those.
+
+    The 95% intervals come from resampling patients, since a patient's slides are not independent.
+    Every call uses the same resamples.
+    """
+    _, owners = np.unique(patients, return_inverse=True)
+    count, rng = owners.max() + 1, np.random.default_rng(SEED)
+    chunks, size = [statistic(np.ones((len(owners), 1)))], max(1, _MOST_WEIGHTS // len(owners))
+    for done in range(0, resamples if count > 1 else 0, size):
+        samples = rng.integers(count, size=(min(size, resamples - done), count))
+        times = np.array([np.bincount(sample, minlength=count) for sample in samples], dtype=float)
+        chunks.append(statistic(np.ascontiguousarray(times.T[owners])))
+    joined = {name: np.concatenate([each[name] for each in chunks], axis=-1) for name in chunks[0]}
+    return {name: _estimate(values) for name, values in joined.items()}
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -20,7 +46,7 @@ def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def share(event: np.ndarray, among: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """How often something happens among some slides."""
+    """The share of the slides in the mask `among` that are also in the mask `event`."""
     return ratio((event & among) @ weights, among @ weights)
 
 
@@ -68,10 +94,19 @@ def calibration_errors(
     return ratio(gaps.sum(axis=0), weights.sum(axis=0)), widest
 
 
+def _estimate(values: np.ndarray) -> Any:
+    """The first value with the middle 95% of the others, unless most of them are undefined."""
+    if values.ndim > 1:
+        return [_estimate(row) for row in values]
+    defined = values[1:][~np.isnan(values[1:])]
+    enough = len(defined) >= len(values) / 2 and not np.isnan(values[0])
+    return {"value": values[0], "interval": np.percentile(defined, [2.5, 97.5]) if enough else None}
+
+
 def _running_weight(
     scores: np.ndarray, among: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Some slides' scores in order, and the weight of the first 0, 1, 2... of them."""
+    """The sorted scores of the slides in `among`, and their cumulative weights from 0."""
     order = np.flatnonzero(among)[np.argsort(scores[among])]
     running = np.zeros((len(order) + 1, weights.shape[1]))
     np.cumsum(weights[order], axis=0, out=running[1:])
@@ -81,7 +116,7 @@ def _running_weight(
 def _midranks(
     values: np.ndarray, scores: np.ndarray, among: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weight of some slides that scores below each value, ties as half, and their total."""
+    """How much weight in `among` scores below each value (ties count half), and its total."""
     ordered, running = _running_weight(scores, among, weights)
     below, up_to = np.searchsorted(ordered, values), np.searchsorted(ordered, values, side="right")
     return (running[below] + running[up_to]) / 2, running[-1]

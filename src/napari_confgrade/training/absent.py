@@ -17,7 +17,9 @@ def absent_grades(scale: Scale, truth: np.ndarray) -> list[str]:
 
 
 def absence_note(scale: Scale, truth: np.ndarray) -> Notice | None:
-    if not (absent := absent_grades(scale, truth)):
+    """A warning about the grades that no label in `truth` has, or None if there are none."""
+    absent = absent_grades(scale, truth)
+    if not absent:
         return None
     grades = ("the grades " if absent[1:] else "the grade ") + listed(absent, most=len(scale))
     them = "them" if absent[1:] else "it"
@@ -31,10 +33,10 @@ def absence_note(scale: Scale, truth: np.ndarray) -> Notice | None:
 def rule_out(weight: Any, bias: Any, scale: Scale, truth: np.ndarray) -> None:
     """Change a last layer, with grades on its last axis, so that no absent grade can win.
 
-    Its risk becomes that of the nearest grade that was met, plus a margin, for any input.
+    Its risk becomes that of the nearest grade that is present, plus a margin, for any input.
     """
-    met = np.unique(truth)
-    for grade in np.setdiff1d(np.arange(len(scale)), met).tolist():
-        nearest = int(met[abs(met - grade).argmin()])
+    present = np.unique(truth)
+    for grade in np.setdiff1d(np.arange(len(scale)), present).tolist():
+        nearest = int(present[abs(present - grade).argmin()])
         weight[..., grade] = weight[..., nearest]
         bias[..., grade] = bias[..., nearest] + _MARGIN

@@ -9,12 +9,13 @@ import numpy as np
 from napari_confgrade.bags.cache import Bag
 from napari_confgrade.encoders.views import MOVED, SCANNED
 
-SAMPLE_TILES = 20_000
 UNKNOWN = -1  # the label of a tile that no outline grades
+_SAMPLE_TILES = 20_000
+_DENSE = 4  # tiles are read in one piece if at least one in so many of its rows is wanted
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Entry:
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -23,79 +24,79 @@ class _Place:
 
 
 class BagStore:
-    """Slides by number, each with one or more views. `file` is an open binary scratch file."""
+    """Tile vectors of slides, numbered as they are added, in an open binary scratch `file`.
+
+    Each slide has one or more views: encodings as scanned, on a moved grid, or augmented.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self._places: list[list[_Place]] = []
+        self._slides: list[list[_Entry]] = []
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._slides)
 
     def add(self, views: list[Bag], labels: list[np.ndarray] | None = None) -> None:
-        """Put a slide in the store, with the view as scanned first, and its outlines' grades."""
-        places = []
+        """Append a slide's views, the scanned one first. `labels` grade each view's tiles."""
+        entries = []
         for number, view in enumerate(views):
             where = self._file.seek(0, 2), view.vectors.shape, view.vectors.dtype
             # Only the views that are graded need their positions.
             rest = replace(view, vectors=np.empty(0), tiles=view.tiles if number <= MOVED else None)
-            places.append(_Place(*where, rest, labels[number] if labels else None))
+            entries.append(_Entry(*where, rest, labels[number] if labels else None))
             self._file.write(view.vectors.tobytes())
-        self._places.append(places)
+        self._slides.append(entries)
 
     @property
     def has_positions(self) -> bool:
-        return all(places[0].bag.tiles for places in self._places)
+        return all(entries[0].bag.tiles for entries in self._slides)
 
     def bag(self, slide: int, view: int = SCANNED) -> Bag:
-        """A whole slide, in that view or else its last."""
-        place = self._places[slide][: view + 1][-1]
-        return replace(place.bag, vectors=self._read(place))
+        """One view of a slide, or its last view if it has too few."""
+        entry = self._slides[slide][: view + 1][-1]
+        return replace(entry.bag, vectors=self._read(entry))
 
     def labels(self, slide: int) -> list[np.ndarray]:
-        """For each view, each tile's grade by the outlines."""
+        """For each view of a slide, each tile's outlined grade or UNKNOWN."""
         return [
-            np.full(place.shape[0], UNKNOWN, np.int8) if place.labels is None else place.labels
-            for place in self._places[slide]
+            np.full(entry.shape[0], UNKNOWN, np.int8) if entry.labels is None else entry.labels
+            for entry in self._slides[slide]
         ]
 
     def rows(self, slide: int, tiles: np.ndarray) -> np.ndarray:
-        """The vectors of some tiles, which are given as rows of (view, tile)."""
-        first = self._places[slide][0]
-        vectors = np.empty((len(tiles), *first.shape[1:]), first.dtype)
-        for row, (view, tile) in zip(vectors, tiles.tolist(), strict=True):
-            self._file.seek(self._places[slide][view].offset + tile * row.nbytes)
-            self._file.readinto(row)  # type: ignore[attr-defined]
-        return vectors
+        """The vectors of some tiles of a slide, numbered on from one view into the next."""
+        entry, numbers = self._slides[slide][0], tiles.tolist()
+        first, last = min(numbers), max(numbers)
+        if last - first < _DENSE * len(numbers):
+            return self._read(entry, first, last + 1 - first)[tiles - first]
+        return np.concatenate([self._read(entry, number, 1) for number in numbers])
 
     def views(self, slide: int) -> list[np.ndarray]:
-        return [self._read(place) for place in self._places[slide]]
+        return [self._read(entry) for entry in self._slides[slide]]
 
-    def draw(self, slide: int, rng: np.random.Generator, max_tiles: int) -> np.ndarray:
-        """At most `max_tiles` vectors (0 is all) of one of a slide's views."""
-        places = self._places[slide]
-        return _thin(self._read(places[rng.integers(len(places))]), max_tiles, rng)
+    def random_view(self, slide: int, rng: np.random.Generator, max_tiles: int = 0) -> np.ndarray:
+        """The vectors of a random view of a slide, subsampled to `max_tiles` unless that is 0."""
+        entries = self._slides[slide]
+        return _subsample(self._read(entries[rng.integers(len(entries))]), max_tiles, rng)
 
     def sample(self, slides: np.ndarray, *, all_views: bool = False) -> np.ndarray:
-        """A bounded, repeatable sample of these slides' vectors, by default not restained."""
-        rng = np.random.default_rng(0)
-        views = slice(None if all_views else MOVED + 1)
-        places = [place for slide in slides for place in self._places[slide][views]]
-        sizes = np.array([place.shape[0] for place in places])
+        """A bounded, repeatable sample of these slides' vectors, by default not augmented."""
+        rng, views = np.random.default_rng(0), slice(None if all_views else MOVED + 1)
+        entries = [entry for slide in slides for entry in self._slides[slide][views]]
+        sizes = np.array([entry.shape[0] for entry in entries])
         # What small slides leave of their share goes to the large ones.
-        each = bisect(range(sizes.max() + 1), SAMPLE_TILES, key=lambda n: sizes.clip(0, n).sum())
-        each = max(each - 1, 1)
-        return np.concatenate([_thin(self._read(place), each, rng) for place in places])
+        each = bisect(range(sizes.max() + 1), _SAMPLE_TILES, key=lambda n: sizes.clip(0, n).sum())
+        return np.concatenate([_subsample(self._read(e), max(each - 1, 1), rng) for e in entries])
 
-    def _read(self, place: _Place) -> np.ndarray:
+    def _read(self, entry: _Entry, first: int = 0, count: int = 0) -> np.ndarray:
         # Read, not mapped: mapped pages would count as this process's memory.
-        vectors = np.empty(place.shape, place.dtype)
-        self._file.seek(place.offset)
+        vectors = np.empty((count or entry.shape[0], *entry.shape[1:]), entry.dtype)
+        self._file.seek(entry.offset + first * vectors.strides[0])
         self._file.readinto(vectors)  # type: ignore[attr-defined]
         return vectors
 
 
-def _thin(vectors: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def _subsample(vectors: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     if not count or len(vectors) <= count:
         return vectors
     return vectors[rng.choice(len(vectors), count, replace=False)]

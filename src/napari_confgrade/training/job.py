@@ -1,4 +1,4 @@
-"""From a label table to a model's folder."""
+"""The training job: from a label table to a model's folder."""
 
 import hashlib
 import shutil
@@ -14,41 +14,25 @@ import torch
 from napari_confgrade import __version__
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled, LabelledSlide
 from napari_confgrade.cohorts.screening import check_distinct
+from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.devices import minding_memory
-from napari_confgrade.encoders.encoder import open_encoder
+from napari_confgrade.encoders.encoder import Encoder, open_encoder
 from napari_confgrade.encoders.hub import encoder_files
-from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.encoders.views import VIEWS_VERSION
-from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.evaluation.graded import failure_note, grade_labelled
-from napari_confgrade.evaluation.job import (
-    EVALUATION_FILES,
-    Evaluation,
-    anonymous,
-    evaluate_into,
-    evaluate_run,
-    write_second_look,
-)
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation import job as evaluating
+from napari_confgrade.evaluation.graded import failure_note, for_each_slide, grade_labelled
 from napari_confgrade.evaluation.runs import Run, RunInfo, write_predictions
 from napari_confgrade.files import check_output, outputs, write_atomically
-from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Grader
+from napari_confgrade.models import folder
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.examples import ExampleTiles
-from napari_confgrade.models.folder import (
-    ENCODER,
-    HOLDOUT,
-    PRIVATE_FILES,
-    ModelFolder,
-    check_new_model,
-    new_model,
-    open_model,
-    pack_weights,
-    private_beside,
-)
-from napari_confgrade.progress import Job, Notice, Progress, as_part
+from napari_confgrade.models.heads.protocol import Head
+from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed, digest
 from napari_confgrade.results.outlines import outlines_digest
 from napari_confgrade.slides.fingerprint import fingerprint_code
@@ -56,27 +40,24 @@ from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.slide import choose_pixel_size
 from napari_confgrade.slides.tiling import TILES_VERSION, Tiling, check_gradable
 from napari_confgrade.standing import entries
+from napari_confgrade.training import splitting
 from napari_confgrade.training.absent import absence_note, absent_grades
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.gathering import Gatherer
 from napari_confgrade.training.image.job import ImageGatherer, fit_images
 from napari_confgrade.training.mil.ensemble import Ensemble, Trainer
 from napari_confgrade.training.recipes import ImageRecipe, Plan
-from napari_confgrade.training.splitting import (
-    check_size,
-    fit_folds_to_sites,
-    set_aside,
-    split_groups,
-)
 from napari_confgrade.training.studies import study
 from napari_confgrade.wording import counted
 
 
 @dataclass(frozen=True)
 class Trained:
-    model: ModelFolder
-    validation: Evaluation
-    holdout: Evaluation | None
+    """A new model, its out-of-fold and hold-out evaluations, and how many slides failed."""
+
+    model: folder.ModelFolder
+    validation: evaluating.Evaluation
+    holdout: evaluating.Evaluation | None
     failed: int
 
 
@@ -87,7 +68,7 @@ def train(
 
     With the address of a dask `scheduler`, its workers encode the slides.
     """
-    check_new_model(out)
+    folder.check_new_model(out)
     out, recipe = out.resolve(), plan.recipe
     if files.features and isinstance(recipe, ImageRecipe):
         raise ConfgradeError(
@@ -95,75 +76,44 @@ def train(
             code="recipe_reads_images",
         )
     if recipe.holdout:
-        check_output(private_beside(out) / HOLDOUT, EVALUATION_FILES)
+        check_output(folder.private_beside(out) / folder.HOLDOUT, evaluating.EVALUATION_FILES)
     whole = Labelled.read(files, plan.scale)
     plan = replace(plan, scale=whole.scale)
-    labelled, held_out = set_aside(whole, plan)
-    yield from [*labelled.notes, *check_size(labelled, plan)]
-    plan = yield from fit_folds_to_sites(labelled, plan)
+    labelled, held_out = splitting.set_aside(whole, plan)
+    yield from [*labelled.notes, *splitting.check_size(labelled, plan)]
+    plan = yield from splitting.fit_folds_to_sites(labelled, plan)
     yield from check_distinct(whole)
-    sound = labelled if files.features else (yield from _sound_slides(labelled, plan))
-    check_size(sound, plan)
-    outlines, outlined = yield from _outlines(sound, plan)
-    runtime, encoder = choose_runtime(plan.device, exact=plan.exact), None
+    usable = labelled
+    if not files.features:
+        usable, _ = yield from for_each_slide(labelled, "Checking", lambda i: _check_slide(i, plan))
+    splitting.check_size(usable, plan)
+    outlines, outlines_note = yield from _outlines(usable, plan)
+    runtime = choose_runtime(plan.device, exact=plan.exact)
+
     with _workspace(out) as (workspace, store):
-        if not files.features:
-            size = plan.tiling.size_px
-            encoder = yield from open_encoder(
-                plan.encoder,
-                runtime,
-                tile_px=size,
-                pooling=plan.chosen_pooling,
-                int8=recipe.name == "default",
-            )
-        graded = plan.scale if recipe.head == "lesion" else None
-        gatherer = Gatherer(store, encoder, plan.tiling, recipe.views, plan.outlines, graded)
+        encoder = None if files.features else (yield from open_planned_encoder(plan, runtime))
         if isinstance(recipe, ImageRecipe):
-            gatherer = ImageGatherer(**vars(gatherer), frozen=recipe.frozen)
-        usable = yield from gatherer.gather(sound, scheduler)
-        check_size(usable, plan)
-        plan = yield from fit_folds_to_sites(usable, plan)
-        recipe, groups = plan.recipe, split_groups(usable, plan)
+            gatherer: Gatherer = ImageGatherer(
+                store, encoder, plan.tiling, recipe.views, frozen=recipe.frozen
+            )
+        else:
+            scale = plan.scale if recipe.head == "lesion" else None
+            gatherer = Gatherer(store, encoder, plan.tiling, recipe.views, plan.outlines, scale)
+        usable = validated = yield from gatherer.gather(usable, scheduler)
+        splitting.check_size(usable, plan)
+        plan = yield from splitting.fit_folds_to_sites(usable, plan)
         if absent := absence_note(plan.scale, usable.truth):
             yield absent
-        key = digest(
-            *(
-                __version__,
-                TILES_VERSION,
-                VIEWS_VERSION,
-                plan.scale,
-                recipe,
-                plan.tiling,
-                plan.seed,
-            ),
-            *(gatherer.info, runtime.precision, gatherer.fingerprints, usable.patients),
-            *(groups.tolist(), usable.sites, *outlines),
-            [
-                (item.case.grade, item.settings.mpp, item.settings.override_mpp)
-                for item in usable.items
-            ],
-        )
-        validated = usable
+        checkpoints = workspace / _checkpoint_key(usable, plan, gatherer, runtime, outlines)
         if encoder and isinstance(recipe, ImageRecipe):
-            fitting = fit_images(store, encoder, usable, plan, workspace / key)
+            fitting = fit_images(store, encoder, usable, plan, checkpoints)
             ensemble, encoder, validated = yield from fitting
         else:
-            trainer = Trainer(
-                *(store, usable.truth, np.array(usable.patients), plan.scale, recipe, plan.seed),
-                checkpoints=workspace / key,
-                device=str(runtime.device) if runtime.device.type == "cuda" else "cpu",
-                tile_mm2=tile_mm2(gatherer.info, plan.tiling),
-                groups=groups,
-                sites=np.array(usable.sites) if usable.sites else None,
-            )
-            remedy = "close other programs, or choose another --device"
-            with minding_memory(torch.device(trainer.device), "train the head", remedy):
-                ensemble = yield from trainer.fit()
+            ensemble = yield from _fit_bags(gatherer, usable, plan, runtime, checkpoints)
 
         failed = len(labelled.items) - len(usable.items)
-        weights = _weights(ensemble, gatherer.fingerprints)
+        weights = model_weights(ensemble.head, ensemble.familiarity, gatherer.fingerprints)
         policy = fit_policy(ensemble.validation, fit_temperature=recipe.fit_temperature)
-        policy = changed(policy, detection=ensemble.detection)
         info = ModelInfo(
             name=out.name,
             about=plan.about,
@@ -172,121 +122,149 @@ def train(
             encoder=encoder.info if encoder else gatherer.info,
             head=ensemble.info,
             weights_sha256=hashlib.sha256(weights).hexdigest(),
-            policy=policy,
+            policy=changed(policy, detection=ensemble.detection),
             training=_training_facts(usable, plan, ensemble),
         )
-        notes = tuple(
-            filter(
-                None,
-                [
-                    plan.about,
-                    str(absent or ""),
-                    outlined,
-                    *usable.anonymous_notes,
-                    failure_note(failed),
-                ],
-            )
-        )
-        about = RunInfo(
-            title=f"{info.name}, out of fold",
-            scale=plan.scale,
-            policy=policy,
-            model_id=info.id,
-            notes=notes,
-        )
+        notes = plan.about, absent, outlines_note, *usable.anonymous_notes, failure_note(failed)
+        about = RunInfo.of(info, f"{info.name}, out of fold", notes=[str(n) for n in notes if n])
         run = Run(about, ensemble.validation, **validated.names())
         studies = yield from study(store, run.cohort, validated, plan)
-        validation = yield from evaluate_run(run, studies)
-        own = encoder.folder if encoder and not encoder.info.repository else None
-        copies = {f"{ENCODER}/{path.name}": path for path in encoder_files(own)} if own else {}
+        validation, shared = yield from evaluating.evaluate_training(run, studies)
         has_tiles = encoder and not info.whole_image
         examples = (yield from _examples(store, usable, ensemble)) if has_tiles else ExampleTiles()
-        shared = anonymous(validation, run).files
-        with new_model(out, info, weights, run.cohort, {**copies, **shared}) as model:
+
+        extras: dict[str, Path | str] = {**encoder_copies(encoder), **shared.files}
+        with folder.new_model(out, info, weights, run.cohort, extras) as model:
             model.record.append(entries.Made(model_id=info.id, how="trained"))
             model = model.note_learned([(0, patient) for patient in usable.patients])
             holdout = None
             if held_out.items:
-                loaded = Grader(model, device=plan.device, exact=plan.exact)
-                tested = yield from grade_labelled(loaded, held_out)
-                holdout = yield from evaluate_into(model.private / HOLDOUT, tested.run)
+                grader = Grader(model, device=plan.device, exact=plan.exact)
+                tested = yield from grade_labelled(grader, held_out)
+                holdout = yield from evaluating.evaluate_into(
+                    model.private / folder.HOLDOUT, tested.run
+                )
                 failed += tested.failed
-            with outputs(model.private, PRIVATE_FILES) as draft:
+            with outputs(model.private, folder.PRIVATE_FILES) as draft:
                 write_predictions(draft / model.predictions_path.name, run)
                 examples.write(draft / model.examples_path.name)
-                write_second_look(draft / model.second_look_path.name, run)
+                evaluating.write_second_look(draft / model.second_look_path.name, run)
                 write_atomically(draft / model.report_path.name, validation.report)
-    return Trained(open_model(out), validation, holdout, failed)
+    return Trained(folder.open_model(out), validation, holdout, failed)
+
+
+def open_planned_encoder(plan: Plan, runtime: Runtime) -> Job[Encoder]:
+    """Open the plan's encoder, with the pooling and precision that its recipe prefers."""
+    size, pooling, int8 = plan.tiling.size_px, plan.chosen_pooling, plan.recipe.name == "default"
+    return open_encoder(plan.encoder, runtime, tile_px=size, pooling=pooling, int8=int8)
+
+
+def encoder_copies(encoder: Encoder | None) -> dict[str, Path]:
+    """The files that a model must carry, by their names in it, unless its encoder is on the hub."""
+    if not (encoder and encoder.folder) or encoder.info.repository:
+        return {}
+    return {f"{folder.ENCODER}/{path.name}": path for path in encoder_files(encoder.folder)}
+
+
+def model_weights(head: Head, familiarity: Familiarity, fingerprints: list[str]) -> bytes:
+    """The contents of a model's weights file. `fingerprints` are its training slides'."""
+    slides = np.array(sorted(map(fingerprint_code, fingerprints)), np.int64)
+    arrays = {"head": head.to_arrays(), "familiarity": familiarity.to_arrays()}
+    return folder.pack_weights(arrays | {"training": {"slides": slides}})
+
+
+def tile_mm2(encoder: NetworkInfo | FeaturesInfo, tiling: Tiling) -> float | None:
+    """A tile's area in mm², or None for features that do not state their tiles' size."""
+    side = encoder.tile_um if isinstance(encoder, FeaturesInfo) else tiling.size_um
+    return (side / 1000) ** 2 if side else None
 
 
 @contextmanager
 def _workspace(out: Path) -> Iterator[tuple[Path, BagStore]]:
-    """A private folder, which stays only if it holds work to resume."""
-    folder = private_beside(out) / "partial"
+    """A folder for checkpoints, and a store in it. The folder stays only if a run can resume."""
+    workspace = folder.private_beside(out) / "partial"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder) as scratch:
-            yield folder, BagStore(scratch)
-        shutil.rmtree(folder, ignore_errors=True)
+        workspace.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=workspace) as scratch:
+            yield workspace, BagStore(scratch)
+        shutil.rmtree(workspace, ignore_errors=True)
     except OSError as error:
         raise ConfgradeError(
-            f"Cannot work in {folder} ({error.strerror}): "
+            f"Cannot work in {workspace} ({error.strerror}): "
             "free some space or choose a folder that you may write to."
         ) from error
     finally:
-        with suppress(OSError):
-            folder.rmdir()
-        with suppress(OSError):
-            folder.parent.rmdir()
+        for empty in workspace, workspace.parent:
+            with suppress(OSError):
+                empty.rmdir()
 
 
-def _sound_slides(labelled: Labelled, plan: Plan) -> Job[Labelled]:
-    """Name and leave out the slides that do not open, or have no pixel size that will do."""
+def _check_slide(item: LabelledSlide, plan: Plan) -> Job[None]:
+    """Raises SlideError if the slide does not open, or has no pixel size that will do."""
+    yield Progress("Opening")
+    with open_slide(item.source.path) as slide:
+        if not isinstance(plan.recipe, ImageRecipe):
+            size = choose_pixel_size(slide, item.settings.mpp, override=item.settings.override_mpp)
+            check_gradable(slide, plan.tiling, size.mpp)
 
-    def check(item: LabelledSlide) -> Job[None]:
-        yield Progress("Opening")
-        with open_slide(item.source.path) as slide:
-            if not isinstance(plan.recipe, ImageRecipe):
-                given = item.settings
-                size = choose_pixel_size(slide, given.mpp, override=given.override_mpp)
-                check_gradable(slide, plan.tiling, size.mpp)
 
-    kept = np.ones(len(labelled.items), bool)
-    for done, item in enumerate(labelled.items):
-        name = item.source.name
-        try:
-            yield from as_part(isolated(check(item), name), "Checking", done, len(kept), name)
-        except SlideError as error:
-            kept[done] = False
-            yield Notice(error.message, code=error.code)
-    return labelled.only(kept)
+def _checkpoint_key(
+    labelled: Labelled, plan: Plan, gatherer: Gatherer, runtime: Runtime, outlines: list[str]
+) -> str:
+    """A digest of all that training depends on, so that only the same run resumes."""
+    versions = __version__, TILES_VERSION, VIEWS_VERSION, runtime.precision
+    settings = plan.scale, plan.recipe, plan.tiling, plan.seed, plan.outlines, gatherer.info
+    groups = splitting.split_groups(labelled, plan).tolist(), labelled.patients, labelled.sites
+    rows = [(i.case.grade, i.settings.mpp, i.settings.override_mpp) for i in labelled.items]
+    return digest(*versions, *settings, *groups, rows, gatherer.fingerprints, outlines)
+
+
+def _fit_bags(
+    gatherer: Gatherer, labelled: Labelled, plan: Plan, runtime: Runtime, checkpoints: Path
+) -> Job[Ensemble]:
+    device = runtime.device if runtime.device.type == "cuda" else torch.device("cpu")
+    trainer = Trainer(
+        gatherer.store,
+        labelled.truth,
+        np.array(labelled.patients),
+        splitting.split_groups(labelled, plan),
+        plan.scale,
+        plan.recipe,
+        plan.seed,
+        checkpoints,
+        str(device),
+        tile_mm2(gatherer.info, plan.tiling),
+        np.array(labelled.sites) if labelled.sites else None,
+    )
+    remedy = "close other programs, or choose another --device"
+    with minding_memory(device, "train the head", remedy):
+        return (yield from trainer.fit())
 
 
 def _outlines(labelled: Labelled, plan: Plan) -> Job[tuple[list[str], str]]:
-    """The fingerprints of the outlines that will be used, and what the report says of them."""
+    """The digests of the slides' files of outlines, and a note for the report if they limit it."""
     tiled = [i.source.slide for i in labelled.items if not isinstance(plan.recipe, ImageRecipe)]
     files = list(filter(None, (outlines_digest(slide) for slide in tiled if slide)))
-    slides = counted(len(files), "slide")
+    slides, note = counted(len(files), "slide"), ""
     if plan.outlines and not files:
         raise ConfgradeError(
             "No tiled slide has a file of outlines of the same name beside it: put its "
             "outlines there, or drop --outlines.",
             code="no_outlines",
         )
-    if not plan.outlines:
-        if files:
-            yield Notice(
-                f"Outlines lie beside {slides}. The lesion head learns from those that are "
-                "classed as a grade: to learn only from inside them all, add --outlines.",
-                code="outlines_unused",
-            )
-        return files, ""
-    said = (
-        f"In {slides}, only the tiles inside the outlines were learned from and validated on. "
-        "The model may do worse on whole slides: calibrate it on some before you trust its flags."
-    )
-    yield Notice(said, code="outlined")
-    return files, said
+    if plan.outlines:
+        note = (
+            f"In {slides}, only the tiles inside the outlines were learned from and validated on. "
+            "The model may do worse on whole slides: calibrate it before you trust its flags."
+        )
+        yield Notice(note, code="outlined")
+    elif files:
+        yield Notice(
+            f"Outlines lie beside {slides}. The lesion head learns from those that are "
+            "classed as a grade: to learn only from inside them all, add --outlines.",
+            code="outlines_unused",
+        )
+    return files, note
 
 
 def _examples(store: BagStore, labelled: Labelled, ensemble: Ensemble) -> Job[ExampleTiles]:
@@ -299,9 +277,8 @@ def _examples(store: BagStore, labelled: Labelled, ensemble: Ensemble) -> Job[Ex
     return ExampleTiles.joined(parts)
 
 
-def _training_facts(
-    labelled: Labelled, plan: Plan, ensemble: Ensemble
-) -> dict[str, str | int | float | bool]:
+def _training_facts(labelled: Labelled, plan: Plan, ensemble: Ensemble) -> dict:
+    """How the model was trained, for its card."""
     facts = {
         "slides": len(labelled.items),
         "patients": len(set(labelled.patients)),
@@ -310,25 +287,11 @@ def _training_facts(
         **plan.recipe.model_dump(exclude={"name"}),
         "head": ensemble.info.kind,
     }
-    if ensemble.choices:
-        facts["bulk_shares"] = ", ".join(f"{choice.share:g}" for choice in ensemble.choices)
-        facts["bulk_penalties"] = ", ".join(f"{choice.penalty:g}" for choice in ensemble.choices)
+    if ensemble.blends:
+        facts["bulk_shares"] = ", ".join(f"{blend.share:g}" for blend in ensemble.blends)
+        facts["bulk_penalties"] = ", ".join(f"{blend.penalty:g}" for blend in ensemble.blends)
     if labelled.sites:
         facts |= {"sites": len(set(labelled.sites) - {""}), "split_by": plan.split_by}
     if absent := absent_grades(plan.scale, labelled.truth):
         facts["cannot_give"] = ", ".join(absent)
     return facts
-
-
-def _weights(ensemble: Ensemble, fingerprints: list[str]) -> bytes:
-    groups = {
-        "head": ensemble.head.to_arrays(),
-        "familiarity": ensemble.familiarity.to_arrays(),
-        "training": {"slides": np.sort([fingerprint_code(each) for each in fingerprints])},
-    }
-    return pack_weights(groups)
-
-
-def tile_mm2(encoder: NetworkInfo | FeaturesInfo, tiling: Tiling) -> float | None:
-    side = encoder.tile_um if isinstance(encoder, FeaturesInfo) else tiling.size_um
-    return (side / 1000) ** 2 if side else None

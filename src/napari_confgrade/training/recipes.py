@@ -24,6 +24,8 @@ FEWEST_TO_CHOOSE = 100  # slides: on fewer, inner folds would choose by chance
 
 
 class Recipe(Record):
+    """How a head is trained and validated. A model's card lists these settings."""
+
     name: str = "default"
     head: str = "lesion"
     choose: bool = Field(default=True, description="Take attention or bulk where they suit better")
@@ -34,7 +36,7 @@ class Recipe(Record):
     learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.05, ge=0)
     batch: int = Field(default=32, ge=1, description="Bags in a step")
-    max_tiles: int = Field(default=512, ge=0, description="Drawn from a bag in a step; 0 is all")
+    max_tiles: int = Field(default=512, ge=0, description="From a bag in a step; 0 is all")
     epochs: int = Field(default=30, ge=1, le=10_000)
     patience: int = Field(default=0, ge=0, description="Epochs with no gain; 0 never stops early")
     balanced: bool = True
@@ -49,6 +51,7 @@ class Recipe(Record):
 
     @property
     def encoder(self) -> str:
+        """The encoder to use if the user names none."""
         return DEFAULT_ENCODER if self.name == "default" else SMALL_ENCODER
 
     @property
@@ -57,24 +60,23 @@ class Recipe(Record):
         return "attention" if self.head == "bulk" else self.head
 
     def tries_bulk(self, slides: int) -> bool:
-        """Whether inner folds weigh the bulk score against attention, in a cohort of this size."""
+        """Whether training on so many slides tries blending the bulk score with attention."""
         choosing = self.choose and self.head == "attention" and slides >= FEWEST_TO_CHOOSE
         return choosing or self.head == "bulk"
 
     def weights(self, truth: np.ndarray) -> np.ndarray:
-        """Weights that sum to 1, and give each grade the same share if the recipe is balanced."""
+        """Slide weights that sum to 1. If the recipe is balanced, each grade has an equal share."""
         weights = 1 / np.bincount(truth)[truth] if self.balanced else np.ones(len(truth))
         return weights / weights.sum()
 
 
 class ImageRecipe(Recipe):
-    """Carneiro et al.: whole images. Of `folds`, one validates and the others train."""
+    """The recipe for whole images, after Carneiro et al. One of the `folds` validates."""
 
     name: str = "carneiro"
     head: str = "bayesian"
     frozen: bool = False
     loss: Literal["cross-entropy"] = "cross-entropy"
-    learning_rate: float = Field(default=1e-3, gt=0)
     batch: int = Field(default=32, ge=4)
     epochs: int = Field(default=800, ge=1, le=10_000)
     patience: int = Field(default=50, ge=1)
@@ -83,12 +85,13 @@ class ImageRecipe(Recipe):
     folds: int = Field(default=4, ge=2, le=20)
     seeds: Literal[1] = 1
     passes: int = Field(default=10, ge=2, le=10_000)
-    fit_temperature: bool = True
     holdout: float = Field(default=0.2, ge=0, le=0.5)
 
     @model_serializer(mode="wrap")
-    def _only_those_above(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {k: v for k, v in dump(self).items() if k in ImageRecipe.__annotations__}
+    def _only_own_fields(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave the settings that only apply to bags of tiles off the model's card."""
+        own = {*ImageRecipe.__annotations__, "learning_rate", "fit_temperature"}
+        return {name: value for name, value in dump(self).items() if name in own}
 
 
 RECIPES = {
@@ -119,7 +122,10 @@ RECIPES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What to train. Without a `scale`, the labels give it. `about` opens the model's card."""
+    """Everything that a training run is asked for, apart from its cohort.
+
+    The labels may replace the default `scale`. `about` is the opening text of the model's card.
+    """
 
     scale: Scale = DEFAULT_SCALE
     recipe: Recipe = field(default_factory=Recipe)
@@ -135,14 +141,14 @@ class Plan:
 
     @property
     def chosen_pooling(self) -> Pooling | None:
-        """None leaves it to the encoder, as the papers' recipes do."""
+        """How to pool the encoder's layers into a vector. None is the encoder's own way."""
         record = known_encoder(self.encoder) or known_encoder(Path(self.encoder).name)
         tuned = self.recipe.name == "default" and record and record.name in _BETTER_BY_STAGES
         return self.pooling or ("stages" if tuned else None)
 
 
 def choose_recipe(name: str, **changes: object) -> Recipe:
-    """A named recipe with those changes that are not None. Raises ConfgradeError."""
+    """The named recipe, with each of the `changes` that is not None. Raises ConfgradeError."""
     if name not in RECIPES:
         raise ConfgradeError(
             f"There is no recipe {name}: choose {' or '.join(RECIPES)}.", code="no_recipe"

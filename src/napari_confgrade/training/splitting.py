@@ -17,7 +17,7 @@ _MIN_IN_TRAINING = MIN_PATIENTS // 2
 
 
 def split_groups(labelled: Labelled, plan: Plan) -> np.ndarray:
-    """What no fold may cut through: each slide's patient, or its site. Raises ConfgradeError."""
+    """Each slide's patient or site: the groups that no split may divide. Raises ConfgradeError."""
     if plan.split_by == "patient":
         return np.array(labelled.patients)
     if not labelled.sites:
@@ -27,7 +27,8 @@ def split_groups(labelled: Labelled, plan: Plan) -> np.ndarray:
             code="no_sites",
         )
     groups = site_groups(labelled.patients, labelled.sites)
-    if lacking := [i.case.slide for i, g in zip(labelled.items, groups, strict=True) if not g]:
+    lacking = [item.case.slide for item in labelled.only(groups == "").items]
+    if lacking:
         raise ConfgradeError(
             f"{labelled.name} has no site for {listed(map(quoted, lacking))}: fill in every row, "
             "or set --split-by to patient.",
@@ -45,9 +46,10 @@ def split_groups(labelled: Labelled, plan: Plan) -> np.ndarray:
 
 
 def set_aside(labelled: Labelled, plan: Plan) -> tuple[Labelled, Labelled]:
-    """The cohort to train on, and the hold-out."""
+    """Split a cohort into the slides to train on and the hold-out, which may be empty."""
     held, groups = np.zeros(len(labelled.items), bool), split_groups(labelled, plan)
-    if (share := plan.recipe.holdout) and plan.split_by == "site":
+    share = plan.recipe.holdout
+    if share and plan.split_by == "site":
         if len(set(groups)) < 3:
             raise ConfgradeError(
                 "A hold-out by site needs three sites: set --holdout to 0, or add a site.",
@@ -66,7 +68,8 @@ def fit_folds_to_sites(labelled: Labelled, plan: Plan) -> Job[Plan]:
     if plan.split_by == "patient":
         return plan
     groups, patients = split_groups(labelled, plan), np.array(labelled.patients)
-    if (count := len(set(groups))) < plan.recipe.folds:
+    count = len(set(groups))
+    if count < plan.recipe.folds:
         yield Notice(
             f"Only {count} sites or groups of sites share no patient, so there are {count} folds.",
             code="fewer_folds",
@@ -89,8 +92,8 @@ def fit_folds_to_sites(labelled: Labelled, plan: Plan) -> Job[Plan]:
 def check_size(labelled: Labelled, plan: Plan) -> list[Notice]:
     """Refuse a cohort that cannot train a model, and return warnings for a thin one."""
     patients = np.array(labelled.patients)
-    needed = max(MIN_PATIENTS, 2 * plan.recipe.folds)
-    if (count := len(set(patients))) < needed:
+    count, needed = len(set(patients)), max(MIN_PATIENTS, 2 * plan.recipe.folds)
+    if count < needed:
         raise ConfgradeError(
             f"{labelled.name} has usable slides of {counted(count, 'patient')}, and training "
             f"needs at least {needed}: add slides of more patients.",
@@ -117,8 +120,6 @@ def check_size(labelled: Labelled, plan: Plan) -> list[Notice]:
             "learned: add such slides, or leave that one out.",
             code="too_few_of_grade",
         )
-    if thin := below(ENOUGH_PER_GRADE):
-        return [
-            Notice(f"The cohort has only {thin}, so the figures will be rough.", code="thin_cohort")
-        ]
-    return []
+    thin = below(ENOUGH_PER_GRADE)
+    warning = f"The cohort has only {thin}, so the figures will be rough."
+    return [Notice(warning, code="thin_cohort")] if thin else []

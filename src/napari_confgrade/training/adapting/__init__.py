@@ -1,1 +1,1 @@
-"""A model in another lab: trying it, adapting it, certifying it and watching it."""
+"""Adapting a model to another lab from a few of its labelled slides."""

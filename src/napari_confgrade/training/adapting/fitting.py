@@ -1,7 +1,9 @@
-"""Choosing and fitting a correction from a few labels, and judging it on patients left out."""
+"""Fitting a correction of a model's risks to a few labels, with nested cross-validation.
+
+A correction rescales the risks, and adds a bias and a linear function of the pooled vector.
+"""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,7 +13,7 @@ from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.models.correction import Correction
 from napari_confgrade.progress import Job, Progress
 
-# From least to most change: how far the linear part may move a typical slide's log-odds.
+# A reach is the prior's scale: how far the linear part may move a typical slide's log-odds.
 REACHES = 0.0, 2.0, 5.0, 15.0
 _BIAS_REACH, _FACTOR_REACH, _LEAST_FACTOR = 2.0, 0.5, 0.05
 _OUTER_FOLDS, _INNER_FOLDS = 10, 5
@@ -19,12 +21,11 @@ _CLEAR_GAIN = 2.0  # in log-likelihood over all the slides
 _CLEAR_ASSOCIATION = 2.33  # which shuffled labels reach once in a hundred times
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Examples:
-    """N labelled slides: the model's risks, and their pooled vectors.
+    """Labelled slides to fit a correction to: the model's risks and pooled vector for each.
 
-    `coordinates` (N, at most N) are the standardised vectors along `axes`, about `centre`. They
-    lose nothing of these slides, and keep every fit small.
+    `spread` holds the standard deviations that the vectors are divided by.
     """
 
     risks: np.ndarray
@@ -32,37 +33,24 @@ class Examples:
     truth: np.ndarray
     patients: np.ndarray
     vectors: np.ndarray
-    coordinates: np.ndarray
-    axes: np.ndarray
-    centre: np.ndarray
+    spread: np.ndarray
 
-    @classmethod
-    def of(
-        cls,
-        risks: np.ndarray,
-        temperature: float,
-        truth: np.ndarray,
-        patients: np.ndarray,
-        vectors: np.ndarray,
-        spread: np.ndarray,
-    ) -> Self:
-        centre = vectors.mean(axis=0, dtype=float)
-        z = (vectors - centre) / spread
+    def __post_init__(self) -> None:
+        # The slides' principal axes lose nothing of them, and keep every fit small.
+        self.centre = self.vectors.mean(axis=0, dtype=float)
+        z = (self.vectors - self.centre) / self.spread
         typical = max(np.sqrt(np.square(z).sum(axis=1).mean()), 1e-9)
-        axes = (np.linalg.svd(z, full_matrices=False).Vh / spread / typical).T
-        coordinates = (vectors - centre) @ axes
-        return cls(risks, temperature, truth, patients, vectors, coordinates, axes, centre)
+        self.axes = (np.linalg.svd(z, full_matrices=False).Vh / self.spread / typical).T
+        self.coordinates = (self.vectors - self.centre) @ self.axes
 
     def fit(self, slides: np.ndarray, reach: float | None) -> Correction:
-        """The most probable correction, under priors that shrink it to none. None is none."""
+        """The regularised correction for these slides. A `reach` of None gives the identity."""
         width, grades = len(self.axes), self.risks.shape[1]
         if reach is None:
             return Correction.none(width, grades)
         truth, logits = self.truth[slides], -self.risks[slides] / self.temperature
-        inputs = np.column_stack(
-            [np.full(len(slides), _BIAS_REACH), reach * self.coordinates[slides]]
-        )
-        tied, wanted = _tie_unmet_grades(truth, grades), np.eye(grades)[truth]
+        inputs = np.insert(reach * self.coordinates[slides], 0, _BIAS_REACH, axis=1)
+        tied, wanted = _tie_absent_grades(truth, grades), np.eye(grades)[truth]
         # Halfway to equal grades, so that a few patients' mix does not become the model's prior.
         weights = np.bincount(truth)[truth, None] ** -0.5
         weights /= weights.mean()
@@ -82,7 +70,7 @@ class Examples:
         return Correction(np.array([factor]), weight, _BIAS_REACH * bias - self.centre @ weight)
 
     def choose(self, slides: np.ndarray, *, must_change: bool) -> float | None:
-        """The reach that does best on patients left out, or None unless it clearly helps."""
+        """The best reach by cross-validation on these slides, or None if none clearly helps."""
         parts, truth = self.parts(slides, _INNER_FOLDS), self.truth[slides]
         if len(parts) < 2:
             return REACHES[-1] if must_change else None
@@ -94,22 +82,21 @@ class Examples:
                 risks[held] = correction(risks[held], self.vectors[held])
             return log_softmax(-risks[slides] / self.temperature, axis=1)
 
-        def likelihood(log_p: np.ndarray) -> float:
-            return log_p[np.arange(len(truth)), truth].sum()
-
-        tried = {reach: left_out(reach) for reach in (REACHES[1:] if must_change else REACHES)}
-        best = max(tried, key=lambda reach: likelihood(tried[reach]))
-        new, old = tried[best], left_out(None)
+        reaches = REACHES[1:] if must_change else REACHES
+        tried = {reach: left_out(reach) for reach in (*reaches, None)}
+        likelihood = {r: log_p[np.arange(len(truth)), truth].sum() for r, log_p in tried.items()}
+        best = max(reaches, key=likelihood.__getitem__)
+        new, old = tried[best], tried[None]
         helps = (
             (new.argmax(axis=1) == truth).sum() > (old.argmax(axis=1) == truth).sum()
-            and likelihood(new) > likelihood(old) + _CLEAR_GAIN
+            and likelihood[best] > likelihood[None] + _CLEAR_GAIN
             # Labels that have nothing to do with the slides are "learned" too, as a mix of grades.
             and association(np.exp(new), truth) > _CLEAR_ASSOCIATION
         )
         return best if helps or must_change else None
 
     def parts(self, slides: np.ndarray, most: int) -> list[np.ndarray]:
-        """The slides in so many groups of whole patients, or a group for each patient."""
+        """These slides split by patient into at most `most` folds."""
         patients = self.patients[slides]
         count = min(most, len(set(patients)))
         if count < 2:
@@ -120,7 +107,7 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """`unseen` has, for each slide, a correction that owes nothing to its patient."""
+    """The chosen correction. `unseen` has, for each slide, one fitted without its patient."""
 
     reach: float | None
     correction: Correction
@@ -128,14 +115,14 @@ class Fitted:
 
 
 def fit_correction(examples: Examples, *, must_change: bool = False) -> Job[Fitted]:
-    """With `must_change`, keeping the old grades is no choice: the model has none."""
+    """Choose and fit a correction. Set `must_change` for a blank model, which always needs one."""
     slides = np.arange(len(examples.truth))
     reach = examples.choose(slides, must_change=must_change)
     correction = examples.fit(slides, reach)
     unseen = [correction] * len(slides)
     parts = [] if reach is None else examples.parts(slides, _OUTER_FOLDS)
     for done, held in enumerate(parts):
-        yield Progress("Judging it on patients left out", done, len(parts))
+        yield Progress("Cross-validating", done, len(parts))
         others = np.setdiff1d(slides, held)
         theirs = examples.fit(others, examples.choose(others, must_change=must_change))
         for slide in held:
@@ -151,10 +138,10 @@ def association(p: np.ndarray, truth: np.ndarray) -> float:
     return float((p * labels).sum() / np.sqrt(max(variance, 1e-12)))
 
 
-def _tie_unmet_grades(truth: np.ndarray, grades: int) -> np.ndarray:
-    """(met grades, grades): a grade that no label has moves as its neighbours do.
+def _tie_absent_grades(truth: np.ndarray, grades: int) -> np.ndarray:
+    """A matrix (grades present, all grades) that makes an absent grade follow its neighbours.
 
     Left free, it would only ever be pushed away, until no slide could get it.
     """
-    met = np.unique(truth)
-    return np.array([np.interp(np.arange(grades), met, row) for row in np.eye(len(met))])
+    present = np.unique(truth)
+    return np.array([np.interp(np.arange(grades), present, row) for row in np.eye(len(present))])

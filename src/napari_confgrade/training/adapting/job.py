@@ -1,6 +1,6 @@
 """Adapting a model to a lab's labelled slides, from their cached vectors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,71 +17,76 @@ from napari_confgrade.confidence.flags import CohortObservations
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Basis, Policy
 from napari_confgrade.confidence.scoring import score
-from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.evaluation.familiarising import sample_size
-from napari_confgrade.evaluation.runs import Run, RunInfo, write_names
-from napari_confgrade.grading.batch import isolated
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.calibrating import map_bags, sample_tiles
+from napari_confgrade.evaluation.graded import for_each_slide
+from napari_confgrade.evaluation.runs import write_names
 from napari_confgrade.grading.grader import Grader
-from napari_confgrade.models.correction import Correction, attention
+from napari_confgrade.models.correction import attention
 from napari_confgrade.models.description import Adaptation
 from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import ModelFolder, check_new_model, new_copy, open_model
-from napari_confgrade.progress import Job, Notice, Progress, as_part
+from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
+from napari_confgrade.results.regions import regional_novelty
 from napari_confgrade.slides.fingerprint import fingerprint_code, fingerprint_if_there
-from napari_confgrade.training.adapting.blank import first_familiarity
 from napari_confgrade.training.adapting.fitting import Examples, fit_correction
 from napari_confgrade.wording import counted
 
 MIN_SLIDES, MIN_PATIENTS = 5, 2
-
-
-@dataclass(frozen=True, eq=False)
-class _Read:
-    """What adapting keeps of a slide, so that only one bag is in memory at a time."""
-
-    members: np.ndarray
-    pooled: np.ndarray
-    tile_risks: np.ndarray
-    sample: np.ndarray
+_NOVELTY_FOLDS = 5
 
 
 def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder, int]]:
-    """Write the adapted model, on probation, and say how many slides failed.
+    """Write an adapted model, on probation, into `out`. Returns it and how many slides failed.
 
-    It keeps the old grades unless others were clearly better. Raises ConfgradeError.
+    It keeps the old grades unless a correction is clearly better. Raises ConfgradeError.
     """
     check_new_model(out)
     yield from labelled.notes
     wanted = yield from _new_to_model(model.folder, labelled)
-    labelled, read = yield from _read_all(model, wanted)
-    _check_size(labelled, blank=model.info.blank)
-    info, truth, patients = model.info, labelled.truth, np.array(labelled.patients)
-    samples = [slide.sample for slide in read]
-    members, pooled = np.vstack([s.members for s in read]), np.array([s.pooled for s in read])
-    before = Outputs(members)
+    info, rng = model.info, np.random.default_rng(0)
+
+    def summarise(item: LabelledSlide) -> Job[tuple]:
+        """All that is kept of a slide, so that only one bag is in memory at a time."""
+        yield Progress("Opening")
+        bag = yield from model.bag_of(item.source, item.settings)
+        output = model.read(bag, sampling=False)
+        members = output.outputs(np.arange(len(bag)), folds=info.head.folds).members
+        sample = sample_tiles(bag, len(wanted.items), rng)
+        return members, attention(output.scores) @ bag.vectors, output.tile_risks, sample
+
+    labelled, summaries = yield from for_each_slide(wanted, "Grading", summarise)
+    _check_size(labelled, blank=info.blank)
+    members, vectors, tile_risks, samples = map(list, zip(*summaries, strict=True))
+    before, pooled = Outputs(np.vstack(members)), np.array(vectors)
+    truth, patients = labelled.truth, np.array(labelled.patients)
     familiarity = None if info.blank else model.familiarity
     spread = familiarity.std if familiarity else standardisation(np.vstack(samples))[1]
-    examples = Examples.of(before.risks, info.policy.temperature, truth, patients, pooled, spread)
+    examples = Examples(before.risks, info.policy.temperature, truth, patients, pooled, spread)
     fitted = yield from fit_correction(examples, must_change=info.blank)
-    after = Outputs(
-        np.array([c(m, v) for c, m, v in zip(fitted.unseen, members, pooled, strict=True)], "f4")
-    )
+    each = zip(fitted.unseen, before.members, pooled, strict=True)
+    after = Outputs(np.array([correct(risks, vector) for correct, risks, vector in each], "f4"))
 
-    yield Progress("Learning the lab's look")
-    seen = replace(
-        CohortObservations.none(len(read)), tiles=np.array([len(s.tile_risks) for s in read])
-    )
+    yield Progress("Updating what is familiar")
+    observed = replace(CohortObservations.none(len(truth)), tiles=np.array([*map(len, tile_risks)]))
     if info.blank:
-        bags = (_bag(model, item) for item in labelled.items)
-        familiarity, seen = yield from first_familiarity(bags, samples, examples, seen)
+        familiarity = Familiarity.fit(np.vstack(samples))
+        observed = replace(observed, **(yield from _novelty(model, labelled, samples, examples)))
     elif familiarity:
         familiarity = familiarity.with_lab(samples, patients, info.policy.novelty_cuts[0])
     codes = np.array([_code(item) for item in labelled.items])
     owners = np.unique(patients, return_inverse=True)[1]
-    cohort = Cohort(info.scale, after, truth, owners, None, seen, codes)
-    shown = yield from _example_tiles(model, labelled, read, fitted.correction)
-    policy = _policy_to_test(cohort, info.policy, blank=info.blank)
+    cohort = Cohort(info.scale, after, truth, owners, None, observed, codes)
+
+    def example_tiles(slide: int, bag: Bag) -> ExampleTiles:
+        risks, item = fitted.correction(tile_risks[slide], bag.vectors), labelled.items[slide]
+        named = item.as_example(labelled.scale)
+        return ExampleTiles.of_slide(bag, risks, item.case.grade, len(truth), named)
+
+    shown = []
+    if model.encoder:
+        shown = yield from map_bags(model, labelled, "Choosing example tiles", example_tiles)
     unmet = info.adaptation.unmet if info.adaptation else info.scale.grades
     adaptation = Adaptation(
         parent="" if info.blank else info.name,
@@ -93,20 +98,23 @@ def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder
         right_after=int((after.grades == truth).sum()),
         unmet=tuple(name for name in unmet if info.scale.grades.index(name) not in truth),
     )
+    earlier = model.correction
+    weights = model.folder.weights_with(
+        correction=vars(fitted.correction.after(earlier) if earlier else fitted.correction),
+        familiarity=familiarity.to_arrays() if familiarity else {},
+        training={"slides": np.array(sorted({*model.folder.known_slides(), *codes.tolist()}))},
+    )
     with new_copy(
         model.folder,
         out,
-        policy,
+        _policy_to_test(cohort, info.policy, blank=info.blank),
         cohort,
         caveats=labelled.anonymous_notes,
-        weights=_weights(model, fitted.correction, familiarity, codes),
+        weights=weights,
         how="adapted",
         adaptation=adaptation,
     ) as copy:
-        about = RunInfo(
-            title=out.name, scale=info.scale, policy=copy.info.policy, model_id=copy.info.id
-        )
-        write_names(copy, Run(about, cohort, **labelled.names()), shown)
+        write_names(copy, cohort, labelled, *shown)
     return open_model(out), len(wanted.items) - len(labelled.items)
 
 
@@ -115,6 +123,7 @@ def _code(item: LabelledSlide) -> int:
 
 
 def _new_to_model(model: ModelFolder, labelled: Labelled) -> Job[Labelled]:
+    """The slides of patients that the model has not learned from. Too few are refused."""
     old = model.learned_from([(_code(item), item.case.patient) for item in labelled.items])
     new = labelled.only(np.logical_not(old))
     if any(old):
@@ -144,46 +153,28 @@ def _check_size(labelled: Labelled, *, blank: bool) -> None:
         )
 
 
-def _bag(model: Grader, item: LabelledSlide) -> Job[Bag]:
-    return isolated(model.bag_of(item.source, item.settings), item.source.name)
+def _novelty(
+    model: Grader, labelled: Labelled, samples: list[np.ndarray], examples: Examples
+) -> Job[dict[str, np.ndarray]]:
+    """Each slide's three novelty scores, measured against the tile `samples` of other patients."""
+    slides, unseen = np.arange(len(samples)), dict[int, Familiarity]()
+    for held in examples.parts(slides, _NOVELTY_FOLDS):
+        others = Familiarity.fit(np.vstack([samples[s] for s in np.setdiff1d(slides, held)]))
+        unseen |= dict.fromkeys(held.tolist(), others)
 
+    def measure(slide: int, bag: Bag) -> tuple:
+        novelty = unseen[slide].novelty(bag.vectors, bag.shares)
+        # The tiles that will decide are not known here, so allow for the odder ones.
+        deciding = np.quantile(novelty, 0.9)
+        return np.median(novelty), deciding, regional_novelty(bag.tiles, novelty).max()
 
-def _read_all(model: Grader, labelled: Labelled) -> Job[tuple[Labelled, list[_Read]]]:
-    rng, count = np.random.default_rng(0), len(labelled.items)
-    read, kept = [], []
-    for done, item in enumerate(labelled.items):
-        yield Progress("Reading", done, count, item.source.name)
-        try:
-            bag = yield from as_part(_bag(model, item), "Reading", done, count, item.source.name)
-            reading = model.read(bag, sampling=False)
-            outputs = reading.outputs(np.arange(len(bag)), folds=model.info.head.folds)
-        except SlideError as error:
-            kept.append(False)
-            yield Notice(error.message, code=error.code)
-            continue
-        kept.append(True)
-        sample = bag.vectors[rng.permutation(len(bag))[: sample_size(count)]]
-        pooled = attention(reading.scores) @ bag.vectors
-        read.append(_Read(outputs.members, pooled, reading.tile_risks, sample))
-    return labelled.only(kept), read
-
-
-def _example_tiles(
-    model: Grader, labelled: Labelled, read: list[_Read], correction: Correction
-) -> Job[ExampleTiles]:
-    parts, count = [], len(read)
-    for done, item in enumerate(labelled.items if model.encoder else ()):
-        bag = yield from as_part(_bag(model, item), "Choosing example tiles", done, count, "")
-        risks, named = (
-            correction(read[done].tile_risks, bag.vectors),
-            item.as_example(labelled.scale),
-        )
-        parts.append(ExampleTiles.of_slide(bag, risks, item.case.grade, count, named))
-    return ExampleTiles.joined(parts)
+    scores = yield from map_bags(model, labelled, "Measuring novelty", measure)
+    median, deciding, region = np.array(scores, float).T
+    return {"novelty": median, "deciding_novelty": deciding, "region_novelty": region}
 
 
 def _policy_to_test(cohort: Cohort, old: Policy, *, blank: bool) -> Policy:
-    """Thresholds for the count to test. The parent's limit of detection no longer holds."""
+    """The policy that the audit will test. It drops the old model's limit of detection."""
     # So few slides may soften the probabilities, but cannot show that they should be sharper.
     temperature = max(old.temperature, best_temperature(cohort.outputs.risks, cohort.truth))
     start = changed(
@@ -193,22 +184,10 @@ def _policy_to_test(cohort: Cohort, old: Policy, *, blank: bool) -> Policy:
     )
     policy = fit_policy(cohort, start=start, fit_temperature=False)
     thresholds, scored = policy.thresholds, score(cohort, policy)
-    if not thresholds.basis.reached:  # so few slides bound nothing, and the count is the test
+    if not thresholds.basis.reached:  # so few slides bound nothing, and the audit is the test
         confidence = scored.measures["confidence"]
         clear = confidence >= CLEAR_CONFIDENCE
         all_will_do = scored.wrong[clear].sum() <= DEFAULT_TARGET.alpha * clear.sum()
         least = CLEAR_CONFIDENCE if all_will_do else max(np.median(confidence), CLEAR_CONFIDENCE)
         thresholds = thresholds.moved(confidence=float(least))
     return policy.with_thresholds(changed(thresholds, basis=Basis(patients=cohort.patient_count)))
-
-
-def _weights(
-    model: Grader, correction: Correction, familiarity: Familiarity | None, codes: np.ndarray
-) -> bytes:
-    if model.correction:
-        correction = correction.after(model.correction)
-    return model.folder.weights_with(
-        correction=vars(correction),
-        familiarity=familiarity.to_arrays() if familiarity else {},
-        training={"slides": np.array(sorted({*model.folder.known_slides(), *codes.tolist()}))},
-    )

@@ -22,10 +22,10 @@ from napari_confgrade.models.heads.image import BayesianHead
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.training.absent import rule_out
-from napari_confgrade.training.backbone import Backbone
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.gathering import Gatherer, Views
 from napari_confgrade.training.image.fitting import ImageFitter, shifted
+from napari_confgrade.training.learner import Backbone
 from napari_confgrade.training.mil.ensemble import Ensemble
 from napari_confgrade.training.recipes import ImageRecipe, Plan
 from napari_confgrade.training.splitting import split_groups
@@ -43,7 +43,6 @@ class ImageGatherer(Gatherer):
 
     def _views(self, item: LabelledSlide) -> Job[Views]:
         assert self.encoder
-        yield Progress("Opening")
         with open_slide(item.source.path) as slide:
             pixels = (yield from read_whole(slide, self.tiling))[None]
             rng = np.random.default_rng(int(slide.fingerprint, 16))
@@ -62,7 +61,7 @@ def split_patients(
     seed: int,
     sites: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The images to learn from, to stop early on, and to validate on: one of `folds`."""
+    """Indices of the images to train on, to stop early on, and to validate on (one of `folds`)."""
     if sites is None:
         validates = patient_folds(patients, truth, folds=folds, seed=seed) == 0
     else:
@@ -76,7 +75,7 @@ def split_patients(
 def fit_images(
     store: BagStore, encoder: Encoder, labelled: Labelled, plan: Plan, workspace: Path
 ) -> Job[tuple[Ensemble, Encoder, Labelled]]:
-    """The model, the encoder that it needs, and the cases that validated it."""
+    """Train on the store's images. Returns the head, its encoder, and the validation images."""
     recipe, truth, patients = plan.recipe, labelled.truth, np.array(labelled.patients)
     assert isinstance(recipe, ImageRecipe)
     sites = split_groups(labelled, plan) if plan.split_by == "site" else None
@@ -99,22 +98,17 @@ def fit_images(
         stored = store.bag(image).vectors
         vectors.append(encoder(stored) if backbone else stored)
     familiarity = Familiarity.fit(np.concatenate(vectors[len(held) :]))
-    bayesian = isinstance(head, BayesianHead)
-    info = HeadInfo(
-        kind=recipe.head,
-        folds=1,
-        seeds=1,
-        dropout=head.hidden.rate.item() if isinstance(head, BayesianHead) else 0,
-        passes=recipe.passes * bayesian,
-    )
-    predictions = [
-        predict(Bag(vector, None), head.read(vector, info.passes), info, familiarity)
-        for vector in vectors[: len(held)]
-    ]
+    rate, passes = 0.0, 0
+    if isinstance(head, BayesianHead):
+        rate, passes = head.hidden.rate.item(), recipe.passes
+    info = HeadInfo(kind=recipe.head, folds=1, seeds=1, dropout=rate, passes=passes)
+    graded = []
+    for vector in vectors[: len(held)]:
+        prediction = predict(Bag(vector, None), head.read(vector, passes), info, familiarity)
+        graded.append((prediction.outputs, prediction.observations))
     # One model graded them all. These folds only cross-fit the temperature and the thresholds.
     parts = min(_CROSS_FITTING_FOLDS, len(set(patients[held])))
     folds = patient_folds(patients[held], truth[held], folds=parts, seed=0) if parts > 1 else None
-    graded = [(prediction.outputs, prediction.observations) for prediction in predictions]
     cohort = gather_cohort(plan.scale, graded, truth[held], patients[held], folds)
     validated = labelled.only(np.isin(np.arange(len(truth)), held))
     return Ensemble(head, info, familiarity, cohort), encoder, validated

@@ -1,1 +1,1 @@
-"""Training attention heads on bags of tile vectors."""
+"""Training multiple-instance heads on bags of tile vectors."""

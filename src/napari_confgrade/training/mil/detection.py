@@ -1,4 +1,8 @@
-"""Lesions in slides of real size, out of fold: the bar that they need, and how small they get."""
+"""The lesion head's bar and limit of detection, both from out-of-fold tile risks.
+
+The bar is how far a tile's risk must favour a worse grade before it counts in a large slide.
+The limit of detection is the smallest lesion that is reliably found in benign tissue.
+"""
 
 from dataclasses import dataclass
 
@@ -10,8 +14,8 @@ from napari_confgrade.results.support import Support, leads_or_worse
 from napari_confgrade.slides.tiling import Tiles
 from napari_confgrade.training.bag_store import UNKNOWN
 
-LESION_TILES = 1, 2, 3, 4, 6, 9, 12, 16, 25, 50
-FOUND = 0.9
+_LESION_TILES = np.array([1, 2, 3, 4, 6, 9, 12, 16, 25, 50])
+_RELIABLY = 0.9  # the share of planted lesions that must be found
 _BARS = np.linspace(0, 4, 17)
 _BAR_SHARE = 0.4  # of a typical lesion tile's lead, where there are too few large slides to fit it
 _LARGE, _FEWEST_LARGE = 100, 20  # tiles, and patients with such a slide
@@ -30,12 +34,12 @@ class Mapped:
     patient: str
 
     def called(self, bar: float) -> int:
-        return int(
-            Support(self.tiles, self.risks, bar).risks_of(np.arange(len(self.tiles))).argmin()
-        )
+        """The grade that the slide gets under this bar."""
+        support = Support(self.tiles, self.risks, bar)
+        return int(support.risks_of(np.arange(len(self.tiles))).argmin())
 
     def lesion(self) -> np.ndarray:
-        """The risks of its tiles by distance from the most suspicious, within any outlines."""
+        """The risks of its tiles, within any outlines, from the most suspicious tile outwards."""
         outlined = self.labels == self.grade
         own = np.flatnonzero(outlined if outlined.any() else self.labels == UNKNOWN)
         own = own if len(own) else np.arange(len(self.labels))
@@ -44,7 +48,7 @@ class Mapped:
 
 
 def fit_bar(slides: list[Mapped], scale: Scale) -> float:
-    """The bar of least cost on the large slides, or with too few, a share of lesions' leads."""
+    """The bar that grades the large slides at least cost. With too few of them, a rule of thumb."""
     typical = [np.median(leads_or_worse(s.lesion()[:4])[:, 0]) for s in slides if s.grade]
     usual = _BAR_SHARE * np.median(typical) if typical else 0
     bars = _BARS[np.argsort(abs(_BARS - usual), kind="stable")]  # it settles ties too
@@ -57,41 +61,42 @@ def fit_bar(slides: list[Mapped], scale: Scale) -> float:
 def measure_detection(
     slides: list[Mapped], scale: Scale, bar: float, tile_mm2: float | None
 ) -> Detection:
-    """Plants lesions in the large benign slides that are called benign, or in made-up ones."""
+    """Each grade's limit of detection, found by planting its lesions' tiles in benign slides.
+
+    The hosts are the large slides that are rightly called benign, or made-up ones if none is large.
+    """
     rng = np.random.default_rng(0)
     benign = [slide for slide in slides if slide.grade == 0]
-    hosts = [slide for slide in benign if len(slide.tiles) >= _LARGE]
-    hosts = hosts or [_made_up(benign, rng) for _ in benign[:_FEWEST_TRIALS]]
-    if not (hosts := [host for host in hosts if host.called(bar) == 0]):
+    large = [slide for slide in benign if len(slide.tiles) >= _LARGE]
+    large = large or [_made_up(benign, rng) for _ in benign[:_FEWEST_TRIALS]]
+    hosts = [Support(slide.tiles, slide.risks, bar) for slide in large if slide.called(bar) == 0]
+    if not hosts:
         return Detection(tile_mm2=tile_mm2)
-    smallest: list[int | None] = []
-    for grade in range(1, len(scale)):
+    smallest: list[int | None] = [None] * (len(scale) - 1)
+    for grade in sorted({slide.grade for slide in slides} - {0}):
         lesions = [slide.lesion() for slide in slides if slide.grade == grade]
-        found = [
-            _found(hosts[rng.integers(len(hosts))], lesions[number], bar, rng)
-            for number in np.resize(rng.permutation(len(lesions)), _TRIALS if lesions else 0)
-        ]
-        often = np.mean(found, axis=0) >= FOUND if found else []
-        sizes = [size for place, size in enumerate(LESION_TILES) if found and all(often[place:])]
-        smallest.append(min(sizes, default=None))
+        trials = np.resize(rng.permutation(len(lesions)), _TRIALS)
+        found = [_found(hosts[rng.integers(len(hosts))], lesions[n], rng) for n in trials]
+        missed = _LESION_TILES[np.mean(found, axis=0) < _RELIABLY].max(initial=0)
+        smallest[grade - 1] = min(_LESION_TILES[missed < _LESION_TILES].tolist(), default=None)
     among = int(np.median([host.tiles.shares.sum() for host in hosts]))
     return Detection(smallest=tuple(smallest), among=among, tile_mm2=tile_mm2)
 
 
-def _found(host: Mapped, lesion: np.ndarray, bar: float, rng: np.random.Generator) -> list[bool]:
-    """For each size, whether so many tiles of the lesion raise the host's grade."""
-    support, found = Support(host.tiles, host.risks, bar), []
-    solid = (support.near >= 0).sum(axis=1)
+def _found(host: Support, lesion: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each of _LESION_TILES, whether planting a lesion of that size raises the grade."""
+    solid = (host.near >= 0).sum(axis=1)
     places = _by_distance(host.tiles.xy, rng.choice(host.tiles.xy[solid == solid.max()]))
-    for size in LESION_TILES:
-        risks, near = host.risks.copy(), support.near[places[:size]]
-        risks[places[:size]] = np.resize(lesion, (size, lesion.shape[1]))
-        found.append(bool((support.borne_out(risks[near], near) > 0).any()))
-    return found
+    # A row for each planted tile of each size of lesion, with that tile's neighbourhood.
+    near = host.near[np.concatenate([places[:size] for size in _LESION_TILES])]
+    sizes, ranks = _LESION_TILES.repeat(_LESION_TILES), places.argsort()[near]
+    planted = ranks < sizes[:, None]
+    risks = np.where(planted[..., None], lesion[ranks % len(lesion)], host.risks[near])
+    return np.isin(_LESION_TILES, sizes[(host.borne_out(risks, near) > 0).any(axis=1)])
 
 
 def _made_up(benign: list[Mapped], rng: np.random.Generator) -> Mapped:
-    """Small slides side by side, each in a patch of its own, until they make a large one."""
+    """A large benign slide, pieced together from the tile risks of small ones."""
     count = _MADE_UP_SIDE**2
     xy = np.argwhere(np.ones((_MADE_UP_SIDE,) * 2)).astype(float)
     xy = xy[np.argsort(xy[:, 0] // 2 * count + xy[:, 1], kind="stable")]

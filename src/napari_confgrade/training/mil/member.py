@@ -1,7 +1,9 @@
-"""Fitting one member of the ensemble."""
+"""Fitting one member of the ensemble: one head, from one seed, on one fold's training slides."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,23 +12,23 @@ from torch import Tensor
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ModelError
 from napari_confgrade.models.heads import HEADS
-from napari_confgrade.models.heads.members import Members
 from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.models.losses import LOSSES
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.recipes import Recipe
 
+WIDE = 768  # narrower vectors repeat themselves less, and so bear less jitter
 _STOPPING_BATCH = 8
 _FEWEST_STEPS = 4  # in an epoch, or a small cohort would hardly be learned
 _WARM_UP_STEPS = 5
-WIDE = 768  # narrower vectors repeat themselves less, and so bear less jitter
 _MAX_COPIES = 20  # of a milder slide in a mixed bag
+Steps = Iterator[tuple[int, float, Tensor]]  # each gradient step's epoch, learning rate and loss
 
 
 @dataclass(frozen=True)
 class Fitter:
-    """Fits heads to slides in a store, with vectors standardised by `mean` and `std`."""
+    """Fits a head that pools tiles to slides in a store. `mean` and `std` standardise vectors."""
 
     store: BagStore
     truth: np.ndarray
@@ -34,97 +36,88 @@ class Fitter:
     recipe: Recipe
     mean: Tensor
     std: Tensor
+    rng: np.random.Generator
+    noise: torch.Generator
 
-    def fit(self, train: np.ndarray, stop: np.ndarray, seed: int) -> Job[dict[str, np.ndarray]]:
-        """Learn from the slides `train`, and keep the epoch that does best on the slides `stop`.
+    def fit(self, train: np.ndarray, stop: np.ndarray) -> Job[dict[str, np.ndarray]]:
+        """The weights of a head that learned from the slides `train`.
 
-        With no such slides, the learning rate falls to nothing and the last epoch is kept.
+        It stops early on the slides `stop`. If there are none, the learning rate falls to zero.
         """
-        recipe, device = self.recipe, self.mean.device
-        rng, noise = np.random.default_rng(seed), torch.Generator(device).manual_seed(seed)
-        head_class = HEADS[recipe.member_head].load_class()
-        head = head_class(len(self.mean), len(self.scale), dropout=recipe.dropout).to(device)
-        optimiser = self._optimiser(head.randomise(noise))
-        best, least, waited, steps = head.state_dict(), np.inf, 0, 0
-        for epoch in range(recipe.epochs):
-            for slides in self._batches(train, rng):
-                steps += 1
-                if not len(stop):
-                    share = min(steps / _WARM_UP_STEPS, 1 - epoch / recipe.epochs)
-                    optimiser.param_groups[0]["lr"] = share * recipe.learning_rate
-                optimiser.zero_grad()
-                self._training_loss(head, slides, rng, noise).backward()
-                optimiser.step()
-                yield Progress("Epoch", epoch + 1, recipe.epochs)
-            if not len(stop):
-                continue
-            if (loss := self._stopping_loss(head, stop)) < least:
-                best = {name: value.clone() for name, value in head.state_dict().items()}
-                least, waited = loss, 0
-            elif (waited := waited + 1) >= recipe.patience:
-                break
-        head.load_state_dict(best)
-        return self._stored(head)
-
-    def _stored(self, head: Members) -> dict[str, np.ndarray]:
+        recipe, head_class = self.recipe, HEADS[self.recipe.member_head].load_class()
+        head = head_class(len(self.mean), len(self.scale), dropout=recipe.dropout)
+        parameters = head.to(self.mean.device).randomise(self.noise).parameters()
+        optimiser: torch.optim.Optimizer = (
+            torch.optim.RMSprop(parameters, momentum=0.5, weight_decay=recipe.weight_decay)
+            if recipe.optimiser == "rmsprop"
+            else torch.optim.AdamW(parameters, weight_decay=recipe.weight_decay, fused=True)
+        )
+        for epoch, rate, loss in self._steps(head, train, stop):
+            optimiser.param_groups[0]["lr"] = rate
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            yield Progress("Epoch", epoch + 1, recipe.epochs)
         head.absorb(self.mean, self.std)
         arrays = head.to_arrays()
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ModelError("Training gave weights that are not finite: check the features.")
         return arrays
 
-    def _optimiser(self, head: Members) -> torch.optim.Optimizer:
-        rate, decay = self.recipe.learning_rate, self.recipe.weight_decay
-        if self.recipe.optimiser == "rmsprop":
-            return torch.optim.RMSprop(head.parameters(), rate, momentum=0.5, weight_decay=decay)
-        return torch.optim.AdamW(head.parameters(), rate, weight_decay=decay, fused=True)
+    def _steps(self, head: Any, train: np.ndarray, stop: np.ndarray) -> Steps:
+        recipe, weights = self.recipe, self.recipe.weights(self.truth[train])
+        per_epoch = max(math.ceil(len(train) / recipe.batch), min(_FEWEST_STEPS, len(train)))
+        best, least, best_epoch = head.state_dict(), np.inf, -1  # until copied, the live weights
+        for epoch in range(recipe.epochs):
+            if recipe.balanced:
+                order = self.rng.choice(train, len(train), p=weights)
+            else:
+                order = self.rng.permutation(train)
+            for step, slides in enumerate(np.array_split(order, per_epoch), epoch * per_epoch + 1):
+                share = 1 if len(stop) else min(step / _WARM_UP_STEPS, 1 - epoch / recipe.epochs)
+                yield epoch, share * recipe.learning_rate, self._training_loss(head, slides)
+            if not len(stop):
+                continue
+            loss = self._stopping_loss(head, stop)
+            if loss < least:
+                best = {name: value.clone() for name, value in head.state_dict().items()}
+                least, best_epoch = loss, epoch
+            elif epoch - best_epoch >= recipe.patience:
+                break
+        head.load_state_dict(best)
 
-    def _batches(self, train: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        if self.recipe.balanced:
-            order = rng.choice(train, len(train), p=self.recipe.weights(self.truth[train]))
-        else:
-            order = rng.permutation(train)
-        count = max(-(-len(train) // self.recipe.batch), min(_FEWEST_STEPS, len(train)))
-        yield from np.array_split(order, count)
-
-    def _training_loss(
-        self, head: MilHead, slides: np.ndarray, rng: np.random.Generator, noise: torch.Generator
-    ) -> Tensor:
-        bags = [self.store.draw(slide, rng, self.recipe.max_tiles) for slide in slides]
+    def _training_loss(self, head: MilHead, slides: np.ndarray) -> Tensor:
+        bags = [self.store.random_view(slide, self.rng, self.recipe.max_tiles) for slide in slides]
         truth, alone, share = self.truth[slides], np.eye(len(slides)), self.recipe.mixing
         if not share:
-            return self._losses(head, bags, alone, truth, noise).mean()
-        copies = np.vstack([alone, mix_bags(truth, rng)])
-        plain, mixed = self._losses(head, bags, copies, np.tile(truth, 2), noise).chunk(2)
+            return self._losses(head, bags, alone, truth).mean()
+        copies = np.vstack([alone, mix_bags(truth, self.rng)])
+        plain, mixed = self._losses(head, bags, copies, np.tile(truth, 2)).chunk(2)
         return (1 - share) * plain.mean() + share * mixed.mean()
 
     @torch.no_grad()
     def _stopping_loss(self, head: MilHead, stop: np.ndarray) -> float:
         losses = []
-        for slides in np.array_split(stop, -(-len(stop) // _STOPPING_BATCH)):
-            bags = [self.store.bag(slide).vectors for slide in slides]
-            losses.append(self._losses(head, bags, np.eye(len(bags)), self.truth[slides], None))
+        for slides in np.array_split(stop, math.ceil(len(stop) / _STOPPING_BATCH)):
+            bags, truth = [self.store.bag(slide).vectors for slide in slides], self.truth[slides]
+            losses.append(self._losses(head, bags, np.eye(len(bags)), truth, noisy=False))
         return float(torch.cat(losses).cpu().numpy() @ self.recipe.weights(self.truth[stop]))
 
     def _losses(
-        self,
-        head: MilHead,
-        bags: list[np.ndarray],
-        copies: np.ndarray,
-        truth: np.ndarray,
-        noise: torch.Generator | None,
+        self, head: MilHead, bags: list, copies: np.ndarray, truth: np.ndarray, noisy: bool = True
     ) -> Tensor:
-        """A loss for each row of `copies`, which says how often it holds each of the `bags`."""
+        """A loss for each row of `copies`, which counts how often it holds each of the `bags`."""
         vectors, tensor = self._standardised(np.concatenate(bags)), self._tensor
-        if noise is not None and self.recipe.jitter:
-            vectors.add_(self._jitter(torch.empty_like(vectors), noise))
+        if noisy and self.recipe.jitter:
+            vectors.add_(self._jitter(len(vectors)))
         counts = copies.astype(np.float32).repeat([len(bag) for bag in bags], axis=1)
-        (risks,) = head(head.embed(vectors), tensor(counts), noise)
+        (risks,) = head(head.embed(vectors), tensor(counts), self.noise if noisy else None)
         return LOSSES[self.recipe.loss](risks, tensor(truth), tensor(self.scale.costs))
 
-    def _jitter(self, into: Tensor, noise: torch.Generator) -> Tensor:
+    def _jitter(self, rows: int) -> Tensor:
         spread = self.recipe.jitter * min(len(self.mean) / WIDE, 1)
-        return into.normal_(std=spread, generator=noise)
+        jitter = torch.empty(rows, len(self.mean), device=self.mean.device)
+        return jitter.normal_(std=spread, generator=self.noise)
 
     def _standardised(self, vectors: np.ndarray) -> Tensor:
         return (self._tensor(vectors) - self.mean).float().div_(self.std)
@@ -134,10 +127,10 @@ class Fitter:
 
 
 def mix_bags(truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each slide among many copies of some milder ones, as a square matrix of copies.
+    """A square matrix of counts: row i mixes slide i with many copies of random milder slides.
 
     A slide has the grade of its worst part, so its label holds, and the head learns that a
-    small lesion outweighs a lot of milder tissue. The mildest slides join their equals.
+    small lesion outweighs much milder tissue. Slides of the mildest grade mix with each other.
     """
     count = len(truth)
     milder = truth < np.maximum(truth, 1)[:, None]

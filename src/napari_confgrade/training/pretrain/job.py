@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
 
 from napari_confgrade import __version__
 from napari_confgrade.encoders.encoder import open_encoder
@@ -24,10 +26,8 @@ from napari_confgrade.slides.chunks import read_ahead
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.scan import Scan
 from napari_confgrade.slides.tiling import TILES_VERSION, Tiling
-from napari_confgrade.training.augmenting import VIEW_DRAWS, contrastive_view
-from napari_confgrade.training.backbone import Backbone
-from napari_confgrade.training.learner import Learner
-from napari_confgrade.training.pretrain.contrastive import Projector, contrastive_loss
+from napari_confgrade.training.augmenting import VIEW_AMOUNTS, contrastive_view
+from napari_confgrade.training.learner import Backbone, Learner
 from napari_confgrade.training.pretrain.pool import Pool, store_tiles
 from napari_confgrade.training.pretrain.processes import Processes
 from napari_confgrade.training.recipes import SMALL_ENCODER
@@ -35,11 +35,12 @@ from napari_confgrade.wording import counted, listed
 
 HISTORY = "pretraining.json"
 MIN_TILES = 8
+_HIDDEN, _PROJECTED = 512, 128
 _SAVING_MEMORY = "lower --batch or --tile-px, or choose a smaller --encoder"
 
 
 class Pretraining(Record):
-    """Tiles are read half as large again as `tiling` says, and cropped from there."""
+    """Pretraining's settings. Tiles are stored 1.5 times as wide as `tiling`, for cropping."""
 
     encoder: str = SMALL_ENCODER
     tiling: Tiling = Tiling()
@@ -54,15 +55,44 @@ class Pretraining(Record):
 
 @dataclass(frozen=True)
 class Pretrained:
+    """How many slides and tiles an encoder was pretrained on, and its losses."""
+
     slides: int
     tiles: int
     losses: list[float]  # each epoch's mean, the warm-up's first
 
 
+class Projector(nn.Module):
+    """An encoder under SimCLR's projection head: three dense layers that are dropped afterwards."""
+
+    def __init__(self, encoder: nn.Module, width: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.projection = nn.Sequential(
+            *(nn.Linear(width, _HIDDEN), nn.LayerNorm(_HIDDEN), nn.ReLU()),
+            *(nn.Linear(_HIDDEN, _HIDDEN), nn.LayerNorm(_HIDDEN), nn.ReLU()),
+            nn.Linear(_HIDDEN, _PROJECTED),
+        )
+
+    def forward(self, pixels: Tensor, *, frozen: bool) -> Tensor:
+        self.encoder.train(not frozen)
+        with torch.set_grad_enabled(not frozen):
+            vectors = self.encoder(pixels)
+        return self.projection(vectors).float()
+
+
+def contrastive_loss(pairs: Tensor, temperature: float) -> Tensor:
+    """The mean NT-Xent loss (Chen et al. 2020) of projections (tiles, 2 views, width)."""
+    views = functional.normalize(pairs.flatten(0, 1), dim=1)
+    numbers = torch.arange(len(views), device=views.device)
+    similarity, itself = views @ views.T / temperature, numbers[:, None] == numbers
+    return functional.cross_entropy(similarity.masked_fill(itself, -torch.inf), numbers ^ 1)
+
+
 def pretrain(
     scan: Scan, out: Path, plan: Pretraining, settings: Settings, processes: Processes
 ) -> Job[Pretrained]:
-    """Write an encoder into the new folder `out`. Raises ConfgradeError, early where it can."""
+    """Pretrain an encoder into the new folder `out`. Raises ConfgradeError, early where it can."""
     check_vacant(out)
     workspace = out.resolve().with_name(f"{out.resolve().name}.partial")
     encoder = yield from open_encoder(plan.encoder, processes.runtime, tile_px=plan.tiling.size_px)
@@ -76,7 +106,7 @@ def pretrain(
     if len(pool) < needed:
         raise ConfgradeError(
             f"The slides gave {counted(len(pool), 'tile')}, and pretraining needs at least "
-            f"{needed}: add slides, or mend those that were passed over."
+            f"{needed}: add slides, or mend those that were skipped."
         )
 
     torch.manual_seed(plan.seed)
@@ -87,9 +117,7 @@ def pretrain(
     checkpoint = workspace / f"{key}.pt"
     learner = Learner(projector, processes.runtime, checkpoint, saves=processes.leads)
     if learner.steps and processes.leads:
-        yield Notice(
-            f"Going on from step {learner.steps:,}, as saved in {workspace}.", code="resuming"
-        )
+        yield Notice(f"Resuming from step {learner.steps:,} in {workspace}.", code="resuming")
     elif processes.leads and any(workspace.glob("*.pt")):
         yield Notice(
             f"No checkpoint in {workspace} fits these slides and settings: starting anew.",
@@ -117,13 +145,14 @@ def _read_slides(
     tiling = changed(plan.tiling, size_px=plan.tiling.size_px * 3 // 2)
     if scan.passed_over and processes.leads:
         files = listed(scan.passed_over, most=50)
-        yield Notice(f"Passed over, as no slides: {files}", code="passed_over")
+        yield Notice(f"Skipped these files, which are not slides: {files}", code="passed_over")
     archives = []
     for done, (name, source) in enumerate(scan.slides.items()):
         is_mine = done % processes.size == processes.rank
         try:
             key = digest(TILES_VERSION, fingerprint(source), settings, tiling, plan.max_tiles)
-            archives.append(archive := workspace / f"{key}.zip")
+            archive = workspace / f"{key}.zip"
+            archives.append(archive)
             if is_mine and not archive.exists():
                 job = store_tiles(source, settings, tiling, plan.max_tiles, archive)
                 job = as_part(job, "Reading", done, len(scan.slides), name)
@@ -136,7 +165,7 @@ def _read_slides(
 
 
 def _fit(learner: Learner, pool: Pool, plan: Pretraining, processes: Processes) -> Job[list[float]]:
-    """Every draw follows from the seed and the step, so a resumed run is the same run."""
+    """Train, and return each epoch's loss. Each step has its own seed, so resuming is exact."""
     own = max(min(plan.batch, len(pool)) // processes.size, 1)
     batch, mine = own * processes.size, slice(own * processes.rank, own * (processes.rank + 1))
     per_epoch, epochs = len(pool) // batch, plan.warm_up + plan.epochs
@@ -156,17 +185,16 @@ def _fit(learner: Learner, pool: Pool, plan: Pretraining, processes: Processes) 
         for tiles in batches:
             epoch, place = divmod(learner.steps, per_epoch)
             rng = np.random.default_rng([plan.seed, 1, learner.steps])
-            draws = rng.uniform(-1, 1, (batch, 2, VIEW_DRAWS))[mine].astype(np.float32)
+            amounts = rng.uniform(-1, 1, (batch, 2, VIEW_AMOUNTS))[mine].astype(np.float32)
             views = contrastive_view(
                 torch.from_numpy(tiles).to(device).repeat_interleave(2, dim=0),
-                torch.from_numpy(draws).to(device).flatten(0, 1),
+                torch.from_numpy(amounts).to(device).flatten(0, 1),
                 plan.tiling.size_px,
             )
             with learner.autocast():
                 projected = projector(views, frozen=epoch < plan.warm_up)
-            loss = contrastive_loss(
-                processes.gather(projected.unflatten(0, (-1, 2))), plan.temperature
-            )
+            pairs = processes.gather(projected.unflatten(0, (-1, 2)))
+            loss = contrastive_loss(pairs, plan.temperature)
             learner.step(loss, plan.learning_rate)
             if not place:
                 losses.append(0.0)

@@ -1,4 +1,4 @@
-"""A sample of each slide's tiles on disk, for training to draw from in any order."""
+"""A sample of each slide's tiles on disk, for training to read in any order."""
 
 import zipfile
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _JPEG_QUALITY = 95
 def store_tiles(
     source: str, settings: Settings, tiling: Tiling, limit: int, archive: Path
 ) -> Job[None]:
-    """Write at most `limit` of a slide's tiles. Raises SlideError if it is of no use."""
+    """Write at most `limit` random tiles of a slide into a zip of JPEGs. Raises SlideError."""
     with open_slide(source) as slide:
         yield Progress("Finding the tissue")
         mpp = choose_pixel_size(slide, settings.mpp, override=settings.override_mpp).mpp
@@ -46,7 +46,7 @@ def store_tiles(
 
 
 class Pool:
-    """The tiles in these archives, by one running number."""
+    """The tiles in the archives that `store_tiles` wrote, numbered on from one to the next."""
 
     def __init__(self, archives: Sequence[Path]) -> None:
         self._archives = archives

@@ -17,7 +17,7 @@ _LONGEST_WAIT = timedelta(hours=24)  # for the slowest process to read its share
 
 @dataclass(frozen=True)
 class Processes:
-    """This process is number `rank` of `size`."""
+    """This process's place in a distributed run: number `rank` of `size`, counted from 0."""
 
     rank: int
     size: int
@@ -52,7 +52,7 @@ class Processes:
 
 @contextmanager
 def join_processes(device: str | None, *, exact: bool) -> Iterator[Processes]:
-    """Under torchrun, each process takes the GPU of its own number."""
+    """Join the processes that torchrun started, if any. Each takes the GPU of its own number."""
     runtime = choose_runtime(device, exact=exact)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Processes(0, 1, runtime)
