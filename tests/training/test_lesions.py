@@ -60,7 +60,7 @@ def model(tmp_path_factory):
         lines.append(f"s{number},p{number},{GRADES[number % 4]}")
     (folder / "labels.csv").write_text("\n".join(lines))
     with quicken_reports():
-        options = "--features", folder, "--out", folder / "model", *QUICK, "--epochs", 15
+        options = "--features", folder, "--out", folder / "model", *QUICK
         assert confgrade("train", folder / "labels.csv", *options).status == 0
     return cg.load_model(folder / "model")
 

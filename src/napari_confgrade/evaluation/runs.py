@@ -95,7 +95,7 @@ class Run:
 
 
 def in_words(note: Notice | str) -> str:
-    """A note's text for reports and docks, with each --option spelled out as a setting's name."""
+    """A note's text for reports and docks, with command-line options named as settings."""
     return rename_options(str(note), lambda name: f"the {name.replace('_', ' ')} setting")
 
 

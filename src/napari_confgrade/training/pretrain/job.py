@@ -155,7 +155,7 @@ def _read_slides(
             archives.append(archive)
             if is_mine and not archive.exists():
                 job = store_tiles(source, settings, tiling, plan.max_tiles, archive)
-                job = as_part(job, "Reading", done, len(scan.slides), name)
+                job = as_part(job, "Sampling tiles", done, len(scan.slides), name)
                 yield from isolated(job, name)
         except SlideError as error:
             if is_mine:
