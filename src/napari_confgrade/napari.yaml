@@ -11,31 +11,31 @@ contributions:
       python_name: napari_confgrade.viewer.layers.reader:ask_for_slide
     - id: napari-confgrade.write
       title: Save a slide's report, regions or tiles
-      python_name: napari_confgrade.viewer.layers.writer:write_layer
+      python_name: napari_confgrade.viewer.layers.reader:write_layer
     - id: napari-confgrade.sample
-      title: Draw a synthetic biopsy
+      title: Open a synthetic biopsy
       python_name: napari_confgrade.viewer.layers.reader:sample_slide
     - id: napari-confgrade.workspace
       title: Open the review workspace
-      python_name: napari_confgrade.viewer.docks.start.dock:StartDock
+      python_name: napari_confgrade.viewer.docks.start:StartDock
     - id: napari-confgrade.grade
       title: Grade a slide
       python_name: napari_confgrade.viewer.docks.grade.dock:GradeDock
     - id: napari-confgrade.worklist
       title: Review a folder of slides
-      python_name: napari_confgrade.viewer.docks.worklist.dock:WorklistDock
+      python_name: napari_confgrade.viewer.docks.worklist:WorklistDock
     - id: napari-confgrade.confidence
       title: See how far a grade can be trusted
-      python_name: napari_confgrade.viewer.docks.confidence.dock:ConfidenceDock
+      python_name: napari_confgrade.viewer.docks.confidence:ConfidenceDock
     - id: napari-confgrade.thresholds
       title: Tune the thresholds
       python_name: napari_confgrade.viewer.docks.thresholds.dock:ThresholdsDock
     - id: napari-confgrade.train
       title: Train a model
-      python_name: napari_confgrade.viewer.docks.train.dock:TrainDock
+      python_name: napari_confgrade.viewer.docks.train:TrainDock
     - id: napari-confgrade.lab
       title: Adapt a model to my lab, and certify it
-      python_name: napari_confgrade.viewer.docks.lab.dock:LabDock
+      python_name: napari_confgrade.viewer.docks.lab:LabDock
   readers:
     - command: napari-confgrade.read
       # napari goes by these names alone, and asks which reader to use whenever two match. So

@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,16 @@ def close_dock(viewer, widget):
 
     viewer.window.remove_dock_widget(widget)
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+
+@pytest.fixture
+def browser(monkeypatch):
+    """The files that were opened in a browser. None starts."""
+    opened = []
+    monkeypatch.setattr(
+        "qtpy.QtGui.QDesktopServices.openUrl", lambda url: opened.append(Path(url.toLocalFile()))
+    )
+    return opened
 
 
 @pytest.fixture

@@ -5,16 +5,14 @@ import pytest
 
 from napari_confgrade.evaluation.runs import open_run
 from napari_confgrade.lab.decisions import Subject
-from napari_confgrade.viewer.docks.thresholds import checking
 from tests.cli.conftest import quicken_reports
 from tests.viewer.driving import choose, wait
 
 
 @pytest.fixture
-def opened(monkeypatch):
-    monkeypatch.setattr(checking, "open_in_browser", (reports := []).append)
+def opened(browser):
     with quicken_reports():
-        yield reports
+        yield browser
 
 
 def test_decisions_and_tables_evaluate_and_calibrate(dock, qtbot, biopsies, tmp_path, opened):
@@ -24,7 +22,7 @@ def test_decisions_and_tables_evaluate_and_calibrate(dock, qtbot, biopsies, tmp_
     def press(button):
         button.click()
         wait(qtbot, thresholds)
-        return check.message.text()
+        return check.job.message.text()
 
     assert "no model yet" in press(check.evaluate)
     thresholds.workspace.grading.use_model("demo")

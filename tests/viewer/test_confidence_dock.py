@@ -35,8 +35,8 @@ def test_a_slide_is_placed_among_the_validation_slides(confidence, result, model
     assert result.grade in confidence.status.text() and f"{surer:.0%}" in confidence.status.text()
     assert "flag rests" in confidence.measures.describe("ensemble")
 
-    readings, outputs = confidence.readings, result.outputs
-    for marks, risks in (readings.members, outputs.members), (readings.passes, outputs.passes):
+    runs, outputs = confidence.members, result.outputs
+    for marks, risks in (runs.members, outputs.members), (runs.passes, outputs.passes):
         expected = softmax(-risks.astype(float) / temperature, axis=-1).ravel()
         assert marks.getData()[0] == pytest.approx(expected)
     assert "of 6 members" in confidence.votes.text()
@@ -71,13 +71,13 @@ def test_what_cannot_be_measured_or_trusted_says_so(confidence, result):
     assert "needs several seeds" in confidence.measures.describe("ensemble")
     assert "needs MC passes" in confidence.measures.describe("mc_dropout_risk")
     assert "cannot" not in confidence.measures.describe("entropy")
-    assert len(confidence.readings.passes.data) == 0 and "MC" not in confidence.votes.text()
+    assert len(confidence.members.passes.data) == 0 and "MC" not in confidence.votes.text()
     assert not confidence.grab().isNull()
 
     strange = result.observations.model_copy(update={"novelty": 1e9})
     session.result = replace(result, observations=strange)
     assert confidence.status.text().startswith("This model cannot judge this slide")
-    assert confidence.measures.rank("confidence") is None and not confidence.readings.isVisible()
+    assert confidence.measures.rank("confidence") is None and not confidence.members.isVisible()
     foreign = result.provenance.model_copy(update={"model_id": "another"})
     session.result = replace(result, provenance=foreign)
     assert confidence.measures.rank("confidence") is None and not confidence.diagram.isVisible()
@@ -88,7 +88,7 @@ def test_empty_states_and_a_damaged_model(confidence, qtbot, model, tmp_path):
     confidence.workspace.grading.use_model(model)
     wait(qtbot, confidence)
     assert confidence.status.text().startswith("Grade a slide") and confidence.diagram.isVisible()
-    assert not confidence.readings.isVisible() and not confidence.diagram.slide.isVisible()
+    assert not confidence.members.isVisible() and not confidence.diagram.slide.isVisible()
     damaged = shutil.copytree(model, tmp_path / "damaged")
     (damaged / "validation.safetensors").write_text("")
     confidence.workspace.grading.use_model(damaged)

@@ -114,7 +114,7 @@ class User:
         self.wait()
 
     def lasso(self):
-        canvas = self.workspace.overlays.view.canvas
+        canvas = self.workspace.view.canvas
         corners = [(-90, -70), (0, -80), (90, -70), (90, 70), (0, 80), (-90, 70), (-90, -40)]
         first, *others = (canvas.rect().center() + QPoint(*corner) for corner in corners)
         self.qtbot.mousePress(canvas, LEFT, pos=first)
@@ -207,7 +207,7 @@ def test_a_whole_day(viewer, qtbot, monkeypatch, tmp_path):
     user.look("calibrated")
     assert session.model.info.name == "demo-calibrated-1", user.dock(
         "Thresholds"
-    ).check.message.text()
+    ).check.job.message.text()
 
     user.tab("Grade")
     user.type(user.dock("Worklist").search, stopped_at)

@@ -263,10 +263,10 @@ def test_the_microscope_keys(viewer, grade, run, press, qtbot, tmp_path):
     press(grade, "h")
     assert viewer.layers["risk"].visible
     press(grade, "l")
-    qtbot.waitUntil(lambda: grade.keys.label is not None, timeout=PATIENCE_MS)
-    assert grade.keys.label.pixmap().toImage().pixelColor(5, 5).green() == 200
+    qtbot.waitUntil(lambda: grade.label.isVisible(), timeout=PATIENCE_MS)
+    assert grade.label.pixmap().toImage().pixelColor(5, 5).green() == 200
     assert len(viewer.layers) == 4
-    grade.keys.label.close()
+    grade.label.close()
 
 
 def test_evidence_leads_to_its_tile_and_hovering_shows_values(viewer, grade, run, qtbot, biopsies):
@@ -287,7 +287,7 @@ def test_evidence_leads_to_its_tile_and_hovering_shows_values(viewer, grade, run
 def test_the_dock_and_naparis_save_export_the_result(viewer, grade, run, qtbot, biopsies, tmp_path):
     result = run(biopsies / "c.tif")
     grade.export.save(tmp_path / "report.html")
-    qtbot.waitUntil(lambda: "Saved" in grade.export.status.text(), timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: "Saved" in grade.export.status.text.text(), timeout=PATIENCE_MS)
     assert result.grade in (tmp_path / "report.html").read_text(encoding="utf-8")
     viewer.layers["regions"].save(str(tmp_path / "regions.geojson"), plugin=PLUGIN)
     features = json.loads((tmp_path / "regions.geojson").read_text())["features"]
@@ -298,7 +298,7 @@ def test_the_dock_and_naparis_save_export_the_result(viewer, grade, run, qtbot, 
 
 def test_a_held_key_lifts_the_maps_and_the_ruler_measures(viewer, grade, run, qtbot, biopsies):
     run(biopsies / "d.tif")
-    window, instruments = grade.window(), grade.workspace.instruments
+    window, microscope = grade.window(), grade.workspace.microscope
     window.activateWindow()
     qtbot.waitUntil(window.isActiveWindow)
     qtbot.keyPress(window, "g")
@@ -307,8 +307,8 @@ def test_a_held_key_lifts_the_maps_and_the_ruler_measures(viewer, grade, run, qt
     assert viewer.layers["risk"].visible
 
     grade.workspace.microscope.magnify(5)
-    instruments.buttons["M"].click()
-    ruler, left = instruments.ruler, Qt.MouseButton.LeftButton
+    microscope.buttons["M"].click()
+    ruler, left = microscope.ruler, Qt.MouseButton.LeftButton
     qtbot.mousePress(ruler, left, pos=QPoint(20, 200))
     qtbot.mouseMove(ruler, QPoint(110, 320))
     qtbot.mouseRelease(ruler, left, pos=QPoint(110, 320))
@@ -317,14 +317,14 @@ def test_a_held_key_lifts_the_maps_and_the_ruler_measures(viewer, grade, run, qt
 
 def test_the_overview_shows_once_part_of_the_slide_is_out_of_sight(grade, run, qtbot, biopsies):
     run(biopsies / "a.tif")
-    instruments = grade.workspace.instruments
-    overview, seen = instruments.inset.overview, instruments.inset.seen
+    microscope = grade.workspace.microscope
+    overview, seen = microscope.inset.overview, microscope.inset.seen
     qtbot.waitUntil(seen.isVisible)
-    instruments.buttons["F"].click()
+    microscope.buttons["F"].click()
     assert not overview.isVisible()
-    instruments.buttons["W"].click()
+    microscope.buttons["W"].click()
     qtbot.waitUntil(lambda: overview.isVisible() and not seen.text().startswith("0%"))
-    instruments.buttons["I"].click()
+    microscope.buttons["I"].click()
     assert not (overview.isVisible() or seen.isVisible())
 
 
@@ -342,18 +342,18 @@ def test_the_next_slide_takes_over_the_layers(viewer, grade, run, settle, biopsi
 @pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_a_classifier_is_imported_from_the_model_chooser(grade, qtbot, tmp_path):
     choose(grade.inputs.model, "Import")
-    form = grade.importing.form
+    form = grade.inputs.importing.form
     form["source"].set(as_wsinfer(tmp_path / "theirs"))
     form["out"].set(tmp_path / "ours")
-    grade.importing.start.click()
+    grade.inputs.importing.start.click()
     wait(qtbot, grade)
-    assert "“Scale”" in grade.importing.message.text()
+    assert "“Scale”" in grade.inputs.importing.job.message.text()
     form["scale"].set("low, mid, high")
-    grade.importing.start.click()
+    grade.inputs.importing.start.click()
     wait(qtbot, grade)
     assert (
         grade.inputs.model.currentText() == "ours"
-        and "TorchScript" in grade.importing.job.notices.text()
+        and "TorchScript" in grade.inputs.importing.job.notices.text()
     )
     assert grade.widget().minimumSizeHint().width() <= 340
 

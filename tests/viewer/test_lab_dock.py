@@ -1,7 +1,5 @@
 import shutil
 
-from qtpy.QtGui import QDesktopServices
-
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.lab.decisions import Subject
 from tests.viewer.driving import enter, wait
@@ -14,7 +12,7 @@ def truth(item):
 
 
 def test_a_lab_goes_from_unfamiliar_to_an_alarm(
-    viewer, dock, qtbot, lab_slides, tmp_path, monkeypatch
+    viewer, dock, qtbot, lab_slides, tmp_path, monkeypatch, browser
 ):
     lab = dock("My lab")
     workspace, session, worklist = lab.workspace, lab.session, lab.workspace.worklist
@@ -76,19 +74,20 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
     click("target")
     enter(qtbot, lab.target["max_error"].line, "25")
     lab.restart.click()
+    wait(qtbot, lab)
     assert "no valid “Most errors”" in lab.message.text()
     enter(qtbot, lab.target["max_error"].line, "0.25")
     enter(qtbot, lab.target["confidence"].line, "0")
     lab.restart.click()
     wait(qtbot, lab)
-    click("drawn")
+    click("sampled")
     answer(worklist.current.graded.severity)
     assert "1 so far" in " ".join(session.shown.reasons)
     worklist.step(1)  # as the key N does
     wait(qtbot, lab)
     assert session.concealed and worklist.current.source.name == lab.lab.status.audit.due.name
     for read in range(1, 10):
-        assert "An error now would make it about" in shows("Certify", "drawn")
+        assert "An error now would make it about" in shows("Certify", "sampled")
         assert (lab.bar.value(), lab.bar.maximum()) == (read, 10)
         drawn = worklist.rows[-1]
         answer_unshown(drawn, drawn.graded.severity)
@@ -110,11 +109,10 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
     assert session.model.info.policy.thresholds.basis.probation
     assert not any(item.flag == "accept" for item in worklist.items)
 
-    opened = []
-    monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: opened.append(url.toLocalFile()))
-    lab.write_report(tmp_path / "validation")
-    wait(qtbot, lab)
-    assert opened == [str(tmp_path / "validation.html")]
+    chosen = str(tmp_path / "validation"), ""
+    monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getSaveFileName", lambda *_: chosen)
+    click("report")
+    assert browser == [tmp_path / "validation.html"]
     click("back")
     assert session.model.info.name == "demo" and "10 of these 10" in shows("Try", "suggest")
 

@@ -1,5 +1,6 @@
 """What the layers hold on to, and what they let go."""
 
+from napari_confgrade.confidence.policy import Basis, Thresholds
 from napari_confgrade.results.maps import AMOUNT
 from napari_confgrade.viewer.layers.reader import SLIDE_KEY, add_slide
 from tests.lab.results import made_unfamiliar, make_result
@@ -50,3 +51,14 @@ def test_many_fragments_are_one_image_and_only_their_worst_lesions_are_outlined(
     session.result = make_result(path=path, cells=cells)
     assert coloured(grade) == sum(r.kind == "fragment" for r in session.result.regions) == 225
     assert len(viewer.layers["regions"].data) == 40
+
+
+def test_probation_is_stated_once(viewer, dock, tmp_path):
+    grade, path = dock("Grade"), write_tiff(tmp_path / "a.tif", section())
+    add_slide(viewer, path)
+    result = make_result(path=path)
+    for confidence in 0, 1:  # a slide that passes has it among its reasons too
+        thresholds = Thresholds(confidence=confidence, basis=Basis(probation=True))
+        grade.session.result = result.under(result.policy.with_thresholds(thresholds))
+        said = grade.answer.reasons.text() + grade.answer.basis.text()
+        assert said.count("on probation") == 1

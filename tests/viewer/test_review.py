@@ -179,3 +179,19 @@ def test_results_of_the_command_open_without_inference_after_a_move(
         and len(grade.workspace.worklist.rows) == 4
     )
     assert all(dock(name).isVisible() for name in ("Grade", "Worklist"))
+
+
+def test_a_damaged_log_is_restored_by_a_button_and_no_command_is_named(
+    worklist, read, settle, folder
+):
+    for name in "bcd":
+        (folder / f"{name}.tif").unlink()
+    read(folder)
+    worklist.workspace.decisions.give_grade("benign")
+    log = folder / RESULTS_FOLDER / "decisions.sqlite"
+    log.write_bytes(log.read_bytes()[:-3000])
+    read(folder)
+    assert worklist.message.text().endswith("press Restore in the Worklist.")
+    worklist.restore.click()
+    settle(worklist)
+    assert verdicts(folder) == {"a": ("agree", "benign")} and not worklist.restore.isVisible()

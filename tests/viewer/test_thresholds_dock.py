@@ -14,7 +14,6 @@ from napari_confgrade.exports.tables import FolderTables
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.lab.decisions import Subject, account_log
 from napari_confgrade.models.folder import open_model
-from napari_confgrade.viewer.docks.thresholds import saving
 from tests.confidence.cohorts import simulated
 from tests.viewer.controllers.test_tuning import write_predictions
 from tests.viewer.driving import choose, enter, tip_at, wait
@@ -102,7 +101,7 @@ def test_a_drag_updates_every_figure_before_the_mouse_is_released(
     counts = kept.sum(), (confident ^ steady).sum(), (~confident & ~steady).sum()
     assert list(shown.values()) == [str(count) for count in counts]
     matrix = confusion_matrix(truth[kept], given[kept])
-    rows = [[cell.text for cell in row] for row in thresholds.matrix.cells[1:]]
+    rows = [[thresholds.matrix.item(y, x).text() for x in range(7)] for y in range(1, 5)]
     assert [[int(text.replace("·", "0")) for text in row[1:5]] for row in rows] == matrix.tolist()
     assert rows[1][5] == f"{1 - matrix[1, 1] / matrix[1].sum():.0%}"
     assert rows[2][6] == f"{matrix[:2, :2].sum() / matrix[:, :2].sum():.0%}"
@@ -114,7 +113,7 @@ def test_a_drag_updates_every_figure_before_the_mouse_is_released(
     assert thresholds.basis.text().startswith("Estimate from 400 patients")
     release()
     last = thresholds.matrix.rect().bottomRight() - QPoint(3, 3)
-    assert "NPV for 3 or worse" in tip_at(thresholds.matrix, last)
+    assert "NPV for 3 or worse" in tip_at(thresholds.matrix.viewport(), last)
     vaguest = p.max(axis=1).argmin()
     point = (thresholds.tuning.scored.measures[name][vaguest] for name in ("confidence", "entropy"))
     tip = tip_at(thresholds.scatter.viewport(), thresholds.scatter.pixel_of(*point))
@@ -134,7 +133,7 @@ def test_a_drag_updates_every_figure_before_the_mouse_is_released(
     assert thresholds.tuning.thresholds.confidence == pytest.approx(now.confidence)
 
 
-def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, monkeypatch):
+def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, monkeypatch, browser):
     write_predictions(tmp_path / "table.csv", 1500)
     load(tmp_path / "table.csv")
     assert 0.35 <= aim("Share kept", 40).counts["accept"] / 1500 <= 0.4
@@ -156,12 +155,10 @@ def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, mon
     QApplication.sendEvent(hand.measure, turn)
     assert thresholds.basis.text() == certificate
 
-    opened = []
-    monkeypatch.setattr(saving, "open_in_browser", opened.append)
     monkeypatch.setattr("napari_confgrade.evaluation.job.render_report", lambda *a, **k: "report")
-    thresholds.saving.write_report(tmp_path / "kept")
+    thresholds.tuner.write_report(tmp_path / "kept")
     wait(qtbot, thresholds)
-    assert opened == [tmp_path / "kept" / "report.html"] and not thresholds.saving.save.isEnabled()
+    assert browser == [tmp_path / "kept" / "report.html"] and not thresholds.saving.save.isEnabled()
     assert account_log().has_seen(Subject("s1499", "", "", None), "ana")
     load(tmp_path / "kept")
     assert thresholds.basis.text() == certificate
@@ -239,7 +236,9 @@ def test_the_lines_flag_the_open_slide_and_are_saved(
     wait(qtbot, thresholds)
     assert open_model(own_model).info.policy == tuned == session.model.info.policy
     assert "by hand" in (own_model / "README.md").read_text()
-    assert "Saved" in thresholds.saving.status.text() and not thresholds.saving.save.isEnabled()
+    assert (
+        "Saved" in thresholds.saving.job.notices.text() and not thresholds.saving.save.isEnabled()
+    )
     assert session.result.policy == tuned
 
 
@@ -276,7 +275,7 @@ def test_the_worklist_follows(thresholds, load, qtbot, own_model, synthetic_coho
 
     write_predictions(tmp_path / "table.csv", 20)
     load(tmp_path / "table.csv")
-    thresholds.pick(3)
+    thresholds.tuner.pick(3)
     wait(qtbot, thresholds)
     assert review.current.source.name == "s03"
 

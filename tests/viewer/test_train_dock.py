@@ -2,8 +2,9 @@ import threading
 
 import pytest
 from qtpy.QtCore import QModelIndex
-from qtpy.QtGui import QDesktopServices
 
+from napari_confgrade.api import training as api
+from napari_confgrade.api.arguments import converted
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.progress import Progress
 from napari_confgrade.training import job
@@ -29,7 +30,7 @@ def filled(train, qtbot, synthetic_cohort, tiny_encoder, tmp_path):
     return train
 
 
-def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, monkeypatch):
+def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, monkeypatch, browser):
     assert filled.found.text().startswith("24 slides of 24 patients. benign: 6")
     monkeypatch.setattr("napari_confgrade.evaluation.job.render_report", lambda *_, **__: "slow")
     real, go_on, threads = job.train, threading.Event(), []
@@ -58,22 +59,20 @@ def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, mon
 
     filled.start.click()
     wait(qtbot, filled)
-    info = filled.trained.info
+    info = filled.training.trained.info
     assert (info.name, info.head.folds, info.head.seeds) == ("lab model", 2, 1)
     assert "Estimate from 24 patients" in filled.summary.text()
-    assert f"{filled.trained.validation.metrics['accuracy']:.3f}" in filled.summary.text()
+    assert f"{filled.training.trained.validation.metrics['accuracy']:.3f}" in filled.summary.text()
     assert filled.job.notices.text().count("figures will be rough") == 1
-    opened = []
-    monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: opened.append(url.toLocalFile()))
     filled.report.click()
-    assert opened == [str(tmp_path / "lab model.private" / "report.html")]
-    assert "No browser" in filled.message.text()
+    assert browser == [tmp_path / "lab model.private" / "report.html"]
+    assert "No browser" in filled.status.text()
     assert filled.session.model is None
     filled.use.click()
     assert filled.session.model.path == tmp_path / "lab model"
     filled.start.click()
     wait(qtbot, filled)
-    assert "already exists" in filled.message.text()
+    assert "already exists" in filled.job.message.text()
 
 
 def test_each_mistake_gets_one_message_and_keeps_the_form(train, qtbot, synthetic_cohort, tmp_path):
@@ -83,16 +82,18 @@ def test_each_mistake_gets_one_message_and_keeps_the_form(train, qtbot, syntheti
         train.start.click()
         wait(qtbot, train)
         assert train.start.isVisible() and form.isEnabled()
-        return train.message.text()
+        return train.job.message.text()
 
     assert "“Labels” is needed" in complaint()
     (tmp_path / "few.csv").write_text("slide,Dr A,Dr B\ns00,benign,benign\ns01,benign,carcinoma\n")
     fill(train, labels=tmp_path / "few.csv")
-    qtbot.waitUntil(lambda: "“Grade column”" in train.message.text(), timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: "“Grade column”" in train.job.message.text(), timeout=PATIENCE_MS)
     assert form["grade_column"].line.isVisible()
     enter(qtbot, form["grade_column"].line, "Dr B")
     qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
-    assert "carcinoma: 1. No training patient" in train.found.text() and not train.message.text()
+    assert (
+        "carcinoma: 1. No training patient" in train.found.text() and not train.job.message.text()
+    )
     assert "“Save in” is needed" in complaint()
     fill(train, out=tmp_path / "model")
     assert "check “Slides”" in complaint()
@@ -118,7 +119,7 @@ def test_the_form_gives_the_job_what_the_command_would(train, tmp_path):
     choose(train.form["scale"].widget.native, "isup")
     choose(train.form["recipe"].widget.native, "lubrano")
     given = paths | {"seed": 7, "holdout": 0.2, "scale": PRESETS["isup"], "recipe": "lubrano"}
-    assert train.form.read().items() >= given.items()
+    assert converted(api.train, train.form.read()).items() >= given.items()
 
 
 def test_numbers_get_no_names_that_the_user_did_not_choose(train, qtbot, tmp_path):
@@ -147,7 +148,7 @@ def test_a_failure_is_reported_and_closing_stops_the_job(viewer, filled, qtbot, 
     monkeypatch.setattr(job, "train", failing)
     filled.start.click()
     wait(qtbot, filled)
-    assert "out of memory" in filled.message.text()
+    assert "out of memory" in filled.job.message.text()
     monkeypatch.setattr(job, "train", endless)
     filled.start.click()
     qtbot.waitUntil(lambda: filled.job.status.text() == "Training…", timeout=PATIENCE_MS)
@@ -160,10 +161,13 @@ def test_grades_are_read_from_the_table_and_put_in_order(dock, qtbot, tmp_path):
     (tmp_path / "t.csv").write_text("slide,grade\na,poor\nb,well\nc,moderate\nd,Well\n")
     fill(train, labels=tmp_path / "t.csv", encoder="uni")
     qtbot.waitUntil(train.order.isVisible, timeout=PATIENCE_MS)
-    assert "put them in order" in train.message.text()
+    assert "put them in order" in train.job.message.text()
     assert train.form["tile_mpp"].line.placeholderText().startswith("0.5")
     grades = train.order.list.model()
     assert [grades.index(row).data() for row in range(3)] == ["Well", "moderate", "poor"]
     grades.moveRow(QModelIndex(), 2, QModelIndex(), 0)  # what a drop does
     qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
-    assert train.found.text().endswith("poor: 1, Well: 2, moderate: 1") and not train.message.text()
+    assert (
+        train.found.text().endswith("poor: 1, Well: 2, moderate: 1")
+        and not train.job.message.text()
+    )

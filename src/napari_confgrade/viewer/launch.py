@@ -15,7 +15,7 @@ from napari_confgrade.files import atomic
 from napari_confgrade.lab.worklist import is_table
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.slides.opening import looks_like_slide
-from napari_confgrade.viewer.widgets.dock import Dock
+from napari_confgrade.viewer.docks.base import Dock
 from napari_confgrade.viewer.widgets.placing import PLUGIN, frames_in
 
 _LARGE_IMPORT = 100  # modules

@@ -6,9 +6,9 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from qtpy.QtCore import QCoreApplication, QObject, Qt, QTimer, Signal
@@ -33,32 +33,6 @@ class _Cancelled(BaseException):
     """Unwinds a job whose answer nobody wants any more."""
 
 
-class _Throttle:
-    """Without a graphics card, each step of a progress bar costs a redraw of the whole window."""
-
-    def __init__(self) -> None:
-        self._stage = ""
-        self._held: Callable[[], object] | None = None
-        self._pause = QTimer(singleShot=True, interval=_REPORT_MS)
-        self._pause.timeout.connect(lambda: self._held and self._held())
-
-    def offer(self, show: Callable[[Progress], object], report: Progress) -> None:
-        """Show a report now, or after a pause unless a newer one comes first."""
-        is_news = report.stage != self._stage or isinstance(report, Notice | Preview | Summary)
-        if self._pause.isActive() and not is_news:
-            self._held = partial(self._show, show, report)
-        else:
-            self._show(show, report)
-
-    def forget(self) -> None:
-        self._stage, self._held = "", None
-
-    def _show(self, show: Callable[[Progress], object], report: Progress) -> None:
-        self._stage, self._held = report.stage, None
-        self._pause.start()
-        show(report)
-
-
 class ThreadWorker(QObject):
     """A `Worker` with a thread of its own.
 
@@ -71,7 +45,9 @@ class ThreadWorker(QObject):
     def __init__(self, yields: bool) -> None:
         super().__init__()
         self.busy, self._yields = False, yields
-        self._generation, self._throttle = 0, _Throttle()
+        self._generation, self._stage = 0, ""
+        self._held: Callable[[], object] | None = None  # the newest report that is not shown yet
+        self._rest = QTimer(singleShot=True, interval=_REPORT_MS, timeout=self._show_held)
         self._thread = ThreadPoolExecutor(1, "confgrade", _step_back if yields else None)
         self._running: list[Future[None]] = []
         self._unpaused = threading.Event()
@@ -100,7 +76,7 @@ class ThreadWorker(QObject):
             if generation != self._generation or not threading.main_thread().is_alive():
                 raise _Cancelled
             if report and progress:
-                self._posted.emit(generation, partial(self._throttle.offer, progress, report))
+                self._posted.emit(generation, partial(self._report, progress, report))
             return SHOWN
 
         def work() -> None:
@@ -120,8 +96,7 @@ class ThreadWorker(QObject):
 
     def cancel(self) -> None:
         self._generation += 1
-        self.busy = False
-        self._throttle.forget()
+        self.busy, self._stage, self._held = False, "", None
 
     def pause(self, paused: bool) -> None:
         if paused:
@@ -134,9 +109,21 @@ class ThreadWorker(QObject):
             call()
 
     def _end(self, ending: Callable[[], object]) -> None:
-        self.busy = False
-        self._throttle.forget()
+        self.cancel()
         ending()
+
+    def _report(self, show: Callable[[Progress], object], report: Progress) -> None:
+        """Show two steps of one stage a second at most: each can redraw the whole window."""
+        is_news = report.stage != self._stage or isinstance(report, Notice | Preview | Summary)
+        self._stage, self._held = report.stage, partial(show, report)
+        if is_news or not self._rest.isActive():
+            self._show_held()
+
+    def _show_held(self) -> None:
+        show, self._held = self._held, None
+        if show:
+            self._rest.start()
+            show()
 
 
 class QtLoop:
@@ -144,7 +131,7 @@ class QtLoop:
 
     def __init__(self) -> None:
         self._workers: WeakSet[ThreadWorker] = WeakSet()
-        self._timers: list[QTimer] = []
+        self._cleanup = ExitStack()
 
     @property
     def busy(self) -> bool:
@@ -159,12 +146,21 @@ class QtLoop:
         return worker
 
     def timer(self, timeout: Callable[[], object]) -> QTimer:
-        self._timers.append(QTimer(singleShot=True, timeout=timeout))
-        return self._timers[-1]
+        timer = QTimer(singleShot=True, timeout=timeout)
+        self.on_close(timer.stop)
+        return timer
+
+    def listen(self, slot: Callable[..., object], *signals: Any, **options: Any) -> None:
+        """Connect a slot to napari's events, or to the session's, until the loop closes."""
+        for signal in signals:
+            signal.connect(slot, **options)
+            self.on_close(partial(signal.disconnect, slot))
+
+    def on_close(self, action: Callable[[], object]) -> None:
+        self._cleanup.enter_context(suppress(RuntimeError))  # if Qt has deleted the object
+        self._cleanup.callback(action)
 
     def close(self) -> None:
         for worker in self._workers:
             worker.cancel()
-        for timer in self._timers:
-            with suppress(RuntimeError):  # as Python exits, Qt may have deleted it
-                timer.stop()
+        self._cleanup.close()

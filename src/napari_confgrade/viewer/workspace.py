@@ -1,18 +1,16 @@
 """What the docks of one napari viewer share: the controllers, tied to its layers and to Qt."""
 
-from contextlib import suppress
 from typing import Any
 
 from psygnal import Signal
 
 from napari_confgrade.viewer.controllers.app import Controllers
 from napari_confgrade.viewer.controllers.memory import MemoryController
+from napari_confgrade.viewer.layers.canvas import View
 from napari_confgrade.viewer.layers.drawing import DrawingLayer
-from napari_confgrade.viewer.layers.instruments import Instruments
 from napari_confgrade.viewer.layers.microscope import Microscope
 from napari_confgrade.viewer.layers.overlays import Overlays
-from napari_confgrade.viewer.layers.slides import SlideLayers
-from napari_confgrade.viewer.layers.snapshots import Snapshots
+from napari_confgrade.viewer.layers.slides import SlideLayers, Snapshots
 from napari_confgrade.viewer.threads import QtLoop
 
 WORKSPACES: dict[int, "Workspace"] = {}
@@ -26,19 +24,15 @@ class Workspace(Controllers):
     def __init__(self, viewer: Any) -> None:
         self.viewer, self.loop, self._docks = viewer, QtLoop(), 0
         super().__init__(self.loop)
-        self.overlays = Overlays(viewer, self.session, self.loop)
-        self.microscope = Microscope(viewer, self.session, self.overlays)
-        self.layers = SlideLayers(viewer, self.session, self.slides)
-        self.instruments = Instruments(
-            self.session, self.overlays, self.microscope, self.layers.fit
-        )
-        self.drawing = DrawingLayer(viewer, self.session, self.grading)
-        self.snapshots = Snapshots(viewer, self.session, self.slides, self.layers)
-        self.overlays.view.moved.connect(self._note_view)
+        self.view = view = View(viewer, self.session, self.loop)
+        self.overlays = Overlays(view)
+        self.layers = SlideLayers(view, self.slides)
+        self.microscope = Microscope(self.overlays, self.layers.fit)
+        self.drawing = DrawingLayer(view, self.grading)
+        self.snapshots = Snapshots(view, self.slides, self.layers)
+        view.moved.connect(self._note_view)
         # Last, so that a remembered view returns after the layers have fitted theirs.
-        self.memory = MemoryController(
-            self.session, self.loop, self.grading, self.worklist, viewer.scene.camera
-        )
+        self.memory = MemoryController(self.worklist, viewer.scene.camera)
 
     @classmethod
     def join(cls, viewer: Any) -> "Workspace":
@@ -53,12 +47,9 @@ class Workspace(Controllers):
         self._docks -= 1
         if not self._docks:
             del WORKSPACES[id(self.viewer)]
-            self.slides.expect({})
+            self.slides.preload({})
             self.session.progress = self.session.preview = None
-            on_canvas = self.layers, self.instruments, self.microscope, self.overlays
-            for part in self.loop, self.snapshots, *on_canvas:
-                with suppress(RuntimeError):  # as Python exits, Qt may have deleted its timers
-                    part.close()
+            self.loop.close()
             self.closed.emit()
 
     @property
@@ -67,7 +58,7 @@ class Workspace(Controllers):
 
     def _note_view(self) -> None:
         """Those tiles are graded next. It is read on another thread, so it is a plain value."""
-        view = self.overlays.view
+        view = self.view
         self.grading.graders.on_screen = view.bounds if view.flat and self.session.slide else None
 
     def run(self) -> None:

@@ -2,7 +2,7 @@ import pytest
 
 from napari_confgrade.confidence.scale import PRESETS, load_scale
 from napari_confgrade.standing import is_spot_check
-from napari_confgrade.viewer.controllers.lab.steps import step_of
+from napari_confgrade.viewer.controllers.lab_steps import step_of
 from tests.viewer.controllers.conftest import Window
 
 pytestmark = pytest.mark.slow
@@ -12,7 +12,7 @@ GRADES = PRESETS["dysplasia"].grades
 def do(window, action, *arguments, **options):
     action(*arguments, **options)
     window.settle()
-    assert not window.lab.problem
+    assert not window.lab.task.problem
     return step_of(window.lab)
 
 
@@ -24,8 +24,8 @@ def read_suggested(window, grades=GRADES):
         window.answer(grades[int(item.source.name[-1]) * len(grades) // 4])
 
 
-def read_drawn(window, *, wrong=False):
-    do(window, window.lab.read_drawn)
+def read_sampled(window, *, wrong=False):
+    do(window, window.lab.read_sampled)
     standing = window.answer(GRADES[window.worklist.current.graded.severity - wrong])
     assert standing.blind
     return step_of(window.lab)
@@ -38,12 +38,12 @@ def adapted(lab_slides):
     do(window, window.lab.open, lab_slides / "first")
     read_suggested(window)
     step = do(window, window.lab.adapt)
-    assert "not sure enough" in step.text or step.actions[0] == "drawn"
+    assert "not sure enough" in step.text or step.actions[0] == "sampled"
     do(window, window.lab.count_afresh, max_error=0.25, confidence=0)
     return window
 
 
-def test_whatever_may_be_drawn_stays_hidden_from_one_who_is_not_reading_blind(adapted):
+def test_whatever_may_be_sampled_stays_hidden_from_one_who_is_not_reading_blind(adapted):
     worklist = adapted.worklist
 
     def hidden():
@@ -57,7 +57,7 @@ def test_whatever_may_be_drawn_stays_hidden_from_one_who_is_not_reading_blind(ad
     worklist.arrange()
     assert passing.isdisjoint(worklist.rows)
     for _ in range(10):
-        step = read_drawn(adapted)
+        step = read_sampled(adapted)
     assert step.name == "Watch" and not adapted.session.blind
     model = adapted.session.model
     unread = [item for item in passing if not item.decided]
@@ -66,13 +66,13 @@ def test_whatever_may_be_drawn_stays_hidden_from_one_who_is_not_reading_blind(ad
 
 def test_errors_say_early_that_the_target_is_out_of_reach(adapted):
     before = step_of(adapted.lab).bar[1]
-    assert read_drawn(adapted, wrong=True).bar[1] > before
-    step = read_drawn(adapted, wrong=True)
+    assert read_sampled(adapted, wrong=True).bar[1] > before
+    step = read_sampled(adapted, wrong=True)
     assert "out of reach" in step.warning and step.actions[:2] == ("suggest", "target")
 
 
 def test_the_count_spans_folders_and_days_and_never_drops_one(adapted, lab_slides):
-    read_drawn(adapted, wrong=True)
+    read_sampled(adapted, wrong=True)
     later = Window(model=adapted.session.model).read(lab_slides / "later")
     assert later.session.blind and later.lab.status.audit.tally.score == (1, 1)
     (lab_slides / "first" / "confgrade-results" / "results.sqlite").unlink()
@@ -93,7 +93,7 @@ def test_a_lab_with_no_model_gets_a_first_one(lab_slides, tiny_encoder):
     )
     window.lab.adapt()
     window.settle()
-    assert window.lab.problem.code == "too_few_labels"
+    assert window.lab.task.problem.code == "too_few_labels"
     read_suggested(window, ("mild", "severe"))
     step = do(window, window.lab.adapt)
     assert step.name == "Certify" and "of your 20" in step.text and "back" not in step.actions

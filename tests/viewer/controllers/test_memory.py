@@ -9,8 +9,7 @@ from tests.viewer.controllers.conftest import Window
 def restart():
     window = Window(model=None)
     window.camera = SimpleNamespace(center=(0.0, 0.0, 0.0), zoom=1.0)
-    parts = window.session, window.loop, window.grading, window.worklist, window.camera
-    window.memory = MemoryController(*parts)
+    window.memory = MemoryController(window.worklist, window.camera)
     return window
 
 

@@ -81,7 +81,7 @@ def test_a_slide_known_only_by_name_counts_too(graded):
     assert not reads_blind(graded, "ana") and reads_blind(graded, "ana", "b.tif")
 
 
-def test_a_damaged_record_of_sightings_rules_nothing_out(graded):
+def test_a_damaged_record_of_seen_slides_rules_nothing_out(graded):
     account_log().folder.mkdir(parents=True)
     (account_log().folder / DECISIONS_FILE).write_text("no database" * 100)
     window = Window("ana", blind=True).read(graded)

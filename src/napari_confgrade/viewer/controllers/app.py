@@ -1,41 +1,133 @@
 """One viewer's session and controllers."""
 
+from dataclasses import dataclass
+
+import platformdirs
+
+from napari_confgrade.confidence.flags import Flag
 from napari_confgrade.lab.worklist import Item
-from napari_confgrade.viewer.controllers.decisions import DecisionController
-from napari_confgrade.viewer.controllers.demo import DemoController
-from napari_confgrade.viewer.controllers.findings import FindingController
+from napari_confgrade.progress import Progress
+from napari_confgrade.viewer.controllers.decisions import (
+    DecisionController,
+    FindingController,
+    LoneController,
+    UnblindingController,
+)
 from napari_confgrade.viewer.controllers.grading import GradingController
-from napari_confgrade.viewer.controllers.intake import IntakeController
-from napari_confgrade.viewer.controllers.lab.controller import LabController
-from napari_confgrade.viewer.controllers.lone import LoneController
-from napari_confgrade.viewer.controllers.queue import QueueController
-from napari_confgrade.viewer.controllers.rows import Row, row_of
+from napari_confgrade.viewer.controllers.lab import LabController
+from napari_confgrade.viewer.controllers.queue import IntakeController, QueueController
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.slide import SlideController
-from napari_confgrade.viewer.controllers.unblinding import UnblindingController
+from napari_confgrade.viewer.controllers.thresholds import ThresholdsController
 from napari_confgrade.viewer.controllers.workers import EventLoop
 from napari_confgrade.viewer.controllers.worklist import WorklistController
 
+# A stored failure's own sentence is worded for the command line.
+_FAILURES = {
+    "missing": "the file is missing",
+    "unreadable": "the file is damaged or unreadable",
+    "no_mpp": "no pixel size",
+    "too_coarse": "the scan is too coarse",
+    "too_large": "the slide is too large",
+    "not_brightfield": "not a brightfield image",
+    "no_tissue": "no tissue was found",
+    "mismatch": "it does not fit this model",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    """Three lines: the slide, what the model says, and what was decided."""
+
+    title: str
+    grade: str
+    decision: str = ""
+    decided_by: str = ""
+    flag: Flag | None = None
+    why: str = ""  # a few words on why it is flagged
+    reasons: str = ""
+
 
 class Controllers:
-    """None waits for a model or raises: what goes wrong becomes a message."""
+    """One viewer's session and controllers. None blocks or raises: errors become messages."""
 
     def __init__(self, loop: EventLoop) -> None:
-        self.session = session = Session()
-        self.grading = GradingController(session, loop)
-        self.slides = SlideController(session, loop, self.grading)
-        self.worklist = WorklistController(session, loop, self.slides, self.grading)
-        self.queue = QueueController(session, loop, self.grading, self.worklist)
-        self.unblinding = UnblindingController(session, self.worklist)
-        self.intake = IntakeController(session, loop, self.slides, self.worklist, self.queue)
-        lone = LoneController(session, loop, self.grading, self.worklist)
-        self.findings = FindingController(session, self.grading, self.worklist, lone)
-        self.decisions = DecisionController(
-            session, loop, self.slides, self.worklist, self.unblinding, lone
-        )
-        self.demo = DemoController(loop, self.grading, self.worklist)
-        self.lab = LabController(session, loop, self.grading, self.worklist, self.queue)
+        self.session = Session()
+        self.grading = GradingController(self.session, loop)
+        self.slides = SlideController(self.grading)
+        self.worklist = worklist = WorklistController(self.slides)
+        self.queue = QueueController(worklist)
+        self.unblinding = UnblindingController(worklist)
+        self.intake = IntakeController(worklist, self.queue)
+        lone = LoneController(worklist)
+        self.findings = FindingController(worklist, lone)
+        self.decisions = DecisionController(worklist, self.unblinding, lone)
+        self.lab = LabController(worklist, self.queue)
+        self.thresholds = ThresholdsController(worklist, self.queue, self.unblinding)
+        self._demo = loop.worker()
 
     def row(self, item: Item) -> Row:
         concealed = self.worklist.conceals(item)
-        return row_of(item, concealed=concealed, grading=item is self.queue.current)
+        return _row_of(item, concealed=concealed, grading=item is self.queue.current)
+
+    def open_demo(self) -> None:
+        """Write the synthetic slides unless they exist, and review them with the demo model."""
+        from napari_confgrade.demo.cases import draw_cases
+
+        folder = platformdirs.user_data_path("confgrade") / "Demo slides"
+        say = self.worklist.said.emit
+
+        def step(progress: Progress) -> None:
+            say(f"{progress.stage}: {progress.done + 1} of {progress.total}")
+
+        def review(_: object) -> None:
+            self.grading.use_model("demo", chosen=False)
+            self.worklist.open([folder])
+
+        self._demo.start(draw_cases(folder), done=review, failed=say, progress=step)
+
+
+def _row_of(item: Item, *, concealed: bool, grading: bool) -> Row:
+    title = item.source.name + (f"  ({item.patient})" if item.patient else "")
+    if concealed:
+        return Row(title, "hidden until you answer")
+    said, by = [], []
+    decision = item.decision
+    if decision and decision.verdict:
+        earlier = " (on an earlier file)" if item.decision_is_stale else ""
+        said.append(decision.describe() + earlier)
+        by.append(f"Decided by {decision.reviewer}")
+    if decision and decision.note:
+        said.append(f"“{' '.join(decision.note.split())}”")
+        by.append(f"Note by {decision.note_by}")
+    grade = _grade_line(item, grading) + _known_grades(item)
+    return Row(title, grade, ", ".join(said), "\n".join(by), item.flag, *_why_flagged(item))
+
+
+def _known_grades(item: Item) -> str:
+    facts = item.facts
+    unseen = f", but {facts.unseen_grade} when held out" if facts.unseen_grade else ""
+    return f"; label {facts.reference}{unseen}" if facts.reference else ""
+
+
+def _why_flagged(item: Item) -> tuple[str, str]:
+    if not (item.entry and item.graded) or item.flag in (None, "accept"):
+        return "", ""
+    row = item.entry.row
+    if item.flag != row["flag"]:
+        return "misses the thresholds as you moved them", ""
+    return row["cause"] or row["reasons"], row["reasons"]
+
+
+def _grade_line(item: Item, grading: bool) -> str:
+    if graded := item.graded:
+        if graded.unfamiliar:
+            return f"cannot judge ({graded.grade}?)"
+        return f"{graded.grade}, confidence {graded.confidence:.2f}"
+    if grading:
+        return "grading…"
+    if item.stale:
+        return f"stale: {item.stale}"
+    if item.entry:
+        return f"not graded: {_FAILURES.get(item.entry.row['status'], 'open it to see why')}"
+    return "waiting"

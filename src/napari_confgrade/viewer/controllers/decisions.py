@@ -1,119 +1,229 @@
-"""Recording what the reviewer says about the worklist's open slide."""
+"""Noting each slide whose grade reaches the screen, since no later answer on it is blind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 from psygnal import Signal
 
-from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.lab.decisions import Decision, DecisionLog, Subject, Verdict
-from napari_confgrade.viewer.controllers.lone import LoneController
-from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.controllers.slide import SlideController
-from napari_confgrade.viewer.controllers.unblinding import UnblindingController
-from napari_confgrade.viewer.controllers.workers import EventLoop
-from napari_confgrade.viewer.controllers.worklist import WorklistController
+from napari_confgrade.cohorts.sources import Source
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.grading.batch import stored_settings
+from napari_confgrade.lab.decisions import Decision, DecisionLog, Subject, Verdict, account_log
+from napari_confgrade.lab.findings import Finding
+from napari_confgrade.lab.worklist import RESULTS_FOLDER, Worklist, load_worklist, results_folder
+from napari_confgrade.results.regions import Shape
+from napari_confgrade.results.result import Settings
+from napari_confgrade.slides.fingerprint import is_other_file
+from napari_confgrade.slides.names import is_url
+from napari_confgrade.viewer.controllers.worklist import Controller, WorklistController
 
+_NOT_A_FILE = "Not saved: this image is not a file. Save it, and open that."
 _GLANCE_MS = 200  # nobody judges a slide sooner
 
 
-class DecisionController:
+class UnblindingController(Controller):
+    """A sighting goes into the folder's log, and into the account's for every other folder.
+
+    Whoever enters a name in this window is taken to have seen all that it has shown.
+    """
+
+    def __init__(self, worklist: WorklistController) -> None:
+        super().__init__(worklist)
+        self._shown: set[str] = set()
+        events = self.session.events
+        for signal in events.result, events.preview, events.concealed:
+            signal.connect(self._see_open_slide)
+        worklist.items_changed.connect(self._see_rows)
+        for signal in events.reviewer, worklist.opened:
+            signal.connect(lambda: self._save(self._shown))
+
+    def see(self, keys: Iterable[str]) -> None:
+        """Note slides by their fingerprints, or by `name_key` where their files are unknown."""
+        new = set(keys) - self._shown - {""}
+        self._shown |= new
+        self._save(new)
+
+    def has_seen(self, subject: Subject) -> bool:
+        """Outside the folder's log, which checks for itself. What cannot be ruled out counts."""
+        if not self._shown.isdisjoint(subject.keys):
+            return True
+        with suppress(ConfgradeError):
+            return account_log().has_seen(subject, self.session.reviewer)
+        return True
+
+    def _see_open_slide(self) -> None:
+        session = self.session
+        if session.shown:
+            self.see([session.shown.provenance.fingerprint])
+        elif session.maps and session.slide:
+            with suppress(SlideError):
+                self.see([session.slide.fingerprint])
+
+    def _see_rows(self) -> None:
+        """Rows out of sight count too, since the order and the filters tell of them."""
+        worklist = self.worklist
+        telling = [item for item in worklist.items if item.graded or item.verdict]
+        self.see(key for i in telling if not worklist.conceals(i) for key in i.fingerprints)
+
+    def _save(self, keys: set[str]) -> None:
+        if not keys:
+            return
+        session, folder, reviewer = self.session, self.worklist.folder, self.session.reviewer
+        logs = [folder.log] if folder else []
+        if session.source and not session.store:
+            beside = Path(session.source.path).parent / RESULTS_FOLDER
+            logs += [DecisionLog(beside)] if beside.is_dir() else []
+        for log in logs:
+            with suppress(ConfgradeError):  # a folder that is read-only takes no answer either
+                log.see(keys, reviewer)
+        # Without a worklist nobody was asked for a name, so it may be anyone at this account.
+        unnamed = not folder and not session.named
+        try:
+            account_log().see(keys, "" if unnamed else reviewer)
+        except ConfgradeError as error:
+            self.worklist.said.emit(error.message)
+
+
+class LoneController(Controller):
+    """Looking at a slide writes nothing beside it. The first decision does."""
+
+    def __init__(self, worklist: WorklistController) -> None:
+        super().__init__(worklist)
+        self._worker = self.loop.worker()
+        self.session.events.slide.connect(self._follow)
+
+    @property
+    def busy(self) -> bool:
+        return self._worker.busy
+
+    def keep_result(self) -> None:
+        """Store the result beside the decision from now on, but not over another model's."""
+        session, folder = self.session, self.worklist.lone
+        if not (folder and session.result and session.source and session.model) or session.store:
+            return
+        item = folder.items.get(session.source.name)
+        if item and (not item.entry or item.entry.model_id == session.model.info.id):
+            session.store = folder.store
+            if not folder.last_model:
+                folder.store.remember(session.model.address)
+            self.grading.run(quietly=True)
+
+    def _follow(self) -> None:
+        session = self.session
+        self._worker.cancel()
+        if self.worklist.lone:
+            self.worklist.take_lone(None)
+        if session.slide and session.source and not (session.is_copy or self.worklist.current):
+            job = partial(_look_beside, session.source)
+            self._worker.start(job, done=self._take, failed=session.say)
+
+    def _take(self, found: tuple[Worklist, Settings]) -> None:
+        session, (folder, stored) = self.session, found
+        if session.settings == Settings() != stored:
+            session.settings = stored
+            if session.result or session.progress:
+                self.grading.run()
+        self.worklist.take_lone(folder)
+
+
+def _look_beside(source: Source) -> tuple[Worklist, Settings]:
+    path = source.path
+    folder = load_worklist(
+        [path], results_folder([path if is_url(path) else Path(path).parent]), None
+    )
+    (item,) = folder.items.values()
+    return folder, stored_settings(folder.store, item.source)
+
+
+class DecisionController(Controller):
     said = Signal(str)
 
     def __init__(
-        self,
-        session: Session,
-        loop: EventLoop,
-        slides: SlideController,
-        worklist: WorklistController,
-        unblinding: UnblindingController,
-        lone: LoneController,
+        self, worklist: WorklistController, unblinding: UnblindingController, lone: LoneController
     ) -> None:
-        self._session, self._slides, self._worklist = session, slides, worklist
-        self._lone = lone
-        self._unblinding, self._say = unblinding, self.said.emit
-        # Keys that were pressed while napari built the layers come next, and must judge nothing.
-        # So the glance starts only once the window responds again.
-        self._glance = loop.timer(lambda: None)
-        self._responding = loop.timer(lambda: self._glance.start(_GLANCE_MS))
-        session.events.slide.connect(lambda: self._responding.start(0))
+        super().__init__(worklist)
+        self._unblinding, self._lone, self.say = unblinding, lone, self.said.emit
+        # Keys pressed while napari built the layers arrive late, and must decide nothing.
+        # So the waiting time starts only once the window responds again.
+        self._glance = self.loop.timer(lambda: None)
+        self._responding = self.loop.timer(lambda: self._glance.start(_GLANCE_MS))
+        self.session.events.slide.connect(lambda: self._responding.start(0))
 
     @property
     def ready(self) -> bool:
         """Whether the open slide has been on screen for long enough to be judged."""
-        opening = self._slides.opening or self._lone.busy
+        opening = self.slides.opening or self._lone.busy
         return not (opening or self._responding.isActive() or self._glance.isActive())
 
     def agree(self) -> None:
-        if self._session.shown and self._session.shown.unfamiliar:
-            self._say(
+        if self.session.shown and self.session.shown.unfamiliar:
+            self.say(
                 "The model cannot judge this slide: there is nothing to agree with. Give a grade."
             )
-        elif self._session.shown:
-            self.decide("agree", self._session.shown.grade)
-        elif self._session.source:
-            self._say("There is no grade on screen to agree with: give your own.")
+        elif self.session.shown:
+            self.decide("agree", self.session.shown.grade)
+        elif self.session.source:
+            self.say("There is no grade on screen to agree with: give your own.")
 
     def give_grade(self, grade: str) -> None:
         self.decide("graded", grade)
 
     def decide(self, verdict: Verdict, grade: str | None = None) -> None:
         """Record a decision, and go on to the next undecided slide unless there is a reveal."""
-        session, source = self._session, self._session.source
+        session, source = self.session, self.session.source
         reveals = session.concealed
         if source and not self.ready:
-            self._say(f"Not saved: {source.name} was still opening.")
+            self.say(f"Not saved: {source.name} was still opening.")
             return
         if source and grade and not session.slide:
-            self._say(f"Not saved: {source.name} cannot be shown, so it takes no grade.")
+            self.say(f"Not saved: {source.name} cannot be shown, so it takes no grade.")
             return
 
         def write(log: DecisionLog, subject: Subject) -> Decision:
             blind = (session.blind or reveals) and not self._unblinding.has_seen(subject)
             return log.decide(subject, session.reviewer, verdict, grade=grade, blind=blind)
 
-        if not (decision := self._write(write)):
+        decision = self._write(write)
+        if not decision:
             return
         said = f"Saved. {decision.slide}, {decision.describe()}."
         if reveals and not decision.blind:
             said += " It does not count as blind, since you were shown the model's grade before."
-        if not self._worklist.current:
-            self._say(said)
+        if not self.worklist.current:
+            self.say(said)
             return
-        following = self._worklist.next_undecided()
-        self._say(said if following else f"{said} That was the last one.")
+        following = self.worklist.next_undecided()
+        self.say(said if following else f"{said} That was the last one.")
         if following and not reveals:
-            self._worklist.show(following)
+            self.worklist.show(following)
 
     def note(self, text: str) -> None:
-        if self._write(lambda log, subject: log.note(subject, self._session.reviewer, text)):
-            self._say("The note is saved.")
+        if self._write(lambda log, subject: log.note(subject, self.session.reviewer, text)):
+            self.say("The note is saved.")
 
     def undo(self) -> None:
         """Withdraw this reviewer's last decision or note, and go back to its slide."""
-        worklist = self._worklist
+        worklist = self.worklist
         if not (folder := worklist.lone or worklist.folder):
             return
         try:
-            slide = folder.log.undo(self._session.reviewer)
+            slide = folder.log.undo(self.session.reviewer)
         except ConfgradeError as error:
-            self._say(error.message)
+            self.say(error.message)
             return
         worklist.read_decisions()
-        self._say(f"Undone: {slide}." if slide else "There is nothing of yours to undo.")
+        self.say(f"Undone: {slide}." if slide else "There is nothing of yours to undo.")
         item = None if worklist.lone else folder.items.get(slide or "")
         if item and item is not worklist.current:
             worklist.show(item)
 
     def _write(self, write: Callable[[DecisionLog, Subject], Decision]) -> Decision | None:
-        session, place = self._session, self._worklist.place
+        session, place = self.session, self.worklist.place
         if not place and session.source:
-            cause = (
-                "this image is not a file. Save it, and open that"
-                if session.is_copy
-                else "it is not open"
-            )
-            self._say(f"Not saved: {cause}.")
-        if not place or self._slides.opening:
+            self.say(_NOT_A_FILE if session.is_copy else "Not saved: it is not open.")
+        if not place or self.slides.opening:
             return None
         folder, item = place
         if session.slide:
@@ -122,8 +232,82 @@ class DecisionController:
         try:
             decision = write(folder.log, subject)
         except ConfgradeError as error:
-            self._say(f"Not saved. {error.message}")
+            self.say(f"Not saved. {error.message}")
             return None
-        self._worklist.take_decision(item, decision)
+        self.worklist.take_decision(item, decision)
         self._lone.keep_result()
         return decision
+
+
+class FindingController(Controller):
+    changed = Signal()
+
+    def __init__(self, worklist: WorklistController, lone: LoneController) -> None:
+        super().__init__(worklist)
+        self._lone = lone
+        self._known: dict[str, Finding] = {}
+        self._subject: object = None
+        for signal in worklist.changed, self.session.events.slide, self.session.events.identified:
+            signal.connect(self._follow)
+        self.session.events.result.connect(self._restore)
+
+    def of(self, shape: Shape | None) -> Finding | None:
+        return self._known.get(shape.wkt) if shape else None
+
+    def describe(self, shape: Shape, name: str, grade: str, note: str) -> bool:
+        """Whether it was saved. The shape takes the name too."""
+        session, name = self.session, name.strip() or shape.name
+        if not self._record(shape, name, grade, note, removed=False):
+            return False
+        self._lone.keep_result()
+        renamed = shape.model_copy(update={"name": name})
+        self.grading.set_shapes(renamed if s == shape else s for s in session.settings.shapes)
+        return True
+
+    def remove(self, shape: Shape) -> None:
+        if not self.of(shape) or self._record(shape, shape.name, "", "", removed=True):
+            self.grading.set_shapes(s for s in self.session.settings.shapes if s != shape)
+
+    def _record(self, shape: Shape, name: str, grade: str, note: str, *, removed: bool) -> bool:
+        session, place = self.session, self.worklist.place
+        if not (place and session.slide):
+            session.say(_NOT_A_FILE)
+            return False
+        folder, item = place
+        where = item.source.name, session.slide.fingerprint, shape.wkt, session.mpp
+        try:
+            folder.log.record_finding(
+                Finding(*where, name, grade, note, session.reviewer), removed=removed
+            )
+        except ConfgradeError as error:
+            session.say(f"Not saved. {error.message}")
+            return False
+        self._read()
+        return True
+
+    def _follow(self) -> None:
+        place = self.worklist.place
+        subject = (place and place[1], self.session.slide, self.session.identified)
+        if subject != self._subject:
+            self._subject = subject
+            self._read()
+            self._restore()
+
+    def _read(self) -> None:
+        place, slide, found = self.worklist.place, self.session.slide, []
+        try:
+            if place and slide and self.session.identified:
+                found = place[0].log.findings(place[1].source.name)
+                found = [f for f in found if not is_other_file(f.fingerprint, slide.fingerprint)]
+        except ConfgradeError as error:
+            self.session.say(error.message)
+        self._known = {each.wkt: each for each in found}
+        self.changed.emit()
+
+    def _restore(self) -> None:
+        """A result gets its shapes a moment after the log does, and may have missed one."""
+        session = self.session
+        drawn = {shape.wkt for shape in session.settings.shapes}
+        lost = [Shape(name=f.name, wkt=wkt) for wkt, f in self._known.items() if wkt not in drawn]
+        if lost and session.result and session.slide:
+            self.grading.set_shapes([*session.settings.shapes, *lost])

@@ -1,33 +1,50 @@
 """Grading the open slide: the model, its thresholds, and the shapes that the user draws."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
 from psygnal import Signal
 
+from napari_confgrade.bags.visiting import Bounds
+from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.confidence.policy import Policy
-from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.grading.batch import grade_into, isolated, stored_settings
+from napari_confgrade.models.examples import Example
 from napari_confgrade.models.folder import ModelFolder, open_model
-from napari_confgrade.progress import Notice, Progress
+from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
 from napari_confgrade.results.regions import Shape
-from napari_confgrade.results.result import Preview, Result
-from napari_confgrade.results.store import Entry
-from napari_confgrade.viewer.controllers.jobs import Graders, Outcome
+from napari_confgrade.results.result import Preview, Result, Settings
+from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.workers import EventLoop
 
 _QUIET_MS = 500
+if TYPE_CHECKING:
+    from napari_confgrade.grading.grader import Grader, Memory
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """There is an `entry` if the slide belongs to a store, and a `problem` if it has no result."""
+
+    entry: Entry | None
+    result: Result | None
+    problem: str = ""
 
 
 class GradingController:
     stored = Signal(Entry)
 
     def __init__(self, session: Session, loop: EventLoop) -> None:
-        self._session, self.graders = session, Graders()
+        self.session, self.loop, self.graders = session, loop, Graders()
         self._worker = loop.worker(yields=True)
         self._quiet = loop.timer(self._end_quiet)
         self._count: tuple[int, int] | None = None
@@ -36,7 +53,7 @@ class GradingController:
 
     def use_model(self, model: str | Path | ModelFolder, *, chosen: bool = True) -> None:
         """A model that the user has not `chosen` gives way to a worklist's own."""
-        session = self._session
+        session = self.session
         try:
             folder = model if isinstance(model, ModelFolder) else open_model(model)
         except ConfgradeError as error:
@@ -52,28 +69,28 @@ class GradingController:
 
     def set_policy(self, policy: Policy) -> None:
         """Judge by other thresholds from now on. The open slide's flag follows at once."""
-        self._session.policy = policy
-        self.show(self._session.result)
+        self.session.policy = policy
+        self.show(self.session.result)
 
     def show_count(self, count: tuple[int, int] | None) -> None:
         """The readings and errors so far, which a slide on probation gives as its reason."""
         if count != self._count:
             self._count = count
-            self.show(self._session.result)
+            self.show(self.session.result)
 
     def show(self, result: Result | None) -> None:
-        policy = self._session.policy
+        policy = self.session.policy
         if policy and self._count:
             basis = policy.thresholds.basis.counted(*self._count)
             policy = policy.with_thresholds(changed(policy.thresholds, basis=basis))
-        self._session.result = result.under(policy) if result and policy else result
+        self.session.result = result.under(policy) if result and policy else result
 
     def run(self, *, quietly: bool = False) -> None:
         """Grade the open slide. A second call starts over, and only the last one is heard.
 
         `quietly` shows no progress at first: drawing it takes longer than grading a shape.
         """
-        session = self._session
+        session = self.session
         if not (session.source and session.slide):
             session.say("Open a slide first, or drag one into the window.")
         elif not session.model:
@@ -89,15 +106,15 @@ class GradingController:
                 self._end_quiet()
 
     def cancel(self) -> None:
-        session = self._session
+        session = self.session
         self._worker.cancel()
         session.progress = session.preview = None
-        if session.result:  # shapes that were never graded go
+        if session.result:  # drop the shapes that were never graded
             session.settings = session.result.provenance.settings
 
     def expect_shape(self) -> None:
         """Read the slide's vectors into memory, so that a shape about to be drawn is instant."""
-        session = self._session
+        session = self.session
         if session.source and session.slide and session.model and not self._worker.busy:
             source = session.with_features(session.source)
             job = self.graders.grade(session.model, source, session.settings, None)
@@ -105,7 +122,7 @@ class GradingController:
 
     def add_shape(self, outline: shapely.Geometry, *, exclude: bool) -> None:
         """Grade a region apart, or leave it out."""
-        shapes = self._session.settings.shapes
+        shapes = self.session.settings.shapes
         taken = {shape.name for shape in shapes}
         names = (f"region {number}" for number in range(1, len(taken) + 2))
         name = next(name for name in names if name not in taken)
@@ -113,8 +130,9 @@ class GradingController:
         self.set_shapes([*shapes, shape])
 
     def set_shapes(self, shapes: Iterable[Shape]) -> None:
-        session, shapes = self._session, tuple(shapes)
-        if session.result and (tiles := session.result.maps.tiles):
+        session, shapes = self.session, tuple(shapes)
+        tiles = session.result.maps.tiles if session.result else None
+        if tiles:
             left_out = [shape.covers(tiles) for shape in shapes if shape.exclude]
             if left_out and len(np.unique(np.concatenate(left_out))) == len(tiles):
                 session.say("That would leave out all the tissue: draw a smaller shape.")
@@ -123,16 +141,16 @@ class GradingController:
         self.run(quietly=True)
 
     def _end_provisional(self) -> None:
-        if not self._session.preview:
-            self._session.provisional = None
+        if not self.session.preview:
+            self.session.provisional = None
 
     def _end_quiet(self) -> None:
         self._quiet.stop()
         if self._worker.busy:
-            self._session.progress = Progress("Grading")
+            self.session.progress = Progress("Grading")
 
     def _step(self, progress: Progress) -> None:
-        session = self._session
+        session = self.session
         if isinstance(progress, Notice):
             session.say(progress.stage)
             return
@@ -142,15 +160,93 @@ class GradingController:
         if not self._quiet.isActive():
             session.progress = progress
 
-    def _graded(self, outcome: Outcome) -> None:
+    def _graded(self, outcome: Attempt) -> None:
         self.show(outcome.result)
-        self._session.progress = self._session.preview = None
+        self.session.progress = self.session.preview = None
         if outcome.entry:
             self.stored.emit(outcome.entry)
         if outcome.problem:
-            self._session.say(outcome.problem)
+            self.session.say(outcome.problem)
 
     def _failed(self, message: str) -> None:
-        session = self._session
+        session = self.session
         session.result = session.progress = session.preview = None
         session.say(message)
+
+
+class Graders:
+    """Keeps the last model loaded, for the open slide and the worklist alike."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._model: Grader | None = None
+        self._memory: Memory | None = None
+        self.device: str | None = None
+        self.on_screen: Bounds | None = None
+
+    def grade(
+        self, folder: ModelFolder, source: Source, settings: Settings, store: ResultStore | None
+    ) -> Job[Attempt]:
+        """Grade the open slide, with previews; into the store, if there is one."""
+        model, source = (yield from self._load(folder)), _with_file(source)
+        entry = result = None
+        if store:
+            job = grade_into(store, model, source, settings, memory=self._memory)
+            entry, result = yield from job
+        if result:
+            return Attempt(entry, result)
+        # A stored failure is worded for the command line, so grade again to get the error itself.
+        try:
+            steps = model.steps(source, settings, memory=self._memory)
+            return Attempt(entry, (yield from isolated(steps, source.name)))
+        except SlideError as error:
+            return Attempt(entry, None, error.message)
+
+    def grade_aside(
+        self, folder: ModelFolder, source: Source, store: ResultStore, mpp: float | None
+    ) -> Job[Entry]:
+        model, source = (yield from self._load(folder)), _with_file(source)
+        settings = with_usual_mpp(stored_settings(store, source), mpp)
+        return (yield from grade_into(store, model, source, settings))[0]
+
+    def find_similar(
+        self, folder: ModelFolder, result: Result, tiles: Sequence[int], side: int
+    ) -> Job[list[list[tuple[Example, np.ndarray]]]]:
+        """For each tile, those of its likenesses that can still be pictured."""
+        model, found = (yield from self._load(folder)), []
+        from napari_confgrade.grading.likeness import picture_of, similar_tiles
+
+        for examples in similar_tiles(model, result, tiles):
+            yield Progress("Finding similar tiles")
+            pictures = ((example, picture_of(example, side)) for example in examples)
+            found.append([(example, pixels) for example, pixels in pictures if pixels is not None])
+        return found
+
+    def _load(self, folder: ModelFolder) -> Job["Grader"]:
+        if not self._is_loaded(folder):
+            yield Progress("Loading the model")
+        with self._lock:
+            from napari_confgrade.grading.grader import Grader, Memory
+
+            if self._model is None or not self._is_loaded(folder):
+                self._model = Grader(folder, device=self.device, exact=False)
+                self._memory = Memory(on_screen=lambda: self.on_screen)
+            return self._model
+
+    def _is_loaded(self, folder: ModelFolder) -> bool:
+        model = self._model
+        wanted = folder.path, folder.info.id, self.device
+        return bool(model and (model.folder.path, model.info.id, model.runtime.asked_for) == wanted)
+
+
+def _with_file(source: Source) -> Source:
+    """The slide's own feature file in place of a folder of them."""
+    found = source.features and source_of(source.path, source.features, name=source.name).features
+    return replace(source, features=found)
+
+
+def with_usual_mpp(settings: Settings, mpp: float | None) -> Settings:
+    """With the table's or the folder's pixel size, unless one was typed for this very slide."""
+    if not mpp or "mpp" in settings.by_reviewer or settings.override_mpp:
+        return settings
+    return changed(settings, mpp=mpp)

@@ -15,10 +15,7 @@ from napari_confgrade.lab.preferences import (
 )
 from napari_confgrade.models.folder import is_model
 from napari_confgrade.slides.names import is_url, unsigned
-from napari_confgrade.viewer.controllers.grading import GradingController
-from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.controllers.workers import EventLoop
-from napari_confgrade.viewer.controllers.worklist import WorklistController
+from napari_confgrade.viewer.controllers.worklist import Controller, WorklistController
 
 _SAVE_MS = 3000  # how much of the panning a crash may cost
 
@@ -28,30 +25,24 @@ class Camera(Protocol):
     zoom: float
 
 
-class MemoryController:
+class MemoryController(Controller):
     """Nothing reopens by itself: whoever sits down next may have to read those slides blind."""
 
     visited = Signal()
     saving = Signal()
 
-    def __init__(
-        self,
-        session: Session,
-        loop: EventLoop,
-        grading: GradingController,
-        worklist: WorklistController,
-        camera: Camera,
-    ) -> None:
-        self._session, self._worklist, self._camera = session, worklist, camera
+    def __init__(self, worklist: WorklistController, camera: Camera) -> None:
+        super().__init__(worklist)
+        session, self._camera = self.session, camera
         self._saved: Visit | None = None
         self._returning: Visit | None = None
-        self._timer = loop.timer(self.save)
+        self._timer = self.loop.timer(self.save)
         before = read_preferences()
         session.reviewer = before.reviewer or session.reviewer
         session.features = Path(before.features) if before.features else None
         session.device = before.device
         if before.model and is_model(before.model):
-            grading.use_model(before.model, chosen=False)
+            self.grading.use_model(before.model, chosen=False)
         events = session.events
         events.reviewer.connect(lambda: remember(reviewer=session.reviewer))
         events.device.connect(lambda: remember(device=session.device))
@@ -65,9 +56,9 @@ class MemoryController:
     def carry_on(self, visit: Visit) -> None:
         if visit.alone:
             self._returning = visit
-            self._worklist.open_slide(visit.paths[0], grade=True)
+            self.worklist.open_slide(visit.paths[0], grade=True)
         else:
-            self._worklist.open(visit.paths, Path(visit.out) if visit.out else None)
+            self.worklist.open(visit.paths, Path(visit.out) if visit.out else None)
 
     def save(self) -> None:
         self._timer.start(_SAVE_MS)
@@ -80,19 +71,13 @@ class MemoryController:
                 self.visited.emit()
 
     def _visit(self) -> Visit | None:
-        session, folder, item = self._session, self._worklist.folder, self._worklist.current
-        view: dict[str, Any] = {
-            "centre": tuple(self._camera.center[-2:]),
-            "zoom": self._camera.zoom,
-        }
+        session, folder, item = self.session, self.worklist.folder, self.worklist.current
+        view: dict[str, Any] = {}
+        if session.slide:
+            view = {"centre": tuple(self._camera.center[-2:]), "zoom": self._camera.zoom}
         if folder and item and (session.slide or not self._returning):
-            return Visit(
-                paths=_absolute(folder.paths),
-                out=str(folder.out.absolute()) if folder.out else None,
-                slide=item.source.name,
-                blind=session.blind,
-                **(view if session.slide else {}),
-            )
+            paths, out = _absolute(folder.paths), str(folder.out.absolute()) if folder.out else None
+            return Visit(paths=paths, out=out, slide=item.source.name, blind=session.blind, **view)
         if session.source and session.slide and not session.is_copy and not item:
             return Visit(paths=(session.source.path,), alone=True, **view)
         return None
@@ -102,12 +87,12 @@ class MemoryController:
         visits = (visit for visit in read_preferences().recent if visit.paths == _absolute(paths))
         self._returning = visit = next(visits, None)
         if visit:
-            self._worklist.first = visit.slide
+            self.worklist.first = visit.slide
             if visit.blind:  # or opening it would end the blind reading for good
-                self._worklist.set_blind(True)
+                self.worklist.set_blind(True)
 
     def _arrive(self) -> None:
-        session, visit = self._session, self._returning
+        session, visit = self.session, self._returning
         if not (visit and session.slide and session.source):
             return
         self._returning = None
@@ -116,12 +101,10 @@ class MemoryController:
             self._camera.center, self._camera.zoom = visit.centre, visit.zoom
 
     def _remember_model(self) -> None:
-        model, features = self._session.model, self._session.features
+        model, features = self.session.model, self.session.model_features
         if model:
             remember_model(model)
-            takes_features = features and model.info.encoder.kind == "features"
-            kept = str(features.absolute()) if features and takes_features else None
-            remember(model=model.address, features=kept)
+            remember(model=model.address, features=str(features.absolute()) if features else None)
 
 
 def _absolute(paths: Sequence[str | Path]) -> tuple[str, ...]:

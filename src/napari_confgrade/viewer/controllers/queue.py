@@ -1,71 +1,75 @@
 """Grading a worklist in the background, a slide at a time, while the user reads another."""
 
+import time
+from collections import Counter
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
+from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.grading.batch import judged_otherwise, write_results_table
-from napari_confgrade.lab.worklist import Item
+from napari_confgrade.lab.arrivals import Arrivals
+from napari_confgrade.lab.facts import Facts, kind_of
+from napari_confgrade.lab.worklist import Item, Worklist
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.records import changed
 from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
-from napari_confgrade.viewer.controllers.grading import GradingController
-from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.controllers.workers import EventLoop
-from napari_confgrade.viewer.controllers.worklist import WorklistController
+from napari_confgrade.viewer.controllers.worklist import Controller, WorklistController
+from napari_confgrade.wording import counted
 
 _CHECKED_AT_ONCE = 1000
+_LOOK_MS = 5000
+_REST_PER_LOOK = 30  # scanning a large folder takes at most a thirtieth of the time
 
 
-class QueueController:
+class QueueController(Controller):
     """It waits while the open slide is graded, and replaces stale results only when asked."""
 
-    def __init__(
-        self,
-        session: Session,
-        loop: EventLoop,
-        grading: GradingController,
-        worklist: WorklistController,
-    ) -> None:
-        self._session, self._grading, self._worklist = session, grading, worklist
-        self._worker, self._checking = loop.worker(yields=True), loop.worker()
-        self._say = worklist.said.emit
+    def __init__(self, worklist: WorklistController) -> None:
+        super().__init__(worklist)
+        self._worker, self._checking = self.loop.worker(yields=True), self.loop.worker()
         self._again: set[Item] = set()
         self._table_is_due = True
         self.current: Item | None = None
         worklist.opened.connect(self._start)
-        session.events.model.connect(self._restart)
-        session.events.progress.connect(self._give_way)
-        grading.stored.connect(self._take)
+        self.session.events.model.connect(self._restart)
+        self.session.events.progress.connect(self._give_way)
+        self.grading.stored.connect(self._take)
 
     @property
     def waiting(self) -> list[Item]:
-        return [item for item in self._worklist.items if item.entry is None or item in self._again]
+        return [item for item in self.worklist.items if item.entry is None or item in self._again]
 
     @property
     def stale(self) -> list[Item]:
         """Those that are not queued already."""
-        return [item for item in self._worklist.items if item.stale and item not in self._again]
+        return [item for item in self.worklist.items if item.stale and item not in self._again]
 
     def regrade(self, items: list[Item]) -> None:
         self._again.update(items)
         self._restart()
-        if self._worklist.current in items:
-            self._grading.run()
-        self._worklist.judge([])
+        if self.worklist.current in items:
+            self.grading.run()
+        self.worklist.judge([])
+
+    def regrade_stale(self) -> None:
+        self.regrade(self.stale)
 
     def renew(self, items: list[Item]) -> None:
         """Grade files that have just been written, without breaking off the one in hand."""
         self._again.update(item for item in items if item.entry)
-        if self._worklist.current in items:
-            self._worklist.show(self._worklist.current)
+        if self.worklist.current in items:
+            self.worklist.show(self.worklist.current)
         if not self.current:
             self._restart()
-        self._worklist.judge([])
+        self.worklist.judge([])
 
     def _start(self) -> None:
-        items = self._worklist.items
+        items = self.worklist.items
         self._again = {i for i in items if i.wants_other_pixel_size and i.entry and not i.entry.key}
-        self._check(self._worklist.items)
+        self._check(self.worklist.items)
         self._restart()
 
     def _restart(self) -> None:
@@ -74,20 +78,21 @@ class QueueController:
         self._next()
 
     def _give_way(self) -> None:
-        self._worker.pause(self._session.progress is not None)
+        self._worker.pause(self.session.progress is not None)
 
     def _next(self) -> None:
-        model, folder = self._session.model, self._worklist.folder
+        model, folder = self.session.model, self.worklist.folder
         self.current = None
         if not (model and folder):
             return
         # New thresholds go first, or the rows would keep their flags until the queue has ended.
-        entries = (item.entry for item in self._worklist.items if item.entry)
+        entries = (item.entry for item in self.worklist.items if item.entry)
         urgent = self._table_is_due and judged_otherwise(entries, model.info)
-        if not urgent and (waiting := self.waiting):
+        waiting = self.waiting
+        if waiting and not urgent:
             self.current = waiting[0]
-            source = self._session.with_features(self.current.source)
-            job = self._grading.graders.grade_aside(
+            source = self.session.with_features(self.current.source)
+            job = self.grading.graders.grade_aside(
                 model, source, folder.store, self.current.facts.mpp
             )
             self._worker.start(job, done=self._take, failed=self._failed, progress=self._step)
@@ -97,47 +102,48 @@ class QueueController:
             self._worker.start(writing, done=self._reload, failed=self._unwritten)
 
     def _take(self, entry: Entry) -> None:
-        folder = self._worklist.folder
-        if not (folder and (item := folder.items.get(entry.slide))):
+        folder = self.worklist.folder
+        item = folder.items.get(entry.slide) if folder else None
+        if not item:
             return
         item.entry, item.fingerprint = entry, entry.row.get("fingerprint", item.fingerprint)
         self._again.discard(item)
         self._table_is_due = True
         if item is self.current or not self.current:
             self._next()
-        self._worklist.judge([item])
+        self.worklist.judge([item])
 
     def _reload(self, entries: dict[str, Entry]) -> None:
-        if folder := self._worklist.folder:
+        if folder := self.worklist.folder:
             folder.take_entries(entries)
         self._next()
-        self._worklist.judge(self._worklist.items)
+        self.worklist.judge(self.worklist.items)
 
     def _unwritten(self, message: str) -> None:
         """As when results.csv is open in Excel, which is no reason to stop grading."""
-        self._say(message)
+        self.say(message)
         self._next()
 
     def _step(self, progress: Progress) -> None:
         if isinstance(progress, Notice):
-            self._say(progress.stage)
+            self.say(progress.stage)
 
     def _failed(self, message: str) -> None:
         """A slide's own trouble is stored as its row, so this would fail for the others too."""
         self.current = None
-        self._say(message)
-        self._worklist.judge([])
+        self.say(message)
+        self.worklist.judge([])
 
     def _check(self, items: list[Item]) -> None:
         """Find the files that have changed since they were graded or decided."""
         if items:
             job = _fingerprints([item.source.path for item in items[:_CHECKED_AT_ONCE]])
-            self._checking.start(job, done=partial(self._checked, items), failed=self._say)
+            self._checking.start(job, done=partial(self._checked, items), failed=self.say)
 
     def _checked(self, items: list[Item], fingerprints: list[str]) -> None:
         for item, found in zip(items, fingerprints, strict=False):
             item.fingerprint = found
-        self._worklist.judge(items[:_CHECKED_AT_ONCE])
+        self.worklist.judge(items[:_CHECKED_AT_ONCE])
         self._check(items[_CHECKED_AT_ONCE:])
 
 
@@ -155,3 +161,105 @@ def _write_table(store: ResultStore, model: ModelFolder) -> Job[dict[str, Entry]
         store.remember(model.address)
         yield from write_results_table(store, model.info)
     return store.entries()
+
+
+class IntakeController(Controller):
+    def __init__(self, worklist: WorklistController, queue: QueueController) -> None:
+        super().__init__(worklist)
+        self._queue = queue
+        self._writing, self._looking = self.loop.worker(), self.loop.worker()
+        self._timer = self.loop.timer(self.look)
+        self._arrivals: Arrivals | None = None
+        worklist.opened.connect(self._start)
+
+    @property
+    def lacking(self) -> tuple[str, int] | None:
+        """The kind of file that most wants a pixel size, and how many of them are listed."""
+        session, current, items = self.session, self.worklist.current, self.worklist.items
+        wanting = [i for i in items if i.entry and i.entry.row["status"] == "no_mpp"]
+        takes_one = not session.whole_image and not session.features
+        if current and session.slide and not session.mpp and takes_one:
+            wanting.append(current)
+        kinds = Counter(kind_of(item.source.path) for item in wanting if not item.facts.mpp)
+        if not kinds:
+            return None
+        ((kind, _),) = kinds.most_common(1)
+        return kind, sum(kind_of(item.source.path) == kind for item in items)
+
+    def set_pixel_size(self, kind: str, mpp: float) -> None:
+        """For each file of this kind that states none, and for those that are yet to come."""
+
+        def with_size(facts: Facts) -> Facts:
+            return changed(facts, pixel_sizes=facts.pixel_sizes | {kind: mpp})
+
+        def write(folder: Worklist) -> str:
+            folder.log.change_facts(with_size)
+            return f"Each {kind} file that states no pixel size is taken at {mpp:g} µm/px."
+
+        self._learn(write)
+
+    def read_table(self, path: Path) -> None:
+        """Take what a table says of the listed slides; with none listed, open the table's own."""
+        scale = self.session.scale
+        if self.worklist.folder:
+            self._learn(lambda folder: folder.read_table(path, scale).describe())
+        else:
+            self.worklist.open([path])
+
+    def look(self) -> None:
+        """Take up the files that have been completed since the last look."""
+        if not self._arrivals:
+            return
+        items, started = self.worklist.items, time.monotonic()
+        listed = {item.source.path for item in items}
+        failed = {i.source.path for i in items if i.entry and i.entry.row["status"] == "unreadable"}
+
+        def done(sources: list[Source]) -> None:
+            took_ms = 1000 * (time.monotonic() - started)
+            self._timer.start(max(_LOOK_MS, int(_REST_PER_LOOK * took_ms)))
+            if sources:
+                self._admit(sources)
+
+        job = partial(self._arrivals.look, listed, failed)
+        self._looking.start(job, done=done, failed=lambda _: done([]))
+
+    def _start(self) -> None:
+        folder = self.worklist.folder
+        assert folder
+        self._looking.cancel()
+        self._writing.cancel()
+        watched = [p for p in map(Path, folder.paths) if p.is_dir() and p != folder.store.folder]
+        self._arrivals = Arrivals(watched, self.session.features) if watched else None
+        self._timer.start(_LOOK_MS)
+
+    def _admit(self, sources: list[Source]) -> None:
+        worklist, folder = self.worklist, self.worklist.folder
+        assert folder
+        before = len(folder.items)
+        items = folder.admit(sources)
+        worklist.append(items)
+        self._queue.renew(items)
+        new = len(folder.items) - before
+        if new:
+            self.say(f"{counted(new, 'new slide')} joined the end of the list.")
+
+    def _learn(self, write: Callable[[Worklist], str]) -> None:
+        if not (folder := self.worklist.folder):
+            return
+
+        def done(found: tuple[str, Facts, dict[str, str]]) -> None:
+            said, facts, patients = found
+            regrouped = patients != {n: i.patient for n, i in folder.items.items() if i.patient}
+            folder.take_facts(facts)
+            folder.take_patients(patients)
+            if regrouped:
+                self.worklist.arrange()
+            if current := self.worklist.current:
+                self.slides.take_usual_mpp(current.facts.mpp)
+            self._queue.regrade([i for i in folder.items.values() if i.wants_other_pixel_size])
+            self.say(said)
+
+        def job() -> tuple[str, Facts, dict[str, str]]:
+            return write(folder), folder.log.facts(), folder.log.patients()
+
+        self._writing.start(job, done=done, failed=self.say)

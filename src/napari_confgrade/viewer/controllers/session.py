@@ -18,7 +18,6 @@ from napari_confgrade.results.result import Result, Settings, TileMaps
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import Tiling
-from napari_confgrade.slides.tissue import Tissue
 
 
 @dataclass(eq=False)
@@ -28,7 +27,7 @@ class Session:
     events: ClassVar[SignalGroupDescriptor] = SignalGroupDescriptor()
 
     model: ModelFolder | None = None
-    chosen: bool = False  # by the user, who may not have picked a model yet
+    chosen: bool = False  # the user picked the model, so a folder's own does not replace it
     policy: Policy | None = None  # the model's, or as the Thresholds dock has moved it
     features: Path | None = None
     device: str | None = None  # None is the best one
@@ -36,7 +35,7 @@ class Session:
     source: Source | None = None
     slide: Slide | None = None  # None while the source is opening, or if it cannot be opened
     identified: bool = False  # the slide's fingerprint is known, so asking for it takes no time
-    is_copy: bool = False  # of an image layer, in a file that does not last
+    is_copy: bool = False  # the slide is a temporary copy of an image layer
     store: ResultStore | None = None  # where the open slide's result is kept
     settings: Settings = field(default_factory=Settings)
     progress: Progress | None = None  # None while the slide is not being graded
@@ -45,15 +44,14 @@ class Session:
     provisional: str | None = None  # a large slide's grade so far, which has no flag
     result: Result | None = None  # always under the policy in force
     decision: Decision | None = None
-    tissue: Tissue | None = None
-    awaiting_maps: bool = False  # while a slide opens that may bring stored ones
+    awaiting_maps: bool = False  # a slide is opening, and may have stored maps
 
     reviewer: str = field(default_factory=login_name)
-    named: bool = False  # in this window, so that the reviewer is more than a guess
+    named: bool = False  # the reviewer's name was entered in this window
     blind: bool = False
-    concealed: bool = False  # in blind mode, until the reviewer has answered
+    concealed: bool = False  # the model's output is hidden until the reviewer has answered
     map_index: int = 0
-    map_chosen: bool = False  # by the user, since this slide or model was opened
+    map_chosen: bool = False  # the user picked a map for this slide and model
     overlays: bool = True
     show_tissue: bool = False
 
@@ -63,11 +61,24 @@ class Session:
     def choose_map(self, index: int) -> None:
         self.map_index, self.map_chosen = index, True
 
+    @property
+    def model_features(self) -> Path | None:
+        """The chosen folder of feature files, if the model reads features in place of pixels."""
+        return self.features if self.takes_features else None
+
+    @property
+    def takes_features(self) -> bool:
+        return bool(self.model and self.model.info.encoder.kind == "features")
+
+    @property
+    def whole_image(self) -> bool:
+        """Whether the model grades an image whole, with no tiles and no pixel size."""
+        return bool(self.model and self.model.info.whole_image)
+
     def with_features(self, source: Source) -> Source:
-        """The source with the folder of features, where the model takes those."""
-        takes_features = self.model and self.model.info.encoder.kind == "features"
-        if takes_features and self.features and not source.features:
-            return Source(source.name, source.slide, str(self.features))
+        """The source with its own feature file looked for in the chosen folder of features."""
+        if self.model_features and not source.features:
+            return Source(source.name, source.slide, str(self.model_features))
         return source
 
     @property

@@ -2,42 +2,54 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
+import numpy as np
 from psygnal import Signal
 
 from napari_confgrade.cohorts.sources import Source, source_of
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.grading.batch import stored_settings
+from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.outlines import outlines_digest
 from napari_confgrade.results.result import Result, Settings
 from napari_confgrade.results.store import ResultStore
-from napari_confgrade.slides.fingerprint import is_other_file
+from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file, is_quick
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.pyramid import warm
 from napari_confgrade.slides.slide import Slide
-from napari_confgrade.slides.tissue import find_tissue
-from napari_confgrade.viewer.controllers.grading import GradingController
-from napari_confgrade.viewer.controllers.jobs import (
-    Opened,
-    identify,
-    open_ahead,
-    open_source,
-    with_usual_mpp,
-)
-from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.controllers.workers import EventLoop
+from napari_confgrade.slides.tissue import Tissue, find_tissue
+from napari_confgrade.viewer.controllers.grading import GradingController, with_usual_mpp
 
 _LINGER_SECONDS = 0.05
+_SCREEN_PX = 3000  # the largest pyramid level that fits on a screen
+THUMBNAIL_PX = 320
+_USUAL_MPP = 0.5  # good enough for a tissue mask that is only shown
+Glance = tuple[np.ndarray | None, Tissue | None]
+_KNOWN: WeakKeyDictionary[Slide, tuple[float | None, float, Glance]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Opened:
+    slide: Slide
+    stored: Result | None
+    settings: Settings
+    identified: bool
 
 
 class SlideController:
     opened = Signal(object, object)  # the slide that needs a layer, or None, and its pixel size
     left = Signal(object)  # the slide that was open until now, or None
 
-    def __init__(self, session: Session, loop: EventLoop, grading: GradingController) -> None:
-        self._session, self._grading = session, grading
-        self._opening, self._masking = loop.worker(), loop.worker()
-        self._expecting, self._ahead = loop.worker(), dict[str, Slide]()
-        session.events.show_tissue.connect(self._find_tissue)
+    def __init__(self, grading: GradingController) -> None:
+        self.session, self.grading = grading.session, grading
+        self._opening, self._preloading = grading.loop.worker(), grading.loop.worker()
+        self._ahead: dict[str, Slide] = {}
 
     @property
     def opening(self) -> bool:
@@ -56,59 +68,60 @@ class SlideController:
         `mpp` is for a file that states none.
         """
         source = source if isinstance(source, Source) else source_of(source)
-        self._session.awaiting_maps = True
+        self.session.awaiting_maps = True
         self._reset(source, store)
-        job = open_source(source, store, mpp, ahead := self._ahead.pop(source.path, None))
+        ahead = self._ahead.pop(source.path, None)
+        job = open_source(source, store, mpp, ahead)
         self._opening.start(job, done=partial(self._opened, grade, mpp), failed=self._failed)
         if ahead:  # or the docks would flash empty
             self._opening.linger(_LINGER_SECONDS)
 
-    def expect(self, sources: dict[Source, float | None]) -> None:
+    def preload(self, sources: dict[Source, float | None]) -> None:
         """Open the slides that are likely to come next, and close those that no longer are."""
         for path in self._ahead.keys() - {source.path for source in sources}:
             self._ahead.pop(path).close()
-        if new := {each: mpp for each, mpp in sources.items() if each.path not in self._ahead}:
-            job = open_ahead(new, self._session.sensitivity)
-            self._expecting.start(job, done=self._ahead.update, failed=lambda _: None)
+        new = {each: mpp for each, mpp in sources.items() if each.path not in self._ahead}
+        if new:
+            job = open_ahead(new, self.session.sensitivity)
+            self._preloading.start(job, done=self._ahead.update, failed=lambda _: None)
 
     def take_usual_mpp(self, mpp: float | None) -> None:
         """The folder's pixel size, which gives way to the file's and to a typed one."""
-        session = self._session
+        session = self.session
         settings = with_usual_mpp(session.settings, mpp)
         if session.slide and not session.slide.mpp and settings != session.settings:
             self._forget_result()
             session.settings = settings
             if session.model:
-                self._grading.run()
+                self.grading.run()
 
     def adopt(self, slide: Slide | None) -> None:
         """Take up the slide, or none, that the user has chosen among napari's layers."""
-        self._session.awaiting_maps = False
+        self.session.awaiting_maps = False
         self._reset(Source(slide.name, slide.source) if slide else None)
-        self._session.slide = slide
-        self._find_tissue()
+        self.session.slide = slide
         if slide:
-            identified = partial(setattr, self._session, "identified")
+            identified = partial(setattr, self.session, "identified")
             self._opening.start(
-                lambda: bool(slide.fingerprint), done=identified, failed=self._session.say
+                lambda: bool(slide.fingerprint), done=identified, failed=self.session.say
             )
 
     def open_picture(self, name: str, read: Callable[[], Slide], *, grade: bool) -> None:
         """Open a copy of an image that has a layer already."""
-        session = self._session
+        session = self.session
 
         def done(slide: Slide) -> None:
             session.source, session.slide = Source(slide.name, slide.source), slide
             if grade:
-                self._grading.run()
+                self.grading.run()
 
         session.awaiting_maps = False
         self._reset(Source(name, None), is_copy=True)
-        self._opening.start((read), done=done, failed=session.say)
+        self._opening.start(read, done=done, failed=session.say)
 
     def change_settings(self, **changes: Any) -> None:
         """Another pixel size or sensitivity, under which the old result no longer holds."""
-        session = self._session
+        session = self.session
         settings = session.settings.model_copy(update=changes)
         if settings == session.settings:
             return
@@ -117,18 +130,16 @@ class SlideController:
         if settings.mpp is None:
             own -= {"mpp", "override_mpp"}
         session.settings = settings.model_copy(update={"by_reviewer": tuple(sorted(own))})
-        self._find_tissue()
 
     def _forget_result(self) -> None:
-        self._masking.cancel()
-        self._grading.cancel()
-        self._session.tissue = self._session.result = None
-        self._session.message, self._session.map_chosen = "", False
+        self.grading.cancel()
+        self.session.result = None
+        self.session.message, self.session.map_chosen = "", False
 
     def _reset(
         self, source: Source | None, store: ResultStore | None = None, *, is_copy: bool = False
     ) -> None:
-        session = self._session
+        session = self.session
         self._opening.cancel()
         self._forget_result()
         self.left.emit(session.slide)
@@ -136,13 +147,12 @@ class SlideController:
         session.is_copy, session.store, session.source = is_copy, store, source
 
     def _opened(self, grade: bool, usual_mpp: float | None, opened: Opened) -> None:
-        session, slide, stored = self._session, opened.slide, opened.stored
+        session, slide, stored = self.session, opened.slide, opened.stored
         mpp = opened.settings.pixel_size(slide.mpp)
         if not (stored and mpp):  # no maps will follow, or the layers' units would differ
             session.awaiting_maps = False
         self.opened.emit(slide, mpp)
         session.settings, session.slide = opened.settings, slide
-        self._find_tissue()
         if opened.identified:
             self._identified(grade, opened)
         elif session.source:  # a large file is on screen while it is read through
@@ -150,7 +160,7 @@ class SlideController:
             self._opening.start(job, done=partial(self._identified, grade), failed=session.say)
 
     def _identified(self, grade: bool, opened: Opened) -> None:
-        session, stored = self._session, opened.stored
+        session, stored = self.session, opened.stored
         session.settings, session.identified = opened.settings, True
         if stored and is_other_file(stored.provenance.fingerprint, opened.slide.fingerprint):
             session.say("The file has changed since it was graded: press Run to grade it again.")
@@ -160,24 +170,17 @@ class SlideController:
                 "press Run to replace it."
             )
         elif stored and session.model and _is_outdated(stored, session.mpp):
-            self._grading.run()
+            self.grading.run()
         elif stored:
-            self._grading.show(stored)
+            self.grading.show(stored)
         elif grade and session.model:
-            self._grading.run()
+            self.grading.run()
         session.awaiting_maps = False
 
     def _failed(self, message: str) -> None:
-        self._session.awaiting_maps = False
+        self.session.awaiting_maps = False
         self.opened.emit(None, None)
-        self._session.say(message)
-
-    def _find_tissue(self) -> None:
-        session = self._session
-        if session.show_tissue and session.slide:
-            mpp = session.mpp or 0.5  # the mask is only shown here, so a usual size will do
-            job = partial(find_tissue, session.slide, mpp, sensitivity=session.sensitivity)
-            self._masking.start(job, done=partial(setattr, session, "tissue"), failed=session.say)
+        self.session.say(message)
 
 
 def _is_outdated(stored: Result, mpp: float | None) -> bool:
@@ -186,3 +189,60 @@ def _is_outdated(stored: Result, mpp: float | None) -> bool:
     if stored.provenance.outlines != outlines_digest(stored.provenance.path):
         return True
     return bool(size and mpp and size.source == "user" and not math.isclose(size.mpp, mpp))
+
+
+def open_ahead(wanted: dict[Source, float | None], sensitivity: float) -> Job[dict[str, Slide]]:
+    """By path, from sources and their usual pixel sizes. One that fails says why in its turn."""
+    slides = {}
+    for source, mpp in wanted.items():
+        with suppress(ConfgradeError):
+            slide = open_slide(source.path)
+            if slide.fingerprint:  # read now, so that a later change of the file is noticed
+                warm(slide, _SCREEN_PX)
+                yield from take_glance(slide, slide.mpp or mpp, sensitivity)
+                slides[source.path] = slide
+    return slides
+
+
+def open_source(
+    source: Source, store: ResultStore | None, mpp: float | None, ahead: Slide | None
+) -> Job[Opened]:
+    """Open a slide and decode its overview. What is stored about it comes too, if that is quick."""
+    if ahead and ahead.fingerprint != fingerprint_if_there(source.path):
+        ahead.close()
+    slide = ahead if ahead and not ahead.closed else open_slide(source.path)
+    try:
+        warm(slide)
+        opened = Opened(slide, None, Settings(), identified=False)
+        if is_quick(source.path):
+            opened = identify(slide, source, store, mpp)
+        yield Progress("Opening the slide")
+    except BaseException:
+        slide.close()
+        raise
+    return opened
+
+
+def identify(slide: Slide, source: Source, store: ResultStore | None, mpp: float | None) -> Opened:
+    """Take an open slide's fingerprint, and fetch what is stored about it."""
+    identified = bool(slide.fingerprint)
+    found = store.get(source.name) if store else None
+    settings = stored_settings(store, source) if store else Settings()
+    settings = settings if slide.mpp else with_usual_mpp(settings, mpp)
+    return Opened(slide, found[0].moved_to(source.path) if found else None, settings, identified)
+
+
+def known_glance(slide: Slide, mpp: float | None, sensitivity: float) -> Glance | None:
+    known = _KNOWN.get(slide)
+    return known[2] if known and known[:2] == (mpp, sensitivity) else None
+
+
+def take_glance(slide: Slide, mpp: float | None, sensitivity: float) -> Job[Glance]:
+    thumbnail = tissue = None
+    with suppress(SlideError):
+        thumbnail = slide.thumbnail(THUMBNAIL_PX)
+    yield Progress("Finding the tissue")
+    with suppress(SlideError):
+        tissue = find_tissue(slide, mpp or _USUAL_MPP, sensitivity=sensitivity)
+    _KNOWN[slide] = mpp, sensitivity, (thumbnail, tissue)
+    return thumbnail, tissue

@@ -17,14 +17,8 @@ from napari_confgrade.confidence.thresholds import Certified, Target, fit_thresh
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run
 from napari_confgrade.files import check_vacant, is_writable
-from napari_confgrade.lab.cohort import open_cohort
 from napari_confgrade.lab.decisions import name_key
-from napari_confgrade.models.folder import (
-    ModelFolder,
-    describe_model,
-    new_copy,
-    open_model,
-)
+from napari_confgrade.models.folder import ModelFolder, describe_model, new_copy, open_model
 from napari_confgrade.progress import Job
 from napari_confgrade.records import changed
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
@@ -50,13 +44,6 @@ class Tuning:
         own = model and model.info.id == run.info.model_id
         policy = model.info.policy if model and own else run.info.policy
         return cls(run, policy, score(run.cohort, policy), warning)
-
-    @classmethod
-    def open(
-        cls, path: Path, model: ModelFolder | None, results: list[Path], **table_options: Any
-    ) -> Self:
-        run, warning = open_cohort(path, model, results, **table_options)
-        return cls.of(run, model, str(warning or ""))
 
     @property
     def thresholds(self) -> Thresholds:
@@ -101,7 +88,7 @@ class Tuning:
         if self.run.info.uncertifiable:
             raise ConfgradeError(self.run.info.uncertifiable)
         if model and self.suits(model) and any(model.learned_from(self.run.owners, or_graded=True)):
-            raise ConfgradeError("The model has met some of these patients: certify it on others.")
+            raise ConfgradeError("The model has seen some of these patients: certify it on others.")
         thresholds = fit_thresholds(self.run.cohort, self.policy, target)
         if not stated_by:
             raise ConfgradeError("Only labels that were read blind certify: if so, tick the box.")
@@ -117,9 +104,11 @@ class Tuning:
     def slide_key(self, index: int) -> str:
         """The slide's fingerprint, or failing that its name; empty if it has neither."""
         path = self._slide_file(index)
-        if found := path and fingerprint_if_there(path):
-            return found
-        return name_key(self.run.slides[index]) if self.run.slides else ""
+        fingerprint = fingerprint_if_there(path) if path else ""
+        return fingerprint or (name_key(self.run.slides[index]) if self.run.slides else "")
+
+    def slide_keys(self) -> list[str]:
+        return [self.slide_key(index) for index in range(len(self.run.cohort))]
 
     def locate(self, index: int, at_hand: dict[str, str], folder: Path | None) -> str:
         """A slide's file: where it was, else by its name in `at_hand` or under `folder`."""
@@ -128,7 +117,8 @@ class Tuning:
         if path := self._slide_file(index):
             return path
         name = self.run.slides[index]
-        if not (found := _only_match(name, at_hand)) and folder:
+        found = _only_match(name, at_hand)
+        if folder and not found:
             found = _only_match(name, find_slides([folder]).slides)
         if not found:
             raise ConfgradeError(
@@ -144,8 +134,9 @@ class Tuning:
         check_vacant(folder)
         from napari_confgrade.evaluation.job import REPORT, evaluate_into  # slow to import
 
-        yield from evaluate_into(folder, _under(self.run, self.policy))
-        return folder / REPORT, list(map(self.slide_key, range(len(self.run.cohort))))
+        info = self.run.info.model_copy(update={"policy": self.policy})
+        yield from evaluate_into(folder, replace(self.run, info=info))
+        return folder / REPORT, self.slide_keys()
 
     def _slide_file(self, index: int) -> str:
         path = self.run.paths[index] if self.run.paths else ""
@@ -187,10 +178,6 @@ def save_thresholds(
     if basis.count and copy is None:
         return saved.extend(lambda decision: [decision.next_attempt(policy)])
     return saved
-
-
-def _under(run: Run, policy: Policy) -> Run:
-    return replace(run, info=run.info.model_copy(update={"policy": policy}))
 
 
 def _only_match(name: str, files: dict[str, str]) -> str:

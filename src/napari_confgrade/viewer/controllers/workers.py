@@ -3,10 +3,14 @@
 import inspect
 import logging
 from collections.abc import Callable
+from itertools import count
+from pathlib import Path
 from typing import Protocol, TypeVar
 
+from psygnal import Signal
+
 from napari_confgrade.errors import ConfgradeError, cause_of
-from napari_confgrade.progress import Job, OnProgress, Progress, finish
+from napari_confgrade.progress import Job, Notice, OnProgress, Progress, Summary, finish
 
 T = TypeVar("T")
 Work = Job[T] | Callable[..., T]  # a function gets `on_progress` if it takes that
@@ -68,3 +72,57 @@ def explain(error: Exception) -> str:
         f"Something went wrong ({type(error).__name__}: {cause_of(error)}): "
         "try again, and report it if it happens again."
     )
+
+
+class Task:
+    """A user's long job on a worker, with its progress, warnings and any error, for a dock to show.
+
+    `progress` is None while no job runs. `problem` is why the last one failed.
+    """
+
+    changed = Signal()
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self.progress: Progress | None = None
+        self.notices: list[Notice] = []
+        self.summary = Summary("")
+        self.problem = ""
+
+    def start(self, job: Work[T], done: Callable[[T], object]) -> None:
+        def finished(outcome: T) -> None:
+            self.progress = None
+            done(outcome)
+            self.changed.emit()
+
+        self.progress, self.problem, self.notices = Progress("Starting"), "", []
+        self._worker.start(job, done=finished, failed=self.stop, progress=self._step)
+        self.changed.emit()
+
+    def stop(self, problem: str = "") -> None:
+        """Cancel any running job, and show this error in its place."""
+        self._worker.cancel()
+        self.progress, self.problem = None, problem
+        self.changed.emit()
+
+    def dismiss(self) -> None:
+        """Forget the last job's warnings and error, unless it is still running."""
+        if not self.progress:
+            self.notices, self.problem = [], ""
+            self.changed.emit()
+
+    def _step(self, progress: Progress) -> None:
+        if isinstance(progress, Summary):
+            self.summary = progress
+        elif isinstance(progress, Notice):
+            self.notices.append(progress)
+        else:
+            self.progress = progress
+        self.changed.emit()
+
+
+def unused_path(folder: Path, stem: str) -> Path:
+    """The first of stem-1, stem-2, … that does not exist in the folder."""
+    name = "".join(letter if letter.isalnum() else "-" for letter in stem)
+    numbered = (folder / f"{name}-{number}" for number in count(1))
+    return next(path for path in numbered if not path.exists())

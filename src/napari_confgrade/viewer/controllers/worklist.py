@@ -6,6 +6,7 @@ from pathlib import Path
 
 from psygnal import Signal
 
+from napari_confgrade.api.exporting import restore
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab.decisions import Decision, DecisionLog
 from napari_confgrade.lab.worklist import (
@@ -24,12 +25,9 @@ from napari_confgrade.lab.worklist import (
 )
 from napari_confgrade.results.staleness import latest_model_id
 from napari_confgrade.standing import is_spot_check
-from napari_confgrade.viewer.controllers.grading import GradingController
-from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.slide import SlideController
-from napari_confgrade.viewer.controllers.workers import EventLoop
 
-_AHEAD_MS = 300  # the open slide is drawn first
+_AHEAD_MS = 300  # the open slide is painted before the next is preloaded
 _REFRESH_MS = 5000  # how soon another viewer's decisions show
 
 
@@ -43,12 +41,11 @@ class WorklistController:
     items_changed = Signal()  # as `changed`, but not for merely going to another slide
     said = Signal(str)
 
-    def __init__(
-        self, session: Session, loop: EventLoop, slides: SlideController, grading: GradingController
-    ) -> None:
-        self._session, self._slides, self._grading = session, slides, grading
+    def __init__(self, slides: SlideController) -> None:
+        self.session, self.slides, self.grading = slides.session, slides, slides.grading
+        loop = self.grading.loop
         self.folder: Worklist | None = None
-        self.lone: Worklist | None = None  # of the open slide alone, if `folder` lacks it
+        self.lone: Worklist | None = None  # a one-slide worklist, for a slide opened outside it
         self.rows: list[Item] = []
         self._last_opened: tuple[Sequence[str | Path], Path | None] = (), None
         self.damaged: DecisionLog | None = None  # a log that its backup can replace
@@ -56,7 +53,7 @@ class WorklistController:
         self.order, self.filter, self.search = next(iter(ORDERS)), "All", ""
         self._loading, self._refreshing = loop.worker(), loop.worker()
         self._timer = loop.timer(self._refresh)
-        events = session.events
+        events = self.session.events
         events.source.connect(self._follow_slide)
         self._resting = loop.timer(self._read_ahead)
         events.slide.connect(lambda: self._resting.start(_AHEAD_MS))
@@ -72,16 +69,16 @@ class WorklistController:
     @property
     def current(self) -> Item | None:
         """The open slide, if it was opened from the worklist."""
-        source = self._session.source
-        if self.folder and source and self._session.store is self.folder.store:
+        source = self.session.source
+        if self.folder and source and self.session.store is self.folder.store:
             return self.folder.items.get(source.name)
         return None
 
     @property
     def place(self) -> tuple[Worklist, Item] | None:
         """Where what is said of the open slide is kept."""
-        if self.folder and (item := self.current):
-            return self.folder, item
+        if self.folder and self.current:
+            return self.folder, self.current
         return (self.lone, next(iter(self.lone.items.values()))) if self.lone else None
 
     @property
@@ -95,17 +92,16 @@ class WorklistController:
         self.first = ""
         self.opening.emit(paths)
         self.said.emit("Opening…")
-        job = partial(load_worklist, paths, out, self._session.features)
+        job = partial(load_worklist, paths, out, self.session.features)
         self._last_opened, self.damaged = (paths, out), None
         self._loading.start(job, done=self._opened, failed=self._failed)
 
     def restore(self) -> None:
         """Replace the damaged decision log with its backup, and open the slides again."""
         if self.damaged:
+            job = partial(restore, self.damaged.folder)
             self._loading.start(
-                self.damaged.restore,
-                done=lambda _: self.open(*self._last_opened),
-                failed=self._failed,
+                job, done=lambda _: self.open(*self._last_opened), failed=self._failed
             )
 
     def _failed(self, message: str) -> None:
@@ -114,33 +110,29 @@ class WorklistController:
         self.said.emit(message)
 
     def append(self, items: Iterable[Item]) -> None:
-        """List slides that have just arrived, below the others."""
-        passing = (
-            self.folder.arranged(AS_LISTED, self.filter, self.search, self.conceals)
-            if self.folder
-            else []
-        )
-        shown = set(passing) - set(self.rows)
-        self.rows = [*self.rows, *(item for item in items if item in shown)]
+        """List newly arrived slides below the others, if they pass the filter."""
+        unlisted = set(self._filtered(AS_LISTED)) - set(self.rows)
+        self.rows = [*self.rows, *(item for item in items if item in unlisted)]
         self.rearranged.emit()
 
     def take_lone(self, folder: Worklist | None) -> None:
         self.lone = folder
-        if folder and self._session.blind:
+        if folder and self.session.blind:
             self.read_decisions()
         self._update()
 
     def arrange(self) -> None:
-        """Sort and filter afresh."""
-        blind = self._session.blind
+        """Sort and filter the rows again. In blind mode, only in ways that reveal no grade."""
+        blind = self.session.blind
         if blind and self.filter in TELLING_FILTERS:
             self.filter = "All"
-        order = BY_NAME if blind else self.order
-        folder = self.folder
-        self.rows = (
-            folder.arranged(order, self.filter, self.search, self.conceals) if folder else []
-        )
+        self.rows = self._filtered(BY_NAME if blind else self.order)
         self.rearranged.emit()
+
+    def _filtered(self, order: str) -> list[Item]:
+        if not self.folder:
+            return []
+        return self.folder.arranged(order, self.filter, self.search, self.conceals)
 
     def offer(self, names: list[str]) -> None:
         """List these slides alone, in this order; with none, end such a list."""
@@ -151,32 +143,33 @@ class WorklistController:
             self.arrange()
 
     def set_blind(self, blind: bool) -> None:
-        self._session.blind = blind
+        self.session.blind = blind
         self.read_decisions()
         self.arrange()
 
     def set_reviewer(self, name: str) -> None:
-        is_new = name.strip() != self._session.reviewer
-        self._session.named = True
-        self._session.reviewer = name.strip()
-        if is_new and self._session.blind:
+        is_new = name.strip() != self.session.reviewer
+        self.session.named = True
+        self.session.reviewer = name.strip()
+        if is_new and self.session.blind:
             self.read_decisions()
             self.arrange()
 
     @property
     def under_audit(self) -> bool:
         """Whether blind readings are certifying the model in use, or watching it."""
-        model = self._session.model
+        model = self.session.model
         return bool(model and model.info.policy.thresholds.basis.count)
 
     def conceals(self, item: Item | None) -> bool:
         """The model stays hidden until there is an answer: in blind mode, or for an audit."""
         if item and item.decided:
             return False
-        return self._session.blind or bool(item and self._may_be_drawn(item))
+        return self.session.blind or bool(item and self._may_be_sampled(item))
 
-    def _may_be_drawn(self, item: Item) -> bool:
-        if not (self.under_audit and (model := self._session.model)):
+    def _may_be_sampled(self, item: Item) -> bool:
+        model = self.session.model
+        if not (model and self.under_audit):
             return False
         if item.stale or not item.entry:  # its maps would show before that is known
             return True
@@ -187,20 +180,21 @@ class WorklistController:
 
     def open_slide(self, path: str | Path, *, grade: bool = False) -> None:
         """Open any slide; as its row, if the worklist has one for it."""
-        if self.folder and (item := self.folder.item_at(path)):
+        item = self.folder.item_at(path) if self.folder else None
+        if item:
             self.show(item)
         else:
-            self._slides.open(path, grade=grade)
+            self.slides.open(path, grade=grade)
 
     def show(self, item: Item) -> None:
         if self.folder:
-            self._slides.open(item.source, store=self.folder.store, grade=True, mpp=item.facts.mpp)
+            self.slides.open(item.source, store=self.folder.store, grade=True, mpp=item.facts.mpp)
 
     def _read_ahead(self) -> None:
-        if self.folder and self._session.slide and self.current in self.rows:
+        if self.folder and self.session.slide and self.current in self.rows:
             following = self.rows[self.rows.index(self.current) + 1 :][:1]
             wanted = dict.fromkeys(filter(None, [*following, self.next_undecided()]))
-            self._slides.expect({i.source: i.facts.mpp for i in wanted if i is not self.current})
+            self.slides.preload({i.source: i.facts.mpp for i in wanted if i is not self.current})
 
     def step(self, by: int) -> None:
         """Open the next row, or with -1 the one before."""
@@ -215,20 +209,18 @@ class WorklistController:
 
     def judge(self, items: Iterable[Item]) -> None:
         """Bring these items' flags and staleness up to date."""
-        model, policy, items = self._session.model, self._session.policy, list(items)
-        judge_items(items, model.info.id if model else self._latest_model_id())
+        model, policy, items = self.session.model, self.session.policy, list(items)
+        entries = (item.entry for item in self.items if item.entry)
+        judge_items(items, model.info.id if model else latest_model_id(list(entries), None))
         if model and policy:
             flag_items(items, model.info, policy)
         self._update()
-
-    def _latest_model_id(self) -> str | None:
-        return latest_model_id([item.entry for item in self.items if item.entry], None)
 
     def take_decision(self, item: Item, decision: Decision) -> None:
         """Show what this reviewer has just written."""
         self._refreshing.cancel()  # what it read is older than this
         item.decision = decision
-        if self._session.blind and item is self.current:  # it may hold another reader's note
+        if self.session.blind and item is self.current:  # it may hold another reader's note
             self.read_decisions()
         else:
             self._update()
@@ -248,21 +240,21 @@ class WorklistController:
     @property
     def _sole_reader(self) -> str | None:
         """A blind reader neither sees the others' decisions, nor skips the slides that they did."""
-        return self._session.reviewer if self._session.blind else None
+        return self.session.reviewer if self.session.blind else None
 
     def _opened(self, folder: Worklist) -> None:
         self._refreshing.cancel()
-        self.folder = self._session.store = None
-        if folder.last_model and not self._session.chosen:
-            self._grading.use_model(folder.last_model, chosen=False)
+        self.folder = self.session.store = None
+        if folder.last_model and not self.session.chosen:
+            self.grading.use_model(folder.last_model, chosen=False)
         if self.under_audit:
-            self._session.blind = True
+            self.session.blind = True
         self.folder = folder
         if self.filter == OFFERED:
             self.filter = "All"
         if is_table(folder.paths):
             self.order = AS_LISTED
-        if self._session.blind:
+        if self.session.blind:
             self.read_decisions()
         self._judge_all()
         self.arrange()
@@ -275,8 +267,8 @@ class WorklistController:
 
     def _model_changed(self) -> None:
         self._judge_all()
-        if (item := self.current) and item.entry is None and self._session.slide:
-            self._grading.run()
+        if self.current and self.current.entry is None and self.session.slide:
+            self.grading.run()
 
     def _judge_all(self) -> None:
         self.judge(self.items)
@@ -297,8 +289,17 @@ class WorklistController:
         self.items_changed.emit()
 
     def _follow_slide(self) -> None:
-        session, place = self._session, self.place
+        session, place = self.session, self.place
         decided_alone = place and not self.current and place[1].decided
         session.concealed = self.conceals(self.current) and not decided_alone
         session.decision = place[1].decision if place else None
         self.changed.emit()
+
+
+class Controller:
+    """Base of the controllers that build on the worklist. It holds the parts that they all use."""
+
+    def __init__(self, worklist: WorklistController) -> None:
+        self.session, self.worklist = worklist.session, worklist
+        self.slides, self.grading = worklist.slides, worklist.grading
+        self.loop, self.say = worklist.grading.loop, worklist.said.emit

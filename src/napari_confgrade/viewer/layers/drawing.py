@@ -8,32 +8,32 @@ from qtpy.QtCore import QTimer
 
 from napari_confgrade.results.regions import enclosed
 from napari_confgrade.viewer.controllers.grading import GradingController
-from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.viewer.layers.canvas import OnCanvas, View
 from napari_confgrade.viewer.layers.reader import placement
 
 DRAWING = "draw here"
 
 
-class DrawingLayer:
+class DrawingLayer(OnCanvas):
     """A shapes layer that lasts for one shape, and hands on its outline in level-0 pixels."""
 
-    def __init__(self, viewer: Any, session: Session, grading: GradingController) -> None:
-        self._viewer, self._session, self._grading = viewer, session, grading
+    def __init__(self, view: View, grading: GradingController) -> None:
+        super().__init__(view)
+        self._grading, self._exclude = grading, False
         self._layer: Any = None
-        self._exclude = False
-        session.events.slide.connect(self.close)
+        self.follow(self.close, "slide")
 
     def open(self, *, exclude: bool) -> None:
         """Let the user draw one region, to grade it apart or to leave it out."""
         self.close()
-        slide, self._exclude = self._session.slide, exclude
-        self._layer = self._viewer.add_shapes(
+        slide, self._exclude = self.session.slide, exclude
+        self._layer = self.viewer.add_shapes(
             name=DRAWING,
             ndim=2,
             edge_color="#0050d0",
             face_color="transparent",
             edge_width=max(slide.width, slide.height) / 500 if slide else 1,
-            **placement(self._session.mpp),
+            **placement(self.session.mpp),
         )
         self._layer.mode = "add_polygon_lasso"
         self._layer.events.data.connect(self._changed)
@@ -41,8 +41,8 @@ class DrawingLayer:
 
     def close(self) -> None:
         layer, self._layer = self._layer, None
-        if layer is not None and layer in self._viewer.layers:
-            self._viewer.layers.remove(layer)
+        if layer is not None and layer in self.viewer.layers:
+            self.viewer.layers.remove(layer)
 
     def _changed(self, event: Any) -> None:
         if event.action == "added":
@@ -53,7 +53,7 @@ class DrawingLayer:
         if layer is None or not layer.data or len(layer.data[-1]) < 3:
             return
         world = np.array([layer.data_to_world(vertex) for vertex in layer.data[-1]])
-        corners = world[:, ::-1] / (self._session.mpp or 1.0) + 0.5
+        corners = world[:, ::-1] / self.view.mpp + 0.5
         if layer.shape_type[-1] == "ellipse":  # napari keeps its bounding box
             turn = np.linspace(0, 2 * np.pi, 64)[:, None]
             across, down = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2

@@ -8,18 +8,13 @@ import shapely
 from napari_confgrade.results.maps import Raster, map_kinds
 from napari_confgrade.results.painting import Sheet
 from napari_confgrade.results.result import Result
-from napari_confgrade.viewer.controllers.session import Session
-from napari_confgrade.viewer.controllers.workers import EventLoop
-from napari_confgrade.viewer.layers.canvas import View
-from napari_confgrade.viewer.layers.labels import RegionLabels
-from napari_confgrade.viewer.layers.reader import placement
-from napari_confgrade.viewer.layers.survey import Survey
-from napari_confgrade.viewer.layers.writer import SESSION_KEY
+from napari_confgrade.viewer.layers.canvas import OnCanvas, RegionLabels, View
+from napari_confgrade.viewer.layers.overview import Survey
+from napari_confgrade.viewer.layers.reader import SESSION_KEY, move_layer, placement
 
 RISK, ATTENTION, REGIONS, TISSUE = "risk", "attention", "regions", "tissue"
 MAX_OUTLINES = 40  # thousands of shapes would make the window crawl; the table has them all
 MAX_OUTLINE_VERTICES = 20_000
-_MAP_FIELDS = "result", "preview", "concealed", "map_index", "map_chosen"
 _LATER_MS = 400
 _TISSUE_OPACITY = 0.4
 # A map's opacity by a tile's size on screen: from about 10×, the user is reading the stain.
@@ -28,40 +23,28 @@ _EDGES = {"lesion": "#d40000", "drawn": "#000000", "excluded": "#707070", "unfam
 _TISSUE_COLOURS = np.array([[0, 0, 0, 0], [0, 158, 115, 255], [0, 0, 0, 255]], np.uint8)
 
 
-class Overlays:
-    def __init__(self, viewer: Any, session: Session, loop: EventLoop) -> None:
-        self._viewer, self._session = viewer, session
-        self.view, self.survey = View(viewer, session), Survey(session, loop)
-        self.labels = RegionLabels(self.view)
+class Overlays(OnCanvas):
+    def __init__(self, view: View) -> None:
+        super().__init__(view)
+        self.survey, self.labels = Survey(view), RegionLabels(view)
         self.smooth, self._lifted = True, False
         self._layers: dict[str, Any] = {}
         self._sheet: Sheet | None = None
         self._painted: dict[str, object] = {}
         self._outlined: object = None
-        self._later = loop.timer(lambda: self.update(hidden_too=True))
-        events = session.events
-        for field in _MAP_FIELDS:
-            events[field].connect(self.update)
-        events.overlays.connect(self._update_visibility)
-        events.show_tissue.connect(self._update_tissue)
-        events.tissue.connect(self._update_tissue)
-        events.awaiting_maps.connect(self._drop_unused)
-        self.survey.changed.connect(self._clip_again)
         self._opacity = max(_FADING.values())
-        viewer.scene.camera.events.zoom.connect(self._zoomed)
-
-    def close(self) -> None:
-        self._viewer.scene.camera.events.zoom.disconnect(self._zoomed)
-        for field in _MAP_FIELDS:
-            self._session.events[field].disconnect(self.update)
-        self._later.stop()
-        self.view.close()
-        self.view.discard(self.labels)
+        self._later = view.loop.timer(lambda: self.update(hidden_too=True))
+        self.follow(self.update, "result", "preview", "concealed", "map_index", "map_chosen")
+        self.follow(self._update_visibility, "overlays")
+        self.follow(self._update_tissue, "show_tissue")
+        self.follow(self._drop_unused, "awaiting_maps")
+        self.listen(self._surveyed, self.survey.changed)
+        self.listen(self._zoomed, view.camera.events.zoom)
 
     @property
     def raster(self) -> Raster | None:
         """Which tile is coloured where."""
-        return self._sheet.fine if self._sheet and self._session.maps else None
+        return self._sheet.fine if self._sheet and self.session.maps else None
 
     def set_smooth(self, smooth: bool) -> None:
         self.smooth = smooth
@@ -74,12 +57,12 @@ class Overlays:
 
     def update(self, *, hidden_too: bool = False) -> None:
         """The map that is not in view is painted a moment later."""
-        session, slide = self._session, self._session.slide
+        session, slide = self.session, self.session.slide
         maps, kind, scale = session.maps, session.map_kind, session.scale
         if not (maps and maps.tiles and kind and scale and slide):
             self._sheet, self._outlined, self._painted = None, None, {}
             self.labels.show_result(None)
-            # Else they stay with the last slide until it gives way: napari is slow to hide layers.
+            # napari is slow to remove layers, so keep them if the next slide may reuse them.
             if not session.awaiting_maps:
                 self._remove(RISK, ATTENTION, REGIONS)
             self._update_visibility()
@@ -92,7 +75,7 @@ class Overlays:
         where = placement(session.mpp, sheet.fine.corner, sheet.fine.step)
         for name, shown in (ATTENTION, attention), (RISK, by_grade if kind == attention else kind):
             subject = sheet, maps, shown, temperature, smooth
-            is_there = name in self._layers and self._layers[name] in self._viewer.layers
+            is_there = name in self._layers and self._layers[name] in self.viewer.layers
             if is_there and (name == ATTENTION) != (kind == attention) and not hidden_too:
                 self._later.start(_LATER_MS)
             elif not is_there or self._painted.get(name) != subject:
@@ -102,35 +85,38 @@ class Overlays:
         self._zoomed()
         self._update_visibility()
 
-    def _clip_again(self) -> None:
+    def _surveyed(self) -> None:
+        """Clip the maps to the tissue that has just been found."""
+        self._update_tissue()
         if self._sheet and self.survey.tissue:
             self._sheet = None
             self.update()
 
     def _drop_unused(self) -> None:
-        if not (self._session.awaiting_maps or self._session.maps):
+        if not (self.session.awaiting_maps or self.session.maps):
             self.update()
 
     def _update_tissue(self) -> None:
-        tissue = self._session.tissue
-        if tissue is None or not self._session.show_tissue:
+        tissue = self.survey.tissue
+        if tissue is None or not self.session.show_tissue:
             self._remove(TISSUE)
         else:
             picture = _TISSUE_COLOURS[np.where(tissue.excluded, 2, tissue.mask)]
-            where = placement(self._session.mpp, step=tissue.downsample)
+            where = placement(self.session.mpp, step=tissue.downsample)
             self._put_image(TISSUE, picture, where)
         self._update_visibility()
 
     def _update_visibility(self) -> None:
-        if self._session.awaiting_maps and not self._session.maps:
+        if self.session.awaiting_maps and not self.session.maps:
             return
-        kind = self._session.map_kind
+        kind = self.session.map_kind
         chosen = ATTENTION if kind and kind.shows == "attention" else RISK
         wanted = TISSUE if TISSUE in self._layers else chosen, REGIONS
-        shown = self._session.overlays and (self._session.maps or TISSUE in self._layers)
+        shown = self.session.overlays and (self.session.maps or TISSUE in self._layers)
         shown = bool(shown) and not self._lifted
         for name, layer in self._layers.items():
-            if layer.visible != (visible := shown and name in wanted):
+            visible = shown and name in wanted
+            if layer.visible != visible:
                 layer.visible = visible
         self.labels.setVisible(shown and bool(self.labels.labels))
 
@@ -140,7 +126,8 @@ class Overlays:
             return
         self._outlined = subject
         self.labels.show_result(result)
-        if not result or not (tiles := result.maps.tiles):
+        tiles = result.maps.tiles if result else None
+        if not (result and tiles):
             self._remove(REGIONS)
             return
         paths: list[np.ndarray] = []
@@ -153,13 +140,13 @@ class Overlays:
                     break
                 paths.append(np.array(ring.coords)[:, ::-1] - 0.5)
                 colours.append(_EDGES[region.kind])
-        where, layer = placement(self._session.mpp), self._layers.get(REGIONS)
-        if layer is None or layer not in self._viewer.layers:
-            layer = self._add(REGIONS, self._viewer.add_shapes, None, ndim=2, opacity=1, **where)
+        where, layer = placement(self.session.mpp), self._layers.get(REGIONS)
+        if layer is None or layer not in self.viewer.layers:
+            layer = self._add(REGIONS, self.viewer.add_shapes, None, ndim=2, opacity=1, **where)
         else:
             if layer.nshapes:
                 layer.data = []
-            _place(layer, where)
+            move_layer(layer, where)
         if paths:
             layer.add_paths(paths, edge_color=colours, edge_width=self._outline_width())
         layer.editable = False
@@ -167,12 +154,12 @@ class Overlays:
     @property
     def _zoom(self) -> float:
         """Screen pixels to a level-0 pixel."""
-        return self._viewer.scene.camera.zoom * (self._session.mpp or 1.0)
+        return self.view.camera.zoom * self.view.mpp
 
     @property
     def _zoomed_in(self) -> bool:
         """A small image has large tiles even when all of it is on screen."""
-        slide, (height, width) = self._session.slide, self._viewer.canvas.size
+        slide, (height, width) = self.session.slide, self.viewer.canvas.size
         return bool(slide and self._zoom > min(width / slide.width, height / slide.height))
 
     def _outline_width(self) -> float:
@@ -180,7 +167,7 @@ class Overlays:
         return float(2 ** np.ceil(np.log2(1.8 / self._zoom)))
 
     def _zoomed(self, _: object = None) -> None:
-        maps = self._session.maps
+        maps = self.session.maps
         side = maps.tiles.size * self._zoom if maps and maps.tiles and self._zoomed_in else 0
         opacity = next(opacity for below, opacity in _FADING.items() if side < below)
         before, self._opacity = self._opacity, opacity
@@ -195,32 +182,26 @@ class Overlays:
 
     def _put_image(self, name: str, picture: np.ndarray, where: dict[str, Any]) -> None:
         layer = self._layers.get(name)
-        if layer is None or layer not in self._viewer.layers:
+        if layer is None or layer not in self.viewer.layers:
             opacity = _TISSUE_OPACITY if name == TISSUE else self._opacity
             look = {"rgb": True, "opacity": opacity, "interpolation2d": "linear"}
-            self._add(name, self._viewer.add_image, picture, **look, **where)
+            self._add(name, self.viewer.add_image, picture, **look, **where)
             return
         if not np.array_equal(layer.data, picture):
             layer.data = picture
-        _place(layer, where)
+        move_layer(layer, where)
 
     def _add(self, name: str, add: Any, data: Any, **options: Any) -> Any:
         # A new layer takes the selection, and with it the user's drawing tool.
-        selection = self._viewer.layers.selection
+        selection = self.viewer.layers.selection
         active = selection.active
-        self._layers[name] = add(data, name=name, metadata={SESSION_KEY: self._session}, **options)
+        self._layers[name] = add(data, name=name, metadata={SESSION_KEY: self.session}, **options)
         selection.active = active
         return self._layers[name]
 
     def _remove(self, *names: str) -> None:
         ours = [self._layers.pop(name) for name in names if name in self._layers]
-        if present := [layer for layer in ours if layer in self._viewer.layers]:
-            with self._viewer.layers.batched_update():  # napari then collects garbage only once
+        if present := [layer for layer in ours if layer in self.viewer.layers]:
+            with self.viewer.layers.batched_update():  # napari then collects garbage only once
                 for layer in present:
-                    self._viewer.layers.remove(layer)
-
-
-def _place(layer: Any, where: dict[str, Any]) -> None:
-    if (tuple(layer.scale), tuple(layer.translate)) != (where["scale"], where["translate"]):
-        layer.scale, layer.translate = where["scale"], where["translate"]
-        layer.units = where["units"]
+                    self.viewer.layers.remove(layer)

@@ -4,13 +4,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from napari_confgrade.errors import SlideError
+import napari
+from napari.utils.notifications import show_error
+from qtpy.QtWidgets import QFileDialog
+
+from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.slides.opening import looks_like_slide, open_slide
 from napari_confgrade.slides.pyramid import as_zarr
 from napari_confgrade.slides.slide import Slide
 
 SLIDE_KEY = "confgrade_slide"
 LayerData = tuple[Any, dict[str, Any], str]
+SESSION_KEY = "confgrade_session"
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
@@ -20,9 +25,6 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
 
 
 def read_slides(path: str | list[str]) -> list[LayerData]:
-    import napari
-    from napari.utils.notifications import show_error
-
     layers = []
     for source in path if isinstance(path, list) else [path]:
         try:
@@ -31,7 +33,8 @@ def read_slides(path: str | list[str]) -> list[LayerData]:
             show_error(error.message)
         else:
             layers.append(slide_layer(slide))
-    if layers and (viewer := napari.current_viewer()):
+    viewer = napari.current_viewer()
+    if layers and viewer:
         show_scale_bar(viewer)
     return layers or [(None,)]  # type: ignore[list-item]  # napari's word for "nothing to add"
 
@@ -44,10 +47,6 @@ def add_slide(viewer: Any, path: str | Path) -> Any:
 
 
 def ask_for_slide() -> None:
-    import napari
-    from napari.utils.notifications import show_error
-    from qtpy.QtWidgets import QFileDialog
-
     if path := QFileDialog.getOpenFileName(None, "Open an image as a slide")[0]:
         try:
             add_slide(napari.current_viewer(), path)
@@ -63,10 +62,9 @@ def sample_slide() -> list[LayerData]:
 
 def slide_layer(slide: Slide) -> LayerData:
     levels = as_zarr(slide)
+    name = slide.name.replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}")  # no markup
     options = {
-        "name": slide.name.replace(
-            "<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"
-        ),  # no markup
+        "name": name,
         "rgb": True,
         "multiscale": len(levels) > 1,
         "contrast_limits": (0, 255),
@@ -91,6 +89,27 @@ def placement(
     }
 
 
+def move_layer(layer: Any, where: dict[str, Any]) -> None:
+    """Apply a `placement` to an existing layer, unless it is there already."""
+    if (tuple(layer.scale), tuple(layer.translate)) != (where["scale"], where["translate"]):
+        layer.scale, layer.translate = where["scale"], where["translate"]
+        layer.units = where["units"]
+
+
 def show_scale_bar(viewer: Any) -> None:
     bar = viewer.canvas.overlays.scale_bar
     bar.visible = bar.box = True
+
+
+def write_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
+    """Save the result behind a layer as a report, GeoJSON or a table, by the path's ending."""
+    from napari_confgrade.exports.registry import export_file
+
+    session = meta["metadata"].get(SESSION_KEY)
+    if session is None or session.shown is None:
+        raise ConfgradeError(
+            f"The layer {meta['name']} holds no grades: select the risk, attention or regions "
+            "layer of a graded slide."
+        )
+    export_file(Path(path), session.shown, session.decision)
+    return [path]

@@ -1,42 +1,55 @@
 """The slide layers of a viewer, and which of them is the open slide."""
 
+import math
+import tempfile
+import uuid
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import PIL.Image
 from napari.layers import Image, Layer
 
-from napari_confgrade.slides.slide import Slide
-from napari_confgrade.viewer.controllers.session import Session
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.slides.slide import LAST_LEVEL_PX, Slide
 from napari_confgrade.viewer.controllers.slide import SlideController
-from napari_confgrade.viewer.layers.reader import SLIDE_KEY, placement, show_scale_bar, slide_layer
-from napari_confgrade.viewer.layers.writer import SESSION_KEY
+from napari_confgrade.viewer.layers.canvas import OnCanvas, View
+from napari_confgrade.viewer.layers.reader import (
+    SESSION_KEY,
+    SLIDE_KEY,
+    move_layer,
+    placement,
+    show_scale_bar,
+    slide_layer,
+)
+
+_LONGEST_PX = 4096
 
 
-class SlideLayers:
+class SlideLayers(OnCanvas):
     """The slide that was added or selected last is the open one, and the others are hidden.
 
     Slides all start at the origin, so one slide's maps would otherwise lie on another.
     """
 
-    def __init__(self, viewer: Any, session: Session, slides: SlideController) -> None:
-        self._viewer, self._session, self._slides = viewer, session, slides
+    def __init__(self, view: View, slides: SlideController) -> None:
+        super().__init__(view)
+        self._slides = slides
         self.layer: Any = None
         self._replacing = False
-        self._connections = [
-            (viewer.layers.events.inserted, self._chosen),
-            (viewer.layers.selection.events.active, self._chosen),
-            (viewer.layers.events.removed, self._removed),
-        ]
-        for signal, slot in self._connections:
-            signal.connect(slot, position="last")
-        slides.opened.connect(self.show)
-        session.events.slide.connect(self._follow_pixel_size)
-        session.events.settings.connect(self._follow_pixel_size)
-        if layers := self._slide_layers():  # they were in the viewer before any dock
-            self._activate(layers[-1])
+        layers = self.viewer.layers
+        choosing = layers.events.inserted, layers.selection.events.active
+        self.listen(self._chosen, *choosing, position="last")
+        self.listen(self._removed, layers.events.removed, position="last")
+        self.listen(self.show, slides.opened)
+        self.follow(self._follow_pixel_size, "slide", "settings")
+        if earlier := self._slide_layers():  # they were in the viewer before any dock
+            self._activate(earlier[-1])
 
     def show(self, slide: Slide | None, mpp: float | None) -> None:
         """Put a slide, or none, in place of the open one."""
-        old, layers = self.layer, self._viewer.layers
+        old, layers = self.layer, self.viewer.layers
         data, options, kind = slide_layer(slide) if slide else (None, {}, "")
         options |= placement(mpp)
         if old is not None and options.get("multiscale") == old.multiscale:
@@ -57,18 +70,17 @@ class SlideLayers:
         """Making a layer and removing one take napari far longer than reading a slide does."""
         layer, before = self.layer, self.layer.metadata[SLIDE_KEY]
         layer.metadata, layer.data, layer.name = options["metadata"], data, options["name"]
-        if tuple(layer.scale) != options["scale"]:
-            layer.scale, layer.translate = options["scale"], options["translate"]
-        layer.units = options["units"]
+        move_layer(layer, options)
+        layer.units = options["units"]  # they can differ at the same scale
         self.fit()
         if not layer.visible:
             layer.visible = True
-        self._viewer.status = ""  # it names the last slide until the pointer moves
+        self.viewer.status = ""  # it names the last slide until the pointer moves
         self._close_unless_shown(before)
 
     def picture(self) -> Any:
         """The selected image layer if it is no slide; with no slide open, the top visible one."""
-        layers = self._viewer.layers
+        layers = self.viewer.layers
         if _is_picture(layers.selection.active):
             return layers.selection.active
         visible = [layer for layer in layers if _is_picture(layer) and layer.visible]
@@ -81,19 +93,15 @@ class SlideLayers:
 
     def fit(self) -> None:
         if self.layer is not None:
-            alone = self._viewer.dims.ndim == 2  # beside a stack, napari cannot fit to one layer
-            self._viewer.fit_to_view(layers=[self.layer] if alone else None)
-
-    def close(self) -> None:
-        for signal, slot in self._connections:
-            signal.disconnect(slot)
+            alone = self.viewer.dims.ndim == 2  # beside a stack, napari cannot fit to one layer
+            self.viewer.fit_to_view(layers=[self.layer] if alone else None)
 
     def _slide_layers(self) -> list[Any]:
-        return [layer for layer in self._viewer.layers if SLIDE_KEY in layer.metadata]
+        return [layer for layer in self.viewer.layers if SLIDE_KEY in layer.metadata]
 
     def _follow_pixel_size(self) -> None:
-        layer, where = self.layer, placement(self._session.mpp)
-        if layer is None or layer.metadata[SLIDE_KEY] is not self._session.slide:
+        layer, where = self.layer, placement(self.session.mpp)
+        if layer is None or layer.metadata[SLIDE_KEY] is not self.session.slide:
             return
         if tuple(layer.scale) != where["scale"]:
             layer.scale = where["scale"]
@@ -113,8 +121,8 @@ class SlideLayers:
     def _hide_others(self) -> None:
         for layer in self._slide_layers():
             layer.visible = layer is self.layer
-        self.layer.help = self._viewer.help = ""  # napari would offer 2, which is a grade here
-        show_scale_bar(self._viewer)
+        self.layer.help = self.viewer.help = ""  # napari would offer 2, which is a grade here
+        show_scale_bar(self.viewer)
 
     def _removed(self, event: Any) -> None:
         if event.value is self.layer:
@@ -129,3 +137,101 @@ class SlideLayers:
 
 def _is_picture(layer: Any) -> bool:
     return isinstance(layer, Image) and layer.metadata.keys().isdisjoint([SLIDE_KEY, SESSION_KEY])
+
+
+class Snapshots(OnCanvas):
+    """Copies a layer's plane into a temporary file, so that it is graded as any file is."""
+
+    def __init__(self, view: View, slides: SlideController, slide_layers: SlideLayers) -> None:
+        super().__init__(view)
+        self._slides, self._slide_layers = slides, slide_layers
+        self.layer: Any = None
+        self._plane: tuple[Any, ...] = ()
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        view.loop.on_close(self._folder.cleanup)
+        # Wait until napari is done: while it adds a layer, the old one is still selected.
+        self._look_soon = view.loop.timer(self._follow)
+        layers, dims = self.viewer.layers, self.viewer.dims
+        self.listen(self._changed, layers.selection.events.active, layers.events, dims.events.point)
+        self.listen(self._discard, slides.left)
+        self.follow(self._follow, "model")
+
+    def grade(self) -> bool:
+        """Grade the image on screen. False if that is a slide, or the model takes only slides."""
+        self._follow()
+        if self.layer is not None:  # copied again, since pixels can change without an event
+            self._open(self.layer, grade=True)
+        return self.layer is not None
+
+    def _follow(self) -> None:
+        layer = self._slide_layers.picture()
+        following = self.layer is not None
+        if not self.session.whole_image or layer is None:
+            if following:
+                self._slides.adopt(None)
+            return
+        is_copied = layer is self.layer and self._plane == self._plane_of(layer)
+        if not is_copied and (following or not self._slides.opening):
+            self._open(layer, grade=False)
+
+    def _open(self, layer: Any, *, grade: bool) -> None:
+        self._slides.open_picture(layer.name, self._reader(layer), grade=grade)
+        self._slide_layers.release()
+        self.layer, self._plane = layer, self._plane_of(layer)
+
+    def _reader(self, layer: Any) -> Callable[[], Slide]:
+        """A call that copies the plane now on screen, on any thread."""
+        path = Path(self._folder.name) / f"{uuid.uuid4().hex}.png"
+        levels = list(layer.data) if layer.multiscale else [layer.data]
+        place, limits, name = self._place(layer), layer.contrast_limits, layer.name
+        shown = [axis for axis, share in enumerate(place) if share is None]
+        large = [each for each in levels if max(each.shape[a] for a in shown) >= LAST_LEVEL_PX]
+        level = (large or levels[:1])[-1]
+        step = math.ceil(max(level.shape[axis] for axis in shown) / _LONGEST_PX)
+        plane = tuple(
+            slice(None, None, step) if share is None else int(share * size)
+            for share, size in zip(place, level.shape, strict=False)
+        )
+
+        def read() -> Slide:
+            pixels = _eight_bits(np.asarray(level[plane]), limits)
+            PIL.Image.fromarray(pixels).save(path, compress_level=0)
+            slide = open_slide(path)
+            slide.name = name
+            return slide
+
+        return read
+
+    def _changed(self, _: object) -> None:
+        self._look_soon.start()
+
+    def _plane_of(self, layer: Any) -> tuple[Any, ...]:
+        return id(layer.data), tuple(layer.contrast_limits), self._place(layer)
+
+    def _place(self, layer: Any) -> list[float | None]:
+        """How far along each axis of a stack the sliders stand; None for the two on screen."""
+        dims = self.viewer.dims
+        shown = [axis - dims.ndim + layer.ndim for axis in dims.displayed[-2:]]
+        if min(shown) < 0:
+            shown = [layer.ndim - 2, layer.ndim - 1]
+        point = layer.world_to_data(dims.point)
+        return [
+            None if axis in shown else (np.clip(np.rint(at), 0, size - 1) + 0.5) / size
+            for axis, (at, size) in enumerate(zip(point, layer.level_shapes[0], strict=False))
+        ]
+
+    def _discard(self, slide: Slide | None) -> None:
+        """Close and delete a copy. Other slides are left alone."""
+        self.layer = None
+        if slide and Path(slide.source).parent == Path(self._folder.name):
+            slide.close()
+            Path(slide.source).unlink(missing_ok=True)
+
+
+def _eight_bits(pixels: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    """Ordinary pixels stay as they are, whatever the sliders say. Others are taken as shown."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    low, high = limits
+    scaled = np.nan_to_num((pixels.astype(float) - low) / (high - low)).clip(0, 1)
+    return (255 * scaled).round().astype(np.uint8)

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -12,24 +12,40 @@ from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
-from napari_confgrade.api.arguments import argument_help, converted, plain_type
+from napari_confgrade.api.arguments import argument_help, plain_type
 from napari_confgrade.cohorts.columns import Columns, read_with_roles
+from napari_confgrade.confidence.scale import PRESETS
+from napari_confgrade.encoders.registry import ENCODERS
 from napari_confgrade.tables.table import number
+from napari_confgrade.training.recipes import DEFAULT_ENCODER, RECIPES
 from napari_confgrade.viewer.controllers.workers import Worker
-from napari_confgrade.viewer.widgets.basic import (
+from napari_confgrade.viewer.widgets.controls import (
     button,
-    caption,
-    in_captions,
+    captioned,
+    choice,
+    make_editable,
     row,
-    shrinking,
     stack,
-    tooltip,
 )
-from napari_confgrade.viewer.widgets.fields import TABLES, captioned, steady
+from napari_confgrade.viewer.widgets.dialogs import TABLES
+from napari_confgrade.viewer.widgets.text import caption, tooltip
 from napari_confgrade.wording import options_in
 
 _DIALOGS = {"DIR": "d", "PATH": "w", "TABLE": "r"}  # by the argument's metavar
-_COLUMNS = "truth", "slide_column", "grade_column", "patient_column", "site_column", "mpp_column"
+COLUMNS = "slide_column", "grade_column", "patient_column", "mpp_column", "site_column"
+_HEADINGS = "truth", *COLUMNS  # the arguments that name one of a table's columns
+_OFFERS = {
+    "scale": list(PRESETS),
+    "encoder": [record.name for record in ENCODERS],
+    "recipe": list(RECIPES),
+    **{name: [] for name in _HEADINGS},
+}
+_HINTS = {
+    "slides": "the table's folder",
+    "features": "in place of slides",
+    "encoder": DEFAULT_ENCODER,
+    **dict.fromkeys(COLUMNS, "by its heading"),
+}
 
 
 class Field:
@@ -54,8 +70,7 @@ class Field:
             self.line = self.widget.line_edit.native
         elif offers is not None:
             self.widget = ComboBox(choices=["", *offers])
-            shrinking(self.widget.native).setEditable(True)
-            self.line = steady(self.widget.native).lineEdit()
+            self.line = make_editable(choice("", box=self.widget.native))
         else:
             self.widget = LineEdit()
             self.line = self.widget.native
@@ -71,13 +86,15 @@ class Field:
         """What is no number stays text, for the function to refuse."""
         if self.line is None:
             return self.widget.value
-        if not (text := self.line.text().strip()):
+        text = self.line.text().strip()
+        if not text:
             return None
         if self._kind is Path:
             return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111  # never raises
-        if self._kind in (int, float) and (value := number(text)) is not None:
-            return int(value) if value.is_integer() else value
-        return text
+        value = number(text) if self._kind in (int, float) else None
+        if value is None:
+            return text
+        return int(value) if value.is_integer() else value
 
     def set(self, value: object) -> None:
         self.line.setText(str(value))
@@ -100,22 +117,18 @@ class Form(QWidget):
         function: Callable[..., Any],
         shown: Sequence[str],
         more: Sequence[str] = (),
-        *,
-        offers: Mapping[str, Sequence[str]] | None = None,
-        hints: Mapping[str, str] | None = None,
+        **hints: str,
     ) -> None:
         super().__init__()
-        self._function, self._folded = function, set(more)
-        parameters, described = inspect.signature(function).parameters, argument_help(function)
-        offers = dict.fromkeys(_COLUMNS, ()) | dict(offers or {})
+        self._folded = set(more)
         self.fields: dict[str, Field] = {}
+        parameters, described = inspect.signature(function).parameters, argument_help(function)
         for name in *shown, *more:
-            field = Field(parameters[name], described[name], offers.get(name))
-            signal = field.widget.native.toggled if field.line is None else field.line.textChanged
-            signal.connect(lambda _, name=name: self.edited.emit(name))
-            self.fields[name] = field
-        for name, hint in (hints or {}).items():
-            self[name].line.setPlaceholderText(hint)
+            field = self.fields[name] = Field(parameters[name], described[name], _OFFERS.get(name))
+            if field.line is not None:
+                field.line.textChanged.connect(lambda _, name=name: self.edited.emit(name))
+            if hint := hints.get(name, _HINTS.get(name)):
+                field.line.setPlaceholderText(hint)
         self._more = self._lay_out(more)
         self.more = button("", "Settings that are seldom needed.", self._fold)
         self.more.setCheckable(True)
@@ -126,15 +139,15 @@ class Form(QWidget):
     def __getitem__(self, name: str) -> Field:
         return self.fields[name]
 
-    def read(self, **others: Any) -> dict[str, Any]:
-        """The arguments that are filled in. Raises ConfgradeError, which names the one at fault."""
-        return converted(self._function, {n: f.value for n, f in self.fields.items()} | others)
+    def read(self) -> dict[str, Any]:
+        """The fields that are filled in, as keyword arguments. The function checks them itself."""
+        return {name: field.value for name, field in self.fields.items() if field.value is not None}
 
     def offer_headings(self, table: Path | None, worker: Worker) -> None:
         """List the table's headings in the drop-down of each column."""
 
         def offer(headings: Sequence[str]) -> None:
-            for field in (self[name] for name in _COLUMNS if name in self.fields):
+            for field in (self[name] for name in _HEADINGS if name in self.fields):
                 typed = field.value
                 field.widget.choices = ["", *dict.fromkeys(filter(None, headings))]
                 field.set(typed or "")
@@ -144,11 +157,11 @@ class Form(QWidget):
             worker.start(read, done=lambda found: offer(found.header), failed=lambda _: offer([]))
 
     def explain(self, message: str) -> str:
-        """A message in the docks' captions. A folded field that it names comes into view."""
+        """Unfold any hidden field that a message names, and return the message."""
         if self._folded.intersection(options_in(message)):
             self.more.setChecked(True)
             self._fold()
-        return in_captions(message)
+        return message
 
     def _lay_out(self, names: Sequence[str]) -> QWidget:
         return captioned({caption(name): self[name].row for name in names})

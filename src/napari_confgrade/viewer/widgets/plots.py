@@ -1,16 +1,14 @@
 """What the live plots and the painted tables share. Both take their ink from napari's theme."""
 
 import pyqtgraph as pg
-from qtpy.QtCore import QEvent, QPoint, QSize, Qt
+from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtGui import QColor, QFont, QWheelEvent
-from qtpy.QtWidgets import QLabel, QToolTip, QWidget
+from qtpy.QtWidgets import QLabel, QWidget
 
-from napari_confgrade.viewer.widgets.basic import tooltip
+from napari_confgrade.viewer.widgets.text import SMALL, SMALL_PX, tooltip
 
 # Mid tones, which stand out on both themes. Each comes with a shape or a place of its own.
-RIGHT, OVER, UNDER = "#3f97cf", "#d98a00", "#e0483c"
-SMALL_PX = 11
-SMALL = f"font-size: {SMALL_PX}px;"
+CORRECT, OVER, UNDER = "#3f97cf", "#d98a00", "#e0483c"
 PERCENT_TICKS = [(share / 100, f"{share}%") for share in range(0, 101, 25)]
 
 
@@ -39,19 +37,6 @@ def key(*entries: tuple[str, str, str]) -> QLabel:
     made.setAlignment(Qt.AlignmentFlag.AlignCenter)
     made.setMinimumWidth(1)
     return made
-
-
-class Painted(QWidget):
-    """A widget whose tooltip depends on what is under the pointer."""
-
-    def tip_at(self, place: QPoint) -> str:
-        raise NotImplementedError
-
-    def event(self, event: QEvent) -> bool:
-        if event.type() != QEvent.Type.ToolTip:
-            return super().event(event)
-        QToolTip.showText(event.globalPos(), tooltip(self.tip_at(event.pos())), self)
-        return True
 
 
 class Plot(pg.GraphicsView):

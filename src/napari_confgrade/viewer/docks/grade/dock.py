@@ -1,23 +1,26 @@
 """The Grade dock: choose a slide and a model, run, and read the result."""
 
+from collections.abc import Callable
 from typing import Any
 
-from qtpy.QtWidgets import QMainWindow, QProgressBar, QTabWidget
+import numpy as np
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtWidgets import QLabel, QMainWindow, QProgressBar, QTabWidget, QWidget
 
-from napari_confgrade.viewer.docks.deciding.bar import DecisionBar
-from napari_confgrade.viewer.docks.grade.answer import AnswerPanel
+from napari_confgrade.slides.opening import looks_like_slide
+from napari_confgrade.viewer.docks.base import Dock, Keys
+from napari_confgrade.viewer.docks.decision_bar import DecisionBar
+from napari_confgrade.viewer.docks.grade.answer import (
+    AnswerPanel,
+    ExportPanel,
+    MapPanel,
+    ReadingPanel,
+)
 from napari_confgrade.viewer.docks.grade.evidence import EvidencePanel
-from napari_confgrade.viewer.docks.grade.exporting import ExportPanel
-from napari_confgrade.viewer.docks.grade.importing import ImportPanel
 from napari_confgrade.viewer.docks.grade.inputs import InputPanel
-from napari_confgrade.viewer.docks.grade.legend import MapPanel
-from napari_confgrade.viewer.docks.grade.lesions import NEXT_KEY, LesionPanel
-from napari_confgrade.viewer.docks.grade.reading import ReadingPanel
-from napari_confgrade.viewer.docks.grade.regions import RegionPanel
-from napari_confgrade.viewer.widgets.basic import Alert, Text, button, row
-from napari_confgrade.viewer.widgets.dock import Dock, follow
-from napari_confgrade.viewer.widgets.drops import Drops
-from napari_confgrade.viewer.widgets.keys import Keys
+from napari_confgrade.viewer.docks.grade.regions import NEXT_KEY, LesionPanel, RegionPanel
+from napari_confgrade.viewer.widgets.controls import button, pixmap, row
+from napari_confgrade.viewer.widgets.text import Alert, Text
 
 
 class GradeDock(Dock):
@@ -30,46 +33,50 @@ class GradeDock(Dock):
         self.bar = QProgressBar()
         self._running = row(self.bar, self.cancel, stretch=0)
         self.status, self.message = Text(), Alert()
-        self.answer, self.maps = AnswerPanel(self.session), MapPanel(workspace)
+        self.answer, self.maps = AnswerPanel(workspace), MapPanel(workspace)
         self.evidence, self.regions = EvidencePanel(workspace), RegionPanel(workspace)
         self.lesions, self.export = LesionPanel(workspace), ExportPanel(workspace)
-        self.reading, self.importing = ReadingPanel(workspace), ImportPanel(workspace)
-        self.inputs.import_wanted.connect(self.importing.offer)
-        self.provisional = Alert()
+        self.reading, self.provisional = ReadingPanel(workspace), Alert()
         self.details = QTabWidget()
         self.details.addTab(self.lesions, "Lesions")
         self.details.addTab(self.evidence, "Evidence")
         self.details.addTab(self.regions, "Regions")
         self.details.addTab(self.export, "Export")
-        work = self.inputs, self.importing, self._running, self.status, self.message
-        self.fill(
-            *work,
-            self.reading,
-            self.provisional,
-            self.answer,
-            self.maps,
-            self.details,
-            growing=self.details,
-        )
+        work = self.inputs, self._running, self.status, self.message
+        answers = self.reading, self.provisional, self.answer, self.maps
+        self.fill(*work, *answers, self.details, growing=self.details)
         Drops(self, workspace.worklist.open_slide)
         self.decisions = DecisionBar.of(workspace)
+        self.label = QLabel(self, Qt.WindowType.Popup)  # the next key or click closes it
         self.keys = Keys(self, workspace)
-        self.keys.add_microscope()
+        for key, action in workspace.microscope.keys.items():
+            self.keys.bind(key, action)
+        self.keys.bind("L", self._read_label)
         self.keys.bind(NEXT_KEY, self.lesions.step)
-        fields = (
-            "progress",
-            "message",
-            "result",
-            "concealed",
-            "slide",
-            "source",
-            "model",
-            "provisional",
-        )
-        follow(self, self.session, self._update, *fields)
+        self.follow(self._update, "progress", "message", "provisional", "result", "concealed")
+        self.follow(self._update, "slide", "source", "model")
 
     def placed(self, window: QMainWindow) -> None:
         self.decisions.place(window)
+
+    def _read_label(self) -> None:
+        """Show the photograph of the slide's label in a popup. It is never made a layer."""
+        session, slide = self.session, self.session.slide
+
+        def show(pixels: np.ndarray | None) -> None:
+            if not slide or session.slide is not slide:
+                return
+            if pixels is None:
+                session.say(f"The file of {slide.name} holds no picture of its label.")
+                return
+            fit = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
+            self.label.setPixmap(pixmap(pixels).scaled(480, 400, *fit))
+            self.label.adjustSize()
+            self.label.move(self.window().geometry().center() - self.label.rect().center())
+            self.label.show()
+
+        if slide:
+            self.worker.start(slide.label_image, done=show, failed=session.say)
 
     def _update(self) -> None:
         session, progress = self.session, self.session.progress
@@ -77,16 +84,12 @@ class GradeDock(Dock):
         self.run.setEnabled(progress is None)
         self.details.setVisible(session.shown is not None)
         for panel in self.lesions, self.evidence, self.regions:  # a whole image has no tiles
-            whole = bool(session.model and session.model.info.whole_image)
-            self.details.setTabVisible(self.details.indexOf(panel), not whole)
+            self.details.setTabVisible(self.details.indexOf(panel), not session.whole_image)
         self.message.setText(session.message)
         self.status.setText(self._status())
         so_far = None if session.concealed else session.provisional
-        self.provisional.setText(
-            f"Provisional: {so_far}. Tissue that is still to be read may be worse."
-            if so_far
-            else ""
-        )
+        warning = f"Provisional: {so_far}. Tissue that is still to be graded may be worse."
+        self.provisional.setText(warning if so_far else "")
         if progress:
             self.bar.setRange(0, progress.total or 1)  # with 0 it would be animated
             self.bar.setValue(progress.done)
@@ -97,7 +100,7 @@ class GradeDock(Dock):
             count = f" {progress.done:,} of {progress.total:,}" if progress.total else "…"
             return f"{progress.stage}{count}" + (f" ({progress.detail})" if progress.detail else "")
         if session.concealed and session.slide:
-            why = "Blind mode" if session.blind else "This slide may be drawn for a blind check"
+            why = "Blind mode" if session.blind else "This slide may be sampled for a blind check"
             return f"{why}: the model's grade and maps stay hidden until you have answered."
         if session.result or session.message:
             return ""
@@ -106,3 +109,27 @@ class GradeDock(Dock):
         if not session.slide:
             return "Opening the slide…"
         return "Press Run to grade this slide." if session.model else "Choose a model."
+
+
+class Drops(QObject):
+    """Takes a single slide itself.
+
+    napari would ask which reader to use, and its own reads a slide whole.
+    """
+
+    def __init__(self, dock: QWidget, open_slide: Callable[[str], object]) -> None:
+        super().__init__(dock)
+        self._dock, self._open = dock, open_slide
+        dock.installEventFilter(self)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Show and isinstance(self._dock.window(), QMainWindow):
+            for part in self._dock.window().centralWidget().findChildren(QWidget):
+                if part.acceptDrops():
+                    part.installEventFilter(self)
+        elif event.type() == QEvent.Type.Drop:
+            paths = [url.toLocalFile() for url in event.mimeData().urls()]
+            if len(paths) == 1 and paths[0] and looks_like_slide(paths[0]):
+                self._open(paths[0])
+                return True
+        return False

@@ -1,122 +1,146 @@
 """What goes into grading: the slide, the model, the pixel size and the tissue mask."""
 
-from pathlib import Path
+from functools import partial
+from typing import TYPE_CHECKING
 
-from qtpy.QtCore import QSignalBlocker, Qt, Signal
-from qtpy.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QSlider, QWidget
-from superqt import QElidingLabel
+from qtpy.QtCore import QSignalBlocker, Qt
+from qtpy.QtWidgets import QSlider, QWidget
 
+from napari_confgrade.api.arguments import missing
+from napari_confgrade.api.importing import import_model
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab.preferences import own_models
-from napari_confgrade.models.folder import built_in_models
+from napari_confgrade.models.folder import built_in_models, open_model
+from napari_confgrade.models.purpose import describe_purpose, describe_record
 from napari_confgrade.slides.pixel_size import parse_pixel_size
-from napari_confgrade.viewer.docks.grade.purposes import Purposes
-from napari_confgrade.viewer.widgets.basic import ask_file, ask_folder, button, choice, row, tooltip
-from napari_confgrade.viewer.widgets.dock import follow
+from napari_confgrade.viewer.docks.base import Panel, TaskPanel
+from napari_confgrade.viewer.widgets.controls import (
+    button,
+    captioned,
+    checkbox,
+    choice,
+    line,
+    row,
+    stack,
+)
+from napari_confgrade.viewer.widgets.dialogs import ask_file, ask_folder
+from napari_confgrade.viewer.widgets.form import Form
+from napari_confgrade.viewer.widgets.text import SMALL, ElidedText, Text, tooltip
 from napari_confgrade.viewer.workspace import Workspace
 
 OTHER_MODEL = "Another model's folder…"
 IMPORT = "Import a classifier…"
+_STEPS = 20  # of the sensitivity slider
 DEVICES = {"The best": None, "Processor": "cpu", "NVIDIA GPU": "cuda", "Apple GPU": "mps"}
+if TYPE_CHECKING:
+    from napari_confgrade.api.model import Model
+
+_ABOUT = "Import a tile classifier: a WSInfer folder, ONNX, TorchScript or tables of tile scores."
+_HINTS = {"scale": "mildest, …, worst", "classes": "the file's, or the scale's"}
 
 
-class InputPanel(QWidget):
-    import_wanted = Signal()
-
+class InputPanel(Panel):
     def __init__(self, workspace: Workspace, run: QWidget) -> None:
-        super().__init__()
-        self._workspace, self._session = workspace, workspace.session
-        self.slide = QElidingLabel()
-        self.slide.setTextFormat(Qt.TextFormat.PlainText)
-        self.slide.setMinimumWidth(1)
-        open_slide = workspace.worklist.open_slide
-        browse = button(
-            "Open…", "Open any slide or image.", lambda: ask_file(self, "Open a slide", open_slide)
-        )
+        super().__init__(workspace)
+        self.importing = ImportPanel(workspace)
+        self.slide, self._unit, self.ran_on = ElidedText(), ElidedText(), ElidedText()
+        ask = partial(ask_file, self, "Open a slide", workspace.worklist.open_slide)
+        browse = button("Open…", "Open any slide or image.", ask)
         self.model = choice("")
-        self.purpose = Purposes(workspace, self.model)
         self.model.setPlaceholderText("Choose a model")
         self.model.activated.connect(self._choose_model)
-        self.features = button(
-            "", "The folder of feature files that this model reads.", self._choose_features
-        )
-        self.mpp = QLineEdit()
-        self.mpp.setPlaceholderText("unknown")
+        self.purpose = Text(style=SMALL)
+        self._purposes: dict[str, str] = {}
+        use = partial(setattr, self.session, "features")
+        ask = partial(ask_folder, self, "Choose the folder of features", use)
+        self.features = button("", "The folder of feature files that this model reads.", ask)
+
+        self.mpp = line("unknown")
         self.mpp.setFixedWidth(66)
-        self.mpp.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.mpp.editingFinished.connect(self._set_pixel_size)
-        self.tissue = QCheckBox("Tissue")
-        self.tissue.setToolTip(tooltip("Show what counts as tissue (green) and as ink (black)."))
-        self.tissue.toggled.connect(lambda on: setattr(self._session, "show_tissue", on))
-        self.sensitivity = QSlider(Qt.Orientation.Horizontal)
-        self.sensitivity.setRange(0, 20)
-        self.sensitivity.setTracking(False)
+        tip = "Show what counts as tissue (green) and as ink (black)."
+        self.tissue = checkbox("Tissue", tip, partial(setattr, self.session, "show_tissue"))
+        self.sensitivity = QSlider(Qt.Orientation.Horizontal, maximum=_STEPS, tracking=False)
         self.sensitivity.setToolTip(tooltip("Further right, paler tissue counts too."))
-        self.sensitivity.valueChanged.connect(
-            lambda n: workspace.slides.change_settings(sensitivity=n / 20)
-        )
-        self._unit, self.ran_on = QElidingLabel(), QElidingLabel()
-        self.ran_on.setTextFormat(Qt.TextFormat.PlainText)
+        self.sensitivity.valueChanged.connect(self._set_sensitivity)
         self.device = choice("Where the model runs.", *DEVICES)
         self.device.activated.connect(self._choose_device)
-
-        self._form = form = QFormLayout(self)
-        form.setContentsMargins(0, 0, 0, 0)
-        form.setVerticalSpacing(3)
-        form.addRow("Slide", row(self.slide, browse, stretch=0))
-        form.addRow("Model", row(self.model, run, stretch=0))
-        form.addRow(self.purpose)
-        form.addRow("Features", self.features)
-        form.addRow("Pixel size", row(self.mpp, self._unit, self.tissue, stretch=1))
-        form.addRow("Sensitivity", self.sensitivity)
-        form.addRow("Device", devices := row(self.device, self.ran_on, stretch=1))
+        devices = row(self.device, self.ran_on, stretch=1)
         devices.layout().setStretch(0, 1)
-        follow(self, self._session, self._update_device, "device", "result")
-        follow(self, self._session, self._update_model, "model", "features")
-        follow(
-            self, self._session, self._update_slide, "source", "slide", "settings", "show_tissue"
-        )
+
+        rows = {
+            "Slide": row(self.slide, browse, stretch=0),
+            "Model": row(self.model, run, stretch=0),
+            "Features": self.features,
+            "Pixel size": row(self.mpp, self._unit, self.tissue, stretch=1),
+            "Sensitivity": self.sensitivity,
+            "Device": devices,
+        }
+        fields = captioned(rows)
+        self._form = fields.layout()
+        self._form.insertRow(2, self.purpose)
+        stack(fields, self.importing, into=self, spacing=4)
+        self.follow(self._update_device, "device", "result")
+        self.follow(self._update_purpose, "result", "concealed")
+        self.follow(self._update_model, "model", "features")
+        self.follow(self._update_slide, "source", "slide", "settings", "show_tissue")
 
     def _update_model(self) -> None:
-        model, folder = self._session.model, self._session.features
+        model, folder = self.session.model, self.session.features
         self.model.clear()
         for name in built_in_models():
             self.model.addItem(name, name)
         in_use = [model.path] if model and not model.built_in else []
-        for path in dict.fromkeys([*in_use, *own_models()]):
+        own = dict.fromkeys([*in_use, *own_models()])
+        for path in own:
             self.model.addItem(path.name, str(path))
         self.model.addItems([OTHER_MODEL, IMPORT])
         chosen = model and (model.info.name if model.built_in else str(model.path))
         self.model.setCurrentIndex(self.model.findData(chosen) if chosen else -1)
-        self.purpose.describe()
+        addresses = [*built_in_models(), *map(str, own)]
+        job = partial(_describe_models, addresses)
+        self.worker.start(job, done=self._take_purposes, failed=self.session.say)
+        self._update_purpose()
         self.features.setText(folder.name.replace("&", "&&") if folder else "Choose their folder…")
-        self._show_row(self.features, bool(model and model.info.encoder.kind == "features"))
-        self._show_row(self.mpp.parentWidget(), not (model and model.info.whole_image))
+        self._show_row(self.features, self.session.takes_features)
+        self._show_row(self.mpp.parentWidget(), not self.session.whole_image)
+
+    def _take_purposes(self, purposes: dict[str, str]) -> None:
+        self._purposes = purposes
+        for address, purpose in purposes.items():
+            index = self.model.findData(address)
+            self.model.setItemData(index, tooltip(purpose), Qt.ItemDataRole.ToolTipRole)
+        self._update_purpose()
+
+    def _update_purpose(self) -> None:
+        """Say what the chosen model is for, until a grade needs the room."""
+        purpose = self._purposes.get(self.model.currentData(), "")
+        self.model.setToolTip(tooltip(purpose or "The model that grades."))
+        self.purpose.setText("" if self.session.shown else purpose)
 
     def _update_device(self) -> None:
-        session = self._session
+        session = self.session
         names = {device: name for name, device in DEVICES.items()}
         self.device.setCurrentText(names.get(session.device, ""))
         self.ran_on.setText(f"{session.result.provenance.runtime}" if session.result else "")
 
     def _choose_device(self) -> None:
-        self._session.device = DEVICES[self.device.currentText()]
+        self.session.device = DEVICES[self.device.currentText()]
 
     def _update_slide(self) -> None:
-        session, mpp = self._session, self._session.mpp
+        session, mpp = self.session, self.session.mpp
         slide = session.slide
         self.slide.setText(session.source.name if session.source else "none")
         self.mpp.setText(f"{mpp:.4g}" if mpp else "")
         source = ", yours" if mpp and slide and mpp != slide.mpp else ""
         self._unit.setText(f"µm/px{source}")
         stated = f"{slide.stated_mpp:.4g} µm/px" if slide and slide.stated_mpp else "none"
-        self.mpp.setToolTip(
-            tooltip(f"About 0.25 for a 40× scan and 0.5 for 20×. The file states {stated}.")
-        )
+        tip = f"About 0.25 for a 40× scan and 0.5 for 20×. The file states {stated}."
+        self.mpp.setToolTip(tooltip(tip))
         for control in self.mpp, self.tissue, self.sensitivity:
             control.setEnabled(slide is not None)
         with QSignalBlocker(self.sensitivity):
-            self.sensitivity.setValue(round(20 * session.sensitivity))
+            self.sensitivity.setValue(round(_STEPS * session.sensitivity))
         self._show_row(self.sensitivity, session.show_tissue)
 
     def _show_row(self, field: QWidget, visible: bool) -> None:
@@ -125,18 +149,15 @@ class InputPanel(QWidget):
 
     def _choose_model(self, index: int) -> None:
         if name := self.model.itemData(index):
-            self._workspace.grading.use_model(name)
+            self.workspace.grading.use_model(name)
         elif self.model.itemText(index) == IMPORT:
-            self.import_wanted.emit()
+            self.importing.offer()
         else:
-            ask_folder(self, "Choose a model's folder", self._workspace.grading.use_model)
+            ask_folder(self, "Choose a model's folder", self.workspace.grading.use_model)
         self._update_model()
 
-    def _choose_features(self) -> None:
-        def use(folder: Path) -> None:
-            self._session.features = folder
-
-        ask_folder(self, "Choose the folder of features", use)
+    def _set_sensitivity(self, step: int) -> None:
+        self.workspace.slides.change_settings(sensitivity=step / _STEPS)
 
     def _set_pixel_size(self) -> None:
         if not self.mpp.isModified():
@@ -145,8 +166,53 @@ class InputPanel(QWidget):
         try:
             mpp = parse_pixel_size(text) if text else None
         except ConfgradeError as error:
-            self._session.say(error.message)
+            self.session.say(error.message)
         else:
-            self._workspace.slides.change_settings(mpp=mpp, override_mpp=mpp is not None)
+            self.workspace.slides.change_settings(mpp=mpp, override_mpp=mpp is not None)
         self._update_slide()
-        self.mpp.clearFocus()
+
+
+def _describe_models(addresses: list[str]) -> dict[str, str]:
+    known = {}
+    for address in addresses:
+        try:
+            model = open_model(address)
+            known[address] = f"{describe_purpose(model.info)} {describe_record(model)}"
+        except ConfgradeError as error:
+            known[address] = error.message
+    return known
+
+
+class ImportPanel(Panel):
+    """The form of `import_model`. It is hidden until it is picked in the list of models."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        shown = "source", "scale", "classes", "mpp", "out"
+        more = "tile_size", "mean", "std", "outputs"
+        self.form = form = Form(import_model, shown, more, mpp="the file's", **_HINTS)
+        form["source"].add_picker("File…", ask_file, "An ONNX or TorchScript file, or a table")
+        form["source"].add_picker("Folder…", ask_folder, "A WSInfer model, or tables of scores")
+        self.status, self.job = Text(), TaskPanel(workspace, form)
+        self.start = button("Import", "A TorchScript file is a program, and is run.", self._run)
+        close = button("Close", "Put this form away.", self.hide)
+        self._inputs = stack(form, self.start)
+        stack(self.status, self._inputs, self.job, close, into=self)
+        self.hide()
+
+    def offer(self) -> None:
+        self.status.setText(_ABOUT)
+        self._inputs.show()
+        self.show()
+
+    def _run(self) -> None:
+        settings = self.form.read()
+        if "out" in settings:
+            self.job.task.start(partial(import_model, **settings), self._done)
+        else:  # the model would be gone with this window
+            self.job.task.stop(missing("out").message)
+
+    def _done(self, model: "Model") -> None:
+        self.workspace.grading.use_model(model.folder)
+        self._inputs.hide()  # the notices stay in view, since they say what was assumed
+        self.status.setText(f"{model.info.name} is imported and in use, on probation.")

@@ -6,24 +6,37 @@ from typing import Any
 
 from qtpy.QtGui import QResizeEvent
 
-from napari_confgrade.confidence.policy import Thresholds
-from napari_confgrade.confidence.thresholds import Target
-from napari_confgrade.viewer.controllers.tuning import Tuning
-from napari_confgrade.viewer.docks.thresholds.checking import CheckPanel
-from napari_confgrade.viewer.docks.thresholds.cohort import CohortPanel
-from napari_confgrade.viewer.docks.thresholds.outcome import Counts, Matrix, describe_outcome
-from napari_confgrade.viewer.docks.thresholds.saving import SavePanel
-from napari_confgrade.viewer.docks.thresholds.scatter import Scatter, TradeOff
+from napari_confgrade.api.calibrating import calibrate
+from napari_confgrade.api.evaluating import evaluate
+from napari_confgrade.viewer.controllers.tuning import Tuning, why_copied
+from napari_confgrade.viewer.docks.base import Dock, Panel, TaskPanel
+from napari_confgrade.viewer.docks.thresholds.plots import (
+    Counts,
+    Matrix,
+    Scatter,
+    TradeOff,
+    describe_outcome,
+)
 from napari_confgrade.viewer.docks.thresholds.targets import HandPanel, TargetPanel
-from napari_confgrade.viewer.widgets.basic import Alert, Text, in_captions, stack
-from napari_confgrade.viewer.widgets.dock import Dock, listen
-from napari_confgrade.viewer.widgets.plots import OVER, RIGHT, SMALL, UNDER, key
+from napari_confgrade.viewer.widgets.controls import button, choice, row, set_items, stack
+from napari_confgrade.viewer.widgets.dialogs import (
+    TABLES,
+    ask_file,
+    ask_folder,
+    ask_new_file,
+    open_in_browser,
+)
+from napari_confgrade.viewer.widgets.form import COLUMNS, Form
+from napari_confgrade.viewer.widgets.plots import CORRECT, OVER, UNDER, key
+from napari_confgrade.viewer.widgets.text import SMALL, Alert, Text, tooltip
+from napari_confgrade.viewer.workspace import Workspace
 
 _KEY = (
-    (RIGHT, "●", "right"),
+    (CORRECT, "●", "right"),
     (OVER, "▲", "over-graded"),
     (UNDER, "▼", "under-graded"),
     ("", "○", "held"),
+    ("", "★", "open"),
 )
 _BASIS_TIP = (
     "An estimate is what happened on these patients, and new ones may do worse. A certificate "
@@ -34,138 +47,229 @@ _FIGURES_TIP = (
     "that they were chosen on than they will on new ones. The NPV is the share of accepted slides "
     "graded below a grade that truly are below it."
 )
+_OWN, _OPENED, _RUN, _TABLE = range(4)
+_OF_TABLE = "scores", "kind", "scale", "truth", "slide_column", "patient_column", "site_column"
+_EMPTY = (
+    "Thresholds decide which slides are accepted and which go to review. To see what they do to "
+    "slides with known grades, choose a model in the Grade dock, or open an evaluation or any "
+    "model's table of predictions above."
+)
+_SOURCE_TIP = "The true grades: those decided in the worklist, or a table of slides and grades."
+_EVALUATE_TIP = "Measure the model against these grades, and open the report. Nothing changes."
+_CALIBRATE_TIP = (
+    "Make a copy of the model whose probabilities, ranges and thresholds fit these grades, and "
+    "use it. It aims at the target below."
+)
+_OTHER_COHORT = "The model in use did not grade this cohort, so it cannot take these thresholds."
+_ENDS_PROBATION = (
+    "With these lines the model leaves probation and accepts slides, on your word alone. "
+    "Reset takes that back."
+)
 
 
 class ThresholdsDock(Dock):
-    """On a cohort of the model in use, the lines flag the open slide and the worklist too."""
+    """Two draggable thresholds over a labelled cohort, and the workload and errors they give."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.tuning: Tuning | None = None
-        loop = self.workspace.loop
-        self._fitting, self._finding = loop.worker(self), loop.worker(self)
-        self.cohort = CohortPanel(self.workspace, self._take, lambda at: self.check.evaluate_on(at))
-        self.check: CheckPanel = CheckPanel(
-            self.workspace, lambda: self.targets.target, self._stated_by, self.cohort.open
-        )
-        self.counts, self.scatter = Counts(), Scatter(self.move_to, self.pick, self._describe)
-        legend = key(*_KEY, ("", "★", "open"))
-        self.message = Alert()
-        self.hand = HandPanel(self.move_to, self.choose_measure, self.message.setText)
-        self.targets, self.trade_off, self.matrix = TargetPanel(self.fit), TradeOff(), Matrix()
+        workspace = self.workspace
+        self.tuner = tuner = workspace.thresholds
+        self.move_to = tuner.move_to
+        self.hand, self.targets = HandPanel(workspace), TargetPanel(tuner)
+        self.cohort, self.check = CohortPanel(workspace), CheckPanel(workspace, self.targets)
+        self.counts, self.scatter, self.matrix = Counts(), Scatter(tuner), Matrix()
+        self.trade_off, self.saving, self.message = TradeOff(), SavePanel(workspace), Alert()
         self.basis = Text(style=f"{SMALL} font-weight: bold;", tip=_BASIS_TIP)
         self.figures = Text(style=SMALL, tip=_FIGURES_TIP)
-        self.saving = SavePanel(self.workspace, self.apply)
-
-        parts = [self.counts, self.scatter, legend, self.hand, self.targets, self.message]
+        parts = [self.counts, self.scatter, key(*_KEY), self.hand, self.targets, self.message]
         parts += [self.basis, self.figures, self.matrix, self.trade_off, self.saving]
         self._body = stack(*parts, stretch=parts.index(self.trade_off), spacing=3)
         self.fill(self.check, self.cohort, self._body, growing=self._body)
 
         events = self.session.events
-        listen(self, self._follow_policy, events.policy)
-        listen(self, self._mark_open_slide, events.result, events.concealed)
-        listen(self, self._follow_blind_mode, events.blind)
-        self.targets.grade.activated.connect(self._draw)
-        self._follow_blind_mode()
+        self.listen(self._update, tuner.changed)
+        self.listen(self.message.setText, tuner.said)
+        self.listen(open_in_browser, tuner.written)
+        self.listen(self._mark_open_slide, events.result, events.concealed)
+        self.targets.grade.activated.connect(self._update)
         self.cohort.open(None)
 
-    def move_to(self, **changes: float | None) -> None:
-        """Set the confidence threshold or the uncertainty limit by hand."""
-        if self.tuning:
-            self.apply(self.tuning.moved(**changes))
-
-    def choose_measure(self, name: str) -> None:
-        if self.tuning:
-            self.apply(self.tuning.measured_by(name))
-
-    def fit(self, target: Target) -> None:
-        if self.tuning:
-            job = partial(self.tuning.fitted, target, self.session.model, self._stated_by())
-            self._fitting.start(job, done=self.apply, failed=self.message.setText)
-
-    def _stated_by(self) -> str:
-        return (self.session.reviewer or "the user") if self.targets.blind.isChecked() else ""
-
-    def apply(self, thresholds: Thresholds) -> None:
-        if not (old := self.tuning):
-            return
-        self._fitting.cancel()
-        self.tuning = old.under(thresholds)
-        self.message.setText("")
-        self._draw()
-        if self.tuning.suits(self.session.model):
-            self.workspace.grading.set_policy(self.tuning.policy)
-
-    def pick(self, index: int) -> None:
-        """Open the slide of a point, from the worklist if it is there."""
-        if not (tuning := self.tuning):
-            return
-        items, opened = self.workspace.worklist.items, self.cohort.path
-        at_hand = {item.source.name: item.source.path for item in items if item.source.slide}
-        said = f"{self._describe(index)}."
-
-        def show(path: str) -> None:
-            self.workspace.worklist.open_slide(path, grade=tuning.suits(self.session.model))
-            learned = " The finished model learned from it, and may now grade it otherwise."
-            self.message.setText(said if tuning.run.cohort.folds is None else said + learned)
-
-        beside: Path | None = opened.parent if opened else None
-        job = partial(tuning.locate, index, at_hand, beside)
-        self._finding.start(
-            job, done=show, failed=lambda why: self.message.setText(f"{said} {in_captions(why)}")
-        )
+    @property
+    def tuning(self) -> Tuning | None:
+        return self.tuner.tuning
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         # Not left to the layout, where a text that grows would shift the line under the pointer.
         self.scatter.setFixedHeight(max(160, (self.height() - 330) // 2))
         super().resizeEvent(event)
 
-    def _describe(self, index: int) -> str:
-        """A point's name and grade, which the reviewer has then seen."""
-        assert self.tuning
-        self.workspace.unblinding.see([self.tuning.slide_key(index)])
-        return self.tuning.describe_slide(index)
-
-    def _take(self, tuning: Tuning | None) -> None:
-        self._fitting.cancel()
-        self._finding.cancel()
-        self.tuning = tuning
-        self.message.setText("")
+    def _update(self) -> None:
+        tuning = self.tuning
         self._body.setVisible(tuning is not None)
-        if tuning:
-            self.targets.show_grades(tuning.run.info.scale.grades)
-            if (policy := self.session.policy) and tuning.suits(self.session.model):
-                self.tuning = tuning.under(policy.thresholds)
-            self._draw()
-
-    def _follow_policy(self) -> None:
-        tuning, policy = self.tuning, self.session.policy
-        if tuning and policy and policy != tuning.policy and tuning.suits(self.session.model):
-            self.tuning = tuning.under(policy.thresholds)
-            self._draw()
-
-    def _draw(self) -> None:
-        if not (tuning := self.tuning):
+        if not tuning:
             return
-        for view in self.scatter, self.hand, self.trade_off, self.saving:
+        set_items(self.targets.grade, tuning.run.info.scale.grades[1:])
+        for view in self.counts, self.scatter, self.hand, self.matrix, self.trade_off, self.saving:
             view.show_tuning(tuning)
-        self.counts.show_summary(tuning.summary)
-        self.matrix.show_summary(tuning.summary, tuning.run.info.scale.grades)
         self.basis.setText(tuning.thresholds.basis.describe())
         self.figures.setText(describe_outcome(tuning, self.targets.npv_grade))
         self._mark_open_slide()
 
     def _mark_open_slide(self) -> None:
-        result, tuning = self.session.shown, self.tuning
-        comparable = (
-            result and not result.unfamiliar and tuning and tuning.suits(self.session.model)
-        )
+        result = self.session.shown
+        comparable = result and not result.unfamiliar and self.tuner.model
         self.scatter.mark_open_slide(result.measures if result and comparable else None)
 
-    def _follow_blind_mode(self) -> None:
-        """A point tells its slide's grade, and the cohort may hold the slides being read."""
-        self.scatter.anonymous = self.session.blind
-        if self.session.blind:
-            self._finding.cancel()
-            self.message.setText("")
+
+class CohortPanel(Panel):
+    """Chooses the cohort, and shows how its table was read."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._tuner = workspace.thresholds
+        self.source = choice("Slides with known grades, on which to try the thresholds.")
+        self.source.setPlaceholderText("Choose a cohort")
+        self.source.activated.connect(self._choose)
+        self.toggle = button("Notes", "How the cohort was read, and what to beware of.", self._fold)
+        self.toggle.setCheckable(True)
+        self.status, self.message, self.notes = Text(), Alert(), Text(style=SMALL)
+        self.form = Form(evaluate, _OF_TABLE, **dict.fromkeys(_OF_TABLE, "automatic"))
+        self.form["scale"].add_picker("File…", ask_file, "A scale with costs of its own, as JSON")
+        self.read = button("Read the table again", "Read it with these choices.", self._read)
+        self.columns = stack(self.form, self.read)
+        top = row("Cohort", self.source, self.toggle, stretch=1)
+        stack(top, self.status, self.message, self.notes, self.columns, into=self, spacing=4)
+        self.listen(self._show, self._tuner.loaded)
+        self.listen(self._tuner.reload, self.session.events.model)
+
+    def open(self, path: Path | None) -> None:
+        """Load another cohort, and clear what was chosen for the last table."""
+        for field in self.form.fields.values():
+            field.set("")
+        self.form.offer_headings(path, self.worker)
+        self._tuner.open(path)
+
+    def _read(self) -> None:
+        self._tuner.open(self._tuner.path, **self.form.read())
+
+    def _show(self, problem: str) -> None:
+        tuning, path = self._tuner.tuning, self._tuner.path
+        waiting = "Reading the cohort…" if path or self.session.model else _EMPTY
+        self.status.setText("" if tuning or problem else waiting)
+        self.message.setText(problem)
+        flawed = (path and tuning.run.info.uncertifiable) if tuning else problem
+        self.toggle.setChecked(bool(flawed))
+        self._list()
+        self._fold()
+
+    def _fold(self) -> None:
+        tuning, path, unfolded = self._tuner.tuning, self._tuner.path, self.toggle.isChecked()
+        notes = tuning.run.info.notes if tuning else ()
+        is_table = bool(path and path.is_file())
+        self.toggle.setVisible(bool(tuning and (notes or is_table)))
+        self.toggle.setText(f"Notes ({len(notes)})" if notes else "Columns")
+        self.notes.setText("\n".join(f"• {note}" for note in notes) if unfolded else "")
+        self.columns.setVisible(unfolded and is_table)
+
+    def _list(self) -> None:
+        model, path = self.session.model, self._tuner.path
+        self.source.clear()
+        if model:
+            self.source.addItem(f"Validation slides of {model.info.name}", _OWN)
+        if path:
+            self.source.addItem(path.name, _OPENED)
+        self.source.addItem("An evaluation or a folder of results…", _RUN)
+        self.source.addItem("A table of predictions…", _TABLE)
+        self.source.setCurrentIndex(self.source.findData(_OPENED if path else _OWN))
+
+    def _choose(self) -> None:
+        chosen = self.source.currentData()
+        if chosen == _OWN and self._tuner.path:
+            self.open(None)
+        elif chosen == _RUN:
+            ask_folder(self, "Choose an evaluation, a model or reviewed slides", self.open)
+        elif chosen == _TABLE:
+            ask_file(self, "Choose a table of predictions", self.open, TABLES)
+        self._list()
+
+
+class CheckPanel(Panel):
+    """Evaluates or calibrates the model in use, on the worklist's decisions or a label table."""
+
+    def __init__(self, workspace: Workspace, targets: TargetPanel) -> None:
+        super().__init__(workspace)
+        self._tuner, self._targets = workspace.thresholds, targets
+        self.source = choice(_SOURCE_TIP, "My decisions", "A label table")
+        self.evaluate = button("Evaluate", _EVALUATE_TIP, self._evaluate)
+        self.calibrate = button("Calibrate", _CALIBRATE_TIP, self._calibrate)
+        more = "features", "mpp", "override_mpp", *COLUMNS
+        self.form = Form(calibrate, ("labels", "slides"), more)
+        self.job = TaskPanel(workspace, self.form, self._tuner.checking)
+        self._top = row(self.source, self.evaluate, self.calibrate, stretch=0)
+        stack(self._top, self.form, self.job, into=self, spacing=4)
+        self.form.edited.connect(self._edited)
+        self.source.currentIndexChanged.connect(lambda _: self._update())
+        self.listen(self._update, self._tuner.checking.changed)
+        self._update()
+
+    @property
+    def _cohort(self) -> dict[str, Any] | None:
+        return self.form.read() if self.source.currentIndex() else None
+
+    def _evaluate(self) -> None:
+        self._tuner.evaluate(self._cohort)
+
+    def _calibrate(self) -> None:
+        self._tuner.calibrate(self._cohort, self._targets.target)
+
+    def _edited(self, name: str) -> None:
+        if name == "labels":
+            self.form.offer_headings(self.form["labels"].value, self.worker)
+
+    def _update(self) -> None:
+        self._top.setEnabled(self._tuner.checking.progress is None)
+        self.form.setVisible(self._cohort is not None)
+
+
+class SavePanel(Panel):
+    """Saves the thresholds in the model or a copy of it, writes a report, or resets them."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._tuner = tuner = workspace.thresholds
+        tip = "Go back to the saved thresholds."
+        self.reset = button("Reset", tip, lambda: tuner.apply(tuner.saved))
+        self.save = button("Save to the model", "", self._ask_where)
+        tip = "Write the cohort's report, predictions and thresholds into a new folder."
+        ask = partial(ask_new_file, self, "Name the report's folder", "report", tuner.write_report)
+        self.report = button("Report…", tip, ask)
+        self.status, self.job = Text(style=SMALL), TaskPanel(workspace, None, tuner.saving)
+        stack(row(self.reset, self.save, self.report, stretch=1), self.status, self.job, into=self)
+
+    def show_tuning(self, tuning: Tuning) -> None:
+        model, in_use, saved = self._tuner.model, self.session.model, self._tuner.saved
+        self.reset.setEnabled(tuning.thresholds != saved)
+        self.save.setEnabled(tuning.thresholds != saved and model is not None)
+        copied = why_copied(model) if model else ""
+        self.save.setText("Save as a new model…" if copied else "Save to the model")
+        status = ""
+        if not model:
+            tip = tuning.warning or _OTHER_COHORT
+            if in_use and not tuning.warning:
+                status = f"{in_use.info.name} did not grade this cohort, so its flags stay."
+        elif copied:
+            tip = f"{model.info.name} {copied}, so these thresholds go into a copy of it."
+        else:
+            tip = f"From now on, {model.info.name} flags slides by these, for all who use it."
+        if model and saved.basis.probation and not tuning.thresholds.basis.probation:
+            status = _ENDS_PROBATION
+        self.save.setToolTip(tooltip(tip))
+        self.status.setText(status)
+
+    def _ask_where(self) -> None:
+        model = self._tuner.model
+        if model and why_copied(model):
+            name = f"{model.info.name}-tuned"
+            ask_new_file(self, "Name the new model's folder", name, self._tuner.save)
+        else:
+            self._tuner.save()

@@ -1,19 +1,33 @@
 """Setting the thresholds by typing them, or by what they should achieve."""
 
-from collections.abc import Callable
+import math
 from functools import partial
 
-from qtpy.QtWidgets import QCheckBox, QLabel, QLineEdit, QWidget
+from qtpy.QtWidgets import QLabel, QLineEdit, QWidget
 
 from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv, Target
-from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables.table import number
+from napari_confgrade.viewer.controllers.thresholds import ThresholdsController
 from napari_confgrade.viewer.controllers.tuning import Tuning
-from napari_confgrade.viewer.widgets.basic import button, choice, row, stack, tooltip
-from napari_confgrade.viewer.widgets.fields import line, number_in, percentage, steady
-from napari_confgrade.viewer.widgets.plots import SMALL
+from napari_confgrade.viewer.docks.base import Panel
+from napari_confgrade.viewer.widgets.controls import (
+    button,
+    checkbox,
+    choice,
+    line,
+    percentage,
+    row,
+    stack,
+)
+from napari_confgrade.viewer.widgets.text import SMALL, tooltip
+from napari_confgrade.viewer.workspace import Workspace
+from napari_confgrade.wording import quoted
 
 _COMPACT = f"* {{ {SMALL} }} QComboBox {{ padding: 3px 0 3px 4px; }}"
+_STATEMENT = "I state that these labels were read blind"
+_STATEMENT_TIP = "No reader saw a model's grade. The certificate names you."
 # For each kind of target: its caption, its usual level in percent, and what it means.
 TARGETS = {
     "error": (
@@ -40,31 +54,27 @@ TARGETS = {
 }
 
 
-class HandPanel(QWidget):
+class HandPanel(Panel):
     """The two lines as numbers, and the measure that the second one limits."""
 
-    def __init__(
-        self,
-        move: Callable[..., object],
-        choose_measure: Callable[[str], object],
-        say: Callable[[str], object],
-    ) -> None:
-        super().__init__()
-        self._move, self._say = move, say
-        self._tuning: Tuning | None = None
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._tuner = workspace.thresholds
+        self._scored: Scored | None = None
         self.confidence = line("", "The least confidence that passes, from 0 to 1.")
         self.limit = line("any", "The limit on uncertainty. Leave it empty for none.")
-        self.measure, self._sign = steady(choice("")), QLabel()
-        self.measure.activated.connect(lambda _: choose_measure(self.measure.currentData()))
-        for field, name, width in (self.confidence, "confidence", 42), (self.limit, "limit", 52):
+        self.measure, self._sign = choice(""), QLabel()
+        self.measure.activated.connect(self._choose_measure)
+        for field, width in (self.confidence, 42), (self.limit, 52):
             field.setFixedWidth(width)
-            field.editingFinished.connect(partial(self._typed, field, name))
+            field.editingFinished.connect(partial(self._typed, field))
         self.setStyleSheet(_COMPACT)
         row("Conf. ≥", self.confidence, self.measure, self._sign, self.limit, into=self, spacing=3)
 
     def show_tuning(self, tuning: Tuning) -> None:
-        old, self._tuning, thresholds = self._tuning, tuning, tuning.thresholds
-        if not old or old.scored is not tuning.scored:
+        thresholds = tuning.thresholds
+        if tuning.scored is not self._scored:
+            self._scored = tuning.scored
             self.measure.clear()
             for name in tuning.scored.measures:
                 if name != "confidence" or name == thresholds.measure:
@@ -77,40 +87,44 @@ class HandPanel(QWidget):
         self.confidence.setText(f"{thresholds.confidence:.3f}")
         self.limit.setText("" if limit is None else f"{limit:.3g}")
 
-    def _typed(self, field: QLineEdit, name: str) -> None:
+    def _choose_measure(self) -> None:
+        self._tuner.choose_measure(self.measure.currentData())
+
+    def _typed(self, field: QLineEdit) -> None:
         # The fields show rounded values, so merely leaving one must not move its line.
-        if not (field.isModified() and self._tuning):
+        if not (field.isModified() and self._tuner.tuning):
             return
-        try:
-            value = number_in(field, name)
-            if field is self.limit:
-                self._move(uncertainty=value)
-            elif 0 <= (value or 0) <= 1:
-                self._move(confidence=value or 0)
-            else:
-                self._say(f"Confidence runs from 0 to 1, so it cannot be {value:g}: try 0.5.")
-        except ConfgradeError as error:
-            self._say(error.message)
-        self.show_tuning(self._tuning)
+        text = field.text().strip()
+        value = number(text)
+        if text and (value is None or not math.isfinite(value)):
+            self._tuner.say(f"A threshold cannot be {quoted(text)}: type a number.")
+        elif field is self.limit:
+            self._tuner.move_to(uncertainty=value)
+        elif 0 <= (value or 0) <= 1:
+            self._tuner.move_to(confidence=value or 0)
+        else:
+            self._tuner.say(f"Confidence runs from 0 to 1, so it cannot be {value:g}: try 0.5.")
+        self.show_tuning(self._tuner.tuning)
 
 
 class TargetPanel(QWidget):
-    def __init__(self, fit: Callable[[Target], object]) -> None:
+    def __init__(self, tuner: ThresholdsController) -> None:
         super().__init__()
-        self.kind = steady(choice(""))
+        self.kind = choice("")
         for kind, (caption, _, _) in TARGETS.items():
             self.kind.addItem(caption, kind)
         self.level = percentage(5, "The target, in percent.")
-        self.set = button("Set", "Move the lines to meet this target.", lambda: fit(self.target))
+        tip = "Move the lines to meet this target."
+        self.set = button("Set", tip, lambda: tuner.fit(self.target))
         self.level.lineEdit().returnPressed.connect(self.set.click)
         self.level.editingFinished.connect(self.level.clearFocus)
-        self.grade = steady(choice("The NPV says how safely this grade or worse is ruled out."))
-        self.errors = steady(choice("What the certificate counts as an error."))
+        self.grade = choice("The NPV says how safely this grade or worse is ruled out.")
+        self.errors = choice("What the certificate counts as an error.")
         self.errors.addItem("any error", "any")
         self.errors.addItem("under-grading", "under")
         self.surety = percentage(90, "How sure the certificate is to hold.")
-        self.blind = QCheckBox("I state that these labels were read blind")
-        self.blind.setToolTip(tooltip("No reader saw a model's grade. The certificate names you."))
+        self.blind = checkbox(_STATEMENT, _STATEMENT_TIP, partial(setattr, tuner, "read_blind"))
+        tuner.read_blind = False  # a statement made in a dock that was closed no longer stands
         self._details = {
             "npv": row("for", self.grade, "or worse", stretch=1),
             "certified": stack(
@@ -139,11 +153,6 @@ class TargetPanel(QWidget):
                 delta = round(1 - self.surety.value() / 100, 6)
                 return Certified(level, delta, self.errors.currentData())
         return EstimatedError(level)
-
-    def show_grades(self, grades: tuple[str, ...]) -> None:
-        if [self.grade.itemText(n) for n in range(self.grade.count())] != list(grades[1:]):
-            self.grade.clear()
-            self.grade.addItems(grades[1:])
 
     def _update(self) -> None:
         chosen = self.kind.currentData()

@@ -1,0 +1,272 @@
+"""Keeping track of where the model stands in this lab, and taking the next step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from psygnal import Signal
+
+from napari_confgrade.api.adapting import adapt, suggest
+from napari_confgrade.api.arguments import converted, missing
+from napari_confgrade.api.auditing import audit
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.lab.audit import Audit
+from napari_confgrade.lab.trial import SUGGESTED
+from napari_confgrade.lab.worklist import OFFERED, Item
+from napari_confgrade.models.folder import ModelFolder, copy_model
+from napari_confgrade.progress import SHOWN, Job, Notice, OnProgress, Progress
+from napari_confgrade.results.store import ResultStore
+from napari_confgrade.slides.fingerprint import fingerprint_code
+from napari_confgrade.viewer.controllers.queue import QueueController
+from napari_confgrade.viewer.controllers.workers import Task, unused_path
+from napari_confgrade.viewer.controllers.worklist import Controller, WorklistController
+
+_IN_THE_STEP = {"no_slide_due", "none_passes", "not_blind"}  # the step's own text says these
+
+
+@dataclass(frozen=True)
+class Status:
+    """`labels` counts this folder's grades that are new to the model."""
+
+    model: ModelFolder
+    labels: int
+    parent: str = ""
+    audit: Audit | None = None
+    notes: tuple[Notice, ...] = ()
+
+
+class LabController(Controller):
+    """It counts whenever the model is under audit, so an alarm needs no open dock.
+
+    One job runs at a time, since several of them write to the model.
+    """
+
+    changed = Signal()
+
+    def __init__(self, worklist: WorklistController, queue: QueueController) -> None:
+        super().__init__(worklist)
+        self.queue, self._worker = queue, self.loop.worker()
+        self.task = Task(self._worker)
+        self.status: Status | None = None
+        self.watched: Audit | None = None  # the last audit with a certificate, kept after an alarm
+        self.suggested: list[Item] | None = None  # None unless slides are being read for adapting
+        self._wanted = False
+        self._basis: object = None  # all that the status was found from
+        self.task.changed.connect(self._task_changed)
+        worklist.items_changed.connect(self._refresh)
+        worklist.opened.connect(self._forget)
+        self.session.events.model.connect(self._forget)
+
+    @property
+    def busy(self) -> bool:
+        return self._worker.busy
+
+    @property
+    def notes(self) -> list[str]:
+        """From the last thing that was done, and from the count."""
+        notes = dict.fromkeys([*self.task.notices, *(self.status.notes if self.status else ())])
+        return [note.stage for note in notes if note.code not in _IN_THE_STEP]
+
+    def refresh(self) -> None:
+        """Find the status afresh, and from now on for any model."""
+        self._wanted, self._basis = True, None
+        self._refresh()
+
+    def open(self, folder: Path) -> None:
+        """Blind, so that the slides which adapting leaves over can still certify."""
+        self.task.notices = []
+        self.worklist.set_blind(True)
+        self.worklist.open([folder])
+
+    def start_blank(
+        self,
+        scale: Scale | str | None = None,
+        encoder: str | None = None,
+        features: Path | None = None,
+    ) -> None:
+        """Use a model that only encodes, so that slides can be suggested for a first model."""
+        self.session.features = features or self.session.features
+        options = {"scale": scale, "encoder": encoder, "features": self.session.features}
+        self.task.start(_blank(self._new_model("blank"), options), self._use)
+
+    def suggest(self) -> None:
+        folder, labels = self.worklist.folder, self.status.labels if self.status else 0
+
+        def offer(names: list[str]) -> None:
+            if folder and folder is self.worklist.folder:
+                self.suggested = [folder.items[n] for n in names if n in folder.items]
+                self.read_suggested()
+
+        count = SUGGESTED - labels if labels < SUGGESTED else SUGGESTED
+        self.task.start(partial(suggest, self._results, count), offer)
+
+    def read_suggested(self) -> None:
+        self.worklist.set_blind(True)
+        self.worklist.offer([item.source.name for item in self.suggested or []])
+        unread = [row for row in self.worklist.rows if not row.decided]
+        if unread:
+            self.worklist.show(unread[0])
+
+    def stop_suggesting(self) -> None:
+        self.suggested = None
+        self.worklist.offer([])
+
+    def adapt(self) -> None:
+        """Make a new model from this folder's readings, and use it."""
+        features, out = self.session.model_features, self._new_model("my-lab")
+        job = partial(adapt, self._model.address, self._results, features=features, out=out)
+        self.task.start(job, lambda model: self._use(model.folder))
+
+    def go_back(self) -> None:
+        if self.status and self.status.parent:
+            self.task.notices = []
+            self._use(self.status.parent)
+
+    def put_on_probation(self) -> None:
+        """Use a copy of the model, and start counting blind readings to certify it."""
+        parent, results, out = self._model, self._results, self._new_model("my-lab")
+
+        def job(on_progress: OnProgress) -> Audit:
+            return run_audit(copy_model(parent, out, how="adapted"), results, on_progress)
+
+        self.task.start(job, lambda audit: self._use(audit.model))
+
+    def read_sampled(self) -> None:
+        """Open the slide that was sampled at random for the next blind reading."""
+        due = self.status.audit.due if self.status and self.status.audit else None
+        if not due:
+            return
+        folder = self.worklist.folder
+        if folder and due.folder == self._results and due.name in folder.items:
+            self.worklist.offer([due.name])
+            self.worklist.show(folder.items[due.name])
+        else:
+            self.open(due.folder)
+
+    def count_afresh(self, **target: Any) -> None:
+        """Begin a new count, for another `max_error` or `confidence` if one is given."""
+        restarting = partial(run_audit, self._model, self._results, restart=True, **target)
+        self.task.start(restarting, lambda audit: self._use(audit.model))
+
+    def write_report(self, path: Path, then: Callable[[Path], object]) -> None:
+        def done(_: Audit) -> None:
+            self.task.notices = [Notice(f"Saved: {path}")]
+            then(path)
+
+        self.task.start(partial(run_audit, self._model, self._results, report=path), done)
+
+    @property
+    def _model(self) -> ModelFolder:
+        assert self.session.model
+        return self.session.model
+
+    @property
+    def _results(self) -> Path:
+        assert self.worklist.folder
+        return self.worklist.folder.store.folder.resolve()
+
+    def _new_model(self, stem: str) -> Path:
+        return unused_path(self._results / "models", stem)
+
+    def _use(self, model: ModelFolder | str) -> None:
+        self.grading.use_model(model)
+        self.queue.regrade_stale()
+
+    def _task_changed(self) -> None:
+        if self.task.progress:
+            self.changed.emit()
+        else:
+            self.refresh()
+
+    def _forget(self) -> None:
+        model = self.session.model
+        if self.watched and not (model and model.path == self.watched.model.path):
+            self.watched = None
+        self.status, self._basis, self.task.problem = None, None, ""
+        self.stop_suggesting()
+        self._refresh()
+
+    def _refresh(self) -> None:
+        model, items = self.session.model, self.worklist.items
+        is_wanted = self._wanted or self.worklist.under_audit
+        if model and items and is_wanted and not self.busy and not self.queue.waiting:
+            basis = model, [(item.entry, item.decision, item.patient) for item in items]
+            if basis != self._basis:
+                self._basis = basis
+                read = [i.decision.fingerprint for i in items if i.decision and i.decision.grade]
+                job = partial(find_status, model, self._results, read)
+                self._worker.start(job, done=partial(self._take, basis), failed=self._unknown)
+        self.changed.emit()
+
+    def _take(self, basis: object, status: Status) -> None:
+        if basis is self._basis:  # or another model or folder has been opened since
+            if status.audit and status.audit.earned:
+                self.watched = status.audit
+            if status.audit and status.audit.earned and status.model != self.session.model:
+                self.worklist.said.emit(status.audit.describe())
+            if status.model != self.session.model:  # a certificate or an alarm has come
+                self.task.notices = list(status.notes)
+                self.grading.use_model(status.model, chosen=self.session.chosen)
+            else:
+                self.status = status
+                self._follow(status.audit)
+        self._refresh()
+
+    def _follow(self, audit: Audit | None) -> None:
+        """Show the count in the open slide's reason, and put the drawn slide next in the rows."""
+        self.grading.show_count(audit.tally.score if audit else None)
+        folder, due = self.worklist.folder, audit.due if audit else None
+        if not (folder and due and folder.offered) or self.suggested is not None:
+            return
+        if due.folder == self._results and due.name not in folder.offered:
+            folder.offered.append(due.name)
+            if self.worklist.filter == OFFERED:
+                self.worklist.arrange()
+
+    def _unknown(self, message: str) -> None:
+        self.status, self.task.problem = None, message
+        self._refresh()
+
+
+def find_status(model: ModelFolder, results: Path, read: Sequence[str]) -> Status:
+    """`read` has the fingerprints of the slides with a reader's grade."""
+    model = model.now()
+    labels = model.learned_from([(fingerprint_code(each), each) for each in read]).count(False)
+    parent = model.record.standing().parent
+    if not (model.info.policy.thresholds.basis.count and _folders(model, results)):
+        return Status(model, labels, parent)
+    notes: list[Notice] = []
+
+    def note(step: Progress) -> object:  # not the worker's, which could cancel the audit halfway
+        if isinstance(step, Notice):
+            notes.append(step)
+        return SHOWN
+
+    found = run_audit(model, results, note)
+    return Status(found.model, labels, parent, found, tuple(notes))
+
+
+def run_audit(model: ModelFolder, results: Path, on_progress: OnProgress, **options: Any) -> Audit:
+    return audit(_folders(model, results), model=model.address, on_progress=on_progress, **options)
+
+
+def _blank(out: Path, options: dict[str, Any]) -> Job[ModelFolder]:
+    options = converted(adapt, options)
+    if "scale" not in options:
+        raise missing("scale")
+    yield Progress("Loading the encoder")
+    from napari_confgrade.training.adapting.blank import blank_model  # torch loads here
+
+    return (yield from blank_model(out, **options))
+
+
+def _folders(model: ModelFolder, results: Path) -> tuple[Path, ...]:
+    """This one and those of its record, as far as they hold its results."""
+    stores = map(ResultStore, dict.fromkeys([*model.record.standing().folders, results]))
+    return tuple(
+        store.folder
+        for store in stores
+        if any(entry.model_id == model.info.id for entry in store.entries().values())
+    )

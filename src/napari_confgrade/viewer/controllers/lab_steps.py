@@ -1,0 +1,143 @@
+"""What My lab shows: the step, in words, and what can be done next."""
+
+from dataclasses import dataclass, replace
+
+from napari_confgrade.lab.audit import Audit
+from napari_confgrade.lab.trial import SUGGESTED, Trial
+from napari_confgrade.viewer.controllers.lab import LabController, Status
+from napari_confgrade.wording import counted
+
+STEPS = "Try", "Adapt", "Certify", "Watch"
+_FEWEST_LABELS = 5
+_WELCOME = (
+    "A model is on trial in each new lab. Read a few of your own slides, as you would anyway, and "
+    "it adapts to them. Further readings certify it, and spot checks then watch it.\n\n"
+    "Open a folder of your slides. It opens blind, since a slide whose grade you have seen can "
+    "never count towards a certificate."
+)
+_NO_MODEL = (
+    "Choose a model in the Grade dock. Or start from nothing: name your grades from mildest to "
+    f"worst, read about {SUGGESTED} suggested slides, and get a first model."
+)
+_NONE_PASSES = (
+    "The model is not sure enough of any unread slide here, so there is nothing to certify yet. "
+    "Adapt it on more slides, or lower the threshold."
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The first of the `actions` is the next thing to do. `bar` is so many of so many."""
+
+    name: str
+    text: str
+    actions: tuple[str, ...] = ()
+    bar: tuple[int, int] | None = None
+    warning: str = ""
+
+
+def step_of(lab: LabController) -> Step:
+    """What the dock shows now. While a job runs, that is its progress, with no buttons."""
+    step, progress = _idle_step(lab), lab.task.progress
+    if progress:
+        return Step(step.name, f"{progress.stage}…", bar=(progress.done, progress.total or 1))
+    return step
+
+
+def _idle_step(lab: LabController) -> Step:
+    model, items = lab.session.model, lab.worklist.items
+    if not items:
+        return Step(_name(lab), _WELCOME, ("open",))
+    if not model:
+        return Step("Try", _NO_MODEL, ("blank", "open"))
+    waiting, stale, status = len(lab.queue.waiting), len(lab.queue.stale), lab.status
+    if waiting:
+        text = f"Grading with {model.info.name}: {counted(waiting, 'slide')} to go."
+        return Step(_name(lab), text, bar=(len(items) - waiting, len(items)))
+    if stale:
+        text = f"{model.info.name} has yet to grade {stale:,} of these slides."
+        return Step(_name(lab), text, ("regrade", "open"))
+    if not status:
+        return Step(_name(lab), "Counting…" if lab.busy else "", () if lab.busy else ("retry",))
+    if lab.suggested is not None:
+        return _adapting(lab, status)
+    if not lab.worklist.under_audit:
+        return _trying(lab, status)
+    step = Step("Certify", "The model has graded none of these slides.", ("open",))
+    if status.audit:
+        step = _auditing(status, status.audit)
+    return replace(step, actions=(*step.actions, "back")) if status.parent else step
+
+
+def _name(lab: LabController) -> str:
+    model = lab.session.model
+    if not (model and lab.worklist.under_audit):
+        return "Try"
+    return "Watch" if model.info.policy.thresholds.basis.certified else "Certify"
+
+
+def _trying(lab: LabController, status: Status) -> Step:
+    trial = Trial.of(item.entry.row for item in lab.worklist.items if item.entry)
+    if not trial.slides:
+        return Step(
+            "Try", "None of these slides could be graded: the Worklist says why.", ("open",)
+        )
+    actions: list[str] = ["suggest", "open"]
+    if status.model.info.blank:
+        text = f"There is no model yet. Read about {SUGGESTED} slides, and they make a first one."
+    else:
+        text = trial.describe()
+        if not trial.is_another_lab:
+            actions.insert(0, "probation")
+    if status.labels >= _FEWEST_LABELS:
+        text += f"\n\nYou have read {counted(status.labels, 'slide')} that it can learn from."
+        actions.insert(0 if status.labels >= SUGGESTED else 1, "adapt")
+    return Step("Try", text, tuple(actions))
+
+
+def _adapting(lab: LabController, status: Status) -> Step:
+    suggested = lab.suggested or []
+    read, total = sum(item.decided for item in suggested), len(suggested)
+    if read < total:
+        text = (
+            f"{read:,} of {total:,} suggested slides read. Give each its grade in the Worklist, "
+            "and press N for the next."
+        )
+        early: tuple[str, ...] = ("adapt",) if status.labels >= _FEWEST_LABELS else ()
+        return Step("Adapt", text, ("read", *early, "stop"), (read, total))
+    text = f"The model can now learn from {counted(status.labels, 'slide')} of this folder."
+    return Step("Adapt", text, ("adapt", "suggest", "stop"), (read, total) if total else None)
+
+
+def _auditing(status: Status, audit: Audit) -> Step:
+    reading: tuple[str, ...] = ("sampled", "open") if audit.due else ("open",)
+    if audit.state == "alarm":
+        actions = (*reading, "suggest", "target", "report")
+        return Step("Watch", _next_reading(audit), actions, warning=audit.describe())
+    if audit.earned:
+        return Step("Watch", f"{audit.describe()}\n\n{_next_reading(audit)}", (*reading, "report"))
+    bar = audit.checked, audit.needed
+    if audit.out_of_reach:
+        actions = ("suggest", "target", *reading, "report")
+        return Step("Certify", "", actions, bar, audit.describe())
+    gain = status.model.info.adaptation if not audit.checked else None
+    parts = [gain.describe()] if gain else []
+    unseen = [slide for slide in audit.slides if not audit.was_seen(slide)]
+    if unseen and not (audit.due or audit.checked or any(slide.passes for slide in unseen)):
+        text = "\n\n".join([*parts, _NONE_PASSES])
+        return Step("Certify", text, ("suggest", "target", "open"))
+    text = "\n\n".join([*parts, audit.describe(), _next_reading(audit)])
+    return Step("Certify", text, (*reading, "target", "suggest", "report"), bar)
+
+
+def _next_reading(audit: Audit) -> str:
+    if not (due := audit.due):
+        if audit.earned:
+            return "No spot check is due. Open each new folder here, as it comes."
+        return "No slide here is unseen and sure enough to count: open a folder of new slides."
+    if audit.was_seen(due):
+        return (
+            f"{due.name} was sampled, but has no blind reading, and someone has seen its grade. "
+            "Ask a reader who has not seen it, or start a new count."
+        )
+    return f"Sampled at random, to be read blind: {due.name}."

@@ -1,1 +1,0 @@
-"""The bar under the slide, which the Grade and Worklist docks share."""

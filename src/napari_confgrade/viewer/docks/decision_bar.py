@@ -1,0 +1,154 @@
+"""One line on the open slide: its name, the model's grade and flag, and the reader's verdict."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QMainWindow, QPushButton, QSizePolicy, QWidget
+
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.viewer.docks.base import Keys, Panel
+from napari_confgrade.viewer.widgets.controls import button, clear, grid, line, row, stack
+from napari_confgrade.viewer.widgets.placing import put_under_slide
+from napari_confgrade.viewer.widgets.text import ElidedText, FlagBadge, Text
+from napari_confgrade.viewer.workspace import Workspace
+
+DIGITS = "1234567890"
+_BUTTONS_ACROSS = 7
+_BARS: dict[Workspace, "DecisionBar"] = {}
+
+
+class Headline(Panel):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.slide = ElidedText()
+        self.slide.setElideMode(Qt.TextElideMode.ElideMiddle)
+        self.slide.setMinimumWidth(60)
+        self.verdict, self.flag = Text(), FlagBadge()
+        self.grade = Text(style="font-size: 12pt; font-weight: bold;")
+        for part in self.verdict, self.grade:
+            part.setWordWrap(False)
+        row(self.slide, self.verdict, self.grade, self.flag, stretch=0, into=self, spacing=8)
+        self.setFixedHeight(24)
+        fields = "source", "result", "concealed", "decision", "progress", "provisional"
+        self.follow(self._update, *fields)
+
+    def _update(self) -> None:
+        session, result, decision = self.session, self.session.shown, self.session.decision
+        self.slide.setText(session.source.name if session.source else "No slide is open")
+        self.verdict.setText(f"✎ {decision.describe()}" if decision and decision.verdict else "")
+        self.grade.setText(f"Model: {self._grade()}" if session.source else "")
+        self.flag.setVisible(result is not None)
+        if result:
+            self.flag.show_flag(result.flag)
+
+    def _grade(self) -> str:
+        session = self.session
+        if result := session.shown:
+            return "cannot judge" if result.unfamiliar else result.grade
+        if session.concealed:
+            return "hidden until you answer"
+        if session.provisional:
+            return f"provisionally {session.provisional}…"
+        return "grading…" if session.progress else "no grade"
+
+
+def grade_keys(scale: Scale) -> list[str]:
+    """1, 2, 3 from the mildest; but grades that are digits themselves keep their own."""
+    if all(len(grade) == 1 and grade in DIGITS for grade in scale.grades):
+        return list(scale.grades)
+    return [*DIGITS[: len(scale)], *[""] * (len(scale) - len(DIGITS))]
+
+
+class DecisionBar(Panel):
+    """Its height does not follow what it says, so the slide never jumps."""
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "DecisionBar":
+        """The workspace's one bar, which lasts as long as it does."""
+        if workspace not in _BARS:
+            _BARS[workspace] = cls(workspace)
+        return _BARS[workspace]
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._worklist, self._decisions = workspace.worklist, workspace.decisions
+        self._scale: Scale | None = None
+        self._noted: object = None
+        self.keys, self.headline = Keys(self, workspace), Headline(workspace)
+        self.message = Text(style="font-size: 8pt;")
+        self.message.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.note = line("Note (T), saved with Enter")
+        self.note.editingFinished.connect(self._save_note)
+        self.keys.bind("T", self.note.setFocus)
+
+        decide, step = self._decisions.decide, self._worklist.step
+        self.agree = self._key("A", "Agree", "The model's grade is right.", self._decisions.agree)
+        self.grades = QWidget()
+        self._grid = grid(self.grades, spacing=4)
+        others = [
+            self._key("S", "2nd opinion", "Ask a colleague.", partial(decide, "second_opinion")),
+            self._key("X", "Ungradable", "Too poor to grade.", partial(decide, "ungradable")),
+            self._key("O", "Other", "A diagnosis not on this scale.", partial(decide, "other")),
+            self._key("U", "Undo", "Withdraw your last decision or note.", self._decisions.undo),
+            self._key("B", "Back", "The slide before.", partial(step, -1)),
+            self._key("N", "Next", "The next slide.", partial(step, 1)),
+        ]
+        last = row(self.note, stack(self.message))  # the stack keeps an empty message's room
+        for part, share in enumerate([2, 3]):
+            last.layout().setStretch(part, share)
+        last.setFixedHeight(30)
+        parts = self.headline, row(self.agree, self.grades, stretch=1), row(*others), last
+        stack(*parts, into=self, spacing=3).layout().setContentsMargins(4, 0, 4, 0)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.follow(self._update_grades, "model", "result")
+        self.listen(self._update, self._worklist.changed)
+        self.listen(self.message.setText, self._decisions.said)
+        workspace.closed.connect(self._close)
+        self._update()
+
+    def place(self, window: QMainWindow) -> None:
+        if self.parent() is None:
+            put_under_slide(window, self)
+
+    def _close(self) -> None:
+        del _BARS[self.workspace]
+        with suppress(RuntimeError):  # it has gone with the window
+            (self.parent() or self).hide()  # its keys stop at once
+            (self.parent() or self).deleteLater()
+
+    def _key(self, key: str, text: str, tip: str, action: Callable[[], object]) -> QPushButton:
+        if key:
+            self.keys.bind(key, action)
+        made = button(text if key == text else f"{key}  {text}".strip(), tip, action)
+        made.setFocusPolicy(Qt.FocusPolicy.StrongFocus)  # so that a click first saves the note
+        return made
+
+    def _update_grades(self) -> None:
+        scale = self.session.scale
+        if scale is None or scale == self._scale:
+            return
+        self._scale = scale
+        clear(self._grid)
+        for digit in DIGITS:
+            self.keys.bind(digit, None)
+        for place, (key, grade) in enumerate(zip(grade_keys(scale), scale.grades, strict=True)):
+            action = partial(self._decisions.give_grade, grade)
+            made = self._key(key, grade, f"It is {grade}.", action)
+            made.setMinimumWidth(1)  # long names must not push the docks off the screen
+            self._grid.addWidget(made, *divmod(place, _BUTTONS_ACROSS))
+
+    def _update(self) -> None:
+        source, decision = self.session.source, self.session.decision
+        self.setEnabled(bool(source or self._worklist.items))
+        text = decision.note if decision else ""
+        if (source, text) != self._noted:
+            self._noted = source, text
+            self.note.setText(text)
+
+    def _save_note(self) -> None:
+        if self.note.isModified():
+            self.note.setModified(False)
+            self._decisions.note(self.note.text())
+        self.note.clearFocus()

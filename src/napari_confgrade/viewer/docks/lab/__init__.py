@@ -1,1 +1,0 @@
-"""The My lab dock."""

@@ -1,1 +1,0 @@
-"""The Review workspace: its Start tab, which opens the other docks."""

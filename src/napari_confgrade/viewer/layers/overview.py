@@ -1,0 +1,198 @@
+"""The open slide at a glance: its thumbnail, its tissue, and what has been looked at."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+from PIL import Image
+from psygnal import Signal
+from qtpy.QtCore import QPointF, QRectF, QSize, Qt
+from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap
+from qtpy.QtWidgets import QLabel, QPushButton, QWidget
+
+from napari_confgrade.slides.slide import Slide
+from napari_confgrade.slides.tissue import Tissue
+from napari_confgrade.viewer.controllers.slide import Glance, known_glance, take_glance
+from napari_confgrade.viewer.layers.canvas import OnCanvas, View
+from napari_confgrade.viewer.widgets.controls import pixmap, row, stack
+
+CLOSE_POWER = 5
+_CELLS = 160  # along the slide's longer side
+_LARGEST = QSize(190, 130)
+_UNSEEN = 0.55  # of its brightness
+_STYLE = """
+QWidget { background: #14161a; color: white; font-size: 8pt; }
+QPushButton { background: #3a3f48; padding: 2px 4px; margin: 0; min-width: 0; border-radius: 2px; }
+QPushButton:hover, QPushButton:checked { background: #0072b2; }
+QPushButton:disabled { color: #8a8f98; }
+"""
+
+
+class Survey(OnCanvas):
+    """A slide that cannot be surveyed just has no overview: grading it tells the cause."""
+
+    changed = Signal()
+
+    def __init__(self, view: View) -> None:
+        super().__init__(view)
+        self._worker = view.loop.worker(yields=True)
+        self.thumbnail: np.ndarray | None = None
+        self.tissue: Tissue | None = None
+        self._subject: object = None
+        self._tissue_shares = np.ones(1)
+        self._seen: defaultdict[str, list[tuple[slice, slice]]] = defaultdict(list)
+        self.follow(self._follow, "slide", "settings", "model")
+
+    @property
+    def seen(self) -> np.ndarray:
+        """Which cells of a grid over the slide have been on screen at CLOSE_POWER or more."""
+        slide = self.session.slide
+        assert slide
+        seen = np.zeros(_grid(slide)[::-1], bool)
+        for view in self._seen[slide.source]:
+            seen[view] = True
+        return seen
+
+    @property
+    def share_seen(self) -> float:
+        """Of the tissue; of the whole slide where none was found."""
+        seen = self.seen
+        return float(np.average(seen, weights=np.broadcast_to(self._tissue_shares, seen.shape)))
+
+    def look_at(self, left: float, top: float, right: float, bottom: float) -> None:
+        """Count the cells whose middles lie in a rectangle of level-0 pixels as seen."""
+        if not (slide := self.session.slide):
+            return
+        corners = np.array([[left, top], [right, bottom]]) / (slide.width, slide.height)
+        across, down = np.rint(corners.clip(0, 1) * _grid(slide)).astype(int).T
+        view = slice(*down), slice(*across)
+        if not self.seen[view].all():
+            self._seen[slide.source].append(view)
+
+    def _follow(self) -> None:
+        session, slide = self.session, self.session.slide
+        subject = slide and (slide, session.mpp, session.sensitivity)
+        if subject == self._subject:
+            return
+        self._subject = subject
+        self._worker.cancel()
+        known = slide and known_glance(slide, session.mpp, session.sensitivity)
+        self._take(slide, known or (None, None))
+        if slide and not known:
+            job = take_glance(slide, session.mpp, session.sensitivity)
+            self._worker.start(job, done=partial(self._take, slide), failed=lambda _: None)
+
+    def _take(self, slide: Slide | None, found: Glance) -> None:
+        self.thumbnail, self.tissue = found
+        self._tissue_shares = np.ones(1)
+        if slide and self.tissue and self.tissue.mask.any():
+            mask = Image.fromarray(self.tissue.mask.astype(np.float32))
+            self._tissue_shares = np.asarray(mask.resize(_grid(slide), Image.Resampling.BOX))
+        self.changed.emit()
+
+
+def _grid(slide: Slide) -> tuple[int, int]:
+    cell = max(slide.width, slide.height) / _CELLS
+    return max(round(slide.width / cell), 1), max(round(slide.height / cell), 1)
+
+
+class Overview(QWidget):
+    """The whole slide, dark where it has not been looked at closely. A click goes there."""
+
+    def __init__(self, survey: Survey) -> None:
+        super().__init__()
+        self._view, self.session, self._survey = survey.view, survey.session, survey
+        self._picture = QPixmap()
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setToolTip(
+            f"Bright parts have been on screen at {CLOSE_POWER}× or more since this window "
+            "was opened. Click or drag to go somewhere."
+        )
+
+    def renew(self, thumbnail: np.ndarray) -> None:
+        seen = self._survey.seen
+        rows, columns = (
+            np.arange(pixels) * cells // pixels
+            for pixels, cells in zip(thumbnail.shape, seen.shape, strict=False)
+        )
+        light = np.where(seen[np.ix_(rows, columns)], 1, _UNSEEN)
+        self._picture = pixmap((thumbnail * light[..., None]).astype(np.uint8))
+        size = self._picture.size().scaled(_LARGEST, Qt.AspectRatioMode.KeepAspectRatio)
+        self.setFixedHeight(max(size.height(), 8))
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if not (slide := self.session.slide):
+            return
+        painter, frame = QPainter(self), self._frame
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        painter.drawPixmap(frame, self._picture, QRectF(self._picture.rect()))
+        left, top, right, bottom = np.multiply(self._view.bounds, frame.width() / slide.width)
+        shown = QRectF(QPointF(left, top), QPointF(right, bottom)).translated(frame.topLeft())
+        for colour, width in ("black", 3), ("yellow", 1):
+            painter.setPen(QPen(QColor(colour), width))
+            painter.drawRect(shown.intersected(frame.adjusted(1, 1, -2, -2)))
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if slide := self.session.slide:
+            place = (event.position() - self._frame.topLeft()) * slide.width / self._frame.width()
+            self._view.centre_on(*np.clip([place.x(), place.y()], 0, [slide.width, slide.height]))
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        self.mousePressEvent(event)
+
+    @property
+    def _frame(self) -> QRectF:
+        size = self._picture.size().scaled(self.size(), Qt.AspectRatioMode.KeepAspectRatio)
+        return QRectF((self.width() - size.width()) / 2, 0, max(size.width(), 1), size.height())
+
+
+class Inset(QWidget):
+    def __init__(self, survey: Survey, buttons: Iterable[QPushButton]) -> None:
+        super().__init__(survey.view.canvas)
+        self._view, self.session, self._survey = survey.view, survey.session, survey
+        self._unfolded: bool | None = None  # until the user chooses, it depends on the zoom
+        self.overview, self.seen = Overview(survey), QLabel()
+        self.seen.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.setStyleSheet(_STYLE)
+        self.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
+        self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
+        stack(row(*buttons, spacing=2), self.overview, self.seen, into=self)
+        self.layout().setContentsMargins(3, 3, 3, 3)
+        self._view.moved.connect(self._place)
+        self._view.loop.on_close(self.deleteLater)
+        self.renew()
+
+    def toggle(self) -> None:
+        """Fold the overview away, or bring it back. The buttons stay."""
+        self._unfolded = self.overview.isHidden()
+        self.renew()
+
+    def renew(self) -> None:
+        wanted = self._unfolded is not False and self._view.flat
+        thumbnail = self._survey.thumbnail if wanted else None
+        if thumbnail is not None:
+            self.overview.renew(thumbnail)
+            percent = math.floor(100 * self._survey.share_seen + 1e-4)  # 100 only for all of it
+            whole = "tissue" if self._survey.tissue else "slide"
+            said = f"{percent}% of the {whole} seen at {CLOSE_POWER}× or more"
+            self.seen.setText(said if self.session.mpp else "No pixel size, so no magnification")
+        self.seen.setVisible(thumbnail is not None)
+        self._place()
+
+    @property
+    def _shows_all(self) -> bool:
+        """The overview would then only cover tissue."""
+        slide, (left, top, right, bottom) = self.session.slide, self._view.bounds
+        return not slide or bool(
+            max(left, top) <= 0 and right >= slide.width and bottom >= slide.height
+        )
+
+    def _place(self) -> None:
+        self.setVisible(self._view.flat)
+        self.overview.setHidden(self.seen.isHidden() or (not self._unfolded and self._shows_all))
+        self.adjustSize()
+        self.move(self._view.canvas.width() - self.width() - 4, 4)
+        self.overview.update()
