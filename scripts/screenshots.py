@@ -42,7 +42,7 @@ def main(folder: Path) -> None:
 
     lab, worklist = dock.workspace.lab, dock.workspace.worklist
     dock.bring_forward("My lab")
-    lab.open(draw_other_lab(folder / "other lab"))
+    lab.open(write_other_lab(folder / "other lab"))
     settle()
     lab.suggest()
     settle()
@@ -55,7 +55,7 @@ def main(folder: Path) -> None:
     viewer.close()
 
 
-def draw_other_lab(folder: Path) -> Path:
+def write_other_lab(folder: Path) -> Path:
     folder.mkdir()
     options = {"size_um": (1100, 700), "mpp": 2.0, "fragments": 1, "stain": "ihc"}
     for seed, (name, severity) in enumerate(SEVERITIES.items()):

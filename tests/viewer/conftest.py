@@ -14,21 +14,43 @@ PATIENCE_MS = 90_000
 @pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "make_napari_viewer" in item.fixturenames:
+        if "viewer" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.fixture(scope="module")
+def napari_window(qapp):
+    """One real viewer for each module, since opening one takes longer than most tests do."""
+    import napari
+    from napari.settings import NapariSettings
+    from qtpy.QtTest import QTest
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("napari.settings._SETTINGS", NapariSettings(config_path=None))
+        patch.setattr("napari._qt.threads.status_checker.StatusChecker.start", lambda *_: None)
+        viewer = napari.Viewer(show_welcome_screen=False)
+        assert QTest.qWaitForWindowExposed(viewer.window.main_menu.window())
+        yield viewer
+        viewer.close()
+
+
 @pytest.fixture
-def viewer(make_napari_viewer):
+def viewer(napari_window, qtbot):
+    """The viewer, with no docks and no layers."""
+    from napari.settings import get_settings
+
     from napari_confgrade.viewer.workspace import WORKSPACES
 
-    gc.collect()
     gc.freeze()  # or napari goes through all of torch whenever a layer is removed
-    viewer = make_napari_viewer(show=True)
+    viewer = napari_window
     yield viewer
     for widget in list(viewer.window.dock_widgets.values()):
         close_dock(viewer, widget)
     assert not WORKSPACES, "a workspace outlived its docks"
+    viewer.layers.clear()
+    viewer.canvas.overlays.scale_bar.visible = False
+    viewer.canvas.overlays.text.text = ""
+    get_settings().experimental.async_ = False
 
 
 @pytest.fixture

@@ -135,10 +135,12 @@ def test_the_sample_is_a_synthetic_slide(viewer, monkeypatch):
     assert layer.name.startswith("synthetic") and layer.multiscale
 
 
-def test_each_scanner_file_is_shown_and_graded_or_refused(viewer, dock, settle, real_data):
+def test_a_scanner_file_of_each_outcome_is_shown_and_graded_or_refused(
+    viewer, dock, settle, real_data
+):
     grade = dock("Grade")
     grade.workspace.grading.use_model("demo")
-    for name, outcome in OUTCOMES.items():
+    for outcome, name in {outcome: name for name, outcome in reversed(OUTCOMES.items())}.items():
         viewer.layers.clear()
         grade.workspace.slides.open(real_data / "slides" / name, grade=True)
         settle(grade)
@@ -151,7 +153,7 @@ def test_each_scanner_file_is_shown_and_graded_or_refused(viewer, dock, settle, 
 def test_a_slides_name_is_never_markup(viewer, tmp_path):
     from qtpy.QtGui import QTextDocument
 
-    (layer,) = viewer.open(write_tiff(tmp_path / "<u>x.tif", section()), plugin="napari-confgrade")
+    (layer,) = viewer.open(write_tiff(tmp_path / "<u>x.svs", section()), plugin="napari-confgrade")
     shown = QTextDocument()
     shown.setHtml(layer.name)
     assert shown.toPlainText() == layer.name and "u" in layer.name

@@ -14,6 +14,7 @@ from napari_confgrade.exports.tables import FolderTables
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.lab.decisions import Subject, account_log
 from napari_confgrade.models.folder import open_model
+from tests.cli.conftest import quicken_reports
 from tests.confidence.cohorts import simulated
 from tests.viewer.controllers.test_tuning import write_predictions
 from tests.viewer.driving import choose, enter, tip_at, wait
@@ -112,7 +113,7 @@ def test_a_drag_updates_every_figure_before_the_mouse_is_released(
     assert dot == pytest.approx([kept.mean(), (given != truth)[kept].mean()])
     assert thresholds.basis.text().startswith("Estimate from 400 patients")
     release()
-    last = thresholds.matrix.rect().bottomRight() - QPoint(3, 3)
+    last = thresholds.matrix.visualItemRect(thresholds.matrix.item(4, 6)).center()
     assert "NPV for 3 or worse" in tip_at(thresholds.matrix.viewport(), last)
     vaguest = p.max(axis=1).argmin()
     point = (thresholds.tuning.scored.measures[name][vaguest] for name in ("confidence", "entropy"))
@@ -133,7 +134,7 @@ def test_a_drag_updates_every_figure_before_the_mouse_is_released(
     assert thresholds.tuning.thresholds.confidence == pytest.approx(now.confidence)
 
 
-def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, monkeypatch, browser):
+def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, browser):
     write_predictions(tmp_path / "table.csv", 1500)
     load(tmp_path / "table.csv")
     assert 0.35 <= aim("Share kept", 40).counts["accept"] / 1500 <= 0.4
@@ -155,9 +156,9 @@ def test_targets_and_the_certificate(thresholds, load, aim, qtbot, tmp_path, mon
     QApplication.sendEvent(hand.measure, turn)
     assert thresholds.basis.text() == certificate
 
-    monkeypatch.setattr("napari_confgrade.evaluation.job.render_report", lambda *a, **k: "report")
-    thresholds.tuner.write_report(tmp_path / "kept")
-    wait(qtbot, thresholds)
+    with quicken_reports():
+        thresholds.tuner.write_report(tmp_path / "kept")
+        wait(qtbot, thresholds)
     assert browser == [tmp_path / "kept" / "report.html"] and not thresholds.saving.save.isEnabled()
     assert account_log().has_seen(Subject("s1499", "", "", None), "ana")
     load(tmp_path / "kept")

@@ -8,6 +8,7 @@ from napari_confgrade.api.arguments import converted
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.progress import Progress
 from napari_confgrade.training import job
+from tests.cli.conftest import quicken_reports
 from tests.viewer.conftest import PATIENCE_MS, close_dock
 from tests.viewer.driving import choose, enter, wait
 
@@ -25,14 +26,14 @@ def train(dock):
 @pytest.fixture
 def filled(train, qtbot, synthetic_cohort, tiny_encoder, tmp_path):
     fill(train, labels=synthetic_cohort / "labels.csv", out=tmp_path / "lab model")
-    fill(train, encoder=tiny_encoder, folds=2, seeds=1, epochs=2)
+    fill(train, encoder=tiny_encoder, folds=2, seeds=1, epochs=2, views=1)
     qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
-    return train
+    with quicken_reports():
+        yield train
 
 
 def test_training_can_be_cancelled_resumed_and_used(filled, qtbot, tmp_path, monkeypatch, browser):
     assert filled.found.text().startswith("24 slides of 24 patients. benign: 6")
-    monkeypatch.setattr("napari_confgrade.evaluation.job.render_report", lambda *_, **__: "slow")
     real, go_on, threads = job.train, threading.Event(), []
 
     def held(*arguments, **options):
@@ -171,3 +172,21 @@ def test_grades_are_read_from_the_table_and_put_in_order(dock, qtbot, tmp_path):
         train.found.text().endswith("poor: 1, Well: 2, moderate: 1")
         and not train.job.message.text()
     )
+
+
+def test_a_late_count_of_the_table_does_not_stop_the_training(filled, qtbot, monkeypatch):
+    release = threading.Event()
+
+    def waiting(*_, **__):
+        while not release.wait(0.01):
+            yield Progress("Training")
+        raise RuntimeError("released")
+
+    monkeypatch.setattr(job, "train", waiting)
+    filled.start.click()
+    filled.order.changed.emit()  # as when the table's headings arrive
+    qtbot.waitUntil(lambda: filled.job.status.text() == "Training…", timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: not filled._counting.busy, timeout=PATIENCE_MS)
+    release.set()
+    wait(qtbot, filled)
+    assert "released" in filled.job.message.text()

@@ -1,4 +1,4 @@
-"""Whether there is a screen, found out without Qt, which aborts the process if there is none."""
+"""Checking for a screen without Qt, which would abort the process if there were none."""
 
 import os
 import shutil

@@ -32,7 +32,10 @@ def launch(
     reviewer: str | None = None,
     screenshot: Path | None = None,
 ) -> None:
-    """Show one slide, or a worklist of several, until the window closes and the process ends."""
+    """Open napari on one slide or a worklist, and run until its window closes.
+
+    With a `screenshot` path, wait for the grading, save a picture of the window and return.
+    """
     viewer = napari.Viewer(title="ConfGrade")
     single = (
         len(paths) == 1
@@ -76,9 +79,9 @@ def arrange(viewer: Any, *, worklist: bool) -> Dock:
 
 
 def _exit_soon() -> None:
-    """Jobs stop at their next step, but Python would wait out a download or a long import.
+    """End the process in a few seconds, even if a worker is stuck in a download or an import.
 
-    Nothing is lost without them, since every write is atomic.
+    Nothing is lost, since every write is atomic.
     """
     sys.stdout.flush()
     deadline = threading.Timer(_GRACE_SECONDS, os._exit, [0])
@@ -87,10 +90,10 @@ def _exit_soon() -> None:
 
 
 def hasten_layer_removal(viewer: Any) -> None:
-    """napari collects garbage at each removal, which takes long among the libraries' objects.
+    """Speed up the garbage collection that napari runs whenever it removes a layer.
 
-    So whatever is alive after a large import is exempted. That holds for the whole process, and
-    is therefore not done in a napari that somebody else started.
+    Objects that are alive after a large import, such as torch's, are frozen out of it. That affects
+    the whole process, so it is done only in a napari that we started.
     """
     modules = 0
 

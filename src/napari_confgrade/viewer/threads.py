@@ -24,7 +24,7 @@ _REPORT_MS = 500
 
 
 def _step_back() -> None:
-    """Let the window go first. Only Linux keeps a priority for a thread and its offspring."""
+    """Lower this thread's priority, so that the window stays responsive. Linux only."""
     if sys.platform == "linux":
         os.nice(10)
 
@@ -34,10 +34,10 @@ class _Cancelled(BaseException):
 
 
 class ThreadWorker(QObject):
-    """A `Worker` with a thread of its own.
+    """A `Worker` that runs its jobs on a thread of its own.
 
-    napari's own workers would not do: they share a pool that two long jobs fill on a laptop,
-    and they end in silence on a RuntimeError, which is how torch fails.
+    napari's workers share a pool that two long jobs fill on a laptop, and they end in silence on a
+    RuntimeError, which is how torch fails.
     """
 
     _posted = Signal(int, object)
@@ -127,7 +127,7 @@ class ThreadWorker(QObject):
 
 
 class QtLoop:
-    """Makes one viewer's workers and timers, and stops them all at the end."""
+    """Makes one viewer's workers, timers and connections, and ends them all when it closes."""
 
     def __init__(self) -> None:
         self._workers: WeakSet[ThreadWorker] = WeakSet()
@@ -138,7 +138,7 @@ class QtLoop:
         return any(worker.busy for worker in self._workers)
 
     def worker(self, owner: QObject | None = None, *, yields: bool = False) -> ThreadWorker:
-        """Its job ends with the `owner`."""
+        """A new worker, whose job is cancelled when the `owner` is destroyed."""
         worker = ThreadWorker(yields)
         self._workers.add(worker)
         if owner is not None:

@@ -17,7 +17,7 @@ WORKSPACES: dict[int, "Workspace"] = {}
 
 
 class Workspace(Controllers):
-    """It is made with a viewer's first dock, and its work stops with the last."""
+    """One viewer's controllers and layers, from when its first dock opens until its last closes."""
 
     closed = Signal()
 
@@ -36,6 +36,7 @@ class Workspace(Controllers):
 
     @classmethod
     def join(cls, viewer: Any) -> "Workspace":
+        """The viewer's workspace, made if need be. Each dock that joins must `leave`."""
         viewer = getattr(viewer, "__wrapped__", viewer)  # each dock gets a new proxy
         if id(viewer) not in WORKSPACES:
             WORKSPACES[id(viewer)] = cls(viewer)
@@ -57,7 +58,7 @@ class Workspace(Controllers):
         return self.loop.busy or not self.decisions.ready
 
     def _note_view(self) -> None:
-        """Those tiles are graded next. It is read on another thread, so it is a plain value."""
+        """Tell the grader, on its own thread, which tiles are on screen: it grades those first."""
         view = self.view
         self.grading.graders.on_screen = view.bounds if view.flat and self.session.slide else None
 

@@ -64,20 +64,16 @@ def test_whatever_may_be_sampled_stays_hidden_from_one_who_is_not_reading_blind(
     assert hidden() == {item for item in unread if is_spot_check(item.fingerprint, model.info.id)}
 
 
-def test_errors_say_early_that_the_target_is_out_of_reach(adapted):
+def test_errors_count_across_folders_and_days_and_put_the_target_out_of_reach(adapted, lab_slides):
     before = step_of(adapted.lab).bar[1]
     assert read_sampled(adapted, wrong=True).bar[1] > before
     step = read_sampled(adapted, wrong=True)
     assert "out of reach" in step.warning and step.actions[:2] == ("suggest", "target")
-
-
-def test_the_count_spans_folders_and_days_and_never_drops_one(adapted, lab_slides):
-    read_sampled(adapted, wrong=True)
     later = Window(model=adapted.session.model).read(lab_slides / "later")
-    assert later.session.blind and later.lab.status.audit.tally.score == (1, 1)
+    assert later.session.blind and later.lab.status.audit.tally.score == (2, 2)
     (lab_slides / "first" / "confgrade-results" / "results.sqlite").unlink()
     do(later, later.lab.refresh)
-    assert later.lab.status.audit.tally.score == (1, 1)
+    assert later.lab.status.audit.tally.score == (2, 2)
     step = do(later, later.lab.count_afresh)
     assert step.bar == (0, 10)
 
@@ -93,7 +89,7 @@ def test_a_lab_with_no_model_gets_a_first_one(lab_slides, tiny_encoder):
     )
     window.lab.adapt()
     window.settle()
-    assert window.lab.task.problem.code == "too_few_labels"
+    assert "Adapting takes at least" in window.lab.task.problem
     read_suggested(window, ("mild", "severe"))
     step = do(window, window.lab.adapt)
     assert step.name == "Certify" and "of your 20" in step.text and "back" not in step.actions

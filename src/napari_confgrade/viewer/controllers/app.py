@@ -1,4 +1,4 @@
-"""One viewer's session and controllers."""
+"""All of one viewer's controllers, and the text of the worklist's rows."""
 
 from dataclasses import dataclass
 
@@ -37,7 +37,7 @@ _FAILURES = {
 
 @dataclass(frozen=True)
 class Row:
-    """Three lines: the slide, what the model says, and what was decided."""
+    """The text of one worklist row: the slide, the model's grade and flag, and the decision."""
 
     title: str
     grade: str

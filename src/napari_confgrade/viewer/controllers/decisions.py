@@ -1,4 +1,4 @@
-"""Noting each slide whose grade reaches the screen, since no later answer on it is blind."""
+"""Recording the reviewer's decisions and findings, and which grades they have seen."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -24,9 +24,10 @@ _GLANCE_MS = 200  # nobody judges a slide sooner
 
 
 class UnblindingController(Controller):
-    """A sighting goes into the folder's log, and into the account's for every other folder.
+    """Logs each slide whose grade reaches the screen: no later answer on it counts as blind.
 
-    Whoever enters a name in this window is taken to have seen all that it has shown.
+    It is noted in the folder's log, and in the login's own, which covers other folders. Whoever
+    enters a name in this window counts as having seen all that it has shown.
     """
 
     def __init__(self, worklist: WorklistController) -> None:
@@ -40,13 +41,13 @@ class UnblindingController(Controller):
             signal.connect(lambda: self._save(self._shown))
 
     def see(self, keys: Iterable[str]) -> None:
-        """Note slides by their fingerprints, or by `name_key` where their files are unknown."""
+        """Log slides as seen, by fingerprint, or by `name_key` where the file is unknown."""
         new = set(keys) - self._shown - {""}
         self._shown |= new
         self._save(new)
 
     def has_seen(self, subject: Subject) -> bool:
-        """Outside the folder's log, which checks for itself. What cannot be ruled out counts."""
+        """Whether this window or login has shown the slide's grade. True if the log is damaged."""
         if not self._shown.isdisjoint(subject.keys):
             return True
         with suppress(ConfgradeError):
@@ -62,7 +63,7 @@ class UnblindingController(Controller):
                 self.see([session.slide.fingerprint])
 
     def _see_rows(self) -> None:
-        """Rows out of sight count too, since the order and the filters tell of them."""
+        """Log every unconcealed row, even off screen: the order and filters reveal grades."""
         worklist = self.worklist
         telling = [item for item in worklist.items if item.graded or item.verdict]
         self.see(key for i in telling if not worklist.conceals(i) for key in i.fingerprints)
@@ -87,7 +88,10 @@ class UnblindingController(Controller):
 
 
 class LoneController(Controller):
-    """Looking at a slide writes nothing beside it. The first decision does."""
+    """Gives a slide that was opened alone a place for decisions: its folder's results.
+
+    Nothing is written beside the slide until the first decision.
+    """
 
     def __init__(self, worklist: WorklistController) -> None:
         super().__init__(worklist)
@@ -99,7 +103,7 @@ class LoneController(Controller):
         return self._worker.busy
 
     def keep_result(self) -> None:
-        """Store the result beside the decision from now on, but not over another model's."""
+        """From now on, store the slide's result there too, unless another model's is there."""
         session, folder = self.session, self.worklist.lone
         if not (folder and session.result and session.source and session.model) or session.store:
             return
@@ -138,6 +142,8 @@ def _look_beside(source: Source) -> tuple[Worklist, Settings]:
 
 
 class DecisionController(Controller):
+    """Saves the reviewer's verdicts and notes on the open slide, and undoes them."""
+
     said = Signal(str)
 
     def __init__(
@@ -171,7 +177,10 @@ class DecisionController(Controller):
         self.decide("graded", grade)
 
     def decide(self, verdict: Verdict, grade: str | None = None) -> None:
-        """Record a decision, and go on to the next undecided slide unless there is a reveal."""
+        """Save a verdict, and open the next undecided slide.
+
+        If the model's grade was hidden, the slide stays open so that the reviewer can see it.
+        """
         session, source = self.session, self.session.source
         reveals = session.concealed
         if source and not self.ready:
@@ -206,7 +215,8 @@ class DecisionController(Controller):
     def undo(self) -> None:
         """Withdraw this reviewer's last decision or note, and go back to its slide."""
         worklist = self.worklist
-        if not (folder := worklist.lone or worklist.folder):
+        folder = worklist.lone or worklist.folder
+        if not folder:
             return
         try:
             slide = folder.log.undo(self.session.reviewer)
@@ -240,6 +250,8 @@ class DecisionController(Controller):
 
 
 class FindingController(Controller):
+    """Saves the name, grade and note that the reviewer gives to a region they have drawn."""
+
     changed = Signal()
 
     def __init__(self, worklist: WorklistController, lone: LoneController) -> None:
@@ -255,7 +267,7 @@ class FindingController(Controller):
         return self._known.get(shape.wkt) if shape else None
 
     def describe(self, shape: Shape, name: str, grade: str, note: str) -> bool:
-        """Whether it was saved. The shape takes the name too."""
+        """Save a finding for a shape, and rename the shape. Returns whether it was saved."""
         session, name = self.session, name.strip() or shape.name
         if not self._record(shape, name, grade, note, removed=False):
             return False
@@ -305,7 +317,7 @@ class FindingController(Controller):
         self.changed.emit()
 
     def _restore(self) -> None:
-        """A result gets its shapes a moment after the log does, and may have missed one."""
+        """Add any shape that is in the log but not in the result, as after a crash between them."""
         session = self.session
         drawn = {shape.wkt for shape in session.settings.shapes}
         lost = [Shape(name=f.name, wkt=wkt) for wkt, f in self._known.items() if wkt not in drawn]

@@ -33,7 +33,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Attempt:
-    """There is an `entry` if the slide belongs to a store, and a `problem` if it has no result."""
+    """What came of grading one slide: a result, or else the `problem` that prevented one.
+
+    `entry` is its row in the results folder, if it has such a folder.
+    """
 
     entry: Entry | None
     result: Result | None
@@ -41,6 +44,8 @@ class Attempt:
 
 
 class GradingController:
+    """Chooses the model and thresholds, and grades the open slide in the background."""
+
     stored = Signal(Entry)
 
     def __init__(self, session: Session, loop: EventLoop) -> None:
@@ -52,7 +57,7 @@ class GradingController:
         session.events.device.connect(partial(setattr, self.graders, "device"), max_args=1)
 
     def use_model(self, model: str | Path | ModelFolder, *, chosen: bool = True) -> None:
-        """A model that the user has not `chosen` gives way to a worklist's own."""
+        """Switch models. Unless it was `chosen`, the next folder's own model may replace it."""
         session = self.session
         try:
             folder = model if isinstance(model, ModelFolder) else open_model(model)
@@ -73,12 +78,13 @@ class GradingController:
         self.show(self.session.result)
 
     def show_count(self, count: tuple[int, int] | None) -> None:
-        """The readings and errors so far, which a slide on probation gives as its reason."""
+        """Put the blind readings and errors so far into the open slide's probation reason."""
         if count != self._count:
             self._count = count
             self.show(self.session.result)
 
     def show(self, result: Result | None) -> None:
+        """Make this the open slide's result, flagged by the thresholds now in force."""
         policy = self.session.policy
         if policy and self._count:
             basis = policy.thresholds.basis.counted(*self._count)
@@ -86,9 +92,10 @@ class GradingController:
         self.session.result = result.under(policy) if result and policy else result
 
     def run(self, *, quietly: bool = False) -> None:
-        """Grade the open slide. A second call starts over, and only the last one is heard.
+        """Grade the open slide, in place of any grading that is under way.
 
-        `quietly` shows no progress at first: drawing it takes longer than grading a shape.
+        `quietly` delays the progress bar, since painting it takes longer than grading a drawn
+        shape.
         """
         session = self.session
         if not (session.source and session.slide):
@@ -113,7 +120,7 @@ class GradingController:
             session.settings = session.result.provenance.settings
 
     def expect_shape(self) -> None:
-        """Read the slide's vectors into memory, so that a shape about to be drawn is instant."""
+        """Load the slide's features now, so that a shape about to be drawn is graded at once."""
         session = self.session
         if session.source and session.slide and session.model and not self._worker.busy:
             source = session.with_features(session.source)
@@ -121,7 +128,7 @@ class GradingController:
             self._worker.start(job, done=lambda _: None, failed=session.say)
 
     def add_shape(self, outline: shapely.Geometry, *, exclude: bool) -> None:
-        """Grade a region apart, or leave it out."""
+        """Add a drawn outline, to be graded on its own or to `exclude` from the slide."""
         shapes = self.session.settings.shapes
         taken = {shape.name for shape in shapes}
         names = (f"region {number}" for number in range(1, len(taken) + 2))
@@ -130,6 +137,7 @@ class GradingController:
         self.set_shapes([*shapes, shape])
 
     def set_shapes(self, shapes: Iterable[Shape]) -> None:
+        """Replace the slide's shapes and grade it again, unless they exclude all its tissue."""
         session, shapes = self.session, tuple(shapes)
         tiles = session.result.maps.tiles if session.result else None
         if tiles:
@@ -175,7 +183,7 @@ class GradingController:
 
 
 class Graders:
-    """Keeps the last model loaded, for the open slide and the worklist alike."""
+    """Runs grading jobs, and keeps the last model loaded for the open slide and the worklist."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -205,6 +213,7 @@ class Graders:
     def grade_aside(
         self, folder: ModelFolder, source: Source, store: ResultStore, mpp: float | None
     ) -> Job[Entry]:
+        """Grade a slide that is not open into the store, with its stored settings."""
         model, source = (yield from self._load(folder)), _with_file(source)
         settings = with_usual_mpp(stored_settings(store, source), mpp)
         return (yield from grade_into(store, model, source, settings))[0]
@@ -212,7 +221,7 @@ class Graders:
     def find_similar(
         self, folder: ModelFolder, result: Result, tiles: Sequence[int], side: int
     ) -> Job[list[list[tuple[Example, np.ndarray]]]]:
-        """For each tile, those of its likenesses that can still be pictured."""
+        """For each tile, the most similar labelled tiles whose pixels can still be read."""
         model, found = (yield from self._load(folder)), []
         from napari_confgrade.grading.likeness import picture_of, similar_tiles
 
@@ -240,13 +249,13 @@ class Graders:
 
 
 def _with_file(source: Source) -> Source:
-    """The slide's own feature file in place of a folder of them."""
+    """The source with its own feature file, where it names a folder of them."""
     found = source.features and source_of(source.path, source.features, name=source.name).features
     return replace(source, features=found)
 
 
 def with_usual_mpp(settings: Settings, mpp: float | None) -> Settings:
-    """With the table's or the folder's pixel size, unless one was typed for this very slide."""
+    """The settings with the folder's pixel size, unless the user typed one for this slide."""
     if not mpp or "mpp" in settings.by_reviewer or settings.override_mpp:
         return settings
     return changed(settings, mpp=mpp)

@@ -1,4 +1,4 @@
-"""Keeping track of where the model stands in this lab, and taking the next step."""
+"""My lab: adapting the model to a lab, and counting the blind readings that certify it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ _IN_THE_STEP = {"no_slide_due", "none_passes", "not_blind"}  # the step's own te
 
 @dataclass(frozen=True)
 class Status:
-    """`labels` counts this folder's grades that are new to the model."""
+    """Where a model stands in this lab. `labels` counts the readings it has not learned from."""
 
     model: ModelFolder
     labels: int
@@ -38,9 +38,10 @@ class Status:
 
 
 class LabController(Controller):
-    """It counts whenever the model is under audit, so an alarm needs no open dock.
+    """Runs My lab's actions, and audits the model again after each new grade or decision.
 
-    One job runs at a time, since several of them write to the model.
+    It does so even with the dock closed, so an alarm is never missed. One job runs at a time, since
+    several of them write to the model.
     """
 
     changed = Signal()
@@ -65,17 +66,17 @@ class LabController(Controller):
 
     @property
     def notes(self) -> list[str]:
-        """From the last thing that was done, and from the count."""
+        """The warnings from the last action and from the audit."""
         notes = dict.fromkeys([*self.task.notices, *(self.status.notes if self.status else ())])
         return [note.stage for note in notes if note.code not in _IN_THE_STEP]
 
     def refresh(self) -> None:
-        """Find the status afresh, and from now on for any model."""
+        """Compute the status again, and keep it current even for a model that is not audited."""
         self._wanted, self._basis = True, None
         self._refresh()
 
     def open(self, folder: Path) -> None:
-        """Blind, so that the slides which adapting leaves over can still certify."""
+        """Open a folder blind, so that its unread slides can still count for a certificate."""
         self.task.notices = []
         self.worklist.set_blind(True)
         self.worklist.open([folder])
@@ -146,7 +147,7 @@ class LabController(Controller):
             self.open(due.folder)
 
     def count_afresh(self, **target: Any) -> None:
-        """Begin a new count, for another `max_error` or `confidence` if one is given."""
+        """Restart the certification count, with another `max_error` or `confidence` if given."""
         restarting = partial(run_audit, self._model, self._results, restart=True, **target)
         self.task.start(restarting, lambda audit: self._use(audit.model))
 
@@ -215,7 +216,7 @@ class LabController(Controller):
         self._refresh()
 
     def _follow(self, audit: Audit | None) -> None:
-        """Show the count in the open slide's reason, and put the drawn slide next in the rows."""
+        """Show the count in the open slide's reason, and list the sampled slide next."""
         self.grading.show_count(audit.tally.score if audit else None)
         folder, due = self.worklist.folder, audit.due if audit else None
         if not (folder and due and folder.offered) or self.suggested is not None:
@@ -231,7 +232,7 @@ class LabController(Controller):
 
 
 def find_status(model: ModelFolder, results: Path, read: Sequence[str]) -> Status:
-    """`read` has the fingerprints of the slides with a reader's grade."""
+    """Audit the model, if a count is running. `read` has the read slides' fingerprints."""
     model = model.now()
     labels = model.learned_from([(fingerprint_code(each), each) for each in read]).count(False)
     parent = model.record.standing().parent
@@ -249,6 +250,7 @@ def find_status(model: ModelFolder, results: Path, read: Sequence[str]) -> Statu
 
 
 def run_audit(model: ModelFolder, results: Path, on_progress: OnProgress, **options: Any) -> Audit:
+    """Call `audit` on this results folder and on all that the model was audited on before."""
     return audit(_folders(model, results), model=model.address, on_progress=on_progress, **options)
 
 
@@ -263,7 +265,7 @@ def _blank(out: Path, options: dict[str, Any]) -> Job[ModelFolder]:
 
 
 def _folders(model: ModelFolder, results: Path) -> tuple[Path, ...]:
-    """This one and those of its record, as far as they hold its results."""
+    """This results folder and those in the model's record, if they hold its results."""
     stores = map(ResultStore, dict.fromkeys([*model.record.standing().folders, results]))
     return tuple(
         store.folder

@@ -27,7 +27,10 @@ _NONE_PASSES = (
 
 @dataclass(frozen=True)
 class Step:
-    """The first of the `actions` is the next thing to do. `bar` is so many of so many."""
+    """What My lab shows: a step's name and text, and the names of its buttons, the next first.
+
+    `bar` is the progress bar's value and maximum.
+    """
 
     name: str
     text: str
@@ -131,7 +134,8 @@ def _auditing(status: Status, audit: Audit) -> Step:
 
 
 def _next_reading(audit: Audit) -> str:
-    if not (due := audit.due):
+    due = audit.due
+    if not due:
         if audit.earned:
             return "No spot check is due. Open each new folder here, as it comes."
         return "No slide here is unseen and sure enough to count: open a folder of new slides."

@@ -1,4 +1,4 @@
-"""Carrying the reviewer, the model and the place in the work from one day to the next."""
+"""Remembering the reviewer, the model and where work stopped, from one day to the next."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +26,10 @@ class Camera(Protocol):
 
 
 class MemoryController(Controller):
-    """Nothing reopens by itself: whoever sits down next may have to read those slides blind."""
+    """Saves and restores the user's preferences and recent folders.
+
+    Nothing reopens by itself: whoever sits down next may have to read those slides blind.
+    """
 
     visited = Signal()
     saving = Signal()
@@ -54,6 +57,7 @@ class MemoryController(Controller):
         self._timer.start(_SAVE_MS)
 
     def carry_on(self, visit: Visit) -> None:
+        """Reopen a recent folder or slide, at the slide and view where work stopped."""
         if visit.alone:
             self._returning = visit
             self.worklist.open_slide(visit.paths[0], grade=True)

@@ -1,4 +1,4 @@
-"""Grading a worklist in the background, a slide at a time, while the user reads another."""
+"""Grading a worklist in the background, and taking in tables, pixel sizes and new files."""
 
 import time
 from collections import Counter
@@ -25,7 +25,10 @@ _REST_PER_LOOK = 30  # scanning a large folder takes at most a thirtieth of the 
 
 
 class QueueController(Controller):
-    """It waits while the open slide is graded, and replaces stale results only when asked."""
+    """Grades the worklist's slides one at a time, and keeps results.csv up to date.
+
+    It pauses while the open slide is graded, and replaces stale results only when asked.
+    """
 
     def __init__(self, worklist: WorklistController) -> None:
         super().__init__(worklist)
@@ -44,7 +47,7 @@ class QueueController(Controller):
 
     @property
     def stale(self) -> list[Item]:
-        """Those that are not queued already."""
+        """The slides whose results are out of date, and that are not queued already."""
         return [item for item in self.worklist.items if item.stale and item not in self._again]
 
     def regrade(self, items: list[Item]) -> None:
@@ -58,7 +61,7 @@ class QueueController(Controller):
         self.regrade(self.stale)
 
     def renew(self, items: list[Item]) -> None:
-        """Grade files that have just been written, without breaking off the one in hand."""
+        """Queue files that have just been written, without interrupting the current slide."""
         self._again.update(item for item in items if item.entry)
         if self.worklist.current in items:
             self.worklist.show(self.worklist.current)
@@ -120,7 +123,7 @@ class QueueController(Controller):
         self.worklist.judge(self.worklist.items)
 
     def _unwritten(self, message: str) -> None:
-        """As when results.csv is open in Excel, which is no reason to stop grading."""
+        """Report that results.csv could not be written, as when Excel has it open, and go on."""
         self.say(message)
         self._next()
 
@@ -129,7 +132,7 @@ class QueueController(Controller):
             self.say(progress.stage)
 
     def _failed(self, message: str) -> None:
-        """A slide's own trouble is stored as its row, so this would fail for the others too."""
+        """Stop the queue. A slide's own fault is stored as its row, so this one affects all."""
         self.current = None
         self.say(message)
         self.worklist.judge([])
@@ -164,6 +167,8 @@ def _write_table(store: ResultStore, model: ModelFolder) -> Job[dict[str, Entry]
 
 
 class IntakeController(Controller):
+    """Adds to an open worklist: a table's facts, a default pixel size, and newly scanned files."""
+
     def __init__(self, worklist: WorklistController, queue: QueueController) -> None:
         super().__init__(worklist)
         self._queue = queue
@@ -174,7 +179,7 @@ class IntakeController(Controller):
 
     @property
     def lacking(self) -> tuple[str, int] | None:
-        """The kind of file that most wants a pixel size, and how many of them are listed."""
+        """The file extension that most often lacks a pixel size, and how many slides have it."""
         session, current, items = self.session, self.worklist.current, self.worklist.items
         wanting = [i for i in items if i.entry and i.entry.row["status"] == "no_mpp"]
         takes_one = not session.whole_image and not session.features
@@ -187,7 +192,7 @@ class IntakeController(Controller):
         return kind, sum(kind_of(item.source.path) == kind for item in items)
 
     def set_pixel_size(self, kind: str, mpp: float) -> None:
-        """For each file of this kind that states none, and for those that are yet to come."""
+        """Set the pixel size of every file with this extension that states none, now or later."""
 
         def with_size(facts: Facts) -> Facts:
             return changed(facts, pixel_sizes=facts.pixel_sizes | {kind: mpp})
@@ -199,7 +204,7 @@ class IntakeController(Controller):
         self._learn(write)
 
     def read_table(self, path: Path) -> None:
-        """Take what a table says of the listed slides; with none listed, open the table's own."""
+        """Take patients, sites and so on from a table. With no folder open, open its slides."""
         scale = self.session.scale
         if self.worklist.folder:
             self._learn(lambda folder: folder.read_table(path, scale).describe())
@@ -207,7 +212,7 @@ class IntakeController(Controller):
             self.worklist.open([path])
 
     def look(self) -> None:
-        """Take up the files that have been completed since the last look."""
+        """Add the files that the scanner has finished writing since the last look."""
         if not self._arrivals:
             return
         items, started = self.worklist.items, time.monotonic()
@@ -244,7 +249,8 @@ class IntakeController(Controller):
             self.say(f"{counted(new, 'new slide')} joined the end of the list.")
 
     def _learn(self, write: Callable[[Worklist], str]) -> None:
-        if not (folder := self.worklist.folder):
+        folder = self.worklist.folder
+        if not folder:
             return
 
         def done(found: tuple[str, Facts, dict[str, str]]) -> None:

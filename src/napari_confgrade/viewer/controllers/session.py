@@ -22,7 +22,10 @@ from napari_confgrade.slides.tiling import Tiling
 
 @dataclass(eq=False)
 class Session:
-    """Each field has a signal in `events`. Change the fields on the GUI thread only."""
+    """The state that all docks show: the model, the open slide, its result and the reviewer.
+
+    Each field has a signal in `events`. Change the fields on the GUI thread only.
+    """
 
     events: ClassVar[SignalGroupDescriptor] = SignalGroupDescriptor()
 
@@ -76,14 +79,14 @@ class Session:
         return bool(self.model and self.model.info.whole_image)
 
     def with_features(self, source: Source) -> Source:
-        """The source with its own feature file looked for in the chosen folder of features."""
+        """The source, with the chosen folder of feature files if the model reads those."""
         if self.model_features and not source.features:
             return Source(source.name, source.slide, str(self.model_features))
         return source
 
     @property
     def sensitivity(self) -> float:
-        """The tissue mask's: the user's for this slide, or else the model's."""
+        """The tissue mask's sensitivity: the user's for this slide, or else the model's."""
         if self.settings.sensitivity is not None:
             return self.settings.sensitivity
         return (self.model.info.tiling if self.model else Tiling()).sensitivity

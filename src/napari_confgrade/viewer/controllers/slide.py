@@ -1,4 +1,4 @@
-"""The open slide: which one it is, its settings, and its tissue mask."""
+"""Opening slides in the background, with their stored settings and results."""
 
 import math
 from collections.abc import Callable
@@ -36,6 +36,11 @@ _KNOWN: WeakKeyDictionary[Slide, tuple[float | None, float, Glance]] = WeakKeyDi
 
 @dataclass(frozen=True)
 class Opened:
+    """A newly opened slide, with its stored result and settings.
+
+    Those are known only once it is `identified`, that is, once its fingerprint has been computed.
+    """
+
     slide: Slide
     stored: Result | None
     settings: Settings
@@ -43,6 +48,8 @@ class Opened:
 
 
 class SlideController:
+    """Owns the open slide: opens it, changes its settings, and preloads the next one."""
+
     opened = Signal(object, object)  # the slide that needs a layer, or None, and its pixel size
     left = Signal(object)  # the slide that was open until now, or None
 
@@ -65,7 +72,8 @@ class SlideController:
     ) -> None:
         """Open a slide in place of the open one, with its result if `store` has a current one.
 
-        `mpp` is for a file that states none.
+        With `grade`, a slide that has none is graded. `mpp` is used if the file states no pixel
+        size.
         """
         source = source if isinstance(source, Source) else source_of(source)
         self.session.awaiting_maps = True
@@ -86,7 +94,7 @@ class SlideController:
             self._preloading.start(job, done=self._ahead.update, failed=lambda _: None)
 
     def take_usual_mpp(self, mpp: float | None) -> None:
-        """The folder's pixel size, which gives way to the file's and to a typed one."""
+        """Apply the folder's pixel size, unless the file states one or the user typed one."""
         session = self.session
         settings = with_usual_mpp(session.settings, mpp)
         if session.slide and not session.slide.mpp and settings != session.settings:
@@ -96,7 +104,7 @@ class SlideController:
                 self.grading.run()
 
     def adopt(self, slide: Slide | None) -> None:
-        """Take up the slide, or none, that the user has chosen among napari's layers."""
+        """Make a slide that already has a napari layer the open one. None closes the open one."""
         self.session.awaiting_maps = False
         self._reset(Source(slide.name, slide.source) if slide else None)
         self.session.slide = slide
@@ -107,7 +115,7 @@ class SlideController:
             )
 
     def open_picture(self, name: str, read: Callable[[], Slide], *, grade: bool) -> None:
-        """Open a copy of an image that has a layer already."""
+        """Open the temporary copy of an image layer that `read` makes. It gets no new layer."""
         session = self.session
 
         def done(slide: Slide) -> None:
@@ -120,7 +128,7 @@ class SlideController:
         self._opening.start(read, done=done, failed=session.say)
 
     def change_settings(self, **changes: Any) -> None:
-        """Another pixel size or sensitivity, under which the old result no longer holds."""
+        """Set the open slide's pixel size or tissue sensitivity, and drop its result."""
         session = self.session
         settings = session.settings.model_copy(update=changes)
         if settings == session.settings:
@@ -192,7 +200,10 @@ def _is_outdated(stored: Result, mpp: float | None) -> bool:
 
 
 def open_ahead(wanted: dict[Source, float | None], sensitivity: float) -> Job[dict[str, Slide]]:
-    """By path, from sources and their usual pixel sizes. One that fails says why in its turn."""
+    """Open slides in advance, each with its folder's pixel size. Returns them by path.
+
+    A slide that fails is skipped: the error shows when the user opens it.
+    """
     slides = {}
     for source, mpp in wanted.items():
         with suppress(ConfgradeError):
@@ -207,7 +218,7 @@ def open_ahead(wanted: dict[Source, float | None], sensitivity: float) -> Job[di
 def open_source(
     source: Source, store: ResultStore | None, mpp: float | None, ahead: Slide | None
 ) -> Job[Opened]:
-    """Open a slide and decode its overview. What is stored about it comes too, if that is quick."""
+    """Open a slide, or reuse the preloaded one. Also `identify` it, if that is quick."""
     if ahead and ahead.fingerprint != fingerprint_if_there(source.path):
         ahead.close()
     slide = ahead if ahead and not ahead.closed else open_slide(source.path)
@@ -224,7 +235,7 @@ def open_source(
 
 
 def identify(slide: Slide, source: Source, store: ResultStore | None, mpp: float | None) -> Opened:
-    """Take an open slide's fingerprint, and fetch what is stored about it."""
+    """Compute an open slide's fingerprint, and fetch its stored result and settings."""
     identified = bool(slide.fingerprint)
     found = store.get(source.name) if store else None
     settings = stored_settings(store, source) if store else Settings()
@@ -233,11 +244,13 @@ def identify(slide: Slide, source: Source, store: ResultStore | None, mpp: float
 
 
 def known_glance(slide: Slide, mpp: float | None, sensitivity: float) -> Glance | None:
+    """The slide's thumbnail and tissue mask, if they were already made with these settings."""
     known = _KNOWN.get(slide)
     return known[2] if known and known[:2] == (mpp, sensitivity) else None
 
 
 def take_glance(slide: Slide, mpp: float | None, sensitivity: float) -> Job[Glance]:
+    """Make and cache the slide's thumbnail and tissue mask. Either is None if it fails."""
     thumbnail = tissue = None
     with suppress(SlideError):
         thumbnail = slide.thumbnail(THUMBNAIL_PX)

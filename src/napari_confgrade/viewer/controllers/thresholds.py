@@ -87,6 +87,7 @@ class ThresholdsController(Controller):
             self.evaluate({"labels": results_at(path)})
             return
         self.path, self._table_options = path, table_options
+        self.saving.dismiss()
         self._take(None)
         self.reload()
 
@@ -185,7 +186,7 @@ class ThresholdsController(Controller):
 
         def done(model: ModelFolder) -> None:
             said = f"Calibrated. {model.info.name} is now in use, and lies in {model.path.parent}"
-            self.checking.notices.append(Notice(said))
+            self.checking.notices.insert(0, Notice(said))
             was_stale = set(self._queue.stale)
             self.open(model.path)
             # Calibrating gives the model a new id. Regrading is quick, since features are cached.
@@ -283,6 +284,7 @@ def _results_for(labels: Path) -> Path:
 
 
 def _aim(target: Target, grades: tuple[str, ...]) -> dict[str, Any]:
+    """A target as the arguments of `calibrate`."""
     match target:
         case Keep(share):
             return {"keep": share}

@@ -59,7 +59,10 @@ class TrainingController(Controller):
 
 
 def preview_table(given: dict[str, Any], *, named: bool) -> TablePreview:
-    """What the form's table holds. A `named` scale was typed, and not put in order by hand."""
+    """Count a label table's slides, patients and grades, from the arguments for `train`.
+
+    `named` says that the user typed the scale, and did not put its grades in order by hand.
+    """
     given = converted(train, given)
     roles = {name.removesuffix("_column"): given.get(name) for name in _ROLES}
     columns = Columns(**roles, slide_table=given.get("slide_table"))  # type: ignore[arg-type]
@@ -86,7 +89,8 @@ def _counts(files: CohortFiles, scale: Scale, *, named: bool) -> TablePreview:
     patients = len({case.patient for case in cases})
     counts = f"{counted(len(cases), 'slide')} of {counted(patients, 'patient')}. "
     counts += ", ".join(f"{grade}: {slides[k]:,}" for k, grade in enumerate(scale.grades))
-    if absent := absence_note(scale, np.array(list(slides))):
+    absent = absence_note(scale, np.array(list(slides)))
+    if absent:
         counts += f". {absent}"
     # A named scale has costs and spellings that a plain list of its grades would lose.
     is_own = not named and scale not in PRESETS.values()

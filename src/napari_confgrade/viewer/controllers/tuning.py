@@ -1,4 +1,4 @@
-"""A labelled cohort under thresholds that move, and the ways to keep them. No Qt, no torch."""
+"""Trying thresholds on a labelled cohort, and saving them in a model."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,9 +28,10 @@ from napari_confgrade.slides.scan import find_slides
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    """The slides are measured once, in `scored`, whose own flags are those at the start.
+    """A labelled cohort, with the thresholds that are being tried on it. It is immutable.
 
-    There is a `warning` if the run is a table of ours that could not be traced to its results.
+    `scored` holds each slide's measures, computed once. There is a `warning` if the cohort is one
+    of our exported tables whose results could not be found.
     """
 
     run: Run
@@ -40,7 +41,7 @@ class Tuning:
 
     @classmethod
     def of(cls, run: Run, model: ModelFolder | None, warning: str = "") -> Self:
-        """Under the model's present policy if it graded the run, else under the run's own."""
+        """Start from the model's thresholds if it graded the cohort, else from the cohort's."""
         own = model and model.info.id == run.info.model_id
         policy = model.info.policy if model and own else run.info.policy
         return cls(run, policy, score(run.cohort, policy), warning)
@@ -51,7 +52,7 @@ class Tuning:
 
     @cached_property
     def summary(self) -> FlagSummary:
-        """What they would accept, whether the model is on probation or not."""
+        """The flags and errors that these thresholds give, ignoring any probation."""
         return summarise(self.scored.under(self.policy.anywhere().thresholds))
 
     def suits(self, model: ModelFolder | None) -> bool:
@@ -66,14 +67,14 @@ class Tuning:
         return replace(self, policy=self.policy.with_thresholds(thresholds))
 
     def moved(self, **changes: Any) -> Thresholds:
-        """Thresholds set by hand. What is known of them now rests on this cohort."""
+        """The thresholds after a change by hand, marked as an estimate from this cohort."""
         moved = self.thresholds.moved(**changes)
         if moved is self.thresholds:
             return moved
         return changed(moved, basis=changed(moved.basis, patients=self.run.cohort.patient_count))
 
     def measured_by(self, name: str) -> Thresholds:
-        """Another measure of uncertainty, with a limit that as many slides pass."""
+        """Thresholds on another measure of uncertainty, which as many slides pass as before."""
         if name == self.thresholds.measure or self.thresholds.uncertainty is None:
             return self.moved(measure=name)
         passing = int(passes(self.scored.measures, self.thresholds)[1].sum())
@@ -82,7 +83,10 @@ class Tuning:
         return self.moved(measure=name, uncertainty=float(surest_first[max(passing - 1, 0)]))
 
     def fitted(self, target: Target, model: ModelFolder | None, stated_by: str = "") -> Thresholds:
-        """Raises ConfgradeError, with what it would take, if the target is out of reach."""
+        """Thresholds that meet a target. Raises ConfgradeError if none can, or may certify.
+
+        `stated_by` names who vouches that the labels were read blind.
+        """
         if not isinstance(target, Certified):
             return fit_thresholds(self.run.cohort, self.policy, target)
         if self.run.info.uncertifiable:
@@ -127,9 +131,9 @@ class Tuning:
         return found
 
     def write_report(self, folder: Path) -> Job[tuple[Path, list[str]]]:
-        """Write the run under these thresholds into a new folder, as evaluate would.
+        """Write an evaluation of the cohort under these thresholds into a new folder.
 
-        Returns the report, and the sighting keys of the slides whose grades the folder holds.
+        Returns the report, and the keys of the slides whose grades the folder holds.
         """
         check_vacant(folder)
         from napari_confgrade.evaluation.job import REPORT, evaluate_into  # slow to import
@@ -158,7 +162,8 @@ def save_thresholds(
 ) -> ModelFolder:
     """Write the thresholds into the model, or into a new folder `copy`. Raises ConfgradeError.
 
-    Those set by hand end probation. An estimate earns nothing.
+    Thresholds that were set by hand end probation, on the `user`'s word. Those fitted to an
+    estimate do not.
     """
     if open_model(model.path) != model:
         raise ConfgradeError(f"{model.path} has changed since it was opened: choose it again.")

@@ -1,4 +1,4 @@
-"""What controllers need of an event loop. Qt gives it in the viewer, and a queue in the tests."""
+"""Background jobs and timers, as controllers see them. Qt supplies them, or a queue in tests."""
 
 import inspect
 import logging
@@ -32,10 +32,10 @@ class Worker(Protocol):
         """Exactly one of `done` and `failed` is called later, unless the job is cancelled."""
 
     def linger(self, seconds: float) -> None:
-        """Wait so long at most for the job, so that its answer comes before the next repaint."""
+        """Block for at most this long until the job ends, so its result beats the next repaint."""
 
     def cancel(self) -> None:
-        """The job stops at its next step, and nothing more is heard of it."""
+        """Stop the job at its next step. None of its callbacks is called after this."""
 
     def pause(self, paused: bool) -> None: ...
 
@@ -48,14 +48,14 @@ class Timer(Protocol):
 
 class EventLoop(Protocol):
     def worker(self, *, yields: bool = False) -> Worker:
-        """One that `yields` slows down while the user pans."""
+        """A new worker. One that `yields` slows down while the user pans the slide."""
 
     def timer(self, timeout: Callable[[], object]) -> Timer:
-        """It fires once for each start."""
+        """A single-shot timer, which calls `timeout` once for each start."""
 
 
 def run(work: Work[T], on_progress: OnProgress) -> T:
-    """Do a worker's work on this thread."""
+    """Run a job, or a plain function, to its end on this thread."""
     if not callable(work):
         return finish(work, on_progress)
     if "on_progress" in inspect.signature(work).parameters:
@@ -64,7 +64,7 @@ def run(work: Work[T], on_progress: OnProgress) -> T:
 
 
 def explain(error: Exception) -> str:
-    """One sentence for the user. The traceback of anything unforeseen goes to the log."""
+    """An error as one sentence for the user. An unforeseen one's traceback goes to the log."""
     if isinstance(error, ConfgradeError):
         return error.message
     logging.getLogger(__name__).error("A job failed", exc_info=error)

@@ -32,7 +32,10 @@ _REFRESH_MS = 5000  # how soon another viewer's decisions show
 
 
 class WorklistController:
-    """`rows` changes only when the user asks, so nothing jumps as grades and decisions come in."""
+    """The open folder's slides, their order and filter, and which of them blind mode hides.
+
+    `rows` changes only when the user asks, so nothing jumps as grades and decisions come in.
+    """
 
     opening = Signal(object)  # the paths
     opened = Signal()
@@ -68,7 +71,7 @@ class WorklistController:
 
     @property
     def current(self) -> Item | None:
-        """The open slide, if it was opened from the worklist."""
+        """The open slide's item, if it was opened from the worklist."""
         source = self.session.source
         if self.folder and source and self.session.store is self.folder.store:
             return self.folder.items.get(source.name)
@@ -76,7 +79,7 @@ class WorklistController:
 
     @property
     def place(self) -> tuple[Worklist, Item] | None:
-        """Where what is said of the open slide is kept."""
+        """The worklist and item under which decisions on the open slide are recorded."""
         if self.folder and self.current:
             return self.folder, self.current
         return (self.lone, next(iter(self.lone.items.values()))) if self.lone else None
@@ -116,6 +119,7 @@ class WorklistController:
         self.rearranged.emit()
 
     def take_lone(self, folder: Worklist | None) -> None:
+        """Set the one-slide worklist of a slide that was opened outside the folder."""
         self.lone = folder
         if folder and self.session.blind:
             self.read_decisions()
@@ -135,7 +139,7 @@ class WorklistController:
         return self.folder.arranged(order, self.filter, self.search, self.conceals)
 
     def offer(self, names: list[str]) -> None:
-        """List these slides alone, in this order; with none, end such a list."""
+        """List only these slides, in this order, for My lab. An empty list shows all again."""
         if self.folder:
             self.folder.offered = names
         if names or self.filter == OFFERED:
@@ -162,7 +166,10 @@ class WorklistController:
         return bool(model and model.info.policy.thresholds.basis.count)
 
     def conceals(self, item: Item | None) -> bool:
-        """The model stays hidden until there is an answer: in blind mode, or for an audit."""
+        """Whether the model's output for a slide must stay hidden until it is decided.
+
+        That holds in blind mode, and for any slide that an audit may sample.
+        """
         if item and item.decided:
             return False
         return self.session.blind or bool(item and self._may_be_sampled(item))
@@ -203,7 +210,7 @@ class WorklistController:
             self.show(self.rows[place])
 
     def next_undecided(self) -> Item | None:
-        """The first such row after the open one, going on from the top."""
+        """The first undecided row after the open one, wrapping round to the top."""
         after = self.rows.index(self.current) + 1 if self.current in self.rows else 0
         return next((row for row in self.rows[after:] + self.rows[:after] if not row.decided), None)
 
@@ -217,7 +224,7 @@ class WorklistController:
         self._update()
 
     def take_decision(self, item: Item, decision: Decision) -> None:
-        """Show what this reviewer has just written."""
+        """Show a decision that this reviewer has just saved."""
         self._refreshing.cancel()  # what it read is older than this
         item.decision = decision
         if self.session.blind and item is self.current:  # it may hold another reader's note
@@ -239,7 +246,7 @@ class WorklistController:
 
     @property
     def _sole_reader(self) -> str | None:
-        """A blind reader neither sees the others' decisions, nor skips the slides that they did."""
+        """In blind mode, the only reviewer whose decisions are shown. Otherwise None."""
         return self.session.reviewer if self.session.blind else None
 
     def _opened(self, folder: Worklist) -> None:

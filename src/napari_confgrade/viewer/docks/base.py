@@ -1,4 +1,4 @@
-"""What every dock has: the viewer's one workspace, and a column that scrolls."""
+"""What the docks are built from: the dock itself, panels, a job's progress, and shortcuts."""
 
 from collections.abc import Callable
 from typing import Any
@@ -52,6 +52,8 @@ class Panel(QWidget, _View):
 
 
 class Dock(QScrollArea, _View):
+    """A scrolling column in napari's window, which joins the viewer's workspace and our tabs."""
+
     side, narrowest = placing.RIGHT, WIDTH
     tab = ""  # its title, unless that is its name in the manifest
 
@@ -70,7 +72,7 @@ class Dock(QScrollArea, _View):
         QTimer(self, singleShot=True, timeout=self.place).start()  # once napari has framed it
 
     def place(self) -> None:
-        """Join the tabs; or, if such a dock is among them, bring that one forward and close."""
+        """Join the tabs. If the same dock is open already, show that one and close this."""
         frame = self.parent()
         window = frame.parent() if frame else None
         if self._is_placed or not isinstance(window, QMainWindow):
@@ -86,7 +88,7 @@ class Dock(QScrollArea, _View):
             self.placed(window)
 
     def placed(self, window: QMainWindow) -> None:
-        """What a dock adds to the window, besides itself."""
+        """Called once the dock is a tab. Override it to add more to the window."""
 
     def bring_forward(self, name: str) -> None:
         """Show the dock with this name on its tab, and open it if need be."""
@@ -157,7 +159,10 @@ class TaskPanel(Panel):
 
 
 class Keys(QObject):
-    """They rest while a drawing tool is in hand, where napari gives the same keys other jobs."""
+    """Single-key shortcuts that work anywhere in the window, while their dock is open.
+
+    They are off while a drawing tool is active, since napari then uses the same keys.
+    """
 
     def __init__(self, dock: QWidget, workspace: Workspace) -> None:
         super().__init__(dock)

@@ -32,7 +32,7 @@ _CALIBRATION_TIP = (
 
 @dataclass(frozen=True)
 class Validation:
-    """`scored` is cross-fitted where it can be, so that calibration agrees with the report."""
+    """The model's validation slides. `scored` is cross-fitted, to agree with the model's report."""
 
     distributions: dict[str, Distribution]
     scored: Scored

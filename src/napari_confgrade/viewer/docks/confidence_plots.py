@@ -1,4 +1,4 @@
-"""Every measure of a slide, placed among the validation slides."""
+"""The Confidence dock's figures: measures, the ensemble's votes, and the reliability diagram."""
 
 from dataclasses import dataclass
 
@@ -56,13 +56,13 @@ _GRADE_PX, _NAMES_PX = 24, 90
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """One measure on the validation slides, turned so that higher is surer."""
+    """One measure's values on the validation slides, signed so that higher is surer."""
 
     sureness: np.ndarray
     heights: np.ndarray  # (right and wrong, bins), at most 1
 
     def place(self, sureness: float) -> float:
-        """From 0 at the least sure slide to 1 at the surest."""
+        """A value's position between the least sure validation slide, 0, and the surest, 1."""
         span = np.ptp(self.sureness)
         return float(np.clip((sureness - self.sureness.min()) / span, 0, 1)) if span else 0.5
 
@@ -84,6 +84,8 @@ def distributions(scored: Scored) -> dict[str, Distribution]:
 
 
 class MeasureTable(QWidget):
+    """A row for each measure: the slide's value, on a histogram of the validation slides."""
+
     def __init__(self) -> None:
         super().__init__()
         self._cohort: dict[str, Distribution] = {}
@@ -96,7 +98,7 @@ class MeasureTable(QWidget):
     def show_measures(
         self, cohort: dict[str, Distribution], values: dict[str, float], decisive: tuple[str, ...]
     ) -> None:
-        """`values` is empty without a slide. The `decisive` measures set the flag."""
+        """Show the slide's `values`, if any. The `decisive` ones, which set the flag, are bold."""
         self._cohort, self._values, self._decisive = cohort, values, decisive
         self.update()
 
@@ -193,7 +195,7 @@ def _short(value: float) -> str:
 
 
 class MemberPlot(Plot):
-    """A row for each grade, with the members above its middle and the MC passes below."""
+    """Each grade's probability from every ensemble member and every MC-dropout pass."""
 
     def __init__(self) -> None:
         tip = (
@@ -266,7 +268,7 @@ class ReliabilityPlot(Plot):
 
 
 def describe_votes(result: Result) -> str:
-    """Whether the model agrees with itself, then how many members and MC passes give the grade."""
+    """Two sentences on how many ensemble members and MC passes agree with the grade."""
     outputs, parts, shares = result.outputs, [], []
     for risks, noun in (outputs.members, "members"), (outputs.passes, "MC passes"):
         if risks is not None and risks.size > len(result.scale):

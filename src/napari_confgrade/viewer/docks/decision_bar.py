@@ -1,4 +1,4 @@
-"""One line on the open slide: its name, the model's grade and flag, and the reader's verdict."""
+"""The bar under the slide: the model's grade and flag, and the reviewer's buttons and keys."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +20,8 @@ _BARS: dict[Workspace, "DecisionBar"] = {}
 
 
 class Headline(Panel):
+    """One line with the slide's name, the reviewer's verdict, and the model's grade and flag."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self.slide = ElidedText()
@@ -55,14 +57,14 @@ class Headline(Panel):
 
 
 def grade_keys(scale: Scale) -> list[str]:
-    """1, 2, 3 from the mildest; but grades that are digits themselves keep their own."""
+    """Each grade's key: 1, 2, 3 from the mildest, unless the grades are digits themselves."""
     if all(len(grade) == 1 and grade in DIGITS for grade in scale.grades):
         return list(scale.grades)
     return [*DIGITS[: len(scale)], *[""] * (len(scale) - len(DIGITS))]
 
 
 class DecisionBar(Panel):
-    """Its height does not follow what it says, so the slide never jumps."""
+    """The decision buttons and the note field. Its height is fixed, so the slide never jumps."""
 
     @classmethod
     def of(cls, workspace: Workspace) -> "DecisionBar":
@@ -79,7 +81,7 @@ class DecisionBar(Panel):
         self.keys, self.headline = Keys(self, workspace), Headline(workspace)
         self.message = Text(style="font-size: 8pt;")
         self.message.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.note = line("Note (T), saved with Enter")
+        self.note = line("Note (T), saved with Enter", tab_stop=False)
         self.note.editingFinished.connect(self._save_note)
         self.keys.bind("T", self.note.setFocus)
 

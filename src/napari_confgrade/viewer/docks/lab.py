@@ -114,6 +114,7 @@ class LabDock(Dock):
         ask_new_file(self, "Save as", "validation.html", write, ".html")
 
     def _count_afresh(self) -> None:
+        self._retarget.hide()  # it comes back if a value is refused
         self.lab.count_afresh(**self.target.read())
 
     def _update(self) -> None:
@@ -162,7 +163,7 @@ class LabDock(Dock):
 
 
 class Series(Plot):
-    """Values in the order that they came, from 1."""
+    """A line chart of values in order of time, numbered from 1."""
 
     def __init__(self, x_title: str, y_title: str, tip: str) -> None:
         super().__init__(x_title, y_title, tip, height=115)
@@ -176,6 +177,8 @@ class Series(Plot):
 
 
 class WatchCharts(QWidget):
+    """Two charts of a certified model: its spot checks, and its share of unfamiliar slides."""
+
     def __init__(self) -> None:
         super().__init__()
         tip = (

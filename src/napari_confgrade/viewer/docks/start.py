@@ -20,7 +20,7 @@ _NAME_PX = 240
 
 
 class StartDock(Dock):
-    """Opening it opens the whole workspace."""
+    """The Start tab. Opening it opens all the other docks too, in their remembered layout."""
 
     side, narrowest, tab = placing.LEFT, NARROW, "Start"
 

@@ -92,7 +92,7 @@ class TrainDock(Dock):
 
     def _count(self) -> None:
         """Say what the table holds, before any long work."""
-        if self.form["labels"].value:
+        if self.form["labels"].value and not self.training.task.progress:
             job = partial(preview_table, self._settings, named=bool(self.form["scale"].value))
             self._counting.start(job, done=self._counted, failed=self.training.task.stop)
 
@@ -137,7 +137,7 @@ class TrainDock(Dock):
 
 
 class GradeOrder(QWidget):
-    """`chosen` is None until the user has moved a grade, or confirmed the order."""
+    """A list of grades to drag into order. `chosen` is None until the user moves or confirms it."""
 
     changed = Signal()
 

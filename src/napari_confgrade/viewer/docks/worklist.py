@@ -82,13 +82,13 @@ class WorklistDock(Dock):
         self.tally = button("", "List the slides that a reader graded otherwise.", self._discordant)
         self.export = FolderExport(workspace)
         self.offer_export = button("Export…", _EXPORT_TIP, self._offer_export)
-        self.reviewer = line("", "Your name, which is recorded with each decision.")
+        self.reviewer = line("", "Your name, which is recorded with each decision.", tab_stop=False)
         # Not at each letter: in blind mode, Anna would see what Ann has answered.
         self.reviewer.editingFinished.connect(self._take_reviewer)
         self.blind = checkbox("Blind", _BLIND_TIP, self._set_blind)
         self.order = choice("The order of the slides.", *ORDERS, BY_NAME, AS_LISTED)
         self.filter = choice("Which slides are listed.", *FILTERS, *TELLING_FILTERS, OFFERED)
-        self.search = line("Slide, patient or site")
+        self.search = line("Slide, patient or site", tab_stop=False)
         for signal in self.order.activated, self.filter.activated, self.search.textEdited:
             signal.connect(self._arrange)
         self.sort = button("Sort again", "Rows stay put until you press this.", worklist.arrange)
@@ -208,7 +208,7 @@ class WorklistDock(Dock):
 
 
 class PixelSizeQuestion(Panel):
-    """Once answered, it shrinks to a button that asks again."""
+    """Asks for the pixel size of files that state none. Once answered, it becomes a button."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)

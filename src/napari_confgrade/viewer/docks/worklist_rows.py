@@ -15,6 +15,8 @@ _SCREENFUL = 50  # rows
 
 
 class Rows(QAbstractListModel):
+    """The worklist's rows as a Qt list model, with a cache of thumbnails."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self.workspace, self._worker = workspace, workspace.loop.worker(self)
@@ -42,7 +44,7 @@ class Rows(QAbstractListModel):
         return self._thumbnails.get(item.entry.key) if item.entry else None
 
     def load_thumbnails(self, top: int) -> None:
-        """Fetch those that the rows from `top` down still lack."""
+        """Fetch the missing thumbnails for a screenful of rows, from row `top` down."""
         items, folder = self.items[top : top + _SCREENFUL], self.workspace.worklist.folder
         entries = [item.entry for item in items if item.entry and item.entry.key]
         lacking = [entry for entry in entries if entry.key not in self._thumbnails]

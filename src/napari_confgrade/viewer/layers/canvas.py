@@ -1,4 +1,4 @@
-"""Qt widgets over napari's canvas, for what must keep its size and contrast at any zoom."""
+"""The canvas's coordinates, and the labels that Qt paints over it at a fixed size."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ _LONGEST_PX = 260
 
 
 class View(QObject):
-    """Turns level-0 pixels into places on the canvas, and back."""
+    """Converts between a slide's level-0 pixels and positions on napari's canvas."""
 
     moved = Signal()
 
@@ -36,6 +36,7 @@ class View(QObject):
         camera, dims = self.camera.events, viewer.dims.events
         loop.listen(self._move, camera.center, camera.zoom, camera.orientation)
         loop.listen(self._move, dims.order, dims.ndisplay)
+        loop.on_close(lambda: self.canvas.removeEventFilter(self))
 
     @property
     def mpp(self) -> float:
@@ -44,7 +45,7 @@ class View(QObject):
 
     @property
     def flat(self) -> bool:
-        """Whether a slide is on screen and its places can be told: not in 3D, nor transposed."""
+        """Whether a slide is shown in plain 2D, so that positions can be converted."""
         dims = self.viewer.dims
         upright = tuple(dims.displayed) == (dims.ndim - 2, dims.ndim - 1)
         return self.session.slide is not None and upright and not self.viewer.canvas.grid.enabled
@@ -105,7 +106,7 @@ class OnCanvas:
 
 
 class Pane(QWidget):
-    """A clear sheet over the whole canvas, which lets the mouse through."""
+    """A transparent widget over the whole canvas, which lets the mouse through."""
 
     def __init__(self, view: View) -> None:
         super().__init__(view.canvas)
@@ -122,7 +123,7 @@ class Pane(QWidget):
 
 
 def plate_for(painter: QPainter, text: str, foot: QPointF) -> QRectF:
-    """Where a text's plate lies if it stands on `foot`, moved onto the canvas if need be."""
+    """The rectangle for a label that stands on the point `foot`, kept inside the canvas."""
     metrics, room = painter.fontMetrics(), painter.window()
     width, height = metrics.horizontalAdvance(text) + 16, metrics.height() + 4
     left = min(max(foot.x() - width / 2, 0), room.width() - width)
@@ -130,7 +131,7 @@ def plate_for(painter: QPainter, text: str, foot: QPointF) -> QRectF:
 
 
 def draw_plate(painter: QPainter, plate: QRectF, text: str, edge: QColor) -> None:
-    """White on black, which can be read on glass, on stain and off the slide in any theme."""
+    """Paint a label white on black, which can be read over glass or stain in any theme."""
     painter.setPen(edge)
     painter.setBrush(PLATE)
     painter.drawRoundedRect(plate, 4, 4)
@@ -144,7 +145,7 @@ class Label(NamedTuple):
 
 
 class RegionLabels(Pane):
-    """Each stands above its region, off the tissue. Where two would overlap, the first stays."""
+    """Each region's name and grade, written above it. Of two that overlap, the first is shown."""
 
     def __init__(self, view: View) -> None:
         super().__init__(view)

@@ -15,7 +15,7 @@ DRAWING = "draw here"
 
 
 class DrawingLayer(OnCanvas):
-    """A shapes layer that lasts for one shape, and hands on its outline in level-0 pixels."""
+    """A temporary shapes layer for one outline, which is passed on in level-0 pixels."""
 
     def __init__(self, view: View, grading: GradingController) -> None:
         super().__init__(view)

@@ -46,6 +46,7 @@ class Microscope(OnCanvas):
         self._overlays, self._survey = overlays, overlays.survey
         self._text, self._hovered = self.viewer.canvas.overlays.text, ""
         self._release = _KeyRelease(Qt.Key.Key_G, lambda: overlays.lift(False))
+        view.loop.on_close(self._release.deleteLater)
         self.ruler = Ruler(view)
         self.keys: dict[str, Callable[[], object]] = {"G": self._lift_maps, "H": self._toggle_maps}
         self.buttons: dict[str, QPushButton] = {}
@@ -123,7 +124,7 @@ class Microscope(OnCanvas):
 
 
 class Ruler(Pane):
-    """It takes the mouse for one drag. The line then stays while the slide is moved."""
+    """Measures the length of one mouse drag. The line then stays while the slide is moved."""
 
     toggled = Signal(bool)
 

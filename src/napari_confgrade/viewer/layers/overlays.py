@@ -24,6 +24,8 @@ _TISSUE_COLOURS = np.array([[0, 0, 0, 0], [0, 158, 115, 255], [0, 0, 0, 255]], n
 
 
 class Overlays(OnCanvas):
+    """The napari layers over the slide: the maps, the regions' outlines and the tissue mask."""
+
     def __init__(self, view: View) -> None:
         super().__init__(view)
         self.survey, self.labels = Survey(view), RegionLabels(view)
@@ -43,7 +45,7 @@ class Overlays(OnCanvas):
 
     @property
     def raster(self) -> Raster | None:
-        """Which tile is coloured where."""
+        """The lookup from a position on the map to its tile. None while no map is shown."""
         return self._sheet.fine if self._sheet and self.session.maps else None
 
     def set_smooth(self, smooth: bool) -> None:
@@ -51,12 +53,12 @@ class Overlays(OnCanvas):
         self.update()
 
     def lift(self, lifted: bool) -> None:
-        """Hide everything for a moment, without changing the user's choice."""
+        """Hide all overlays while a key is held, without changing the Show setting."""
         self._lifted = lifted
         self._update_visibility()
 
     def update(self, *, hidden_too: bool = False) -> None:
-        """The map that is not in view is painted a moment later."""
+        """Repaint the visible map now, and the hidden one a moment later."""
         session, slide = self.session, self.session.slide
         maps, kind, scale = session.maps, session.map_kind, session.scale
         if not (maps and maps.tiles and kind and scale and slide):
@@ -158,12 +160,12 @@ class Overlays(OnCanvas):
 
     @property
     def _zoomed_in(self) -> bool:
-        """A small image has large tiles even when all of it is on screen."""
+        """Whether the zoom is beyond the one at which the whole slide fits."""
         slide, (height, width) = self.session.slide, self.viewer.canvas.size
         return bool(slide and self._zoom > min(width / slide.width, height / slide.height))
 
     def _outline_width(self) -> float:
-        """Two to four screen pixels, in steps, since napari rebuilds the outlines at a change."""
+        """A width of two to four screen pixels. It changes in steps, since each change is slow."""
         return float(2 ** np.ceil(np.log2(1.8 / self._zoom)))
 
     def _zoomed(self, _: object = None) -> None:
@@ -201,7 +203,8 @@ class Overlays(OnCanvas):
 
     def _remove(self, *names: str) -> None:
         ours = [self._layers.pop(name) for name in names if name in self._layers]
-        if present := [layer for layer in ours if layer in self.viewer.layers]:
+        present = [layer for layer in ours if layer in self.viewer.layers]
+        if present:
             with self.viewer.layers.batched_update():  # napari then collects garbage only once
                 for layer in present:
                     self.viewer.layers.remove(layer)

@@ -1,4 +1,4 @@
-"""The open slide at a glance: its thumbnail, its tissue, and what has been looked at."""
+"""The overview in the canvas's corner, which shows what has been looked at closely."""
 
 import math
 from collections import defaultdict
@@ -31,7 +31,10 @@ QPushButton:disabled { color: #8a8f98; }
 
 
 class Survey(OnCanvas):
-    """A slide that cannot be surveyed just has no overview: grading it tells the cause."""
+    """The open slide's thumbnail and tissue mask, and which parts have been seen at high power.
+
+    If they cannot be made there is just no overview: grading reports the cause.
+    """
 
     changed = Signal()
 
@@ -57,13 +60,14 @@ class Survey(OnCanvas):
 
     @property
     def share_seen(self) -> float:
-        """Of the tissue; of the whole slide where none was found."""
+        """The share of the tissue that has been seen; of the slide, if no tissue was found."""
         seen = self.seen
         return float(np.average(seen, weights=np.broadcast_to(self._tissue_shares, seen.shape)))
 
     def look_at(self, left: float, top: float, right: float, bottom: float) -> None:
         """Count the cells whose middles lie in a rectangle of level-0 pixels as seen."""
-        if not (slide := self.session.slide):
+        slide = self.session.slide
+        if not slide:
             return
         corners = np.array([[left, top], [right, bottom]]) / (slide.width, slide.height)
         across, down = np.rint(corners.clip(0, 1) * _grid(slide)).astype(int).T
@@ -124,7 +128,8 @@ class Overview(QWidget):
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        if not (slide := self.session.slide):
+        slide = self.session.slide
+        if not slide:
             return
         painter, frame = QPainter(self), self._frame
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
@@ -150,6 +155,8 @@ class Overview(QWidget):
 
 
 class Inset(QWidget):
+    """The corner of the canvas: the microscope's buttons above the overview."""
+
     def __init__(self, survey: Survey, buttons: Iterable[QPushButton]) -> None:
         super().__init__(survey.view.canvas)
         self._view, self.session, self._survey = survey.view, survey.session, survey
@@ -184,7 +191,7 @@ class Inset(QWidget):
 
     @property
     def _shows_all(self) -> bool:
-        """The overview would then only cover tissue."""
+        """Whether the whole slide is on screen, so that the overview is not needed."""
         slide, (left, top, right, bottom) = self.session.slide, self._view.bounds
         return not slide or bool(
             max(left, top) <= 0 and right >= slide.width and bottom >= slide.height

@@ -1,4 +1,4 @@
-"""Slides as napari layers: the reader behind drag and drop, and the sample data."""
+"""napari's hooks for opening slides, for the sample data, and for saving a result."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -77,9 +77,10 @@ def slide_layer(slide: Slide) -> LayerData:
 def placement(
     mpp: float | None, corner: Any = (0.0, 0.0), step: float = 1.0
 ) -> dict[str, tuple[Any, Any]]:
-    """Options that lay an image on a slide: its corner (x, y) and pixels in level-0 pixels.
+    """The scale, translation and units that align a napari layer with the slide.
 
-    napari places the centres of pixels, and the centre of the slide's first pixel is at zero.
+    `corner` (x, y) and `step`, the size of the layer's pixels, are in level-0 pixels. napari places
+    the centres of pixels, and the centre of the slide's first pixel is at zero.
     """
     size, (x, y) = mpp or 1.0, corner
     return {

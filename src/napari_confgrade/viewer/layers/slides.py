@@ -1,4 +1,4 @@
-"""The slide layers of a viewer, and which of them is the open slide."""
+"""The viewer's slide layers, and grading other image layers with a whole-image model."""
 
 import math
 import tempfile
@@ -28,7 +28,7 @@ _LONGEST_PX = 4096
 
 
 class SlideLayers(OnCanvas):
-    """The slide that was added or selected last is the open one, and the others are hidden.
+    """Keeps one slide layer visible: the one added or selected last, which is the open slide.
 
     Slides all start at the origin, so one slide's maps would otherwise lie on another.
     """
@@ -67,7 +67,7 @@ class SlideLayers(OnCanvas):
             self.fit()
 
     def _refill(self, data: Any, options: dict[str, Any]) -> None:
-        """Making a layer and removing one take napari far longer than reading a slide does."""
+        """Reuse the layer for another slide, which is far quicker than replacing it."""
         layer, before = self.layer, self.layer.metadata[SLIDE_KEY]
         layer.metadata, layer.data, layer.name = options["metadata"], data, options["name"]
         move_layer(layer, options)
@@ -79,7 +79,7 @@ class SlideLayers(OnCanvas):
         self._close_unless_shown(before)
 
     def picture(self) -> Any:
-        """The selected image layer if it is no slide; with no slide open, the top visible one."""
+        """The image layer to grade whole: the selected one, or the top one if no slide is open."""
         layers = self.viewer.layers
         if _is_picture(layers.selection.active):
             return layers.selection.active
@@ -87,7 +87,7 @@ class SlideLayers(OnCanvas):
         return visible[-1] if visible and self.layer is None else None
 
     def release(self) -> None:
-        """Hide the open slide, which gives way to a picture. Selecting it opens it again."""
+        """Hide the open slide, so that an image layer can be graded. Selecting it reopens it."""
         if self.layer is not None:
             self.layer.visible, self.layer = False, None
 
@@ -140,7 +140,7 @@ def _is_picture(layer: Any) -> bool:
 
 
 class Snapshots(OnCanvas):
-    """Copies a layer's plane into a temporary file, so that it is graded as any file is."""
+    """Lets a whole-image model grade any image layer, by copying its plane to a temporary file."""
 
     def __init__(self, view: View, slides: SlideController, slide_layers: SlideLayers) -> None:
         super().__init__(view)
@@ -229,7 +229,7 @@ class Snapshots(OnCanvas):
 
 
 def _eight_bits(pixels: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
-    """Ordinary pixels stay as they are, whatever the sliders say. Others are taken as shown."""
+    """Pixels as uint8. Other types are scaled by the layer's contrast limits, as on screen."""
     if pixels.dtype == np.uint8:
         return pixels
     low, high = limits

@@ -1,1 +1,1 @@
-"""Qt parts that the docks share."""
+"""Small Qt parts that know nothing of the session."""

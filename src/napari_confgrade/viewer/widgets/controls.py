@@ -1,4 +1,4 @@
-"""Small parts that the docks share. Users' text is always shown as plain text."""
+"""Buttons, fields, tables and layouts, as the docks use them."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -82,7 +82,7 @@ def row(
 def stack(
     *parts: QWidget, stretch: int | None = None, into: QWidget | None = None, spacing: int = 2
 ) -> QWidget:
-    """Widgets from the top down, `into` a widget or in a new one."""
+    """Widgets from the top down, laid out `into` a given widget or in a new one."""
     return _line_up(QVBoxLayout, parts, stretch, into, spacing)
 
 
@@ -114,10 +114,10 @@ class _NoWheel(QObject):
         return True
 
 
-def line(hint: str, tip: str = "") -> QLineEdit:
-    """A text field. It takes the focus only when clicked, so the reviewer's keys keep working."""
+def line(hint: str, tip: str = "", *, tab_stop: bool = True) -> QLineEdit:
+    """A text field. Enter leaves it, so that the reviewer's keys work again."""
     made = QLineEdit()
-    made.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+    made.setFocusPolicy(Qt.FocusPolicy.StrongFocus if tab_stop else Qt.FocusPolicy.ClickFocus)
     made.returnPressed.connect(made.clearFocus)
     made.setPlaceholderText(hint)
     made.setToolTip(tooltip(tip))
@@ -150,7 +150,7 @@ def captioned(rows: Mapping[str, QWidget]) -> QWidget:
 
 
 def list_table(headings: Mapping[str, str]) -> QTableWidget:
-    """`headings` has each column's tooltip. The first column takes the spare room."""
+    """A read-only table whose rows can be selected. `headings` maps each title to its tooltip."""
     table = QTableWidget(0, len(headings))
     table.setHorizontalHeaderLabels(list(headings))
     for column, tip in enumerate(headings.values()):

@@ -1,4 +1,4 @@
-"""A public function's arguments as a form of magicgui's widgets, with its help and its checks."""
+"""A form of magicgui widgets, made from the signature and docstring of an API function."""
 
 import inspect
 import os
@@ -49,7 +49,7 @@ _HINTS = {
 
 
 class Field:
-    """One argument. All but a tick is typed or picked as text, so that empty means the default."""
+    """The widget for one argument: a checkbox, or text, where empty means the default."""
 
     def __init__(
         self, parameter: inspect.Parameter, tip: str, offers: Sequence[str] | None
@@ -83,7 +83,7 @@ class Field:
 
     @property
     def value(self) -> Any:
-        """What is no number stays text, for the function to refuse."""
+        """The entry as its type, or None if it is empty. A bad number stays text, to be refused."""
         if self.line is None:
             return self.widget.value
         text = self.line.text().strip()
@@ -100,14 +100,14 @@ class Field:
         self.line.setText(str(value))
 
     def add_picker(self, text: str, ask: Callable[..., None], title: str) -> None:
-        """A further button, whose dialog fills the field."""
+        """Add a button whose file dialog fills in the field."""
         self.row.layout().addWidget(button(text, title, lambda: ask(self.row, title, self.set)))
 
 
 class Form(QWidget):
-    """The arguments in `shown`, and those in `more` behind a button.
+    """Fields for a function's `shown` arguments, and for those in `more` behind a button.
 
-    `offers` lists what may be picked for one, and `hints` say what an empty one means.
+    Each of the `hints` is the placeholder that says what an empty field means.
     """
 
     edited = Signal(str)
@@ -127,7 +127,8 @@ class Form(QWidget):
             field = self.fields[name] = Field(parameters[name], described[name], _OFFERS.get(name))
             if field.line is not None:
                 field.line.textChanged.connect(lambda _, name=name: self.edited.emit(name))
-            if hint := hints.get(name, _HINTS.get(name)):
+            hint = hints.get(name, _HINTS.get(name))
+            if hint:
                 field.line.setPlaceholderText(hint)
         self._more = self._lay_out(more)
         self.more = button("", "Settings that are seldom needed.", self._fold)

@@ -12,7 +12,7 @@ OURS = "confgrade: "  # starts the names that a saved layout knows the frames by
 
 
 def frames_in(window: QMainWindow) -> dict[str, QDockWidget]:
-    """The frames of the docks that are in their places, by the names on their tabs."""
+    """Our docks' frames in napari's window, by the names on their tabs."""
     return {
         frame.objectName().removeprefix(OURS): frame
         for frame in window.findChildren(QDockWidget)
@@ -21,7 +21,10 @@ def frames_in(window: QMainWindow) -> dict[str, QDockWidget]:
 
 
 def join_tabs(frame: QDockWidget, title: str, side: Qt.DockWidgetArea) -> None:
-    """napari would stack the docks as slivers. On the left, its own panels become tabs too."""
+    """Make a dock a tab on one side, where napari would stack it as a sliver.
+
+    On the left, napari's own panels become tabs too.
+    """
     window: QMainWindow = frame.parent()
     window.setTabPosition(LEFT | RIGHT, QTabWidget.TabPosition.North)
     candidates = window.findChildren(QDockWidget) if side == LEFT else frames_in(window).values()
@@ -57,7 +60,7 @@ def bring_forward(frame: QDockWidget) -> None:
 
 
 def put_under_slide(window: QMainWindow, bar: QWidget) -> None:
-    """In a frame that cannot be closed or covered, and takes no room from the sides."""
+    """Dock a bar under the canvas, in a frame that cannot be closed, moved or covered."""
     frame = QDockWidget(window)
     frame.setObjectName("confgrade bar")
     frame.setFeatures(QDockWidget.DockWidgetFeature.NoDockWidgetFeatures)
@@ -91,7 +94,7 @@ def layout_of(window: QMainWindow) -> str:
 
 
 def restore_layout(window: QMainWindow, layout: str) -> bool:
-    """False if Qt cannot read it. Docks that were hidden come back, or they would seem lost."""
+    """Apply a saved layout, and show any dock that it hides. False if Qt cannot read it."""
     restored = bool(window.restoreState(QByteArray.fromBase64(layout.encode())))
     for frame in frames_in(window).values():
         frame.show()

@@ -1,4 +1,4 @@
-"""What the live plots and the painted tables share. Both take their ink from napari's theme."""
+"""The base of the live plots, and their colours, which follow napari's theme."""
 
 import pyqtgraph as pg
 from qtpy.QtCore import QEvent, QSize, Qt
@@ -26,6 +26,7 @@ def small_font(widget: QWidget, *, bold: bool = False) -> QFont:
 
 
 def ink_of(widget: QWidget) -> QColor:
+    """The theme's text colour."""
     return widget.palette().windowText().color()
 
 
@@ -40,7 +41,7 @@ def key(*entries: tuple[str, str, str]) -> QLabel:
 
 
 class Plot(pg.GraphicsView):
-    """Two axes with fixed ranges. The wheel scrolls the dock, and nothing pans or zooms."""
+    """A plot with two fixed axes. It cannot be panned or zoomed, so the wheel scrolls the dock."""
 
     def __init__(self, x_title: str, y_title: str, tip: str, *, height: int) -> None:
         super().__init__(background=None)

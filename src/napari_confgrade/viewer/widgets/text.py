@@ -67,7 +67,7 @@ class Text(QLabel):
 
 
 class Alert(Text):
-    """What went wrong, or needs attention."""
+    """A label with an orange bar, for an error or a warning."""
 
     def __init__(self) -> None:
         super().__init__(style="border-left: 3px solid #e69f00; padding: 2px 2px 2px 4px;")

@@ -1,4 +1,4 @@
-"""The grade in large type, its flag and reasons, and a bar for each grade."""
+"""The Grade dock's result: the grade, its flag and reasons, the map's legend, and exports."""
 
 from collections.abc import Callable
 from functools import partial
@@ -39,7 +39,7 @@ _FLAG_TIP = (
 
 
 def in_plain_words(result: Result) -> str:
-    """What the model makes of the slide and what the flag asks of the reader, with no figure."""
+    """A sentence without figures: what the model thinks, and what the reader should do."""
     if result.unfamiliar:
         return (
             "This tissue is unlike what the model learned from. Read the slide yourself. If most "
@@ -148,6 +148,8 @@ class Legend(QWidget):
 
 
 class MapPanel(Panel):
+    """Chooses the map that lies on the slide, and shows its legend."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         tip = "Contours, or else the square tiles that the model graded."
@@ -182,6 +184,8 @@ class MapPanel(Panel):
 
 
 class ReadingPanel(Panel):
+    """The reviewer's verdict on the open slide, and the grade of the case that it belongs to."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._case: Case | None = None

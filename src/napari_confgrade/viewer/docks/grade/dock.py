@@ -112,9 +112,9 @@ class GradeDock(Dock):
 
 
 class Drops(QObject):
-    """Takes a single slide itself.
+    """Opens a single slide that is dropped on the canvas.
 
-    napari would ask which reader to use, and its own reads a slide whole.
+    napari would ask which reader to use, and its own reads a whole slide into memory.
     """
 
     def __init__(self, dock: QWidget, open_slide: Callable[[str], object]) -> None:

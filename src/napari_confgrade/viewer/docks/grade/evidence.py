@@ -24,6 +24,8 @@ _ROWS = 2
 
 
 class EvidencePanel(Panel):
+    """Pictures of the tiles that most support the grade, and the runner-up. A click goes there."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self.tiles: list[list[int]] = [[], []]
@@ -106,6 +108,8 @@ def _read(slide: Slide, tiles: Tiles) -> np.ndarray:
 
 
 class SimilarTiles(Panel):
+    """Under each of those tiles, the most similar tiles from the model's labelled slides."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         layout = grid(self)

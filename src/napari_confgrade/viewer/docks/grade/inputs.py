@@ -55,7 +55,7 @@ class InputPanel(Panel):
         ask = partial(ask_folder, self, "Choose the folder of features", use)
         self.features = button("", "The folder of feature files that this model reads.", ask)
 
-        self.mpp = line("unknown")
+        self.mpp = line("unknown", tab_stop=False)
         self.mpp.setFixedWidth(66)
         self.mpp.editingFinished.connect(self._set_pixel_size)
         tip = "Show what counts as tissue (green) and as ink (black)."

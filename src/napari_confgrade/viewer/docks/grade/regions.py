@@ -1,4 +1,4 @@
-"""The lesions that the grade rests on, and the tissue's area by grade."""
+"""The Grade dock's tables of lesions and of regions, and the ways to draw or import one."""
 
 from functools import partial
 from pathlib import Path
@@ -198,6 +198,8 @@ class RegionPanel(Panel):
 
 
 class FindingEditor(Panel):
+    """The selected region's size, and fields for the reviewer's own name, grade and note."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._shape: Shape | None = None
@@ -213,7 +215,7 @@ class FindingEditor(Panel):
         self.hide()
 
     def edit(self, shape: Shape | None) -> None:
-        """What is being typed stays while the same outline is selected."""
+        """Show a shape, or hide. Unsaved typing stays while the same outline is selected."""
         session = self.session
         same = shape and self._shape and shape.wkt == self._shape.wkt
         self._shape = shape

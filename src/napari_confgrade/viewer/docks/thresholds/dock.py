@@ -1,4 +1,4 @@
-"""The Thresholds dock: workload against errors, on a cohort with known grades."""
+"""The Thresholds dock: choosing a cohort, evaluating and calibrating, and saving thresholds."""
 
 from functools import partial
 from pathlib import Path
@@ -8,6 +8,7 @@ from qtpy.QtGui import QResizeEvent
 
 from napari_confgrade.api.calibrating import calibrate
 from napari_confgrade.api.evaluating import evaluate
+from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.viewer.controllers.tuning import Tuning, why_copied
 from napari_confgrade.viewer.docks.base import Dock, Panel, TaskPanel
 from napari_confgrade.viewer.docks.thresholds.plots import (
@@ -237,6 +238,8 @@ class SavePanel(Panel):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._tuner = tuner = workspace.thresholds
+        self._model: ModelFolder | None = None
+        self._why_copied = ""
         tip = "Go back to the saved thresholds."
         self.reset = button("Reset", tip, lambda: tuner.apply(tuner.saved))
         self.save = button("Save to the model", "", self._ask_where)
@@ -250,7 +253,9 @@ class SavePanel(Panel):
         model, in_use, saved = self._tuner.model, self.session.model, self._tuner.saved
         self.reset.setEnabled(tuning.thresholds != saved)
         self.save.setEnabled(tuning.thresholds != saved and model is not None)
-        copied = why_copied(model) if model else ""
+        if model is not self._model:  # it looks at the disk, so not at each step of a drag
+            self._model, self._why_copied = model, why_copied(model) if model else ""
+        copied = self._why_copied
         self.save.setText("Save as a new model…" if copied else "Save to the model")
         status = ""
         if not model:
@@ -267,9 +272,8 @@ class SavePanel(Panel):
         self.status.setText(status)
 
     def _ask_where(self) -> None:
-        model = self._tuner.model
-        if model and why_copied(model):
-            name = f"{model.info.name}-tuned"
+        if self._model and self._why_copied:
+            name = f"{self._model.info.name}-tuned"
             ask_new_file(self, "Name the new model's folder", name, self._tuner.save)
         else:
             self._tuner.save()

@@ -1,4 +1,4 @@
-"""The Thresholds dock's plots: the slides between two lines, and errors against workload."""
+"""The Thresholds dock's figures: the slides between two lines, and the errors that pass them."""
 
 from itertools import product
 
@@ -56,7 +56,7 @@ _FLAG_TIPS = {
 
 
 class Scatter(Plot):
-    """The marks stay as they are during a drag: only the lines and the shading move."""
+    """Each slide by confidence and uncertainty, with the two thresholds as draggable lines."""
 
     def __init__(self, tuner: ThresholdsController) -> None:
         super().__init__("Confidence", " ", _TIP, height=165)
@@ -190,6 +190,8 @@ class Scatter(Plot):
 
 
 class TradeOff(Plot):
+    """The error rate among accepted slides against the share of slides accepted."""
+
     def __init__(self) -> None:
         tip = (
             "How many of the accepted slides are wrong, as the confidence line moves left and "
@@ -246,7 +248,7 @@ class Matrix(QTableWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.setStyleSheet(f"* {{ {SMALL} border: none; background: transparent; }}")
+        self.setStyleSheet(f"QTableWidget {{ {SMALL} border: none; background: transparent; }}")
         self.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
         self.setSelectionMode(QTableWidget.SelectionMode.NoSelection)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -254,6 +256,7 @@ class Matrix(QTableWidget):
         self.setWordWrap(False)
         for header in self.horizontalHeader(), self.verticalHeader():
             header.setMinimumSectionSize(1)
+            header.setMaximumSectionSize(80)
             header.setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
             header.hide()
 
@@ -269,6 +272,7 @@ class Matrix(QTableWidget):
         self.setRowCount(len(rows))
         self.setColumnCount(len(heading))
         self.setFixedHeight(_ROW_PX * len(rows))
+        self.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.ResizeToContents)
         for y, cells in enumerate(rows):
             for x, cell in enumerate(cells):
                 self.setItem(y, x, cell)
@@ -296,7 +300,7 @@ def describe_outcome(tuning: Tuning, grade: int) -> str:
 
 
 def _share(rate: Rate) -> str:
-    """Never rounded to none or all."""
+    """A rate as a percentage, which is 0% or 100% only if it is exactly that."""
     if rate.value is None:
         return "–"
     return chance(rate.value) if 0 < rate.value < 1 else f"{rate.value:.0%}"

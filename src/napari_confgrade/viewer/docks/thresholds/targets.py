@@ -55,7 +55,7 @@ TARGETS = {
 
 
 class HandPanel(Panel):
-    """The two lines as numbers, and the measure that the second one limits."""
+    """Fields to type the two thresholds in, and to choose the measure of uncertainty."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -108,6 +108,8 @@ class HandPanel(Panel):
 
 
 class TargetPanel(QWidget):
+    """Chooses a target, such as at most 5% errors, and has the thresholds fitted to it."""
+
     def __init__(self, tuner: ThresholdsController) -> None:
         super().__init__()
         self.kind = choice("")
