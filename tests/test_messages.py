@@ -26,7 +26,6 @@ COMMANDS_THAT_RUN = {
     "encoders/runtime.py": ENCODING,
     "training/pretrain/": ("pretrain",),
     "training/learner.py": ("train", "pretrain"),
-    "training/backbone.py": ("train", "pretrain"),
     "training/image/": ("train",),
     "training/mil/": ("train",),
 }

@@ -84,7 +84,7 @@ def test_a_grade_that_the_lab_has_not_shown_stays_reachable(parent, tmp_path):
     look = 3.5 * tissue(1, 0, 500).mean(axis=0) / 3
     model = cg.adapt(lab(tmp_path, 100, 20, look, grades=[0, 1]), model=parent, features=tmp_path)
     assert model.adaptation.change != "none"
-    assert "Not yet met in your slides: high-grade, carcinoma." in model.adaptation.describe()
+    assert "Not among your labels: high-grade, carcinoma." in model.adaptation.describe()
     assert model.grade(cg.Bag(2 * tissue(3, 1) + look)).grade == "carcinoma"
 
 

@@ -139,7 +139,7 @@ def test_the_readers_own_choice_and_grades_seen_first_do_not_count(results):
     for name in [name for name in results if name != due][:30]:
         read(results, name)
     read(results, due, blind=False)
-    with pytest.warns(match="was not read blind, so the count waits"):
+    with pytest.warns(match="was not read blind, so no later slide counts"):
         assert cg.audit(results).checked == 0
     read(results, due, by="ben")
     assert cg.audit(results).checked >= 1

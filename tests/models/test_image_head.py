@@ -9,11 +9,7 @@ from scipy.stats import norm
 
 from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.models.heads import HEADS
-from napari_confgrade.models.heads.image import (
-    BayesianHead,
-    ConcreteLinear,
-    aleatoric_loss,
-)
+from napari_confgrade.models.heads.image import BayesianHead, ConcreteLinear, aleatoric_loss
 from napari_confgrade.models.heads.protocol import HeadShape
 
 

@@ -24,13 +24,13 @@ from napari_confgrade.encoders.registry import IMAGENET_MEAN, IMAGENET_STD
 from napari_confgrade.errors import ConfgradeError, ModelError
 from napari_confgrade.importing import networks, wsinfer
 from napari_confgrade.importing.feeding import Feeding
-from napari_confgrade.models import folder
+from napari_confgrade.models import fold
 from napari_confgrade.models.description import IMPORTED, HeadInfo, ModelInfo
 from napari_confgrade.models.heads.tiles import NO_GRADE
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
 from napari_confgrade.slides.tiling import Tiling
-from napari_confgrade.tables.table import fold
+from napari_confgrade.tables.table import fold, heading_key
 from napari_confgrade.training.job import tile_mm2
 from napari_confgrade.wording import counted, listed, quoted
 
@@ -173,6 +173,9 @@ def _match(classes: Sequence[str], scale: Scale | None) -> Job[tuple[Scale, np.n
             code="no_scale",
         )
     places = {fold(grade): place for place, grade in enumerate(scale.grades)}
+    if len({*map(heading_key, classes)}) == len(classes):  # so high_grade may stand for high-grade
+        spelled = {heading_key(grade): place for place, grade in enumerate(scale.grades)}
+        places = {fold(c): spelled.get(heading_key(c), NO_GRADE) for c in classes} | places
     grades = np.array([places.get(fold(name), NO_GRADE) for name in classes])
     is_pair = any(f"not {name}" in classes for name in classes)
     if is_pair and len(classes) == len(scale) == 2:

@@ -161,7 +161,7 @@ def audit(
     target, tallies = {"max_error": max_error, "spot_share": spot_share}, []
 
     def news(standing: Standing) -> Iterator[StandingEntry]:
-        tally = standing.count_of(model.info.id, model.info.policy)
+        tally = standing.tally_for(model.info.id, model.info.policy)
         if not tally:
             yield standing.next_attempt(model.info.policy, **target)
         else:

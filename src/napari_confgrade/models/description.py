@@ -72,7 +72,7 @@ class Adaptation(Record):
                 f"Right on {self.right_before:,} of your {self.slides:,} before, and on "
                 f"{self.right_after:,} after, each judged by a model that had not seen it."
             )
-        unmet = f"Not yet met in your slides: {', '.join(self.unmet)}." if self.unmet else ""
+        unmet = f"Not among your labels: {', '.join(self.unmet)}." if self.unmet else ""
         return f"{said} {likely} {unmet}".strip()
 
 

@@ -132,7 +132,7 @@ class ModelFolder:
             yield entries.Trusted(by=user or "the user")
             if not standing.alarm:
                 yield standing.next_attempt(None)
-            elif not standing.count_of(self.info.id, self.info.policy):
+            elif not standing.tally_for(self.info.id, self.info.policy):
                 yield standing.next_attempt(self.info.policy)
 
         return self.extend(trusted)
@@ -158,7 +158,7 @@ class ModelFolder:
         With `or_graded`, patients whose slides were used in an audit of the model count too.
         """
         standing = self.record.standing()
-        known = self.known_slides() | (standing.met if or_graded else set())
+        known = self.known_slides() | (standing.known_slides if or_graded else set())
         old = {
             p for code, p in slides if code in known or standing.has_learned(code, patient_key(p))
         }
@@ -365,7 +365,7 @@ def _inherit(
         counting = (how == "adapted" or standing.tally) and not certifying
         yield entries.Learned(slides=tuple(sorted(model.known_slides())))
         yield entries.Made(model_id=copy.info.id, how=how, parent=parent)
-        if how == "adapted" or not standing.count_of(copy.info.id, copy.info.policy):
+        if how == "adapted" or not standing.tally_for(copy.info.id, copy.info.policy):
             yield standing.next_attempt(copy.info.policy if counting else None)
         if copy.info.id == model.info.id:
             yield entries.Copy(path=model.record.path)

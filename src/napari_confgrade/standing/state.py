@@ -43,7 +43,7 @@ class Standing:
 
     def policy_for(self, model_id: str, stored: Policy) -> Policy:
         """The stored policy, marked as certified, trusted or on probation in this lab."""
-        basis, count, tally = stored.thresholds.basis, None, self.count_of(model_id, stored)
+        basis, count, tally = stored.thresholds.basis, None, self.tally_for(model_id, stored)
         if tally or self.alarm:
             count = Count(
                 attempt=self.attempt.number, max_error=self.attempt.max_error, alarm=self.alarm
@@ -55,7 +55,7 @@ class Standing:
             basis = changed(basis, count=count, probation=not trusted)
         return stored.with_thresholds(changed(stored.thresholds, basis=basis))
 
-    def count_of(self, model_id: str, policy: Policy) -> Tally | None:
+    def tally_for(self, model_id: str, policy: Policy) -> Tally | None:
         """The running attempt's tally, if it is for exactly this model and these thresholds."""
         frozen = self.tally and (self.tally.model_id, self.tally.attempt.limits)
         return self.tally if frozen == (model_id, limits_of(policy)) else None
@@ -78,7 +78,7 @@ class Standing:
         return code in self.learned or patient in self.patients
 
     @property
-    def met(self) -> set[int]:
+    def known_slides(self) -> set[int]:
         """The codes of all slides that were in any attempt, or whose grades a reader saw."""
         return self.exposed | set(map(fingerprint_code, self.fingerprints))
 
