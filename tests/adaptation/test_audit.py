@@ -93,7 +93,7 @@ def test_the_patients_of_every_ancestor_never_count(model, tmp_path):
 
 
 def test_labels_of_the_easy_slides_alone_earn_nothing(results, labels, tmp_path):
-    with pytest.warns(match="was drawn and has no label"):
+    with pytest.warns(match="was sampled and has no label"):
         found = audit_table(
             results, labels[labels.index % 2 > 0], max_error=0.1, out=tmp_path / "no"
         )

@@ -91,7 +91,7 @@ def test_a_certificate_says_when_other_arithmetic_runs(
         model = cg.train(labels[:12], slides=synthetic_cohort, encoder=str(folder), **quick)
     certified = Thresholds(basis=Basis(kind="certified", patients=16, level=0.9, delta=0.1))
     monkeypatch.setattr(
-        calibrating, "fit_policy", lambda *_, start: start.with_thresholds(certified)
+        calibrating.fitting, "fit_policy", lambda *_, start: start.with_thresholds(certified)
     )
     out = tmp_path / "certified"
     options = {"slides": synthetic_cohort, "out": out, "max_error": 0.9, "blind": True}

@@ -366,5 +366,5 @@ def test_wsinfers_bare_names_are_looked_up_in_its_registry(tmp_path, monkeypatch
 def test_a_class_may_spell_its_grade_with_other_punctuation(tmp_path):
     folder = as_wsinfer(tmp_path / "w", class_names=["High_Grade", "low_grade", "fat"])
     model = cg.import_model(folder, scale=["low-grade", "high-grade"], out=tmp_path / "m")
-    result = model.grade(draw(tmp_path / "a.png", np.full((3, 3), "high")), mpp=1)
+    result = model.grade(paint(tmp_path / "a.png", np.full((3, 3), "high")), mpp=1)
     assert result.grade == "high-grade"

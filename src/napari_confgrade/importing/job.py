@@ -24,7 +24,7 @@ from napari_confgrade.encoders.registry import IMAGENET_MEAN, IMAGENET_STD
 from napari_confgrade.errors import ConfgradeError, ModelError
 from napari_confgrade.importing import networks, wsinfer
 from napari_confgrade.importing.feeding import Feeding
-from napari_confgrade.models import fold
+from napari_confgrade.models import folder
 from napari_confgrade.models.description import IMPORTED, HeadInfo, ModelInfo
 from napari_confgrade.models.heads.tiles import NO_GRADE
 from napari_confgrade.progress import Job, Notice, Progress
