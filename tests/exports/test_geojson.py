@@ -71,7 +71,7 @@ def test_a_tile_has_its_own_place_and_numbers():
 
 def test_the_export_comes_back_with_holes_parts_and_what_was_left_out(tmp_path):
     result = make_result(shapes=SHAPES)
-    export_file(tmp_path / "all.geojson", result, None)
+    export_file(tmp_path / "all.geojson", result)
     imported = read_shapes(tmp_path / "all.geojson")
     assert imported.notes == ("Passed over 9 objects as tiles or detections.",)
     for shape, region in zip(imported.shapes, result.regions, strict=True):

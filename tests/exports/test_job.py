@@ -56,7 +56,7 @@ def test_file_names_are_safe_and_never_collide():
 
 def test_a_slide_has_five_files(tmp_path):
     result = make_result("a.1", shapes=SHAPES)
-    paths = export_slide(tmp_path, result, None)
+    paths = export_slide(tmp_path, result)
     endings = ["html", "regions.geojson", "tiles.geojson", "regions.csv", "tiles.csv"]
     assert paths == [tmp_path / f"a.1.{ending}" for ending in endings]
     regions, tiles = rows_of(paths[3]), rows_of(paths[4])
@@ -90,7 +90,7 @@ def test_naparis_save_offers_every_ending():
 
 def test_another_ending_is_refused(tmp_path):
     with pytest.raises(ConfgradeError, match=r"\.html, \.geojson or \.csv"):
-        export_file(tmp_path / "a.pdf", make_result(), None)
+        export_file(tmp_path / "a.pdf", make_result())
 
 
 def test_labels_are_read_back_with_no_options(reviewed, tmp_path):

@@ -1,4 +1,4 @@
-"""Exporting a folder of results, and restoring its decisions."""
+"""Exporting a folder of results, and merging or restoring its decisions."""
 
 from pathlib import Path
 
@@ -53,6 +53,30 @@ def export(
     counts = f"{counted(len(done.slides), 'slide')} and {counted(done.labels, 'label')}"
     on_progress(Summary(f"Exported the summary, {counts}: {out}", failed=len(done.failed)))
     return out
+
+
+@checked
+def merge(folder: Folder, other: Folder, *, on_progress: OnProgress = ignore) -> int:
+    """Add another reader's decisions, findings and snapshots to a folder of the same slides.
+
+    Returns the number of entries that were new. Merging twice adds nothing twice.
+
+    Args:
+        folder: A folder of results, or of slides that were reviewed. It gets both readers' work.
+        other: The other reader's folder, which is only read.
+        on_progress: Called with each step, in place of the progress bar.
+    """
+    from napari_confgrade.lab.decisions import DecisionLog
+    from napari_confgrade.lab.merging import merge_logs
+
+    results = results_in(folder)
+    added = merge_logs(results, results_at(other) or other)
+    disputed = sum(each.disputed for each in DecisionLog(results).latest_decisions().values())
+    said = (
+        f"Merged {counted(added, 'new row')}. The readers disagree on {counted(disputed, 'slide')}."
+    )
+    on_progress(Summary(said))
+    return added
 
 
 @checked

@@ -83,15 +83,19 @@ class Result(stored.Result):
         from napari_confgrade.exports.job import export_slide
         from napari_confgrade.exports.registry import export_file
         from napari_confgrade.lab.decisions import DecisionLog
+        from napari_confgrade.lab.signout import UNREAD, SignOut
 
         path = out or (self._folder or Path()) / EXPORT_FOLDER
-        decisions = DecisionLog(self._folder).latest_decisions() if self._folder else {}
-        decision = decisions.get(self.provenance.slide)
+        signout, slide = UNREAD, self.provenance.slide
+        if self._folder:
+            log = DecisionLog(self._folder)
+            decision = log.latest_decisions().get(slide)
+            signout = SignOut.read(log, slide, self.provenance.fingerprint, decision)
         if path.is_dir() or not path.suffix:
-            export_slide(path, self, decision)
+            export_slide(path, self, signout)
         else:
             with output(path) as draft:
-                export_file(draft, self, decision)
+                export_file(draft, self, signout)
         return path
 
     def _repr_html_(self) -> str:

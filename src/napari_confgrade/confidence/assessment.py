@@ -1,5 +1,6 @@
 """One slide's grade, confidence, flag and range, with the reasons in plain words."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -24,6 +25,9 @@ from napari_confgrade.wording import counted
 
 CANNOT_JUDGE = "This model cannot judge this slide"
 MAX_REASONS = 3
+_FIGURES = re.compile(
+    r" \([^()]*, (?:needs|limit) [^()]*\)| In [^()]* the limit of detection \(.*?\.(?= |$)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +104,11 @@ def assess(
         cause="" if flag == "accept" else cause,
         range=(low, high),
     )
+
+
+def without_figures(reasons: str) -> str:
+    """Reasons as a pathologist reads them. Tables and the Confidence dock keep the figures."""
+    return _FIGURES.sub("", reasons)
 
 
 def describe_large_slides(policy: Policy, scale: Scale) -> str:

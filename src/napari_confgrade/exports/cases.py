@@ -8,29 +8,26 @@ from napari_confgrade.exports.report import render, render_page, slide_section
 from napari_confgrade.files import write_atomically
 from napari_confgrade.lab.cases import Case
 from napari_confgrade.lab.findings import Finding, describe_size
+from napari_confgrade.lab.signout import SignOut
 from napari_confgrade.lab.worklist import Worklist
 from napari_confgrade.progress import Job, Progress
-from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.tables.writing import write_table
 
-CASES, FINDINGS = "cases.csv", "findings.csv"
+CASES, FINDINGS, MEASUREMENTS = "cases.csv", "findings.csv", "measurements.csv"
 
 
 def write_case_report(path: Path, case: Case, worklist: Worklist) -> Job[None]:
     """Write a case's report: its grade and readers' regions, then each slide's own report."""
     items = sorted(case.items, key=lambda item: item is not case.deciding)
-    pages = []
+    pages, findings = [], []
     for done, item in enumerate(items):
         yield Progress("Writing the case report", done, len(items))
+        fingerprint = item.fingerprints[0] or item.fingerprints[1]
+        signout = SignOut.read(worklist.log, item.source.name, fingerprint, item.decision)
+        findings += [(each, describe_size(each.size)) for each in signout.findings]
         result = worklist.store.load(item.entry) if item.entry and item.graded else None
         if result:
-            pages.append(slide_section(result, item.decision))
-    files = {item.source.name: item.fingerprints[0] or item.fingerprints[1] for item in items}
-    findings = [
-        (finding, describe_size(finding.size))
-        for finding in worklist.log.findings()
-        if finding.slide in files and not is_other_file(files[finding.slide], finding.fingerprint)
-    ]
+            pages.append(slide_section(result, signout))
     body = render("case.html", case=case, items=items, findings=findings, pages=pages)
     write_atomically(path, render_page(f"{case.name}: case report", body))
 
@@ -55,4 +52,11 @@ def write_findings(path: Path, findings: Sequence[Finding]) -> None:
     sizes = "area_mm2", "longest_mm"
     rows = [asdict(each) | dict(zip(sizes, each.size or (), strict=False)) for each in findings]
     columns = ["slide", "name", "grade", "note", *sizes, "reviewer", "time", "fingerprint", "wkt"]
-    write_table(path, rows, columns)
+    for row in rows:
+        row["deleted"] = "yes" if row["deleted"] else "no"
+    write_table(path, rows, [*columns, "kind", "deleted"])
+
+
+def write_measurements(path: Path, marks: Sequence[Finding]) -> None:
+    rows = [asdict(each) | {"length_mm": each.size and each.size[1]} for each in marks]
+    write_table(path, rows, ["slide", "length_mm", "reviewer", "time", "fingerprint", "wkt"])

@@ -10,8 +10,10 @@ from typing import Any
 import shapely
 from shapely import affinity
 
-from napari_confgrade.exports.parts import Row, region_rows, tile_rows
+from napari_confgrade.exports.parts import Row, part_row, tile_rows
 from napari_confgrade.files import write_atomically
+from napari_confgrade.lab.findings import Finding
+from napari_confgrade.lab.signout import UNREAD, Part, SignOut, signed_parts
 from napari_confgrade.results.maps import grade_colours
 from napari_confgrade.results.regions import enclosed
 from napari_confgrade.results.result import Result
@@ -27,36 +29,63 @@ Json = dict[str, Any]
 
 
 def write(
-    path: Path, result: Result, _: object, *, regions: bool = True, tiles: bool = True
+    path: Path, result: Result, signout: SignOut, *, regions: bool = True, tiles: bool = True
 ) -> None:
     """Write a result's regions, its tiles or both as a FeatureCollection."""
-    features = region_features(result) if regions else []
+    features = region_features(result, signout) if regions else []
     features += tile_features(result) if tiles else []
     content = {"type": "FeatureCollection", "features": features}
     write_atomically(path, json.dumps(content, allow_nan=False, separators=(",", ":")))
 
 
-def region_features(result: Result) -> list[Json]:
-    """The regions as QuPath annotations, each in its grade's class."""
-    tiles, features = result.maps.tiles, []
-    across, down = result.provenance.stretch
-    classes = {guess: _classes(result, guess=guess) for guess in (True, False)}
-    for region, row in zip(result.regions, region_rows(result), strict=True):
-        assert tiles is not None
-        outline = enclosed(region.outline(tiles))
-        if not region.shape:
+def region_features(result: Result, signout: SignOut = UNREAD) -> list[Json]:
+    """The regions as QuPath annotations, each in its leading grade's class; then measurements."""
+    features = []
+    for part in signed_parts(result, signout):
+        outline = enclosed(part.outline)
+        if not (part.shape or part.findings):
             outline = shapely.set_precision(outline, 1)
-        if outline.is_empty:
-            continue
-        properties: Json = {"objectType": "annotation", "name": region.name}
-        properties |= _properties(row, classes[result.is_guess(region)])
-        if region.kind in _UNGRADED_CLASSES:
-            properties["classification"] = _UNGRADED_CLASSES[region.kind]
-        properties["metadata"] = {"kind": region.kind, "model": result.provenance.model}
-        outline = affinity.scale(outline, 1 / across, 1 / down, origin=(0, 0))
-        geometry = json.loads(shapely.to_geojson(shapely.orient_polygons(outline)))
-        features.append({"type": "Feature", "geometry": geometry, "properties": properties})
+        if not outline.is_empty:
+            features.append(_annotation(result, outline, _part_properties(part)))
+    for number, mark in enumerate(signout.measurements, 1):
+        properties = _measurement_properties(mark, number, result.mpp)
+        features.append(_annotation(result, shapely.from_wkt(mark.wkt), properties))
     return features
+
+
+def _annotation(result: Result, outline: shapely.Geometry, properties: Json) -> Json:
+    across, down = result.provenance.stretch
+    outline = affinity.scale(outline, 1 / across, 1 / down, origin=(0, 0))
+    geometry = json.loads(shapely.to_geojson(shapely.orient_polygons(outline)))
+    properties = {"objectType": "annotation"} | properties
+    return {"type": "Feature", "geometry": geometry, "properties": properties}
+
+
+def _part_properties(part: Part) -> Json:
+    row, result = part_row(part), part.result
+    classes = _classes(result, guess=part.is_guess and part.by == "model")
+    properties = {"name": part.name} | _properties(row, classes)
+    if part.kind in _UNGRADED_CLASSES:
+        properties["classification"] = _UNGRADED_CLASSES[part.kind]
+    elif not part.grade and part.readers_say:
+        name = "In dispute" if part.by == "dispute" else part.readers_say.capitalize()
+        properties["classification"] = {"name": name, "color": _GUESS_COLOUR}
+    said = "kind", "graded_by", "model_grade", "reviewer", "note"
+    metadata = {name: row[name] for name in said if name in row}
+    if part.note:
+        metadata["ANNOTATION_DESCRIPTION"] = part.note  # where QuPath keeps a description
+    # Importing takes the class of an outline without "model" as a label for all its tissue.
+    if part.by != "reader" or part.kind == "fragment":
+        metadata["model"] = result.provenance.model
+    return properties | {"metadata": metadata}
+
+
+def _measurement_properties(mark: Finding, number: int, mpp: float | None) -> Json:
+    return {
+        "name": f"measurement {number}",
+        "measurements": {"length_mm": round(mark.size_px[1] * mpp / 1000, 4)} if mpp else {},
+        "metadata": {"kind": mark.kind, "reviewer": mark.reviewer},
+    }
 
 
 def tile_features(result: Result) -> list[Json]:
@@ -87,5 +116,6 @@ def _properties(row: Row, classes: dict[str, Json]) -> Json:
         for name, value in row.items()
         if not isinstance(value, str) and name not in _NO_MEASUREMENTS
     }
-    graded = {"classification": classes[row["grade"]]} if "grade" in row else {}
+    grade = row.get("grade")  # a reader's may be from another model's scale
+    graded = {"classification": classes.get(grade, {"name": grade})} if grade else {}
     return graded | {"measurements": numbers}

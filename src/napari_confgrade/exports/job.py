@@ -12,15 +12,18 @@ from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.exports.cases import (
     CASES,
     FINDINGS,
+    MEASUREMENTS,
     write_case_report,
     write_cases,
     write_findings,
+    write_measurements,
 )
 from napari_confgrade.exports.registry import EXPORTS
 from napari_confgrade.exports.tables import FOLDER_TABLES, FolderTables
 from napari_confgrade.files import outputs
 from napari_confgrade.lab.cases import cases_of
-from napari_confgrade.lab.decisions import Decision, DecisionLog, account_log, login_name
+from napari_confgrade.lab.decisions import DecisionLog, account_log, login_name
+from napari_confgrade.lab.signout import UNREAD, SignOut
 from napari_confgrade.lab.worklist import judge_items, last_model, load_worklist
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
@@ -54,13 +57,13 @@ def file_stem(slide: str, *, tagged: bool = False) -> str:
     return f"{stem}~{digest(slide)[:8]}" if tagged or stem != slide or not stem else stem
 
 
-def export_slide(folder: Path, result: Result, decision: Decision | None) -> list[Path]:
+def export_slide(folder: Path, result: Result, signout: SignOut = UNREAD) -> list[Path]:
     """Write a slide's report, GeoJSON and tables. Raises ConfgradeError if it cannot write."""
     stem = file_stem(result.provenance.slide)
     exports = {stem + export.ending: export for export in EXPORTS if export.group}
     with outputs(folder, exports) as draft:
         for name, export in exports.items():
-            export.write(draft / name, result, decision)
+            export.write(draft / name, result, signout)
     return [folder / name for name in exports]
 
 
@@ -81,7 +84,8 @@ def export_all(
     gets a Notice and stops nothing. Raises ConfgradeError for a wrong request.
     """
     store = open_results(results)
-    folder = FolderTables(store, DecisionLog(results))
+    log = DecisionLog(results)
+    folder = FolderTables(store, log)
     entries = folder.entries
     chosen = _choose(slides, entries) if slides else list(entries)
     kinds = {"reports": reports, "geojson": geojson, "tables": tables}
@@ -94,7 +98,7 @@ def export_all(
     names = [stems[name] + export.ending for name in graded for export in exports]
     names += [stems[name] + export.ending for name in stale for export in EXPORTS if export.group]
     written, failed = [], []
-    with outputs(out, [*FOLDER_TABLES, CASES, FINDINGS, *names]) as draft:
+    with outputs(out, [*FOLDER_TABLES, CASES, FINDINGS, MEASUREMENTS, *names]) as draft:
         folder.check_no_loss(out)
         yield Progress("Writing the tables")
         labels = folder.write(draft)
@@ -104,9 +108,11 @@ def export_all(
                 result = store.load(entries[name])
                 if not result:
                     raise ConfgradeError("its stored result is damaged: grade it again.")
+                decision = folder.latest_decisions.get(name)
+                signout = SignOut.read(log, name, result.provenance.fingerprint, decision)
                 for export in exports:
                     path = draft / (stems[name] + export.ending)
-                    export.write(path, result, folder.latest_decisions.get(name))
+                    export.write(path, result, signout)
                 written.append(name)
             except Exception as error:  # whatever went wrong, the other slides are still wanted
                 failed.append(name)
@@ -122,6 +128,7 @@ def export_all(
         ("stale_results", "Marked as stale, and to be graded again", stale),
         ("not_graded", "In the summary only, as they were not graded", ungraded),
         ("stale_decision", "No label, as the file has changed since", folder.stale_decisions()),
+        ("disputed", "No label, as the readers disagree", folder.disputed()),
         ("slide_absent", "Reported without tiles, as the file is out of reach", absent * reports),
     ]:
         if concerned:
@@ -153,11 +160,13 @@ def _export_similar(store: ResultStore, out: Path, entries: Sequence[Entry]) -> 
 def _export_cases(
     results: Path, entries: dict[str, Entry], out: Path, reported: set[str]
 ) -> Job[None]:
-    """Write findings.csv, cases.csv, and a report for each case of several slides."""
+    """Write the tables of findings, measurements and cases, and a report for each case of several slides."""
     worklist = load_worklist([results], None, None)
     worklist.take_entries(entries)  # in which the stale ones are marked
     if findings := worklist.log.findings():
         write_findings(out / FINDINGS, findings)
+    if lengths := [mark for mark in worklist.log.marks() if mark.kind == "measurement"]:
+        write_measurements(out / MEASUREMENTS, lengths)
     items = [item for item in worklist.items.values() if item.case]
     for item in items:
         item.fingerprint = fingerprint_if_there(item.source.path)

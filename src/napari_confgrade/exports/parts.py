@@ -1,11 +1,12 @@
 """A result's regions and tiles as rows, which the tables, the GeoJSON and the report share."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from napari_confgrade.lab.signout import UNREAD, Part, SignOut, signed_parts
 from napari_confgrade.results.maps import MapKind, map_kinds
-from napari_confgrade.results.regions import longest_length
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import Row, grade_cells, grade_columns
 from napari_confgrade.tables.writing import write_table
@@ -13,9 +14,10 @@ from napari_confgrade.tables.writing import write_table
 _DIGITS = 4
 
 
-def write_regions(path: Path, result: Result, _: object) -> None:
+def write_regions(path: Path, result: Result, signout: SignOut) -> None:
     columns = ["slide", "region", "kind", "tiles", "area_mm2", "length_mm"]
-    write_table(path, region_rows(result), columns + grade_columns(result.scale))
+    columns += [*grade_columns(result.scale), "graded_by", "model_grade", "reviewer", "note"]
+    write_table(path, region_rows(result, signout), columns)
 
 
 def write_tiles(path: Path, result: Result, _: object) -> None:
@@ -23,22 +25,23 @@ def write_tiles(path: Path, result: Result, _: object) -> None:
     write_table(path, tile_rows(result), columns + grade_columns(result.scale))
 
 
-def region_rows(result: Result) -> list[Row]:
-    """A row for each of `result.regions`. The area is that of the tissue in its tiles."""
-    tiles, mpp = result.maps.tiles, result.mpp
-    rows = []
-    for region in result.regions:
-        row: Row = {"slide": result.provenance.slide, "region": region.name, "kind": region.kind}
-        row["tiles"] = len(region.tiles)
-        if tiles and mpp:
-            tissue = float(tiles[region.tiles].shares.sum())
-            row["area_mm2"] = round(tissue * (tiles.size * mpp / 1000) ** 2, 6)
-            if region.kind == "lesion":
-                row["length_mm"] = round(longest_length(region.outline(tiles)) * mpp / 1000, 3)
-        if region.risks is not None:
-            row |= grade_cells(result, region.risks[None], _DIGITS)[0]
-        rows.append(row)
-    return rows
+def region_rows(result: Result, signout: SignOut = UNREAD) -> list[Row]:
+    return [part_row(part) for part in signed_parts(result, signout)]
+
+
+def part_row(part: Part) -> Row:
+    """A part as a row. `grade` is the readers' if they gave one; the figures are the model's."""
+    kind = f"deleted {part.kind}" if part.deleted else part.kind
+    row: Row = {"slide": part.result.provenance.slide, "region": part.name, "kind": kind}
+    row["tiles"] = len(part.tiles)
+    if size := part.size:
+        row |= {"area_mm2": round(size[0], 6), "length_mm": round(size[1], 3)}
+    if part.worst_region and part.worst_region.risks is not None:
+        row |= grade_cells(part.result, part.worst_region.risks[None], _DIGITS)[0]
+        row["model_grade"] = row.pop("grade")
+    by = part.by if part.grade or part.by != "model" else ""
+    said = {"grade": part.grade, "graded_by": by, "reviewer": part.reviewers, "note": part.note}
+    return row | {name: text for name, text in said.items() if text}
 
 
 def lesion_rows(result: Result) -> list[Row]:
@@ -46,9 +49,9 @@ def lesion_rows(result: Result) -> list[Row]:
     return [row for row in region_rows(result) if row["kind"] == "lesion"]
 
 
-def describe_areas(result: Result) -> str:
+def describe_areas(areas: Mapping[str, float]) -> str:
     """The tissue's area by grade, the worst first; empty if it is not known."""
-    parts = [f"{mm2:.2f} mm² {grade}" for grade, mm2 in reversed(result.areas.items()) if mm2]
+    parts = [f"{mm2:.2f} mm² {grade}" for grade, mm2 in reversed(list(areas.items())) if mm2]
     return f"Tissue: {', '.join(parts)}." if parts else ""
 
 
@@ -60,11 +63,6 @@ def leading_maps(result: Result) -> list[MapKind]:
     if result.maps.novelty is None:
         return [kinds["attention"]]
     return [kinds["unfamiliarity"], kinds["attention"]]
-
-
-def why_ungraded(kind: str) -> str:
-    """The words to show in place of a grade, for an ungraded region of this kind."""
-    return {"excluded": "left out", "unfamiliar": "cannot judge"}.get(kind, "no tissue")
 
 
 def tile_rows(result: Result) -> list[Row]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports import geojson, parts, report
-from napari_confgrade.lab.decisions import Decision
+from napari_confgrade.lab.signout import UNREAD, SignOut
 from napari_confgrade.results.result import Result
 from napari_confgrade.wording import listed
 
@@ -21,7 +21,7 @@ class Export:
     """
 
     ending: str
-    write: Callable[[Path, Result, Decision | None], None]
+    write: Callable[[Path, Result, SignOut], None]
     group: str = ""
     caption: str = ""
     tip: str = ""
@@ -34,13 +34,13 @@ EXPORTS = (
         report.write_report,
         group="reports",
         caption="Report…",
-        tip="One printable page, with the maps, the tiles and the decision.",
+        tip="Your diagnosis, findings, measurements and snapshots, then the model's answer.",
         needs_tiles=False,
     ),
     Export(
         ".geojson",
         geojson.write,
-        caption="Regions and tiles for QuPath…",
+        caption="For QuPath…",
         tip="GeoJSON, for File > Import objects in QuPath.",
     ),
     Export(".csv", parts.write_tiles, caption="Table of tiles…", tip="A CSV row for each tile."),
@@ -51,7 +51,7 @@ EXPORTS = (
 )
 
 
-def export_file(path: Path, result: Result, decision: Decision | None = None) -> None:
+def export_file(path: Path, result: Result, signout: SignOut = UNREAD) -> None:
     """Write a result as the export with the longest ending that fits the path.
 
     Raises ConfgradeError if none fits, or if it cannot write.
@@ -63,4 +63,4 @@ def export_file(path: Path, result: Result, decision: Decision | None = None) ->
             f"Cannot export {path.name}: end it in {listed(others)} or {last}.",
             code="unknown_export",
         )
-    max(fitting, key=lambda export: len(export.ending)).write(path, result, decision)
+    max(fitting, key=lambda export: len(export.ending)).write(path, result, signout)

@@ -1,5 +1,6 @@
-"""The slide report: one printable page that needs no other file."""
+"""The slide report: the readers' sign-out, then the model's answer, in one printable file."""
 
+import base64
 import io
 import math
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,11 @@ import shapely
 from markupsafe import Markup
 from PIL import Image
 
-from napari_confgrade.confidence.assessment import CANNOT_JUDGE
+from napari_confgrade.confidence.assessment import (
+    CANNOT_JUDGE,
+    describe_large_slides,
+    without_figures,
+)
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING
@@ -22,33 +27,29 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.templating import load_template
 from napari_confgrade.exports import pictures
-from napari_confgrade.exports.parts import describe_areas, leading_maps, region_rows, why_ungraded
+from napari_confgrade.exports.parts import leading_maps
 from napari_confgrade.files import write_atomically
-from napari_confgrade.lab.decisions import Decision
+from napari_confgrade.lab.findings import describe_length
+from napari_confgrade.lab.signout import UNREAD, Part, SignOut, signed_parts, tissue_by_grade
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, supporting_tiles
-from napari_confgrade.results.regions import Region
 from napari_confgrade.results.result import Result
-from napari_confgrade.results.rows import Row, remarks
+from napari_confgrade.results.rows import remarks
 from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.wording import chance, counted, percent
 
-REGIONS_SHOWN = 6
+# Of the parts that no reader has touched. All of the readers' are listed.
+MOST_SHOWN = {"fragment": 16, "lesion": 6}
 TILES_SHOWN = 4
-NOTE_LETTERS_SHOWN = 600
-_LINE_LETTERS = 120
-_ROOMY_LINES = 13  # of grades, reasons, regions and note, that leave room for large pictures
-# How many letters would span the overview, and a map.
-_LETTERS_ACROSS = {"across": (22, 22), "featured": (40, 20), "stacked": (50, 50)}
+_LETTERS_ACROSS = 32, 16  # how many would span the overview, and a map
 _CONSTANTS = {
     "accept_nothing": ACCEPT_NOTHING,
     "cannot_judge": CANNOT_JUDGE,
     "disclaimer": DISCLAIMER,
     "measures": MEASURES,
-    "note_letters": NOTE_LETTERS_SHOWN,
 }
 
 _Place = tuple[float, float]
@@ -66,10 +67,10 @@ class _Evidence(NamedTuple):
 Galleries = dict[str, list[_Evidence]]
 
 
-def write_report(path: Path, result: Result, decision: Decision | None) -> None:
+def write_report(path: Path, result: Result, signout: SignOut) -> None:
     """Write a slide's report. Without the slide's file it says so, and shows no tiles."""
     title = f"{result.provenance.slide}: slide report"
-    write_atomically(path, render_page(title, slide_section(result, decision)))
+    write_atomically(path, render_page(title, slide_section(result, signout)))
 
 
 def pictures_of_grades(
@@ -106,9 +107,9 @@ def _graded_slide(result: Result) -> Iterator[tuple[Slide | None, Image.Image | 
         yield usable, overview, lack
 
 
-def slide_section(result: Result, decision: Decision | None) -> Markup:
+def slide_section(result: Result, signout: SignOut = UNREAD) -> Markup:
     """The body of a slide's report as HTML, for its own page or a case's."""
-    sentences, regions = [*result.reasons, *remarks(result)], _leading_regions(result)
+    parts = signed_parts(result, signout)
     tiles, frame = result.maps.tiles, None
     with _graded_slide(result) as (slide, overview, lack):
         tissue = pictures.tissue_of(result, slide) if slide else None
@@ -122,19 +123,25 @@ def slide_section(result: Result, decision: Decision | None) -> Markup:
         for kind in leading_maps(result)
         if tiles and frame
     ]
-    note = decision.note[:NOTE_LETTERS_SHOWN] if decision else ""
-    lines = len(result.scale) + len(sentences) + len(regions) + len(note) // _LINE_LETTERS
-    layout = _layout(frame, lines) if slide and maps else "across"
-    digit, letter = (max(frame[2:]) / count if frame else 0 for count in _LETTERS_ACROSS[layout])
+    extent = max(frame[2], 1.6 * frame[3]) if frame else 0  # the pictures' boxes are wide
+    letter, digit = (extent / count for count in _LETTERS_ACROSS)
+    fragments = [part for part in parts if part.kind == "fragment"]
+    lesions = [part for part in parts if part.kind not in ("fragment", "unfamiliar")]
+    listed = {"fragment": _leading(fragments, "fragment"), "lesion": _leading(lesions, "lesion")}
     places = dict.fromkeys((tile.x, tile.y) for shown in evidence.values() for tile in shown)
     numbers = {place: number for number, place in enumerate(places, start=1)}
     return render(
         "slide.html",
         result=result,
-        sentences=sentences,
-        decision=decision,
-        regions=regions,
-        areas="" if result.unfamiliar else describe_areas(result),
+        sentences=[*map(without_figures, result.reasons), *remarks(result)],
+        limits_of_size=describe_large_slides(result.policy, result.scale),
+        decision=signout.decision,
+        parts=parts,
+        listed=listed,
+        totals={"fragment": len(fragments), "lesion": len(lesions)},
+        areas=tissue_by_grade(result, signout, parts),
+        measurements=signout.measurements,
+        snapshots=_snapshots(signout),
         colours=colours_by_grade(result.scale),
         lack=lack,
         overview=overview,
@@ -143,18 +150,19 @@ def slide_section(result: Result, decision: Decision | None) -> Markup:
         evidence=evidence,
         tile_numbers=numbers,
         marks=_marks(numbers, tiles.size, digit) if tiles else {},
-        layout=layout,
         digit=digit,
         letter=letter,
     )
 
 
-def _layout(frame: pictures.Frame | None, lines: int) -> str:
-    """The layout with the largest pictures: side by side, with a large overview, or stacked."""
-    aspect = frame[2] / frame[3] if frame else 1
-    if aspect < 1.25 or lines > _ROOMY_LINES:
-        return "across"
-    return "featured" if aspect < 4 else "stacked"
+def _snapshots(signout: SignOut) -> list[tuple[str, str]]:
+    """Each snapshot's data URI, which is empty if its file is gone, and who took it."""
+    shown = []
+    for mark in signout.marks:
+        if mark.kind == "snapshot":
+            content = base64.b64encode(signout.log.picture(mark) if signout.log else b"").decode()
+            shown.append((content and f"data:image/jpeg;base64,{content}", mark.reviewer))
+    return shown
 
 
 def _marks(numbers: dict[_Place, int], side: float, digit: float) -> dict[_Place, list[int]]:
@@ -191,25 +199,19 @@ def _evidence(result: Result, slide: Slide, grade: int, chosen: Iterable[int]) -
     return shown
 
 
-def _leading_regions(result: Result) -> list[Row]:
-    """Rows for the report's regions, lesions first, with a label's place and an SVG outline."""
-    tiles = result.maps.tiles
+def _leading(parts: list[Part], kind: str) -> dict[str, Part]:
+    """The parts to list, by their marks on the overview: a number, or for a lesion a letter."""
+    unread = [part for part in parts if not part.findings and part.by in ("model", "overruled")]
+    if kind == "fragment":
+        kept = [part for part in parts if part.findings or part in parts[: MOST_SHOWN[kind]]]
+        return {f"F{parts.index(part) + 1}": part for part in kept}
+    kept = [part for part in parts if part not in unread] + unread[: MOST_SHOWN[kind]]
+    return {chr(ord("A") + n % 26) * (1 + n // 26): part for n, part in enumerate(kept)}
 
-    def rank(pair: tuple[Region, Row]) -> tuple[int, int]:
-        kind, grade = pair[0].kind, pair[0].grade
-        return {"lesion": 0, "unfamiliar": 1}.get(kind, 2), 1 if grade is None else -grade
 
-    pairs = sorted(zip(result.regions, region_rows(result), strict=True), key=rank)
-    rows = []
-    for region, row in pairs[:REGIONS_SHOWN]:
-        assert tiles is not None
-        centres = tiles.xy[region.tiles] + tiles.size / 2
-        if len(centres):
-            row["at"] = centres[((centres - centres.mean(axis=0)) ** 2).sum(axis=1).argmin()]
-        if region.kind != "fragment":
-            row["path"] = _svg_path(region.outline(tiles).simplify(tiles.size / 20))
-        rows.append(row | {"guess": result.is_guess(region)})
-    return rows
+def _middle(part: Part) -> tuple[float, float]:
+    point = part.outline.point_on_surface()
+    return point.x, point.y
 
 
 def _svg_path(outline: shapely.Geometry) -> str:
@@ -237,7 +239,10 @@ def _template(name: str) -> jinja2.Template:
         "uri": data_uri,
         "counted": counted,
         "percent": percent,
-        "why_ungraded": why_ungraded,
+        "middle": _middle,
+        "path": lambda part: _svg_path(part.outline.simplify(part.grid.size / 20)),
+        "ends": lambda mark: shapely.get_coordinates(shapely.from_wkt(mark.wkt)),
+        "measured": lambda mark, mpp: describe_length(mark.size_px[1], mpp),
         "cut": lambda text, most: text if len(text) <= most else f"{text[:most]}…",
         "rgb": lambda colour: "rgb({}, {}, {})".format(*colour),
         "named": lambda grade: f"grade {grade}" if grade.isdigit() else grade,

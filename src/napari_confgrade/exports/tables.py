@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.lab import agreement
 from napari_confgrade.lab.decisions import EVENT_COLUMNS, Decision, DecisionLog
 from napari_confgrade.lab.worklist import last_model
 from napari_confgrade.results.rows import Row
@@ -16,7 +17,8 @@ from napari_confgrade.wording import counted
 
 SUMMARY, DECISIONS = "summary.csv", "decisions.csv"
 LABELS, BLIND_LABELS = "labels.csv", "labels-blind.csv"
-FOLDER_TABLES = SUMMARY, DECISIONS, LABELS, BLIND_LABELS
+AGREEMENT = "agreement.csv"
+FOLDER_TABLES = SUMMARY, DECISIONS, LABELS, BLIND_LABELS, AGREEMENT
 _DECISION_COLUMNS = ["blind", "reviewer", "time", "verdict", "note", "note_by"]
 
 
@@ -52,8 +54,26 @@ class FolderTables:
         ]
         write_table(folder / DECISIONS, events, EVENT_COLUMNS)
         if self._blind_answers:
-            self._write_labels(folder / BLIND_LABELS, self.latest_decisions | self._blind_answers)
+            # Where readers differ, no one's first answer is the label: only their settlement is.
+            differing = {
+                *self.disputed(),
+                *(s for s, d in self._blind_answers.items() if d.disputed),
+            }
+            blind = {s: d for s, d in self._blind_answers.items() if s not in differing}
+            self._write_labels(folder / BLIND_LABELS, self.latest_decisions | blind)
+        if rows := self._agreement():
+            write_table(folder / AGREEMENT, rows, agreement.COLUMNS)
         return self._write_labels(folder / LABELS, self.latest_decisions)
+
+    def disputed(self) -> list[str]:
+        return [slide for slide, decision in self.latest_decisions.items() if decision.disputed]
+
+    def _agreement(self) -> list[Row]:
+        rows = {name: entry.row for name, entry in self.entries.items() if entry.is_graded}
+        grades = [key[2:] for key in next(iter(rows.values()), {}) if key.startswith("p_")]
+        judged = {name: row["grade"] for name, row in rows.items() if not row["unfamiliar"]}
+        current = [each for each in self.latest_decisions.values() if not self._has_changed(each)]
+        return agreement.agreement_rows(current, judged, self._patients, grades)
 
     def stale_decisions(self) -> list[str]:
         """The slides whose verdict was given on another version of their file."""
@@ -101,12 +121,16 @@ class FolderTables:
                 row |= entry.row | {"path": self._store.locate(entry)}
             if decision := self.latest_decisions.get(slide):
                 row |= _decision_cells(decision) | {"final_grade": decision.grade}
+                row["readings"] = decision.describe_readings()
+                row["notes"] = "; ".join(f"{e.reviewer}: {e.note}" for e in decision.notes)
                 row["slide_changed"] = _yes_or_no(self._has_changed(decision))
             rows.append(row)
         first = ["slide", "patient", "final_grade", *_DECISION_COLUMNS, "slide_changed", "status"]
         # The longest row comes first, so that a failed slide does not decide the columns' order.
         fullest = sorted((entry.row for entry in self.entries.values()), key=len, reverse=True)
-        columns = dict.fromkeys([*first, *(name for row in fullest for name in row)])
+        columns = dict.fromkeys(
+            [*first, *(name for row in fullest for name in row), "readings", "notes"]
+        )
         write_table(path, rows, [name for name in columns if name not in ("regions", "outlines")])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.lab.worklist import Item
-from napari_confgrade.wording import counted
+from napari_confgrade.wording import counted, listed
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Case:
             return f"Case {self.name} has no grade yet ({slides})."
         whose = "reader's" if self.by_reader else "model's"
         said = f"Case {self.name}: {self.grade}, the {whose} grade of {self.deciding.source.name}"
+        if disputed := [item.source.name for item in self.open if item.disputed]:
+            return f"{said}. Not final: the readers disagree on {listed(disputed)}."
         if self.open:
             return f"{said}. Not final: a reader has yet to grade {len(self.open):,} of {slides}."
         return f"{said}. Every slide is decided ({slides})."
@@ -50,7 +52,9 @@ def _case(name: str, items: list[Item], scale: Scale, hidden: Callable[[Item], b
     for item in items:
         if item.readers_grade in scale.grades:
             grades[item] = scale.grades.index(item.readers_grade), True
-        elif not (item.decided and item.verdict in ("ungradable", "other")):
+        elif item.disputed:
+            undecided.append(item)
+        elif item.readers_grade or not item.decided or item.verdict == "second_opinion":
             undecided.append(item)
             if item.graded and not item.graded.unfamiliar and not hidden(item):
                 grades[item] = item.graded.severity, False

@@ -1,22 +1,27 @@
 """The decision log: what reviewers said about slides. Nothing in it is ever changed or removed."""
 
 import getpass
+import hashlib
+import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import platformdirs
 from pydantic import TypeAdapter
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.files import write_atomically
 from napari_confgrade.lab.facts import Facts
-from napari_confgrade.lab.findings import Finding
+from napari_confgrade.lab.findings import MARKS, Finding
 from napari_confgrade.lab.schema import DECISIONS_FORMAT, MIGRATIONS, SCHEMA
+from napari_confgrade.lab.verdicts import VERDICT_WORDS as VERDICT_WORDS
+from napari_confgrade.lab.verdicts import Decision, Event, Verdict, decisions_of
 from napari_confgrade.records import digest
 from napari_confgrade.results.database import Database
 from napari_confgrade.results.result import Result
@@ -26,18 +31,10 @@ from napari_confgrade.wording import listed, quoted
 
 DECISIONS_FILE = "decisions.sqlite"
 MAX_NOTE_LETTERS = 10_000
+SNAPSHOTS = "snapshots"
 
-Verdict = Literal["agree", "overrule", "graded", "ungradable", "other", "second_opinion"]
-VERDICT_WORDS = {
-    "agree": "agreed",
-    "overrule": "overruled",
-    "graded": "graded",
-    "ungradable": "not gradable",
-    "other": "other diagnosis",
-    "second_opinion": "second opinion",
-}
-
-_FINDING = [field.name for field in fields(Finding)]
+_DETAILS = ["kind", "replaces", "deleted", "area_px", "length_px"]
+_FINDING = [field.name for field in fields(Finding) if field.name not in _DETAILS]
 _WHO_SAW = "SELECT reviewer FROM sightings WHERE key IN (?, ?, ?)"
 _WHO_DECIDED = (
     "SELECT reviewer FROM events WHERE kind = 'verdict' "
@@ -68,46 +65,8 @@ def name_key(slide: str) -> str:
     return f"name:{_tidy(slide_name(slide)).casefold()}"
 
 
-@dataclass(frozen=True)
-class Event:
-    """A verdict, note or undo in the log, with the model's answer then. `thresholds` is JSON."""
-
-    id: int
-    time: datetime
-    reviewer: str
-    kind: Literal["verdict", "note", "undo"]
-    slide: str
-    fingerprint: str
-    path: str
-    verdict: Verdict | None
-    grade: str | None
-    blind: bool
-    note: str
-    withdraws: int | None
-    model: str | None
-    model_id: str | None
-    model_grade: str | None
-    model_confidence: float | None
-    model_flag: str | None
-    thresholds: str | None
-    policy_id: str | None
-
-
 EVENT_COLUMNS = [field.name for field in fields(Event)]
 _EVENTS = f"SELECT {', '.join(EVENT_COLUMNS)} FROM events"
-
-
-@dataclass(frozen=True)
-class Decision(Event):
-    """A slide's latest verdict, with its latest note. With no verdict, it is that note's event."""
-
-    note_by: str = ""
-
-    def describe(self) -> str:
-        """A few words for a worklist's cell."""
-        if not self.verdict:
-            return "note" if self.note else ""
-        return VERDICT_WORDS[self.verdict] + (f": {self.grade}" if self.grade else "")
 
 
 class DecisionLog(Database):
@@ -128,7 +87,7 @@ class DecisionLog(Database):
                 self.back_up()
 
     @contextmanager
-    def _recording(self) -> Iterator[Connection]:
+    def recording(self) -> Iterator[Connection]:
         """A write transaction, after which the backup is renewed."""
         with self.writing() as database:
             yield database
@@ -151,12 +110,13 @@ class DecisionLog(Database):
         """
         verdict, grade = _checked_verdict(subject, verdict, grade)
         reviewer = _named(reviewer)
-        with self._recording() as database:
+        with self.recording() as database:
             rows = database.execute(_WHO_SAW, subject.keys).fetchall()
             rows += database.execute(_WHO_DECIDED, (subject.slide, *subject.keys[:2]))
-            blind = blind and not _is_among(reviewer, rows)
+            blind = blind and verdict != "consensus" and not _is_among(reviewer, rows)
             said = {"kind": "verdict", "verdict": verdict, "grade": grade, "blind": blind}
-            return _record(database, subject, reviewer, said)
+            _record(database, subject, reviewer, said)
+        return self._decision_on(subject.slide)
 
     def see(self, keys: Iterable[str], reviewer: str) -> None:
         """Record that a reviewer was shown these slides' grades. An empty name means anyone."""
@@ -169,34 +129,33 @@ class DecisionLog(Database):
         return _is_among(reviewer, self.rows(_WHO_SAW, *subject.keys, since=2))
 
     def note(self, subject: Subject, reviewer: str, text: str) -> Decision:
-        """Record a note, which takes the place of the slide's last one. An empty one clears it."""
+        """Record a note, which takes the place of this reviewer's last. An empty one clears it."""
         reviewer, text = _named(reviewer), _note_text(text)
-        with self._recording() as database:
-            return _record(database, subject, reviewer, {"kind": "note", "note": text})
+        with self.recording() as database:
+            _record(database, subject, reviewer, {"kind": "note", "note": text})
+        return self._decision_on(subject.slide)
 
     def undo(self, reviewer: str) -> str | None:
         """Withdraw this reviewer's latest verdict or note. Returns its slide, or None."""
         reviewer = _named(reviewer)
-        query = f"{_EVENTS} WHERE reviewer = ? AND {_IN_FORCE} ORDER BY id DESC LIMIT 1"
-        with self._recording() as database:
-            row = database.execute(query, (reviewer,)).fetchone()
-            if not row:
+        with self.recording() as database:
+            own = self._events(f"reviewer = ? AND {_IN_FORCE}", reviewer)
+            if not own:
                 return None
-            last = _event(row)
+            last = own[-1]
             subject = Subject(last.slide, last.path, last.fingerprint, None)
             _append(database, subject, reviewer, {"kind": "undo", "withdraws": last.id})
         return last.slide
 
     def latest_decisions(self, reviewer: str | None = None) -> dict[str, Decision]:
-        """Each slide's latest verdict and note that were not undone, by anyone or `reviewer`."""
-        query = f"{_EVENTS} WHERE reviewer = coalesce(?, reviewer) AND {_IN_FORCE} ORDER BY id"
-        return _decisions(self.rows(query, reviewer and _tidy(reviewer)))
+        """Each slide's decision, from all that was not undone: by anyone, or by `reviewer`."""
+        whose = f"reviewer = coalesce(?, reviewer) AND {_IN_FORCE}"
+        return decisions_of(self._events(whose, reviewer and _tidy(reviewer)))
 
     def verdicts(self) -> dict[str, list[Event]]:
         """For each slide, every reviewer's current verdict, the most recent last."""
-        query = f"{_EVENTS} WHERE kind = 'verdict' AND {_IN_FORCE} ORDER BY id DESC"
         latest: dict[str, dict[str, Event]] = defaultdict(dict)
-        for event in map(_event, self.rows(query)):
+        for event in reversed(self._events(f"kind = 'verdict' AND {_IN_FORCE}")):
             latest[event.slide].setdefault(event.reviewer.casefold(), event)
         return {slide: [*each.values()][::-1] for slide, each in reversed(latest.items())}
 
@@ -204,18 +163,29 @@ class DecisionLog(Database):
         """A (slide key, reviewer) pair for each grade that was shown. See `Subject.keys`."""
         return self.rows("SELECT key, reviewer FROM sightings", since=2)
 
+    def sightings(self) -> set[tuple[str, str, str]]:
+        """As `grades_seen`, with each time that is known here or from a merged folder."""
+        own = self.rows("SELECT key, reviewer, time FROM sightings", since=2)
+        return {*own, *self.rows("SELECT key, reviewer, time FROM merged_sightings", since=4)}
+
     def blind_answers(self) -> dict[str, Decision]:
-        """Each slide's first blind verdict, even if it was later changed or undone."""
-        return _decisions(self.rows(f"{_EVENTS} WHERE blind ORDER BY id DESC"))
+        """Each slide's first blind verdict, even if it was later changed or undone.
+
+        It is in dispute if another blind reader gave another grade.
+        """
+        return decisions_of(event for event in reversed(self._events("blind")) if event.blind)
 
     def history(self) -> list[Event]:
         """Every event, oldest first and with the withdrawn ones."""
-        return list(map(_event, self.rows(f"{_EVENTS} ORDER BY id")))
+        return self._events("1")
 
     def set_patients(self, mapping: Mapping[str, str]) -> None:
         """Store the mapping from slide names to patients, replacing the previous one."""
-        with self._recording() as database:
-            _insert(database, "patients", {"mapping": _PATIENTS.dump_json(dict(mapping)).decode()})
+        with self.recording() as database:
+            self.insert_patients(database, mapping)
+
+    def insert_patients(self, database: Connection, mapping: Mapping[str, str]) -> None:
+        insert(database, "patients", {"mapping": _PATIENTS.dump_json(dict(mapping)).decode()})
 
     def patients(self) -> dict[str, str]:
         rows = self.rows("SELECT mapping FROM patients ORDER BY id DESC LIMIT 1")
@@ -223,29 +193,112 @@ class DecisionLog(Database):
 
     def change_facts(self, change: Callable[[Facts], Facts]) -> Facts:
         """Store `change(facts)`, in one transaction so that no other window's change is lost."""
-        with self._recording() as database:
+        with self.recording() as database:
             facts = change(_facts(database.execute(_LAST_FACTS).fetchall()))
-            _insert(database, "facts", {"facts": facts.model_dump_json(exclude_none=True)})
+            self.insert_facts(database, facts)
         return facts
+
+    def insert_facts(self, database: Connection, facts: Facts) -> None:
+        insert(database, "facts", {"facts": facts.model_dump_json(exclude_none=True)})
 
     def facts(self) -> Facts:
         return _facts(self.rows(_LAST_FACTS, since=3))
 
-    def record_finding(self, finding: Finding, *, removed: bool = False) -> None:
-        """Store or remove a reader's region, replacing any earlier one with the same outline."""
-        texts = {"name": _note_text(finding.name), "note": _note_text(finding.note), "time": _now()}
-        row = asdict(finding) | texts | {"reviewer": _named(finding.reviewer), "removed": removed}
-        with self._recording() as database:
-            _insert(database, "findings", row)
+    def record_finding(self, finding: Finding | None, *, removing: Iterable[Finding] = ()) -> None:
+        """Store a region or mark, and withdraw others in the same step.
+
+        It replaces the same reader's earlier one with that outline, and never another reader's.
+        """
+        changes = [(each, True) for each in removing] + ([(finding, False)] if finding else [])
+        with self.recording() as database:
+            for each, removed in changes:
+                name, note, by = _note_text(each.name), _note_text(each.note), _named(each.reviewer)
+                tidied = replace(each, name=name, note=note, reviewer=by, time=_now())
+                self.insert_finding(database, tidied, removed=removed)
+
+    def insert_finding(self, database: Connection, finding: Finding, *, removed: bool) -> int:
+        row = asdict(finding)
+        details = {name: row.pop(name) for name in _DETAILS}
+        number = insert(database, "findings", row | {"removed": removed})
+        return insert(database, "finding_details", details | {"finding": number})
 
     def findings(self, slide: str | None = None) -> list[Finding]:
-        """The readers' current regions, on one slide or on all."""
-        latest = "SELECT max(id) FROM findings GROUP BY slide, substr(fingerprint, 1, 32), wkt"
+        """The readers' current regions, on one slide or on all. Each reader has their own."""
+        return [each for each in self._current(slide) if each.kind not in MARKS]
+
+    def marks(self, slide: str | None = None) -> list[Finding]:
+        """The readers' current measurements and snapshots, on one slide or on all."""
+        return [each for each in self._current(slide) if each.kind in MARKS]
+
+    def finding_history(self) -> list[tuple[Finding, bool]]:
+        """Every region and mark that was ever recorded, and whether that row withdraws it."""
+        return [(finding, removed) for finding, removed, _ in self._finding_rows(None)]
+
+    def keep_picture(self, jpeg: bytes) -> str:
+        """Store a snapshot's picture beside the log, and return its file's name."""
+        name = f"{hashlib.sha256(jpeg).hexdigest()[:32]}.jpg"
+        write_atomically(self.folder / SNAPSHOTS / name, jpeg)
+        return name
+
+    def picture(self, mark: Finding) -> bytes:
+        """A snapshot's JPEG. Empty for another kind of mark, or if its file is gone."""
+        with suppress(OSError):
+            if mark.kind == "snapshot":
+                return (self.folder / SNAPSHOTS / Path(mark.name).name).read_bytes()
+        return b""
+
+    def _decision_on(self, slide: str) -> Decision:
+        return decisions_of(self._events(f"slide = ? AND {_IN_FORCE}", slide))[slide]
+
+    def _events(self, where: str, *parameters: object) -> list[Event]:
+        rows = self.rows(f"{_EVENTS} WHERE {where} ORDER BY id", *parameters)
+        unblinded = {number for (number,) in self.rows("SELECT event FROM unblinded", since=4)}
+        events = map(_event, self._in_order("events", rows))
+        return [replace(each, blind=False) if each.id in unblinded else each for each in events]
+
+    def _in_order(self, table: str, rows: Sequence[Any]) -> Iterable[Any]:
+        """Rows that begin with an id and a time, with the merged ones put in place by time.
+
+        The folder's own keep the order that they were written in, whatever the clocks said.
+        """
+        merged = {
+            row for (row,) in self.rows("SELECT row FROM merged WHERE source = ?", table, since=4)
+        }
+        own = [row for row in rows if row[0] not in merged]
+        added = sorted((row for row in rows if row[0] in merged), key=lambda row: row[1])
+        return heapq.merge(own, added, key=lambda row: row[1])
+
+    def _finding_rows(self, slide: str | None) -> Iterator[tuple[Finding, bool, bool]]:
+        """Each finding as recorded, whether it is a removal, and whether it is of format 3."""
+        chosen = "WHERE slide = coalesce(?, slide) ORDER BY id"
+        query = f"SELECT id, time, removed, {', '.join(_FINDING)} FROM findings {chosen}"
+        rows = self.rows(query, slide, since=3)
         query = (
-            f"SELECT {', '.join(_FINDING)} FROM findings WHERE id IN ({latest}) "
-            "AND NOT removed AND slide = coalesce(?, slide) ORDER BY id"
+            f"SELECT id, {', '.join(_DETAILS)} FROM finding_details JOIN findings ON id = finding"
         )
-        return [Finding(*row) for row in self.rows(query, slide, since=3)]
+        details = {number: rest for number, *rest in self.rows(f"{query} {chosen}", slide, since=4)}
+        for number, _, removed, *values in self._in_order("findings", rows):
+            finding = Finding(*values, *details.get(number, ()))
+            yield (
+                replace(finding, deleted=bool(finding.deleted)),
+                bool(removed),
+                number not in details,
+            )
+
+    def _current(self, slide: str | None) -> list[Finding]:
+        current: dict[tuple[str, ...], dict[str, Finding]] = defaultdict(dict)
+        for each, removed, is_old in self._finding_rows(slide):
+            picture = each.name if each.kind == "snapshot" else ""
+            readers = current[
+                each.slide, sample_part(each.fingerprint), each.kind, each.wkt, picture
+            ]
+            if not removed:
+                readers[each.reviewer.casefold()] = each
+            elif is_old:  # in format 3, anyone could remove anyone's region
+                readers.clear()
+            else:
+                readers.pop(each.reviewer.casefold(), None)
+        return [each for readers in current.values() for each in readers.values()]
 
 
 def _event(row: Iterable[Any]) -> Event:
@@ -292,7 +345,9 @@ def _checked_verdict(
                 f"The model gave {subject.slide} no such grade to agree with: choose a grade."
             )
         return verdict, result.grade
-    if verdict not in ("overrule", "graded"):
+    if verdict == "consensus" and not grade:  # that it is not gradable, or another diagnosis
+        return verdict, None
+    if verdict not in ("overrule", "graded", "consensus"):
         if grade is not None:
             raise ConfgradeError(f"The verdict {verdict} takes no grade: leave the grade out.")
         return verdict, None
@@ -302,6 +357,8 @@ def _checked_verdict(
         raise ConfgradeError(
             f"{quoted(grade)} is not on the scale: choose one of {listed(result.scale.grades)}."
         )
+    if verdict == "consensus":
+        return verdict, grade
     if result is None or result.unfamiliar:  # a guess is nothing to agree with, or to overrule
         return "graded", grade
     return "agree" if grade == result.grade else "overrule", grade
@@ -323,10 +380,8 @@ def _named(reviewer: str) -> str:
     return _tidy(reviewer)
 
 
-def _record(
-    database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]
-) -> Decision:
-    """Append a verdict or a note, with the model's answer. Returns the slide's new decision."""
+def _record(database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]) -> None:
+    """Append a verdict or a note, with the model's answer."""
     if result := subject.result:
         policy = digest(result.policy), result.policy.model_dump_json()
         database.execute("INSERT OR IGNORE INTO policies VALUES (?, ?)", policy)
@@ -340,8 +395,6 @@ def _record(
             "policy_id": policy[0],
         }
     _append(database, subject, reviewer, said)
-    query = f"{_EVENTS} WHERE slide = ? AND {_IN_FORCE} ORDER BY id"
-    return _decisions(database.execute(query, (subject.slide,)))[subject.slide]
 
 
 def _append(database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]) -> None:
@@ -352,22 +405,10 @@ def _append(database: Connection, subject: Subject, reviewer: str, said: dict[st
         "fingerprint": subject.fingerprint,
         "path": without_token(subject.path),
     }
-    _insert(database, "events", values)
+    insert(database, "events", values)
 
 
-def _insert(database: Connection, table: str, row: dict[str, Any]) -> None:
-    database.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)})", row)
-
-
-def _decisions(rows: Iterable[Any]) -> dict[str, Decision]:
-    """Each slide's last verdict and last note among these rows of events."""
-    latest: dict[str, dict[str, Event]] = defaultdict(dict)
-    for event in map(_event, rows):
-        latest[event.slide][event.kind] = event
-    decisions = {}
-    for slide, by_kind in latest.items():
-        event = by_kind.get("verdict") or by_kind["note"]
-        note = by_kind.get("note", event)
-        noted = replace(event, note=note.note)
-        decisions[slide] = Decision(**vars(noted), note_by=note.reviewer if note.note else "")
-    return decisions
+def insert(database: Connection, table: str, row: dict[str, Any]) -> int:
+    """Append a row, and return its id."""
+    query = f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)})"
+    return database.execute(query, row).lastrowid or 0

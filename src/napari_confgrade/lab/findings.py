@@ -1,15 +1,25 @@
-"""A region that a reader has drawn, named and graded."""
+"""What a reader has marked on a slide: a graded region, a measured length or a snapshot."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import shapely
 
 from napari_confgrade.results.regions import longest_length
 
+FindingKind = Literal["drawn", "lesion", "fragment", "measurement", "snapshot"]
+MARKS = "measurement", "snapshot"  # the kinds that are no regions
+
 
 @dataclass(frozen=True)
 class Finding:
-    """A reader's region. `wkt` is its outline in level-0 pixels, each `mpp` µm wide."""
+    """A reader's region or mark. `wkt` is its outline or line in level-0 pixels, `mpp` µm wide.
+
+    A "lesion" or "fragment" takes the place of the model's own, whose outlines `replaces` holds as
+    a WKT collection. A fragment's grade is that of its worst part, not of all its tissue. A
+    `deleted` lesion has the mildest grade, and a deleted fragment none. A snapshot's `name` is
+    that of its file.
+    """
 
     slide: str
     fingerprint: str
@@ -20,17 +30,43 @@ class Finding:
     note: str = ""
     reviewer: str = ""
     time: str = ""
+    kind: FindingKind = "drawn"
+    replaces: str = ""
+    deleted: bool = False
+    # Where the outline is the model's, the size is that of the tissue in it.
+    area_px: float | None = None
+    length_px: float | None = None
 
     @property
     def size(self) -> tuple[float, float] | None:
-        return measure(self.wkt, self.mpp) if self.mpp else None
+        """The area in mm² and the longest length in mm."""
+        if not self.mpp:
+            return None
+        (area, length), unit = self.size_px, self.mpp / 1000
+        return area * unit**2, length * unit
+
+    @property
+    def size_px(self) -> tuple[float, float]:
+        outline = shapely.from_wkt(self.wkt)
+        return self.area_px or outline.area, self.length_px or span(outline)
+
+    def is_by(self, reviewer: str) -> bool:
+        return self.reviewer.casefold() == reviewer.strip().casefold()
 
 
-def measure(wkt: str, mpp: float) -> tuple[float, float]:
-    """An outline's area in mm², and its longest straight length in mm."""
-    outline, unit = shapely.from_wkt(wkt), mpp / 1000
-    return outline.area * unit**2, longest_length(outline.convex_hull.simplify(0.1)) * unit
+def span(outline: shapely.Geometry) -> float:
+    """An outline's longest straight length, in its own units."""
+    return longest_length(outline.convex_hull.simplify(0.1))
 
 
 def describe_size(size: tuple[float, float] | None) -> str:
     return "{:.3g} mm², longest {:.3g} mm".format(*size) if size else "size unknown"
+
+
+def describe_length(pixels: float, mpp: float | None) -> str:
+    if not mpp:
+        return f"{pixels:,.0f} pixels (no pixel size)"
+    length = pixels * mpp
+    if length >= 999.5:
+        return f"{length / 1000:.2f} mm"
+    return f"{length:.{1 if length < 99.95 else 0}f} µm"

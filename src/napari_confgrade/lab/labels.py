@@ -9,7 +9,7 @@ from napari_confgrade.cohorts.labels import LabelRow
 from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.lab.decisions import DecisionLog, Event
+from napari_confgrade.lab.decisions import Decision, DecisionLog
 from napari_confgrade.progress import Notice
 from napari_confgrade.records import changed
 from napari_confgrade.results.result import Settings
@@ -34,12 +34,14 @@ def decided_labels(folder: Path, scale: Scale, features: Path | None, given: Set
     store, log = ResultStore(folder), DecisionLog(folder)
     entries, patients = store.entries(), log.patients()
     items, left_out = [], defaultdict(list)
-    for name, verdicts in log.verdicts().items():
-        path = store.locate(entries[name]) if name in entries else verdicts[-1].path
-        if reason := _why_no_label(verdicts, path):
+    for name, decision in log.latest_decisions().items():
+        if not decision.verdict:
+            continue
+        path = store.locate(entries[name]) if name in entries else decision.path
+        if reason := _why_no_label(decision, path):
             left_out[reason].append(name)
             continue
-        grade = verdicts[-1].grade
+        grade = decision.grade
         if grade not in scale.grades:
             raise ConfgradeError(
                 f"{name} was graded {quoted(str(grade))}, which is not among the model's "
@@ -89,15 +91,13 @@ def decided_cohort(folder: Path, scale: Scale, features: Path | None, given: Set
     return labelled
 
 
-def _why_no_label(verdicts: list[Event], path: str) -> str:
-    # Whoever asked for a second opinion left the grade to the others.
-    given = [each for each in verdicts if each.verdict != "second_opinion"]
-    if not given or verdicts[-1].verdict == "second_opinion":
-        return "waiting for a second opinion"
-    if len({each.grade for each in given}) > 1:
+def _why_no_label(decision: Decision, path: str) -> str:
+    if decision.disputed:
         return "on which the readers disagree"
-    if given[0].grade is None:
+    if decision.verdict == "second_opinion":
+        return "waiting for a second opinion"
+    if decision.grade is None:
         return "marked as another diagnosis, or as not gradable"
-    if is_other_file(fingerprint_if_there(path), given[-1].fingerprint):
+    if is_other_file(fingerprint_if_there(path), decision.fingerprint):
         return "whose file has changed since the decision"
     return ""

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PositiveFloat
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import printable, write_atomically
 from napari_confgrade.models.folder import ModelFolder, is_model
+from napari_confgrade.records import digest
 from napari_confgrade.wording import without_secrets
 
 MAX_RECENT = 8
@@ -47,6 +48,19 @@ class Preferences(_Remembered):
     layout: str = ""
 
 
+class Place(_Remembered):
+    """Where a reader left a slide: the view in level-0 pixels, the map, and the cells seen closely.
+
+    `seen` holds rectangles of the overview's grid, as left, top, right and bottom.
+    """
+
+    centre: tuple[float, float]
+    zoom: PositiveFloat  # screen pixels to a level-0 pixel
+    turns: int = 0
+    map_index: int | None = None
+    seen: tuple[tuple[int, int, int, int], ...] = ()
+
+
 def preferences_path() -> Path:
     """The preferences file: CONFGRADE_PREFERENCES, or one in the user's data folder."""
     usual = platformdirs.user_data_path("confgrade") / "preferences.json"
@@ -73,6 +87,21 @@ def remember(**changes: Any) -> None:
 def remember_visit(visit: Visit) -> None:
     others = [other for other in read_preferences().recent if other.paths != visit.paths]
     remember(recent=(visit, *others)[:MAX_RECENT])
+
+
+def place_path(fingerprint: str, reviewer: str) -> Path:
+    return preferences_path().with_suffix(".places") / digest(fingerprint, reviewer.casefold())
+
+
+def read_place(path: Path) -> Place | None:
+    with suppress(OSError, ValueError):
+        return Place.model_validate_json(path.read_bytes())
+    return None
+
+
+def remember_place(path: Path, place: Place) -> None:
+    with suppress(ConfgradeError):
+        write_atomically(path, place.model_dump_json())
 
 
 def remember_model(model: ModelFolder) -> None:

@@ -2,7 +2,7 @@
 
 from napari_confgrade.results.database import append_only
 
-DECISIONS_FORMAT = 3
+DECISIONS_FORMAT = 4
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS events (
     id INTEGER PRIMARY KEY,
@@ -53,4 +53,24 @@ CREATE TABLE IF NOT EXISTS findings (
     removed INTEGER NOT NULL
 );
 """ + append_only("facts", "findings")
-MIGRATIONS = _ADD_GRADES_SEEN, _ADD_FINDINGS
+# Format 4 also has the verdict "consensus". `merged` lists the rows that came from another folder,
+# and `unblinded` the verdicts that the other folder showed not to be blind.
+_ADD_SIGN_OUT = """
+CREATE TABLE IF NOT EXISTS finding_details (
+    finding INTEGER PRIMARY KEY REFERENCES findings,
+    kind TEXT NOT NULL,
+    replaces TEXT NOT NULL,
+    deleted INTEGER NOT NULL,
+    area_px REAL,
+    length_px REAL
+);
+CREATE TABLE IF NOT EXISTS merged (source TEXT NOT NULL, row INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS unblinded (event INTEGER PRIMARY KEY REFERENCES events);
+CREATE TABLE IF NOT EXISTS merged_sightings (
+    key TEXT NOT NULL,
+    reviewer TEXT NOT NULL,
+    time TEXT NOT NULL,
+    PRIMARY KEY (key, reviewer, time)
+);
+""" + append_only("finding_details", "merged", "unblinded", "merged_sightings")
+MIGRATIONS = _ADD_GRADES_SEEN, _ADD_FINDINGS, _ADD_SIGN_OUT

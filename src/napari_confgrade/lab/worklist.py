@@ -19,7 +19,7 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import check_outside_models, is_writable
 from napari_confgrade.grading.naming import named_apart
-from napari_confgrade.lab.decisions import DECISIONS_FILE, Decision, DecisionLog, Verdict
+from napari_confgrade.lab.decisions import DECISIONS_FILE, Decision, DecisionLog
 from napari_confgrade.lab.facts import Facts, SlideFacts, TableOfFacts, listed_slides, read_facts
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ModelFolder, open_model
@@ -42,6 +42,7 @@ class ModelAnswer:
     severity: int
     confidence: float
     unfamiliar: bool
+    probability: float
 
     @property
     def certainty(self) -> float:
@@ -51,7 +52,10 @@ class ModelAnswer:
     @classmethod
     def of(cls, row: dict[str, Any]) -> "ModelAnswer":
         grades = [name.removeprefix("p_") for name in row if name.startswith("p_")]
-        return cls(row["grade"], grades.index(row["grade"]), row["confidence"], row["unfamiliar"])
+        grade = row["grade"]
+        return cls(
+            grade, grades.index(grade), row["confidence"], row["unfamiliar"], row[f"p_{grade}"]
+        )
 
 
 @dataclass(eq=False)
@@ -78,7 +82,7 @@ class Item:
         return self.fingerprint, graded, self.decision.fingerprint if self.decision else ""
 
     @property
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> str | None:
         return self.decision.verdict if self.decision else None
 
     @property
@@ -88,6 +92,19 @@ class Item:
     @property
     def readers_grade(self) -> str | None:
         return self.decision.grade if self.decision and self.decided else None
+
+    @property
+    def disputed(self) -> bool:
+        return self.decided and self.verdict == "disputed"
+
+    @property
+    def overrules(self) -> bool | None:
+        """Whether the readers' grade differs from the one that the model gave them to judge."""
+        if not (self.decision and self.readers_grade):
+            return None
+        if self.verdict == "consensus" and self.graded and not self.graded.unfamiliar:
+            return self.readers_grade != self.graded.grade
+        return {"agree": False, "overrule": True}.get(self.verdict or "")
 
     @property
     def case(self) -> str:
@@ -124,12 +141,13 @@ FILTERS: dict[str, Callable[[Item], bool]] = {
     "Second opinion": lambda item: item.verdict == "second_opinion",
     "Not graded": lambda item: not item.graded,
 }
-# These give away what the model thinks, so blind mode does without them.
+# These give away what the model or another reader thinks, so blind mode does without them.
 TELLING_FILTERS: dict[str, Callable[[Item], bool]] = {
     "Review": lambda item: item.flag == "review",
     "Review or caution": lambda item: item.flag in ("review", "caution"),
     "Accept": lambda item: item.flag == "accept",
-    OVERRULED: lambda item: item.verdict == "overrule",
+    OVERRULED: lambda item: bool(item.overrules),
+    "Readers disagree": lambda item: item.disputed,
     "Differs from reference": lambda item: item.differs_from_reference,
 }
 

@@ -91,8 +91,8 @@ def map_kinds(scale: Scale) -> list[MapKind]:
             MapKind(
                 "risk",
                 f"Likeness to {name}",
-                f"How much a tile looks {name}, by the model's raw risk. It is no percentage.",
-                (f"unlike (+{RISK_SPAN:g})", "0", f"like it (−{RISK_SPAN:g})"),
+                f"How much a tile looks {name}. It is no percentage.",
+                ("unlike", "like it"),
                 k,
             )
             for k, name in grades
@@ -101,7 +101,7 @@ def map_kinds(scale: Scale) -> list[MapKind]:
             "confidence",
             "Tile confidence",
             "How clearly each tile's grade beats its runner-up.",
-            ("torn (0)", "sure (1)"),
+            ("torn", "sure"),
         ),
         MapKind(
             "unfamiliarity",
@@ -154,16 +154,10 @@ def supporting_tiles(result: Result, grade: int, count: int) -> np.ndarray:
 
 
 def describe_tile(maps: TileMaps, tile: int, scale: Scale, temperature: float) -> str:
-    """A tile's grade, probabilities and attention rank as text. Empty if it was not graded."""
+    """What a tile looks like, in a sentence. Empty if it was not graded."""
     if np.isnan(maps.attention[tile]):
         return ""
     p = probabilities(maps.risks[tile], temperature)
-    rank = 1 + int((maps.attention > maps.attention[tile]).sum())
-    chances = ", ".join(f"{g} {share:.0%}" for g, share in zip(scale.grades, p, strict=True))
     first, second = (scale.grades[k] for k in np.argsort(-p, kind="stable")[:2])
     doubt = "" if grade_sensitive(p) >= CLEAR_CONFIDENCE else f", or perhaps {second}"
-    return (
-        f"This tile looks like {first}{doubt}.\n{chances}\n"
-        f"Confidence {grade_sensitive(p):.2f}, raw risk {maps.risks[tile].min():+.1f}, "
-        f"attention rank {rank:,}"
-    )
+    return f"This tile looks like {first}{doubt}."

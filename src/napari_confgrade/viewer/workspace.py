@@ -10,6 +10,7 @@ from napari_confgrade.viewer.layers.canvas import View
 from napari_confgrade.viewer.layers.drawing import DrawingLayer
 from napari_confgrade.viewer.layers.microscope import Microscope
 from napari_confgrade.viewer.layers.overlays import Overlays
+from napari_confgrade.viewer.layers.places import Places
 from napari_confgrade.viewer.layers.slides import SlideLayers, Snapshots
 from napari_confgrade.viewer.threads import QtLoop
 
@@ -27,12 +28,14 @@ class Workspace(Controllers):
         self.view = view = View(viewer, self.session, self.loop)
         self.overlays = Overlays(view)
         self.layers = SlideLayers(view, self.slides)
-        self.microscope = Microscope(self.overlays, self.layers.fit)
+        self.microscope = Microscope(self.overlays, self.layers.fit, self.findings)
+        self.places = Places(self.overlays.survey, self.microscope, self.slides)
         self.drawing = DrawingLayer(view, self.grading)
         self.snapshots = Snapshots(view, self.slides, self.layers)
         view.moved.connect(self._note_view)
         # Last, so that a remembered view returns after the layers have fitted theirs.
         self.memory = MemoryController(self.worklist, viewer.scene.camera)
+        self.memory.saving.connect(self.places.save)
 
     @classmethod
     def join(cls, viewer: Any) -> "Workspace":
@@ -48,6 +51,7 @@ class Workspace(Controllers):
         self._docks -= 1
         if not self._docks:
             del WORKSPACES[id(self.viewer)]
+            self.places.leave()
             self.slides.preload({})
             self.session.progress = self.session.preview = None
             self.loop.close()

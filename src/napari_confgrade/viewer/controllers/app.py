@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import platformdirs
 
+from napari_confgrade.confidence.assessment import without_figures
 from napari_confgrade.confidence.flags import Flag
 from napari_confgrade.lab.worklist import Item
 from napari_confgrade.progress import Progress
 from napari_confgrade.viewer.controllers.decisions import (
     DecisionController,
-    FindingController,
     LoneController,
     UnblindingController,
 )
+from napari_confgrade.viewer.controllers.findings import FindingController
 from napari_confgrade.viewer.controllers.grading import GradingController
 from napari_confgrade.viewer.controllers.lab import LabController
 from napari_confgrade.viewer.controllers.queue import IntakeController, QueueController
@@ -21,6 +22,7 @@ from napari_confgrade.viewer.controllers.slide import SlideController
 from napari_confgrade.viewer.controllers.thresholds import ThresholdsController
 from napari_confgrade.viewer.controllers.workers import EventLoop
 from napari_confgrade.viewer.controllers.worklist import WorklistController
+from napari_confgrade.wording import chance
 
 # A stored failure's own sentence is worded for the command line.
 _FAILURES = {
@@ -96,7 +98,8 @@ def _row_of(item: Item, *, concealed: bool, grading: bool) -> Row:
     if decision and decision.verdict:
         earlier = " (on an earlier file)" if item.decision_is_stale else ""
         said.append(decision.describe() + earlier)
-        by.append(f"Decided by {decision.reviewer}")
+        alone = len(decision.opinions) == 1
+        by.append(f"Decided by {decision.reviewer}" if alone else decision.describe_readings())
     if decision and decision.note:
         said.append(f"“{' '.join(decision.note.split())}”")
         by.append(f"Note by {decision.note_by}")
@@ -116,14 +119,15 @@ def _why_flagged(item: Item) -> tuple[str, str]:
     row = item.entry.row
     if item.flag != row["flag"]:
         return "misses the thresholds as you moved them", ""
-    return row["cause"] or row["reasons"], row["reasons"]
+    reasons = without_figures(row["reasons"])
+    return row["cause"] or reasons, reasons
 
 
 def _grade_line(item: Item, grading: bool) -> str:
     if graded := item.graded:
         if graded.unfamiliar:
             return f"cannot judge ({graded.grade}?)"
-        return f"{graded.grade}, confidence {graded.confidence:.2f}"
+        return f"{graded.grade}, {chance(graded.probability)} likely"
     if grading:
         return "grading…"
     if item.stale:

@@ -1,4 +1,4 @@
-"""Recording the reviewer's decisions and findings, and which grades they have seen."""
+"""Recording the reviewer's decisions, and which grades they have seen."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -11,15 +11,12 @@ from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.grading.batch import stored_settings
 from napari_confgrade.lab.decisions import Decision, DecisionLog, Subject, Verdict, account_log
-from napari_confgrade.lab.findings import Finding
 from napari_confgrade.lab.worklist import RESULTS_FOLDER, Worklist, load_worklist, results_folder
-from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings
-from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.slides.names import is_url
 from napari_confgrade.viewer.controllers.worklist import Controller, WorklistController
 
-_NOT_A_FILE = "Not saved: this image is not a file. Save it, and open that."
+NOT_A_FILE = "Not saved: this image is not a file. Save it, and open that."
 _GLANCE_MS = 200  # nobody judges a slide sooner
 
 
@@ -145,12 +142,15 @@ class DecisionController(Controller):
     """Saves the reviewer's verdicts and notes on the open slide, and undoes them."""
 
     said = Signal(str)
+    settling_changed = Signal(bool)
 
     def __init__(
         self, worklist: WorklistController, unblinding: UnblindingController, lone: LoneController
     ) -> None:
         super().__init__(worklist)
         self._unblinding, self._lone, self.say = unblinding, lone, self.said.emit
+        self.settling = False  # the next verdict is the readers' consensus
+        self.session.events.source.connect(lambda: self.settle(False))
         # Keys pressed while napari built the layers arrive late, and must decide nothing.
         # So the waiting time starts only once the window responds again.
         self._glance = self.loop.timer(lambda: None)
@@ -162,6 +162,16 @@ class DecisionController(Controller):
         """Whether the open slide has been on screen for long enough to be judged."""
         opening = self.slides.opening or self._lone.busy
         return not (opening or self._responding.isActive() or self._glance.isActive())
+
+    def settle(self, settling: bool) -> None:
+        """Take the next verdict as the consensus of the slide's readers, or stop doing so."""
+        decision = self.session.decision
+        self.settling = settling and bool(decision and len(decision.readings) > 1)
+        self.settling_changed.emit(self.settling)
+        if self.settling:
+            self.say("Give the grade that the readers have agreed on.")
+        elif settling:
+            self.say("A consensus takes two readers' answers, shown with Blind off.")
 
     def agree(self) -> None:
         if self.session.shown and self.session.shown.unfamiliar:
@@ -179,10 +189,12 @@ class DecisionController(Controller):
     def decide(self, verdict: Verdict, grade: str | None = None) -> None:
         """Save a verdict, and open the next undecided slide.
 
-        If the model's grade was hidden, the slide stays open so that the reviewer can see it.
+        The slide stays open if that reveals the model's grade, or that another reader differs.
         """
         session, source = self.session, self.session.source
         reveals = session.concealed
+        if self.settling and verdict != "second_opinion":
+            verdict = "consensus"
         if source and not self.ready:
             self.say(f"Not saved: {source.name} was still opening.")
             return
@@ -197,6 +209,8 @@ class DecisionController(Controller):
         decision = self._write(write)
         if not decision:
             return
+        self.settle(False)
+        decision = session.decision or decision  # in blind mode, without the other readers'
         said = f"Saved. {decision.slide}, {decision.describe()}."
         if reveals and not decision.blind:
             said += " It does not count as blind, since you were shown the model's grade before."
@@ -205,7 +219,7 @@ class DecisionController(Controller):
             return
         following = self.worklist.next_undecided()
         self.say(said if following else f"{said} That was the last one.")
-        if following and not reveals:
+        if following and not (reveals or decision.disputed):
             self.worklist.show(following)
 
     def note(self, text: str) -> None:
@@ -232,7 +246,7 @@ class DecisionController(Controller):
     def _write(self, write: Callable[[DecisionLog, Subject], Decision]) -> Decision | None:
         session, place = self.session, self.worklist.place
         if not place and session.source:
-            self.say(_NOT_A_FILE if session.is_copy else "Not saved: it is not open.")
+            self.say(NOT_A_FILE if session.is_copy else "Not saved: it is not open.")
         if not place or self.slides.opening:
             return None
         folder, item = place
@@ -247,79 +261,3 @@ class DecisionController(Controller):
         self.worklist.take_decision(item, decision)
         self._lone.keep_result()
         return decision
-
-
-class FindingController(Controller):
-    """Saves the name, grade and note that the reviewer gives to a region they have drawn."""
-
-    changed = Signal()
-
-    def __init__(self, worklist: WorklistController, lone: LoneController) -> None:
-        super().__init__(worklist)
-        self._lone = lone
-        self._known: dict[str, Finding] = {}
-        self._subject: object = None
-        for signal in worklist.changed, self.session.events.slide, self.session.events.identified:
-            signal.connect(self._follow)
-        self.session.events.result.connect(self._restore)
-
-    def of(self, shape: Shape | None) -> Finding | None:
-        return self._known.get(shape.wkt) if shape else None
-
-    def describe(self, shape: Shape, name: str, grade: str, note: str) -> bool:
-        """Save a finding for a shape, and rename the shape. Returns whether it was saved."""
-        session, name = self.session, name.strip() or shape.name
-        if not self._record(shape, name, grade, note, removed=False):
-            return False
-        self._lone.keep_result()
-        renamed = shape.model_copy(update={"name": name})
-        self.grading.set_shapes(renamed if s == shape else s for s in session.settings.shapes)
-        return True
-
-    def remove(self, shape: Shape) -> None:
-        if not self.of(shape) or self._record(shape, shape.name, "", "", removed=True):
-            self.grading.set_shapes(s for s in self.session.settings.shapes if s != shape)
-
-    def _record(self, shape: Shape, name: str, grade: str, note: str, *, removed: bool) -> bool:
-        session, place = self.session, self.worklist.place
-        if not (place and session.slide):
-            session.say(_NOT_A_FILE)
-            return False
-        folder, item = place
-        where = item.source.name, session.slide.fingerprint, shape.wkt, session.mpp
-        try:
-            folder.log.record_finding(
-                Finding(*where, name, grade, note, session.reviewer), removed=removed
-            )
-        except ConfgradeError as error:
-            session.say(f"Not saved. {error.message}")
-            return False
-        self._read()
-        return True
-
-    def _follow(self) -> None:
-        place = self.worklist.place
-        subject = (place and place[1], self.session.slide, self.session.identified)
-        if subject != self._subject:
-            self._subject = subject
-            self._read()
-            self._restore()
-
-    def _read(self) -> None:
-        place, slide, found = self.worklist.place, self.session.slide, []
-        try:
-            if place and slide and self.session.identified:
-                found = place[0].log.findings(place[1].source.name)
-                found = [f for f in found if not is_other_file(f.fingerprint, slide.fingerprint)]
-        except ConfgradeError as error:
-            self.session.say(error.message)
-        self._known = {each.wkt: each for each in found}
-        self.changed.emit()
-
-    def _restore(self) -> None:
-        """Add any shape that is in the log but not in the result, as after a crash between them."""
-        session = self.session
-        drawn = {shape.wkt for shape in session.settings.shapes}
-        lost = [Shape(name=f.name, wkt=wkt) for wkt, f in self._known.items() if wkt not in drawn]
-        if lost and session.result and session.slide:
-            self.grading.set_shapes([*session.settings.shapes, *lost])

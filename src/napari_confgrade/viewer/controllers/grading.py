@@ -21,8 +21,9 @@ from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
 from napari_confgrade.results.regions import Shape
-from napari_confgrade.results.result import Preview, Result, Settings
+from napari_confgrade.results.result import Preview, Result, Settings, TileMaps
 from napari_confgrade.results.store import Entry, ResultStore
+from napari_confgrade.slides.slide import Slide
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.workers import EventLoop
 
@@ -51,6 +52,9 @@ class GradingController:
     def __init__(self, session: Session, loop: EventLoop) -> None:
         self.session, self.loop, self.graders = session, loop, Graders()
         self._worker = loop.worker(yields=True)
+        self._refining = loop.worker(yields=True)
+        self._refined: TileMaps | None = None  # the maps that the finer ones are made from
+        session.events.result.connect(self._drop_finer)
         self._quiet = loop.timer(self._end_quiet)
         self._count: tuple[int, int] | None = None
         session.events.preview.connect(self._end_provisional)
@@ -115,9 +119,31 @@ class GradingController:
     def cancel(self) -> None:
         session = self.session
         self._worker.cancel()
+        self._refining.cancel()
         session.progress = session.preview = None
         if session.result:  # drop the shapes that were never graded
             session.settings = session.result.provenance.settings
+
+    def refine(self, bounds: Bounds) -> None:
+        """Make the map finer within these bounds, from overlapping tiles."""
+        session, result = self.session, self.session.shown
+
+        def finish(maps: TileMaps | None, message: str = "") -> None:
+            session.finer, session.progress, session.message = maps, None, message
+
+        if not (result and session.slide and session.model):
+            session.say("Grade the slide with its model first.")
+            return
+        self._refined, session.progress = result.maps, Progress("Making a finer map")
+        job = self.graders.refine(session.model, session.slide, result.maps, bounds)
+        step = partial(setattr, session, "progress")
+        self._refining.start(job, done=finish, failed=partial(finish, session.finer), progress=step)
+
+    def _drop_finer(self) -> None:
+        session = self.session
+        if self._refined and not (session.result and session.result.maps is self._refined):
+            self._refining.cancel()
+            self._refined = session.finer = None
 
     def expect_shape(self) -> None:
         """Load the slide's features now, so that a shape about to be drawn is graded at once."""
@@ -217,6 +243,14 @@ class Graders:
         model, source = (yield from self._load(folder)), _with_file(source)
         settings = with_usual_mpp(stored_settings(store, source), mpp)
         return (yield from grade_into(store, model, source, settings))[0]
+
+    def refine(
+        self, folder: ModelFolder, slide: Slide, maps: TileMaps, bounds: Bounds
+    ) -> Job[TileMaps]:
+        model = yield from self._load(folder)
+        from napari_confgrade.grading.finer import finer_maps
+
+        return (yield from finer_maps(model, slide, maps, bounds))
 
     def find_similar(
         self, folder: ModelFolder, result: Result, tiles: Sequence[int], side: int

@@ -11,6 +11,7 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.exports.parts import leading_maps
 from napari_confgrade.lab.decisions import Decision, login_name
+from napari_confgrade.lab.signout import UNREAD, Part, SignOut, signed_parts
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Progress
 from napari_confgrade.results.maps import MapKind, map_kinds
@@ -47,6 +48,9 @@ class Session:
     provisional: str | None = None  # a large slide's grade so far, which has no flag
     result: Result | None = None  # always under the policy in force
     decision: Decision | None = None
+    signout: SignOut = UNREAD  # the decision, with the findings that this reviewer may see
+    parts: tuple[Part, ...] = ()  # follows from `shown` and `signout`
+    finer: TileMaps | None = None  # the result's maps, with a part at twice the resolution
     awaiting_maps: bool = False  # a slide is opening, and may have stored maps
 
     reviewer: str = field(default_factory=login_name)
@@ -57,6 +61,19 @@ class Session:
     map_chosen: bool = False  # the user picked a map for this slide and model
     overlays: bool = True
     show_tissue: bool = False
+
+    def __post_init__(self) -> None:
+        self._parted: object = None
+        for name in "result", "concealed", "signout":
+            self.events[name].connect(self._update_parts)
+
+    def _update_parts(self) -> None:
+        result, signout = self.shown, self.signout
+        graded = result and (result.maps, result.provenance, result.policy.novelty_cuts)
+        subject = graded, signout.decision, signout.findings
+        if subject != self._parted:  # a moved threshold changes no part
+            self._parted = subject
+            self.parts = tuple(signed_parts(result, signout)) if result else ()
 
     def say(self, message: str) -> None:
         self.message = message
@@ -100,7 +117,7 @@ class Session:
     def maps(self) -> TileMaps | None:
         if self.concealed:
             return None
-        return self.result.maps if self.result else self.preview
+        return (self.finer or self.result.maps) if self.result else self.preview
 
     @property
     def scale(self) -> Scale | None:

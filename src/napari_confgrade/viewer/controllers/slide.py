@@ -51,6 +51,7 @@ class SlideController:
     """Owns the open slide: opens it, changes its settings, and preloads the next one."""
 
     opened = Signal(object, object)  # the slide that needs a layer, or None, and its pixel size
+    leaving = Signal()  # while the open slide's settings and map are still in place
     left = Signal(object)  # the slide that was open until now, or None
 
     def __init__(self, grading: GradingController) -> None:
@@ -149,6 +150,7 @@ class SlideController:
     ) -> None:
         session = self.session
         self._opening.cancel()
+        self.leaving.emit()
         self._forget_result()
         self.left.emit(session.slide)
         session.slide, session.settings, session.identified = None, Settings(), False

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from psygnal import Signal
 
-from napari_confgrade.api.exporting import restore
+from napari_confgrade.api.exporting import merge, restore
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab.decisions import Decision, DecisionLog
 from napari_confgrade.lab.worklist import (
@@ -26,6 +26,7 @@ from napari_confgrade.lab.worklist import (
 from napari_confgrade.results.staleness import latest_model_id
 from napari_confgrade.standing import is_spot_check
 from napari_confgrade.viewer.controllers.slide import SlideController
+from napari_confgrade.wording import counted
 
 _AHEAD_MS = 300  # the open slide is painted before the next is preloaded
 _REFRESH_MS = 5000  # how soon another viewer's decisions show
@@ -87,8 +88,8 @@ class WorklistController:
     @property
     def tally(self) -> tuple[int, int]:
         """How often readers gave the model's grade, and how often they gave another."""
-        verdicts = [item.verdict for item in self.items if item.decided]
-        return verdicts.count("agree"), verdicts.count("overrule")
+        overrules = [item.overrules for item in self.items]
+        return overrules.count(False), overrules.count(True)
 
     def open(self, paths: Sequence[str | Path], out: Path | None = None) -> None:
         """Open folders or slides, and the first slide that is still to be decided."""
@@ -106,6 +107,21 @@ class WorklistController:
             self._loading.start(
                 job, done=lambda _: self.open(*self._last_opened), failed=self._failed
             )
+
+    def merge(self, other: Path) -> None:
+        """Add another reader's folder of decisions to the open one."""
+
+        def done(added: int) -> None:
+            self.read_decisions()
+            if self.folder:
+                self.folder.take_patients(self.folder.log.patients())
+                self.folder.take_facts(self.folder.log.facts())
+            self.arrange()
+            self.said.emit(f"Merged {counted(added, 'new row')}.")
+
+        if self.folder:
+            job = partial(merge, self.folder.store.folder, other)
+            self._loading.start(job, done=done, failed=self.said.emit)
 
     def _failed(self, message: str) -> None:
         log = DecisionLog(results_of(*self._last_opened))

@@ -174,14 +174,14 @@ class Keys(QObject):
         update = activated.connect(lambda _: self._update())
         self.destroyed.connect(lambda *_: activated.disconnect(update))
 
-    def bind(self, key: str, action: Callable[[], object] | None) -> None:
+    def bind(self, key: str, action: Callable[[], object] | None, *, repeat: bool = False) -> None:
         """Give a key its action, or with None hand it back to napari."""
         self._actions.pop(key, None)
         if action:
             self._actions[key] = action
         if action and key not in self._shortcuts:
             self._shortcuts[key] = shortcut = QShortcut(QKeySequence(key), self._dock)
-            shortcut.setAutoRepeat(False)  # a held key must not decide a run of slides
+            shortcut.setAutoRepeat(repeat)  # a held key must not decide a run of slides
             shortcut.activated.connect(lambda: self._actions[key]())
         self._update()
 

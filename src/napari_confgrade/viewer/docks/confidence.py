@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from napari_confgrade.confidence.assessment import CANNOT_JUDGE
+from napari_confgrade.confidence.assessment import CANNOT_JUDGE, without_figures
 from napari_confgrade.confidence.calibration import reliability
 from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.confidence.scoring import Scored, score
@@ -43,12 +43,19 @@ class Validation:
         return cls(distributions(score(cohort, policy)), cross_fit(cohort, policy))
 
 
+def _workings(result: Result) -> str:
+    """The figures behind the flag, which the Grade dock leaves out."""
+    figures = [reason for reason in result.reasons if reason != without_figures(reason)]
+    basis = result.policy.thresholds.basis.describe()
+    return " ".join([*figures, basis, f"Computed on {result.provenance.runtime}."])
+
+
 class ConfidenceDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.validation: Validation | None = None
         self._shown: object = None
-        self.status, self.message = Text(), Alert()
+        self.status, self.message, self.workings = Text(), Alert(), Text(style=SMALL)
         self.measures, self.members, self.diagram = MeasureTable(), MemberPlot(), ReliabilityPlot()
         self.votes, self.calibration = Text(style=SMALL), Text(style=SMALL, tip=_CALIBRATION_TIP)
         tip = "Probabilities can be right on the whole, yet too high or low for one grade."
@@ -61,7 +68,7 @@ class ConfidenceDock(Dock):
         self._runs = stack(self.votes, self.members, legend)
         self._calibrated = stack(chooser, self.diagram, self.calibration, stretch=1)
         parts = self.status, self.message, self._measured, self._runs, self._calibrated
-        self.fill(*parts, growing=self._calibrated, spacing=8)
+        self.fill(*parts, self.workings, growing=self._calibrated, spacing=8)
         self.follow(self._load, "model")
         self.follow(self._update, "result", "concealed", "policy")
 
@@ -82,6 +89,7 @@ class ConfidenceDock(Dock):
 
     def _update(self) -> None:
         result, policy, model = self.session.shown, self.session.policy, self.session.model
+        self.workings.setText(_workings(result) if result else "")
         decisive = ("confidence", policy.thresholds.measure) if policy else ()
         # A drag in the Thresholds dock renews the result at every step, and changes none of these.
         chosen = self.grade.currentIndex()

@@ -16,6 +16,7 @@ from napari_confgrade.viewer.workspace import Workspace
 
 DIGITS = "1234567890"
 _BUTTONS_ACROSS = 7
+_LEADING = "font-size: 12pt; font-weight: bold;"
 _BARS: dict[Workspace, "DecisionBar"] = {}
 
 
@@ -27,8 +28,8 @@ class Headline(Panel):
         self.slide = ElidedText()
         self.slide.setElideMode(Qt.TextElideMode.ElideMiddle)
         self.slide.setMinimumWidth(60)
-        self.verdict, self.flag = Text(), FlagBadge()
-        self.grade = Text(style="font-size: 12pt; font-weight: bold;")
+        self.verdict, self.flag = Text(style=_LEADING), FlagBadge()
+        self.grade = Text(style=_LEADING)
         for part in self.verdict, self.grade:
             part.setWordWrap(False)
         row(self.slide, self.verdict, self.grade, self.flag, stretch=0, into=self, spacing=8)
@@ -39,7 +40,9 @@ class Headline(Panel):
     def _update(self) -> None:
         session, result, decision = self.session, self.session.shown, self.session.decision
         self.slide.setText(session.source.name if session.source else "No slide is open")
-        self.verdict.setText(f"✎ {decision.describe()}" if decision and decision.verdict else "")
+        self.verdict.setText(f"✎ {decision.diagnosis}" if decision and decision.verdict else "")
+        if self.grade.styleSheet() != (style := "" if self.verdict.text() else _LEADING):
+            self.grade.setStyleSheet(style)
         self.grade.setText(f"Model: {self._grade()}" if session.source else "")
         self.flag.setVisible(result is not None)
         if result:
@@ -89,6 +92,9 @@ class DecisionBar(Panel):
         self.agree = self._key("A", "Agree", "The model's grade is right.", self._decisions.agree)
         self.grades = QWidget()
         self._grid = grid(self.grades, spacing=4)
+        tip = "Record the next grade as the one that the readers have agreed on."
+        self.consensus = self._key("C", "Consensus", tip, self._settle)
+        self.consensus.setCheckable(True)
         others = [
             self._key("S", "2nd opinion", "Ask a colleague.", partial(decide, "second_opinion")),
             self._key("X", "Ungradable", "Too poor to grade.", partial(decide, "ungradable")),
@@ -97,7 +103,9 @@ class DecisionBar(Panel):
             self._key("B", "Back", "The slide before.", partial(step, -1)),
             self._key("N", "Next", "The next slide.", partial(step, 1)),
         ]
-        last = row(self.note, stack(self.message))  # the stack keeps an empty message's room
+        last = row(
+            self.note, stack(self.message), self.consensus
+        )  # the stack keeps an empty message's room
         for part, share in enumerate([2, 3]):
             last.layout().setStretch(part, share)
         last.setFixedHeight(30)
@@ -107,12 +115,16 @@ class DecisionBar(Panel):
         self.follow(self._update_grades, "model", "result")
         self.listen(self._update, self._worklist.changed)
         self.listen(self.message.setText, self._decisions.said)
+        self.listen(self.consensus.setChecked, self._decisions.settling_changed)
+        self.follow(self._update, "reviewer")
         workspace.closed.connect(self._close)
-        self._update()
 
     def place(self, window: QMainWindow) -> None:
         if self.parent() is None:
             put_under_slide(window, self)
+
+    def _settle(self) -> None:
+        self._decisions.settle(not self._decisions.settling)
 
     def _close(self) -> None:
         del _BARS[self.workspace]
@@ -144,7 +156,9 @@ class DecisionBar(Panel):
     def _update(self) -> None:
         source, decision = self.session.source, self.session.decision
         self.setEnabled(bool(source or self._worklist.items))
-        text = decision.note if decision else ""
+        self.consensus.setVisible(bool(decision and len(decision.readings) > 1))
+        notes, reviewer = decision.notes if decision else (), self.session.reviewer.casefold()
+        text = next((each.note for each in notes if each.reviewer.casefold() == reviewer), "")
         if (source, text) != self._noted:
             self._noted = source, text
             self.note.setText(text)

@@ -50,7 +50,7 @@ _BLIND_TIP = (
 )
 _KEYS = (
     "Q 2×, W 10×, R 20×, E 40×, F whole slide, J next lesion, H hide maps (or hold G), M ruler, "
-    "L label"
+    "P photo, K rotate, L label"
 )
 _TABLE_TIP = (
     "Take pixel sizes, patients, sites and reference grades from a table. With no folder open, "
@@ -82,6 +82,8 @@ class WorklistDock(Dock):
         self.tally = button("", "List the slides that a reader graded otherwise.", self._discordant)
         self.export = FolderExport(workspace)
         self.offer_export = button("Export…", _EXPORT_TIP, self._offer_export)
+        ask = partial(ask_folder, self, "The other reader's folder", worklist.merge)
+        self.merge = button("Merge…", "Add another reader's folder of the same slides.", ask)
         self.reviewer = line("", "Your name, which is recorded with each decision.", tab_stop=False)
         # Not at each letter: in blind mode, Anna would see what Ann has answered.
         self.reviewer.editingFinished.connect(self._take_reviewer)
@@ -113,7 +115,7 @@ class WorklistDock(Dock):
         for part, share in enumerate([3, 2]):
             arranging.layout().setStretch(part, share)
         self.fill(
-            row(button("Folder…", _EMPTY, folder), self.table, self.offer_export),
+            row(button("Folder…", _EMPTY, folder), self.table, self.merge, self.offer_export),
             self.export,
             row("Reviewer", self.reviewer, self.blind, stretch=1),
             arranging,
@@ -185,6 +187,7 @@ class WorklistDock(Dock):
     def _update(self) -> None:
         folder, items, current = self.worklist.folder, self.worklist.items, self.worklist.current
         self.offer_export.setEnabled(bool(items))
+        self.merge.setEnabled(bool(items))
         agreed, overruled = self.worklist.tally
         told = f"Agreed on {agreed:,} of {agreed + overruled:,}"
         leads = "Show all" if self.worklist.filter == OVERRULED else f"Show the other {overruled:,}"
@@ -192,6 +195,8 @@ class WorklistDock(Dock):
         self.tally.setVisible(bool(agreed or overruled))
         self.tally.setEnabled(bool(overruled) and not self.session.blind)
         counts = f"{sum(item.decided for item in items):,} of {len(items):,} decided"
+        if disputed := sum(item.disputed for item in items):
+            counts += f", {disputed:,} in dispute"
         if waiting := self.workspace.queue.waiting:
             counts += f", {len(waiting):,} to grade"
             counts += "" if self.session.model else ": choose a model in the Grade dock"

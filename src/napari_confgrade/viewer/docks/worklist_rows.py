@@ -91,7 +91,12 @@ class RowPainter(QStyledItemDelegate):
             painter.drawPixmap(place, picture)
 
         text = box.adjusted(HEIGHT_PX + 4, 2, -4, 0)
-        for number, line in enumerate([row.title, row.grade, row.decision or row.why]):
+        said = (
+            [row.decision, f"model: {row.grade}"]
+            if item.decided
+            else [row.grade, row.decision or row.why]
+        )
+        for number, line in enumerate([row.title, *said]):
             font = QFont(option.font)
             font.setBold(number == 0 and not item.decided)
             font.setItalic(number == 2)

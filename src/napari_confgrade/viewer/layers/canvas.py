@@ -1,6 +1,6 @@
 """The canvas's coordinates, and the labels that Qt paints over it at a fixed size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +9,15 @@ from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPaintEvent
 from qtpy.QtWidgets import QOpenGLWidget, QWidget
 
-from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
-from napari_confgrade.exports.parts import why_ungraded
-from napari_confgrade.results.regions import Region
-from napari_confgrade.results.result import Result
-from napari_confgrade.slides.tiling import Tiles
+from napari_confgrade.lab.signout import Part
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.threads import QtLoop
 
-PLATE = QColor(20, 22, 26, 225)
-MAX_LABELS = 40
+PLATE, READERS_PLATE = QColor(20, 22, 26, 225), QColor(0, 80, 160, 240)
+MAX_LABELS = 60  # in view at once
 _LONGEST_PX = 260
+# The screen's vertical and horizontal directions at each quarter turn clockwise.
+_TURNS = ("down", "right"), ("down", "left"), ("up", "left"), ("up", "right")
 
 
 class View(QObject):
@@ -47,7 +45,7 @@ class View(QObject):
     def flat(self) -> bool:
         """Whether a slide is shown in plain 2D, so that positions can be converted."""
         dims = self.viewer.dims
-        upright = tuple(dims.displayed) == (dims.ndim - 2, dims.ndim - 1)
+        upright = sorted(dims.displayed) == [dims.ndim - 2, dims.ndim - 1]
         return self.session.slide is not None and upright and not self.viewer.canvas.grid.enabled
 
     @property
@@ -57,20 +55,48 @@ class View(QObject):
         (left, top), (right, bottom) = np.sort(corners, axis=0)
         return left, top, right, bottom
 
+    @property
+    def middle(self) -> np.ndarray:
+        return np.array(self.camera.center[:0:-1])[self._axes] / self.mpp + 0.5
+
+    @property
+    def turns(self) -> int:
+        """How many quarter turns clockwise the slide is shown by."""
+        return _TURNS.index(tuple(map(str, self.camera.orientation2d)))
+
+    def turn_to(self, turns: int) -> None:
+        """Rotate the view about its middle. napari's 2D camera can only swap and flip its axes."""
+        dims, middle, zoom, turns = self.viewer.dims, self.middle, self.camera.zoom, turns % 4
+        order = *dims.order[:-2], *sorted(dims.order[-2:], reverse=bool(turns % 2))
+        if (turns, order) != (self.turns, dims.order):
+            dims.order, self.camera.orientation2d = order, _TURNS[turns]
+            self.centre_on(*middle)
+            self.camera.zoom = zoom
+
+    def pan(self, across: float, down: float) -> None:
+        """Move the view by these shares of the canvas."""
+        size = self.canvas.size()
+        place = QPointF((0.5 + across) * size.width(), (0.5 + down) * size.height())
+        self.centre_on(*self.on_slide(place))
+
+    def to_canvas(self, xy: np.ndarray) -> np.ndarray:
+        centre = np.array([self.canvas.width(), self.canvas.height()]) / 2
+        return (xy - self.middle)[..., self._axes] * self._zoom + centre
+
     def on_canvas(self, xy: Any) -> QPointF:
-        return QPointF(*(xy - self._middle) * self._zoom) + QRectF(self.canvas.rect()).center()
+        return QPointF(*self.to_canvas(xy))
 
     def on_slide(self, place: QPointF) -> np.ndarray:
         offset = place - QRectF(self.canvas.rect()).center()
-        return self._middle + (offset.x(), offset.y()) / self._zoom
+        return self.middle + ((offset.x(), offset.y()) / self._zoom)[self._axes]
 
     def centre_on(self, x: float, y: float) -> None:
-        self.camera.center = (y - 0.5) * self.mpp, (x - 0.5) * self.mpp
+        self.camera.center = tuple((np.array([y, x])[self._axes] - 0.5) * self.mpp)
 
     def go_to(self, left: float, top: float, right: float, bottom: float) -> None:
         """Fill the canvas with a rectangle in level-0 pixels, and a margin."""
         self.centre_on((left + right) / 2, (top + bottom) / 2)
-        extent = np.array([bottom - top, right - left]) * self.mpp
+        extent = np.array([bottom - top, right - left]).clip(1)[self._axes] * self.mpp
         self.camera.zoom = 0.85 * float((np.array(self.viewer.canvas.size) / extent).min())
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
@@ -79,8 +105,10 @@ class View(QObject):
         return False
 
     @property
-    def _middle(self) -> np.ndarray:
-        return np.array(self.camera.center[:0:-1]) / self.mpp + 0.5
+    def _axes(self) -> list[int]:
+        """Which of the slide's x and y runs across the screen, and which down it."""
+        first, second = self.viewer.dims.displayed[-2:]
+        return [0, 1] if first < second else [1, 0]
 
     @property
     def _zoom(self) -> np.ndarray:
@@ -122,18 +150,20 @@ class Pane(QWidget):
         self.update()
 
 
-def plate_for(painter: QPainter, text: str, foot: QPointF) -> QRectF:
+def plate_for(pane: QWidget, text: str, foot: QPointF) -> QRectF:
     """The rectangle for a label that stands on the point `foot`, kept inside the canvas."""
-    metrics, room = painter.fontMetrics(), painter.window()
+    metrics, room = pane.fontMetrics(), pane.rect()
     width, height = metrics.horizontalAdvance(text) + 16, metrics.height() + 4
     left = min(max(foot.x() - width / 2, 0), room.width() - width)
     return QRectF(left, max(foot.y() - height - 3, 0), width, height)
 
 
-def draw_plate(painter: QPainter, plate: QRectF, text: str, edge: QColor) -> None:
+def draw_plate(
+    painter: QPainter, plate: QRectF, text: str, edge: QColor, fill: QColor = PLATE
+) -> None:
     """Paint a label white on black, which can be read over glass or stain in any theme."""
     painter.setPen(edge)
-    painter.setBrush(PLATE)
+    painter.setBrush(fill)
     painter.drawRoundedRect(plate, 4, 4)
     painter.setPen(Qt.GlobalColor.white)
     painter.drawText(plate, Qt.AlignmentFlag.AlignCenter, text)
@@ -141,62 +171,80 @@ def draw_plate(painter: QPainter, plate: QRectF, text: str, edge: QColor) -> Non
 
 class Label(NamedTuple):
     text: str
-    foot: np.ndarray  # in level-0 pixels
+    points: np.ndarray  # spread over the part, in level-0 pixels
+    reach: float  # how far the part extends around each
+    by_reader: bool
 
 
 class RegionLabels(Pane):
-    """Each region's name and grade, written above it. Of two that overlap, the first is shown."""
+    """The name and grade of each part in view. A label that has to make way gets a line."""
 
     def __init__(self, view: View) -> None:
         super().__init__(view)
         self.labels: list[Label] = []
 
-    def show_result(self, result: Result | None) -> None:
-        self.labels = []
-        if result and result.maps.tiles:
-            for region in result.regions[:MAX_LABELS]:
-                if text := _text(region, result):
-                    self.labels.append(Label(text, _top(region, result.maps.tiles)))
+    def show_parts(self, parts: Sequence[Part]) -> None:
+        shown = [part for part in parts if not (part.deleted and part.kind == "lesion")]
+        self.labels = [_label(part) for part in sorted(shown, key=lambda p: p.kind == "unfamiliar")]
         self.redraw()
 
+    def placed(self) -> list[tuple[Label, QRectF, QPointF]]:
+        """The labels in view, each with its text as shown, its plate and the point that it names."""
+        view, size = self._view, np.array([self.width(), self.height()])
+        # The buttons in the canvas's corner would hide a label.
+        corners = (each for each in view.canvas.children() if each.property("covers"))
+        taken = [QRectF(each.geometry()) for each in corners if each.isVisible()]
+        placed: list[tuple[Label, QRectF, QPointF]] = []
+        for label in self.labels if view.flat else []:
+            points, reach = view.to_canvas(label.points), label.reach * view.camera.zoom * view.mpp
+            points = points[((points > -reach) & (points < size + reach)).all(axis=1)]
+            if not len(points) or len(placed) == MAX_LABELS:
+                continue
+            top = points[np.lexsort([abs(points[:, 0] - points[:, 0].mean()), points[:, 1]])[0]]
+            foot = QPointF(*(top - (0, reach)).clip(0, size))
+            text = self.fontMetrics().elidedText(
+                label.text, Qt.TextElideMode.ElideMiddle, _LONGEST_PX
+            )
+            plate = plate_for(self, text, foot)
+            steps = sorted(range(-12, 13), key=abs)
+            tried = (plate.translated(0, step * (plate.height() + 2)) for step in steps)
+            free = (
+                p
+                for p in tried
+                if QRectF(self.rect()).contains(p) and not any(map(p.intersects, taken))
+            )
+            taken.append(next(free, plate))
+            placed.append((label._replace(text=text), taken[-1], foot))
+        return placed
+
     def paintEvent(self, event: QPaintEvent) -> None:
-        painter = QPainter(self)
+        painter, placed = QPainter(self), self.placed()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        taken: list[QRectF] = []
-        for whole, xy in self.labels if self._view.flat else []:
-            text = self.fontMetrics().elidedText(whole, Qt.TextElideMode.ElideMiddle, _LONGEST_PX)
-            foot = self._view.on_canvas(xy)
-            plate = plate_for(painter, text, foot)
-            if QRectF(self.rect()).contains(foot) and not any(map(plate.intersects, taken)):
-                taken.append(plate)
-                draw_plate(painter, plate, text, QColor("silver"))
+        painter.setPen(PLATE)
+        for _, plate, foot in placed:
+            painter.drawLine(plate.center(), foot)
+        for label, plate, _ in placed:
+            fill = READERS_PLATE if label.by_reader else PLATE
+            draw_plate(painter, plate, label.text, QColor("silver"), fill)
 
 
-def region_verdict(region: Region, result: Result) -> tuple[str, float | None]:
-    """A region's grade and confidence, or why it has none."""
-    if region.risks is None:
-        return why_ungraded(region.kind), None
-    grade = result.scale.grades[region.risks.argmin()]
-    if result.is_guess(region):
-        return f"guess: {grade}", None
-    confidence = grade_sensitive(probabilities(region.risks, result.policy.temperature))
-    return grade, float(confidence)
-
-
-def _text(region: Region, result: Result) -> str:
-    if region.kind == "unfamiliar":
-        return region.name
-    if result.is_guess(region):
-        return "" if region.kind == "fragment" else region.name
-    if region.kind == "fragment" and region.grade and result.maps.lesions:
-        return region.name  # or all of it would seem to have its lesion's grade
-    return f"{region.name}: {region_verdict(region, result)[0]}"
-
-
-def _top(region: Region, tiles: Tiles) -> np.ndarray:
-    """The highest point of a region; of several, the most central."""
-    if region.shape or region.kind == "lesion":
-        points = shapely.get_coordinates(region.outline(tiles))
+def _label(part: Part) -> Label:
+    if part.readers_say:
+        text = f"{part.name}: {part.readers_say}"
+    elif part.kind == "excluded":
+        text = f"{part.name}: {part.model_says}"
+    elif part.grade and not part.is_guess and not _has_lesions(part):
+        text = f"{part.name}: {part.grade} (model)"
     else:
-        points = tiles.xy[region.tiles] + (tiles.size / 2, 0)
-    return points[np.lexsort([abs(points[:, 0] - points[:, 0].mean()), points[:, 1]])[0]]
+        text = part.name
+    by_reader = part.by in ("reader", "dispute")
+    if not len(part.tiles):
+        return Label(text, shapely.get_coordinates(part.outline), 0, by_reader)
+    half = part.grid.size / 2
+    return Label(text, part.grid.xy[part.tiles] + half, half, by_reader)
+
+
+def _has_lesions(part: Part) -> bool:
+    """Such a fragment gets only its name, or all of it would seem to have its lesion's grade."""
+    is_mildest = part.grade == part.result.scale.grades[0]
+    return part.kind == "fragment" and not is_mildest and bool(part.result.maps.lesions)

@@ -1,5 +1,6 @@
 """Drawing a region with napari's lasso."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,15 @@ class DrawingLayer(OnCanvas):
 
     def __init__(self, view: View, grading: GradingController) -> None:
         super().__init__(view)
-        self._grading, self._exclude = grading, False
+        self._grading, self.has_drawn = grading, False
+        self._done: Callable[[shapely.Geometry], object] = lambda _: None
         self._layer: Any = None
         self.follow(self.close, "slide")
 
-    def open(self, *, exclude: bool) -> None:
-        """Let the user draw one region, to grade it apart or to leave it out."""
+    def open(self, done: Callable[[shapely.Geometry], object]) -> None:
+        """Let the user draw one outline, and pass it to `done`."""
         self.close()
-        slide, self._exclude = self.session.slide, exclude
+        slide, self._done = self.session.slide, done
         self._layer = self.viewer.add_shapes(
             name=DRAWING,
             ndim=2,
@@ -40,7 +42,7 @@ class DrawingLayer(OnCanvas):
         self._grading.expect_shape()
 
     def close(self) -> None:
-        layer, self._layer = self._layer, None
+        layer, self._layer, self.has_drawn = self._layer, None, False
         if layer is not None and layer in self.viewer.layers:
             self.viewer.layers.remove(layer)
 
@@ -61,4 +63,5 @@ class DrawingLayer(OnCanvas):
         outline = enclosed(shapely.Polygon(corners))  # a lasso may cross itself
         self.close()
         if not outline.is_empty:
-            self._grading.add_shape(outline, exclude=self._exclude)
+            self.has_drawn = True  # on this slide
+            self._done(outline)

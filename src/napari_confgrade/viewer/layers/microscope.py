@@ -5,11 +5,14 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from qtpy.QtCore import QEvent, QLineF, QObject, QPointF, Qt, Signal
+import shapely
+from qtpy.QtCore import QBuffer, QEvent, QLineF, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen
 from qtpy.QtWidgets import QApplication, QPushButton
 
+from napari_confgrade.lab.findings import describe_length
 from napari_confgrade.results.maps import describe_tile
+from napari_confgrade.viewer.controllers.findings import FindingController
 from napari_confgrade.viewer.layers.canvas import OnCanvas, Pane, View, draw_plate, plate_for
 from napari_confgrade.viewer.layers.overlays import Overlays
 from napari_confgrade.viewer.layers.overview import CLOSE_POWER, Inset
@@ -17,6 +20,8 @@ from napari_confgrade.viewer.widgets.controls import button
 
 UM_PER_PIXEL_AT_1X = 10  # by the scanners' convention, 40× is 0.25 µm to a pixel
 POWERS = {"Q": 2, "W": 10, "R": 20, "E": 40}
+PAN_KEYS = {"Left": (-0.25, 0), "Right": (0.25, 0), "Up": (0, -0.25), "Down": (0, 0.25)}
+_SNAPSHOT_PX = 1200
 _REST_MS = 300  # a view that only flew past was not looked at
 
 
@@ -40,20 +45,26 @@ class _KeyRelease(QObject):
 class Microscope(OnCanvas):
     """The canvas's buttons and status text. `keys` maps each shortcut to its action."""
 
-    def __init__(self, overlays: Overlays, fit: Callable[[], object]) -> None:
+    def __init__(
+        self, overlays: Overlays, fit: Callable[[], object], findings: FindingController
+    ) -> None:
         view = overlays.view
         super().__init__(view)
         self._overlays, self._survey = overlays, overlays.survey
         self._text, self._hovered = self.viewer.canvas.overlays.text, ""
         self._release = _KeyRelease(Qt.Key.Key_G, lambda: overlays.lift(False))
         view.loop.on_close(self._release.deleteLater)
-        self.ruler = Ruler(view)
+        self._findings, self.ruler = findings, Ruler(view)
+        self.ruler.measured.connect(findings.measure)
+        self.follow(self.ruler.redraw, "signout")
         self.keys: dict[str, Callable[[], object]] = {"G": self._lift_maps, "H": self._toggle_maps}
         self.buttons: dict[str, QPushButton] = {}
         self._add("F", "Fit", "The whole slide", fit)
         for key, power in POWERS.items():
             self._add(key, f"{power}×", f"Go to {power}×", partial(self.magnify, power))
-        self._add("M", "Ruler", "Measure a length, or put the ruler away", self.ruler.toggle)
+        self._add("M", "Ruler", "Measure a length, which is saved", self.ruler.toggle)
+        self._add("P", "Photo", "Put this view into the report", self.take_snapshot)
+        self._add("K", "↻", "Rotate the slide by a quarter turn", self.rotate)
         self._add("I", "▾", "Hide or show the overview", lambda: self.inset.toggle())
         self.buttons["M"].setCheckable(True)
         self.ruler.toggled.connect(self.buttons["M"].setChecked)
@@ -74,6 +85,26 @@ class Microscope(OnCanvas):
     def magnify(self, power: float) -> None:
         if self.session.mpp:
             self.view.camera.zoom = power / UM_PER_PIXEL_AT_1X
+
+    def rotate(self) -> None:
+        if self.view.flat:
+            self.view.turn_to(self.view.turns + 1)
+
+    def take_snapshot(self) -> None:
+        """Save the canvas as it is, with its outlines, labels, lengths and scale bar."""
+        if not self.view.flat:
+            return
+        self._forget_tile()
+        self.inset.hide()
+        picture, jpeg = self.view.canvas.grab(), QBuffer()
+        self.inset.show()
+        if picture.width() > _SNAPSHOT_PX:
+            picture = picture.scaledToWidth(
+                _SNAPSHOT_PX, Qt.TransformationMode.SmoothTransformation
+            )
+        picture.save(jpeg, "JPEG", 90)
+        if self._findings.keep_snapshot(bytes(jpeg.data()), self.view.bounds):
+            self.session.say("This view is now in the report.")
 
     def _add(self, key: str, text: str, tip: str, action: Callable[[], object]) -> None:
         self.keys[key], self.buttons[key] = action, button(text, f"{tip} ({key})", action)
@@ -124,13 +155,14 @@ class Microscope(OnCanvas):
 
 
 class Ruler(Pane):
-    """Measures the length of one mouse drag. The line then stays while the slide is moved."""
+    """Draws the slide's saved lengths, and while it is in use, measures one mouse drag."""
 
     toggled = Signal(bool)
+    measured = Signal(object)  # the line, in level-0 pixels
 
     def __init__(self, view: View) -> None:
         super().__init__(view)
-        self.session = view.session
+        self.session, self.in_use = view.session, False
         self.ends: list[np.ndarray] = []
         self.setCursor(Qt.CursorShape.CrossCursor)
 
@@ -138,19 +170,17 @@ class Ruler(Pane):
     def text(self) -> str:
         if not self.ends:
             return "Drag across what you want to measure"
-        pixels = math.dist(*self.ends)
-        if not self.session.mpp:
-            return f"{pixels:,.0f} pixels (no pixel size)"
-        length = pixels * self.session.mpp
-        if length >= 999.5:
-            return f"{length / 1000:.2f} mm"
-        return f"{length:.{1 if length < 99.95 else 0}f} µm"
+        return describe_length(math.dist(*self.ends), self.session.mpp)
 
     def toggle(self) -> None:
-        self._use(self.isHidden() and self._view.flat)
+        self._use(not self.in_use and self._view.flat)
 
     def put_away(self) -> None:
         self._use(False)
+
+    def redraw(self) -> None:
+        self.setVisible(bool(self.in_use or self.ends or self.session.signout.measurements))
+        super().redraw()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self.ends = [self._view.on_slide(event.position())] * 2
@@ -163,28 +193,38 @@ class Ruler(Pane):
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         self.mouseMoveEvent(event)
-        if self.ends and math.dist(*self.ends):
-            self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
-        else:  # a click
-            self.ends = []
+        ends, self.ends = self.ends, []
+        if ends and math.dist(*ends):  # not a click
+            saved = self.session.signout.marks
+            self._use(False)
+            self.measured.emit(shapely.LineString(ends))
+            if self.session.signout.marks == saved:  # it could not be saved, but can be read
+                self.ends = ends
+                self.redraw()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        painter, foot = QPainter(self), QPointF(self.width() / 2, self.height() - 8)
+        painter = QPainter(self)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        if self.ends and self._view.flat:
-            line = QLineF(*map(self._view.on_canvas, self.ends))
+        saved = shapely.from_wkt([mark.wkt for mark in self.session.signout.measurements])
+        lines = [*map(shapely.get_coordinates, saved), *([self.ends] if self.ends else [])]
+        for ends in lines if self._view.flat else []:
+            line = QLineF(*map(self._view.on_canvas, ends))
             for colour, width in ("black", 4), ("white", 2):
                 painter.setPen(QPen(QColor(colour), width))
                 painter.drawLine(line)
                 for end in line.p1(), line.p2():
                     painter.drawEllipse(end, 2, 2)
             if self.rect().contains(line.center().toPoint()):
-                foot = line.center() - QPointF(0, 6)
-        draw_plate(painter, plate_for(painter, self.text, foot), self.text, QColor("white"))
+                text = describe_length(math.dist(*ends), self.session.mpp)
+                self._write(painter, text, line.center() - QPointF(0, 6))
+        if self.in_use:
+            self._write(painter, self.text, QPointF(self.width() / 2, self.height() - 8))
+
+    def _write(self, painter: QPainter, text: str, foot: QPointF) -> None:
+        draw_plate(painter, plate_for(self, text, foot), text, QColor("white"))
 
     def _use(self, wanted: bool) -> None:
-        self.ends = []
+        self.ends, self.in_use = [], wanted
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents, not wanted)
-        self.setVisible(wanted)
         self.redraw()
         self.toggled.emit(wanted)

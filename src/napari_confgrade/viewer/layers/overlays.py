@@ -7,7 +7,6 @@ import shapely
 
 from napari_confgrade.results.maps import Raster, map_kinds
 from napari_confgrade.results.painting import Sheet
-from napari_confgrade.results.result import Result
 from napari_confgrade.viewer.layers.canvas import OnCanvas, RegionLabels, View
 from napari_confgrade.viewer.layers.overview import Survey
 from napari_confgrade.viewer.layers.reader import SESSION_KEY, move_layer, placement
@@ -37,6 +36,7 @@ class Overlays(OnCanvas):
         self._opacity = max(_FADING.values())
         self._later = view.loop.timer(lambda: self.update(hidden_too=True))
         self.follow(self.update, "result", "preview", "concealed", "map_index", "map_chosen")
+        self.follow(self.update, "parts", "finer")
         self.follow(self._update_visibility, "overlays")
         self.follow(self._update_tissue, "show_tissue")
         self.follow(self._drop_unused, "awaiting_maps")
@@ -63,7 +63,7 @@ class Overlays(OnCanvas):
         maps, kind, scale = session.maps, session.map_kind, session.scale
         if not (maps and maps.tiles and kind and scale and slide):
             self._sheet, self._outlined, self._painted = None, None, {}
-            self.labels.show_result(None)
+            self.labels.show_parts(())
             # napari is slow to remove layers, so keep them if the next slide may reuse them.
             if not session.awaiting_maps:
                 self._remove(RISK, ATTENTION, REGIONS)
@@ -83,7 +83,7 @@ class Overlays(OnCanvas):
             elif not is_there or self._painted.get(name) != subject:
                 self._put_image(name, sheet.paint(shown, maps, temperature, smooth=smooth), where)
                 self._painted[name] = subject
-        self._update_outlines(session.shown)
+        self._update_outlines()
         self._zoomed()
         self._update_visibility()
 
@@ -122,26 +122,27 @@ class Overlays(OnCanvas):
                 layer.visible = visible
         self.labels.setVisible(shown and bool(self.labels.labels))
 
-    def _update_outlines(self, result: Result | None) -> None:
-        subject = result and (id(result.maps), result.provenance, result.policy.temperature)
-        if subject == self._outlined:  # a moved threshold changes no outline
+    def _update_outlines(self) -> None:
+        parts = self.session.parts
+        if parts is self._outlined:
             return
-        self._outlined = subject
-        self.labels.show_result(result)
-        tiles = result.maps.tiles if result else None
-        if not (result and tiles):
+        self._outlined = parts
+        self.labels.show_parts(parts)
+        if not parts:
             self._remove(REGIONS)
             return
         paths: list[np.ndarray] = []
         colours = []
-        # A fragment needs none: the map's own edge follows its tissue.
-        for region in [each for each in result.regions if each.kind in _EDGES][:MAX_OUTLINES]:
-            outline = region.outline(tiles).simplify(tiles.size / 100)
+        # The model's fragments need none: the map's own edge follows their tissue.
+        edged = [p for p in parts if (p.kind in _EDGES or p.findings) and not p.deleted]
+        for part in sorted(edged, key=lambda part: not part.findings)[:MAX_OUTLINES]:
+            outline = part.outline.simplify(part.grid.size / 100)
+            kind = "drawn" if part.findings and part.kind != "excluded" else part.kind
             for ring in shapely.get_rings(shapely.get_parts(outline)):
                 if sum(len(path) for path in paths) > MAX_OUTLINE_VERTICES:
                     break
                 paths.append(np.array(ring.coords)[:, ::-1] - 0.5)
-                colours.append(_EDGES[region.kind])
+                colours.append(_EDGES["excluded" if part.by == "overruled" else kind])
         where, layer = placement(self.session.mpp), self._layers.get(REGIONS)
         if layer is None or layer not in self.viewer.layers:
             layer = self._add(REGIONS, self.viewer.add_shapes, None, ndim=2, opacity=1, **where)
@@ -169,7 +170,7 @@ class Overlays(OnCanvas):
         return float(2 ** np.ceil(np.log2(1.8 / self._zoom)))
 
     def _zoomed(self, _: object = None) -> None:
-        maps = self.session.maps
+        maps = self.session.shown.maps if self.session.shown else self.session.maps
         side = maps.tiles.size * self._zoom if maps and maps.tiles and self._zoomed_in else 0
         opacity = next(opacity for below, opacity in _FADING.items() if side < below)
         before, self._opacity = self._opacity, opacity

@@ -1,7 +1,6 @@
 """The overview in the canvas's corner, which shows what has been looked at closely."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
@@ -45,7 +44,7 @@ class Survey(OnCanvas):
         self.tissue: Tissue | None = None
         self._subject: object = None
         self._tissue_shares = np.ones(1)
-        self._seen: defaultdict[str, list[tuple[slice, slice]]] = defaultdict(list)
+        self.views: list[tuple[int, int, int, int]] = []  # the rectangles of cells that were seen
         self.follow(self._follow, "slide", "settings", "model")
 
     @property
@@ -54,8 +53,8 @@ class Survey(OnCanvas):
         slide = self.session.slide
         assert slide
         seen = np.zeros(_grid(slide)[::-1], bool)
-        for view in self._seen[slide.source]:
-            seen[view] = True
+        for left, top, right, bottom in self.views:
+            seen[top:bottom, left:right] = True
         return seen
 
     @property
@@ -70,10 +69,9 @@ class Survey(OnCanvas):
         if not slide:
             return
         corners = np.array([[left, top], [right, bottom]]) / (slide.width, slide.height)
-        across, down = np.rint(corners.clip(0, 1) * _grid(slide)).astype(int).T
-        view = slice(*down), slice(*across)
-        if not self.seen[view].all():
-            self._seen[slide.source].append(view)
+        (x0, y0), (x1, y1) = np.rint(corners.clip(0, 1) * _grid(slide)).astype(int).tolist()
+        if not self.seen[y0:y1, x0:x1].all():
+            self.views.append((x0, y0, x1, y1))
 
     def _follow(self) -> None:
         session, slide = self.session, self.session.slide
@@ -111,8 +109,8 @@ class Overview(QWidget):
         self._picture = QPixmap()
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setToolTip(
-            f"Bright parts have been on screen at {CLOSE_POWER}× or more since this window "
-            "was opened. Click or drag to go somewhere."
+            f"Bright parts have been on your screen at {CLOSE_POWER}× or more. "
+            "Click or drag to go somewhere."
         )
 
     def renew(self, thumbnail: np.ndarray) -> None:
@@ -164,6 +162,7 @@ class Inset(QWidget):
         self.overview, self.seen = Overview(survey), QLabel()
         self.seen.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.setStyleSheet(_STYLE)
+        self.setProperty("covers", True)
         self.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
         self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
         stack(row(*buttons, spacing=2), self.overview, self.seen, into=self)

@@ -112,5 +112,5 @@ def write_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
             f"The layer {meta['name']} holds no grades: select the risk, attention or regions "
             "layer of a graded slide."
         )
-    export_file(Path(path), session.shown, session.decision)
+    export_file(Path(path), session.shown, session.signout)
     return [path]

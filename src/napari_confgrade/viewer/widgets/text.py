@@ -30,7 +30,7 @@ _CAPTIONS = {
     "std": "Deviation",
     "truth": "Truth column",
     "scores": "Score columns",
-    "max_error": "Most errors",
+    "max_error": "Errors allowed",
     "restart": "New count",
     "geojson": "GeoJSON",
     "similar": "Similar tiles",

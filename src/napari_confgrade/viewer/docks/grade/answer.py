@@ -5,32 +5,44 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import shapely
 from qtpy.QtCore import QRectF, Qt
-from qtpy.QtGui import QColor, QFont, QPainter, QPaintEvent
+from qtpy.QtGui import QColor, QPainter, QPaintEvent
 from qtpy.QtWidgets import QWidget
 
-from napari_confgrade.confidence.measures import MEASURES
+from napari_confgrade.confidence.assessment import CANNOT_JUDGE, without_figures
 from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE
 from napari_confgrade.exports.cases import write_case_report
 from napari_confgrade.exports.job import export_slide, file_stem
 from napari_confgrade.exports.registry import EXPORTS, export_file
 from napari_confgrade.lab.cases import Case, cases_of
-from napari_confgrade.results.maps import MapKind, grade_colours, map_kinds, ramp
+from napari_confgrade.lab.findings import Finding, describe_length
+from napari_confgrade.results.maps import MapKind, map_kinds, ramp
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import remarks
 from napari_confgrade.viewer.controllers.workers import Work
 from napari_confgrade.viewer.docks.base import Panel
-from napari_confgrade.viewer.widgets.controls import button, checkbox, choice, row, set_items, stack
+from napari_confgrade.viewer.widgets.controls import (
+    button,
+    checkbox,
+    choice,
+    fill_table,
+    list_table,
+    row,
+    set_items,
+    stack,
+)
 from napari_confgrade.viewer.widgets.dialogs import ask_folder, ask_new_file
 from napari_confgrade.viewer.widgets.text import SMALL, FlagBadge, Text, tooltip
 from napari_confgrade.viewer.workspace import Workspace
 from napari_confgrade.wording import chance
 
-_ROW_PX = 16
+_LARGE, _MODEST = "font-size: 19pt; font-weight: bold;", "font-size: 10pt;"
+_MARK_HEADINGS = {"In the report": "Measure with M, and take a photo with P.", "By": "The reader."}
 _ADVICE = {
-    "accept": ", and the slide passes its checks.",
-    "caution": ". Check this grade before you rely on it.",
-    "review": ". Do not rely on it: read the slide yourself.",
+    "accept": "The slide passes the model's checks.",
+    "caution": "Check this grade before you rely on it.",
+    "review": "Do not rely on it: read the slide yourself.",
 }
 _FLAG_TIP = (
     "Accept: both checks pass. Caution: one fails, or a part is unfamiliar or looks worse. "
@@ -39,87 +51,52 @@ _FLAG_TIP = (
 
 
 def in_plain_words(result: Result) -> str:
-    """A sentence without figures: what the model thinks, and what the reader should do."""
+    """How sure the model is, as one number, and what the reader should do."""
     if result.unfamiliar:
         return (
             "This tissue is unlike what the model learned from. Read the slide yourself. If most "
             "of your slides get this, adapt the model under My lab."
         )
-    if result.confidence >= CLEAR_CONFIDENCE:
-        view = f"The model favours {result.grade} over {result.runner_up}"
-    else:
-        view = f"The model hesitates between {result.grade} and {result.runner_up}"
-    return view + _ADVICE[result.flag]
-
-
-class Bars(QWidget):
-    """Each grade's probability, in the colour that the grade has on the map."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.values: dict[str, float] = {}
-        self._colours = np.empty((0, 3))
-        self.setToolTip(tooltip("The probability of each grade for the whole slide."))
-
-    def show_result(self, result: Result) -> None:
-        self.values, self._colours = result.probabilities, grade_colours(result.scale)
-        self.setFixedHeight(_ROW_PX * len(self.values))
-        self.update()
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        painter, metrics = QPainter(self), self.fontMetrics()
-        widest = max(map(metrics.horizontalAdvance, self.values), default=0)
-        left, right = min(widest + 14, self.width() // 2), metrics.horizontalAdvance(">99%") + 10
-        span, middle = self.width() - left - right, Qt.AlignmentFlag.AlignVCenter
-        for index, (grade, value) in enumerate(self.values.items()):
-            top, font = index * _ROW_PX, QFont(self.font())
-            font.setBold(value == max(self.values.values()))
-            painter.setFont(font)
-            name = metrics.elidedText(grade, Qt.TextElideMode.ElideRight, left - 8)
-            painter.drawText(QRectF(0, top, left, _ROW_PX), middle, name)
-            painter.fillRect(QRectF(left, top + 3, span, 10), QColor(128, 128, 128, 70))
-            colour = QColor(*self._colours[index].tolist())
-            painter.fillRect(QRectF(left, top + 3, span * value, 10), colour)
-            box = QRectF(left + span, top, right, _ROW_PX)
-            painter.drawText(box, middle | Qt.AlignmentFlag.AlignRight, chance(value))
+    said = f"{chance(result.probabilities[result.grade])} likely"
+    low, high = result.range
+    if low != high:
+        said += f"; it could be {low} to {high}"
+    elif result.confidence < CLEAR_CONFIDENCE:
+        said += f"; it could be {result.runner_up}"
+    return f"{said}. {_ADVICE[result.flag]}"
 
 
 class AnswerPanel(Panel):
+    """The model's answer. Once a reader has given theirs, it shrinks to a line."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.grade = Text(style="font-size: 19pt; font-weight: bold;")
-        self.flag = FlagBadge(_FLAG_TIP)
-        self.flag.setFixedHeight(26)
-        self.confidence = Text(style=SMALL, tip=MEASURES["confidence"].tooltip)
-        self.range, self.bars, self.reasons = Text(style=SMALL), Bars(), Text(style=SMALL)
-        self.sentence = Text()
-        self.basis = Text(style="font-size: 8pt; font-style: italic;")
-        heading = row(self.grade, self.flag, stretch=0)
-        figures = self.bars, self.range, self.confidence
-        self.guess = Text()
-        stack(heading, self.sentence, *figures, self.reasons, self.guess, self.basis, into=self)
-        self.follow(self._update, "result", "concealed")
+        self.grade, self.flag = Text(style=_LARGE), FlagBadge(_FLAG_TIP)
+        self.flag.setFixedHeight(22)
+        self.sentence, self.reasons, self.guess = Text(), Text(style=SMALL), Text()
+        heading = row("Model:", self.grade, self.flag, stretch=1)
+        self._explained = stack(self.sentence, self.reasons, self.guess)
+        stack(heading, self._explained, into=self)
+        self.follow(self._update, "result", "concealed", "decision")
 
     def _update(self) -> None:
-        result = self.session.shown
+        result, decision = self.session.shown, self.session.decision
         if result is None:
             self.hide()
             return
+        is_read = bool(decision and decision.verdict)
+        if self.grade.styleSheet() != (style := _MODEST if is_read else _LARGE):
+            self.grade.setStyleSheet(style)
         self.grade.setText("Cannot judge" if result.unfamiliar else result.grade)
         self.flag.show_flag(result.flag)
         self.sentence.setText(in_plain_words(result))
-        self.confidence.setText(f"Confidence {result.confidence:.2f}; runner-up {result.runner_up}")
-        low, high = result.range
-        self.range.setText(f"Range: {low} only" if low == high else f"Between {low} and {high}")
-        self.range.setToolTip(tooltip(result.policy.describe_range()))
-        self.bars.show_result(result)
-        self.reasons.setText(" ".join([*result.reasons, *remarks(result)]))
-        basis = result.policy.thresholds.basis.describe()
-        self.basis.setText("" if result.unfamiliar or basis in result.reasons else basis)
+        self.sentence.setToolTip(tooltip(result.policy.thresholds.basis.describe()))
+        reasons = [each for each in result.reasons if not each.startswith(CANNOT_JUDGE)]
+        self.reasons.setText(without_figures(" ".join([*reasons, *remarks(result)])))
         guess = f"Any grade is possible. The guess is {result.grade}."
         self.guess.setText(guess if result.unfamiliar else "")
-        for figure in self.confidence, self.range, self.bars:
-            figure.setVisible(not result.unfamiliar)
+        self._explained.setVisible(not is_read)
+        self.grade.setToolTip(tooltip(f"{self.sentence.text()}\n{self.reasons.text()}"))
         if self.parent():
             self.show()
 
@@ -160,7 +137,9 @@ class MapPanel(Panel):
         self.choice, self.legend = choice(""), Legend()
         self.choice.activated.connect(self.session.choose_map)
         self.lacking = Text("This result was stored without the values for this map.")
-        chooser = row("Map", self.choice, self.smooth, self.visible, stretch=1)
+        tip = "Map the tissue in view at twice the resolution. The slide's grade stays as it is."
+        self.finer = button("Finer", tip, lambda: workspace.grading.refine(workspace.view.bounds))
+        chooser = row(self.choice, self.finer, self.smooth, self.visible, stretch=0)
         stack(chooser, self.legend, self.lacking, into=self)
         fields = "result", "preview", "concealed", "map_index", "map_chosen", "overlays"
         self.follow(self._update, *fields)
@@ -189,11 +168,12 @@ class ReadingPanel(Panel):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._case: Case | None = None
-        self.verdict = Text(style="font-size: 13pt; font-weight: bold;")
+        self.verdict = Text(style=_LARGE)
+        self.readers = Text(style=SMALL)
         self.case, self.status = Text(style=SMALL), SaveStatus(workspace)
         self.report = button("Case report…", "One report for all the case's slides.", self._ask)
         self._of_case = row(self.case, self.report, stretch=0)
-        stack(self.verdict, self._of_case, self.status, into=self)
+        stack(self.verdict, self.readers, self._of_case, self.status, into=self)
         self.listen(self._update, workspace.worklist.changed)
         self._update()
 
@@ -210,8 +190,14 @@ class ReadingPanel(Panel):
     def _update(self) -> None:
         session, worklist = self.session, self.workspace.worklist
         decision, current = session.decision, worklist.current
-        said = decision and decision.verdict and (decision.grade or decision.describe())
-        self.verdict.setText(f"{decision.reviewer}: {said}" if decision and said else "")
+        said = []
+        if decision and decision.verdict:
+            earlier = bool(current and current.decision_is_stale)
+            said = [decision.describe_readings() + (" (on an earlier file)" if earlier else "")]
+        notes = decision.notes if decision else ()
+        said += [f"{e.reviewer}: “{e.note[:120]}”" for e in notes if e.reviewer != session.reviewer]
+        self.verdict.setText(decision.diagnosis if decision else "")
+        self.readers.setText("\n".join(said))
         self._case = None
         if current and current.case and session.scale:
             case = current.patient, current.case
@@ -243,7 +229,7 @@ class SaveStatus(Panel):
 
 
 class ExportPanel(Panel):
-    """A button for each kind of file that the open slide's result can be saved as."""
+    """The open slide's measurements and snapshots, and the files that it can be saved as."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -254,16 +240,38 @@ class ExportPanel(Panel):
         everything = button("All of these…", "Every file, into a folder.", ask)
         self._of_tiles = [made for made, e in zip(buttons, offered, strict=True) if e.needs_tiles]
         self._of_tiles.append(everything)
-        stack(*buttons, everything, self.status, into=self, spacing=4).layout().addStretch()
+        self.marks = list_table(_MARK_HEADINGS)
+        self.marks.cellClicked.connect(self._go)
+        self.remove = button("Delete", "Take the selected one out of the report.", self._remove)
+        self._marked = row(self.marks, self.remove, stretch=0)
+        lines = row(buttons[0], buttons[1]), row(*buttons[2:], everything)
+        stack(*lines, self.status, self._marked, into=self, spacing=4).layout().addStretch()
+        self.follow(self._list_marks, "signout")
         self.follow(self._offer, "model")
 
     def save(self, path: Path, export: Callable[..., object] = export_file) -> None:
         if result := self.session.shown:
-            self.status.save(partial(export, path, result, self.session.decision), path)
+            self.status.save(partial(export, path, result, self.session.signout), path)
 
     def _ask(self, ending: str) -> None:
         if source := self.session.source:
             ask_new_file(self, "Export", Path(source.name).name + ending, self.save, ending)
+
+    def _list_marks(self) -> None:
+        marks = self.session.signout.marks
+        fill_table(self.marks, [[self._name(mark), mark.reviewer] for mark in marks])
+        self._marked.setVisible(bool(marks))
+
+    def _name(self, mark: Finding) -> str:
+        is_photo = mark.kind == "snapshot"
+        return "Photo" if is_photo else describe_length(mark.size_px[1], self.session.mpp)
+
+    def _go(self, number: int, _: int) -> None:
+        self.workspace.view.go_to(*shapely.from_wkt(self.session.signout.marks[number].wkt).bounds)
+
+    def _remove(self) -> None:
+        for index in self.marks.selectionModel().selectedRows():
+            self.workspace.findings.remove_mark(self.session.signout.marks[index.row()])
 
     def _offer(self) -> None:
         for each in self._of_tiles:

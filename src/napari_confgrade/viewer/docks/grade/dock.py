@@ -1,6 +1,7 @@
 """The Grade dock: choose a slide and a model, run, and read the result."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from napari_confgrade.viewer.docks.grade.answer import (
 from napari_confgrade.viewer.docks.grade.evidence import EvidencePanel
 from napari_confgrade.viewer.docks.grade.inputs import InputPanel
 from napari_confgrade.viewer.docks.grade.regions import NEXT_KEY, LesionPanel, RegionPanel
+from napari_confgrade.viewer.layers.microscope import PAN_KEYS
 from napari_confgrade.viewer.widgets.controls import button, pixmap, row
 from napari_confgrade.viewer.widgets.text import Alert, Text
 
@@ -41,7 +43,7 @@ class GradeDock(Dock):
         self.details.addTab(self.lesions, "Lesions")
         self.details.addTab(self.evidence, "Evidence")
         self.details.addTab(self.regions, "Regions")
-        self.details.addTab(self.export, "Export")
+        self.details.addTab(self.export, "Report")
         work = self.inputs, self._running, self.status, self.message
         answers = self.reading, self.provisional, self.answer, self.maps
         self.fill(*work, *answers, self.details, growing=self.details)
@@ -53,11 +55,20 @@ class GradeDock(Dock):
             self.keys.bind(key, action)
         self.keys.bind("L", self._read_label)
         self.keys.bind(NEXT_KEY, self.lesions.step)
+        self.follow(self._bind_arrows, "slide")
         self.follow(self._update, "progress", "message", "provisional", "result", "concealed")
         self.follow(self._update, "slide", "source", "model")
 
     def placed(self, window: QMainWindow) -> None:
         self.decisions.place(window)
+
+    def _bind_arrows(self) -> None:
+        """The arrow keys pan a slide. Otherwise they are napari's, to step through a stack."""
+        pans = self.session.slide and not self.session.is_copy
+        for key, shares in PAN_KEYS.items():
+            self.keys.bind(
+                key, partial(self.workspace.view.pan, *shares) if pans else None, repeat=True
+            )
 
     def _read_label(self) -> None:
         """Show the photograph of the slide's label in a popup. It is never made a layer."""

@@ -8,7 +8,6 @@ from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QIcon
 from qtpy.QtWidgets import QLabel, QToolButton
 
-from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.models.examples import Example
 from napari_confgrade.results.maps import describe_tile, supporting_tiles
 from napari_confgrade.results.result import Result
@@ -77,12 +76,9 @@ class EvidencePanel(Panel):
         maps, temperature = result.maps, result.policy.temperature
         for line, grade in enumerate([result.assessment.grade, result.assessment.runner_up]):
             self.tiles[line] = tiles = supporting_tiles(result, grade, _ACROSS).tolist()
-            best = probabilities(maps.risks[tiles], temperature)[:, grade].max()
             name = result.scale.grades[grade]
             self.headings[line].setText(
-                f"Most like {name}, by its guess"
-                if result.unfamiliar
-                else f"Most like {name} (up to {best:.0%})"
+                f"Most like {name}, by its guess" if result.unfamiliar else f"Most like {name}"
             )
             for tile, shown in zip(tiles, self.buttons[line], strict=False):
                 shown.setToolTip(tooltip(describe_tile(maps, tile, result.scale, temperature)))
@@ -95,7 +91,7 @@ class EvidencePanel(Panel):
             tile.setIcon(QIcon(pixmap(picture)))
 
     def _go(self, line: int, place: int, *_: object) -> None:
-        maps = self.session.maps
+        maps = self.session.shown.maps if self.session.shown else None
         if maps and maps.tiles:
             (x, y), size = maps.tiles.xy[self.tiles[line][place]], maps.tiles.size
             self.workspace.view.go_to(x - size / 4, y - size / 4, x + 1.25 * size, y + 1.25 * size)

@@ -43,7 +43,7 @@ class InputPanel(Panel):
     def __init__(self, workspace: Workspace, run: QWidget) -> None:
         super().__init__(workspace)
         self.importing = ImportPanel(workspace)
-        self.slide, self._unit, self.ran_on = ElidedText(), ElidedText(), ElidedText()
+        self.slide, self._unit = ElidedText(), ElidedText()
         ask = partial(ask_file, self, "Open a slide", workspace.worklist.open_slide)
         browse = button("Open…", "Open any slide or image.", ask)
         self.model = choice("")
@@ -65,8 +65,6 @@ class InputPanel(Panel):
         self.sensitivity.valueChanged.connect(self._set_sensitivity)
         self.device = choice("Where the model runs.", *DEVICES)
         self.device.activated.connect(self._choose_device)
-        devices = row(self.device, self.ran_on, stretch=1)
-        devices.layout().setStretch(0, 1)
 
         rows = {
             "Slide": row(self.slide, browse, stretch=0),
@@ -74,13 +72,13 @@ class InputPanel(Panel):
             "Features": self.features,
             "Pixel size": row(self.mpp, self._unit, self.tissue, stretch=1),
             "Sensitivity": self.sensitivity,
-            "Device": devices,
+            "Device": self.device,
         }
         fields = captioned(rows)
         self._form = fields.layout()
         self._form.insertRow(2, self.purpose)
         stack(fields, self.importing, into=self, spacing=4)
-        self.follow(self._update_device, "device", "result")
+        self.follow(self._update_device, "device")
         self.follow(self._update_purpose, "result", "concealed")
         self.follow(self._update_model, "model", "features")
         self.follow(self._update_slide, "source", "slide", "settings", "show_tissue")
@@ -122,7 +120,6 @@ class InputPanel(Panel):
         session = self.session
         names = {device: name for name, device in DEVICES.items()}
         self.device.setCurrentText(names.get(session.device, ""))
-        self.ran_on.setText(f"{session.result.provenance.runtime}" if session.result else "")
 
     def _choose_device(self) -> None:
         self.session.device = DEVICES[self.device.currentText()]

@@ -1,17 +1,15 @@
-"""The Grade dock's tables of lesions and of regions, and the ways to draw or import one."""
+"""The Grade dock's tables of lesions and regions, and the reader's ways to correct them."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import shapely
+from qtpy.QtWidgets import QTableWidget
 
-from napari_confgrade.exports.parts import describe_areas, lesion_rows
-from napari_confgrade.lab.findings import describe_size, measure
+from napari_confgrade.exports.parts import describe_areas
+from napari_confgrade.lab.signout import Part, tissue_by_grade
 from napari_confgrade.results.outlines import Imported, read_shapes
-from napari_confgrade.results.regions import Region, Shape
-from napari_confgrade.results.result import Result
 from napari_confgrade.viewer.docks.base import Panel
-from napari_confgrade.viewer.layers.canvas import region_verdict
 from napari_confgrade.viewer.widgets.controls import (
     MAX_ROWS,
     button,
@@ -25,101 +23,133 @@ from napari_confgrade.viewer.widgets.controls import (
 from napari_confgrade.viewer.widgets.dialogs import ask_file
 from napari_confgrade.viewer.widgets.text import SMALL, Text
 from napari_confgrade.viewer.workspace import Workspace
-from napari_confgrade.wording import counted
 
 NEXT_KEY = "J"
-_LESION_HEADINGS = {
-    "Lesion": "Touching tiles that agree on a grade, the worst first. Click to go there.",
-    "Conf.": "How clearly its grade leads the runner-up. Only the slide's is calibrated.",
-    "mm²": "The area of its tissue.",
-    "mm": "Its longest length.",
-}
 _OUTLINES = "Outlines (*.geojson *.json *.xml *.annotations *.ndpa)"
 _HEADINGS = {
-    "Region": "A fragment, an unfamiliar area, or a shape that you drew. Click to go there.",
-    "Model": "The grade of the region's worst part.",
-    "Yours": "The reader's own grade. Select a region that you drew to give one.",
-    "mm²": "The area of a drawn shape, or of a fragment's tiles.",
+    "Name": "Click to go there, and to grade it. Hold Ctrl to select several.",
+    "Reader": "The readers' own grade, which stands over the model's.",
+    "Model": "The model's grade for its worst part.",
+    "mm²": "The area of its tissue, or of an outline that was drawn.",
+    "mm": "Its longest length.",
 }
-_NO_GRADE = "No grade"
+_NO_GRADE = "Your grade…"
+_DRAW = "Hold the mouse button, and draw round it on the slide."
 
 
-class LesionPanel(Panel):
-    def __init__(self, workspace: Workspace) -> None:
+class PartPanel(Panel):
+    """A table of some of the slide's parts, with the fields and buttons for the selected ones."""
+
+    def __init__(self, workspace: Workspace, lists: Callable[[Part], bool]) -> None:
         super().__init__(workspace)
-        self._subject: object = None
-        self.areas, self.table = Text(style=SMALL), list_table(_LESION_HEADINGS)
+        self._lists, self._findings = lists, workspace.findings
+        self.parts: list[Part] = []
+        self.editor, self.table = FindingEditor(workspace), list_table(_HEADINGS)
+        self.table.setSelectionMode(QTableWidget.SelectionMode.ExtendedSelection)
         self.table.cellClicked.connect(lambda number, _: self._go(number))
-        self.next = button(f"{NEXT_KEY}  Next", "Go to the next lesion, worst first.", self.step)
-        stack(row(self.areas, self.next, stretch=0), self.table, stretch=1, into=self)
-        self.follow(self._update, "result", "concealed")
+        self.table.itemSelectionChanged.connect(self._update_buttons)
+        self.redraw = button("Redraw", "Draw its outline again.", self._redraw)
+        tip = "Make one of the selected rows. Hold Ctrl to select several."
+        self.merge = button("Merge", tip, lambda: self._findings.merge(self.selected))
+        tip = "A lesion that is none, a fragment that does not belong, or a shape."
+        self.remove = button("Delete", tip, partial(self._each, self._findings.delete))
+        tip = "Withdraw your grade, outline, merge or deletion."
+        self.reset = button("Reset", tip, partial(self._each, self._findings.reset))
+        self._buttons = row(self.redraw, self.merge, self.remove, self.reset)
+        self.editing = stack(self.editor, self._buttons)
 
-    def step(self) -> None:
-        if count := self.table.rowCount():
-            self._go((self.table.currentRow() + 1) % count)
-
-    def _go(self, number: int) -> None:
-        result = self.session.shown
-        if result and result.maps.tiles:
-            self.table.selectRow(number)
-            outline = result.maps.lesions[number].outline(result.maps.tiles)
-            self.workspace.view.go_to(*outline.bounds)
+    @property
+    def selected(self) -> list[Part]:
+        rows = sorted(index.row() for index in self.table.selectionModel().selectedRows())
+        return [self.parts[number] for number in rows if number < len(self.parts)]
 
     def _update(self) -> None:
-        result = self.session.shown
-        subject = result and (result.maps, result.policy.temperature, result.unfamiliar)
-        if subject == self._subject:  # a moved threshold changes no lesion
-            return
-        self._subject, rows = subject, _lesion_cells(result) if result else []
-        self.table.setRowCount(0)
-        fill_table(self.table, rows)
-        self.next.setVisible(bool(rows))
-        self.table.setVisible(bool(rows))
-        self.areas.setText(_summary(result) if result else "")
+        chosen = {part.outline for part in self.selected}
+        before = {part.outline for part in self.parts if part.findings or part.shape}
+        self.parts = [part for part in self.session.parts if self._lists(part)][:MAX_ROWS]
+        self.table.blockSignals(True)
+        self.table.clearSelection()
+        fill_table(self.table, list(map(_cells, self.parts)), [p.note for p in self.parts])
+        # What the reader has just drawn or merged is selected, to be graded next.
+        new = {p.outline for p in self.parts if p.findings or p.shape} - before
+        wanted = new if new and (chosen or self.workspace.drawing.has_drawn) else chosen
+        found = (n for n, part in enumerate(self.parts) if wanted and part.outline in wanted)
+        if (number := next(found, None)) is not None:
+            self.table.selectRow(number)
+        self.table.blockSignals(False)
+        self._update_buttons()
+
+    def _update_buttons(self) -> None:
+        parts = self.selected
+        gradable = bool(parts) and all(p.kind not in ("excluded", "unfamiliar") for p in parts)
+        # The file beside the slide would bring its shapes back.
+        own = not any(p.kind == "unfamiliar" or (p.shape and p.shape.in_file) for p in parts)
+        self.redraw.setEnabled(gradable and own and len(parts) == 1)
+        self.merge.setEnabled(gradable and own and len(parts) > 1)
+        self.remove.setEnabled(own)
+        self.reset.setEnabled(any(part.finding_by(self.session.reviewer) for part in parts))
+        self.editor.edit(parts[0] if gradable and len(parts) == 1 else None)
+        self.editing.setVisible(bool(parts))
+
+    def _go(self, number: int) -> None:
+        self.workspace.view.go_to(*self.parts[number].outline.bounds)
+
+    def _each(self, action: Callable[[Part], None]) -> None:
+        for part in self.selected:
+            action(part)
+
+    def _redraw(self) -> None:
+        self.workspace.drawing.open(partial(self._findings.reshape, self.selected[0]))
+        self.session.say(_DRAW)
 
 
-def _lesion_cells(result: Result) -> list[list[str]]:
-    rows = []
-    for rank, lesion in enumerate(lesion_rows(result)[:MAX_ROWS], 1):
-        sizes = [f"{lesion[key]:.2f}" if key in lesion else "" for key in ("area_mm2", "length_mm")]
-        if result.unfamiliar:
-            rows.append([f"{rank}  guess: {lesion['grade']}", "", *sizes])
-        else:
-            rows.append([f"{rank}  {lesion['grade']}", f"{lesion['confidence']:.2f}", *sizes])
-    return rows
+def _cells(part: Part) -> list[str]:
+    sizes = [f"{figure:.2f}" for figure in part.size] if part.size else ["", ""]
+    return [part.name, part.readers_say, part.model_says, *sizes]
 
 
-def _summary(result: Result) -> str:
-    if not result.maps.tiles:
-        return "These features have no positions, so there are no lesions."
-    if result.unfamiliar:
-        return "The model cannot judge this slide, so its lesions are only guesses."
-    return f"{'' if result.maps.lesions else 'No lesion was found. '}{describe_areas(result)}"
-
-
-class RegionPanel(Panel):
+class LesionPanel(PartPanel):
     def __init__(self, workspace: Workspace) -> None:
-        super().__init__(workspace)
-        self._regions: list[Region] = []
-        self._drawing, self._drawn = False, set[str]()
-        self.editor = FindingEditor(workspace)
-        self.table = table = list_table(_HEADINGS)
-        table.cellClicked.connect(self._go)
-        table.itemSelectionChanged.connect(self._update_buttons)
+        super().__init__(workspace, lambda part: part.kind == "lesion")
+        self.areas = Text(style=SMALL)
+        self.next = button(f"{NEXT_KEY}  Next", "Go to the next lesion, worst first.", self.step)
+        heading = row(self.areas, self.next, stretch=0)
+        stack(heading, self.editing, self.table, stretch=2, into=self)
+        self.follow(self._update, "parts")
+
+    def step(self) -> None:
+        if self.parts:
+            number = (self.table.currentRow() + 1) % len(self.parts) if self.selected else 0
+            self.table.clearSelection()
+            self.table.selectRow(number)
+            self._go(number)
+
+    def _update(self) -> None:
+        super()._update()
+        session, result = self.session, self.session.shown
+        self.next.setVisible(bool(self.parts))
+        self.table.setVisible(bool(self.parts))
+        if not (result and session.parts):
+            said = "These features have no positions, so there are no lesions."
+            self.areas.setText(said if result else "")
+            return
+        said = "" if self.parts else "No lesion was found. "
+        areas = tissue_by_grade(result, session.signout, session.parts)
+        self.areas.setText(said + describe_areas(areas))
+
+
+class RegionPanel(PartPanel):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace, lambda part: part.kind != "lesion")
         self.draw = button("Draw", "Draw round a region to grade it.", partial(self._draw, False))
         tip = "Draw round a fold or ink to grade without it."
         self.leave_out = button("Leave out", tip, partial(self._draw, True))
         tip = "Grade the outlines from QuPath, ASAP, ImageScope, HALO or NDP.view."
         ask = partial(ask_file, self, "Import annotations", self.load, _OUTLINES)
-        load = button("Import…", tip, ask)
-        tip = "Leave the selected shape out, or put it back."
-        self.switch = button("In/out", tip, self._switch)
-        self.remove = button("Delete", "Delete the selected shape.", self._remove)
-        buttons = row(self.draw, self.leave_out, load, self.switch, self.remove)
-        caveat = Text("Calibration holds for whole slides only.", style="font-size: 8pt;")
-        stack(buttons, self.editor, table, caveat, stretch=2, into=self)
-        self.listen(self._update, workspace.findings.changed)
-        self.follow(self._update, "result", "concealed")
+        self.switch = button("", "Whether the model grades the tissue in this shape.", self._switch)
+        buttons = row(self.draw, self.leave_out, button("Import…", tip, ask), self.switch)
+        stack(buttons, self.editing, self.table, stretch=2, into=self)
+        self.follow(self._update, "parts")
 
     def load(self, path: Path) -> None:
         """Add the outlines in another program's annotation file to the open slide's shapes."""
@@ -134,117 +164,60 @@ class RegionPanel(Panel):
 
         self.worker.start(partial(read_shapes, path, slide), done=done, failed=session.say)
 
-    def _update(self) -> None:
-        result = self.session.shown
-        regions = result.regions if result else []
-        self._regions = [region for region in regions if region.kind != "lesion"][:MAX_ROWS]
-        rows = [self._cells(region, result) for region in self._regions if result]
-        fill_table(self.table, [cells for cells, _ in rows], [tip for _, tip in rows])
-        drawn = [r.shape.wkt if r.kind == "drawn" and r.shape else "" for r in self._regions]
-        new = set(drawn) - self._drawn - {""}
-        if self._drawing and new:
-            self._drawing = False
-            self.table.selectRow(drawn.index(new.pop()))
-        self._drawn = set(drawn)
-        self._update_buttons()
-
-    def _cells(self, region: Region, result: Result) -> tuple[list[str], str]:
-        """A region's row in the table, and its tooltip."""
-        mpp, slide, tiles = self.session.mpp, self.session.slide, result.maps.tiles
-        area = ""
-        if mpp and slide and tiles:
-            bounds = shapely.box(0, 0, slide.width, slide.height)
-            area = f"{region.outline(tiles).intersection(bounds).area * (mpp / 1000) ** 2:.3g}"
-        grade, confidence = region_verdict(region, result)
-        found = self.workspace.findings.of(region.shape)
-        tip = counted(len(region.tiles), "tile")
-        tip += "" if confidence is None else f", confidence {confidence:.2f}"
-        return [region.name, grade, found.grade if found else "", area], tip
-
-    def _selected(self) -> Shape | None:
-        """The selected row's shape as the settings now have it: a regrade may be under way."""
-        rows = [index.row() for index in self.table.selectionModel().selectedRows()]
-        shape = rows and rows[0] < len(self._regions) and self._regions[rows[0]].shape
-        if not shape or shape.in_file:  # the file beside the slide would bring it back
-            return None
-        return next((each for each in self.session.settings.shapes if each.wkt == shape.wkt), None)
-
     def _update_buttons(self) -> None:
-        shape = self._selected()
-        for control in self.switch, self.remove:
-            control.setEnabled(shape is not None)
-        self.editor.edit(shape if shape and not shape.exclude else None)
-
-    def _go(self, number: int, _: int) -> None:
-        result = self.session.shown
-        if result and result.maps.tiles:
-            self.workspace.view.go_to(*self._regions[number].outline(result.maps.tiles).bounds)
+        super()._update_buttons()
+        parts = self.selected
+        shape = parts[0].shape if len(parts) == 1 else None
+        self.switch.setVisible(bool(shape and not shape.in_file))
+        self.switch.setText("Put back" if shape and shape.exclude else "Ignore this")
 
     def _draw(self, exclude: bool) -> None:
-        self._drawing = not exclude
-        self.workspace.drawing.open(exclude=exclude)
-        self.session.say("Hold the mouse button, and draw round the region on the slide.")
+        self.workspace.drawing.open(partial(self.workspace.grading.add_shape, exclude=exclude))
+        self.session.say(_DRAW)
 
     def _switch(self) -> None:
-        if shape := self._selected():
+        if shape := self.selected[0].shape:
             switched = shape.model_copy(update={"exclude": not shape.exclude})
             shapes = self.session.settings.shapes
-            self.workspace.grading.set_shapes(switched if s is shape else s for s in shapes)
-
-    def _remove(self) -> None:
-        if shape := self._selected():
-            self.table.clearSelection()
-            self.workspace.findings.remove(shape)
+            self.workspace.grading.set_shapes(switched if s == shape else s for s in shapes)
 
 
 class FindingEditor(Panel):
-    """The selected region's size, and fields for the reviewer's own name, grade and note."""
+    """Fields for the reviewer's own grade, name and note. Each change is saved as it is made."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._shape: Shape | None = None
+        self._part: Part | None = None
         self._saved = "", "", ""
-        self.name, self.note = line("Name", "The region's name."), line("Note")
-        self.grade, self.size = choice("Your own grade for this region."), Text()
-        self.save = button("Save", "Keep it with your decisions.", self._save)
+        self.name, self.note = line("Name", "Its name."), line("Note, saved with Enter")
+        self.grade = choice("Your own grade for it.")
         for field in self.name, self.note:
-            field.editingFinished.connect(self._save_changes)
-        self.grade.activated.connect(self._save_changes)
-        lines = row(self.name, self.grade), row(self.note, self.save, stretch=0)
-        stack(self.size, *lines, into=self)
+            field.editingFinished.connect(self._save)
+        self.grade.activated.connect(self._save)
+        stack(row(self.grade, self.name), self.note, into=self)
         self.hide()
 
-    def edit(self, shape: Shape | None) -> None:
-        """Show a shape, or hide. Unsaved typing stays while the same outline is selected."""
-        session = self.session
-        same = shape and self._shape and shape.wkt == self._shape.wkt
-        self._shape = shape
-        self.setVisible(shape is not None)
-        if same or not (shape and session.scale):
-            return
-        found = self.workspace.findings.of(shape)
-        self.name.setText(found.name if found else shape.name)
-        self.note.setText(found.note if found else "")
-        self.grade.clear()
-        self.grade.addItems([_NO_GRADE, *session.scale.grades])
-        self.grade.setCurrentText(found.grade if found else _NO_GRADE)
-        self._saved = self._said()
-        self._show_size("")
+    def edit(self, part: Part | None) -> None:
+        """Show a part, or hide. Unsaved typing stays while nothing else about it changes."""
+        before, self._part, scale = self._part, part, self.session.scale
+        if part and scale:
+            own = part.finding_by(self.session.reviewer)
+            saved = (
+                (own.name, "" if own.deleted else own.grade, own.note)
+                if own
+                else (part.name, "", "")
+            )
+            if not before or before.outline != part.outline or saved != self._saved:
+                self._saved = name, grade, note = saved
+                self.name.setText(name)
+                self.note.setText(note)
+                self.grade.clear()
+                self.grade.addItems([_NO_GRADE, *scale.grades])
+                self.grade.setCurrentText(grade)
+        self.setVisible(part is not None)
 
-    def _said(self) -> tuple[str, str, str]:
+    def _save(self, *_: object) -> None:
         grade = self.grade.currentText() if self.grade.currentIndex() > 0 else ""
-        return self.name.text(), grade, self.note.text()
-
-    def _save_changes(self, *_: object) -> None:
-        if self._said() != self._saved:
-            self._save()
-
-    def _save(self) -> None:
-        if self._shape and self.workspace.findings.describe(self._shape, *self._said()):
-            self._saved = self._said()
-            self._show_size(". Saved.")
-
-    def _show_size(self, ending: str) -> None:
-        shape, mpp = self._shape, self.session.mpp
-        size = measure(shape.wkt, mpp) if shape and mpp else None
-        self.size.setText(describe_size(size) + ending)
+        said = self.name.text(), grade, self.note.text()
+        if self._part and said != self._saved:
+            self.workspace.findings.describe(self._part, *said)

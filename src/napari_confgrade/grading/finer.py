@@ -1,0 +1,92 @@
+"""A map of twice the resolution for part of a slide, from tiles that overlap by half.
+
+It is only for looking at: the slide's grade and lesions stay as they are.
+"""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.visiting import Bounds
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.grading.grader import Grader
+from napari_confgrade.progress import Job, Progress
+from napari_confgrade.results.result import TileMaps
+from napari_confgrade.slides.slide import Slide
+from napari_confgrade.slides.tiling import CELLS, Tiles, read_tiles
+
+MAX_TILES_IN_VIEW = 200
+_QUARTERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])  # in half tiles, from a tile's corner
+
+
+def finer_maps(model: Grader, slide: Slide, maps: TileMaps, bounds: Bounds) -> Job[TileMaps]:
+    """The maps in quarter tiles. Within `bounds`, each has the mean of the tiles that cover it.
+
+    Raises ConfgradeError if the model cannot read pixels, or there is no tissue or too much.
+    """
+    tiles = maps.tiles
+    if not (model.encoder and tiles):
+        raise ConfgradeError("This model does not read tiles itself, so its map cannot be finer.")
+    half, corner = tiles.size / 2, tiles.xy.min(axis=0)
+    graded = ~np.isnan(maps.attention)
+    in_view = graded & ((tiles.xy < bounds[2:]) & (tiles.xy + tiles.size > bounds[:2])).all(axis=1)
+    if not in_view.any():
+        raise ConfgradeError("No graded tissue is in view: move to some.")
+    if in_view.sum() > MAX_TILES_IN_VIEW:
+        raise ConfgradeError("Too much tissue is in view for a finer map: zoom in.")
+    cells = np.rint((tiles.xy - corner) / half).astype(int)
+    quarters = (cells[:, None] + _QUARTERS).reshape(-1, 2)
+    index = {tuple(cell): number for number, cell in enumerate(quarters.tolist())}
+    starts = np.unique(
+        (cells[in_view, None] + np.argwhere(np.ones((3, 3))) - 1).reshape(-1, 2), axis=0
+    )
+    covered = np.array(
+        [[index.get(tuple(q), -1) for q in (s + _QUARTERS).tolist()] for s in starts]
+    )
+    # The model never learned from tiles that are mostly glass, and left-out tissue stays out.
+    shares = np.append(_quarter_shares(tiles), 0)[covered].mean(axis=1)
+    left_out = np.append(~graded.repeat(4), False)[covered].any(axis=1)
+    is_new = (starts % 2).any(axis=1) & (corner + starts * half >= 0).all(axis=1)
+    wanted = is_new & ~left_out & (shares >= model.info.tiling.min_tissue)
+    shifted = Tiles(corner + starts[wanted] * half, tiles.size)
+    risks, counts = maps.risks.repeat(4, axis=0).astype(float), np.ones(len(quarters))
+    read, new_risks = yield from _tile_risks(model, slide, shifted)
+    for under, values in zip(covered[wanted][read], new_risks, strict=True):
+        risks[under[under >= 0]] += values
+        counts[under[under >= 0]] += 1
+    return replace(
+        maps,
+        tiles=Tiles(corner + quarters * half, half),
+        risks=risks / counts[:, None],
+        attention=maps.attention.repeat(4),
+        novelty=None if maps.novelty is None else maps.novelty.repeat(4),
+    )
+
+
+def _quarter_shares(tiles: Tiles) -> np.ndarray:
+    """How much of each quarter of each tile is tissue."""
+    if tiles.tissue is None:
+        return np.ones(4 * len(tiles))
+    return tiles.tissue.reshape(-1, 2, CELLS // 2, 2, CELLS // 2).mean(axis=(2, 4)).ravel()
+
+
+def _tile_risks(model: Grader, slide: Slide, tiles: Tiles) -> Job[tuple[list[int], np.ndarray]]:
+    """The indices of the tiles that could be read, and their risks."""
+    encoder, tiling, runtime = model.encoder, model.info.tiling, model.runtime
+    assert encoder
+    read, vectors = list[int](), []
+    if len(tiles):
+        yield from encoder.load()
+        options = {"batch_size": runtime.tiles_at_once, "resize": not runtime.resizes}
+        with closing(read_tiles(slide, tiles, tiling, **options)) as batches:
+            for batch in batches:
+                if not batch.lost.all():
+                    size = None if tiling.unresized else tiling.size_px
+                    vectors.append(encoder(batch.pixels[~batch.lost], size))
+                    read += batch.indices[~batch.lost].tolist()
+                yield Progress("Making a finer map", len(read), len(tiles))
+    if not read:
+        return [], np.empty(0)
+    return read, model.prediction_of(Bag(np.concatenate(vectors), None)).maps.risks

@@ -1,0 +1,335 @@
+"""A slide as its readers signed it out: their findings laid over the model's regions.
+
+The canvas, the Grade dock, the report, the tables and the GeoJSON all show these parts.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Literal
+
+import numpy as np
+import shapely
+
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.findings import Finding, span
+from napari_confgrade.lab.verdicts import Decision
+from napari_confgrade.results.regions import Region, Shape, neighbours
+from napari_confgrade.results.result import Result
+from napari_confgrade.slides.fingerprint import is_other_file
+from napari_confgrade.slides.tiling import CELLS, Tiles
+
+IN_DISPUTE, NOT_GRADED = "in dispute", "not graded"
+_SAME_REGION = 0.7  # the overlap at which a lesion is still the one that a reader corrected
+_KINDS = (
+    "drawn",
+    "excluded",
+    "lesion",
+    "unfamiliar",
+    "fragment",
+)  # in the order that they are listed
+_WHY_UNGRADED = {"excluded": "left out", "unfamiliar": "cannot judge"}
+
+
+@dataclass(frozen=True)
+class SignOut:
+    """All that readers have said about one slide. `log` holds the pictures of its snapshots."""
+
+    decision: Decision | None = None
+    findings: tuple[Finding, ...] = ()
+    marks: tuple[Finding, ...] = ()
+    log: DecisionLog | None = field(default=None, compare=False)
+
+    @classmethod
+    def read(
+        cls, log: DecisionLog, slide: str, fingerprint: str, decision: Decision | None
+    ) -> "SignOut":
+        """The sign-out of this version of a slide's file. Raises ConfgradeError."""
+        findings, marks = (
+            tuple(each for each in found if not is_other_file(each.fingerprint, fingerprint))
+            for found in (log.findings(slide), log.marks(slide))
+        )
+        return cls(decision, findings, marks, log)
+
+    @property
+    def measurements(self) -> list[Finding]:
+        return [mark for mark in self.marks if mark.kind == "measurement"]
+
+
+UNREAD = SignOut()
+
+
+@dataclass(eq=False)
+class Part:
+    """A lesion, fragment or region: the model's `regions`, and each reader's finding on it.
+
+    `grade` leads, and `by` says whose it is. It is empty if the readers differ, or if a reader's
+    milder grade for the tissue around it has "overruled" the model's.
+    """
+
+    result: Result
+    regions: list[Region]
+    findings: list[Finding]
+    grade: str = ""
+    by: Literal["reader", "model", "dispute", "overruled"] = "model"
+
+    @property
+    def name(self) -> str:
+        return self.findings[-1].name if self.findings else self.regions[0].name
+
+    @property
+    def kind(self) -> str:
+        return self.regions[0].kind if self.regions else self.findings[0].kind
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.regions[0].shape if self.regions else None
+
+    @property
+    def deleted(self) -> bool:
+        return bool(self.findings) and all(each.deleted for each in self.findings)
+
+    @cached_property
+    def outline(self) -> shapely.Geometry:
+        if self.findings:
+            return shapely.from_wkt(self.findings[0].wkt)
+        return self.regions[0].outline(self.grid)
+
+    @cached_property
+    def tiles(self) -> np.ndarray:
+        if self.findings and not self.shape:
+            return Shape(name="", wkt=self.findings[0].wkt).covers(self.grid)
+        return self.regions[0].tiles
+
+    @property
+    def grid(self) -> Tiles:
+        assert self.result.maps.tiles is not None
+        return self.result.maps.tiles
+
+    @cached_property
+    def size_px(self) -> tuple[float, float]:
+        """The area and longest length: of the outline if it was drawn, or else of the tissue."""
+        if self.findings:
+            return self.findings[0].size_px
+        if self.shape:
+            return self.outline.area, span(self.outline)
+        own = self.grid[self.tiles]
+        area = float(own.shares.sum()) * own.size**2
+        if self.kind == "lesion":
+            return area, span(self.outline)
+        rim = own[neighbours(own).min(axis=1) < 0].tissue_cells()
+        corners = rim.xy[:, None] + rim.size * np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+        return area, span(shapely.linestrings(corners.reshape(-1, 2)))
+
+    @property
+    def size(self) -> tuple[float, float] | None:
+        """The area in mm² and the longest length in mm, if the pixel size is known."""
+        unit, (area, length) = (self.result.mpp or 0) / 1000, self.size_px
+        return (area * unit**2, length * unit) if unit else None
+
+    @cached_property
+    def worst_region(self) -> Region | None:
+        graded = [region for region in self.regions if region.grade is not None]
+        return max(graded, key=lambda region: region.grade or 0, default=None)
+
+    @cached_property
+    def is_guess(self) -> bool:
+        return bool(self.worst_region and self.result.is_guess(self.worst_region))
+
+    @property
+    def model_grade(self) -> str:
+        worst = self.worst_region
+        return self.result.scale.grades[worst.grade or 0] if worst else ""
+
+    @property
+    def model_says(self) -> str:
+        """The model's grade, or why it has none."""
+        if not self.model_grade:
+            return _WHY_UNGRADED.get(self.kind, "no tissue") if self.regions else ""
+        return f"guess: {self.model_grade}" if self.is_guess else self.model_grade
+
+    @property
+    def readers_say(self) -> str:
+        """The readers' grade, or what stands in its place. Empty if they have said nothing."""
+        if self.deleted:
+            return "deleted"
+        if self.by == "dispute" and self.findings:
+            return " or ".join(dict.fromkeys(filter(None, map(_opinion, self.findings))))
+        words = {"reader": self.grade, "dispute": IN_DISPUTE, "overruled": "overruled"}
+        return words.get(self.by, "")
+
+    @property
+    def note(self) -> str:
+        """The readers' notes, each under its reader's name if there are several readers."""
+        if len(self.findings) == 1:
+            return self.findings[0].note
+        return "; ".join(
+            f"{each.reviewer}: {', '.join(filter(None, [_opinion(each), each.note]))}"
+            for each in self.findings
+        )
+
+    @property
+    def reviewers(self) -> str:
+        return ", ".join(each.reviewer for each in self.findings)
+
+    def finding_by(self, reviewer: str) -> Finding | None:
+        return next((each for each in self.findings if each.is_by(reviewer)), None)
+
+
+def _opinion(finding: Finding) -> str:
+    return finding.grade or ("deleted" if finding.deleted else "")
+
+
+def signed_parts(result: Result, signout: SignOut = UNREAD) -> list[Part]:
+    """The drawn regions, the lesions, the unfamiliar regions and the fragments, as signed out."""
+    if result.maps.tiles is None:
+        return []
+    by_outline = defaultdict(list)
+    for finding in signout.findings:
+        by_outline[finding.kind, finding.wkt].append(finding)
+    parts = [
+        Part(result, [region], by_outline.pop(("drawn", region.shape.wkt), []))
+        if region.shape
+        else Part(result, [region], [])
+        for region in result.regions
+    ]
+    corrected, place = [], {id(part.regions[0]): number for number, part in enumerate(parts)}
+    for findings in by_outline.values():
+        regions = [part.regions[0] for part in parts if _replaces(findings, part)]
+        corrected.append(Part(result, regions, findings))
+    replaced = {id(region) for part in corrected for region in part.regions}
+    parts = [part for part in parts if id(part.regions[0]) not in replaced] + corrected
+    parts.sort(key=lambda p: place[id(p.regions[0])] if p.regions else -1)
+    parts.sort(key=lambda p: _KINDS.index(p.kind))
+    for part in parts:
+        _take_own_grade(part)
+    ceiling = _ceilings(result, signout, parts)
+    for part in parts:
+        if part.by == "model" and part.grade and part.kind != "fragment" and len(part.tiles):
+            _overrule(part, float(np.median(ceiling[part.tiles])))
+    for part in parts:
+        if part.by == "model" and part.kind == "fragment" and not part.deleted:
+            _take_worst_finding(part, parts, ceiling)
+    return parts
+
+
+def _replaces(findings: list[Finding], part: Part) -> bool:
+    if part.kind != findings[0].kind or part.shape:
+        return False
+    originals = _originals(findings[0].replaces)
+    shared = shapely.area(shapely.intersection(originals, part.outline))
+    united = shapely.area(originals) + part.outline.area - shared
+    return bool((shared > _SAME_REGION * united).any())
+
+
+@lru_cache(maxsize=64)
+def _originals(replaces: str) -> np.ndarray:
+    return shapely.get_parts(shapely.from_wkt(replaces or None))
+
+
+def _take_own_grade(part: Part) -> None:
+    given = {each.grade for each in part.findings if _opinion(each)}
+    if len(given) > 1:
+        part.by = "dispute"
+    elif given:
+        part.grade, part.by = given.pop(), "reader"
+    else:
+        part.grade = part.model_grade
+
+
+def _severity(part: Part) -> int:
+    """The leading grade's index on the scale, or -1 if it has none there."""
+    grades = part.result.scale.grades
+    return grades.index(part.grade) if part.grade in grades else -1
+
+
+def _ceilings(result: Result, signout: SignOut, parts: Sequence[Part]) -> np.ndarray:
+    """For each tile, the worst grade that the readers allow there. It is infinite if unread."""
+    decision, grades = signout.decision, result.scale.grades
+    ceiling = np.full(len(result.fragment_of_tile), np.inf)
+    if decision and not is_other_file(decision.fingerprint, result.provenance.fingerprint):
+        ceiling[:] = grades.index(decision.grade) if decision.grade in grades else np.inf
+    for part in parts:
+        if part.findings and part.by == "reader" and part.kind in ("drawn", "fragment"):
+            if part.deleted or _severity(part) >= 0:
+                ceiling[part.tiles] = np.minimum(ceiling[part.tiles], _severity(part))
+    return ceiling
+
+
+def _overrule(part: Part, ceiling: float) -> None:
+    if _severity(part) > ceiling:
+        part.grade, part.by = "", "overruled"
+
+
+def _take_worst_finding(fragment: Part, parts: Sequence[Part], ceiling: np.ndarray) -> None:
+    """Grade a fragment by what it holds, once a reader has had a say on any of that."""
+    if not len(fragment.tiles):
+        return
+    allowed = float(ceiling[fragment.tiles].max())
+    if allowed == np.inf and all(part.by == "model" for part in parts):
+        return
+    within = np.zeros(len(ceiling), bool)
+    within[fragment.tiles] = True
+    held = [p for p in parts if p.kind in ("lesion", "drawn") and within[p.tiles].any()]
+    read = [part for part in held if part.by != "model"]
+    standing = [p for p in held if p.by == "reader" or (p.grade and p.kind == "lesion")]
+    worst = max(standing, key=lambda p: (_severity(p), p.by == "reader"), default=None)
+    if any(part.by == "dispute" for part in held):
+        fragment.grade, fragment.by = "", "dispute"
+    elif worst and worst.by == "reader" and _severity(worst) > 0:
+        fragment.grade, fragment.by = worst.grade, "reader"
+    elif allowed == 0:
+        fragment.grade, fragment.by = fragment.result.scale.grades[0], "reader"
+    elif worst and worst.by == "model" and read:
+        fragment.grade = worst.grade
+    elif worst and read and all(part.kind == "lesion" and part.deleted for part in held):
+        fragment.grade, fragment.by = worst.grade, "reader"
+    else:
+        _overrule(fragment, allowed)
+
+
+def tissue_by_grade(result: Result, signout: SignOut, parts: Sequence[Part]) -> dict[str, float]:
+    """The mm² of tissue of each grade: the readers' where they gave one, or else the model's.
+
+    Tissue is NOT_GRADED where the model only guesses, or was overruled without a new grade.
+    """
+    tiles, grades = result.maps.tiles, result.scale.grades
+    if not (tiles and result.mpp):
+        return {}
+    unknown, disputed = len(grades), len(grades) + 1
+    of_tile = np.full(len(tiles), unknown if result.unfamiliar else 0)
+    for part in parts:
+        if part.kind == "unfamiliar" or (
+            part.kind == "lesion" and part.by in ("model", "overruled")
+        ):
+            is_known = _severity(part) >= 0 and not part.is_guess
+            of_tile[part.tiles] = _severity(part) if is_known else unknown
+    of_tile[_ceilings(result, signout, parts) == 0] = 0
+    counted = result.fragment_of_tile >= 0
+    cells = np.repeat(of_tile[:, None], CELLS**2, axis=1)
+    # The largest first, so that a focus that was drawn inside another region keeps its grade.
+    read = [part for part in parts if part.findings and part.by in ("reader", "dispute")]
+    graded_by: dict[str, np.ndarray] = {}
+    cell_xy = np.moveaxis(tiles.cell_centres(), 2, 0) if read else ()
+    for part in sorted(read, key=lambda part: -part.outline.area):
+        if part.kind == "fragment":
+            counted[part.tiles] &= not part.deleted
+        elif part.kind != "excluded":
+            inside = shapely.contains_xy(part.outline, *cell_xy)
+            for each in part.findings:
+                if each.grade in grades:
+                    own = graded_by.setdefault(each.reviewer.casefold(), np.full_like(cells, -1))
+                    own[inside] = grades.index(each.grade)
+    if graded_by:
+        given = np.ma.masked_less(list(graded_by.values()), 0)
+        worst = np.ma.where(given.max(axis=0) == given.min(axis=0), given.max(axis=0), disputed)
+        cells = np.where(np.ma.getmaskarray(worst), cells, worst.filled(0))
+    tissue = counted[:, None] & (
+        np.ones_like(cells, bool) if tiles.tissue is None else tiles.tissue
+    )
+    mm2 = (
+        np.bincount(cells[tissue], minlength=disputed + 1) * (tiles.size * result.mpp / CELLS) ** 2
+    )
+    names = [*grades, NOT_GRADED, IN_DISPUTE]
+    return {name: float(area) / 1e6 for name, area in zip(names, mm2, strict=True) if area}

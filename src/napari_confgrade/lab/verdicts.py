@@ -1,0 +1,138 @@
+"""Readers' verdicts and notes on a slide, and the one decision that they add up to."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Literal
+
+from napari_confgrade.slides.fingerprint import is_other_file
+
+Verdict = Literal[
+    "agree", "overrule", "graded", "ungradable", "other", "second_opinion", "consensus"
+]
+VERDICT_WORDS = {
+    "agree": "agreed",
+    "overrule": "overruled",
+    "graded": "graded",
+    "ungradable": "not gradable",
+    "other": "other diagnosis",
+    "second_opinion": "second opinion",
+    "consensus": "consensus",
+    "disputed": "in dispute",
+}
+
+
+@dataclass(frozen=True)
+class Event:
+    """A verdict, note or undo in the log, with the model's answer then. `thresholds` is JSON."""
+
+    id: int
+    time: datetime
+    reviewer: str
+    kind: Literal["verdict", "note", "undo"]
+    slide: str
+    fingerprint: str
+    path: str
+    verdict: Verdict | Literal["disputed"] | None  # only a Decision is ever "disputed"
+    grade: str | None
+    blind: bool
+    note: str
+    withdraws: int | None
+    model: str | None
+    model_id: str | None
+    model_grade: str | None
+    model_confidence: float | None
+    model_flag: str | None
+    thresholds: str | None
+    policy_id: str | None
+
+    @property
+    def diagnosis(self) -> str:
+        """The grade, or the words that stand in its place. Empty without a verdict."""
+        if self.verdict == "consensus":
+            return self.grade or "no grade"
+        return self.grade or VERDICT_WORDS.get(self.verdict or "", "")
+
+
+@dataclass(frozen=True)
+class Decision(Event):
+    """A slide's latest verdict, with its latest note. With no verdict, it is that note's event.
+
+    While readers differ, its verdict is "disputed" and it has no grade. `readings` and `notes`
+    hold each reader's own latest, and `consensus` is the last that was recorded.
+    """
+
+    note_by: str = ""
+    readings: tuple[Event, ...] = ()
+    notes: tuple[Event, ...] = ()
+    consensus: Event | None = None
+
+    @property
+    def disputed(self) -> bool:
+        return self.verdict == "disputed"
+
+    @property
+    def opinions(self) -> tuple[Event, ...]:
+        """The readings, and then any consensus."""
+        return (*self.readings, self.consensus) if self.consensus else self.readings
+
+    def describe(self) -> str:
+        """A few words for a worklist's cell."""
+        if not self.verdict:
+            return "note" if self.note else ""
+        if self.disputed:
+            differing = dict.fromkeys(each.diagnosis for each in _answers(self.opinions))
+            return f"in dispute: {' or '.join(differing)}"
+        graded = self.grade or self.verdict == "consensus"
+        return VERDICT_WORDS[self.verdict] + (f": {self.diagnosis}" if graded else "")
+
+    def describe_readings(self) -> str:
+        """Who said what, as in "Ana: benign; Ben: low-grade"."""
+        return "; ".join(
+            f"{'Consensus' if each is self.consensus else each.reviewer}: {each.diagnosis}"
+            for each in self.opinions
+        )
+
+
+def decisions_of(events: Iterable[Event]) -> dict[str, Decision]:
+    """Each slide's decision, from the verdicts and notes in force, oldest first."""
+    by_slide: dict[str, list[Event]] = defaultdict(list)
+    for event in events:
+        by_slide[event.slide].append(event)
+    return {slide: _decision(own) for slide, own in by_slide.items()}
+
+
+def _decision(events: list[Event]) -> Decision:
+    verdicts = [event for event in events if event.kind == "verdict"]
+    notes = [event for event in events if event.kind == "note"]
+    last = (verdicts or notes)[-1]
+    verdicts = [each for each in verdicts if not is_other_file(each.fingerprint, last.fingerprint)]
+    readings = _each_readers_last(each for each in verdicts if each.verdict != "consensus")
+    agreed = [each for each in verdicts if each.verdict == "consensus"]
+    consensus, contending = None, _answers(readings)
+    if agreed:
+        # It settles only the readings that it knew of. One that was merged in has a higher id.
+        consensus = agreed[-1]
+        since = verdicts[verdicts.index(consensus) :]
+        contending = [each for each in contending if each in since or each.id > consensus.id]
+        contending.append(consensus)
+    if len({each.grade for each in contending}) > 1:
+        last = replace(last, verdict="disputed", grade=None, blind=False)
+    note = notes[-1] if notes else last
+    return Decision(
+        **vars(replace(last, note=note.note)),
+        note_by=note.reviewer if note.note else "",
+        readings=readings,
+        notes=tuple(each for each in _each_readers_last(notes) if each.note),
+        consensus=consensus,
+    )
+
+
+def _answers(verdicts: Iterable[Event]) -> list[Event]:
+    """Whoever asked for a second opinion left the grade to the others."""
+    return [each for each in verdicts if each.verdict != "second_opinion"]
+
+
+def _each_readers_last(events: Iterable[Event]) -> tuple[Event, ...]:
+    return tuple({event.reviewer.casefold(): event for event in events}.values())

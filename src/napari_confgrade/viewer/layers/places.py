@@ -1,0 +1,65 @@
+"""Coming back to a slide as its reader left it: the view, the map and the tissue seen."""
+
+from pathlib import Path
+
+from napari_confgrade.lab.preferences import Place, place_path, read_place, remember_place
+from napari_confgrade.viewer.controllers.slide import SlideController
+from napari_confgrade.viewer.layers.canvas import OnCanvas
+from napari_confgrade.viewer.layers.microscope import Microscope
+from napari_confgrade.viewer.layers.overview import Survey
+
+
+class Places(OnCanvas):
+    """Saves each reader's place on each slide, on this computer, and restores it."""
+
+    def __init__(self, survey: Survey, microscope: Microscope, slides: SlideController) -> None:
+        super().__init__(survey.view)
+        self._survey, self._microscope = survey, microscope
+        self._path: Path | None = None
+        self._saved: Place | None = None
+        self.listen(self.leave, slides.leaving)
+        self.follow(self._arrive, "identified")
+        self.follow(self._change_reader, "reviewer")
+
+    def save(self) -> None:
+        session, view = self.session, self.view
+        if self._path and view.flat:
+            place = Place(
+                centre=tuple(view.middle.tolist()),
+                zoom=view.camera.zoom * view.mpp,
+                turns=view.turns,
+                map_index=session.map_index if session.map_chosen else None,
+                seen=tuple(self._survey.views),
+            )
+            if place != self._saved:
+                self._saved = place
+                remember_place(self._path, place)
+
+    def leave(self) -> None:
+        self.save()
+        self._path, self._survey.views = None, []
+        if self.view.flat:
+            self.view.turn_to(0)
+
+    def _arrive(self) -> None:
+        view = self.view
+        if (place := self._recall()) and view.flat:
+            view.turn_to(place.turns)
+            view.centre_on(*place.centre)
+            view.camera.zoom = place.zoom / view.mpp
+            if place.map_index is not None:
+                self.session.choose_map(place.map_index)
+
+    def _change_reader(self) -> None:
+        self.save()
+        self._recall()
+
+    def _recall(self) -> Place | None:
+        session = self.session
+        if not (session.slide and session.identified):
+            return None
+        self._path = place_path(session.slide.fingerprint, session.reviewer)
+        self._saved = read_place(self._path)
+        self._survey.views = list(self._saved.seen) if self._saved else []
+        self._microscope.inset.renew()
+        return self._saved
