@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,26 @@ def test_decisions_of_format_3_open():
         "deep",
     )
     assert log.facts().pixel_sizes == {".jpg": 0.62}
+
+
+def test_decisions_of_format_3_are_migrated_whole_by_a_second_readers_finding(tmp_path):
+    log = DecisionLog(shutil.copytree(STORED.with_name("3") / "results", tmp_path / "results"))
+    history, (first,) = log.history(), log.findings()
+    log.record_finding(replace(first, reviewer="a second reader", grade="benign"))
+    assert log.rows("PRAGMA user_version") == [(4,)] and log.history() == history
+    assert log.findings()[0] == first and log.findings()[1].grade == "benign"
+
+
+def test_decisions_of_format_4_open():
+    log = DecisionLog(STORED.with_name("4") / "results")
+    decisions, (lesion,), (length, snapshot) = log.latest_decisions(), log.findings(), log.marks()
+    assert decisions["a"].describe_readings() == "ana: benign; ben: low-grade; Consensus: benign"
+    assert decisions["b"].disputed and [each.blind for each in decisions["b"].readings] == [
+        True,
+        False,
+    ]
+    assert (lesion.kind, lesion.deleted, lesion.grade) == ("lesion", True, "benign")
+    assert length.size[1] == 0.5 and log.picture(snapshot).startswith(b"\xff\xd8")
 
 
 def test_results_and_decisions_open(tmp_path):

@@ -17,7 +17,9 @@ from napari_confgrade.exports.job import export_all, export_slide, file_stem
 from napari_confgrade.exports.registry import EXPORTS, Export, export_file
 from napari_confgrade.exports.tables import FolderTables
 from napari_confgrade.lab.decisions import DecisionLog, Subject
+from napari_confgrade.lab.labels import decided_labels
 from napari_confgrade.progress import Notice, finish
+from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import RESULTS_FILE, ResultStore
 from napari_confgrade.slides.pixel_size import PixelSize
 from tests.lab.results import SCALE, SHAPES, TEXTS, make_result, subject_of
@@ -66,7 +68,7 @@ def test_a_slide_has_five_files(tmp_path):
         ("lesion 1", "lesion", "6"),
         ("fragment 1", "fragment", "7"),
     ]
-    assert float(regions[1]["area_mm2"]) == pytest.approx(2 * 0.224**2)
+    assert float(regions[1]["area_mm2"]) == pytest.approx(2 * 0.2 * 0.19)  # as drawn
     assert regions[4]["grade"] == SCALE.grades[result.fragment_risks[0].argmin()]
     assert (tiles[0]["x"], tiles[0]["grade"], tiles[9]["fragment"]) == ("0.0", "", "2")
     assert sum(float(row["attention"]) for row in tiles[1:]) == pytest.approx(1, abs=1e-3)
@@ -148,9 +150,30 @@ def test_a_slide_that_nobody_read_blind_spoils_the_blind_table(reviewed, tmp_pat
     log.decide(subjects["c"], "Ana", "agree")
     FolderTables(store, log).write(tmp_path)
     assert not read_labels(tmp_path / "labels-blind.csv", SCALE).blind
-    log.decide(subjects["c"], "Ben", "overrule", grade="benign", blind=True)
+    log.decide(subjects["c"], "Ben", "agree", blind=True)
     FolderTables(store, log).write(tmp_path)
     assert read_labels(tmp_path / "labels-blind.csv", SCALE).blind
+
+
+def test_a_slide_in_dispute_is_no_label_and_its_absence_certifies_nothing(reviewed, tmp_path):
+    store, log, subjects = reviewed
+
+    def labels():
+        FolderTables(store, log).write(tmp_path)
+        tables = [
+            read_labels(tmp_path / name, SCALE) for name in ("labels.csv", "labels-blind.csv")
+        ]
+        assert not any(table.blind for table in tables)
+        decided = decided_labels(store.folder, SCALE, None, Settings()).items
+        found = [table.cases for table in tables] + [[item.case for item in decided]]
+        return [{case.slide: case.grade for case in cases} for cases in found]
+
+    log.decide(subjects["b"], "Ana", "graded", grade="benign", blind=True)
+    log.decide(subjects["c"], "Ana", "graded", grade="benign", blind=True)
+    log.decide(subjects["c"], "Ben", "graded", grade="low-grade", blind=True)
+    assert labels() == [{"b": 0}] * 3
+    log.decide(subjects["c"], "Ana", "consensus", grade="low-grade")
+    assert labels() == [{"b": 0, "c": 1}] * 3
 
 
 @pytest.mark.parametrize(
@@ -187,7 +210,7 @@ def test_a_changed_slide_loses_its_label_and_keeps_its_decision(reviewed, tmp_pa
     summary = rows_of(tmp_path / "out" / "summary.csv")
     assert [row["slide_changed"] for row in summary] == ["yes", "yes", "no"]
     assert [row["final_grade"] for row in summary] == list(SCALE.grades[:3])
-    assert len(list((tmp_path / "out").glob("[!.]*"))) == 3
+    assert len(list((tmp_path / "out").glob("[!.]*"))) == 4
 
 
 def test_a_case_takes_no_grade_from_a_slide_whose_outlines_changed(reviewed, tmp_path):
@@ -225,7 +248,7 @@ def test_no_cell_is_a_formula_and_no_name_leaves_the_folder(tmp_path):
         log.note(subject_of(result), name, name)
     finish(export_all(tmp_path, tmp_path / "out", reports=False, geojson=False))
     files = list((tmp_path / "out").glob("[!.]*"))
-    assert len({file.name.casefold() for file in files}) == 3 + 2 * len(names)
+    assert len({file.name.casefold() for file in files}) == 4 + 2 * len(names)
     cells = {cell for file in files for row in rows_of(file) for cell in row.values()}
     assert "'=1+1" in cells and not any(cell.startswith("=") for cell in cells)
     labels = read_labels(tmp_path / "out" / "labels.csv", SCALE)

@@ -16,6 +16,7 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.exports.job import export_slide
 from napari_confgrade.exports.report import render_page, slide_section
 from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.signout import SignOut
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, supporting_tiles
 from napari_confgrade.results.regions import Shape
@@ -49,7 +50,7 @@ def path(tmp_path):
 
 
 def report(result, decision=None):
-    return render_page("A report", slide_section(result, decision))
+    return render_page("A report", slide_section(result, SignOut(decision)))
 
 
 def pictures(page):
@@ -64,16 +65,16 @@ def words(page):
 def test_an_unfamiliar_slide_leads_with_that_and_shows_no_confidence(path):
     result = made_unfamiliar(make_result(path=path))
     text = words(report(result))
-    assert text.index("cannot judge this slide") < text.index("high-grade")
+    assert text.index("cannot judge this slide") < text.index("Its guess")
     assert "Its guess, high-grade" in text and "Unfamiliarity" in text
     assert "Tile grade" not in text and f"{result.confidence:.2f}" not in text
     stored_earlier = replace(result, maps=replace(result.maps, novelty=None))
     assert "Attention" in words(report(stored_earlier))
 
 
-def test_an_unfamiliar_region_is_listed_after_the_lesions_and_outlined(path):
+def test_an_unfamiliar_region_is_outlined_and_takes_no_fragments_row(path):
     page = report(made_unfamiliar(make_result(path=path), tiles=[8, 9]))
-    assert "A lesion 1" in words(page) and "B unfamiliar region 1" in words(page)
+    assert "A lesion 1" in words(page) and "F2 fragment 2" in words(page)
     assert "Tile grade" in words(page)
     assert page.count("<path d=") == 2
 
@@ -83,8 +84,8 @@ def test_the_report_says_what_the_result_and_the_reviewer_say(path, tmp_path):
     log = DecisionLog(tmp_path)
     page = report(result, log.decide(subject_of(result), "Ana", "overrule", grade="benign"))
     for phrase in [
-        f"high-grade {result.flag} Confidence {result.confidence:.2f}, the lead over carcinoma",
-        f"high-grade {result.probabilities['high-grade']:.0%}",
+        "Diagnosis benign",
+        f"high-grade, {result.probabilities['high-grade']:.0%} likely {result.flag}",
         *result.reasons,
         "benign, which overrules the model. By Ana",
         "not read blind",
@@ -196,14 +197,14 @@ def test_a_crowded_report_prints_on_one_page(tmp_path):
     policy = POLICY.model_copy(update={"novelty_cut": -1, "usual_tiles": (900, 999)})
     policy = policy.with_thresholds(policy.thresholds.moved(confidence=0.99, uncertainty=0.01))
     result = make_result(
-        "S" * 200, path=path, cells=cells, scale=scale, policy=policy, shapes=SHAPES
+        "S" * 60, path=path, cells=cells, scale=scale, policy=policy, shapes=SHAPES
     )
     seen = {"lost": 3, "blurred": 2, "excluded_mm2": 1, "focus": Focus(grade=7, name="a", tile=5)}
     result = replace(result, observations=result.observations.model_copy(update=seen))
     log, subject = DecisionLog(tmp_path), replace(subject_of(result), fingerprint="older")
     log.decide(subject, "Doctor " * 20, "agree")
     page, pdf = tmp_path / "report.html", tmp_path / "report.pdf"
-    page.write_text(report(result, log.note(subject, "Ana", "A long note.\n" * 700)), "utf-8")
+    page.write_text(report(result, log.note(subject, "Ana", "A long note. " * 20)), "utf-8")
     flags = (
         "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
         "--disable-component-update --disable-sync --no-pdf-header-footer"

@@ -170,8 +170,8 @@ def test_an_endless_note_is_refused(log):
 def test_a_newer_or_damaged_log_is_refused(log, tmp_path):
     log.decide(A, "ana", "agree")
     with connect(tmp_path) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (3,)
-        database.execute("PRAGMA user_version = 4")
+        assert database.execute("PRAGMA user_version").fetchone() == (4,)
+        database.execute("PRAGMA user_version = 5")
     with pytest.raises(ConfgradeError, match="upgrade"):
         log.latest_decisions()
     (tmp_path / DECISIONS_FILE).write_bytes(b"no database" * 100)

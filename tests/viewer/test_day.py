@@ -179,7 +179,7 @@ def test_a_whole_day(viewer, qtbot, monkeypatch, tmp_path):
     user.pick(editor.grade, "high-grade")
     user.type(editor.name, "crowded glands")
     user.type(editor.note, "ask for levels")
-    assert "mm², longest" in editor.size.text() and "Saved" in editor.size.text()
+    assert user.workspace.session.parts[0].readers_say == "high-grade"
     user.look("region")
     user.press("W")
     stopped_at, zoom = user.workspace.session.source.name, viewer.scene.camera.zoom

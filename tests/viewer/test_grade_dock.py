@@ -16,6 +16,7 @@ from napari_confgrade.models.folder import BUILT_IN
 from napari_confgrade.results.maps import map_kinds
 from napari_confgrade.viewer.docks.grade import inputs
 from napari_confgrade.viewer.layers.reader import add_slide
+from napari_confgrade.wording import chance
 from tests.importing.test_import import as_wsinfer
 from tests.slides.files import (
     GLASS,
@@ -99,9 +100,9 @@ def test_the_dock_the_command_and_the_api_agree(viewer, grade, run, biopsies, tm
         (row,) = csv.DictReader(file)
     assert grade.answer.grade.text() == result.grade == row["grade"] == "carcinoma"
     assert result.flag == row["flag"] and result.flag in grade.answer.flag.text()
-    said = f"Confidence {result.confidence:.2f}; runner-up {result.runner_up}"
-    assert grade.answer.confidence.text() == said
-    assert grade.answer.bars.values == result.probabilities
+    assert grade.answer.sentence.text().startswith(
+        f"{chance(result.probabilities['carcinoma'])} likely"
+    )
     assert shown.confidence == pytest.approx(float(row["confidence"]), abs=1e-4)
     assert [layer.name for layer in viewer.layers] == ["d", "attention", "risk", "regions"]
     assert {str(unit) for layer in viewer.layers for unit in layer.units} == {"micrometer"}
@@ -296,8 +297,10 @@ def test_the_dock_and_naparis_save_export_the_result(viewer, grade, run, qtbot, 
     assert len((tmp_path / "tiles.csv").read_text().splitlines()) == result.observations.tiles + 1
 
 
-def test_a_held_key_lifts_the_maps_and_the_ruler_measures(viewer, grade, run, qtbot, biopsies):
-    run(biopsies / "d.tif")
+def test_a_held_key_lifts_the_maps_and_the_ruler_measures(
+    viewer, grade, run, qtbot, biopsies, tmp_path
+):
+    run(shutil.copy(biopsies / "d.tif", tmp_path))
     window, microscope = grade.window(), grade.workspace.microscope
     window.activateWindow()
     qtbot.waitUntil(window.isActiveWindow)
@@ -312,7 +315,8 @@ def test_a_held_key_lifts_the_maps_and_the_ruler_measures(viewer, grade, run, qt
     qtbot.mousePress(ruler, left, pos=QPoint(20, 200))
     qtbot.mouseMove(ruler, QPoint(110, 320))
     qtbot.mouseRelease(ruler, left, pos=QPoint(110, 320))
-    assert ruler.text == "300 µm"
+    (length,) = grade.session.signout.measurements
+    assert length.size[1] == pytest.approx(0.3, abs=1e-3)
 
 
 def test_the_overview_shows_once_part_of_the_slide_is_out_of_sight(grade, run, qtbot, biopsies):
@@ -369,7 +373,7 @@ def test_an_own_model_shows_similar_labelled_tiles(grade, run, model, synthetic_
 def test_one_key_steps_through_the_lesions_worst_first(viewer, grade, run, press, biopsies):
     result, table = run(biopsies / "d.tif"), grade.lesions.table
     assert table.rowCount() == len(result.maps.lesions) > 1
-    assert table.item(0, 0).text() == "1  carcinoma"
+    assert [table.item(0, column).text() for column in range(3)] == ["lesion 1", "", "carcinoma"]
     assert f"{result.areas['carcinoma']:.2f} mm² carcinoma" in grade.lesions.areas.text()
     for lesion in [*result.maps.lesions, result.maps.lesions[0]]:
         press(grade, "j")

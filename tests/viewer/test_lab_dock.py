@@ -75,7 +75,7 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
     enter(qtbot, lab.target["max_error"].line, "25")
     lab.restart.click()
     wait(qtbot, lab)
-    assert "no valid “Most errors”" in lab.message.text()
+    assert "no valid “Errors allowed”" in lab.message.text()
     enter(qtbot, lab.target["max_error"].line, "0.25")
     enter(qtbot, lab.target["confidence"].line, "0")
     lab.restart.click()

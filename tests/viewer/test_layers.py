@@ -25,15 +25,19 @@ def test_what_the_model_cannot_judge_says_so_in_the_dock_and_on_the_slide(
     answer, result = grade.answer, make_result(path=path)
     grade.session.result = made_unfamiliar(result)
     assert answer.grade.text() == "Cannot judge" and "high-grade" in answer.guess.text()
-    assert not any(part.isVisible() for part in (answer.confidence, answer.range, answer.bars))
+    assert "%" not in answer.sentence.text()
     assert grade.maps.choice.currentText() == "Unfamiliarity"
     assert tuple(viewer.layers["risk"].data[0, 0, :3]) == AMOUNT[-1]
-    assert [label.text for label in grade.workspace.overlays.labels.labels] == ["lesion 1"]
+    assert [label.text for label in grade.workspace.overlays.labels.labels] == [
+        "lesion 1",
+        "fragment 1",
+        "fragment 2",
+    ]
 
     grade.session.result = made_unfamiliar(result, tiles=[8, 9])
-    assert answer.grade.text() == "high-grade" and answer.bars.isVisible()
+    assert answer.grade.text() == "high-grade" and "% likely" in answer.sentence.text()
     assert "unfamiliar region 1" in [label.text for label in grade.workspace.overlays.labels.labels]
-    verdicts = [grade.regions.table.item(row, 1).text() for row in range(3)]
+    verdicts = [grade.regions.table.item(row, 2).text() for row in range(3)]
     assert verdicts[0] == "cannot judge" and ["guess" in v for v in verdicts[1:]] == [False, True]
 
     grade.session.result = result
@@ -60,5 +64,5 @@ def test_probation_is_stated_once(viewer, dock, tmp_path):
     for confidence in 0, 1:  # a slide that passes has it among its reasons too
         thresholds = Thresholds(confidence=confidence, basis=Basis(probation=True))
         grade.session.result = result.under(result.policy.with_thresholds(thresholds))
-        said = grade.answer.reasons.text() + grade.answer.basis.text()
+        said = grade.answer.reasons.text()
         assert said.count("on probation") == 1

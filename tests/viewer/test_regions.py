@@ -50,7 +50,7 @@ def test_each_fragment_has_a_row_that_leads_to_it(viewer, grade):
     fragments = [region for region in result.regions if region.kind == "fragment"]
     assert cells(table, 0) == [region.name for region in fragments]
     assert len(grade.workspace.overlays.labels.labels) >= len(fragments) >= 1
-    assert "carcinoma" in cells(table, 1)
+    assert "carcinoma" in cells(table, 2)
     table.cellClicked.emit(0, 0)
     left, top, right, bottom = fragments[0].outline(result.maps.tiles).bounds
     middle = (top + bottom) / 2, (left + right) / 2
@@ -91,7 +91,7 @@ def test_tissue_that_is_left_out_no_longer_counts(viewer, grade, regraded):
     result = regraded(1)
     kept = int((before.maps.tiles.xy[:, 0] >= x).sum())
     assert result.observations.tiles == kept == coloured(grade)
-    assert result.risks != before.risks and cells(grade.regions.table, 1)[0] == "left out"
+    assert result.risks != before.risks and cells(grade.regions.table, 2)[0] == "left out"
     grade.regions.table.selectRow(0)
     grade.regions.remove.click()
     assert regraded(0).risks == before.risks

@@ -73,7 +73,7 @@ def test_a_folder_is_reviewed_by_keyboard(
     assert risk.visible and coloured(worklist) == result.observations.tiles
     corner = risk.translate - (risk.scale - 1) / 2
     assert corner == pytest.approx(result.maps.tiles.xy.min(axis=0)[::-1])
-    assert worklist.workspace.overlays.labels.labels[0].text == "lesion 1: low-grade"
+    assert worklist.workspace.overlays.labels.labels[0].text == "lesion 1: low-grade (model)"
     keys(["t", *"=a s1", Qt.Key.Key_Return, "4", "s", "x"])
     assert verdicts(folder) == {
         "a": ("agree", "benign"),

@@ -160,7 +160,7 @@ def _export_similar(store: ResultStore, out: Path, entries: Sequence[Entry]) -> 
 def _export_cases(
     results: Path, entries: dict[str, Entry], out: Path, reported: set[str]
 ) -> Job[None]:
-    """Write the tables of findings, measurements and cases, and a report for each case of several slides."""
+    """Write the tables of findings, measurements and cases, and the cases' reports."""
     worklist = load_worklist([results], None, None)
     worklist.take_entries(entries)  # in which the stale ones are marked
     if findings := worklist.log.findings():

@@ -44,7 +44,7 @@ from napari_confgrade.wording import chance, counted, percent
 # Of the parts that no reader has touched. All of the readers' are listed.
 MOST_SHOWN = {"fragment": 16, "lesion": 6}
 TILES_SHOWN = 4
-_LETTERS_ACROSS = 32, 16  # how many would span the overview, and a map
+_LETTERS_ACROSS = 34, 22  # how many would span the overview, and a map
 _CONSTANTS = {
     "accept_nothing": ACCEPT_NOTHING,
     "cannot_judge": CANNOT_JUDGE,

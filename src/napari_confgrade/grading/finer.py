@@ -46,7 +46,8 @@ def finer_maps(model: Grader, slide: Slide, maps: TileMaps, bounds: Bounds) -> J
         [[index.get(tuple(q), -1) for q in (s + _QUARTERS).tolist()] for s in starts]
     )
     # The model never learned from tiles that are mostly glass, and left-out tissue stays out.
-    shares = np.append(_quarter_shares(tiles), 0)[covered].mean(axis=1)
+    tissue = _quarter_shares(tiles)
+    shares = np.append(tissue, 0)[covered].mean(axis=1)
     left_out = np.append(~graded.repeat(4), False)[covered].any(axis=1)
     is_new = (starts % 2).any(axis=1) & (corner + starts * half >= 0).all(axis=1)
     wanted = is_new & ~left_out & (shares >= model.info.tiling.min_tissue)
@@ -56,11 +57,12 @@ def finer_maps(model: Grader, slide: Slide, maps: TileMaps, bounds: Bounds) -> J
     for under, values in zip(covered[wanted][read], new_risks, strict=True):
         risks[under[under >= 0]] += values
         counts[under[under >= 0]] += 1
+    risks[tissue == 0] = np.nan  # glass gets no colour
     return replace(
         maps,
         tiles=Tiles(corner + quarters * half, half),
         risks=risks / counts[:, None],
-        attention=maps.attention.repeat(4),
+        attention=np.where(tissue > 0, maps.attention.repeat(4), np.nan),
         novelty=None if maps.novelty is None else maps.novelty.repeat(4),
     )
 
@@ -79,8 +81,9 @@ def _tile_risks(model: Grader, slide: Slide, tiles: Tiles) -> Job[tuple[list[int
     read, vectors = list[int](), []
     if len(tiles):
         yield from encoder.load()
-        options = {"batch_size": runtime.tiles_at_once, "resize": not runtime.resizes}
-        with closing(read_tiles(slide, tiles, tiling, **options)) as batches:
+        at_once, resize = runtime.tiles_at_once, not runtime.resizes
+        reading = read_tiles(slide, tiles, tiling, batch_size=at_once, resize=resize)
+        with closing(reading) as batches:
             for batch in batches:
                 if not batch.lost.all():
                     size = None if tiling.unresized else tiling.size_px

@@ -1,8 +1,8 @@
 """The decision log: what reviewers said about slides. Nothing in it is ever changed or removed."""
 
+import bisect
 import getpass
 import hashlib
-import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -236,7 +236,8 @@ class DecisionLog(Database):
 
     def keep_picture(self, jpeg: bytes) -> str:
         """Store a snapshot's picture beside the log, and return its file's name."""
-        name = f"{hashlib.sha256(jpeg).hexdigest()[:32]}.jpg"
+        # Not .jpg, which a worklist of the folder around it would take for a slide.
+        name = f"{hashlib.sha256(jpeg).hexdigest()[:32]}.snapshot"
         write_atomically(self.folder / SNAPSHOTS / name, jpeg)
         return name
 
@@ -259,14 +260,18 @@ class DecisionLog(Database):
     def _in_order(self, table: str, rows: Sequence[Any]) -> Iterable[Any]:
         """Rows that begin with an id and a time, with the merged ones put in place by time.
 
-        The folder's own keep the order that they were written in, whatever the clocks said.
+        The folder's own follow all that was in the log before them, whatever the clocks said.
         """
         merged = {
             row for (row,) in self.rows("SELECT row FROM merged WHERE source = ?", table, since=4)
         }
-        own = [row for row in rows if row[0] not in merged]
-        added = sorted((row for row in rows if row[0] in merged), key=lambda row: row[1])
-        return heapq.merge(own, added, key=lambda row: row[1])
+        ordered: list[Any] = []
+        for row in rows:
+            if row[0] in merged:
+                bisect.insort(ordered, row, key=lambda each: each[1])
+            else:
+                ordered.append(row)
+        return ordered
 
     def _finding_rows(self, slide: str | None) -> Iterator[tuple[Finding, bool, bool]]:
         """Each finding as recorded, whether it is a removal, and whether it is of format 3."""

@@ -40,7 +40,7 @@ def merge_logs(folder: Path, other: Path) -> int:
         if picture := source.picture(mark):
             log.keep_picture(picture)
     renamed = {name_key(theirs): name_key(ours) for theirs, ours in names.items()}
-    seen = {(renamed.get(key, key), *rest) for key, *rest in source.sightings()}
+    seen = {(renamed.get(key, key), who, when) for key, who, when in source.sightings()}
     policies = source.rows("SELECT id, policy FROM policies")
     patients = {names.get(slide, slide): owner for slide, owner in source.patients().items()}
     facts = source.facts()
@@ -50,8 +50,11 @@ def merge_logs(folder: Path, other: Path) -> int:
         database.executemany("INSERT OR IGNORE INTO policies VALUES (?, ?)", policies)
         ids = _add_events(database, events, own_events)
         theirs = [replace(event, id=ids[event.id]) for event in events]
-        here, there = _unblindings(own_events, own_seen), _unblindings(theirs, seen)
-        unblinded = [*_seen_before(own_events, there - here), *_seen_before(theirs, here - there)]
+        given_here, given_there = _verdicts_given(own_events), _verdicts_given(theirs)
+        unblinded = [
+            *_seen_before(own_events, (seen - own_seen) | (given_there - given_here)),
+            *_seen_before(theirs, (own_seen - seen) | (given_here - given_there)),
+        ]
         unblinded += [(event.id,) for event in theirs if not event.blind and event.verdict]
         database.executemany("INSERT OR IGNORE INTO unblinded VALUES (?)", unblinded)
         for table in "sightings", "merged_sightings":
@@ -132,10 +135,10 @@ def _add_findings(
     return added
 
 
-def _unblindings(events: list[Event], sightings: set[Sighting]) -> set[Sighting]:
-    """Each time that a reader saw a slide's grade, or gave one."""
+def _verdicts_given(events: list[Event]) -> set[Sighting]:
+    """Each verdict as a sighting, since no later answer by its reader is blind."""
     given = (event for event in events if event.verdict)
-    return sightings | {
+    return {
         (event.fingerprint or name_key(event.slide), event.reviewer, event.time.isoformat())
         for event in given
     }

@@ -208,9 +208,16 @@ def signed_parts(result: Result, signout: SignOut = UNREAD) -> list[Part]:
     for part in parts:
         if part.by == "model" and part.grade and part.kind != "fragment" and len(part.tiles):
             _overrule(part, float(np.median(ceiling[part.tiles])))
+    fragments = [part for part in parts if part.kind == "fragment"]
+    owner, held = np.full(len(ceiling), -1), defaultdict(list)
+    for number, fragment in enumerate(fragments):
+        owner[fragment.tiles] = number
     for part in parts:
-        if part.by == "model" and part.kind == "fragment" and not part.deleted:
-            _take_worst_finding(part, parts, ceiling)
+        for number in set(owner[part.tiles].tolist()) if part.kind in ("lesion", "drawn") else ():
+            held[number].append(part)
+    for number, fragment in enumerate(fragments):
+        if fragment.by == "model" and len(fragment.tiles):
+            _take_worst_finding(fragment, held[number], float(ceiling[fragment.tiles].max()))
     return parts
 
 
@@ -218,6 +225,10 @@ def _replaces(findings: list[Finding], part: Part) -> bool:
     if part.kind != findings[0].kind or part.shape:
         return False
     originals = _originals(findings[0].replaces)
+    corners = part.grid.xy[part.tiles]
+    around = shapely.box(*corners.min(axis=0), *corners.max(axis=0) + part.grid.size)
+    if not shapely.intersects(originals, around).any():  # far quicker than making its outline
+        return False
     shared = shapely.area(shapely.intersection(originals, part.outline))
     united = shapely.area(originals) + part.outline.area - shared
     return bool((shared > _SAME_REGION * united).any())
@@ -251,9 +262,9 @@ def _ceilings(result: Result, signout: SignOut, parts: Sequence[Part]) -> np.nda
     if decision and not is_other_file(decision.fingerprint, result.provenance.fingerprint):
         ceiling[:] = grades.index(decision.grade) if decision.grade in grades else np.inf
     for part in parts:
-        if part.findings and part.by == "reader" and part.kind in ("drawn", "fragment"):
-            if part.deleted or _severity(part) >= 0:
-                ceiling[part.tiles] = np.minimum(ceiling[part.tiles], _severity(part))
+        is_limit = part.by == "reader" and (part.deleted or _severity(part) >= 0)
+        if is_limit and part.findings and part.kind in ("drawn", "fragment"):
+            ceiling[part.tiles] = np.minimum(ceiling[part.tiles], _severity(part))
     return ceiling
 
 
@@ -262,16 +273,8 @@ def _overrule(part: Part, ceiling: float) -> None:
         part.grade, part.by = "", "overruled"
 
 
-def _take_worst_finding(fragment: Part, parts: Sequence[Part], ceiling: np.ndarray) -> None:
-    """Grade a fragment by what it holds, once a reader has had a say on any of that."""
-    if not len(fragment.tiles):
-        return
-    allowed = float(ceiling[fragment.tiles].max())
-    if allowed == np.inf and all(part.by == "model" for part in parts):
-        return
-    within = np.zeros(len(ceiling), bool)
-    within[fragment.tiles] = True
-    held = [p for p in parts if p.kind in ("lesion", "drawn") and within[p.tiles].any()]
+def _take_worst_finding(fragment: Part, held: Sequence[Part], allowed: float) -> None:
+    """Grade a fragment by the parts that it holds, once a reader has had a say on any of it."""
     read = [part for part in held if part.by != "model"]
     standing = [p for p in held if p.by == "reader" or (p.grade and p.kind == "lesion")]
     worst = max(standing, key=lambda p: (_severity(p), p.by == "reader"), default=None)
@@ -297,39 +300,42 @@ def tissue_by_grade(result: Result, signout: SignOut, parts: Sequence[Part]) -> 
     tiles, grades = result.maps.tiles, result.scale.grades
     if not (tiles and result.mpp):
         return {}
-    unknown, disputed = len(grades), len(grades) + 1
-    of_tile = np.full(len(tiles), unknown if result.unfamiliar else 0)
+    names = [*grades, NOT_GRADED, IN_DISPUTE]
+    unknown, counted = names.index(NOT_GRADED), result.fragment_of_tile >= 0
+    of_tile = np.full(len(tiles), unknown if result.unfamiliar else 0, np.int8)
     for part in parts:
-        if part.kind == "unfamiliar" or (
-            part.kind == "lesion" and part.by in ("model", "overruled")
-        ):
+        if part.kind == "fragment" and part.deleted:
+            counted[part.tiles] = False
+        elif part.kind in ("lesion", "unfamiliar") and part.by in ("model", "overruled"):
             is_known = _severity(part) >= 0 and not part.is_guess
             of_tile[part.tiles] = _severity(part) if is_known else unknown
+            for region in part.regions if is_known else ():  # merged ones keep their own grades
+                of_tile[np.intersect1d(region.tiles, part.tiles)] = region.grade
     of_tile[_ceilings(result, signout, parts) == 0] = 0
-    counted = result.fragment_of_tile >= 0
     cells = np.repeat(of_tile[:, None], CELLS**2, axis=1)
+    given = np.zeros(cells.shape, bool)
+    for own in _cells_by_reader(tiles, parts, grades):
+        differs = given & (own >= 0) & (own != cells)
+        cells[own >= 0], cells[differs] = own[own >= 0], names.index(IN_DISPUTE)
+        given |= own >= 0
+    tissue = cells[counted] if tiles.tissue is None else cells[tiles.tissue & counted[:, None]]
+    cell_mm2 = (tiles.size / CELLS * result.mpp / 1000) ** 2
+    return {names[k]: int(n) * cell_mm2 for k, n in enumerate(np.bincount(tissue.ravel())) if n}
+
+
+def _cells_by_reader(
+    tiles: Tiles, parts: Sequence[Part], grades: Sequence[str]
+) -> list[np.ndarray]:
+    """Each reader's grade for each cell of each tile, or -1 outside their outlines."""
+    readers: dict[str, np.ndarray] = defaultdict(lambda: np.full((len(tiles), CELLS**2), -1, "i1"))
+    outlined = [part for part in parts if part.findings and part.kind in ("drawn", "lesion")]
     # The largest first, so that a focus that was drawn inside another region keeps its grade.
-    read = [part for part in parts if part.findings and part.by in ("reader", "dispute")]
-    graded_by: dict[str, np.ndarray] = {}
-    cell_xy = np.moveaxis(tiles.cell_centres(), 2, 0) if read else ()
-    for part in sorted(read, key=lambda part: -part.outline.area):
-        if part.kind == "fragment":
-            counted[part.tiles] &= not part.deleted
-        elif part.kind != "excluded":
-            inside = shapely.contains_xy(part.outline, *cell_xy)
-            for each in part.findings:
-                if each.grade in grades:
-                    own = graded_by.setdefault(each.reviewer.casefold(), np.full_like(cells, -1))
-                    own[inside] = grades.index(each.grade)
-    if graded_by:
-        given = np.ma.masked_less(list(graded_by.values()), 0)
-        worst = np.ma.where(given.max(axis=0) == given.min(axis=0), given.max(axis=0), disputed)
-        cells = np.where(np.ma.getmaskarray(worst), cells, worst.filled(0))
-    tissue = counted[:, None] & (
-        np.ones_like(cells, bool) if tiles.tissue is None else tiles.tissue
-    )
-    mm2 = (
-        np.bincount(cells[tissue], minlength=disputed + 1) * (tiles.size * result.mpp / CELLS) ** 2
-    )
-    names = [*grades, NOT_GRADED, IN_DISPUTE]
-    return {name: float(area) / 1e6 for name, area in zip(names, mm2, strict=True) if area}
+    for part in sorted(outlined, key=lambda part: -part.outline.area):
+        start, end = np.reshape(part.outline.bounds, (2, 2))
+        near = np.flatnonzero(((tiles.xy < end) & (tiles.xy + tiles.size > start)).all(axis=1))
+        inside = shapely.contains_xy(part.outline, *np.moveaxis(tiles[near].cell_centres(), 2, 0))
+        for each in part.findings:
+            if each.grade in grades:
+                own = readers[each.reviewer.casefold()]
+                own[near] = np.where(inside, grades.index(each.grade), own[near])
+    return list(readers.values())

@@ -1,3 +1,5 @@
+import shutil
+
 from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from tests.viewer.controllers.conftest import Window, verdicts
 
@@ -81,3 +83,20 @@ def test_a_second_blind_reader_reads_every_slide_and_sees_none_of_the_first(grad
     worklist.set_blind(False)
     assert decided() == 2
     assert (session.decision.reviewer, session.decision.note_by) == ("reader 2", "reader 1")
+
+
+def test_another_readers_folder_is_merged_and_blind_mode_hides_their_findings(graded, tmp_path):
+    theirs = shutil.copytree(graded, tmp_path / "theirs")
+    ben = Window("ben").read(theirs)
+    assert ben.findings.describe(ben.session.parts[-1], "", "carcinoma", "")
+    slide = ben.answer("carcinoma").slide
+    ana = Window("ana").read(graded)
+    ana.answer("benign")
+    ana.worklist.merge(theirs)
+    ana.settle()
+    item = ana.worklist.folder.items[slide]
+    ana.worklist.show(item)
+    ana.settle()
+    assert item.disputed and ana.session.parts[-1].readers_say == "carcinoma"
+    ana.worklist.set_blind(True)
+    assert item.readers_grade == "benign" and not ana.session.signout.findings

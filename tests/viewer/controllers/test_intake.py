@@ -11,6 +11,7 @@ from napari_confgrade.api.inputs import read_cohort
 from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.lab.cases import cases_of
 from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.findings import Finding
 from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from napari_confgrade.results.regions import Shape
 from tests.cli.running import read_rows
@@ -76,12 +77,12 @@ def test_a_region_is_stored_with_the_decisions_until_it_is_deleted(graded):
     window = Window("ana").read(graded)
     window.grading.add_shape(shapely.box(300, 300, 600, 700), exclude=False)
     window.settle()
-    assert window.findings.describe(window.session.settings.shapes[0], "=tip", "carcinoma", "deep")
+    assert window.findings.describe(window.session.parts[0], "=tip", "carcinoma", "deep")
     window.settle()
     (row,) = read_rows(open_results(graded / RESULTS_FOLDER).export(reports=False) / "findings.csv")
     assert (row["name"], row["grade"], row["reviewer"]) == ("'=tip", "carcinoma", "ana")
     assert [float(row[size]) for size in ("area_mm2", "longest_mm")] == pytest.approx([0.12, 0.5])
-    window.findings.remove(window.session.settings.shapes[0])
+    window.findings.delete(window.session.parts[0])
     window.settle()
     assert (
         not DecisionLog(graded / RESULTS_FOLDER).findings() and not window.session.settings.shapes
@@ -91,7 +92,9 @@ def test_a_region_is_stored_with_the_decisions_until_it_is_deleted(graded):
 def test_a_region_that_only_reached_the_log_comes_back(graded):
     window = Window("ana").read(graded)
     shape = Shape(name="tip", wkt=shapely.box(300, 300, 600, 700).wkt)
-    assert window.findings.describe(shape, "tip", "carcinoma", "")
+    source = window.session.result.provenance
+    finding = Finding(source.slide, source.fingerprint, shape.wkt, 1, "tip", reviewer="ana")
+    window.worklist.folder.log.record_finding(finding)
     assert Window("ana").read(graded).session.result.provenance.settings.shapes == (shape,)
 
 

@@ -31,11 +31,12 @@ class FindingController(Controller):
 
     def describe(self, part: Part, name: str, grade: str, note: str) -> bool:
         """Save the reviewer's name, grade and note for a part. Returns whether it was saved."""
-        said = {"name": name.strip() or part.name, "grade": grade, "note": note, "deleted": False}
-        if not self._record(replace(self._own(part), **said)):
+        name = name.strip() or part.name
+        finding = replace(self._own(part), name=name, grade=grade, note=note, deleted=False)
+        if not self._record(finding):
             return False
         if part.shape and not part.shape.in_file:
-            self._swap_shapes([part], said["name"], part.shape.wkt)
+            self._swap_shapes([part], name, part.shape.wkt)
         return True
 
     def reshape(self, part: Part, outline: shapely.Geometry) -> None:

@@ -115,13 +115,16 @@ class DecisionBar(Panel):
         self.follow(self._update_grades, "model", "result")
         self.listen(self._update, self._worklist.changed)
         self.listen(self.message.setText, self._decisions.said)
-        self.listen(self.consensus.setChecked, self._decisions.settling_changed)
+        self.listen(self._show_settling, self._decisions.settling_changed)
         self.follow(self._update, "reviewer")
         workspace.closed.connect(self._close)
 
     def place(self, window: QMainWindow) -> None:
         if self.parent() is None:
             put_under_slide(window, self)
+
+    def _show_settling(self, settling: bool) -> None:
+        self.consensus.setChecked(settling)
 
     def _settle(self) -> None:
         self._decisions.settle(not self._decisions.settling)

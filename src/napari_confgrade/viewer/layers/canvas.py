@@ -189,7 +189,7 @@ class RegionLabels(Pane):
         self.redraw()
 
     def placed(self) -> list[tuple[Label, QRectF, QPointF]]:
-        """The labels in view, each with its text as shown, its plate and the point that it names."""
+        """The labels in view, each with its plate and the point that it names."""
         view, size = self._view, np.array([self.width(), self.height()])
         # The buttons in the canvas's corner would hide a label.
         corners = (each for each in view.canvas.children() if each.property("covers"))

@@ -92,6 +92,9 @@ class AnswerPanel(Panel):
         self.sentence.setText(in_plain_words(result))
         self.sentence.setToolTip(tooltip(result.policy.thresholds.basis.describe()))
         reasons = [each for each in result.reasons if not each.startswith(CANNOT_JUDGE)]
+        basis = result.policy.thresholds.basis
+        if basis.probation and basis.describe() not in reasons:
+            reasons.append("The model is on probation.")
         self.reasons.setText(without_figures(" ".join([*reasons, *remarks(result)])))
         guess = f"Any grade is possible. The guess is {result.grade}."
         self.guess.setText(guess if result.unfamiliar else "")
