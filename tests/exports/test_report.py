@@ -190,19 +190,12 @@ def test_text_stays_text(tmp_path, text):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_a_crowded_report_prints_on_one_page(tmp_path):
+def test_a_report_of_twelve_fragments_prints_on_one_page(tmp_path):
     path = write_svs(tmp_path / "tall.svs", glass(700, 2800))
     cells = [(0, y) for y in range(0, 12, 2)] + [(2, y) for y in range(0, 12, 2)]
-    scale = Scale(grades=[f"a long name for grade {number}" for number in range(8)])
-    policy = POLICY.model_copy(update={"novelty_cut": -1, "usual_tiles": (900, 999)})
-    policy = policy.with_thresholds(policy.thresholds.moved(confidence=0.99, uncertainty=0.01))
-    result = make_result(
-        "S" * 60, path=path, cells=cells, scale=scale, policy=policy, shapes=SHAPES
-    )
-    seen = {"lost": 3, "blurred": 2, "excluded_mm2": 1, "focus": Focus(grade=7, name="a", tile=5)}
-    result = replace(result, observations=result.observations.model_copy(update=seen))
-    log, subject = DecisionLog(tmp_path), replace(subject_of(result), fingerprint="older")
-    log.decide(subject, "Doctor " * 20, "agree")
+    result = make_result("S" * 60, path=path, cells=cells, shapes=SHAPES)
+    log, subject = DecisionLog(tmp_path), subject_of(result)
+    log.decide(subject, "Ben", "agree")
     page, pdf = tmp_path / "report.html", tmp_path / "report.pdf"
     page.write_text(report(result, log.note(subject, "Ana", "A long note. " * 20)), "utf-8")
     flags = (

@@ -310,7 +310,7 @@ def tissue_by_grade(result: Result, signout: SignOut, parts: Sequence[Part]) -> 
             is_known = _severity(part) >= 0 and not part.is_guess
             of_tile[part.tiles] = _severity(part) if is_known else unknown
             for region in part.regions if is_known else ():  # merged ones keep their own grades
-                of_tile[np.intersect1d(region.tiles, part.tiles)] = region.grade
+                of_tile[np.intersect1d(region.tiles, part.tiles)] = region.grade or 0
     of_tile[_ceilings(result, signout, parts) == 0] = 0
     cells = np.repeat(of_tile[:, None], CELLS**2, axis=1)
     given = np.zeros(cells.shape, bool)
