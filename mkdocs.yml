@@ -46,6 +46,7 @@ nav:
       - grading.md
       - training.md
       - evaluating.md
+      - paper.md
       - my-lab.md
       - importing.md
       - exports.md

@@ -13,7 +13,9 @@ from typer.main import get_command
 import napari_confgrade as cg
 from napari_confgrade.cli import app
 from napari_confgrade.training.recipes import RECIPES
+from tests.api.test_papers import write_cohort_with_folds
 from tests.cli.conftest import quicken_reports
+from tests.cli.running import read_rows
 from tests.conftest import QUICK
 
 ROOT = Path(__file__).parents[1]
@@ -45,6 +47,32 @@ def test_the_tutorial_runs(synthetic_cohort, tiny_encoder, tmp_path, monkeypatch
     assert names["result"].provenance.slide in Path("least-certain.html").read_text("utf-8")
 
 
+def test_the_page_on_papers_runs(tmp_path, monkeypatch):
+    labels = write_cohort_with_folds(tmp_path / "features")
+    shutil.move(labels, tmp_path)
+    monkeypatch.setitem(RECIPES, "default", QUICK.model_copy(update={"epochs": 2, "seeds": 1}))
+    monkeypatch.chdir(tmp_path)
+
+    page = (ROOT / "docs" / "paper.md").read_text("utf-8")
+    (code,), names = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {}
+    assert len(code.splitlines()) <= 20
+    with quicken_reports(), warnings.catch_warnings(action="ignore", category=cg.ConfgradeWarning):
+        exec(code, names)
+
+    accuracy = names["comparison"].differences.set_index("metric").loc["Accuracy"]
+    assert (accuracy.a, accuracy.b) == ("cross-entropy", "sosr")
+    assert accuracy.value_b == pytest.approx(names["sosr"].validation.metrics["accuracy"])
+    for figure in "flow", "roc", "confusion", "calibration", "workload", "compared-roc-3":
+        pdf = Path(f"paper/{figure}.pdf").read_bytes()
+        points = float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", pdf)[1])
+        assert points / 72 * 25.4 == pytest.approx(89)
+        assert len(read_rows(Path(f"paper/{figure}.csv"))) > 1
+    methods = Path("paper/methods.md").read_text("utf-8")
+    for fact in "48 slides of 48 patients", "SOSR", "3 folds", "given in the label table", "torch ":
+        assert fact in methods
+    assert "case-" not in methods
+
+
 def sections(path, heading):
     """A built page's HTML, by the id of the heading that it stands under."""
     _, *parts = re.split(rf'<{heading} id="([^"]+)"', path.read_text("utf-8"))
@@ -63,7 +91,7 @@ def test_the_docs_build_and_their_reference_has_every_option(tmp_path):
         section = python[f"napari_confgrade.{name}"]
         if inspect.isroutine(found):
             for option in inspect.signature(found).parameters:
-                assert f"<code>{option}</code>" in section, (name, option)
+                assert re.search(rf"<code>\*?{option}</code>", section), (name, option)
 
     commands = sections(tmp_path / "reference" / "commands.html", "h2")
     for name, command in get_command(app).commands.items():

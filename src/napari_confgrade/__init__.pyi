@@ -10,6 +10,9 @@ from .api.exporting import restore as restore
 from .api.importing import import_model as import_model
 from .api.model import Model as Model
 from .api.model import load_model as load_model
+from .api.publishing import Comparison as Comparison
+from .api.publishing import compare as compare
+from .api.publishing import paper as paper
 from .api.reporting import ConfgradeWarning as ConfgradeWarning
 from .api.result import Result as Result
 from .api.results import Results as Results

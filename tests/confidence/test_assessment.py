@@ -94,7 +94,7 @@ def test_a_slide_is_flagged_as_it_is_in_its_cohort(grades):
         slide = cohort[[index]]
         found = assess(slide.outputs, slide.observations, cohort.scale, policy)
         assert (found.grade, found.flag) == (scored.grades[index], FLAGS[scored.levels[index]])
-        assert found.range == tuple(scored.ranges[index])
+        assert found.range == tuple(np.flatnonzero(scored.plausible[index])[[0, -1]])
 
 
 def test_an_unfamiliar_slide_leads_with_that_and_may_have_any_grade():

@@ -37,7 +37,7 @@ def test_a_tiny_cohort_promises_nothing(n):
     policy = fit_policy(cohort)
     scored = cross_fit(cohort, policy)
     assert not scored.accepted.any()
-    assert (scored.ranges == [0, 3]).all()
+    assert scored.plausible.all()
     assert "spans every grade" in policy.describe_range()
 
 

@@ -7,11 +7,16 @@ from hypothesis.extra.numpy import arrays
 from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.ranges import (
     conformal_cut,
+    ends,
     fit_range_cut,
-    grade_ranges,
+    grades_within,
     range_scores,
 )
 from tests.confidence.cohorts import simulated
+
+
+def grade_ranges(p, cut):
+    return ends(grades_within(p, cut))
 
 
 def test_the_range_grows_by_the_more_probable_neighbour():

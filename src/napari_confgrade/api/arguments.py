@@ -109,6 +109,7 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
     """
     signature = inspect.signature(function)
     positional = [p.name for p in signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+    starred = inspect.getfullargspec(function).varargs
 
     @wraps(function)
     def call(*values: P.args, **options: P.kwargs) -> T:
@@ -116,18 +117,20 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         free = [name for name in positional if name not in options]
         if free == ["model", "labels"] and len(values) == 1:
             free = ["labels"]
-        if len(values) > len(free):
+        named = [values] if starred and free else values
+        if len(named) > len(free):
             said = f"Only {' and '.join(positional)} can be given by position: name the others."
             raise ConfgradeError(said, code="bad_setting")
-        given = converted(function, dict(zip(free, values, strict=False)) | options)
+        given = converted(function, dict(zip(free, named, strict=False)) | options)
         for name, parameter in signature.parameters.items():
             if parameter.default is parameter.empty and name not in given:
                 raise missing(name)
+        several = given.pop(starred) if starred else ()
         try:
             if "on_progress" not in signature.parameters:
-                return function(**given)  # type: ignore[call-arg]
+                return function(*several, **given)  # type: ignore[call-arg]
             with reporting(given.get("on_progress")) as report:
-                return function(**given | {"on_progress": report})  # type: ignore[arg-type, call-arg]
+                return function(*several, **given | {"on_progress": report})  # type: ignore[arg-type, call-arg]
         except OSError as error:
             if not error.filename:
                 raise

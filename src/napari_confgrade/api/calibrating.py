@@ -49,6 +49,7 @@ def calibrate(
     features: Folder | None = None,
     slide_table: Table | None = None,
     sheet: str | None = None,
+    subfolders: Literal["patients", "subtypes"] | None = None,
     slide_column: str | None = None,
     grade_column: str | None = None,
     patient_column: str | None = None,
@@ -83,6 +84,7 @@ def calibrate(
         features: A folder of features from CLAM, TRIDENT or STAMP, in place of slides.
         slide_table: A table of each patient's slides, where the labels are by patient.
         sheet: The workbook's sheet. By default, the one that fits best.
+        subfolders: What the folders inside each grade's folder stand for.
         slide_column: The heading of the slides' names, if it is unusual.
         grade_column: The heading of the true grades.
         patient_column: The heading of the patients' ids.
@@ -121,7 +123,7 @@ def calibrate(
     out = out or temporary("calibrated")
     check_new_model(out)
     headings = slide_column, grade_column, patient_column, mpp_column
-    columns = Columns(*headings, (), site_column, sheet, slide_table)
+    columns = Columns(*headings, (), site_column, sheet, slide_table, subfolders=subfolders)
     given = Settings(mpp=mpp, override_mpp=override_mpp)
     files = CohortFiles(labels, slides, features, columns, given)
     labelled, voucher = read_cohort(files, scale), ""
@@ -146,7 +148,7 @@ def calibrate(
         "Flags on this cohort": ", ".join(f"{n} {flag}" for flag, n in summary.counts.items()),
         "Accepted and wrong": summary.errors,
         **{f"  truly {g}": rate for g, rate in zip(grades, summary.errors_by_grade, strict=True)},
-        "Accepted and under-graded": summary.under_graded,
+        **({"Accepted and under-graded": summary.under_graded} if scale.ordered else {}),
         **{f"NPV for {grades[k]} or worse": rate for k, rate in summary.npv.items()},
         "Model": out,
     }

@@ -41,6 +41,7 @@ def evaluate(
     features: Folder | None = None,
     slide_table: Table | None = None,
     sheet: str | None = None,
+    subfolders: Literal["patients", "subtypes"] | None = None,
     slide_column: str | None = None,
     grade_column: str | None = None,
     patient_column: str | None = None,
@@ -54,7 +55,7 @@ def evaluate(
 ) -> "Evaluation":
     """Measure a model on a labelled cohort, or any model from its table of predictions.
 
-    Without `out`, nothing is written.
+    Patients that the model was trained on are left out. Without `out`, nothing is written.
 
     Args:
         model: A model's folder, or a built-in model such as demo.
@@ -64,12 +65,13 @@ def evaluate(
         truth: The heading of the true grades in the predictions.
         scores: The headings of the scores: one for each grade, mildest first, or one in all.
         kind: What the scores are.
-        scale: Grades as a,b,c, mildest first; dysplasia, polyp or isup; or a JSON file.
+        scale: a,b,c, mildest first; unordered:a,b,c; dysplasia, polyp or isup; or a JSON file.
         raters: The headings of single raters' grades.
         slides: The folder of slides. By default, the table's own.
         features: A folder of features from CLAM, TRIDENT or STAMP, in place of slides.
         slide_table: A table of each patient's slides, where the labels are by patient.
         sheet: The workbook's sheet. By default, the one that fits best.
+        subfolders: What the folders inside each grade's folder stand for.
         slide_column: The heading of the slides' names, if it is unusual.
         grade_column: The heading of the true grades.
         patient_column: The heading of the patients' ids.
@@ -84,13 +86,13 @@ def evaluate(
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.cohorts.labelled import CohortFiles
     from napari_confgrade.cohorts.predictions import read_predictions
-    from napari_confgrade.evaluation.graded import grade_labelled
+    from napari_confgrade.evaluation.graded import grade_labelled, without_leakage
     from napari_confgrade.evaluation.runs import run_of_table
     from napari_confgrade.results.result import Settings
 
     _check_out(out, labels, predictions)
     headings = slide_column, grade_column, patient_column, mpp_column
-    columns = Columns(*headings, raters, site_column, sheet, slide_table)
+    columns = Columns(*headings, raters, site_column, sheet, slide_table, subfolders=subfolders)
     if predictions is not None and labels is None and model is None:
         table = read_predictions(
             predictions, scale=scale, truth=truth, scores=scores, kind=kind, columns=columns
@@ -107,7 +109,8 @@ def evaluate(
     files = CohortFiles(labels, slides, features, columns, given)
     labelled = read_cohort(files, folder_of(model).info.scale)
     graded = finish(grade_labelled(loaded(model, device, exact), labelled), on_progress)
-    return _measure(graded.run, out, on_progress, graded.failed)
+    run = finish(without_leakage(graded), on_progress)
+    return _measure(run, out, on_progress, graded.failed)
 
 
 @checked
@@ -127,7 +130,7 @@ def evaluate_predictions(
     Args:
         truth: Each slide's true grade: its name, or its position from 0.
         probabilities: A row for each slide: a score for each grade, mildest first, or one number.
-        scale: Grades as a,b,c, mildest first; dysplasia, polyp or isup; or a JSON file.
+        scale: a,b,c, mildest first; unordered:a,b,c; dysplasia, polyp or isup; or a JSON file.
         patients: Each slide's patient.
         sites: Each slide's hospital or scanner.
         kind: What the scores are.

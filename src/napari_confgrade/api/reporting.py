@@ -4,6 +4,7 @@ import inspect
 import sys
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from html import escape
@@ -13,6 +14,7 @@ from napari_confgrade.wording import as_keywords
 
 _PACKAGE = __name__.partition(".")[0]
 _LOG_SECONDS = 5
+_MOST_ALIKE, _ENDING = 2, 30  # notices, and the characters by which they are alike
 _COUNTED = "{desc} {n}/{total} {bar:20} {remaining} left{postfix}"
 
 
@@ -28,21 +30,34 @@ class ConfgradeWarning(UserWarning):
 def reporting(on_progress: OnProgress | None) -> Iterator[OnProgress]:
     """Pass each step to `on_progress`, or else to a progress bar.
 
-    Each notice is passed on once, and becomes a warning unless `on_progress` returns SHOWN.
+    Each notice is passed on once, and becomes a warning unless `on_progress` returns SHOWN. Of
+    many that are alike, the first few are passed on, and at the end a count of the rest.
     """
     told: set[Notice] = set()
+    alike: dict[tuple[str, str], list[Notice]] = defaultdict(list)
+
+    def tell(notice: Notice) -> None:
+        if show(notice) is not SHOWN:
+            _warn(notice)
 
     def report(step: Progress) -> object:
         if not isinstance(step, Notice):
             show(step)
         elif step not in told:
             told.add(step)
-            if show(step) is not SHOWN:
-                _warn(step)
+            # A notice opens with the slide that it is about, and ends with the remedy.
+            kind = alike[step.code, step.stage[-_ENDING:]]
+            kind.append(step)
+            if len(kind) <= _MOST_ALIKE:
+                tell(step)
         return SHOWN
 
     with nullcontext(on_progress) if on_progress else progress_bar() as show:
         yield report
+        for notices in alike.values():
+            if rest := notices[_MOST_ALIKE:]:
+                more = f" The same holds for {len(rest) - 1:,} more." if rest[1:] else ""
+                tell(Notice(rest[0].stage + more, code=rest[0].code))
 
 
 @contextmanager

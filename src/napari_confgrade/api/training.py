@@ -60,10 +60,13 @@ def train(
     features: Folder | None = None,
     slide_table: Table | None = None,
     sheet: str | None = None,
+    subfolders: Literal["patients", "subtypes"] | None = None,
     slide_column: str | None = None,
     grade_column: str | None = None,
     patient_column: str | None = None,
     site_column: str | None = None,
+    fold_column: str | None = None,
+    split_column: str | None = None,
     mpp_column: str | None = None,
     mpp: Mpp | None = None,
     override_mpp: bool = False,
@@ -84,7 +87,7 @@ def train(
         labels: A table of grades, by slide or by patient; or a folder for each grade.
         out: The new model's folder.
         corrections: Readers' exported labels, which go before those in the table.
-        scale: Grades as a,b,c, mildest first; dysplasia, polyp or isup; or a JSON file.
+        scale: a,b,c, mildest first; unordered:a,b,c; dysplasia, polyp or isup; or a JSON file.
         encoder: A known, timm or Hugging Face name, or a folder.
         pooling: How the encoder's output becomes one vector for a tile.
         recipe: default, lubrano or carneiro. It sets the next options, unless they are given.
@@ -108,10 +111,13 @@ def train(
         features: A folder of features from CLAM, TRIDENT or STAMP, in place of slides.
         slide_table: A table of each patient's slides, where the labels are by patient.
         sheet: The workbook's sheet. By default, the one that fits best.
+        subfolders: What the folders inside each grade's folder stand for.
         slide_column: The heading of the slides' names, if it is unusual.
         grade_column: The heading of the true grades.
         patient_column: The heading of the patients' ids.
         site_column: The heading of each slide's hospital or scanner.
+        fold_column: The heading of each slide's fold, to use in place of drawn folds.
+        split_column: The heading of a column that says train or test.
         mpp_column: The heading of the pixel sizes.
         mpp: µm/px, for slides that state none or a wrong one.
         override_mpp: Use that µm/px even where a file has its own.
@@ -131,6 +137,10 @@ def train(
 
     if features and (encoder or pooling):
         raise conflict("Features are already encoded: drop --encoder and --pooling.")
+    if fold_column and (folds or split_by == "site"):
+        raise conflict("--fold-column gives the folds: drop --folds and --split-by.")
+    if split_column and holdout:
+        raise conflict("--split-column gives the test set: drop --holdout.")
     chosen = choose_recipe(
         recipe,
         head=head,
@@ -151,7 +161,7 @@ def train(
         tiling=changed(
             _tiling(encoder, tile_px, tile_mpp, sensitivity, icc), min_tissue=min_tissue
         ),
-        split_by=split_by,
+        split_by="given folds" if fold_column else split_by,
         outlines=outlines,
         seed=seed,
         device=device,
@@ -159,7 +169,9 @@ def train(
         about=about,
     )
     headings = slide_column, grade_column, patient_column, mpp_column
-    columns = Columns(*headings, raters, site_column, sheet, slide_table)
+    columns = Columns(
+        *headings, raters, site_column, sheet, slide_table, fold_column, split_column, subfolders
+    )
     given = Settings(mpp=mpp, override_mpp=override_mpp)
     files = CohortFiles(labels, slides, features, columns, given, corrections)
 

@@ -16,6 +16,7 @@ from napari_confgrade.api import (
     exporting,
     grading,
     importing,
+    publishing,
     training,
 )
 from napari_confgrade.cli import viewing
@@ -36,6 +37,8 @@ app.command("grade")(command(grading.grade_all, ["paths"], required=["out"]))
 app.command("train")(command(training.train, ["labels"], required=["out"]))
 app.command("import")(command(importing.import_model, ["source"], required=["out"]))
 app.command("evaluate")(command(evaluating.evaluate, ["labels"], required=["out"]))
+app.command("compare")(command(publishing.compare, ["sources"]))
+app.command("paper")(command(publishing.paper, ["source"]))
 app.command("calibrate")(command(calibrating.calibrate, ["labels"], required=["out"]))
 app.command("suggest")(command(adapting.suggest, ["folder"]))
 app.command("adapt")(command(adapting.adapt, ["labels"], required=["labels", "out"]))

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from napari_confgrade.progress import Notice
 from napari_confgrade.tables.reading import read_table
@@ -83,7 +84,10 @@ _FEW_SITES = 5
 
 @dataclass(frozen=True)
 class Columns:
-    """The headings that the user gave for each role, and the sheet and slide table to read."""
+    """The headings that the user gave for each role, and the sheet and slide table to read.
+
+    `subfolders` says what the folders inside a grade's folder stand for, where there is no table.
+    """
 
     slide: str | None = None
     grade: str | None = None
@@ -93,6 +97,9 @@ class Columns:
     site: str | None = None
     sheet: str | None = None
     slide_table: Path | Frame | None = None
+    fold: str | None = None
+    split: str | None = None
+    subfolders: Literal["patients", "subtypes"] | None = None
 
 
 def read_with_roles(source: str | Path | Frame, columns: Columns, *more: str | None) -> Table:

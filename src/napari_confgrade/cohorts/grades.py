@@ -106,7 +106,7 @@ def leave_out_ungraded(table: Table, column: int, scale: Scale) -> None:
     placeholders = Counter(cell for cell in cells if cell and cell in blank).most_common()
     tally = listed(f"{quoted(text)} × {count:,}" for text, count in placeholders)
     reason = f"no grade in {table.headings([column])}" + (f" ({tally})" if tally else "")
-    table.leave_out([cell in blank for cell in cells], reason)
+    table.leave_out([cell in blank for cell in cells], reason, cause="no grade")
 
 
 def read_grades(
@@ -238,4 +238,7 @@ def _suggest_scale(texts: Sequence[str]) -> str:
         if len(grades_named(texts, preset)) == len(texts):
             return f"--scale {name} if that is the scale"
     names = plain_order({grade_key(text): text[:80] for text in texts}.values())
-    return f"your grades, mildest first, in the form {as_option(names or ['mild', 'severe'])}"
+    form = as_option(names or ["mild", "severe"])
+    return (
+        f"your grades, mildest first, in the form {form} (or unordered:a,b if they have no order)"
+    )

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from napari_confgrade.cohorts.columns import Columns, merged_note
+from napari_confgrade.cohorts.flow import Flow, Step
 from napari_confgrade.cohorts.labels import (
     LabelRow,
     Labels,
@@ -65,13 +66,18 @@ class LabelledSlide:
 
 @dataclass(frozen=True)
 class Labelled:
-    """A cohort of labelled slides. `uncertifiable` says why it cannot certify a model, if so."""
+    """A cohort of labelled slides. `uncertifiable` says why it cannot certify a model, if so.
+
+    `flow` tells what was left out on the way to these slides.
+    """
 
     name: str
     items: Sequence[LabelledSlide]
     notes: tuple[Notice, ...] = ()
     uncertifiable: str = ""
     scale: Scale = DEFAULT_SCALE
+    flow: Flow = ()
+    unused_splits: str = ""  # headings that look like a split
 
     @classmethod
     def read(cls, files: CohortFiles, scale: Scale) -> Self:
@@ -85,7 +91,7 @@ class Labelled:
                 "A DataFrame lies in no folder: add --slides or --features.", code="missing_setting"
             )
         if isinstance(files.labels, Path) and files.labels.is_dir() and not is_placed:
-            labels, paths = read_grade_folders(files.labels, scale)
+            labels, paths = read_grade_folders(files.labels, scale, files.columns)
             sources = [Source(c.slide, path) for c, path in zip(labels.cases, paths, strict=True)]
         else:
             labels, sources = _read_table(files, scale)
@@ -106,7 +112,8 @@ class Labelled:
                 "labels-blind.csv, or settle for an estimate."
             )
             notes += (Notice(uncertifiable, code="not_blind"),)
-        labelled = cls(files.labels.name, items, notes, uncertifiable, labels.scale)
+        name, flow = files.labels.name, (*labels.flow, Step("labelled slides", len(items)))
+        labelled = cls(name, items, notes, uncertifiable, labels.scale, flow, labels.unused_splits)
         if not files.corrections:
             return labelled
         chosen = labels.scale.model_copy()  # so that the corrections bring no scale of their own
@@ -120,13 +127,15 @@ class Labelled:
         # Patients known only by their slide's name are never merged: 7 and 007 are two slides.
         known = [item.case.patient for item in self.items if item.case.patient != item.case.slide]
         spellings, merged = {patient_key(patient): patient for patient in known}, {}
+        folds = {item.case.patient: item.case.fold for item in self.items}
         for new in by.items:
             patient = new.case.patient
             if patient != new.case.slide:
                 patient = spellings.get(patient_key(patient), patient)
             if patient != new.case.patient:
                 merged[new.case.patient] = patient
-            joining = replace(new, case=replace(new.case, patient=patient, ratings=unrated))
+            case = replace(new.case, patient=patient, ratings=unrated, fold=folds.get(patient, ""))
+            joining = replace(new, case=case)
             old = items.get(new.source.path, joining)
             regraded += old.case.grade != new.case.grade
             settings = new.settings if new.case.mpp else old.settings
@@ -148,7 +157,13 @@ class Labelled:
             *(Notice(f"Corrections: {note}", code=note.code) for note in (done, *theirs)),
         )
         uncertifiable = self.uncertifiable or by.uncertifiable
-        return replace(self, items=[*items.values()], notes=notes, uncertifiable=uncertifiable)
+        flow = (
+            *self.flow,
+            Step(f"slides after readers' corrections, {regraded:,} regraded", len(items)),
+        )
+        return replace(
+            self, items=[*items.values()], notes=notes, uncertifiable=uncertifiable, flow=flow
+        )
 
     @property
     def truth(self) -> np.ndarray:
@@ -184,9 +199,21 @@ class Labelled:
         }
         return [warning for warning, applies in warnings.items() if applies]
 
-    def only(self, kept: Sequence[bool] | np.ndarray) -> Self:
-        """The cohort with only the slides for which `kept` is true."""
-        return replace(self, items=[i for i, keep in zip(self.items, kept, strict=True) if keep])
+    @property
+    def folds(self) -> list[str]:
+        """Each slide's fold as the table prescribes it, or ""."""
+        return [item.case.fold for item in self.items]
+
+    def only(self, kept: Sequence[bool] | np.ndarray, others: str = "") -> Self:
+        """The cohort with only the slides for which `kept` is true.
+
+        `others` describes the rest in the flow, as in "slides that are unreadable".
+        """
+        items, flow = [i for i, keep in zip(self.items, kept, strict=True) if keep], self.flow
+        if others and len(items) < len(self.items):
+            flow = flow or (Step("labelled slides", len(self.items)),)
+            flow += (Step(others, len(self.items) - len(items), left_out=True),)
+        return replace(self, items=items, flow=flow)
 
     def names(self) -> dict:
         """The slides' names, patients, sites, paths and ratings, as keyword arguments of a Run."""

@@ -1,9 +1,11 @@
 """Reading which slide has which grade and patient, from a table or from a folder per grade."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from natsort import natsorted
 
@@ -16,6 +18,8 @@ from napari_confgrade.cohorts.columns import (
     read_sites,
     read_with_roles,
 )
+from napari_confgrade.cohorts.flow import Flow, table_flow
+from napari_confgrade.cohorts.given_splits import read_splits, unused_splits
 from napari_confgrade.cohorts.grades import (
     add_grade_column,
     find_labels,
@@ -33,10 +37,13 @@ from napari_confgrade.slides.pixel_size import MAX_MPP, MIN_MPP
 from napari_confgrade.slides.scan import find_slides
 from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import Table, duplicates, fold, is_missing, number
-from napari_confgrade.wording import listed, quoted
+from napari_confgrade.wording import counted, listed, quoted
 
 _YES = ("yes", "y", "true", "1")
 _MICRONS = re.compile(r" ?(mpp|([uμ]m|microns?)( ?/ ?(px|pixel))?)$")
+# Images in a typical folder, from which it is doubted as a patient's: if a word names it, and
+# if there are few folders.
+_MANY_FOR_A_WORD, _MANY_FOR_A_PATIENT, _FEW_FOLDERS = 5, 50, 10
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,7 @@ class LabelRow:
     overrides: bool = False  # whether `mpp` replaces the file's own pixel size
     fingerprint: str = ""  # of the file that was graded, if the table says
     site: str = ""
+    fold: str = ""  # as the table prescribes it, or TEST
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,8 @@ class Labels:
     notes: tuple[Notice, ...]
     blind: bool
     scale: Scale
+    flow: Flow = ()
+    unused_splits: str = ""  # headings that look like a split
 
 
 def read_labels(
@@ -100,6 +110,7 @@ def read_labels(
     slides = table.cells(ids.slide)
     patients, sizes = read_patients(table, ids.patient, slides), pixel_sizes(table, mpp)
     sites = read_sites(table, columns.site, {ids.slide, ids.patient, grade, mpp, *raters})
+    folds = read_splits(table, columns, patients)
     overrides = table.optional("overridempp") or table.cells(None)
     fingerprints = table.optional("fingerprint") or table.cells(None)
     cases = tuple(
@@ -113,6 +124,7 @@ def read_labels(
             overrides=fold(overrides[index]) in _YES,
             fingerprint=fingerprints[index],
             site=sites[index],
+            fold=folds[index],
         )
         for index, (truth, *ratings) in enumerate(grades)
     )
@@ -120,14 +132,22 @@ def read_labels(
         cases = tuple({(case.slide, case.grade): case for case in cases}.values())
     blind = not saw_model_grade and all(table.optional("blind") or ())
     panel = tuple(table.header[column] for column in raters)
-    return Labels(cases, panel, tuple(table.notes), blind, scale)
+    flow, unused = table_flow(table), unused_splits(table, columns)
+    return Labels(cases, panel, tuple(table.notes), blind, scale, flow, unused)
 
 
-def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:
+def read_grade_folders(root: Path, scale: Scale, columns: Columns) -> tuple[Labels, list[str]]:
     """The labels and files of images laid out as `root`/grade/patient/ or `root`/grade/.
 
-    Raises ConfgradeError if an image lies in no grade's folder.
+    Raises ConfgradeError if an image lies in no grade's folder, or if the inner folders may be
+    subtypes and the user has not said.
     """
+    if columns.fold or columns.split:
+        raise ConfgradeError(
+            f"{root} is a folder, and has no columns: give a label table, or drop --fold-column "
+            "and --split-column.",
+            code="conflicting_settings",
+        )
     scan = find_slides([root])
     paths = {name: Path(file).relative_to(root).parts for name, file in scan.slides.items()}
     if not paths or any(len(parts) < 2 for parts in paths.values()):
@@ -141,23 +161,46 @@ def read_grade_folders(root: Path, scale: Scale) -> tuple[Labels, list[str]]:
     if unknown := sorted(folders - grades.keys()):
         raise ConfgradeError(
             f"The folders {listed(map(quoted, unknown))} in {root} are not on the scale "
-            f"{listed(scale.grades, most=MAX_GRADES)}: rename them, or give another --scale.",
+            f"{listed(scale.grades, most=MAX_GRADES)}: rename them, or give another --scale, "
+            "such as unordered:a,b,c for classes with no order.",
             code="unknown_grades",
         )
+    if columns.subfolders is None:
+        _check_patient_folders(root, list(paths.values()))
+    depth = 2 if columns.subfolders == "subtypes" else 1  # of the patients' folders
+    owners = [parts[depth] if parts[depth + 1 :] else "/".join(parts) for parts in paths.values()]
     cases = tuple(
-        LabelRow(name, parts[1] if parts[2:] else "/".join(parts), grades[parts[0]], None, (), row)
-        for row, (name, parts) in enumerate(paths.items(), 1)
+        LabelRow(name, owner, grades[paths[name][0]], None, (), row)
+        for row, (name, owner) in enumerate(zip(paths, owners, strict=True), 1)
     )
     if scan.passed_over:
         skipped = f"Passed over, as no images: {listed(scan.passed_over)}."
         notes.append(Notice(skipped, code="files_passed_over"))
-    if any(len(parts) == 2 for parts in paths.values()):
+    if any(len(parts) <= depth + 1 for parts in paths.values()):
         leakage = (
-            "Images that lie directly in a grade's folder count as a patient each. If a patient "
-            "has several, the figures flatter the model: sort them as grade/patient/image."
+            "Images that lie in no patient's folder count as a patient each. If a patient has "
+            "several, the figures flatter the model: sort them as "
+            f"grade/{'subtype/' * (depth - 1)}patient/image."
         )
         notes.append(Notice(leakage, code="no_patients"))
     return Labels(cases, (), tuple(notes), blind=True, scale=scale), list(scan.slides.values())
+
+
+def _check_patient_folders(root: Path, paths: Sequence[tuple[str, ...]]) -> None:
+    """Ask what the inner folders are, unless they look like patients: many, small or numbered."""
+    sizes = Counter(parts[:2] for parts in paths if parts[2:])
+    if not sizes:
+        return
+    typical, is_mixed = median(sizes.values()), sizes.total() < len(paths)
+    are_words = sum(not re.search(r"\d", name) for _, name in sizes) > len(sizes) / 2
+    are_huge = len(sizes) < _FEW_FOLDERS and typical >= _MANY_FOR_A_PATIENT
+    if are_huge or (are_words and (is_mixed or typical >= _MANY_FOR_A_WORD)):
+        raise ConfgradeError(
+            f"The folders {listed(quoted('/'.join(parts)) for parts in sizes)} in {root} hold "
+            f"{counted(sizes.total(), 'image')}, and do not look like patients: set --subfolders "
+            "to subtypes or to patients, or give a label table with each image's patient.",
+            code="unlikely_patients",
+        )
 
 
 def unordered_grades(path: Path | Frame, columns: Columns) -> list[str]:

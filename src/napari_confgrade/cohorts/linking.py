@@ -39,7 +39,7 @@ def link_rows(table: Table, columns: Columns, files: Mapping[str, str] | None) -
         ids = Ids(slide, patient)
     if files is None:
         unnamed = [not name for name in table.cells(ids.slide)]
-        table.leave_out(unnamed, f"nothing in {table.headings([ids.slide])}")
+        table.leave_out(unnamed, f"nothing in {table.headings([ids.slide])}", cause="no slide")
         return ids
 
     index = SourceIndex(files)
@@ -128,7 +128,7 @@ def _leave_out_unmatched(
         raise ConfgradeError(opening + index.complaint(renumbered or lost), code="unmatched_slides")
     names = listed(dict.fromkeys(quoted(cell) for cell, _ in lost if cell))
     reason = f"no file ({names})" if names else f"nothing in {table.headings([column])}"
-    table.leave_out([not names for names in matches], reason, code="rows_unmatched")
+    table.leave_out([not names for names in matches], reason, "rows_unmatched", cause="no file")
 
 
 def _join(table: Table, slides: Table, columns: Columns) -> Ids:
@@ -141,7 +141,8 @@ def _join(table: Table, slides: Table, columns: Columns) -> Ids:
     shared = set(_keys(table, patient)) & set(_keys(slides, owner)) - {""}
     for one, column, other in (slides, owner, table), (table, patient, slides):
         alone = [key not in shared for key in _keys(one, column)]
-        one.leave_out(alone, f"a patient who is not in {other.name}", code="rows_unmatched")
+        reason = f"a patient who is not in {other.name}"
+        one.leave_out(alone, reason, "rows_unmatched", cause="no slide")
     rows = defaultdict(list)
     for row, key in enumerate(_keys(slides, owner)):
         rows[key].append(row)

@@ -16,6 +16,7 @@ from napari_confgrade.cohorts.columns import (
     read_sites,
     read_with_roles,
 )
+from napari_confgrade.cohorts.flow import Flow, table_flow
 from napari_confgrade.cohorts.grades import (
     add_grade_column,
     find_raters,
@@ -48,6 +49,7 @@ class PredictionTable:
     ratings: np.ndarray | None
     notes: tuple[Notice, ...]
     sites: tuple[str, ...] = ()
+    flow: Flow = ()
 
 
 def read_predictions(
@@ -120,6 +122,7 @@ def read_predictions(
         ratings=grades[:, 1:] if raters else None,
         notes=tuple(table.notes),
         sites=tuple(sites) if any(sites) else (),
+        flow=table_flow(table),
     )
 
 

@@ -130,6 +130,9 @@ def read_risks(table: Table, scores: Scores, kind: Kind | None, truth: np.ndarra
     outside = (values < 0) | (values > 1 + 1e-6)  # float32 leaves probabilities a hair above 1
     if len(columns) == 1:
         if kind == "grade" or (len(scores.scale) > 2 and not kind and outside.any()):
+            if not scores.scale.ordered:
+                problem = f"{where} cannot rank classes with no order: give --scores one for each."
+                raise ConfgradeError(problem, code="needs_order")
             return _risks_of_grade(table, scores, values[:, 0], truth)
         return _risks_of_probability(table, scores, values[:, 0], kind, truth)
     if kind == "grade":

@@ -13,7 +13,7 @@ from napari_confgrade.confidence.measures import default_measure, measure
 from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.policy import Policy, Thresholds
 from napari_confgrade.confidence.ranges import conformal_cut, fit_range_cut
-from napari_confgrade.confidence.scoring import Scored, score
+from napari_confgrade.confidence.scoring import PER_SLIDE, Scored, score
 from napari_confgrade.confidence.thresholds import (
     Certified,
     EstimatedError,
@@ -78,8 +78,7 @@ def cross_fit(cohort: Cohort, policy: Policy, *, seed: int = 0) -> Scored:
         parts.append(score(cohort[cohort.folds == fold], refitted.with_thresholds(thresholds)))
     places = np.argsort(np.argsort(cohort.folds, kind="stable"))
     arrays = {
-        name: np.concatenate([getattr(part, name) for part in parts])[places]
-        for name in ("grades", "probabilities", "ranges", "unfamiliar", "forced", "levels")
+        name: np.concatenate([getattr(part, name) for part in parts])[places] for name in PER_SLIDE
     }
     measures = {
         name: np.concatenate([part.measures[name] for part in parts])[places]
@@ -144,7 +143,7 @@ def _fit_cuts(cohort: Cohort, start: Policy | None, fit_temperature: bool, seed:
     return Policy(
         temperature=temperature,
         thresholds=Thresholds(measure=name, basis=old.thresholds.basis),
-        range_cut=fit_range_cut(p, single.truth, old.range_coverage),
+        range_cut=fit_range_cut(p, single.truth, old.range_coverage, cohort.scale.ordered),
         range_coverage=old.range_coverage,
         range_patients=len(single),
         **_novelty_cuts(single.observations, old),

@@ -1,4 +1,7 @@
-"""The grade range: ordinal conformal prediction (Lu et al., arXiv:2207.02238)."""
+"""The grade range: ordinal conformal prediction (Lu et al., arXiv:2207.02238).
+
+On a scale with no order it is a set, to which any class may belong.
+"""
 
 import math
 from collections.abc import Mapping
@@ -9,11 +12,16 @@ from napari_confgrade.confidence.flags import CohortObservations, overrides, pas
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, CLEAR_CONFIDENCE, Policy
 
 
-def range_scores(p: np.ndarray) -> np.ndarray:
+def range_scores(p: np.ndarray, ordered: bool = True) -> np.ndarray:
     """Each grade's conformal score, (N, grades): the probability in the range before it joins.
 
     The range grows from the most probable grade by its more probable neighbour, upwards in a tie.
+    A set grows by the most probable of the other classes.
     """
+    if not ordered:
+        order = np.argsort(-p, axis=1, kind="stable")
+        falling = np.take_along_axis(p, order, axis=1)
+        return np.take_along_axis(falling.cumsum(axis=1) - falling, order.argsort(axis=1), axis=1)
     rows = np.arange(len(p))
     # A wall at each end, which no grade loses to.
     walled = np.full((len(p), p.shape[1] + 2), -1.0)
@@ -39,36 +47,48 @@ def conformal_cut(scores: np.ndarray, coverage: float) -> float | None:
     return float(np.sort(scores)[rank - 1]) if rank <= len(scores) else None
 
 
-def fit_range_cut(p: np.ndarray, truth: np.ndarray, coverage: float) -> float | None:
+def fit_range_cut(
+    p: np.ndarray, truth: np.ndarray, coverage: float, ordered: bool = True
+) -> float | None:
     """The cut at which ranges hold the true grade of that share of new patients."""
-    return conformal_cut(range_scores(p)[np.arange(len(p)), truth], coverage)
+    return conformal_cut(range_scores(p, ordered)[np.arange(len(p)), truth], coverage)
 
 
-def grade_ranges(p: np.ndarray, cut: float | None) -> np.ndarray:
-    """Each slide's mildest and worst grade within the cut, (N, 2). No cut spans every grade."""
-    inside = range_scores(p) <= (np.inf if cut is None else cut)
-    low = inside.argmax(axis=1)
-    return np.column_stack([low, low + inside.sum(axis=1) - 1])
+def grades_within(p: np.ndarray, cut: float | None, ordered: bool = True) -> np.ndarray:
+    """A mask of each slide's grades within the cut, (N, grades). No cut spans every grade."""
+    return range_scores(p, ordered) <= (np.inf if cut is None else cut)
 
 
-def plausible_ranges(
+def ends(plausible: np.ndarray) -> np.ndarray:
+    """Each row's first and last grade in such a mask, (N, 2)."""
+    last = plausible.shape[1] - 1 - plausible[:, ::-1].argmax(axis=1)
+    return np.column_stack([plausible.argmax(axis=1), last])
+
+
+def plausible_grades(
     risks: np.ndarray,
     p: np.ndarray,
     measures: Mapping[str, np.ndarray],
     seen: CohortObservations,
     policy: Policy,
+    ordered: bool = True,
 ) -> np.ndarray:
-    """Each slide's mildest and worst plausible grade, (N, 2).
+    """A mask of each slide's plausible grades, (N, grades). On an ordered scale it has no gap.
 
     The conformal range is right only on average, so it is widened to hold the runner-up if the
     model hesitates, a lesion's worse grade, and every grade if the slide is unfamiliar.
     """
-    low, high = grade_ranges(p, policy.range_cut).T
+    plausible, grades = grades_within(p, policy.range_cut, ordered), np.arange(p.shape[1])
     confident, steady = passes(measures, policy.thresholds)
     confident |= policy.thresholds.confidence == ACCEPT_NOTHING  # no fault of this slide
     clear = confident & steady & (measures["confidence"] >= CLEAR_CONFIDENCE)
     first, second = risks.argsort(axis=1, kind="stable")[:, :2].T
-    rival = np.where(clear, first, second)
-    low, high = np.minimum(low, rival), np.max([high, rival, seen.focus_grade], axis=0)
-    unfamiliar = overrides(risks, seen, policy).unfamiliar
-    return np.where(unfamiliar[:, None], [0, p.shape[1] - 1], np.column_stack([low, high]))
+    plausible |= grades == np.where(clear, first, second)[:, None]
+    plausible |= (grades == seen.focus_grade[:, None]) & (seen.focus_grade > first)[:, None]
+    plausible |= overrides(risks, seen, policy).unfamiliar[:, None]
+    low, high = ends(plausible).T[..., None]
+    return (low <= grades) & (grades <= high) if ordered else plausible
+
+
+def plausible_ranges(*arguments):  # type: ignore
+    return ends(plausible_grades(*arguments))

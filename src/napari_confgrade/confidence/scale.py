@@ -1,4 +1,4 @@
-"""A grading scale: ordered grade names, and what each mistake costs."""
+"""A grading scale: grade names, usually in order, and what each mistake costs."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import ConfigDict, ValidationError, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import Record
@@ -15,6 +22,7 @@ from napari_confgrade.wording import quoted
 
 MAX_GRADES = 32
 MAX_FILE_BYTES = 1_000_000
+UNORDERED = "unordered:"  # before a list of classes
 _EXPONENTS = {"linear": 1, "quadratic": 2}
 
 
@@ -22,12 +30,19 @@ class Scale(Record):
     """Grades from mildest to worst. `costs[truth][prediction]` is zero on the diagonal.
 
     `costs` may be given as "linear" (the default) or "quadratic", scaled to a maximum of 1.
+    Classes that are not `ordered` have no mildest or worst, and every mistake costs 1.
     """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     grades: tuple[str, ...]
     costs: tuple[tuple[float, ...], ...]
+    ordered: bool = Field(default=True, strict=True)
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave out `ordered` when it is on, so that older models' ids do not change."""
+        return {name: v for name, v in dump(self).items() if name != "ordered" or not self.ordered}
 
     @model_validator(mode="before")
     @classmethod
@@ -37,6 +52,8 @@ class Scale(Record):
         count, costs = len(data["grades"]), data.get("costs", "linear")
         if not 2 <= count <= MAX_GRADES:
             raise ValueError(f"a scale has 2 to {MAX_GRADES} grades, not {count}")
+        if data.get("ordered") is False and "costs" not in data:
+            return data | {"costs": (1 - np.eye(count)).tolist()}
         if not isinstance(costs, str):
             return data
         if costs not in _EXPONENTS:
@@ -54,6 +71,8 @@ class Scale(Record):
         costs = np.array(self.costs)
         if not np.isfinite(costs).all() or (costs < 0).any() or costs.diagonal().any():
             raise ValueError("costs are finite, not negative, and zero on the diagonal")
+        if not self.ordered and (costs != 1 - np.eye(count)).any():
+            raise ValueError('classes with no order take no "costs"')
         return self
 
     def __len__(self) -> int:
@@ -83,12 +102,14 @@ DEFAULT_SCALE = PRESETS["dysplasia"].model_copy()
 def load_scale(scale: str | Path | Scale | Sequence[str]) -> Scale:
     """A preset by its name, a JSON file, or grades from mildest to worst, as "a,b,c" or a list.
 
-    Raises ConfgradeError otherwise.
+    Classes with no order are "unordered:a,b,c". Raises ConfgradeError otherwise.
     """
     if isinstance(scale, Scale):
         return scale
     if not isinstance(scale, str | Path):
         return _of_names(scale)
+    if str(scale).casefold().startswith(UNORDERED):
+        return _of_names(str(scale)[len(UNORDERED) :].split(","), ordered=False)
     if preset := PRESETS.get(str(scale).casefold()):
         return preset
     with suppress(OSError):  # a list of grades may be too long for a file's name
@@ -103,17 +124,17 @@ def load_scale(scale: str | Path | Scale | Sequence[str]) -> Scale:
     )
 
 
-def _of_names(names: Iterable[object]) -> Scale:
+def _of_names(names: Iterable[object], *, ordered: bool = True) -> Scale:
     grades = tuple(str(name).strip() for name in names)
     try:
-        own = Scale.model_validate({"grades": grades})
+        own = Scale.model_validate({"grades": grades, "ordered": ordered})
     except ValidationError as error:
         raise ConfgradeError(
             f"{quoted(','.join(grades))} is no scale ({_cause(error)}): give --scale as in "
             "mild,moderate,severe.",
             code="bad_scale",
         ) from error
-    return next((preset for preset in PRESETS.values() if preset.grades == grades), own)
+    return next((preset for preset in PRESETS.values() if ordered and preset.grades == grades), own)
 
 
 def _of_file(path: Path) -> Scale:

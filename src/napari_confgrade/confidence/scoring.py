@@ -9,9 +9,11 @@ import numpy as np
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.flags import ACCEPT, flag_levels, overrides
 from napari_confgrade.confidence.measures import measure
-from napari_confgrade.confidence.outputs import probabilities
+from napari_confgrade.confidence.outputs import Index, probabilities
 from napari_confgrade.confidence.policy import Policy, Thresholds
-from napari_confgrade.confidence.ranges import plausible_ranges
+from napari_confgrade.confidence.ranges import plausible_grades
+
+PER_SLIDE = "grades", "probabilities", "plausible", "unfamiliar", "forced", "levels"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +28,19 @@ class Scored:
     grades: np.ndarray
     probabilities: np.ndarray
     measures: dict[str, np.ndarray]
-    ranges: np.ndarray
+    plausible: np.ndarray  # a mask, (slides, grades)
     unfamiliar: np.ndarray
     forced: np.ndarray
     levels: np.ndarray
+
+    def __getitem__(self, index: Index) -> Self:
+        parts = {name: getattr(self, name)[index] for name in ("cohort", *PER_SLIDE)}
+        return type(self)(measures={k: v[index] for k, v in self.measures.items()}, **parts)
+
+    @property
+    def covered(self) -> np.ndarray:
+        """Whether each slide's true grade is among its plausible ones."""
+        return self.plausible[np.arange(len(self.cohort)), self.cohort.truth]
 
     @property
     def accepted(self) -> np.ndarray:
@@ -60,7 +71,7 @@ def score(cohort: Cohort, policy: Policy) -> Scored:
         cohort.outputs.grades,
         p,
         measures,
-        plausible_ranges(risks, p, measures, seen, policy),
+        plausible_grades(risks, p, measures, seen, policy, cohort.scale.ordered),
         held.unfamiliar,
         held.levels,
         flag_levels(measures, held.levels, policy.thresholds),

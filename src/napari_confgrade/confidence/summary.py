@@ -47,7 +47,7 @@ class FlagSummary:
     errors: Rate
     under_graded: Rate
     errors_by_grade: tuple[Rate, ...]  # by true grade
-    npv: dict[int, Rate]  # for "grade k or worse", k from 1
+    npv: dict[int, Rate]  # for "grade k or worse", k from 1; empty if the scale has no order
     confusion: np.ndarray  # rows are the truth
 
 
@@ -68,12 +68,13 @@ def summarise(scored: Scored) -> FlagSummary:
     """Count a scored cohort's flags, and the errors among its accepted slides."""
     truth, patients, count = scored.cohort.truth, scored.cohort.patients, len(scored.cohort.scale)
     grades, accepted, wrong = scored.grades, scored.accepted, scored.wrong
+    cuts = range(1, count if scored.cohort.scale.ordered else 0)
     return FlagSummary(
         counts={flag: int((scored.levels == level).sum()) for level, flag in enumerate(FLAGS)},
         errors=rate(wrong, accepted, patients),
         under_graded=rate(grades < truth, accepted, patients),
         errors_by_grade=tuple(rate(wrong, accepted & (truth == k), patients) for k in range(count)),
-        npv={k: rate(truth < k, accepted & (grades < k), patients) for k in range(1, count)},
+        npv={k: rate(truth < k, accepted & (grades < k), patients) for k in cuts},
         confusion=confusion_matrix(truth[accepted], grades[accepted], count),
     )
 

@@ -23,6 +23,7 @@ from napari_confgrade.confidence.policy import (
     Span,
     Thresholds,
 )
+from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.confidence.scoring import Scored, score
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import changed
@@ -100,6 +101,7 @@ def fit_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds
 
     Raises Unreachable if there are none, and ConfgradeError if this cohort may not certify.
     """
+    check_suits(target, cohort.scale)
     if isinstance(target, Certified):
         check_may_certify(cohort, policy)
         cohort = cohort.one_per_patient()
@@ -122,6 +124,17 @@ def fit_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds
             limit = span.usual if span else None
             confidence = _by_certificate(_at_any_confidence(scored, name, limit), target)
     return Thresholds(confidence=confidence, measure=name, uncertainty=limit, basis=basis)
+
+
+def check_suits(target: Target, scale: Scale) -> None:
+    """Raise ConfgradeError if the target needs an order that the scale lacks."""
+    is_under = isinstance(target, Certified) and target.errors == "under"
+    if not scale.ordered and (is_under or isinstance(target, Npv)):
+        raise ConfgradeError(
+            "These classes have no order, so none is milder than another: aim at errors of any "
+            "kind, or at a share to keep.",
+            code="needs_order",
+        )
 
 
 def closed_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds:

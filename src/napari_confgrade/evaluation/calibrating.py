@@ -15,7 +15,7 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.sequential import is_excess
 from napari_confgrade.confidence.summary import FlagSummary, summarise
-from napari_confgrade.confidence.thresholds import Certified, Target
+from napari_confgrade.confidence.thresholds import Certified, Target, check_suits
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import grade_labelled
 from napari_confgrade.evaluation.runs import gather_cohort, write_names
@@ -47,6 +47,7 @@ def calibrate(
     target is out of reach.
     """
     check_new_model(out)
+    check_suits(target, model.info.scale)
     if isinstance(target, Certified):
         if labelled.uncertifiable:
             raise ConfgradeError(labelled.uncertifiable)
@@ -58,7 +59,7 @@ def calibrate(
     if known.all():
         raise ConfgradeError(
             f"The model was trained on, or has already seen, every patient in {labelled.name}: "
-            "calibrate it on other patients."
+            "calibrate it on other patients, with ids of their own."
         )
     if known.any():
         slides = counted(int(known.sum()), "slide")

@@ -27,17 +27,17 @@ def grading_metrics(scored: Scored, weights: np.ndarray, subset: Any = ...) -> S
     """
     cohort, costs = scored.cohort, np.array(scored.cohort.scale.costs)
     truth, grades, p = cohort.truth[subset], scored.grades[subset], scored.probabilities[subset]
-    weights, cuts = weights[subset], np.arange(1, len(costs))
+    weights, cuts = weights[subset], np.arange(1, len(costs) * cohort.scale.ordered)
     aucs = np.array([weighted.auc(p[:, k], truth == k, weights) for k in range(len(costs))])
     or_worse_aucs = [weighted.auc(p[:, k:].sum(axis=1), truth >= k, weights) for k in cuts]
     return {
         "accuracy": weighted.mean(truth == grades, weights),
-        "kappa": weighted.kappa(truth, grades, weights),
+        "kappa": weighted.kappa(truth, grades, weights, cohort.scale.ordered),
         "mean_cost": weighted.mean(costs[truth, grades], weights),
         "auc": aucs[np.unique(cohort.truth)].mean(axis=0),
         "grade_auc": aucs,
         "or_worse_npv": weighted.share(truth < cuts[:, None], grades < cuts[:, None], weights),
-        "or_worse_auc": np.array(or_worse_aucs),
+        "or_worse_auc": np.reshape(or_worse_aucs, (len(cuts), weights.shape[1])),
     }
 
 

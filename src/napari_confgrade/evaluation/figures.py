@@ -87,11 +87,14 @@ def removal(metrics: Metrics) -> Figure:
     shown: list[tuple[str, str, Any]] = [
         ("Accuracy", "accuracy", ...),
         ("Mean AUC", "auc", ...),
-        ("Quadratic kappa", "kappa", ...),
-        ("Mean cost", "mean_cost", ...),
-        (f"NPV, {short(grades[first + 1])} or worse", "or_worse_npv", first),
-        (f"NPV, {short(grades[-1])}", "or_worse_npv", -1),
-    ][: 6 if len(grades) > 2 else 5]
+        ("Quadratic kappa" if metrics["ordered"] else "Kappa", "kappa", ...),
+    ]
+    if metrics["ordered"]:
+        shown += [
+            ("Mean cost", "mean_cost", ...),
+            (f"NPV, {short(grades[first + 1])} or worse", "or_worse_npv", first),
+            (f"NPV, {short(grades[-1])}", "or_worse_npv", -1),
+        ][: len(grades)]
     curves = [(found["removal"], line_of(name)) for name, found in metrics["measures"].items()]
     curves.append((metrics["random_removal"], _GUIDE | {"label": "At random", "linewidth": 1.6}))
     figure, axes = _panels(len(shown), 3, 2.4, x="Least sure slides removed")

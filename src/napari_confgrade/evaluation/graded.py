@@ -1,5 +1,6 @@
 """Going through a labelled cohort slide by slide, and grading it with a model."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -8,17 +9,33 @@ import numpy as np
 
 from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.cohorts.screening import check_distinct
-from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.cohorts.sources import Source
+from napari_confgrade.errors import ConfgradeError, Refusal, SlideError
 from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort, in_words
+from napari_confgrade.evaluation.study import Study, read_training
 from napari_confgrade.grading.batch import isolated
+from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Notice, T, as_part
+from napari_confgrade.records import changed
 from napari_confgrade.slides.fingerprint import fingerprint_code
-from napari_confgrade.wording import counted
+from napari_confgrade.tables.table import patient_key
+from napari_confgrade.wording import counted, listed
 
 if TYPE_CHECKING:
     from napari_confgrade.grading.grader import Grader
 
 _SUSPECT_FROM = 20  # slides; a good model often gets fewer all right
+_MOST_NAMED = 50
+_FAILURES = {
+    "missing": "whose file was missing",
+    "unreadable": "that could not be read",
+    "no_mpp": "with no pixel size",
+    "too_coarse": "scanned too coarsely",
+    "too_large": "that were too large",
+    "not_brightfield": "that were not brightfield",
+    "no_tissue": "with no tissue",
+    "mismatch": "whose features or outlines did not fit",
+}
 
 
 @dataclass(frozen=True)
@@ -42,18 +59,37 @@ def for_each_slide(
 ) -> Job[tuple[Labelled, list[Any]]]:
     """Run `work` on each slide. Returns the slides that succeeded, and `keep` of each result.
 
-    A slide that fails is named in a Notice and left out. `stage` names the progress.
+    Slides that fail are left out, with one Notice for each cause. `stage` names the progress.
+    Raises ConfgradeError if most have no pixel size, which one setting gives them all.
     """
-    results, succeeded = [], np.ones(len(labelled.items), bool)
+    results, failures = [], defaultdict(list)
     for done, item in enumerate(labelled.items):
         name = item.source.name
         try:
-            job = as_part(isolated(work(item), name), stage, done, len(succeeded), name)
+            job = as_part(isolated(work(item), name), stage, done, len(labelled.items), name)
             results.append(keep((yield from job)))
         except SlideError as error:
-            succeeded[done] = False
-            yield Notice(error.message, code=error.code)
-    return labelled.only(succeeded), results
+            cause = error.status, error.code, error.message.replace(name, "", 1)
+            failures[cause].append((item.source, error.message))
+    by_status: dict[Refusal, list[Source]] = defaultdict(list)
+    for (status, *_), alike in failures.items():
+        by_status[status] += [source for source, _ in alike]
+    if len(by_status["no_mpp"]) > len(labelled.items) / 2:
+        raise ConfgradeError(
+            f"{labelled.name} has no believable pixel size for {len(by_status['no_mpp']):,} of "
+            f"{counted(len(labelled.items), 'slide')}: give the true µm/px with --mpp, or in an "
+            "mpp column (about 0.25 for a 40× scan, 0.5 for 20×).",
+            code="no_mpp",
+        )
+    for (_, code, _), ((_, message), *others) in failures.items():
+        names = listed((source.name for source, _ in others), most=_MOST_NAMED)
+        more = f" The same holds for {len(others):,} more: {names}." if others else ""
+        yield Notice(message + more, code=code)
+    for status, sources in by_status.items():
+        failed = set(sources)
+        kept = [item.source not in failed for item in labelled.items]
+        labelled = labelled.only(kept, f"slides {_FAILURES.get(status, 'that failed')}")
+    return labelled, results
 
 
 def grade_labelled(model: "Grader", labelled: Labelled) -> Job[GradedCohort]:
@@ -73,32 +109,67 @@ def grade_labelled(model: "Grader", labelled: Labelled) -> Job[GradedCohort]:
     info, patients = model.info, np.array(usable.patients)
     codes = np.array(list(map(fingerprint_code, fingerprints)))
     cohort = replace(gather_cohort(info.scale, graded, usable.truth, patients), codes=codes)
-
-    known = np.unique(patients[np.isin(codes, model.folder.arrays("training")["slides"])])
-    overlap = perfect = None
-    if len(known):
-        overlap = Notice(
-            f"The model was trained on slides of {counted(len(known), 'patient')} in this cohort, "
-            "so the figures flatter it and certify nothing: leave those patients out.",
-            code="trained_on_cohort",
-        )
+    perfect = None
     if len(cohort) >= _SUSPECT_FROM and (cohort.outputs.grades == cohort.truth).all():
         perfect = Notice(
             f"Every label in {labelled.name} equals the model's grade: if they were copied from "
             "its results, the figures mean nothing.",
             code="truth_is_prediction",
         )
-    yield from filter(None, [overlap, perfect])
+        yield perfect
     failed = len(labelled.items) - len(usable.items)
-    notes = overlap, *labelled.notes, failure_note(failed), perfect
     about = RunInfo.of(
         info,
         f"{info.name} on {labelled.name}",
-        uncertifiable=in_words(overlap or labelled.uncertifiable),
-        notes=tuple(in_words(note) for note in notes if note),
+        uncertifiable=in_words(labelled.uncertifiable),
+        notes=tuple(in_words(n) for n in (*labelled.notes, failure_note(failed), perfect) if n),
+        study=Study.of(info, usable.flow, read_training(model.folder)[0]),
     )
     run = Run(about, cohort, **usable.names())
-    return GradedCohort(run, usable, np.isin(patients, known), failed)
+    return GradedCohort(run, usable, _trained_on(model.folder, codes, patients), failed)
+
+
+def without_leakage(graded: GradedCohort) -> Job[Run]:
+    """The run without the patients that the model was trained on, and with a note on them.
+
+    If that is all of them, they stay, and the note says that the figures flatter the model.
+    """
+    run, known = graded.run, graded.trained_on
+    if not known.any():
+        return run
+    info, patients = run.info, counted(len(set(np.array(run.patients)[known])), "patient")
+    if known.all():
+        note = Notice(
+            f"The model was trained on slides of {patients} in this cohort, which has no others, "
+            "so the figures flatter it and certify nothing: evaluate it on new patients.",
+            code="trained_on_cohort",
+        )
+        run = replace(run, info=changed(info, uncertifiable=str(note)))
+    else:
+        note = Notice(
+            f"Left out {counted(int(known.sum()), 'slide')} of {patients} that the model was "
+            "trained on, as their files or patient ids show. If new patients only share those "
+            "ids, give theirs a prefix.",
+            code="training_patients_left_out",
+        )
+        unseen = graded.labelled.only(~known, "slides of patients that the model was trained on")
+        info = changed(info, study=info.study and changed(info.study, flow=unseen.flow))
+        run = Run(info, run.cohort[np.flatnonzero(~known)], **unseen.names())
+    yield note
+    return replace(run, info=changed(run.info, notes=(str(note), *info.notes)))
+
+
+def _trained_on(model: ModelFolder, codes: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """A mask of the slides whose patient trained the model, known by any file or by their id."""
+    standing, trained = model.record.standing(), set(model.arrays("training")["slides"].tolist())
+
+    def patients_with(known: set[int]) -> np.ndarray:
+        return np.isin(patients, patients[np.isin(codes, list(known))])
+
+    by_id = np.array([patient_key(patient) in standing.patients for patient in patients])
+    # The record also holds the ids of patients who only set thresholds. Their files tell them.
+    tuned = patients_with((standing.learned | model.known_slides()) - trained)
+    return patients_with(trained) | (by_id & ~tuned)
 
 
 def failure_note(failed: int) -> str:

@@ -59,13 +59,13 @@ class Evaluation:
 
 def evaluate_run(run: Run) -> Job[Evaluation]:
     """Compute a run's metrics and report, without writing any file."""
-    metrics, plots = yield from _measure(run)
+    metrics, plots = yield from _with_plots(run)
     return _with_report(run, metrics, plots)
 
 
 def evaluate_training(run: Run, studies: Mapping[str, Any]) -> Job[tuple[Evaluation, Evaluation]]:
     """A new model's evaluation, and a copy to share that names no slide, patient or site."""
-    metrics, plots = yield from _measure(run, studies)
+    metrics, plots = yield from _with_plots(run, studies)
     shared = deepcopy(metrics)
     sites = shared["sites"]["each"] if shared.get("sites") else []
     for number, site in enumerate([site for site in sites if site["site"]], 1):
@@ -96,13 +96,19 @@ def write_second_look(path: Path, run: Run) -> None:
     write_table(path, second_look_rows(run), COLUMNS)
 
 
-def _measure(run: Run, studies: Mapping[str, Any] | None = None) -> Job[tuple[dict, Plots]]:
+def measure(run: Run, studies: Mapping[str, Any] | None = None) -> Job[dict[str, Any]]:
+    """A run's metrics, as `evaluate_cohort` gives them."""
     yield Progress("Measuring")
     metrics = evaluate_cohort(
         run.reported, run.info.policy, ratings=run.ratings, sites=run.sites, studies=studies
     )
     if metrics.get("sites") and metrics["sites"]["confounded"]:
         yield Notice(CONFOUNDING, code="confounded")
+    return metrics
+
+
+def _with_plots(run: Run, studies: Mapping[str, Any] | None = None) -> Job[tuple[dict, Plots]]:
+    metrics = yield from measure(run, studies)
     yield Progress("Writing the report")
     # The figures take seconds and name nobody, so both copies of a report share them.
     return metrics, cache(lambda: plot_all(metrics, run.scored, run.info.policy))
@@ -110,4 +116,5 @@ def _measure(run: Run, studies: Mapping[str, Any] | None = None) -> Job[tuple[di
 
 def _with_report(run: Run, metrics: dict[str, Any], plots: Plots) -> Evaluation:
     report = render_report(metrics, run, plots, title=run.info.title, notes=run.info.notes)
-    return Evaluation(metrics | {"notes": list(run.info.notes)}, report)
+    study = run.info.study and run.info.study.model_dump(mode="json")
+    return Evaluation(metrics | {"notes": list(run.info.notes), "study": study}, report)

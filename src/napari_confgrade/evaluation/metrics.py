@@ -13,10 +13,12 @@ from napari_confgrade.confidence.calibration import Reliability, reliability
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.fitting import cross_fit
 from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.confidence.summary import Rate, confusion_matrix, rate, summarise
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation import comparison, weighted
+from napari_confgrade.evaluation.clinical import clinical_figures
 from napari_confgrade.evaluation.contradicted import by_contradiction
 from napari_confgrade.evaluation.probe import probe_by_folds
 from napari_confgrade.evaluation.verdict import next_steps, verdict
@@ -49,16 +51,18 @@ def evaluate_cohort(
     names, scored, studies = cohort.scale.grades, cross_fit(cohort, policy), studies or {}
     cross_fitted = cohort.folds is not None and len(np.unique(cohort.folds)) > 1
     overlaps = cohort.overlaps(policy.temperature_from + policy.cuts_from)
-    estimates = weighted.bootstrap(lambda w: _statistics(scored, w), cohort.patients, bootstraps)
+    estimates = weighted.bootstrap(lambda w: statistics(scored, w), cohort.patients, bootstraps)
     overall = {name: found for name, found in estimates.items() if isinstance(found, dict)}
     agreement = None if ratings is None else comparison.rater_agreement(ratings, len(names))
     by_site = _sites(scored, np.array(sites), bootstraps)
+    aucs = "or_worse_auc" if cohort.scale.ordered else "grade_auc"
     metrics = {
         "n": len(cohort),
         "patients": cohort.patient_count,
         **{name: found["value"] for name, found in overall.items()},
         "intervals": {name: found["interval"] for name, found in overall.items()},
         "grades": names,
+        "ordered": cohort.scale.ordered,
         "temperature": policy.temperature,
         "cross_fitted": cross_fitted,
         "in_sample": overlaps and not cross_fitted,
@@ -77,7 +81,11 @@ def evaluate_cohort(
         ],
         "or_worse": [
             {"grade": name} | {m: estimates[f"or_worse_{m}"][k] for m in ("npv", "auc")}
-            for k, name in enumerate(names[1:])
+            for k, name in enumerate(names[1:] if cohort.scale.ordered else ())
+        ],
+        "clinical": [
+            each | {"auc": auc}
+            for each, auc in zip(clinical_figures(scored), estimates[aucs], strict=True)
         ],
         "flags": _flags(scored, policy),
         "ranges": _ranges(scored, policy),
@@ -97,12 +105,25 @@ def evaluate_cohort(
     return metrics | {"verdict": verdict(metrics), "next_steps": next_steps(metrics)}
 
 
-def _statistics(scored: Scored, weights: np.ndarray) -> weighted.Statistics:
+def headline_labels(scale: Scale) -> dict[str, str]:
+    """The main metrics' names in a table, by their keys."""
+    kappa = "Quadratic kappa" if scale.ordered else "Kappa"
+    labels = {"auc": "Mean AUC", "accuracy": "Accuracy", "kappa": kappa}
+    if scale.ordered:  # otherwise it is the share of errors
+        labels["mean_cost"] = "Mean cost"
+    return labels | {"ece": "ECE", "error_auroc": "Error AUROC"}
+
+
+def statistics(scored: Scored, weights: np.ndarray) -> weighted.Statistics:
+    """The metrics that get a bootstrap interval, under each of the weightings."""
     wrong, cohort = scored.wrong, scored.cohort
     ece, mce = weighted.calibration_errors(scored.probabilities.max(axis=1), ~wrong, weights)
     precisions, mean_precision = comparison.average_precisions(scored, weights)
     first, second = cohort.outputs.risks.argsort(axis=1, kind="stable")[:, :2].T
     is_grade = cohort.truth == np.arange(len(cohort.scale))[:, None]
+    are_neighbours = (
+        abs(first - second) == 1 if cohort.scale.ordered else np.full(len(wrong), np.nan)
+    )
     return {
         **comparison.grading_metrics(scored, weights),
         "mean_average_precision": mean_precision,
@@ -110,7 +131,7 @@ def _statistics(scored: Scored, weights: np.ndarray) -> weighted.Statistics:
         "ece": ece,
         "mce": mce,
         "error_auroc": weighted.auc(-scored.measures["confidence"], wrong, weights),
-        "neighbours": weighted.mean(abs(first - second) == 1, weights),
+        "neighbours": weighted.mean(are_neighbours, weights),
         "grade_recall": weighted.share(~wrong, is_grade, weights),
     }
 
@@ -123,6 +144,7 @@ def _flags(scored: Scored, policy: Policy) -> dict[str, Any]:
         "certified": thresholds.basis.certified,
         "thresholds": thresholds.model_dump(exclude={"basis"}),
         **vars(summary),
+        "under_graded": summary.under_graded if cohort.scale.ordered else None,
         "npv": list(summary.npv.values()),
         "large_slides": describe_large_slides(policy, cohort.scale),
         "detection": policy.detection.model_dump(),
@@ -131,13 +153,13 @@ def _flags(scored: Scored, policy: Policy) -> dict[str, Any]:
 
 
 def _ranges(scored: Scored, policy: Policy) -> dict[str, Any]:
-    truth, patients, (low, high) = scored.cohort.truth, scored.cohort.patients, scored.ranges.T
-    held, count = (low <= truth) & (truth <= high), len(scored.cohort.scale)
+    truth, patients = scored.cohort.truth, scored.cohort.patients
+    held, count = scored.covered, len(scored.cohort.scale)
     return {
         "basis": policy.describe_range(),
         "coverage": rate(held, np.ones_like(held), patients),
         "coverage_by_grade": [rate(held, truth == k, patients) for k in range(count)],
-        "mean_width": (high - low + 1).mean(),
+        "mean_width": scored.plausible.sum(axis=1).mean(),
     }
 
 
@@ -149,11 +171,12 @@ def _sites(scored: Scored, sites: np.ndarray, resamples: int) -> dict[str, Any] 
     names, counts = np.unique(sites, return_counts=True)
     if cohort.patient_count >= _FEWEST_PATIENTS and len(set(truth)) > 1:
         folds = patient_folds(cohort.patients, truth, folds=_SITE_FOLDS, seed=weighted.SEED)
-        guesses = probe_by_folds((sites[:, None] == names) * 1.0, truth, folds)
+        ordered = cohort.scale.ordered
+        guesses = probe_by_folds((sites[:, None] == names) * 1.0, truth, folds, ordered)
 
         def statistic(weights: np.ndarray) -> weighted.Statistics:
             accuracy = weighted.mean(truth == guesses, weights)
-            return {"kappa": weighted.kappa(truth, guesses, weights), "accuracy": accuracy}
+            return {"kappa": weighted.kappa(truth, guesses, weights, ordered), "accuracy": accuracy}
 
         alone = weighted.bootstrap(statistic, cohort.patients, resamples)
     interval = alone["kappa"]["interval"] if alone else None
@@ -167,8 +190,9 @@ def _sites(scored: Scored, sites: np.ndarray, resamples: int) -> dict[str, Any] 
 
 
 def _site(scored: Scored, name: str, sites: np.ndarray) -> dict[str, Any]:
-    cohort, (low, high), here = scored.cohort, scored.ranges.T, sites == name
+    cohort, here = scored.cohort, sites == name
     truth, patients = cohort.truth, cohort.patients
+    kappa = weighted.kappa(truth, scored.grades, here[:, None] * 1.0, cohort.scale.ordered)
     enough = here.sum() >= _FEWEST_FOR_KAPPA and len(set(truth[here])) > 1
     return {
         "site": name,
@@ -176,10 +200,10 @@ def _site(scored: Scored, name: str, sites: np.ndarray) -> dict[str, Any]:
         "patients": len(set(patients[here])),
         "by_grade": np.bincount(truth[here], minlength=len(cohort.scale)),
         "accuracy": rate(~scored.wrong, here, patients),
-        "kappa": weighted.kappa(truth, scored.grades, here[:, None] * 1.0)[0] if enough else None,
+        "kappa": kappa[0] if enough else None,
         "accepted": rate(scored.accepted, here, patients),
         "errors": rate(scored.wrong, here & scored.accepted, patients),
-        "coverage": rate((low <= truth) & (truth <= high), here, patients),
+        "coverage": rate(scored.covered, here, patients),
     }
 
 

@@ -35,8 +35,7 @@ def render_report(
     for rank, slide in enumerate(wrong[: np.clip(firm, _PICTURED, _MOST_LISTED)]):
         picture = _picture(rows[slide]["path"]) if rank < _PICTURED else ""
         errors.append(second_look_row(rows[slide]) | {"row": slide + 1, "picture": picture})
-    filters: dict[str, Any] = {"number": _number, "whole": "{:,}".format, "counted": counted}
-    return load_template(__package__, "report.html", **filters).render(
+    return load_template(__package__, "report.html", **FILTERS).render(
         m=metrics,
         title=title,
         notes=notes,
@@ -56,5 +55,10 @@ def _picture(path: str) -> str:
     return ""
 
 
-def _number(value: float | None, style: str = ".3f") -> str:
-    return "undefined" if value is None else format(value, "z" + style).replace("-", "−")
+def number(value: float | None, style: str = ".3f") -> str:
+    if value is None or np.isnan(value):
+        return "undefined"
+    return format(value, style.replace(".", "z.")).replace("-", "−")
+
+
+FILTERS: dict[str, Any] = {"number": number, "whole": "{:,}".format, "counted": counted}

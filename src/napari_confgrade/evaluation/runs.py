@@ -17,14 +17,16 @@ from napari_confgrade.confidence.fitting import cross_fit, fit_policy
 from napari_confgrade.confidence.flags import FLAGS, CohortObservations
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Policy
+from napari_confgrade.confidence.ranges import ends
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.evaluation.study import Study, read_training
 from napari_confgrade.files import outputs, write_atomically
 from napari_confgrade.models.cohort_file import load_cohort, save_cohort
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.examples import ExampleTiles
-from napari_confgrade.models.folder import ModelFolder, is_model, open_model
+from napari_confgrade.models.folder import HOLDOUT, ModelFolder, is_model, open_model
 from napari_confgrade.progress import Notice
 from napari_confgrade.records import Record
 from napari_confgrade.results.result import Observations
@@ -51,6 +53,7 @@ class RunInfo(Record):
     model_id: str | None = None
     uncertifiable: str = ""
     notes: tuple[str, ...] = ()
+    study: Study | None = None
 
     @classmethod
     def of(cls, model: ModelInfo, title: str, **others: Any) -> Self:
@@ -72,6 +75,7 @@ class Run:
     paths: Sequence[str] = ()
     ratings: np.ndarray | None = None
     sites: Sequence[str] = ()
+    folds: Sequence[str] = ()  # the name of the fold or test set that each slide was held out in
 
     @property
     def owners(self) -> list[tuple[int, str]]:
@@ -126,9 +130,8 @@ def run_of_table(title: str, table: PredictionTable) -> Run:
     observations = CohortObservations.none(len(outputs))
     cohort = Cohort(table.scale, outputs, table.truth, _codes(table.patients), None, observations)
     policy = fit_policy(cohort, fit_temperature=False)
-    info = RunInfo(
-        title=title, scale=table.scale, policy=policy, notes=tuple(map(in_words, table.notes))
-    )
+    notes, study = tuple(map(in_words, table.notes)), Study(flow=table.flow)
+    info = RunInfo(title=title, scale=table.scale, policy=policy, notes=notes, study=study)
     return Run(info, cohort, table.slides, table.patients, ratings=table.ratings, sites=table.sites)
 
 
@@ -138,9 +141,20 @@ def run_of_model(model: ModelFolder) -> Run:
         "These slides gave the model its temperature, so they cannot certify it: "
         "calibrate it to a certificate on other patients."
     )
-    about = RunInfo.of(model.info, f"{model.info.name}, validation", uncertifiable=why)
+    study, notes = read_training(model)
+    title = f"{model.info.name}, validation"
+    about = RunInfo.of(model.info, title, uncertifiable=why, study=study, notes=notes)
     cohort = model.validation()
     return Run(about, cohort, **_read_names(model.predictions_path, cohort))
+
+
+def run_tested(model: ModelFolder) -> Run:
+    """The run on a model's test set if it has one, and else its validation."""
+    if (model.private / HOLDOUT / DESCRIPTION).is_file():
+        tested = open_run(model.private / HOLDOUT)
+        if tested.info.model_id == model.info.id:
+            return tested
+    return run_of_model(model)
 
 
 def write_names(
@@ -195,6 +209,10 @@ def prediction_rows(run: Run) -> list[dict[str, Any]]:
     cohort, scored = run.cohort, run.scored
     names, risks = np.array(cohort.scale.grades), cohort.outputs.risks
     unknown = [""] * len(cohort)
+    low, high = names[ends(scored.plausible).T]
+    ranges = {"range_low": low, "range_high": high}
+    if not cohort.scale.ordered:
+        ranges = {"range_set": [" | ".join(names[row]) for row in scored.plausible]}
     columns: dict[str, Any] = {
         "slide": run.slides or unknown,
         "patient": run.patients or unknown,
@@ -204,8 +222,7 @@ def prediction_rows(run: Run) -> list[dict[str, Any]]:
         "runner_up": names[risks.argsort(axis=1, kind="stable")[:, 1]],
         "confidence": scored.measures["confidence"],
         "flag": np.array(FLAGS)[scored.levels],
-        "range_low": names[scored.ranges[:, 0]],
-        "range_high": names[scored.ranges[:, 1]],
+        **ranges,
         **{f"p_{name}": p for name, p in zip(names, scored.probabilities.T, strict=True)},
         **{f"risk_{name}": risk for name, risk in zip(names, risks.T, strict=True)},
         **scored.measures,
@@ -216,6 +233,8 @@ def prediction_rows(run: Run) -> list[dict[str, Any]]:
         columns[f"{_RATER}{number}"] = np.where(given < 0, "", names[given])
     if run.sites:
         columns["site"] = run.sites
+    if run.folds:
+        columns["fold"] = run.folds
     values = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in values]
 
@@ -236,7 +255,7 @@ def _read_names(path: Path, cohort: Cohort) -> dict[str, Any]:
         return {}
     if len(risks) != len(cohort) or not np.allclose(risks, cohort.outputs.risks):
         return {}
-    names["sites"] = columns.get("site", ())
+    names["sites"], names["folds"] = columns.get("site", ()), columns.get("fold", ())
     if raters := [cells for name, cells in columns.items() if name.startswith(_RATER)]:
         names["ratings"] = np.array([[index.get(cell, -1) for cell in cells] for cells in raters]).T
     return names if any(names["slides"]) else {}

@@ -105,8 +105,9 @@ def _flags(metrics: Metrics) -> str:
 def _range(metrics: Metrics) -> str:
     ranges, count = metrics["ranges"], len(metrics["grades"])
     coverage, width = ranges["coverage"]["value"], ranges["mean_width"]
+    name = "grade range" if metrics["ordered"] else "set of plausible classes"
     line = (
-        f"The grade range held the true grade for {coverage:.1%} of the slides, "
+        f"The {name} held the true grade for {coverage:.1%} of the slides, "
         f"and spanned {width:.1f} of the {count} grades on average."
     )
     if coverage < _LOW_COVERAGE:

@@ -22,8 +22,15 @@ def bootstrap(
     """Each entry of `statistic(weights)` as {"value", "interval"}, or as a list of those.
 
     The 95% intervals come from resampling patients, since a patient's slides are not independent.
-    Every call uses the same resamples.
     """
+    drawn = resample(statistic, patients, resamples)
+    return {name: estimate(values) for name, values in drawn.items()}
+
+
+def resample(
+    statistic: Callable[[np.ndarray], Statistics], patients: np.ndarray, resamples: int
+) -> Statistics:
+    """Each entry on the cohort itself, then on resamples of its patients: the same in each call."""
     _, owners = np.unique(patients, return_inverse=True)
     count, rng = owners.max() + 1, np.random.default_rng(SEED)
     chunks, size = [statistic(np.ones((len(owners), 1)))], max(1, _MOST_WEIGHTS // len(owners))
@@ -31,8 +38,7 @@ def bootstrap(
         samples = rng.integers(count, size=(min(size, resamples - done), count))
         times = np.array([np.bincount(sample, minlength=count) for sample in samples], dtype=float)
         chunks.append(statistic(np.ascontiguousarray(times.T[owners])))
-    joined = {name: np.concatenate([each[name] for each in chunks], axis=-1) for name in chunks[0]}
-    return {name: _estimate(values) for name, values in joined.items()}
+    return {name: np.concatenate([each[name] for each in chunks], axis=-1) for name in chunks[0]}
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -50,8 +56,14 @@ def share(event: np.ndarray, among: np.ndarray, weights: np.ndarray) -> np.ndarr
     return ratio((event & among) @ weights, among @ weights)
 
 
-def kappa(truth: np.ndarray, grades: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Cohen's kappa with quadratic weights."""
+def kappa(
+    truth: np.ndarray, grades: np.ndarray, weights: np.ndarray, ordered: bool = True
+) -> np.ndarray:
+    """Cohen's kappa: with quadratic weights, or with none if the classes have no order."""
+    if not ordered:
+        classes = np.unique(truth)[:, None]
+        chance = (mean(truth == classes, weights) * mean(grades == classes, weights)).sum(axis=0)
+        return 1 - ratio(mean(truth != grades, weights), 1 - chance)
     a, b = truth.astype(float), grades.astype(float)
     observed, squares, mean_a, mean_b = mean(np.stack([(a - b) ** 2, a**2 + b**2, a, b]), weights)
     return 1 - ratio(observed, squares - 2 * mean_a * mean_b)
@@ -94,10 +106,10 @@ def calibration_errors(
     return ratio(gaps.sum(axis=0), weights.sum(axis=0)), widest
 
 
-def _estimate(values: np.ndarray) -> Any:
+def estimate(values: np.ndarray) -> Any:
     """The first value with the middle 95% of the others, unless most of them are undefined."""
     if values.ndim > 1:
-        return [_estimate(row) for row in values]
+        return [estimate(row) for row in values]
     defined = values[1:][~np.isnan(values[1:])]
     enough = len(defined) >= len(values) / 2 and not np.isnan(values[0])
     return {"value": values[0], "interval": np.percentile(defined, [2.5, 97.5]) if enough else None}

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -72,6 +72,7 @@ class Table:
     numbers: list[int] = field(default_factory=list)
     notes: list[Notice] = field(default_factory=list)
     unformatted: Collection[str] = ()  # workbook numbers such as 7.1 that may be shown as 7.10
+    left_out: Counter[str] = field(default_factory=Counter)  # rows of data, by the cause
 
     def cells(self, column: int | None) -> list[str]:
         """A column's cells. They are all empty for None, a column that the table lacks."""
@@ -134,14 +135,21 @@ class Table:
             )
         return columns
 
-    def leave_out(self, unwanted: Sequence[bool], reason: str, code: str = "rows_left_out") -> None:
-        """Drop these rows, with a note. Raises ConfgradeError if no row is left."""
+    def leave_out(
+        self, unwanted: Sequence[bool], reason: str, code: str = "rows_left_out", *, cause: str = ""
+    ) -> None:
+        """Drop these rows, with a note. Raises ConfgradeError if no row is left.
+
+        Rows of data are counted under a `cause`, which unlike the `reason` quotes nothing.
+        """
         if not any(unwanted):
             return
         if all(unwanted):
             raise ConfgradeError(f"Every row of {self.name} has {reason}: fill the table in.")
         gone = [row for row, drop in zip(self.numbers, unwanted, strict=True) if drop]
         count = len(set(gone))
+        if cause:
+            self.left_out[cause] += count
         in_all = f": {counted(count, 'row')} in all" if count > 1 else ""
         self.note(f"Left out {rows_named(gone)} of {self.name}, with {reason}{in_all}.", code)
         self.take([index for index, drop in enumerate(unwanted) if not drop])

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from napari_confgrade import __version__
+from napari_confgrade.cohorts.given_splits import TEST
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled, LabelledSlide
 from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.confidence.familiarity import Familiarity
@@ -26,6 +27,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation import job as evaluating
 from napari_confgrade.evaluation.graded import failure_note, for_each_slide, grade_labelled
 from napari_confgrade.evaluation.runs import Run, RunInfo, write_predictions
+from napari_confgrade.evaluation.study import Study
 from napari_confgrade.files import check_output, outputs, write_atomically
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.models import folder
@@ -69,19 +71,26 @@ def train(
     With the address of a dask `scheduler`, its workers encode the slides.
     """
     folder.check_new_model(out)
-    out, recipe = out.resolve(), plan.recipe
+    out, recipe = out.resolve(), plan.recipe.for_scale(plan.scale)
     if files.features and isinstance(recipe, ImageRecipe):
         raise ConfgradeError(
             f"The recipe {recipe.name} reads images itself: drop --features.",
             code="recipe_reads_images",
         )
-    if recipe.holdout:
-        check_output(folder.private_beside(out) / folder.HOLDOUT, evaluating.EVALUATION_FILES)
     whole = Labelled.read(files, plan.scale)
-    plan = replace(plan, scale=whole.scale)
+    plan = replace(plan, scale=whole.scale, recipe=recipe)
     labelled, held_out = splitting.set_aside(whole, plan)
-    yield from [*labelled.notes, *splitting.check_size(labelled, plan)]
-    plan = yield from splitting.fit_folds_to_sites(labelled, plan)
+    if held_out.items:
+        check_output(folder.private_beside(out) / folder.HOLDOUT, evaluating.EVALUATION_FILES)
+    yield from labelled.notes
+    if whole.unused_splits:
+        yield Notice(
+            f"The split in {whole.unused_splits} of {whole.name} is not used: to keep to it, name "
+            "it with --fold-column or --split-column.",
+            code="splits_unused",
+        )
+    yield from splitting.check_size(labelled, plan)
+    plan = yield from splitting.fit_folds(labelled, plan)
     yield from check_distinct(whole)
     usable = labelled
     if not files.features:
@@ -101,7 +110,7 @@ def train(
             gatherer = Gatherer(store, encoder, plan.tiling, recipe.views, plan.outlines, scale)
         usable = validated = yield from gatherer.gather(usable, scheduler)
         splitting.check_size(usable, plan)
-        plan = yield from splitting.fit_folds_to_sites(usable, plan)
+        plan = yield from splitting.fit_folds(usable, plan)
         if absent := absence_note(plan.scale, usable.truth):
             yield absent
         checkpoints = workspace / _checkpoint_key(usable, plan, gatherer, runtime, outlines)
@@ -123,11 +132,17 @@ def train(
             head=ensemble.info,
             weights_sha256=hashlib.sha256(weights).hexdigest(),
             policy=changed(policy, detection=ensemble.detection),
-            training=_training_facts(usable, plan, ensemble),
+            training=_training_facts(usable, plan, ensemble, TEST in whole.folds),
         )
         notes = plan.about, absent, outlines_note, *usable.anonymous_notes, failure_note(failed)
-        about = RunInfo.of(info, f"{info.name}, out of fold", notes=[str(n) for n in notes if n])
-        run = Run(about, ensemble.validation, **validated.names())
+        about = RunInfo.of(
+            info,
+            f"{info.name}, out of fold",
+            notes=[str(n) for n in notes if n],
+            study=Study.of(info, validated.flow),
+        )
+        folds = splitting.fold_names(validated, ensemble.validation.folds, plan)
+        run = Run(about, ensemble.validation, folds=folds, **validated.names())
         studies = yield from study(store, run.cohort, validated, plan)
         validation, shared = yield from evaluating.evaluate_training(run, studies)
         has_tiles = encoder and not info.whole_image
@@ -141,9 +156,8 @@ def train(
             if held_out.items:
                 grader = Grader(model, device=plan.device, exact=plan.exact)
                 tested = yield from grade_labelled(grader, held_out)
-                holdout = yield from evaluating.evaluate_into(
-                    model.private / folder.HOLDOUT, tested.run
-                )
+                test = replace(tested.run, folds=[TEST] * len(tested.run.cohort))
+                holdout = yield from evaluating.evaluate_into(model.private / folder.HOLDOUT, test)
                 failed += tested.failed
             with outputs(model.private, folder.PRIVATE_FILES) as draft:
                 write_predictions(draft / model.predictions_path.name, run)
@@ -277,7 +291,7 @@ def _examples(store: BagStore, labelled: Labelled, ensemble: Ensemble) -> Job[Ex
     return ExampleTiles.joined(parts)
 
 
-def _training_facts(labelled: Labelled, plan: Plan, ensemble: Ensemble) -> dict:
+def _training_facts(labelled: Labelled, plan: Plan, ensemble: Ensemble, given_test: bool) -> dict:
     """How the model was trained, for its card."""
     facts = {
         "slides": len(labelled.items),
@@ -291,7 +305,11 @@ def _training_facts(labelled: Labelled, plan: Plan, ensemble: Ensemble) -> dict:
         facts["bulk_shares"] = ", ".join(f"{blend.share:g}" for blend in ensemble.blends)
         facts["bulk_penalties"] = ", ".join(f"{blend.penalty:g}" for blend in ensemble.blends)
     if labelled.sites:
-        facts |= {"sites": len(set(labelled.sites) - {""}), "split_by": plan.split_by}
+        facts["sites"] = len(set(labelled.sites) - {""})
+    if labelled.sites or plan.split_by != "patient":
+        facts["split_by"] = plan.split_by
+    if given_test:
+        facts["holdout"] = "given"
     if absent := absent_grades(plan.scale, labelled.truth):
         facts["cannot_give"] = ", ".join(absent)
     return facts

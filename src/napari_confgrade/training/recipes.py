@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
@@ -63,6 +63,18 @@ class Recipe(Record):
         """Whether training on so many slides tries blending the bulk score with attention."""
         choosing = self.choose and self.head == "attention" and slides >= FEWEST_TO_CHOOSE
         return choosing or self.head == "bulk"
+
+    def for_scale(self, scale: Scale) -> Self:
+        """This recipe without what needs an order, if the scale has none. Raises ConfgradeError."""
+        if scale.ordered:
+            return self
+        head = "attention" if self.choose and self.head == "lesion" else self.head
+        if head in ("lesion", "bulk"):
+            raise ConfgradeError(
+                f"The {head} head needs grades in order, and these classes have none: drop --head.",
+                code="needs_order",
+            )
+        return self.model_copy(update={"head": head, "choose": False, "mixing": 0})
 
     def weights(self, truth: np.ndarray) -> np.ndarray:
         """Slide weights that sum to 1. If the recipe is balanced, each grade has an equal share."""
@@ -132,7 +144,7 @@ class Plan:
     encoder: str = DEFAULT_ENCODER
     pooling: Pooling | None = None
     tiling: Tiling = field(default_factory=Tiling)
-    split_by: Literal["patient", "site"] = "patient"
+    split_by: Literal["patient", "site", "given folds"] = "patient"
     outlines: bool = False
     seed: int = 0
     device: str | None = None

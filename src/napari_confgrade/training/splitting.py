@@ -4,22 +4,26 @@ from dataclasses import replace
 
 import numpy as np
 
+from napari_confgrade.cohorts.given_splits import TEST
 from napari_confgrade.cohorts.labelled import Labelled
 from napari_confgrade.cohorts.splits import patient_folds, site_groups, whole_groups
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.records import changed
-from napari_confgrade.training.recipes import Plan
+from napari_confgrade.training.recipes import ImageRecipe, Plan
 from napari_confgrade.wording import counted, listed, quoted
 
 MIN_PATIENTS, MIN_PER_GRADE, ENOUGH_PER_GRADE = 10, 2, 10
 _MIN_IN_TRAINING = MIN_PATIENTS // 2
+_MOST_FOLDS = 20
 
 
 def split_groups(labelled: Labelled, plan: Plan) -> np.ndarray:
-    """Each slide's patient or site: the groups that no split may divide. Raises ConfgradeError."""
+    """Each slide's patient, site or given fold, which no split divides. Raises ConfgradeError."""
     if plan.split_by == "patient":
         return np.array(labelled.patients)
+    if plan.split_by == "given folds":
+        return _given_folds(labelled)
     if not labelled.sites:
         raise ConfgradeError(
             f'{labelled.name} has no column of hospitals to hold out: head one "hospital", name '
@@ -45,11 +49,29 @@ def split_groups(labelled: Labelled, plan: Plan) -> np.ndarray:
     return groups
 
 
+def _given_folds(labelled: Labelled) -> np.ndarray:
+    if lacking := [item.case.slide for item in labelled.items if not item.case.fold]:
+        raise ConfgradeError(
+            f"The corrections add {listed(map(quoted, lacking))}, which no fold holds: add them to "
+            f"{labelled.name}, or drop --fold-column.",
+            code="bad_split",
+        )
+    count = len(set(labelled.folds))
+    if not 2 <= count <= _MOST_FOLDS:
+        raise ConfgradeError(
+            f"{labelled.name} gives {counted(count, 'fold')}, and training takes 2 to "
+            f"{_MOST_FOLDS}: check --fold-column.",
+            code="bad_split",
+        )
+    return np.array(labelled.folds)
+
+
 def set_aside(labelled: Labelled, plan: Plan) -> tuple[Labelled, Labelled]:
     """Split a cohort into the slides to train on and the hold-out, which may be empty."""
-    held, groups = np.zeros(len(labelled.items), bool), split_groups(labelled, plan)
-    share = plan.recipe.holdout
+    held = np.array(labelled.folds) == TEST
+    share = 0 if held.any() else plan.recipe.holdout
     if share and plan.split_by == "site":
+        groups = split_groups(labelled, plan)
         if len(set(groups)) < 3:
             raise ConfgradeError(
                 "A hold-out by site needs three sites: set --holdout to 0, or add a site.",
@@ -57,19 +79,27 @@ def set_aside(labelled: Labelled, plan: Plan) -> tuple[Labelled, Labelled]:
             )
         held = whole_groups(groups, share, seed=plan.seed, leaving=2)
     elif share:
-        parts = min(20, len(set(groups)))
-        folds = patient_folds(groups, labelled.truth, folds=parts, seed=plan.seed)
+        parts = min(20, len(set(labelled.patients)))
+        folds = patient_folds(labelled.patients, labelled.truth, folds=parts, seed=plan.seed)
         held = folds < max(round(share * parts), 1)
-    return labelled.only(~held), replace(labelled.only(held), name="the hold-out", notes=())
+    training = labelled.only(~held, "slides set aside as the test set")
+    split_groups(training, plan)  # refuses a split that cannot be made
+    tested = labelled.only(held, "slides used to develop the model")
+    return training, replace(tested, name="the hold-out", notes=())
 
 
-def fit_folds_to_sites(labelled: Labelled, plan: Plan) -> Job[Plan]:
-    """The plan with no more folds than sites. Raises ConfgradeError if a fold cannot learn."""
+def fit_folds(labelled: Labelled, plan: Plan) -> Job[Plan]:
+    """The plan with the given folds, or no more than sites. Raises if a fold cannot learn."""
     if plan.split_by == "patient":
         return plan
     groups, patients = split_groups(labelled, plan), np.array(labelled.patients)
     count = len(set(groups))
-    if count < plan.recipe.folds:
+    remedy, code = "add slides of other sites, or set --split-by to patient", "too_few_sites"
+    if plan.split_by == "given folds":
+        # With as many folds as groups, each group is a fold.
+        plan = replace(plan, recipe=changed(plan.recipe, folds=count))
+        remedy, code = "even out the folds, or drop --fold-column", "bad_split"
+    elif count < plan.recipe.folds:
         yield Notice(
             f"Only {count} sites or groups of sites share no patient, so there are {count} folds.",
             code="fewer_folds",
@@ -82,11 +112,19 @@ def fit_folds_to_sites(labelled: Labelled, plan: Plan) -> Job[Plan]:
             sites = listed(map(quoted, np.unique(groups[folds == fold]).tolist()))
             raise ConfgradeError(
                 f"Without {sites}, {labelled.name} has only {counted(len(left), 'patient')} and "
-                f"{counted(len(grades), 'grade')} to learn from: add slides of other sites, or "
-                "set --split-by to patient.",
-                code="too_few_sites",
+                f"{counted(len(grades), 'grade')} to learn from: {remedy}.",
+                code=code,
             )
     return plan
+
+
+def fold_names(labelled: Labelled, folds: np.ndarray | None, plan: Plan) -> list[str]:
+    """The name of the fold that each validation slide was held out in."""
+    if plan.split_by == "given folds":
+        return labelled.folds
+    if folds is None or isinstance(plan.recipe, ImageRecipe):
+        return ["validation"] * len(labelled.items)
+    return [str(fold + 1) for fold in folds]
 
 
 def check_size(labelled: Labelled, plan: Plan) -> list[Notice]:

@@ -33,12 +33,12 @@ def study(store: BagStore, cohort: Cohort, labelled: Labelled, plan: Plan) -> Jo
     found["learning_curve"] = yield from _learning_curve(summaries, cohort, plan.seed)
     sites = site_groups(labelled.patients, labelled.sites) if labelled.sites else np.empty(0)
     if len(set(sites)) > 1:
-        kappas, truth = {}, cohort.truth
+        kappas, truth, ordered = {}, cohort.truth, cohort.scale.ordered
         for name, groups in ("by_patient", cohort.patients), ("by_site", sites):
             folds = patient_folds(
                 groups, truth, folds=min(_FOLDS, len(set(groups))), seed=plan.seed
             )
-            kappas[name] = _kappa(truth, probe_by_folds(summaries, truth, folds))
+            kappas[name] = _kappa(truth, probe_by_folds(summaries, truth, folds, ordered), ordered)
         found["sites"]["flattery"] = kappas | {"gap": kappas["by_patient"] - kappas["by_site"]}
     return found
 
@@ -46,7 +46,7 @@ def study(store: BagStore, cohort: Cohort, labelled: Labelled, plan: Plan) -> Jo
 def _learning_curve(summaries: np.ndarray, cohort: Cohort, seed: int) -> Job[dict[str, Any]]:
     """Out-of-fold kappa and recalls after learning from each share of the training patients."""
     assert cohort.folds is not None
-    truth, rng = cohort.truth, np.random.default_rng(seed)
+    truth, ordered, rng = cohort.truth, cohort.scale.ordered, np.random.default_rng(seed)
     repeats = int(np.clip(_SAMPLED_SLIDES // len(truth), 1, _MOST_REPEATS))
     grades = np.empty((len(_SHARES), repeats, len(truth)), int)
     sizes = np.empty(grades.shape)
@@ -62,7 +62,9 @@ def _learning_curve(summaries: np.ndarray, cohort: Cohort, seed: int) -> Job[dic
                 if repeat and share == 1:  # every repeat would learn from the same patients
                     guesses = grades[step, 0, held]
                 else:
-                    guesses = probe_predictions(summaries[seen], truth[seen], summaries[held])
+                    guesses = probe_predictions(
+                        summaries[seen], truth[seen], summaries[held], ordered
+                    )
                 grades[step, repeat, held] = guesses
     recalls = {
         cohort.scale.grades[k]: (grades[..., truth == k] == k).mean(axis=(1, 2)).tolist()
@@ -70,11 +72,11 @@ def _learning_curve(summaries: np.ndarray, cohort: Cohort, seed: int) -> Job[dic
     }
     return {
         "slides": sizes.mean(axis=(1, 2)).round().tolist(),
-        "kappa": [_kappa(np.tile(truth, repeats), each.ravel()) for each in grades],
+        "kappa": [_kappa(np.tile(truth, repeats), each.ravel(), ordered) for each in grades],
         "recall": recalls,
         "growing": [grade for grade, curve in recalls.items() if curve[-1] - curve[-2] >= _RISING],
     }
 
 
-def _kappa(truth: np.ndarray, grades: np.ndarray) -> float:
-    return float(weighted.kappa(truth, grades, np.ones((len(truth), 1)))[0])
+def _kappa(truth: np.ndarray, grades: np.ndarray, ordered: bool) -> float:
+    return float(weighted.kappa(truth, grades, np.ones((len(truth), 1)), ordered)[0])

@@ -78,7 +78,7 @@ def fit_images(
     """Train on the store's images. Returns the head, its encoder, and the validation images."""
     recipe, truth, patients = plan.recipe, labelled.truth, np.array(labelled.patients)
     assert isinstance(recipe, ImageRecipe)
-    sites = split_groups(labelled, plan) if plan.split_by == "site" else None
+    sites = split_groups(labelled, plan) if plan.split_by != "patient" else None
     train, stop, held = split_patients(
         patients, truth, folds=recipe.folds, seed=plan.seed, sites=sites
     )
@@ -110,7 +110,9 @@ def fit_images(
     parts = min(_CROSS_FITTING_FOLDS, len(set(patients[held])))
     folds = patient_folds(patients[held], truth[held], folds=parts, seed=0) if parts > 1 else None
     cohort = gather_cohort(plan.scale, graded, truth[held], patients[held], folds)
-    validated = labelled.only(np.isin(np.arange(len(truth)), held))
+    validated = labelled.only(
+        np.isin(np.arange(len(truth)), held), "slides that trained the network"
+    )
     return Ensemble(head, info, familiarity, cohort), encoder, validated
 
 

@@ -11,6 +11,7 @@ from napari_confgrade.api.arguments import converted, missing
 from napari_confgrade.api.calibrating import calibrate
 from napari_confgrade.api.evaluating import evaluate
 from napari_confgrade.api.inputs import results_at
+from napari_confgrade.api.publishing import compare, paper
 from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.confidence.thresholds import Certified, Keep, Npv, Target
@@ -167,6 +168,21 @@ class ThresholdsController(Controller):
         """Write the cohort's report, under the present thresholds, into a new folder."""
         if self.tuning:
             self.saving.start(self.tuning.write_report(folder), partial(self._wrote, self.saving))
+
+    def write_paper(self, folder: Path) -> None:
+        """Write the cohort's methods, results and figures, under the present thresholds."""
+        if self.tuning:
+            job = partial(paper, self.tuning.tuned_run, out=folder)
+            self.saving.start(job, lambda _: self._wrote(self.saving, (folder, [])))
+
+    def compare_with(self, other: Path, folder: Path) -> None:
+        """Compare the cohort's predictions with a model's, an evaluation's or a table's."""
+        from napari_confgrade.evaluation.paper import COMPARISON_REPORT  # slow to import
+
+        if self.tuning:
+            job = partial(compare, self.tuning.run, other, out=folder)
+            report = folder / COMPARISON_REPORT
+            self.saving.start(job, lambda _: self._wrote(self.saving, (report, [])))
 
     def evaluate(self, cohort: dict[str, Any] | None) -> None:
         """Evaluate the model in use, and open the evaluation as the cohort.

@@ -24,7 +24,8 @@ from napari_confgrade.wording import counted
 if TYPE_CHECKING:
     from napari_confgrade.api.model import Model
 
-_ROLES = "slide_column", "grade_column", "patient_column", "mpp_column", "site_column", "sheet"
+_COLUMNS = "slide", "grade", "patient", "mpp", "site", "fold", "split"
+_LAYOUT = "sheet", "slide_table", "subfolders"
 
 
 class TablePreview(NamedTuple):
@@ -64,8 +65,8 @@ def preview_table(given: dict[str, Any], *, named: bool) -> TablePreview:
     `named` says that the user typed the scale, and did not put its grades in order by hand.
     """
     given = converted(train, given)
-    roles = {name.removesuffix("_column"): given.get(name) for name in _ROLES}
-    columns = Columns(**roles, slide_table=given.get("slide_table"))  # type: ignore[arg-type]
+    roles: dict[str, Any] = {role: given.get(f"{role}_column") for role in _COLUMNS}
+    columns = Columns(**roles | {name: given.get(name) for name in _LAYOUT})
     places = given["labels"], given.get("slides"), given.get("features")
     files = CohortFiles(*places, columns, corrections=given.get("corrections"))
     try:
@@ -74,7 +75,9 @@ def preview_table(given: dict[str, Any], *, named: bool) -> TablePreview:
         grades = None if "scale" in given else unordered_grades(files.labels, files.columns)
         if not grades:
             raise
-        problem = "Only you can tell the order of these grades: put them in order."
+        problem = (
+            "Only you can tell the order of these grades: put them in order, or tick No order."
+        )
         return TablePreview("", grades, problem)
 
 

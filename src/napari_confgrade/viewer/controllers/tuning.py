@@ -55,6 +55,11 @@ class Tuning:
         """The flags and errors that these thresholds give, ignoring any probation."""
         return summarise(self.scored.under(self.policy.anywhere().thresholds))
 
+    @property
+    def tuned_run(self) -> Run:
+        """The run under these thresholds."""
+        return replace(self.run, info=self.run.info.model_copy(update={"policy": self.policy}))
+
     def suits(self, model: ModelFolder | None) -> bool:
         """Whether thresholds that are found here mean the same for this model."""
         return (
@@ -138,8 +143,7 @@ class Tuning:
         check_vacant(folder)
         from napari_confgrade.evaluation.job import REPORT, evaluate_into  # slow to import
 
-        info = self.run.info.model_copy(update={"policy": self.policy})
-        yield from evaluate_into(folder, replace(self.run, info=info))
+        yield from evaluate_into(folder, self.tuned_run)
         return folder / REPORT, self.slide_keys()
 
     def _slide_file(self, index: int) -> str:

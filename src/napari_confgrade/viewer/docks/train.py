@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from qtpy.QtCore import Qt, QTimer, Signal
-from qtpy.QtWidgets import QAbstractItemView, QListWidget, QWidget
+from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QListWidget, QWidget
 
 from napari_confgrade.api.training import train
+from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.encoders.registry import own_mpp
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.slides.tiling import Tiling
@@ -33,8 +34,9 @@ _CANCELLED = "Cancelled. With the same settings, Train goes on where it stopped.
 _EVERYDAY = "labels", "slides", "features", "corrections", "scale", "encoder", "tile_mpp"
 _SIZES = "folds", "seeds", "epochs", "views", "holdout"
 _SHOWN = *_EVERYDAY, "split_by", "recipe", "out"
-_MORE = "slide_table", "sheet", "outlines", "mpp", "override_mpp", *COLUMNS, *_SIZES, "seed"
-_OF_COHORT = "labels", "slides", "features", "corrections", "scale", "slide_table", "sheet"
+_LAYOUT = "slide_table", "sheet", "subfolders", *COLUMNS, "fold_column", "split_column"
+_MORE = *_LAYOUT, "outlines", "mpp", "override_mpp", "loss", *_SIZES, "seed"
+_OF_COHORT = "labels", "slides", "features", "corrections", "scale", *_LAYOUT
 _TYPING_MS = 400
 _MOST_IN_VIEW = 8
 
@@ -48,7 +50,7 @@ class TrainDock(Dock):
         self.training = TrainingController(workspace.worklist, self.worker)
         self._counting, self._heading = loop.worker(self), loop.worker(self)
         self._typing = QTimer(self, singleShot=True, interval=_TYPING_MS, timeout=self._count)
-        hints = dict.fromkeys(_SIZES, "the recipe's")
+        hints = dict.fromkeys((*_SIZES, "loss"), "the recipe's")
         self.form = form = Form(train, _SHOWN, _MORE, scale="from the labels", **hints)
         form["labels"].add_picker("Folder…", ask_folder, "Images in a folder for each grade")
         form["scale"].add_picker("File…", ask_file, "A scale with costs of its own, as JSON")
@@ -72,7 +74,7 @@ class TrainDock(Dock):
 
     @property
     def _settings(self) -> dict[str, Any]:
-        return self.form.read() | ({"scale": self.order.chosen} if self.order.chosen else {})
+        return self.form.read() | ({"scale": self.order.scale} if self.order.chosen else {})
 
     def _edited(self, name: str) -> None:
         if name == "encoder":
@@ -83,9 +85,10 @@ class TrainDock(Dock):
             self.form["tile_mpp"].line.setPlaceholderText(hint)
         if name in ("labels", "scale", "grade_column", "sheet"):
             self.order.chosen = None
+            self.order.unordered.setChecked(False)
         if name == "labels":
             self.form.offer_headings(self.form["labels"].value, self._heading)
-        if name in (*_OF_COHORT, *COLUMNS):
+        if name in _OF_COHORT:
             self._counting.cancel()
             self.found.setText("")
             self._typing.start()
@@ -152,9 +155,19 @@ class GradeOrder(QWidget):
         self.down = button("▼", "Make the selected grade worse.", lambda: self._move(1))
         self.confirm = button("This order", "The grades are in order.", self._choose)
         heading = Text("The table's grades. Drag them into order, the mildest on top.", style=SMALL)
+        self.unordered = QCheckBox("No order")
+        self.unordered.setToolTip("No class is worse than another, and all mistakes cost the same.")
+        self.unordered.clicked.connect(self._choose)
         buttons = stack(self.up, self.down, self.confirm)
-        stack(heading, row(self.list, buttons, stretch=0), into=self)
+        stack(heading, row(self.list, buttons, stretch=0), self.unordered, into=self)
         self.hide()
+
+    @property
+    def scale(self) -> tuple[str, ...] | Scale | None:
+        """The chosen grades, as `train` takes them."""
+        if self.unordered.isChecked():
+            return Scale.model_validate({"grades": self.chosen, "ordered": False})
+        return self.chosen
 
     def offer(self, grades: Sequence[str], *, settled: bool) -> None:
         self.list.clear()

@@ -39,6 +39,7 @@ _KEY = (
     ("", "○", "held"),
     ("", "★", "open"),
 )
+_UNORDERED_KEY = _KEY[0], (OVER, "▲", "wrong"), *_KEY[3:]
 _BASIS_TIP = (
     "An estimate is what happened on these patients, and new ones may do worse. A certificate "
     "allows for that luck, for slides like these. Moving a line drops it."
@@ -82,7 +83,15 @@ class ThresholdsDock(Dock):
         self.trade_off, self.saving, self.message = TradeOff(), SavePanel(workspace), Alert()
         self.basis = Text(style=f"{SMALL} font-weight: bold;", tip=_BASIS_TIP)
         self.figures = Text(style=SMALL, tip=_FIGURES_TIP)
-        parts = [self.counts, self.scatter, key(*_KEY), self.hand, self.targets, self.message]
+        self._keys = {True: key(*_KEY), False: key(*_UNORDERED_KEY)}
+        parts = [
+            self.counts,
+            self.scatter,
+            *self._keys.values(),
+            self.hand,
+            self.targets,
+            self.message,
+        ]
         parts += [self.basis, self.figures, self.matrix, self.trade_off, self.saving]
         self._body = stack(*parts, stretch=parts.index(self.trade_off), spacing=3)
         self.fill(self.check, self.cohort, self._body, growing=self._body)
@@ -110,6 +119,8 @@ class ThresholdsDock(Dock):
         if not tuning:
             return
         set_items(self.targets.grade, tuning.run.info.scale.grades[1:])
+        for ordered, legend in self._keys.items():
+            legend.setVisible(ordered == tuning.run.info.scale.ordered)
         for view in self.counts, self.scatter, self.hand, self.matrix, self.trade_off, self.saving:
             view.show_tuning(tuning)
         self.basis.setText(tuning.thresholds.basis.describe())
@@ -247,7 +258,16 @@ class SavePanel(Panel):
         ask = partial(ask_new_file, self, "Name the report's folder", "report", tuner.write_report)
         self.report = button("Report…", tip, ask)
         self.status, self.job = Text(style=SMALL), TaskPanel(workspace, None, tuner.saving)
-        stack(row(self.reset, self.save, self.report, stretch=1), self.status, self.job, into=self)
+        tip = "Write a paper's methods, results and figures on this cohort into a folder."
+        ask = partial(ask_new_file, self, "Name the paper's folder", "paper", tuner.write_paper)
+        self.paper = button("Paper…", tip, ask)
+        tip = "Test how another model differs from this one, on the same slides."
+        self.compare = choice(tip, "A model or an evaluation…", "A table of predictions…")
+        self.compare.setPlaceholderText("Compare with…")
+        self.compare.setCurrentIndex(-1)
+        self.compare.activated.connect(self._ask_other)
+        saving = row(self.reset, self.save, self.report, stretch=1)
+        stack(saving, row(self.compare, self.paper, stretch=0), self.status, self.job, into=self)
 
     def show_tuning(self, tuning: Tuning) -> None:
         model, in_use, saved = self._tuner.model, self.session.model, self._tuner.saved
@@ -270,6 +290,17 @@ class SavePanel(Panel):
             status = _ENDS_PROBATION
         self.save.setToolTip(tooltip(tip))
         self.status.setText(status)
+
+    def _ask_other(self, is_table: int) -> None:
+        def ask_where(other: Path) -> None:
+            then = partial(self._tuner.compare_with, other)
+            ask_new_file(self, "Name the comparison's folder", "comparison", then)
+
+        self.compare.setCurrentIndex(-1)
+        if is_table:
+            ask_file(self, "Choose a table of predictions", ask_where, TABLES)
+        else:
+            ask_folder(self, "Choose a model or an evaluation", ask_where)
 
     def _ask_where(self) -> None:
         if self._model and self._why_copied:

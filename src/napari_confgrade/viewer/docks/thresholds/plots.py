@@ -158,6 +158,7 @@ class Scatter(Plot):
         with QSignalBlocker(self.limit):
             self.limit.setBounds(bounds)
         off_by, held = np.sign(scored.grades - scored.cohort.truth), scored.forced != ACCEPT
+        off_by = off_by if scored.cohort.scale.ordered else abs(off_by)
         for (sign, hollow), mark in self._marks.items():
             symbol, colour = _SYMBOLS[sign]
             mark.setData(
@@ -271,6 +272,8 @@ class Matrix(QTableWidget):
         rows = [heading, *(_row(tuning.summary, grades, truth) for truth in range(len(grades)))]
         self.setRowCount(len(rows))
         self.setColumnCount(len(heading))
+        for column in range(len(heading)):  # the last, the NPV, needs an order
+            self.setColumnHidden(column, column > len(grades) + 1 and not tuning.summary.npv)
         self.setFixedHeight(_ROW_PX * len(rows))
         self.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.ResizeToContents)
         for y, cells in enumerate(rows):
@@ -286,11 +289,11 @@ def describe_outcome(tuning: Tuning, grade: int) -> str:
     held = int((tuning.scored.forced != ACCEPT).sum())
     if held:
         lines.append(f"Held back wherever the lines are: {counted(held, 'slide')}")
-    for name, rate in [
-        ("Wrong if accepted", summary.errors),
-        ("Under-graded", summary.under_graded),
-        (f"NPV, {cohort.scale.grades[grade]} or worse", summary.npv[grade]),
-    ]:
+    rates = {"Wrong if accepted": summary.errors}
+    if cohort.scale.ordered:
+        rates["Under-graded"] = summary.under_graded
+        rates[f"NPV, {cohort.scale.grades[grade]} or worse"] = summary.npv[grade]
+    for name, rate in rates.items():
         figure = "no such slides"
         if rate.interval:
             low, high = (100 * end for end in rate.interval)
@@ -312,7 +315,7 @@ def _row(summary: FlagSummary, grades: tuple[str, ...], truth: int) -> list[QTab
     for given, count in enumerate(counts):
         tip = f"{counted(count, 'accepted slide')}: truly {name}, graded {grades[given]}."
         cells.append(_cell(f"{count:,}" if count else "·", tip))
-        colour = UNDER if given < truth else OVER if given > truth else CORRECT
+        colour = CORRECT if given == truth else UNDER if given < truth and summary.npv else OVER
         shade = faded(colour, 0.25 + 0.3 * count / sum(counts)) if count else faded("grey", 0.12)
         cells[-1].setBackground(shade)
     wrong, npv = summary.errors_by_grade[truth], summary.npv.get(truth)

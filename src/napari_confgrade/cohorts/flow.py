@@ -1,0 +1,25 @@
+"""The flow of a cohort from its table to the analysis, as a paper reports it."""
+
+from typing import NamedTuple
+
+from napari_confgrade.tables.table import Table
+
+
+class Step(NamedTuple):
+    """How many rows or slides remain at a stage, or were left out for a reason.
+
+    `what` names no slide, patient or file, so that a flow can be shared.
+    """
+
+    what: str
+    number: int
+    left_out: bool = False
+
+
+Flow = tuple[Step, ...]
+
+
+def table_flow(table: Table) -> Flow:
+    """The rows that a table had, and those that were left out of it."""
+    gone = [Step(f"rows with {reason}", count, True) for reason, count in table.left_out.items()]
+    return Step("rows in the table", len(set(table.numbers)) + table.left_out.total()), *gone
