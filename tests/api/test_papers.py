@@ -87,7 +87,11 @@ def test_a_paper_accounts_for_every_row_of_the_table(given, tmp_path):
         ("slides analysed", "12"),
     ]
     methods = (tmp_path / "methods.md").read_text("utf-8")
-    for fact in "Left out: 1 slides that could not be read", "48 slides of 48", "A test set, given":
+    for fact in (
+        "Left out: slides that could not be read (n = 1)",
+        "48 slides of 48",
+        "A test set, given",
+    ):
         assert fact in methods
     assert "those of the final model" in methods
 

@@ -72,7 +72,7 @@ def test_a_renamed_training_slide_is_noticed_and_never_calibrates(trained, cohor
     shutil.copy(cohort / "case-2.h5", mixed / "case-200.h5")
     ran = on("evaluate", mixed, trained, tmp_path / "out")
     (note,) = (metrics := outputs(tmp_path / "out")[1])["notes"]
-    assert "trained on slides of 1 patient" in note and note in ran.err
+    assert "Left out 1 slide of 1 patient" in note and note in ran.err and metrics["n"] == 11
     assert metrics["per_grade"][3]["recall"]["value"] is None  # a grade that the cohort lacks
     assert "from 11 patients" in on("calibrate", mixed, trained, tmp_path / "a", "--keep", 1).out
     assert (

@@ -205,4 +205,4 @@ def test_slides_with_no_pixel_size_are_refused_before_the_encoder_is_looked_for(
     for number in range(12):
         Image.new("RGB", (300, 300 + number)).save(tmp_path / f"case-{number}.png")
     ran = confgrade("train", labels, "--out", tmp_path / "model", "--encoder", tmp_path / "absent")
-    assert "usable slides of 0 patients" in ran.refusal and "--mpp" in ran.err
+    assert "pixel size for 12 of 12 slides" in ran.refusal and ran.err.count("--mpp") == 1

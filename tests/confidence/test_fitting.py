@@ -67,7 +67,7 @@ def test_each_fold_is_scored_by_the_others(target):
     for fold in range(3):
         here = cohort.folds == fold
         expected = score(cohort[here], fit_policy(cohort[~here], target))
-        for name in ("levels", "ranges", "probabilities", "unfamiliar"):
+        for name in ("levels", "plausible", "probabilities", "unfamiliar"):
             assert (getattr(crossed, name)[here] == getattr(expected, name)).all()
         assert (crossed.measures["ensemble"][here] == expected.measures["ensemble"]).all()
 

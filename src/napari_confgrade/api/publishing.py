@@ -39,7 +39,7 @@ def _source(value: Any) -> Any:
 _WANTED = "a model, an evaluation or a table of predictions"
 Source = Annotated[Any, Takes(_source, _WANTED, "SOURCE")]
 Sources = Annotated[Any, Takes(lambda v: list(map(_source, v)), _WANTED, "SOURCE...", list[str])]
-Width = Annotated[float, Field(ge=70, le=300)]
+Width = Annotated[float, Field(ge=80, le=300)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,6 +15,10 @@ class Step(NamedTuple):
     number: int
     left_out: bool = False
 
+    def describe(self) -> str:
+        said = f"{'left out: ' * self.left_out}{self.what} (n = {self.number:,})"
+        return said[0].upper() + said[1:]
+
 
 Flow = tuple[Step, ...]
 

@@ -136,15 +136,16 @@ def flow(steps: Flow) -> Chart:
         ax.set(xlim=(0, 1), ylim=(len(steps) - 0.5, -0.5))
         ax.plot([0.25, 0.25], [0, len(steps) - 1], color=GREY)
         for y, step in enumerate(steps):
-            x, text = 0.25, f"{step.number:,} {step.what}"
-            if step.left_out:
-                ax.plot([x, 0.72], [y, y], color=GREY)
-                x, text = 0.72, f"Left out: {text}"
+            x, text = (
+                0.72 if step.left_out else 0.25,
+                step.describe().replace(" = ", "\N{NBSP}=\N{NBSP}"),
+            )
+            ax.plot([0.25, x], [y, y], color=GREY)
             box = {"boxstyle": "square,pad=0.5", "fc": "white", "ec": GREY}
             ax.text(x, y, textwrap.fill(text, 28), ha="center", va="center", bbox=box)
 
     rows = [step._asdict() for step in steps]
-    return Chart("flow", "Flow from the table to the analysis.", rows, draw, 0.15 * len(steps))
+    return Chart("flow", "Flow from the table to the analysis.", rows, draw, 0.18 * len(steps))
 
 
 def forest(name: str, differences: Sequence[dict[str, Any]]) -> Chart:
@@ -180,6 +181,6 @@ def _curves(name: str, caption: str, rows: Rows, *, square: bool = True) -> Char
             ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=0.7, zorder=0)
             ax.set_ylim(-0.02, 1.02)
         if labels[1:] or labels[0]:
-            ax.legend(lines, [textwrap.fill(label, 30) for label in labels], loc="lower right")
+            ax.legend(lines, [textwrap.fill(label, 30) for label in labels])
 
     return Chart(name, caption, rows, draw)

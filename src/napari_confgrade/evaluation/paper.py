@@ -114,7 +114,7 @@ def compare_runs(runs: Mapping[str, Run], error_rates: Sequence[float]) -> Job[C
 
 
 def _render(name: str, **facts: Any) -> str:
-    return load_template(__package__, name, **FILTERS).render(**facts)
+    return load_template(__package__, name, **FILTERS).render(**facts).strip() + "\n"
 
 
 def _folds(run: Run) -> list[dict[str, Any]]:

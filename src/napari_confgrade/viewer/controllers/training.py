@@ -66,7 +66,8 @@ def preview_table(given: dict[str, Any], *, named: bool) -> TablePreview:
     """
     given = converted(train, given)
     roles: dict[str, Any] = {role: given.get(f"{role}_column") for role in _COLUMNS}
-    columns = Columns(**roles | {name: given.get(name) for name in _LAYOUT})
+    roles |= {name: given.get(name) for name in _LAYOUT}
+    columns = Columns(**roles)
     places = given["labels"], given.get("slides"), given.get("features")
     files = CohortFiles(*places, columns, corrections=given.get("corrections"))
     try:
