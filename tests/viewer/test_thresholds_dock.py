@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
 from qtpy.QtGui import QMouseEvent, QWheelEvent
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QFileDialog
 from sklearn.metrics import confusion_matrix
 
 from napari_confgrade.confidence.flags import passes
@@ -14,6 +14,7 @@ from napari_confgrade.exports.tables import FolderTables
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.lab.decisions import Subject, account_log
 from napari_confgrade.models.folder import open_model
+from tests.api.test_papers import predictions
 from tests.cli.conftest import quicken_reports
 from tests.confidence.cohorts import simulated
 from tests.viewer.controllers.test_tuning import write_predictions
@@ -353,3 +354,28 @@ def test_the_prostate_table_fits_the_dock_in_both_themes(viewer, thresholds, loa
         QApplication.processEvents()
         paper = scatter.grab().toImage().pixelColor(2, scatter.height() - 3)
         assert sign * (paper.lightness() - scatter.confidence.pen.color().lightness()) > 120
+
+
+def test_classes_with_no_order_are_compared_and_written_up(
+    thresholds, load, qtbot, tmp_path, browser, monkeypatch
+):
+    for seed in 0, 1:
+        predictions(seed).to_csv(tmp_path / f"{seed}.csv", index=False)
+    load(tmp_path / "0.csv")
+    thresholds.cohort.form["scale"].set("unordered:benign,low-grade,high-grade,carcinoma")
+    thresholds.cohort.read.click()
+    wait(qtbot, thresholds)
+    assert "Wrong if accepted" in thresholds.figures.text()
+    assert "Under-graded" not in thresholds.figures.text()
+
+    answers = iter([tmp_path / "1.csv", tmp_path / "compared", tmp_path / "paper"])
+    for dialog in "getOpenFileName", "getSaveFileName":
+        monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(next(answers)), ""))
+    _, paper, _, compare = thresholds.saving.menu.actions()
+    compare.trigger()
+    wait(qtbot, thresholds)
+    with quicken_reports():
+        paper.trigger()
+        wait(qtbot, thresholds)
+    assert browser == [tmp_path / "compared" / "comparison.html", tmp_path / "paper"]
+    assert "have no order" in (tmp_path / "paper" / "methods.md").read_text("utf-8")

@@ -190,3 +190,13 @@ def test_a_late_count_of_the_table_does_not_stop_the_training(filled, qtbot, mon
     release.set()
     wait(qtbot, filled)
     assert "released" in filled.job.message.text()
+
+
+def test_classes_can_be_said_to_have_no_order(train, qtbot, tmp_path):
+    (tmp_path / "labels.csv").write_text("slide,grade\na,polyp\nb,hyperplasia\nc,normal\n")
+    fill(train, labels=tmp_path / "labels.csv")
+    qtbot.waitUntil(train.order.isVisible, timeout=PATIENCE_MS)
+    train.order.unordered.click()
+    qtbot.waitUntil(train.found.isVisible, timeout=PATIENCE_MS)
+    scale = converted(api.train, train._settings)["scale"]
+    assert (scale.ordered, set(scale.grades)) == (False, {"polyp", "hyperplasia", "normal"})

@@ -121,6 +121,8 @@ def gather_cohort(
     )
     rows = [vars(observations.as_cohort) for _, observations in graded]
     observed = CohortObservations(**{k: np.concatenate([row[k] for row in rows]) for k in rows[0]})
+    if not scale.ordered:  # no lesion is worse than its slide
+        observed = replace(observed, focus_grade=np.full(len(joined), -1))
     return Cohort(scale, joined, np.asarray(truth), _codes(patients), folds, observed)
 
 

@@ -4,7 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtGui import QResizeEvent
+from qtpy.QtGui import QCursor, QResizeEvent
+from qtpy.QtWidgets import QMenu
 
 from napari_confgrade.api.calibrating import calibrate
 from napari_confgrade.api.evaluating import evaluate
@@ -214,7 +215,7 @@ class CheckPanel(Panel):
         self.source = choice(_SOURCE_TIP, "My decisions", "A label table")
         self.evaluate = button("Evaluate", _EVALUATE_TIP, self._evaluate)
         self.calibrate = button("Calibrate", _CALIBRATE_TIP, self._calibrate)
-        more = "features", "mpp", "override_mpp", *COLUMNS
+        more = "features", "mpp", "override_mpp", "subfolders", *COLUMNS
         self.form = Form(calibrate, ("labels", "slides"), more)
         self.job = TaskPanel(workspace, self.form, self._tuner.checking)
         self._top = row(self.source, self.evaluate, self.calibrate, stretch=0)
@@ -254,20 +255,18 @@ class SavePanel(Panel):
         tip = "Go back to the saved thresholds."
         self.reset = button("Reset", tip, lambda: tuner.apply(tuner.saved))
         self.save = button("Save to the model", "", self._ask_where)
-        tip = "Write the cohort's report, predictions and thresholds into a new folder."
-        ask = partial(ask_new_file, self, "Name the report's folder", "report", tuner.write_report)
-        self.report = button("Report…", tip, ask)
+        self.menu, ask = QMenu(self), partial(ask_new_file, self, "Name the new folder")
+        for text, action in {
+            "Report…": partial(ask, "report", tuner.write_report),
+            "Methods, results and figures for a paper…": partial(ask, "paper", tuner.write_paper),
+            "Comparison with a model or an evaluation…": partial(self._compare, is_table=False),
+            "Comparison with a table of predictions…": partial(self._compare, is_table=True),
+        }.items():
+            self.menu.addAction(text).triggered.connect(lambda *_, action=action: action())
+        tip = "Write this cohort's report, a paper's files, or a comparison with another model."
+        self.write = button("Write ▾", tip, lambda: self.menu.popup(QCursor.pos()))
         self.status, self.job = Text(style=SMALL), TaskPanel(workspace, None, tuner.saving)
-        tip = "Write a paper's methods, results and figures on this cohort into a folder."
-        ask = partial(ask_new_file, self, "Name the paper's folder", "paper", tuner.write_paper)
-        self.paper = button("Paper…", tip, ask)
-        tip = "Test how another model differs from this one, on the same slides."
-        self.compare = choice(tip, "A model or an evaluation…", "A table of predictions…")
-        self.compare.setPlaceholderText("Compare with…")
-        self.compare.setCurrentIndex(-1)
-        self.compare.activated.connect(self._ask_other)
-        saving = row(self.reset, self.save, self.report, stretch=1)
-        stack(saving, row(self.compare, self.paper, stretch=0), self.status, self.job, into=self)
+        stack(row(self.reset, self.save, self.write, stretch=1), self.status, self.job, into=self)
 
     def show_tuning(self, tuning: Tuning) -> None:
         model, in_use, saved = self._tuner.model, self.session.model, self._tuner.saved
@@ -291,12 +290,11 @@ class SavePanel(Panel):
         self.save.setToolTip(tooltip(tip))
         self.status.setText(status)
 
-    def _ask_other(self, is_table: int) -> None:
+    def _compare(self, *, is_table: bool) -> None:
         def ask_where(other: Path) -> None:
             then = partial(self._tuner.compare_with, other)
             ask_new_file(self, "Name the comparison's folder", "comparison", then)
 
-        self.compare.setCurrentIndex(-1)
         if is_table:
             ask_file(self, "Choose a table of predictions", ask_where, TABLES)
         else:
