@@ -11,7 +11,7 @@ from napari_confgrade.api.arguments import Folder, Names, ScaleLike, Takes, chec
 from napari_confgrade.api.calibrating import Rate
 from napari_confgrade.api.reporting import as_text, html_card
 from napari_confgrade.files import check_output
-from napari_confgrade.progress import OnProgress, Summary, finish, ignore
+from napari_confgrade.progress import Notice, OnProgress, Summary, finish, ignore
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
@@ -137,6 +137,9 @@ def compare(
         for source, run in zip(sources, ours, strict=True)
     ]
     names = names or _names(sources, runs)
+    for name, run in zip(names, ours, strict=True):  # the tables' notes were given on reading them
+        for note in run.info.notes if run else ():
+            on_progress(Notice(f"{name}: {note}", code="source_note"))
     rates = [error_rate] if error_rate else ERROR_RATES
     compared = finish(writing.compare_runs(dict(zip(names, runs, strict=True)), rates), on_progress)
     said = repr(Comparison(compared))

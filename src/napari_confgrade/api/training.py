@@ -151,7 +151,7 @@ def train(
         seeds=seeds,
         epochs=epochs,
         views=views,
-        holdout=holdout,
+        holdout=(holdout or 0) if fold_column else holdout,  # a recipe's would thin the folds
     )
     plan = Plan(
         scale=scale or DEFAULT_SCALE,
