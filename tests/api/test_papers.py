@@ -170,6 +170,10 @@ def test_classes_with_no_order(given, tmp_path):
     assert np.mean(held) == metrics["ranges"]["coverage"]["value"]
     with pytest.raises(cg.ConfgradeError, match="no order"):
         cg.calibrate(model, table[48:60], features=features, npv=0.9)
+    results = model.grade_all(features / "case-3.h5", out=tmp_path / "results")
+    result = model.grade(features / "case-3.h5")
+    assert (result.grade, result.areas, len(result.lesions)) == ("carcinoma", {}, 0)
+    assert results.to_frame().range_set.tolist() == [" | ".join(result.range)]
     cg.paper(model, out=tmp_path)
     text = "".join((tmp_path / name).read_text("utf-8") for name in ("methods.md", "results.md"))
     assert "or worse" not in text + json.dumps(metrics)

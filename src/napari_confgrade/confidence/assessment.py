@@ -19,7 +19,7 @@ from napari_confgrade.confidence.flags import (
 from napari_confgrade.confidence.measures import MEASURES, measure
 from napari_confgrade.confidence.outputs import Outputs, probabilities
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Policy, Thresholds
-from napari_confgrade.confidence.ranges import plausible_ranges
+from napari_confgrade.confidence.ranges import plausible_grades
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.wording import counted
 
@@ -49,7 +49,7 @@ class Assessment:
     passes: bool
     unfamiliar: bool
     reasons: tuple[str, ...]
-    range: tuple[int, int]  # the mildest and the worst plausible grade
+    range: tuple[int, ...]  # the mildest and the worst plausible grade; with no order, all of them
     cause: str = ""  # the main reason, in a few words, if the slide is not accepted
 
 
@@ -73,7 +73,8 @@ def assess(
     measures = measure(outputs, policy.temperature)
     held = overrides(outputs.risks, seen, policy)
     flag = FLAGS[flag_levels(measures, held.levels, policy.thresholds).item()]
-    low, high = plausible_ranges(outputs.risks, p, measures, seen, policy)[0].tolist()
+    inside = plausible_grades(outputs.risks, p, measures, seen, policy, scale.ordered)
+    plausible = np.flatnonzero(inside).tolist()
     first, second = scale.grades[grade], scale.grades[runner_up]
     objections = [
         *_tissue_objections(held, seen, scale, focus_name, unfamiliar_name),
@@ -102,7 +103,7 @@ def assess(
         unfamiliar=held.unfamiliar.item(),
         reasons=tuple(reasons[:MAX_REASONS]),
         cause="" if flag == "accept" else cause,
-        range=(low, high),
+        range=(plausible[0], plausible[-1]) if scale.ordered else tuple(plausible),
     )
 
 

@@ -88,7 +88,3 @@ def plausible_grades(
     plausible |= overrides(risks, seen, policy).unfamiliar[:, None]
     low, high = ends(plausible).T[..., None]
     return (low <= grades) & (grades <= high) if ordered else plausible
-
-
-def plausible_ranges(*arguments):  # type: ignore
-    return ends(plausible_grades(*arguments))

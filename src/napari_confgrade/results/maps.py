@@ -86,6 +86,7 @@ def map_kinds(scale: Scale) -> list[MapKind]:
                 k,
             )
             for k, name in grades[1:]
+            if scale.ordered
         ),
         *(
             MapKind(
@@ -148,7 +149,8 @@ def supporting_tiles(result: Result, grade: int, count: int) -> np.ndarray:
     graded = np.flatnonzero(~np.isnan(maps.attention))
     support = probabilities(maps.risks[graded], result.policy.temperature)[:, grade]
     # Attention goes to the worst tissue, so it says nothing about grades below the slide's.
-    if grade >= result.outputs.grades[0]:
+    own = result.outputs.grades[0]
+    if grade == own or (grade > own and result.scale.ordered):
         support = support * maps.attention[graded]
     return graded[np.argsort(-support, kind="stable")[:count]]
 

@@ -124,11 +124,14 @@ class TileMaps:
     novelty: np.ndarray | None = None
     novelty_cut: float = 1.0
     full_bar: float = 0.0
+    ordered: bool = True  # as the scale is
 
     @cached_property
     def lesions(self) -> list[Region]:
-        """The slide's lesions, worst first. There are none if the tiles have no positions."""
-        return Support(self.tiles, self.risks, self.full_bar).lesions() if self.tiles else []
+        """The slide's lesions, worst first. They need the tiles' positions, and grades in order."""
+        if not (self.tiles and self.ordered):
+            return []
+        return Support(self.tiles, self.risks, self.full_bar).lesions()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +157,12 @@ class Result:
     shape_risks: np.ndarray  # a row per shape in the settings; NaN where it has no grade
     thumbnail: bytes = b""
     pooled: np.ndarray | None = None  # the tile vectors' mean, by attention; not in format 1
+
+    def __post_init__(self) -> None:
+        if not self.scale.ordered:  # no class is worse than another, so nothing is a lesion
+            seen = self.observations.model_copy(update={"focus": None})
+            object.__setattr__(self, "observations", seen)
+            object.__setattr__(self, "maps", replace(self.maps, ordered=False))
 
     @property
     def grade(self) -> str:
@@ -189,10 +198,9 @@ class Result:
         return self.assessment.reasons
 
     @property
-    def range(self) -> tuple[str, str]:
-        """The lowest and the highest grade that remain plausible."""
-        low, high = self.assessment.range
-        return self.scale.grades[low], self.scale.grades[high]
+    def range(self) -> tuple[str, ...]:
+        """The lowest and the highest plausible grade; on a scale with no order, all of them."""
+        return tuple(self.scale.grades[grade] for grade in self.assessment.range)
 
     @property
     def probabilities(self) -> dict[str, float]:
@@ -212,9 +220,9 @@ class Result:
     def areas(self) -> dict[str, float]:
         """The mm² of tissue of each grade. Tissue outside the lesions has the mildest.
 
-        It is empty if the tiles have no positions, or their size is not known.
+        It is empty if the tiles have no positions or no known size, or the scale has no order.
         """
-        if not (self.maps.tiles and self.mpp):
+        if not (self.maps.tiles and self.mpp and self.scale.ordered):
             return {}
         grades = np.zeros(len(self.maps.tiles), int)
         for lesion in self.maps.lesions:

@@ -17,7 +17,8 @@ Row = dict[str, Any]
 def result_columns(scale: Scale) -> list[str]:
     return [
         *("slide", "path", "status", "message"),
-        *("grade", "runner_up", "confidence", "flag", "reasons", "range_low", "range_high"),
+        *("grade", "runner_up", "confidence", "flag", "reasons"),
+        *(("range_low", "range_high") if scale.ordered else ("range_set",)),
         "tiles",
         *_by_grade(scale),
         *(name for name in MEASURES if name != "confidence"),
@@ -48,8 +49,7 @@ def result_row(result: Result) -> Row:
         "passes": assessment.passes,  # says which slides an audit may sample
         "unfamiliar": result.unfamiliar,
         "reasons": " ".join(result.reasons),
-        "range_low": result.range[0],
-        "range_high": result.range[1],
+        **_range_cells(result),
         **{f"p_{grade}": p for grade, p in result.probabilities.items()},
         **{f"risk_{grade}": risk for grade, risk in result.risks.items()},
         **result.measures,
@@ -60,7 +60,7 @@ def result_row(result: Result) -> Row:
         "excluded_mm2": seen.excluded_mm2,
         "focus_grade": seen.focus and result.scale.grades[seen.focus.grade],
         "focus": seen.focus and seen.focus.name,
-        "lesions": result.maps.tiles and len(result.maps.lesions),
+        "lesions": result.maps.tiles and len(result.maps.lesions) if result.scale.ordered else None,
         **{f"mm2_{grade}": area for grade, area in result.areas.items()},
         "mpp": source.pixel_size and source.pixel_size.mpp,
         "mpp_source": source.pixel_size and source.pixel_size.source,
@@ -99,6 +99,12 @@ def grade_cells(result: Result, risks: np.ndarray, digits: int | None = None) ->
     ]
 
 
+def _range_cells(result: Result) -> Row:
+    if result.scale.ordered:
+        return {"range_low": result.range[0], "range_high": result.range[1]}
+    return {"range_set": " | ".join(result.range)}
+
+
 def _by_grade(scale: Scale) -> list[str]:
     return [f"{prefix}_{grade}" for prefix in ("p", "risk") for grade in scale.grades]
 
@@ -122,7 +128,9 @@ def remarks(result: Result) -> list[str]:
             f"The file's own {size.mpp:.3g} µm/px was used, as the given {settings.mpp:g} was not "
             "set to override it."
         )
-    if source.scenes > 1:
+    if source.scenes > 1 and not result.scale.ordered:
+        said.append(f"Its {source.scenes} scenes were graded together.")
+    elif source.scenes > 1:
         said.append(f"The grade is the worst of {source.scenes} scenes: that of {result.scene}.")
     if source.plane:
         said.append(f"Only {source.plane} was graded.")
