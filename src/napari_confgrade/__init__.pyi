@@ -6,6 +6,7 @@ from .api.calibrating import calibrate as calibrate
 from .api.evaluating import evaluate as evaluate
 from .api.evaluating import evaluate_predictions as evaluate_predictions
 from .api.evaluation import Evaluation as Evaluation
+from .api.exporting import merge as merge
 from .api.exporting import restore as restore
 from .api.importing import import_model as import_model
 from .api.model import Model as Model

@@ -45,6 +45,7 @@ app.command("adapt")(command(adapting.adapt, ["labels"], required=["labels", "ou
 app.command("audit")(command(auditing.audit, ["folders"]))
 app.command("pretrain")(command(training.pretrain, ["paths"]))
 app.command("export")(command(exporting.export, ["folder", "slides"]))
+app.command("merge")(command(exporting.merge, ["folder", "other"]))
 app.command("restore")(command(exporting.restore, ["folder"]))
 
 
