@@ -1,156 +1,135 @@
-"""Adapting to other labs: python -m benchmarks.accuracy.adapting WORK [--draws N] [--part P]
+"""Teaching by a simulated reader: python -m benchmarks.accuracy.adapting WORK [--part P]
 
-Each draw labels some slides of two thirds of a lab's patients, and tests on the other third.
+The reader answers with the public labels. Every figure is on patients that no lesson came from.
 """
 
 import argparse
-import contextlib
+import json
 import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import shapely
+from sklearn.metrics import roc_auc_score
 
 import napari_confgrade as cg
-from benchmarks.accuracy.cohorts import DATA, GRADES, held_out, print_table, read
+from benchmarks.accuracy.cohorts import DATA, GRADES, SLIDES, print_table, read, without_fold
+from scripts.train_colorectal_model import SLIDE_GRADES
 
-TCGA = {
-    "prostate": "1,2,3,4,5",
-    "kidney": "G1,G2,G3,G4",
-    "head-neck": "G1,G2,G3,G4",
-    "glioma": "G2,G3",
-}
-HEADER = ["Lab", "Labels", "Chosen", "Before", "After", "Reported", "Changed", "Unfamiliar"]
+Rows = Iterator[list[object]]
 
 
-@dataclass
 class Lab:
-    """`labels` has each slide's `path`, and `where` tells `adapt` of their folder."""
+    """A cohort's labels, and its slides' vectors, which all these models share."""
 
-    name: str
-    model: cg.Model
-    labels: pd.DataFrame
-    where: dict[str, Path]
-    mpp: float | None = None
+    def __init__(self, labels: pd.DataFrame, folder: Path, mpp: float | None = None) -> None:
+        self.labels, self.folder, self.mpp = labels[["slide", "patient", "grade"]], folder, mpp
+        files, model = {path.stem: path for path in folder.iterdir()}, cg.load_model("colorectal")
+        self.bags = {slide: model.embed(files[slide], mpp=mpp) for slide in labels.slide}
 
-    def __post_init__(self) -> None:
-        files = {path.stem: path for path in next(iter(self.where.values())).rglob("*.*")}
-        self.labels = self.labels[["slide", "patient", "grade"]].assign(
-            path=self.labels.slide.map(files)
-        )
-        self.bags = {
-            row.slide: self.model.embed(row.path, mpp=self.mpp) for row in self.labels.itertuples()
-        }
+    def grades(self, model: cg.Model, rows: pd.DataFrame) -> pd.Series:
+        return pd.Series([model.grade(self.bags[slide]).grade for slide in rows.slide], rows.index)
 
-    def splits(self, draws: int) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        for draw in range(draws):
-            rng = np.random.default_rng(draw)
-            patients = rng.permutation(self.labels.patient.unique())
-            labelled = self.labels.patient.isin(patients[: 2 * len(patients) // 3])
-            yield self.labels[labelled].sample(frac=1, random_state=draw), self.labels[~labelled]
-
-    def choose(self, pool: pd.DataFrame, count: int, way: str) -> pd.DataFrame:
-        if way == "suggested":  # told of no patients, as these cohorts have fewer than `count`
-            results = self.model.grade_all(list(pool.path), mpp=self.mpp)
-            return pool[pool.slide.isin(cg.suggest(results, count))]
-        chosen = pool[:count]
-        return (
-            chosen.assign(grade=chosen.grade.sample(frac=1, random_state=0).to_numpy())
-            if way == "shuffled"
-            else chosen
-        )
-
-    def trial(self, chosen: pd.DataFrame, tested: pd.DataFrame, way: str) -> dict[str, float]:
-        start = {"model": self.model}
-        if way == "from nothing":
-            start = {"scale": GRADES, "encoder": self.model.info.encoder.name}
-        model = cg.adapt(chosen.drop(columns="path"), mpp=self.mpp, **start, **self.where)
-        before = [self.model.grade(self.bags[slide]) for slide in tested.slide]
-        after = [model.grade(model.embed(path, mpp=self.mpp)) for path in tested.path]
-        strangers = [] if "features" in self.where else [model.grade(bag) for bag in foreign(model)]
-        shutil.rmtree(model.folder.path)
-        return {
-            "before": np.mean([result.grade for result in before] == tested.grade),
-            "after": np.mean([result.grade for result in after] == tested.grade),
-            "reported": model.adaptation.right_after / model.adaptation.slides,
-            "changed": model.adaptation.change != "none",
-            "unfamiliar": np.mean([result.unfamiliar for result in after]),
-            "strangers": sum(result.flag != "review" for result in strangers),
-        }
-
-    def row(self, count: int, way: str, draws: int) -> list[object]:
-        trials = []
-        for pool, tested in self.splits(draws):
-            with contextlib.suppress(cg.ConfgradeError):  # one grade or one patient: no first model
-                trials.append(self.trial(self.choose(pool, count, way), tested, way))
-        mean = pd.DataFrame(trials).mean()
-        shares = [f"{mean.changed:.0%}", f"{mean.unfamiliar:.0%}"]
-        passed = sum(trial["strangers"] for trial in trials)
-        return [
-            self.name,
-            count,
-            way,
-            mean.before,
-            mean.after,
-            mean.reported,
-            *shares,
-            passed,
-            len(trials),
-        ]
+    def trial(self, model: cg.Model, lessons: pd.DataFrame, tested: pd.DataFrame) -> pd.DataFrame:
+        """The tested slides, with their grades `before` and `after` the lessons."""
+        assert set(lessons.patient).isdisjoint(tested.patient)
+        with taught(model, lessons, slides=self.folder, mpp=self.mpp) as new:
+            return tested.assign(before=self.grades(model, tested), after=self.grades(new, tested))
 
 
-def foreign(model: cg.Model) -> list[cg.Bag]:
-    return [
-        model.embed(DATA / "slides" / name) for name in ("CMU-1-Small-Region.svs", "1065626.svs")
-    ]
+@contextmanager
+def taught(*arguments: object, **options: object) -> Iterator[cg.Model]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield cg.adapt(*arguments, out=Path(folder) / "taught", **options)
 
 
-def other_hospitals(work: Path, draws: int) -> Iterator[list[object]]:
-    """The built-in model meets a hospital that it never learned from."""
-    name = "colorectal-external"
-    lab = Lab(name, cg.load_model("colorectal"), read(name), {"slides": DATA / name}, 0.62)
-    for count in 10, 20, 40:
-        for way in "at random", "suggested", "from nothing":
-            yield lab.row(count, way, draws)
+def whole_slides(work: Path, draws: int) -> Rows:
+    """Models of the mosaics alone are given five random whole slides' grades."""
+    yield ["Other cases' slides", "Tested", "Right before", "Right after"]
+    labels = read("whole-slides")
+    labels = labels.assign(grade=labels.truth.map(SLIDE_GRADES)).dropna(subset="grade")
+    lab, trials = Lab(labels, DATA / "whole-slides" / "slides"), []
+    for draw in range(draws):
+        lessons = lab.labels.sample(5, random_state=100 + draw)
+        tested = lab.labels[~lab.labels.patient.isin(lessons.patient)]
+        trials.append(lab.trial(without_fold(work, "default", draw % 4), lessons, tested))
+    benign = pd.concat(trials)[["grade", "before", "after"]] == "benign"
+    right = benign[["before", "after"]].eq(benign.grade, axis=0)
+    for name, rows in {"All": right, "Benign": right[benign.grade.values], "With a lesion": right[~benign.grade.values]}.items():
+        yield [name, len(rows), *rows.mean()]
 
 
-def at_home(work: Path, draws: int) -> Iterator[list[object]]:
-    for model, cases in held_out(work, "built-in"):
-        lab = Lab(model.info.name, model, cases, {"slides": DATA / "colorectal" / "slides"})
-        for way in "at random", "suggested", "shuffled":
-            yield lab.row(20, way, draws)
+def hospital(work: Path, draws: int) -> Rows:
+    """Lessons from two thirds of another hospital's patients, or from its benign images alone."""
+    yield ["Model", "Lessons", "Figure", "Tested", "Before", "After"]
+    lab = Lab(read("colorectal-external"), DATA / "colorectal-external" / "images", 0.62)
+    labels = lab.labels
+    models = {"colorectal": cg.load_model("colorectal"), "mosaics": without_fold(work, "default", 1)}
+    for name, model in models.items():
+        for count in 10, 40:
+            trials = []
+            for draw in range(100, 100 + draws):
+                patients = np.random.default_rng(draw).permutation(labels.patient.unique())
+                own = labels.patient.isin(patients[: 2 * len(patients) // 3])
+                lessons = labels[own].sample(frac=1, random_state=draw)[:count]
+                trials.append(lab.trial(model, lessons, labels[~own]))
+            yield [name, f"up to {count} images", "accuracy", *share_right(trials)]
+        benign, trials = labels[labels.grade == "benign"], []
+        for lessons in benign, *(rows for _, rows in benign.groupby("patient")):
+            tested = labels[(labels.grade == "carcinoma") & ~labels.patient.isin(lessons.patient)]
+            trials.append(lab.trial(model, lessons, tested))
+        yield [name, "benign only", "carcinoma recall", *share_right(trials)]
 
 
-def tcga(work: Path, draws: int) -> Iterator[list[object]]:
-    """Each organ's two largest hospitals, with a model from the others."""
-    for organ, scale in TCGA.items():
-        labels = pd.read_csv(DATA / "tcga" / organ / "labels.csv", dtype=str)
-        largest, where = (
-            labels.site.value_counts().index[:2],
-            {"features": DATA / "tcga" / organ / "features"},
-        )
-        if not (out := work / organ).exists():
-            cg.train(labels[~labels.site.isin(largest)], scale=scale, seeds=2, out=out, **where)
-        for site in largest:
-            lab = Lab(f"{organ}, {site}", cg.load_model(out), labels[labels.site == site], where)
-            yield lab.row(20, "at random", draws)
+def share_right(trials: list[pd.DataFrame]) -> list[object]:
+    rows = pd.concat(trials)
+    return [len(rows), (rows.before == rows.grade).mean(), (rows.after == rows.grade).mean()]
 
 
-PARTS = {"hospitals": other_hospitals, "home": at_home, "tcga": tcga}
+def no_model(work: Path, draws: int) -> Rows:
+    """Twenty outlines, five of each grade, each around one case's fields of that grade."""
+    yield ["Outlines", "Mean AUC", "Lowest draw", "Accuracy"]
+    lab, fields, figures = Lab(read("colorectal"), SLIDES), read("colorectal", "fields.csv"), []
+    fields["outline"] = shapely.box(fields.x, fields.y, fields.x + 224, fields.y + 224)
+    regions = fields.groupby(["slide", "grade"]).outline.agg(shapely.union_all).reset_index()
+    for draw in range(draws):
+        drawn = regions.groupby("grade").sample(5, random_state=draw)
+        with tempfile.TemporaryDirectory() as scratch:
+            for slide, rows in drawn.groupby("slide"):
+                path = Path(shutil.copy(SLIDES / f"{slide}.tif", scratch))
+                features = [
+                    {"geometry": row.outline.__geo_interface__, "properties": {"name": row.grade}}
+                    for row in rows.itertuples()
+                ]
+                path.with_suffix(".geojson").write_text(json.dumps(features))
+            seen = lab.labels.patient[lab.labels.slide.isin(drawn.slide)]
+            tested = lab.labels[~lab.labels.patient.isin(seen)]
+            with taught(scratch, scale=GRADES) as model:
+                p = pd.DataFrame(model.grade(lab.bags[s]).probabilities for s in tested.slide)
+        auc = np.mean([roc_auc_score(tested.grade == grade, p[grade]) for grade in GRADES])
+        figures.append((auc, np.mean(p.idxmax(axis=1).to_numpy() == tested.grade)))
+    aucs, accuracies = np.transpose(figures)
+    yield [20, aucs.mean(), aucs.min(), accuracies.mean()]
+
+
+PARTS = {"whole-slides": whole_slides, "hospital": hospital, "no-model": no_model}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--draws", type=int, default=12)
-    parser.add_argument("--part", choices=PARTS, default="hospitals")
+    parser.add_argument("--draws", type=int, default=8)
+    parser.add_argument("--part", choices=PARTS, action="append")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    rows = PARTS[options.part](options.work, options.draws)
-    print_table([*HEADER, "Skin or IHC not in review", "Draws"], rows)
+    for part in options.part or PARTS:
+        rows = PARTS[part](options.work, options.draws)
+        print_table(next(rows), rows)
 
 
 if __name__ == "__main__":

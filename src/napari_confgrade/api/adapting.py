@@ -1,4 +1,4 @@
-"""Adapting a model to a lab, and suggesting the slides to read for that."""
+"""Teaching a model a lab's slides, and suggesting the slides to read for that."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -28,13 +28,6 @@ from napari_confgrade.progress import Job, Notice, OnProgress, Summary, finish, 
 if TYPE_CHECKING:
     from napari_confgrade.api.model import Model
     from napari_confgrade.confidence.scale import Scale
-
-
-_CHANGES = {
-    "none": "none to the grades; slides like these are now familiar",
-    "bias": "a bias for each grade, and a temperature",
-    "linear": "a linear correction of the risks",
-}
 
 
 @checked
@@ -121,14 +114,15 @@ def adapt(
     exact: bool = False,
     on_progress: OnProgress = ignore,
 ) -> "Model":
-    """Adapt a model to your lab from a few read slides. With no model, make a first one.
+    """Teach a model from graded slides and outlines. With no model, make a first one.
 
     Returns a new model, on probation, whose `adaptation` says what it gained. Without `out`, it
     lasts until Python ends, unless it is saved.
 
     Args:
         model: The model to adapt, which is not changed. By default, the one behind the results.
-        labels: A table of grades, or a folder of results with decisions.
+        labels: A table of grades, a folder of results with decisions, or a folder of slides with
+            outlines. An outline beside a slide teaches if its class is a grade.
         out: The new model's folder.
         scale: With no model: the grades as a,b,c, mildest first, or a scale's name or file.
         encoder: With no model: the encoder, as for train.
@@ -148,13 +142,14 @@ def adapt(
         on_progress: Called with each step, in place of the progress bar.
     """
     from napari_confgrade.cohorts.columns import Columns
-    from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
-    from napari_confgrade.lab.labels import decided_labels
+    from napari_confgrade.cohorts.labelled import CohortFiles
+    from napari_confgrade.lab.lessons import answers_in_files, answers_in_results
     from napari_confgrade.lab.worklist import last_model
     from napari_confgrade.models.folder import check_new_model
     from napari_confgrade.results.result import Settings
     from napari_confgrade.results.store import ResultStore
 
+    labels = labels or slides
     if labels is None:
         raise missing("labels")
     out = out or temporary("adapted")
@@ -172,28 +167,28 @@ def adapt(
     columns = Columns(*headings, (), site_column, sheet, slide_table)
     given = Settings(mpp=mpp, override_mpp=override_mpp)
     files = CohortFiles(labels, slides, features, columns, given)
-    labelled = (
-        decided_labels(results, grades, features, given)
-        if results
-        else Labelled.read(files, grades)
-    )
+    if results:
+        answers = answers_in_results(results, grades, features, given)
+    else:
+        answers = answers_in_files(files, grades)
 
     from napari_confgrade.api.model import Model
     from napari_confgrade.training.adapting import job
+    from napari_confgrade.training.adapting.teacher import Teacher
 
     if not model:
-        first = next((item.source.features for item in labelled.items), None)
+        first = next((item.source.features for item in answers.slides.items), None)
         model = finish(_blank(grades, encoder, Path(first) if first else None), on_progress)
     old = loaded(model, device, exact)
-    folder, failed = finish(job.adapt(old, labelled, out), on_progress)
+    folder, pupil = finish(job.adapt(Teacher(old), answers, out), on_progress)
     assert folder.info.adaptation
     facts = {
+        "Lessons": folder.info.adaptation.lessons,
         "Adapted": folder.info.adaptation.describe(),
-        "Change": _CHANGES[folder.info.adaptation.change],
         "Standing": folder.info.policy.thresholds.basis.describe(),
         "Model": out,
     }
-    on_progress(Summary(as_text(facts), failed=failed))
+    on_progress(Summary(as_text(facts), failed=pupil.failed))
     return Model(folder, **old.options)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,6 +37,7 @@ def audit(
     blind: bool = False,
     reviewer: str | None = None,
     max_error: Annotated[float, Field(ge=0.001, le=0.3)] | None = None,
+    benign_first: bool = False,
     out: NewPath | None = None,
     report: NewPath | None = None,
     model: ModelLike | None = None,
@@ -52,8 +54,8 @@ def audit(
 ) -> "Audit":
     """Count blind readings towards a certificate, and watch a model that has one.
 
-    Returns its `state`, and the readings `checked`, `wrong` and `needed`. An alarm puts the model
-    on probation.
+    Returns its `state`, the readings `checked`, `wrong` and `needed`, the `ladder` of targets, and
+    `forecasts` of what a certificate will take. An alarm puts the model on probation.
 
     Args:
         folders: Folders of results.
@@ -61,6 +63,9 @@ def audit(
         blind: State that the table's readers saw no model's grade, as a certificate requires.
         reviewer: Who states that. By default, the login name.
         max_error: The share of errors to certify. By default the running count's, or 0.05.
+            Readings count for every target, so it may change until there is a certificate.
+        benign_first: Certify the mildest grade's slides on their own, and then all. It must be
+            chosen before the first reading.
         out: A folder for a copy of the model, once it is certified.
         report: An HTML file for the validation report.
         model: By default, the one that graded the folders.
@@ -91,6 +96,7 @@ def audit(
     if not results:
         raise missing("folders")
     audited = auditing.audited_model(results, folder_of(model) if model else None).now()
+    target["first_grade"] = audited.info.scale.grades[0] if benign_first else None
     columns = Columns(
         slide_column, grade_column, patient_column, sheet=sheet, slide_table=slide_table
     )
@@ -107,6 +113,8 @@ def audit(
     found = auditing.audit(audited, gather(), spot_share=spot_share, **target)
     finish(_flag_again(found, results), on_progress)
     facts = {"State": found.state, "Readings": found.describe(), "Attempt": found.attempt}
+    if found.state == "collecting":
+        facts |= {"Targets": found.describe_ladder(), "Forecast": found.describe_forecast()}
     if found.due and not found.alarm:
         facts["Read next"] = f"{found.due.name}, blind, in {found.due.folder}"
     for notice in *_hindrances(found, from_table), *_doubts(found, from_table):
@@ -122,6 +130,8 @@ def audit(
         facts["Report"] = report
     names = "state", "checked", "wrong", "needed", "max_error", "attempt"
     figures = {name: getattr(found, name) for name in names}
+    figures["ladder"], figures["only_grade"] = found.ladder, found.tally.scope or None
+    figures["forecasts"] = [asdict(each) | {"slides": each.slides} for each in found.forecasts]
     figures["next"] = found.due and found.due.name
     on_progress(Summary(json.dumps(figures, indent=2) if as_json else as_text(facts)))
     return found
@@ -150,7 +160,7 @@ def _hindrances(found: "Audit", from_table: bool) -> Iterator[Notice]:
     if found.state != "collecting":
         return
     if not any(slide.passes for slide in found.slides):
-        said = "None of these slides passes the thresholds: adapt the model to them first."
+        said = "None of these slides passes the thresholds: teach the model on them first."
         yield Notice(said, code="none_passes")
     elif found.due is None:
         said = "No further slide here is new and passes the thresholds: grade more slides."

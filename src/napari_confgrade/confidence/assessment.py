@@ -89,6 +89,9 @@ def assess(
         reasons = [f"The model prefers {first} to {second} clearly enough to pass its thresholds."]
         if policy.thresholds.basis.probation:
             reasons.insert(0, policy.thresholds.basis.describe())
+        elif held.uncertified.item():
+            cause = f"only {scale.grades[0]} slides are certified"
+            reasons.insert(0, f"The certificate is for {scale.grades[0]} slides only.")
     reasons += _warnings(seen, grade, scale, policy)
     return Assessment(
         grade=grade,

@@ -62,7 +62,10 @@ class Familiarity:
         mean, std = standardisation(vectors)
         z = (vectors - mean) / std
         count = min(MAX_AXES, min(z.shape) // 4)  # most directions must be left over
-        axes = np.linalg.eigh(z.T @ z).eigenvectors.T[::-1][:count]
+        if len(z) < z.shape[1]:
+            axes = _subspace(z, count)[1:]
+        else:
+            axes = np.linalg.eigh(z.T @ z).eigenvectors.T[::-1][:count]
         return cls(mean, std, axes.astype(np.float16), edge=_EDGE)
 
     def novelty(self, vectors: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
@@ -131,12 +134,12 @@ def standardisation(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return vectors.mean(axis=0), np.maximum(std, max(0.05 * float(std.mean()), 1e-4))
 
 
-def _subspace(vectors: np.ndarray) -> np.ndarray:
+def _subspace(vectors: np.ndarray, most: int = _LAB_AXES) -> np.ndarray:
     mean = vectors.mean(axis=0, dtype=float)
     centred = vectors - mean
     # By the tiles' Gram matrix, which is far quicker than an SVD of wide vectors.
     spread, mixtures = np.linalg.eigh(centred @ centred.T)
-    used = np.flatnonzero(spread > 1e-9 * spread[-1])[::-1][: min(_LAB_AXES, len(mean) // 4)]
+    used = np.flatnonzero(spread > 1e-9 * spread[-1])[::-1][: min(most, len(mean) // 4)]
     axes = (mixtures[:, used] / np.sqrt(spread[used])).T @ centred
     return np.vstack([mean, axes]).astype(np.float32)
 

@@ -54,11 +54,13 @@ class Overrides:
     lost: np.ndarray
     focus: np.ndarray
     oversized: np.ndarray
+    uncertified: np.ndarray  # the certificate is for the mildest grade alone
 
     @property
     def levels(self) -> np.ndarray:
         """The mildest flag level that each slide may get."""
         caution = self.unfamiliar_deciding | self.unfamiliar_region | self.focus | self.oversized
+        caution = caution | self.uncertified
         return np.select([self.unfamiliar | self.lost, caution], [REVIEW, CAUTION], ACCEPT)
 
 
@@ -73,6 +75,7 @@ def overrides(risks: np.ndarray, seen: CohortObservations, policy: Policy) -> Ov
         lost=seen.lost > 0,
         focus=seen.focus_grade > risks.argmin(axis=1),
         oversized=seen.tiles > UNUSUAL_SIZE * most,
+        uncertified=(risks.argmin(axis=1) > 0) & bool(policy.thresholds.basis.only_grade),
     )
 
 

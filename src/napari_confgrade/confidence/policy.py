@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from napari_confgrade.confidence.certificate import fewest_within
 from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.measures import MEASURES
-from napari_confgrade.confidence.sequential import readings_needed
+from napari_confgrade.confidence.sequential import DELTA, readings_needed
 from napari_confgrade.records import Record, changed
 from napari_confgrade.wording import counted, percent
 
@@ -30,13 +30,14 @@ class Count(Record):
 
     attempt: int = Field(ge=0)
     max_error: float = Field(default=0.05, gt=0, lt=1)
+    delta: float = Field(default=DELTA, gt=0, lt=1)  # the share of δ that each target has
     checked: int | None = Field(default=None, ge=0)  # None where the readings are not at hand
     wrong: int = Field(default=0, ge=0)
     alarm: str = ""
 
     def describe(self) -> str:
         """How many readings a certificate takes, as in "12 so far, of about 60"."""
-        needed = readings_needed(self.wrong, self.max_error)
+        needed = readings_needed(self.wrong, self.max_error, self.delta)
         so_far = "it takes" if self.checked is None else f"{self.checked:,} so far, of"
         return f"{so_far} about {needed:,}"
 
@@ -56,6 +57,7 @@ class Basis(Record):
     grade_name: str = ""
     delta: float = Field(default=0, ge=0, lt=1)
     errors: ErrorKind = "any"
+    only_grade: str = ""  # the mildest grade, if a certificate is for its slides alone
     reached: bool = True
     count: Count | None = None
     probation: bool = False
@@ -115,6 +117,8 @@ class Basis(Record):
             claim += (
                 f". That takes {fewest_within(self.level)} patients if all are accepted and right"
             )
+        if self.only_grade:
+            claim += f". It accepts {self.only_grade} slides only, so that bounds the missed lesions"
         return f"{'Certificate' if self.certified else 'Estimate'} from {patients}: {claim}."
 
 

@@ -19,7 +19,9 @@ _GOOD_RATES = np.array([0, 0.25, 0.5])  # a good model's error rates, as multipl
 def log_evidence(checked: int, wrong: int, alpha: float) -> float:
     """The logarithm of an e-value against "the error rate is `alpha` or more".
 
-    By Ville's inequality it ever reaches 1/δ for at most a share δ of such models.
+    By Ville's inequality it ever reaches 1/δ for at most a share δ of such models. It grows with
+    `alpha`, so whoever certifies too low a rate has also certified the true one. One δ therefore
+    covers every `alpha` at once, and the target may be chosen after the readings.
     """
     right = (checked - wrong) * np.log((1 - _GOOD_RATES * alpha) / (1 - alpha))
     return float(np.logaddexp.reduce(xlogy(wrong, _GOOD_RATES) + right) - np.log(len(_GOOD_RATES)))

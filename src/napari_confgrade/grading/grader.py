@@ -1,5 +1,6 @@
 """The Grader: a loaded model that grades one slide at a time."""
 
+import copy
 import hashlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -16,18 +17,21 @@ from napari_confgrade.bags.inputs import Input, open_input
 from napari_confgrade.bags.visiting import OnScreen
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.familiarity import Familiarity
+from napari_confgrade.confidence.policy import Basis
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 from napari_confgrade.files import printable
-from napari_confgrade.grading.prediction import Prediction, predict, read_bag
+from napari_confgrade.grading.prediction import Prediction, pooled_by_lesions, predict
 from napari_confgrade.grading.previews import Previewer
 from napari_confgrade.models.correction import CorrectedOutput, Correction
 from napari_confgrade.models.folder import ENCODER, ModelFolder, damaged, open_model
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.protocol import Head, HeadOutput, HeadShape
+from napari_confgrade.models.heads.tiles import TileOutput
 from napari_confgrade.progress import Job, Notice, Progress, watch
+from napari_confgrade.records import changed
 from napari_confgrade.results.outlines import outlines_digest
 from napari_confgrade.results.regions import Shape, kept_tiles
 from napari_confgrade.results.result import Provenance, Result, Settings
@@ -44,7 +48,7 @@ _OTHER_ARITHMETIC = {
 
 @dataclass
 class Memory:
-    """The last slide's bag and head output, kept so that a new outline is graded at once.
+    """The last slide's bag and head output, kept so that a new outline or lesson shows at once.
 
     `on_screen` tells which part of the slide the viewer shows, which is then encoded early.
     """
@@ -54,8 +58,9 @@ class Memory:
     made_from: object = None
     thumbnail: bytes = b""
     notices: tuple[str, ...] = ()
-    # The shapes that were excluded, and what the model made of the remaining tiles.
-    graded: tuple[tuple[Shape, ...], HeadOutput, Prediction] | None = None
+    raw: tuple[HeadOutput, np.ndarray | None] | None = None  # untaught, and the tiles' novelty
+    # The model and the shapes that were excluded, and what it made of the remaining tiles.
+    graded: tuple[object, HeadOutput, Prediction] | None = None
 
 
 class Grader:
@@ -67,7 +72,7 @@ class Grader:
         self.folder, self.info = folder, folder.info
         self.options: dict[str, Any] = {"device": device, "exact": exact}
         self.runtime = choose_runtime(device, exact=exact)
-        self._head, self.correction, self.familiarity = _load_parts(folder)
+        self._head, self.correction, self.teaching, self.familiarity = _load_parts(folder)
         self.encoder: Encoder | None = None
         self._vectors_from: Encoder | FeaturesInfo
         if isinstance(self.info.encoder, NetworkInfo):
@@ -89,6 +94,28 @@ class Grader:
     def grades(self) -> tuple[str, ...]:
         """The grade names, from mildest to worst."""
         return self.info.scale.grades
+
+    @property
+    def grades_tiles(self) -> bool:
+        """Whether a slide's grade follows from its tiles' grades, and not from a pooled vector."""
+        return self.info.head.kind in ("lesion", "tiles") and not self.correction
+
+    def taught(self, correction: Correction) -> "Grader":
+        """A draft of this model with a correction added. It has an id of its own, and no standing.
+
+        Use its `infer`, since `steps` asks this model's folder for the thresholds.
+        """
+        draft = copy.copy(self)
+        draft.teaching = correction.after(self.teaching) if self.teaching else correction
+        weights = hashlib.sha256(self.info.id.encode() + correction.weight.tobytes()).hexdigest()
+        thresholds = changed(self.info.policy.thresholds, basis=Basis(probation=True))
+        draft.info = changed(
+            self.info,
+            name=f"{self.info.name}, taught",
+            weights_sha256=weights,
+            policy=self.info.policy.with_thresholds(thresholds),
+        )
+        return draft
 
     def refresh(self) -> ModelFolder:
         """Reload the model's thresholds and standing from disk, and return its folder."""
@@ -123,23 +150,44 @@ class Grader:
 
     def infer(self, source: Source, settings: Settings, memory: Memory | None) -> Job[Result]:
         """Compute a slide's result. Its flag may be out of date until it is passed to `judge`."""
+        previews, memory = memory is not None, memory or Memory()
+        remembering = self._remember(source, settings, memory, previews=previews)
+        given, identity, notices = yield from remembering
+        return self._result(memory, given, source.path, identity, notices)
+
+    def recall(
+        self, source: Source, settings: Settings, memory: Memory
+    ) -> Job[tuple[Bag, HeadOutput, tuple[Shape, ...]]]:
+        """A slide's whole bag, this model's output for it, and its shapes. `memory` keeps them."""
+        given, *_ = yield from self._remember(source, settings, memory, previews=False)
+        assert memory.bag
+        shapes = given.settings.shapes
+        return memory.bag, self.read(memory.bag, raw=self._raw(memory)[0], left_out=shapes), shapes
+
+    def _remember(
+        self, source: Source, settings: Settings, memory: Memory, *, previews: bool
+    ) -> Job[tuple[Input, str, list[Notice]]]:
+        """Put a slide's bag into memory. Returns it with its outlines, fingerprint and notices."""
         self.check_takes(source)
         yield Progress("Opening the slide")
-        previewer = Previewer(self.read, self.grades, maps=memory is not None)
-        memory = memory or Memory()
+        previewer = Previewer(self.read, self.grades, maps=previews)
         with self._open(source, settings) as given:
             identity = given.slide.fingerprint if given.slide else fingerprint(source.path)
-            made_from = self.info.id, source, identity, given.pixel_size, settings.sensitivity
+            model = self.folder.info.id  # which its drafts share
+            made_from = model, source, identity, given.pixel_size, settings.sensitivity
             if memory.made_from != made_from or (memory.bag and memory.bag.lost):
                 bag = yield from watch(self._bag(given, memory.on_screen), previewer)
                 yield Progress("Pooling the tiles")
-                memory.bag, memory.made_from, memory.graded = bag, made_from, None
+                memory.bag, memory.made_from, memory.raw, memory.graded = bag, made_from, None, None
                 memory.thumbnail, memory.notices = given.thumbnail(), tuple(previewer.notices)
             settings, notices = given.with_outlines()
             yield from notices
-            return self._result(
-                memory, replace(given, settings=settings), source.path, identity, notices
-            )
+            return replace(given, settings=settings), identity, notices
+
+    def _raw(self, memory: Memory) -> tuple[HeadOutput, np.ndarray | None]:
+        assert memory.bag
+        memory.raw = memory.raw or (self.run_head(memory.bag), _novelty(self.familiarity, memory.bag))
+        return memory.raw
 
     def result_of(self, bag: Bag, name: str) -> Result:
         """Grade a bag that is already encoded. Raises SlideError if its width is wrong."""
@@ -159,11 +207,12 @@ class Grader:
         assert memory.bag
         bag, info, shapes = memory.bag, self.info, given.settings.shapes
         left_out = tuple(shape for shape in shapes if shape.exclude)
-        if memory.graded is None or memory.graded[0] != left_out:
-            output = self.read(bag, left_out=left_out)
+        if memory.graded is None or memory.graded[0] != (info.id, left_out):
+            raw, novelty = self._raw(memory)
+            output = self.read(bag, raw=raw, left_out=left_out)
             cut, scenes = info.policy.novelty_cuts[2], given.slide.scenes if given.slide else ()
-            prediction = predict(bag, output, info.head, self.familiarity, left_out, cut, scenes)
-            memory.graded = left_out, output, prediction
+            prediction = predict(bag, output, info.head, novelty, left_out, cut, scenes)
+            memory.graded = (info.id, left_out), output, prediction
         _, output, prediction = memory.graded
         provenance = Provenance(
             slide=given.name,
@@ -198,21 +247,36 @@ class Grader:
             kept = kept_tiles(bag.tiles, len(bag), settings.shapes)
             return bag if len(kept) == len(bag) else bag.only(kept)
 
-    def prediction_of(self, bag: Bag, familiarity: Familiarity | None = None) -> Prediction:
-        """The model's prediction for a bag. `familiarity` replaces its own novelty detector."""
-        return predict(bag, self.read(bag), self.info.head, familiarity or self.familiarity)
+    def prediction_of(
+        self, bag: Bag, familiarity: Familiarity | None = None, *, raw: HeadOutput | None = None
+    ) -> Prediction:
+        """The model's prediction for a bag. It scores novelty only by a given `familiarity`."""
+        return predict(bag, self.read(bag, raw=raw), self.info.head, _novelty(familiarity, bag))
+
+    def run_head(self, bag: Bag, *, sampling: bool = True) -> HeadOutput:
+        """The head's raw output. `sampling=False` skips the MC dropout passes where it can."""
+        passes = self.info.head.passes if sampling or self.info.whole_image else 0
+        return self._head.read(bag.vectors, passes)
 
     def read(
-        self, bag: Bag, *, sampling: bool = True, left_out: tuple[Shape, ...] = ()
+        self,
+        bag: Bag,
+        *,
+        sampling: bool = True,
+        left_out: tuple[Shape, ...] = (),
+        raw: HeadOutput | None = None,
     ) -> HeadOutput:
-        """Run the head on a bag, and apply the model's adaptation if it has one.
+        """The model's output for a bag: the head's, with all that the model was taught since.
 
-        `sampling=False` skips the MC dropout passes, except for a whole-image model, which needs
-        them. `left_out` are shapes whose tiles are excluded.
+        `left_out` are shapes whose tiles are excluded. `raw` spares running the head again.
         """
-        passes = self.info.head.passes if sampling or self.info.whole_image else 0
-        output = read_bag(self._head, self.info.head, bag, passes, left_out)
-        return CorrectedOutput(output, bag.vectors, self.correction) if self.correction else output
+        output, teaching = raw or self.run_head(bag, sampling=sampling), self.teaching
+        if teaching and self.grades_tiles and isinstance(output, TileOutput):
+            output, teaching = output.shifted(teaching.shift(bag.vectors)), None
+        output = pooled_by_lesions(output, self.info.head, bag, left_out)
+        for correction in filter(None, [self.correction, teaching]):
+            output = CorrectedOutput(output, bag.vectors, correction)
+        return output
 
     def _open(self, source: Source, settings: Settings) -> AbstractContextManager[Input]:
         whole = self.info.whole_image
@@ -236,20 +300,27 @@ def _shared(
     return model
 
 
-def _load_parts(folder: ModelFolder) -> tuple[Head, Correction | None, Familiarity | None]:
+def _novelty(familiarity: Familiarity | None, bag: Bag) -> np.ndarray | None:
+    return familiarity.novelty(bag.vectors, bag.shares) if familiarity else None
+
+
+def _load_parts(
+    folder: ModelFolder,
+) -> tuple[Head, Correction | None, Correction | None, Familiarity | None]:
+    """The head, an earlier release's correction, the teaching, and the novelty detector."""
     info = folder.info
     members = info.head.folds * info.head.seeds
     shape = HeadShape(info.encoder.width, len(info.scale), members, info.head.dropout)
     try:
-        stored = folder.arrays("correction")
-        correction = Correction(**stored) if stored else None
+        stored = map(folder.arrays, ["correction", "teaching"])
+        correction, teaching = (Correction(**arrays) if arrays else None for arrays in stored)
         familiarity = None
         if not info.imported:
             familiarity = Familiarity.from_arrays(folder.arrays("familiarity"))
         head = HEADS[info.head.kind].load_class().load(folder.arrays("head"), shape)
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise damaged(folder.path, "its weights do not fit its description") from error
-    return head, correction, familiarity
+    return head, correction, teaching, familiarity
 
 
 def _shape_risks(

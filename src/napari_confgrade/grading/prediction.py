@@ -7,11 +7,10 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from napari_confgrade.bags.cache import Bag
-from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.models.correction import attention
 from napari_confgrade.models.description import HeadInfo
-from napari_confgrade.models.heads.protocol import Head, HeadOutput
+from napari_confgrade.models.heads.protocol import HeadOutput
 from napari_confgrade.models.heads.tiles import TileOutput
 from napari_confgrade.records import changed
 from napari_confgrade.results.regions import Shape, kept_tiles, regional_novelty, touching_groups
@@ -34,14 +33,13 @@ class Prediction:
     pooled: np.ndarray
 
 
-def read_bag(
-    head: Head, info: HeadInfo, bag: Bag, passes: int, left_out: tuple[Shape, ...] = ()
+def pooled_by_lesions(
+    output: HeadOutput, info: HeadInfo, bag: Bag, left_out: tuple[Shape, ...] = ()
 ) -> HeadOutput:
-    """Run a head on a bag, pooling by lesions if the head does and positions are known.
+    """A head's output, pooled by lesions if the head does that and positions are known.
 
     Raises SlideError if the shapes in `left_out` exclude every tile.
     """
-    output = head.read(bag.vectors, passes)
     if isinstance(output, TileOutput) and bag.tiles and info.bar is not None:
         return output.by_lesions(bag.tiles, kept_tiles(bag.tiles, len(bag), left_out), info.bar)
     return output
@@ -51,12 +49,12 @@ def predict(
     bag: Bag,
     output: HeadOutput,
     head: HeadInfo,
-    familiarity: Familiarity | None,
+    novelty: np.ndarray | None,
     left_out: tuple[Shape, ...] = (),
     novelty_cut: float = 1.0,
     scenes: Sequence[Scene] = (),
 ) -> Prediction:
-    """A slide's risks, maps, fragments and novelty, from the head's output for its bag.
+    """A slide's risks, maps, fragments and novelty, from the head's output and its tiles' scores.
 
     A file with several `scenes` gets the grade of the worst. `novelty_cut` only scales the novelty
     map. Raises SlideError if the shapes in `left_out` exclude every tile.
@@ -86,9 +84,8 @@ def predict(
         focus=_worse_lesion(maps, grade),
         scene=scene,
     )
-    if familiarity:
-        novelty = np.full(len(bag), np.nan, np.float32)
-        novelty[kept] = familiarity.novelty(bag.vectors, bag.shares)[kept]
+    if novelty is not None:
+        novelty = np.where(fragment_of_tile >= 0, novelty, np.nan)
         observations = changed(
             observations,
             novelty=float(np.median(novelty[kept])),

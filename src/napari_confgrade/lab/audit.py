@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from napari_confgrade.confidence import sequential
+from napari_confgrade.confidence.forecast import Forecast
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import is_writable
+from napari_confgrade.lab.forecasting import forecast
 from napari_confgrade.lab.readings import Evidence
 from napari_confgrade.lab.worklist import last_model
 from napari_confgrade.models.folder import ModelFolder, describe_model
@@ -16,6 +19,8 @@ from napari_confgrade.results.store import ResultStore
 from napari_confgrade.standing import Standing, Tally, is_spot_check
 from napari_confgrade.standing.entries import Slide, StandingEntry, Trusted, limits_of
 from napari_confgrade.wording import counted, listed, percent
+
+LADDER = 0.02, 0.05, 0.1, 0.2  # the targets that are shown. Any other would be as valid.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,12 +60,49 @@ class Audit:
     def needed(self) -> int:
         """How many readings a certificate needs in total, if there is no further error."""
         checked, wrong = self.tally.score
-        needed = sequential.readings_needed(wrong, self.max_error)
+        needed = sequential.readings_needed(wrong, self.max_error, self.tally.attempt.delta)
         return min(needed, checked) if self.earned else needed
 
     @property
     def needed_after_an_error(self) -> int:
-        return sequential.readings_needed(self.tally.score[1] + 1, self.max_error)
+        wrong = self.tally.score[1] + 1
+        return sequential.readings_needed(wrong, self.max_error, self.tally.attempt.delta)
+
+    @property
+    def ladder(self) -> dict[float, int]:
+        """For each target, the total of readings that certify it if there is no further error."""
+        wrong, delta = self.tally.score[1], self.tally.attempt.delta
+        rungs = sorted({*LADDER, self.max_error})
+        return {alpha: sequential.readings_needed(wrong, alpha, delta) for alpha in rungs}
+
+    @cached_property
+    def forecasts(self) -> list[Forecast]:
+        """What the certificates still to be had would cost, the mildest grade's alone first."""
+        delta, scopes = self.tally.attempt.delta, self.tally.open_scopes
+        deltas = dict.fromkeys(scopes, delta)
+        if scopes == ("",) and not (self.earned or self.checked):  # there is still a choice
+            deltas = {self.model.info.scale.grades[0]: sequential.DELTA / 2} | deltas
+        return [forecast(self.model, self.standing, self.tally, *each) for each in deltas.items()]
+
+    @property
+    def best(self) -> Forecast | None:
+        """The certificate to go for: the one that takes the fewest readings. If None, teach more."""
+        worthwhile = [each for each in self.forecasts if not each.teach_first]
+        return min(worthwhile, key=lambda each: each.readings or 0, default=None)
+
+    def describe_forecast(self) -> str:
+        """The forecasts and what follows from them, a line each. Empty if nothing is left to earn."""
+        lines = [
+            f"{each.grade.capitalize() + ' only' if each.grade else 'All grades'}: {each.describe()}"
+            for each in self.forecasts
+        ]
+        if lines and not (self.best or self.earned):
+            lines.append("Teaching it more is the better use of your time.")
+        return "\n".join(lines)
+
+    def describe_ladder(self) -> str:
+        rungs = (f"{percent(alpha)} after {needed:,}" for alpha, needed in self.ladder.items())
+        return f"Every reading counts for every target. With no further error: {', '.join(rungs)}."
 
     @property
     def out_of_reach(self) -> bool:
@@ -86,9 +128,10 @@ class Audit:
             return tally.slides.get(tally.sampled or "")
         for slide in self.slides:
             sampled = is_spot_check(slide.fingerprint, tally.model_id, tally.attempt.spot_share)
-            if sampled and slide.passes and tally.is_eligible(slide) and not self.was_seen(slide):
+            if sampled and tally.covers(slide, tally.scope) and not self.was_seen(slide):
                 return slide
-        return None
+        wider = tally.slides.get(tally.sampled or "")  # towards a certificate for all grades
+        return None if wider is None or self.was_seen(wider) else wider
 
     def was_seen(self, slide: Slide) -> bool:
         return slide.fingerprint in self.standing.seen_by
@@ -101,6 +144,8 @@ class Audit:
     def describe(self) -> str:
         checked, wrong = self.tally.score
         target = f"at most {percent(self.max_error)} errors among accepted slides"
+        if scope := self.tally.scope:
+            target = f"at most {percent(self.max_error)} missed lesions among accepted {scope} slides"
         if self.state == "alarm":
             return (
                 f"Alarm. {self.standing.alarm} The model accepts nothing until new "
@@ -108,18 +153,23 @@ class Audit:
             )
         if self.earned:
             spots = counted(len(self.tally.spot_checks), "spot check")
-            return (
+            said = (
                 f"Certified for {target}, by {counted(checked, 'patient')} with "
                 f"{counted(wrong, 'error')}. Since then: {spots}, {self.wrong - wrong:,} wrong."
             )
+            if not scope:
+                return said
+            checked, wrong = self.tally.score_of("")
+            needed = sequential.readings_needed(wrong, self.max_error, self.tally.attempt.delta)
+            return f"{said} Towards all grades: {checked:,} of about {needed:,} blind readings."
         said = f"{checked:,} of about {self.needed:,} blind readings, {wrong:,} wrong, "
         said += f"towards {target}."
         if self.out_of_reach:
             return (
-                f"{said} At this rate the target is out of reach: adapt on more slides, choose a "
-                "stricter threshold, or a laxer target."
+                f"{said} At this rate the target is out of reach: teach it more, choose a "
+                "stricter threshold, or allow more errors, which keeps your readings."
             )
-        return f"{said} An error now would make it about {self.needed_after_an_error:,}."
+        return f"{said} If you disagree with it on one more slide, it will take {self.needed_after_an_error:,} in all."
 
     def __repr__(self) -> str:
         return f"<Audit of {self.model.info.name}: {self.describe()}>"
@@ -151,14 +201,17 @@ def audit(
     evidence: Evidence,
     *,
     max_error: float | None = None,
+    first_grade: str | None = None,
     spot_share: float | None = None,
     stated_by: str = "",
 ) -> Audit:
     """Add new slides and readings to the model's record, starting an attempt if none is running.
 
-    Raises ConfgradeError if `max_error` differs from that of an attempt which already has readings.
+    Raises ConfgradeError for another `max_error` once there is a certificate, and for another
+    `first_grade` once there is a reading.
     """
-    target, tallies = {"max_error": max_error, "spot_share": spot_share}, []
+    target: dict[str, Any] = {"max_error": max_error, "spot_share": spot_share}
+    target["first_grade"], tallies = first_grade, []
 
     def news(standing: Standing) -> Iterator[StandingEntry]:
         tally = standing.tally_for(model.info.id, model.info.policy)
@@ -166,10 +219,16 @@ def audit(
             yield standing.next_attempt(model.info.policy, **target)
         else:
             aimed = changed(tally.attempt, **target)
-            if aimed.max_error != tally.attempt.max_error and (tally.counted or tally.certificate):
+            if aimed.max_error != tally.attempt.max_error and tally.certificate:
                 raise ConfgradeError(
-                    f"This count is for {percent(tally.attempt.max_error)} errors, and has "
-                    "readings already: drop --max-error, or begin a new count with --restart.",
+                    f"The certificate is for {percent(tally.attempt.max_error)} errors: drop "
+                    "--max-error, or begin a new count with --restart.",
+                    code="target_fixed",
+                )
+            if aimed.scopes != tally.attempt.scopes and (tally.readings or tally.certificate):
+                raise ConfgradeError(
+                    "This count is for all grades, and has readings already: drop --benign-first, "
+                    "or begin a new count with --restart.",
                     code="target_fixed",
                 )
             if aimed != tally.attempt:
@@ -189,6 +248,7 @@ def start_count(
     *,
     confidence: float | None = None,
     max_error: float | None = None,
+    first_grade: str | None = None,
     stated_by: str = "",
 ) -> ModelFolder:
     """Put a model on probation and start a new attempt, in which no slide seen so far counts."""
@@ -205,7 +265,7 @@ def start_count(
     def afresh(standing: Standing) -> Iterator[StandingEntry]:
         yield from evidence.entries(standing, stated_by)
         yield Trusted(by="")
-        yield standing.next_attempt(policy, max_error=max_error)
+        yield standing.next_attempt(policy, max_error=max_error, first_grade=first_grade or "")
 
     model.extend(afresh)
     if policy != model.info.policy:

@@ -110,6 +110,7 @@ class Evidence:
         for row in rows:
             name, key = row["slide"], row["fingerprint"]
             facts = {field: row[field] for field in ("grade", "passes", "unfamiliar", "path")}
+            facts["doubt"] = 1 - row["top_probability"] if "top_probability" in row else None
             facts["patient"] = patient_key(patients[name]) if name in patients else key
             self._slides.append(Slide(fingerprint=key, folder=folder, name=name, **facts))
             self._arrive(key, datetime.fromisoformat(row["graded_at"]))

@@ -1,7 +1,6 @@
-"""The linear correction that adapting a model to a lab applies to its head's risks."""
+"""The linear correction that teaching adds to a head's risks."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy.special import softmax
@@ -12,16 +11,11 @@ from napari_confgrade.models.heads.protocol import HeadOutput
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """A linear correction: new risks = risks × `factor` + pooled vector @ `weight` + `bias`."""
+    """New risks = risks × `factor` + vector @ `weight` + `bias`. Teaching leaves the factor at 1."""
 
     factor: np.ndarray  # (1,)
     weight: np.ndarray  # (width, grades)
     bias: np.ndarray
-
-    @classmethod
-    def none(cls, width: int, grades: int) -> Self:
-        """The correction that changes nothing."""
-        return cls(np.ones(1), np.zeros((width, grades)), np.zeros(grades))
 
     def shift(self, vectors: np.ndarray) -> np.ndarray:
         return vectors @ self.weight.astype(np.float32) + self.bias

@@ -12,6 +12,7 @@ from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo, Spa
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.records import Record, digest
 from napari_confgrade.slides.tiling import Tiling
+from napari_confgrade.wording import counted
 
 MODEL_FORMAT = 3
 IMPORTED = "imported"
@@ -39,41 +40,48 @@ class HeadInfo(SparseRecord):
 
 
 class Adaptation(Record):
-    """How a model was adapted to a lab's slides, and how many were right before and after.
+    """What a lab taught a model, and how many of its graded `slides` were right before and after.
 
-    A lab's first model has no `parent`. `unmet` lists the grades that no labelled slide had.
+    A lab's first model has no `parent`. Too few slides give no figures. `unmet` lists the grades
+    that no lesson had. The changes "bias" and "linear" are those of earlier releases.
     """
 
     parent: str
     parent_id: str
-    change: Literal["none", "bias", "linear"]
-    slides: int = Field(ge=1)
+    change: Literal["none", "bias", "linear", "tiles"]
+    slides: int = Field(ge=0)
+    outlines: int = Field(default=0, ge=0)
     patients: int = Field(ge=1)
     right_before: int | None
-    right_after: int
+    right_after: int | None
     unmet: tuple[str, ...]
 
+    @property
+    def lessons(self) -> str:
+        """What it learned from, as in "5 slides and 2 outlines"."""
+        counts = (self.slides, "slide"), (self.outlines, "outline")
+        return " and ".join(counted(*each) for each in counts if each[0])
+
     def describe(self) -> str:
-        """A few sentences on its accuracy before and after, and the grades with no labels."""
-        low, high = Rate(self.right_after, self.slides, self.patients).interval or (0, 1)
-        likely = f"Expect {low:.0%} to {high:.0%} on new patients."
+        """A few sentences on its accuracy before and after, and the grades with no lessons."""
+        unmet = f" Not among your labels: {', '.join(self.unmet)}." if self.unmet else ""
+        before, after, slides = self.right_before, self.right_after, self.slides
+        if after is None:
+            return f"Taught by {self.lessons}: too few graded slides to test it on.{unmet}"
+        judged = "each judged by a model that had not seen it"
         if self.change == "none":
             said = (
                 f"Nothing did clearly better than {self.parent}, which is right on "
-                f"{self.right_after:,} of your {self.slides:,}, so it keeps the old grades."
+                f"{after:,} of your {slides:,}, so it keeps the old grades: check the labels."
             )
-        elif self.right_before is None:
-            said = (
-                f"Right on {self.right_after:,} of your {self.slides:,}, each judged by a model "
-                "that had not seen it."
-            )
+        elif before is None:
+            said = f"Right on {after:,} of your {slides:,}, {judged}."
         else:
-            said = (
-                f"Right on {self.right_before:,} of your {self.slides:,} before, and on "
-                f"{self.right_after:,} after, each judged by a model that had not seen it."
-            )
-        unmet = f"Not among your labels: {', '.join(self.unmet)}." if self.unmet else ""
-        return f"{said} {likely} {unmet}".strip()
+            said = f"Right on {before:,} of your {slides:,} before, and on {after:,} after, {judged}."
+            if after <= before < slides:
+                said += " That is no gain yet: outline what it gets wrong, on more patients."
+        low, high = Rate(after, slides, min(self.patients, slides)).interval or (0, 1)
+        return f"{said} Expect {low:.0%} to {high:.0%} on new patients.{unmet}"
 
 
 class ModelInfo(Record):

@@ -40,12 +40,13 @@ HOLDOUT = "holdout"
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 VALIDATION = "validation.safetensors"
+KEPT = "kept.safetensors"
 CARD = "README.md"
 ENCODER = "encoder"
 REPORTS = "metrics.json", "report.html"
 PRIVATE_FILES = "predictions.csv", "report.html", "second-look.csv", "examples.npz"
 MAX_DESCRIPTION_BYTES = 10_000_000
-_GROUPS = "head", "correction", "familiarity", "training"
+_GROUPS = "head", "correction", "teaching", "familiarity", "training"
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class ModelFolder:
 
         def certified(standing: Standing) -> Iterator[entries.StandingEntry]:
             yield standing.next_attempt(
-                self.info.policy, max_error=basis.level, errors=basis.errors
+                self.info.policy, max_error=basis.level, errors=basis.errors, first_grade=""
             )
             yield entries.Certificate(basis=basis, wrong=wrong, unfamiliar=scored.unfamiliar.mean())
 
@@ -196,8 +197,9 @@ class ModelFolder:
 
     @property
     def validated(self) -> bool:
-        """Whether it has a validation cohort, which blank and newly imported models lack."""
-        return not self.info.blank and (not self.info.imported or (self.path / VALIDATION).exists())
+        """Whether it has a validation cohort. Blank, imported and taught models may lack one."""
+        may_lack = self.info.blank or self.info.imported or self.info.adaptation
+        return not may_lack or (self.path / VALIDATION).exists()
 
     def validation(self) -> Cohort:
         """The cohort that the thresholds were fitted on."""
@@ -205,7 +207,7 @@ class ModelFolder:
             raise ModelError("This model has learned nothing yet: read some slides, and adapt it.")
         if not self.validated:
             raise ModelError(
-                "This imported model has not been tested on labelled slides: "
+                "This model has not been tested on enough labelled slides: "
                 "read some slides, then evaluate, adapt or calibrate it."
             )
         return load_cohort(self.path / VALIDATION, self.info.scale)
@@ -315,7 +317,7 @@ def new_copy(
     caveats: Sequence[str] = (),
     weights: bytes | None = None,
     how: entries.How = "copied",
-    files: Mapping[str, Path] | None = None,
+    files: Mapping[str, Path | bytes] | None = None,
     **changes: object,
 ) -> Iterator[ModelFolder]:
     """Write a copy of a model with another policy, and yield it as `new_model` does.
@@ -323,7 +325,7 @@ def new_copy(
     `validation` is the cohort that the policy was fitted on, and `changes` replace fields of the
     description. The copy inherits the original's standing and the patients that it knows.
     """
-    if validation is None and model.validated:
+    if validation is None and model.validated and not weights:
         validation = model.validation()
     model.arrays("head")  # raises if the weights are damaged, so that they are not copied
     weights = weights or (model.path / WEIGHTS).read_bytes()
@@ -333,7 +335,8 @@ def new_copy(
     info = changed(model.info, name=path.resolve().name, about=about.strip(), policy=policy)
     info = changed(info, weights_sha256=hashlib.sha256(weights).hexdigest(), **changes)
     encoder = {f"{ENCODER}/{file.name}": file for file in (model.path / ENCODER).glob("*")}
-    with new_model(path, info, weights, validation, {**encoder, **(files or {})}) as copy:
+    kept = {KEPT: file for file in model.path.glob(KEPT)}
+    with new_model(path, info, weights, validation, {**encoder, **kept, **(files or {})}) as copy:
         certifying = policy.thresholds.basis.certified and policy != model.info.policy
         yield _inherit(model, copy, how, certifying=certifying)
 
@@ -355,9 +358,9 @@ def _inherit(
     model.record.copy_to(copy.record)
     with outputs(copy.private, PRIVATE_FILES) as draft:
         for source in model.predictions_path, model.examples_path:
-            if source.is_file():
+            if source.is_file() and (copy.validated or source == model.examples_path):
                 shutil.copyfile(source, draft / source.name)
-    parent = model.address if how == "adapted" and not model.info.blank else ""
+    parent = model.address if how == "adapted" else ""
 
     def inherited(standing: Standing) -> Iterator[entries.StandingEntry]:
         if model.record.standing().model_id != model.info.id:

@@ -18,7 +18,8 @@ def describe_record(model: ModelFolder) -> str:
     if info.blank:
         return "It has learned nothing yet."
     if not model.validated:
-        return "It was imported, and has not been tested on labelled slides."
+        origin = "taught" if info.adaptation else "imported"
+        return f"It was {origin}, and has not been tested on labelled slides."
     cohort = model.validation()
     right = (cohort.outputs.grades == cohort.truth).mean()
     if info.adaptation:

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from napari_confgrade.confidence.policy import Basis, ErrorKind, Policy
+from napari_confgrade.confidence.sequential import DELTA
 from napari_confgrade.records import Record
 from napari_confgrade.slides.fingerprint import fingerprint_code
 
@@ -55,16 +56,28 @@ class Attempt(StandingEntry):
     """Starts an attempt to certify that at most `max_error` of the accepted slides are wrong.
 
     With the number and `limits` of the running attempt, it only changes that one's target. With
-    `limits` of None, it ends the running attempt and starts no other.
+    `limits` of None, it ends the running attempt and starts no other. With a `first_grade`, it
+    also tries for a certificate on that grade's slides alone, and the two share δ.
     """
 
     number: int
     limits: Limits | None
     max_error: float = 0.05
     errors: ErrorKind = "any"
+    first_grade: str = ""
     spot_share: float = SPOT_SHARE
     folders: tuple[Path, ...] = ()  # results folders that are known to hold its readings
     began: datetime = Field(default_factory=_now)
+
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        """The grades that it may certify, in the order to work on them. "" stands for all."""
+        return (self.first_grade, "") if self.first_grade else ("",)
+
+    @property
+    def delta(self) -> float:
+        """The chance of a false certificate that each scope is allowed."""
+        return DELTA / len(self.scopes)
 
 
 class Slide(Record):
@@ -75,6 +88,7 @@ class Slide(Record):
     grade: str
     passes: bool  # whether it meets the thresholds, even if probation prevents "accept"
     unfamiliar: bool = False
+    doubt: float | None = None  # the model's own probability that its grade is wrong
     folder: Path = Path()
     name: str = ""
     path: str = ""

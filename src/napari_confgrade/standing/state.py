@@ -45,9 +45,8 @@ class Standing:
         """The stored policy, marked as certified, trusted or on probation in this lab."""
         basis, count, tally = stored.thresholds.basis, None, self.tally_for(model_id, stored)
         if tally or self.alarm:
-            count = Count(
-                attempt=self.attempt.number, max_error=self.attempt.max_error, alarm=self.alarm
-            )
+            target = {"max_error": self.attempt.max_error, "delta": self.attempt.delta}
+            count = Count(attempt=self.attempt.number, alarm=self.alarm, **target)
         if tally and tally.certificate:
             basis = changed(tally.certificate.basis, count=count)
         else:
@@ -69,6 +68,7 @@ class Standing:
             number=self.attempt.number + bool(policy),
             limits=limits_of(policy) if policy else None,
             max_error=min(self.attempt.max_error, MAX_ERROR),
+            first_grade=self.attempt.first_grade,
             spot_share=self.attempt.spot_share,
         )
         return changed(attempt, **target)

@@ -1,6 +1,7 @@
 """The readings of one attempt: those that certify the model, and the spot checks after that."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -36,12 +37,21 @@ def is_spot_check(fingerprint: str, model_id: str, share: float = SPOT_SHARE) ->
 
 
 @dataclass(eq=False)
+class Sample:
+    """The random sample of the passing slides of one grade, or of all grades."""
+
+    counted: list[str] = field(default_factory=list)
+    sampled: str | None = None  # the slide that must be read next
+    waiting: list[tuple[float, str]] = field(default_factory=list)  # a heap, by sampling rank
+
+
+@dataclass(eq=False)
 class Tally:
     """The slides, blind readings and errors of one attempt. Slides are keyed by fingerprint.
 
     Slides that pass the thresholds are sampled one at a time, and no further reading counts until
     the sampled slide is read. A reader who could choose or skip slides could certify on the easy
-    ones.
+    ones. Each scope has its own sample, in the same order, and a reading counts in all that it is in.
     """
 
     attempt: Attempt
@@ -49,13 +59,37 @@ class Tally:
     is_eligible: Callable[[Slide], bool]
     slides: dict[str, Slide] = field(default_factory=dict)
     readings: dict[str, Reading] = field(default_factory=dict)
-    counted: list[str] = field(default_factory=list)  # towards the certificate
+    samples: dict[str, Sample] = field(default_factory=lambda: defaultdict(Sample))  # by scope
     spot_checks: list[str] = field(default_factory=list)  # read after the certificate
     stated_by: set[str] = field(default_factory=set)
-    sampled: str | None = None  # the slide that must be read next
     certificate: Certificate | None = None
     _graded_before: int = 0  # how many slides there were when it was certified
-    _waiting: list[tuple[float, str]] = field(default_factory=list)  # a heap, by sampling rank
+
+    @property
+    def scope(self) -> str:
+        """The grade that the certificate is for, or will first be for. "" stands for all."""
+        return self.certificate.basis.only_grade if self.certificate else self.attempt.scopes[0]
+
+    @property
+    def open_scopes(self) -> tuple[str, ...]:
+        """The scopes that are still counted."""
+        if self.certificate:
+            return ("",) if self.scope else ()
+        return self.attempt.scopes
+
+    @property
+    def counted(self) -> list[str]:
+        """The slides that count towards the certificate."""
+        return self.samples[self.scope].counted
+
+    @property
+    def sampled(self) -> str | None:
+        """The slide that must be read next, for the first scope that is still counted."""
+        return next((self.samples[scope].sampled for scope in self.open_scopes), None)
+
+    def covers(self, slide: Slide, scope: str) -> bool:
+        """Whether a slide's reading bears on a certificate of this scope."""
+        return slide.passes and scope in ("", slide.grade) and self.is_eligible(slide)
 
     def add(self, slide: Slide) -> None:
         """Add a graded slide. One that is graded again keeps its first grade, so errors stay."""
@@ -64,7 +98,8 @@ class Tally:
             named = slide.patient != key
             slide = changed(old, patient=slide.patient if named else None, path=slide.path)
         elif slide.passes:
-            heapq.heappush(self._waiting, (sampling_rank(key, self.model_id), key))
+            for scope in "", slide.grade:
+                heapq.heappush(self.samples[scope].waiting, (sampling_rank(key, self.model_id), key))
         self.slides[key] = slide
 
     def read(self, reading: Reading, *, blind: bool) -> None:
@@ -74,38 +109,44 @@ class Tally:
             return
         if key not in self.readings or (self._contradicts(reading) and not self.is_wrong(key)):
             self.readings[key], slide = reading, self.slides[key]
-            monitored = self.certificate and slide.passes and self.is_eligible(slide)
+            monitored = self.certificate and self.covers(slide, self.scope)
             if monitored and key not in self.spot_checks:
                 self.spot_checks.append(key)
 
     def advance(self) -> None:
         """Count readings in sampling order, one for each patient, up to the first unread slide."""
-        if self.certificate:
-            return
+        for scope in self.open_scopes:
+            self._advance(self.samples[scope])
+
+    def _advance(self, sample: Sample) -> None:
         patients: set[str] = set()
 
         def may_count(key: str) -> bool:
             return self.slides[key].patient not in patients and self.is_eligible(self.slides[key])
 
-        before, self.counted = self.counted, []
+        before, sample.counted = sample.counted, []
         for key in before:  # a slide's patient may have been named since
             if may_count(key) or self.is_wrong(key):
-                self.counted.append(key)
+                sample.counted.append(key)
                 patients.add(self.slides[key].patient)
-        while self.sampled or self._waiting:
-            self.sampled = key = self.sampled or heapq.heappop(self._waiting)[1]
+        while sample.sampled or sample.waiting:
+            sample.sampled = key = sample.sampled or heapq.heappop(sample.waiting)[1]
             if may_count(key):
                 if key not in self.readings:
                     return
-                self.counted.append(key)
+                sample.counted.append(key)
                 patients.add(self.slides[key].patient)
-            self.sampled = None
+            sample.sampled = None
 
     def certify(self, certificate: Certificate) -> None:
         """Record the certificate. Readings of slides not yet sampled become spot checks."""
-        self.certificate, self.sampled, self._graded_before = certificate, None, len(self.slides)
-        waiting = {key for _, key in self._waiting if self.is_eligible(self.slides[key])}
-        self.spot_checks = [key for key in self.readings if key in waiting]
+        if not self.certificate:
+            self._graded_before = len(self.slides)
+        self.certificate = certificate
+        sample = self.samples[self.scope]
+        later = {key for _, key in sample.waiting if self.is_eligible(self.slides[key])}
+        later |= set(self.spot_checks) - set(sample.counted)
+        self.spot_checks = [key for key in self.readings if key in later]
 
     def is_wrong(self, key: str) -> bool:
         return key in self.readings and self._contradicts(self.readings[key])
@@ -115,7 +156,12 @@ class Tally:
         """The number of readings that count towards the certificate, and of errors among them."""
         if self.certificate:
             return self.certificate.basis.patients, self.certificate.wrong
-        return len(self.counted), sum(map(self.is_wrong, self.counted))
+        return self.score_of(self.scope)
+
+    def score_of(self, scope: str) -> tuple[int, int]:
+        """The readings that count in one scope's sample, and the errors among them."""
+        keys = self.samples[scope].counted
+        return len(keys), sum(map(self.is_wrong, keys))
 
     @property
     def watch(self) -> list[float]:
@@ -133,14 +179,14 @@ class Tally:
 
     def consequence(self) -> Certificate | Alarm | None:
         """The certificate or alarm that the readings so far call for, if any."""
-        if not self.certificate:
-            return self._earned()
-        cause = self._too_many_errors() or self._too_many_unfamiliar(self.certificate)
-        return Alarm(cause=cause) if cause else None
+        if self.certificate:
+            if cause := self._too_many_errors() or self._too_many_unfamiliar(self.certificate):
+                return Alarm(cause=cause)
+        return next(filter(None, map(self._earned, reversed(self.open_scopes))), None)
 
-    def _earned(self) -> Certificate | None:
-        (checked, wrong), alpha = self.score, self.attempt.max_error
-        if not sequential.certifies(checked, wrong, alpha):
+    def _earned(self, scope: str) -> Certificate | None:
+        (checked, wrong), alpha = self.score_of(scope), self.attempt.max_error
+        if not sequential.certifies(checked, wrong, alpha, self.attempt.delta):
             return None
         basis = Basis(
             kind="certified",
@@ -148,6 +194,7 @@ class Tally:
             level=alpha,
             delta=sequential.DELTA,
             errors=self.attempt.errors,
+            only_grade=scope,
             stated_by=", ".join(sorted(self.stated_by)),
         )
         unfamiliar = np.mean([slide.unfamiliar for slide in self.slides.values()])

@@ -148,7 +148,8 @@ def train(
         has_tiles = encoder and not info.whole_image
         examples = (yield from _examples(store, usable, ensemble)) if has_tiles else ExampleTiles()
 
-        extras: dict[str, Path | str] = {**encoder_copies(encoder), **shared.files}
+        extras: dict[str, Path | str | bytes] = {**encoder_copies(encoder), **shared.files}
+        extras |= ensemble.kept.to_files() if ensemble.kept else {}
         with folder.new_model(out, info, weights, run.cohort, extras) as model:
             model.record.append(entries.Made(model_id=info.id, how="trained"))
             model = model.note_learned([(0, patient) for patient in usable.patients])

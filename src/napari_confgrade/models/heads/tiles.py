@@ -81,6 +81,11 @@ class TileOutput:
         passes = samples[None, 1:].swapaxes(1, 2) if len(samples) > 1 else None
         return Outputs(samples[0].reshape(1, folds, -1, samples.shape[-1]), passes)
 
+    def shifted(self, shifts: np.ndarray) -> "TileOutput":
+        """An output with `shifts` (tiles, grades) added to every member's risks for the tiles."""
+        shifts = shifts.astype(np.float32)
+        return TileOutput(self.tile_risks + shifts, lambda some: self._sample(some) + shifts[some])
+
     def by_lesions(self, tiles: Tiles, kept: np.ndarray, bar: float) -> "LesionOutput":
         """An output that pools by lesions, given the tiles' positions. Only `kept` tiles count."""
         risks = np.full_like(self.tile_risks, np.nan)

@@ -1,4 +1,4 @@
-"""A model that knows nothing yet. Adapting it gives a lab its first model."""
+"""A model that knows nothing yet. Teaching it gives a lab its first model."""
 
 import hashlib
 from pathlib import Path
@@ -16,7 +16,7 @@ from napari_confgrade.encoders.registry import own_mpp
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.models.description import BLANK, HeadInfo, ModelInfo
 from napari_confgrade.models.folder import ModelFolder, new_model, open_model
-from napari_confgrade.models.heads.mean import MeanHead
+from napari_confgrade.models.heads.lesion import LesionHead
 from napari_confgrade.progress import Job
 from napari_confgrade.records import changed
 from napari_confgrade.slides.tiling import Tiling
@@ -24,6 +24,7 @@ from napari_confgrade.training import job
 from napari_confgrade.training.recipes import DEFAULT_ENCODER, Plan
 
 _NOTHING_IS_FAMILIAR = 1e-12
+_BAR = 1.0  # in log-odds: a few lessons leave stray tiles on a large slide
 
 
 def blank_model(
@@ -44,13 +45,13 @@ def blank_model(
         source = opened.info
     width = source.width
     nothing = Familiarity(np.zeros(width, "f4"), np.ones(width, "f4"), np.zeros((1, width), "f2"))
-    weights = job.model_weights(MeanHead(width, len(scale), dropout=0), nothing, [])
+    weights = job.model_weights(LesionHead(width, len(scale), dropout=0), nothing, [])
     info = ModelInfo(
         name=out.name,
         scale=scale,
         tiling=plan.tiling,
         encoder=source,
-        head=HeadInfo(kind="mean", folds=1, seeds=1, dropout=0, passes=0),
+        head=HeadInfo(kind="lesion", folds=1, seeds=1, dropout=0, passes=0, bar=_BAR),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         policy=Policy(
             thresholds=Thresholds(confidence=ACCEPT_NOTHING, basis=Basis(reached=False)),

@@ -1,147 +1,220 @@
-"""Fitting a correction of a model's risks to a few labels, with nested cross-validation.
+"""Learning from lessons: a penalised logistic regression on tiles, added to the model's risks.
 
-A correction rescales the risks, and adds a bias and a linear function of the pooled vector.
+The model's kept examples take part, as they are and as they would look in this lab. Without them,
+a lab that shows only benign slides would teach that its own stain is benign.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import softmax
 
-from napari_confgrade.cohorts.splits import patient_folds
+from napari_confgrade.confidence.familiarity import standardisation
 from napari_confgrade.models.correction import Correction
-from napari_confgrade.progress import Job, Progress
+from napari_confgrade.models.kept import Kept
+from napari_confgrade.results.support import SUPPORT, leads_or_worse
 
-# A reach is the prior's scale: how far the linear part may move a typical slide's log-odds.
-REACHES = 0.0, 2.0, 5.0, 15.0
-_BIAS_REACH, _FACTOR_REACH, _LEAST_FACTOR = 2.0, 0.5, 0.05
-_OUTER_FOLDS, _INNER_FOLDS = 10, 5
-_CLEAR_GAIN = 2.0  # in log-likelihood over all the slides
-_CLEAR_ASSOCIATION = 2.33  # which shuffled labels reach once in a hundred times
-
-
-@dataclass(eq=False)
-class Examples:
-    """Labelled slides to fit a correction to: the model's risks and pooled vector for each.
-
-    `spread` holds the standard deviations that the vectors are divided by.
-    """
-
-    risks: np.ndarray
-    temperature: float
-    truth: np.ndarray
-    patients: np.ndarray
-    vectors: np.ndarray
-    spread: np.ndarray
-
-    def __post_init__(self) -> None:
-        # The slides' principal axes lose nothing of them, and keep every fit small.
-        self.centre = self.vectors.mean(axis=0, dtype=float)
-        z = (self.vectors - self.centre) / self.spread
-        typical = max(np.sqrt(np.square(z).sum(axis=1).mean()), 1e-9)
-        self.axes = (np.linalg.svd(z, full_matrices=False).Vh / self.spread / typical).T
-        self.coordinates = (self.vectors - self.centre) @ self.axes
-
-    def fit(self, slides: np.ndarray, reach: float | None) -> Correction:
-        """The regularised correction for these slides. A `reach` of None gives the identity."""
-        width, grades = len(self.axes), self.risks.shape[1]
-        if reach is None:
-            return Correction.none(width, grades)
-        truth, logits = self.truth[slides], -self.risks[slides] / self.temperature
-        inputs = np.insert(reach * self.coordinates[slides], 0, _BIAS_REACH, axis=1)
-        tied, wanted = _tie_absent_grades(truth, grades), np.eye(grades)[truth]
-        # Halfway to equal grades, so that a few patients' mix does not become the model's prior.
-        weights = np.bincount(truth)[truth, None] ** -0.5
-        weights /= weights.mean()
-
-        def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            factor, matrix = 1 + _FACTOR_REACH * flat[0], flat[1:].reshape(-1, len(tied))
-            log_p = log_softmax(factor * logits + inputs @ matrix @ tied, axis=1)
-            errors = weights * (np.exp(log_p) - wanted)
-            slopes = np.append(_FACTOR_REACH * (errors * logits).sum(), inputs.T @ errors @ tied.T)
-            return flat @ flat / 2 - (weights * wanted * log_p).sum(), flat + slopes
-
-        start = np.zeros(1 + inputs.shape[1] * len(tied))
-        flat = minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-5}).x
-        bias, *linear = -self.temperature * flat[1:].reshape(-1, len(tied)) @ tied
-        weight = reach * self.axes @ np.array(linear)
-        factor = max(1 + _FACTOR_REACH * flat[0], _LEAST_FACTOR)
-        return Correction(np.array([factor]), weight, _BIAS_REACH * bias - self.centre @ weight)
-
-    def choose(self, slides: np.ndarray, *, must_change: bool) -> float | None:
-        """The best reach by cross-validation on these slides, or None if none clearly helps."""
-        parts, truth = self.parts(slides, _INNER_FOLDS), self.truth[slides]
-        if len(parts) < 2:
-            return REACHES[-1] if must_change else None
-
-        def left_out(reach: float | None) -> np.ndarray:
-            risks = self.risks.copy()
-            for held in parts:
-                correction = self.fit(np.setdiff1d(slides, held), reach)
-                risks[held] = correction(risks[held], self.vectors[held])
-            return log_softmax(-risks[slides] / self.temperature, axis=1)
-
-        reaches = REACHES[1:] if must_change else REACHES
-        tried = {reach: left_out(reach) for reach in (*reaches, None)}
-        likelihood = {r: log_p[np.arange(len(truth)), truth].sum() for r, log_p in tried.items()}
-        best = max(reaches, key=likelihood.__getitem__)
-        new, old = tried[best], tried[None]
-        helps = (
-            (new.argmax(axis=1) == truth).sum() > (old.argmax(axis=1) == truth).sum()
-            and likelihood[best] > likelihood[None] + _CLEAR_GAIN
-            # Labels that have nothing to do with the slides are "learned" too, as a mix of grades.
-            and association(np.exp(new), truth) > _CLEAR_ASSOCIATION
-        )
-        return best if helps or must_change else None
-
-    def parts(self, slides: np.ndarray, most: int) -> list[np.ndarray]:
-        """These slides split by patient into at most `most` folds."""
-        patients = self.patients[slides]
-        count = min(most, len(set(patients)))
-        if count < 2:
-            return [slides]
-        folds = patient_folds(patients, self.truth[slides], folds=count, seed=0)
-        return [slides[folds == fold] for fold in np.unique(folds)]
+# The prior's scale: about how far a typical tile's log-odds may move. A blank model has far to go.
+_REACH, _BLANK_REACH = 4.0, 8.0
+_KEPT_WEIGHT = 20.0  # of each grade's examples together. A lesson weighs the root of its tiles.
+_HOLD = 1.0  # the penalty on moving the examples of a grade that no lesson shows
+_ALL_ROWS, _FEWEST_ROWS, _MOST_ROWS = 2000, 4, 144  # tiles in a fit, and from each lesson
+_LESION_SHARE = 0.05  # of a slide's tiles, the most suspicious, which are taken to have its grade
+_HARM = 0.1  # the share of a grade's kept examples that lessons may cost
+_RATE = {"maxiter": 40, "ftol": 1e-4}
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
-    """The chosen correction. `unseen` has, for each slide, one fitted without its patient."""
+class Lesson:
+    """A sample of the `size` tiles that one answer is about, with their untaught risks.
 
-    reach: float | None
-    correction: Correction
-    unseen: list[Correction]
-
-
-def fit_correction(examples: Examples, *, must_change: bool = False) -> Job[Fitted]:
-    """Choose and fit a correction. Set `must_change` for a blank model, which always needs one."""
-    slides = np.arange(len(examples.truth))
-    reach = examples.choose(slides, must_change=must_change)
-    correction = examples.fit(slides, reach)
-    unseen = [correction] * len(slides)
-    parts = [] if reach is None else examples.parts(slides, _OUTER_FOLDS)
-    for done, held in enumerate(parts):
-        yield Progress("Cross-validating", done, len(parts))
-        others = np.setdiff1d(slides, held)
-        theirs = examples.fit(others, examples.choose(others, must_change=must_change))
-        for slide in held:
-            unseen[slide] = theirs
-    return Fitted(reach, correction, unseen)
-
-
-def association(p: np.ndarray, truth: np.ndarray) -> float:
-    """By how many standard deviations the labels' probabilities beat those of shuffled labels."""
-    labels = np.eye(p.shape[1])[truth]
-    labels, p = labels - labels.mean(axis=0), p - p.mean(axis=0)
-    variance = ((p.T @ p) * (labels.T @ labels)).sum() / (len(truth) - 1)
-    return float((p * labels).sum() / np.sqrt(max(variance, 1e-12)))
-
-
-def _tie_absent_grades(truth: np.ndarray, grades: int) -> np.ndarray:
-    """A matrix (grades present, all grades) that makes an absent grade follow its neighbours.
-
-    Left free, it would only ever be pushed away, until no slide could get it.
+    None of them is worse than `grade`. `held_by` says which have that grade. With "none", an
+    outline has shown where it lies.
     """
-    present = np.unique(truth)
-    return np.array([np.interp(np.arange(grades), present, row) for row in np.eye(len(present))])
+
+    vectors: np.ndarray
+    risks: np.ndarray
+    shares: np.ndarray  # of each tile that is tissue
+    size: int
+    grade: int
+    held_by: Literal["all", "some", "none"]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Tiles to fit. Each has its `grade` if it is `exact`, and otherwise none worse."""
+
+    vectors: np.ndarray
+    risks: np.ndarray
+    grades: np.ndarray
+    exact: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """Fits corrections for one model. `risks_of` gives its risks for vectors, each graded alone.
+
+    `moments` are the mean and standard deviation of its training vectors, if it has them.
+    """
+
+    risks_of: Callable[[np.ndarray], np.ndarray]
+    temperature: float
+    moments: tuple[np.ndarray, np.ndarray] | None
+    kept: Kept
+    kept_risks: np.ndarray
+    blank: bool = False
+
+    def fit(self, lessons: Sequence[Lesson]) -> Correction:
+        """The correction that these lessons call for. The same lessons always give the same one."""
+        # An untaught model suspects the wrong tiles. So it first learns what is certain, and then
+        # looks again for each slide's lesion, and for the benign tiles that it still gets wrong.
+        most = _rows_each(lessons)
+        sure = [lesson for lesson in lessons if lesson.held_by == "all"]
+        if self.blank:
+            sure += [replace(each, held_by="all") for each in lessons if each.held_by == "some"]
+        enough = {"all": most, "some": SUPPORT, "none": np.inf}
+        first = None
+        if sure and any(len(lesson.risks) > enough[lesson.held_by] for lesson in lessons):
+            first = self._solve(rows_of(sure, None, most))
+        return self._solve(rows_of(lessons, first, most))
+
+    def forgotten(self, correction: Correction) -> dict[int, tuple[int, int]]:
+        """The grades that a correction harms, each with its examples right before and after."""
+        after = correction(self.kept_risks, self.kept.vectors)
+        grades, harmed = self.kept.grades, {}
+        for grade in np.unique(grades).tolist():
+            own = grades == grade
+            old, new = (int((r[own].argmin(axis=1) == grade).sum()) for r in (self.kept_risks, after))
+            if old - new > max(_HARM * old, 1):
+                harmed[grade] = old, new
+        return harmed
+
+    def _solve(self, taught: Rows) -> Correction:
+        count = taught.risks.shape[1]
+        shown = np.unique(taught.grades[taught.exact])
+        tied = np.eye(count) if self.blank else _tie_absent_grades(shown, count)
+        mean, std = self.moments or standardisation(taught.vectors)
+        scale = (_BLANK_REACH if self.blank else _REACH) / np.sqrt(len(std)) / std
+
+        def inputs(vectors: np.ndarray) -> np.ndarray:
+            scaled = np.ones((len(vectors), len(std) + 1), np.float32)  # the last is for the bias
+            np.multiply(vectors - mean, scale.astype(np.float32), out=scaled[:, :-1])
+            return scaled
+
+        rows, held = self._with_kept(taught, shown)
+        absent = ~np.isin(self.kept.grades, shown)
+        each = np.sqrt(_HOLD / np.bincount(self.kept.grades)[self.kept.grades[absent], None])
+        still = inputs(held[absent]) * each.astype(np.float32)
+        matrix = _regress(inputs(rows.vectors), rows, self.temperature, tied, still)
+        weight = -self.temperature * scale[:, None] * matrix[:-1]
+        return Correction(np.ones(1), weight, -self.temperature * matrix[-1] - mean @ weight)
+
+    def _with_kept(self, taught: Rows, shown: np.ndarray) -> tuple[Rows, np.ndarray]:
+        """The rows with the kept examples added, and those examples' vectors in the lab's look."""
+        kept = self.kept
+        if not len(kept):
+            return taught, kept.vectors
+        look = np.zeros(kept.vectors.shape[1], np.float32)
+        shared = taught.exact & np.isin(taught.grades, kept.grades)
+        for grade in np.intersect1d(shown, kept.grades):
+            weights = taught.weights * (shared & (taught.grades == grade))
+            weights = (weights / taught.weights[shared].sum()).astype(np.float32)
+            usual = kept.vectors[kept.grades == grade].mean(axis=0)
+            look += weights @ taught.vectors - weights.sum() * usual
+        moved = kept.vectors + look
+        labels = kept.grades, np.ones(len(kept), bool)
+        weights = _KEPT_WEIGHT / np.bincount(kept.grades)[kept.grades]
+        theirs = Rows(kept.vectors, self.kept_risks, *labels, weights)
+        ours = Rows(moved, self.risks_of(moved), *labels, weights)
+        return Rows.joined([taught, theirs, ours]), moved
+
+
+def suspicion(risks: np.ndarray, grade: int) -> np.ndarray:
+    """The tiles' indices, first those that look most like this grade or worse, and not benign."""
+    return np.argsort(-leads_or_worse(risks)[:, max(grade - 1, 0)], kind="stable")
+
+
+def rows_of(lessons: Sequence[Lesson], so_far: Correction | None, most: int = _MOST_ROWS) -> Rows:
+    """Up to `most` tiles of each lesson, chosen by their risks under the correction `so_far`."""
+    rows = Rows.joined([part for lesson in lessons for part in _parts(lesson, so_far, most)])
+    # Halfway to equal grades, so that a few patients' mix does not become the model's prior.
+    grades, weights = rows.grades[rows.exact], rows.weights[rows.exact]
+    balanced = weights / np.sqrt(np.bincount(grades, weights)[grades])
+    rows.weights[rows.exact] = balanced * weights.sum() / balanced.sum()
+    return rows
+
+
+def _rows_each(lessons: Sequence[Lesson]) -> int:
+    """The most rows that a lesson may have. What small lessons leave goes to the large ones."""
+    sizes = np.array([len(lesson.risks) for lesson in lessons])
+    allowed = range(_MOST_ROWS, _FEWEST_ROWS, -1)
+    return next((most for most in allowed if sizes.clip(0, most).sum() <= _ALL_ROWS), _FEWEST_ROWS)
+
+
+def _parts(lesson: Lesson, so_far: Correction | None, most: int) -> list[Rows]:
+    def part(tiles: np.ndarray, *, exact: bool) -> Rows:
+        shares, count = lesson.shares[tiles].astype(float), len(tiles)
+        weight = np.sqrt(lesson.size) * (1 if exact else 0.5)
+        labels = np.full(count, lesson.grade), np.full(count, exact)
+        weights = weight * shares / shares.sum()
+        return Rows(lesson.vectors[tiles], lesson.risks[tiles], *labels, weights)
+
+    grade, tiles = lesson.grade, np.arange(len(lesson.risks))  # in random order already
+    if lesson.held_by == "all" and (grade or len(tiles) <= most):
+        return [part(tiles[:most], exact=True)]
+    order = suspicion(so_far(lesson.risks, lesson.vectors) if so_far else lesson.risks, grade)
+    if lesson.held_by == "all":
+        hard = np.append(order[: most // 4], suspicion(lesson.risks, grade)[: most // 4])
+        return [part(np.union1d(hard, tiles[: most // 2]), exact=True)]
+    lesion = order[:0]
+    if lesson.held_by == "some":
+        lesion = order[: max(min(int(_LESION_SHARE * lesson.size), most // 2), SUPPORT)]
+    rest = np.setdiff1d(tiles, lesion)[: most // 2]
+    parts = [part(lesion, exact=True)] if len(lesion) else []
+    return [*parts, part(rest, exact=False)] if len(rest) else parts
+
+
+def _regress(
+    inputs: np.ndarray, rows: Rows, temperature: float, tied: np.ndarray, still: np.ndarray
+) -> np.ndarray:
+    """The matrix (inputs, grades) to add to the logits, under a standard normal prior.
+
+    It also pays the square of whatever it adds for the inputs in `still`.
+    """
+    logits, scale = -rows.risks / temperature, np.arange(tied.shape[1])
+    allowed = np.where(rows.exact[:, None], scale == rows.grades[:, None], scale <= rows.grades[:, None])
+    tied = tied.astype(np.float32)
+    centred = tied - tied.mean(axis=1, keepdims=True)
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        matrix = flat.reshape(-1, len(tied)).astype(np.float32)
+        p = softmax(logits + (inputs @ matrix @ tied).astype(float), axis=1).clip(1e-300)
+        likelihood = (p * allowed).sum(axis=1, keepdims=True)
+        errors = (rows.weights[:, None] * (p - p * allowed / likelihood)) @ tied.T
+        moves = still @ matrix @ centred
+        slopes = errors.T.astype(np.float32) @ inputs + centred @ moves.T @ still
+        penalty = flat @ flat + np.square(moves).sum()
+        return penalty / 2 - rows.weights @ np.log(likelihood[:, 0]), flat + slopes.T.ravel()
+
+    start = np.zeros(inputs.shape[1] * len(tied))
+    flat = minimize(loss, start, jac=True, method="L-BFGS-B", options=_RATE).x
+    return flat.reshape(-1, len(tied)) @ tied
+
+
+def _tie_absent_grades(shown: np.ndarray, count: int) -> np.ndarray:
+    """A matrix (free grades, all grades) that makes a grade with no lesson follow its neighbours.
+
+    Left free, it would only ever be pushed away, until no tile could get it.
+    """
+    grades = np.arange(count)
+    if len(shown) == 1:  # the lessons say nothing on how the other grades differ
+        return np.array([grades == shown[0], grades != shown[0]], float)
+    return np.array([np.interp(grades, shown, row) for row in np.eye(len(shown))])

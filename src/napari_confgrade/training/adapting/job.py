@@ -1,4 +1,4 @@
-"""Adapting a model to a lab's labelled slides, from their cached vectors."""
+"""Writing a taught model, with its figures on patients that the teaching left out."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,182 +6,184 @@ from pathlib import Path
 import numpy as np
 
 from napari_confgrade.bags.cache import Bag
-from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.cohorts.screening import check_distinct
+from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.calibration import best_temperature
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.detection import Detection
-from napari_confgrade.confidence.familiarity import Familiarity, standardisation
 from napari_confgrade.confidence.fitting import DEFAULT_TARGET, fit_policy
-from napari_confgrade.confidence.flags import CohortObservations
-from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import CLEAR_CONFIDENCE, Basis, Policy
 from napari_confgrade.confidence.scoring import score
-from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.calibrating import map_bags, sample_tiles
-from napari_confgrade.evaluation.graded import for_each_slide
-from napari_confgrade.evaluation.runs import write_names
-from napari_confgrade.grading.grader import Grader
-from napari_confgrade.models.correction import attention
+from napari_confgrade.evaluation.calibrating import map_bags
+from napari_confgrade.evaluation.runs import gather_cohort, write_names
 from napari_confgrade.models.description import Adaptation
 from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import ModelFolder, check_new_model, new_copy, open_model
+from napari_confgrade.models.kept import Kept
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
-from napari_confgrade.results.regions import regional_novelty
-from napari_confgrade.slides.fingerprint import fingerprint_code, fingerprint_if_there
-from napari_confgrade.training.adapting.fitting import Examples, fit_correction
-from napari_confgrade.wording import counted
+from napari_confgrade.training.adapting.answers import UNGRADED, Answers
+from napari_confgrade.training.adapting.familiar import familiar_with
+from napari_confgrade.training.adapting.fitting import rows_of
+from napari_confgrade.training.adapting.teacher import Pupil, Teacher, code_of
 
-MIN_SLIDES, MIN_PATIENTS = 5, 2
-_NOVELTY_FOLDS = 5
+_FOLDS = 5
+_FEWEST_TO_TEST = 5  # graded slides; fewer say nothing on accuracy, and cannot set thresholds
+_FEWEST_TO_DOUBT, _KAPPA = 15, 0.2  # so many labels that agree less with it are hardly its task
+_KEPT_OF_LAB = 32  # for each grade
+_NO_EXAMPLES = Notice(
+    "This model keeps no examples of its grades, so nothing guards those that your lessons lack: "
+    "teach it every grade.",
+    code="no_examples",
+)
 
 
-def adapt(model: Grader, labelled: Labelled, out: Path) -> Job[tuple[ModelFolder, int]]:
-    """Write an adapted model, on probation, into `out`. Returns it and how many slides failed.
-
-    It keeps the old grades unless a correction is clearly better. Raises ConfgradeError.
-    """
+def adapt(teacher: Teacher, answers: Answers, out: Path) -> Job[tuple[ModelFolder, Pupil]]:
+    """Teach a model, and write the successor into `out`. Raises ConfgradeError."""
     check_new_model(out)
-    yield from labelled.notes
-    wanted = yield from _new_to_model(model.folder, labelled)
-    info, rng = model.info, np.random.default_rng(0)
+    yield from answers.slides.notes
+    yield from check_distinct(answers.slides)
+    pupil = yield from teacher.teach(answers)
+    return (yield from write_successor(teacher, pupil, out)), pupil
 
-    def summarise(item: LabelledSlide) -> Job[tuple]:
-        """All that is kept of a slide, so that only one bag is in memory at a time."""
-        yield Progress("Opening")
-        bag = yield from model.bag_of(item.source, item.settings)
-        output = model.read(bag, sampling=False)
-        members = output.outputs(np.arange(len(bag)), folds=info.head.folds).members
-        sample = sample_tiles(bag, len(wanted.items), rng)
-        return members, attention(output.scores) @ bag.vectors, output.tile_risks, sample
 
-    labelled, summaries = yield from for_each_slide(wanted, "Grading", summarise)
-    _check_size(labelled, blank=info.blank)
-    members, vectors, tile_risks, samples = map(list, zip(*summaries, strict=True))
-    before, pooled = Outputs(np.vstack(members)), np.array(vectors)
-    truth, patients = labelled.truth, np.array(labelled.patients)
-    familiarity = None if info.blank else model.familiarity
-    spread = familiarity.std if familiarity else standardisation(np.vstack(samples))[1]
-    examples = Examples(before.risks, info.policy.temperature, truth, patients, pooled, spread)
-    fitted = yield from fit_correction(examples, must_change=info.blank)
-    each = zip(fitted.unseen, before.members, pooled, strict=True)
-    after = Outputs(np.array([correct(risks, vector) for correct, risks, vector in each], "f4"))
+def write_successor(
+    teacher: Teacher, pupil: Pupil, out: Path, follows: ModelFolder | None = None
+) -> Job[ModelFolder]:
+    """Write the taught model into `out`, on probation.
 
+    It inherits the standing record of the model that it `follows`, by default the teacher's.
+    """
+    model, info, slides = teacher.model, teacher.model.info, pupil.slides
+    graded = slides.truth != UNGRADED
     yield Progress("Updating what is familiar")
-    observed = replace(CohortObservations.none(len(truth)), tiles=np.array([*map(len, tile_risks)]))
-    if info.blank:
-        familiarity = Familiarity.fit(np.vstack(samples))
-        observed = replace(observed, **(yield from _novelty(model, labelled, samples, examples)))
-    elif familiarity:
-        familiarity = familiarity.with_lab(samples, patients, info.policy.novelty_cuts[0])
-    codes = np.array([_code(item) for item in labelled.items])
-    owners = np.unique(patients, return_inverse=True)[1]
-    cohort = Cohort(info.scale, after, truth, owners, None, observed, codes)
+    familiarity, start = yield from familiar_with(model, pupil)
+    before, tested = yield from _left_out(teacher, pupil)
+    # An outline is seen to work as it is drawn. Wrong slide grades show only in these figures.
+    refused = not pupil.outlines and _misleads(before, tested, harms=bool(pupil.harm))
+    if refused:
+        _, tested = yield from _left_out(teacher, pupil, untaught=True)
+    elif pupil.harm:
+        yield Notice(pupil.harm, code="harmful_lessons")
+    shown = {lesson.grade for each in pupil.lessons for lesson in each}
+    absent = [name for grade, name in enumerate(info.scale.grades) if grade not in shown]
+    if absent and not (info.blank or len(teacher.learner.kept)):
+        yield _NO_EXAMPLES
+    taught = model if refused else model.taught(pupil.correction)
 
     def example_tiles(slide: int, bag: Bag) -> ExampleTiles:
-        risks, item = fitted.correction(tile_risks[slide], bag.vectors), labelled.items[slide]
+        item, risks = labelled.items[slide], taught.read(bag, sampling=False).tile_risks
         named = item.as_example(labelled.scale)
-        return ExampleTiles.of_slide(bag, risks, item.case.grade, len(truth), named)
+        return ExampleTiles.of_slide(bag, risks, item.case.grade, len(labelled.items), named)
 
-    shown = []
-    if model.encoder:
-        shown = yield from map_bags(model, labelled, "Choosing example tiles", example_tiles)
+    labelled, examples = slides.only(graded), []
+    if model.encoder and tested:
+        examples = yield from map_bags(model, labelled, "Choosing example tiles", example_tiles)
     unmet = info.adaptation.unmet if info.adaptation else info.scale.grades
     adaptation = Adaptation(
         parent="" if info.blank else info.name,
         parent_id="" if info.blank else info.id,
-        change="none" if fitted.reach is None else "linear" if fitted.reach else "bias",
-        slides=len(truth),
-        patients=cohort.patient_count,
-        right_before=None if info.blank else int((before.grades == truth).sum()),
-        right_after=int((after.grades == truth).sum()),
-        unmet=tuple(name for name in unmet if info.scale.grades.index(name) not in truth),
+        change="none" if refused else "tiles",
+        slides=int(graded.sum()),
+        outlines=pupil.outlines,
+        patients=len(set(slides.patients)),
+        right_before=None if before is None else int(before.sum()),
+        right_after=int((tested.outputs.grades == tested.truth).sum()) if tested else None,
+        unmet=tuple(name for name in unmet if name in absent),
     )
-    earlier = model.correction
+    codes = [code_of(item) for item in slides.items]
     weights = model.folder.weights_with(
-        correction=vars(fitted.correction.after(earlier) if earlier else fitted.correction),
+        teaching=vars(taught.teaching) if taught.teaching else {},
         familiarity=familiarity.to_arrays() if familiarity else {},
-        training={"slides": np.array(sorted({*model.folder.known_slides(), *codes.tolist()}))},
+        training={"slides": np.array(sorted({*model.folder.known_slides(), *codes}))},
     )
     with new_copy(
-        model.folder,
+        follows or model.folder,
         out,
-        _policy_to_test(cohort, info.policy, blank=info.blank),
-        cohort,
-        caveats=labelled.anonymous_notes,
+        _policy_to_test(tested, start),
+        tested,
+        caveats=labelled.anonymous_notes if tested else (),
         weights=weights,
         how="adapted",
+        files=_kept(teacher.learner.kept, None if refused else pupil).to_files(),
         adaptation=adaptation,
     ) as copy:
-        write_names(copy, cohort, labelled, *shown)
-    return open_model(out), len(wanted.items) - len(labelled.items)
+        if tested:
+            write_names(copy, tested, labelled, *examples)
+        copy.note_learned(list(zip(codes, slides.patients, strict=True)))
+    return open_model(out)
 
 
-def _code(item: LabelledSlide) -> int:
-    return fingerprint_code(fingerprint_if_there(item.source.path) or "0")
+def _left_out(
+    teacher: Teacher, pupil: Pupil, *, untaught: bool = False
+) -> Job[tuple[np.ndarray | None, Cohort | None]]:
+    """Which graded slides were right before, and all as graded without their patient's lessons.
+
+    Both are None if there are too few, and the first for a blank model.
+    """
+    model, graded = teacher.model, pupil.slides.truth != UNGRADED
+    slides, patients = pupil.slides.only(graded), np.array(pupil.slides.patients)
+    count = min(_FOLDS, len(set(slides.patients)))
+    if len(slides.items) < _FEWEST_TO_TEST or count < 2:
+        return None, None
+    folds = patient_folds(patients[graded], slides.truth, folds=count, seed=0)
+    models = dict.fromkeys(np.unique(folds).tolist(), model)
+    for done, fold in enumerate(() if untaught else models):
+        yield Progress("Cross-validating", done, len(models))
+        others = np.flatnonzero(~np.isin(patients, patients[graded][folds == fold]))
+        lessons = [lesson for slide in others for lesson in pupil.lessons[slide]]
+        models[fold] = model.taught(teacher.learner.fit(lessons))
+
+    def grade(slide: int, bag: Bag) -> tuple:
+        raw = model.run_head(bag)
+        old, new = (each.prediction_of(bag, raw=raw) for each in (model, models[folds[slide]]))
+        return old.outputs.grades[0], (new.outputs, new.observations)
+
+    old, new = zip(*(yield from map_bags(model, slides, "Grading", grade)), strict=True)
+    cohort = gather_cohort(slides.scale, new, slides.truth, slides.patients)
+    # Such slides are about to become familiar, so their novelty until now bars none of them.
+    unknown = np.full(len(cohort), np.nan)
+    novelty = dict.fromkeys(["novelty", "deciding_novelty", "region_novelty"], unknown)
+    codes = np.array([code_of(item) for item in slides.items])
+    cohort = replace(cohort, observations=replace(cohort.observations, **novelty), codes=codes)
+    return None if model.info.blank else np.array(old) == slides.truth, cohort
 
 
-def _new_to_model(model: ModelFolder, labelled: Labelled) -> Job[Labelled]:
-    """The slides of patients that the model has not learned from. Too few are refused."""
-    old = model.learned_from([(_code(item), item.case.patient) for item in labelled.items])
-    new = labelled.only(np.logical_not(old))
-    if any(old):
-        slides = counted(len(labelled.items) - len(new.items), "slide")
-        yield Notice(
-            f"Left out {slides}, of patients that the model has learned from already.",
-            code="trained_on_cohort",
-        )
-    _check_size(new, blank=model.info.blank)
-    yield from check_distinct(new)
-    return new
+def _misleads(before: np.ndarray | None, after: Cohort | None, *, harms: bool) -> bool:
+    """Whether the lessons do clearly worse on unseen patients, or are suspect and do no better."""
+    if before is None or after is None:
+        return False
+    given, truth = after.outputs.grades, after.truth
+    right = given == truth
+    gain, noise = right.sum() - before.sum(), np.sqrt((right != before).sum())
+    chance = (given[:, None] == truth).mean()
+    arbitrary = len(truth) >= _FEWEST_TO_DOUBT and right.mean() - chance < _KAPPA * (1 - chance)
+    return bool(gain < -2 * noise or (gain <= noise and (harms or arbitrary)))
 
 
-def _check_size(labelled: Labelled, *, blank: bool) -> None:
-    slides, patients = len(labelled.items), len(set(labelled.patients))
-    if slides < MIN_SLIDES or patients < MIN_PATIENTS:
-        raise ConfgradeError(
-            f"Adapting takes at least {MIN_SLIDES} new slides of {MIN_PATIENTS} patients, and "
-            f"{labelled.name} gives {slides} of {patients}: read more. About 20 are a good start.",
-            code="too_few_labels",
-        )
-    if blank and len(set(labelled.truth)) < 2:
-        raise ConfgradeError(
-            f"Every label is {labelled.scale.grades[labelled.truth[0]]}, and a first model needs "
-            "two grades: read more slides.",
-            code="one_grade",
-        )
+def _kept(kept: Kept, pupil: Pupil | None) -> Kept:
+    """The examples with some of this lab's, so that later lessons do not undo these."""
+    if pupil is None:
+        return kept
+    rows = rows_of([lesson for each in pupil.lessons for lesson in each], pupil.correction)
+    learned = rows.exact & (pupil.correction(rows.risks, rows.vectors).argmin(1) == rows.grades)
+    own = Kept.summarising(rows.vectors[learned], rows.grades[learned], _KEPT_OF_LAB)
+    return kept.joined_to(own)
 
 
-def _novelty(
-    model: Grader, labelled: Labelled, samples: list[np.ndarray], examples: Examples
-) -> Job[dict[str, np.ndarray]]:
-    """Each slide's three novelty scores, measured against the tile `samples` of other patients."""
-    slides, unseen = np.arange(len(samples)), dict[int, Familiarity]()
-    for held in examples.parts(slides, _NOVELTY_FOLDS):
-        others = Familiarity.fit(np.vstack([samples[s] for s in np.setdiff1d(slides, held)]))
-        unseen |= dict.fromkeys(held.tolist(), others)
-
-    def measure(slide: int, bag: Bag) -> tuple:
-        novelty = unseen[slide].novelty(bag.vectors, bag.shares)
-        # The tiles that will decide are not known here, so allow for the odder ones.
-        deciding = np.quantile(novelty, 0.9)
-        return np.median(novelty), deciding, regional_novelty(bag.tiles, novelty).max()
-
-    scores = yield from map_bags(model, labelled, "Measuring novelty", measure)
-    median, deciding, region = np.array(scores, float).T
-    return {"novelty": median, "deciding_novelty": deciding, "region_novelty": region}
-
-
-def _policy_to_test(cohort: Cohort, old: Policy, *, blank: bool) -> Policy:
+def _policy_to_test(cohort: Cohort | None, old: Policy) -> Policy:
     """The policy that the audit will test. It drops the old model's limit of detection."""
+    start = changed(old, detection=Detection(tile_mm2=old.detection.tile_mm2))
+    if cohort is None:
+        thresholds = old.thresholds
+        if thresholds.confidence > 1:
+            thresholds = thresholds.moved(confidence=CLEAR_CONFIDENCE)
+        # The old ranges' coverage was the untaught model's.
+        unranged = start.model_copy(update={"range_cut": None, "range_patients": 0})
+        return unranged.with_thresholds(changed(thresholds, basis=Basis()))
     # So few slides may soften the probabilities, but cannot show that they should be sharper.
     temperature = max(old.temperature, best_temperature(cohort.outputs.risks, cohort.truth))
-    start = changed(
-        Policy() if blank else old,
-        temperature=temperature,
-        detection=Detection(tile_mm2=old.detection.tile_mm2),
-    )
+    start = changed(start, temperature=temperature)
     policy = fit_policy(cohort, start=start, fit_temperature=False)
     thresholds, scored = policy.thresholds, score(cohort, policy)
     if not thresholds.basis.reached:  # so few slides bound nothing, and the audit is the test

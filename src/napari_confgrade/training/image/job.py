@@ -104,7 +104,8 @@ def fit_images(
     info = HeadInfo(kind=recipe.head, folds=1, seeds=1, dropout=rate, passes=passes)
     graded = []
     for vector in vectors[: len(held)]:
-        prediction = predict(Bag(vector, None), head.read(vector, passes), info, familiarity)
+        novelty = familiarity.novelty(vector)
+        prediction = predict(Bag(vector, None), head.read(vector, passes), info, novelty)
         graded.append((prediction.outputs, prediction.observations))
     # One model graded them all. These folds only cross-fit the temperature and the thresholds.
     parts = min(_CROSS_FITTING_FOLDS, len(set(patients[held])))

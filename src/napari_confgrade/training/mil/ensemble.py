@@ -20,11 +20,12 @@ from napari_confgrade.encoders.views import MOVED
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import gather_cohort
 from napari_confgrade.files import write_atomically
-from napari_confgrade.grading.prediction import predict, read_bag
+from napari_confgrade.grading.prediction import pooled_by_lesions, predict
 from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.models.heads.protocol import Head
+from napari_confgrade.models.kept import Kept
 from napari_confgrade.progress import Job, Progress, as_part
 from napari_confgrade.records import changed
 from napari_confgrade.training.absent import rule_out
@@ -37,6 +38,7 @@ from napari_confgrade.training.recipes import FEWEST_TO_CHOOSE, Recipe
 
 _STOPPING_FOLDS = 5  # a member that stops early does so on one of them, and learns from the rest
 _BLENDING_FOLDS = 3
+_TILES_TO_KEEP_FROM = 1024
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Ensemble:
     validation: Cohort
     detection: Detection = field(default_factory=Detection)
     blends: tuple[Blend, ...] = ()
+    kept: Kept | None = None
 
     @property
     def correlation(self) -> float:
@@ -127,17 +130,30 @@ class Trainer:
                 yield Progress("Validating", slide, len(folds))
                 # On the moved grid: fields that were laid out on the grid are unrealistically easy.
                 bag, own = store.bag(slide, MOVED), changed(info, folds=1, bar=bars[fold])
-                output = read_bag(heads[fold], own, bag, recipe.passes)
-                prediction = predict(bag, output, own, familiarities[fold])
+                output = pooled_by_lesions(heads[fold].read(bag.vectors, recipe.passes), own, bag)
+                novelty = familiarities[fold].novelty(bag.vectors, bag.shares)
+                prediction = predict(bag, output, own, novelty)
                 graded.append((prediction.outputs, prediction.observations))
+        joined = type(heads[0]).join([head.to_arrays() for head in heads], dropout=recipe.dropout)
         return Ensemble(
-            type(heads[0]).join([head.to_arrays() for head in heads], dropout=recipe.dropout),
+            joined,
             changed(info, bar=bars[-1]),
             Familiarity.fit(store.sample(np.arange(len(store)))),
             gather_cohort(self.scale, graded, self.truth, self.patients, folds),
             detection,
             tuple(blends),
+            self._kept(joined),
         )
+
+    def _kept(self, head: Head) -> Kept:
+        """Examples of each grade: tiles to which the head gives the grade of their slide."""
+        rng, found = np.random.default_rng(0), []
+        for grade in np.unique(self.truth):
+            tiles = self.store.sample(np.flatnonzero(self.truth == grade))
+            tiles = tiles[rng.permutation(len(tiles))[:_TILES_TO_KEEP_FROM]].astype(np.float32)
+            found.append(tiles[head.read(tiles).tile_risks.argmin(axis=1) == grade])
+        grades = np.repeat(np.unique(self.truth), list(map(len, found)))
+        return Kept.summarising(np.vstack(found), grades)
 
     def _fit_bars(self, heads: list, folds: np.ndarray) -> Job[tuple[list, Detection]]:
         """The bar fitted without each fold and then with all, and the last's limit of detection."""

@@ -1,0 +1,60 @@
+"""A lab's lessons: the readers' grades of slides and regions, as answers for a model to learn."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
+from napari_confgrade.cohorts.sources import find_sources, source_of
+from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.findings import Finding
+from napari_confgrade.lab.labels import decided_labels
+from napari_confgrade.results.result import Settings
+from napari_confgrade.results.store import ResultStore
+from napari_confgrade.slides.fingerprint import is_other_file
+from napari_confgrade.training.adapting.answers import Answers, ungraded
+
+
+def answers_in_results(
+    folder: Path, scale: Scale, features: Path | None, given: Settings
+) -> Answers:
+    """A results folder's sign-outs and graded regions, and the outlines beside its slides."""
+    store, log = ResultStore(folder), DecisionLog(folder)
+    drawn = defaultdict(list)
+    for finding in graded_findings(folder, scale):
+        drawn[finding.slide].append((finding.wkt, scale.grades.index(finding.grade)))
+    outlines = {name: tuple(each) for name, each in drawn.items()}
+    answers = Answers(decided_labels(folder, scale, features, given), outlines)
+    patients, others = log.patients(), []
+    for name, entry in store.entries().items():
+        if answers.has_outlines(source_of(store.locate(entry), name=name)):
+            last = store.provenance(name)  # with the reader's pixel size and the shapes left out
+            settings = last.settings if last and not given.mpp else given
+            source = source_of(store.locate(entry), features, name=name)
+            others.append(ungraded(source, settings, patients.get(name, "")))
+    return answers.with_outlined(others)
+
+
+def answers_in_files(files: CohortFiles, scale: Scale) -> Answers:
+    """The slides of a label table or of a folder for each grade, or else all that have outlines."""
+    folder = files.labels
+    if isinstance(folder, Path) and folder.is_dir():
+        sources = find_sources([folder], files.features)[0]
+        names = {name.casefold() for name in scale.grades}
+        if not any(path.name.casefold() in names for path in folder.iterdir()):
+            none = Answers(Labelled(folder.name, [], scale=scale))
+            answers = none.with_outlined(ungraded(source, files.settings) for source in sources)
+            if answers.slides.items:
+                return answers
+    return Answers(Labelled.read(files, scale))
+
+
+def graded_findings(folder: Path, scale: Scale) -> list[Finding]:
+    """The regions that teach, oldest first: those with a grade, on files that are unchanged."""
+    entries = ResultStore(folder).entries()
+    return [
+        finding
+        for finding in DecisionLog(folder).findings()
+        if finding.grade in scale.grades and finding.slide in entries
+        if not is_other_file(entries[finding.slide].fingerprint, finding.fingerprint)
+    ]

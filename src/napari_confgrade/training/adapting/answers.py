@@ -1,0 +1,40 @@
+"""What readers have said of a lab's slides: a slide's grade, graded outlines, or both."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
+from napari_confgrade.cohorts.labels import LabelRow
+from napari_confgrade.cohorts.sources import Source
+from napari_confgrade.results.outlines import outline_files
+from napari_confgrade.results.result import Settings
+
+UNGRADED = -1  # the grade of a slide that has only outlines
+Outline = tuple[str, int]  # its WKT in level-0 pixels, and its grade
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The slides to learn from, and the outlines that were drawn on them in the viewer, by name.
+
+    Outlines in files beside the slides are read along with the slides.
+    """
+
+    slides: Labelled
+    drawn: Mapping[str, tuple[Outline, ...]] = field(default_factory=dict)
+
+    def with_outlined(self, others: Iterable[LabelledSlide]) -> Self:
+        """Add those of the `others` that have outlines, drawn or in a file."""
+        known = {item.source.name for item in self.slides.items}
+        new = [i for i in others if i.source.name not in known and self.has_outlines(i.source)]
+        return replace(self, slides=replace(self.slides, items=[*self.slides.items, *new]))
+
+    def has_outlines(self, source: Source) -> bool:
+        return source.name in self.drawn or bool(source.slide and outline_files(source.slide))
+
+
+def ungraded(source: Source, settings: Settings, patient: str = "") -> LabelledSlide:
+    """A slide that no reader has given a grade. Without a patient, it is its own."""
+    case = LabelRow(source.name, patient or source.name, UNGRADED, None, (), 0)
+    return LabelledSlide(case, source, settings)

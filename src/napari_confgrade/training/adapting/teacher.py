@@ -1,0 +1,206 @@
+"""Turning a reader's answers into lessons on tiles, and those into a correction of the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from napari_confgrade.bags.cache import Bag
+from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
+from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.evaluation.graded import for_each_slide
+from napari_confgrade.grading.grader import Grader, Memory
+from napari_confgrade.models.correction import Correction, attention
+from napari_confgrade.models.heads.protocol import HeadOutput
+from napari_confgrade.models.kept import Kept
+from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.results.outlines import outline_files, outlines_beside, outlines_digest
+from napari_confgrade.results.regions import Shape, kept_tiles
+from napari_confgrade.slides.fingerprint import fingerprint_code, fingerprint_if_there
+from napari_confgrade.slides.opening import open_slide
+from napari_confgrade.training.adapting.answers import UNGRADED, Answers, Outline
+from napari_confgrade.training.adapting.fitting import Learner, Lesson, suspicion
+from napari_confgrade.training.gathering import graded_areas
+from napari_confgrade.wording import counted
+
+# Tiles that are held in memory: for all slides together, and for each lesson.
+_ALL_TILES, _FEWEST_TILES, _MOST_TILES = 2**14, 32, 512
+_POOLED_SIZE = 4  # a pooled vector counts as so many tiles
+
+
+@dataclass(frozen=True, eq=False)
+class Pupil:
+    """What the lessons on some slides made of a model. `lessons` has a list for each slide."""
+
+    slides: Labelled
+    lessons: Sequence[Sequence[Lesson]]
+    outlines: int
+    failed: int  # slides
+    correction: Correction
+    harm: str  # a sentence on the grades that it has partly forgotten, if any
+
+
+class Teacher:
+    """Teaches one model, which it never changes. It remembers each slide's lessons for next time.
+
+    `memory` holds the last slide that it read. Use it from one thread at a time.
+    """
+
+    def __init__(self, model: Grader) -> None:
+        self.model, self.memory, self._read = model, Memory(), dict[object, tuple]()
+        kept, known = Kept.of(model.folder), None if model.info.blank else model.familiarity
+        self.learner = Learner(
+            self._risks_of,
+            model.info.policy.temperature,
+            (known.mean, known.std) if known else None,
+            kept,
+            self._risks_of(kept.vectors),
+            model.info.blank,
+        )
+
+    def teach(self, answers: Answers) -> Job[Pupil]:
+        """Learn from all these answers afresh. Raises ConfgradeError if they teach nothing."""
+        slides = yield from self._new_to_model(answers)
+        # A power of two, so that one more slide seldom makes all the others be read again.
+        share = _ALL_TILES >> len(slides.items).bit_length()
+        most, earlier, read = int(np.clip(share, _FEWEST_TILES, _MOST_TILES)), self._read, {}
+
+        def lessons_of(item: LabelledSlide) -> Job[tuple]:
+            path, drawn = item.source.path, answers.drawn.get(item.source.name, ())
+            key = item, drawn, most, fingerprint_if_there(path), outlines_digest(path)
+            if key not in earlier:
+                earlier[key] = yield from self._lessons(item, drawn, most)
+            read[key] = earlier[key]
+            return read[key]
+
+        wanted = len(slides.items)
+        slides, found = yield from for_each_slide(slides, "Reading the lessons", lessons_of)
+        self._read = read
+        slides = slides.only([bool(lessons) for lessons, _ in found])
+        by_slide = [lessons for lessons, _ in found if lessons]
+        lessons = [lesson for each in by_slide for lesson in each]
+        self._check_enough(lessons, slides.name)
+        yield Progress("Learning")
+        correction = self.learner.fit(lessons)
+        outlines, failed = sum(count for _, count in found), wanted - len(found)
+        return Pupil(slides, by_slide, outlines, failed, correction, self._harm(correction))
+
+    def _risks_of(self, vectors: np.ndarray) -> np.ndarray:
+        if not len(vectors):
+            return np.zeros((0, len(self.model.grades)), np.float32)
+        return np.nan_to_num(self.model.read(Bag(vectors, None), sampling=False).tile_risks)
+
+    def _new_to_model(self, answers: Answers) -> Job[Labelled]:
+        """The slides, less the grades of patients that the model has learned from already."""
+        items, new = answers.slides.items, []
+        old = self.model.folder.learned_from([(code_of(item), item.case.patient) for item in items])
+        for item, is_old in zip(items, old, strict=True):
+            if not is_old:
+                new.append(item)
+            elif answers.has_outlines(item.source):
+                new.append(replace(item, case=replace(item.case, grade=UNGRADED)))
+        if len(new) < len(items):
+            yield Notice(
+                f"Left out {counted(len(items) - len(new), 'slide')}, of patients that the model "
+                "has learned from already.",
+                code="trained_on_cohort",
+            )
+        return replace(answers.slides, items=new)
+
+    def _lessons(
+        self, item: LabelledSlide, drawn: Sequence[Outline], most: int
+    ) -> Job[tuple[list[Lesson], int]]:
+        """One slide's lessons, and how many of them are outlines. Raises SlideError."""
+        name, grade, grades = item.source.name, item.case.grade, self.model.grades
+        outlines = [*self._outlines_beside(item), *drawn]
+        if grade == UNGRADED and not outlines:
+            return [], 0
+        bag, output, shapes = yield from self.model.recall(item.source, item.settings, self.memory)
+        kept = kept_tiles(bag.tiles, len(bag), shapes)
+        kept = kept[~np.isnan(output.tile_risks[kept, 0])]
+        owners = np.full(len(bag), -1)
+        for number, (wkt, _) in enumerate(outlines):  # a later outline corrects an earlier one
+            owners[Shape(name="", wkt=wkt).covers(bag.tiles) if bag.tiles else []] = number
+        owners, lessons = owners[kept], []
+        for number in np.unique(owners[owners >= 0]):
+            tiles = kept[owners == number]
+            lessons.append(_sample(bag, output, tiles, outlines[number][1], "all", most))
+        count, worst = len(lessons), max((lesson.grade for lesson in lessons), default=UNGRADED)
+        if outlines and not lessons:
+            said = f"No outline on {name} holds a tile of tissue, so none teaches: draw it again."
+            yield Notice(said, code="outlines_read")
+        if UNGRADED < grade < worst:
+            raise SlideError(
+                f"{name} has an outline of {grades[worst]} and the grade {grades[grade]}, so it "
+                "teaches nothing: correct the one or the other.",
+                "mismatch",
+            )
+        rest = kept[owners < 0]
+        if grade == UNGRADED or not len(rest):
+            return lessons, count
+        if not self.model.grades_tiles:  # its risks follow from the pooled vector, and so do these
+            pooled = attention(output.scores[:, kept]) @ bag.vectors[kept]
+            rows = pooled[None].astype(np.float32), output.risks(kept)[None], np.ones(1)
+            return [*lessons, Lesson(*rows, min(len(kept), _POOLED_SIZE), grade, "all")], count
+        held_by: Literal["all", "some", "none"] = "none" if grade == worst else "some"
+        lessons.append(_sample(bag, output, rest, grade, held_by if grade else "all", most))
+        return lessons, count
+
+    def _outlines_beside(self, item: LabelledSlide) -> list[Outline]:
+        if not (item.source.slide and outline_files(item.source.slide)):
+            return []
+        with open_slide(item.source.slide) as slide:
+            areas = graded_areas(outlines_beside(slide), self.model.info.scale)
+        parts = ((getattr(area, "geoms", [area]), grade) for grade, area in sorted(areas.items()))
+        return [(part.wkt, grade) for each, grade in parts for part in each]
+
+    def _check_enough(self, lessons: Sequence[Lesson], source: str) -> None:
+        shown = {self.model.grades[lesson.grade] for lesson in lessons}
+        if not shown:
+            raise ConfgradeError(
+                f"There is nothing new to learn in {source}: grade a slide of a new patient, or "
+                "outline a region and give it one of the model's grades.",
+                code="too_few_labels",
+            )
+        if self.model.info.blank and len(shown) < 2:
+            raise ConfgradeError(
+                f"Every lesson is {shown.pop()}, and a first model needs two grades: show it "
+                "another.",
+                code="one_grade",
+            )
+
+    def _harm(self, correction: Correction) -> str:
+        lost = [
+            f"{after} of its {self.model.grades[grade]} examples, down from {before}"
+            for grade, (before, after) in self.learner.forgotten(correction).items()
+        ]
+        if not lost:
+            return ""
+        return (
+            f"These lessons contradict what the model knew. It is right on {', and on '.join(lost)}"
+            ": check the lessons' grades, and remove any that is wrong."
+        )
+
+
+def code_of(item: LabelledSlide) -> int:
+    return fingerprint_code(fingerprint_if_there(item.source.path) or "0")
+
+
+def _sample(
+    bag: Bag,
+    output: HeadOutput,
+    tiles: np.ndarray,
+    grade: int,
+    held_by: Literal["all", "some", "none"],
+    most: int,
+) -> Lesson:
+    """A lesson of about `most` of these tiles: some at random, and then the most suspicious."""
+    chosen = np.random.default_rng(0).permutation(tiles)
+    if len(tiles) > most:
+        suspects = tiles[suspicion(output.tile_risks[tiles], grade)[: most // 4]]
+        chosen = chosen[: most - len(suspects)]
+        chosen = np.append(chosen, np.setdiff1d(suspects, chosen))
+    shares = np.ones(len(chosen)) if bag.shares is None else bag.shares[chosen].clip(0.1)
+    vectors = bag.vectors[chosen].astype(np.float32)
+    return Lesson(vectors, output.tile_risks[chosen], shares, len(tiles), grade, held_by)
