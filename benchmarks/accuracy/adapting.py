@@ -60,7 +60,11 @@ def whole_slides(work: Path, draws: int) -> Rows:
         trials.append(lab.trial(without_fold(work, "default", draw % 4), lessons, tested))
     benign = pd.concat(trials)[["grade", "before", "after"]] == "benign"
     right = benign[["before", "after"]].eq(benign.grade, axis=0)
-    for name, rows in {"All": right, "Benign": right[benign.grade.values], "With a lesion": right[~benign.grade.values]}.items():
+    for name, rows in {
+        "All": right,
+        "Benign": right[benign.grade.values],
+        "With a lesion": right[~benign.grade.values],
+    }.items():
         yield [name, len(rows), *rows.mean()]
 
 
@@ -69,7 +73,10 @@ def hospital(work: Path, draws: int) -> Rows:
     yield ["Model", "Lessons", "Figure", "Tested", "Before", "After"]
     lab = Lab(read("colorectal-external"), DATA / "colorectal-external" / "images", 0.62)
     labels = lab.labels
-    models = {"colorectal": cg.load_model("colorectal"), "mosaics": without_fold(work, "default", 1)}
+    models = {
+        "colorectal": cg.load_model("colorectal"),
+        "mosaics": without_fold(work, "default", 1),
+    }
     for name, model in models.items():
         for count in 10, 40:
             trials = []

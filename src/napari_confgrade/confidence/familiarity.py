@@ -63,7 +63,7 @@ class Familiarity:
         z = (vectors - mean) / std
         count = min(MAX_AXES, min(z.shape) // 4)  # most directions must be left over
         if len(z) < z.shape[1]:
-            axes = _subspace(z, count)[1:]
+            axes = principal_subspace(z, count)[1:]
         else:
             axes = np.linalg.eigh(z.T @ z).eigenvectors.T[::-1][:count]
         return cls(mean, std, axes.astype(np.float16), edge=_EDGE)
@@ -91,7 +91,9 @@ class Familiarity:
 
         def fitted(among: np.ndarray, scales: np.ndarray) -> Lab:
             whole, rest = zip(*(projected[slide] for slide in np.flatnonzero(among)), strict=True)
-            return Lab(_subspace(np.vstack(whole)), _subspace(np.vstack(rest)), scales)
+            return Lab(
+                principal_subspace(np.vstack(whole)), principal_subspace(np.vstack(rest)), scales
+            )
 
         folds = np.unique(patients, return_inverse=True)[1] % _LAB_FOLDS
         unseen = []
@@ -134,7 +136,8 @@ def standardisation(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return vectors.mean(axis=0), np.maximum(std, max(0.05 * float(std.mean()), 1e-4))
 
 
-def _subspace(vectors: np.ndarray, most: int = _LAB_AXES) -> np.ndarray:
+def principal_subspace(vectors: np.ndarray, most: int = _LAB_AXES) -> np.ndarray:
+    """The vectors' mean, and then at most `most` of their principal axes, a row each."""
     mean = vectors.mean(axis=0, dtype=float)
     centred = vectors - mean
     # By the tiles' Gram matrix, which is far quicker than an SVD of wide vectors.

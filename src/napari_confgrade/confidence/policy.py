@@ -118,7 +118,9 @@ class Basis(Record):
                 f". That takes {fewest_within(self.level)} patients if all are accepted and right"
             )
         if self.only_grade:
-            claim += f". It accepts {self.only_grade} slides only, so that bounds the missed lesions"
+            claim += (
+                f". It accepts {self.only_grade} slides only, so that bounds the missed lesions"
+            )
         return f"{'Certificate' if self.certified else 'Estimate'} from {patients}: {claim}."
 
 

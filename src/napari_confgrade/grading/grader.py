@@ -186,7 +186,10 @@ class Grader:
 
     def _raw(self, memory: Memory) -> tuple[HeadOutput, np.ndarray | None]:
         assert memory.bag
-        memory.raw = memory.raw or (self.run_head(memory.bag), _novelty(self.familiarity, memory.bag))
+        memory.raw = memory.raw or (
+            self.run_head(memory.bag),
+            _novelty(self.familiarity, memory.bag),
+        )
         return memory.raw
 
     def result_of(self, bag: Bag, name: str) -> Result:

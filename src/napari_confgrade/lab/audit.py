@@ -145,7 +145,9 @@ class Audit:
         checked, wrong = self.tally.score
         target = f"at most {percent(self.max_error)} errors among accepted slides"
         if scope := self.tally.scope:
-            target = f"at most {percent(self.max_error)} missed lesions among accepted {scope} slides"
+            target = (
+                f"at most {percent(self.max_error)} missed lesions among accepted {scope} slides"
+            )
         if self.state == "alarm":
             return (
                 f"Alarm. {self.standing.alarm} The model accepts nothing until new "

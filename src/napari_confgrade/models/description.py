@@ -77,7 +77,9 @@ class Adaptation(Record):
         elif before is None:
             said = f"Right on {after:,} of your {slides:,}, {judged}."
         else:
-            said = f"Right on {before:,} of your {slides:,} before, and on {after:,} after, {judged}."
+            said = (
+                f"Right on {before:,} of your {slides:,} before, and on {after:,} after, {judged}."
+            )
             if after <= before < slides:
                 said += " That is no gain yet: outline what it gets wrong, on more patients."
         low, high = Rate(after, slides, min(self.patients, slides)).interval or (0, 1)

@@ -318,12 +318,14 @@ def new_copy(
     weights: bytes | None = None,
     how: entries.How = "copied",
     files: Mapping[str, Path | bytes] | None = None,
+    counting: bool = True,
     **changes: object,
 ) -> Iterator[ModelFolder]:
     """Write a copy of a model with another policy, and yield it as `new_model` does.
 
     `validation` is the cohort that the policy was fitted on, and `changes` replace fields of the
     description. The copy inherits the original's standing and the patients that it knows.
+    An adapted one starts a count towards a certificate, unless `counting` is off.
     """
     if validation is None and model.validated and not weights:
         validation = model.validation()
@@ -338,7 +340,7 @@ def new_copy(
     kept = {KEPT: file for file in model.path.glob(KEPT)}
     with new_model(path, info, weights, validation, {**encoder, **kept, **(files or {})}) as copy:
         certifying = policy.thresholds.basis.certified and policy != model.info.policy
-        yield _inherit(model, copy, how, certifying=certifying)
+        yield _inherit(model, copy, how, may_count=counting and not certifying)
 
 
 def copy_model(model: ModelFolder, path: Path, how: entries.How = "copied") -> ModelFolder:
@@ -352,7 +354,7 @@ def copy_model(model: ModelFolder, path: Path, how: entries.How = "copied") -> M
 
 
 def _inherit(
-    model: ModelFolder, copy: ModelFolder, how: entries.How, *, certifying: bool
+    model: ModelFolder, copy: ModelFolder, how: entries.How, *, may_count: bool
 ) -> ModelFolder:
     """Give a new copy its original's private files and standing, and link the two for alarms."""
     model.record.copy_to(copy.record)
@@ -365,7 +367,7 @@ def _inherit(
     def inherited(standing: Standing) -> Iterator[entries.StandingEntry]:
         if model.record.standing().model_id != model.info.id:
             yield model._made()
-        counting = (how == "adapted" or standing.tally) and not certifying
+        counting = (how == "adapted" or standing.tally) and may_count
         yield entries.Learned(slides=tuple(sorted(model.known_slides())))
         yield entries.Made(model_id=copy.info.id, how=how, parent=parent)
         if how == "adapted" or not standing.tally_for(copy.info.id, copy.info.policy):

@@ -99,7 +99,9 @@ class Tally:
             slide = changed(old, patient=slide.patient if named else None, path=slide.path)
         elif slide.passes:
             for scope in "", slide.grade:
-                heapq.heappush(self.samples[scope].waiting, (sampling_rank(key, self.model_id), key))
+                heapq.heappush(
+                    self.samples[scope].waiting, (sampling_rank(key, self.model_id), key)
+                )
         self.slides[key] = slide
 
     def read(self, reading: Reading, *, blind: bool) -> None:

@@ -6,21 +6,24 @@ a lab that shows only benign slides would teach that its own stain is benign.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from napari_confgrade.confidence.familiarity import standardisation
+from napari_confgrade.confidence.familiarity import principal_subspace, standardisation
 from napari_confgrade.models.correction import Correction
 from napari_confgrade.models.kept import Kept
 from napari_confgrade.results.support import SUPPORT, leads_or_worse
 
-# The prior's scale: about how far a typical tile's log-odds may move. A blank model has far to go.
-_REACH, _BLANK_REACH = 4.0, 8.0
-_KEPT_WEIGHT = 20.0  # of each grade's examples together. A lesson weighs the root of its tiles.
-_HOLD = 1.0  # the penalty on moving the examples of a grade that no lesson shows
+_REACH = 8.0  # the prior's scale: about how far a typical tile's log-odds may move
+# Of each grade's examples together, as they are and in the lab's look. A lesson weighs the root of
+# its number of tiles.
+_KEPT_WEIGHT, _MOVED_WEIGHT = 20.0, 60.0
+_HOLD = 4.0  # the penalty on moving the examples of a grade that no lesson shows
+_FEW_TILES, _GUARDED_AXES = 250, 32
 _ALL_ROWS, _FEWEST_ROWS, _MOST_ROWS = 2000, 4, 144  # tiles in a fit, and from each lesson
 _LESION_SHARE = 0.05  # of a slide's tiles, the most suspicious, which are taken to have its grade
 _HARM = 0.1  # the share of a grade's kept examples that lessons may cost
@@ -84,7 +87,11 @@ class Learner:
         first = None
         if sure and any(len(lesson.risks) > enough[lesson.held_by] for lesson in lessons):
             first = self._solve(rows_of(sure, None, most))
-        return self._solve(rows_of(lessons, first, most))
+        # A few tiles of one grade cannot show where it ends. So they leave alone the main
+        # directions in which the model's examples differ.
+        grades, tiles = {each.grade for each in lessons}, sum(each.size for each in lessons)
+        guarded = self._main_axes if len(grades) == 1 and tiles < _FEW_TILES else None
+        return self._solve(rows_of(lessons, first, most), guarded)
 
     def forgotten(self, correction: Correction) -> dict[int, tuple[int, int]]:
         """The grades that a correction harms, each with its examples right before and after."""
@@ -92,17 +99,19 @@ class Learner:
         grades, harmed = self.kept.grades, {}
         for grade in np.unique(grades).tolist():
             own = grades == grade
-            old, new = (int((r[own].argmin(axis=1) == grade).sum()) for r in (self.kept_risks, after))
+            old, new = (
+                int((r[own].argmin(axis=1) == grade).sum()) for r in (self.kept_risks, after)
+            )
             if old - new > max(_HARM * old, 1):
                 harmed[grade] = old, new
         return harmed
 
-    def _solve(self, taught: Rows) -> Correction:
+    def _solve(self, taught: Rows, guarded: np.ndarray | None = None) -> Correction:
         count = taught.risks.shape[1]
         shown = np.unique(taught.grades[taught.exact])
         tied = np.eye(count) if self.blank else _tie_absent_grades(shown, count)
         mean, std = self.moments or standardisation(taught.vectors)
-        scale = (_BLANK_REACH if self.blank else _REACH) / np.sqrt(len(std)) / std
+        scale = _REACH / np.sqrt(len(std)) / std
 
         def inputs(vectors: np.ndarray) -> np.ndarray:
             scaled = np.ones((len(vectors), len(std) + 1), np.float32)  # the last is for the bias
@@ -113,9 +122,18 @@ class Learner:
         absent = ~np.isin(self.kept.grades, shown)
         each = np.sqrt(_HOLD / np.bincount(self.kept.grades)[self.kept.grades[absent], None])
         still = inputs(held[absent]) * each.astype(np.float32)
-        matrix = _regress(inputs(rows.vectors), rows, self.temperature, tied, still)
+        matrix = _regress(inputs(rows.vectors), rows, self.temperature, tied, still, guarded)
         weight = -self.temperature * scale[:, None] * matrix[:-1]
         return Correction(np.ones(1), weight, -self.temperature * matrix[-1] - mean @ weight)
+
+    @cached_property
+    def _main_axes(self) -> np.ndarray | None:
+        """The kept examples' principal axes, with a zero for the bias. Most directions are left."""
+        count = min(_GUARDED_AXES, min(self.kept.vectors.shape) // 8)
+        if not (count and self.moments):
+            return None
+        axes = principal_subspace(self.kept.vectors / self.moments[1], count)[1:]
+        return np.pad(axes, [(0, 0), (0, 1)])
 
     def _with_kept(self, taught: Rows, shown: np.ndarray) -> tuple[Rows, np.ndarray]:
         """The rows with the kept examples added, and those examples' vectors in the lab's look."""
@@ -131,9 +149,9 @@ class Learner:
             look += weights @ taught.vectors - weights.sum() * usual
         moved = kept.vectors + look
         labels = kept.grades, np.ones(len(kept), bool)
-        weights = _KEPT_WEIGHT / np.bincount(kept.grades)[kept.grades]
-        theirs = Rows(kept.vectors, self.kept_risks, *labels, weights)
-        ours = Rows(moved, self.risks_of(moved), *labels, weights)
+        weights = 1 / np.bincount(kept.grades)[kept.grades]
+        theirs = Rows(kept.vectors, self.kept_risks, *labels, _KEPT_WEIGHT * weights)
+        ours = Rows(moved, self.risks_of(moved), *labels, _MOVED_WEIGHT * weights)
         return Rows.joined([taught, theirs, ours]), moved
 
 
@@ -183,16 +201,27 @@ def _parts(lesson: Lesson, so_far: Correction | None, most: int) -> list[Rows]:
 
 
 def _regress(
-    inputs: np.ndarray, rows: Rows, temperature: float, tied: np.ndarray, still: np.ndarray
+    inputs: np.ndarray,
+    rows: Rows,
+    temperature: float,
+    tied: np.ndarray,
+    still: np.ndarray,
+    guarded: np.ndarray | None,
 ) -> np.ndarray:
     """The matrix (inputs, grades) to add to the logits, under a standard normal prior.
 
-    It also pays the square of whatever it adds for the inputs in `still`.
+    It also pays the square of whatever it adds for the inputs in `still`. It has no part along the
+    orthonormal axes in `guarded`.
     """
     logits, scale = -rows.risks / temperature, np.arange(tied.shape[1])
-    allowed = np.where(rows.exact[:, None], scale == rows.grades[:, None], scale <= rows.grades[:, None])
+    allowed = np.where(
+        rows.exact[:, None], scale == rows.grades[:, None], scale <= rows.grades[:, None]
+    )
     tied = tied.astype(np.float32)
     centred = tied - tied.mean(axis=1, keepdims=True)
+
+    def free(matrix: np.ndarray) -> np.ndarray:
+        return matrix if guarded is None else matrix - guarded.T @ (guarded @ matrix)
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         matrix = flat.reshape(-1, len(tied)).astype(np.float32)
@@ -202,7 +231,7 @@ def _regress(
         moves = still @ matrix @ centred
         slopes = errors.T.astype(np.float32) @ inputs + centred @ moves.T @ still
         penalty = flat @ flat + np.square(moves).sum()
-        return penalty / 2 - rows.weights @ np.log(likelihood[:, 0]), flat + slopes.T.ravel()
+        return penalty / 2 - rows.weights @ np.log(likelihood[:, 0]), flat + free(slopes.T).ravel()
 
     start = np.zeros(inputs.shape[1] * len(tied))
     flat = minimize(loss, start, jac=True, method="L-BFGS-B", options=_RATE).x

@@ -52,7 +52,8 @@ def write_successor(
 ) -> Job[ModelFolder]:
     """Write the taught model into `out`, on probation.
 
-    It inherits the standing record of the model that it `follows`, by default the teacher's.
+    One that `follows` a model in the viewer inherits that one's standing record. It starts no
+    count, since the next lesson will replace it.
     """
     model, info, slides = teacher.model, teacher.model.info, pupil.slides
     graded = slides.truth != UNGRADED
@@ -106,6 +107,7 @@ def write_successor(
         weights=weights,
         how="adapted",
         files=_kept(teacher.learner.kept, None if refused else pupil).to_files(),
+        counting=follows is None,
         adaptation=adaptation,
     ) as copy:
         if tested:
