@@ -1,4 +1,5 @@
 from .api.adapting import adapt as adapt
+from .api.adapting import lessons as lessons
 from .api.adapting import suggest as suggest
 from .api.auditing import audit as audit
 from .api.bag import Bag as Bag

@@ -20,12 +20,16 @@ from napari_confgrade.api.arguments import (
     temporary,
 )
 from napari_confgrade.api.grading import grade_all
-from napari_confgrade.api.inputs import folder_of, loaded, results_at
+from napari_confgrade.api.inputs import folder_of, loaded, results_at, results_in
 from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.progress import Job, Notice, OnProgress, Summary, finish, ignore
+from napari_confgrade.records import wrong
+from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from napari_confgrade.api.model import Model
     from napari_confgrade.confidence.scale import Scale
 
@@ -143,7 +147,7 @@ def adapt(
     """
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.cohorts.labelled import CohortFiles
-    from napari_confgrade.lab.lessons import answers_in_files, answers_in_results
+    from napari_confgrade.lab.lessons import answers_in_files, answers_in_results, untaught
     from napari_confgrade.lab.worklist import last_model
     from napari_confgrade.models.folder import check_new_model
     from napari_confgrade.results.result import Settings
@@ -177,10 +181,12 @@ def adapt(
     from napari_confgrade.training.adapting.teacher import Teacher
 
     if not model:
-        first = next((item.source.features for item in answers.slides.items), None)
-        model = finish(_blank(grades, encoder, Path(first) if first else None), on_progress)
-    old = loaded(model, device, exact)
-    folder, pupil = finish(job.adapt(Teacher(old), answers, out), on_progress)
+        file = next((item.source.features for item in answers.slides.items), None)
+        model = finish(_blank(grades, encoder, Path(file) if file else None), on_progress)
+    follows = folder_of(model)
+    first = untaught(follows, results) if results else follows  # so that removed lessons are gone
+    old = loaded(model if first is follows else first.address, device, exact)
+    folder, pupil = finish(job.adapt(Teacher(old), answers, out, follows), on_progress)
     assert folder.info.adaptation
     facts = {
         "Lessons": folder.info.adaptation.lessons,
@@ -190,6 +196,43 @@ def adapt(
     }
     on_progress(Summary(as_text(facts), failed=pupil.failed))
     return Model(folder, **old.options)
+
+
+@checked
+def lessons(
+    folder: Folder,
+    *,
+    remove: Annotated[int, Field(ge=1)] | None = None,
+    reviewer: str | None = None,
+    on_progress: OnProgress = ignore,
+) -> "DataFrame":
+    """List the graded regions that a folder of results teaches by, or remove one of your own.
+
+    Args:
+        folder: A folder of results.
+        remove: The number of a lesson to withdraw. The log keeps its history.
+        reviewer: Who withdraws it. By default, the login name.
+        on_progress: Called with each step, in place of the progress bar.
+    """
+    from napari_confgrade.lab.decisions import DecisionLog, login_name
+    from napari_confgrade.lab.lessons import graded_findings
+    from napari_confgrade.tables.frames import data_frame
+
+    log = DecisionLog(results_in(folder))
+    found = graded_findings(log)
+    if remove:
+        if remove > len(found):
+            raise wrong("remove", remove, f"this folder has {counted(len(found), 'lesson')}")
+        if not (lesson := found[remove - 1]).is_by(reviewer or login_name()):
+            said = f"Lesson {remove} is {lesson.reviewer}'s: only that --reviewer can remove it."
+            raise ConfgradeError(said, code="not_yours")
+        log.record_finding(None, removing=[lesson])
+        found = graded_findings(log)
+    columns = "slide", "name", "kind", "grade", "reviewer", "time", "wkt"
+    rows = [{"lesson": number} | vars(each) for number, each in enumerate(found, 1)]
+    lines = ("{lesson}  {slide}, {name}: {grade} ({reviewer})".format_map(row) for row in rows)
+    on_progress(Summary("\n".join(lines) or "No region has a reader's grade yet."))
+    return data_frame(rows, ["lesson", *columns])
 
 
 def _blank(scale: "Scale", encoder: str | None, features: Path | None) -> Job[str]:

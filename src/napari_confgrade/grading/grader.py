@@ -31,7 +31,7 @@ from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.protocol import Head, HeadOutput, HeadShape
 from napari_confgrade.models.heads.tiles import TileOutput
 from napari_confgrade.progress import Job, Notice, Progress, watch
-from napari_confgrade.records import changed
+from napari_confgrade.records import changed, digest
 from napari_confgrade.results.outlines import outlines_digest
 from napari_confgrade.results.regions import Shape, kept_tiles
 from napari_confgrade.results.result import Provenance, Result, Settings
@@ -58,7 +58,8 @@ class Memory:
     made_from: object = None
     thumbnail: bytes = b""
     notices: tuple[str, ...] = ()
-    raw: tuple[HeadOutput, np.ndarray | None] | None = None  # untaught, and the tiles' novelty
+    raw: HeadOutput | None = None  # which a model shares with its taught successors
+    novelty: tuple[str, np.ndarray | None] | None = None  # a model's id, and its tiles' scores
     # The model and the shapes that were excluded, and what it made of the remaining tiles.
     graded: tuple[object, HeadOutput, Prediction] | None = None
 
@@ -72,7 +73,8 @@ class Grader:
         self.folder, self.info = folder, folder.info
         self.options: dict[str, Any] = {"device": device, "exact": exact}
         self.runtime = choose_runtime(device, exact=exact)
-        self._head, self.correction, self.teaching, self.familiarity = _load_parts(folder)
+        arrays = folder.arrays("head")
+        self._head, self.correction, self.teaching, self.familiarity = _load_parts(folder, arrays)
         self.encoder: Encoder | None = None
         self._vectors_from: Encoder | FeaturesInfo
         if isinstance(self.info.encoder, NetworkInfo):
@@ -81,6 +83,10 @@ class Grader:
             self.runtime = self.encoder.runtime
         else:
             self._vectors_from = self.info.encoder
+        # All that the head's raw output depends on, which teaching leaves as it is.
+        head = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays.values()]
+        described = self.info.head, self.info.encoder, self.info.tiling
+        self._origin = digest(sorted(head), *described, str(self.runtime))
 
     def __repr__(self) -> str:
         return f"<Model {self.info.name}: {', '.join(self.grades)}; {self.runtime}>"
@@ -101,17 +107,22 @@ class Grader:
         return self.info.head.kind in ("lesion", "tiles") and not self.correction
 
     def taught(self, correction: Correction) -> "Grader":
-        """A draft of this model with a correction added. It has an id of its own, and no standing.
+        """A draft of this model, with a correction added to all that it was taught before."""
+        return self.draft(correction.after(self.teaching) if self.teaching else correction)
+
+    def draft(self, teaching: Correction) -> "Grader":
+        """This model with other teaching, in memory. It has an id of its own, and no standing.
 
         Use its `infer`, since `steps` asks this model's folder for the thresholds.
         """
         draft = copy.copy(self)
-        draft.teaching = correction.after(self.teaching) if self.teaching else correction
-        weights = hashlib.sha256(self.info.id.encode() + correction.weight.tobytes()).hexdigest()
+        draft.teaching = teaching
+        draft.familiarity = None if self.info.blank else self.familiarity
+        weights = hashlib.sha256(self.info.id.encode() + teaching.weight.tobytes()).hexdigest()
         thresholds = changed(self.info.policy.thresholds, basis=Basis(probation=True))
         draft.info = changed(
             self.info,
-            name=f"{self.info.name}, taught",
+            name="taught (draft)",
             weights_sha256=weights,
             policy=self.info.policy.with_thresholds(thresholds),
         )
@@ -162,7 +173,7 @@ class Grader:
         given, *_ = yield from self._remember(source, settings, memory, previews=False)
         assert memory.bag
         shapes = given.settings.shapes
-        return memory.bag, self.read(memory.bag, raw=self._raw(memory)[0], left_out=shapes), shapes
+        return memory.bag, self.read(memory.bag, raw=self._raw(memory), left_out=shapes), shapes
 
     def _remember(
         self, source: Source, settings: Settings, memory: Memory, *, previews: bool
@@ -173,23 +184,21 @@ class Grader:
         previewer = Previewer(self.read, self.grades, maps=previews)
         with self._open(source, settings) as given:
             identity = given.slide.fingerprint if given.slide else fingerprint(source.path)
-            model = self.folder.info.id  # which its drafts share
-            made_from = model, source, identity, given.pixel_size, settings.sensitivity
+            file = identity, source.path, source.features
+            made_from = self._origin, file, given.pixel_size, settings.sensitivity
             if memory.made_from != made_from or (memory.bag and memory.bag.lost):
                 bag = yield from watch(self._bag(given, memory.on_screen), previewer)
                 yield Progress("Pooling the tiles")
-                memory.bag, memory.made_from, memory.raw, memory.graded = bag, made_from, None, None
+                memory.bag, memory.made_from, memory.raw = bag, made_from, None
+                memory.novelty = memory.graded = None
                 memory.thumbnail, memory.notices = given.thumbnail(), tuple(previewer.notices)
             settings, notices = given.with_outlines()
             yield from notices
             return replace(given, settings=settings), identity, notices
 
-    def _raw(self, memory: Memory) -> tuple[HeadOutput, np.ndarray | None]:
+    def _raw(self, memory: Memory) -> HeadOutput:
         assert memory.bag
-        memory.raw = memory.raw or (
-            self.run_head(memory.bag),
-            _novelty(self.familiarity, memory.bag),
-        )
+        memory.raw = memory.raw or self.run_head(memory.bag)
         return memory.raw
 
     def result_of(self, bag: Bag, name: str) -> Result:
@@ -211,8 +220,10 @@ class Grader:
         bag, info, shapes = memory.bag, self.info, given.settings.shapes
         left_out = tuple(shape for shape in shapes if shape.exclude)
         if memory.graded is None or memory.graded[0] != (info.id, left_out):
-            raw, novelty = self._raw(memory)
-            output = self.read(bag, raw=raw, left_out=left_out)
+            if memory.novelty is None or memory.novelty[0] != self.folder.info.id:
+                memory.novelty = self.folder.info.id, _novelty(self.familiarity, bag)
+            novelty = memory.novelty[1] if self.familiarity else None
+            output = self.read(bag, raw=self._raw(memory), left_out=left_out)
             cut, scenes = info.policy.novelty_cuts[2], given.slide.scenes if given.slide else ()
             prediction = predict(bag, output, info.head, novelty, left_out, cut, scenes)
             memory.graded = (info.id, left_out), output, prediction
@@ -308,7 +319,7 @@ def _novelty(familiarity: Familiarity | None, bag: Bag) -> np.ndarray | None:
 
 
 def _load_parts(
-    folder: ModelFolder,
+    folder: ModelFolder, of_head: dict[str, np.ndarray]
 ) -> tuple[Head, Correction | None, Correction | None, Familiarity | None]:
     """The head, an earlier release's correction, the teaching, and the novelty detector."""
     info = folder.info
@@ -320,7 +331,7 @@ def _load_parts(
         familiarity = None
         if not info.imported:
             familiarity = Familiarity.from_arrays(folder.arrays("familiarity"))
-        head = HEADS[info.head.kind].load_class().load(folder.arrays("head"), shape)
+        head = HEADS[info.head.kind].load_class().load(of_head, shape)
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise damaged(folder.path, "its weights do not fit its description") from error
     return head, correction, teaching, familiarity

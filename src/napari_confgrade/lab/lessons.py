@@ -1,18 +1,23 @@
 """A lab's lessons: the readers' grades of slides and regions, as answers for a model to learn."""
 
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.cohorts.sources import find_sources, source_of
 from napari_confgrade.confidence.scale import Scale
+from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.lab.findings import Finding
 from napari_confgrade.lab.labels import decided_labels
+from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import is_other_file
-from napari_confgrade.training.adapting.answers import Answers, ungraded
+from napari_confgrade.training.adapting.answers import Answers, Outline, ungraded
+
+MODELS = "models"  # in a results folder: those that were made from its decisions
 
 
 def answers_in_results(
@@ -20,13 +25,17 @@ def answers_in_results(
 ) -> Answers:
     """A results folder's sign-outs and graded regions, and the outlines beside its slides."""
     store, log = ResultStore(folder), DecisionLog(folder)
-    drawn = defaultdict(list)
-    for finding in graded_findings(folder, scale):
-        drawn[finding.slide].append((finding.wkt, scale.grades.index(finding.grade)))
-    outlines = {name: tuple(each) for name, each in drawn.items()}
+    drawn, entries = defaultdict(list), store.entries()
+    for each in graded_findings(log):
+        entry = entries.get(each.slide)
+        is_current = entry and not is_other_file(entry.fingerprint, each.fingerprint)
+        if is_current and each.grade in scale.grades:
+            grade = scale.grades.index(each.grade)
+            drawn[each.slide].append(Outline(each.wkt, grade, whole=each.kind != "fragment"))
+    outlines = {name: tuple(sorted(each)) for name, each in drawn.items()}
     answers = Answers(decided_labels(folder, scale, features, given), outlines)
     patients, others = log.patients(), []
-    for name, entry in store.entries().items():
+    for name, entry in sorted(entries.items()):
         if answers.has_outlines(source_of(store.locate(entry), name=name)):
             last = store.provenance(name)  # with the reader's pixel size and the shapes left out
             settings = last.settings if last and not given.mpp else given
@@ -49,12 +58,20 @@ def answers_in_files(files: CohortFiles, scale: Scale) -> Answers:
     return Answers(Labelled.read(files, scale))
 
 
-def graded_findings(folder: Path, scale: Scale) -> list[Finding]:
-    """The regions that teach, oldest first: those with a grade, on files that are unchanged."""
-    entries = ResultStore(folder).entries()
-    return [
-        finding
-        for finding in DecisionLog(folder).findings()
-        if finding.grade in scale.grades and finding.slide in entries
-        if not is_other_file(entries[finding.slide].fingerprint, finding.fingerprint)
-    ]
+def graded_findings(log: DecisionLog) -> list[Finding]:
+    """The regions that teach, oldest first: those with a grade that no other reader disputes."""
+    graded, grades = [each for each in log.findings() if each.grade], defaultdict(set)
+    for each in graded:
+        grades[each.slide, each.wkt].add(each.grade)
+    return [f for f in graded if len(grades[f.slide, f.wkt]) == 1]
+
+
+def untaught(model: ModelFolder, results: Path) -> ModelFolder:
+    """The model as it was before this results folder taught it, as far as that still exists."""
+    seen = set()
+    with suppress(ConfgradeError):
+        while model.path.parent == results.resolve() / MODELS and model.path not in seen:
+            seen.add(model.path)
+            parent = model.record.standing().parent
+            model = open_model(parent) if parent else model
+    return model

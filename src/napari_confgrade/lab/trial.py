@@ -36,6 +36,6 @@ class Trial:
         if not self.is_another_lab:
             return f"{said}, which is no more than usual."
         return (
-            f"{said}. If they are the tissue and stain that it is meant for, read {SUGGESTED} "
-            "and it can adapt."
+            f"{said}. If they are the tissue and stain that it is meant for, read "
+            f"{min(SUGGESTED, self.slides)} or outline what it gets wrong, and it can learn."
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.cohorts.labels import LabelRow
@@ -11,7 +11,14 @@ from napari_confgrade.results.outlines import outline_files
 from napari_confgrade.results.result import Settings
 
 UNGRADED = -1  # the grade of a slide that has only outlines
-Outline = tuple[str, int]  # its WKT in level-0 pixels, and its grade
+
+
+class Outline(NamedTuple):
+    """A graded area, as WKT in level-0 pixels. Unless `whole`, only its worst part has the grade."""
+
+    wkt: str
+    grade: int
+    whole: bool = True
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,9 @@ class Answers:
         """Add those of the `others` that have outlines, drawn or in a file."""
         known = {item.source.name for item in self.slides.items}
         new = [i for i in others if i.source.name not in known and self.has_outlines(i.source)]
-        return replace(self, slides=replace(self.slides, items=[*self.slides.items, *new]))
+        # In order of name, so that the same answers always give the same model.
+        items = sorted([*self.slides.items, *new], key=lambda item: item.source.name)
+        return replace(self, slides=replace(self.slides, items=items))
 
     def has_outlines(self, source: Source) -> bool:
         return source.name in self.drawn or bool(source.slide and outline_files(source.slide))

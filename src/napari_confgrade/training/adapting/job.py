@@ -38,22 +38,24 @@ _NO_EXAMPLES = Notice(
 )
 
 
-def adapt(teacher: Teacher, answers: Answers, out: Path) -> Job[tuple[ModelFolder, Pupil]]:
+def adapt(
+    teacher: Teacher, answers: Answers, out: Path, follows: ModelFolder
+) -> Job[tuple[ModelFolder, Pupil]]:
     """Teach a model, and write the successor into `out`. Raises ConfgradeError."""
     check_new_model(out)
     yield from answers.slides.notes
     yield from check_distinct(answers.slides)
     pupil = yield from teacher.teach(answers)
-    return (yield from write_successor(teacher, pupil, out)), pupil
+    return (yield from write_successor(teacher, pupil, out, follows, counting=True)), pupil
 
 
 def write_successor(
-    teacher: Teacher, pupil: Pupil, out: Path, follows: ModelFolder | None = None
+    teacher: Teacher, pupil: Pupil, out: Path, follows: ModelFolder, *, counting: bool = False
 ) -> Job[ModelFolder]:
     """Write the taught model into `out`, on probation.
 
-    One that `follows` a model in the viewer inherits that one's standing record. It starts no
-    count, since the next lesson will replace it.
+    It inherits the standing record of the model that it `follows`: the teacher's, or one that was
+    taught from it. With `counting`, it starts a count towards a certificate.
     """
     model, info, slides = teacher.model, teacher.model.info, pupil.slides
     graded = slides.truth != UNGRADED
@@ -99,7 +101,7 @@ def write_successor(
         training={"slides": np.array(sorted({*model.folder.known_slides(), *codes}))},
     )
     with new_copy(
-        follows or model.folder,
+        follows,
         out,
         _policy_to_test(tested, start),
         tested,
@@ -107,7 +109,7 @@ def write_successor(
         weights=weights,
         how="adapted",
         files=_kept(teacher.learner.kept, None if refused else pupil).to_files(),
-        counting=follows is None,
+        counting=counting,
         adaptation=adaptation,
     ) as copy:
         if tested:

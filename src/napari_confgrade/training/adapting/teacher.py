@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import shapely
 
 from napari_confgrade.bags.cache import Bag
 from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
@@ -49,6 +50,7 @@ class Teacher:
 
     def __init__(self, model: Grader) -> None:
         self.model, self.memory, self._read = model, Memory(), dict[object, tuple]()
+        self._covered: dict[tuple, np.ndarray] = {}  # by each outline on the slide in memory
         kept, known = Kept.of(model.folder), None if model.info.blank else model.familiarity
         self.learner = Learner(
             self._risks_of,
@@ -120,12 +122,22 @@ class Teacher:
         kept = kept_tiles(bag.tiles, len(bag), shapes)
         kept = kept[~np.isnan(output.tile_risks[kept, 0])]
         owners = np.full(len(bag), -1)
-        for number, (wkt, _) in enumerate(outlines):  # a later outline corrects an earlier one
-            owners[Shape(name="", wkt=wkt).covers(bag.tiles) if bag.tiles else []] = number
+        known = {
+            key: tiles for key, tiles in self._covered.items() if key[0] == self.memory.made_from
+        }
+        self._covered = known
+        # The largest first, so that a focus inside another region keeps its grade.
+        outlines.sort(key=lambda outline: (-shapely.from_wkt(outline.wkt).area, outline))
+        for number, outline in enumerate(outlines if bag.tiles else ()):
+            key = self.memory.made_from, outline.wkt
+            if key not in known and bag.tiles:
+                known[key] = Shape(name="", wkt=outline.wkt).covers(bag.tiles)
+            owners[known[key]] = number
         owners, lessons = owners[kept], []
         for number in np.unique(owners[owners >= 0]):
+            _, own, whole = outlines[number]
             tiles = kept[owners == number]
-            lessons.append(_sample(bag, output, tiles, outlines[number][1], "all", most))
+            lessons.append(_sample(bag, output, tiles, own, "all" if whole else "some", most))
         count, worst = len(lessons), max((lesson.grade for lesson in lessons), default=UNGRADED)
         if outlines and not lessons:
             said = f"No outline on {name} holds a tile of tissue, so none teaches: draw it again."
@@ -144,7 +156,7 @@ class Teacher:
             rows = pooled[None].astype(np.float32), output.risks(kept)[None], np.ones(1)
             return [*lessons, Lesson(*rows, min(len(kept), _POOLED_SIZE), grade, "all")], count
         held_by: Literal["all", "some", "none"] = "none" if grade == worst else "some"
-        lessons.append(_sample(bag, output, rest, grade, held_by if grade else "all", most))
+        lessons.append(_sample(bag, output, rest, grade, held_by, most))
         return lessons, count
 
     def _outlines_beside(self, item: LabelledSlide) -> list[Outline]:
@@ -153,7 +165,7 @@ class Teacher:
         with open_slide(item.source.slide) as slide:
             areas = graded_areas(outlines_beside(slide), self.model.info.scale)
         parts = ((getattr(area, "geoms", [area]), grade) for grade, area in sorted(areas.items()))
-        return [(part.wkt, grade) for each, grade in parts for part in each]
+        return [Outline(part.wkt, grade) for each, grade in parts for part in each]
 
     def _check_enough(self, lessons: Sequence[Lesson], source: str) -> None:
         shown = {self.model.grades[lesson.grade] for lesson in lessons}
@@ -203,4 +215,6 @@ def _sample(
         chosen = np.append(chosen, np.setdiff1d(suspects, chosen))
     shares = np.ones(len(chosen)) if bag.shares is None else bag.shares[chosen].clip(0.1)
     vectors = bag.vectors[chosen].astype(np.float32)
-    return Lesson(vectors, output.tile_risks[chosen], shares, len(tiles), grade, held_by)
+    return Lesson(
+        vectors, output.tile_risks[chosen], shares, len(tiles), grade, held_by if grade else "all"
+    )

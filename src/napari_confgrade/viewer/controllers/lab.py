@@ -1,6 +1,6 @@
 """My lab: adapting the model to a lab, and counting the blind readings that certify it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,9 +13,11 @@ from napari_confgrade.api.arguments import converted, missing
 from napari_confgrade.api.auditing import audit
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.lab.audit import Audit
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.lessons import MODELS
 from napari_confgrade.lab.trial import SUGGESTED
 from napari_confgrade.lab.worklist import OFFERED, Item
-from napari_confgrade.models.folder import ModelFolder, copy_model
+from napari_confgrade.models.folder import ModelFolder, copy_model, is_model, open_model
 from napari_confgrade.progress import SHOWN, Job, Notice, OnProgress, Progress
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint_code
@@ -28,13 +30,18 @@ _IN_THE_STEP = {"no_slide_due", "none_passes", "not_blind"}  # the step's own te
 
 @dataclass(frozen=True)
 class Status:
-    """Where a model stands in this lab. `labels` counts the readings it has not learned from."""
+    """Where a model stands in this lab. `labels` counts the readings it has not learned from.
+
+    `read` has the slides that any reader has decided on, even where blind mode hides that.
+    """
 
     model: ModelFolder
     labels: int
+    read: frozenset[str]
     parent: str = ""
     audit: Audit | None = None
     notes: tuple[Notice, ...] = ()
+    forecast: str = ""
 
 
 class LabController(Controller):
@@ -70,6 +77,14 @@ class LabController(Controller):
         notes = dict.fromkeys([*self.task.notices, *(self.status.notes if self.status else ())])
         return [note.stage for note in notes if note.code not in _IN_THE_STEP]
 
+    @property
+    def unread(self) -> int:
+        """How many of the graded slides no reader has decided on."""
+        return sum(bool(item.graded) and not self.is_read(item) for item in self.worklist.items)
+
+    def is_read(self, item: Item) -> bool:
+        return item.decided or bool(self.status and item.source.name in self.status.read)
+
     def refresh(self) -> None:
         """Compute the status again, and keep it current even for a model that is not audited."""
         self._wanted, self._basis = True, None
@@ -101,12 +116,13 @@ class LabController(Controller):
                 self.read_suggested()
 
         count = SUGGESTED - labels if labels < SUGGESTED else SUGGESTED
+        count = max(min(count, self.unread), 1)
         self.task.start(partial(suggest, self._results, count), offer)
 
     def read_suggested(self) -> None:
         self.worklist.set_blind(True)
         self.worklist.offer([item.source.name for item in self.suggested or []])
-        unread = [row for row in self.worklist.rows if not row.decided]
+        unread = [row for row in self.worklist.rows if not self.is_read(row)]
         if unread:
             self.worklist.show(unread[0])
 
@@ -148,8 +164,26 @@ class LabController(Controller):
 
     def count_afresh(self, **target: Any) -> None:
         """Restart the certification count, with another `max_error` or `confidence` if given."""
-        restarting = partial(run_audit, self._model, self._results, restart=True, **target)
-        self.task.start(restarting, lambda audit: self._use(audit.model))
+        audit = self.status.audit if self.status else None
+        target = {"benign_first": bool(audit and audit.tally.attempt.first_grade)} | target
+        self._aim(restart=True, **target)
+
+    def retarget(self, **target: Any) -> None:
+        """Aim at another `max_error`, which keeps the readings, or else start a new count."""
+        audit = self.status.audit if self.status else None
+        if audit and not audit.earned and target.get("max_error") and not target.get("confidence"):
+            self._aim(max_error=target["max_error"])
+        else:
+            self.count_afresh(**target)
+
+    def certify_benign_first(self) -> None:
+        """Count the mildest grade's slides first. Readings so far would have informed the choice."""
+        audit = self.status.audit if self.status else None
+        self._aim(benign_first=True, restart=bool(audit and audit.tally.readings))
+
+    def _aim(self, **options: Any) -> None:
+        job = partial(run_audit, self._model, self._results, **options)
+        self.task.start(job, lambda audit: self._use(audit.model))
 
     def write_report(self, path: Path, then: Callable[[Path], object]) -> None:
         def done(_: Audit) -> None:
@@ -169,7 +203,7 @@ class LabController(Controller):
         return self.worklist.folder.store.folder.resolve()
 
     def _new_model(self, stem: str) -> Path:
-        return unused_path(self._results / "models", stem)
+        return unused_path(self._results / MODELS, stem)
 
     def _use(self, model: ModelFolder | str) -> None:
         self.grading.use_model(model)
@@ -196,8 +230,7 @@ class LabController(Controller):
             basis = model, [(item.entry, item.decision, item.patient) for item in items]
             if basis != self._basis:
                 self._basis = basis
-                read = [i.decision.fingerprint for i in items if i.decision and i.decision.grade]
-                job = partial(find_status, model, self._results, read)
+                job = partial(find_status, model, self._results)
                 self._worker.start(job, done=partial(self._take, basis), failed=self._unknown)
         self.changed.emit()
 
@@ -231,13 +264,19 @@ class LabController(Controller):
         self._refresh()
 
 
-def find_status(model: ModelFolder, results: Path, read: Sequence[str]) -> Status:
-    """Audit the model, if a count is running. `read` has the read slides' fingerprints."""
+def find_status(model: ModelFolder, results: Path) -> Status:
+    """Count all readers' decisions, and audit the model if a count is running."""
     model = model.now()
-    labels = model.learned_from([(fingerprint_code(each), each) for each in read]).count(False)
-    parent = model.record.standing().parent
+    decided = {
+        n: each for n, each in DecisionLog(results).latest_decisions().items() if each.verdict
+    }
+    graded = [each.fingerprint for each in decided.values() if each.grade]
+    labels = model.learned_from([(fingerprint_code(each), each) for each in graded]).count(False)
+    parent, read = model.record.standing().parent, frozenset(decided)
+    if not (parent and is_model(parent)) or open_model(parent).info.blank:
+        parent = ""
     if not (model.info.policy.thresholds.basis.count and _folders(model, results)):
-        return Status(model, labels, parent)
+        return Status(model, labels, read, parent)
     notes: list[Notice] = []
 
     def note(step: Progress) -> object:  # not the worker's, which could cancel the audit halfway
@@ -246,7 +285,7 @@ def find_status(model: ModelFolder, results: Path, read: Sequence[str]) -> Statu
         return SHOWN
 
     found = run_audit(model, results, note)
-    return Status(found.model, labels, parent, found, tuple(notes))
+    return Status(found.model, labels, read, parent, found, tuple(notes), found.describe_forecast())
 
 
 def run_audit(model: ModelFolder, results: Path, on_progress: OnProgress, **options: Any) -> Audit:

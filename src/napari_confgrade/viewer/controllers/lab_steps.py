@@ -7,21 +7,20 @@ from napari_confgrade.lab.trial import SUGGESTED, Trial
 from napari_confgrade.viewer.controllers.lab import LabController, Status
 from napari_confgrade.wording import counted
 
-STEPS = "Try", "Adapt", "Certify", "Watch"
-_FEWEST_LABELS = 5
+STEPS = "Try", "Teach", "Certify", "Watch"
 _WELCOME = (
     "A model is on trial in each new lab. Read a few of your own slides, as you would anyway, and "
-    "it adapts to them. Further readings certify it, and spot checks then watch it.\n\n"
+    "it learns from them. Further readings certify it, and spot checks then watch it.\n\n"
     "Open a folder of your slides. It opens blind, since a slide whose grade you have seen can "
     "never count towards a certificate."
 )
 _NO_MODEL = (
     "Choose a model in the Grade dock. Or start from nothing: name your grades from mildest to "
-    f"worst, read about {SUGGESTED} suggested slides, and get a first model."
+    "worst, and then draw on your slides, or read some, to make a first model."
 )
 _NONE_PASSES = (
     "The model is not sure enough of any unread slide here, so there is nothing to certify yet. "
-    "Adapt it on more slides, or lower the threshold."
+    "Teach it on more slides, or lower the threshold."
 )
 
 
@@ -60,6 +59,17 @@ def _idle_step(lab: LabController) -> Step:
     if stale:
         text = f"{model.info.name} has yet to grade {stale:,} of these slides."
         return Step(_name(lab), text, ("regrade", "open"))
+    if unsized := sum(bool(i.entry and i.entry.row["status"] == "no_mpp") for i in items):
+        text = f"{counted(unsized, 'slide')} cannot be graded without a pixel size."
+        asking = Step(_name(lab), f"{text} Enter it in the Worklist.", ("pixel_size", "open"))
+        if not any(item.graded for item in items):
+            return asking
+        step = _graded_step(lab, status)
+        return replace(step, text=f"{asking.text}\n\n{step.text}".strip())
+    return _graded_step(lab, status)
+
+
+def _graded_step(lab: LabController, status: Status | None) -> Step:
     if not status:
         return Step(_name(lab), "Counting…" if lab.busy else "", () if lab.busy else ("retry",))
     if lab.suggested is not None:
@@ -87,29 +97,32 @@ def _trying(lab: LabController, status: Status) -> Step:
         )
     actions: list[str] = ["suggest", "open"]
     if status.model.info.blank:
-        text = f"There is no model yet. Read about {SUGGESTED} slides, and they make a first one."
+        text = (
+            "There is no model yet. Draw on tissue of two grades (D, and then a grade's key), or "
+            f"read {counted(min(SUGGESTED, trial.slides), 'slide')}, to make a first one."
+        )
     else:
         text = trial.describe()
         if not trial.is_another_lab:
             actions.insert(0, "probation")
-    if status.labels >= _FEWEST_LABELS:
+    if status.labels:
         text += f"\n\nYou have read {counted(status.labels, 'slide')} that it can learn from."
-        actions.insert(0 if status.labels >= SUGGESTED else 1, "adapt")
-    return Step("Try", text, tuple(actions))
+        actions.insert(0 if status.labels >= min(SUGGESTED, trial.slides) else 1, "adapt")
+    return Step("Try", text, (*actions, "back") if status.parent else tuple(actions))
 
 
 def _adapting(lab: LabController, status: Status) -> Step:
     suggested = lab.suggested or []
-    read, total = sum(item.decided for item in suggested), len(suggested)
+    read, total = sum(map(lab.is_read, suggested)), len(suggested)
     if read < total:
         text = (
             f"{read:,} of {total:,} suggested slides read. Give each its grade in the Worklist, "
             "and press N for the next."
         )
-        early: tuple[str, ...] = ("adapt",) if status.labels >= _FEWEST_LABELS else ()
-        return Step("Adapt", text, ("read", *early, "stop"), (read, total))
+        early: tuple[str, ...] = ("adapt",) if status.labels else ()
+        return Step("Teach", text, ("read", *early, "stop"), (read, total))
     text = f"The model can now learn from {counted(status.labels, 'slide')} of this folder."
-    return Step("Adapt", text, ("adapt", "suggest", "stop"), (read, total) if total else None)
+    return Step("Teach", text, ("adapt", "suggest", "stop"), (read, total) if total else None)
 
 
 def _auditing(status: Status, audit: Audit) -> Step:
@@ -129,8 +142,15 @@ def _auditing(status: Status, audit: Audit) -> Step:
     if unseen and not (audit.due or audit.checked or any(slide.passes for slide in unseen)):
         text = "\n\n".join([*parts, _NONE_PASSES])
         return Step("Certify", text, ("suggest", "target", "open"))
-    text = "\n\n".join([*parts, audit.describe(), _next_reading(audit)])
-    return Step("Certify", text, (*reading, "target", "suggest", "report"), bar)
+    text = "\n\n".join([*parts, audit.describe(), status.forecast, _next_reading(audit)])
+    actions = (*reading, "target", "suggest", "report")
+    if not audit.checked:  # the reader's time is not yet committed
+        if audit.best is None:
+            actions = ("suggest", *reading, "target", "report")
+        if not audit.tally.attempt.first_grade and audit.forecasts[0].share:
+            leads = audit.best is audit.forecasts[0]
+            actions = ("benign", *actions) if leads else (actions[0], "benign", *actions[1:])
+    return Step("Certify", text, actions, bar)
 
 
 def _next_reading(audit: Audit) -> str:

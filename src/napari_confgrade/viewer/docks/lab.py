@@ -27,22 +27,27 @@ _BUTTONS: dict[str, tuple[str, str]] = {
     "blank": ("Start with no model", "Look at the slides, to suggest which to read."),
     "regrade": ("Grade them", "Replace the other model's results. Decisions are kept."),
     "retry": ("Look again", "Count the readings again."),
-    "suggest": ("Read slides to adapt on", "The Worklist offers those that teach the most, blind."),
+    "suggest": ("Read slides to teach it", "The Worklist offers those that teach the most, blind."),
     "read": ("Read the next slide", "Open the next suggested slide, blind."),
-    "adapt": ("Adapt the model", "Make a new model from these readings. The old one stays."),
+    "adapt": ("Teach the model", "Make a new model from these readings. The old one stays."),
     "stop": ("Not now", "List all the slides again. Your readings are kept."),
     "back": ("Go back to the parent model", "Grade this folder with the model before this one."),
     "probation": ("Certify it as it is", "Put a copy on probation, and count blind readings."),
+    "benign": ("Certify the mildest grade first", "It is accepted alone, until all are certified."),
+    "pixel_size": (
+        "Enter the pixel size…",
+        "The Worklist asks for it, once for each kind of file.",
+    ),
     "sampled": ("Read the sampled slide", "It is random, so easy slides cannot earn trust."),
-    "target": ("Another target or threshold…", "Either starts a new count."),
+    "target": ("Another target or threshold…", "Your readings count for every target."),
     "report": ("Validation report…", "One page for the lab's records."),
 }
 _LIT = f"background: {FLAG_COLOURS['accept']}; color: white; font-weight: bold;"
 _NEW_COUNT = (
-    "A higher confidence accepts fewer slides, and surer ones. More errors allowed takes fewer "
-    "readings: 0.1 is 10%. No reading so far will count."
+    "Your readings count for any share of errors: 0.1 is 10%. A higher confidence accepts fewer "
+    "slides, and surer ones, but starts a new count. So does leaving both empty."
 )
-_MOST_OTHERS, _MOST_NOTES = 6, 5
+_MOST_OTHERS, _MOST_NOTES = 7, 5
 _SHORTEST = 10
 
 
@@ -61,8 +66,11 @@ class LabDock(Dock):
         hint = "such as benign, low, high"
         self.first = Form(adapt, ["scale"], ["encoder", "features"], scale=hint)
         self.target = Form(audit, ["max_error", "confidence"])
-        self.restart = button("New count", _NEW_COUNT, self._count_afresh)
-        self._retarget = stack(Text(_NEW_COUNT, style=SMALL), self.target, self.restart)
+        self.restart = button("Apply", _NEW_COUNT, self._count_afresh)
+        self.ladder = Text(style=SMALL)
+        self._retarget = stack(
+            self.ladder, Text(_NEW_COUNT, style=SMALL), self.target, self.restart
+        )
         self._retarget.hide()
         self.charts = WatchCharts()
         self.fill(
@@ -99,6 +107,8 @@ class LabDock(Dock):
             "stop": lab.stop_suggesting,
             "back": lab.go_back,
             "probation": lab.put_on_probation,
+            "benign": lab.certify_benign_first,
+            "pixel_size": partial(self.bring_forward, "Worklist"),
             "sampled": lab.read_sampled,
             "target": lambda: self._retarget.setVisible(self._retarget.isHidden()),
             "report": self._ask_report,
@@ -115,7 +125,7 @@ class LabDock(Dock):
 
     def _count_afresh(self) -> None:
         self._retarget.hide()  # it comes back if a value is refused
-        self.lab.count_afresh(**self.target.read())
+        self.lab.retarget(**self.target.read())
 
     def _update(self) -> None:
         lab, model = self.lab, self.session.model
@@ -128,6 +138,8 @@ class LabDock(Dock):
         self.model.setToolTip(tooltip(str(model.path) if model else ""))
         self.text.setText(step.text)
         self.warning.setText(step.warning)
+        found = lab.status.audit if lab.status else None
+        self.ladder.setText(found.describe_ladder() if found and not found.earned else "")
         self.message.setText(self.first.explain(lab.task.problem))
         self.notes.setText(listed(lab.notes, most=_MOST_NOTES, separator="\n"))
         self.bar.setVisible(step.bar is not None)

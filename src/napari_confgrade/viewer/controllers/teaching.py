@@ -1,0 +1,329 @@
+"""Teaching while reading: each lesson shows on the open slide at once, and makes a new model."""
+
+import copy
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import shapely
+from psygnal import Signal
+
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.lab.findings import Finding
+from napari_confgrade.lab.lessons import MODELS, answers_in_results, graded_findings, untaught
+from napari_confgrade.lab.signout import Part
+from napari_confgrade.lab.worklist import Item, Worklist
+from napari_confgrade.models.folder import ModelFolder, open_model
+from napari_confgrade.progress import Job, Progress
+from napari_confgrade.results.result import Settings
+from napari_confgrade.viewer.controllers.findings import FindingController
+from napari_confgrade.viewer.controllers.queue import QueueController
+from napari_confgrade.viewer.controllers.workers import Task, unused_path
+from napari_confgrade.viewer.controllers.worklist import Controller, WorklistController
+
+if TYPE_CHECKING:
+    from napari_confgrade.models.correction import Correction
+    from napari_confgrade.training.adapting.teacher import Pupil, Teacher
+
+_PAUSE_MS = 900  # the open slide is repainted, and a run of strokes ends, before a model is written
+_NO_LESSONS = "too_few_labels", "one_grade"
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What a folder's lessons made of its untaught model. With no `pupil`, `why` says why not."""
+
+    teacher: "Teacher"
+    guarded: bool  # the model in use has a certificate or blind readings, and is never replaced
+    pupil: "Pupil | None"
+    why: str = ""
+
+
+class TeachingController(Controller):
+    """Teaches the model from the open folder's lessons, whenever the reader changes them.
+
+    It always starts from the model that knew none of them, so a removed lesson leaves no trace.
+    The open slide follows a draft, until the successor is written and regrades the worklist.
+    """
+
+    changed = Signal()
+
+    def __init__(
+        self, worklist: WorklistController, queue: QueueController, findings: FindingController
+    ) -> None:
+        super().__init__(worklist)
+        self._queue, self._findings = queue, findings
+        self.learning, self.writing = Task(self.loop.worker()), Task(self.loop.worker(yields=True))
+        self._pause = self.loop.timer(self._write)
+        self.automatic = True
+        self.ungraded: str | None = None  # the outline that the next grade's key is for
+        self.learned: Learned | None = None
+        self.successor: ModelFolder | None = None  # written, and waiting for the reader to switch
+        self._teacher: Teacher | None = None
+        self._made: list[ModelFolder] = []  # in this folder and sitting, and free to be replaced
+        self._history: list[tuple[Finding | None, Sequence[Finding]]] = []
+        self._grades: dict[str, str] = {}  # the slides', before any lesson of this sitting
+        self._signed: object = None
+        self._is_due = self._is_switching = False
+        findings.recorded.connect(self._recorded)
+        for task in self.learning, self.writing:
+            task.changed.connect(self._task_changed)
+        worklist.opened.connect(self._forget)
+        worklist.items_changed.connect(self._follow_sign_outs)
+        self.grading.stored.connect(self._stored)
+        self.session.events.model.connect(self._model_changed)
+        self.session.events.source.connect(lambda: self.await_grade(None))
+        self.session.events.settings.connect(self._shapes_changed)
+
+    @property
+    def lessons(self) -> list[Finding]:
+        """The graded regions that teach, newest first. In blind mode, only this reader's."""
+        folder, session = self._folder, self.session
+        if not folder:
+            return []
+        found = graded_findings(folder.log)
+        hidden = {
+            item.source.name for item in folder.items.values() if self.worklist.conceals(item)
+        }
+        return [f for f in found[::-1] if f.is_by(session.reviewer) or f.slide not in hidden]
+
+    @property
+    def regraded(self) -> list[tuple[Item, str, str]]:
+        """The slides whose grade the lessons have changed, each with its old and new grade."""
+        return [
+            (item, old, item.graded.grade)
+            for item in self.worklist.items
+            if (old := self._grades.get(item.source.name)) and not self.worklist.conceals(item)
+            if item.graded and item.graded.grade != old
+        ]
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._history)
+
+    def add_outline(self, outline: shapely.Geometry) -> None:
+        """Show a drawn outline. The next grade's key is for it, and not for the slide."""
+        self.grading.add_shape(outline, exclude=False)
+        self.await_grade(shapely.to_wkt(outline, 2))
+
+    def await_grade(self, wkt: str | None) -> None:
+        self.ungraded = wkt
+        self.changed.emit()
+
+    def grade_outline(self, grade: str) -> None:
+        shapes = [shape for shape in self.session.settings.shapes if shape.wkt == self.ungraded]
+        self.await_grade(None)
+        self._findings.grade_shapes([(shape, grade) for shape in shapes])
+
+    def confirm(self, lesion: Part) -> None:
+        """Record that the model's grade for a lesion is right."""
+        if lesion.model_grade:
+            own = lesion.finding_by(self.session.reviewer)
+            self._findings.describe(lesion, "", lesion.model_grade, own.note if own else "")
+
+    def remove(self, lesson: Finding) -> None:
+        if not lesson.is_by(self.session.reviewer):
+            self.session.say(f"That is {lesson.reviewer}'s lesson, so only they can remove it.")
+        elif self._findings.write(None, [lesson]):
+            self._drop_shape(lesson)
+
+    def undo(self) -> None:
+        """Take back the reader's last change to a lesson."""
+        if not self._history or not self._folder:
+            self.session.say("There is no lesson of this sitting to undo.")
+            return
+        new, old = self._history[-1]
+        try:
+            self._folder.log.record_finding(None, removing=[new] if new else [])
+            for finding in old:
+                self._folder.log.record_finding(finding)
+        except ConfgradeError as error:
+            self.session.say(f"Not undone. {error.message}")
+            return
+        self._history.pop()
+        self._findings.read()
+        if new and all(new.wkt != each.wkt for each in old):
+            self._drop_shape(new)
+        self._lessons_changed()
+
+    def teach(self) -> None:
+        """Learn from all the folder's lessons and sign-outs."""
+        folder, model = self._folder, self.session.model
+        self._is_due, self._signed = False, self._sign_outs()
+        if folder and model:
+            self._pause.stop()
+            self.writing.stop()
+            self.learning.start(self._learn(model, folder.store.folder.resolve()), self._show)
+
+    def switch(self) -> None:
+        """Use the successor in place of a model that has a certificate or blind readings."""
+        if self.successor:
+            self._use(self.successor)
+
+    @property
+    def _folder(self) -> Worklist | None:
+        return self.worklist.lone or self.worklist.folder
+
+    def _learn(self, model: ModelFolder, results: Path) -> Job[Learned]:
+        yield Progress("Learning")
+        from napari_confgrade.grading.grader import Grader  # torch loads here
+        from napari_confgrade.training.adapting.teacher import Teacher
+
+        teacher, first = self._teacher, untaught(model, results)
+        if (
+            not teacher
+            or teacher.model.folder.path != first.path
+            or teacher.model.info != first.info
+        ):
+            self._teacher = teacher = Teacher(Grader(first, device=self.session.device))
+        if memory := self.grading.graders.memory:  # the open slide need not be read again
+            teacher.memory = copy.copy(memory)
+        tally = model.record.standing().tally
+        guarded = bool(tally and (tally.readings or tally.certificate))
+        features = self.session.model_features
+        answers = answers_in_results(results, first.info.scale, features, Settings())
+        try:
+            return Learned(teacher, guarded, (yield from teacher.teach(answers)))
+        except ConfgradeError as error:
+            if error.code not in _NO_LESSONS:
+                raise
+            return Learned(teacher, guarded, None, error.message)
+
+    def _show(self, learned: Learned) -> None:
+        self.learned, self.successor, pupil = learned, None, learned.pupil
+        if pupil and pupil.outlines and not learned.guarded:
+            self._draft(learned.teacher.model.taught(pupil.correction).teaching)
+        elif self.grading.graders.draft:
+            self._draft(None)
+        if pupil:
+            self._pause.start(_PAUSE_MS)
+            if pupil.harm:
+                self.session.say(pupil.harm)
+        elif not learned.guarded and self.session.model != learned.teacher.model.folder:
+            self._use(learned.teacher.model.folder)
+
+    def _draft(self, teaching: "Correction | None") -> None:
+        self.grading.graders.draft = teaching
+        if self.session.slide and (self.session.result or self.session.progress or teaching):
+            self.grading.run(quietly=True)
+
+    def _write(self) -> None:
+        from napari_confgrade.training.adapting.job import write_successor
+
+        learned, model, folder = self.learned, self.session.model, self._folder
+        if learned and learned.pupil and model and folder:
+            # The successor takes the place of one that is about to be deleted.
+            replaces = self._is_disposable(model)
+            out = unused_path(folder.store.folder.resolve() / MODELS, "taught")
+
+            def job() -> Job[ModelFolder]:
+                follows = open_model(model.record.standing().parent) if replaces else model
+                assert learned.pupil
+                return (yield from write_successor(learned.teacher, learned.pupil, out, follows))
+
+            self.writing.start(job(), partial(self._written, learned))
+
+    def _written(self, learned: Learned, successor: ModelFolder) -> None:
+        self._made.append(successor)
+        if learned.guarded:
+            self.successor = successor
+            self._tidy()
+        else:
+            self._use(successor)
+
+    def _use(self, model: ModelFolder) -> None:
+        graded = {i.source.name: i.graded.grade for i in self.worklist.items if i.graded}
+        if not (self.session.model and self.session.model.info.blank):
+            self._grades = graded | self._grades
+        self.grading.graders.draft = self.successor = None
+        self._is_switching, message = True, self.session.message
+        self.grading.use_model(model, keep_result=True)
+        self._is_switching = False
+        self._queue.regrade([i for i in self._queue.stale if i is not self.worklist.current])
+        if self.session.slide:
+            self.grading.run(quietly=True)
+        self.session.say(message)
+        self._tidy()
+        self.changed.emit()
+
+    def _is_disposable(self, model: ModelFolder) -> bool:
+        """Whether this sitting made the model, and nobody has trusted or audited it since."""
+        basis = model.info.policy.thresholds.basis
+        is_ours = any(made.path == model.path for made in self._made)
+        return is_ours and basis.probation and not basis.count
+
+    def _tidy(self) -> None:
+        """Delete the successors that a newer one has replaced. The lessons can make them again."""
+        in_use = [each for each in (self.session.model, self.successor) if each]
+        needed = {each.path for each in in_use}
+        needed |= {Path(each.record.standing().parent) for each in in_use}
+        for model in self._made:
+            if model.path not in needed and self._is_disposable(model.now()):
+                for folder in model.path, model.private:
+                    shutil.rmtree(folder, ignore_errors=True)
+        self._made = [model for model in self._made if model in in_use or model.path in needed]
+
+    def _recorded(self, new: Finding | None, old: Sequence[Finding]) -> None:
+        before, after = ({(f.wkt, f.grade) for f in each if f and f.grade} for each in (old, [new]))
+        if before != after:
+            self._history.append((new, old))
+            self._lessons_changed()
+
+    def _lessons_changed(self) -> None:
+        session, place = self.session, self.worklist.place
+        if self.automatic and not (session.blind or session.concealed):
+            # A slide that was opened alone has no stored result yet, which the lesson needs.
+            self._is_due = bool(place and not place[0].store.entry(place[1].source.name))
+            if not self._is_due:
+                self.teach()
+        self.changed.emit()
+
+    def _stored(self) -> None:
+        if self._is_due:
+            self.teach()
+
+    def _sign_outs(self) -> object:
+        return [(i.source.name, i.decision.grade) for i in self.worklist.items if i.decision]
+
+    def _follow_sign_outs(self) -> None:
+        """Once teaching has begun, each sign-out teaches too, unless it may earn a certificate."""
+        began = self.automatic and self.learned and not self.learned.guarded
+        is_blind = self.session.blind or self.worklist.under_audit
+        if began and not is_blind and self._signed != self._sign_outs():
+            self.teach()
+        self.changed.emit()
+
+    def _drop_shape(self, lesson: Finding) -> None:
+        session = self.session
+        if session.source and all(each.wkt != lesson.wkt for each in session.signout.findings):
+            kept = [shape for shape in session.settings.shapes if shape.wkt != lesson.wkt]
+            if len(kept) < len(session.settings.shapes):
+                self.grading.set_shapes(kept)
+
+    def _shapes_changed(self) -> None:
+        if self.ungraded and all(s.wkt != self.ungraded for s in self.session.settings.shapes):
+            self.await_grade(None)
+
+    def _task_changed(self) -> None:
+        if (self.learning.problem or self.writing.problem) and self.grading.graders.draft:
+            self._draft(None)  # no successor will follow it
+        self.changed.emit()
+
+    def _model_changed(self) -> None:
+        if not self._is_switching:
+            self._stop()
+
+    def _stop(self) -> None:
+        self._pause.stop()
+        self.grading.graders.draft = self.learned = self.successor = None
+        self._grades, self._made = {}, []
+        for task in self.learning, self.writing:
+            task.stop()
+            task.dismiss()
+
+    def _forget(self) -> None:
+        self._history = []
+        self._stop()
