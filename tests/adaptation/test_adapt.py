@@ -9,7 +9,7 @@ import napari_confgrade as cg
 from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.lab.suggesting import spread_over
 from napari_confgrade.progress import Summary
-from tests.adaptation.labs import AWAY, SKIN, lab, tissue
+from tests.adaptation.labs import AWAY, SKIN, lab, save, tissue, twin
 from tests.cli.running import GRADES, confgrade
 from tests.lab.results import subject_of
 
@@ -92,14 +92,40 @@ def test_labels_that_cannot_teach(parent, tmp_path):
     def adapt(labels):
         return cg.adapt(labels, model=parent, features=tmp_path, out=tmp_path / "new")
 
-    with pytest.raises(cg.ConfgradeError, match="at least 5 new slides"):
-        adapt(lab(tmp_path, 100, 3))
     with pytest.raises(cg.ConfgradeError, match="serrated"):
         adapt(lab(tmp_path, 100, 8).replace("benign", "serrated"))
-    with pytest.warns(match="Left out 8 slides"), pytest.raises(cg.ConfgradeError, match="gives 0"):
+    with (
+        pytest.warns(match="Left out 8 slides"),
+        pytest.raises(cg.ConfgradeError, match="nothing new"),
+    ):
         adapt(lab(tmp_path, 0, 8, look=0))
     assert not (tmp_path / "new").exists()
-    assert adapt(lab(tmp_path, 100, 8, grades=[0])).adaptation.change == "none"
+    with pytest.raises(cg.ConfgradeError, match="needs two grades"):
+        cg.adapt(lab(tmp_path, 100, 8, grades=[0]), features=tmp_path, scale=GRADES)
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_benign_slides_alone_teach_and_do_not_blind_it(parent, tmp_path, count):
+    model = cg.adapt(lab(tmp_path, 100, count, grades=[0]), model=parent, features=tmp_path)
+    before, after = ([result.grade for result in graded(each)] for each in (parent, model))
+    assert "benign" not in before[::4] and set(after[::4]) == {"benign"}
+    assert set(after[3::4]) == {"carcinoma"} and right(graded(model, 0)) == 20
+    assert model.folder.validated == (count > 1) and model.info.policy.thresholds.basis.probation
+
+
+def test_lessons_that_contradict_the_kept_examples_are_warned_of(parent, tmp_path):
+    labels = lab(tmp_path, 100, 4, look=0)
+    for number in range(100, 104):
+        save(tmp_path / f"s{number}.h5", tissue(number % 4, number, 400))
+    with pytest.warns(match="contradict what the model knew.*of its carcinoma examples"):
+        cg.adapt(labels.assign(grade=GRADES[::-1]), model=parent, features=tmp_path)
+
+
+def test_damaged_examples_are_named(parent, tmp_path):
+    model = twin(parent, tmp_path / "model")
+    (model.folder.path / "kept.safetensors").write_bytes(b"none")
+    with pytest.raises(cg.ModelError, match=r"kept\.safetensors cannot be read"):
+        cg.adapt(model, lab(tmp_path / "slides", 100, 2), features=tmp_path / "slides")
 
 
 def test_decisions_are_the_labels(parent, tmp_path):

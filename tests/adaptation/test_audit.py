@@ -7,7 +7,7 @@ import pytest
 import napari_confgrade as cg
 from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.results.store import ResultStore
-from tests.adaptation.labs import SKIN, lab
+from tests.adaptation.labs import SKIN, lab, twin
 from tests.cli.running import GRADES, confgrade
 from tests.lab.results import subject_of
 
@@ -123,7 +123,38 @@ def test_sampled_slides_fill_the_count_and_an_error_lengthens_it(results):
     after = cg.audit(results, **LAX)
     assert (after.checked, after.wrong, after.needed) == (4, 1, found.needed_after_an_error)
     with pytest.raises(cg.ConfgradeError, match="has readings already"):
-        cg.audit(results, max_error=0.3)
+        cg.audit(results, benign_first=True)
+
+
+def test_readings_count_for_every_target(results, labels):
+    found = audit_table(results, labels, max_error=0.02)
+    assert found.state == "collecting" and (found.ladder[0.05], found.ladder[0.1]) == (56, 27)
+    laxer = cg.audit(results, max_error=0.1)
+    assert (laxer.state, laxer.checked, laxer.attempt) == ("certified", found.checked, 1)
+    with pytest.raises(cg.ConfgradeError, match="The certificate is for 10%"):
+        cg.audit(results, max_error=0.05)
+
+
+def test_benign_slides_are_certified_first_and_then_all(model, results, labels):
+    def accepted():
+        table = pd.read_csv(results.folder / "results.csv")
+        return set(table.grade[table.flag == "accept"])
+
+    benign, every = cg.audit(results, **LAX).forecasts
+    assert (benign.grade, benign.readings, every.readings, every.slides) == ("benign", 13, 10, 0)
+    assert benign.share == pytest.approx(0.25, abs=0.05)
+    assert cg.audit(results, benign_first=True).needed == 13
+    found = audit_table(results, labels[labels.grade == "benign"])
+    assert (found.state, found.attempt, accepted()) == ("certified", 1, {"benign"})
+    other = model.grade(results["s501"].provenance.path)
+    assert other.flag == "caution" and "for benign slides only" in other.reasons[0]
+    assert "Towards all grades" in found.describe()
+    assert audit_table(results, labels).attempt == 1 and accepted() == set(GRADES)
+
+
+def test_a_model_that_passes_nothing_is_told_to_learn_more(parent, graded, tmp_path):
+    results = twin(parent, tmp_path / "own").grade_all(graded[0].with_name("slides") / "s500.h5")
+    assert "Teaching it more is the better use" in confgrade("audit", results.folder).out
 
 
 def test_an_error_cannot_be_undone_into_an_agreement(results):

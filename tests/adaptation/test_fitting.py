@@ -4,25 +4,36 @@ from sklearn.linear_model import LogisticRegression
 
 from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.models.correction import Correction
-from napari_confgrade.training.adapting.fitting import Examples, association
+from napari_confgrade.models.kept import Kept
+from napari_confgrade.training.adapting.fitting import Learner, Lesson
 
 
-def test_a_correction_of_no_risks_is_a_penalised_logistic_regression():
+def blank(width, grades):
+    none = Kept(np.zeros((0, width), "f4"), np.zeros(0, int))
+    return Learner(None, 2.0, None, none, np.zeros((0, grades)), blank=True)
+
+
+def lesson(vectors, grade, held_by, grades):
+    count = len(vectors)
+    return Lesson(vectors, np.zeros((count, grades)), np.ones(count), count, grade, held_by)
+
+
+def test_teaching_no_model_is_a_penalised_logistic_regression():
     rng, truth = np.random.default_rng(0), np.arange(30) % 3
-    vectors = rng.normal(size=(30, 50)) + np.eye(3, 50)[truth] * 2
-    examples = Examples(np.zeros((30, 3)), 2.0, truth, np.arange(30), vectors, np.ones(50))
-    found = examples.fit(np.arange(30), 5.0)(np.zeros((30, 3)), vectors)
-    centred = vectors - vectors.mean(axis=0)
-    inputs = np.column_stack([np.full(30, 2), 5 * centred / np.sqrt((centred**2).sum() / 30)])
+    vectors = (rng.normal(size=(30, 16)) + np.eye(3, 16)[truth] * 2).astype("f4")
+    lessons = [lesson(vectors[[row]], grade, "all", 3) for row, grade in enumerate(truth)]
+    found = blank(16, 3).fit(lessons)(np.zeros((30, 3)), vectors)
+    inputs = np.column_stack([np.ones(30), 2 * (vectors - vectors.mean(0)) / vectors.std(0)])
     expected = LogisticRegression(fit_intercept=False).fit(inputs, truth).predict_proba(inputs)
-    assert probabilities(found, 2.0) == pytest.approx(expected, abs=0.01)
+    assert probabilities(found, 2.0) == pytest.approx(expected, abs=0.02)
 
 
-def test_the_association_is_a_z_score_over_shuffles():
-    rng = np.random.default_rng(0)
-    p, truth = rng.dirichlet(np.ones(4), 20), rng.integers(3, size=20)
-    scores = [association(p, rng.permutation(truth)) for _ in range(3000)]
-    assert (np.mean(scores), np.std(scores)) == pytest.approx((0, 1), abs=0.06)
+def test_a_slides_grade_finds_its_lesion_and_leaves_the_rest_benign():
+    vectors = np.random.default_rng(0).normal(size=(4, 120, 16)).astype("f4")
+    vectors[2:, 60:70, :4] += 3
+    lessons = [lesson(vectors[n], n // 2, ["all", "some"][n // 2], 2) for n in range(3)]
+    grades = blank(16, 2).fit(lessons)(np.zeros((120, 2)), vectors[3]).argmin(axis=1)
+    assert grades[60:70].sum() >= 9 and grades.sum() <= 14
 
 
 def test_two_corrections_join_into_one():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from napari_confgrade.confidence import sequential
+from napari_confgrade.confidence.forecast import readings_to_come
 from napari_confgrade.confidence.sequential import certifies, cusum, readings_needed
 
 
@@ -35,6 +36,26 @@ def test_the_mean_reads_until_an_alarm(rate, reads, runs):
     paths = (cusum((rng.random(6 * reads) < rate).tolist(), 0.05) for _ in range(runs))
     found = [1 + np.argmax(np.array([*path, np.inf]) >= sequential.ALARM_LEVEL) for path in paths]
     assert np.mean(found) == pytest.approx(reads, rel=2.5 / runs**0.5)
+
+
+def test_the_evidence_grows_with_the_target_so_one_delta_covers_all():
+    alphas = np.linspace(0.001, 0.3, 40)
+    for checked, wrong in (10, 0), (60, 2), (300, 40):
+        assert (np.diff([sequential.log_evidence(checked, wrong, a) for a in alphas]) > 0).all()
+
+
+@pytest.mark.parametrize(("rate", "checked", "wrong"), [((1, 60), 0, 0), ((3, 50), 20, 1)])
+def test_the_forecast_is_the_median_of_simulated_counts(rate, checked, wrong):
+    rng = np.random.default_rng(0)
+    errors = wrong + (rng.random((4000, 500)) < rng.beta(*rate, (4000, 1))).cumsum(axis=1)
+    needed = np.array([readings_needed(count, 0.1) for count in range(errors.max() + 1)])
+    done = checked + np.arange(1, 501) >= needed[errors]
+    chances, median = (
+        np.maximum.accumulate(done, axis=1).mean(axis=0),
+        readings_to_come(rate, checked, wrong, 0.1, 0.1),
+    )
+    assert chances[median - 2] < 0.52 and chances[median - 1] > 0.48
+    assert readings_to_come((10, 40), checked, wrong, 0.1, 0.1) is None
 
 
 def test_a_target_is_out_of_reach_after_early_errors_but_not_after_one():

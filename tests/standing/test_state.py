@@ -5,7 +5,7 @@ import pytest
 
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.records import digest
+from napari_confgrade.records import changed, digest
 from napari_confgrade.standing import Standing, StandingRecord
 from napari_confgrade.standing.entries import Graded, Made, Read, Reading, Slide
 
@@ -42,6 +42,26 @@ def test_a_model_just_over_its_target_is_certified_in_at_most_a_tenth_of_runs(ea
         )
         earned.append(any(is_certified(standing, key, wrong[key]) for key in order))
     assert 0 < np.mean(earned) <= 0.1
+
+
+@pytest.mark.slow
+def test_no_rung_of_the_ladder_is_falsely_certified_in_over_a_tenth_of_runs():
+    """Both scopes err just over the laxest target, and the reader picks a target at each step."""
+    false = []
+    for seed in range(200):
+        standing, rng = counting(), np.random.default_rng(seed)
+        standing.apply(changed(standing.attempt, first_grade="a"))
+        graded = [changed(s, grade="ac"[n % 3 // 2]) for n, s in enumerate(slides(60, seed))]
+        standing.apply(Graded(slides=graded))
+        tally, earned = standing.tally, False
+        while not earned and (key := tally.sampled or tally.samples[""].sampled):
+            grade = "b" if rng.random() < 0.255 else tally.slides[key].grade
+            standing.apply(Read(readings=(Reading(fingerprint=key, grade=grade, logged=key),)))
+            for alpha in 0.1, 0.25:
+                tally.attempt = changed(tally.attempt, max_error=alpha)
+                earned = earned or bool(tally.consequence())
+        false.append(earned)
+    assert 0 < np.mean(false) <= 0.1
 
 
 def test_slides_that_join_later_do_not_change_the_sampled_one():

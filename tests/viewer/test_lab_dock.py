@@ -61,11 +61,11 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
     for item in between:
         answer_unshown(item, truth(item))
     catch_up()
-    assert "19 of 20 suggested" in shows("Adapt", "read")
+    assert "19 of 20 suggested" in shows("Teach", "read")
     click("read")
     assert worklist.current is last
     answer(truth(last))
-    shows("Adapt", "adapt")
+    shows("Teach", "adapt")
     click("adapt")
     assert "of your 20" in lab.text.text() and lab.step.name == "Certify"
     assert session.model.info.adaptation.parent == "demo" and len(worklist.rows) == 42
@@ -87,7 +87,7 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
     wait(qtbot, lab)
     assert session.concealed and worklist.current.source.name == lab.lab.status.audit.due.name
     for read in range(1, 10):
-        assert "An error now would make it about" in shows("Certify", "sampled")
+        assert "on one more slide, it will take" in shows("Certify", "sampled")
         assert (lab.bar.value(), lab.bar.maximum()) == (read, 10)
         drawn = worklist.rows[-1]
         answer_unshown(drawn, drawn.graded.severity)

@@ -55,7 +55,7 @@ class Forecast:
 
 
 def belief(doubt: float, checked: int, wrong: int) -> tuple[float, float]:
-    """A beta distribution of the error rate, from the model's mean `doubt` and from known errors."""
+    """A beta distribution of the error rate, from the model's mean `doubt` and known errors."""
     doubt = float(np.clip(doubt, 1e-3, 1 - 1e-3))
     return _TRUST * doubt + wrong, _TRUST * (1 - doubt) + checked - wrong
 

@@ -86,14 +86,14 @@ class Audit:
 
     @property
     def best(self) -> Forecast | None:
-        """The certificate to go for: the one that takes the fewest readings. If None, teach more."""
+        """The certificate that takes the fewest readings, or None if it is better to teach more."""
         worthwhile = [each for each in self.forecasts if not each.teach_first]
         return min(worthwhile, key=lambda each: each.readings or 0, default=None)
 
     def describe_forecast(self) -> str:
-        """The forecasts and what follows from them, a line each. Empty if nothing is left to earn."""
+        """The forecasts and what follows from them, a line each."""
         lines = [
-            f"{each.grade.capitalize() + ' only' if each.grade else 'All grades'}: {each.describe()}"
+            f"{'Only ' + each.grade if each.grade else 'All grades'}: {each.describe()}"
             for each in self.forecasts
         ]
         if lines and not (self.best or self.earned):
@@ -163,7 +163,10 @@ class Audit:
                 return said
             checked, wrong = self.tally.score_of("")
             needed = sequential.readings_needed(wrong, self.max_error, self.tally.attempt.delta)
-            return f"{said} Towards all grades: {checked:,} of about {needed:,} blind readings."
+            said += f" Towards all grades: {checked:,} of about {needed:,} blind readings."
+            if self.tally.sampled in self.standing.seen_by:
+                said += " That count waits for another reader, as its sampled slide has been seen."
+            return said
         said = f"{checked:,} of about {self.needed:,} blind readings, {wrong:,} wrong, "
         said += f"towards {target}."
         if self.out_of_reach:
@@ -171,7 +174,8 @@ class Audit:
                 f"{said} At this rate the target is out of reach: teach it more, choose a "
                 "stricter threshold, or allow more errors, which keeps your readings."
             )
-        return f"{said} If you disagree with it on one more slide, it will take {self.needed_after_an_error:,} in all."
+        after = self.needed_after_an_error
+        return f"{said} If you disagree with it on one more slide, it will take {after:,} in all."
 
     def __repr__(self) -> str:
         return f"<Audit of {self.model.info.name}: {self.describe()}>"

@@ -11,7 +11,7 @@ from napari_confgrade.models.heads.protocol import HeadOutput
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """New risks = risks × `factor` + vector @ `weight` + `bias`. Teaching leaves the factor at 1."""
+    """New risks = risks × `factor` + vector @ `weight` + `bias`. Teaching keeps the factor 1."""
 
     factor: np.ndarray  # (1,)
     weight: np.ndarray  # (width, grades)

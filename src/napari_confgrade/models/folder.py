@@ -337,7 +337,7 @@ def new_copy(
     info = changed(model.info, name=path.resolve().name, about=about.strip(), policy=policy)
     info = changed(info, weights_sha256=hashlib.sha256(weights).hexdigest(), **changes)
     encoder = {f"{ENCODER}/{file.name}": file for file in (model.path / ENCODER).glob("*")}
-    kept = {KEPT: file for file in model.path.glob(KEPT)}
+    kept = {file.name: file for file in model.path.glob(KEPT)}
     with new_model(path, info, weights, validation, {**encoder, **kept, **(files or {})}) as copy:
         certifying = policy.thresholds.basis.certified and policy != model.info.policy
         yield _inherit(model, copy, how, may_count=counting and not certifying)

@@ -2,8 +2,9 @@
 
 import json
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -84,6 +85,15 @@ def outlines_beside(slide: Slide) -> Imported:
         notes += found.notes
         classes += found.classes
     return Imported(tuple(shapes), tuple(notes), tuple(classes))
+
+
+def grade_named(name: str, grades: Sequence[str]) -> int | None:
+    """The index of the grade that a class names, as "Low Grade" names low-grade, or None."""
+
+    def words(text: str) -> str:
+        return re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)", " ", text.strip().casefold())
+
+    return {words(grade): index for index, grade in enumerate(grades)}.get(words(name))
 
 
 def read_shapes(path: str | Path, slide: Slide | None = None) -> Imported:

@@ -45,8 +45,10 @@ class Standing:
         """The stored policy, marked as certified, trusted or on probation in this lab."""
         basis, count, tally = stored.thresholds.basis, None, self.tally_for(model_id, stored)
         if tally or self.alarm:
-            target = {"max_error": self.attempt.max_error, "delta": self.attempt.delta}
-            count = Count(attempt=self.attempt.number, alarm=self.alarm, **target)
+            now = self.attempt
+            count = Count(
+                attempt=now.number, max_error=now.max_error, delta=now.delta, alarm=self.alarm
+            )
         if tally and tally.certificate:
             basis = changed(tally.certificate.basis, count=count)
         else:

@@ -51,7 +51,7 @@ class Tally:
 
     Slides that pass the thresholds are sampled one at a time, and no further reading counts until
     the sampled slide is read. A reader who could choose or skip slides could certify on the easy
-    ones. Each scope has its own sample, in the same order, and a reading counts in all that it is in.
+    ones. Each scope has its own sample, in the same order, and they share the readings.
     """
 
     attempt: Attempt
@@ -181,9 +181,9 @@ class Tally:
 
     def consequence(self) -> Certificate | Alarm | None:
         """The certificate or alarm that the readings so far call for, if any."""
-        if self.certificate:
-            if cause := self._too_many_errors() or self._too_many_unfamiliar(self.certificate):
-                return Alarm(cause=cause)
+        held = self.certificate
+        if cause := held and (self._too_many_errors() or self._too_many_unfamiliar(held)):
+            return Alarm(cause=cause)
         return next(filter(None, map(self._earned, reversed(self.open_scopes))), None)
 
     def _earned(self, scope: str) -> Certificate | None:

@@ -1,6 +1,5 @@
 """Encoding a labelled cohort into a BagStore, with the outlines that lie beside its slides."""
 
-import re
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +19,7 @@ from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.graded import for_each_slide
 from napari_confgrade.grading.cluster import spread
 from napari_confgrade.progress import Job, Notice, Progress
-from napari_confgrade.results.outlines import Imported, outlines_beside
+from napari_confgrade.results.outlines import Imported, grade_named, outlines_beside
 from napari_confgrade.results.regions import Shape, kept_tiles
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.opening import open_slide
@@ -113,9 +112,8 @@ class Gatherer:
 
 
 def graded_areas(outlines: Imported, scale: Scale) -> dict[int, shapely.Geometry]:
-    """The outlined area of each grade. A class such as "Low Grade" matches the grade low-grade."""
-    known = {_words(name): grade for grade, name in enumerate(scale.grades)}
-    grades = [known.get(_words(name)) for name in outlines.classes]
+    """The outlined area of each grade."""
+    grades = [grade_named(name, scale.grades) for name in outlines.classes]
     areas = shapely.from_wkt([shape.wkt for shape in outlines.shapes])
     return {
         grade: shapely.union_all(areas[[each == grade for each in grades]])
@@ -148,7 +146,3 @@ def _inside(bag: Bag, shapes: tuple[Shape, ...], slide: str) -> Bag:
             "no_tissue",
         )
     return bag.only(kept)
-
-
-def _words(name: str) -> str:
-    return re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)", " ", name.strip().casefold())

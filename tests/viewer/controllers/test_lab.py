@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from napari_confgrade.confidence.scale import PRESETS, load_scale
 from napari_confgrade.standing import is_spot_check
@@ -38,7 +39,7 @@ def adapted(lab_slides):
     do(window, window.lab.open, lab_slides / "first")
     read_suggested(window)
     step = do(window, window.lab.adapt)
-    assert "not sure enough" in step.text or step.actions[0] == "sampled"
+    assert "not sure enough" in step.text or "It would accept" in step.text
     do(window, window.lab.count_afresh, max_error=0.25, confidence=0)
     return window
 
@@ -89,11 +90,27 @@ def test_a_lab_with_no_model_gets_a_first_one(lab_slides, tiny_encoder):
     )
     window.lab.adapt()
     window.settle()
-    assert "Adapting takes at least" in window.lab.task.problem
+    assert "nothing new to learn" in window.lab.task.problem
     read_suggested(window, ("mild", "severe"))
     step = do(window, window.lab.adapt)
     assert step.name == "Certify" and "of your 20" in step.text and "back" not in step.actions
     assert {item.graded.grade for item in window.worklist.items} == {"mild", "severe"}
+
+
+def test_readings_stay_counted_under_another_name_and_a_small_folder_is_not_asked_for_20(graded):
+    window = Window("ana", blind=True).read(graded)
+    window.answer("benign")
+    do(window, window.worklist.set_reviewer, "ben")
+    assert "You have read 1 slide" in do(window, window.lab.refresh).text
+    do(window, window.lab.suggest)
+    assert len(window.lab.suggested) == len(window.worklist.items) - 1 and not window.lab.notes
+
+
+def test_a_folder_with_no_pixel_size_is_asked_for_it(tmp_path):
+    Image.new("RGB", (500, 500), "purple").save(tmp_path / "plain.png")
+    window = Window().read(tmp_path)
+    step = do(window, window.lab.refresh)
+    assert step.actions[0] == "pixel_size" and "without a pixel size" in step.text
 
 
 def test_a_model_is_certified_as_it_is_in_a_copy(graded):

@@ -14,7 +14,7 @@ UNGRADED = -1  # the grade of a slide that has only outlines
 
 
 class Outline(NamedTuple):
-    """A graded area, as WKT in level-0 pixels. Unless `whole`, only its worst part has the grade."""
+    """A graded area, as WKT in level-0 pixels. Unless `whole`, only its worst part is so."""
 
     wkt: str
     grade: int

@@ -23,6 +23,7 @@ _REACH = 8.0  # the prior's scale: about how far a typical tile's log-odds may m
 # its number of tiles.
 _KEPT_WEIGHT, _MOVED_WEIGHT = 20.0, 60.0
 _HOLD = 4.0  # the penalty on moving the examples of a grade that no lesson shows
+_INSISTING = 10.0  # times its weight, for an outline that the first fit ignored
 _FEW_TILES, _GUARDED_AXES = 250, 32
 _ALL_ROWS, _FEWEST_ROWS, _MOST_ROWS = 2000, 4, 144  # tiles in a fit, and from each lesson
 _LESION_SHARE = 0.05  # of a slide's tiles, the most suspicious, which are taken to have its grade
@@ -44,6 +45,15 @@ class Lesson:
     size: int
     grade: int
     held_by: Literal["all", "some", "none"]
+    drawn: bool = False
+    emphasis: float = 1.0
+
+    def is_ignored(self, correction: Correction) -> bool:
+        """Whether this is an outline, and most of its tissue still gets another grade."""
+        if not (self.drawn and self.held_by == "all"):
+            return False
+        right = correction(self.risks, self.vectors).argmin(axis=1) == self.grade
+        return bool(np.average(right, weights=self.shares) < 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +101,13 @@ class Learner:
         # directions in which the model's examples differ.
         grades, tiles = {each.grade for each in lessons}, sum(each.size for each in lessons)
         guarded = self._main_axes if len(grades) == 1 and tiles < _FEW_TILES else None
-        return self._solve(rows_of(lessons, first, most), guarded)
+        correction = self._solve(rows_of(lessons, first, most), guarded)
+        ignored = [lesson for lesson in lessons if lesson.is_ignored(correction)]
+        if not (ignored and len(self.kept)):
+            return correction
+        # The kept examples outweighed the reader, who may well be right. Any harm is told of.
+        lessons = [replace(e, emphasis=_INSISTING) if e in ignored else e for e in lessons]
+        return self._solve(rows_of(lessons, correction, most))
 
     def forgotten(self, correction: Correction) -> dict[int, tuple[int, int]]:
         """The grades that a correction harms, each with its examples right before and after."""
@@ -180,7 +196,7 @@ def _rows_each(lessons: Sequence[Lesson]) -> int:
 def _parts(lesson: Lesson, so_far: Correction | None, most: int) -> list[Rows]:
     def part(tiles: np.ndarray, *, exact: bool) -> Rows:
         shares, count = lesson.shares[tiles].astype(float), len(tiles)
-        weight = np.sqrt(lesson.size) * (1 if exact else 0.5)
+        weight = lesson.emphasis * np.sqrt(lesson.size) * (1 if exact else 0.5)
         labels = np.full(count, lesson.grade), np.full(count, exact)
         weights = weight * shares / shares.sum()
         return Rows(lesson.vectors[tiles], lesson.risks[tiles], *labels, weights)

@@ -134,7 +134,7 @@ def _left_out(
     models = dict.fromkeys(np.unique(folds).tolist(), model)
     for done, fold in enumerate(() if untaught else models):
         yield Progress("Cross-validating", done, len(models))
-        others = np.flatnonzero(~np.isin(patients, patients[graded][folds == fold]))
+        others = np.flatnonzero(~np.isin(patients, patients[graded][folds == fold])).tolist()
         lessons = [lesson for slide in others for lesson in pupil.lessons[slide]]
         models[fold] = model.taught(teacher.learner.fit(lessons))
 

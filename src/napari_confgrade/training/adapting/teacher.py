@@ -23,7 +23,7 @@ from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.training.adapting.answers import UNGRADED, Answers, Outline
 from napari_confgrade.training.adapting.fitting import Learner, Lesson, suspicion
 from napari_confgrade.training.gathering import graded_areas
-from napari_confgrade.wording import counted
+from napari_confgrade.wording import counted, listed
 
 # Tiles that are held in memory: for all slides together, and for each lesson.
 _ALL_TILES, _FEWEST_TILES, _MOST_TILES = 2**14, 32, 512
@@ -66,7 +66,8 @@ class Teacher:
         slides = yield from self._new_to_model(answers)
         # A power of two, so that one more slide seldom makes all the others be read again.
         share = _ALL_TILES >> len(slides.items).bit_length()
-        most, earlier, read = int(np.clip(share, _FEWEST_TILES, _MOST_TILES)), self._read, {}
+        most = int(np.clip(share, _FEWEST_TILES, _MOST_TILES))
+        earlier, read = self._read, dict[object, tuple]()
 
         def lessons_of(item: LabelledSlide) -> Job[tuple]:
             path, drawn = item.source.path, answers.drawn.get(item.source.name, ())
@@ -85,6 +86,15 @@ class Teacher:
         self._check_enough(lessons, slides.name)
         yield Progress("Learning")
         correction = self.learner.fit(lessons)
+        pairs = zip(slides.items, by_slide, strict=True)
+        if ignored := [
+            i.source.name for i, own in pairs if any(e.is_ignored(correction) for e in own)
+        ]:
+            yield Notice(
+                f"An outline on {listed(ignored)} was not learned, as other lessons or the model's "
+                "own examples contradict it: check its grade, or draw more like it.",
+                code="not_learned",
+            )
         outlines, failed = sum(count for _, count in found), wanted - len(found)
         return Pupil(slides, by_slide, outlines, failed, correction, self._harm(correction))
 
@@ -137,7 +147,8 @@ class Teacher:
         for number in np.unique(owners[owners >= 0]):
             _, own, whole = outlines[number]
             tiles = kept[owners == number]
-            lessons.append(_sample(bag, output, tiles, own, "all" if whole else "some", most))
+            lesson = _sample(bag, output, tiles, own, "all" if whole else "some", most)
+            lessons.append(replace(lesson, drawn=True))
         count, worst = len(lessons), max((lesson.grade for lesson in lessons), default=UNGRADED)
         if outlines and not lessons:
             said = f"No outline on {name} holds a tile of tissue, so none teaches: draw it again."

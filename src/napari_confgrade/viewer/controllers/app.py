@@ -19,6 +19,7 @@ from napari_confgrade.viewer.controllers.lab import LabController
 from napari_confgrade.viewer.controllers.queue import IntakeController, QueueController
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.slide import SlideController
+from napari_confgrade.viewer.controllers.teaching import TeachingController
 from napari_confgrade.viewer.controllers.thresholds import ThresholdsController
 from napari_confgrade.viewer.controllers.workers import EventLoop
 from napari_confgrade.viewer.controllers.worklist import WorklistController
@@ -65,6 +66,7 @@ class Controllers:
         self.findings = FindingController(worklist, lone)
         self.decisions = DecisionController(worklist, self.unblinding, lone)
         self.lab = LabController(worklist, self.queue)
+        self.teaching = TeachingController(worklist, self.queue, self.findings)
         self.thresholds = ThresholdsController(worklist, self.queue, self.unblinding)
         self._demo = loop.worker()
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import shapely
+from psygnal import Signal
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab.findings import Finding
@@ -19,6 +20,8 @@ class FindingController(Controller):
 
     Each reader changes only their own findings. In blind mode, they see only their own.
     """
+
+    recorded = Signal(object, object)  # the new finding or None, and those that it replaced
 
     def __init__(self, worklist: WorklistController, lone: LoneController) -> None:
         super().__init__(worklist)
@@ -38,6 +41,11 @@ class FindingController(Controller):
         if part.shape and not part.shape.in_file:
             self._swap_shapes([part], name, part.shape.wkt)
         return True
+
+    def grade_shapes(self, graded: Iterable[tuple[Shape, str]]) -> None:
+        """Save the reviewer's grade for each of these shapes, graded by the model or not."""
+        for shape, grade in graded:
+            self._record(self._new(wkt=shape.wkt, name=shape.name, grade=grade))
 
     def reshape(self, part: Part, outline: shapely.Geometry) -> None:
         """Give a part the outline that the reviewer has drawn for it."""
@@ -105,7 +113,7 @@ class FindingController(Controller):
 
     def remove_mark(self, mark: Finding) -> None:
         if mark.is_by(self.session.reviewer):
-            self._write(None, [mark])
+            self.write(None, [mark])
         else:
             self.session.say(f"That is {mark.reviewer}'s, so only they can delete it.")
 
@@ -136,10 +144,13 @@ class FindingController(Controller):
 
     def _record(self, finding: Finding | None, replaced: Sequence[Part] = ()) -> bool:
         own = (part.finding_by(self.session.reviewer) for part in replaced)
-        return self._write(finding, list(filter(None, own)))
+        return self.write(finding, list(filter(None, own)))
 
-    def _write(self, finding: Finding | None, removing: list[Finding]) -> bool:
+    def write(self, finding: Finding | None, removing: list[Finding]) -> bool:
+        """Save a finding on the open slide, and withdraw others. Returns whether that worked."""
         session, place = self.session, self.worklist.place
+        own = (each for each in session.signout.findings if each.is_by(session.reviewer))
+        replaced = {each for each in own if finding and each.wkt == finding.wkt} | set(removing)
         if not (place and session.slide):
             session.say(NOT_A_FILE)
             return False
@@ -148,8 +159,9 @@ class FindingController(Controller):
         except ConfgradeError as error:
             session.say(f"Not saved. {error.message}")
             return False
-        self._read()
+        self.read()
         self._lone.keep_result()
+        self.recorded.emit(finding, list(replaced))
         return True
 
     def _follow(self) -> None:
@@ -158,10 +170,11 @@ class FindingController(Controller):
         subject = place and place[1], session.slide, session.identified, reader
         if subject != self._subject:
             self._subject = subject
-            self._read()
+            self.read()
             self._restore()
 
-    def _read(self) -> None:
+    def read(self) -> None:
+        """Read the open slide's findings from the log again."""
         session, place, signout = self.session, self.worklist.place, UNREAD
         try:
             if place and session.slide and session.identified:

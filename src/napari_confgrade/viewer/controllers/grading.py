@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +31,7 @@ from napari_confgrade.viewer.controllers.workers import EventLoop
 _QUIET_MS = 500
 if TYPE_CHECKING:
     from napari_confgrade.grading.grader import Grader, Memory
+    from napari_confgrade.models.correction import Correction
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,13 @@ class GradingController:
         session.events.preview.connect(self._end_provisional)
         session.events.device.connect(partial(setattr, self.graders, "device"), max_args=1)
 
-    def use_model(self, model: str | Path | ModelFolder, *, chosen: bool = True) -> None:
-        """Switch models. Unless it was `chosen`, the next folder's own model may replace it."""
+    def use_model(
+        self, model: str | Path | ModelFolder, *, chosen: bool = True, keep_draft: bool = False
+    ) -> None:
+        """Switch models. Unless it was `chosen`, the next folder's own model may replace it.
+
+        With `keep_draft`, the result on screen stays until the caller has graded the slide again.
+        """
         session = self.session
         try:
             folder = model if isinstance(model, ModelFolder) else open_model(model)
@@ -69,7 +76,11 @@ class GradingController:
             session.say(error.message)
             return
         self.cancel()
-        if session.result and session.result.provenance.model_id != folder.info.id:
+        if (
+            session.result
+            and session.result.provenance.model_id != folder.info.id
+            and not keep_draft
+        ):
             session.result, session.map_chosen = None, False
         session.message, session.chosen, session.policy = "", chosen, None
         self._count = None
@@ -89,7 +100,9 @@ class GradingController:
 
     def show(self, result: Result | None) -> None:
         """Make this the open slide's result, flagged by the thresholds now in force."""
-        policy = self.session.policy
+        policy, model = self.session.policy, self.session.model
+        if result and model and result.provenance.model_id != model.info.id:
+            policy = None  # a taught draft must not borrow the standing of the model in use
         if policy and self._count:
             basis = policy.thresholds.basis.counted(*self._count)
             policy = policy.with_thresholds(changed(policy.thresholds, basis=basis))
@@ -214,7 +227,8 @@ class Graders:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._model: Grader | None = None
-        self._memory: Memory | None = None
+        self.memory: Memory | None = None
+        self.draft: Correction | None = None  # teaching that the open slide shows ahead of a model
         self.device: str | None = None
         self.on_screen: Bounds | None = None
 
@@ -225,13 +239,17 @@ class Graders:
         model, source = (yield from self._load(folder)), _with_file(source)
         entry = result = None
         if store:
-            job = grade_into(store, model, source, settings, memory=self._memory)
+            job = grade_into(store, model, source, settings, memory=self.memory)
             entry, result = yield from job
+        if draft := self.draft:
+            with suppress(SlideError):  # which is worded below
+                drafted = yield from model.draft(draft).infer(source, settings, self.memory)
+                return Attempt(entry, drafted)
         if result:
             return Attempt(entry, result)
         # A stored failure is worded for the command line, so grade again to get the error itself.
         try:
-            steps = model.steps(source, settings, memory=self._memory)
+            steps = model.steps(source, settings, memory=self.memory)
             return Attempt(entry, (yield from isolated(steps, source.name)))
         except SlideError as error:
             return Attempt(entry, None, error.message)
@@ -273,7 +291,7 @@ class Graders:
 
             if self._model is None or not self._is_loaded(folder):
                 self._model = Grader(folder, device=self.device, exact=False)
-                self._memory = Memory(on_screen=lambda: self.on_screen)
+                self.memory = self.memory or Memory(on_screen=lambda: self.on_screen)
             return self._model
 
     def _is_loaded(self, folder: ModelFolder) -> bool:

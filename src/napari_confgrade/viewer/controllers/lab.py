@@ -177,7 +177,7 @@ class LabController(Controller):
             self.count_afresh(**target)
 
     def certify_benign_first(self) -> None:
-        """Count the mildest grade's slides first. Readings so far would have informed the choice."""
+        """Count the mildest grade's slides first. That must be chosen before any reading."""
         audit = self.status.audit if self.status else None
         self._aim(benign_first=True, restart=bool(audit and audit.tally.readings))
 

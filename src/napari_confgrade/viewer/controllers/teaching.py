@@ -108,6 +108,7 @@ class TeachingController(Controller):
         """Show a drawn outline. The next grade's key is for it, and not for the slide."""
         self.grading.add_shape(outline, exclude=False)
         self.await_grade(shapely.to_wkt(outline, 2))
+        self.session.say("Press a grade's key for this outline, or Esc.")
 
     def await_grade(self, wkt: str | None) -> None:
         self.ungraded = wkt
@@ -116,6 +117,7 @@ class TeachingController(Controller):
     def grade_outline(self, grade: str) -> None:
         shapes = [shape for shape in self.session.settings.shapes if shape.wkt == self.ungraded]
         self.await_grade(None)
+        self.session.say("")
         self._findings.grade_shapes([(shape, grade) for shape in shapes])
 
     def confirm(self, lesion: Part) -> None:
@@ -238,9 +240,9 @@ class TeachingController(Controller):
         graded = {i.source.name: i.graded.grade for i in self.worklist.items if i.graded}
         if not (self.session.model and self.session.model.info.blank):
             self._grades = graded | self._grades
-        self.grading.graders.draft = self.successor = None
+        drafted, self.grading.graders.draft, self.successor = self.grading.graders.draft, None, None
         self._is_switching, message = True, self.session.message
-        self.grading.use_model(model, keep_result=True)
+        self.grading.use_model(model, keep_draft=bool(drafted))
         self._is_switching = False
         self._queue.regrade([i for i in self._queue.stale if i is not self.worklist.current])
         if self.session.slide:

@@ -17,6 +17,7 @@ from napari_confgrade.viewer.workspace import Workspace
 DIGITS = "1234567890"
 _BUTTONS_ACROSS = 7
 _LEADING = "font-size: 12pt; font-weight: bold;"
+_FOR_THE_OUTLINE = "The next grade is for your outline, not the slide. Esc cancels."
 _BARS: dict[Workspace, "DecisionBar"] = {}
 
 
@@ -116,6 +117,7 @@ class DecisionBar(Panel):
         self.listen(self._update, self._worklist.changed)
         self.listen(self.message.setText, self._decisions.said)
         self.listen(self._show_settling, self._decisions.settling_changed)
+        self.listen(self._show_ungraded, workspace.teaching.changed)
         self.follow(self._update, "reviewer")
         workspace.closed.connect(self._close)
 
@@ -142,6 +144,19 @@ class DecisionBar(Panel):
         made.setFocusPolicy(Qt.FocusPolicy.StrongFocus)  # so that a click first saves the note
         return made
 
+    def _give_grade(self, grade: str) -> None:
+        """Grade the lesson that has just been drawn, or else the slide."""
+        if self.workspace.teaching.ungraded:
+            self.workspace.teaching.grade_outline(grade)
+        else:
+            self._decisions.give_grade(grade)
+
+    def _show_ungraded(self) -> None:
+        teaching = self.workspace.teaching
+        self.keys.bind("Esc", partial(teaching.await_grade, None) if teaching.ungraded else None)
+        if teaching.ungraded or self.message.text() == _FOR_THE_OUTLINE:
+            self.message.setText(_FOR_THE_OUTLINE if teaching.ungraded else "")
+
     def _update_grades(self) -> None:
         scale = self.session.scale
         if scale is None or scale == self._scale:
@@ -151,7 +166,7 @@ class DecisionBar(Panel):
         for digit in DIGITS:
             self.keys.bind(digit, None)
         for place, (key, grade) in enumerate(zip(grade_keys(scale), scale.grades, strict=True)):
-            action = partial(self._decisions.give_grade, grade)
+            action = partial(self._give_grade, grade)
             made = self._key(key, grade, f"It is {grade}.", action)
             made.setMinimumWidth(1)  # long names must not push the docks off the screen
             self._grid.addWidget(made, *divmod(place, _BUTTONS_ACROSS))

@@ -13,6 +13,7 @@ from napari_confgrade.viewer.layers.canvas import OnCanvas, View
 from napari_confgrade.viewer.layers.reader import placement
 
 DRAWING = "draw here"
+_OPEN = 0.55  # the gap between a stroke's ends is over this share of its length
 
 
 class DrawingLayer(OnCanvas):
@@ -23,12 +24,16 @@ class DrawingLayer(OnCanvas):
         self._grading, self.has_drawn = grading, False
         self._done: Callable[[shapely.Geometry], object] = lambda _: None
         self._layer: Any = None
+        self._stroke = 0.0
         self.follow(self.close, "slide")
 
-    def open(self, done: Callable[[shapely.Geometry], object]) -> None:
-        """Let the user draw one outline, and pass it to `done`."""
+    def open(self, done: Callable[[shapely.Geometry], object], stroke: float = 0) -> None:
+        """Let the user draw one outline, and pass it to `done`.
+
+        With a `stroke` width, a line whose ends lie far apart is a stroke, and is not closed.
+        """
         self.close()
-        slide, self._done = self.session.slide, done
+        slide, self._done, self._stroke = self.session.slide, done, stroke
         self._layer = self.viewer.add_shapes(
             name=DRAWING,
             ndim=2,
@@ -61,6 +66,10 @@ class DrawingLayer(OnCanvas):
             across, down = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2
             corners = corners.mean(axis=0) + np.cos(turn) * across + np.sin(turn) * down
         outline = enclosed(shapely.Polygon(corners))  # a lasso may cross itself
+        line = shapely.LineString(corners)
+        is_open = np.hypot(*(corners[0] - corners[-1])) > _OPEN * line.length
+        if self._stroke and is_open and layer.shape_type[-1] != "rectangle":
+            outline = line.buffer(self._stroke / 2, quad_segs=4)
         self.close()
         if not outline.is_empty:
             self.has_drawn = True  # on this slide

@@ -19,7 +19,14 @@ from napari_confgrade.viewer.docks.grade.answer import (
 )
 from napari_confgrade.viewer.docks.grade.evidence import EvidencePanel
 from napari_confgrade.viewer.docks.grade.inputs import InputPanel
-from napari_confgrade.viewer.docks.grade.regions import NEXT_KEY, LesionPanel, RegionPanel
+from napari_confgrade.viewer.docks.grade.regions import (
+    CONFIRM_KEY,
+    NEXT_KEY,
+    REJECT_KEY,
+    LesionPanel,
+    RegionPanel,
+)
+from napari_confgrade.viewer.docks.grade.teaching import DRAW_KEY, UNDO_KEY, TeachPanel
 from napari_confgrade.viewer.layers.microscope import PAN_KEYS
 from napari_confgrade.viewer.widgets.controls import button, pixmap, row
 from napari_confgrade.viewer.widgets.text import Alert, Text
@@ -43,6 +50,8 @@ class GradeDock(Dock):
         self.details.addTab(self.lesions, "Lesions")
         self.details.addTab(self.evidence, "Evidence")
         self.details.addTab(self.regions, "Regions")
+        self.teach = TeachPanel(workspace)
+        self.details.addTab(self.teach, "Teach")
         self.details.addTab(self.export, "Report")
         work = self.inputs, self._running, self.status, self.message
         answers = self.reading, self.provisional, self.answer, self.maps
@@ -55,12 +64,20 @@ class GradeDock(Dock):
             self.keys.bind(key, action)
         self.keys.bind("L", self._read_label)
         self.keys.bind(NEXT_KEY, self.lesions.step)
+        self.keys.bind(CONFIRM_KEY, self.lesions.confirm)
+        self.keys.bind(REJECT_KEY, self.lesions.reject)
+        self.keys.bind(DRAW_KEY, self._draw_lesson)
+        self.keys.bind(UNDO_KEY, workspace.teaching.undo)
         self.follow(self._bind_arrows, "slide")
         self.follow(self._update, "progress", "message", "provisional", "result", "concealed")
         self.follow(self._update, "slide", "source", "model")
 
     def placed(self, window: QMainWindow) -> None:
         self.decisions.place(window)
+
+    def _draw_lesson(self) -> None:
+        self.details.setCurrentWidget(self.teach)
+        self.teach.draw()
 
     def _bind_arrows(self) -> None:
         """The arrow keys pan a slide. Otherwise they are napari's, to step through a stack."""
@@ -94,7 +111,12 @@ class GradeDock(Dock):
         self._running.setVisible(progress is not None)
         self.run.setEnabled(progress is None)
         self.details.setVisible(session.shown is not None)
-        for panel in self.lesions, self.evidence, self.regions:  # a whole image has no tiles
+        for panel in (
+            self.lesions,
+            self.evidence,
+            self.regions,
+            self.teach,
+        ):  # a whole image has no tiles
             self.details.setTabVisible(self.details.indexOf(panel), not session.whole_image)
         self.message.setText(session.message)
         self.status.setText(self._status())

@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QTableWidget
 
 from napari_confgrade.exports.parts import describe_areas
 from napari_confgrade.lab.signout import Part, tissue_by_grade
-from napari_confgrade.results.outlines import Imported, read_shapes
+from napari_confgrade.results.outlines import Imported, grade_named, read_shapes
 from napari_confgrade.viewer.docks.base import Panel
 from napari_confgrade.viewer.widgets.controls import (
     MAX_ROWS,
@@ -24,7 +24,7 @@ from napari_confgrade.viewer.widgets.dialogs import ask_file
 from napari_confgrade.viewer.widgets.text import SMALL, Text
 from napari_confgrade.viewer.workspace import Workspace
 
-NEXT_KEY = "J"
+NEXT_KEY, CONFIRM_KEY, REJECT_KEY = "J", "Y", "V"
 _OUTLINES = "Outlines (*.geojson *.json *.xml *.annotations *.ndpa)"
 _HEADINGS = {
     "Name": "Click to go there, and to grade it. Hold Ctrl to select several.",
@@ -114,8 +114,22 @@ class LesionPanel(PartPanel):
         self.areas = Text(style=SMALL)
         self.next = button(f"{NEXT_KEY}  Next", "Go to the next lesion, worst first.", self.step)
         heading = row(self.areas, self.next, stretch=0)
+        yes = button(f"{CONFIRM_KEY}  Confirm", "The model's grade for it is right.", self.confirm)
+        no = button(f"{REJECT_KEY}  Reject", "It is no lesion.", self.reject)
+        self.editing.layout().insertWidget(0, row(yes, no))
         stack(heading, self.editing, self.table, stretch=2, into=self)
         self.follow(self._update, "parts")
+
+    def confirm(self) -> None:
+        self._answer(self.workspace.teaching.confirm)
+
+    def reject(self) -> None:
+        self._answer(self._findings.delete)
+
+    def _answer(self, action: Callable[[Part], None]) -> None:
+        if not self.selected:
+            self.session.say(f"Select a lesion first: {NEXT_KEY} goes to the next.")
+        self._each(action)
 
     def step(self) -> None:
         if self.parts:
@@ -160,6 +174,12 @@ class RegionPanel(PartPanel):
                 known = session.settings.shapes
                 new = [shape for shape in imported.shapes if shape not in known]
                 self.workspace.grading.set_shapes([*known, *new])
+                # A class that is one of the grades is this reader's finding, and so a lesson.
+                grades = session.scale.grades if session.scale else ()
+                classes = (grade_named(name, grades) for name in imported.classes)
+                pairs = zip(imported.shapes, classes, strict=True)
+                graded = [(s, grades[g]) for s, g in pairs if g is not None and s in new]
+                self._findings.grade_shapes(graded)
                 session.say(" ".join([session.message, *imported.notes]).strip())
 
         self.worker.start(partial(read_shapes, path, slide), done=done, failed=session.say)
