@@ -43,7 +43,7 @@ class Forecast:
 
     def describe(self) -> str:
         if not self.share:
-            return f"It would accept no {self.grade or 'such'} slide here."
+            return "It would accept no slide here."
         kind = f" as {self.grade}" if self.grade else ""
         said = f"It would accept {self.share:.0%} of these slides{kind}"
         said += f", and err on about {max(self.error, 0.01):.0%} of those"

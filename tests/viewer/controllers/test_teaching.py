@@ -20,10 +20,11 @@ def show(window, grade):
     return window.session.result
 
 
-def teach(window, grade, outline=None):
-    """Draw round the whole slide, and stop before the successor is written."""
-    slide = window.session.slide
-    window.teaching.add_outline(outline or shapely.box(0, 0, slide.width, slide.height))
+def teach(window, grade):
+    """Draw round the lesions, or else the slide, and stop before the successor is written."""
+    slide, parts = window.session.slide, window.session.parts
+    lesions = shapely.union_all([part.outline for part in parts if part.kind == "lesion"])
+    window.teaching.add_outline(lesions or shapely.box(0, 0, slide.width, slide.height))
     window.teaching.grade_outline(grade)
     while window.loop.run_one():
         pass
@@ -36,9 +37,9 @@ def models_in(folder):
 
 def test_a_lesson_changes_the_slide_and_then_the_model_and_undo_takes_it_back(graded):
     window = Window("ana").read(graded)
-    session, before = window.session, show(window, "carcinoma")
-    draft = teach(window, "high-grade")
-    assert (draft.grade, session.model.info.name) == ("high-grade", "demo")
+    session, before = window.session, show(window, "low-grade")
+    draft = teach(window, "benign")
+    assert (draft.grade, session.model.info.name) == ("benign", "demo")
     window.grading.set_policy(session.policy)  # the demo's, which accepts
     assert session.result.policy.thresholds.basis.probation
     window.settle()
@@ -47,7 +48,7 @@ def test_a_lesson_changes_the_slide_and_then_the_model_and_undo_takes_it_back(gr
     assert session.result.provenance.model_id == first.id
     assert session.result.risks == pytest.approx(draft.risks, abs=1e-3)
     assert {item.entry.model_id for item in window.worklist.items} == {first.id}
-    assert (window.worklist.current, "carcinoma", "high-grade") in window.teaching.regraded
+    assert (window.worklist.current, "low-grade", "benign") in window.teaching.regraded
     assert cg.adapt(session.store.folder).info.id == first.id
 
     window.findings.describe(session.parts[0], "", "low-grade", "")
@@ -81,20 +82,28 @@ def test_a_rejected_lesion_and_a_sign_out_teach_and_lessons_can_be_listed_and_re
     assert cg.adapt(results).adaptation.lessons == "1 slide"
 
 
+def test_a_lesson_that_contradicts_the_models_examples_is_warned_of(graded):
+    window = Window("ana").read(graded)
+    show(window, "carcinoma")
+    teach(window, "high-grade")
+    assert "of its carcinoma examples, down from 96" in window.session.message
+    assert "was not learned" in window.teaching.learning.notices[0].stage
+
+
 def test_a_certified_model_stays_in_use_until_the_reader_switches(graded, tmp_path):
     model = cg.load_model("demo").save(tmp_path / "ours").folder
     earned = Certificate(basis=Basis(kind="certified", patients=56, level=0.05), wrong=0)
     model = model.extend(lambda standing: [standing.next_attempt(model.info.policy), earned])
     window = Window("ana", model=model).read(graded)
-    session, before = window.session, show(window, "carcinoma")
+    session, before = window.session, show(window, "low-grade")
     if session.concealed:
-        window.answer("high-grade")
-    teach(window, "high-grade")
+        window.answer("benign")
+    teach(window, "benign")
     window.settle()
     assert session.model.path == model.path and session.result.grade == before.grade
     window.teaching.switch()
     window.settle()
-    assert session.result.grade == "high-grade" and session.policy.thresholds.basis.probation
+    assert session.result.grade == "benign" and session.policy.thresholds.basis.probation
     assert model.now().info.policy.thresholds.basis.certified
 
 

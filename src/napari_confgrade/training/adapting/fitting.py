@@ -49,11 +49,12 @@ class Lesson:
     emphasis: float = 1.0
 
     def is_ignored(self, correction: Correction) -> bool:
-        """Whether this is an outline, and most of its tissue still gets another grade."""
+        """Whether this is an outline, and most of it still gets another grade, or part a worse."""
         if not (self.drawn and self.held_by == "all"):
             return False
-        right = correction(self.risks, self.vectors).argmin(axis=1) == self.grade
-        return bool(np.average(right, weights=self.shares) < 0.5)
+        given = correction(self.risks, self.vectors).argmin(axis=1)
+        right, worse = np.average([given == self.grade, given > self.grade], 1, self.shares)
+        return bool(right < 0.5 or worse > 0.2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ class Learner:
         sure = [lesson for lesson in lessons if lesson.held_by == "all"]
         if self.blank:
             sure += [replace(each, held_by="all") for each in lessons if each.held_by == "some"]
-        enough = {"all": most, "some": SUPPORT, "none": np.inf}
+        enough = {"all": _MOST_ROWS, "some": SUPPORT, "none": np.inf}
         first = None
         if sure and any(len(lesson.risks) > enough[lesson.held_by] for lesson in lessons):
             first = self._solve(rows_of(sure, None, most))

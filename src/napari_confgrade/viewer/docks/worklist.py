@@ -49,7 +49,8 @@ _BLIND_TIP = (
     "the folder: an answer is blind only if the grade was never shown."
 )
 _KEYS = (
-    "Q 2×, W 10×, R 20×, E 40×, F whole slide, J next lesion, H hide maps (or hold G), M ruler, "
+    "Q 2×, W 10×, R 20×, E 40×, F whole slide, J next lesion, D draw to teach, "
+    "H hide maps (or hold G), M ruler, "
     "P photo, K rotate, L label"
 )
 _TABLE_TIP = (
