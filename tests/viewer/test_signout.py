@@ -32,6 +32,7 @@ class Reader:
         self.worklist, self.grade = dock("Worklist"), dock("Grade")
         self.workspace, self.session = self.grade.workspace, self.grade.session
         self.workspace.grading.use_model("demo")
+        self.grade.teach.automatic.setChecked(False)  # or each finding would make a new model
         self.workspace.worklist.set_reviewer(name)
         self.workspace.worklist.open([folder])
         self.press("")

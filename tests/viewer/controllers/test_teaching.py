@@ -10,7 +10,10 @@ from napari_confgrade.standing.entries import Certificate
 from tests.cli.running import confgrade
 from tests.viewer.controllers.conftest import Window
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::napari_confgrade.ConfgradeWarning"),
+]
 
 
 def show(window, grade):
@@ -95,9 +98,9 @@ def test_a_certified_model_stays_in_use_until_the_reader_switches(graded, tmp_pa
     earned = Certificate(basis=Basis(kind="certified", patients=56, level=0.05), wrong=0)
     model = model.extend(lambda standing: [standing.next_attempt(model.info.policy), earned])
     window = Window("ana", model=model).read(graded)
+    window.worklist.set_blind(False)
     session, before = window.session, show(window, "low-grade")
-    if session.concealed:
-        window.answer("benign")
+    assert not session.concealed
     teach(window, "benign")
     window.settle()
     assert session.model.path == model.path and session.result.grade == before.grade

@@ -171,7 +171,7 @@ class LabController(Controller):
     def retarget(self, **target: Any) -> None:
         """Aim at another `max_error`, which keeps the readings, or else start a new count."""
         audit = self.status.audit if self.status else None
-        if audit and not audit.earned and target.get("max_error") and not target.get("confidence"):
+        if audit and not audit.earned and target.keys() == {"max_error"}:
             self._aim(max_error=target["max_error"])
         else:
             self.count_afresh(**target)

@@ -202,8 +202,11 @@ class TeachingController(Controller):
             self._draft(None)
         if pupil:
             self._pause.start(_PAUSE_MS)
-            if pupil.harm:
-                self.session.say(pupil.harm)
+            ignored = [
+                n.stage for n in self.learning.notices if n.code in ("not_learned", "mismatch")
+            ]
+            if warning := pupil.harm or " ".join(ignored):
+                self.session.say(warning)
         elif not learned.guarded and self.session.model != learned.teacher.model.folder:
             self._use(learned.teacher.model.folder)
 
