@@ -9,7 +9,7 @@ import napari_confgrade as cg
 from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.lab.suggesting import spread_over
 from napari_confgrade.progress import Summary
-from tests.adaptation.labs import AWAY, SKIN, lab, save, tissue, twin
+from tests.adaptation.labs import AWAY, SKIN, lab, tissue, twin
 from tests.cli.running import GRADES, confgrade
 from tests.lab.results import subject_of
 
@@ -113,12 +113,9 @@ def test_benign_slides_alone_teach_and_do_not_blind_it(parent, tmp_path, count):
     assert model.folder.validated == (count > 1) and model.info.policy.thresholds.basis.probation
 
 
-def test_lessons_that_contradict_the_kept_examples_are_warned_of(parent, tmp_path):
-    labels = lab(tmp_path, 100, 4, look=0)
-    for number in range(100, 104):
-        save(tmp_path / f"s{number}.h5", tissue(number % 4, number, 400))
-    with pytest.warns(match="contradict what the model knew.*of its carcinoma examples"):
-        cg.adapt(labels.assign(grade=GRADES[::-1]), model=parent, features=tmp_path)
+def test_a_few_wrong_labels_do_not_outweigh_the_kept_examples(parent, tmp_path):
+    labels = lab(tmp_path, 100, 4, look=0).assign(grade=GRADES[::-1])
+    assert right(graded(cg.adapt(labels, model=parent, features=tmp_path), 0)) == 20
 
 
 def test_damaged_examples_are_named(parent, tmp_path):

@@ -102,7 +102,11 @@ class Learner:
         # directions in which the model's examples differ.
         grades, tiles = {each.grade for each in lessons}, sum(each.size for each in lessons)
         guarded = self._main_axes if len(grades) == 1 and tiles < _FEW_TILES else None
-        correction = self._solve(rows_of(lessons, first, most), guarded)
+        rows = rows_of(lessons, first, most)
+        correction = self._solve(rows, guarded)
+        right = correction(rows.risks, rows.vectors).argmin(axis=1) == rows.grades
+        if guarded is not None and right[rows.exact].mean() < 0.5:  # the lab's look lies in them
+            correction = self._solve(rows)
         ignored = [lesson for lesson in lessons if lesson.is_ignored(correction)]
         if not (ignored and len(self.kept)):
             return correction
