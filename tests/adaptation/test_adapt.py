@@ -158,6 +158,15 @@ def test_a_first_model_comes_from_nothing(tmp_path):
     assert model.adaptation.describe().startswith("Right on 20 of your 20, each judged")
 
 
+def test_classes_with_no_order_are_taught_and_have_no_mildest(tmp_path):
+    labels = lab(tmp_path, 100, 12).replace(dict(zip(GRADES, "wxyz", strict=True)))
+    model = cg.adapt(labels[:8], features=tmp_path, scale="unordered:w,x,y,z")
+    model = cg.adapt(model, labels[8:10], features=tmp_path)
+    assert [result.grade for result in graded(model, count=8)] == list("wxyz") * 2
+    with pytest.raises(cg.ConfgradeError, match="none is mildest"):
+        cg.audit(model.grade_all(tmp_path), benign_first=True)
+
+
 def test_suggestions_cover_each_kind_and_take_a_patient_once():
     rng = np.random.default_rng(0)
     kinds = np.repeat(np.arange(4), [60, 20, 10, 6])

@@ -96,6 +96,10 @@ def audit(
     if not results:
         raise missing("folders")
     audited = auditing.audited_model(results, folder_of(model) if model else None).now()
+    if benign_first and not audited.info.scale.ordered:
+        raise conflict(
+            "This model's classes have no order, so none is mildest: drop --benign-first."
+        )
     target["first_grade"] = audited.info.scale.grades[0] if benign_first else None
     columns = Columns(
         slide_column, grade_column, patient_column, sheet=sheet, slide_table=slide_table

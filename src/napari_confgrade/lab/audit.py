@@ -80,7 +80,8 @@ class Audit:
         """What the certificates still to be had would cost, the mildest grade's alone first."""
         delta, scopes = self.tally.attempt.delta, self.tally.open_scopes
         deltas = dict.fromkeys(scopes, delta)
-        if scopes == ("",) and not (self.earned or self.checked):  # there is still a choice
+        has_choice = scopes == ("",) and not (self.earned or self.checked)
+        if has_choice and self.model.info.scale.ordered:
             deltas = {self.model.info.scale.grades[0]: sequential.DELTA / 2} | deltas
         return [forecast(self.model, self.standing, self.tally, *each) for each in deltas.items()]
 

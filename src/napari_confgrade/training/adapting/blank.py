@@ -16,7 +16,7 @@ from napari_confgrade.encoders.registry import own_mpp
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.models.description import BLANK, HeadInfo, ModelInfo
 from napari_confgrade.models.folder import ModelFolder, new_model, open_model
-from napari_confgrade.models.heads.lesion import LesionHead
+from napari_confgrade.models.heads import HEADS
 from napari_confgrade.progress import Job
 from napari_confgrade.records import changed
 from napari_confgrade.slides.tiling import Tiling
@@ -45,13 +45,16 @@ def blank_model(
         source = opened.info
     width = source.width
     nothing = Familiarity(np.zeros(width, "f4"), np.ones(width, "f4"), np.zeros((1, width), "f2"))
-    weights = job.model_weights(LesionHead(width, len(scale), dropout=0), nothing, [])
+    # Where no class is worse than another, there are no lesions, and all the tissue decides.
+    kind, bar = ("lesion", _BAR) if scale.ordered else ("mean", None)
+    head = HEADS[kind].load_class()(width, len(scale), dropout=0)
+    weights = job.model_weights(head, nothing, [])
     info = ModelInfo(
         name=out.name,
         scale=scale,
         tiling=plan.tiling,
         encoder=source,
-        head=HeadInfo(kind="lesion", folds=1, seeds=1, dropout=0, passes=0, bar=_BAR),
+        head=HeadInfo(kind=kind, folds=1, seeds=1, dropout=0, passes=0, bar=bar),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         policy=Policy(
             thresholds=Thresholds(confidence=ACCEPT_NOTHING, basis=Basis(reached=False)),

@@ -85,6 +85,7 @@ class Learner:
     kept: Kept
     kept_risks: np.ndarray
     blank: bool = False
+    ordered: bool = True
 
     def fit(self, lessons: Sequence[Lesson]) -> Correction:
         """The correction that these lessons call for. The same lessons always give the same one."""
@@ -130,7 +131,7 @@ class Learner:
     def _solve(self, taught: Rows, guarded: np.ndarray | None = None) -> Correction:
         count = taught.risks.shape[1]
         shown = np.unique(taught.grades[taught.exact])
-        tied = np.eye(count) if self.blank else _tie_absent_grades(shown, count)
+        tied = np.eye(count) if self.blank else _tie_absent_grades(shown, count, self.ordered)
         mean, std = self.moments or standardisation(taught.vectors)
         scale = _REACH / np.sqrt(len(std)) / std
 
@@ -259,12 +260,12 @@ def _regress(
     return flat.reshape(-1, len(tied)) @ tied
 
 
-def _tie_absent_grades(shown: np.ndarray, count: int) -> np.ndarray:
+def _tie_absent_grades(shown: np.ndarray, count: int, ordered: bool) -> np.ndarray:
     """A matrix (free grades, all grades) that makes a grade with no lesson follow its neighbours.
 
     Left free, it would only ever be pushed away, until no tile could get it.
     """
     grades = np.arange(count)
-    if len(shown) == 1:  # the lessons say nothing on how the other grades differ
-        return np.array([grades == shown[0], grades != shown[0]], float)
+    if len(shown) == 1 or not ordered:  # the others have no neighbours, so they move as one
+        return np.array([*(grades == grade for grade in shown), ~np.isin(grades, shown)], float)
     return np.array([np.interp(grades, shown, row) for row in np.eye(len(shown))])

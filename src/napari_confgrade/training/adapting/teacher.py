@@ -59,6 +59,7 @@ class Teacher:
             kept,
             self._risks_of(kept.vectors),
             model.info.blank,
+            model.info.scale.ordered,
         )
 
     def teach(self, answers: Answers) -> Job[Pupil]:
@@ -126,6 +127,7 @@ class Teacher:
         """One slide's lessons, and how many of them are outlines. Raises SlideError."""
         name, grade, grades = item.source.name, item.case.grade, self.model.grades
         outlines = [*self._outlines_beside(item), *drawn]
+        ordered = self.model.info.scale.ordered  # otherwise no part is a slide's worst
         if grade == UNGRADED and not outlines:
             return [], 0
         bag, output, shapes = yield from self.model.recall(item.source, item.settings, self.memory)
@@ -147,13 +149,15 @@ class Teacher:
         for number in np.unique(owners[owners >= 0]):
             _, own, whole = outlines[number]
             tiles = kept[owners == number]
-            lesson = _sample(bag, output, tiles, own, "all" if whole else "some", most)
+            lesson = _sample(
+                bag, output, tiles, own, "all" if whole or not ordered else "some", most
+            )
             lessons.append(replace(lesson, drawn=True))
         count, worst = len(lessons), max((lesson.grade for lesson in lessons), default=UNGRADED)
         if outlines and not lessons:
             said = f"No outline on {name} holds a tile of tissue, so none teaches: draw it again."
             yield Notice(said, code="outlines_read")
-        if UNGRADED < grade < worst:
+        if ordered and UNGRADED < grade < worst:
             raise SlideError(
                 f"{name} has an outline of {grades[worst]} and the grade {grades[grade]}, so it "
                 "teaches nothing: correct the one or the other.",
@@ -167,7 +171,7 @@ class Teacher:
             rows = pooled[None].astype(np.float32), output.risks(kept)[None], np.ones(1)
             return [*lessons, Lesson(*rows, min(len(kept), _POOLED_SIZE), grade, "all")], count
         held_by: Literal["all", "some", "none"] = "none" if grade == worst else "some"
-        lessons.append(_sample(bag, output, rest, grade, held_by, most))
+        lessons.append(_sample(bag, output, rest, grade, held_by if ordered else "all", most))
         return lessons, count
 
     def _outlines_beside(self, item: LabelledSlide) -> list[Outline]:

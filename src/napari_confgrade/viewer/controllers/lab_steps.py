@@ -147,8 +147,9 @@ def _auditing(status: Status, audit: Audit) -> Step:
     if not audit.checked:  # the reader's time is not yet committed
         if audit.best is None:
             actions = ("suggest", *reading, "target", "report")
-        if not audit.tally.attempt.first_grade and audit.forecasts[0].readings is not None:
-            leads = audit.best is audit.forecasts[0]
+        first = audit.forecasts[0]
+        if first.grade and first.readings is not None and not audit.tally.attempt.first_grade:
+            leads = audit.best is first
             actions = ("benign", *actions) if leads else (actions[0], "benign", *actions[1:])
     return Step("Certify", text, actions, bar)
 
