@@ -38,8 +38,10 @@ class Shape(Record):
         """
         outline = shapely.from_wkt(self.wkt)
         shapely.prepare(outline)
-        boxes = _boxes(tiles.xy, tiles.xy, tiles.size, -0.01)
-        touched = np.flatnonzero(shapely.intersects(outline, boxes))
+        start, end = np.reshape(outline.bounds, (2, 2))
+        near = np.flatnonzero(((tiles.xy < end) & (tiles.xy + tiles.size > start)).all(axis=1))
+        boxes = _boxes(tiles.xy[near], tiles.xy[near], tiles.size, -0.01)
+        touched = near[shapely.intersects(outline, boxes)]
         inside = tiles[touched].share_in(outline) >= 0.5
         if self.exclude:
             return touched[inside]

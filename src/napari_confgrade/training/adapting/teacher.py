@@ -50,7 +50,6 @@ class Teacher:
 
     def __init__(self, model: Grader) -> None:
         self.model, self.memory, self._read = model, Memory(), dict[object, tuple]()
-        self._covered: dict[tuple, np.ndarray] = {}  # by each outline on the slide in memory
         kept, known = Kept.of(model.folder), None if model.info.blank else model.familiarity
         self.learner = Learner(
             self._risks_of,
@@ -134,17 +133,11 @@ class Teacher:
         kept = kept_tiles(bag.tiles, len(bag), shapes)
         kept = kept[~np.isnan(output.tile_risks[kept, 0])]
         owners = np.full(len(bag), -1)
-        known = {
-            key: tiles for key, tiles in self._covered.items() if key[0] == self.memory.made_from
-        }
-        self._covered = known
         # The largest first, so that a focus inside another region keeps its grade.
         outlines.sort(key=lambda outline: (-shapely.from_wkt(outline.wkt).area, outline))
         for number, outline in enumerate(outlines if bag.tiles else ()):
-            key = self.memory.made_from, outline.wkt
-            if key not in known and bag.tiles:
-                known[key] = Shape(name="", wkt=outline.wkt).covers(bag.tiles)
-            owners[known[key]] = number
+            assert bag.tiles
+            owners[Shape(name="", wkt=outline.wkt).covers(bag.tiles)] = number
         owners, lessons = owners[kept], []
         for number in np.unique(owners[owners >= 0]):
             _, own, whole = outlines[number]
