@@ -1,7 +1,7 @@
 """Teaching a model a lab's slides, and suggesting the slides to read for that."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
@@ -107,6 +107,7 @@ def adapt(
     features: Folder | None = None,
     slide_table: Table | None = None,
     sheet: str | None = None,
+    subfolders: Literal["patients", "subtypes"] | None = None,
     slide_column: str | None = None,
     grade_column: str | None = None,
     patient_column: str | None = None,
@@ -134,6 +135,7 @@ def adapt(
         features: A folder of features from CLAM, TRIDENT or STAMP, in place of slides.
         slide_table: A table of each patient's slides, where the labels are by patient.
         sheet: The workbook's sheet. By default, the one that fits best.
+        subfolders: What the folders inside each grade's folder stand for.
         slide_column: The heading of the slides' names, if it is unusual.
         grade_column: The heading of the true grades.
         patient_column: The heading of the patients' ids.
@@ -168,7 +170,7 @@ def adapt(
         raise conflict("Give the --model to adapt, or name a first model's grades with --scale.")
     grades = scale or folder_of(model).info.scale
     headings = slide_column, grade_column, patient_column, mpp_column
-    columns = Columns(*headings, (), site_column, sheet, slide_table)
+    columns = Columns(*headings, (), site_column, sheet, slide_table, subfolders=subfolders)
     given = Settings(mpp=mpp, override_mpp=override_mpp)
     files = CohortFiles(labels, slides, features, columns, given)
     if results:

@@ -102,7 +102,7 @@ class Result(stored.Result):
         facts = {
             "Slide": self.provenance.slide,
             "Model": self.provenance.model,
-            "Range": " to ".join(dict.fromkeys(self.range)),
+            "Range": (" to " if self.scale.ordered else " or ").join(dict.fromkeys(self.range)),
         }
         if not self.unfamiliar:
             facts |= {f"Probability of {g}": chance(p) for g, p in self.probabilities.items()}

@@ -225,6 +225,7 @@ class Grader:
             novelty = memory.novelty[1] if self.familiarity else None
             output = self.read(bag, raw=self._raw(memory), left_out=left_out)
             cut, scenes = info.policy.novelty_cuts[2], given.slide.scenes if given.slide else ()
+            scenes = scenes if info.scale.ordered else ()  # none is the worst
             prediction = predict(bag, output, info.head, novelty, left_out, cut, scenes)
             memory.graded = (info.id, left_out), output, prediction
         _, output, prediction = memory.graded

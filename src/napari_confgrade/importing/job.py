@@ -42,6 +42,11 @@ def import_model(
 ) -> Job[folder.ModelFolder]:
     """Write a model at `out`, which starts on probation. `given` overrules WSInfer's settings."""
     folder.check_new_model(out)
+    if scale and not scale.ordered:
+        raise ConfgradeError(
+            "An imported model gives a slide its worst grade: give --scale, mildest first.",
+            code="needs_order",
+        )
     yield Progress("Reading the model")
     table = _first_table(Path(source)) if isinstance(source, str) else None
     if table:

@@ -24,6 +24,8 @@ class Case:
 
     def describe(self) -> str:
         slides = counted(len(self.items), "slide")
+        if not self.deciding and not self.open:
+            return f"Case {self.name} has no single grade ({slides})."
         if not self.deciding:
             return f"Case {self.name} has no grade yet ({slides})."
         whose = "reader's" if self.by_reader else "model's"
@@ -58,7 +60,7 @@ def _case(name: str, items: list[Item], scale: Scale, hidden: Callable[[Item], b
             undecided.append(item)
             if item.graded and not item.graded.unfamiliar and not hidden(item):
                 grades[item] = item.graded.severity, False
-    if not grades:
+    if not grades or not (scale.ordered or len({grade for grade, _ in grades.values()}) == 1):
         return Case(name, tuple(items), None, None, False, tuple(undecided))
     deciding = max(grades, key=grades.__getitem__)
     severity, by_reader = grades[deciding]

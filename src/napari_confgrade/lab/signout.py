@@ -204,6 +204,8 @@ def signed_parts(result: Result, signout: SignOut = UNREAD) -> list[Part]:
     parts.sort(key=lambda p: _KINDS.index(p.kind))
     for part in parts:
         _take_own_grade(part)
+    if not result.scale.ordered:  # no grade caps or outweighs another
+        return parts
     ceiling = _ceilings(result, signout, parts)
     for part in parts:
         if part.by == "model" and part.grade and part.kind != "fragment" and len(part.tiles):
@@ -298,7 +300,7 @@ def tissue_by_grade(result: Result, signout: SignOut, parts: Sequence[Part]) -> 
     Tissue is NOT_GRADED where the model only guesses, or was overruled without a new grade.
     """
     tiles, grades = result.maps.tiles, result.scale.grades
-    if not (tiles and result.mpp):
+    if not (tiles and result.mpp and result.scale.ordered):
         return {}
     names = [*grades, NOT_GRADED, IN_DISPUTE]
     unknown, counted = names.index(NOT_GRADED), result.fragment_of_tile >= 0

@@ -33,7 +33,7 @@ from napari_confgrade.wording import options_in
 
 _DIALOGS = {"DIR": "d", "PATH": "w", "TABLE": "r"}  # by the argument's metavar
 COLUMNS = "slide_column", "grade_column", "patient_column", "mpp_column", "site_column"
-_HEADINGS = "truth", *COLUMNS  # the arguments that name one of a table's columns
+_HEADINGS = "truth", "fold_column", "split_column", *COLUMNS  # each names a table's column
 _OFFERS = {
     "scale": list(PRESETS),
     "encoder": [record.name for record in ENCODERS],

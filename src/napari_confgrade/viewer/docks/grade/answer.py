@@ -58,9 +58,8 @@ def in_plain_words(result: Result) -> str:
             "of your slides get this, adapt the model under My lab."
         )
     said = f"{chance(result.probabilities[result.grade])} likely"
-    low, high = result.range
-    if low != high:
-        said += f"; it could be {low} to {high}"
+    if len(set(result.range)) > 1:
+        said += f"; it could be {(' to ' if result.scale.ordered else ' or ').join(result.range)}"
     elif result.confidence < CLEAR_CONFIDENCE:
         said += f"; it could be {result.runner_up}"
     return f"{said}. {_ADVICE[result.flag]}"

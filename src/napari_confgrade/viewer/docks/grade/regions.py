@@ -148,6 +148,8 @@ class LesionPanel(PartPanel):
             self.areas.setText(said if result else "")
             return
         said = "" if self.parts else "No lesion was found. "
+        if not result.scale.ordered:
+            said = "These classes have no order, so lesions are not looked for."
         areas = tissue_by_grade(result, session.signout, session.parts)
         self.areas.setText(said + describe_areas(areas))
 
