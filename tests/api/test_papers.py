@@ -155,6 +155,25 @@ def test_classes_with_no_order(given, tmp_path):
     scale = "unordered:" + ",".join(GRADES)
     assert load_scale(scale).costs[0] == (0, 1, 1, 1)
     assert "ordered" not in load_scale("dysplasia").model_dump()
+    with pytest.raises(cg.ConfgradeError, match="needs grades in order"):
+        cg.train(table[:48], features=features, scale=scale, head="lesion")
+    model = cg.train(table[:48], features=features, scale=scale, folds=2, **FAST)
+    assert not cg.load_model(model.folder.path).info.scale.ordered
+    metrics, rows = model.validation.metrics, model.validation.predictions
+    assert (model.info.head.kind, model.info.training["mixing"]) == ("attention", 0)
+    assert [each["finding"] for each in metrics["clinical"]] == list(GRADES)
+    assert (metrics["or_worse"], metrics["flags"]["under_graded"]) == ([], None)
+    held = [
+        truth in grades.split(" | ")
+        for truth, grades in zip(rows.truth, rows.range_set, strict=True)
+    ]
+    assert np.mean(held) == metrics["ranges"]["coverage"]["value"]
+    with pytest.raises(cg.ConfgradeError, match="no order"):
+        cg.calibrate(model, table[48:60], features=features, npv=0.9)
+    results = model.grade_all(features / "case-3.h5", out=tmp_path / "results")
+    result = model.grade(features / "case-3.h5")
+    assert (result.grade, result.areas, len(result.lesions)) == ("carcinoma", {}, 0)
+    assert results.to_frame().range_set.tolist() == [" | ".join(result.range)]
     cg.paper(model, out=tmp_path)
     text = "".join((tmp_path / name).read_text("utf-8") for name in ("methods.md", "results.md"))
     assert "or worse" not in text + json.dumps(metrics)

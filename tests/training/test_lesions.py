@@ -110,7 +110,7 @@ def test_lesions_and_areas_are_stored_and_exported(model, tmp_path):
     feature = json.loads((out / "a.regions.geojson").read_text())["features"][0]
     assert feature["properties"]["classification"]["name"] == "carcinoma"
     assert shapely.geometry.shape(feature["geometry"]).area == pytest.approx(9 * 224**2)
-    assert "0.45 mm² carcinoma" in (out / "a.html").read_text("utf-8")
+    assert "(0.45 mm²)" in (out / "a.html").read_text("utf-8")
     assert not graded_areas(read_shapes(out / "a.regions.geojson"), SCALE), "a model drew these"
 
 

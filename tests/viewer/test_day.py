@@ -172,6 +172,14 @@ def test_a_whole_day(viewer, qtbot, monkeypatch, tmp_path):
         user.press("2" if user.workspace.session.result.unfamiliar else key)
     assert worklist.counts.text() == "10 of 12 decided"
     user.look("decided")
+    user.tab("Thresholds")
+    user.click("Calibrate")
+    user.look("calibrated")
+    assert user.workspace.session.model.info.name == "demo-calibrated-1", user.dock(
+        "Thresholds"
+    ).check.job.message.text()
+
+    user.tab("Grade")
     user.tab("Regions")
     user.click("Draw")
     user.lasso()
@@ -190,7 +198,7 @@ def test_a_whole_day(viewer, qtbot, monkeypatch, tmp_path):
     user.look("restarted")
     user.click("Monday")
     session = user.workspace.session
-    assert (session.reviewer, session.model.info.name) == ("Ana", "demo")
+    assert (session.reviewer, session.model.info.name) == ("Ana", "taught-1")
     assert (session.source.name, viewer.scene.camera.zoom) == (stopped_at, pytest.approx(zoom))
     assert [shape.name for shape in session.settings.shapes] == ["crowded glands"]
     user.click("Case report…", tmp_path / "before.html")
@@ -202,14 +210,6 @@ def test_a_whole_day(viewer, qtbot, monkeypatch, tmp_path):
     user.look("discordant")
     user.click("Agreed on")
 
-    user.tab("Thresholds")
-    user.click("Calibrate")
-    user.look("calibrated")
-    assert session.model.info.name == "demo-calibrated-1", user.dock(
-        "Thresholds"
-    ).check.job.message.text()
-
-    user.tab("Grade")
     user.type(user.dock("Worklist").search, stopped_at)
     rows = user.dock("Worklist").list
     qtbot.mouseClick(rows.viewport(), LEFT, pos=rows.visualRect(rows.model().index(0)).center())
