@@ -14,7 +14,7 @@ from timm.layers import BatchNormAct2d
 from torch import nn
 
 from napari_confgrade import viewer
-from napari_confgrade.encoders import devices, runtime
+from napari_confgrade.encoders import devices, pytorch
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.training.learner import Learner
@@ -31,6 +31,20 @@ def test_a_gpu_that_fails_a_trial_gives_way_to_the_cpu_with_a_notice(monkeypatch
     chosen = choose_runtime(asked)
     assert chosen.device == devices.CPU
     assert "cuda failed a small trial" in chosen.note
+
+
+@pytest.mark.parametrize(("asked", "cores"), [("", 4), ("2", 2), ("3,1", 3), ("99", 6), ("x", 4)])
+def test_the_cores_are_the_physical_ones_unless_the_user_says(monkeypatch, asked, cores):
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    monkeypatch.setattr(devices.psutil, "cpu_count", lambda logical: 4)
+    monkeypatch.setattr(devices.psutil.Process, "cpu_affinity", lambda _: range(6), raising=False)
+    assert devices.cores() == cores
+
+
+def test_torch_is_asked_for_a_gpu_wherever_a_driver_loads(monkeypatch):
+    monkeypatch.setattr(devices.ctypes, "CDLL", lambda name: object())
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert "cuda" in devices.present_devices()
 
 
 def test_an_idle_nvidia_card_on_windows_is_pointed_out(monkeypatch):
@@ -63,7 +77,7 @@ def test_mps_runs_one_batch_at_a_time_and_not_channels_last():
     assert on_mps.place(nn.Conv2d(3, 4, 3)).weight.is_contiguous()
 
     def network(tiles):
-        held.append(runtime._MPS.locked())
+        held.append(pytorch._MPS.locked())
         return tiles.flatten(1).float()
 
     thread = threading.Thread(target=on_mps.run, args=(network, np.zeros((1, 2, 2, 3), "u1")))

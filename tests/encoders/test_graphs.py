@@ -1,5 +1,9 @@
 """onnxruntime gives PyTorch's vectors: in floats exactly, and in integers nearly."""
 
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +13,9 @@ import transformers
 
 import napari_confgrade as cg
 from napari_confgrade.confidence.policy import Basis, Thresholds
-from napari_confgrade.encoders import graphs, runtime
+from napari_confgrade.encoders import exporting, graphs, pytorch
 from napari_confgrade.encoders.encoder import Encoder, open_encoder
+from napari_confgrade.encoders.network import resized
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.encoders.views import View, stained_noise
 from napari_confgrade.evaluation import calibrating
@@ -24,7 +29,7 @@ TILES = View([1])(stained_noise(10, 64))
 @pytest.fixture(params=["resnet18.a1_in1k", "dinov2-small-texture"])
 def folder(request, tmp_path, monkeypatch):
     """Small networks with random weights, under names that are known to bear integers."""
-    monkeypatch.setattr(runtime, "_cpu_has_bf16", lambda: False)
+    monkeypatch.setattr(pytorch, "_cpu_has_bf16", lambda: False)
     torch.manual_seed(0)
     if request.param.startswith("resnet"):
         network = timm.create_model("test_resnet", zero_init_last=False, num_classes=0)
@@ -53,10 +58,28 @@ def test_graphs_keep_the_vectors_and_exact_stays_pytorch(folder, monkeypatch):
     same = Encoder(integer.info, choose_runtime("cpu", exact=True), folder)
     np.testing.assert_array_equal(same(TILES), expected)
 
-    monkeypatch.setattr(graphs, "export", None)  # the graph is cached
+    monkeypatch.setattr(exporting, "export", None)  # the graph is cached
     np.testing.assert_array_equal(
         Encoder(integer.info, choose_runtime("cpu"), folder)(TILES), found
     )
+
+
+@pytest.mark.parametrize("side", [64, 224, 256, 307])
+def test_the_graph_resizes_to_pytorchs_very_bits(side):
+    pixels = np.random.default_rng(0).integers(256, size=(2, side, side, 3), dtype=np.uint8)
+    graph = graphs.open_graph(exporting.resizing_graph(side, 154))
+    found = graphs.run_graph(graph, graphs.as_planes(pixels.swapaxes(1, 2)))
+    fuses = sys.platform == "linux" and "AVX" in torch.backends.cpu.get_cpu_capability()
+    assert abs(found - resized(pixels, 154).reshape(2, -1)).max() <= (0 if fuses else 3e-7)
+
+
+@pytest.mark.parametrize("folder", ["dinov2-small-texture"], indirect=True)
+def test_preparing_leaves_nothing_to_export_and_large_tiles_are_resized_too(folder, monkeypatch):
+    encoder, exact = opened(folder), opened(folder, exact=True)
+    finish(encoder.prepare(64))
+    monkeypatch.setattr(exporting, "export", None)
+    for tiles in TILES[:1], TILES[:1].repeat(5, axis=1).repeat(5, axis=2):
+        np.testing.assert_allclose(encoder(tiles), exact(tiles), rtol=2e-3, atol=2e-3)
 
 
 def test_the_newer_exporter_takes_over_when_the_older_has_gone(monkeypatch):
@@ -68,7 +91,7 @@ def test_the_newer_exporter_takes_over_when_the_older_has_gone(monkeypatch):
 
     monkeypatch.setattr(torch.onnx, "export", only_newer)
     images = torch.rand(2, 3, 8, 8)
-    found = graphs.run_graph(graphs.open_graph(graphs.export(network, 8)), images.numpy())
+    found = graphs.run_graph(graphs.open_graph(exporting.export(network, 8)), images.numpy())
     np.testing.assert_allclose(found, network(images).detach().flatten(1), atol=1e-5)
 
 
@@ -82,8 +105,8 @@ def test_a_damaged_graph_is_made_again_with_the_same_result(folder, cache):
 
 @pytest.mark.parametrize("folder", ["resnet18.a1_in1k"], indirect=True)
 @pytest.mark.filterwarnings("ignore::napari_confgrade.ConfgradeWarning")
-def test_a_certificate_says_when_other_arithmetic_runs(
-    folder, synthetic_cohort, tmp_path, monkeypatch
+def test_an_integer_model_needs_no_torch_and_says_when_other_arithmetic_runs(
+    folder, synthetic_cohort, tmp_path, monkeypatch, cache
 ):
     labels, slide = pd.read_csv(synthetic_cohort / "labels.csv"), synthetic_cohort / "s00.tif"
     quick = {"folds": 2, "seeds": 1, "epochs": 1, "views": 1, "device": "cpu"}
@@ -99,3 +122,14 @@ def test_a_certificate_says_when_other_arithmetic_runs(
         assert not cg.calibrate(model, labels[12:], **options).grade(slide).notes
     (note,) = cg.load_model(out, exact=True).grade(slide).notes
     assert "earned in integers" in note
+
+    # With its graph cached it needs no torch, which another thread may be half way to importing.
+    script = f"""
+import sys, types, napari_confgrade as cg, napari_confgrade.api.model, scipy.optimize
+sys.modules["torch"] = types.ModuleType("torch")
+print(cg.load_model({str(out)!r}, device="cpu").grade({str(slide)!r}).confidence)"""
+    expected = cg.load_model(out, device="cpu").grade(slide).confidence
+    shutil.rmtree(cache / "vectors")
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout) == pytest.approx(expected)

@@ -1,31 +1,70 @@
-"""Choosing a torch device, checking that it works, and recognising out-of-memory errors."""
+"""Choosing a device, checking that it works, and recognising out-of-memory errors."""
 
 import ctypes
 import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
+import psutil
 
 from napari_confgrade.errors import ConfgradeError, ModelError, cause_of
 
-CPU = torch.device("cpu")
+if TYPE_CHECKING:
+    import torch
+
 _NO_MEMORY = ("out of memory", "allocate memory", "not enough memory")
 
 
+class Device(str):
+    """A device by PyTorch's name for it, such as "cuda:1". Torch takes it as it is."""
+
+    @property
+    def type(self) -> str:
+        return self.partition(":")[0]
+
+
+CPU = Device("cpu")
+
+
+def cores() -> int:
+    """How many cores to compute on: as many as OMP_NUM_THREADS says, or else all that we may."""
+    process = psutil.Process()
+    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    wanted = int(asked) if asked.isdecimal() else 0
+    return min(wanted or psutil.cpu_count(logical=False) or allowed or 1, allowed or 1)
+
+
+def _has_gpu_driver() -> bool:
+    """Whether torch could find a GPU. It spares a computer with none the import of torch."""
+    # Any Mac may have MPS. The two device files are ROCm's and WSL's.
+    if sys.platform == "darwin" or Path("/dev/kfd").exists() or Path("/dev/dxg").exists():
+        return True
+    for library in ("nvcuda", "amdhip64_6", "amdhip64_7") if os.name == "nt" else ["libcuda.so.1"]:
+        with suppress(OSError):
+            return bool(ctypes.CDLL(library))
+    return False
+
+
 def present_devices() -> list[str]:
+    if not _has_gpu_driver():
+        return ["cpu"]
+    import torch
+
     present = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
     present += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     return present + ["mps"] * torch.backends.mps.is_available()
 
 
-def choose_device(name: str | None) -> tuple[torch.device, str]:
+def choose_device(name: str | None) -> tuple[Device, str]:
     """The named device or else the best one, and a warning if a GPU is there but unusable."""
     _keep_triton_out()
-    present = present_devices()
+    present = ["cpu"] if name == "cpu" else present_devices()
     if name in (None, "auto"):
         name = next(kind for kind in ("cuda", "mps", "cpu") if kind in present)
         if name == "cpu":
@@ -40,17 +79,17 @@ def choose_device(name: str | None) -> tuple[torch.device, str]:
             f"The device {name} failed a small trial ({fault}), so the CPU is used: "
             "install a build of PyTorch that supports this GPU, from pytorch.org."
         )
-    return torch.device(name), ""
+    return Device(name), ""
 
 
 def lacks_memory(error: BaseException) -> bool:
     """Whether the error means out of memory. MPS and the CPU raise a plain RuntimeError."""
     plain = isinstance(error, RuntimeError) and any(words in str(error) for words in _NO_MEMORY)
-    return plain or isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return plain or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
 
 
 @contextmanager
-def minding_memory(device: torch.device, task: str, remedy: str) -> Iterator[None]:
+def minding_memory(device: "Device | torch.device", task: str, remedy: str) -> Iterator[None]:
     """Turn an out-of-memory error in the block into a ModelError that names the remedy."""
     try:
         yield
@@ -69,6 +108,8 @@ def _fault(name: str) -> str:
 
     Torch calls a card available even if its build lacks the card's architecture.
     """
+    import torch
+
     try:
         images = torch.ones(2, 3, 8, 8, device=name)
         maps = torch.nn.functional.conv2d(images, images)
@@ -80,7 +121,11 @@ def _fault(name: str) -> str:
 
 def _idle_card() -> str:
     """Advice for Windows users with an NVIDIA card and a CPU-only PyTorch; otherwise ""."""
-    if sys.platform == "win32" and not torch.version.cuda and shutil.which("nvidia-smi"):
+    if sys.platform != "win32" or not shutil.which("nvidia-smi"):
+        return ""
+    import torch
+
+    if not torch.version.cuda:
         return (
             "This computer has an NVIDIA card, but its PyTorch is built for the CPU alone: "
             "install the CUDA build from pytorch.org to use the card."
@@ -92,7 +137,7 @@ def _keep_triton_out() -> None:
     """Stop torch from importing Triton once Mesa's LLVM is loaded, as two LLVMs crash."""
     if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
         if sys.modules.setdefault("triton", None) is None:  # type: ignore[arg-type]
-            # Torch has by now chosen Triton kernels for some CUDA operators, such as bmm.
+            # Torch may by now have chosen Triton kernels for some CUDA operators, such as bmm.
             os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
-            if native := getattr(torch.backends, "python_native", None):
+            if native := getattr(sys.modules.get("torch.backends"), "python_native", None):
                 native.triton.enabled = False

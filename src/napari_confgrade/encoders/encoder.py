@@ -3,21 +3,23 @@
 import re
 import threading
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from torch.nn import Module
 
 from napari_confgrade.encoders import hub, registry
 from napari_confgrade.encoders.description import CLASSIFYING, NetworkInfo, Pooling
-from napari_confgrade.encoders.graphs import Classifier, GraphNetwork
-from napari_confgrade.encoders.network import Network
+from napari_confgrade.encoders.graphs import Classifier, Graph, GraphNetwork
 from napari_confgrade.encoders.registry import EncoderRecord, known_encoder, runs_as_graph
 from napari_confgrade.encoders.runtime import Runtime, choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.progress import Job, Notice, Progress, finish
 from napari_confgrade.wording import option
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 
 class Encoder:
@@ -28,7 +30,7 @@ class Encoder:
 
     def __init__(self, info: NetworkInfo, runtime: Runtime, folder: Path | None = None) -> None:
         self.info, self.runtime, self.folder = info, _suited(runtime, info), folder
-        self._network: Module | None = None
+        self._network: Module | Graph | None = None
         self._lock = threading.Lock()
 
     def load(self) -> Job[None]:
@@ -49,15 +51,24 @@ class Encoder:
                 )
             self._network = self._build(folder, record)
 
-    def _build(self, folder: Path, record: EncoderRecord) -> Module:
+    def _build(self, folder: Path, record: EncoderRecord) -> "Module | Graph":
         info, runtime = self.info, self.runtime
         if info.pooling in CLASSIFYING:
             graph = (folder / hub.GRAPH).read_bytes()
             return Classifier(graph, info.mean, info.std, info.input_px, info.pooling)
         int8 = runtime.precision == "int8"
         if int8 or _float_graph(runtime, info):
-            return GraphNetwork(info, lambda: Network(folder, record), int8=int8)
+            export = partial(_export, folder, record, int8)
+            return GraphNetwork(info, export, _export_resizer, int8=int8)
+        from napari_confgrade.encoders.network import Network
+
         return runtime.tune(Network(folder, record))
+
+    def prepare(self, side: int) -> Job[None]:
+        """Load the network, and export any graph that tiles of `side` px need."""
+        yield from self.load()
+        if isinstance(self._network, Graph):
+            self._network(np.zeros((1, side, side, 3), np.uint8))
 
     def __call__(self, pixels: np.ndarray, size: int | None = None) -> np.ndarray:
         """Vectors (B, width) for uint8 tiles (B, H, W, 3), resized to `size` if it is given."""
@@ -69,6 +80,19 @@ class Encoder:
         """Pickle only the description: another process loads the network for its own device."""
         own = None if self.info.repository else self.folder
         return _shared, (self.info, own, self.runtime.asked_for, self.runtime.precision == "exact")
+
+
+def _export(folder: Path, record: EncoderRecord, int8: bool, side: int) -> bytes:
+    from napari_confgrade.encoders.exporting import graph_of
+    from napari_confgrade.encoders.network import Network
+
+    return graph_of(Network(folder, record), side, int8=int8)
+
+
+def _export_resizer(side: int, size: int) -> bytes:
+    from napari_confgrade.encoders.exporting import resizing_graph
+
+    return resizing_graph(side, size)
 
 
 def _announce(runtime: Runtime) -> Job[None]:
@@ -93,7 +117,7 @@ def _float_graph(runtime: Runtime, info: NetworkInfo) -> bool:
 
 @lru_cache(maxsize=1)
 def _shared(info: NetworkInfo, folder: Path | None, device: str | None, exact: bool) -> Encoder:
-    return Encoder(info, choose_runtime(device, exact=exact), folder)
+    return Encoder(info, choose_runtime(device, exact=exact, encoder=info), folder)
 
 
 def open_encoder(
@@ -104,6 +128,8 @@ def open_encoder(
     With `int8`, it runs quantised on a CPU if the registry allows that. Raises ModelError.
     """
     yield from _announce(runtime)
+    from napari_confgrade.encoders.network import Network
+
     folder, revision = Path(name).expanduser().resolve(), None
     if folder.is_dir():
         record = known_encoder(folder.name) or EncoderRecord(folder.name, None)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import constants, errors
+from huggingface_hub import constants
 
 from napari_confgrade.errors import ModelError
 from napari_confgrade.files import cache_folder
@@ -49,6 +49,8 @@ def fetch(repository: str, revision: str | None = None) -> Job[Path]:
         return by_hand
     if cached := _cached(repository, revision):
         return cached
+
+    from huggingface_hub import errors  # which imports the HTTP client
 
     yield Notice(
         f"Downloading the encoder {repository} from huggingface.co; this happens once.",

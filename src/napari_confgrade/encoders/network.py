@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -31,6 +32,11 @@ def as_images(pixels: Tensor, side: int | None) -> Tensor:
     if side and side != images.shape[-1]:
         return functional.interpolate(images, side, mode="bilinear", antialias=True)
     return images
+
+
+def resized(pixels: np.ndarray, side: int) -> np.ndarray:
+    """`as_images` for arrays."""
+    return as_images(torch.tensor(pixels), side).contiguous().numpy()
 
 
 class Network(nn.Module):

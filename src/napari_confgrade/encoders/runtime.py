@@ -1,24 +1,25 @@
-"""Running a network on tiles: the device, the precision and the batch size."""
+"""Running a network on tiles: the device, the precision and the batch size.
+
+Torch is imported only for what it runs, since that takes as long as grading a small biopsy.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
-from threading import Barrier, Lock
-from typing import Literal
+from functools import cache, partial
+from threading import Barrier
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import torch
-from torch import nn
-from torch.nn.utils import fuse_conv_bn_eval
 
-from napari_confgrade.encoders.devices import CPU, choose_device, lacks_memory
+from napari_confgrade.encoders.description import CLASSIFYING, FeaturesInfo, NetworkInfo
+from napari_confgrade.encoders.devices import CPU, Device, choose_device, cores, lacks_memory
+from napari_confgrade.encoders.graphs import Graph
 from napari_confgrade.errors import ModelError, SlideError
-from napari_confgrade.slides.tiling import resizing_weights
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 Precision = Literal["exact", "fp32", "bf16", "fp16", "int8"]
-AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_MPS = Lock()  # its command buffer is not safe from several threads
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Runtime:
     decoding tiles.
     """
 
-    device: torch.device
+    device: Device
     precision: Precision
     batch_size: int
     streams: int = 1
@@ -56,23 +57,28 @@ class Runtime:
 
     def for_graphs(self, precision: Precision) -> "Runtime":
         """A copy for onnxruntime, which runs on the CPU with one stream for each core."""
-        streams = torch.get_num_threads()
-        return replace(self, device=CPU, precision=precision, batch_size=4, streams=streams)
+        return replace(self, device=CPU, precision=precision, batch_size=4, streams=cores())
 
-    def place(self, network: nn.Module) -> nn.Module:
+    def place(self, network: "Module") -> "Module":
         """Move a network to the device, in the memory layout that is fastest there."""
+        import torch
+
         network.to(self.device)
         if self.precision != "exact" and self.device.type != "mps":  # its batch norm would fail
             network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return network
 
-    def tune(self, network: nn.Module) -> nn.Module:
+    def tune(self, network: "Module") -> "Module":
         """Move a network to the device and optimise it. It can then not be trained or saved."""
+        from napari_confgrade.encoders.pytorch import fuse
+
         if self.precision != "exact":
-            _fuse(network.to(self.device), AUTOCAST.get(self.precision, torch.float32))
+            fuse(network.to(self.device), self.precision)
         return self.place(network)
 
-    def run(self, network: nn.Module, pixels: np.ndarray, size: int | None = None) -> np.ndarray:
+    def run(
+        self, network: "Module | Graph", pixels: np.ndarray, size: int | None = None
+    ) -> np.ndarray:
         """The network's vectors for uint8 tiles, which are first resized to `size` px if given.
 
         When memory runs out, the batch size is halved, for later calls too.
@@ -106,66 +112,36 @@ class Runtime:
                 code="out_of_memory",
             ) from error
 
-    def _in_batches(self, network: nn.Module, pixels: np.ndarray, size: int | None) -> np.ndarray:
+    def _in_batches(
+        self, network: "Module | Graph", pixels: np.ndarray, size: int | None
+    ) -> np.ndarray:
         streams = self.streams if len(pixels) >= self.streams else 1
         rounds = -(-len(pixels) // (streams * self.batch_size))
         batches = np.array_split(pixels, min(streams * rounds, len(pixels)))
-        each = _single_core_threads(streams).map if streams > 1 else map
+        pool = _threads if isinstance(network, Graph) else _single_core_threads
+        each = pool(streams).map if streams > 1 else map
         return np.concatenate(list(each(partial(self._run, network, size), batches)))
 
-    def _run(self, network: nn.Module, size: int | None, pixels: np.ndarray) -> np.ndarray:
-        with torch.inference_mode(), _MPS if self.device.type == "mps" else nullcontext():
-            tiles = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
-            if self.device.type == "cuda":
-                tiles = tiles.pin_memory()
-            tiles = tiles.to(self.device, non_blocking=self.device.type == "cuda")
-            if size and size != tiles.shape[1]:
-                weights = _resizer(tiles.shape[1], size, self.device)
-                tiles = torch.einsum("yi,bijc,xj->byxc", weights, tiles.float(), weights)
-                tiles = tiles.round().clamp(0, 255).byte().contiguous()
-            with self._arithmetic():
-                vectors = network(tiles)
-            return (vectors if self.precision == "exact" else vectors.half()).cpu().numpy()
+    def _run(self, network: "Module | Graph", size: int | None, pixels: np.ndarray) -> np.ndarray:
+        if isinstance(network, Graph):
+            assert size in (None, pixels.shape[1]), "on a CPU, tiles are resized as they are read"
+            with np.errstate(over="ignore"):  # `run` reports it
+                return network(pixels).astype(np.float32 if self.precision == "exact" else "f2")
+        from napari_confgrade.encoders.pytorch import run_batch
 
-    def _arithmetic(self) -> AbstractContextManager[object]:
-        if dtype := AUTOCAST.get(self.precision):
-            return torch.autocast(self.device.type, dtype)
-        if self.device.type == "cuda":  # where fp32 convolutions would round to 10 bits
-            return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-        return nullcontext()
+        return run_batch(network, pixels, size, self.device, self.precision)
 
 
-def _fuse(network: nn.Module, dtype: torch.dtype) -> None:
-    """Fold a timm ResNet's batch norms into its convolutions, and cast weights to `dtype`."""
-    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
-
-    for module in list(network.modules()):
-        if type(module) in (ResNet, BasicBlock, Bottleneck):
-            for number in "123":  # each of these batch norms directly follows its convolution
-                _fold(module, f"conv{number}", f"bn{number}")
-            shortcut = getattr(module, "downsample", None)
-            if isinstance(shortcut, nn.Sequential):
-                _fold(shortcut, str(len(shortcut) - 2), str(len(shortcut) - 1))
-    for module in network.modules():
-        if type(module) in (nn.Conv2d, nn.Linear):
-            module.to(dtype)
-
-
-def _fold(owner: nn.Module, first: str, second: str) -> None:
-    conv, norm = getattr(owner, first, None), getattr(owner, second, None)
-    if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-        setattr(owner, first, fuse_conv_bn_eval(conv, norm))
-        setattr(owner, second, nn.Identity())
-
-
-@lru_cache(maxsize=4)
-def _resizer(side: int, size: int, device: torch.device) -> torch.Tensor:
-    return torch.tensor(resizing_weights(side, size), device=device)
+@cache
+def _threads(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "confgrade-encode")
 
 
 @cache
 def _single_core_threads(count: int) -> ThreadPoolExecutor:
     """A pool of threads in each of which torch uses one core. Other threads are unaffected."""
+    import torch
+
     usual, everyone = torch.get_num_threads(), Barrier(count, timeout=60)
 
     def keep_to_one_core(_: int) -> None:
@@ -179,25 +155,29 @@ def _single_core_threads(count: int) -> ThreadPoolExecutor:
     return pool
 
 
-def choose_runtime(device: str | None = None, *, exact: bool = False) -> Runtime:
-    """The fastest safe Runtime on `device`, which by default is CUDA, else MPS, else the CPU."""
+def choose_runtime(
+    device: str | None = None,
+    *,
+    exact: bool = False,
+    encoder: NetworkInfo | FeaturesInfo | None = None,
+) -> Runtime:
+    """The fastest safe Runtime on `device`, which by default is CUDA, else MPS, else the CPU.
+
+    Given an `encoder` that onnxruntime runs there, the choice needs no torch.
+    """
     chosen, note = choose_device(device)
-    precision: Precision = "fp32"
-    if exact:
-        precision = "exact"
-    elif chosen.type == "cuda":
-        precision = "bf16" if torch.cuda.get_device_capability(chosen)[0] >= 8 else "fp16"
-    elif chosen.type == "cpu" and _cpu_has_bf16():
-        precision = "bf16"
+    if chosen == CPU and not exact and isinstance(encoder, NetworkInfo):
+        plain = Runtime(chosen, "fp32", 1, asked_for=device, note=note)
+        if encoder.int8 or encoder.pooling in CLASSIFYING:
+            return plain.for_graphs("int8" if encoder.int8 else "fp32")
+    import torch
+
+    from napari_confgrade.encoders.pytorch import fastest_floats
+
+    precision: Precision = "exact" if exact else fastest_floats(chosen)
     if chosen.type != "cpu":
         return Runtime(chosen, precision, batch_size=64, asked_for=device)
     # Small batches stay in a core's cache. Streams are untried on ARM.
     in_streams = not exact and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     streams = torch.get_num_threads() if in_streams else 1
     return Runtime(chosen, precision, 4 if in_streams else 8, streams, device, note)
-
-
-def _cpu_has_bf16() -> bool:
-    # Without these instructions bf16 is emulated, and several times slower than fp32.
-    features: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))

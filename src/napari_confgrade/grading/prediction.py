@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 
 from napari_confgrade.bags.cache import Bag
-from napari_confgrade.confidence.outputs import Outputs
+from napari_confgrade.confidence.outputs import Outputs, probabilities
 from napari_confgrade.models.correction import attention
 from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.heads.protocol import HeadOutput
@@ -124,8 +123,9 @@ def _worse_lesion(maps: TileMaps, grade: int) -> Focus | None:
 
 def _deciding_weights(maps: TileMaps, kept: np.ndarray, grade: int) -> np.ndarray:
     """Weights that sum to 1, highest for tiles that get attention and support the grade."""
-    support = log_softmax(-maps.risks[kept] / _SUPPORT_TEMPERATURE, axis=1)[:, grade]
-    return softmax(support + np.log(maps.attention[kept].clip(1e-30)))
+    support = probabilities(maps.risks[kept], _SUPPORT_TEMPERATURE)[:, grade].clip(1e-200)
+    weights = support * maps.attention[kept].clip(1e-30)
+    return weights / weights.sum()
 
 
 def tile_maps(

@@ -11,7 +11,8 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from napari_confgrade.encoders.graphs import Classifier, export, open_graph, run_graph
+from napari_confgrade.encoders.exporting import export
+from napari_confgrade.encoders.graphs import Classifier, open_graph, run_graph
 from napari_confgrade.encoders.scores import are_probabilities
 from napari_confgrade.encoders.views import stained_noise
 from napari_confgrade.errors import ModelError, cause_of

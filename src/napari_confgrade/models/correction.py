@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
-from napari_confgrade.confidence.outputs import Outputs
+from napari_confgrade.confidence.outputs import Outputs, probabilities
 from napari_confgrade.models.heads.protocol import HeadOutput
 
 
@@ -34,7 +33,7 @@ class Correction:
 
 def attention(scores: np.ndarray) -> np.ndarray:
     """Each tile's attention weight, averaged over members, from scores (members, tiles)."""
-    return softmax(scores, axis=1).mean(axis=0)
+    return probabilities(-scores).mean(axis=0).astype(scores.dtype)
 
 
 class CorrectedOutput:

@@ -19,7 +19,7 @@ from napari_confgrade.records import Record
 from napari_confgrade.slides.chunks import Pixels, read_ahead
 from napari_confgrade.slides.pixel_size import MAX_MPP, MAX_SIDE_MM, MIN_MPP
 from napari_confgrade.slides.slide import Slide
-from napari_confgrade.slides.tissue import Tissue, black_fill, check_colour
+from napari_confgrade.slides.tissue import Tissue, black_fill, brightest, check_colour
 from napari_confgrade.slides.units import Level0Pixels, Micrometres, TilePixels
 
 # Part of every cache key: raise it when masks or tile pixels change.
@@ -269,7 +269,7 @@ def _runs(corners: list[list[int]], side: int) -> Iterator[list[list[int]]]:
 
 def _unfilled(pixels: Pixels) -> Pixels:
     """A tile with white in place of the black that converters put in unscanned areas."""
-    if pixels[::4, ::4].max(axis=2).min() > 3:
+    if brightest(pixels[::4, ::4]).min() > 3:
         return pixels
     return np.where(black_fill(pixels, side=9)[..., None], np.uint8(255), pixels)
 

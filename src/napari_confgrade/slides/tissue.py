@@ -54,8 +54,9 @@ def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue
     pixel_um = Mpp(downsample * mpp)
     colours = np.moveaxis(overview, 2, 0).astype(np.int16, order="C")
     rough = roughness(colours)
-    _check_brightfield(slide, colours, scanned, rough)
-    _check_colour_coding(slide, colours[:, scanned])
+    seen = np.stack([plane[scanned] for plane in colours])
+    _check_brightfield(slide, seen, rough[scanned])
+    _check_colour_coding(slide, seen)
     filled = black_fill(overview, side=3)
 
     # From here on the glass is white, whatever the lamp and the scanner made of it.
@@ -130,9 +131,17 @@ def _shrink(slide: Slide, level: int, box: Box, factor: float) -> Pixels:
     return np.asarray(image.resize(box[2:], Image.Resampling.BOX, reducing_gap=4).convert("RGBA"))
 
 
+def brightest(pixels: Pixels) -> Pixels:
+    """Each RGB pixel's highest value. It is many times quicker than `max` over so short an axis."""
+    return np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2])
+
+
 def black_fill(pixels: Pixels, side: int) -> Mask:
     """Where a converter has filled unscanned glass with black, in patches of at least this side."""
-    cores = ndimage.minimum_filter(pixels.max(axis=2) < _BLACK, side)
+    black = brightest(pixels) < _BLACK
+    if not black.any():
+        return black
+    cores = ndimage.minimum_filter(black, side)
     return ndimage.maximum_filter(cores, side + 2 * (side // 2))  # with their blurred edges
 
 
@@ -150,17 +159,17 @@ def _not_brightfield(slide: Slide, kind: str) -> SlideError:
     )
 
 
-def _check_brightfield(slide: Slide, colours: Pixels, scanned: Mask, rough: Pixels) -> None:
-    weakest, strongest = colours.min(axis=0)[scanned], colours.max(axis=0)[scanned]
+def _check_brightfield(slide: Slide, colours: Pixels, rough: Pixels) -> None:
+    weakest, strongest = colours.min(axis=0), colours.max(axis=0)
     if not weakest.size:
         return
     # Converters fill unscanned areas with black too, but then the rest is light.
     lit = strongest > 3
-    red, green, blue = colours[:, scanned]
+    red, green, blue = colours
     ground = (weakest < 30) & (np.minimum(red, blue) < green + 15)  # dense H&E is dark, but purple
     if ground.mean() > 0.5 and (weakest[lit] > 80).sum() < 0.25 * lit.sum():
         raise _not_brightfield(slide, "light on a dark ground, like a fluorescence image")
-    textured = (rough[scanned] > 2) & (weakest > 40) & (weakest < weakest.max() - 25)
+    textured = (rough > 2) & (weakest > 40) & (weakest < weakest.max() - 25)
     marked = lit & (weakest < weakest.max() - 25)
     if (strongest - weakest).max() <= 2 and textured.sum() > 0.4 * marked.sum():
         raise _not_brightfield(slide, "a greyscale image")

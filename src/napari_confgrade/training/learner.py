@@ -16,8 +16,9 @@ from napari_confgrade.encoders.devices import minding_memory
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.hub import CONFIG, PREPROCESSOR, WEIGHTS
 from napari_confgrade.encoders.network import Network
+from napari_confgrade.encoders.pytorch import AUTOCAST
 from napari_confgrade.encoders.registry import record_of
-from napari_confgrade.encoders.runtime import AUTOCAST, Runtime
+from napari_confgrade.encoders.runtime import Runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.files import atomic, write_atomically
 

@@ -16,13 +16,17 @@ class HeadKind:
     name: str
     whole_image: bool = False
     trainable: bool = True
+    frozen: "HeadKind | None" = None  # a class that grades as this one does, without torch
 
     def load_class(self) -> Any:
         return getattr(import_module(f"{__name__}.{self.module}"), self.name)
 
+    def grading_class(self) -> Any:
+        return (self.frozen or self).load_class()
+
 
 HEADS = {
-    "lesion": HeadKind("lesion", "LesionHead"),
+    "lesion": HeadKind("lesion", "LesionHead", frozen=HeadKind("frozen", "FrozenLesionHead")),
     "attention": HeadKind("attention", "AttentionHead"),
     "gated": HeadKind("attention", "GatedAttentionHead"),
     "mean": HeadKind("mean", "MeanHead"),

@@ -3,8 +3,9 @@
 import torch
 from torch import Generator, Tensor
 
-from napari_confgrade.models.heads.members import HIDDEN, Layer
+from napari_confgrade.models.heads.members import Layer
 from napari_confgrade.models.heads.mil import MilHead
+from napari_confgrade.models.heads.protocol import HIDDEN
 
 
 class AttentionHead(MilHead):

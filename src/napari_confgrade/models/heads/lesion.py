@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from napari_confgrade.models.heads.members import HIDDEN, TILES_AT_ONCE, Layer, Members
-from napari_confgrade.models.heads.protocol import check_finite
+from napari_confgrade.models.heads.frozen import FrozenLesionHead
+from napari_confgrade.models.heads.members import Layer, Members
+from napari_confgrade.models.heads.protocol import HIDDEN
 from napari_confgrade.models.heads.tiles import TileOutput
 
 
@@ -22,15 +23,5 @@ class LesionHead(Members):
         return torch.relu(self.reduce(vectors.float()))
 
     def read(self, vectors: np.ndarray, passes: int = 0) -> TileOutput:
-        blocks = np.array_split(vectors, -(-len(vectors) // TILES_AT_ONCE))
-        risks = torch.cat([self(torch.tensor(block)).mean(dim=0) for block in blocks]).numpy()
-        check_finite(risks)
-        each = max(2, -(-passes // len(self))) if passes and self.dropout else 0
-
-        def sample(tiles: np.ndarray) -> np.ndarray:
-            hidden = self.embed(torch.tensor(vectors[tiles]))
-            noise = torch.Generator().manual_seed(0)
-            units = [hidden, *(self.drop(hidden, noise) for _ in range(each))]
-            return torch.stack(list(map(self.output, units))).numpy()
-
-        return TileOutput(risks, sample)
+        arrays = {name: value.cpu().numpy() for name, value in self.state_dict().items()}
+        return FrozenLesionHead(arrays, self.dropout).read(vectors, passes)

@@ -7,10 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from napari_confgrade.models.heads.protocol import HeadShape
-
-HIDDEN = 128
-TILES_AT_ONCE = 512
+from napari_confgrade.models.heads.protocol import HIDDEN, HeadShape
 
 
 class Layer(nn.Module):

@@ -7,8 +7,8 @@ import torch
 from torch import Generator, Tensor
 
 from napari_confgrade.confidence.outputs import Outputs
-from napari_confgrade.models.heads.members import HIDDEN, TILES_AT_ONCE, Layer, Members
-from napari_confgrade.models.heads.protocol import check_finite
+from napari_confgrade.models.heads.members import Layer, Members
+from napari_confgrade.models.heads.protocol import HIDDEN, TILES_AT_ONCE, check_finite
 
 
 class MilHead(Members):

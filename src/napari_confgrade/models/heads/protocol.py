@@ -7,6 +7,9 @@ import numpy as np
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.errors import SlideError
 
+HIDDEN = 128
+TILES_AT_ONCE = 512
+
 
 class HeadShape(NamedTuple):
     width: int  # of a tile's vector

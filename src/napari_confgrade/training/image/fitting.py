@@ -21,7 +21,7 @@ _DECAY, _DECAY_EPOCHS = 0.9, 50
 _SAVING_MEMORY = "lower --tile-px, choose a smaller --encoder, or use --frozen"
 
 
-def shifted(pixels: np.ndarray, rng: np.random.Generator, device: torch.device) -> Tensor:
+def shifted(pixels: np.ndarray, rng: np.random.Generator, device: str | torch.device) -> Tensor:
     """The images, each shifted and zoomed at random, as a tensor on the device."""
     amounts = rng.uniform(-1, 1, (len(pixels), SHIFT_AMOUNTS)).astype(np.float32)
     return shift_and_scale(*(torch.tensor(a, device=device) for a in (pixels, amounts)))
