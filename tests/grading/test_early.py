@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+import shapely
 
 import napari_confgrade as cg
 from napari_confgrade.bags import visiting
+from napari_confgrade.bags.slides import Encoded
 from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.grading import previews
 from napari_confgrade.grading.grader import Memory
+from napari_confgrade.models.heads.tiles import TileOutput
 from napari_confgrade.progress import finish
 from napari_confgrade.results.result import Preview, Settings
 from napari_confgrade.slides.tiling import Tiles
@@ -16,11 +19,40 @@ from napari_confgrade.slides.tiling import Tiles
 @pytest.mark.parametrize("width", [25, 50, 89])
 def test_the_slide_is_covered_coarsely_then_the_screen_then_the_rest(width):
     tiles = Tiles(np.column_stack(np.divmod(np.arange(60 * width), width)[::-1]) * 10.0, 10.0)
-    coarse, seen, *rest = visiting.stages(tiles, lambda: (100, 500, 200, 600))
+    interest = visiting.Interest(lambda: (100, 500, 200, 600), lambda: np.empty(0, int))
+    coarse, seen, *rest = visiting.stages(tiles, interest)
     assert sorted(np.concatenate([coarse, seen, *rest])) == list(range(len(tiles)))
     assert len(coarse) <= 0.05 * len(tiles)
     assert np.histogram2d(*tiles.xy[coarse].T, bins=4)[0].all()
     assert len(seen) > 90 and (tiles.xy[seen] >= (100, 500)).all()
+
+
+def watched(risks, width):
+    """Each preview of a slide whose vectors are its risks."""
+    tiles = Tiles(np.column_stack(np.divmod(np.arange(len(risks)), width)[::-1]) * 10.0, 10.0)
+    previewer = previews.Previewer(
+        lambda bag, **_: TileOutput(bag.vectors, None), ("benign", "adenoma"), 4, maps=True
+    )
+    steps, order = [], []
+    for stage in visiting.stages(tiles, visiting.Interest(lambda: None, previewer.suspects)):
+        order += stage.tolist()
+        step = Encoded("", len(order), len(risks), tiles=tiles, indices=stage, vectors=risks)
+        steps.append(previewer(step))
+    assert sorted(order) == list(range(len(risks)))
+    return steps
+
+
+def test_a_lesion_at_the_far_end_is_outlined_early_and_lone_tiles_never(monkeypatch):
+    monkeypatch.setattr(previews, "_MAP_SECONDS", 0)
+    risks = np.full((40, 40, 2), [0.0, 9])
+    risks[:30:3, ::3] = 6, 0
+    assert not any(step.outlines for step in watched(risks.reshape(-1, 2), 40))
+    assert watched(risks.reshape(-1, 2), 40)[1].grade == "benign"
+    risks[32:, 32:] = 9, 0
+    steps = [step for step in watched(risks.reshape(-1, 2), 40) if step.outlines]
+    assert steps[0].done < 0.1 * steps[0].total
+    lesion = shapely.box(319, 319, 401, 401)
+    assert all(step.grade == "adenoma" and lesion.contains(step.outlines).all() for step in steps)
 
 
 def test_a_provisional_grade_comes_early_and_the_order_changes_no_result(

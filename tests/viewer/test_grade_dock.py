@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+import shapely
 from qtpy.QtCore import QPoint, Qt
 from typer.testing import CliRunner
 
@@ -168,6 +169,25 @@ def test_the_maps_fill_in_as_tiles_finish(viewer, grade, midway, held, qtbot, mo
     drain(grade.workspace, held, qtbot)
     qtbot.waitUntil(lambda: coloured(grade) == coloured(grade, "attention") == 100)
     assert grade.answer.isVisible() and not grade.cancel.isVisible()
+
+
+def test_an_early_lesion_is_outlined_unless_blind_and_goes_with_the_run(
+    viewer, grade, midway, held, qtbot
+):
+    grade.session.early_outlines = (shapely.box(0, 0, 300, 300),)
+    assert viewer.layers["regions"].nshapes == 1
+    grade.session.concealed = True
+    assert "regions" not in viewer.layers
+    grade.session.concealed = False
+    grade.cancel.click()
+    drain(grade.workspace, held, qtbot)
+    assert "regions" not in viewer.layers and not grade.session.early_outlines
+
+
+def test_the_model_is_made_ready_before_there_is_a_slide(grade, settle):
+    grade.workspace.grading.prepare()
+    settle(grade)
+    assert grade.workspace.grading.graders._model.encoder._network is not None
 
 
 @pytest.mark.parametrize("event", ["cancel", "close", "remove", "switch"])

@@ -12,7 +12,7 @@ from napari_confgrade.bags.cache import Bag
 from napari_confgrade.bags.features import read_features
 from napari_confgrade.bags.images import read_whole
 from napari_confgrade.bags.slides import check_features, encode_slide, place_features
-from napari_confgrade.bags.visiting import OnScreen
+from napari_confgrade.bags.visiting import Interest
 from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.errors import SlideError
@@ -39,7 +39,7 @@ class Input:
     pixel_size: PixelSize | None = None
 
     def bag(
-        self, encoder: Encoder | FeaturesInfo, tiling: Tiling, on_screen: OnScreen | None
+        self, encoder: Encoder | FeaturesInfo, tiling: Tiling, interest: Interest | None
     ) -> Job[Bag]:
         """Encode the slide, or read its features if `encoder` describes another tool's."""
         slide, size = self.slide, self.pixel_size
@@ -55,7 +55,7 @@ class Input:
             yield from encoder.load()
             return Bag(encoder(pixels[None]), None)
         tiling = changed(tiling, sensitivity=self.settings.sensitivity)
-        return (yield from encode_slide(slide, size.mpp, tiling, encoder, on_screen=on_screen))
+        return (yield from encode_slide(slide, size.mpp, tiling, encoder, interest=interest))
 
     def with_outlines(self) -> tuple[Settings, list[Notice]]:
         """The settings plus the shapes from outline files beside the slide, and notices on those.

@@ -13,7 +13,7 @@ import numpy as np
 
 from napari_confgrade.bags.cache import Bag, load_bag, save_bag
 from napari_confgrade.bags.foreign import ForeignFeatures
-from napari_confgrade.bags.visiting import OnScreen, stages
+from napari_confgrade.bags.visiting import Interest, stages
 from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.views import MOVED, VIEWS_VERSION, View
@@ -51,11 +51,11 @@ def encode_slide(
     encoder: Encoder,
     *,
     view: int = 0,
-    on_screen: OnScreen | None = None,
+    interest: Interest | None = None,
 ) -> Job[Bag]:
     """Tile the slide's tissue and encode the tiles, or return the cached bag.
 
-    A `view` above 0 gives an augmented copy, for training. Tiles that are `on_screen` are encoded
+    A `view` above 0 gives an augmented copy, for training. Tiles of `interest` are encoded
     early. Raises SlideError for a slide that should not be graded.
     """
     check_gradable(slide, tiling, mpp)
@@ -81,7 +81,7 @@ def encode_slide(
     started = time.perf_counter()
     size = None if tiling.unresized else tiling.size_px
     resize = view > MOVED or not runtime.resizes
-    order = [np.arange(len(tiles))] if view else stages(tiles, on_screen)
+    order = [np.arange(len(tiles))] if view else stages(tiles, interest)
     reader = partial(
         read_tiles, slide, tiling=tiling, batch_size=runtime.tiles_at_once, resize=resize
     )

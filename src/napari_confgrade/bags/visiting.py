@@ -1,9 +1,11 @@
-"""The order in which a slide's tiles are encoded, so that a provisional grade comes early."""
+"""The order in which a slide's tiles are encoded, so that a grade and its lesions come early."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from napari_confgrade.results.regions import neighbours
 from napari_confgrade.slides.tiling import Tiles
 
 Bounds = tuple[float, float, float, float]
@@ -12,8 +14,20 @@ OnScreen = Callable[[], Bounds | None]
 
 LARGE = 256  # tiles; a smaller slide is done too soon to need a provisional grade
 _COARSE_SHARE, _FEWEST_COARSE = 0.04, 16
-_STAGE = 192  # tiles to encode before checking again what is on screen
+_STAGE = 96  # tiles to encode before asking again what the reader wants
+_SUSPECTS = 3  # whose neighbours are encoded before asking again
 _GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Interest:
+    """What a reader who watches the map wants first.
+
+    `suspects` gives the tiles so far that look like part of a lesion, the most suspicious first.
+    """
+
+    on_screen: OnScreen
+    suspects: Callable[[], np.ndarray]
 
 
 def coarse_count(tiles: int) -> int:
@@ -21,8 +35,8 @@ def coarse_count(tiles: int) -> int:
     return max(round(_COARSE_SHARE * tiles), _FEWEST_COARSE)
 
 
-def stages(tiles: Tiles, on_screen: OnScreen | None) -> Iterator[np.ndarray]:
-    """Yield tile indices in groups: a sample of the slide, then tiles on screen, then the rest.
+def stages(tiles: Tiles, interest: Interest | None) -> Iterator[np.ndarray]:
+    """Yield tile indices in groups: a sample, then those on screen, and suspects' neighbours first.
 
     Each tile comes once. Each group is in row order, in which files are read fastest.
     """
@@ -33,11 +47,17 @@ def stages(tiles: Tiles, on_screen: OnScreen | None) -> Iterator[np.ndarray]:
         coarse = np.sort(scattered[: coarse_count(len(tiles))])
         left[coarse] = False
         yield coarse
+    near = neighbours(tiles) if interest and len(tiles) >= LARGE else None
     while left.any():
         chosen = np.flatnonzero(left)
-        if on_screen and len(tiles) >= LARGE:
-            seen = chosen[_inside(tiles, on_screen())[chosen]]
-            chosen = (seen if len(seen) else chosen)[:_STAGE]
+        if interest and near is not None:
+            seen = left & _inside(tiles, interest.on_screen())
+            wanted = seen if seen.any() else left
+            around = near[interest.suspects()]
+            is_due = wanted[around] & (around >= 0)
+            first = np.flatnonzero(is_due.any(axis=1))[:_SUSPECTS]
+            chosen = np.unique(around[first][is_due[first]])
+            chosen = chosen if len(chosen) else np.flatnonzero(wanted)[:_STAGE]
         left[chosen] = False
         yield chosen
 

@@ -14,7 +14,7 @@ import numpy as np
 from napari_confgrade import __version__
 from napari_confgrade.bags.cache import Bag
 from napari_confgrade.bags.inputs import Input, open_input
-from napari_confgrade.bags.visiting import OnScreen
+from napari_confgrade.bags.visiting import Interest, OnScreen
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.policy import Basis
@@ -72,7 +72,7 @@ class Grader:
     ) -> None:
         self.folder, self.info = folder, folder.info
         self.options: dict[str, Any] = {"device": device, "exact": exact}
-        self.runtime = choose_runtime(device, exact=exact)
+        self.runtime = choose_runtime(device, exact=exact, encoder=self.info.encoder)
         arrays = folder.arrays("head")
         self._head, self.correction, self.teaching, self.familiarity = _load_parts(folder, arrays)
         self.encoder: Encoder | None = None
@@ -181,13 +181,15 @@ class Grader:
         """Put a slide's bag into memory. Returns it with its outlines, fingerprint and notices."""
         self.check_takes(source)
         yield Progress("Opening the slide")
-        previewer = Previewer(self.read, self.grades, maps=previews)
+        bar = self.info.head.bar if self.info.scale.ordered else None
+        previewer = Previewer(self.read, self.grades, bar, maps=previews)
+        interest = Interest(memory.on_screen, previewer.suspects) if memory.on_screen else None
         with self._open(source, settings) as given:
             identity = given.slide.fingerprint if given.slide else fingerprint(source.path)
             file = identity, source.path, source.features
             made_from = self._origin, file, given.pixel_size, settings.sensitivity
             if memory.made_from != made_from or (memory.bag and memory.bag.lost):
-                bag = yield from watch(self._bag(given, memory.on_screen), previewer)
+                bag = yield from watch(self._bag(given, interest), previewer)
                 yield Progress("Pooling the tiles")
                 memory.bag, memory.made_from, memory.raw = bag, made_from, None
                 memory.novelty = memory.graded = None
@@ -297,11 +299,11 @@ class Grader:
         whole = self.info.whole_image
         return open_input(source.name, source.slide, source.features, settings, whole_image=whole)
 
-    def _bag(self, given: Input, on_screen: OnScreen | None) -> Job[Bag]:
+    def _bag(self, given: Input, interest: Interest | None) -> Job[Bag]:
         integers = self.info.policy.thresholds.basis.integers
         if integers is not None and integers != (self.runtime.precision == "int8"):
             yield Notice(_OTHER_ARITHMETIC[integers], code="other_arithmetic")
-        return (yield from given.bag(self._vectors_from, self.info.tiling, on_screen))
+        return (yield from given.bag(self._vectors_from, self.info.tiling, interest))
 
 
 @lru_cache(maxsize=1)
@@ -332,7 +334,7 @@ def _load_parts(
         familiarity = None
         if not info.imported:
             familiarity = Familiarity.from_arrays(folder.arrays("familiarity"))
-        head = HEADS[info.head.kind].load_class().load(of_head, shape)
+        head = HEADS[info.head.kind].grading_class().load(of_head, shape)
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise damaged(folder.path, "its weights do not fit its description") from error
     return head, correction, teaching, familiarity

@@ -1,10 +1,11 @@
-"""Provisional grades and partial maps of a slide that is still being encoded."""
+"""Provisional grades, lesions and partial maps of a slide that is still being encoded."""
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import shapely
 
 from napari_confgrade.bags.cache import Bag
 from napari_confgrade.bags.slides import Encoded
@@ -13,26 +14,39 @@ from napari_confgrade.errors import SlideError
 from napari_confgrade.grading.prediction import tile_maps
 from napari_confgrade.models.heads.protocol import HeadOutput
 from napari_confgrade.progress import Notice, Progress
-from napari_confgrade.results.result import Preview
+from napari_confgrade.results.result import Preview, TileMaps
+from napari_confgrade.results.support import Support, leads
 
 _MAP_SECONDS = 0.5
 _GROWTH = 2  # the provisional grade is renewed each time the encoded tiles have doubled
+_LESIONS_GROWTH = 1.2  # likewise the lesions, which are slow to find and draw on a large slide
+_MOST_OUTLINED = 5
+_MILD = 50  # a lead that no neighbour outweighs
 
 
 class Previewer:
     """Adds a provisional grade, and with `maps` the maps so far, to a slide's progress.
 
-    `read` is `Grader.read`. The notices that pass through are collected in `notices`.
+    `read` is `Grader.read`, and `bar` the bar of a head that grades by lesions. The notices that
+    pass through are collected in `notices`.
     """
 
     def __init__(
-        self, read: Callable[..., HeadOutput], grades: tuple[str, ...], *, maps: bool
+        self,
+        read: Callable[..., HeadOutput],
+        grades: tuple[str, ...],
+        bar: float | None,
+        *,
+        maps: bool,
     ) -> None:
-        self._read, self._grades, self._maps = read, grades, maps
+        self._read, self._grades, self._bar, self._maps = read, grades, bar, maps
         self._batches: list[np.ndarray] = []
         self._mapped: list[tuple[np.ndarray, ...]] = []
         self._shown, self._graded_tiles, self._unmapped = -np.inf, 0, 0
         self._grade: str | None = None
+        self._last: Encoded | None = None
+        self._outlines: tuple[shapely.Geometry, ...] = ()
+        self._searched_tiles = 0
         self.notices: list[str] = []
 
     def __call__(self, step: Progress) -> Progress:
@@ -41,22 +55,52 @@ class Previewer:
         if not isinstance(step, Encoded):
             return step
         self._batches.append(step.indices)
+        self._last = step
         due = max(coarse_count(step.total), _GROWTH * self._graded_tiles)
-        is_new = step.total >= LARGE and due <= step.done < step.total
-        if is_new:
+        is_early = step.total >= LARGE and step.done < step.total
+        is_new = is_early and due <= step.done
+        # Suspects' neighbours are no fair sample, so after the first grade only lesions count.
+        by_lesions = self._maps and self._bar is not None and self._graded_tiles > 0
+        if is_new and not by_lesions:
             self._grade_so_far(step)
         if not self._maps:
             so_far = f"; provisionally {self._grade}" if self._grade else ""
             return replace(step, detail=step.detail + so_far)
-        if time.monotonic() - self._shown < _MAP_SECONDS and not is_new:
+        if time.monotonic() - self._shown < _MAP_SECONDS and (by_lesions or not is_new):
             return step
-        places, self._unmapped = np.concatenate(self._batches[self._unmapped :]), len(self._batches)
-        output = self._read(Bag(step.vectors[places], None), sampling=False)
-        self._mapped.append((places, output.scores.T, output.tile_risks))
-        indices, scores, risks = map(np.concatenate, zip(*self._mapped, strict=True))
-        self._mapped, self._shown = [(indices, scores, risks)], time.monotonic()
+        indices, scores, risks = self._read_so_far(step)
+        self._shown = time.monotonic()
         maps = tile_maps(step.tiles, len(step.tiles), indices, scores.T, risks)
-        return Preview(step.stage, step.done, step.total, step.detail, maps=maps, grade=self._grade)
+        if by_lesions and step.done >= _LESIONS_GROWTH * self._searched_tiles:
+            self._find_lesions(step, maps)
+        progress = step.stage, step.done, step.total, step.detail
+        return Preview(*progress, maps=maps, grade=self._grade, outlines=self._outlines)
+
+    def suspects(self) -> np.ndarray:
+        """The tiles so far that are a lesion if their neighbours agree, likeliest first."""
+        if self._last is None or self._bar is None:
+            return np.empty(0, int)
+        indices, _, risks = self._read_so_far(self._last)
+        lead = leads(risks).max(axis=1)
+        return indices[np.argsort(-lead)[: np.count_nonzero(lead > self._bar)]]
+
+    def _read_so_far(self, step: Encoded) -> tuple[np.ndarray, ...]:
+        """The indices, attention scores and risks of the tiles so far. Each is read only once."""
+        if batches := self._batches[self._unmapped :]:
+            places, self._unmapped = np.concatenate(batches), len(self._batches)
+            output = self._read(Bag(step.vectors[places], None), sampling=False)
+            self._mapped.append((places, output.scores.T, output.tile_risks))
+            self._mapped = [tuple(map(np.concatenate, zip(*self._mapped, strict=True)))]
+        return self._mapped[0]
+
+    def _find_lesions(self, step: Encoded, maps: TileMaps) -> None:
+        """Find the lesions that stand even if every tile that is still to come is benign."""
+        benign = _MILD * np.arange(len(self._grades))
+        risks = np.where(np.isnan(maps.risks), benign, maps.risks)
+        lesions = Support(step.tiles, risks, self._bar or 0).lesions()[:_MOST_OUTLINED]
+        self._outlines = tuple(lesion.outline(step.tiles) for lesion in lesions)
+        self._grade = self._grades[max((lesion.grade or 0 for lesion in lesions), default=0)]
+        self._searched_tiles = step.done
 
     def _grade_so_far(self, step: Encoded) -> None:
         vectors, self._graded_tiles = step.vectors[np.concatenate(self._batches)], step.done

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal, Protocol
 
 import numpy as np
+import shapely
 from pydantic import Field, field_validator
 
 from napari_confgrade.confidence.assessment import Assessment, assess
@@ -140,6 +141,7 @@ class Preview(Progress):
 
     maps: TileMaps
     grade: str | None = None
+    outlines: tuple[shapely.Geometry, ...] = ()  # of the worst lesions so far
 
 
 @dataclass(frozen=True, eq=False, repr=False)

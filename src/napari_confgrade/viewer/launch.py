@@ -56,6 +56,8 @@ def launch(
         workspace.worklist.open(paths, out)
     elif paths:
         workspace.slides.open(paths[0], grade=True)
+    elif model:
+        workspace.grading.prepare()
     if not screenshot:
         napari.run()
         _exit_soon()

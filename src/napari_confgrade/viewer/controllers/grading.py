@@ -54,6 +54,7 @@ class GradingController:
     def __init__(self, session: Session, loop: EventLoop) -> None:
         self.session, self.loop, self.graders = session, loop, Graders()
         self._worker = loop.worker(yields=True)
+        self._preparing = loop.worker(yields=True)
         self._refining = loop.worker(yields=True)
         self._refined: TileMaps | None = None  # the maps that the finer ones are made from
         session.events.result.connect(self._drop_finer)
@@ -86,6 +87,17 @@ class GradingController:
         self._count = None
         session.model = folder
         self.set_policy(folder.info.policy)
+
+    def prepare(self) -> None:
+        """Load the model while the user chooses slides. If that fails, grading will say why."""
+
+        def tell(step: Progress) -> None:
+            if isinstance(step, Notice):
+                self.session.say(step.stage)
+
+        if self.session.model:
+            job = self.graders.prepare(self.session.model)
+            self._preparing.start(job, done=lambda _: None, failed=lambda _: None, progress=tell)
 
     def set_policy(self, policy: Policy) -> None:
         """Judge by other thresholds from now on. The open slide's flag follows at once."""
@@ -189,7 +201,7 @@ class GradingController:
 
     def _end_provisional(self) -> None:
         if not self.session.preview:
-            self.session.provisional = None
+            self.session.provisional, self.session.early_outlines = None, ()
 
     def _end_quiet(self) -> None:
         self._quiet.stop()
@@ -203,7 +215,7 @@ class GradingController:
             return
         if isinstance(progress, Preview):
             session.result, session.preview = None, progress.maps
-            session.provisional = progress.grade
+            session.provisional, session.early_outlines = progress.grade, progress.outlines
         if not self._quiet.isActive():
             session.progress = progress
 
@@ -253,6 +265,11 @@ class Graders:
             return Attempt(entry, (yield from isolated(steps, source.name)))
         except SlideError as error:
             return Attempt(entry, None, error.message)
+
+    def prepare(self, folder: ModelFolder) -> Job[None]:
+        model = yield from self._load(folder)
+        if model.encoder:
+            yield from model.encoder.prepare(model.info.tiling.size_px)
 
     def grade_aside(
         self, folder: ModelFolder, source: Source, store: ResultStore, mpp: float | None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+import shapely
 from psygnal import SignalGroupDescriptor
 
 from napari_confgrade.cohorts.sources import Source
@@ -46,6 +47,7 @@ class Session:
     message: str = ""
     preview: TileMaps | None = None
     provisional: str | None = None  # a large slide's grade so far, which has no flag
+    early_outlines: tuple[shapely.Geometry, ...] = ()  # of the preview's lesions
     result: Result | None = None  # always under the policy in force
     decision: Decision | None = None
     signout: SignOut = UNREAD  # the decision, with the findings that this reviewer may see

@@ -36,7 +36,7 @@ class Overlays(OnCanvas):
         self._opacity = max(_FADING.values())
         self._later = view.loop.timer(lambda: self.update(hidden_too=True))
         self.follow(self.update, "result", "preview", "concealed", "map_index", "map_chosen")
-        self.follow(self.update, "parts", "finer")
+        self.follow(self.update, "parts", "finer", "early_outlines")
         self.follow(self._update_visibility, "overlays")
         self.follow(self._update_tissue, "show_tissue")
         self.follow(self._drop_unused, "awaiting_maps")
@@ -83,7 +83,7 @@ class Overlays(OnCanvas):
             elif not is_there or self._painted.get(name) != subject:
                 self._put_image(name, sheet.paint(shown, maps, temperature, smooth=smooth), where)
                 self._painted[name] = subject
-        self._update_outlines()
+        self._update_outlines(maps.tiles.size)
         self._zoomed()
         self._update_visibility()
 
@@ -122,27 +122,29 @@ class Overlays(OnCanvas):
                 layer.visible = visible
         self.labels.setVisible(shown and bool(self.labels.labels))
 
-    def _update_outlines(self) -> None:
-        parts = self.session.parts
-        if parts is self._outlined:
+    def _update_outlines(self, tile_size: float) -> None:
+        parts, early = self.session.parts, self.session.early_outlines
+        if (parts or early) is self._outlined:
             return
-        self._outlined = parts
+        self._outlined = parts or early
         self.labels.show_parts(parts)
-        if not parts:
+        if not (parts or early):
             self._remove(REGIONS)
             return
-        paths: list[np.ndarray] = []
-        colours = []
+        outlines = [] if parts else [(outline, "lesion") for outline in early]
         # The model's fragments need none: the map's own edge follows their tissue.
         edged = [p for p in parts if (p.kind in _EDGES or p.findings) and not p.deleted]
         for part in sorted(edged, key=lambda part: not part.findings)[:MAX_OUTLINES]:
-            outline = part.outline.simplify(part.grid.size / 100)
             kind = "drawn" if part.findings and part.kind != "excluded" else part.kind
-            for ring in shapely.get_rings(shapely.get_parts(outline)):
+            outlines.append((part.outline, "excluded" if part.by == "overruled" else kind))
+        paths: list[np.ndarray] = []
+        colours = []
+        for outline, edge in outlines:
+            for ring in shapely.get_rings(shapely.get_parts(outline.simplify(tile_size / 100))):
                 if sum(len(path) for path in paths) > MAX_OUTLINE_VERTICES:
                     break
                 paths.append(np.array(ring.coords)[:, ::-1] - 0.5)
-                colours.append(_EDGES["excluded" if part.by == "overruled" else kind])
+                colours.append(_EDGES[edge])
         where, layer = placement(self.session.mpp), self._layers.get(REGIONS)
         if layer is None or layer not in self.viewer.layers:
             layer = self._add(REGIONS, self.viewer.add_shapes, None, ndim=2, opacity=1, **where)

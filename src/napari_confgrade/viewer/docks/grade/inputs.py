@@ -147,6 +147,7 @@ class InputPanel(Panel):
     def _choose_model(self, index: int) -> None:
         if name := self.model.itemData(index):
             self.workspace.grading.use_model(name)
+            self.workspace.grading.prepare()
         elif self.model.itemText(index) == IMPORT:
             self.importing.offer()
         else:
