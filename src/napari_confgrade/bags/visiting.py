@@ -14,8 +14,9 @@ OnScreen = Callable[[], Bounds | None]
 
 LARGE = 256  # tiles; a smaller slide is done too soon to need a provisional grade
 _COARSE_SHARE, _FEWEST_COARSE = 0.04, 16
-_STAGE = 96  # tiles to encode before asking again what the reader wants
-_SUSPECTS = 3  # whose neighbours are encoded before asking again
+_STAGE = 128  # tiles to encode before asking again what the reader wants
+# Or else the neighbours of so many suspects: few at first, and then more, as small groups are slow.
+_FEWEST_SUSPECTS, _MOST_SUSPECTS, _TILES_PER_SUSPECT = 3, 32, 8
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -55,7 +56,8 @@ def stages(tiles: Tiles, interest: Interest | None) -> Iterator[np.ndarray]:
             wanted = seen if seen.any() else left
             around = near[interest.suspects()]
             is_due = wanted[around] & (around >= 0)
-            first = np.flatnonzero(is_due.any(axis=1))[:_SUSPECTS]
+            count = np.clip((~left).sum() // _TILES_PER_SUSPECT, _FEWEST_SUSPECTS, _MOST_SUSPECTS)
+            first = np.flatnonzero(is_due.any(axis=1))[:count]
             chosen = np.unique(around[first][is_due[first]])
             chosen = chosen if len(chosen) else np.flatnonzero(wanted)[:_STAGE]
         left[chosen] = False

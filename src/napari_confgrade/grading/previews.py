@@ -20,6 +20,7 @@ from napari_confgrade.results.support import Support, leads
 _MAP_SECONDS = 0.5
 _GROWTH = 2  # the provisional grade is renewed each time the encoded tiles have doubled
 _LESIONS_GROWTH = 1.2  # likewise the lesions, which are slow to find and draw on a large slide
+_BENEFIT = 4  # times the first sample
 _MOST_OUTLINED = 5
 _MILD = 50  # a lead that no neighbour outweighs
 
@@ -99,7 +100,9 @@ class Previewer:
         risks = np.where(np.isnan(maps.risks), benign, maps.risks)
         lesions = Support(step.tiles, risks, self._bar or 0).lesions()[:_MOST_OUTLINED]
         self._outlines = tuple(lesion.outline(step.tiles) for lesion in lesions)
-        self._grade = self._grades[max((lesion.grade or 0 for lesion in lesions), default=0)]
+        # The sample's grade stands until its suspects have had time to show a lesion.
+        if lesions or step.done >= _BENEFIT * self._graded_tiles:
+            self._grade = self._grades[max((lesion.grade or 0 for lesion in lesions), default=0)]
         self._searched_tiles = step.done
 
     def _grade_so_far(self, step: Encoded) -> None:
