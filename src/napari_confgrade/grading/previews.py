@@ -78,12 +78,13 @@ class Previewer:
         return Preview(*progress, maps=maps, grade=self._grade, outlines=self._outlines)
 
     def suspects(self) -> np.ndarray:
-        """The tiles so far that are a lesion if their neighbours agree, likeliest first."""
+        """The tiles so far that are a lesion if their neighbours agree, the worst first."""
         if self._last is None or self._bar is None:
             return np.empty(0, int)
         indices, _, risks = self._read_so_far(self._last)
-        lead = leads(risks).max(axis=1)
-        return indices[np.argsort(-lead)[: np.count_nonzero(lead > self._bar)]]
+        # Sorted by the worst grade's lead, and then by each milder one's.
+        over = (leads(risks) - self._bar).clip(0)
+        return indices[np.lexsort(-over.T)[: over.any(axis=1).sum()]]
 
     def _read_so_far(self, step: Encoded) -> tuple[np.ndarray, ...]:
         """The indices, attention scores and risks of the tiles so far. Each is read only once."""
@@ -100,9 +101,11 @@ class Previewer:
         risks = np.where(np.isnan(maps.risks), benign, maps.risks)
         lesions = Support(step.tiles, risks, self._bar or 0).lesions()[:_MOST_OUTLINED]
         self._outlines = tuple(lesion.outline(step.tiles) for lesion in lesions)
+        grades = [lesion.grade or 0 for lesion in lesions]
         # The sample's grade stands until its suspects have had time to show a lesion.
-        if lesions or step.done >= _BENEFIT * self._graded_tiles:
-            self._grade = self._grades[max((lesion.grade or 0 for lesion in lesions), default=0)]
+        if self._grade and step.done < _BENEFIT * self._graded_tiles:
+            grades.append(self._grades.index(self._grade))
+        self._grade = self._grades[max(grades, default=0)]
         self._searched_tiles = step.done
 
     def _grade_so_far(self, step: Encoded) -> None:
