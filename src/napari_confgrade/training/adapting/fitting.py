@@ -11,9 +11,9 @@ from typing import Literal
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import softmax
 
 from napari_confgrade.confidence.familiarity import principal_subspace, standardisation
+from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.models.correction import Correction
 from napari_confgrade.models.kept import Kept
 from napari_confgrade.results.support import SUPPORT, leads_or_worse
@@ -247,7 +247,7 @@ def _regress(
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         matrix = flat.reshape(-1, len(tied)).astype(np.float32)
-        p = softmax(logits + (inputs @ matrix @ tied).astype(float), axis=1).clip(1e-300)
+        p = probabilities(-logits - (inputs @ matrix @ tied).astype(float)).clip(1e-300)
         likelihood = (p * allowed).sum(axis=1, keepdims=True)
         errors = (rows.weights[:, None] * (p - p * allowed / likelihood)) @ tied.T
         moves = still @ matrix @ centred
