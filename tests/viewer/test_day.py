@@ -188,6 +188,10 @@ def test_a_whole_day(viewer, qtbot, monkeypatch, tmp_path):
     user.type(editor.name, "crowded glands")
     user.type(editor.note, "ask for levels")
     assert user.workspace.session.parts[0].readers_say == "high-grade"
+    qtbot.waitUntil(
+        lambda: user.workspace.session.model.info.name == "taught-1", timeout=PATIENCE_MS
+    )
+    user.wait()
     user.look("region")
     user.press("W")
     stopped_at, zoom = user.workspace.session.source.name, viewer.scene.camera.zoom

@@ -74,13 +74,13 @@ class Basis(Record):
         return data
 
     def anywhere(self) -> "Basis":
-        """This basis without what holds at one lab only: a certificate, a count or probation."""
+        """A copy fit for sharing: without this lab's certificate, readings or probation."""
         if self.certified:
             return Basis(patients=self.patients)
         return self.model_copy(update={"count": None, "probation": False})
 
     def counted(self, checked: int, wrong: int) -> Self:
-        """A copy with these numbers of readings if the model is on probation, or else itself."""
+        """A copy that shows these readings. It is unchanged unless on probation with a count."""
         if not (self.count and self.probation):
             return self
         return changed(self, count=changed(self.count, checked=checked, wrong=wrong))
@@ -202,7 +202,7 @@ class Policy(Record):
         return self.model_copy(update={"thresholds": thresholds})
 
     def anywhere(self) -> Self:
-        """This policy without what holds at one lab only: a certificate, a count or probation."""
+        """A copy fit for sharing: without this lab's certificate, readings or probation."""
         basis = self.thresholds.basis.anywhere()
         return self.with_thresholds(changed(self.thresholds, basis=basis))
 
