@@ -8,6 +8,10 @@ import pytest
 
 import napari_confgrade as cg
 from napari_confgrade.evaluation.runs import run_of_model
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.findings import Finding
+from napari_confgrade.lab.lessons import answers_in_results
+from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.viewer.controllers.tuning import Tuning, save_thresholds
 from tests.adaptation.labs import SKIN, lab, twin
@@ -44,6 +48,42 @@ def test_a_grade_seen_in_one_folder_is_not_read_blind_in_another(model, results,
     again = model.grade_all(tmp_path / "slides", out=tmp_path / "again")
     read(again, name)
     assert cg.audit([results, again]).checked == 0
+
+
+def test_readings_that_a_merge_shows_were_not_blind_stop_counting(results, tmp_path):
+    other = DecisionLog(shutil.copytree(results.folder, tmp_path / "other"))
+    other.see([result.provenance.fingerprint for result in results.values()], "ana")
+    assert read_due(results, 3).checked == 3
+    cg.merge(results, other.folder)
+    assert cg.audit(results, **LAX).checked == 0
+
+
+def test_a_laxer_target_counts_the_errors_that_are_not_yet_audited(results):
+    names = []
+    for _ in range(10):
+        names.append(cg.audit(results).due.name)
+        read(results, names[-1])
+    assert cg.audit(results).checked == 10
+    for name in names[:3]:
+        read(results, name, GRADES[GRADES.index(results[name].grade) - 1], by="ben")
+    found = cg.audit(results, **LAX)
+    assert (found.state, found.wrong) == ("collecting", 3)
+
+
+def test_a_slide_in_dispute_teaches_nothing_by_its_outlines(results):
+    result, square = results["s502"], "POLYGON ((0 0, 9000 0, 9000 9000, 0 9000, 0 0))"
+    finding = Finding("s502", result.provenance.fingerprint, square, 1, "x", GRADES[2], "", "ana")
+    DecisionLog(results.folder).record_finding(finding)
+
+    def taught():
+        answers = answers_in_results(results.folder, result.scale, None, Settings())
+        return [item.source.name for item in answers.slides.items]
+
+    read(results, "s500")
+    read(results, "s502", GRADES[2])
+    assert "s502" in taught()
+    read(results, "s502", GRADES[0], by="ben")
+    assert taught() == ["s500"]
 
 
 def test_a_renamed_copy_is_the_same_slide(model, results, labels, tmp_path):

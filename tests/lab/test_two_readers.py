@@ -86,6 +86,20 @@ def test_a_reading_is_not_blind_after_a_look_in_the_other_folder(logs, into, who
     assert [event.blind for event in logs[into].history()] == [False, True]
 
 
+@pytest.mark.parametrize("into", [0, 1])
+def test_a_consensus_settles_no_reading_that_its_folder_lacked(logs, into, tmp_path):
+    one, other = logs
+    one.decide(A, "cy", "graded", grade="carcinoma")
+    other.decide(A, "ana", "graded", grade="low-grade")
+    other.decide(A, "ben", "consensus", grade="benign")
+    merge_logs(logs[into].folder, logs[1 - into].folder)
+    third = DecisionLog(tmp_path / "third")
+    third.decide(B, "dee", "other")
+    merge_logs(third.folder, logs[into].folder)
+    assert logs[into].latest_decisions()["a"].disputed and third.latest_decisions()["a"].disputed
+    assert logs[into].decide(A, "ben", "consensus", grade="benign").grade == "benign"
+
+
 def test_slides_are_matched_by_content_and_a_clash_of_names_merges_nothing(logs):
     ours, theirs = logs
     ours.decide(A, "ana", "agree", blind=True)

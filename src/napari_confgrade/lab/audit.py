@@ -222,7 +222,7 @@ def audit(
 
     def news(standing: Standing) -> Iterator[StandingEntry]:
         tally = standing.tally_for(model.info.id, model.info.policy)
-        if not tally:
+        if not tally or evidence.retracts(tally):
             yield standing.next_attempt(model.info.policy, **target)
         else:
             aimed = changed(tally.attempt, **target)
@@ -238,7 +238,10 @@ def audit(
                     "or begin a new count with --restart.",
                     code="target_fixed",
                 )
-            if aimed != tally.attempt:
+            laxer = aimed.max_error > tally.attempt.max_error and tally.readings
+            if laxer:  # errors and patients that are not yet recorded come first
+                yield from evidence.entries(standing, stated_by)
+            if aimed != tally.attempt and not (laxer and tally.certificate):
                 yield aimed
         tallies.append((standing, standing.tally))  # now, since an alarm would replace the tally
         yield from evidence.entries(standing, stated_by)

@@ -150,7 +150,11 @@ class DecisionLog(Database):
     def latest_decisions(self, reviewer: str | None = None) -> dict[str, Decision]:
         """Each slide's decision, from all that was not undone: by anyone, or by `reviewer`."""
         whose = f"reviewer = coalesce(?, reviewer) AND {_IN_FORCE}"
-        return decisions_of(self._events(whose, reviewer and _tidy(reviewer)))
+        return decisions_of(self._events(whose, reviewer and _tidy(reviewer)), self.unsettled())
+
+    def unsettled(self) -> set[tuple[int, int]]:
+        """The ids of each merged consensus and of a reading that its own folder lacked."""
+        return set(self.rows("SELECT consensus, reading FROM unsettled", since=4))
 
     def verdicts(self) -> dict[str, list[Event]]:
         """For each slide, every reviewer's current verdict, the most recent last."""
@@ -249,7 +253,8 @@ class DecisionLog(Database):
         return b""
 
     def _decision_on(self, slide: str) -> Decision:
-        return decisions_of(self._events(f"slide = ? AND {_IN_FORCE}", slide))[slide]
+        events = self._events(f"slide = ? AND {_IN_FORCE}", slide)
+        return decisions_of(events, self.unsettled())[slide]
 
     def _events(self, where: str, *parameters: object) -> list[Event]:
         rows = self.rows(f"{_EVENTS} WHERE {where} ORDER BY id", *parameters)

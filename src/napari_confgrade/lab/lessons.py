@@ -35,8 +35,9 @@ def answers_in_results(
     outlines = {name: tuple(sorted(each)) for name, each in drawn.items()}
     answers = Answers(decided_labels(folder, scale, features, given), outlines)
     patients, others = log.patients(), []
+    disputed = {name for name, each in log.latest_decisions().items() if each.disputed}
     for name, entry in sorted(entries.items()):
-        if answers.has_outlines(source_of(store.locate(entry), name=name)):
+        if name not in disputed and answers.has_outlines(source_of(store.locate(entry), name=name)):
             last = store.provenance(name)  # with the reader's pixel size and the shapes left out
             settings = last.settings if last and not given.mpp else given
             source = source_of(store.locate(entry), features, name=name)

@@ -43,13 +43,24 @@ def merge_logs(folder: Path, other: Path) -> int:
     seen = {(renamed.get(key, key), who, when) for key, who, when in source.sightings()}
     policies = source.rows("SELECT id, policy FROM policies")
     patients = {names.get(slide, slide): owner for slide, owner in source.patients().items()}
-    facts = source.facts()
+    facts, unsettled = source.facts(), source.unsettled()
+    # New ids follow the time, and would no longer show which readings came after a consensus.
+    unsettled |= {
+        (agreed.id, later.id)
+        for agreed in events
+        if agreed.verdict == "consensus"
+        for later in events
+        if later.verdict and later.slide == agreed.slide and later.id > agreed.id
+    }
     with log.recording() as database:
         own_events, own_findings, own_seen = log.history(), log.finding_history(), log.sightings()
         known_patients, known_facts = log.patients(), log.facts()
         database.executemany("INSERT OR IGNORE INTO policies VALUES (?, ?)", policies)
         ids = _add_events(database, events, own_events)
         theirs = [replace(event, id=ids[event.id]) for event in events]
+        pairs = [(ids[consensus], ids[reading]) for consensus, reading in unsettled]
+        pairs += _unknown_to_consensus(theirs, own_events)
+        database.executemany("INSERT OR IGNORE INTO unsettled VALUES (?, ?)", pairs)
         given_here, given_there = _verdicts_given(own_events), _verdicts_given(theirs)
         unblinded = [
             *_seen_before(own_events, (seen - own_seen) | (given_there - given_here)),
@@ -133,6 +144,14 @@ def _add_findings(
             insert(database, "merged", {"source": "findings", "row": row})
             added += 1
     return added
+
+
+def _unknown_to_consensus(theirs: list[Event], ours: list[Event]) -> list[tuple[int, int]]:
+    """The ids of each consensus that is new here, and of a verdict that only this folder has."""
+    shared = {event.id for event in theirs} & {event.id for event in ours}
+    new = [event for event in theirs if event.verdict == "consensus" and event.id not in shared]
+    only_here = [event for event in ours if event.verdict and event.id not in shared]
+    return [(agreed.id, own.id) for agreed in new for own in only_here if own.slide == agreed.slide]
 
 
 def _verdicts_given(events: list[Event]) -> set[Sighting]:

@@ -21,7 +21,7 @@ from napari_confgrade.records import changed, digest
 from napari_confgrade.results.rows import Row, result_row
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import is_other_file, sample_part
-from napari_confgrade.standing import Standing
+from napari_confgrade.standing import Standing, Tally
 from napari_confgrade.standing.entries import Graded, Read, Reading, Seen, Slide, StandingEntry
 from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import patient_key
@@ -87,6 +87,11 @@ class Evidence:
         read = standing.tally.readings if standing.tally else {}
         if labels := tuple(each for each in self._labels if read.get(each.fingerprint) != each):
             yield Read(readings=labels, stated_by=stated_by)
+
+    def retracts(self, tally: Tally) -> bool:
+        """Whether a merge has shown that a reading in this tally was not blind."""
+        blind = {each.logged for each in tally.readings.values() if each.blind}
+        return any(_key(e) in blind for log in self._verdicts for e in log if not e.blind)
 
     def _as_known(self, fingerprint: str) -> str:
         """The older, shorter fingerprint if the slide is known by it, so that it counts once."""

@@ -54,7 +54,8 @@ CREATE TABLE IF NOT EXISTS findings (
 );
 """ + append_only("facts", "findings")
 # Format 4 also has the verdict "consensus". `merged` lists the rows that came from another folder,
-# and `unblinded` the verdicts that the other folder showed not to be blind.
+# `unblinded` the verdicts that the other folder showed not to be blind, and `unsettled` the
+# readings that a consensus from there did not know of.
 _ADD_SIGN_OUT = """
 CREATE TABLE IF NOT EXISTS finding_details (
     finding INTEGER PRIMARY KEY REFERENCES findings,
@@ -66,11 +67,16 @@ CREATE TABLE IF NOT EXISTS finding_details (
 );
 CREATE TABLE IF NOT EXISTS merged (source TEXT NOT NULL, row INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS unblinded (event INTEGER PRIMARY KEY REFERENCES events);
+CREATE TABLE IF NOT EXISTS unsettled (
+    consensus INTEGER NOT NULL REFERENCES events,
+    reading INTEGER NOT NULL REFERENCES events,
+    PRIMARY KEY (consensus, reading)
+);
 CREATE TABLE IF NOT EXISTS merged_sightings (
     key TEXT NOT NULL,
     reviewer TEXT NOT NULL,
     time TEXT NOT NULL,
     PRIMARY KEY (key, reviewer, time)
 );
-""" + append_only("finding_details", "merged", "unblinded", "merged_sightings")
+""" + append_only("finding_details", "merged", "unblinded", "unsettled", "merged_sightings")
 MIGRATIONS = _ADD_GRADES_SEEN, _ADD_FINDINGS, _ADD_SIGN_OUT

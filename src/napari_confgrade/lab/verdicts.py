@@ -1,7 +1,7 @@
 """Readers' verdicts and notes on a slide, and the one decision that they add up to."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
@@ -95,15 +95,20 @@ class Decision(Event):
         )
 
 
-def decisions_of(events: Iterable[Event]) -> dict[str, Decision]:
-    """Each slide's decision, from the verdicts and notes in force, oldest first."""
+def decisions_of(
+    events: Iterable[Event], unsettled: Collection[tuple[int, int]] = ()
+) -> dict[str, Decision]:
+    """Each slide's decision, from the verdicts and notes in force, oldest first.
+
+    `unsettled` pairs the id of a consensus with that of a reading which it did not know of.
+    """
     by_slide: dict[str, list[Event]] = defaultdict(list)
     for event in events:
         by_slide[event.slide].append(event)
-    return {slide: _decision(own) for slide, own in by_slide.items()}
+    return {slide: _decision(own, unsettled) for slide, own in by_slide.items()}
 
 
-def _decision(events: list[Event]) -> Decision:
+def _decision(events: list[Event], unsettled: Collection[tuple[int, int]]) -> Decision:
     verdicts = [event for event in events if event.kind == "verdict"]
     notes = [event for event in events if event.kind == "note"]
     last = (verdicts or notes)[-1]
@@ -115,7 +120,11 @@ def _decision(events: list[Event]) -> Decision:
         # It settles only the readings that it knew of. One that was merged in has a higher id.
         consensus = agreed[-1]
         since = verdicts[verdicts.index(consensus) :]
-        contending = [each for each in contending if each in since or each.id > consensus.id]
+        contending = [
+            each
+            for each in contending
+            if each in since or each.id > consensus.id or (consensus.id, each.id) in unsettled
+        ]
         contending.append(consensus)
     if len({each.grade for each in contending}) > 1:
         last = replace(last, verdict="disputed", grade=None, blind=False)
