@@ -24,7 +24,8 @@ def agrees(model: cg.Model, case: np.ndarray, wall: np.ndarray, share: float, se
     distances = np.linalg.norm(slide.xy - rng.choice(slide.xy), axis=1)
     patch = distances.argsort()[: round(share * TILES)]
     slide.vectors[patch] = rng.choice(case, len(patch))
-    first = next(stages(Tiles(xy=slide.xy, size=SIDE), None))
+    due = np.ones(len(slide), bool)
+    first = next(stages(Tiles(xy=slide.xy, size=SIDE), None, due, ~due))
     return model.grade(bag_of(slide.vectors[first])).grade == model.grade(slide).grade
 
 

@@ -80,14 +80,14 @@ def test_an_unforeseen_error_fails_its_slide_alone(grade, slides, monkeypatch):
     assert statuses(grade(slides)) == ["ok", "failed", "ok"]
 
 
-def test_the_standing_is_read_once_for_each_slide_and_once_for_the_table(
+def test_the_standing_is_read_once_for_each_slide_and_before_and_after_the_run(
     grade, slides, monkeypatch
 ):
     reads, now = [], ModelFolder.now
     monkeypatch.setattr(ModelFolder, "now", lambda self: reads.append(self) or now(self))
     for _ in "graded", "reused":
         reads.clear()
-        assert len(grade(slides)) + 1 == len(reads)
+        assert len(grade(slides)) + 2 == len(reads)
 
 
 def test_ctrl_c_keeps_the_rows_so_far_and_the_next_run_goes_on(grade, slides, out, encoded):

@@ -6,7 +6,7 @@ import shapely
 
 import napari_confgrade as cg
 from napari_confgrade.bags import visiting
-from napari_confgrade.bags.slides import Encoded
+from napari_confgrade.bags.encoding import Encoded
 from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.grading import previews
 from napari_confgrade.grading.grader import Memory
@@ -16,11 +16,16 @@ from napari_confgrade.results.result import Preview, Settings
 from napari_confgrade.slides.tiling import Tiles
 
 
+def stages(tiles, interest):
+    due = np.ones(len(tiles), bool)
+    return visiting.stages(tiles, interest, due, ~due)
+
+
 @pytest.mark.parametrize("width", [25, 50, 89])
 def test_the_slide_is_covered_coarsely_then_the_screen_then_the_rest(width):
     tiles = Tiles(np.column_stack(np.divmod(np.arange(60 * width), width)[::-1]) * 10.0, 10.0)
     interest = visiting.Interest(lambda: (100, 500, 200, 600), lambda: np.empty(0, int))
-    coarse, seen, *rest = visiting.stages(tiles, interest)
+    coarse, seen, *rest = stages(tiles, interest)
     assert sorted(np.concatenate([coarse, seen, *rest])) == list(range(len(tiles)))
     assert len(coarse) <= 0.05 * len(tiles)
     assert np.histogram2d(*tiles.xy[coarse].T, bins=4)[0].all()
@@ -34,7 +39,7 @@ def watched(risks, width):
         lambda bag, **_: TileOutput(bag.vectors, None), ("benign", "adenoma"), 4, maps=True
     )
     steps, order = [], []
-    for stage in visiting.stages(tiles, visiting.Interest(lambda: None, previewer.suspects)):
+    for stage in stages(tiles, visiting.Interest(lambda: None, previewer.suspects)):
         order += stage.tolist()
         step = Encoded("", len(order), len(risks), tiles=tiles, indices=stage, vectors=risks)
         steps.append(previewer(step))

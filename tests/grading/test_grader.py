@@ -76,7 +76,7 @@ def test_a_colour_profile_counts_only_if_the_model_says_so(demo, tmp_path, encod
     managed = load_model("demo")
     tiling = managed.info.tiling.model_copy(update={"icc": True})
     managed.info = managed.info.model_copy(update={"tiling": tiling})
-    managed.grade(path)
+    managed.embed(path)
     as_scanned, converted = encoded
     np.testing.assert_array_equal(as_scanned, tile)
     assert abs(converted.astype(int) - tile[..., ::-1]).mean() < 1

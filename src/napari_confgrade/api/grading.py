@@ -39,6 +39,7 @@ def grade_all(
     out: Folder | None = None,
     features: Folder | None = None,
     outlines: bool = False,
+    every_tile: bool = False,
     sensitivity: Share | None = None,
     scheduler: str | None = None,
     mpp: Mpp | None = None,
@@ -58,6 +59,7 @@ def grade_all(
         out: The folder for the results.
         features: A folder of features from CLAM, TRIDENT or STAMP.
         outlines: Also grade each region that is outlined in a file beside its slide.
+        every_tile: Encode every tile in full, even those that screening finds plainly benign.
         sensitivity: The tissue mask's, from 0 to 1. Higher finds paler tissue.
         scheduler: The address of a dask scheduler, whose workers grade the slides.
         mpp: µm/px, for slides that state none or a wrong one.
@@ -90,7 +92,13 @@ def grade_all(
         on_progress(Notice(f"Passed over, as no slides: {files}", code="passed_over"))
 
     grader = loaded(model, device, exact)
-    given = Settings(mpp=mpp, override_mpp=override_mpp, sensitivity=sensitivity, outlines=outlines)
+    given = Settings(
+        mpp=mpp,
+        override_mpp=override_mpp,
+        sensitivity=sensitivity,
+        outlines=outlines,
+        every_tile=every_tile,
+    )
     job = batch.grade_all(
         ResultStore(out), grader, dict.fromkeys(sources, given), scheduler=scheduler
     )

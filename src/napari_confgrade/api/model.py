@@ -56,6 +56,7 @@ class Model(Grader):
         override_mpp: bool = False,
         features: Folder | None = None,
         outlines: bool = False,
+        every_tile: bool = False,
         sensitivity: Share | None = None,
         on_progress: OnProgress = ignore,
     ) -> Result:
@@ -67,11 +68,16 @@ class Model(Grader):
             override_mpp: Use that µm/px even where the file has its own.
             features: The slide's feature file, or a folder with it.
             outlines: Also grade each region that is outlined in a file beside the slide.
+            every_tile: Encode every tile in full, even those that screening finds plainly benign.
             sensitivity: The tissue mask's, from 0 to 1. Higher finds paler tissue.
             on_progress: Called with each step, in place of the progress bar.
         """
         given = Settings(
-            mpp=mpp, override_mpp=override_mpp, sensitivity=sensitivity, outlines=outlines
+            mpp=mpp,
+            override_mpp=override_mpp,
+            sensitivity=sensitivity,
+            outlines=outlines,
+            every_tile=every_tile,
         )
         if not isinstance(path, Bag):
             return Result.of(finish(self.steps(self._source(path, features), given), on_progress))

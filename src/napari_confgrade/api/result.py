@@ -40,6 +40,7 @@ class Result(stored.Result):
         """A row for each tile: its position in level-0 pixels, attention, grade and novelty.
 
         Its probabilities are for the tile seen alone, and are not calibrated as a slide's are.
+        Those of a `screened` tile are estimates.
         """
         from napari_confgrade.exports.parts import tile_rows
 
@@ -49,6 +50,7 @@ class Result(stored.Result):
         frame["attention"] = self.maps.attention  # unrounded, so that it sums to 1
         if self.maps.novelty is not None:
             frame["novelty"] = self.maps.novelty
+        frame["screened"] = False if self.maps.screened is None else self.maps.screened
         return frame
 
     @property

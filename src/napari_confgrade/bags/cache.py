@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import atomic, cache_folder
+from napari_confgrade.progress import Job, Notice
 from napari_confgrade.results.arrays import unpack
 from napari_confgrade.slides.tiling import Tiles
 
@@ -19,13 +21,17 @@ _allowance: dict[Path, int] = {}
 
 @dataclass(frozen=True)
 class Bag:
-    """A slide as one feature vector for each tile. `tiles` is None if positions are unknown."""
+    """A slide as one feature vector for each tile. `tiles` is None if positions are unknown.
+
+    `screened` marks the tiles whose vectors are only estimates. It is None if there are none.
+    """
 
     vectors: np.ndarray
     tiles: Tiles | None
     lost: int = 0  # tiles that could not be read
     blurred: int = 0
     excluded_mm2: float = 0.0
+    screened: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -37,7 +43,9 @@ class Bag:
 
     def only(self, tiles: np.ndarray) -> "Bag":
         """A bag with only the tiles at these indices."""
-        return replace(self, vectors=self.vectors[tiles], tiles=self.tiles and self.tiles[tiles])
+        screened = None if self.screened is None else self.screened[tiles]
+        places = self.tiles and self.tiles[tiles]
+        return replace(self, vectors=self.vectors[tiles], tiles=places, screened=screened)
 
 
 def load_bag(key: str) -> Bag | None:
@@ -50,6 +58,7 @@ def load_bag(key: str) -> Bag | None:
             Tiles(stored["xy"], float(stored["size"]), stored["tissue"]),
             blurred=int(stored["blurred"]),
             excluded_mm2=float(stored["excluded_mm2"]),
+            screened=stored.get("screened"),
         )
     except (OSError, ValueError, KeyError):
         return None
@@ -63,6 +72,8 @@ def save_bag(key: str, bag: Bag) -> None:
     if bag.lost or bag.tiles is None:
         return
     counts: dict[str, Any] = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
+    if bag.screened is not None:
+        counts["screened"] = bag.screened
     folder = _folder()
     with atomic(folder / f"{key}.npz") as draft, draft.open("wb") as file:
         np.savez(file, vectors=bag.vectors, **vars(bag.tiles), **counts)
@@ -71,6 +82,18 @@ def save_bag(key: str, bag: Bag) -> None:
     if _allowance[folder] < 0:
         _allowance[folder] = MAX_CACHE_BYTES // 100
         prune_cache(MAX_CACHE_BYTES - _allowance[folder])
+
+
+def keep_bag(key: str, bag: Bag) -> Job[None]:
+    """Cache a bag, or else say that the cache cannot be written."""
+    try:
+        save_bag(key, bag)
+    except ConfgradeError:
+        yield Notice(
+            "The cache cannot be written, so slides will be encoded again each time: free some "
+            "space, or set CONFGRADE_CACHE to another folder.",
+            code="cache_unwritable",
+        )
 
 
 def prune_cache(limit: int = MAX_CACHE_BYTES) -> None:

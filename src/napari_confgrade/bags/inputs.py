@@ -11,6 +11,7 @@ from PIL import Image
 from napari_confgrade.bags.cache import Bag
 from napari_confgrade.bags.features import read_features
 from napari_confgrade.bags.images import read_whole
+from napari_confgrade.bags.screening import Triage
 from napari_confgrade.bags.slides import check_features, encode_slide, place_features
 from napari_confgrade.bags.visiting import Interest
 from napari_confgrade.encoders.description import FeaturesInfo
@@ -39,7 +40,11 @@ class Input:
     pixel_size: PixelSize | None = None
 
     def bag(
-        self, encoder: Encoder | FeaturesInfo, tiling: Tiling, interest: Interest | None
+        self,
+        encoder: Encoder | FeaturesInfo,
+        tiling: Tiling,
+        interest: Interest | None,
+        triage: Triage | None,
     ) -> Job[Bag]:
         """Encode the slide, or read its features if `encoder` describes another tool's."""
         slide, size = self.slide, self.pixel_size
@@ -55,7 +60,8 @@ class Input:
             yield from encoder.load()
             return Bag(encoder(pixels[None]), None)
         tiling = changed(tiling, sensitivity=self.settings.sensitivity)
-        return (yield from encode_slide(slide, size.mpp, tiling, encoder, interest=interest))
+        job = encode_slide(slide, size.mpp, tiling, encoder, interest=interest, triage=triage)
+        return (yield from job)
 
     def with_outlines(self) -> tuple[Settings, list[Notice]]:
         """The settings plus the shapes from outline files beside the slide, and notices on those.

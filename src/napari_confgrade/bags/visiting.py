@@ -36,30 +36,33 @@ def coarse_count(tiles: int) -> int:
     return max(round(_COARSE_SHARE * tiles), _FEWEST_COARSE)
 
 
-def stages(tiles: Tiles, interest: Interest | None) -> Iterator[np.ndarray]:
-    """Yield tile indices in groups: a sample, then those on screen, and suspects' neighbours first.
+def stages(
+    tiles: Tiles, interest: Interest | None, due: np.ndarray, done: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Yield the `due` tiles' indices in groups: a sample, then those on screen, then the others.
 
-    Each tile comes once. Each group is in row order, in which files are read fastest.
+    With an `interest`, suspects' neighbours come first, due or not. No tile comes twice, or is
+    `done` already. Each group is in row order, in which files are read fastest.
     """
-    left = np.ones(len(tiles), bool)
-    if len(tiles) >= LARGE:
+    left = ~done
+    if len(tiles) >= LARGE and left.all():
         # Unlike every n-th tile, this sequence cannot fall into step with the rows.
-        scattered = (np.arange(len(tiles)) * _GOLDEN % 1).argsort()
+        scattered = np.flatnonzero(due)[(np.arange(due.sum()) * _GOLDEN % 1).argsort()]
         coarse = np.sort(scattered[: coarse_count(len(tiles))])
         left[coarse] = False
         yield coarse
     near = neighbours(tiles) if interest and len(tiles) >= LARGE else None
-    while left.any():
-        chosen = np.flatnonzero(left)
+    while (left & due).any():
+        chosen = np.flatnonzero(left & due)
         if interest and near is not None:
             seen = left & _inside(tiles, interest.on_screen())
-            wanted = seen if seen.any() else left
+            wanted = seen if (seen & due).any() else left
             around = near[interest.suspects()]
-            is_due = wanted[around] & (around >= 0)
+            is_new = wanted[around] & (around >= 0)
             count = np.clip((~left).sum() // _TILES_PER_SUSPECT, _FEWEST_SUSPECTS, _MOST_SUSPECTS)
-            first = np.flatnonzero(is_due.any(axis=1))[:count]
-            chosen = np.unique(around[first][is_due[first]])
-            chosen = chosen if len(chosen) else np.flatnonzero(wanted)[:_STAGE]
+            first = np.flatnonzero(is_new.any(axis=1))[:count]
+            chosen = np.unique(around[first][is_new[first]])
+            chosen = chosen if len(chosen) else np.flatnonzero(wanted & due)[:_STAGE]
         left[chosen] = False
         yield chosen
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.wording import counted
 
 CANNOT_JUDGE = "This model cannot judge this slide"
+ONLY_SCREENED = "part of it was only screened"
 MAX_REASONS = 3
 _FIGURES = re.compile(
     r" \([^()]*, (?:needs|limit) [^()]*\)| In [^()]* the limit of detection \(.*?\.(?= |$)"
@@ -51,6 +53,15 @@ class Assessment:
     reasons: tuple[str, ...]
     range: tuple[int, ...]  # the mildest and the worst plausible grade; with no order, all of them
     cause: str = ""  # the main reason, in a few words, if the slide is not accepted
+
+    def of_screened_slide(self) -> Self:
+        """The assessment if some tiles were only screened. No such slide is accepted."""
+        held = replace(self, forced="caution") if self.forced == "accept" else self
+        if self.flag != "accept":
+            return held
+        reason = "Part of the slide was only screened: grade it again, and it may be accepted."
+        reasons = (reason, *self.reasons)[:MAX_REASONS]
+        return replace(held, flag="caution", cause=ONLY_SCREENED, reasons=reasons)
 
 
 def assess(

@@ -66,6 +66,7 @@ def grade_into(
     memory: "Memory | None" = None,
 ) -> Job[tuple[Entry, Result | None]]:
     """Grade one slide and store its result or its failure. A result that still holds is reused."""
+    model.refresh()
     job = _reuse_or_infer(model, source, settings, store.get(source.name), memory)
     entry, outcome = yield from _store_outcome(store, model, source, job)
     return entry, outcome if isinstance(outcome, Result) else None
@@ -103,7 +104,7 @@ def _grade_all(
     store: ResultStore, model: "Grader", settings: Mapping[Source, Settings], scheduler: str | None
 ) -> Job[Sequence[Entry]]:
     _check_table(store)
-    store.remember(model.folder.address)
+    store.remember(model.refresh().address)
     sources = list(named_apart(settings, store, store.entries().values()))
     tasks = (
         (model, source, _with_reviewer_settings(store, source, given), store.get(source.name))
@@ -141,8 +142,10 @@ def _reuse_or_infer(
     memory: "Memory | None" = None,
 ) -> Job[tuple[Result, str]]:
     key = result_key(model, source, settings)
-    if stored and stored[1] == key and not stored[0].observations.lost:
-        return stored[0].moved_to(source.path), key
+    if stored and stored[1] == key:
+        result = stored[0].moved_to(source.path)
+        if not (result.observations.lost or result.judged_by(model.info).is_unfinished):
+            return result, key
     return (yield from model.infer(source, settings, memory)), key
 
 

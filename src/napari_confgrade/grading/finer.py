@@ -64,6 +64,7 @@ def finer_maps(model: Grader, slide: Slide, maps: TileMaps, bounds: Bounds) -> J
         risks=risks / counts[:, None],
         attention=np.where(tissue > 0, maps.attention.repeat(4), np.nan),
         novelty=None if maps.novelty is None else maps.novelty.repeat(4),
+        screened=None if maps.screened is None else maps.screened.repeat(4),
     )
 
 

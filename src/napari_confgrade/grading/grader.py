@@ -14,6 +14,7 @@ import numpy as np
 from napari_confgrade import __version__
 from napari_confgrade.bags.cache import Bag
 from napari_confgrade.bags.inputs import Input, open_input
+from napari_confgrade.bags.screening import Triage
 from napari_confgrade.bags.visiting import Interest, OnScreen
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.familiarity import Familiarity
@@ -21,6 +22,7 @@ from napari_confgrade.confidence.policy import Basis
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
+from napari_confgrade.encoders.screen import screen_for
 from napari_confgrade.errors import ConfgradeError, ModelError, SlideError
 from napari_confgrade.files import printable
 from napari_confgrade.grading.prediction import Prediction, pooled_by_lesions, predict
@@ -35,6 +37,7 @@ from napari_confgrade.records import changed, digest
 from napari_confgrade.results.outlines import outlines_digest
 from napari_confgrade.results.regions import Shape, kept_tiles
 from napari_confgrade.results.result import Provenance, Result, Settings
+from napari_confgrade.results.support import leads
 from napari_confgrade.slides.fingerprint import fingerprint
 
 # The notice for a run in the other arithmetic, by whether the certificate was earned in int8.
@@ -56,6 +59,7 @@ class Memory:
     on_screen: OnScreen | None = None
     bag: Bag | None = None
     made_from: object = None
+    screened_by: str = ""  # the id of the model that chose which of the bag's tiles to encode
     thumbnail: bytes = b""
     notices: tuple[str, ...] = ()
     raw: HeadOutput | None = None  # which a model shares with its taught successors
@@ -83,6 +87,7 @@ class Grader:
             self.runtime = self.encoder.runtime
         else:
             self._vectors_from = self.info.encoder
+        self.screen = screen_for(self.encoder, self.info.tiling) if self.encoder else None
         # All that the head's raw output depends on, which teaching leaves as it is.
         head = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays.values()]
         described = self.info.head, self.info.encoder, self.info.tiling
@@ -153,6 +158,7 @@ class Grader:
         self, source: Source, settings: Settings, *, memory: Memory | None = None
     ) -> Job[Result]:
         """Grade one slide. A viewer passes its `memory`, and gets previews of the maps."""
+        self.refresh()
         return self.judge((yield from self.infer(source, settings, memory)))
 
     def judge(self, result: Result) -> Result:
@@ -160,23 +166,32 @@ class Grader:
         return result.judged_by(self.refresh().info)
 
     def infer(self, source: Source, settings: Settings, memory: Memory | None) -> Job[Result]:
-        """Compute a slide's result. Its flag may be out of date until it is passed to `judge`."""
+        """Compute a slide's result. Its flag may be out of date until it is passed to `judge`.
+
+        If only screening keeps the slide from being accepted, all its tiles are encoded after all.
+        """
         previews, memory = memory is not None, memory or Memory()
-        remembering = self._remember(source, settings, memory, previews=previews)
-        given, identity, notices = yield from remembering
-        return self._result(memory, given, source.path, identity, notices)
+        for screen in not settings.every_tile, False:
+            job = self._remember(source, settings, memory, previews=previews, screen=screen)
+            given, identity, notices = yield from job
+            result = self._result(memory, given, source.path, identity, notices)
+            if not result.is_unfinished:
+                break
+        return result
 
     def recall(
         self, source: Source, settings: Settings, memory: Memory
     ) -> Job[tuple[Bag, HeadOutput, tuple[Shape, ...]]]:
         """A slide's whole bag, this model's output for it, and its shapes. `memory` keeps them."""
-        given, *_ = yield from self._remember(source, settings, memory, previews=False)
+        given, *_ = yield from self._remember(
+            source, settings, memory, previews=False, screen=False
+        )
         assert memory.bag
         shapes = given.settings.shapes
         return memory.bag, self.read(memory.bag, raw=self._raw(memory), left_out=shapes), shapes
 
     def _remember(
-        self, source: Source, settings: Settings, memory: Memory, *, previews: bool
+        self, source: Source, settings: Settings, memory: Memory, *, previews: bool, screen: bool
     ) -> Job[tuple[Input, str, list[Notice]]]:
         """Put a slide's bag into memory. Returns it with its outlines, fingerprint and notices."""
         self.check_takes(source)
@@ -188,15 +203,36 @@ class Grader:
             identity = given.slide.fingerprint if given.slide else fingerprint(source.path)
             file = identity, source.path, source.features
             made_from = self._origin, file, given.pixel_size, settings.sensitivity
-            if memory.made_from != made_from or (memory.bag and memory.bag.lost):
-                bag = yield from watch(self._bag(given, interest), previewer)
+            settings, notices = given.with_outlines()
+            # An outlined region gets a grade of its own, for which estimates will not do.
+            triage = self._triage() if screen and not settings.shapes else None
+            usable = "", self.info.id if triage else ""
+            is_lost = memory.bag and memory.bag.lost
+            if memory.made_from != made_from or memory.screened_by not in usable or is_lost:
+                bag = yield from watch(self._bag(given, interest, triage), previewer)
                 yield Progress("Pooling the tiles")
                 memory.bag, memory.made_from, memory.raw = bag, made_from, None
+                memory.screened_by = "" if bag.screened is None else self.info.id
                 memory.novelty = memory.graded = None
                 memory.thumbnail, memory.notices = given.thumbnail(), tuple(previewer.notices)
-            settings, notices = given.with_outlines()
             yield from notices
             return replace(given, settings=settings), identity, notices
+
+    def _triage(self) -> Triage | None:
+        """How this model tells plainly benign tiles from others. None if it cannot screen."""
+        bar, familiarity = self.info.head.bar, self.familiarity
+        by_lesions = self.grades_tiles and self.info.scale.ordered
+        if not (self.screen and familiarity and by_lesions) or bar is None:
+            return None
+
+        def worst_leads(vectors: np.ndarray) -> np.ndarray:
+            return leads(self.read(Bag(vectors, None), sampling=False).tile_risks).max(axis=1)
+
+        def novelty(bag: Bag) -> np.ndarray:
+            return familiarity.novelty(bag.vectors, bag.shares)
+
+        slide_cut, _, region_cut = self.info.policy.novelty_cuts
+        return Triage(self.screen, worst_leads, bar, novelty, slide_cut, region_cut)
 
     def _raw(self, memory: Memory) -> HeadOutput:
         assert memory.bag
@@ -259,7 +295,7 @@ class Grader:
         """Encode a slide, and drop the tiles in areas that its outlines exclude."""
         self.check_takes(source)
         with self._open(source, settings) as given:
-            bag = yield from self._bag(given, None)
+            bag = yield from self._bag(given, None, None)
             settings, _ = given.with_outlines()
             kept = kept_tiles(bag.tiles, len(bag), settings.shapes)
             return bag if len(kept) == len(bag) else bag.only(kept)
@@ -299,11 +335,11 @@ class Grader:
         whole = self.info.whole_image
         return open_input(source.name, source.slide, source.features, settings, whole_image=whole)
 
-    def _bag(self, given: Input, interest: Interest | None) -> Job[Bag]:
+    def _bag(self, given: Input, interest: Interest | None, triage: Triage | None) -> Job[Bag]:
         integers = self.info.policy.thresholds.basis.integers
         if integers is not None and integers != (self.runtime.precision == "int8"):
             yield Notice(_OTHER_ARITHMETIC[integers], code="other_arithmetic")
-        return (yield from given.bag(self._vectors_from, self.info.tiling, interest))
+        return (yield from given.bag(self._vectors_from, self.info.tiling, interest, triage))
 
 
 @lru_cache(maxsize=1)
@@ -318,7 +354,12 @@ def _shared(
 
 
 def _novelty(familiarity: Familiarity | None, bag: Bag) -> np.ndarray | None:
-    return familiarity.novelty(bag.vectors, bag.shares) if familiarity else None
+    if not familiarity:
+        return None
+    novelty = familiarity.novelty(bag.vectors, bag.shares)
+    if bag.screened is not None:  # an estimate is smoother than any real tile, and so too familiar
+        novelty[bag.screened] = np.median(novelty[~bag.screened])
+    return novelty
 
 
 def _load_parts(

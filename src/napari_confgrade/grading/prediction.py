@@ -73,7 +73,7 @@ def predict(
     for number, tiles in enumerate(fragments):
         fragment_of_tile[tiles] = number
     grade = int(outputs.grades[0])
-    maps = replace(maps, full_bar=head.bar or 0)
+    maps = replace(maps, full_bar=head.bar or 0, screened=bag.screened)
     observations = Observations(
         tiles=len(kept),
         lost=bag.lost,

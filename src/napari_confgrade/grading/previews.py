@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from napari_confgrade.bags.cache import Bag
-from napari_confgrade.bags.slides import Encoded
+from napari_confgrade.bags.encoding import Encoded
 from napari_confgrade.bags.visiting import LARGE, coarse_count
 from napari_confgrade.errors import SlideError
 from napari_confgrade.grading.prediction import tile_maps
@@ -61,17 +61,17 @@ class Previewer:
         is_early = step.total >= LARGE and step.done < step.total
         is_new = is_early and due <= step.done
         # Suspects' neighbours are no fair sample, so after the first grade only lesions count.
-        by_lesions = self._maps and self._bar is not None and self._graded_tiles > 0
+        by_lesions = self._bar is not None and self._graded_tiles > 0
         if is_new and not by_lesions:
             self._grade_so_far(step)
         if not self._maps:
+            if is_new and by_lesions and step.done >= _GROWTH * self._searched_tiles:
+                self._find_lesions(step, self._maps_so_far(step))
             so_far = f"; provisionally {self._grade}" if self._grade else ""
             return replace(step, detail=step.detail + so_far)
         if time.monotonic() - self._shown < _MAP_SECONDS and (by_lesions or not is_new):
             return step
-        indices, scores, risks = self._read_so_far(step)
-        self._shown = time.monotonic()
-        maps = tile_maps(step.tiles, len(step.tiles), indices, scores.T, risks)
+        maps, self._shown = self._maps_so_far(step), time.monotonic()
         if by_lesions and step.done >= _LESIONS_GROWTH * self._searched_tiles:
             self._find_lesions(step, maps)
         progress = step.stage, step.done, step.total, step.detail
@@ -85,6 +85,10 @@ class Previewer:
         # Sorted by the worst grade's lead, and then by each milder one's.
         over = (leads(risks) - self._bar).clip(0)
         return indices[np.lexsort(-over.T)[: over.any(axis=1).sum()]]
+
+    def _maps_so_far(self, step: Encoded) -> TileMaps:
+        indices, scores, risks = self._read_so_far(step)
+        return tile_maps(step.tiles, len(step.tiles), indices, scores.T, risks)
 
     def _read_so_far(self, step: Encoded) -> tuple[np.ndarray, ...]:
         """The indices, attention scores and risks of the tiles so far. Each is read only once."""

@@ -147,6 +147,7 @@ def supporting_tiles(result: Result, grade: int, count: int) -> np.ndarray:
     """The indices of the `count` tiles that best show a grade, by probability and attention."""
     maps = result.maps
     graded = np.flatnonzero(~np.isnan(maps.attention))
+    graded = graded if maps.screened is None else graded[~maps.screened[graded]]
     support = probabilities(maps.risks[graded], result.policy.temperature)[:, grade]
     # Attention goes to the worst tissue, so it says nothing about grades below the slide's.
     own = result.outputs.grades[0]
@@ -162,4 +163,6 @@ def describe_tile(maps: TileMaps, tile: int, scale: Scale, temperature: float) -
     p = probabilities(maps.risks[tile], temperature)
     first, second = (scale.grades[k] for k in np.argsort(-p, kind="stable")[:2])
     doubt = "" if grade_sensitive(p) >= CLEAR_CONFIDENCE else f", or perhaps {second}"
+    if maps.screened is not None and maps.screened[tile]:
+        return f"This tile was only screened. It looks like {first}{doubt}."
     return f"This tile looks like {first}{doubt}."

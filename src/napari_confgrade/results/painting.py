@@ -18,6 +18,7 @@ _MAX_PIXELS = 700_000
 _MOST_TO_A_TILE = 28
 _FEWEST_FOR_LINES = 6
 _LEAST_TISSUE = 0.05
+_STRIPES_TO_A_TILE, _GAP_FADING = 2, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,10 @@ class Sheet:
     def paint(
         self, kind: MapKind, maps: TileMaps, temperature: float, *, smooth: bool
     ) -> np.ndarray:
-        """One heat map as RGBA on the `fine` raster. Smoothing keeps each tile's central value."""
+        """One heat map as RGBA on the `fine` raster. Smoothing keeps each tile's central value.
+
+        Tiles that were only screened are striped.
+        """
         shares = np.append(kind.shares(maps, temperature), np.nan).astype(np.float32)
         covered = ~np.isnan(shares)[self.fine.tile_at]
         values = _filled(shares[self.coarse.tile_at])
@@ -68,6 +72,10 @@ class Sheet:
         # Where there is little of an amount, its dark colour would only muddy the stain.
         fill = FILL if kind.anchors is SEVERITY else FILL * (_FAINTEST + (1 - _FAINTEST) * values)
         picture[..., 3] = covered * fill
+        if maps.screened is not None:
+            rows, columns = np.indices(covered.shape, sparse=True)
+            is_gap = (rows + columns) * 2 * _STRIPES_TO_A_TILE // self._factor % 2 == 1
+            picture[is_gap & maps.screened[self.fine.tile_at], 3] //= _GAP_FADING
         if self.tiles.size / self.fine.step >= _FEWEST_FOR_LINES:
             picture[covered & (_borders(areas) | _borders(covered)), 3] = LINE
         return picture

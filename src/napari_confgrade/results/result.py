@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 from pydantic import Field, field_validator
 
-from napari_confgrade.confidence.assessment import Assessment, assess
+from napari_confgrade.confidence.assessment import ONLY_SCREENED, Assessment, assess
 from napari_confgrade.confidence.flags import CohortObservations, Flag
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Policy
@@ -43,6 +43,7 @@ class Settings(Record):
     override_mpp: bool = False
     sensitivity: float | None = Field(default=None, ge=0, le=1)
     outlines: bool = False  # whether the regions in a file beside the slide are graded
+    every_tile: bool = False  # whether even plainly benign tiles get the full encoder
     shapes: tuple[Shape, ...] = ()
     by_reviewer: tuple[str, ...] = ()  # the fields set for this slide, not for a whole run
 
@@ -116,7 +117,8 @@ class TileMaps:
     """Each tile's attention (tiles,) and risks (tiles, grades). NaN if excluded or not yet graded.
 
     `novelty` (tiles,) is None in previews and results of format 1. A tile is unfamiliar above
-    `novelty_cut`. `full_bar` is the model's bar for lesions: see `Support`.
+    `novelty_cut`. `full_bar` is the model's bar for lesions: see `Support`. `screened` marks the
+    tiles whose values are a screen's estimates, and is None if every tile was encoded in full.
     """
 
     tiles: Tiles | None
@@ -126,6 +128,7 @@ class TileMaps:
     novelty_cut: float = 1.0
     full_bar: float = 0.0
     ordered: bool = True  # as the scale is
+    screened: np.ndarray | None = None
 
     @cached_property
     def lesions(self) -> list[Region]:
@@ -256,7 +259,14 @@ class Result:
             names["focus_name"] = self.observations.focus.name
         if self._unfamiliar_regions:
             names["unfamiliar_name"] = listed((r.name for r in self._unfamiliar_regions), most=3)
-        return assess(self.outputs, self.observations.as_cohort, self.scale, self.policy, **names)
+        seen = self.observations.as_cohort
+        assessment = assess(self.outputs, seen, self.scale, self.policy, **names)
+        return assessment if self.maps.screened is None else assessment.of_screened_slide()
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the slide would be accepted, were it not that some tiles were only screened."""
+        return self.maps.screened is not None and self.assessment.cause == ONLY_SCREENED
 
     @cached_property
     def _unfamiliar_regions(self) -> list[Region]:

@@ -28,7 +28,7 @@ def result_columns(scale: Scale) -> list[str]:
         "unfamiliar",
         "lesions",
         *(f"mm2_{grade}" for grade in scale.grades),
-        *("model_id", "scene", "region"),
+        *("model_id", "scene", "region", "screened_tiles"),
     ]
 
 
@@ -55,6 +55,7 @@ def result_row(result: Result) -> Row:
         **result.measures,
         "tiles": seen.tiles,
         "novelty": seen.novelty,
+        "screened_tiles": 0 if result.maps.screened is None else int(result.maps.screened.sum()),
         "lost_tiles": seen.lost,
         "blurred_tiles": seen.blurred,
         "excluded_mm2": seen.excluded_mm2,
@@ -139,4 +140,8 @@ def remarks(result: Result) -> list[str]:
         said.append(f"{area:.2f} mm² of ink or coverslip edge was left out.")
     if count := int((result.fragment_of_tile < 0).sum()):
         said.append(f"Outlines leave out {count} of the tiles.")
+    if result.maps.screened is not None:
+        share = result.maps.screened.mean()
+        mildest = result.scale.grades[0]
+        said.append(f"{share:.0%} of the tiles looked plainly {mildest}, and were only screened.")
     return said

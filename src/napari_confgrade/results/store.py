@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
+from napari_confgrade.confidence.assessment import ONLY_SCREENED
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
@@ -83,6 +84,11 @@ class Entry:
     @property
     def is_graded(self) -> bool:
         return self.row["status"] == "ok"
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the slide may be accepted once its screened tiles are encoded in full."""
+        return self.row.get("cause") == ONLY_SCREENED
 
     @property
     def fingerprint(self) -> str:
@@ -233,6 +239,7 @@ def _pack(result: Result) -> bytes:
         novelty=result.maps.novelty,
         novelty_cut=result.maps.novelty_cut,
         full_bar=result.maps.full_bar,
+        screened=result.maps.screened,
         fragment_of_tile=result.fragment_of_tile,
         fragment_risks=result.fragment_risks,
         shape_risks=result.shape_risks,
@@ -255,6 +262,7 @@ def _unpack(header: _Header, content: bytes, thumbnail: bytes) -> Result:
             arrays.get("novelty"),
             float(arrays.get("novelty_cut", 1)),
             float(arrays.get("full_bar", 0)),
+            screened=arrays.get("screened"),
         ),
         fragment_of_tile=arrays["fragment_of_tile"],
         fragment_risks=arrays["fragment_risks"],

@@ -37,6 +37,12 @@ def risks_with(lead: np.ndarray, least: float) -> np.ndarray:
     return np.concatenate([start, best[..., :-1] - lead], axis=-1) - best[..., -1:] + least
 
 
+def bar_for(tissue: float, full_bar: float) -> float:
+    """The lead that a tile needs in a slide with this much tissue, counted in whole tiles."""
+    size = np.log([tissue, _SMALL_SLIDE, _LARGE_SLIDE])
+    return float(np.interp(size[0], size[1:], [0, full_bar]))
+
+
 @dataclass(frozen=True, eq=False)
 class Support:
     """Pools a slide's tile `risks` over neighbouring tiles. Excluded tiles have NaN risks.
@@ -60,8 +66,7 @@ class Support:
 
     @cached_property
     def bar(self) -> float:
-        size = np.log([self._shares.sum(), _SMALL_SLIDE, _LARGE_SLIDE])
-        return float(np.interp(size[0], size[1:], [0, self.full_bar]))
+        return bar_for(self._shares.sum(), self.full_bar)
 
     def borne_out(self, risks: np.ndarray, near: np.ndarray) -> np.ndarray:
         """Pooled leads for the first tile in each row of `near`. `risks` is (..., rows, 9, grades).

@@ -175,7 +175,8 @@ class GradingController:
         session = self.session
         if session.source and session.slide and session.model and not self._worker.busy:
             source = session.with_features(session.source)
-            job = self.graders.grade(session.model, source, session.settings, None)
+            settings = changed(session.settings, every_tile=True)
+            job = self.graders.grade(session.model, source, settings, None)
             self._worker.start(job, done=lambda _: None, failed=session.say)
 
     def add_shape(self, outline: shapely.Geometry, *, exclude: bool) -> None:
@@ -270,6 +271,8 @@ class Graders:
         model = yield from self._load(folder)
         if model.encoder:
             yield from model.encoder.prepare(model.info.tiling.size_px)
+        if model.screen:
+            yield from model.screen.encoder.prepare(model.screen.tiling.size_px)
 
     def grade_aside(
         self, folder: ModelFolder, source: Source, store: ResultStore, mpp: float | None

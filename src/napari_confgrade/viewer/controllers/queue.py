@@ -43,7 +43,7 @@ class QueueController(Controller):
 
     @property
     def waiting(self) -> list[Item]:
-        return [item for item in self.worklist.items if item.entry is None or item in self._again]
+        return [i for i in self.worklist.items if not i.entry or i in self._again or _may_finish(i)]
 
     @property
     def stale(self) -> list[Item]:
@@ -142,12 +142,19 @@ class QueueController(Controller):
         if items:
             job = _fingerprints([item.source.path for item in items[:_CHECKED_AT_ONCE]])
             self._checking.start(job, done=partial(self._checked, items), failed=self.say)
+        elif not self.current and any(map(_may_finish, self.worklist.items)):
+            self._restart()
 
     def _checked(self, items: list[Item], fingerprints: list[str]) -> None:
         for item, found in zip(items, fingerprints, strict=False):
             item.fingerprint = found
         self.worklist.judge(items[:_CHECKED_AT_ONCE])
         self._check(items[_CHECKED_AT_ONCE:])
+
+
+def _may_finish(item: Item) -> bool:
+    """Whether a screened slide needs its full pass to be accepted, and its file is there."""
+    return bool(item.entry and item.entry.is_unfinished and item.fingerprint and not item.stale)
 
 
 def _fingerprints(paths: list[str]) -> Job[list[str]]:

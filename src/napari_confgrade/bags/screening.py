@@ -1,0 +1,124 @@
+"""Screening: only the tiles that may be part of a lesion get the full encoder.
+
+The others keep the screen's estimates. Each of them touches a tile that was encoded in full, and
+was found benign and familiar. So a lesion of 3 × 3 tiles is met even if the screen is blind to it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_confgrade.bags.cache import Bag, keep_bag, load_bag
+from napari_confgrade.bags.encoding import Encoded, Encoding, empty_bag
+from napari_confgrade.encoders.screen import Screen
+from napari_confgrade.progress import Job, Progress, watch
+from napari_confgrade.records import digest
+from napari_confgrade.results.regions import neighbours
+from napari_confgrade.results.support import bar_for
+from napari_confgrade.slides.tiling import Tiles
+
+_NEAR_BAR = 4.0  # a tile whose lead is this close to the bar has its neighbours encoded
+_WORST_TILES = 3  # so have the slide's worst, on which a benign slide's confidence rests
+_MARGIN = 2.5  # standard deviations of the screen's error on this slide
+_TOP_SHARE = 0.1  # of the tiles, the worst by their estimates, are encoded however benign they look
+_LEAST_CORRELATION = 0.4  # between the screen's leads and the true ones, on this slide
+_NEARLY_UNFAMILIAR = 0.95  # of the model's cut, from where every tile has a say
+_MOSTLY_DONE = 0.6  # of the tiles, from where screening the rest saves nothing
+_TILES_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class Triage:
+    """What screening needs from a model.
+
+    `leads` gives each vector's largest lead over the milder grades, and `bar` is the head's bar
+    for lesions. `novelty` scores a bag's tiles, with the cuts for a slide and for a region.
+    """
+
+    screen: Screen
+    leads: Callable[[np.ndarray], np.ndarray]
+    bar: float
+    novelty: Callable[[Bag], np.ndarray]
+    slide_cut: float
+    region_cut: float
+
+
+def covering_sample(tiles: Tiles, near: np.ndarray) -> np.ndarray:
+    """A mask of the middle tile of each 3 × 3 block, and of more until every tile touches one."""
+    sample = np.append((np.rint(tiles.xy / tiles.size) % 3 == 1).all(axis=1), False)
+    for tile in np.argsort((near < 0).sum(axis=1), kind="stable"):  # inner tiles cover more
+        if not sample[near[tile]].any():
+            sample[tile] = True
+    return sample[:-1]
+
+
+class Screening:
+    """Screens one slide. `key` is its bag's in the cache."""
+
+    def __init__(self, encoding: Encoding, triage: Triage, key: str) -> None:
+        self._encoding, self._triage, self._key = encoding, triage, key
+        tiles = encoding.tiles
+        self._near, self._bar = neighbours(tiles), bar_for(tiles.shares.sum(), triage.bar)
+        self._leads, self._novelty = np.full((2, len(tiles)), np.nan)  # of the encoded tiles
+
+    def run(self) -> Job[bool]:
+        """Encode what needs it, and estimate the rest. False if the rest needs encoding too."""
+        encoding, triage = self._encoding, self._triage
+        sample = covering_sample(encoding.tiles, self._near)
+        yield from self._follow(sample)
+        is_familiar = np.median(self._novelty[sample]) < _NEARLY_UNFAMILIAR * triage.slide_cut
+        if encoding.lost.any() or encoding.done.mean() > _MOSTLY_DONE or not is_familiar:
+            return False
+        cheap = yield from self._cheap_vectors(sample | ~encoding.done)
+        if cheap is None:
+            return False
+        # The sample has both vectors, so it shows the screen's bias and error on this very slide.
+        estimates = triage.screen.estimate(cheap[sample])
+        bias = (encoding.vectors[sample] - estimates).mean(axis=0)
+        guessed, true = triage.leads(estimates + bias), self._leads[sample]
+        if (
+            np.cov(guessed, true, bias=True)[0, 1]
+            <= _LEAST_CORRELATION * guessed.std() * true.std()
+        ):
+            return False
+        left, leads = np.flatnonzero(~encoding.done), np.full(len(sample), -np.inf)
+        for block in np.array_split(left, -(-len(left) // _TILES_AT_ONCE)):
+            encoding.vectors[block] = triage.screen.estimate(cheap[block]) + bias
+            leads[block] = triage.leads(encoding.vectors[block])
+        doubtful = leads + _MARGIN * (true - guessed).std() > self._bar
+        worst = np.quantile(np.where(encoding.done, self._leads, leads), 1 - _TOP_SHARE)
+        yield from self._follow(doubtful | (leads > worst))
+        return not encoding.lost.any()
+
+    def _follow(self, wanted: np.ndarray) -> Job[None]:
+        """Encode these tiles, then the neighbours of suspicious ones, and so on outwards."""
+        encoding, triage = self._encoding, self._triage
+        while True:
+            yield from encoding.encode(wanted)
+            new = np.flatnonzero(encoding.done & np.isnan(self._leads))
+            if not len(new) or encoding.lost.any():
+                return
+            bag = Bag(encoding.vectors[new], encoding.tiles[new])
+            self._leads[new], self._novelty[new] = triage.leads(bag.vectors), triage.novelty(bag)
+            worst = np.sort(self._leads[encoding.done])[-_WORST_TILES]
+            suspicious = self._leads >= min(self._bar - _NEAR_BAR, worst)
+            suspicious |= self._novelty > triage.region_cut
+            wanted = np.isin(np.arange(len(wanted)), self._near[suspicious])
+
+    def _cheap_vectors(self, wanted: np.ndarray) -> Job[np.ndarray | None]:
+        """The screen's own vectors, filled in for these tiles. None if one cannot be read."""
+        screen, tiles = self._triage.screen, self._encoding.tiles
+        key = digest(self._key, screen.encoder.info)
+        begun = load_bag(key) or empty_bag(tiles, screen.encoder.info.width)
+        if begun.screened is None or not (wanted & begun.screened).any():
+            return begun.vectors
+        encoding = Encoding(self._encoding.slide, screen.tiling, screen.encoder, begun)
+        yield from watch(encoding.encode(wanted), _as_screening)
+        yield from keep_bag(key, encoding.bag())
+        return None if encoding.lost.any() else encoding.vectors
+
+
+def _as_screening(step: Progress) -> Progress:
+    """A step without its vectors, which a preview would mistake for the full encoder's."""
+    return Progress("Screening tiles", step.done, step.total) if isinstance(step, Encoded) else step
