@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import napari_confgrade as cg
 from napari_confgrade.api.reporting import reporting
 from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
+from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.confidence.scale import load_scale
 from napari_confgrade.progress import Notice
 from tests.cli.conftest import quicken_reports
@@ -76,6 +78,52 @@ def test_a_bad_split_is_refused(given, cell, options, said):
         cg.train(table, features=given[1], **options)
 
 
+def read_with_clams_split(given, path, **sides):
+    """The cohort under a split file as CLAM writes it. `path` chooses between its two forms."""
+    table = pd.concat({side: pd.Series(names) for side, names in sides.items()}, axis=1)
+    if path.stem.endswith("bool"):
+        slides = [name for names in sides.values() for name in names]
+        table = pd.DataFrame({side: np.isin(slides, sides[side]) for side in sides}, slides)
+    table.to_csv(path, index=path.stem != "no_index")
+    files = CohortFiles(given[1] / "labels.csv", None, given[1], Columns(splits=path))
+    return Labelled.read(files, load_scale("dysplasia"))
+
+
+@pytest.mark.parametrize("name", ["splits_0.csv", "splits_0_bool.csv", "no_index.csv"])
+def test_clams_split_files_give_the_test_set(given, tmp_path, name):
+    slides = given[0].slide.tolist()
+    sides = {"train": slides[:40], "val": slides[40:45], "test": [*slides[50:60], "gone"]}
+    labelled = read_with_clams_split(given, tmp_path / name, **sides)
+    folds = {item.case.slide: item.case.fold for item in labelled.items}
+    assert folds == dict.fromkeys(slides[:45], "") | dict.fromkeys(slides[50:60], "test")
+    assert ("rows with no place in the split", 7, True) in labelled.flow
+    assert any('1 slide with no label or no file: "gone"' in str(n) for n in labelled.notes)
+
+
+@pytest.mark.parametrize(
+    ("sides", "said"),
+    [
+        ({"train": ["case-1", "case-2"], "test": ["case-2.svs"]}, "two sides"),
+        ({"train": [30, 28], "test": [4, 3]}, "names no slide"),  # splits_0_descriptor.csv
+        ({"train": ["case-1"], "val": ["case-2"]}, "no columns train and test"),
+        ({"train": ["case-1"], "test": ["gone"]}, "test in no row"),
+    ],
+)
+def test_a_bad_split_file_is_refused(given, tmp_path, sides, said):
+    with pytest.raises(cg.ConfgradeError, match=said):
+        read_with_clams_split(given, tmp_path / "splits_0.csv", **sides)
+
+
+def test_a_split_file_finds_numbered_slides_and_keeps_patients_together(tmp_path):
+    (labels := tmp_path / "labels.csv").write_text("slide,patient,grade\n1,a,LG\n2,a,HG\n3,b,HG")
+    (splits := tmp_path / "splits_0.csv").write_text(",train,val,test\n0,1,,3.0\n1,2,,")
+    read = partial(read_labels, labels, load_scale("dysplasia"), Columns(splits=splits))
+    assert [case.fold for case in read().cases] == ["", "", "test"]
+    splits.write_text(",train,val,test\n0,1,,2.0\n1,3,,")
+    with pytest.raises(cg.ConfgradeError, match=r'both sides.*"a"'):
+        read()
+
+
 def test_a_paper_accounts_for_every_row_of_the_table(given, tmp_path):
     assert confgrade("paper", given[2].folder.path, "--out", tmp_path).status == 0
     assert [(row["what"], row["number"]) for row in read_rows(tmp_path / "flow.csv")] == [
@@ -93,7 +141,7 @@ def test_a_paper_accounts_for_every_row_of_the_table(given, tmp_path):
         "A test set, given",
     ):
         assert fact in methods
-    assert "those of the final model" in methods
+    assert "those of the final model on that test set" in methods
 
 
 def test_evaluating_leaves_out_training_patients_by_their_ids_too(given, tmp_path, warned):
@@ -107,6 +155,13 @@ def test_evaluating_leaves_out_training_patients_by_their_ids_too(given, tmp_pat
     assert warned() == ["training_patients_left_out"]
     assert found.metrics["study"]["flow"][-1][1:] == [4, True]
     assert cg.calibrate(model, new, features=tmp_path).folder.validation().patient_count == 8
+
+
+def test_out_of_fold_predictions_are_compared_with_a_models_own(given):
+    """The Thresholds dock shows a model's validation, even if it has a test set."""
+    model = given[2]
+    assert repr(cg.compare(model.validation, model.folder.path)).startswith("48 slides")
+    assert repr(cg.compare(model, model.folder.private / "holdout/report.html")).startswith("12 ")
 
 
 def predictions(seed, count=40):
@@ -132,6 +187,16 @@ def test_a_comparison_pairs_slides_by_name_and_keeps_patients_together(tmp_path)
     for name in "comparison.html", "comparison.md":
         assert "<i>" not in (out / name).read_text("utf-8")
     assert {row["curve"] for row in read_rows(out / "compared-workload.csv")} == {"<i>a", "'=b|c"}
+
+
+def test_a_paper_takes_a_tables_options_and_leaves_no_earlier_figure(tmp_path):
+    logits = predictions(0).rename(columns={"truth": "panel"})
+    logits.iloc[:, :4] = np.log(logits.iloc[:, :4])
+    (tmp_path / "notes.csv").write_text("mine")
+    for table, figures in (logits[:8], "svg"), (logits, "pdf"):
+        cg.paper(table, out=tmp_path, figures=figures, truth="panel", kind="logits")
+    assert not list(tmp_path.glob("*.svg")) and (tmp_path / "notes.csv").exists()
+    assert sum(int(row["slides"]) for row in read_rows(tmp_path / "confusion.csv")) == 40
 
 
 def test_a_comparison_says_what_it_cannot_pair(warned):

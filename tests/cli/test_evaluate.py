@@ -75,10 +75,10 @@ def test_a_renamed_training_slide_is_noticed_and_never_calibrates(trained, cohor
     assert "Left out 1 slide of 1 patient" in note and note in ran.err and metrics["n"] == 11
     assert metrics["per_grade"][3]["recall"]["value"] is None  # a grade that the cohort lacks
     assert "from 11 patients" in on("calibrate", mixed, trained, tmp_path / "a", "--keep", 1).out
-    assert (
-        "has already seen, every patient"
-        in on("calibrate", cohort, trained, tmp_path / "b").refusal
-    )
+    for command in "evaluate", "calibrate":
+        ran = on(command, cohort, trained, tmp_path / "b")
+        assert "only patients that the model was trained on" in ran.refusal
+    assert not (tmp_path / "b").exists()
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_a_target_out_of_reach_writes_no_model(trained, others, tmp_path, option
 
 def test_calibration_slides_are_known_again_whatever_the_arithmetic(trained, others, tmp_path):
     assert on("calibrate", others, trained, tmp_path / "ours").status == 0
-    assert on("evaluate", others, tmp_path / "ours", tmp_path / "out").status == 0
+    assert "served to calibrate" in on("evaluate", others, tmp_path / "ours", tmp_path / "out").err
     run = open_run(tmp_path / "out")
     rounded = replace(run.cohort.outputs, members=run.cohort.outputs.members * 1.001)
     assert replace(run.cohort, outputs=rounded).has_fitted(run.info.policy)

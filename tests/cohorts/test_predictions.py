@@ -139,7 +139,6 @@ def test_numbered_columns_are_raters_only_if_they_follow_the_truth(save):
         (NAMED + BODY.replace("0.15", "2.5"), {}, '"2.5" in row 3.*--kind'),
         (NAMED + BODY.replace("0.15", "-1"), {"kind": "probabilities"}, "negative.* row 3"),
         (NAMED + BODY + "benign,0,0,0,0", {}, "all zero.* row 4"),
-        (NAMED + BODY, {"kind": "odds"}, "--kind"),
         (NAMED + BODY, {"scale": PRESETS["isup"]}, "--scores"),
         (NAMED + BODY, {"scores": ["p_benign"]}, "one score for each slide"),
         (NAMED + BODY, {"scores": ["p_benign"] * 4}, "twice"),

@@ -11,8 +11,7 @@ from napari_confgrade.confidence.fitting import cross_fit, fit_policy
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.confidence.scoring import score
-from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.comparison import rater_agreement
+from napari_confgrade.evaluation.measures import rater_agreement
 from napari_confgrade.evaluation.metrics import evaluate_cohort
 from tests.confidence.cohorts import prostate, simulated, table
 
@@ -36,6 +35,7 @@ def test_metrics_match_scikit_learn(count):
         "auc": sk.roc_auc_score(one_hot, p),
         "mean_average_precision": sk.average_precision_score(one_hot, p),
         "mean_cost": sk.mean_absolute_error(truth, grades) / (count - 1),
+        "ece": reliability(p, truth).ece,
         "error_auroc": sk.roc_auc_score(truth == grades, scored.measures["confidence"]),
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected)
@@ -76,7 +76,8 @@ def test_intervals_resample_patients_not_slides():
     assert high - low == pytest.approx(3.92 * np.sqrt(accuracy * (1 - accuracy) / 200), rel=0.15)
     copies = evaluate(cohort[np.tile(np.arange(200), 4)], bootstraps=1000)
     assert (copies["n"], copies["patients"]) == (800, 200)
-    assert copies["intervals"]["accuracy"] == pytest.approx([low, high])
+    for name, interval in once["intervals"].items():
+        assert copies["intervals"][name] == pytest.approx(interval), name
 
 
 def test_shuffled_grades_score_at_chance():
@@ -120,8 +121,15 @@ def test_tied_slides_give_no_measure_an_edge():
     assert found["halves"]["gap"]["accuracy"]["value"] is None
 
 
-def test_one_patient_gives_no_interval():
+def test_slides_that_are_all_right_leave_room_for_errors():
+    found = evaluate(table([[0, 1], [1, 0]] * 5, [0, 1] * 5))
+    assert found["intervals"]["accuracy"] == pytest.approx([0.025 ** (1 / 10), 1])
+    assert found["per_grade"][0]["recall"]["interval"] == pytest.approx([0.025 ** (1 / 5), 1])
+
+
+def test_one_patient_gives_no_bootstrap_interval():
     found = evaluate(simulated(10, slides_each=10))
+    assert np.ptp(found["intervals"].pop("accuracy")) > 0.95
     assert set(found["intervals"].values()) == {None}
 
 
@@ -132,8 +140,6 @@ def test_agreement_skips_missing_ratings():
     entropy = score(cohort, Policy()).measures["entropy"][[0, 1, 3]]
     rho = evaluate(cohort, ratings=ratings)["measures"]["entropy"]["agreement_rho"]
     assert rho["value"] == pytest.approx(spearmanr(-entropy, [1, 0.5, 2 / 3]).statistic)
-    with pytest.raises(ConfgradeError, match="one row per slide"):
-        evaluate(cohort, ratings=ratings[:2])
 
 
 def test_reference_figures_of_the_prostate_tables(real_data):

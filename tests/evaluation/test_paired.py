@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
+from napari_confgrade.confidence.calibration import reliability
 from napari_confgrade.confidence.cohort import Cohort
 from napari_confgrade.confidence.flags import CohortObservations
 from napari_confgrade.confidence.outputs import Outputs
@@ -15,6 +16,7 @@ from napari_confgrade.confidence.scoring import score
 from napari_confgrade.evaluation import weighted
 from napari_confgrade.evaluation.clinical import clinical_figures, ruled_out
 from napari_confgrade.evaluation.differences import paired_differences, workloads
+from napari_confgrade.evaluation.ece import calibration_gaps, difference_limits, ece_limits
 
 
 def scored(risks, truth, patients=None, scale="a,b"):
@@ -60,6 +62,27 @@ def test_a_model_does_not_differ_from_itself():
     model = two_models(np.random.default_rng(0), 60)["A"]
     for row in paired_differences({"a": model, "b": model}, resamples=50):
         assert (row["difference"], row["low"], row["high"], row["p"]) == (0, 0, 0, 1)
+
+
+@pytest.mark.parametrize("sharpness", [0.5, 1.1, 3])
+def test_ece_intervals_cover_the_truth_beside_a_calibrated_model(sharpness):
+    """The leads of `two_models` are calibrated at a gap of 1, so A's true ECE is 0."""
+    rng = np.random.default_rng(0)
+
+    def study(count):
+        a = two_models(rng, count)["A"]
+        return a, scored(a.cohort.outputs.risks * sharpness, a.cohort.truth)
+
+    large = study(200_000)[1]
+    true, hits = reliability(large.probabilities, large.cohort.truth).ece, []
+    for _ in range(100):
+        a, b = (calibration_gaps(model, 200) for model in study(300))
+        limits = ece_limits(a), ece_limits(b), difference_limits(a, b)
+        low, high = np.transpose([weighted.estimate(*each)["interval"] for each in limits])
+        hits.append((low <= [0, true, true]) & (high >= [0, true, true]))
+    assert np.mean(hits, axis=0).min() >= 0.92
+    if sharpness == 3:
+        assert low[2] > 0  # a real difference still shows
 
 
 def test_paired_intervals_cover_the_true_difference_when_slides_share_patients():

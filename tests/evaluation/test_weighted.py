@@ -3,7 +3,6 @@ import pytest
 from scipy.stats import spearmanr
 from sklearn import metrics
 
-from napari_confgrade.confidence.calibration import reliability
 from napari_confgrade.evaluation import weighted
 
 
@@ -18,11 +17,9 @@ def test_a_weighting_equals_the_repeated_slides(seed):
         weighted.average_precision(scores, positive, weights),
         weighted.kappa(truth, grades, weights),
         weighted.spearman(scores, truth, weights),
-        *weighted.calibration_errors(scores, positive, weights),
     ]
     for column, times in enumerate(weights.T):
         some = np.repeat(np.arange(60), times.astype(int))
-        diagram = reliability(np.c_[1 - scores, scores][some], positive[some], grade=1)
         expected = [
             metrics.roc_auc_score(positive[some], scores[some]),
             metrics.average_precision_score(positive[some], scores[some]),
@@ -30,8 +27,6 @@ def test_a_weighting_equals_the_repeated_slides(seed):
                 truth[some], grades[some], weights="quadratic", labels=range(4)
             ),
             spearmanr(scores[some], truth[some]).statistic,
-            diagram.ece,
-            diagram.mce,
         ]
         assert [values[column] for values in found] == pytest.approx(expected)
 

@@ -18,11 +18,16 @@ from napari_confgrade.api.inputs import folder_of, loaded, read_cohort
 from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import check_output
-from napari_confgrade.progress import OnProgress, Summary, finish, ignore
+from napari_confgrade.progress import Notice, OnProgress, Summary, finish, ignore
 
 if TYPE_CHECKING:
     from napari_confgrade.api.evaluation import Evaluation
+    from napari_confgrade.cohorts.predictions import PredictionTable
     from napari_confgrade.evaluation.runs import Run
+
+_IN_SAMPLE = (
+    "Slides of this cohort served to calibrate the model, which flatters its flags, ranges and ECE."
+)
 
 
 @checked
@@ -87,7 +92,6 @@ def evaluate(
     from napari_confgrade.cohorts.labelled import CohortFiles
     from napari_confgrade.cohorts.predictions import read_predictions
     from napari_confgrade.evaluation.graded import grade_labelled, without_leakage
-    from napari_confgrade.evaluation.runs import run_of_table
     from napari_confgrade.results.result import Settings
 
     _check_out(out, labels, predictions)
@@ -97,9 +101,7 @@ def evaluate(
         table = read_predictions(
             predictions, scale=scale, truth=truth, scores=scores, kind=kind, columns=columns
         )
-        for note in table.notes:
-            on_progress(note)
-        return _measure(run_of_table(predictions.name, table), out, on_progress)
+        return _measure_table(predictions.name, table, out, on_progress)
     if labels is None or model is None or predictions or truth or scores or kind or scale:
         raise conflict(
             "Give either labels with --model, or --predictions; --truth, --scores, --kind and "
@@ -109,8 +111,11 @@ def evaluate(
     files = CohortFiles(labels, slides, features, columns, given)
     labelled = read_cohort(files, folder_of(model).info.scale)
     graded = finish(grade_labelled(loaded(model, device, exact), labelled), on_progress)
-    run = finish(without_leakage(graded), on_progress)
-    return _measure(run, out, on_progress, graded.failed)
+    graded = finish(without_leakage(folder_of(model), graded), on_progress)
+    evaluation = _measure(graded.run, out, on_progress, graded.failed)
+    if evaluation.metrics.get("in_sample"):
+        on_progress(Notice(_IN_SAMPLE, code="in_sample"))
+    return evaluation
 
 
 @checked
@@ -138,15 +143,12 @@ def evaluate_predictions(
         on_progress: Called with each step, in place of the progress bar.
     """
     from napari_confgrade.cohorts.arrays import read_arrays
-    from napari_confgrade.evaluation.runs import run_of_table
 
     _check_out(out)
     table = read_arrays(
         truth, probabilities, patients=patients, sites=sites, scale=scale, kind=kind
     )
-    for note in table.notes:
-        on_progress(note)
-    return _measure(run_of_table("Predictions", table), out, on_progress)
+    return _measure_table("Predictions", table, out, on_progress)
 
 
 def _check_out(out: Path | None, *tables: object) -> None:
@@ -160,6 +162,16 @@ def _check_out(out: Path | None, *tables: object) -> None:
             said = f"Your {table.name} would be replaced: choose another --out."
             raise ConfgradeError(said, code="would_replace")
     check_output(out, EVALUATION_FILES)
+
+
+def _measure_table(
+    title: str, table: "PredictionTable", out: Path | None, on_progress: OnProgress
+) -> "Evaluation":
+    from napari_confgrade.evaluation.runs import run_of_table
+
+    for note in table.notes:
+        on_progress(note)
+    return _measure(run_of_table(title, table), out, on_progress)
 
 
 def _measure(

@@ -1,6 +1,5 @@
 """Comparing models, and writing what a paper needs."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,29 +10,36 @@ from napari_confgrade.api.arguments import Folder, Names, ScaleLike, Takes, chec
 from napari_confgrade.api.calibrating import Rate
 from napari_confgrade.api.reporting import as_text, html_card
 from napari_confgrade.files import check_output
-from napari_confgrade.progress import Notice, OnProgress, Summary, finish, ignore
+from napari_confgrade.progress import Notice, OnProgress, Progress, Summary, finish, ignore
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from napari_confgrade.evaluation.paper import Compared
     from napari_confgrade.evaluation.runs import Run
 
 
-def _source(value: Any) -> Any:
-    """A Run or a table that Python holds, or else the address of one."""
+def _source(value: Any) -> tuple[str, Any]:
+    """A source's name, and the source as a Run, a ModelFolder, or a table that is not yet read."""
     from napari_confgrade.api.evaluation import Evaluation
-    from napari_confgrade.evaluation.runs import Run, run_tested
+    from napari_confgrade.evaluation import job, runs
+    from napari_confgrade.models.folder import is_model, open_model
     from napari_confgrade.tables.frames import frame_of
 
-    if isinstance(value, Run | Evaluation):
-        return value if isinstance(value, Run) else value._run
+    value = value._run if isinstance(value, Evaluation) else value
+    if isinstance(value, runs.Run):
+        model = value.info.study and value.info.study.model
+        return model.name if model else value.info.title, value
     if hasattr(value, "itertuples"):
-        return frame_of(value, "the DataFrame")
+        return "the DataFrame", frame_of(value, "the DataFrame")
     if hasattr(value, "folder"):
-        return run_tested(value.folder)
-    return os.path.expanduser(value)  # noqa: PTH111 (a built-in model's name is no path)
+        return value.info.name, value.folder
+    path = Path(value).expanduser()
+    path = path.parent if path.name in (job.METRICS, job.REPORT, runs.DESCRIPTION) else path
+    address = value if is_model(value) else path  # a built-in model's name is no path
+    if is_model(address):
+        return path.resolve().name, open_model(address)
+    return path.resolve().name, runs.open_run(path) if path.is_dir() else path
 
 
 _WANTED = "a model, an evaluation or a table of predictions"
@@ -44,43 +50,37 @@ Width = Annotated[float, Field(ge=80, le=300)]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """How models differ on the same slides. Printed, it is a table of the differences."""
+    """How models differ on the same slides. Printed, it is a table of the differences.
 
-    _compared: "Compared"
+    `notes` are the warnings on the pairing, and those of each source.
+    """
+
+    _title: str
+    _rows: list[dict[str, Any]]
+    notes: list[str]
 
     @property
     def differences(self) -> "DataFrame":
         """The rows of comparison.csv: each `difference` is `b` minus `a`, from `low` to `high`."""
         import pandas as pd
 
-        return pd.DataFrame(self._compared.rows)
-
-    @property
-    def notes(self) -> list[str]:
-        """Warnings on the pairing, and those of each evaluation."""
-        return list(self._compared.notes)
+        return pd.DataFrame(self._rows)
 
     def _facts(self) -> dict[str, str]:
-        from napari_confgrade.evaluation.report import number
+        from napari_confgrade.evaluation.templating import number
 
         facts = {}
-        for row in self._compared.rows:
-            a, b, low, high, p = (
-                number(row[k]) for k in ("value_a", "value_b", "low", "high", "p")
-            )
-            said = f"{a} to {b}: {number(row['difference'], '+.3f')} ({low} to {high}), p {p}"
-            facts[f"{row['metric']}, {row['a']} to {row['b']}"] = said
+        for row in self._rows:
+            a, b, low, high = (number(row[key]) for key in ("value_a", "value_b", "low", "high"))
+            said = f"{a} to {b}: {number(row['difference'], '+.3f')} ({low} to {high})"
+            facts[f"{row['metric']}, {row['a']} to {row['b']}"] = f"{said}, p {number(row['p'])}"
         return facts
 
-    def _title(self) -> str:
-        slides, patients = self._compared.slides, self._compared.patients
-        return f"{counted(slides, 'slide')} of {counted(patients, 'patient')}, with 95% intervals"
-
     def __repr__(self) -> str:
-        return f"{self._title()}\n{as_text(self._facts())}"
+        return f"{self._title}\n{as_text(self._facts())}"
 
     def _repr_html_(self) -> str:
-        return html_card(self._title(), self._facts(), self.notes)
+        return html_card(self._title, self._facts(), self.notes)
 
 
 @checked
@@ -119,8 +119,9 @@ def compare(
         on_progress: Called with each step, in place of the progress bar.
     """
     from napari_confgrade.cohorts.columns import Columns
-    from napari_confgrade.evaluation import paper as writing
-    from napari_confgrade.evaluation.differences import ERROR_RATES
+    from napari_confgrade.evaluation.differences import ERROR_RATES, paired_differences
+    from napari_confgrade.evaluation.pairing import pair
+    from napari_confgrade.evaluation.paper import COMPARISON_REPORT, write_comparison
 
     if len(sources) < 2:
         raise conflict("A comparison takes two or more models, evaluations or tables: add one.")
@@ -128,26 +129,27 @@ def compare(
         raise conflict(f"--names takes {len(sources)} different names: give one for each.")
     if out:
         check_output(out)
-    ours = [_open(source) if _is_ours(source) else None for source in sources]
-    scale = scale or next((run.info.scale for run in ours if run), None)
+    names = names or [name for name, _ in sources]
+    if len(set(names)) < len(names):
+        names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
     columns = Columns(slide=slide_column, patient=patient_column)
-    options = {"truth": truth, "scores": scores, "kind": kind, "scale": scale, "columns": columns}
-    runs = [
-        run or _open(source, on_progress, **options)
-        for source, run in zip(sources, ours, strict=True)
-    ]
-    names = names or _names(sources, runs)
-    for name, run in zip(names, ours, strict=True):  # the tables' notes were given on reading them
-        for note in run.info.notes if run else ():
-            on_progress(Notice(f"{name}: {note}", code="source_note"))
-    rates = [error_rate] if error_rate else ERROR_RATES
-    compared = finish(writing.compare_runs(dict(zip(names, runs, strict=True)), rates), on_progress)
-    said = repr(Comparison(compared))
+    options = {"truth": truth, "scores": scores, "kind": kind, "columns": columns}
+    runs = dict(zip(names, _runs([each for _, each in sources], scale, options), strict=True))
+    models, notices = pair(runs)
+    for name, run in runs.items():
+        notices += [Notice(f"{name}: {note}", code="source_note") for note in run.info.notes]
+    for step in *notices, Progress("Comparing"):
+        on_progress(step)
+    rows = paired_differences(models, [error_rate] if error_rate else ERROR_RATES)
+    cohort, notes = models[names[0]].cohort, list(map(str, notices))
+    slides, patients = counted(len(cohort), "slide"), counted(cohort.patient_count, "patient")
+    comparison = Comparison(f"{slides} of {patients}, with 95% intervals", rows, notes)
+    said = repr(comparison)
     if out:
-        finish(compared.write(out, writing.Figures(figures, width_mm)), on_progress)
-        said += f"\nReport  {out / writing.COMPARISON_REPORT}"
+        finish(write_comparison(out, models, rows, notes, figures, width_mm), on_progress)
+        said += f"\nReport  {out / COMPARISON_REPORT}"
     on_progress(Summary(said))
-    return Comparison(compared)
+    return comparison
 
 
 @checked
@@ -157,6 +159,12 @@ def paper(
     out: Folder,
     figures: Literal["svg", "pdf"] = "svg",
     width_mm: Width = 89,
+    truth: str | None = None,
+    scores: Names = (),
+    kind: Literal["probabilities", "logits", "risks", "grade"] | None = None,
+    scale: ScaleLike | None = None,
+    slide_column: str | None = None,
+    patient_column: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> Path:
     """Write a run's methods, results, TRIPOD+AI checklist, and figures with their data.
@@ -169,50 +177,45 @@ def paper(
         out: The folder for the files.
         figures: The figures' format.
         width_mm: The figures' width. The default is a journal's single column.
+        truth: The heading of the true grades in a table.
+        scores: The headings of a table's scores.
+        kind: What those scores are.
+        scale: A table's grades, mildest first.
+        slide_column: The heading of the slides' names, if it is unusual.
+        patient_column: The heading of the patients' ids.
         on_progress: Called with each step, in place of the progress bar.
     """
-    from napari_confgrade.evaluation.paper import PAPER_TEXTS, Figures, write_paper
+    from napari_confgrade.cohorts.columns import Columns
+    from napari_confgrade.evaluation.paper import PAPER_TEXTS, write_paper
 
-    run = _open(source, on_progress)
-    finish(write_paper(out, run, Figures(figures, width_mm)), on_progress)
-    texts = zip(
-        ("Methods", "Results", "Checklist"), (out / name for name in PAPER_TEXTS), strict=True
-    )
-    on_progress(Summary(as_text({"Of": run.info.title, **dict(texts)})))
+    columns = Columns(slide=slide_column, patient=patient_column)
+    options = {"truth": truth, "scores": scores, "kind": kind, "columns": columns}
+    (run,) = _runs([source[1]], scale, options)
+    for note in run.info.notes:
+        on_progress(Notice(note, code="source_note"))
+    finish(write_paper(out, run, figures, width_mm), on_progress)
+    methods, results, checklist = (out / name for name in PAPER_TEXTS)
+    facts = {"Of": run.info.title, "Methods": methods, "Results": results, "Checklist": checklist}
+    on_progress(Summary(as_text(facts)))
     return out
 
 
-def _is_ours(source: Any) -> bool:
-    """Whether a source brings its own scale, as a table does not."""
-    from napari_confgrade.models.folder import is_model
-
-    if isinstance(source, str):
-        return is_model(source) or Path(source).is_dir()
-    return hasattr(source, "cohort")
-
-
-def _open(source: Any, on_progress: OnProgress = ignore, **table_options: Any) -> "Run":
+def _runs(sources: list[Any], scale: Any, table_options: dict[str, Any]) -> list["Run"]:
+    """Each source as a Run. Tables are read on the `scale`, or else on that of another source."""
     from napari_confgrade.cohorts.predictions import read_predictions
-    from napari_confgrade.evaluation.runs import Run, open_run, run_of_table, run_tested
-    from napari_confgrade.models.folder import is_model, open_model
+    from napari_confgrade.evaluation.runs import Run, run_of_model, run_of_table, run_tested
+    from napari_confgrade.models.folder import ModelFolder
 
-    if isinstance(source, Run):
-        return source
-    if _is_ours(source):
-        return run_tested(open_model(source)) if is_model(source) else open_run(source)
-    source = Path(source) if isinstance(source, str) else source
-    table = read_predictions(source, **table_options)
-    for note in table.notes:
-        on_progress(note)
-    return run_of_table(source.name, table)
+    # Only a model's out-of-fold predictions can be paired with another's, as a dock shows them.
+    out_of_fold = any(isinstance(each, Run) and each.cohort.folds is not None for each in sources)
+    scales = [each.info.scale for each in sources if isinstance(each, Run | ModelFolder)]
+    scale = scale or next(iter(scales), None)
 
+    def run_of(source: Any) -> Run:
+        if isinstance(source, Run):
+            return source
+        if isinstance(source, ModelFolder):
+            return run_of_model(source) if out_of_fold else run_tested(source)
+        return run_of_table(source.name, read_predictions(source, scale=scale, **table_options))
 
-def _names(sources: tuple[Any, ...], runs: list["Run"]) -> list[str]:
-    """The files' or models' names, with numbers if they are not all different."""
-    names = []
-    for source, run in zip(sources, runs, strict=True):
-        model = run.info.study and run.info.study.model
-        own = model.name if model else run.info.title
-        names.append(Path(source).resolve().name if isinstance(source, str) else own)
-    numbered = [f"{name} ({number})" for number, name in enumerate(names, 1)]
-    return names if len(set(names)) == len(names) else numbered
+    return list(map(run_of, sources))

@@ -87,6 +87,7 @@ class Columns:
     """The headings that the user gave for each role, and the sheet and slide table to read.
 
     `subfolders` says what the folders inside a grade's folder stand for, where there is no table.
+    `splits` is one of CLAM's split files.
     """
 
     slide: str | None = None
@@ -100,6 +101,7 @@ class Columns:
     fold: str | None = None
     split: str | None = None
     subfolders: Literal["patients", "subtypes"] | None = None
+    splits: Path | Frame | None = None
 
 
 def read_with_roles(source: str | Path | Frame, columns: Columns, *more: str | None) -> Table:

@@ -1,12 +1,16 @@
-"""Reading the folds and the test set that a label table prescribes."""
+"""Reading the folds and the test set that a label table, or CLAM's split file, prescribes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from napari_confgrade.cohorts.columns import Columns, headed
+from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.tables.reading import read_table
+from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import Table, heading_key, is_missing, patient_key, rows_named
-from napari_confgrade.wording import listed, quoted
+from napari_confgrade.wording import counted, listed, quoted
 
 TEST = "test"
 _TESTING = "test", "testing", "testset", "holdout", "heldout"
@@ -15,14 +19,48 @@ _VALIDATION = "val", "valid", "validation", "tune", "tuning"
 _HEADINGS = "fold folds kfold cvfold split splits set subset partition traintest"
 
 
-def read_splits(table: Table, columns: Columns, patients: Sequence[str]) -> list[str]:
+def find_split(table: Table, columns: Columns, slide: int) -> int | None:
+    """The column that says train or test: the one named, or a new one from CLAM's split file.
+
+    Slides that such a file does not list are left out, with a note.
+    """
+    if columns.splits is None:
+        return None if columns.split is None else table.named(columns.split, "split_column")
+    name, listed_slides = _read_split_file(columns.splits)
+    index, sides, unknown = SourceIndex({cell: cell for cell in table.cells(slide)}), {}, []
+    for wanted, side in listed_slides:
+        # pandas writes the id 7 as 7.0 in a column that is shorter than the others.
+        found = index.find(wanted) or index.find(wanted.removesuffix(".0"))
+        if not found:
+            unknown.append(quoted(wanted))
+        elif found[1:] or sides.setdefault(found[0], side) != side:
+            raise ConfgradeError(
+                f"{quoted(wanted)} in {name} is on two sides of the split, or fits several slides: "
+                "list each slide once, by its whole name.",
+                code="bad_split",
+            )
+    if not sides:
+        raise ConfgradeError(
+            f"{name} names no slide of {table.name}: give the split file that was made for it.",
+            code="bad_split",
+        )
+    if unknown:
+        lacking = f"{counted(len(unknown), 'slide')} with no label or no file"
+        table.note(f"{name} lists {lacking}: {listed(unknown)}.", "splits_unmatched")
+    unlisted = [cell not in sides for cell in table.cells(slide)]
+    table.leave_out(unlisted, f"a slide that {name} does not list", cause="no place in the split")
+    return table.add_column(name, [sides[cell] for cell in table.cells(slide)])
+
+
+def read_splits(
+    table: Table, columns: Columns, split: int | None, patients: Sequence[str]
+) -> list[str]:
     """Each row's fold: its name, TEST, or "" where training may choose.
 
-    Raises ConfgradeError for a cell that is unclear, or a patient who is on two sides.
+    `split` is from `find_split`. Raises ConfgradeError for a cell that is unclear, or a patient who
+    is on two sides.
     """
-    folds = [""] * len(patients)
-    if columns.split is not None:
-        folds = _test_rows(table, table.named(columns.split, "split_column"))
+    folds = [""] * len(patients) if split is None else _test_rows(table, split)
     if columns.fold is not None:
         folds = _folds(table, table.named(columns.fold, "fold_column"), folds)
     sides: dict[str, dict[str, int]] = defaultdict(dict)
@@ -44,7 +82,33 @@ def read_splits(table: Table, columns: Columns, patients: Sequence[str]) -> list
 
 def unused_splits(table: Table, columns: Columns) -> str:
     """The headings of columns that look like a split, if the user named none."""
-    return table.headings(headed(table, _HEADINGS)) if columns.fold is columns.split is None else ""
+    is_given = columns.fold or columns.split or columns.splits
+    return "" if is_given else table.headings(headed(table, _HEADINGS))
+
+
+def _read_split_file(source: Path | Frame) -> tuple[str, list[tuple[str, str]]]:
+    """The name of one of CLAM's split files, and each slide in it with its side.
+
+    splits_0.csv lists slides under train, val and test. splits_0_bool.csv has the slides in its
+    first column, and True or False under those headings.
+    """
+    table = read_table(source, [*_TRAINING, *_VALIDATION, *_TESTING], [], ragged=True)
+    columns = headed(table, *_TRAINING, *_VALIDATION, *_TESTING)
+    if not (headed(table, *_TRAINING) and headed(table, *_TESTING)):
+        raise ConfgradeError(
+            f"{table.name} has no columns train and test: give a file such as CLAM's splits_0.csv.",
+            code="bad_split",
+        )
+    slides = []
+    for column in columns:
+        cells = table.cells(column)
+        marks = [cell.casefold() for cell in cells]
+        if set(marks) <= {"true", "false"}:
+            cells = [
+                name for name, mark in zip(table.cells(0), marks, strict=True) if mark == "true"
+            ]
+        slides += [(cell, table.header[column]) for cell in cells if not is_missing(cell)]
+    return table.name, slides
 
 
 def _test_rows(table: Table, column: int) -> list[str]:
@@ -57,8 +121,7 @@ def _test_rows(table: Table, column: int) -> list[str]:
     if all(is_test) or not any(is_test):
         raise ConfgradeError(
             f"{table.headings([column])} in {table.name} says test in "
-            f"{'every' if all(is_test) else 'no'} row: mark some as train and some as test, or "
-            "drop --split-column.",
+            f"{'every' if all(is_test) else 'no'} row: mark some as train and some as test.",
             code="bad_split",
         )
     if any(word in _VALIDATION for word in words):

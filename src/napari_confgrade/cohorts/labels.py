@@ -19,7 +19,7 @@ from napari_confgrade.cohorts.columns import (
     read_with_roles,
 )
 from napari_confgrade.cohorts.flow import Flow, table_flow
-from napari_confgrade.cohorts.given_splits import read_splits, unused_splits
+from napari_confgrade.cohorts.given_splits import find_split, read_splits, unused_splits
 from napari_confgrade.cohorts.grades import (
     add_grade_column,
     find_labels,
@@ -105,12 +105,13 @@ def read_labels(
     scale, assumed = scale_of_labels(table.cells(grade), scale, table.name)
     table.notes += assumed
     leave_out_ungraded(table, grade, scale)
+    split = find_split(table, columns, ids.slide)
     raters = find_raters(table, columns.raters, scale, grade, free)
     grades = read_grades(table, [grade, *raters], scale).tolist()
     slides = table.cells(ids.slide)
     patients, sizes = read_patients(table, ids.patient, slides), pixel_sizes(table, mpp)
     sites = read_sites(table, columns.site, {ids.slide, ids.patient, grade, mpp, *raters})
-    folds = read_splits(table, columns, patients)
+    folds = read_splits(table, columns, split, patients)
     overrides = table.optional("overridempp") or table.cells(None)
     fingerprints = table.optional("fingerprint") or table.cells(None)
     cases = tuple(
@@ -142,10 +143,9 @@ def read_grade_folders(root: Path, scale: Scale, columns: Columns) -> tuple[Labe
     Raises ConfgradeError if an image lies in no grade's folder, or if the inner folders may be
     subtypes and the user has not said.
     """
-    if columns.fold or columns.split:
+    if columns.fold or columns.split or columns.splits:
         raise ConfgradeError(
-            f"{root} is a folder, and has no columns: give a label table, or drop --fold-column "
-            "and --split-column.",
+            f"{root} is a folder, and a given split needs a label table: give one.",
             code="conflicting_settings",
         )
     scan = find_slides([root])

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 
@@ -65,10 +64,6 @@ def read_predictions(
 
     Raises ConfgradeError, naming the rows or the option, for whatever is wrong or ambiguous.
     """
-    if kind not in (None, *get_args(Kind)):
-        raise ConfgradeError(
-            f"There is no kind {kind}: give --kind {listed(get_args(Kind))}.", code="bad_kind"
-        )
     if columns.slide_table is not None:
         problem = "--slide-table goes with labels, and predictions need none: leave it out."
         raise ConfgradeError(problem, code="conflicting_settings")

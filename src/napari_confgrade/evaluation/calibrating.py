@@ -17,14 +17,13 @@ from napari_confgrade.confidence.sequential import is_excess
 from napari_confgrade.confidence.summary import FlagSummary, summarise
 from napari_confgrade.confidence.thresholds import Certified, Target, check_suits
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation.graded import grade_labelled
+from napari_confgrade.evaluation.graded import grade_labelled, without_leakage
 from napari_confgrade.evaluation.runs import gather_cohort, write_names
 from napari_confgrade.grading.batch import isolated
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.models.folder import ModelFolder, check_new_model, new_copy, open_model
 from napari_confgrade.progress import Job, Notice, T, as_part
 from napari_confgrade.records import changed
-from napari_confgrade.wording import counted
 
 _SAMPLE_TILES, _FEWEST_EACH = 1024, 4
 
@@ -53,19 +52,9 @@ def calibrate(
             raise ConfgradeError(labelled.uncertifiable)
         fitting.check_enough_patients(len(set(labelled.patients)), target)
     graded = yield from grade_labelled(model, labelled)
-    known = graded.trained_on
-    if isinstance(target, Certified):
-        known = np.array(model.folder.learned_from(graded.run.owners, or_graded=True))
-    if known.all():
-        raise ConfgradeError(
-            f"The model was trained on, or has already seen, every patient in {labelled.name}: "
-            "calibrate it on other patients, with ids of their own."
-        )
-    if known.any():
-        slides = counted(int(known.sum()), "slide")
-        yield Notice(f"Left out {slides}, of patients that the model has seen.", code="left_out")
-    labelled, old = graded.labelled.only(~known), model.info.policy
-    cohort, weights = graded.run.cohort[np.flatnonzero(~known)], None
+    certifying = isinstance(target, Certified)
+    graded = yield from without_leakage(model.folder, graded, certifying=certifying)
+    labelled, cohort, old, weights = graded.labelled, graded.run.cohort, model.info.policy, None
     refitting = fitting.refitting_slides(cohort, target)
     if refitting.any() and _is_another_lab(cohort[refitting], old):
         yield Notice(
@@ -115,7 +104,7 @@ def _is_another_lab(cohort: Cohort, policy: Policy) -> bool:
 def _make_familiar(
     model: Grader, labelled: Labelled, cohort: Cohort, refitting: np.ndarray
 ) -> Job[tuple[bytes, Cohort]]:
-    """Weights that find slides like those in `refitting` familiar, and the cohort under them."""
+    """New weights, to which slides like the `refitting` ones are familiar, and the new cohort."""
     assert model.familiarity, "no slide is unfamiliar to a model that cannot tell"
     rng, some = np.random.default_rng(0), labelled.only(refitting)
     samples = yield from map_bags(

@@ -22,6 +22,7 @@ from napari_confgrade.evaluation.canvas import GREY, house_style, short
 from napari_confgrade.evaluation.clinical import Finding
 from napari_confgrade.evaluation.differences import coverage_curve
 from napari_confgrade.files import write_atomically
+from napari_confgrade.progress import Job, Progress
 from napari_confgrade.tables.writing import write_table
 
 COLUMN_MM = 89
@@ -57,9 +58,17 @@ class Chart:
             figure.savefig(content, format=kind, metadata=undated)
         return content.getvalue()
 
-    def save(self, folder: Path, kind: str, width_mm: float) -> None:
-        write_atomically(folder / f"{self.name}.{kind}", self.render(kind, width_mm))
-        write_table(folder / f"{self.name}.csv", self.rows, list(self.rows[0]))
+
+def save_all(
+    figures: Sequence[Chart], folder: Path, kind: str, width_mm: float
+) -> Job[list[Chart]]:
+    """Save each figure that has data, with that data as CSV, and return those figures."""
+    figures = [chart for chart in figures if chart.rows]
+    for done, chart in enumerate(figures):
+        yield Progress("Drawing", done, len(figures))
+        write_atomically(folder / f"{chart.name}.{kind}", chart.render(kind, width_mm))
+        write_table(folder / f"{chart.name}.csv", chart.rows, list(chart.rows[0]))
+    return figures
 
 
 def roc(name: str, subject: str, curves: Mapping[str, Finding]) -> Chart:
@@ -74,6 +83,7 @@ def roc(name: str, subject: str, curves: Mapping[str, Finding]) -> Chart:
 
 
 def workload(name: str, models: Mapping[str, Scored]) -> Chart:
+    """Each model's errors among accepted slides, against the share accepted."""
     rows = []
     for label, scored in models.items():
         count = len(scored.cohort)
@@ -91,6 +101,7 @@ def workload(name: str, models: Mapping[str, Scored]) -> Chart:
 
 
 def calibration(name: str, models: Mapping[str, Scored]) -> Chart:
+    """Each model's reliability diagram."""
     rows = []
     for label, scored in models.items():
         bins = reliability(scored.probabilities, scored.cohort.truth)
@@ -136,10 +147,8 @@ def flow(steps: Flow) -> Chart:
         ax.set(xlim=(0, 1), ylim=(len(steps) - 0.5, -0.5))
         ax.plot([0.25, 0.25], [0, len(steps) - 1], color=GREY)
         for y, step in enumerate(steps):
-            x, text = (
-                0.72 if step.left_out else 0.25,
-                step.describe().replace(" = ", "\N{NBSP}=\N{NBSP}"),
-            )
+            x = 0.72 if step.left_out else 0.25
+            text = step.describe().replace(" = ", "\N{NBSP}=\N{NBSP}")
             ax.plot([0.25, x], [y, y], color=GREY)
             box = {"boxstyle": "square,pad=0.5", "fc": "white", "ec": GREY}
             ax.text(x, y, textwrap.fill(text, 28), ha="center", va="center", bbox=box)
@@ -148,9 +157,9 @@ def flow(steps: Flow) -> Chart:
     return Chart("flow", "Flow from the table to the analysis.", rows, draw, 0.18 * len(steps))
 
 
-def forest(name: str, differences: Sequence[dict[str, Any]]) -> Chart:
-    """One pair's rows from `paired_differences`."""
-    rows, a, b = list(differences), differences[0]["a"], differences[0]["b"]
+def forest(name: str, rows: Rows) -> Chart:
+    """A forest plot of two models' rows from `paired_differences`."""
+    a, b = rows[0]["a"], rows[0]["b"]
 
     def draw(ax: Axes) -> None:
         ax.axvline(0, color=GREY, linestyle=":")

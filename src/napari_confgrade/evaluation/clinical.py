@@ -36,7 +36,7 @@ def findings(scored: Scored) -> Iterator[Finding]:
 
 
 def clinical_figures(scored: Scored) -> list[dict[str, Any]]:
-    """The entry "clinical" of metrics.json. The rates are those of the model's own grades."""
+    """For each finding, the predicted grade's sensitivity and other rates, for metrics.json."""
     patients = scored.cohort.patients
     return [
         {

@@ -8,7 +8,8 @@ import numpy as np
 
 from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.evaluation import weighted
-from napari_confgrade.evaluation.metrics import headline_labels, statistics
+from napari_confgrade.evaluation.ece import calibration_gaps, difference_limits
+from napari_confgrade.evaluation.metrics import headline_labels, headline_statistics
 from napari_confgrade.wording import percent
 
 ERROR_RATES = 0.05, 0.1, 0.2
@@ -18,7 +19,7 @@ RESAMPLES = 1000
 def coverage_curve(
     scored: Scored, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each confidence from the highest down, the share of slides that reach it, and their errors.
+    """Confidence thresholds, highest first, with the share of slides accepted and its error rate.
 
     Confidence alone decides, so that a model and a table of scores are treated alike.
     """
@@ -43,35 +44,39 @@ def paired_differences(
 ) -> list[dict[str, Any]]:
     """A row for each pair of models and each metric, with the difference b − a.
 
-    The models' slides must be lined up. What is undefined is NaN.
+    The models must come from `pair`, which puts their slides in one order. Undefined is NaN.
     """
     cohort = next(iter(models.values())).cohort
-    labels = headline_labels(cohort.scale)
+    loads = [f"Workload at {percent(most)} errors" for most in error_rates]
+    labels = headline_labels(cohort.scale) | dict(zip(loads, loads, strict=True))
 
-    def metrics_of(scored: Scored) -> weighted.Statistics:
+    def draws_of(scored: Scored) -> weighted.Statistics:
         def statistic(weights: np.ndarray) -> weighted.Statistics:
-            found, loads = statistics(scored, weights), workloads(scored, weights, error_rates)
-            names = (f"Workload at {percent(most)} errors" for most in error_rates)
-            headline = {label: found[key] for key, label in labels.items()}
-            return headline | dict(zip(names, loads, strict=True))
+            found = dict(zip(loads, workloads(scored, weights, error_rates), strict=True))
+            return found | headline_statistics(scored, weights)
 
         return weighted.resample(statistic, cohort.patients, resamples)
 
-    drawn = {name: metrics_of(scored) for name, scored in models.items()}
-    return [
-        {"a": a, "b": b, "metric": metric, "value_a": values[0], "value_b": drawn[b][metric][0]}
-        | _difference(drawn[b][metric] - values)
-        for a, b in combinations(models, 2)
-        for metric, values in drawn[a].items()
-    ]
+    gaps = {name: calibration_gaps(scored, resamples) for name, scored in models.items()}
+    draws = {name: draws_of(models[name]) | {"ece": abs(gaps[name]).sum(axis=0)} for name in models}
+    rows = []
+    for a, b in combinations(models, 2):
+        for key, label in labels.items():
+            before, after = draws[a][key], draws[b][key]
+            lows = highs = after - before
+            if key == "ece":
+                lows, highs = difference_limits(gaps[a], gaps[b])
+            values = {"value_a": before[0], "value_b": after[0], "difference": after[0] - before[0]}
+            rows.append({"a": a, "b": b, "metric": label} | values | _significance(lows, highs))
+    return rows
 
 
-def _difference(values: np.ndarray) -> dict[str, float]:
-    """The first value, and from its resamples a 95% interval and a two-sided p-value."""
-    interval = weighted.estimate(values)["interval"]
+def _significance(lows: np.ndarray, highs: np.ndarray) -> dict[str, float]:
+    """A difference's 95% interval and two-sided p-value, from its low and high value by draw."""
+    interval = weighted.estimate(lows, highs)["interval"]
     if interval is None:
-        return {"difference": values[0], "low": np.nan, "high": np.nan, "p": np.nan}
-    draws = values[1:][~np.isnan(values[1:])].round(12)
-    tail = min((draws <= 0).sum(), (draws >= 0).sum())
-    p = min(1, 2 * (tail + 1) / (len(draws) + 1))
-    return {"difference": values[0], "low": interval[0], "high": interval[1], "p": p}
+        return {"low": np.nan, "high": np.nan, "p": np.nan}
+    lows, highs = lows[1:].round(12), highs[1:].round(12)
+    tail = min((lows <= 0).sum(), (highs >= 0).sum())
+    p = min(1, 2 * (tail + 1) / ((~np.isnan(lows)).sum() + 1))
+    return {"low": interval[0], "high": interval[1], "p": p}

@@ -15,7 +15,7 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.confidence.summary import error_curve
 from napari_confgrade.evaluation.canvas import GREY, house_style, short
-from napari_confgrade.evaluation.comparison import KEPT, REMOVED, surer_half
+from napari_confgrade.evaluation.measures import KEPT, REMOVED, surer_half
 from napari_confgrade.wording import percent
 
 Metrics = dict[str, Any]

@@ -40,14 +40,10 @@ _FAILURES = {
 
 @dataclass(frozen=True)
 class GradedCohort:
-    """A model's run over the slides that it could grade, which `labelled` lists.
-
-    `trained_on` is a mask of the slides whose patients were in the model's training data.
-    """
+    """A model's run over the slides that it could grade, which `labelled` lists."""
 
     run: Run
     labelled: Labelled
-    trained_on: np.ndarray
     failed: int
 
 
@@ -106,9 +102,8 @@ def grade_labelled(model: "Grader", labelled: Labelled) -> Job[GradedCohort]:
     if not results:
         raise ConfgradeError(f"No slide of {labelled.name} could be graded: see the reasons above.")
     graded, fingerprints = zip(*results, strict=True)
-    info, patients = model.info, np.array(usable.patients)
-    codes = np.array(list(map(fingerprint_code, fingerprints)))
-    cohort = replace(gather_cohort(info.scale, graded, usable.truth, patients), codes=codes)
+    info, codes = model.info, np.array(list(map(fingerprint_code, fingerprints)))
+    cohort = replace(gather_cohort(info.scale, graded, usable.truth, usable.patients), codes=codes)
     perfect = None
     if len(cohort) >= _SUSPECT_FROM and (cohort.outputs.grades == cohort.truth).all():
         perfect = Notice(
@@ -125,42 +120,47 @@ def grade_labelled(model: "Grader", labelled: Labelled) -> Job[GradedCohort]:
         notes=tuple(in_words(n) for n in (*labelled.notes, failure_note(failed), perfect) if n),
         study=Study.of(info, usable.flow, read_training(model.folder)[0]),
     )
-    run = Run(about, cohort, **usable.names())
-    return GradedCohort(run, usable, _trained_on(model.folder, codes, patients), failed)
+    return GradedCohort(Run(about, cohort, **usable.names()), usable, failed)
 
 
-def without_leakage(graded: GradedCohort) -> Job[Run]:
-    """The run without the patients that the model was trained on, and with a note on them.
+def without_leakage(
+    model: ModelFolder, graded: GradedCohort, *, certifying: bool = False
+) -> Job[GradedCohort]:
+    """The cohort without the patients that the model was trained on, and with a note on them.
 
-    If that is all of them, they stay, and the note says that the figures flatter the model.
+    For a certificate, patients who set its thresholds or were audited go too. Raises
+    ConfgradeError if no patient is left.
     """
-    run, known = graded.run, graded.trained_on
+    run, known, whose = graded.run, _trained_on(model, graded.run), "that the model was trained on"
+    if certifying:
+        known = np.array(model.learned_from(run.owners, or_graded=True))
+        whose = "that the model has already seen"
     if not known.any():
-        return run
-    info, patients = run.info, counted(len(set(np.array(run.patients)[known])), "patient")
+        return graded
+    by_id = "If new patients only share their ids, give the new ids a prefix."
     if known.all():
-        note = Notice(
-            f"The model was trained on slides of {patients} in this cohort, which has no others, "
-            "so the figures flatter it and certify nothing: evaluate it on new patients.",
+        raise ConfgradeError(
+            f"{graded.labelled.name} has only patients {whose}, as their files or ids show, so "
+            f"any figure would flatter it: use other patients. {by_id}",
             code="trained_on_cohort",
         )
-        run = replace(run, info=changed(info, uncertifiable=str(note)))
-    else:
-        note = Notice(
-            f"Left out {counted(int(known.sum()), 'slide')} of {patients} that the model was "
-            "trained on, as their files or patient ids show. If new patients only share those "
-            "ids, give theirs a prefix.",
-            code="training_patients_left_out",
-        )
-        unseen = graded.labelled.only(~known, "slides of patients that the model was trained on")
-        info = changed(info, study=info.study and changed(info.study, flow=unseen.flow))
-        run = Run(info, run.cohort[np.flatnonzero(~known)], **unseen.names())
-    yield note
-    return replace(run, info=changed(run.info, notes=(str(note), *info.notes)))
+    patients = counted(len(set(np.array(run.patients)[known])), "patient")
+    note = (
+        f"Left out {counted(int(known.sum()), 'slide')} of {patients} {whose}, as their files or "
+        f"ids show. {by_id}"
+    )
+    yield Notice(note, code="training_patients_left_out")
+    new = graded.labelled.only(~known, f"slides of patients {whose}")
+    study = run.info.study and changed(run.info.study, flow=new.flow)
+    info = changed(run.info, study=study, notes=(note, *run.info.notes))
+    return GradedCohort(
+        Run(info, run.cohort[np.flatnonzero(~known)], **new.names()), new, graded.failed
+    )
 
 
-def _trained_on(model: ModelFolder, codes: np.ndarray, patients: np.ndarray) -> np.ndarray:
+def _trained_on(model: ModelFolder, run: Run) -> np.ndarray:
     """A mask of the slides whose patient trained the model, known by any file or by their id."""
+    codes, patients = [code for code, _ in run.owners], np.array(run.patients)
     standing, trained = model.record.standing(), set(model.arrays("training")["slides"].tolist())
 
     def patients_with(known: set[int]) -> np.ndarray:

@@ -108,9 +108,9 @@ def measure(run: Run, studies: Mapping[str, Any] | None = None) -> Job[dict[str,
 
 
 def _with_plots(run: Run, studies: Mapping[str, Any] | None = None) -> Job[tuple[dict, Plots]]:
+    """A run's metrics, and a function that draws its figures the first time that it is called."""
     metrics = yield from measure(run, studies)
     yield Progress("Writing the report")
-    # The figures take seconds and name nobody, so both copies of a report share them.
     return metrics, cache(lambda: plot_all(metrics, run.scored, run.info.policy))
 
 

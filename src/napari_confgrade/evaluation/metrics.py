@@ -16,10 +16,10 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.confidence.summary import Rate, confusion_matrix, rate, summarise
-from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.evaluation import comparison, weighted
+from napari_confgrade.evaluation import measures, weighted
 from napari_confgrade.evaluation.clinical import clinical_figures
 from napari_confgrade.evaluation.contradicted import by_contradiction
+from napari_confgrade.evaluation.ece import calibration_gaps, ece_limits
 from napari_confgrade.evaluation.probe import probe_by_folds
 from napari_confgrade.evaluation.verdict import next_steps, verdict
 
@@ -43,19 +43,18 @@ def evaluate_cohort(
     """The contents of metrics.json: None where undefined, with 95% intervals by patient.
 
     Out-of-fold cohorts are cross-fitted. `ratings` holds several raters' grades as
-    (slides, raters), with NaN or −1 for none; any other shape raises ConfgradeError.
+    (slides, raters), with NaN or −1 for none.
     `studies` come from training: a "learning_curve", and further entries for "sites".
     """
-    if ratings is not None and (ratings.ndim != 2 or len(ratings) != len(cohort)):
-        raise ConfgradeError("The raters' grades do not match the slides: give one row per slide.")
     names, scored, studies = cohort.scale.grades, cross_fit(cohort, policy), studies or {}
     cross_fitted = cohort.folds is not None and len(np.unique(cohort.folds)) > 1
     overlaps = cohort.overlaps(policy.temperature_from + policy.cuts_from)
-    estimates = weighted.bootstrap(lambda w: statistics(scored, w), cohort.patients, bootstraps)
+    estimates, right = _estimates(scored, bootstraps), ~scored.wrong
     overall = {name: found for name, found in estimates.items() if isinstance(found, dict)}
-    agreement = None if ratings is None else comparison.rater_agreement(ratings, len(names))
+    agreement = None if ratings is None else measures.rater_agreement(ratings, len(names))
     by_site = _sites(scored, np.array(sites), bootstraps)
-    aucs = "or_worse_auc" if cohort.scale.ordered else "grade_auc"
+    aucs = estimates["or_worse_auc" if cohort.scale.ordered else "grade_auc"]
+    clinical = [c | {"auc": auc} for c, auc in zip(clinical_figures(scored), aucs, strict=True)]
     metrics = {
         "n": len(cohort),
         "patients": cohort.patient_count,
@@ -74,26 +73,25 @@ def evaluate_cohort(
             {
                 "grade": name,
                 "n": (cohort.truth == k).sum(),
-                **{m: estimates[f"grade_{m}"][k] for m in ("auc", "average_precision", "recall")},
+                **{m: estimates[f"grade_{m}"][k] for m in ("auc", "average_precision")},
+                "recall": rate(right, cohort.truth == k, cohort.patients),
                 "reliability": reliability(scored.probabilities, cohort.truth, grade=k),
             }
             for k, name in enumerate(names)
         ],
         "or_worse": [
-            {"grade": name} | {m: estimates[f"or_worse_{m}"][k] for m in ("npv", "auc")}
-            for k, name in enumerate(names[1:] if cohort.scale.ordered else ())
+            {"grade": name, "npv": found["npv"], "auc": found["auc"]}
+            for name, found in zip(names[1:], clinical, strict=False)
+            if cohort.scale.ordered
         ],
-        "clinical": [
-            each | {"auc": auc}
-            for each, auc in zip(clinical_figures(scored), estimates[aucs], strict=True)
-        ],
+        "clinical": clinical,
         "flags": _flags(scored, policy),
         "ranges": _ranges(scored, policy),
-        "removed_shares": comparison.REMOVED,
-        "kept_shares": comparison.KEPT,
-        "random_removal": comparison.random_removal(scored),
+        "removed_shares": measures.REMOVED,
+        "kept_shares": measures.KEPT,
+        "random_removal": measures.random_removal(scored),
         "measures": {
-            name: comparison.describe_measure(name, scored, agreement, bootstraps)
+            name: measures.describe_measure(name, scored, agreement, bootstraps)
             for name in scored.measures
         },
         "raters": None if ratings is None else {"n": ratings.shape[1], "agreement": agreement},
@@ -114,25 +112,33 @@ def headline_labels(scale: Scale) -> dict[str, str]:
     return labels | {"ece": "ECE", "error_auroc": "Error AUROC"}
 
 
-def statistics(scored: Scored, weights: np.ndarray) -> weighted.Statistics:
-    """The metrics that get a bootstrap interval, under each of the weightings."""
-    wrong, cohort = scored.wrong, scored.cohort
-    ece, mce = weighted.calibration_errors(scored.probabilities.max(axis=1), ~wrong, weights)
-    precisions, mean_precision = comparison.average_precisions(scored, weights)
+def headline_statistics(scored: Scored, weights: np.ndarray) -> weighted.Statistics:
+    """The grading metrics and the confidence's error AUROC, under each of the weightings."""
+    error_auroc = weighted.auc(-scored.measures["confidence"], scored.wrong, weights)
+    return measures.grading_metrics(scored, weights) | {"error_auroc": error_auroc}
+
+
+def _estimates(scored: Scored, resamples: int) -> dict[str, Any]:
+    """Each metric as {"value", "interval"}, or as a list of those if there is one per grade."""
+    cohort, right = scored.cohort, ~scored.wrong
     first, second = cohort.outputs.risks.argsort(axis=1, kind="stable")[:, :2].T
-    is_grade = cohort.truth == np.arange(len(cohort.scale))[:, None]
-    are_neighbours = (
-        abs(first - second) == 1 if cohort.scale.ordered else np.full(len(wrong), np.nan)
-    )
-    return {
-        **comparison.grading_metrics(scored, weights),
-        "mean_average_precision": mean_precision,
-        "grade_average_precision": precisions,
-        "ece": ece,
-        "mce": mce,
-        "error_auroc": weighted.auc(-scored.measures["confidence"], wrong, weights),
-        "neighbours": weighted.mean(are_neighbours, weights),
-        "grade_recall": weighted.share(~wrong, is_grade, weights),
+    are_neighbours = np.where(cohort.scale.ordered, abs(first - second) == 1, np.nan)
+
+    def statistic(weights: np.ndarray) -> weighted.Statistics:
+        precisions, mean_precision = measures.average_precisions(scored, weights)
+        return headline_statistics(scored, weights) | {
+            "mean_average_precision": mean_precision,
+            "grade_average_precision": precisions,
+            "neighbours": weighted.mean(are_neighbours, weights),
+        }
+
+    lows, highs = ece_limits(calibration_gaps(scored, resamples))
+    return weighted.bootstrap(statistic, cohort.patients, resamples) | {
+        # A bootstrap would give a few slides that are all right an interval of no width.
+        "accuracy": _plain(rate(right, np.ones_like(right), cohort.patients)),
+        "ece": weighted.estimate(lows.clip(0, 1), highs.clip(0, 1)),
+        # One slide can decide the widest gap, so no interval for it would hold.
+        "mce": {"value": reliability(scored.probabilities, cohort.truth).mce, "interval": None},
     }
 
 

@@ -13,10 +13,9 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.contradicted import ODDS, by_contradiction, second_look_row
 from napari_confgrade.evaluation.metrics import CONFOUNDING
 from napari_confgrade.evaluation.runs import Run, prediction_rows
-from napari_confgrade.evaluation.templating import load_template
+from napari_confgrade.evaluation.templating import render
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pictures import data_uri
-from napari_confgrade.wording import counted
 
 _PICTURED, _MOST_LISTED = 8, 30  # of the worst errors
 _PICTURE_PX = 360
@@ -35,7 +34,8 @@ def render_report(
     for rank, slide in enumerate(wrong[: np.clip(firm, _PICTURED, _MOST_LISTED)]):
         picture = _picture(rows[slide]["path"]) if rank < _PICTURED else ""
         errors.append(second_look_row(rows[slide]) | {"row": slide + 1, "picture": picture})
-    return load_template(__package__, "report.html", **FILTERS).render(
+    return render(
+        "report.html",
         m=metrics,
         title=title,
         notes=notes,
@@ -53,12 +53,3 @@ def _picture(path: str) -> str:
         with suppress(ConfgradeError), open_slide(path) as slide:
             return data_uri(Image.fromarray(slide.thumbnail(_PICTURE_PX)))
     return ""
-
-
-def number(value: float | None, style: str = ".3f") -> str:
-    if value is None or np.isnan(value):
-        return "undefined"
-    return format(value, style.replace(".", "z.")).replace("-", "−")
-
-
-FILTERS: dict[str, Any] = {"number": number, "whole": "{:,}".format, "counted": counted}

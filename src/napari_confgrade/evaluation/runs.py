@@ -90,7 +90,7 @@ class Run:
 
     @cached_property
     def reported(self) -> Cohort:
-        """The cohort to report on. A table's gets folds, as its thresholds were fitted to it."""
+        """The cohort, with folds added for a table, so that its thresholds can be cross-fitted."""
         cohort = self.cohort
         if self.info.model_id is not None or cohort.patient_count < _TABLE_FOLDS:
             return cohort

@@ -24,9 +24,10 @@ def versions() -> dict[str, str]:
 
 
 class Study(Record):
-    """How a run came about: the flow of its slides, the software, and the model if it is ours.
+    """The facts for a paper's methods: the flow of slides, software versions, and the model.
 
-    Where a finished model was tested, `development` is the study of its training, if it kept one.
+    `model` is None for a table of predictions. Where a finished model was tested, `development`
+    has the same facts for its training, if its folder kept them.
     """
 
     flow: Flow = ()

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from napari_confgrade.confidence.calibration import BINS, calibration_bins
-
 SEED = 0
 _MOST_WEIGHTS = 500_000  # held in memory at once
 Statistics = dict[str, np.ndarray]
@@ -30,7 +28,10 @@ def bootstrap(
 def resample(
     statistic: Callable[[np.ndarray], Statistics], patients: np.ndarray, resamples: int
 ) -> Statistics:
-    """Each entry on the cohort itself, then on resamples of its patients: the same in each call."""
+    """Each entry of `statistic` on the cohort itself, and then on each resample of its patients.
+
+    Every call draws the same resamples, so the results for different models are paired.
+    """
     _, owners = np.unique(patients, return_inverse=True)
     count, rng = owners.max() + 1, np.random.default_rng(SEED)
     chunks, size = [statistic(np.ones((len(owners), 1)))], max(1, _MOST_WEIGHTS // len(owners))
@@ -96,23 +97,18 @@ def spearman(a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return ratio(xy, np.sqrt(xx * yy))
 
 
-def calibration_errors(
-    probability: np.ndarray, hit: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The expected and the maximum calibration error."""
-    in_bin = calibration_bins(probability) == np.arange(BINS)[:, None]
-    gaps = abs((in_bin * (probability - hit)) @ weights)
-    widest = np.fmax.reduce(ratio(gaps, in_bin @ weights))
-    return ratio(gaps.sum(axis=0), weights.sum(axis=0)), widest
+def estimate(values: np.ndarray, highs: np.ndarray | None = None) -> Any:
+    """The first value, with a 95% percentile interval from the others unless most are undefined.
 
-
-def estimate(values: np.ndarray) -> Any:
-    """The first value with the middle 95% of the others, unless most of them are undefined."""
+    If `highs` are given, the interval's upper end comes from those.
+    """
     if values.ndim > 1:
         return [estimate(row) for row in values]
-    defined = values[1:][~np.isnan(values[1:])]
-    enough = len(defined) >= len(values) / 2 and not np.isnan(values[0])
-    return {"value": values[0], "interval": np.percentile(defined, [2.5, 97.5]) if enough else None}
+    if np.isnan(values[0]) or (~np.isnan(values[1:])).sum() < len(values) / 2:
+        return {"value": values[0], "interval": None}
+    highs = values if highs is None else highs
+    interval = np.nanpercentile(values[1:], 2.5), np.nanpercentile(highs[1:], 97.5)
+    return {"value": values[0], "interval": np.array(interval)}
 
 
 def _running_weight(

@@ -23,13 +23,15 @@ def read_table(
     spellings: Iterable[str],
     given: Iterable[str | None],
     sheet: str | None = None,
+    *,
+    ragged: bool = False,
 ) -> Table:
     """Read a text file, workbook or Frame as a Table.
 
     The header is the row with the most expected headings: `spellings` are space-separated
     `heading_key`s, and `given` are headings that the user typed. The best sheet is read unless
     `sheet` names one. Raises ConfgradeError if there are no rows, or the file is damaged or too
-    large.
+    large. In a `ragged` table the columns differ in length, so a lone cell is no footnote.
     """
     known = dict.fromkeys(" ".join(spellings).split(), 1)
     known |= dict.fromkeys({heading_key(name) for name in given if name} - {""}, 2)
@@ -41,7 +43,8 @@ def read_table(
     else:
         raise no_workbook(source.name)
     _drop_subheaders(table, known)
-    _drop_footer(table)
+    if not ragged:
+        _drop_footer(table)
     if not table.rows:
         raise ConfgradeError(
             f"{table.name} is empty or has only a header: add a row for each slide."

@@ -148,11 +148,11 @@ class Table:
             raise ConfgradeError(f"Every row of {self.name} has {reason}: fill the table in.")
         gone = [row for row, drop in zip(self.numbers, unwanted, strict=True) if drop]
         count = len(set(gone))
-        if cause:
-            self.left_out[cause] += count
         in_all = f": {counted(count, 'row')} in all" if count > 1 else ""
         self.note(f"Left out {rows_named(gone)} of {self.name}, with {reason}{in_all}.", code)
         self.take([index for index, drop in enumerate(unwanted) if not drop])
+        if cause:  # a patient's row remains as long as one of its slides does
+            self.left_out += Counter({cause: len(set(gone) - set(self.numbers))})
 
     def refuse(self, cells: Iterable[tuple[int, int]], code: str, cause: str, remedy: str) -> None:
         """Raise ConfgradeError naming these cells, given as (index, column), if there are any."""
