@@ -161,14 +161,14 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
 
 
 def test_a_bad_file_is_left_out_and_the_hold_out_is_of_other_patients(tmp_path):
-    (write_cohort(tmp_path) / "case-7.h5").write_text("damaged")
+    (write_cohort(tmp_path, 24) / "case-7.h5").write_text("damaged")
     ran = train(tmp_path, "--holdout", 0.25, *UNLEARNED)
     assert ran.status == 1 and "case-7.h5 is damaged" in ran.err and "Hold-out kappa" in ran.out
     inside, held = (
         {row["patient"] for row in read_rows(tmp_path / name)}
         for name in ("model.private/predictions.csv", "model.private/holdout/predictions.csv")
     )
-    assert len(inside) + len(held) == len(inside | held) == 63 and 10 <= len(held) <= 22
+    assert len(inside) + len(held) == len(inside | held) == 23 and 4 <= len(held) <= 8
 
 
 @pytest.mark.parametrize(

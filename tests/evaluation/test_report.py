@@ -1,5 +1,6 @@
 import base64
 import re
+from collections import defaultdict
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -13,18 +14,18 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.thresholds import Certified
-from napari_confgrade.evaluation.figures import line_of, plot_all, roc_of_halves
+from napari_confgrade.evaluation.figures import line_of, plot_all, roc_of_halves, workload
 from napari_confgrade.evaluation.metrics import evaluate_cohort
 from napari_confgrade.evaluation.report import render_report
 from napari_confgrade.evaluation.runs import Run, RunInfo
 from tests.confidence.cohorts import simulated, table
 
 
-def report(cohort, policy, *, ratings=None, title="Synthetic cohort", notes=()):
+def report(cohort, policy, *, ratings=None, title="Synthetic cohort", notes=(), plot=plot_all):
     """The metrics, the HTML without its images, and the text within the images."""
     metrics = evaluate_cohort(cohort, policy, ratings=ratings, bootstraps=50)
     run = Run(RunInfo(title=title, scale=cohort.scale, policy=policy, model_id="a"), cohort)
-    images = plot_all(metrics, run.scored, policy)
+    images = plot(metrics, run.scored, policy)
     html = render_report(metrics, run, lambda: images, title=title, notes=notes)
     image = r'src="data:image/svg\+xml;base64,([^"]+)"'
     drawn = [ElementTree.fromstring(base64.b64decode(svg)) for svg in re.findall(image, html)]
@@ -54,7 +55,10 @@ def test_a_full_report_keeps_the_users_text_as_text():
 
 def test_a_certificate_stands_beside_the_errors_by_grade():
     cohort = simulated(900, grades=2)
-    metrics, html, _ = report(cohort, fit_policy(cohort, Certified(0.1)))
+    blank = defaultdict(lambda: "data:image/svg+xml;base64,PHN2Zy8+")
+    metrics, html, _ = report(cohort, fit_policy(cohort, Certified(0.1)), plot=lambda *_: blank)
+    target = workload(metrics, score(cohort, Policy()), fit_policy(cohort, Certified(0.1)))
+    assert [0.1, 0.1] in [list(line.get_ydata()) for line in target.axes[0].lines]
     assert "Certificate from 600 patients" in html
     assert "somewhat kinder" in html
     assert "Unavailable" in html

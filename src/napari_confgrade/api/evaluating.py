@@ -185,4 +185,4 @@ def _measure(
     if out:
         facts["Report"] = str(out / REPORT)
     on_progress(Summary(as_text(facts), failed=failed))
-    return Evaluation.of(found.files, run)
+    return Evaluation(found.metrics, found.report, run)

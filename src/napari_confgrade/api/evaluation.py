@@ -1,7 +1,6 @@
 """A cohort's figures, predictions and report, as Python gets them."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -29,16 +28,12 @@ class Evaluation(job.Evaluation):
     _run: Run
 
     @classmethod
-    def of(cls, files: Mapping[str, str], run: Run) -> Self:
-        return cls(json.loads(files[job.METRICS]), files[job.REPORT], run)
-
-    @classmethod
     def read(cls, folder: Path, run: Run) -> Self | None:
         """The figures that were written for this run, or None if they are not there."""
-        names = job.METRICS, job.REPORT
-        if not all((folder / name).is_file() for name in names):
+        metrics, report = folder / job.METRICS, folder / job.REPORT
+        if not (metrics.is_file() and report.is_file()):
             return None
-        return cls.of({name: (folder / name).read_text("utf-8") for name in names}, run)
+        return cls(json.loads(metrics.read_bytes()), report.read_text("utf-8"), run)
 
     @property
     def predictions(self) -> "DataFrame":

@@ -44,8 +44,7 @@ def read_arrays(
     values = _array("probabilities", scores)
     values = values.reshape(len(values), -1)
     count, width = values.shape
-    if values.size > limits.MAX_CELLS:
-        raise limits.too_large(_NAME, f"{limits.MAX_CELLS:,} cells")
+    limits.check(_NAME, cells=values.size)
     grades = _array("truth", truth, count).tolist()
     if scale and width not in (1, len(scale)):
         raise ConfgradeError(

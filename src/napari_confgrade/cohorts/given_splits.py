@@ -27,7 +27,9 @@ def find_split(table: Table, columns: Columns, slide: int) -> int | None:
     if columns.splits is None:
         return None if columns.split is None else table.named(columns.split, "split_column")
     name, listed_slides = _read_split_file(columns.splits)
-    index, sides, unknown = SourceIndex({cell: cell for cell in table.cells(slide)}), {}, []
+    index = SourceIndex({cell: cell for cell in table.cells(slide)})
+    sides: dict[str, str] = {}
+    unknown = []
     for wanted, side in listed_slides:
         # pandas writes the id 7 as 7.0 in a column that is shorter than the others.
         found = index.find(wanted) or index.find(wanted.removesuffix(".0"))
@@ -99,14 +101,12 @@ def _read_split_file(source: Path | Frame) -> tuple[str, list[tuple[str, str]]]:
             f"{table.name} has no columns train and test: give a file such as CLAM's splits_0.csv.",
             code="bad_split",
         )
-    slides = []
+    slides, names = [], table.cells(next(iter(table.besides(columns)), None))
     for column in columns:
         cells = table.cells(column)
         marks = [cell.casefold() for cell in cells]
-        if set(marks) <= {"true", "false"}:
-            cells = [
-                name for name, mark in zip(table.cells(0), marks, strict=True) if mark == "true"
-            ]
+        if "true" in marks or "false" in marks:
+            cells = [name for name, mark in zip(names, marks, strict=True) if mark == "true"]
         slides += [(cell, table.header[column]) for cell in cells if not is_missing(cell)]
     return table.name, slides
 

@@ -21,8 +21,7 @@ _TEXT = {
 
 def frame_of(table: "DataFrame", name: str) -> Frame:
     """A DataFrame's cells as text. An index that says more than the row's number is a column."""
-    if table.size > limits.MAX_CELLS:
-        raise limits.too_large(name, f"{limits.MAX_CELLS:,} cells")
+    limits.check(name, cells=table.size)
     if any(table.index.names) or table.index.dtype.kind not in "iu":
         table = table.reset_index(allow_duplicates=True)
     header = [

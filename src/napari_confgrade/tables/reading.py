@@ -7,7 +7,6 @@ from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables import limits
-from napari_confgrade.tables.limits import too_large
 from napari_confgrade.tables.sheets import Frame, Sheet, clean, no_workbook, open_sheets
 from napari_confgrade.tables.table import Table, heading_key, number, rows_named
 from napari_confgrade.wording import listed, quoted
@@ -101,19 +100,19 @@ def _is_comment(row: list[str]) -> bool:
 
 
 def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) -> Table:
+    """The table that starts at `header_row`, where the sheet's rows count from `first_row`."""
     table = Table(name, [], unformatted=sheet.unformatted)
     cells = width = 0
     comments = []
     for row_number, raw in enumerate(sheet.rows(), start=first_row):
         cells += len(raw) or 1
-        if cells > limits.MAX_CELLS:
-            raise too_large(name, f"{limits.MAX_CELLS:,} cells")
+        limits.check(name, cells=cells, rows=len(table.rows))
         if row_number < header_row and _is_comment(raw) and any(raw[1:]):
             comments.append(row_number)
         if row_number < header_row or not any(raw):
             continue
         if any(raw[limits.MAX_COLUMNS :]):
-            raise too_large(name, f"{limits.MAX_COLUMNS:,} columns")
+            limits.check(name, columns=len(raw))
         row = list(map(clean, raw[: limits.MAX_COLUMNS]))
         if row_number == header_row:
             table.header, width = row, len(row)
@@ -125,13 +124,10 @@ def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) ->
         elif any(row[:width]) and row != table.header:
             table.rows.append(row)
             table.numbers.append(row_number)
-            if len(table.rows) > limits.MAX_ROWS:
-                raise too_large(name, f"{limits.MAX_ROWS:,} rows")
     _join_second_header(table)
     while table.header and not table.header[-1]:
         table.header.pop()
-    if len(table.header) * len(table.rows) > limits.MAX_CELLS:
-        raise too_large(name, f"{limits.MAX_CELLS:,} cells")
+    limits.check(name, cells=len(table.header) * len(table.rows), rows=len(table.rows))
     if comments:
         table.note(
             f"Left out {rows_named(comments)} of {name}, with comments above the header.",

@@ -125,8 +125,7 @@ def _decode(path: Path, data: bytes) -> str:
 
 def _text_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
     record: list[str] = []
-    if text.count(separator) > limits.MAX_CELLS:
-        raise too_large(path.name, f"{limits.MAX_CELLS:,} cells")
+    limits.check(path.name, cells=text.count(separator))
 
     def lines() -> Iterator[str]:
         size = 0

@@ -64,10 +64,7 @@ class Workbook:
         sheet = self._loaded
         if sheet.start is None or sheet.end is None:
             return
-        if sheet.width > limits.MAX_COLUMNS:
-            raise too_large(self._name, f"{limits.MAX_COLUMNS:,} columns")
-        if (sheet.end[0] + 1) * sheet.width > limits.MAX_CELLS:
-            raise too_large(self._name, f"{limits.MAX_CELLS:,} cells")
+        limits.check(self._name, columns=sheet.width, cells=(sheet.end[0] + 1) * sheet.width)
         left, above = sheet.start[1], list[str]()
         merged: dict[int, list[int]] = defaultdict(list)
         for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
