@@ -114,6 +114,13 @@ def test_a_bad_split_file_is_refused(given, tmp_path, sides, said):
         read_with_clams_split(given, tmp_path / "splits_0.csv", **sides)
 
 
+def test_training_keeps_to_clams_split(given, tmp_path):
+    table, splits = given[0][:24], tmp_path / "splits_0.csv"
+    pd.DataFrame({"train": table.slide[:20], "test": table.slide[20:]}).to_csv(splits)
+    model = cg.train(table, features=given[1], splits=splits, folds=2, seeds=1, epochs=1)
+    assert model.holdout.predictions.slide.tolist() == table.slide[20:].tolist()
+
+
 def test_a_split_file_finds_numbered_slides_and_keeps_patients_together(tmp_path):
     (labels := tmp_path / "labels.csv").write_text("slide,patient,grade\n1,a,LG\n2,a,HG\n3,b,HG")
     (splits := tmp_path / "splits_0.csv").write_text(",train,val,test\n0,1,,3.0\n1,2,,")

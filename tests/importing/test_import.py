@@ -253,6 +253,22 @@ def test_an_imported_model_is_evaluated_adapted_calibrated_and_audited(tmp_path)
     assert json.loads(state)["state"] == "collecting"
 
 
+@quicken_reports()
+def test_classes_with_no_order_are_pooled_by_their_mean(slide, tmp_path):
+    model = cg.import_model(ByColour(), scale="unordered:high,mid", **FEEDING)
+    result = model.grade(slide, mpp=1)
+    assert (result.grade, len(result.lesions)) == ("mid", 0)
+    assert result.tiles.p_mid.count() == 5  # the tiles of "low" are left out
+    assert result.probabilities["mid"] == pytest.approx(result.tiles.p_mid.mean(), abs=1e-5)
+    assert "highest mean probability" in confgrade("info", model.folder.path).out
+
+    for n in range(12):
+        paint(slide.with_name(f"s{n}.png"), np.full((2, 2), ["high", "mid"][n % 2]), seed=n)
+    labels = pd.DataFrame({"slide": [f"s{n}" for n in range(12)], "grade": ["mid", "high"] * 6})
+    adapted = cg.adapt(model, labels[:8], slides=slide.parent, mpp=1)
+    assert cg.evaluate(adapted, labels[8:], slides=slide.parent, mpp=1).metrics["accuracy"] == 1
+
+
 class Wrapped(ByColour):
     def __init__(self, wrap):
         super().__init__()

@@ -34,7 +34,7 @@ def import_model(
         source: A WSInfer folder or name, an ONNX or TorchScript file, or tables of tile scores.
             In Python, also a torch.nn.Module, which is left as it was.
         out: The new model's folder.
-        scale: The classes that are grades, mildest first.
+        scale: The classes that are grades, mildest first; or unordered:a,b,c.
         classes: Every class, in the order of the network's outputs.
         mpp: The µm/px that the network learned at.
         tile_size: The side of the network's tiles, in pixels.

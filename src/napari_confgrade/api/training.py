@@ -67,6 +67,7 @@ def train(
     site_column: str | None = None,
     fold_column: str | None = None,
     split_column: str | None = None,
+    splits: Table | None = None,
     mpp_column: str | None = None,
     mpp: Mpp | None = None,
     override_mpp: bool = False,
@@ -118,6 +119,7 @@ def train(
         site_column: The heading of each slide's hospital or scanner.
         fold_column: The heading of each slide's fold, to use in place of drawn folds.
         split_column: The heading of a column that says train or test.
+        splits: CLAM's split file, such as splits_0.csv, in place of that column.
         mpp_column: The heading of the pixel sizes.
         mpp: µm/px, for slides that state none or a wrong one.
         override_mpp: Use that µm/px even where a file has its own.
@@ -139,8 +141,8 @@ def train(
         raise conflict("Features are already encoded: drop --encoder and --pooling.")
     if fold_column and (folds or split_by == "site"):
         raise conflict("--fold-column gives the folds: drop --folds and --split-by.")
-    if split_column and holdout:
-        raise conflict("--split-column gives the test set: drop --holdout.")
+    if sum(map(bool, (split_column, splits, holdout))) > 1:
+        raise conflict("--split-column, --splits and --holdout each give the test set: keep one.")
     chosen = choose_recipe(
         recipe,
         head=head,
@@ -169,9 +171,8 @@ def train(
         about=about,
     )
     headings = slide_column, grade_column, patient_column, mpp_column
-    columns = Columns(
-        *headings, raters, site_column, sheet, slide_table, fold_column, split_column, subfolders
-    )
+    layout = sheet, slide_table, fold_column, split_column
+    columns = Columns(*headings, raters, site_column, *layout, subfolders=subfolders, splits=splits)
     given = Settings(mpp=mpp, override_mpp=override_mpp)
     files = CohortFiles(labels, slides, features, columns, given, corrections)
 

@@ -42,11 +42,6 @@ def import_model(
 ) -> Job[folder.ModelFolder]:
     """Write a model at `out`, which starts on probation. `given` overrules WSInfer's settings."""
     folder.check_new_model(out)
-    if scale and not scale.ordered:
-        raise ConfgradeError(
-            "An imported model gives a slide its worst grade: give --scale, mildest first.",
-            code="needs_order",
-        )
     yield Progress("Reading the model")
     table = _first_table(Path(source)) if isinstance(source, str) else None
     if table:
@@ -222,13 +217,20 @@ def _write(
             "scale does not name them.",
             code="no_grade",
         )
+    kind, bar = ("tiles", 0) if scale.ordered else ("shares", None)
+    if not scale.ordered:
+        yield Notice(
+            "These classes have no order, so a slide gets the one that fills most of it, and a "
+            "small focus is outvoted. Leave normal tissue out of --scale if it should not count.",
+            code="mean_pooling",
+        )
     info = ModelInfo(
         name=out.resolve().name,
         about=about,
         scale=scale,
         tiling=tiling,
         encoder=encoder,
-        head=HeadInfo(kind="tiles", folds=1, seeds=1, dropout=0, passes=0, bar=0),
+        head=HeadInfo(kind=kind, folds=1, seeds=1, dropout=0, passes=0, bar=bar),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         policy=Policy(
             thresholds=Thresholds(confidence=CLEAR_CONFIDENCE),

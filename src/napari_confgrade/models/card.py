@@ -11,6 +11,7 @@ from napari_confgrade.models.description import DISCLAIMER, ModelInfo
 
 _BY_LESIONS = "A slide has the grade of its worst lesion, in which touching tiles agree."
 _BY_COUNT = "A slide has the worst grade that enough tiles show: 2 of 6, 7 of 100, 61 of 10,000."
+_BY_SHARES = "A slide has the class with the highest mean probability over its tiles."
 _IMPORTED = "Unfamiliar tissue cannot be told, and there are no ensemble or dropout measures."
 
 
@@ -31,7 +32,8 @@ def model_facts(info: ModelInfo) -> dict[str, str]:
         if head.bar is not None:
             facts["Pooling"] = _BY_LESIONS
         if info.imported:
-            facts["Pooling"] = f"{_BY_COUNT if head.bar is None else _BY_LESIONS} {_IMPORTED}"
+            pooling = facts.get("Pooling", _BY_COUNT if info.scale.ordered else _BY_SHARES)
+            facts["Pooling"] = f"{pooling} {_IMPORTED}"
         else:
             facts["Ensemble"] = f"{head.folds} folds × {head.seeds} seeds"
         facts["Large slides"] = describe_large_slides(policy, info.scale)

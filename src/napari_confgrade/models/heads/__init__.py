@@ -32,6 +32,7 @@ HEADS = {
     "mean": HeadKind("mean", "MeanHead"),
     "bulk": HeadKind("bulk", "BulkHead"),
     "tiles": HeadKind("tiles", "TileHead", trainable=False),
+    "shares": HeadKind("shares", "ShareHead", trainable=False),
     "bayesian": HeadKind("image", "BayesianHead", whole_image=True),
     "plain": HeadKind("image", "ImageHead", whole_image=True),
 }

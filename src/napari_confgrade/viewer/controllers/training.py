@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from napari_confgrade.api.model import Model
 
 _COLUMNS = "slide", "grade", "patient", "mpp", "site", "fold", "split"
-_LAYOUT = "sheet", "slide_table", "subfolders"
+_LAYOUT = "sheet", "slide_table", "subfolders", "splits"
 
 
 class TablePreview(NamedTuple):
