@@ -42,24 +42,20 @@ class Encoder:
         yield from _announce(self.runtime)
         folder = self.folder or (yield from hub.fetch(str(info.repository), info.revision))
         with self._lock:
-            if self._network is not None:
-                return
-            if hub.checksum(folder) != info.sha256:
-                raise ModelError(
-                    f"The weights in {folder} are not those that the model was trained with: "
-                    "copy them again."
-                )
-            self._network = self._build(folder, record)
+            if self._network is None:
+                self._network = self._build(folder, record)
 
     def _build(self, folder: Path, record: EncoderRecord) -> "Module | Graph":
         info, runtime = self.info, self.runtime
+        int8 = runtime.precision == "int8"
+        is_exported = info.pooling not in CLASSIFYING and (int8 or _float_graph(runtime, info))
+        if is_exported:  # a cached graph spares reading the weights
+            export = partial(_export, folder, info, int8)
+            return GraphNetwork(info, export, _export_resizer, int8=int8)
+        _verify(folder, info)
         if info.pooling in CLASSIFYING:
             graph = (folder / hub.GRAPH).read_bytes()
             return Classifier(graph, info.mean, info.std, info.input_px, info.pooling)
-        int8 = runtime.precision == "int8"
-        if int8 or _float_graph(runtime, info):
-            export = partial(_export, folder, record, int8)
-            return GraphNetwork(info, export, _export_resizer, int8=int8)
         from napari_confgrade.encoders.network import Network
 
         return runtime.tune(Network(folder, record))
@@ -82,11 +78,20 @@ class Encoder:
         return _shared, (self.info, own, self.runtime.asked_for, self.runtime.precision == "exact")
 
 
-def _export(folder: Path, record: EncoderRecord, int8: bool, side: int) -> bytes:
+def _verify(folder: Path, info: NetworkInfo) -> None:
+    if hub.checksum(folder) != info.sha256:
+        raise ModelError(
+            f"The weights in {folder} are not those that the model was trained with: "
+            "copy them again."
+        )
+
+
+def _export(folder: Path, info: NetworkInfo, int8: bool, side: int) -> bytes:
     from napari_confgrade.encoders.exporting import graph_of
     from napari_confgrade.encoders.network import Network
 
-    return graph_of(Network(folder, record), side, int8=int8)
+    _verify(folder, info)
+    return graph_of(Network(folder, registry.record_of(info)), side, int8=int8)
 
 
 def _export_resizer(side: int, size: int) -> bytes:

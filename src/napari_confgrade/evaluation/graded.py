@@ -96,7 +96,8 @@ def grade_labelled(model: "Grader", labelled: Labelled) -> Job[GradedCohort]:
     usable, results = yield from for_each_slide(
         labelled,
         "Grading",
-        lambda item: model.steps(item.source, item.settings),
+        # Thresholds are fitted to these outputs, and apply to slides that were encoded in full.
+        lambda item: model.steps(item.source, changed(item.settings, every_tile=True)),
         lambda result: ((result.outputs, result.observations), result.provenance.fingerprint),
     )
     if not results:
