@@ -17,6 +17,7 @@ from napari_confgrade.exports.job import export_all, export_slide, file_stem
 from napari_confgrade.exports.registry import EXPORTS, Export, export_file
 from napari_confgrade.exports.tables import FolderTables
 from napari_confgrade.lab.decisions import DecisionLog, Subject
+from napari_confgrade.lab.findings import Finding
 from napari_confgrade.lab.labels import decided_labels
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.result import Settings
@@ -174,6 +175,50 @@ def test_a_slide_in_dispute_is_no_label_and_its_absence_certifies_nothing(review
     assert labels() == [{"b": 0}] * 3
     log.decide(subjects["c"], "Ana", "consensus", grade="low-grade")
     assert labels() == [{"b": 0, "c": 1}] * 3
+
+
+def test_a_blind_reader_who_gives_way_after_the_reveal_certifies_nothing(reviewed, tmp_path):
+    store, log, subjects = reviewed
+    log.decide(subjects["c"], "Ana", "graded", grade="benign", blind=True)
+    log.decide(subjects["c"], "Ben", "agree", blind=True)
+    log.undo("Ana")
+    FolderTables(store, log).write(tmp_path)
+    for name in "labels.csv", "labels-blind.csv":
+        assert [(r["grade"], r["blind"]) for r in rows_of(tmp_path / name)] == [
+            ("high-grade", "no")
+        ]
+
+
+def test_agreement_is_with_what_the_model_said_before_it_was_taught(reviewed, tmp_path):
+    store, log, subjects = reviewed
+    log.decide(subjects["c"], "Ana", "graded", grade="benign")
+    store.put(make_result("c", path=subjects["c"].path, grade=0), "key")
+    FolderTables(store, log).write(tmp_path)
+    (row,) = rows_of(tmp_path / "agreement.csv")
+    assert (row["compared_with"], row["slides"], row["same_grade"]) == ("the model", "1", "0")
+
+
+def test_sizes_follow_a_pixel_size_that_was_corrected_later(reviewed, tmp_path):
+    store, log, subjects = reviewed
+    log.set_patients({"b": "P", "c": "P"})
+    said = {"slide": "b", "fingerprint": subjects["b"].fingerprint, "mpp": 1, "reviewer": "Ana"}
+    log.record_finding(Finding(wkt="POLYGON ((0 0, 400 0, 400 300, 0 0))", name="tip", **said))
+    log.record_finding(Finding(wkt="LINESTRING (0 0, 0 200)", name="", kind="measurement", **said))
+    finish(export_all(store.folder, out := tmp_path / "out", geojson=False, tables=False))
+    assert float(rows_of(out / "findings.csv")[0]["longest_mm"]) == pytest.approx(0.25)
+    assert float(rows_of(out / "measurements.csv")[0]["length_mm"]) == pytest.approx(0.1)
+    assert "0.015 mm², longest 0.25 mm" in (out / "P.case.html").read_text("utf-8")
+
+
+def test_a_benign_case_names_its_slide_with_another_diagnosis(reviewed, tmp_path):
+    store, log, subjects = reviewed
+    log.set_patients({"007": "P", "c": "P"})
+    log.decide(subjects["007"], "Ana", "agree")
+    log.decide(subjects["c"], "Ana", "other")
+    finish(export_all(store.folder, out := tmp_path / "out", geojson=False, tables=False))
+    (case,) = rows_of(out / "cases.csv")
+    assert (case["final_grade"], case["left_out"]) == ("benign", "c (other diagnosis)")
+    assert "That leaves out c (other diagnosis)" in (out / "P.case.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

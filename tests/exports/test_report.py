@@ -170,12 +170,15 @@ def test_a_result_without_positions_has_a_report():
 
 @pytest.mark.parametrize(
     ("change", "warning"),
-    [({"fingerprint": "new"}, "another version"), ({"model_id": "new"}, "another model")],
+    [
+        ({"fingerprint": "new"}, "another version"),
+        ({"model_id": "new", "grade": 0}, "another model"),
+    ],
 )
 def test_an_older_decision_is_marked(tmp_path, change, warning):
     decision = DecisionLog(tmp_path).decide(subject_of(make_result()), "Ana", "agree")
     assert warning in report(make_result(**change), decision)
-    assert warning not in report(make_result(), decision)
+    assert warning not in report(make_result(model_id="taught, and of the same mind"), decision)
 
 
 @pytest.mark.parametrize("text", TEXTS)

@@ -131,9 +131,14 @@ def test_undo_behaves_as_a_stack_for_each_reviewer(tmp_path_factory, actions):
         else:
             log.decide(subject, reviewer, action)
             kept.append((reviewer, subject.slide, {"verdict": action}))
-    expected = {}
-    for _, slide, said in kept:
+    expected, latest = {}, {}
+    for reviewer, slide, said in kept:
         expected.setdefault(slide, {"verdict": None, "note": ""}).update(said)
+        if "verdict" in said:
+            latest.setdefault(slide, {})[reviewer] = said["verdict"]
+    for slide, verdicts in latest.items():
+        if len(set(verdicts.values())) > 1:
+            expected[slide]["verdict"] = "disputed"
     found = {
         name: {"verdict": s.verdict, "note": s.note} for name, s in log.latest_decisions().items()
     }

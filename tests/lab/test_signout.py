@@ -18,8 +18,13 @@ TILE_MM2 = 0.224**2
 def result():
     """One fragment of 8 by 2 tiles, whose left half is carcinoma."""
     result = make_result(cells=[(x, y) for x in range(8) for y in range(2)])
-    risks = 9 - 18 * np.eye(4, dtype="f4")[[3] * 8 + [0] * 8]
-    return replace(result, maps=replace(result.maps, risks=risks), fragment_risks=risks[:1])
+    return with_tile_grades(result, [3] * 8 + [0] * 8)
+
+
+def with_tile_grades(result, grades):
+    risks = 9 - 18 * np.eye(4, dtype="f4")[grades]
+    worst = risks[[np.argmax(grades)]]
+    return replace(result, maps=replace(result.maps, risks=risks), fragment_risks=worst)
 
 
 def shown(result, *findings, decision=None):
@@ -63,6 +68,42 @@ def test_a_milder_diagnosis_overrules_the_models_lesions(result, tmp_path, grade
     assert parts[0] == ("lesion", "", "overruled") and parts[1][1] != "carcinoma" and found == tiles
     earlier = replace(decision, fingerprint="another file")
     assert shown(result, decision=earlier) == shown(result)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "grade", "tiles"),
+    [
+        ("graded", "carcinoma", {"not graded": 16}),
+        ("other", None, {"not graded": 16}),
+        ("second_opinion", None, {"benign": 16}),
+    ],
+)
+def test_a_diagnosis_that_the_model_missed_leaves_no_tissue_called_benign(
+    result, tmp_path, verdict, grade, tiles
+):
+    missed = with_tile_grades(result, [0] * 16)
+    decision = DecisionLog(tmp_path).decide(subject_of(missed), "ana", verdict, grade=grade)
+    assert shown(missed, decision=decision)[1] == tiles
+
+
+def test_a_finding_outlasts_the_lesions_of_the_model_that_it_was_made_on(result):
+    finding = on_lesion(result, "low-grade", name="lesion 1")
+    shrunk = with_tile_grades(result, [3] * 4 + [0] * 12)
+    assert shown(shrunk, finding)[0] == shown(result, finding)[0]
+    moved = with_tile_grades(result, [0] * 12 + [3] * 4)
+    names = [part.name for part in signed_parts(moved, SignOut(None, (finding,)))]
+    assert names == ["lesion 1", "lesion 1 (new)", "fragment 1"]
+    deleted = replace(finding, grade="benign", deleted=True)
+    assert [p.deleted for p in signed_parts(moved, SignOut(None, (deleted,)))][:2] == [False, True]
+
+
+def test_a_lesion_that_a_reader_outlined_overrules_a_worse_one_within_it(result):
+    wider = on_lesion(result, "low-grade", replaces="", wkt=shapely.box(0, 0, 1344, 448).wkt)
+    assert shown(result, wider)[0] == [
+        ("lesion", "low-grade", "reader"),
+        ("lesion", "", "overruled"),
+        ("fragment", "low-grade", "reader"),
+    ]
 
 
 def test_reasons_lose_their_figures_and_nothing_else():

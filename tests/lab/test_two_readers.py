@@ -7,14 +7,19 @@ import pytest
 from sklearn.metrics import cohen_kappa_score
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.lab import merging
 from napari_confgrade.lab.agreement import kappa
 from napari_confgrade.lab.decisions import DecisionLog, Subject
 from napari_confgrade.lab.findings import Finding
-from napari_confgrade.lab.merging import merge_logs
+from napari_confgrade.progress import finish
 from tests.lab.results import make_result, subject_of
 
 A, B = subject_of(make_result("a")), Subject("b", "/b.svs", "b" * 32, None)
 TIP = Finding("a", A.fingerprint, "POLYGON ((0 0, 9 0, 9 9, 0 0))", 1, "tip", "benign", "", "ana")
+
+
+def merge_logs(folder, other, told=lambda _: None):
+    return finish(merging.merge_logs(folder, other), told)
 
 
 @pytest.fixture
@@ -39,6 +44,29 @@ def test_readers_who_differ_are_in_dispute_until_a_consensus(logs):
     log.undo("cy")
     assert log.latest_decisions()["a"] == settled
     assert not log.decide(replace(A, fingerprint="rescanned"), "ben", "agree").disputed
+
+
+def test_another_diagnosis_is_not_replaced_by_not_gradable(logs):
+    log, _ = logs
+    log.decide(A, "ana", "other")
+    assert log.decide(A, "ben", "ungradable").disputed
+    assert not log.decide(A, "ben", "consensus").disputed
+
+
+def test_a_name_is_one_reader_whatever_its_capitals(logs):
+    log, _ = logs
+    log.decide(A, "Ana", "agree")
+    assert list(log.latest_decisions("ana")) == ["a"] and not log.latest_decisions("")
+    assert log.undo("ANA") == "a" and not log.latest_decisions()
+
+
+def test_a_merge_says_when_two_folders_differ_under_one_name(logs):
+    (ours, theirs), told = logs, []
+    ours.decide(A, "lab", "graded", grade="carcinoma")
+    theirs.decide(A, "lab", "graded", grade="benign")
+    for _ in range(2):
+        merge_logs(ours.folder, theirs.folder, told.append)
+    assert [(each.code, "by lab" in each.stage) for each in told] == [("same_reader", True)]
 
 
 def test_each_reader_has_their_own_finding_on_an_outline(logs):

@@ -102,7 +102,7 @@ class User:
     def pick(self, box, text):
         self.qtbot.mouseClick(self.reach(box), LEFT)
         place = box.view().visualRect(box.model().index(box.findText(text), 0)).center()
-        self.qtbot.wait(QApplication.doubleClickInterval() + 50)  # Qt ignores an earlier click
+        self.qtbot.mouseMove(box.view().viewport(), place)  # or Qt ignores so early a click
         self.qtbot.mouseClick(box.view().viewport(), LEFT, pos=place)
         self.wait()
         assert box.currentText() == text
@@ -138,19 +138,22 @@ class User:
         assert self.window.width() == int(self.size.partition("x")[0])
 
 
-def photograph(path, severity, seed):
-    """A synthetic biopsy as a camera saves it, with no pixel size."""
-    scan = path.with_suffix(".tif")
-    write_slide(scan, severity=severity, seed=seed, size_um=(1500, 900), mpp=1, fragments=1)
-    Image.fromarray(tifffile.imread(scan)).save(path, quality=92)
+def photograph(folder):
+    """Twelve synthetic biopsies as a camera saves them, with no pixel size: four, turned over."""
+    scan = folder / "scan.tif"
+    for grade in range(4):
+        write_slide(scan, severity=grade + 0.6, seed=grade, size_um=(1500, 900), mpp=1, fragments=1)
+        pixels = tifffile.imread(scan)
+        for turn, turned in enumerate([pixels, pixels[::-1], pixels[:, ::-1]]):
+            Image.fromarray(turned).save(folder / f"b{4 * turn + grade:02}.jpg", quality=92)
     scan.unlink()
 
 
 @pytest.mark.slow
 def test_a_whole_day(viewer, qtbot, monkeypatch, tmp_path):
     (folder := tmp_path / "Monday").mkdir()
-    for number in range(12):
-        photograph(folder / f"b{number:02}.jpg", number % 4 + 0.6, number)
+    photograph(folder)
+    monkeypatch.setattr("napari_confgrade.viewer.controllers.decisions._GLANCE_MS", 0)
     table = tmp_path / "cases.csv"
     table.write_text("slide;patient\n" + "".join(f"b{n:02};P{n // 2}\n" for n in range(12)))
     user = User(viewer, qtbot, monkeypatch)

@@ -105,7 +105,7 @@ def test_the_dock_the_command_and_the_api_agree(viewer, grade, run, biopsies, tm
         f"{chance(result.probabilities['carcinoma'])} likely"
     )
     assert shown.confidence == pytest.approx(float(row["confidence"]), abs=1e-4)
-    assert [layer.name for layer in viewer.layers] == ["d", "attention", "risk", "regions"]
+    assert [layer.name for layer in viewer.layers] == ["d", "risk", "regions"]
     assert {str(unit) for layer in viewer.layers for unit in layer.units} == {"micrometer"}
 
 
@@ -144,17 +144,16 @@ def test_each_map_is_named_by_its_legend_and_attention_is_ranked(viewer, grade, 
     pictures = set()
     for index, kind in enumerate(map_kinds(result.scale)):
         grade.maps.choice.activated.emit(index)
-        name = "attention" if kind.shows == "attention" else "risk"
-        assert {layer.name for layer in viewer.layers if layer.visible} == {"d", name, "regions"}
+        assert {layer.name for layer in viewer.layers if layer.visible} == {"d", "risk", "regions"}
         assert (grade.maps.choice.currentText(), grade.maps.legend.kind) == (kind.title, kind)
         assert "%" not in "".join(kind.ticks) or kind.shows == "or_worse"
-        assert coloured(grade, name) == result.observations.tiles
-        pictures.add(viewer.layers[name].data.tobytes())
+        assert coloured(grade) == result.observations.tiles
+        pictures.add(viewer.layers["risk"].data.tobytes())
         assert not grade.grab().isNull()
     assert len(pictures) == len(map_kinds(result.scale))
-    grade.workspace.overlays.smooth = False
-    grade.workspace.overlays.update(hidden_too=True)
-    attention = viewer.layers["attention"].data
+    choose(grade.maps.choice, "Attention")
+    grade.maps.smooth.click()
+    attention = viewer.layers["risk"].data
     colours = np.unique(attention[attention[..., 3] > 0][:, :3], axis=0)
     assert len(colours) == len(np.unique(result.maps.attention))
 
@@ -167,7 +166,7 @@ def test_the_maps_fill_in_as_tiles_finish(viewer, grade, midway, held, qtbot, mo
     held.release()
     qtbot.waitUntil(lambda: coloured(grade, "risk") > first, timeout=PATIENCE_MS)
     drain(grade.workspace, held, qtbot)
-    qtbot.waitUntil(lambda: coloured(grade) == coloured(grade, "attention") == 100)
+    qtbot.waitUntil(lambda: coloured(grade) == 100)
     assert grade.answer.isVisible() and not grade.cancel.isVisible()
 
 
@@ -209,7 +208,7 @@ def test_two_clicks_give_one_result(viewer, grade, midway, held, qtbot):
     grade.session.events.result.connect(results.append)
     grade.workspace.run()
     drain(grade.workspace, held, qtbot)
-    assert len(results) == 1 and len(viewer.layers) == 4
+    assert len(results) == 1 and len(viewer.layers) == 3
 
 
 def test_a_runtime_error_is_told_and_the_next_run_works(grade, run, settle, biopsies, monkeypatch):
@@ -286,17 +285,17 @@ def test_the_microscope_keys(viewer, grade, run, press, qtbot, tmp_path):
     press(grade, "l")
     qtbot.waitUntil(lambda: grade.label.isVisible(), timeout=PATIENCE_MS)
     assert grade.label.pixmap().toImage().pixelColor(5, 5).green() == 200
-    assert len(viewer.layers) == 4
+    assert len(viewer.layers) == 3
     grade.label.close()
 
 
 def test_evidence_leads_to_its_tile_and_hovering_shows_values(viewer, grade, run, qtbot, biopsies):
     result = run(biopsies / "d.tif")
     evidence = grade.evidence
-    qtbot.waitUntil(lambda: not evidence.buttons[1][0].icon().isNull(), timeout=PATIENCE_MS)
-    assert result.grade in evidence.headings[0].text()
-    assert result.runner_up in evidence.headings[1].text()
-    evidence.buttons[0][0].click()
+    qtbot.waitUntil(lambda: bool(evidence.galleries[1].buttons), timeout=PATIENCE_MS)
+    assert result.grade in evidence.galleries[0].heading.text()
+    assert result.runner_up in evidence.galleries[1].heading.text()
+    evidence.galleries[0].buttons[0].click()
     x, y = result.maps.tiles.xy[evidence.tiles[0][0]] + 112
     assert viewer.scene.camera.center[-2:] == pytest.approx((y, x), abs=2)
     viewer.cursor.position = y, x
@@ -308,7 +307,7 @@ def test_evidence_leads_to_its_tile_and_hovering_shows_values(viewer, grade, run
 def test_the_dock_and_naparis_save_export_the_result(viewer, grade, run, qtbot, biopsies, tmp_path):
     result = run(biopsies / "c.tif")
     grade.export.save(tmp_path / "report.html")
-    qtbot.waitUntil(lambda: "Saved" in grade.export.status.text.text(), timeout=PATIENCE_MS)
+    qtbot.waitUntil(lambda: "Saved" in grade.message.text(), timeout=PATIENCE_MS)
     assert result.grade in (tmp_path / "report.html").read_text(encoding="utf-8")
     viewer.layers["regions"].save(str(tmp_path / "regions.geojson"), plugin=PLUGIN)
     features = json.loads((tmp_path / "regions.geojson").read_text())["features"]
@@ -348,6 +347,11 @@ def test_the_overview_shows_once_part_of_the_slide_is_out_of_sight(grade, run, q
     assert not overview.isVisible()
     microscope.buttons["W"].click()
     qtbot.waitUntil(lambda: overview.isVisible() and not seen.text().startswith("0%"))
+    microscope.buttons["K"].click()  # the slide's left is now at the top, in the overview too
+    qtbot.mouseClick(overview, Qt.MouseButton.LeftButton, pos=QPoint(overview.width() // 2, 1))
+    slide = grade.session.slide
+    middle = grade.workspace.view.middle / (slide.width, slide.height)
+    assert middle == pytest.approx([0, 0.5], abs=0.03)
     microscope.buttons["I"].click()
     assert not (overview.isVisible() or seen.isVisible())
 
@@ -386,8 +390,8 @@ def test_an_own_model_shows_similar_labelled_tiles(grade, run, model, synthetic_
     grade.workspace.grading.use_model(model)
     run(synthetic_cohort / "s03.tif")
     grade.details.setCurrentWidget(grade.evidence)
-    picture, label = grade.evidence.similar.cells[0][0]
-    assert picture.isVisible() and not picture.pixmap().isNull() and label.text() == "carcinoma"
+    tile = grade.evidence.similar.buttons[0]
+    assert tile.isVisible() and not tile.icon().isNull() and tile.text() == "carcinoma"
 
 
 def test_one_key_steps_through_the_lesions_worst_first(viewer, grade, run, press, biopsies):

@@ -60,7 +60,7 @@ def test_each_fragment_has_a_row_that_leads_to_it(viewer, grade):
 def test_a_lasso_grades_the_tiles_that_it_goes_round(viewer, grade, regraded, qtbot):
     before = grade.session.result
     tile = grade.evidence.tiles[0][0]
-    grade.evidence.buttons[0][0].click()
+    grade.evidence.galleries[0].buttons[0].click()
     grade.regions.draw.click()
     assert str(viewer.layers[DRAWING].units[0]) == "micrometer"
     canvas = viewer.window._qt_viewer.canvas.native

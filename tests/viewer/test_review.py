@@ -87,7 +87,7 @@ def test_a_folder_is_reviewed_by_keyboard(
     assert review.current.source.name == "c" and set(verdicts(folder)) == {"a", "b"}
     keys("nob")
     assert verdicts(folder)["d"] == ("other", None) and review.current.source.name == "b"
-    assert len(viewer.layers) == 4
+    assert len(viewer.layers) == 3
     # A key that waited while the layers were built arrives before the slide has been seen.
     review.step(1)
     while worklist.workspace.slides.opening:

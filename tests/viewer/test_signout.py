@@ -222,6 +222,7 @@ def test_the_microscope_pans_turns_refines_and_comes_back(viewer, request, qtbot
     ana.open("c")
     assert view.turns == 0 and not survey.seen.any()
     choose(ana.grade.maps.choice, "Tile grade")
+    ana.open("b")  # with the map of the slide before
     ana.quit()
 
     again = Reader(request, "Ana", folder)
@@ -230,3 +231,5 @@ def test_the_microscope_pans_turns_refines_and_comes_back(viewer, request, qtbot
     assert (view.turns, again.session.map_kind.title) == (1, "Attention")
     assert (*view.middle, viewer.scene.camera.zoom) == pytest.approx([x, y, 1], abs=1)
     assert again.workspace.overlays.survey.seen[seen].all()
+    again.open("b")
+    assert again.session.map_kind.title == "Tile grade"

@@ -70,7 +70,7 @@ def merge(folder: Folder, other: Folder, *, on_progress: OnProgress = ignore) ->
     from napari_confgrade.lab.merging import merge_logs
 
     results = results_in(folder)
-    added = merge_logs(results, results_at(other) or other)
+    added = finish(merge_logs(results, results_at(other) or other), on_progress)
     disputed = sum(each.disputed for each in DecisionLog(results).latest_decisions().values())
     said = (
         f"Merged {counted(added, 'new row')}. The readers disagree on {counted(disputed, 'slide')}."

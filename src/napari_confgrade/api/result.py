@@ -41,11 +41,11 @@ class Result(stored.Result):
 
         Its probabilities are for the tile seen alone, and are not calibrated as a slide's are.
         """
-        from napari_confgrade.exports.parts import tile_rows
+        from napari_confgrade.exports.parts import TILE_COLUMNS, tile_rows
 
         by_grade = [f"{prefix}_{grade}" for prefix in ("p", "risk") for grade in self.scale.grades]
-        columns = ["slide", "tile", "x", "y", "size", "fragment", "attention", "grade"]
-        frame = data_frame(tile_rows(self), [*columns, "confidence", *by_grade, "novelty"])
+        columns = [*TILE_COLUMNS, "grade", "confidence", *by_grade, "novelty"]
+        frame = data_frame(tile_rows(self), columns)
         frame["attention"] = self.maps.attention  # unrounded, so that it sums to 1
         if self.maps.novelty is not None:
             frame["novelty"] = self.maps.novelty
@@ -54,10 +54,11 @@ class Result(stored.Result):
     @property
     def lesions(self) -> "DataFrame":
         """A row for each lesion, worst first. `geometry` is its outline, in level-0 pixels."""
-        from napari_confgrade.exports.parts import lesion_rows
+        from napari_confgrade.exports.parts import region_rows
 
         columns = ["region", "grade", "confidence", "area_mm2", "length_mm"]
-        frame, tiles = data_frame(lesion_rows(self), columns), self.maps.tiles
+        rows = [row for row in region_rows(self) if row["kind"] == "lesion"]
+        frame, tiles = data_frame(rows, columns), self.maps.tiles
         frame["geometry"] = [lesion.outline(tiles) for lesion in self.maps.lesions if tiles]
         return frame.rename(columns={"region": "name"})
 

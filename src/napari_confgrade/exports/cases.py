@@ -1,19 +1,19 @@
-"""One report for a case of several slides, and the tables of cases and of readers' regions."""
+"""One report for a case of several slides, and the table of cases."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 
 from napari_confgrade.exports.report import render, render_page, slide_section
 from napari_confgrade.files import write_atomically
 from napari_confgrade.lab.cases import Case
-from napari_confgrade.lab.findings import Finding, describe_size
+from napari_confgrade.lab.findings import describe_size
 from napari_confgrade.lab.signout import SignOut
 from napari_confgrade.lab.worklist import Worklist
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.tables.writing import write_table
 
-CASES, FINDINGS, MEASUREMENTS = "cases.csv", "findings.csv", "measurements.csv"
+CASES = "cases.csv"
 
 
 def write_case_report(path: Path, case: Case, worklist: Worklist) -> Job[None]:
@@ -24,10 +24,12 @@ def write_case_report(path: Path, case: Case, worklist: Worklist) -> Job[None]:
         yield Progress("Writing the case report", done, len(items))
         fingerprint = item.fingerprints[0] or item.fingerprints[1]
         signout = SignOut.read(worklist.log, item.source.name, fingerprint, item.decision)
-        findings += [(each, describe_size(each.size)) for each in signout.findings]
         result = worklist.store.load(item.entry) if item.entry and item.graded else None
         if result:
             pages.append(slide_section(result, signout))
+        for each in signout.findings:  # the pixel size may have been corrected since
+            sized = replace(each, mpp=result.mpp) if result else each
+            findings.append((each, describe_size(sized.size)))
     body = render("case.html", case=case, items=items, findings=findings, pages=pages)
     write_atomically(path, render_page(f"{case.name}: case report", body))
 
@@ -42,21 +44,8 @@ def write_cases(path: Path, cases: Sequence[Case]) -> None:
             "deciding_slide": case.deciding and case.deciding.source.name,
             "graded_by": case.deciding and ("reader" if case.by_reader else "model"),
             "undecided": len(case.open),
+            "left_out": "; ".join(case.off_scale),
         }
         for case in cases
     ]
     write_table(path, rows, list(rows[0]))
-
-
-def write_findings(path: Path, findings: Sequence[Finding]) -> None:
-    sizes = "area_mm2", "longest_mm"
-    rows = [asdict(each) | dict(zip(sizes, each.size or (), strict=False)) for each in findings]
-    columns = ["slide", "name", "grade", "note", *sizes, "reviewer", "time", "fingerprint", "wkt"]
-    for row in rows:
-        row["deleted"] = "yes" if row["deleted"] else "no"
-    write_table(path, rows, [*columns, "kind", "deleted"])
-
-
-def write_measurements(path: Path, marks: Sequence[Finding]) -> None:
-    rows = [asdict(each) | {"length_mm": each.size and each.size[1]} for each in marks]
-    write_table(path, rows, ["slide", "length_mm", "reviewer", "time", "fingerprint", "wkt"])

@@ -9,15 +9,7 @@ from pathlib import Path
 
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
-from napari_confgrade.exports.cases import (
-    CASES,
-    FINDINGS,
-    MEASUREMENTS,
-    write_case_report,
-    write_cases,
-    write_findings,
-    write_measurements,
-)
+from napari_confgrade.exports.cases import CASES, write_case_report, write_cases
 from napari_confgrade.exports.registry import EXPORTS
 from napari_confgrade.exports.tables import FOLDER_TABLES, FolderTables
 from napari_confgrade.files import outputs
@@ -76,12 +68,11 @@ def export_all(
     geojson: bool = True,
     tables: bool = True,
     similar: bool = False,
-    reviewer: str | None = None,
 ) -> Job[Exported]:
     """Write the tables of a whole results folder, then each slide's own files.
 
-    It records that `reviewer`, or else the login name, has seen every grade. A slide that fails
-    gets a Notice and stops nothing. Raises ConfgradeError for a wrong request.
+    It records that this login has seen every grade. A slide that fails gets a Notice and stops
+    nothing. Raises ConfgradeError for a wrong request.
     """
     store = open_results(results)
     log = DecisionLog(results)
@@ -98,7 +89,7 @@ def export_all(
     names = [stems[name] + export.ending for name in graded for export in exports]
     names += [stems[name] + export.ending for name in stale for export in EXPORTS if export.group]
     written, failed = [], []
-    with outputs(out, [*FOLDER_TABLES, CASES, FINDINGS, MEASUREMENTS, *names]) as draft:
+    with outputs(out, [*FOLDER_TABLES, CASES, *names]) as draft:
         folder.check_no_loss(out)
         yield Progress("Writing the tables")
         labels = folder.write(draft)
@@ -120,7 +111,8 @@ def export_all(
         yield from _export_cases(results, entries, draft, set(chosen) if reports else set())
         if similar:
             yield from _export_similar(store, draft, [entries[name] for name in written])
-        _note_as_seen(entries, results, reviewer)
+        with suppress(ConfgradeError):
+            account_log().see((entry.fingerprint for entry in entries.values()), login_name())
 
     absent = [name for name in written if not folder.fingerprint_of(store.locate(entries[name]))]
     ungraded = [name for name in chosen if entries[name].row["status"] not in ("ok", "stale")]
@@ -160,13 +152,9 @@ def _export_similar(store: ResultStore, out: Path, entries: Sequence[Entry]) -> 
 def _export_cases(
     results: Path, entries: dict[str, Entry], out: Path, reported: set[str]
 ) -> Job[None]:
-    """Write the tables of findings, measurements and cases, and the cases' reports."""
+    """Write the table of cases, and a report for each case that has a `reported` slide."""
     worklist = load_worklist([results], None, None)
     worklist.take_entries(entries)  # in which the stale ones are marked
-    if findings := worklist.log.findings():
-        write_findings(out / FINDINGS, findings)
-    if lengths := [mark for mark in worklist.log.marks() if mark.kind == "measurement"]:
-        write_measurements(out / MEASUREMENTS, lengths)
     items = [item for item in worklist.items.values() if item.case]
     for item in items:
         item.fingerprint = fingerprint_if_there(item.source.path)
@@ -184,14 +172,6 @@ def _export_cases(
             name = f"{case.items[0].patient} {case.name}" if is_twin else case.name
             path = out / f"{file_stem(name, tagged=is_twin)}.case.html"
             yield from write_case_report(path, case, worklist)
-
-
-def _note_as_seen(entries: dict[str, Entry], results: Path, reviewer: str | None) -> None:
-    fingerprints = [entry.fingerprint for entry in entries.values()]
-    logs = [account_log(), DecisionLog(results)] if reviewer else [account_log()]
-    for log in logs:
-        with suppress(ConfgradeError):  # results may be exported from a read-only place
-            log.see(fingerprints, login_name() if reviewer is None else reviewer)
 
 
 def _choose(slides: Sequence[str], entries: dict[str, Entry]) -> list[str]:

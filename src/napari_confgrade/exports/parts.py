@@ -11,6 +11,7 @@ from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import Row, grade_cells, grade_columns
 from napari_confgrade.tables.writing import write_table
 
+TILE_COLUMNS = "slide", "tile", "x", "y", "size", "fragment", "attention"
 _DIGITS = 4
 
 
@@ -21,8 +22,7 @@ def write_regions(path: Path, result: Result, signout: SignOut) -> None:
 
 
 def write_tiles(path: Path, result: Result, _: object) -> None:
-    columns = ["slide", "tile", "x", "y", "size", "fragment", "attention"]
-    write_table(path, tile_rows(result), columns + grade_columns(result.scale))
+    write_table(path, tile_rows(result), [*TILE_COLUMNS, *grade_columns(result.scale)])
 
 
 def region_rows(result: Result, signout: SignOut = UNREAD) -> list[Row]:
@@ -42,11 +42,6 @@ def part_row(part: Part) -> Row:
     by = part.by if part.grade or part.by != "model" else ""
     said = {"grade": part.grade, "graded_by": by, "reviewer": part.reviewers, "note": part.note}
     return row | {name: text for name, text in said.items() if text}
-
-
-def lesion_rows(result: Result) -> list[Row]:
-    """A row for each lesion, worst first."""
-    return [row for row in region_rows(result) if row["kind"] == "lesion"]
 
 
 def describe_areas(areas: Mapping[str, float]) -> str:

@@ -42,7 +42,7 @@ from napari_confgrade.slides.slide import Slide
 from napari_confgrade.wording import chance, counted, percent
 
 # Of the parts that no reader has touched. All of the readers' are listed.
-MOST_SHOWN = {"fragment": 16, "lesion": 6}
+MOST_FRAGMENTS, MOST_LESIONS = 16, 6
 TILES_SHOWN = 4
 _LETTERS_ACROSS = 34, 22  # how many would span the overview, and a map
 _CONSTANTS = {
@@ -109,7 +109,7 @@ def _graded_slide(result: Result) -> Iterator[tuple[Slide | None, Image.Image | 
 
 def slide_section(result: Result, signout: SignOut = UNREAD) -> Markup:
     """The body of a slide's report as HTML, for its own page or a case's."""
-    parts = signed_parts(result, signout)
+    parts, decision, source = signed_parts(result, signout), signout.decision, result.provenance
     tiles, frame = result.maps.tiles, None
     with _graded_slide(result) as (slide, overview, lack):
         tissue = pictures.tissue_of(result, slide) if slide else None
@@ -127,7 +127,7 @@ def slide_section(result: Result, signout: SignOut = UNREAD) -> Markup:
     letter, digit = (extent / count for count in _LETTERS_ACROSS)
     fragments = [part for part in parts if part.kind == "fragment"]
     lesions = [part for part in parts if part.kind not in ("fragment", "unfamiliar")]
-    listed = {"fragment": _leading(fragments, "fragment"), "lesion": _leading(lesions, "lesion")}
+    listed = {"fragment": _numbered(fragments), "lesion": _lettered(lesions)}
     places = dict.fromkeys((tile.x, tile.y) for shown in evidence.values() for tile in shown)
     numbers = {place: number for number, place in enumerate(places, start=1)}
     return render(
@@ -135,7 +135,9 @@ def slide_section(result: Result, signout: SignOut = UNREAD) -> Markup:
         result=result,
         sentences=[*map(without_figures, result.reasons), *remarks(result)],
         limits_of_size=describe_large_slides(result.policy, result.scale),
-        decision=signout.decision,
+        decision=decision,
+        is_other_file=decision and is_other_file(decision.fingerprint, source.fingerprint),
+        contradictions=signout.contradictions(result.scale),
         parts=parts,
         listed=listed,
         totals={"fragment": len(fragments), "lesion": len(lesions)},
@@ -199,13 +201,16 @@ def _evidence(result: Result, slide: Slide, grade: int, chosen: Iterable[int]) -
     return shown
 
 
-def _leading(parts: list[Part], kind: str) -> dict[str, Part]:
-    """The parts to list, by their marks on the overview: a number, or for a lesion a letter."""
-    unread = [part for part in parts if not part.findings and part.by in ("model", "overruled")]
-    if kind == "fragment":
-        kept = [part for part in parts if part.findings or part in parts[: MOST_SHOWN[kind]]]
-        return {f"F{parts.index(part) + 1}": part for part in kept}
-    kept = [part for part in parts if part not in unread] + unread[: MOST_SHOWN[kind]]
+def _numbered(fragments: list[Part]) -> dict[str, Part]:
+    """The fragments to list, by their marks on the overview: F1, F2 and so on."""
+    marked = enumerate(fragments, 1)
+    return {f"F{n}": part for n, part in marked if part.findings or n <= MOST_FRAGMENTS}
+
+
+def _lettered(lesions: list[Part]) -> dict[str, Part]:
+    """The lesions and regions to list, by their marks: the readers' first, the deleted last."""
+    unread = [part for part in lesions if not part.findings][:MOST_LESIONS]
+    kept = sorted([p for p in lesions if p.findings] + unread, key=lambda part: part.deleted)
     return {chr(ord("A") + n % 26) * (1 + n // 26): part for n, part in enumerate(kept)}
 
 

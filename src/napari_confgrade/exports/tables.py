@@ -1,12 +1,14 @@
-"""The tables of a whole folder: its labels, its summary and its decision log."""
+"""The tables of a whole folder: its labels, summary, decisions, findings and agreement."""
 
 from collections.abc import Mapping
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab import agreement
 from napari_confgrade.lab.decisions import EVENT_COLUMNS, Decision, DecisionLog
+from napari_confgrade.lab.findings import Finding
 from napari_confgrade.lab.worklist import last_model
 from napari_confgrade.results.rows import Row
 from napari_confgrade.results.staleness import current_entries
@@ -17,8 +19,9 @@ from napari_confgrade.wording import counted
 
 SUMMARY, DECISIONS = "summary.csv", "decisions.csv"
 LABELS, BLIND_LABELS = "labels.csv", "labels-blind.csv"
-AGREEMENT = "agreement.csv"
-FOLDER_TABLES = SUMMARY, DECISIONS, LABELS, BLIND_LABELS, AGREEMENT
+AGREEMENT, FINDINGS, MEASUREMENTS = "agreement.csv", "findings.csv", "measurements.csv"
+FOLDER_TABLES = SUMMARY, DECISIONS, LABELS, BLIND_LABELS, AGREEMENT, FINDINGS, MEASUREMENTS
+_MARK_COLUMNS = ["reviewer", "time", "fingerprint", "wkt"]
 _DECISION_COLUMNS = ["blind", "reviewer", "time", "verdict", "note", "note_by"]
 
 
@@ -30,8 +33,10 @@ class FolderTables:
         self.entries = current_entries(store, model.info.id if model else None)
         self.latest_decisions = log.latest_decisions()
         self._events, self._blind_answers = log.history(), log.blind_answers()
+        self._differed_blind = {s for s, each in self._blind_answers.items() if each.disputed}
         self._store, self._patients = store, log.patients()
-        self._facts = log.facts()
+        self._facts, self._log = log.facts(), log
+        self._is_taught = bool(model and model.info.adaptation)
         self.fingerprint_of = cache(fingerprint_if_there)
 
     def check_no_loss(self, folder: Path) -> None:
@@ -55,12 +60,10 @@ class FolderTables:
         write_table(folder / DECISIONS, events, EVENT_COLUMNS)
         if self._blind_answers:
             # Where readers differ, no one's first answer is the label: only their settlement is.
-            differing = {
-                *self.disputed(),
-                *(s for s, d in self._blind_answers.items() if d.disputed),
-            }
+            differing = {*self.disputed(), *self._differed_blind}
             blind = {s: d for s, d in self._blind_answers.items() if s not in differing}
             self._write_labels(folder / BLIND_LABELS, self.latest_decisions | blind)
+        self._write_findings(folder)
         if rows := self._agreement():
             write_table(folder / AGREEMENT, rows, agreement.COLUMNS)
         return self._write_labels(folder / LABELS, self.latest_decisions)
@@ -73,19 +76,44 @@ class FolderTables:
         grades = [key[2:] for key in next(iter(rows.values()), {}) if key.startswith("p_")]
         judged = {name: row["grade"] for name, row in rows.items() if not row["unfamiliar"]}
         current = [each for each in self.latest_decisions.values() if not self._has_changed(each)]
-        return agreement.agreement_rows(current, judged, self._patients, grades)
+        later = {} if self._is_taught else judged  # it may only repeat what the readers told it
+        return agreement.agreement_rows(current, later, self._patients, grades)
+
+    def _write_findings(self, folder: Path) -> None:
+        regions = [self._finding_row(each) for each in self._log.findings()]
+        if regions:
+            first = ["slide", "name", "grade", "note", "area_mm2", "longest_mm"]
+            columns = [*first, *_MARK_COLUMNS, "kind", "deleted", "slide_changed"]
+            write_table(folder / FINDINGS, regions, columns)
+        lines = [self._finding_row(m) for m in self._log.marks() if m.kind == "measurement"]
+        if lines:
+            columns = ["slide", "length_mm", *_MARK_COLUMNS, "slide_changed"]
+            write_table(folder / MEASUREMENTS, lines, columns)
+
+    def _finding_row(self, finding: Finding) -> Row:
+        """A finding, sized by its slide's present pixel size, which may be a later correction."""
+        entry = self.entries.get(finding.slide)
+        is_old = self._has_changed(finding)
+        if entry and not is_old:
+            finding = replace(finding, mpp=entry.row.get("mpp") or finding.mpp)
+        area, length = finding.size or (None, None)
+        sizes = {"area_mm2": area, "longest_mm": length, "length_mm": length}
+        states = {"deleted": _yes_or_no(finding.deleted), "slide_changed": _yes_or_no(is_old)}
+        return asdict(finding) | sizes | states
 
     def stale_decisions(self) -> list[str]:
         """The slides whose verdict was given on another version of their file."""
         latest_decisions = self.latest_decisions.values()
         return [s.slide for s in latest_decisions if s.verdict and self._has_changed(s)]
 
-    def _has_changed(self, decision: Decision) -> bool:
-        """Whether the slide differs from the one decided on. If offline, its last result tells."""
-        entry = self.entries.get(decision.slide)
-        now = self.fingerprint_of(self._store.locate(entry) if entry else decision.path)
-        now = now or (entry.fingerprint if entry else "")
-        return is_other_file(now, decision.fingerprint)
+    def _has_changed(self, said: Decision | Finding) -> bool:
+        """Whether the slide differs from the one that was read. If offline, its result tells."""
+        entry = self.entries.get(said.slide)
+        if entry:
+            now = self.fingerprint_of(self._store.locate(entry)) or entry.fingerprint
+        else:
+            now = self.fingerprint_of(said.path) if isinstance(said, Decision) else ""
+        return is_other_file(now, said.fingerprint)
 
     def _write_labels(self, path: Path, latest_decisions: Mapping[str, Decision]) -> int:
         # An answer that was withdrawn or gives no grade keeps its row. Otherwise a reader who saw
@@ -102,6 +130,8 @@ class FolderTables:
                     continue
                 row |= {"grade": decision.grade, "fingerprint": decision.fingerprint}
                 row |= _decision_cells(decision)
+                if slide in self._differed_blind:  # the other reader gave way after the reveal
+                    row["blind"] = "no"
             rows.append(row)
         # A partly filled patient column still keeps the known patients on one side of a split,
         # and whoever reads the table is told which rows lack one.

@@ -17,7 +17,7 @@ from napari_confgrade.exports.report import (
 )
 from napari_confgrade.files import output, write_atomically
 from napari_confgrade.lab.audit import Audit
-from napari_confgrade.lab.decisions import VERDICT_WORDS, DecisionLog
+from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import sample_part
@@ -110,8 +110,8 @@ def _answers(tally: Tally) -> dict[Slide, list[_Answer]]:
         events = DecisionLog(folder).history()
         withdrawn = {event.withdraws for event in events}
         for event in (event for event in events if event.kind == "verdict"):
-            said = event.grade or VERDICT_WORDS[str(event.verdict)]
-            answer = _Answer(said, event.reviewer, event.time, event.blind, event.id in withdrawn)
+            undone = event.id in withdrawn
+            answer = _Answer(event.diagnosis, event.reviewer, event.time, event.blind, undone)
             for key in {event.fingerprint, sample_part(event.fingerprint)}:
                 logged[key].append(answer)
     answers = {slide: [*logged[slide.fingerprint]] for slide in slides}

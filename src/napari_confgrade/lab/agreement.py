@@ -21,13 +21,15 @@ _PRIOR_SLIDES = 1
 
 def agreement_rows(
     decisions: Iterable[Decision],
-    model_grades: Mapping[str, str],
+    later_grades: Mapping[str, str],
     patients: Mapping[str, str],
     grades: Sequence[str],
 ) -> list[dict[str, Any]]:
     """A row for each pair of readers, and for each reader and the model, on the slides they share.
 
-    It compares the readers' own grades, whatever consensus followed.
+    It compares the readers' own grades, whatever consensus followed, and the model's grade at the
+    time of each reading, since it may have been taught that reading since. `later_grades` has the
+    model's grades for slides that were read before it had graded them.
     """
     readers: dict[str, dict[str, Event]] = defaultdict(dict)
     for decision in decisions:
@@ -36,7 +38,10 @@ def agreement_rows(
                 readers[reading.reviewer.casefold()][decision.slide] = reading
     rows = []
     for one, other in [*combinations(readers.values(), 2), *((r, None) for r in readers.values())]:
-        theirs = {slide: each.grade for slide, each in other.items()} if other else model_grades
+        if other:
+            theirs = {slide: each.grade for slide, each in other.items()}
+        else:
+            theirs = {slide: _model_grade(each, later_grades) for slide, each in one.items()}
         shared = [slide for slide in one if theirs.get(slide) in grades]
         if not shared:
             continue
@@ -55,6 +60,12 @@ def agreement_rows(
             row |= dict(zip([name, f"{name}_low", f"{name}_high"], figures, strict=False))
         rows.append(row)
     return rows
+
+
+def _model_grade(reading: Event, later_grades: Mapping[str, str]) -> str | None:
+    if not reading.model_grade:
+        return later_grades.get(reading.slide)
+    return None if reading.verdict == "graded" else reading.model_grade  # None for a guess
 
 
 def kappa(pairs: np.ndarray, patients: Sequence[str], size: int, *, weighted: bool) -> list[float]:

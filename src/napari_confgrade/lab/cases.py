@@ -22,14 +22,21 @@ class Case:
     by_reader: bool
     open: tuple[Item, ...]
 
+    @property
+    def off_scale(self) -> list[str]:
+        """The slides that were signed out with no grade, each with what was said of it."""
+        done = (item for item in self.items if item not in self.open and not item.readers_grade)
+        return [f"{item.source.name} ({item.decision.diagnosis})" for item in done if item.decision]
+
     def describe(self) -> str:
         slides = counted(len(self.items), "slide")
-        if not self.deciding and not self.open:
-            return f"Case {self.name} has no single grade ({slides})."
         if not self.deciding:
-            return f"Case {self.name} has no grade yet ({slides})."
+            lacking = "no grade yet" if self.open else "no single grade"
+            return f"Case {self.name} has {lacking} ({slides})."
         whose = "reader's" if self.by_reader else "model's"
         said = f"Case {self.name}: {self.grade}, the {whose} grade of {self.deciding.source.name}"
+        if self.off_scale:
+            said += f". That leaves out {listed(self.off_scale)}"
         if disputed := [item.source.name for item in self.open if item.disputed]:
             return f"{said}. Not final: the readers disagree on {listed(disputed)}."
         if self.open:

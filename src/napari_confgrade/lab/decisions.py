@@ -20,7 +20,6 @@ from napari_confgrade.files import write_atomically
 from napari_confgrade.lab.facts import Facts
 from napari_confgrade.lab.findings import MARKS, Finding
 from napari_confgrade.lab.schema import DECISIONS_FORMAT, MIGRATIONS, SCHEMA
-from napari_confgrade.lab.verdicts import VERDICT_WORDS as VERDICT_WORDS
 from napari_confgrade.lab.verdicts import Decision, Event, Verdict, decisions_of
 from napari_confgrade.records import digest
 from napari_confgrade.results.database import Database
@@ -139,36 +138,36 @@ class DecisionLog(Database):
         """Withdraw this reviewer's latest verdict or note. Returns its slide, or None."""
         reviewer = _named(reviewer)
         with self.recording() as database:
-            own = self._events(f"reviewer = ? AND {_IN_FORCE}", reviewer)
+            own = [event for event in self._events(_IN_FORCE) if event.is_by(reviewer)]
             if not own:
                 return None
             last = own[-1]
             subject = Subject(last.slide, last.path, last.fingerprint, None)
-            _append(database, subject, reviewer, {"kind": "undo", "withdraws": last.id})
+            _record(database, subject, reviewer, {"kind": "undo", "withdraws": last.id})
         return last.slide
 
     def latest_decisions(self, reviewer: str | None = None) -> dict[str, Decision]:
         """Each slide's decision, from all that was not undone: by anyone, or by `reviewer`."""
-        whose = f"reviewer = coalesce(?, reviewer) AND {_IN_FORCE}"
-        return decisions_of(self._events(whose, reviewer and _tidy(reviewer)), self.unsettled())
+        events = self._events(_IN_FORCE)
+        if reviewer is not None:
+            events = [event for event in events if event.is_by(_tidy(reviewer))]
+        return decisions_of(events, self.unsettled())
 
     def unsettled(self) -> set[tuple[int, int]]:
         """The ids of each merged consensus and of a reading that its own folder lacked."""
         return set(self.rows("SELECT consensus, reading FROM unsettled", since=4))
 
     def verdicts(self) -> dict[str, list[Event]]:
-        """For each slide, every reviewer's current verdict, the most recent last."""
-        latest: dict[str, dict[str, Event]] = defaultdict(dict)
-        for event in reversed(self._events(f"kind = 'verdict' AND {_IN_FORCE}")):
-            latest[event.slide].setdefault(event.reviewer.casefold(), event)
-        return {slide: [*each.values()][::-1] for slide, each in reversed(latest.items())}
+        """For each slide that has any, the readers' current verdicts and then their consensus."""
+        decisions = self.latest_decisions().items()
+        return {slide: list(each.opinions) for slide, each in decisions if each.verdict}
 
     def grades_seen(self) -> list[tuple[str, str]]:
         """A (slide key, reviewer) pair for each grade that was shown. See `Subject.keys`."""
         return self.rows("SELECT key, reviewer FROM sightings", since=2)
 
-    def sightings(self) -> set[tuple[str, str, str]]:
-        """As `grades_seen`, with each time that is known here or from a merged folder."""
+    def grades_seen_when(self) -> set[tuple[str, str, str]]:
+        """A (slide key, reviewer, time) for each time a grade was shown, here or before a merge."""
         own = self.rows("SELECT key, reviewer, time FROM sightings", since=2)
         return {*own, *self.rows("SELECT key, reviewer, time FROM merged_sightings", since=4)}
 
@@ -283,17 +282,13 @@ class DecisionLog(Database):
         chosen = "WHERE slide = coalesce(?, slide) ORDER BY id"
         query = f"SELECT id, time, removed, {', '.join(_FINDING)} FROM findings {chosen}"
         rows = self.rows(query, slide, since=3)
-        query = (
-            f"SELECT id, {', '.join(_DETAILS)} FROM finding_details JOIN findings ON id = finding"
-        )
+        query = f"SELECT finding, {', '.join(_DETAILS)} FROM finding_details"
+        query += " JOIN findings ON id = finding"
         details = {number: rest for number, *rest in self.rows(f"{query} {chosen}", slide, since=4)}
         for number, _, removed, *values in self._in_order("findings", rows):
             finding = Finding(*values, *details.get(number, ()))
-            yield (
-                replace(finding, deleted=bool(finding.deleted)),
-                bool(removed),
-                number not in details,
-            )
+            is_old = number not in details
+            yield replace(finding, deleted=bool(finding.deleted)), bool(removed), is_old
 
     def _current(self, slide: str | None) -> list[Finding]:
         current: dict[tuple[str, ...], dict[str, Finding]] = defaultdict(dict)
@@ -391,11 +386,18 @@ def _named(reviewer: str) -> str:
 
 
 def _record(database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]) -> None:
-    """Append a verdict or a note, with the model's answer."""
+    """Append an event, with the model's answer if the subject has one."""
+    row = said | {
+        "time": _now(),
+        "reviewer": reviewer,
+        "slide": subject.slide,
+        "fingerprint": subject.fingerprint,
+        "path": without_token(subject.path),
+    }
     if result := subject.result:
         policy = digest(result.policy), result.policy.model_dump_json()
         database.execute("INSERT OR IGNORE INTO policies VALUES (?, ?)", policy)
-        said = said | {
+        row |= {
             "model": result.provenance.model,
             "model_id": result.provenance.model_id,
             "model_grade": result.grade,
@@ -404,18 +406,7 @@ def _record(database: Connection, subject: Subject, reviewer: str, said: dict[st
             "thresholds": result.policy.thresholds.model_dump_json(),
             "policy_id": policy[0],
         }
-    _append(database, subject, reviewer, said)
-
-
-def _append(database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]) -> None:
-    values = said | {
-        "time": _now(),
-        "reviewer": reviewer,
-        "slide": subject.slide,
-        "fingerprint": subject.fingerprint,
-        "path": without_token(subject.path),
-    }
-    insert(database, "events", values)
+    insert(database, "events", row)
 
 
 def insert(database: Connection, table: str, row: dict[str, Any]) -> int:

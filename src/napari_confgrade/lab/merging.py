@@ -13,14 +13,15 @@ from napari_confgrade.lab.decisions import EVENT_COLUMNS, DecisionLog, Subject, 
 from napari_confgrade.lab.facts import Facts
 from napari_confgrade.lab.findings import Finding
 from napari_confgrade.lab.verdicts import Event
+from napari_confgrade.progress import Job, Notice
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import is_other_file, sample_part
 from napari_confgrade.wording import listed
 
-Sighting = tuple[str, str, str]  # a slide's key, who saw its grade, and when
+GradeSeen = tuple[str, str, str]  # a slide's key, who saw its grade, and when
 
 
-def merge_logs(folder: Path, other: Path) -> int:
+def merge_logs(folder: Path, other: Path) -> Job[int]:
     """Add the rows of `other`'s log that `folder`'s lacks, all or none. Returns how many.
 
     Raises ConfgradeError if one name stands for different slides in the two.
@@ -40,7 +41,7 @@ def merge_logs(folder: Path, other: Path) -> int:
         if picture := source.picture(mark):
             log.keep_picture(picture)
     renamed = {name_key(theirs): name_key(ours) for theirs, ours in names.items()}
-    seen = {(renamed.get(key, key), who, when) for key, who, when in source.sightings()}
+    seen = {(renamed.get(key, key), who, when) for key, who, when in source.grades_seen_when()}
     policies = source.rows("SELECT id, policy FROM policies")
     patients = {names.get(slide, slide): owner for slide, owner in source.patients().items()}
     facts, unsettled = source.facts(), source.unsettled()
@@ -53,7 +54,7 @@ def merge_logs(folder: Path, other: Path) -> int:
         if later.verdict and later.slide == agreed.slide and later.id > agreed.id
     }
     with log.recording() as database:
-        own_events, own_findings, own_seen = log.history(), log.finding_history(), log.sightings()
+        own_events, own_seen = log.history(), log.grades_seen_when()
         known_patients, known_facts = log.patients(), log.facts()
         database.executemany("INSERT OR IGNORE INTO policies VALUES (?, ?)", policies)
         ids = _add_events(database, events, own_events)
@@ -70,12 +71,29 @@ def merge_logs(folder: Path, other: Path) -> int:
         database.executemany("INSERT OR IGNORE INTO unblinded VALUES (?)", unblinded)
         for table in "sightings", "merged_sightings":
             database.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?, ?)", seen)
-        added = _add_findings(database, log, findings, own_findings)
+        added = _add_findings(database, log, findings)
         if patients | known_patients != known_patients:
             log.insert_patients(database, patients | known_patients)
         if (joined := _joined(facts, known_facts, names)) != known_facts:
             log.insert_facts(database, joined)
+    if namesakes := _namesakes(theirs, own_events):
+        yield Notice(
+            f"Both folders have answers by {listed(namesakes)}, which differ. They count as one "
+            "reader's, whose later answer stands: two readers need two names.",
+            code="same_reader",
+        )
     return added + len(set(ids.values()) - {event.id for event in own_events})
+
+
+def _namesakes(theirs: list[Event], ours: list[Event]) -> list[str]:
+    """The reader names under which each folder has its own, different verdict on a slide."""
+    shared = {event.id for event in theirs} & {event.id for event in ours}
+    here, there = (
+        {(e.slide, e.reviewer.casefold()): e for e in events if e.verdict and e.id not in shared}
+        for events in (ours, theirs)
+    )
+    both = here.keys() & there.keys()
+    return sorted({here[k].reviewer for k in both if here[k].diagnosis != there[k].diagnosis})
 
 
 def _names_here(folder: Path, other: Path) -> dict[str, str]:
@@ -130,12 +148,10 @@ def _add_events(database: Connection, events: list[Event], known: list[Event]) -
 
 
 def _add_findings(
-    database: Connection,
-    log: DecisionLog,
-    findings: list[tuple[Finding, bool]],
-    known: list[tuple[Finding, bool]],
+    database: Connection, log: DecisionLog, findings: list[tuple[Finding, bool]]
 ) -> int:
-    added, unmatched = 0, list(known)
+    """Append the changes to findings that the log lacks. Returns how many."""
+    added, unmatched = 0, log.finding_history()
     for change in findings:
         if change in unmatched:
             unmatched.remove(change)
@@ -154,8 +170,8 @@ def _unknown_to_consensus(theirs: list[Event], ours: list[Event]) -> list[tuple[
     return [(agreed.id, own.id) for agreed in new for own in only_here if own.slide == agreed.slide]
 
 
-def _verdicts_given(events: list[Event]) -> set[Sighting]:
-    """Each verdict as a sighting, since no later answer by its reader is blind."""
+def _verdicts_given(events: list[Event]) -> set[GradeSeen]:
+    """Count each verdict as a grade seen, since no later answer by its reader is blind."""
     given = (event for event in events if event.verdict)
     return {
         (event.fingerprint or name_key(event.slide), event.reviewer, event.time.isoformat())
@@ -163,7 +179,7 @@ def _verdicts_given(events: list[Event]) -> set[Sighting]:
     }
 
 
-def _seen_before(events: list[Event], elsewhere: set[Sighting]) -> Iterator[tuple[int]]:
+def _seen_before(events: list[Event], elsewhere: set[GradeSeen]) -> Iterator[tuple[int]]:
     """The ids of the blind verdicts whose reader had already met the slide in the other folder."""
     by_key = defaultdict(list)
     for key, reviewer, time in elsewhere:

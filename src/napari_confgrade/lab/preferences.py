@@ -25,13 +25,11 @@ class _Remembered(BaseModel):
 
 
 class Visit(_Remembered):
-    """A recently opened folder or slide, with the slide and camera position where work stopped."""
+    """A recently opened folder or slide, with the slide at which work stopped."""
 
     paths: tuple[str, ...]
     out: str | None = None
     slide: str = ""
-    centre: tuple[float, float] | None = None
-    zoom: float | None = None
     blind: bool = False
     alone: bool = False  # one slide, with no worklist
 
@@ -58,6 +56,7 @@ class Place(_Remembered):
     zoom: PositiveFloat  # screen pixels to a level-0 pixel
     turns: int = 0
     map_index: int | None = None
+    map_chosen: bool = True  # or else it was merely the map of the slide before
     seen: tuple[tuple[int, int, int, int], ...] = ()
 
 

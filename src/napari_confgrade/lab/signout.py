@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 import shapely
 
+from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.lab.findings import Finding, span
 from napari_confgrade.lab.verdicts import Decision
@@ -21,14 +22,8 @@ from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.slides.tiling import CELLS, Tiles
 
 IN_DISPUTE, NOT_GRADED = "in dispute", "not graded"
-_SAME_REGION = 0.7  # the overlap at which a lesion is still the one that a reader corrected
-_KINDS = (
-    "drawn",
-    "excluded",
-    "lesion",
-    "unfamiliar",
-    "fragment",
-)  # in the order that they are listed
+_SAME_REGION = 0.7  # a finding replaces a model's region if it was made on this share of it
+_LISTED_ORDER = "drawn", "excluded", "lesion", "unfamiliar", "fragment"
 _WHY_UNGRADED = {"excluded": "left out", "unfamiliar": "cannot judge"}
 
 
@@ -56,6 +51,15 @@ class SignOut:
     def measurements(self) -> list[Finding]:
         return [mark for mark in self.marks if mark.kind == "measurement"]
 
+    def contradictions(self, scale: Scale) -> list[str]:
+        """A sentence for each region that a reader graded worse than the slide's diagnosis."""
+        diagnosis = self.decision.grade if self.decision else None
+        if diagnosis not in scale.grades or not scale.ordered:
+            return []
+        worse = scale.grades[scale.grades.index(diagnosis) + 1 :]
+        found = dict.fromkeys((f.name, f.grade) for f in self.findings if f.grade in worse)
+        return [f"Check: {name} is {grade}, worse than the diagnosis." for name, grade in found]
+
 
 UNREAD = SignOut()
 
@@ -73,10 +77,23 @@ class Part:
     findings: list[Finding]
     grade: str = ""
     by: Literal["reader", "model", "dispute", "overruled"] = "model"
+    name: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.name = self.findings[-1].name if self.findings else self.regions[0].name
+        given = {each.grade for each in self.findings if _opinion(each)}
+        if len(given) > 1:
+            self.by = "dispute"
+        elif given:
+            self.grade, self.by = given.pop(), "reader"
+        else:
+            self.grade = self.model_grade
 
     @property
-    def name(self) -> str:
-        return self.findings[-1].name if self.findings else self.regions[0].name
+    def severity(self) -> int:
+        """The leading grade's index on the scale, or -1 if it has none there."""
+        grades = self.result.scale.grades
+        return grades.index(self.grade) if self.grade in grades else -1
 
     @property
     def kind(self) -> str:
@@ -157,7 +174,7 @@ class Part:
         if self.by == "dispute" and self.findings:
             return " or ".join(dict.fromkeys(filter(None, map(_opinion, self.findings))))
         words = {"reader": self.grade, "dispute": IN_DISPUTE, "overruled": "overruled"}
-        return words.get(self.by, "")
+        return words.get(self.by, "" if self.regions else NOT_GRADED)
 
     @property
     def note(self) -> str:
@@ -185,55 +202,66 @@ def signed_parts(result: Result, signout: SignOut = UNREAD) -> list[Part]:
     """The drawn regions, the lesions, the unfamiliar regions and the fragments, as signed out."""
     if result.maps.tiles is None:
         return []
-    by_outline = defaultdict(list)
-    for finding in signout.findings:
-        by_outline[finding.kind, finding.wkt].append(finding)
-    parts = [
-        Part(result, [region], by_outline.pop(("drawn", region.shape.wkt), []))
-        if region.shape
-        else Part(result, [region], [])
-        for region in result.regions
-    ]
-    corrected, place = [], {id(part.regions[0]): number for number, part in enumerate(parts)}
-    for findings in by_outline.values():
-        regions = [part.regions[0] for part in parts if _replaces(findings, part)]
-        corrected.append(Part(result, regions, findings))
-    replaced = {id(region) for part in corrected for region in part.regions}
-    parts = [part for part in parts if id(part.regions[0]) not in replaced] + corrected
-    parts.sort(key=lambda p: place[id(p.regions[0])] if p.regions else -1)
-    parts.sort(key=lambda p: _KINDS.index(p.kind))
-    for part in parts:
-        _take_own_grade(part)
+    parts = _matched(result, signout.findings)
     if not result.scale.ordered:  # no grade caps or outweighs another
         return parts
     ceiling = _ceilings(result, signout, parts)
-    for part in parts:
-        if part.by == "model" and part.grade and part.kind != "fragment" and len(part.tiles):
-            _overrule(part, float(np.median(ceiling[part.tiles])))
     fragments = [part for part in parts if part.kind == "fragment"]
     owner, held = np.full(len(ceiling), -1), defaultdict(list)
     for number, fragment in enumerate(fragments):
         owner[fragment.tiles] = number
     for part in parts:
-        for number in set(owner[part.tiles].tolist()) if part.kind in ("lesion", "drawn") else ():
-            held[number].append(part)
+        if part.kind in ("lesion", "drawn") and len(part.tiles):
+            if part.by == "model":
+                _overrule(part, float(np.median(ceiling[part.tiles])))
+            for number in set(owner[part.tiles].tolist()):
+                held[number].append(part)
     for number, fragment in enumerate(fragments):
         if fragment.by == "model" and len(fragment.tiles):
             _take_worst_finding(fragment, held[number], float(ceiling[fragment.tiles].max()))
     return parts
 
 
-def _replaces(findings: list[Finding], part: Part) -> bool:
-    if part.kind != findings[0].kind or part.shape:
+def _matched(result: Result, findings: Sequence[Finding]) -> list[Part]:
+    """Pair the readers' findings with the model's regions, which may have changed since."""
+    by_outline = defaultdict(list)
+    for finding in findings:
+        by_outline[finding.kind, finding.wkt].append(finding)
+    parts = []
+    for region in result.regions:
+        own = by_outline.pop(("drawn", region.shape.wkt), []) if region.shape else []
+        parts.append(Part(result, [region], own))
+    place = {id(part.regions[0]): number for number, part in enumerate(parts)}
+    corrected = [
+        Part(result, [part.regions[0] for part in parts if _replaces(own[0], part)], own)
+        for own in by_outline.values()
+    ]
+    replaced = {id(region) for part in corrected for region in part.regions}
+    parts = [part for part in parts if id(part.regions[0]) not in replaced]
+    taken = {part.name for part in corrected}
+    for part in parts:  # a taught model numbers its lesions afresh
+        if part.name in taken and not part.shape:
+            part.name += " (new)"
+
+    def order(part: Part) -> tuple[int, int]:
+        unmatched = len(place) if part.deleted else -1
+        within = place[id(part.regions[0])] if part.regions else unmatched
+        return _LISTED_ORDER.index(part.kind), within
+
+    return sorted(parts + corrected, key=order)
+
+
+def _replaces(finding: Finding, part: Part) -> bool:
+    """Whether most of the model's part lies in the outlines that the finding was made on."""
+    if part.kind != finding.kind or part.shape:
         return False
-    originals = _originals(findings[0].replaces)
+    originals = _originals(finding.replaces)
     corners = part.grid.xy[part.tiles]
     around = shapely.box(*corners.min(axis=0), *corners.max(axis=0) + part.grid.size)
     if not shapely.intersects(originals, around).any():  # far quicker than making its outline
         return False
-    shared = shapely.area(shapely.intersection(originals, part.outline))
-    united = shapely.area(originals) + part.outline.area - shared
-    return bool((shared > _SAME_REGION * united).any())
+    shared = shapely.area(shapely.intersection(originals, part.outline)).sum()
+    return bool(shared > _SAME_REGION * part.outline.area)
 
 
 @lru_cache(maxsize=64)
@@ -241,48 +269,39 @@ def _originals(replaces: str) -> np.ndarray:
     return shapely.get_parts(shapely.from_wkt(replaces or None))
 
 
-def _take_own_grade(part: Part) -> None:
-    given = {each.grade for each in part.findings if _opinion(each)}
-    if len(given) > 1:
-        part.by = "dispute"
-    elif given:
-        part.grade, part.by = given.pop(), "reader"
-    else:
-        part.grade = part.model_grade
-
-
-def _severity(part: Part) -> int:
-    """The leading grade's index on the scale, or -1 if it has none there."""
-    grades = part.result.scale.grades
-    return grades.index(part.grade) if part.grade in grades else -1
+def _current_decision(result: Result, signout: SignOut) -> Decision | None:
+    """The readers' decision, unless it was made on another version of the slide's file."""
+    decision = signout.decision
+    is_old = decision and is_other_file(decision.fingerprint, result.provenance.fingerprint)
+    return None if is_old else decision
 
 
 def _ceilings(result: Result, signout: SignOut, parts: Sequence[Part]) -> np.ndarray:
     """For each tile, the worst grade that the readers allow there. It is infinite if unread."""
-    decision, grades = signout.decision, result.scale.grades
+    decision, grades = _current_decision(result, signout), result.scale.grades
     ceiling = np.full(len(result.fragment_of_tile), np.inf)
-    if decision and not is_other_file(decision.fingerprint, result.provenance.fingerprint):
-        ceiling[:] = grades.index(decision.grade) if decision.grade in grades else np.inf
+    if decision and decision.grade in grades:
+        ceiling[:] = grades.index(decision.grade)
     for part in parts:
-        is_limit = part.by == "reader" and (part.deleted or _severity(part) >= 0)
-        if is_limit and part.findings and part.kind in ("drawn", "fragment"):
-            ceiling[part.tiles] = np.minimum(ceiling[part.tiles], _severity(part))
+        is_limit = part.by == "reader" and (part.deleted or part.severity >= 0)
+        if is_limit and part.findings and part.kind != "excluded":
+            ceiling[part.tiles] = np.minimum(ceiling[part.tiles], part.severity)
     return ceiling
 
 
 def _overrule(part: Part, ceiling: float) -> None:
-    if _severity(part) > ceiling:
+    if part.severity > ceiling:
         part.grade, part.by = "", "overruled"
 
 
 def _take_worst_finding(fragment: Part, held: Sequence[Part], allowed: float) -> None:
-    """Grade a fragment by the parts that it holds, once a reader has had a say on any of it."""
+    """Give a fragment the worst grade among the parts that it holds, as readers left them."""
     read = [part for part in held if part.by != "model"]
     standing = [p for p in held if p.by == "reader" or (p.grade and p.kind == "lesion")]
-    worst = max(standing, key=lambda p: (_severity(p), p.by == "reader"), default=None)
+    worst = max(standing, key=lambda p: (p.severity, p.by == "reader"), default=None)
     if any(part.by == "dispute" for part in held):
         fragment.grade, fragment.by = "", "dispute"
-    elif worst and worst.by == "reader" and _severity(worst) > 0:
+    elif worst and worst.by == "reader" and worst.severity > 0:
         fragment.grade, fragment.by = worst.grade, "reader"
     elif allowed == 0:
         fragment.grade, fragment.by = fragment.result.scale.grades[0], "reader"
@@ -297,7 +316,8 @@ def _take_worst_finding(fragment: Part, held: Sequence[Part], allowed: float) ->
 def tissue_by_grade(result: Result, signout: SignOut, parts: Sequence[Part]) -> dict[str, float]:
     """The mm² of tissue of each grade: the readers' where they gave one, or else the model's.
 
-    Tissue is NOT_GRADED where the model only guesses, or was overruled without a new grade.
+    Tissue is NOT_GRADED where the model only guesses, or was overruled without a new grade. So is
+    all that no reader graded, if the diagnosis is one that no part of the slide has.
     """
     tiles, grades = result.maps.tiles, result.scale.grades
     if not (tiles and result.mpp and result.scale.ordered):
@@ -309,10 +329,12 @@ def tissue_by_grade(result: Result, signout: SignOut, parts: Sequence[Part]) -> 
         if part.kind == "fragment" and part.deleted:
             counted[part.tiles] = False
         elif part.kind in ("lesion", "unfamiliar") and part.by in ("model", "overruled"):
-            is_known = _severity(part) >= 0 and not part.is_guess
-            of_tile[part.tiles] = _severity(part) if is_known else unknown
+            is_known = part.severity >= 0 and not part.is_guess
+            of_tile[part.tiles] = part.severity if is_known else unknown
             for region in part.regions if is_known else ():  # merged ones keep their own grades
                 of_tile[np.intersect1d(region.tiles, part.tiles)] = region.grade or 0
+    if _is_unexplained(result, signout, parts):
+        of_tile[:] = unknown
     of_tile[_ceilings(result, signout, parts) == 0] = 0
     cells = np.repeat(of_tile[:, None], CELLS**2, axis=1)
     given = np.zeros(cells.shape, bool)
@@ -323,6 +345,16 @@ def tissue_by_grade(result: Result, signout: SignOut, parts: Sequence[Part]) -> 
     tissue = cells[counted] if tiles.tissue is None else cells[tiles.tissue & counted[:, None]]
     cell_mm2 = (tiles.size / CELLS * result.mpp / 1000) ** 2
     return {names[k]: int(n) * cell_mm2 for k, n in enumerate(np.bincount(tissue.ravel())) if n}
+
+
+def _is_unexplained(result: Result, signout: SignOut, parts: Sequence[Part]) -> bool:
+    """Whether the diagnosis is off the scale, in dispute, or worse than every lesion and region."""
+    decision, grades = _current_decision(result, signout), result.scale.grades
+    if not decision or decision.verdict in (None, "second_opinion"):
+        return False
+    found = {grades[0], *(each.grade for each in signout.findings if each.kind != "fragment")}
+    found |= {p.model_grade for p in parts if p.kind == "lesion" and p.by in ("model", "overruled")}
+    return decision.grade not in grades or found.isdisjoint(grades[grades.index(decision.grade) :])
 
 
 def _cells_by_reader(

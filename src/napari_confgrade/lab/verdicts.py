@@ -54,6 +54,9 @@ class Event:
             return self.grade or "no grade"
         return self.grade or VERDICT_WORDS.get(self.verdict or "", "")
 
+    def is_by(self, reviewer: str) -> bool:
+        return self.reviewer.casefold() == reviewer.strip().casefold()
+
 
 @dataclass(frozen=True)
 class Decision(Event):
@@ -126,7 +129,8 @@ def _decision(events: list[Event], unsettled: Collection[tuple[int, int]]) -> De
             if each in since or each.id > consensus.id or (consensus.id, each.id) in unsettled
         ]
         contending.append(consensus)
-    if len({each.grade for each in contending}) > 1:
+    # A consensus of no grade covers both "not gradable" and "other diagnosis".
+    if len({each.grade if consensus else each.diagnosis for each in contending}) > 1:
         last = replace(last, verdict="disputed", grade=None, blind=False)
     note = notes[-1] if notes else last
     return Decision(
@@ -139,7 +143,7 @@ def _decision(events: list[Event], unsettled: Collection[tuple[int, int]]) -> De
 
 
 def _answers(verdicts: Iterable[Event]) -> list[Event]:
-    """Whoever asked for a second opinion left the grade to the others."""
+    """The verdicts that can be disputed: all but requests for a second opinion."""
     return [each for each in verdicts if each.verdict != "second_opinion"]
 
 

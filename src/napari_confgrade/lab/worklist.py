@@ -178,13 +178,10 @@ class Worklist:
         items = {os.path.normpath(item.source.path): item for item in self.items.values()}
         return items.get(os.path.normpath(source_of(path).path))
 
-    def take_patients(self, patients: dict[str, str]) -> None:
-        for name, item in self.items.items():
-            item.patient = patients.get(name, "")
-
-    def take_facts(self, facts: Facts) -> None:
+    def take_facts(self, facts: Facts, patients: dict[str, str]) -> None:
         self.facts = facts
         for name, item in self.items.items():
+            item.patient = patients.get(name, "")
             item.facts = facts.of(name, item.source.path if facts.pixel_sizes else "")
 
     def read_table(self, path: Path, scale: Scale | None) -> TableOfFacts:
@@ -300,8 +297,7 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     worklist.take_decisions(log.latest_decisions())
     if is_table(paths):
         worklist.read_table(first, None)
-    worklist.take_patients(log.patients())
-    worklist.take_facts(log.facts())
+    worklist.take_facts(log.facts(), log.patients())
     return worklist
 
 

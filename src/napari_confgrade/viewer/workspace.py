@@ -11,7 +11,7 @@ from napari_confgrade.viewer.layers.drawing import DrawingLayer
 from napari_confgrade.viewer.layers.microscope import Microscope
 from napari_confgrade.viewer.layers.overlays import Overlays
 from napari_confgrade.viewer.layers.places import Places
-from napari_confgrade.viewer.layers.slides import SlideLayers, Snapshots
+from napari_confgrade.viewer.layers.slides import ImageLayers, SlideLayers
 from napari_confgrade.viewer.threads import QtLoop
 
 WORKSPACES: dict[int, "Workspace"] = {}
@@ -29,12 +29,11 @@ class Workspace(Controllers):
         self.overlays = Overlays(view)
         self.layers = SlideLayers(view, self.slides)
         self.microscope = Microscope(self.overlays, self.layers.fit, self.findings)
-        self.places = Places(self.overlays.survey, self.microscope, self.slides)
+        self.places = Places(self.overlays.survey, self.slides)
         self.drawing = DrawingLayer(view, self.grading)
-        self.snapshots = Snapshots(view, self.slides, self.layers)
+        self.images = ImageLayers(view, self.slides, self.layers)
         view.moved.connect(self._note_view)
-        # Last, so that a remembered view returns after the layers have fitted theirs.
-        self.memory = MemoryController(self.worklist, viewer.scene.camera)
+        self.memory = MemoryController(self.worklist)
         self.memory.saving.connect(self.places.save)
 
     @classmethod
@@ -68,5 +67,5 @@ class Workspace(Controllers):
 
     def run(self) -> None:
         """Grade the open slide, or for a whole-image model the image on screen."""
-        if not self.snapshots.grade():
+        if not self.images.grade():
             self.grading.run()

@@ -100,3 +100,40 @@ def test_another_readers_folder_is_merged_and_blind_mode_hides_their_findings(gr
     assert item.disputed and ana.session.parts[-1].readers_say == "carcinoma"
     ana.worklist.set_blind(True)
     assert item.readers_grade == "benign" and not ana.session.signout.findings
+
+
+def lesions_of(window, path):
+    window.teaching.automatic = False
+    window.open(path)
+    return [part for part in window.session.parts if part.kind == "lesion"]
+
+
+def test_a_note_does_not_bring_a_deleted_lesion_back(graded):
+    window = Window("ana").read(graded)
+    window.findings.delete(lesions_of(window, graded / "d.tif")[0])
+    for grade, said in ("", "deleted"), ("low-grade", "low-grade"):
+        window.findings.describe(window.session.parts[0], "", grade, "a fold")
+        assert (window.session.parts[0].readers_say, window.session.parts[0].note) == (
+            said,
+            "a fold",
+        )
+
+
+def test_a_diagnosis_milder_than_a_region_is_questioned_at_once(graded):
+    window = Window("ana").read(graded)
+    window.findings.describe(lesions_of(window, graded / "d.tif")[0], "focus", "carcinoma", "")
+    assert window.answer("benign").grade == "benign" and window.session.source.name == "d"
+    assert window.said[-1].endswith("Check: focus is carcinoma, worse than the diagnosis.")
+    window.answer("carcinoma")
+    assert window.session.source.name != "d"
+
+
+def test_merged_findings_show_on_the_open_slide(graded, tmp_path):
+    copy = shutil.copytree(graded, tmp_path / "copy")
+    ben, ana = Window("ben").read(copy), Window("ana").read(graded)
+    ben.findings.describe(lesions_of(ben, copy / "d.tif")[0], "", "low-grade", "")
+    lesions_of(ana, graded / "d.tif")
+    ana.worklist.merge(copy)
+    ana.settle()
+    assert ana.session.parts[0].reviewers == "ben"
+    assert ana.said[-1] == "Merged 1 new row. The readers disagree on 0 slides."

@@ -1,5 +1,4 @@
 import shutil
-from types import SimpleNamespace
 
 from napari_confgrade.lab.preferences import own_models, read_preferences
 from napari_confgrade.viewer.controllers.memory import MemoryController
@@ -8,8 +7,7 @@ from tests.viewer.controllers.conftest import Window
 
 def restart():
     window = Window(model=None)
-    window.camera = SimpleNamespace(center=(0.0, 0.0, 0.0), zoom=1.0)
-    window.memory = MemoryController(window.worklist, window.camera)
+    window.memory = MemoryController(window.worklist)
     return window
 
 
@@ -17,7 +15,6 @@ def test_work_goes_on_where_it_stopped(graded):
     monday = restart().read(graded)
     monday.worklist.set_reviewer("reader 1")
     monday.open(graded / "c.tif")
-    monday.camera.center, monday.camera.zoom = (0.0, 30.0, 40.0), 2.5
     monday.loop.wait(3000)  # and the process dies
 
     tuesday = restart()
@@ -26,7 +23,6 @@ def test_work_goes_on_where_it_stopped(graded):
     tuesday.memory.carry_on(*read_preferences().recent)
     tuesday.settle()
     assert tuesday.worklist.current.source.name == "c"
-    assert (tuesday.camera.center, tuesday.camera.zoom) == ((30, 40), 2.5)
 
 
 def test_a_blind_reading_stays_blind_after_a_restart(graded):
@@ -43,12 +39,11 @@ def test_a_blind_reading_stays_blind_after_a_restart(graded):
 def test_a_slide_opened_alone_is_remembered(graded):
     monday = restart()
     monday.open(graded / "b.tif")
-    monday.camera.zoom = 4.0
     monday.memory.save()
     tuesday = restart()
     tuesday.memory.carry_on(*read_preferences().recent)
     tuesday.settle()
-    assert (tuesday.session.slide.name, tuesday.camera.zoom) == ("b", 4)
+    assert tuesday.session.slide.name == "b"
     assert not tuesday.worklist.folder
 
 

@@ -69,11 +69,10 @@ def test_unticking_blind_for_a_moment_shows_every_row(graded):
     assert not window.answer("benign").blind and not reads_blind(graded, "ana", "d.tif")
 
 
-@pytest.mark.parametrize("reviewer", ["ana", None])
-def test_an_export_is_seen_by_whoever_made_it(graded, tmp_path, reviewer):
+def test_an_export_is_seen_by_whoever_made_it(graded, tmp_path):
     only_the_summary = {"reports": False, "geojson": False, "tables": False}
-    finish(export_all(graded / RESULTS_FOLDER, tmp_path, reviewer=reviewer, **only_the_summary))
-    assert not reads_blind(graded, reviewer) and reads_blind(graded, "ben")
+    finish(export_all(graded / RESULTS_FOLDER, tmp_path, **only_the_summary))
+    assert not reads_blind(graded, None) and reads_blind(graded, "ben")
 
 
 def test_a_slide_known_only_by_name_counts_too(graded):

@@ -142,7 +142,6 @@ class DecisionController(Controller):
     """Saves the reviewer's verdicts and notes on the open slide, and undoes them."""
 
     said = Signal(str)
-    settling_changed = Signal(bool)
 
     def __init__(
         self, worklist: WorklistController, unblinding: UnblindingController, lone: LoneController
@@ -150,7 +149,7 @@ class DecisionController(Controller):
         super().__init__(worklist)
         self._unblinding, self._lone, self.say = unblinding, lone, self.said.emit
         self.settling = False  # the next verdict is the readers' consensus
-        self.session.events.source.connect(lambda: self.settle(False))
+        self.slides.leaving.connect(lambda: setattr(self, "settling", False))
         # Keys pressed while napari built the layers arrive late, and must decide nothing.
         # So the waiting time starts only once the window responds again.
         self._glance = self.loop.timer(lambda: None)
@@ -163,21 +162,18 @@ class DecisionController(Controller):
         opening = self.slides.opening or self._lone.busy
         return not (opening or self._responding.isActive() or self._glance.isActive())
 
-    def settle(self, settling: bool) -> None:
+    def toggle_settling(self) -> None:
         """Take the next verdict as the consensus of the slide's readers, or stop doing so."""
-        decision = self.session.decision
-        self.settling = settling and bool(decision and len(decision.readings) > 1)
-        self.settling_changed.emit(self.settling)
-        if self.settling:
-            self.say("Give the grade that the readers have agreed on.")
-        elif settling:
+        decision, wanted = self.session.decision, not self.settling
+        self.settling = wanted and bool(decision and len(decision.readings) > 1)
+        if wanted and not self.settling:
             self.say("A consensus takes two readers' answers, shown with Blind off.")
+        else:
+            self.say("Give the grade that the readers have agreed on." if wanted else "")
 
     def agree(self) -> None:
         if self.session.shown and self.session.shown.unfamiliar:
-            self.say(
-                "The model cannot judge this slide: there is nothing to agree with. Give a grade."
-            )
+            self.say("The model cannot judge this slide, so there is nothing to agree with.")
         elif self.session.shown:
             self.decide("agree", self.session.shown.grade)
         elif self.session.source:
@@ -189,7 +185,8 @@ class DecisionController(Controller):
     def decide(self, verdict: Verdict, grade: str | None = None) -> None:
         """Save a verdict, and open the next undecided slide.
 
-        The slide stays open if that reveals the model's grade, or that another reader differs.
+        The slide stays open if that reveals the model's grade, if another reader differs, or if a
+        region has a worse grade.
         """
         session, source = self.session, self.session.source
         reveals = session.concealed
@@ -209,13 +206,14 @@ class DecisionController(Controller):
         decision = self._write(write)
         if not decision:
             return
-        self.settle(False)
+        self.settling = False
         decision = session.decision or decision  # in blind mode, without the other readers'
         said = f"Saved. {decision.slide}, {decision.describe()}."
         if reveals and not decision.blind:
             said += " It does not count as blind, since you were shown the model's grade before."
-        if not self.worklist.current:
-            self.say(said)
+        doubts = session.signout.contradictions(session.scale) if session.scale else []
+        if doubts or not self.worklist.current:
+            self.say(" ".join([said, *doubts[:1]]))
             return
         following = self.worklist.next_undecided()
         self.say(said if following else f"{said} That was the last one.")

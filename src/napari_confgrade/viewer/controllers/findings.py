@@ -31,11 +31,14 @@ class FindingController(Controller):
         for signal in worklist.changed, events.slide, events.identified, events.reviewer:
             signal.connect(self._follow)
         events.result.connect(self._restore)
+        worklist.rearranged.connect(self._reload)  # as after a merge
 
     def describe(self, part: Part, name: str, grade: str, note: str) -> bool:
         """Save the reviewer's name, grade and note for a part. Returns whether it was saved."""
         name = name.strip() or part.name
-        finding = replace(self._own(part), name=name, grade=grade, note=note, deleted=False)
+        finding = replace(self._own(part), name=name, note=note)
+        if grade or not finding.deleted:  # a note on why it was deleted does not bring it back
+            finding = replace(finding, grade=grade, deleted=False)
         if not self._record(finding):
             return False
         if part.shape and not part.shape.in_file:
@@ -61,16 +64,14 @@ class FindingController(Controller):
             self.session.say("Select two or more of one kind to merge, with Ctrl held.")
             return
         own = [self._own(part) for part in parts]
-        given = [
-            grade for grade in scale.grades if grade in {f.grade for f in own if not f.deleted}
-        ]
+        given = {each.grade for each in own if not each.deleted}
         united = shapely.union_all([part.outline for part in parts])
         shared = sum(part.outline.area for part in parts) - united.area
         finding = replace(
             own[0],
             wkt=united.wkt,
             name=" + ".join(each.name for each in own),
-            grade=given[-1] if given else "",
+            grade=next((grade for grade in reversed(scale.grades) if grade in given), ""),
             note="; ".join(each.note for each in own if each.note),
             replaces=_collection(shapely.from_wkt([each.replaces or None for each in own])),
             deleted=False,
@@ -170,8 +171,11 @@ class FindingController(Controller):
         subject = place and place[1], session.slide, session.identified, reader
         if subject != self._subject:
             self._subject = subject
-            self.read()
-            self._restore()
+            self._reload()
+
+    def _reload(self) -> None:
+        self.read()
+        self._restore()
 
     def read(self) -> None:
         """Read the open slide's findings from the log again."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
 
 from psygnal import Signal
 
@@ -17,12 +16,7 @@ from napari_confgrade.models.folder import is_model
 from napari_confgrade.slides.names import is_url, unsigned
 from napari_confgrade.viewer.controllers.worklist import Controller, WorklistController
 
-_SAVE_MS = 3000  # how much of the panning a crash may cost
-
-
-class Camera(Protocol):
-    center: tuple[float, ...]
-    zoom: float
+_SAVE_MS = 3000  # a crash loses the view and layout of at most this long
 
 
 class MemoryController(Controller):
@@ -34,11 +28,10 @@ class MemoryController(Controller):
     visited = Signal()
     saving = Signal()
 
-    def __init__(self, worklist: WorklistController, camera: Camera) -> None:
+    def __init__(self, worklist: WorklistController) -> None:
         super().__init__(worklist)
-        session, self._camera = self.session, camera
+        session = self.session
         self._saved: Visit | None = None
-        self._returning: Visit | None = None
         self._timer = self.loop.timer(self.save)
         before = read_preferences()
         session.reviewer = before.reviewer or session.reviewer
@@ -51,15 +44,13 @@ class MemoryController(Controller):
         events.device.connect(lambda: remember(device=session.device))
         events.model.connect(self._remember_model)
         events.features.connect(self._remember_model)
-        events.slide.connect(self._arrive)
         worklist.opening.connect(self._recall)
         worklist.opened.connect(self.save)
         self._timer.start(_SAVE_MS)
 
     def carry_on(self, visit: Visit) -> None:
-        """Reopen a recent folder or slide, at the slide and view where work stopped."""
+        """Reopen a recent folder or slide, at the slide where work stopped."""
         if visit.alone:
-            self._returning = visit
             self.worklist.open_slide(visit.paths[0], grade=True)
         else:
             self.worklist.open(visit.paths, Path(visit.out) if visit.out else None)
@@ -67,42 +58,28 @@ class MemoryController(Controller):
     def save(self) -> None:
         self._timer.start(_SAVE_MS)
         self.saving.emit()
-        visit, last = self._visit(), self._saved
-        if visit and visit != last:
+        visit = self._visit()
+        if visit and visit != self._saved:
             self._saved = visit
             remember_visit(visit)
-            if not last or (last.paths, last.slide) != (visit.paths, visit.slide):
-                self.visited.emit()
+            self.visited.emit()
 
     def _visit(self) -> Visit | None:
         session, folder, item = self.session, self.worklist.folder, self.worklist.current
-        view: dict[str, Any] = {}
-        if session.slide:
-            view = {"centre": tuple(self._camera.center[-2:]), "zoom": self._camera.zoom}
-        if folder and item and (session.slide or not self._returning):
+        if folder and item:
             paths, out = _absolute(folder.paths), str(folder.out.absolute()) if folder.out else None
-            return Visit(paths=paths, out=out, slide=item.source.name, blind=session.blind, **view)
+            return Visit(paths=paths, out=out, slide=item.source.name, blind=session.blind)
         if session.source and session.slide and not session.is_copy and not item:
-            return Visit(paths=(session.source.path,), alone=True, **view)
+            return Visit(paths=(session.source.path,), alone=True)
         return None
 
     def _recall(self, paths: Sequence[str | Path]) -> None:
         self.save()
         visits = (visit for visit in read_preferences().recent if visit.paths == _absolute(paths))
-        self._returning = visit = next(visits, None)
-        if visit:
+        if visit := next(visits, None):
             self.worklist.first = visit.slide
             if visit.blind:  # or opening it would end the blind reading for good
                 self.worklist.set_blind(True)
-
-    def _arrive(self) -> None:
-        session, visit = self.session, self._returning
-        if not (visit and session.slide and session.source):
-            return
-        self._returning = None
-        is_there = session.source.name == visit.slide or (session.source.path,) == visit.paths
-        if is_there and visit.centre and visit.zoom and visit.zoom > 0:
-            self._camera.center, self._camera.zoom = visit.centre, visit.zoom
 
     def _remember_model(self) -> None:
         model, features = self.session.model, self.session.model_features

@@ -256,8 +256,7 @@ class IntakeController(Controller):
         def done(found: tuple[str, Facts, dict[str, str]]) -> None:
             said, facts, patients = found
             regrouped = patients != {n: i.patient for n, i in folder.items.items() if i.patient}
-            folder.take_facts(facts)
-            folder.take_patients(patients)
+            folder.take_facts(facts, patients)
             if regrouped:
                 self.worklist.arrange()
             if current := self.worklist.current:

@@ -23,10 +23,10 @@ from napari_confgrade.lab.worklist import (
     load_worklist,
     results_of,
 )
+from napari_confgrade.progress import Progress
 from napari_confgrade.results.staleness import latest_model_id
 from napari_confgrade.standing import is_spot_check
 from napari_confgrade.viewer.controllers.slide import SlideController
-from napari_confgrade.wording import counted
 
 _AHEAD_MS = 300  # the open slide is painted before the next is preloaded
 _REFRESH_MS = 5000  # how soon another viewer's decisions show
@@ -110,18 +110,18 @@ class WorklistController:
 
     def merge(self, other: Path) -> None:
         """Add another reader's folder of decisions to the open one."""
+        folder, said = self.folder, list[Progress]()
 
-        def done(added: int) -> None:
+        def done(_: int) -> None:
             self.read_decisions()
-            if self.folder:
-                self.folder.take_patients(self.folder.log.patients())
-                self.folder.take_facts(self.folder.log.facts())
+            if folder and folder is self.folder:
+                folder.take_facts(folder.log.facts(), folder.log.patients())
             self.arrange()
-            self.said.emit(f"Merged {counted(added, 'new row')}.")
+            self.said.emit(" ".join(each.stage for each in said))
 
-        if self.folder:
-            job = partial(merge, self.folder.store.folder, other)
-            self._loading.start(job, done=done, failed=self.said.emit)
+        if folder:
+            job = partial(merge, folder.store.folder, other)
+            self._loading.start(job, done=done, failed=self.said.emit, progress=said.append)
 
     def _failed(self, message: str) -> None:
         log = DecisionLog(results_of(*self._last_opened))

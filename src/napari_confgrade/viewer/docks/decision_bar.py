@@ -42,8 +42,7 @@ class Headline(Panel):
         session, result, decision = self.session, self.session.shown, self.session.decision
         self.slide.setText(session.source.name if session.source else "No slide is open")
         self.verdict.setText(f"✎ {decision.diagnosis}" if decision and decision.verdict else "")
-        if self.grade.styleSheet() != (style := "" if self.verdict.text() else _LEADING):
-            self.grade.setStyleSheet(style)
+        self.grade.setStyleSheet("" if self.verdict.text() else _LEADING)
         self.grade.setText(f"Model: {self._grade()}" if session.source else "")
         self.flag.setVisible(result is not None)
         if result:
@@ -94,7 +93,7 @@ class DecisionBar(Panel):
         self.grades = QWidget()
         self._grid = grid(self.grades, spacing=4)
         tip = "Record the next grade as the one that the readers have agreed on."
-        self.consensus = self._key("C", "Consensus", tip, self._settle)
+        self.consensus = self._key("C", "Consensus", tip, self._decisions.toggle_settling)
         self.consensus.setCheckable(True)
         others = [
             self._key("S", "2nd opinion", "Ask a colleague.", partial(decide, "second_opinion")),
@@ -104,9 +103,8 @@ class DecisionBar(Panel):
             self._key("B", "Back", "The slide before.", partial(step, -1)),
             self._key("N", "Next", "The next slide.", partial(step, 1)),
         ]
-        last = row(
-            self.note, stack(self.message), self.consensus
-        )  # the stack keeps an empty message's room
+        # The stack keeps an empty message's room.
+        last = row(self.note, stack(self.message), self.consensus)
         for part, share in enumerate([2, 3]):
             last.layout().setStretch(part, share)
         last.setFixedHeight(30)
@@ -114,9 +112,8 @@ class DecisionBar(Panel):
         stack(*parts, into=self, spacing=3).layout().setContentsMargins(4, 0, 4, 0)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.follow(self._update_grades, "model", "result")
-        self.listen(self._update, self._worklist.changed)
+        self.listen(self._update, self._worklist.changed, self._decisions.said)
         self.listen(self.message.setText, self._decisions.said)
-        self.listen(self._show_settling, self._decisions.settling_changed)
         self.listen(self._show_ungraded, workspace.teaching.changed)
         self.follow(self._update, "reviewer")
         workspace.closed.connect(self._close)
@@ -124,12 +121,6 @@ class DecisionBar(Panel):
     def place(self, window: QMainWindow) -> None:
         if self.parent() is None:
             put_under_slide(window, self)
-
-    def _show_settling(self, settling: bool) -> None:
-        self.consensus.setChecked(settling)
-
-    def _settle(self) -> None:
-        self._decisions.settle(not self._decisions.settling)
 
     def _close(self) -> None:
         del _BARS[self.workspace]
@@ -175,8 +166,9 @@ class DecisionBar(Panel):
         source, decision = self.session.source, self.session.decision
         self.setEnabled(bool(source or self._worklist.items))
         self.consensus.setVisible(bool(decision and len(decision.readings) > 1))
-        notes, reviewer = decision.notes if decision else (), self.session.reviewer.casefold()
-        text = next((each.note for each in notes if each.reviewer.casefold() == reviewer), "")
+        self.consensus.setChecked(self._decisions.settling)
+        notes = decision.notes if decision else ()
+        text = next((each.note for each in notes if each.is_by(self.session.reviewer)), "")
         if (source, text) != self._noted:
             self._noted = source, text
             self.note.setText(text)

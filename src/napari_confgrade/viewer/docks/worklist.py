@@ -192,15 +192,17 @@ class WorklistDock(Dock):
         agreed, overruled = self.worklist.tally
         told = f"Agreed on {agreed:,} of {agreed + overruled:,}"
         leads = "Show all" if self.worklist.filter == OVERRULED else f"Show the other {overruled:,}"
-        self.tally.setText(f"{told}. {leads}" if overruled else told)
-        self.tally.setVisible(bool(agreed or overruled))
-        self.tally.setEnabled(bool(overruled) and not self.session.blind)
+        self.tally.setText(f"{told}. {leads}")
+        self.tally.setVisible(bool(overruled))
+        self.tally.setEnabled(not self.session.blind)
         counts = f"{sum(item.decided for item in items):,} of {len(items):,} decided"
         if disputed := sum(item.disputed for item in items):
             counts += f", {disputed:,} in dispute"
         if waiting := self.workspace.queue.waiting:
             counts += f", {len(waiting):,} to grade"
             counts += "" if self.session.model else ": choose a model in the Grade dock"
+        if agreed and not overruled:
+            counts += f". {told}"
         self.counts.setText(counts if folder else _EMPTY)
         self.counts.setToolTip(tooltip(f"Kept in {folder.store.folder}" if folder else ""))
         stale = self.workspace.queue.stale

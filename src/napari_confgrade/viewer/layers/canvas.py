@@ -42,6 +42,11 @@ class View(QObject):
         return self.session.mpp or 1.0
 
     @property
+    def zoom(self) -> float:
+        """Screen pixels to a level-0 pixel."""
+        return self.camera.zoom * self.mpp
+
+    @property
     def flat(self) -> bool:
         """Whether a slide is shown in plain 2D, so that positions can be converted."""
         dims = self.viewer.dims
@@ -83,9 +88,6 @@ class View(QObject):
         centre = np.array([self.canvas.width(), self.canvas.height()]) / 2
         return (xy - self.middle)[..., self._axes] * self._zoom + centre
 
-    def on_canvas(self, xy: Any) -> QPointF:
-        return QPointF(*self.to_canvas(xy))
-
     def on_slide(self, place: QPointF) -> np.ndarray:
         offset = place - QRectF(self.canvas.rect()).center()
         return self.middle + ((offset.x(), offset.y()) / self._zoom)[self._axes]
@@ -115,7 +117,7 @@ class View(QObject):
         """Canvas pixels to a level-0 pixel, across and down; negative on a flipped axis."""
         vertical, horizontal = map(str, self.camera.orientation2d)
         signs = np.where([horizontal == "right", vertical == "down"], 1, -1)
-        return signs * self.camera.zoom * self.mpp
+        return signs * self.zoom
 
     def _move(self, _: object) -> None:
         self.moved.emit()
@@ -196,7 +198,7 @@ class RegionLabels(Pane):
         taken = [QRectF(each.geometry()) for each in corners if each.isVisible()]
         placed: list[tuple[Label, QRectF, QPointF]] = []
         for label in self.labels if view.flat else []:
-            points, reach = view.to_canvas(label.points), label.reach * view.camera.zoom * view.mpp
+            points, reach = view.to_canvas(label.points), label.reach * view.zoom
             points = points[((points > -reach) & (points < size + reach)).all(axis=1)]
             if not len(points) or len(placed) == MAX_LABELS:
                 continue
@@ -208,11 +210,8 @@ class RegionLabels(Pane):
             plate = plate_for(self, text, foot)
             steps = sorted(range(-12, 13), key=abs)
             tried = (plate.translated(0, step * (plate.height() + 2)) for step in steps)
-            free = (
-                p
-                for p in tried
-                if QRectF(self.rect()).contains(p) and not any(map(p.intersects, taken))
-            )
+            inside = filter(QRectF(self.rect()).contains, tried)
+            free = (each for each in inside if not any(map(each.intersects, taken)))
             taken.append(next(free, plate))
             placed.append((label._replace(text=text), taken[-1], foot))
         return placed
@@ -229,10 +228,10 @@ class RegionLabels(Pane):
 
 
 def _label(part: Part) -> Label:
-    if part.readers_say:
-        text = f"{part.name}: {part.readers_say}"
-    elif part.kind == "excluded":
+    if part.kind == "excluded":
         text = f"{part.name}: {part.model_says}"
+    elif part.readers_say:
+        text = f"{part.name}: {part.readers_say}"
     elif part.grade and not part.is_guess and not _has_lesions(part):
         text = f"{part.name}: {part.grade} (model)"
     else:
@@ -245,6 +244,6 @@ def _label(part: Part) -> Label:
 
 
 def _has_lesions(part: Part) -> bool:
-    """Such a fragment gets only its name, or all of it would seem to have its lesion's grade."""
+    """Whether it is a fragment whose grade is that of a lesion, and not of all its tissue."""
     is_mildest = part.grade == part.result.scale.grades[0]
     return part.kind == "fragment" and not is_mildest and bool(part.result.maps.lesions)

@@ -34,9 +34,8 @@ class _KeyRelease(QObject):
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         is_release = event.type() == QEvent.Type.KeyRelease and not event.isAutoRepeat()
-        if (
-            is_release and event.key() == self._key
-        ) or event.type() == QEvent.Type.WindowDeactivate:
+        is_left = event.type() == QEvent.Type.WindowDeactivate
+        if is_left or (is_release and event.key() == self._key):
             QApplication.instance().removeEventFilter(self)
             self._released()
         return False
@@ -57,6 +56,7 @@ class Microscope(OnCanvas):
         self._findings, self.ruler = findings, Ruler(view)
         self.ruler.measured.connect(findings.measure)
         self.follow(self.ruler.redraw, "signout")
+        self.follow(self.ruler.put_away, "slide")
         self.keys: dict[str, Callable[[], object]] = {"G": self._lift_maps, "H": self._toggle_maps}
         self.buttons: dict[str, QPushButton] = {}
         self._add("F", "Fit", "The whole slide", fit)
@@ -72,9 +72,9 @@ class Microscope(OnCanvas):
         self._rest = view.loop.timer(self._note_view)
         view.moved.connect(lambda: self._rest.start(_REST_MS))
         self.listen(self._follow_slide, self._survey.changed)
+        self.listen(self.inset.renew, self._survey.looked)
         self.listen(self._update_text, view.camera.events.zoom)
         self.listen(self._hover, self.viewer.cursor.events.position)
-        self.follow(self.ruler.put_away, "slide")
         fields = "slide", "settings", "result", "concealed", "overlays", "awaiting_maps"
         self.follow(self._forget_tile, *fields)
 
@@ -98,10 +98,8 @@ class Microscope(OnCanvas):
         self.inset.hide()
         picture, jpeg = self.view.canvas.grab(), QBuffer()
         self.inset.show()
-        if picture.width() > _SNAPSHOT_PX:
-            picture = picture.scaledToWidth(
-                _SNAPSHOT_PX, Qt.TransformationMode.SmoothTransformation
-            )
+        width = min(picture.width(), _SNAPSHOT_PX)
+        picture = picture.scaledToWidth(width, Qt.TransformationMode.SmoothTransformation)
         picture.save(jpeg, "JPEG", 90)
         if self._findings.keep_snapshot(bytes(jpeg.data()), self.view.bounds):
             self.session.say("This view is now in the report.")
@@ -125,7 +123,6 @@ class Microscope(OnCanvas):
     def _note_view(self) -> None:
         if self.view.flat and (self.magnification or 0) >= CLOSE_POWER:
             self._survey.look_at(*self.view.bounds)
-            self.inset.renew()
 
     def _hover(self, _: object = None) -> None:
         session, raster, hovered = self.session, self._overlays.raster, ""
@@ -166,12 +163,6 @@ class Ruler(Pane):
         self.ends: list[np.ndarray] = []
         self.setCursor(Qt.CursorShape.CrossCursor)
 
-    @property
-    def text(self) -> str:
-        if not self.ends:
-            return "Drag across what you want to measure"
-        return describe_length(math.dist(*self.ends), self.session.mpp)
-
     def toggle(self) -> None:
         self._use(not self.in_use and self._view.flat)
 
@@ -208,7 +199,7 @@ class Ruler(Pane):
         saved = shapely.from_wkt([mark.wkt for mark in self.session.signout.measurements])
         lines = [*map(shapely.get_coordinates, saved), *([self.ends] if self.ends else [])]
         for ends in lines if self._view.flat else []:
-            line = QLineF(*map(self._view.on_canvas, ends))
+            line = QLineF(*self._view.to_canvas(np.array(ends)).ravel())
             for colour, width in ("black", 4), ("white", 2):
                 painter.setPen(QPen(QColor(colour), width))
                 painter.drawLine(line)
@@ -218,7 +209,8 @@ class Ruler(Pane):
                 text = describe_length(math.dist(*ends), self.session.mpp)
                 self._write(painter, text, line.center() - QPointF(0, 6))
         if self.in_use:
-            self._write(painter, self.text, QPointF(self.width() / 2, self.height() - 8))
+            hint = "Drag across what you want to measure"
+            self._write(painter, hint, QPointF(self.width() / 2, self.height() - 8))
 
     def _write(self, painter: QPainter, text: str, foot: QPointF) -> None:
         draw_plate(painter, plate_for(self, text, foot), text, QColor("white"))

@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 import shapely
 
-from napari_confgrade.results.maps import Raster, map_kinds
+from napari_confgrade.results.maps import Raster
 from napari_confgrade.results.painting import Sheet
 from napari_confgrade.viewer.layers.canvas import OnCanvas, RegionLabels, View
 from napari_confgrade.viewer.layers.overview import Survey
 from napari_confgrade.viewer.layers.reader import SESSION_KEY, move_layer, placement
 
-RISK, ATTENTION, REGIONS, TISSUE = "risk", "attention", "regions", "tissue"
+RISK, REGIONS, TISSUE = "risk", "regions", "tissue"
 MAX_OUTLINES = 40  # thousands of shapes would make the window crawl; the table has them all
 MAX_OUTLINE_VERTICES = 20_000
-_LATER_MS = 400
 _TISSUE_OPACITY = 0.4
 # A map's opacity by a tile's size on screen: from about 10×, the user is reading the stain.
 _FADING = {150: 0.85, 220: 0.55, 440: 0.3, np.inf: 0.12}
@@ -23,7 +22,7 @@ _TISSUE_COLOURS = np.array([[0, 0, 0, 0], [0, 158, 115, 255], [0, 0, 0, 255]], n
 
 
 class Overlays(OnCanvas):
-    """The napari layers over the slide: the maps, the regions' outlines and the tissue mask."""
+    """The layers over the slide: the chosen map, the regions' outlines and the tissue mask."""
 
     def __init__(self, view: View) -> None:
         super().__init__(view)
@@ -31,15 +30,13 @@ class Overlays(OnCanvas):
         self.smooth, self._lifted = True, False
         self._layers: dict[str, Any] = {}
         self._sheet: Sheet | None = None
-        self._painted: dict[str, object] = {}
+        self._painted: object = None
         self._outlined: object = None
         self._opacity = max(_FADING.values())
-        self._later = view.loop.timer(lambda: self.update(hidden_too=True))
         self.follow(self.update, "result", "preview", "concealed", "map_index", "map_chosen")
-        self.follow(self.update, "parts", "finer", "early_outlines")
+        self.follow(self.update, "parts", "finer", "early_outlines", "awaiting_maps")
         self.follow(self._update_visibility, "overlays")
         self.follow(self._update_tissue, "show_tissue")
-        self.follow(self._drop_unused, "awaiting_maps")
         self.listen(self._surveyed, self.survey.changed)
         self.listen(self._zoomed, view.camera.events.zoom)
 
@@ -57,32 +54,27 @@ class Overlays(OnCanvas):
         self._lifted = lifted
         self._update_visibility()
 
-    def update(self, *, hidden_too: bool = False) -> None:
-        """Repaint the visible map now, and the hidden one a moment later."""
-        session, slide = self.session, self.session.slide
-        maps, kind, scale = session.maps, session.map_kind, session.scale
-        if not (maps and maps.tiles and kind and scale and slide):
-            self._sheet, self._outlined, self._painted = None, None, {}
+    def update(self) -> None:
+        """Repaint the map and the outlines, as far as they have changed."""
+        session = self.session
+        maps, kind, slide = session.maps, session.map_kind, session.slide
+        if not (maps and maps.tiles and kind and slide):
+            self._sheet = self._outlined = self._painted = None
             self.labels.show_parts(())
             # napari is slow to remove layers, so keep them if the next slide may reuse them.
             if not session.awaiting_maps:
-                self._remove(RISK, ATTENTION, REGIONS)
+                self._remove(RISK, REGIONS)
             self._update_visibility()
             return
         if not self._sheet or self._sheet.tiles is not maps.tiles:
             self._sheet = Sheet.of(maps.tiles, (slide.width, slide.height), self.survey.tissue)
-        by_grade, attention, *_ = map_kinds(scale)
         sheet, temperature = self._sheet, session.temperature
         smooth = self.smooth and session.result is not None  # a preview is painted too often
-        where = placement(session.mpp, sheet.fine.corner, sheet.fine.step)
-        for name, shown in (ATTENTION, attention), (RISK, by_grade if kind == attention else kind):
-            subject = sheet, maps, shown, temperature, smooth
-            is_there = name in self._layers and self._layers[name] in self.viewer.layers
-            if is_there and (name == ATTENTION) != (kind == attention) and not hidden_too:
-                self._later.start(_LATER_MS)
-            elif not is_there or self._painted.get(name) != subject:
-                self._put_image(name, sheet.paint(shown, maps, temperature, smooth=smooth), where)
-                self._painted[name] = subject
+        subject = sheet, maps, kind, temperature, smooth
+        if subject != self._painted or self._layer(RISK) is None:
+            self._painted = subject
+            where = placement(session.mpp, sheet.fine.corner, sheet.fine.step)
+            self._put_image(RISK, sheet.paint(kind, maps, temperature, smooth=smooth), where)
         self._update_outlines(maps.tiles.size)
         self._zoomed()
         self._update_visibility()
@@ -92,10 +84,6 @@ class Overlays(OnCanvas):
         self._update_tissue()
         if self._sheet and self.survey.tissue:
             self._sheet = None
-            self.update()
-
-    def _drop_unused(self) -> None:
-        if not (self.session.awaiting_maps or self.session.maps):
             self.update()
 
     def _update_tissue(self) -> None:
@@ -111,9 +99,7 @@ class Overlays(OnCanvas):
     def _update_visibility(self) -> None:
         if self.session.awaiting_maps and not self.session.maps:
             return
-        kind = self.session.map_kind
-        chosen = ATTENTION if kind and kind.shows == "attention" else RISK
-        wanted = TISSUE if TISSUE in self._layers else chosen, REGIONS
+        wanted = TISSUE if TISSUE in self._layers else RISK, REGIONS
         shown = self.session.overlays and (self.session.maps or TISSUE in self._layers)
         shown = bool(shown) and not self._lifted
         for name, layer in self._layers.items():
@@ -145,8 +131,8 @@ class Overlays(OnCanvas):
                     break
                 paths.append(np.array(ring.coords)[:, ::-1] - 0.5)
                 colours.append(_EDGES[edge])
-        where, layer = placement(self.session.mpp), self._layers.get(REGIONS)
-        if layer is None or layer not in self.viewer.layers:
+        where, layer = placement(self.session.mpp), self._layer(REGIONS)
+        if layer is None:
             layer = self._add(REGIONS, self.viewer.add_shapes, None, ndim=2, opacity=1, **where)
         else:
             if layer.nshapes:
@@ -157,37 +143,37 @@ class Overlays(OnCanvas):
         layer.editable = False
 
     @property
-    def _zoom(self) -> float:
-        """Screen pixels to a level-0 pixel."""
-        return self.view.camera.zoom * self.view.mpp
-
-    @property
     def _zoomed_in(self) -> bool:
         """Whether the zoom is beyond the one at which the whole slide fits."""
         slide, (height, width) = self.session.slide, self.viewer.canvas.size
-        return bool(slide and self._zoom > min(width / slide.width, height / slide.height))
+        return bool(slide and self.view.zoom > min(width / slide.width, height / slide.height))
 
     def _outline_width(self) -> float:
         """A width of two to four screen pixels. It changes in steps, since each change is slow."""
-        return float(2 ** np.ceil(np.log2(1.8 / self._zoom)))
+        return float(2 ** np.ceil(np.log2(1.8 / self.view.zoom)))
 
     def _zoomed(self, _: object = None) -> None:
         maps = self.session.shown.maps if self.session.shown else self.session.maps
-        side = maps.tiles.size * self._zoom if maps and maps.tiles and self._zoomed_in else 0
+        side = maps.tiles.size * self.view.zoom if maps and maps.tiles and self._zoomed_in else 0
         opacity = next(opacity for below, opacity in _FADING.items() if side < below)
         before, self._opacity = self._opacity, opacity
-        for name in self._layers.keys() & {RISK, ATTENTION}:
-            # Any assignment redraws the canvas, and an opacity that the user has set stays.
-            if self._opacity != before and self._layers[name].opacity == before:
-                self._layers[name].opacity = self._opacity
+        layer = self._layers.get(RISK)
+        # Any assignment redraws the canvas, and an opacity that the user has set stays.
+        if layer is not None and opacity != before and layer.opacity == before:
+            layer.opacity = opacity
         layer, width = self._layers.get(REGIONS), self._outline_width()
         if layer is not None and layer.nshapes and layer.edge_width[0] != width:
             layer.edge_width = width
             layer.refresh()
 
-    def _put_image(self, name: str, picture: np.ndarray, where: dict[str, Any]) -> None:
+    def _layer(self, name: str) -> Any:
+        """Our layer of this name, or None if it was never added or the user has deleted it."""
         layer = self._layers.get(name)
-        if layer is None or layer not in self.viewer.layers:
+        return layer if layer is not None and layer in self.viewer.layers else None
+
+    def _put_image(self, name: str, picture: np.ndarray, where: dict[str, Any]) -> None:
+        layer = self._layer(name)
+        if layer is None:
             opacity = _TISSUE_OPACITY if name == TISSUE else self._opacity
             look = {"rgb": True, "opacity": opacity, "interpolation2d": "linear"}
             self._add(name, self.viewer.add_image, picture, **look, **where)
@@ -205,8 +191,8 @@ class Overlays(OnCanvas):
         return self._layers[name]
 
     def _remove(self, *names: str) -> None:
-        ours = [self._layers.pop(name) for name in names if name in self._layers]
-        present = [layer for layer in ours if layer in self.viewer.layers]
+        present = [layer for layer in map(self._layer, names) if layer is not None]
+        self._layers = {name: layer for name, layer in self._layers.items() if name not in names}
         if present:
             with self.viewer.layers.batched_update():  # napari then collects garbage only once
                 for layer in present:

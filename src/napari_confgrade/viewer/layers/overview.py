@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from psygnal import Signal
 from qtpy.QtCore import QPointF, QRectF, QSize, Qt
-from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap
+from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QTransform
 from qtpy.QtWidgets import QLabel, QPushButton, QWidget
 
 from napari_confgrade.slides.slide import Slide
@@ -35,7 +35,8 @@ class Survey(OnCanvas):
     If they cannot be made there is just no overview: grading reports the cause.
     """
 
-    changed = Signal()
+    changed = Signal()  # the thumbnail and the mask
+    looked = Signal()  # `views`
 
     def __init__(self, view: View) -> None:
         super().__init__(view)
@@ -72,6 +73,7 @@ class Survey(OnCanvas):
         (x0, y0), (x1, y1) = np.rint(corners.clip(0, 1) * _grid(slide)).astype(int).tolist()
         if not self.seen[y0:y1, x0:x1].all():
             self.views.append((x0, y0, x1, y1))
+            self.looked.emit()
 
     def _follow(self) -> None:
         session, slide = self.session, self.session.slide
@@ -121,7 +123,11 @@ class Overview(QWidget):
         )
         light = np.where(seen[np.ix_(rows, columns)], 1, _UNSEEN)
         self._picture = pixmap((thumbnail * light[..., None]).astype(np.uint8))
-        size = self._picture.size().scaled(_LARGEST, Qt.AspectRatioMode.KeepAspectRatio)
+
+    def fit(self) -> None:
+        """Take the height that the picture needs, turned as the slide is."""
+        size = self._picture.size().transposed() if self._view.turns % 2 else self._picture.size()
+        size.scale(_LARGEST, Qt.AspectRatioMode.KeepAspectRatio)
         self.setFixedHeight(max(size.height(), 8))
         self.update()
 
@@ -129,27 +135,33 @@ class Overview(QWidget):
         slide = self.session.slide
         if not slide:
             return
-        painter, frame = QPainter(self), self._frame
+        painter, whole = QPainter(self), QRectF(0, 0, slide.width, slide.height)
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-        painter.drawPixmap(frame, self._picture, QRectF(self._picture.rect()))
-        left, top, right, bottom = np.multiply(self._view.bounds, frame.width() / slide.width)
-        shown = QRectF(QPointF(left, top), QPointF(right, bottom)).translated(frame.topLeft())
+        transform = self._transform(slide)
+        painter.setTransform(transform)
+        painter.drawPixmap(whole, self._picture, QRectF(self._picture.rect()))
+        painter.resetTransform()
+        left, top, right, bottom = self._view.bounds
+        shown = QRectF(QPointF(left, top), QPointF(right, bottom)).intersected(whole)
         for colour, width in ("black", 3), ("yellow", 1):
             painter.setPen(QPen(QColor(colour), width))
-            painter.drawRect(shown.intersected(frame.adjusted(1, 1, -2, -2)))
+            painter.drawRect(transform.mapRect(shown).adjusted(0, 0, -1, -1))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         if slide := self.session.slide:
-            place = (event.position() - self._frame.topLeft()) * slide.width / self._frame.width()
+            place = self._transform(slide).inverted()[0].map(event.position())
             self._view.centre_on(*np.clip([place.x(), place.y()], 0, [slide.width, slide.height]))
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         self.mousePressEvent(event)
 
-    @property
-    def _frame(self) -> QRectF:
-        size = self._picture.size().scaled(self.size(), Qt.AspectRatioMode.KeepAspectRatio)
-        return QRectF((self.width() - size.width()) / 2, 0, max(size.width(), 1), size.height())
+    def _transform(self, slide: Slide) -> QTransform:
+        """From the slide's level-0 pixels to this widget's."""
+        turns = self._view.turns
+        across, down = (slide.height, slide.width) if turns % 2 else (slide.width, slide.height)
+        zoom = min(self.width() / across, self.height() / down)
+        centred = QTransform.fromTranslate(self.width() / 2, self.height() / 2).rotate(90 * turns)
+        return centred.scale(zoom, zoom).translate(-slide.width / 2, -slide.height / 2)
 
 
 class Inset(QWidget):
@@ -199,6 +211,6 @@ class Inset(QWidget):
     def _place(self) -> None:
         self.setVisible(self._view.flat)
         self.overview.setHidden(self.seen.isHidden() or (not self._unfolded and self._shows_all))
+        self.overview.fit()
         self.adjustSize()
         self.move(self._view.canvas.width() - self.width() - 4, 4)
-        self.overview.update()

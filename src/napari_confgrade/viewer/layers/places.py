@@ -5,16 +5,15 @@ from pathlib import Path
 from napari_confgrade.lab.preferences import Place, place_path, read_place, remember_place
 from napari_confgrade.viewer.controllers.slide import SlideController
 from napari_confgrade.viewer.layers.canvas import OnCanvas
-from napari_confgrade.viewer.layers.microscope import Microscope
 from napari_confgrade.viewer.layers.overview import Survey
 
 
 class Places(OnCanvas):
     """Saves each reader's place on each slide, on this computer, and restores it."""
 
-    def __init__(self, survey: Survey, microscope: Microscope, slides: SlideController) -> None:
+    def __init__(self, survey: Survey, slides: SlideController) -> None:
         super().__init__(survey.view)
-        self._survey, self._microscope = survey, microscope
+        self._survey = survey
         self._path: Path | None = None
         self._saved: Place | None = None
         self.listen(self.leave, slides.leaving)
@@ -26,9 +25,10 @@ class Places(OnCanvas):
         if self._path and view.flat:
             place = Place(
                 centre=tuple(view.middle.tolist()),
-                zoom=view.camera.zoom * view.mpp,
+                zoom=view.zoom,
                 turns=view.turns,
-                map_index=session.map_index if session.map_chosen else None,
+                map_index=session.map_index,
+                map_chosen=session.map_chosen,
                 seen=tuple(self._survey.views),
             )
             if place != self._saved:
@@ -48,7 +48,7 @@ class Places(OnCanvas):
             view.centre_on(*place.centre)
             view.camera.zoom = place.zoom / view.mpp
             if place.map_index is not None:
-                self.session.choose_map(place.map_index)
+                self.session.map_index, self.session.map_chosen = place.map_index, place.map_chosen
 
     def _change_reader(self) -> None:
         self.save()
@@ -61,5 +61,5 @@ class Places(OnCanvas):
         self._path = place_path(session.slide.fingerprint, session.reviewer)
         self._saved = read_place(self._path)
         self._survey.views = list(self._saved.seen) if self._saved else []
-        self._microscope.inset.renew()
+        self._survey.looked.emit()
         return self._saved

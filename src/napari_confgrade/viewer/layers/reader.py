@@ -91,10 +91,10 @@ def placement(
 
 
 def move_layer(layer: Any, where: dict[str, Any]) -> None:
-    """Apply a `placement` to an existing layer, unless it is there already."""
+    """Apply a `placement` to an existing layer. Moving is slow, so it is skipped if possible."""
     if (tuple(layer.scale), tuple(layer.translate)) != (where["scale"], where["translate"]):
         layer.scale, layer.translate = where["scale"], where["translate"]
-        layer.units = where["units"]
+    layer.units = where["units"]  # they can differ at the same scale
 
 
 def show_scale_bar(viewer: Any) -> None:
@@ -109,8 +109,8 @@ def write_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     session = meta["metadata"].get(SESSION_KEY)
     if session is None or session.shown is None:
         raise ConfgradeError(
-            f"The layer {meta['name']} holds no grades: select the risk, attention or regions "
-            "layer of a graded slide."
+            f"The layer {meta['name']} holds no grades: select the risk or regions layer "
+            "of a graded slide."
         )
     export_file(Path(path), session.shown, session.signout)
     return [path]

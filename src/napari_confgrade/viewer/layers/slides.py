@@ -71,7 +71,6 @@ class SlideLayers(OnCanvas):
         layer, before = self.layer, self.layer.metadata[SLIDE_KEY]
         layer.metadata, layer.data, layer.name = options["metadata"], data, options["name"]
         move_layer(layer, options)
-        layer.units = options["units"]  # they can differ at the same scale
         self.fit()
         if not layer.visible:
             layer.visible = True
@@ -103,10 +102,10 @@ class SlideLayers(OnCanvas):
         layer, where = self.layer, placement(self.session.mpp)
         if layer is None or layer.metadata[SLIDE_KEY] is not self.session.slide:
             return
-        if tuple(layer.scale) != where["scale"]:
-            layer.scale = where["scale"]
+        before = tuple(layer.scale)
+        move_layer(layer, where)
+        if before != where["scale"]:
             self.fit()
-        layer.units = where["units"]
 
     def _chosen(self, event: Any) -> None:
         layer = event.value
@@ -139,7 +138,7 @@ def _is_picture(layer: Any) -> bool:
     return isinstance(layer, Image) and layer.metadata.keys().isdisjoint([SLIDE_KEY, SESSION_KEY])
 
 
-class Snapshots(OnCanvas):
+class ImageLayers(OnCanvas):
     """Lets a whole-image model grade any image layer, by copying its plane to a temporary file."""
 
     def __init__(self, view: View, slides: SlideController, slide_layers: SlideLayers) -> None:

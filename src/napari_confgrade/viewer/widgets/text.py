@@ -65,6 +65,10 @@ class Text(QLabel):
         super().setText(in_captions(text))
         self.setVisible(bool(text))
 
+    def setStyleSheet(self, style: str) -> None:
+        if style != self.styleSheet():  # setting one redraws the window
+            super().setStyleSheet(style)
+
 
 class Alert(Text):
     """A label with an orange bar, for an error or a warning."""
@@ -101,8 +105,6 @@ class FlagBadge(Text):
         self.setAlignment(Qt.AlignmentFlag.AlignCenter)
 
     def show_flag(self, flag: Flag, count: int | None = None) -> None:
-        style = f"QLabel {{ background: {FLAG_COLOURS[flag]}; {self._style} }}"
-        if style != self.styleSheet():  # setting one redraws the window
-            self.setStyleSheet(style)
+        self.setStyleSheet(f"QLabel {{ background: {FLAG_COLOURS[flag]}; {self._style} }}")
         number = "" if count is None else f" {count:,}"
         self.setText(f"{FLAG_SIGNS[flag]}{number} {flag}")

@@ -33,7 +33,7 @@ from napari_confgrade.viewer.widgets.controls import (
     stack,
 )
 from napari_confgrade.viewer.widgets.dialogs import ask_folder, ask_new_file
-from napari_confgrade.viewer.widgets.text import SMALL, FlagBadge, Text, tooltip
+from napari_confgrade.viewer.widgets.text import SMALL, Alert, FlagBadge, Text, tooltip
 from napari_confgrade.viewer.workspace import Workspace
 from napari_confgrade.wording import chance
 
@@ -84,8 +84,7 @@ class AnswerPanel(Panel):
             self.hide()
             return
         is_read = bool(decision and decision.verdict)
-        if self.grade.styleSheet() != (style := _MODEST if is_read else _LARGE):
-            self.grade.setStyleSheet(style)
+        self.grade.setStyleSheet(_MODEST if is_read else _LARGE)
         self.grade.setText("Cannot judge" if result.unfamiliar else result.grade)
         self.flag.show_flag(result.flag)
         self.sentence.setText(in_plain_words(result))
@@ -104,6 +103,8 @@ class AnswerPanel(Panel):
 
 
 class Legend(QWidget):
+    """The colours of a map, with what they stand for."""
+
     def __init__(self) -> None:
         super().__init__()
         self.kind: MapKind | None = None
@@ -172,17 +173,17 @@ class ReadingPanel(Panel):
         self._case: Case | None = None
         self.verdict = Text(style=_LARGE)
         self.readers = Text(style=SMALL)
-        self.case, self.status = Text(style=SMALL), SaveStatus(workspace)
+        self.case, self.doubts = Text(style=SMALL), Alert()
         self.report = button("Case report…", "One report for all the case's slides.", self._ask)
         self._of_case = row(self.case, self.report, stretch=0)
-        stack(self.verdict, self.readers, self._of_case, self.status, into=self)
+        stack(self.verdict, self.readers, self.doubts, self._of_case, into=self)
         self.listen(self._update, workspace.worklist.changed)
-        self._update()
+        self.follow(self._update, "signout")
 
     def save(self, path: Path) -> None:
         folder = self.workspace.worklist.folder
         if self._case and folder:
-            self.status.save(write_case_report(path, self._case, folder), path)
+            _save(self, write_case_report(path, self._case, folder), path)
 
     def _ask(self) -> None:
         if self._case:
@@ -197,9 +198,11 @@ class ReadingPanel(Panel):
             earlier = bool(current and current.decision_is_stale)
             said = [decision.describe_readings() + (" (on an earlier file)" if earlier else "")]
         notes = decision.notes if decision else ()
-        said += [f"{e.reviewer}: “{e.note[:120]}”" for e in notes if e.reviewer != session.reviewer]
+        said += [f"{e.reviewer}: “{e.note[:120]}”" for e in notes if not e.is_by(session.reviewer)]
         self.verdict.setText(decision.diagnosis if decision else "")
         self.readers.setText("\n".join(said))
+        doubts = session.signout.contradictions(session.scale) if session.scale else []
+        self.doubts.setText(" ".join(doubts[:2]))
         self._case = None
         if current and current.case and session.scale:
             case = current.patient, current.case
@@ -212,22 +215,11 @@ class ReadingPanel(Panel):
             self.report.setEnabled(not any(map(worklist.conceals, self._case.items)))
 
 
-class SaveStatus(Panel):
-    """Writes a file about the open slide, and says when it is saved or why it was not."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__(workspace)
-        self.text = Text(style=SMALL)
-        stack(self.text, into=self)
-        self.follow(self._forget, "source")
-
-    def save(self, job: Work[object], path: Path) -> None:
-        say = self.text.setText
-        say("Saving…")
-        self.worker.start(job, done=lambda _: say(f"Saved: {path}"), failed=say)
-
-    def _forget(self) -> None:
-        self.text.setText("")
+def _save(panel: Panel, job: Work[object], path: Path) -> None:
+    """Write a file in the background, and say when it is saved or why it was not."""
+    say = panel.session.say
+    say("Saving…")
+    panel.worker.start(job, done=lambda _: say(f"Saved: {path}"), failed=say)
 
 
 class ExportPanel(Panel):
@@ -235,7 +227,6 @@ class ExportPanel(Panel):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.status = SaveStatus(workspace)
         offered = [each for each in EXPORTS if each.caption]
         buttons = [button(e.caption, e.tip, partial(self._ask, e.ending)) for e in offered]
         ask = partial(ask_folder, self, "Export into", partial(self.save, export=export_slide))
@@ -247,13 +238,13 @@ class ExportPanel(Panel):
         self.remove = button("Delete", "Take the selected one out of the report.", self._remove)
         self._marked = row(self.marks, self.remove, stretch=0)
         lines = row(buttons[0], buttons[1]), row(*buttons[2:], everything)
-        stack(*lines, self.status, self._marked, into=self, spacing=4).layout().addStretch()
+        stack(*lines, self._marked, into=self, spacing=4).layout().addStretch()
         self.follow(self._list_marks, "signout")
         self.follow(self._offer, "model")
 
     def save(self, path: Path, export: Callable[..., object] = export_file) -> None:
         if result := self.session.shown:
-            self.status.save(partial(export, path, result, self.session.signout), path)
+            _save(self, partial(export, path, result, self.session.signout), path)
 
     def _ask(self, ending: str) -> None:
         if source := self.session.source:

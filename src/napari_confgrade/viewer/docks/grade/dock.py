@@ -19,13 +19,7 @@ from napari_confgrade.viewer.docks.grade.answer import (
 )
 from napari_confgrade.viewer.docks.grade.evidence import EvidencePanel
 from napari_confgrade.viewer.docks.grade.inputs import InputPanel
-from napari_confgrade.viewer.docks.grade.regions import (
-    CONFIRM_KEY,
-    NEXT_KEY,
-    REJECT_KEY,
-    LesionPanel,
-    RegionPanel,
-)
+from napari_confgrade.viewer.docks.grade.regions import LesionPanel, RegionPanel
 from napari_confgrade.viewer.docks.grade.teaching import DRAW_KEY, UNDO_KEY, TeachPanel
 from napari_confgrade.viewer.layers.microscope import PAN_KEYS
 from napari_confgrade.viewer.widgets.controls import button, pixmap, row
@@ -60,14 +54,13 @@ class GradeDock(Dock):
         self.decisions = DecisionBar.of(workspace)
         self.label = QLabel(self, Qt.WindowType.Popup)  # the next key or click closes it
         self.keys = Keys(self, workspace)
-        for key, action in workspace.microscope.keys.items():
+        own = {
+            "L": self._read_label,
+            DRAW_KEY: self._draw_lesson,
+            UNDO_KEY: workspace.teaching.undo,
+        }
+        for key, action in (workspace.microscope.keys | self.lesions.keys | own).items():
             self.keys.bind(key, action)
-        self.keys.bind("L", self._read_label)
-        self.keys.bind(NEXT_KEY, self.lesions.step)
-        self.keys.bind(CONFIRM_KEY, self.lesions.confirm)
-        self.keys.bind(REJECT_KEY, self.lesions.reject)
-        self.keys.bind(DRAW_KEY, self._draw_lesson)
-        self.keys.bind(UNDO_KEY, workspace.teaching.undo)
         self.follow(self._bind_arrows, "slide")
         self.follow(self._update, "progress", "message", "provisional", "result", "concealed")
         self.follow(self._update, "slide", "source", "model")
@@ -83,9 +76,8 @@ class GradeDock(Dock):
         """The arrow keys pan a slide. Otherwise they are napari's, to step through a stack."""
         pans = self.session.slide and not self.session.is_copy
         for key, shares in PAN_KEYS.items():
-            self.keys.bind(
-                key, partial(self.workspace.view.pan, *shares) if pans else None, repeat=True
-            )
+            pan = partial(self.workspace.view.pan, *shares)
+            self.keys.bind(key, pan if pans else None, repeat=True)
 
     def _read_label(self) -> None:
         """Show the photograph of the slide's label in a popup. It is never made a layer."""
@@ -111,12 +103,7 @@ class GradeDock(Dock):
         self._running.setVisible(progress is not None)
         self.run.setEnabled(progress is None)
         self.details.setVisible(session.shown is not None)
-        for panel in (
-            self.lesions,
-            self.evidence,
-            self.regions,
-            self.teach,
-        ):  # a whole image has no tiles
+        for panel in self.lesions, self.evidence, self.regions, self.teach:  # these need tiles
             self.details.setTabVisible(self.details.indexOf(panel), not session.whole_image)
         self.message.setText(session.message)
         self.status.setText(self._status())

@@ -31,7 +31,7 @@ from napari_confgrade.viewer.workspace import Workspace
 OTHER_MODEL = "Another model's folder…"
 IMPORT = "Import a classifier…"
 _STEPS = 20  # of the sensitivity slider
-DEVICES = {"The best": None, "Processor": "cpu", "NVIDIA GPU": "cuda", "Apple GPU": "mps"}
+DEVICES = {"Automatic": None, "Processor": "cpu", "NVIDIA GPU": "cuda", "Apple GPU": "mps"}
 if TYPE_CHECKING:
     from napari_confgrade.api.model import Model
 
@@ -117,9 +117,8 @@ class InputPanel(Panel):
         self.purpose.setText("" if self.session.shown else purpose)
 
     def _update_device(self) -> None:
-        session = self.session
         names = {device: name for name, device in DEVICES.items()}
-        self.device.setCurrentText(names.get(session.device, ""))
+        self.device.setCurrentText(names.get(self.session.device, ""))
 
     def _choose_device(self) -> None:
         self.session.device = DEVICES[self.device.currentText()]

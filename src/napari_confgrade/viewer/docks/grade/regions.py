@@ -24,7 +24,6 @@ from napari_confgrade.viewer.widgets.dialogs import ask_file
 from napari_confgrade.viewer.widgets.text import SMALL, Text
 from napari_confgrade.viewer.workspace import Workspace
 
-NEXT_KEY, CONFIRM_KEY, REJECT_KEY = "J", "Y", "V"
 _OUTLINES = "Outlines (*.geojson *.json *.xml *.annotations *.ndpa)"
 _HEADINGS = {
     "Name": "Click to go there, and to grade it. Hold Ctrl to select several.",
@@ -109,26 +108,25 @@ def _cells(part: Part) -> list[str]:
 
 
 class LesionPanel(PartPanel):
+    """The lesions, worst first, and the tissue's area by grade."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace, lambda part: part.kind == "lesion")
         self.areas = Text(style=SMALL)
-        self.next = button(f"{NEXT_KEY}  Next", "Go to the next lesion, worst first.", self.step)
+        confirm = partial(self._answer, workspace.teaching.confirm)
+        reject = partial(self._answer, workspace.findings.delete)
+        self.keys: dict[str, Callable[[], None]] = {"J": self.step, "Y": confirm, "V": reject}
+        self.next = button("J  Next", "Go to the next lesion, worst first.", self.step)
         heading = row(self.areas, self.next, stretch=0)
-        yes = button(f"{CONFIRM_KEY}  Confirm", "The model's grade for it is right.", self.confirm)
-        no = button(f"{REJECT_KEY}  Reject", "It is no lesion.", self.reject)
+        yes = button("Y  Confirm", "The model's grade for it is right.", confirm)
+        no = button("V  Reject", "It is no lesion.", reject)
         self.editing.layout().insertWidget(0, row(yes, no))
         stack(heading, self.editing, self.table, stretch=2, into=self)
         self.follow(self._update, "parts")
 
-    def confirm(self) -> None:
-        self._answer(self.workspace.teaching.confirm)
-
-    def reject(self) -> None:
-        self._answer(self._findings.delete)
-
     def _answer(self, action: Callable[[Part], None]) -> None:
         if not self.selected:
-            self.session.say(f"Select a lesion first: {NEXT_KEY} goes to the next.")
+            self.session.say("Select a lesion first: J goes to the next.")
         self._each(action)
 
     def step(self) -> None:
@@ -155,6 +153,8 @@ class LesionPanel(PartPanel):
 
 
 class RegionPanel(PartPanel):
+    """The fragments, and the outlines that were drawn or imported."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace, lambda part: part.kind != "lesion")
         self.draw = button("Draw", "Draw round a region to grade it.", partial(self._draw, False))
@@ -224,11 +224,9 @@ class FindingEditor(Panel):
         before, self._part, scale = self._part, part, self.session.scale
         if part and scale:
             own = part.finding_by(self.session.reviewer)
-            saved = (
-                (own.name, "" if own.deleted else own.grade, own.note)
-                if own
-                else (part.name, "", "")
-            )
+            saved = part.name, "", ""
+            if own:
+                saved = own.name, "" if own.deleted else own.grade, own.note
             if not before or before.outline != part.outline or saved != self._saved:
                 self._saved = name, grade, note = saved
                 self.name.setText(name)

@@ -85,15 +85,8 @@ class ThresholdsDock(Dock):
         self.basis = Text(style=f"{SMALL} font-weight: bold;", tip=_BASIS_TIP)
         self.figures = Text(style=SMALL, tip=_FIGURES_TIP)
         self._keys = {True: key(*_KEY), False: key(*_UNORDERED_KEY)}
-        parts = [
-            self.counts,
-            self.scatter,
-            *self._keys.values(),
-            self.hand,
-            self.targets,
-            self.message,
-        ]
-        parts += [self.basis, self.figures, self.matrix, self.trade_off, self.saving]
+        parts = [self.counts, self.scatter, *self._keys.values(), self.hand, self.targets]
+        parts += [self.message, self.basis, self.figures, self.matrix, self.trade_off, self.saving]
         self._body = stack(*parts, stretch=parts.index(self.trade_off), spacing=3)
         self.fill(self.check, self.cohort, self._body, growing=self._body)
 
@@ -211,10 +204,12 @@ class CheckPanel(Panel):
 
     def __init__(self, workspace: Workspace, targets: TargetPanel) -> None:
         super().__init__(workspace)
-        self._tuner, self._targets = workspace.thresholds, targets
+        self._tuner = tuner = workspace.thresholds
         self.source = choice(_SOURCE_TIP, "My decisions", "A label table")
-        self.evaluate = button("Evaluate", _EVALUATE_TIP, self._evaluate)
-        self.calibrate = button("Calibrate", _CALIBRATE_TIP, self._calibrate)
+        self.evaluate = button("Evaluate", _EVALUATE_TIP, lambda: tuner.evaluate(self._cohort))
+        self.calibrate = button(
+            "Calibrate", _CALIBRATE_TIP, lambda: tuner.calibrate(self._cohort, targets.target)
+        )
         more = "features", "mpp", "override_mpp", "subfolders", *COLUMNS
         self.form = Form(calibrate, ("labels", "slides"), more)
         self.job = TaskPanel(workspace, self.form, self._tuner.checking)
@@ -228,12 +223,6 @@ class CheckPanel(Panel):
     @property
     def _cohort(self) -> dict[str, Any] | None:
         return self.form.read() if self.source.currentIndex() else None
-
-    def _evaluate(self) -> None:
-        self._tuner.evaluate(self._cohort)
-
-    def _calibrate(self) -> None:
-        self._tuner.calibrate(self._cohort, self._targets.target)
 
     def _edited(self, name: str) -> None:
         if name == "labels":
