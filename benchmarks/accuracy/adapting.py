@@ -15,10 +15,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import shapely
-from sklearn.metrics import roc_auc_score
+import torch
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 import napari_confgrade as cg
 from benchmarks.accuracy.cohorts import DATA, GRADES, SLIDES, print_table, read, without_fold
+from benchmarks.accuracy.tcga import COHORTS
 from scripts.train_colorectal_model import SLIDE_GRADES
 
 Rows = Iterator[list[object]]
@@ -124,7 +126,34 @@ def no_model(work: Path, draws: int) -> Rows:
     yield [20, aucs.mean(), aucs.min(), accuracies.mean()]
 
 
-PARTS = {"whole-slides": whole_slides, "hospital": hospital, "no-model": no_model}
+def tcga(work: Path, draws: int) -> Rows:
+    """Attention models on real features, taught by slides of the hospital that they never saw."""
+    yield ["Cohort", "Head", "Lessons", "Tested", "Before", "After", "Kappa before", "Kappa after"]
+    for cohort, scale in COHORTS.items():
+        labels, features = read(f"tcga/{cohort}").astype(str), DATA / "tcga" / cohort / "features"
+        is_new = labels.site == labels.site.value_counts().index[0]
+        out, new = work / f"{cohort}-elsewhere", labels[is_new]
+        if not out.exists():
+            cg.train(labels[~is_new], features=features, scale=scale, folds=3, seeds=1, out=out)
+        model = cg.load_model(out)
+        bags = {s: cg.Bag(torch.load(features / f"{s}.pt").float().numpy()) for s in new.slide}
+        new = new.assign(before=[model.grade(bags[slide]).grade for slide in new.slide])
+        trials = []
+        for draw in range(draws):
+            lessons = new.drop_duplicates("patient").sample(20, random_state=draw)
+            tested = new[~new.patient.isin(lessons.patient)]
+            with taught(model, lessons[labels.columns], features=features) as pupil:
+                after = [pupil.grade(bags[slide]).grade for slide in tested.slide]
+            trials.append(tested.assign(after=after))
+        rows = pd.concat(trials)
+        kappas = [
+            cohen_kappa_score(rows.grade, given, labels=scale, weights="quadratic")
+            for given in (rows.before, rows.after)
+        ]
+        yield [cohort, model.info.head.kind, 20, *share_right(trials), *kappas]
+
+
+PARTS = {"whole-slides": whole_slides, "hospital": hospital, "no-model": no_model, "tcga": tcga}
 
 
 def main() -> None:

@@ -1,7 +1,8 @@
 """The forecast against simulated counts: python -m benchmarks.accuracy.forecast WORK
 
-A lab is a table of predictions on unseen patients. Each forecast sees 180 of its slides and 20
-labels. The outcome is the median of 400 counts, with slides drawn from the table with replacement.
+A lab is a table of predictions on unseen patients. Each forecast sees 180 of its slides, and a
+validation cohort: 20 labels, as a taught model has, or 200, as a trained one has. The outcome is
+the median of 400 counts. All of these slides are drawn from the table, with replacement.
 """
 
 import sys
@@ -13,11 +14,11 @@ import numpy as np
 
 from benchmarks.accuracy.cohorts import GRADES, SLIDES, held_out, print_table, read
 from napari_confgrade.confidence.calibration import best_temperature
-from napari_confgrade.confidence.forecast import MOST_READINGS, belief, readings_to_come
+from napari_confgrade.confidence.forecast import MOST_READINGS, error_prior, readings_to_come
 from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
 from napari_confgrade.confidence.sequential import DELTA, readings_needed
 
-FOLDER, LABELS, COUNTS, FORECASTS = 180, 20, 400, 20
+FOLDER, LABELS, COUNTS, FORECASTS = 180, (20, 200), 400, 20
 
 
 def mosaics(work: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -47,7 +48,7 @@ def near(forecast: float, actual: float) -> bool:
     return forecast == actual or (np.isfinite(actual) and abs(forecast - actual) <= actual / 3)
 
 
-def compare(p: np.ndarray, truth: np.ndarray, *, benign: bool) -> list[float]:
+def compare(p: np.ndarray, truth: np.ndarray, labels: int, *, benign: bool) -> list[float]:
     """How often the share, the readings and the slides are within a third, and the advice right."""
     rng, hits = np.random.default_rng(0), []
     wrong, doubt, delta = p.argmax(axis=1) != truth, 1 - p.max(axis=1), DELTA / (1 + benign)
@@ -55,9 +56,9 @@ def compare(p: np.ndarray, truth: np.ndarray, *, benign: bool) -> list[float]:
         passes = (grade_sensitive(p) >= least) & ((p.argmax(axis=1) == 0) | (not benign))
         actual = outcome(wrong[passes].mean(), alpha, delta, rng)
         for _ in range(FORECASTS):
-            folder, tested = (rng.integers(len(p), size=size) for size in (FOLDER, LABELS))
+            folder, tested = (rng.integers(len(p), size=size) for size in (FOLDER, labels))
             share, folder, tested = passes[folder].mean(), *(s[passes[s]] for s in (folder, tested))
-            rate = belief(doubt[folder].mean(), len(tested), wrong[tested].sum())
+            rate = error_prior(doubt[folder].mean(), doubt[tested], wrong[tested])
             readings = readings_to_come(rate, 0, 0, alpha, delta) or np.inf
             slides = near(readings / share, actual / passes.mean())
             agreed = np.isinf(readings) == np.isinf(actual)
@@ -69,10 +70,11 @@ def main(work: Path) -> None:
     warnings.simplefilter("ignore")
     labs = {"colorectal mosaics": mosaics(work), "prostate table": prostate()}
     rows = (
-        [name, "benign only" if benign else "all grades", *compare(*lab, benign=benign)]
-        for (name, lab), benign in product(labs.items(), [True, False])
+        [name, size, "benign only" if benign else "all grades", *compare(*lab, size, benign=benign)]
+        for (name, lab), size, benign in product(labs.items(), LABELS, [True, False])
     )
-    print_table(["Lab", "Certificate", "Share", "Readings", "Slides", "Succeeds or fails"], rows)
+    header = ["Lab", "Labels", "Certificate", "Share", "Readings", "Slides", "Succeeds or fails"]
+    print_table(header, rows)
 
 
 if __name__ == "__main__":

@@ -85,9 +85,11 @@ class Lab(RuleBasedStateMachine):
 
     @rule()
     def empty_the_slides_that_were_wrong(self):
-        for name in (n for each in self.answers.values() for n, wrong in each.items() if wrong):
+        names = [name for each in self.answers.values() for name, wrong in each.items() if wrong]
+        for name in names:
             (self.slides / f"{name}.h5").write_bytes(b"")
-        self.regrade()
+        if names:
+            self.regrade()
 
     @rule()
     def delete_the_results(self):
@@ -101,7 +103,6 @@ class Lab(RuleBasedStateMachine):
         tuning = tuning.under(tuning.moved(confidence=tuning.thresholds.confidence - 0.001))
         saved = save_thresholds(folder, tuning, "ana", next(self.names) if as_copy else None)
         self.model, self.by_hand = cg.load_model(saved.path) if as_copy else self.model, True
-        self.regrade()
 
     @rule()
     def count_afresh(self):

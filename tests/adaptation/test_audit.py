@@ -121,7 +121,7 @@ def test_sampled_slides_fill_the_count_and_an_error_lengthens_it(results):
     assert found.describe().startswith("3 of about 10 blind readings, 0 wrong")
     read(results, found.due.name, "other")
     after = cg.audit(results, **LAX)
-    assert (after.checked, after.wrong, after.needed) == (4, 1, found.needed_after_an_error)
+    assert (after.checked, after.wrong, after.needed) == (4, 1, 21)
     with pytest.raises(cg.ConfgradeError, match="has readings already"):
         cg.audit(results, benign_first=True)
 
@@ -150,6 +150,35 @@ def test_benign_slides_are_certified_first_and_then_all(model, results, labels):
     assert other.flag == "caution" and "for benign slides only" in other.reasons[0]
     assert "Towards all grades" in found.describe()
     assert audit_table(results, labels).attempt == 1 and accepted() == set(GRADES)
+
+
+def test_accepted_benign_slides_that_were_seen_do_not_stall_the_count_for_all(results):
+    def read_until(done):
+        while not done(found := cg.audit(results, benign_first=True, **LAX)):
+            read(results, found.due.name)
+        return found
+
+    found = read_until(lambda found: found.earned)
+    shown = [slide.fingerprint for slide in found.slides if slide.grade == "benign"]
+    DecisionLog(results.folder).see(shown, "ana")
+    assert not read_until(lambda found: not found.tally.scope).standing.alarm
+
+
+def test_the_readings_that_taught_a_model_leave_benign_first_open(parent, tmp_path):
+    parent, labels = twin(parent, tmp_path / "own"), lab(tmp_path / "slides", 100, 12)
+    results = parent.grade_all(tmp_path / "slides")
+    for row in labels[:8].itertuples():
+        read(results, row.slide, row.grade)
+    results = cg.adapt(results).grade_all(tmp_path / "slides", out=results.folder)
+    assert cg.audit(results).tally.readings
+    found = cg.audit(results, benign_first=True)
+    assert (found.attempt, found.tally.scope) == (1, "benign")
+
+
+def test_the_forecast_counts_patients_and_not_their_slides(results, labels):
+    found = audit_table(results, labels.assign(patient=labels.index % 7), max_error=0.2)
+    (forecast,) = found.forecasts
+    assert (found.checked, forecast.readings, forecast.slides) == (7, 6, 60)
 
 
 def test_a_model_that_passes_nothing_is_told_to_learn_more(parent, graded, tmp_path):

@@ -81,9 +81,9 @@ def test_a_slide_in_dispute_teaches_nothing_by_its_outlines(results):
 
     read(results, "s500")
     read(results, "s502", GRADES[2])
-    assert "s502" in taught()
+    assert "s502" in taught() and len(cg.lessons(results)) == 1
     read(results, "s502", GRADES[0], by="ben")
-    assert taught() == ["s500"]
+    assert taught() == ["s500"] and cg.lessons(results).empty
 
 
 def test_a_renamed_copy_is_the_same_slide(model, results, labels, tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_confgrade.confidence import sequential
-from napari_confgrade.confidence.forecast import readings_to_come
+from napari_confgrade.confidence.forecast import error_prior, readings_to_come
 from napari_confgrade.confidence.sequential import certifies, cusum, readings_needed
 
 
@@ -56,6 +56,17 @@ def test_the_forecast_is_the_median_of_simulated_counts(rate, checked, wrong):
     )
     assert chances[median - 2] < 0.52 and chances[median - 1] > 0.48
     assert readings_to_come((10, 40), checked, wrong, 0.1, 0.1) is None
+
+
+def test_the_forecast_corrects_the_models_own_probabilities_by_its_validation():
+    def rate(doubt, tested, wrong):
+        errors, agreements = error_prior(doubt, np.full(tested, 0.01), np.arange(tested) < wrong)
+        assert errors + agreements == pytest.approx(min(20 + tested, 120))
+        return errors / (errors + agreements)
+
+    assert rate(0.01, 0, 0) == pytest.approx(0.01)
+    assert rate(0.01, 980, 40) == pytest.approx(0.04, abs=0.001)
+    assert rate(0.1, 980, 40) == pytest.approx(0.13, abs=0.001)  # in a lab that it finds harder
 
 
 def test_a_target_is_out_of_reach_after_early_errors_but_not_after_one():

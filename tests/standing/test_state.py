@@ -64,6 +64,28 @@ def test_no_rung_of_the_ladder_is_falsely_certified_in_over_a_tenth_of_runs():
     assert 0 < np.mean(false) <= 0.1
 
 
+@pytest.mark.slow
+def test_all_grades_are_seldom_certified_on_the_strength_of_faultless_benign_slides():
+    """Half of the slides are benign and right. The others bring the error just over the target."""
+    false = []
+    for seed in range(100):
+        standing, rng = counting(0.25), np.random.default_rng(seed)
+        standing.apply(changed(standing.attempt, first_grade="a"))
+        graded = [changed(s, grade="ac"[n % 2]) for n, s in enumerate(slides(60, seed))]
+        standing.apply(Graded(slides=graded))
+        tally = standing.tally
+        while key := tally.sampled:
+            given = tally.slides[key].grade
+            assert not (tally.certificate and given == "a")
+            grade = "b" if given == "c" and rng.random() < 0.51 else given
+            standing.apply(Read(readings=(Reading(fingerprint=key, grade=grade, logged=key),)))
+            while earned := tally.consequence():
+                standing.apply(earned)
+        assert tally.certificate
+        false.append(not tally.scope)
+    assert np.mean(false) <= 0.05
+
+
 def test_slides_that_join_later_do_not_change_the_sampled_one():
     standing = counting()
     standing.apply(Graded(slides=slides(3, 0)))

@@ -2,6 +2,7 @@ import shutil
 
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.lab.decisions import Subject
+from tests.adaptation.conftest import unsynced  # noqa: F401
 from tests.viewer.driving import enter, wait
 
 GRADES = PRESETS["dysplasia"].grades
@@ -18,7 +19,7 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
     workspace, session, worklist = lab.workspace, lab.session, lab.workspace.worklist
 
     def click(action):
-        lab.button_for(action).click()
+        lab.buttons[lab.step.actions.index(action)].click()
         wait(qtbot, lab)
         assert not lab.message.text()
 
@@ -49,10 +50,12 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
         monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getExistingDirectory", lambda *_: path)
         click("open")
 
+    for spare in sorted((lab_slides / "first").iterdir())[36:]:  # 20 teach it, and 10 certify it
+        spare.unlink()
     workspace.grading.use_model("demo")
     open_folder("first")
     assert "Worklist" in " ".join(viewer.window.dock_widgets)
-    assert "42 of these 42 slides are unlike" in shows("Try", "suggest")
+    assert "36 of these 36 slides are unlike" in shows("Try", "suggest")
 
     click("suggest")
     assert len(worklist.rows) == 20
@@ -68,7 +71,7 @@ def test_a_lab_goes_from_unfamiliar_to_an_alarm(
     shows("Teach", "adapt")
     click("adapt")
     assert "of your 20" in lab.text.text() and lab.step.name == "Certify"
-    assert session.model.info.adaptation.parent == "demo" and len(worklist.rows) == 42
+    assert session.model.info.adaptation.parent == "demo" and len(worklist.rows) == 36
     assert {item.entry.model_id for item in worklist.items} == {session.model.info.id}
 
     click("target")

@@ -95,7 +95,7 @@ def audit(
     results = list(dict.fromkeys(results_in(Path(each)).resolve() for each in folders))
     if not results:
         raise missing("folders")
-    audited = auditing.audited_model(results, folder_of(model) if model else None).now()
+    audited = (folder_of(model) if model else auditing.audited_model(results)).now()
     if benign_first and not audited.info.scale.ordered:
         raise conflict(
             "This model's classes have no order, so none is mildest: drop --benign-first."
@@ -121,7 +121,7 @@ def audit(
         facts |= {"Targets": found.describe_ladder(), "Forecast": found.describe_forecast()}
     if found.due and not found.alarm:
         facts["Read next"] = f"{found.due.name}, blind, in {found.due.folder}"
-    for notice in *_hindrances(found, from_table), *_doubts(found, from_table):
+    for notice in _warnings(found, from_table):
         on_progress(notice)
     if out and found.state == "certified":
         copy_model(found.model, out)
@@ -135,7 +135,7 @@ def audit(
     names = "state", "checked", "wrong", "needed", "max_error", "attempt"
     figures = {name: getattr(found, name) for name in names}
     figures["ladder"], figures["only_grade"] = found.ladder, found.tally.scope or None
-    figures["forecasts"] = [asdict(each) | {"slides": each.slides} for each in found.forecasts]
+    figures["forecasts"] = [asdict(each) for each in found.forecasts]
     figures["next"] = found.due and found.due.name
     on_progress(Summary(json.dumps(figures, indent=2) if as_json else as_text(facts)))
     return found
@@ -159,29 +159,13 @@ def _check_destinations(out: Path | None, report: Path | None) -> None:
         raise ConfgradeError(error.message.replace("--out", "--report"), code=error.code) from error
 
 
-def _hindrances(found: "Audit", from_table: bool) -> Iterator[Notice]:
-    """Why no further reading can be counted, if that is so."""
-    if found.state != "collecting":
-        return
-    if not any(slide.passes for slide in found.slides):
-        said = "None of these slides passes the thresholds: teach the model on them first."
-        yield Notice(said, code="none_passes")
-    elif found.due is None:
-        said = "No further slide here is new and passes the thresholds: grade more slides."
-        yield Notice(said, code="no_slide_due")
-    elif found.was_seen(found.due):
-        yield Notice(
-            f"{found.due.name} was sampled, but was not read blind, so no later slide counts. "
-            "Another reader can read it blind, or --restart begins again with unseen slides.",
-            code="not_blind",
-        )
-    elif from_table:
+def _warnings(found: "Audit", from_table: bool) -> Iterator[Notice]:
+    """What holds up the count, and whether it may include a patient who should not count."""
+    if found.state == "collecting" and found.hindrance:
+        yield found.hindrance
+    elif found.state == "collecting" and found.due and from_table:
         said = f"{found.due.name} was sampled and has no label, so no later one counts: add it."
         yield Notice(said, code="drawn_unread")
-
-
-def _doubts(found: "Audit", from_table: bool) -> Iterator[Notice]:
-    """Warnings that a patient may have been counted who should not be."""
     if found.unknown_patients > 1 and not from_table:  # a table has said so already
         yield Notice(
             f"No patient is named for {counted(found.unknown_patients, 'counted slide')}, so each "

@@ -1,8 +1,6 @@
-"""What a certificate will cost, foretold before the blind readings that earn it."""
+"""Forecasting how many blind readings and slides a certificate will take."""
 
-import math
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -11,15 +9,17 @@ from napari_confgrade.wording import percent
 
 MOST_READINGS = 500  # no lab would go on for longer
 _TRUST = 20  # the model's own probabilities count as so many readings
-_WORTH_ACCEPTING = 0.2  # of the slides that a certificate is for; fewer save too little work
+_MOST_TESTED = 100  # validation slides count as at most so many, so that readings can outweigh them
+_WORTH_ACCEPTING = 0.2  # a certificate that accepts a smaller share of slides saves too little work
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """The likely outcome of counting towards one target: `max_error` among the slides accepted.
+    """The likely outcome of trying to certify at most `max_error` errors among accepted slides.
 
-    They are those of one `grade`, or of any if that is empty, and make up `share` of all slides.
-    `readings` is the median of the readings still to come, or None if it will probably fail.
+    The certificate is for one `grade`, or for all if that is empty. It would accept `share` of the
+    slides, and be wrong on `error` of those. `readings` is the median number of further readings,
+    and `slides` how many more must be graded to find them. Both are None if it will probably fail.
     """
 
     grade: str
@@ -27,14 +27,7 @@ class Forecast:
     share: float
     error: float
     readings: int | None
-    at_hand: int  # unread slides that could count
-
-    @property
-    def slides(self) -> int | None:
-        """How many new patients' slides must be graded to find those that are still lacking."""
-        if self.readings is None:
-            return None
-        return math.ceil(max(self.readings - self.at_hand, 0) / self.share)
+    slides: int | None
 
     @property
     def teach_first(self) -> bool:
@@ -54,10 +47,19 @@ class Forecast:
         return f"{said}. Expect {target} to take {self.readings:,} more readings, and {more}."
 
 
-def belief(doubt: float, checked: int, wrong: int) -> tuple[float, float]:
-    """A beta distribution of the error rate, from the model's mean `doubt` and known errors."""
-    doubt = float(np.clip(doubt, 1e-3, 1 - 1e-3))
-    return _TRUST * doubt + wrong, _TRUST * (1 - doubt) + checked - wrong
+def error_prior(
+    doubt: float, tested_doubts: np.ndarray, tested_wrong: np.ndarray
+) -> tuple[float, float]:
+    """A beta distribution of the error rate among passing slides, before any blind reading.
+
+    `doubt` is the model's own mean probability of erring on them. A confident model errs more often
+    than it says, so that is corrected by the passing slides of its validation cohort.
+    """
+    weight = _TRUST + len(tested_wrong)
+    surplus = (tested_wrong.sum() - tested_doubts.sum()) / weight
+    rate = float(np.clip(max(doubt + surplus, doubt * _TRUST / weight), 1e-3, 1 - 1e-3))
+    weight = min(weight, _TRUST + _MOST_TESTED)
+    return weight * rate, weight * (1 - rate)
 
 
 def readings_to_come(
@@ -68,7 +70,7 @@ def readings_to_come(
     `rate` is the error rate's beta distribution now. The sum is exact, over all courses of errors.
     """
     errors = np.arange(int(alpha * (checked + MOST_READINGS)) + 2)
-    needed = np.array([_needed(wrong + more, alpha, delta) for more in errors.tolist()])
+    needed = np.array([readings_needed(wrong + more, alpha, delta) for more in errors.tolist()])
     chances, certified = (errors == 0).astype(float), 0.0
     for step in range(MOST_READINGS + 1):
         done = needed <= checked + step
@@ -79,6 +81,3 @@ def readings_to_come(
         erring = chances * (rate[0] + errors) / (sum(rate) + step)
         chances += np.append(0, erring[:-1]) - erring
     return None
-
-
-_needed = lru_cache(maxsize=4096)(readings_needed)

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate, count
 
 import numpy as np
@@ -27,6 +28,7 @@ def log_evidence(checked: int, wrong: int, alpha: float) -> float:
     return float(np.logaddexp.reduce(xlogy(wrong, _GOOD_RATES) + right) - np.log(len(_GOOD_RATES)))
 
 
+@lru_cache(maxsize=4096)  # a forecast asks for every possible number of errors
 def readings_needed(wrong: int, alpha: float, delta: float = DELTA) -> int:
     """How many readings it takes to certify a model if `wrong` of them are errors."""
     high = next(2**n for n in count() if certifies(wrong + 2**n, wrong, alpha, delta))

@@ -1,19 +1,23 @@
 """Auditing a model: counting blind readings towards a certificate, and monitoring it afterwards."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
+
+import numpy as np
 
 from napari_confgrade.confidence import sequential
-from napari_confgrade.confidence.forecast import Forecast
+from napari_confgrade.confidence.forecast import Forecast, error_prior, readings_to_come
+from napari_confgrade.confidence.scoring import score
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import is_writable
-from napari_confgrade.lab.forecasting import forecast
 from napari_confgrade.lab.readings import Evidence
 from napari_confgrade.lab.worklist import last_model
 from napari_confgrade.models.folder import ModelFolder, describe_model
+from napari_confgrade.progress import Notice
 from napari_confgrade.records import changed
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.standing import Standing, Tally, is_spot_check
@@ -60,30 +64,54 @@ class Audit:
     def needed(self) -> int:
         """How many readings a certificate needs in total, if there is no further error."""
         checked, wrong = self.tally.score
-        needed = sequential.readings_needed(wrong, self.max_error, self.tally.attempt.delta)
-        return min(needed, checked) if self.earned else needed
-
-    @property
-    def needed_after_an_error(self) -> int:
-        wrong = self.tally.score[1] + 1
-        return sequential.readings_needed(wrong, self.max_error, self.tally.attempt.delta)
+        return min(self.tally.needed(wrong), checked) if self.earned else self.tally.needed(wrong)
 
     @property
     def ladder(self) -> dict[float, int]:
         """For each target, the total of readings that certify it if there is no further error."""
-        wrong, delta = self.tally.score[1], self.tally.attempt.delta
-        rungs = sorted({*LADDER, self.max_error})
-        return {alpha: sequential.readings_needed(wrong, alpha, delta) for alpha in rungs}
+        _, wrong = self.tally.score
+        return {rung: self.tally.needed(wrong, rung) for rung in sorted({*LADDER, self.max_error})}
 
     @cached_property
     def forecasts(self) -> list[Forecast]:
-        """What the certificates still to be had would cost, the mildest grade's alone first."""
-        delta, scopes = self.tally.attempt.delta, self.tally.open_scopes
-        deltas = dict.fromkeys(scopes, delta)
-        has_choice = scopes == ("",) and not (self.earned or self.checked)
-        if has_choice and self.model.info.scale.ordered:
-            deltas = {self.model.info.scale.grades[0]: sequential.DELTA / 2} | deltas
-        return [forecast(self.model, self.standing, self.tally, *each) for each in deltas.items()]
+        """A forecast for each certificate that is still possible, the mildest grade's first."""
+        scale, scopes = self.model.info.scale, self.tally.open_scopes
+        deltas = dict.fromkeys(scopes, self.tally.attempt.delta)
+        if scopes == ("",) and scale.ordered and not self.tally.has_begun:
+            deltas = {scale.grades[0]: sequential.DELTA / 2} | deltas  # it can still be chosen
+        return [self._forecast(scope, delta) for scope, delta in deltas.items()]
+
+    def _forecast(self, scope: str, delta: float) -> Forecast:
+        tally, alpha = self.tally, self.max_error
+        # The model is surer of the slides that taught it, so use them only if there are no others.
+        new = [s for s in self.slides if not self.standing.has_learned(s.code, s.patient)]
+        slides = new or self.slides
+        passing = [slide for slide in slides if slide.passes and scope in ("", slide.grade)]
+        share = len(passing) / max(len(slides), 1)
+        to_sample = [slide for slide in passing if not tally.is_certified(slide)]
+        if not to_sample:
+            return Forecast(scope, alpha, share, 0, None, None)
+        doubt = np.mean([alpha / 2 if s.doubt is None else s.doubt for s in to_sample])
+        errors, agreements = error_prior(float(doubt), *self._validation(scope))
+        checked, wrong = tally.score_of(scope)
+        rate = errors + wrong, agreements + checked - wrong
+        readings, more = readings_to_come(rate, checked, wrong, alpha, delta), None
+        if readings is not None:
+            done = {tally.slides[key].patient for key in tally.samples[scope].counted}
+            at_hand = {slide.patient for slide in to_sample if tally.is_eligible(slide)} - done
+            slides_each = len(slides) / len({slide.patient for slide in to_sample})
+            more = math.ceil(max(readings - len(at_hand), 0) * slides_each)
+        return Forecast(scope, alpha, share, rate[0] / sum(rate), readings, more)
+
+    def _validation(self, scope: str) -> tuple[np.ndarray, np.ndarray]:
+        """For each validation slide that could be sampled: the model's doubt, and if it erred."""
+        if not self.model.validated:
+            return np.zeros(0), np.zeros(0)
+        scored = score(self.model.validation().one_per_patient(), self.model.info.policy.anywhere())
+        passed = scored.accepted
+        if scope or self.earned:  # only the mildest grade is sampled, or only the others
+            passed = passed & ((scored.grades == 0) == bool(scope))
+        return 1 - scored.probabilities[passed].max(axis=1), scored.wrong[passed]
 
     @property
     def best(self) -> Forecast | None:
@@ -92,7 +120,7 @@ class Audit:
         return min(worthwhile, key=lambda each: each.readings or 0, default=None)
 
     def describe_forecast(self) -> str:
-        """The forecasts and what follows from them, a line each."""
+        """A line for each forecast, and one that advises teaching if none is worth pursuing."""
         lines = [
             f"{'Only ' + each.grade if each.grade else 'All grades'}: {each.describe()}"
             for each in self.forecasts
@@ -134,6 +162,28 @@ class Audit:
         wider = tally.slides.get(tally.sampled or "")  # towards a certificate for all grades
         return None if wider is None or self.was_seen(wider) else wider
 
+    @property
+    def hindrance(self) -> Notice | None:
+        """Why no further reading can count towards a first certificate, if that is so."""
+        due = self.due
+        if self.earned or (due and not self.was_seen(due)):
+            return None
+        if due:
+            return Notice(
+                f"{due.name} was sampled, but was not read blind, so no later slide counts: ask a "
+                "reader who has not seen its grade, or restart the count with unseen slides.",
+                code="not_blind",
+            )
+        unseen = [slide for slide in self.slides if not self.was_seen(slide)]
+        if self.checked or any(slide.passes for slide in unseen or self.slides):
+            said = "No further slide here is new and passes the thresholds: grade more slides."
+            return Notice(said, code="no_slide_due")
+        return Notice(
+            "None of these slides passes the thresholds and is still unread, so there is nothing "
+            "to certify yet: teach the model on more slides, or lower the threshold.",
+            code="none_passes",
+        )
+
     def was_seen(self, slide: Slide) -> bool:
         return slide.fingerprint in self.standing.seen_by
 
@@ -163,10 +213,11 @@ class Audit:
             if not scope:
                 return said
             checked, wrong = self.tally.score_of("")
-            needed = sequential.readings_needed(wrong, self.max_error, self.tally.attempt.delta)
+            needed = self.tally.needed(wrong)
             said += f" Towards all grades: {checked:,} of about {needed:,} blind readings."
             if self.tally.sampled in self.standing.seen_by:
-                said += " That count waits for another reader, as its sampled slide has been seen."
+                name = self.tally.slides[self.tally.sampled].name
+                said += f" It goes on once a reader who has not seen {name} reads that blind."
             return said
         said = f"{checked:,} of about {self.needed:,} blind readings, {wrong:,} wrong, "
         said += f"towards {target}."
@@ -175,17 +226,15 @@ class Audit:
                 f"{said} At this rate the target is out of reach: teach it more, choose a "
                 "stricter threshold, or allow more errors, which keeps your readings."
             )
-        after = self.needed_after_an_error
+        after = self.tally.needed(wrong + 1)
         return f"{said} If you disagree with it on one more slide, it will take {after:,} in all."
 
     def __repr__(self) -> str:
         return f"<Audit of {self.model.info.name}: {self.describe()}>"
 
 
-def audited_model(folders: Sequence[Path], given: ModelFolder | None = None) -> ModelFolder:
-    """The `given` model, or else the one that graded all the folders. Raises ConfgradeError."""
-    if given:
-        return given
+def audited_model(folders: Sequence[Path]) -> ModelFolder:
+    """The model that graded all of these folders. Raises ConfgradeError if there is no one."""
     found = []
     for folder in folders:
         model = last_model(ResultStore(folder))
@@ -217,8 +266,8 @@ def audit(
     Raises ConfgradeError for another `max_error` once there is a certificate, and for another
     `first_grade` once there is a reading.
     """
-    target: dict[str, Any] = {"max_error": max_error, "spot_share": spot_share}
-    target["first_grade"], tallies = first_grade, []
+    target = {"max_error": max_error, "first_grade": first_grade, "spot_share": spot_share}
+    tallies = []
 
     def news(standing: Standing) -> Iterator[StandingEntry]:
         tally = standing.tally_for(model.info.id, model.info.policy)
@@ -232,7 +281,7 @@ def audit(
                     "--max-error, or begin a new count with --restart.",
                     code="target_fixed",
                 )
-            if aimed.scopes != tally.attempt.scopes and (tally.readings or tally.certificate):
+            if aimed.scopes != tally.attempt.scopes and tally.has_begun:
                 raise ConfgradeError(
                     "This count is for all grades, and has readings already: drop --benign-first, "
                     "or begin a new count with --restart.",

@@ -34,8 +34,7 @@ def answers_in_results(
             drawn[each.slide].append(Outline(each.wkt, grade, whole=each.kind != "fragment"))
     outlines = {name: tuple(sorted(each)) for name, each in drawn.items()}
     answers = Answers(decided_labels(folder, scale, features, given), outlines)
-    patients, others = log.patients(), []
-    disputed = {name for name, each in log.latest_decisions().items() if each.disputed}
+    patients, disputed, others = log.patients(), _disputed_slides(log), []
     for name, entry in sorted(entries.items()):
         if name not in disputed and answers.has_outlines(source_of(store.locate(entry), name=name)):
             last = store.provenance(name)  # with the reader's pixel size and the shapes left out
@@ -60,15 +59,20 @@ def answers_in_files(files: CohortFiles, scale: Scale) -> Answers:
 
 
 def graded_findings(log: DecisionLog) -> list[Finding]:
-    """The regions that teach, oldest first: those with a grade that no other reader disputes."""
+    """The graded regions, oldest first, unless readers disagree on the region or on its slide."""
     graded, grades = [each for each in log.findings() if each.grade], defaultdict(set)
+    disputed = _disputed_slides(log) if graded else ()
     for each in graded:
         grades[each.slide, each.wkt].add(each.grade)
-    return [f for f in graded if len(grades[f.slide, f.wkt]) == 1]
+    return [f for f in graded if len(grades[f.slide, f.wkt]) == 1 and f.slide not in disputed]
+
+
+def _disputed_slides(log: DecisionLog) -> set[str]:
+    return {name for name, decision in log.latest_decisions().items() if decision.disputed}
 
 
 def untaught(model: ModelFolder, results: Path) -> ModelFolder:
-    """The model as it was before this results folder taught it, as far as that still exists."""
+    """The nearest ancestor that was not made in this results folder, or the oldest one left."""
     seen = set()
     with suppress(ConfgradeError):
         while model.path.parent == results.resolve() / MODELS and model.path not in seen:

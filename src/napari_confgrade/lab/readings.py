@@ -94,7 +94,7 @@ class Evidence:
         return any(_key(e) in blind for log in self._verdicts for e in log if not e.blind)
 
     def _as_known(self, fingerprint: str) -> str:
-        """The older, shorter fingerprint if the slide is known by it, so that it counts once."""
+        """An earlier release's shorter fingerprint, if any record uses it, or else this one."""
         return sample_part(fingerprint) if sample_part(fingerprint) in self._known else fingerprint
 
     def _read(self, folder: Path, history: list[Event], rows: list[Row]) -> None:

@@ -87,9 +87,19 @@ class Tally:
         """The slide that must be read next, for the first scope that is still counted."""
         return next((self.samples[scope].sampled for scope in self.open_scopes), None)
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether there is a certificate, or a blind reading that may count towards one."""
+        may_count = any(self.covers(self.slides[key], "") for key in self.readings)
+        return may_count or bool(self.certificate or self.counted)
+
     def covers(self, slide: Slide, scope: str) -> bool:
         """Whether a slide's reading bears on a certificate of this scope."""
         return slide.passes and scope in ("", slide.grade) and self.is_eligible(slide)
+
+    def is_certified(self, slide: Slide) -> bool:
+        """Whether the certificate is for slides of this one's grade."""
+        return self.certificate is not None and self.scope in ("", slide.grade)
 
     def add(self, slide: Slide) -> None:
         """Add a graded slide. One that is graded again keeps its first grade, so errors stay."""
@@ -116,7 +126,12 @@ class Tally:
                 self.spot_checks.append(key)
 
     def advance(self) -> None:
-        """Count readings in sampling order, one for each patient, up to the first unread slide."""
+        """Count readings in sampling order, one for each patient, up to the first unread slide.
+
+        Once the mildest grade is certified, its slides are accepted and shown, and so cannot be
+        read blind. The count for all grades then samples only the others. That is safe: if all
+        slides together err too often and the mildest do not, the others err more often still.
+        """
         for scope in self.open_scopes:
             self._advance(self.samples[scope])
 
@@ -133,7 +148,8 @@ class Tally:
                 patients.add(self.slides[key].patient)
         while sample.sampled or sample.waiting:
             sample.sampled = key = sample.sampled or heapq.heappop(sample.waiting)[1]
-            if may_count(key):
+            is_shown = self.is_certified(self.slides[key]) and key not in self.counted
+            if may_count(key) and not is_shown:
                 if key not in self.readings:
                     return
                 sample.counted.append(key)
@@ -164,6 +180,11 @@ class Tally:
         """The readings that count in one scope's sample, and the errors among them."""
         keys = self.samples[scope].counted
         return len(keys), sum(map(self.is_wrong, keys))
+
+    def needed(self, wrong: int, max_error: float | None = None) -> int:
+        """The total of readings that certify a target, by default this one, despite `wrong`."""
+        alpha = max_error or self.attempt.max_error
+        return sequential.readings_needed(wrong, alpha, self.attempt.delta)
 
     @property
     def watch(self) -> list[float]:

@@ -65,7 +65,7 @@ class Recipe(Record):
         return choosing or self.head == "bulk"
 
     def for_scale(self, scale: Scale) -> Self:
-        """This recipe without what needs an order, if the scale has none. Raises ConfgradeError."""
+        """The recipe for a scale: unordered classes rule out some heads. Raises ConfgradeError."""
         if scale.ordered:
             return self
         head = "attention" if self.choose and self.head == "lesion" else self.head

@@ -89,7 +89,10 @@ def set_aside(labelled: Labelled, plan: Plan) -> tuple[Labelled, Labelled]:
 
 
 def fit_folds(labelled: Labelled, plan: Plan) -> Job[Plan]:
-    """The plan with the given folds, or no more than sites. Raises if a fold cannot learn."""
+    """Fit the plan's number of folds to the given folds or sites.
+
+    Raises ConfgradeError if holding out a fold would leave too little to learn from.
+    """
     if plan.split_by == "patient":
         return plan
     groups, patients = split_groups(labelled, plan), np.array(labelled.patients)

@@ -4,6 +4,8 @@ from PIL import Image
 from napari_confgrade.confidence.scale import PRESETS, load_scale
 from napari_confgrade.standing import is_spot_check
 from napari_confgrade.viewer.controllers.lab_steps import step_of
+from tests.adaptation.conftest import unsynced  # noqa: F401
+from tests.lab.results import subject_of
 from tests.viewer.controllers.conftest import Window
 
 pytestmark = pytest.mark.slow
@@ -18,11 +20,20 @@ def do(window, action, *arguments, **options):
 
 
 def read_suggested(window, grades=GRADES):
+    """Only the last slide is opened. The others' answers go straight into the log."""
     do(window, window.lab.suggest)
-    for item in window.lab.suggested:
-        do(window, window.lab.read_suggested)
-        assert window.worklist.current is item
-        window.answer(grades[int(item.source.name[-1]) * len(grades) // 4])
+    folder, (*others, last) = window.worklist.folder, window.lab.suggested
+
+    def truth(item):
+        return grades[int(item.source.name[-1]) * len(grades) // 4]
+
+    for item in others:
+        subject = subject_of(folder.store.get(item.source.name)[0])
+        folder.log.decide(subject, window.session.reviewer, "graded", grade=truth(item), blind=True)
+    do(window, window.worklist.read_decisions)
+    do(window, window.lab.read_suggested)
+    assert window.worklist.current is last
+    window.answer(truth(last))
 
 
 def read_sampled(window, *, wrong=False):
@@ -39,7 +50,7 @@ def adapted(lab_slides):
     do(window, window.lab.open, lab_slides / "first")
     read_suggested(window)
     step = do(window, window.lab.adapt)
-    assert "not sure enough" in step.text or "It would accept" in step.text
+    assert "nothing to certify" in step.text or "It would accept" in step.text
     do(window, window.lab.count_afresh, max_error=0.25, confidence=0)
     return window
 

@@ -85,6 +85,22 @@ def test_a_rejected_lesion_and_a_sign_out_teach_and_lessons_can_be_listed_and_re
     assert cg.adapt(results).adaptation.lessons == "1 slide"
 
 
+def test_an_outline_drawn_as_the_successor_arrives_still_gets_the_next_key(graded):
+    window = Window("ana").read(graded)
+    show(window, "low-grade")
+    teach(window, "benign")
+    window.loop.wait(1000)  # which starts writing it
+    window.teaching.add_outline(shapely.box(0, 0, 900, 900))
+    window.teaching.writing._worker.run()
+    window.settle()
+    assert window.session.model.info.name == "taught-1"
+    assert window.teaching.ungraded == window.session.result.provenance.settings.shapes[1].wkt
+
+    window.worklist.set_reviewer("ben")
+    window.teaching.undo()
+    assert [lesson.reviewer for lesson in window.teaching.lessons] == ["ana"]
+
+
 def test_a_lesson_that_contradicts_the_models_examples_is_warned_of(graded):
     window = Window("ana").read(graded)
     show(window, "carcinoma")

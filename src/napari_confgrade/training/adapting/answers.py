@@ -14,7 +14,7 @@ UNGRADED = -1  # the grade of a slide that has only outlines
 
 
 class Outline(NamedTuple):
-    """A graded area, as WKT in level-0 pixels. Unless `whole`, only its worst part is so."""
+    """A graded area, as WKT in level-0 pixels. Unless `whole`, that is its worst part's grade."""
 
     wkt: str
     grade: int
@@ -44,6 +44,6 @@ class Answers:
 
 
 def ungraded(source: Source, settings: Settings, patient: str = "") -> LabelledSlide:
-    """A slide that no reader has given a grade. Without a patient, it is its own."""
+    """A slide that no reader has given a grade. Its name stands in for an unknown patient."""
     case = LabelRow(source.name, patient or source.name, UNGRADED, None, (), 0)
     return LabelledSlide(case, source, settings)

@@ -33,10 +33,10 @@ _RATE = {"maxiter": 40, "ftol": 1e-4}
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    """A sample of the `size` tiles that one answer is about, with their untaught risks.
+    """The tiles under one outline or slide grade: a sample out of `size`, with untaught risks.
 
-    None of them is worse than `grade`. `held_by` says which have that grade. With "none", an
-    outline has shown where it lies.
+    No tile is worse than `grade`. `held_by` says how many have that grade: "all", "some" unknown
+    ones, or "none" for the rest of a slide whose lesion is outlined.
     """
 
     vectors: np.ndarray
@@ -49,7 +49,7 @@ class Lesson:
     emphasis: float = 1.0
 
     def is_ignored(self, correction: Correction) -> bool:
-        """Whether this is an outline, and most of it still gets another grade, or part a worse."""
+        """Whether a correction fails this outline: half is still wrong, or a fifth too severe."""
         if not (self.drawn and self.held_by == "all"):
             return False
         given = correction(self.risks, self.vectors).argmin(axis=1)
@@ -73,7 +73,7 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Learner:
+class CorrectionFitter:
     """Fits corrections for one model. `risks_of` gives its risks for vectors, each graded alone.
 
     `moments` are the mean and standard deviation of its training vectors, if it has them.

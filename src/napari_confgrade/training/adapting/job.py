@@ -29,7 +29,8 @@ from napari_confgrade.training.adapting.teacher import Pupil, Teacher, code_of
 
 _FOLDS = 5
 _FEWEST_TO_TEST = 5  # graded slides; fewer say nothing on accuracy, and cannot set thresholds
-_FEWEST_TO_DOUBT, _KAPPA = 15, 0.2  # so many labels that agree less with it are hardly its task
+# With at least so many labels, a lower kappa after teaching suggests that they are arbitrary.
+_FEWEST_TO_DOUBT, _KAPPA = 15, 0.2
 _KEPT_OF_LAB = 32  # for each grade
 _NO_EXAMPLES = Notice(
     "This model keeps no examples of its grades, so nothing guards those that your lessons lack: "
@@ -58,19 +59,18 @@ def write_successor(
     taught from it. With `counting`, it starts a count towards a certificate.
     """
     model, info, slides = teacher.model, teacher.model.info, pupil.slides
-    graded = slides.truth != UNGRADED
+    graded, kept = slides.truth != UNGRADED, teacher.fitter.kept
     yield Progress("Updating what is familiar")
     familiarity, start = yield from familiar_with(model, pupil)
-    before, tested = yield from _left_out(teacher, pupil)
+    before, after = yield from _cross_validate(teacher, pupil)
     # An outline is seen to work as it is drawn. Wrong slide grades show only in these figures.
-    refused = not pupil.outlines and _misleads(before, tested, harms=bool(pupil.harm))
-    if refused:
-        _, tested = yield from _left_out(teacher, pupil, untaught=True)
-    elif pupil.harm:
+    refused = not pupil.outlines and _misleads(before, after, harms=bool(pupil.harm))
+    tested = before if refused else after
+    if pupil.harm and not refused:
         yield Notice(pupil.harm, code="harmful_lessons")
     shown = {lesson.grade for each in pupil.lessons for lesson in each}
     absent = [name for grade, name in enumerate(info.scale.grades) if grade not in shown]
-    if absent and not (info.blank or len(teacher.learner.kept)):
+    if absent and not (info.blank or len(kept)):
         yield _NO_EXAMPLES
     taught = model if refused else model.taught(pupil.correction)
 
@@ -90,8 +90,8 @@ def write_successor(
         slides=int(graded.sum()),
         outlines=pupil.outlines,
         patients=len(set(slides.patients)),
-        right_before=None if before is None else int(before.sum()),
-        right_after=int((tested.outputs.grades == tested.truth).sum()) if tested else None,
+        right_before=int(_right(before).sum()) if before else None,
+        right_after=int(_right(tested).sum()) if tested else None,
         unmet=tuple(name for name in unmet if name in absent),
     )
     codes = [code_of(item) for item in slides.items]
@@ -108,7 +108,7 @@ def write_successor(
         caveats=labelled.anonymous_notes if tested else (),
         weights=weights,
         how="adapted",
-        files=_kept(teacher.learner.kept, None if refused else pupil).to_files(),
+        files=(kept if refused else _with_lessons(kept, pupil)).to_files(),
         counting=counting,
         adaptation=adaptation,
     ) as copy:
@@ -118,12 +118,10 @@ def write_successor(
     return open_model(out)
 
 
-def _left_out(
-    teacher: Teacher, pupil: Pupil, *, untaught: bool = False
-) -> Job[tuple[np.ndarray | None, Cohort | None]]:
-    """Which graded slides were right before, and all as graded without their patient's lessons.
+def _cross_validate(teacher: Teacher, pupil: Pupil) -> Job[tuple[Cohort | None, Cohort | None]]:
+    """The graded slides as the untaught model grades them, and as taught by other patients only.
 
-    Both are None if there are too few, and the first for a blank model.
+    Both are None if there are too few slides, and the first is None for a blank model.
     """
     model, graded = teacher.model, pupil.slides.truth != UNGRADED
     slides, patients = pupil.slides.only(graded), np.array(pupil.slides.patients)
@@ -131,44 +129,46 @@ def _left_out(
     if len(slides.items) < _FEWEST_TO_TEST or count < 2:
         return None, None
     folds = patient_folds(patients[graded], slides.truth, folds=count, seed=0)
-    models = dict.fromkeys(np.unique(folds).tolist(), model)
-    for done, fold in enumerate(() if untaught else models):
-        yield Progress("Cross-validating", done, len(models))
+    models = []
+    for fold in range(count):
+        yield Progress("Cross-validating", fold, count)
         others = np.flatnonzero(~np.isin(patients, patients[graded][folds == fold])).tolist()
         lessons = [lesson for slide in others for lesson in pupil.lessons[slide]]
-        models[fold] = model.taught(teacher.learner.fit(lessons))
+        models.append(model.taught(teacher.fitter.fit(lessons)))
 
-    def grade(slide: int, bag: Bag) -> tuple:
+    def grade(slide: int, bag: Bag) -> list[tuple]:
         raw = model.run_head(bag)
-        old, new = (each.prediction_of(bag, raw=raw) for each in (model, models[folds[slide]]))
-        return old.outputs.grades[0], (new.outputs, new.observations)
+        both = (each.prediction_of(bag, raw=raw) for each in (model, models[folds[slide]]))
+        return [(each.outputs, each.observations) for each in both]
 
-    old, new = zip(*(yield from map_bags(model, slides, "Grading", grade)), strict=True)
-    cohort = gather_cohort(slides.scale, new, slides.truth, slides.patients)
-    # Such slides are about to become familiar, so their novelty until now bars none of them.
-    unknown = np.full(len(cohort), np.nan)
-    novelty = dict.fromkeys(["novelty", "deciding_novelty", "region_novelty"], unknown)
+    # Without novelty scores, since these slides are about to become familiar.
+    predicted = yield from map_bags(model, slides, "Grading", grade)
     codes = np.array([code_of(item) for item in slides.items])
-    cohort = replace(cohort, observations=replace(cohort.observations, **novelty), codes=codes)
-    return None if model.info.blank else np.array(old) == slides.truth, cohort
+    before, after = (
+        replace(gather_cohort(slides.scale, each, slides.truth, slides.patients), codes=codes)
+        for each in zip(*predicted, strict=True)
+    )
+    return None if model.info.blank else before, after
 
 
-def _misleads(before: np.ndarray | None, after: Cohort | None, *, harms: bool) -> bool:
+def _right(cohort: Cohort) -> np.ndarray:
+    return cohort.outputs.grades == cohort.truth
+
+
+def _misleads(before: Cohort | None, after: Cohort | None, *, harms: bool) -> bool:
     """Whether the lessons do clearly worse on unseen patients, or are suspect and do no better."""
     if before is None or after is None:
         return False
     given, truth = after.outputs.grades, after.truth
-    right = given == truth
-    gain, noise = right.sum() - before.sum(), np.sqrt((right != before).sum())
+    was_right, right = _right(before), _right(after)
+    gain, noise = right.sum() - was_right.sum(), np.sqrt((right != was_right).sum())
     chance = (given[:, None] == truth).mean()
     arbitrary = len(truth) >= _FEWEST_TO_DOUBT and right.mean() - chance < _KAPPA * (1 - chance)
     return bool(gain < -2 * noise or (gain <= noise and (harms or arbitrary)))
 
 
-def _kept(kept: Kept, pupil: Pupil | None) -> Kept:
-    """The examples with some of this lab's, so that later lessons do not undo these."""
-    if pupil is None:
-        return kept
+def _with_lessons(kept: Kept, pupil: Pupil) -> Kept:
+    """The kept examples plus tiles from these lessons, so that later teaching cannot undo them."""
     rows = rows_of([lesson for each in pupil.lessons for lesson in each], pupil.correction)
     learned = rows.exact & (pupil.correction(rows.risks, rows.vectors).argmin(1) == rows.grades)
     own = Kept.summarising(rows.vectors[learned], rows.grades[learned], _KEPT_OF_LAB)
@@ -176,7 +176,7 @@ def _kept(kept: Kept, pupil: Pupil | None) -> Kept:
 
 
 def _policy_to_test(cohort: Cohort | None, old: Policy) -> Policy:
-    """The policy that the audit will test. It drops the old model's limit of detection."""
+    """The taught model's temperature and thresholds, without the old limit of detection."""
     start = changed(old, detection=Detection(tile_mm2=old.detection.tile_mm2))
     if cohort is None:
         thresholds = old.thresholds

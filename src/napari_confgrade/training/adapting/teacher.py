@@ -21,7 +21,7 @@ from napari_confgrade.results.regions import Shape, kept_tiles
 from napari_confgrade.slides.fingerprint import fingerprint_code, fingerprint_if_there
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.training.adapting.answers import UNGRADED, Answers, Outline
-from napari_confgrade.training.adapting.fitting import Learner, Lesson, suspicion
+from napari_confgrade.training.adapting.fitting import CorrectionFitter, Lesson, suspicion
 from napari_confgrade.training.gathering import graded_areas
 from napari_confgrade.wording import counted, listed
 
@@ -32,7 +32,7 @@ _POOLED_SIZE = 4  # a pooled vector counts as so many tiles
 
 @dataclass(frozen=True, eq=False)
 class Pupil:
-    """What the lessons on some slides made of a model. `lessons` has a list for each slide."""
+    """A fitted correction, with the slides that taught it and a list of lessons for each."""
 
     slides: Labelled
     lessons: Sequence[Sequence[Lesson]]
@@ -43,15 +43,15 @@ class Pupil:
 
 
 class Teacher:
-    """Teaches one model, which it never changes. It remembers each slide's lessons for next time.
+    """Fits corrections for one model, which it never changes. It caches each slide's lessons.
 
-    `memory` holds the last slide that it read. Use it from one thread at a time.
+    `memory` holds the last slide's vectors. Use it from one thread at a time.
     """
 
     def __init__(self, model: Grader) -> None:
         self.model, self.memory, self._read = model, Memory(), dict[object, tuple]()
         kept, known = Kept.of(model.folder), None if model.info.blank else model.familiarity
-        self.learner = Learner(
+        self.fitter = CorrectionFitter(
             self._risks_of,
             model.info.policy.temperature,
             (known.mean, known.std) if known else None,
@@ -83,9 +83,9 @@ class Teacher:
         slides = slides.only([bool(lessons) for lessons, _ in found])
         by_slide = [lessons for lessons, _ in found if lessons]
         lessons = [lesson for each in by_slide for lesson in each]
-        self._check_enough(lessons, slides.name)
+        self._check_enough(lessons)
         yield Progress("Learning")
-        correction = self.learner.fit(lessons)
+        correction = self.fitter.fit(lessons)
         pairs = zip(slides.items, by_slide, strict=True)
         if ignored := [
             i.source.name for i, own in pairs if any(e.is_ignored(correction) for e in own)
@@ -104,7 +104,7 @@ class Teacher:
         return np.nan_to_num(self.model.read(Bag(vectors, None), sampling=False).tile_risks)
 
     def _new_to_model(self, answers: Answers) -> Job[Labelled]:
-        """The slides, less the grades of patients that the model has learned from already."""
+        """The slides to learn from. Of patients that the model knows, only outlines are used."""
         items, new = answers.slides.items, []
         old = self.model.folder.learned_from([(code_of(item), item.case.patient) for item in items])
         for item, is_old in zip(items, old, strict=True):
@@ -175,12 +175,12 @@ class Teacher:
         parts = ((getattr(area, "geoms", [area]), grade) for grade, area in sorted(areas.items()))
         return [Outline(part.wkt, grade) for each, grade in parts for part in each]
 
-    def _check_enough(self, lessons: Sequence[Lesson], source: str) -> None:
+    def _check_enough(self, lessons: Sequence[Lesson]) -> None:
         shown = {self.model.grades[lesson.grade] for lesson in lessons}
         if not shown:
             raise ConfgradeError(
-                f"There is nothing new to learn in {source}: grade a slide of a new patient, or "
-                "outline a region and give it one of the model's grades.",
+                "There is nothing new to learn from: grade a slide of a new patient, or outline a "
+                "region and give it one of the model's grades.",
                 code="too_few_labels",
             )
         if self.model.info.blank and len(shown) < 2:
@@ -193,7 +193,7 @@ class Teacher:
     def _harm(self, correction: Correction) -> str:
         lost = [
             f"{after} of its {self.model.grades[grade]} examples, down from {before}"
-            for grade, (before, after) in self.learner.forgotten(correction).items()
+            for grade, (before, after) in self.fitter.forgotten(correction).items()
         ]
         if not lost:
             return ""
@@ -204,6 +204,7 @@ class Teacher:
 
 
 def code_of(item: LabelledSlide) -> int:
+    """The short form of a slide's fingerprint, by which a model recognises it."""
     return fingerprint_code(fingerprint_if_there(item.source.path) or "0")
 
 

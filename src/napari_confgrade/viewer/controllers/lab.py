@@ -41,7 +41,6 @@ class Status:
     parent: str = ""
     audit: Audit | None = None
     notes: tuple[Notice, ...] = ()
-    forecast: str = ""
 
 
 class LabController(Controller):
@@ -61,7 +60,7 @@ class LabController(Controller):
         self.watched: Audit | None = None  # the last audit with a certificate, kept after an alarm
         self.suggested: list[Item] | None = None  # None unless slides are being read for adapting
         self._wanted = False
-        self._basis: object = None  # all that the status was found from
+        self._basis: object = None  # the model and rows that the status was computed from
         self.task.changed.connect(self._task_changed)
         worklist.items_changed.connect(self._refresh)
         worklist.opened.connect(self._forget)
@@ -179,7 +178,7 @@ class LabController(Controller):
     def certify_benign_first(self) -> None:
         """Count the mildest grade's slides first. That must be chosen before any reading."""
         audit = self.status.audit if self.status else None
-        self._aim(benign_first=True, restart=bool(audit and audit.tally.readings))
+        self._aim(benign_first=True, restart=bool(audit and audit.tally.has_begun))
 
     def _aim(self, **options: Any) -> None:
         job = partial(run_audit, self._model, self._results, **options)
@@ -285,7 +284,7 @@ def find_status(model: ModelFolder, results: Path) -> Status:
         return SHOWN
 
     found = run_audit(model, results, note)
-    return Status(found.model, labels, read, parent, found, tuple(notes), found.describe_forecast())
+    return Status(found.model, labels, read, parent, found, tuple(notes))
 
 
 def run_audit(model: ModelFolder, results: Path, on_progress: OnProgress, **options: Any) -> Audit:

@@ -18,10 +18,6 @@ _NO_MODEL = (
     "Choose a model in the Grade dock. Or start from nothing: name your grades from mildest to "
     "worst, and then draw on your slides, or read some, to make a first model."
 )
-_NONE_PASSES = (
-    "The model is not sure enough of any unread slide here, so there is nothing to certify yet. "
-    "Teach it on more slides, or lower the threshold."
-)
 
 
 @dataclass(frozen=True)
@@ -52,21 +48,21 @@ def _idle_step(lab: LabController) -> Step:
         return Step(_name(lab), _WELCOME, ("open",))
     if not model:
         return Step("Try", _NO_MODEL, ("blank", "open"))
-    waiting, stale, status = len(lab.queue.waiting), len(lab.queue.stale), lab.status
+    waiting, stale = len(lab.queue.waiting), len(lab.queue.stale)
     if waiting:
         text = f"Grading with {model.info.name}: {counted(waiting, 'slide')} to go."
         return Step(_name(lab), text, bar=(len(items) - waiting, len(items)))
     if stale:
         text = f"{model.info.name} has yet to grade {stale:,} of these slides."
         return Step(_name(lab), text, ("regrade", "open"))
-    if unsized := sum(bool(i.entry and i.entry.row["status"] == "no_mpp") for i in items):
-        text = f"{counted(unsized, 'slide')} cannot be graded without a pixel size."
-        asking = Step(_name(lab), f"{text} Enter it in the Worklist.", ("pixel_size", "open"))
-        if not any(item.graded for item in items):
-            return asking
-        step = _graded_step(lab, status)
-        return replace(step, text=f"{asking.text}\n\n{step.text}".strip())
-    return _graded_step(lab, status)
+    step = _graded_step(lab, lab.status)
+    unsized = sum(bool(item.entry and item.entry.row["status"] == "no_mpp") for item in items)
+    if not unsized:
+        return step
+    text = f"{counted(unsized, 'slide')} cannot be graded without a pixel size."
+    if not any(item.graded for item in items):
+        step = Step(_name(lab), "", ("pixel_size", "open"))
+    return replace(step, text=f"{text} Enter it in the Worklist.\n\n{step.text}".strip())
 
 
 def _graded_step(lab: LabController, status: Status | None) -> Step:
@@ -102,9 +98,11 @@ def _trying(lab: LabController, status: Status) -> Step:
             f"read {counted(min(SUGGESTED, trial.slides), 'slide')}, to make a first one."
         )
     else:
-        text = trial.describe()
+        rows = [item.entry.row for item in lab.worklist.items if item.entry and item.graded]
+        passing = sum(row["passes"] for row in rows)
+        text = f"{trial.describe()} It is sure enough of {passing:,} to pass its thresholds."
         if not trial.is_another_lab:
-            actions.insert(0, "probation")
+            actions.insert(0 if passing else 1, "probation")
     if status.labels:
         text += f"\n\nYou have read {counted(status.labels, 'slide')} that it can learn from."
         actions.insert(0 if status.labels >= min(SUGGESTED, trial.slides) else 1, "adapt")
@@ -138,11 +136,10 @@ def _auditing(status: Status, audit: Audit) -> Step:
         return Step("Certify", "", actions, bar, audit.describe())
     gain = status.model.info.adaptation if not audit.checked else None
     parts = [gain.describe()] if gain else []
-    unseen = [slide for slide in audit.slides if not audit.was_seen(slide)]
-    if unseen and not (audit.due or audit.checked or any(slide.passes for slide in unseen)):
-        text = "\n\n".join([*parts, _NONE_PASSES])
+    if audit.hindrance and audit.hindrance.code == "none_passes":
+        text = "\n\n".join([*parts, audit.hindrance.stage])
         return Step("Certify", text, ("suggest", "target", "open"))
-    text = "\n\n".join([*parts, audit.describe(), status.forecast, _next_reading(audit)])
+    text = "\n\n".join([*parts, audit.describe(), audit.describe_forecast(), _next_reading(audit)])
     actions = (*reading, "target", "suggest", "report")
     if not audit.checked:  # the reader's time is not yet committed
         if audit.best is None:
@@ -155,14 +152,8 @@ def _auditing(status: Status, audit: Audit) -> Step:
 
 
 def _next_reading(audit: Audit) -> str:
-    due = audit.due
-    if not due:
-        if audit.earned:
-            return "No spot check is due. Open each new folder here, as it comes."
-        return "No slide here is unseen and sure enough to count: open a folder of new slides."
-    if audit.was_seen(due):
-        return (
-            f"{due.name} was sampled, but has no blind reading, and someone has seen its grade. "
-            "Ask a reader who has not seen it, or start a new count."
-        )
-    return f"Sampled at random, to be read blind: {due.name}."
+    if audit.hindrance:
+        return audit.hindrance.stage
+    if audit.due:
+        return f"Sampled at random, to be read blind: {audit.due.name}."
+    return "No spot check is due. Open each new folder here, as it comes."

@@ -34,7 +34,7 @@ _NO_LESSONS = "too_few_labels", "one_grade"
 
 @dataclass(frozen=True)
 class Learned:
-    """What a folder's lessons made of its untaught model. With no `pupil`, `why` says why not."""
+    """The result of teaching a folder's lessons. If they teach nothing, `why` says so."""
 
     teacher: "Teacher"
     guarded: bool  # the model in use has a certificate or blind readings, and is never replaced
@@ -76,6 +76,7 @@ class TeachingController(Controller):
         self.grading.stored.connect(self._stored)
         self.session.events.model.connect(self._model_changed)
         self.session.events.source.connect(lambda: self.await_grade(None))
+        self.session.events.reviewer.connect(lambda: self._history.clear())  # each undoes their own
         self.session.events.settings.connect(self._shapes_changed)
 
     @property
@@ -184,7 +185,7 @@ class TeachingController(Controller):
         if memory := self.grading.graders.memory:  # the open slide need not be read again
             teacher.memory = copy.copy(memory)
         tally = model.record.standing().tally
-        guarded = bool(tally and (tally.readings or tally.certificate))
+        guarded = bool(tally and tally.has_begun)
         features = self.session.model_features
         answers = answers_in_results(results, first.info.scale, features, Settings())
         try:
@@ -240,19 +241,24 @@ class TeachingController(Controller):
             self._use(successor)
 
     def _use(self, model: ModelFolder) -> None:
-        graded = {i.source.name: i.graded.grade for i in self.worklist.items if i.graded}
-        if not (self.session.model and self.session.model.info.blank):
+        """Switch models and grade everything again, without disturbing what the reader is doing."""
+        session, graders = self.session, self.grading.graders
+        if not (session.model and session.model.info.blank):
+            graded = {i.source.name: i.graded.grade for i in self.worklist.items if i.graded}
             self._grades = graded | self._grades
-        drafted, self.grading.graders.draft, self.successor = self.grading.graders.draft, None, None
-        self._is_switching, message = True, self.session.message
+        drafted, graders.draft, self.successor = graders.draft, None, None
+        # Switching would drop the shapes that were drawn or removed since the last result.
+        settings, ungraded, message = session.settings, self.ungraded, session.message
+        self._is_switching = True
         self.grading.use_model(model, keep_draft=bool(drafted))
         self._is_switching = False
+        session.settings = settings
         self._queue.regrade([i for i in self._queue.stale if i is not self.worklist.current])
-        if self.session.slide:
+        if session.slide:
             self.grading.run(quietly=True)
-        self.session.say(message)
+        session.say(message)
         self._tidy()
-        self.changed.emit()
+        self.await_grade(ungraded)
 
     def _is_disposable(self, model: ModelFolder) -> bool:
         """Whether this sitting made the model, and nobody has trusted or audited it since."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyqtgraph as pg
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QLabel, QProgressBar, QPushButton, QWidget
+from qtpy.QtWidgets import QLabel, QProgressBar, QWidget
 
 from napari_confgrade.api.adapting import adapt
 from napari_confgrade.api.auditing import audit
@@ -90,9 +90,6 @@ class LabDock(Dock):
         )
         self.listen(self._update, self.lab.changed)
         self.lab.refresh()
-
-    def button_for(self, action: str) -> QPushButton:
-        return self.buttons[self.step.actions.index(action)]
 
     def _press(self, place: int) -> None:
         lab = self.lab
