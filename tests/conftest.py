@@ -1,4 +1,6 @@
 import os
+import sqlite3
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -62,6 +64,18 @@ def offline(request, monkeypatch):
     """Only a test on the public data may download an encoder."""
     if "real_data" not in request.fixturenames:
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+class Unsynced(sqlite3.Connection):
+    def execute(self, query, *parameters):
+        query = query.replace("synchronous = EXTRA", "synchronous = OFF")
+        return super().execute(query, *parameters)
+
+
+@pytest.fixture(autouse=True)
+def unsynced(monkeypatch):
+    """Tests commit thousands of times, and none needs to survive a power cut."""
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Unsynced))
 
 
 def made_once(tmp_path_factory, name, make):

@@ -1,6 +1,4 @@
-import sqlite3
 import warnings
-from functools import partial
 
 import pytest
 
@@ -13,19 +11,6 @@ from tests.conftest import made_once
 def unwarned():
     with warnings.catch_warnings(action="ignore", category=cg.ConfgradeWarning):
         yield
-
-
-class Unsynced(sqlite3.Connection):
-    def execute(self, query, *parameters):
-        return super().execute(
-            query.replace("synchronous = EXTRA", "synchronous = OFF"), *parameters
-        )
-
-
-@pytest.fixture(autouse=True)
-def unsynced(monkeypatch):
-    """These tests commit thousands of times, and none needs to survive a power cut."""
-    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Unsynced))
 
 
 @pytest.fixture(scope="package")

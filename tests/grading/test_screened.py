@@ -10,6 +10,7 @@ from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Thresholds
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.encoders.screen import screen_file
+from napari_confgrade.grading import grader
 from napari_confgrade.grading.grader import Memory
 from napari_confgrade.models.folder import describe_model, open_model
 from napari_confgrade.progress import finish
@@ -18,6 +19,7 @@ from napari_confgrade.results.maps import describe_tile, map_kinds
 from napari_confgrade.results.painting import Sheet
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings
+from tests.viewer.controllers.conftest import Window
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +97,30 @@ def test_no_screened_slide_is_accepted_until_it_is_graded_in_full(screening, sli
     assert "only screened" in held.reasons[0]
     row = screening.grade_all(slide, out=tmp_path / "results").to_frame().iloc[0]
     assert (row.flag, row.screened_tiles) == ("accept", 0)
+
+
+def test_a_cancelled_slide_goes_on_where_it_stopped(demo, slide, encoded):
+    job = demo.steps(source_of(slide), Settings())
+    next(step for step in job if step.done)
+    job.close()
+    assert 0 < len(encoded) < len(demo.grade(slide).tiles) == len(encoded)
+
+
+def test_the_viewer_encodes_an_open_slide_ahead_and_finishes_what_may_be_accepted(
+    screening, slide, tmp_path, monkeypatch, encoded
+):
+    monkeypatch.setattr(grader, "screen_for", lambda *_: Perfect(screening))
+    window = Window(blind=True, model=screening.folder).read(slide.parent, tmp_path / "results")
+    window.worklist.show(item := window.worklist.items[0])
+    window.settle()
+    assert item.entry.row["screened_tiles"] and window.session.result.maps.screened.any()
+    encoded.clear()
+    screening.embed(slide)
+    assert not encoded
+    set_threshold(screening, 0)
+    later = Window(model=screening.folder.path).read(slide.parent, tmp_path / "results")
+    row = later.worklist.items[0].entry.row
+    assert (row["flag"], row["screened_tiles"]) == ("accept", 0)
 
 
 def test_the_built_in_model_has_a_screen_and_other_tile_sizes_none():

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from napari_confgrade.bags.cache import Bag, keep_bag, load_bag
+from napari_confgrade.bags.cache import Bag, keep_bag, load_bag, save_bag
 from napari_confgrade.bags.encoding import Encoding, empty_bag
 from napari_confgrade.bags.foreign import ForeignFeatures
 from napari_confgrade.bags.screening import Screening, Triage
@@ -14,7 +14,7 @@ from napari_confgrade.bags.visiting import LARGE, Interest
 from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.views import MOVED, VIEWS_VERSION, View
-from napari_confgrade.errors import SlideError
+from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.slides.fingerprint import sample_part
@@ -60,8 +60,16 @@ def encode_slide(
     cached = np.flatnonzero(encoding.done)
     if len(cached):
         yield encoding.progress(cached)
-    if not (triage and len(begun) >= LARGE and (yield from Screening(encoding, triage, key).run())):
-        yield from encoding.encode()
+    try:
+        is_screened = False
+        if triage and len(begun) >= LARGE:
+            is_screened = yield from Screening(encoding, triage, key).run()
+        if not is_screened:
+            yield from encoding.encode()
+    except GeneratorExit:  # cancelled: the next run goes on from here
+        with suppress(ConfgradeError):
+            save_bag(key, encoding.bag())
+        raise
     bag = encoding.bag()
     if encoding.done.sum() > len(cached):
         yield from keep_bag(key, bag)

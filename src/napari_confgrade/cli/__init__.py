@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 
 import typer
@@ -60,6 +61,8 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot hold every slide's name
         sys.stdout.reconfigure(errors="backslashreplace")
+    # numpy's idle threads would otherwise spin after each product, on the encoder's cores.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # the job says what failed
     try:
         app(arguments, prog_name="confgrade")

@@ -209,6 +209,8 @@ class Policy(Record):
     def describe_range(self) -> str:
         """What a grade range promises, in one sentence."""
         patients = counted(self.range_patients, "validation patient")
+        if not self.range_patients and self.range_cut is None:
+            return "The range spans every grade, as no validation patients have narrowed it."
         if self.range_cut is None:
             return f"The range spans every grade: it takes more than {patients} to narrow it."
         return (

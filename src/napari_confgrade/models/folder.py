@@ -60,6 +60,7 @@ class ModelFolder:
     path: Path
     info: ModelInfo
     private: Path
+    spot_share: float = entries.SPOT_SHARE  # of accepted slides, which are still read blind
 
     @property
     def built_in(self) -> bool:
@@ -174,7 +175,8 @@ class ModelFolder:
         """This model with the policy that the given standing allows."""
         standing = standing if standing.model_id else Standing.of([self._made()])
         policy = standing.policy_for(self.info.id, self.info.policy.anywhere())
-        return replace(self, info=self.info.model_copy(update={"policy": policy}))
+        info = self.info.model_copy(update={"policy": policy})
+        return replace(self, info=info, spot_share=standing.attempt.spot_share)
 
     def arrays(self, group: str) -> dict[str, np.ndarray]:
         """One group of the stored weights, such as "head". Raises ModelError for damage."""

@@ -143,5 +143,7 @@ def remarks(result: Result) -> list[str]:
     if result.maps.screened is not None:
         share = result.maps.screened.mean()
         mildest = result.scale.grades[0]
-        said.append(f"{share:.0%} of the tiles looked plainly {mildest}, and were only screened.")
+        said.append(
+            f"{share:.0%} of the tiles were only screened, as they looked plainly {mildest}."
+        )
     return said

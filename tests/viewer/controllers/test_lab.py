@@ -1,10 +1,12 @@
 import pytest
 from PIL import Image
 
+import napari_confgrade as cg
+from napari_confgrade.confidence.policy import Basis
 from napari_confgrade.confidence.scale import PRESETS, load_scale
 from napari_confgrade.standing import is_spot_check
+from napari_confgrade.standing.entries import Certificate
 from napari_confgrade.viewer.controllers.lab_steps import step_of
-from tests.adaptation.conftest import unsynced  # noqa: F401
 from tests.lab.results import subject_of
 from tests.viewer.controllers.conftest import Window
 
@@ -74,6 +76,28 @@ def test_whatever_may_be_sampled_stays_hidden_from_one_who_is_not_reading_blind(
     model = adapted.session.model
     unread = [item for item in passing if not item.decided]
     assert hidden() == {item for item in unread if is_spot_check(item.fingerprint, model.info.id)}
+
+
+def test_other_grades_stay_hidden_after_a_benign_certificate(graded, tmp_path):
+    model = cg.load_model("demo").save(tmp_path / "ours").folder
+    basis = Basis(kind="certified", patients=71, level=0.05, only_grade="benign")
+    aims = {"first_grade": "benign"}
+    earned = Certificate(basis=basis, wrong=0)
+    model = model.extend(lambda now: [now.next_attempt(model.info.policy, **aims), earned])
+    window = Window(model=model).read(graded)
+    do(window, window.worklist.set_blind, False)
+    others = [i for i in window.worklist.items if i.entry.row["passes"] and i.graded.severity]
+    assert others and all(map(window.worklist.conceals, others))
+
+
+def test_a_larger_share_of_spot_checks_stays_hidden(graded, tmp_path):
+    model = cg.load_model("demo").save(tmp_path / "ours").folder
+    earned = Certificate(basis=Basis(kind="certified", patients=71, level=0.05), wrong=0)
+    model = model.extend(lambda now: [now.next_attempt(model.info.policy, spot_share=1), earned])
+    window = Window(model=model).read(graded)
+    do(window, window.worklist.set_blind, False)
+    passing = [item for item in window.worklist.items if item.entry.row["passes"]]
+    assert passing and all(map(window.worklist.conceals, passing))
 
 
 def test_errors_count_across_folders_and_days_and_put_the_target_out_of_reach(adapted, lab_slides):

@@ -141,6 +141,11 @@ class GradingController:
             else:
                 self._end_quiet()
 
+    def run_on_every_tile(self) -> None:
+        """Grade the open slide again, and encode in full the tiles that were only screened."""
+        self.session.settings = changed(self.session.settings, every_tile=True)
+        self.run()
+
     def cancel(self) -> None:
         session = self.session
         self._worker.cancel()
@@ -171,7 +176,7 @@ class GradingController:
             self._refined = session.finer = None
 
     def expect_shape(self) -> None:
-        """Load the slide's features now, so that a shape about to be drawn is graded at once."""
+        """Load or encode all the slide's tiles now, so that a shape is graded at once."""
         session = self.session
         if session.source and session.slide and session.model and not self._worker.busy:
             source = session.with_features(session.source)
@@ -227,6 +232,8 @@ class GradingController:
             self.stored.emit(outcome.entry)
         if outcome.problem:
             self.session.say(outcome.problem)
+        if outcome.result and outcome.result.maps.screened is not None:
+            self.expect_shape()  # while the reader looks, so that a lesson need not wait
 
     def _failed(self, message: str) -> None:
         session = self.session

@@ -198,8 +198,10 @@ class WorklistController:
             return True
         if not item.graded or not item.entry.row["passes"]:
             return False
-        on_probation = model.info.policy.thresholds.basis.probation
-        return on_probation or is_spot_check(item.entry.row["fingerprint"], model.info.id)
+        basis = model.info.policy.thresholds.basis
+        is_uncertified = basis.probation or basis.only_grade not in ("", item.graded.grade)
+        fingerprint = item.entry.row["fingerprint"]
+        return is_uncertified or is_spot_check(fingerprint, model.info.id, model.spot_share)
 
     def open_slide(self, path: str | Path, *, grade: bool = False) -> None:
         """Open any slide; as its row, if the worklist has one for it."""

@@ -55,7 +55,7 @@ def in_plain_words(result: Result) -> str:
     if result.unfamiliar:
         return (
             "This tissue is unlike what the model learned from. Read the slide yourself. If most "
-            "of your slides get this, adapt the model under My lab."
+            "of your slides get this, teach the model under My lab."
         )
     said = f"{chance(result.probabilities[result.grade])} likely"
     if len(set(result.range)) > 1:
@@ -143,7 +143,12 @@ class MapPanel(Panel):
         tip = "Map the tissue in view at twice the resolution. The slide's grade stays as it is."
         self.finer = button("Finer", tip, lambda: workspace.grading.refine(workspace.view.bounds))
         chooser = row(self.choice, self.finer, self.smooth, self.visible, stretch=0)
-        stack(chooser, self.legend, self.lacking, into=self)
+        tip = "Look at the striped tissue as closely as at the rest."
+        self.every_tile = button("Examine all", tip, workspace.grading.run_on_every_tile)
+        self._striped = row(
+            Text("Stripes: only screened.", style=SMALL), self.every_tile, stretch=0
+        )
+        stack(chooser, self.legend, self.lacking, self._striped, into=self)
         fields = "result", "preview", "concealed", "map_index", "map_chosen", "overlays"
         self.follow(self._update, *fields)
 
@@ -159,6 +164,7 @@ class MapPanel(Panel):
         self.setToolTip(tooltip(kind.meaning))
         lacking = kind.shows == "unfamiliarity" and maps.novelty is None
         self.lacking.setVisible(lacking and session.result is not None)
+        self._striped.setVisible(maps.screened is not None)
         self.legend.kind = kind
         self.legend.update()
         if self.parent():
