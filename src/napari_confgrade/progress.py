@@ -50,13 +50,20 @@ class Pace:
 
     stage, _started, _first = "", 0.0, 0
 
-    def seconds_left(self, progress: Progress) -> float | None:
-        if progress.stage != self.stage:
+    def describe(self, progress: Progress) -> str:
+        """A step in plain words, with about how long its stage will still take."""
+        if progress.stage != self.stage or progress.done < self._first:
             self.stage, self._started, self._first = progress.stage, time.monotonic(), progress.done
+        if not progress.total:
+            return f"{progress.stage}…"
+        text = f"{progress.stage}: {progress.done:,} of {progress.total:,} done"
         if not self._first < progress.done < progress.total:
-            return None
+            return text
         each = (time.monotonic() - self._started) / (progress.done - self._first)
-        return each * (progress.total - progress.done)
+        minutes = each * (progress.total - progress.done) / 60
+        return text + (
+            f", about {minutes:,.0f} min left" if minutes >= 1 else ", under a minute left"
+        )
 
 
 def watch(job: Job[T], change: Callable[[Progress], Progress]) -> Job[T]:

@@ -110,7 +110,9 @@ def test_the_viewer_encodes_an_open_slide_ahead_and_finishes_what_may_be_accepte
     screening, slide, tmp_path, monkeypatch, encoded
 ):
     monkeypatch.setattr(grader, "screen_for", lambda *_: Perfect(screening))
-    window = Window(blind=True, model=screening.folder).read(slide.parent, tmp_path / "results")
+    window = Window(blind=True, model=screening.folder.path).read(
+        slide.parent, tmp_path / "results"
+    )
     window.worklist.show(item := window.worklist.items[0])
     window.settle()
     assert item.entry.row["screened_tiles"] and window.session.result.maps.screened.any()
@@ -121,6 +123,16 @@ def test_the_viewer_encodes_an_open_slide_ahead_and_finishes_what_may_be_accepte
     later = Window(model=screening.folder.path).read(slide.parent, tmp_path / "results")
     row = later.worklist.items[0].entry.row
     assert (row["flag"], row["screened_tiles"]) == ("accept", 0)
+
+
+def test_a_viewer_whose_thresholds_are_out_of_date_comes_to_rest(
+    screening, slide, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(grader, "screen_for", lambda *_: Perfect(screening))
+    window = Window(model=screening.folder)  # as it was before it stopped accepting
+    window.worklist.open([slide.parent], tmp_path / "results")
+    assert not all(window.loop.run_one() for _ in range(100))
+    assert window.worklist.items[0].flag != "accept"
 
 
 def test_the_built_in_model_has_a_screen_and_other_tile_sizes_none():

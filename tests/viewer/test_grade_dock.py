@@ -162,7 +162,8 @@ def test_the_maps_fill_in_as_tiles_finish(viewer, grade, midway, held, qtbot, mo
     monkeypatch.setattr(previews, "_MAP_SECONDS", 0)
     first = coloured(grade, "risk")
     assert 0 < first == grade.bar.value() < grade.bar.maximum() == 100
-    assert "tiles/s" in grade.status.text() and grade.cancel.isVisible()
+    assert "of 100 done" in grade.status.text() and grade.cancel.isVisible()
+    assert "CPU" not in grade.status.text()
     held.release()
     qtbot.waitUntil(lambda: coloured(grade, "risk") > first, timeout=PATIENCE_MS)
     drain(grade.workspace, held, qtbot)

@@ -2,7 +2,6 @@ import shutil
 
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.lab.decisions import Subject
-from tests.adaptation.conftest import unsynced  # noqa: F401
 from tests.viewer.driving import enter, wait
 
 GRADES = PRESETS["dysplasia"].grades

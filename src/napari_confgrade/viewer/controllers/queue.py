@@ -34,6 +34,7 @@ class QueueController(Controller):
         super().__init__(worklist)
         self._worker, self._checking = self.loop.worker(yields=True), self.loop.worker()
         self._again: set[Item] = set()
+        self._finished: set[tuple[Item, str]] = set()
         self._table_is_due = True
         self.current: Item | None = None
         worklist.opened.connect(self._start)
@@ -43,7 +44,7 @@ class QueueController(Controller):
 
     @property
     def waiting(self) -> list[Item]:
-        return [i for i in self.worklist.items if not i.entry or i in self._again or _may_finish(i)]
+        return [item for item in self.worklist.items if item.entry is None or item in self._again]
 
     @property
     def stale(self) -> list[Item]:
@@ -119,6 +120,7 @@ class QueueController(Controller):
     def _reload(self, entries: dict[str, Entry]) -> None:
         if folder := self.worklist.folder:
             folder.take_entries(entries)
+        self._queue_unfinished()
         self._next()
         self.worklist.judge(self.worklist.items)
 
@@ -142,19 +144,26 @@ class QueueController(Controller):
         if items:
             job = _fingerprints([item.source.path for item in items[:_CHECKED_AT_ONCE]])
             self._checking.start(job, done=partial(self._checked, items), failed=self.say)
-        elif not self.current and any(map(_may_finish, self.worklist.items)):
+        elif self._queue_unfinished() and not self.current:
             self._restart()
+
+    def _queue_unfinished(self) -> bool:
+        """Queue the screened slides that a full pass may accept, once for each set of thresholds.
+
+        A slide whose file is not there keeps its result. Returns whether any was queued.
+        """
+        present = (item for item in self.worklist.items if item.fingerprint and not item.stale)
+        due = {(i, i.entry.policy_id) for i in present if i.entry and i.entry.is_unfinished}
+        due -= self._finished
+        self._finished |= due
+        self._again.update(item for item, _ in due)
+        return bool(due)
 
     def _checked(self, items: list[Item], fingerprints: list[str]) -> None:
         for item, found in zip(items, fingerprints, strict=False):
             item.fingerprint = found
         self.worklist.judge(items[:_CHECKED_AT_ONCE])
         self._check(items[_CHECKED_AT_ONCE:])
-
-
-def _may_finish(item: Item) -> bool:
-    """Whether a screened slide needs its full pass to be accepted, and its file is there."""
-    return bool(item.entry and item.entry.is_unfinished and item.fingerprint and not item.stale)
 
 
 def _fingerprints(paths: list[str]) -> Job[list[str]]:

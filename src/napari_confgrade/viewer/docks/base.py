@@ -9,7 +9,7 @@ from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QFrame, QMainWindow, QProgressBar, QScrollArea, QShortcut, QWidget
 
-from napari_confgrade.progress import Pace, Progress
+from napari_confgrade.progress import Pace
 from napari_confgrade.viewer.controllers.workers import Task
 from napari_confgrade.viewer.widgets import placing
 from napari_confgrade.viewer.widgets.controls import button, row, stack
@@ -134,7 +134,8 @@ class TaskPanel(Panel):
     def _update(self) -> None:
         task, progress = self.task, self.task.progress
         self._running.setVisible(progress is not None)
-        self.status.setText(self._describe(progress) if progress else "")
+        said = f"{self._pace.describe(progress)}\n{progress.detail}" if progress else ""
+        self.status.setText(said.strip())
         if progress:
             self.bar.setRange(0, progress.total or 1)
             self.bar.setValue(progress.done)
@@ -147,15 +148,6 @@ class TaskPanel(Panel):
             self._form.explain(" ".join([task.problem, *notices]))
             self._form.setEnabled(progress is None)
         self.setVisible(bool(progress or notices or task.problem))
-
-    def _describe(self, progress: Progress) -> str:
-        text = f"{progress.stage}…"
-        if progress.total:
-            text = f"{progress.stage}: {progress.done:,} of {progress.total:,} done"
-        left = self._pace.seconds_left(progress)
-        if left is not None:
-            text += f", about {left / 60:,.0f} min left" if left >= 60 else ", under a minute left"
-        return f"{text}\n{progress.detail}".strip()
 
 
 class Keys(QObject):

@@ -8,6 +8,7 @@ import numpy as np
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QLabel, QMainWindow, QProgressBar, QTabWidget, QWidget
 
+from napari_confgrade.progress import Pace
 from napari_confgrade.slides.opening import looks_like_slide
 from napari_confgrade.viewer.docks.base import Dock, Keys
 from napari_confgrade.viewer.docks.decision_bar import DecisionBar
@@ -33,7 +34,7 @@ class GradeDock(Dock):
         self.run = button("Run", "Grade the open slide.", workspace.run)
         self.cancel = button("Cancel", "Stop grading.", workspace.grading.cancel)
         self.inputs = InputPanel(workspace, self.run)
-        self.bar = QProgressBar()
+        self.bar, self._pace = QProgressBar(), Pace()
         self._running = row(self.bar, self.cancel, stretch=0)
         self.status, self.message = Text(), Alert()
         self.answer, self.maps = AnswerPanel(workspace), MapPanel(workspace)
@@ -117,8 +118,7 @@ class GradeDock(Dock):
     def _status(self) -> str:
         session = self.session
         if progress := session.progress:
-            count = f" {progress.done:,} of {progress.total:,}" if progress.total else "…"
-            return f"{progress.stage}{count}" + (f" ({progress.detail})" if progress.detail else "")
+            return self._pace.describe(progress)
         if session.concealed and session.slide:
             why = "Blind mode" if session.blind else "This slide may be sampled for a blind check"
             return f"{why}: the model's grade and maps stay hidden until you have answered."
