@@ -1,113 +1,104 @@
 """`confgrade grade` on real slides, beside an earlier release and beside the bare encoder.
 
-    git archive 3641795 src | tar -x -C EARLIER
+    git archive RELEASE src | tar -x -C EARLIER
     python -m benchmarks.speed EARLIER/src WORK
 
-Each run is a whole process, with its graph cached and no vectors. The releases take turns, and a
-figure is the median of the rounds. It needs Linux or macOS, and an otherwise idle machine.
+Each run is a whole process, with its graphs cached and no vectors. The releases take turns, and a
+figure is the median of the rounds. The built-in model learned from these slides, which lets it
+screen more of them. So each is also graded by the model in WORK that never saw its patient, as
+`benchmarks.accuracy.whole_slides` trains it. It needs Linux, and an otherwise idle machine.
 """
 
 import argparse
 import csv
-import math
 import os
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import tifffile
-from PIL import Image
 
 import napari_confgrade as cg
-from benchmarks.accuracy.cohorts import DATA, print_table
+from benchmarks.accuracy.cohorts import in_folds, print_table, without_fold
+from benchmarks.accuracy.whole_slides import FOLDER
+from benchmarks.large_slides import repeated, scanner_copy
 from benchmarks.peers.grading import encoder_rate
-from napari_confgrade.slides.opening import open_slide
 
-FOLDER = DATA / "whole-slides" / "slides"
 SOURCE = Path(__file__).parents[1] / "src"
-SCANNER_MPP, CHUNK_PX = 0.25, 256
 
 
-def scanner_copy(path: Path, folder: Path) -> Path:
-    """The slide enlarged to 0.25 µm/px, in JPEG tiles with a level at every 4×, as Aperio has."""
-    if (copy := folder / f"{path.stem}-40x.tif").exists():
-        return copy
-    with open_slide(path) as slide:
-        image, mpp = Image.fromarray(slide.read(0, *slide.levels[0].box)), slide.mpp
-    draft = copy.with_suffix(".draft")
-    with tifffile.TiffWriter(draft, bigtiff=True) as tiff:
-        for factor in 1, 4, 16, 64:
-            step = SCANNER_MPP * factor / mpp
-            width, height = (int(side / step) for side in image.size)
-            corners = np.ndindex(math.ceil(height / CHUNK_PX), math.ceil(width / CHUNK_PX))
-            tiff.write(
-                (_chunk(image, step, *corner) for corner in corners),
-                shape=(height, width, 3),
-                dtype=np.uint8,
-                tile=(CHUNK_PX, CHUNK_PX),
-                compression="jpeg",
-                compressionargs={"level": 80},
-                subfiletype=int(factor > 1),
-                resolution=(1e4 / SCANNER_MPP / factor,) * 2,
-                resolutionunit="centimeter",
-                metadata=None,
-            )
-    return draft.rename(copy)
+class Run(NamedTuple):
+    seconds: float
+    peak_gb: float
+    tiles: int
 
 
-def _chunk(image: Image.Image, step: float, row: int, column: int) -> np.ndarray:
-    corner = np.array([column, row]) * CHUNK_PX
-    size = np.minimum((np.array(image.size) / step).astype(int) - corner, CHUNK_PX)
-    box = *corner * step, *np.minimum((corner + size) * step, image.size)
-    return np.asarray(image.resize(tuple(size), Image.Resampling.BILINEAR, box))
-
-
-def grade(source: Path, slide: Path, folder: Path) -> tuple[float, float, int]:
-    """One process's seconds on the clock and on the processor, and the slide's tiles."""
+def grade(source: Path, slide: Path, folder: Path, *options: str | Path) -> Run:
+    """Grade a slide in a new process, with the package in `source`."""
     cache, out = folder / "cache", folder / "results"
     for made in cache / "vectors", cache / "fingerprints", out:
         shutil.rmtree(made, ignore_errors=True)
-    command = [sys.executable, "-m", "napari_confgrade.cli", "grade", slide]
+    command = [sys.executable, "-m", "napari_confgrade.cli", "grade", slide, "--out", out]
+    command += ["--model", "colorectal", *options]
     environment = os.environ | {"PYTHONPATH": str(source), "CONFGRADE_CACHE": str(cache)}
-    before = np.array(os.times())
-    command += ["--model", "colorectal", "--out", out]
-    started = time.perf_counter()
-    subprocess.run(command, env=environment, check=True, capture_output=True)
-    seconds, used = time.perf_counter() - started, (os.times() - before)[2:4].sum()
+    started, quiet = time.perf_counter(), subprocess.DEVNULL
+    with subprocess.Popen(command, env=environment, stdout=quiet, stderr=quiet) as process:
+        *_, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
     with (out / "results.csv").open(encoding="utf-8-sig") as file:
-        return seconds, used, int(next(csv.DictReader(file))["tiles"])
+        return Run(seconds, usage.ru_maxrss * 1024 / 1e9, int(next(csv.DictReader(file))["tiles"]))
+
+
+def compare(earlier: Path, work: Path, rounds: int) -> None:
+    names = "crohn-2", "hamartoma", "flat-adenoma-1", "mucinous"
+    slides = [(name, FOLDER / f"{name}.tif") for name in names]
+    slides.append(("crohn-2", scanner_copy(FOLDER / "crohn-2.tif", work)))
+    slides.append(("hamartoma", repeated(FOLDER / "hamartoma.tif", work, 2)))
+    for source, folder in (earlier, work / "earlier"), (SOURCE, work / "now"):
+        grade(source, FOLDER / "crohn-4.tif", folder)  # which prepares the graphs
+    encoder, rows = cg.load_model("colorectal").encoder, []
+    folds = in_folds("built-in").set_index("slide").fold
+    for name, slide in slides:
+        unseen = without_fold(work, "built-in", folds[name]).folder.path
+        variants = (), ("--model", unseen), ("--every-tile",)
+        times, rates = [], []
+        for _ in range(rounds):
+            runs = [grade(earlier, slide, work / "earlier")]
+            runs += [grade(SOURCE, slide, work / "now", *options) for options in variants]
+            times.append([run.seconds for run in runs])
+            rates.append(encoder_rate(encoder))
+        before, *after = np.transpose(times)
+        cells = [f"{np.median(each):.1f} s, {np.median(before / each):.2f}×" for each in after]
+        limit = np.median(runs[-1].tiles / np.array(rates) / after[-1])
+        rows.append(
+            [slide.stem, runs[-1].tiles, f"{np.median(before):.1f} s", *cells, f"{limit:.0%}"]
+        )
+    header = ["Slide", "Tiles", "Earlier", "Built-in", "Unseen patient", "Every tile"]
+    print_table([*header, "Of the encoder's limit"], rows)
+
+
+def resection(work: Path) -> None:
+    """The time and the peak memory for about 50,000 tiles."""
+    slide = repeated(FOLDER / "hamartoma.tif", work, 9)
+    grade(SOURCE, FOLDER / "crohn-4.tif", work / "now")
+    print_table(["Seconds", "Peak, GB", "Tiles"], [list(grade(SOURCE, slide, work / "now"))])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("earlier", type=Path, help="the earlier release's src folder")
     parser.add_argument("work", type=Path)
-    parser.add_argument("--slides", nargs="+", default=["crohn-2", "mucinous"])
     parser.add_argument("--rounds", type=int, default=3)
-    options, rows = parser.parse_args(), []
+    parser.add_argument("--resection", action="store_true", help="measure memory instead")
+    options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    sides = (options.earlier, options.work / "earlier"), (SOURCE, options.work / "now")
-    slides = [FOLDER / f"{name}.tif" for name in options.slides]
-    slides.append(scanner_copy(slides[0], options.work))
-    for source, folder in sides:  # which prepares the graph
-        grade(source, FOLDER / "lung.tif", folder)
-    encoder = cg.load_model("colorectal").encoder
-    for slide in slides:
-        runs, rates = [], []
-        for _ in range(options.rounds):
-            runs.append([grade(source, slide, folder) for source, folder in sides])
-            rates.append(encoder_rate(encoder))
-        earlier, now = np.array(runs).transpose(1, 2, 0)
-        clock, processor, _ = np.median(earlier / now, axis=1)
-        limit = np.median(now[2] / rates / now[0])
-        seconds = (f"{np.median(side[0]):.1f}" for side in (earlier, now))
-        ratios = f"{clock:.2f}×", f"{processor:.2f}×", f"{limit:.0%}"
-        rows.append([slide.stem, int(now[2, 0]), *seconds, *ratios, f"{np.median(rates):.0f}"])
-    header = ["Slide", "Tiles", "Earlier, s", "Now, s", "Ratio", "In CPU time"]
-    print_table([*header, "Of the encoder's limit", "Its tiles a second"], rows)
+    if options.resection:
+        resection(options.work)
+    else:
+        compare(options.earlier, options.work, options.rounds)
 
 
 if __name__ == "__main__":

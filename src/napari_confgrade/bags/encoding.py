@@ -27,9 +27,9 @@ class Encoded(Progress):
     vectors: np.ndarray
 
 
-def empty_bag(tiles: Tiles, width: int, excluded_mm2: float = 0.0) -> Bag:
+def empty_bag(tiles: Tiles, width: int, excluded_mm2: float = 0.0, dtype: str = "float32") -> Bag:
     """A bag in which every tile is still to be encoded."""
-    vectors = np.zeros((len(tiles), width), np.float32)
+    vectors = np.zeros((len(tiles), width), dtype)
     return Bag(vectors, tiles, excluded_mm2=excluded_mm2, screened=np.ones(len(tiles), bool))
 
 

@@ -110,7 +110,7 @@ class Screening:
         """The screen's own vectors, filled in for these tiles. None if one cannot be read."""
         screen, tiles = self._triage.screen, self._encoding.tiles
         key = digest(self._key, screen.encoder.info)
-        begun = load_bag(key) or empty_bag(tiles, screen.encoder.info.width)
+        begun = load_bag(key) or empty_bag(tiles, screen.encoder.info.width, dtype="float16")
         if begun.screened is None or not (wanted & begun.screened).any():
             return begun.vectors
         encoding = Encoding(self._encoding.slide, screen.tiling, screen.encoder, begun)
