@@ -52,3 +52,15 @@ def test_saving_keeps_the_cache_within_its_limit_and_seldom_looks_through_it(cac
         save_bag(str(key), BAG)
         assert sum(path.stat().st_size for path in (cache / "vectors").iterdir()) <= 1000 * size
     assert len(scans) == 3 and load_bag("first") and not (cache / "vectors" / "old.npz").exists()
+
+
+def test_a_partial_bag_gives_way_to_the_whole_one_and_never_replaces_it(cache):
+    tiles = Tiles(np.zeros((2, 2)), 8.0, np.ones((2, 64), bool))
+    whole = Bag(np.ones((2, 3), np.float32), tiles)
+    part = Bag(0 * whole.vectors, tiles, screened=np.array([False, True]))
+    save_bag("key", part)
+    assert load_bag("key").screened.tolist() == [False, True]
+    save_bag("key", whole)
+    assert len(list((cache / "vectors").iterdir())) == 1
+    save_bag("key", part)
+    assert load_bag("key").screened is None

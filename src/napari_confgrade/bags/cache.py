@@ -49,9 +49,10 @@ class Bag:
 
 
 def load_bag(key: str) -> Bag | None:
-    """The bag that is cached under `key`, or None if it is absent or damaged."""
-    path = _folder() / f"{key}.npz"
+    """The bag that is cached under `key`, whole or else in part. None if absent or damaged."""
+    whole, part = _paths(key)
     try:
+        path = whole if whole.exists() else part
         stored = unpack(path.read_bytes())
         bag = Bag(
             stored["vectors"],
@@ -74,10 +75,13 @@ def save_bag(key: str, bag: Bag) -> None:
     counts: dict[str, Any] = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
     if bag.screened is not None:
         counts["screened"] = bag.screened
-    folder = _folder()
-    with atomic(folder / f"{key}.npz") as draft, draft.open("wb") as file:
+    folder, (whole, part) = _folder(), _paths(key)
+    with atomic(whole if bag.screened is None else part) as draft, draft.open("wb") as file:
         np.savez(file, vectors=bag.vectors, **vars(bag.tiles), **counts)
         written = file.tell()
+    if bag.screened is None:
+        with suppress(OSError):
+            part.unlink()
     _allowance[folder] = _allowance.get(folder, 0) - written
     if _allowance[folder] < 0:
         _allowance[folder] = MAX_CACHE_BYTES // 100
@@ -104,6 +108,11 @@ def prune_cache(limit: int = MAX_CACHE_BYTES) -> None:
             limit -= stat.st_size
             if limit < 0:
                 path.unlink()
+
+
+def _paths(key: str) -> tuple[Path, Path]:
+    """The files of a whole bag and of a partial one, which must never replace it."""
+    return _folder() / f"{key}.npz", _folder() / f"{key}.part.npz"
 
 
 def _folder() -> Path:

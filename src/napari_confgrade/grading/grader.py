@@ -18,7 +18,7 @@ from napari_confgrade.bags.screening import Triage
 from napari_confgrade.bags.visiting import Interest, OnScreen
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.familiarity import Familiarity
-from napari_confgrade.confidence.policy import Basis
+from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Basis
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
@@ -166,18 +166,11 @@ class Grader:
         return result.judged_by(self.refresh().info)
 
     def infer(self, source: Source, settings: Settings, memory: Memory | None) -> Job[Result]:
-        """Compute a slide's result. Its flag may be out of date until it is passed to `judge`.
-
-        If only screening keeps the slide from being accepted, all its tiles are encoded after all.
-        """
-        previews, memory = memory is not None, memory or Memory()
-        for screen in not settings.every_tile, False:
-            job = self._remember(source, settings, memory, previews=previews, screen=screen)
-            given, identity, notices = yield from job
-            result = self._result(memory, given, source.path, identity, notices)
-            if not result.is_unfinished:
-                break
-        return result
+        """Compute a slide's result. Its flag may be out of date until it is passed to `judge`."""
+        previews, memory, screen = memory is not None, memory or Memory(), not settings.every_tile
+        remembering = self._remember(source, settings, memory, previews=previews, screen=screen)
+        given, identity, notices = yield from remembering
+        return self._result(memory, given, source.path, identity, notices)
 
     def recall(
         self, source: Source, settings: Settings, memory: Memory
@@ -219,7 +212,13 @@ class Grader:
             return replace(given, settings=settings), identity, notices
 
     def _triage(self) -> Triage | None:
-        """How this model tells plainly benign tiles from others. None if it cannot screen."""
+        """How this model tells plainly benign tiles from others. None if it does not screen.
+
+        A model that may accept slides never does, since nobody else may look at them.
+        """
+        thresholds = self.info.policy.thresholds
+        if not (thresholds.basis.probation or thresholds.confidence == ACCEPT_NOTHING):
+            return None
         bar, familiarity = self.info.head.bar, self.familiarity
         by_lesions = self.grades_tiles and self.info.scale.ordered
         if not (self.screen and familiarity and by_lesions) or bar is None:
