@@ -82,6 +82,7 @@ def test_preparing_leaves_nothing_to_export_and_large_tiles_are_resized_too(fold
         np.testing.assert_allclose(encoder(tiles), exact(tiles), rtol=2e-3, atol=2e-3)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="the newer exporter is not yet the default")
 def test_the_newer_exporter_takes_over_when_the_older_has_gone(monkeypatch):
     export, network = torch.onnx.export, torch.nn.Conv2d(3, 2, 3).eval()
 

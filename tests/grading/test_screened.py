@@ -1,8 +1,10 @@
 """What becomes of a slide that was only screened: its flag, its stored result, and its outlines."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 
@@ -12,6 +14,7 @@ from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.encoders.screen import screen_file
 from napari_confgrade.grading import grader
 from napari_confgrade.grading.grader import Memory
+from napari_confgrade.lab.cohort import open_cohort
 from napari_confgrade.models.folder import describe_model, open_model
 from napari_confgrade.progress import finish
 from napari_confgrade.records import changed
@@ -84,8 +87,32 @@ def test_an_outline_has_every_tile_encoded(screening, slide):
     assert outlined.maps.screened is None
 
 
-def test_an_option_has_every_tile_encoded(screening, slide):
-    assert screening.grade_all(slide, every_tile=True).to_frame().screened_tiles.item() == 0
+def test_an_option_has_every_tile_encoded_and_that_result_stays(screening, slide, tmp_path, cache):
+    def screened(**options):
+        results = screening.grade_all(slide, out=tmp_path / "results", **options)
+        shutil.rmtree(cache / "vectors", ignore_errors=True)
+        return results.to_frame().screened_tiles.item()
+
+    assert screened() > 0 == screened(every_tile=True) == screened()
+
+
+def test_exports_say_what_was_only_screened(screening, slide, tmp_path):
+    result = screening.grade(slide)
+    count, folder = result.maps.screened.sum(), result.export(tmp_path / "export")
+    assert pd.read_csv(folder / "benign.tiles.csv").screened.sum() == count
+    assert pd.read_csv(folder / "benign.regions.csv").screened_tiles.sum() == count
+    assert (folder / "benign.tiles.geojson").read_text().count('"screened":1') == count
+    assert "only screened" in next(folder.glob("*.html")).read_text()
+
+
+def test_a_table_of_screened_results_certifies_nothing(screening, slide, tmp_path):
+    for name in "ab":
+        shutil.copy(slide, tmp_path / f"{name}.tif")
+    results = screening.grade_all([tmp_path / "a.tif", tmp_path / "b.tif"], out=tmp_path / "out")
+    table = results.to_frame().assign(truth=["benign", "low-grade"], patient="one")
+    table.to_csv(path := tmp_path / "out" / "read.csv", index=False)
+    run, _ = open_cohort(path, screening.folder)
+    assert "2 slides, so these figures certify nothing" in run.info.uncertifiable
 
 
 def test_no_screened_slide_is_accepted_until_it_is_graded_in_full(screening, slide, tmp_path):
@@ -93,8 +120,7 @@ def test_no_screened_slide_is_accepted_until_it_is_graded_in_full(screening, sli
     stored = results["benign"]
     assert results.to_frame().screened_tiles.item() == stored.maps.screened.sum() > 0
     held = stored.under(set_threshold(screening, 0))
-    assert (held.flag, held.is_unfinished) == ("caution", True)
-    assert "only screened" in held.reasons[0]
+    assert held.flag == "caution" and "only screened" in held.reasons[0]
     row = screening.grade_all(slide, out=tmp_path / "results").to_frame().iloc[0]
     assert (row.flag, row.screened_tiles) == ("accept", 0)
 
@@ -106,22 +132,30 @@ def test_a_cancelled_slide_goes_on_where_it_stopped(demo, slide, encoded):
     assert 0 < len(encoded) < len(demo.grade(slide).tiles) == len(encoded)
 
 
-def test_the_viewer_encodes_an_open_slide_ahead_and_finishes_what_may_be_accepted(
-    screening, slide, tmp_path, monkeypatch, encoded
+@pytest.mark.parametrize("stored", [False, True])
+def test_the_viewer_shows_the_screened_answer_and_then_the_full_one(
+    screening, slide, tmp_path, monkeypatch, stored
 ):
+    if stored:
+        screening.grade_all(slide, out=tmp_path / "results")
     monkeypatch.setattr(grader, "screen_for", lambda *_: Perfect(screening))
-    window = Window(blind=True, model=screening.folder.path).read(
-        slide.parent, tmp_path / "results"
-    )
-    window.worklist.show(item := window.worklist.items[0])
+    window, shown = Window(model=screening.folder.path), []
+    window.session.events.result.connect(lambda result: shown.append(result), max_args=1)
+    (item,) = window.read(slide.parent, tmp_path / "results").worklist.items
+    window.worklist.show(item)
     window.settle()
-    assert item.entry.row["screened_tiles"] and window.session.result.maps.screened.any()
-    encoded.clear()
-    screening.embed(slide)
-    assert not encoded
+    assert shown[0].maps.screened.any() and window.session.result.maps.screened is None
+    assert item.entry.row["screened_tiles"] == 0
+
+
+def test_the_worklist_finishes_what_may_be_accepted(screening, slide, tmp_path, monkeypatch):
+    monkeypatch.setattr(grader, "screen_for", lambda *_: Perfect(screening))
+    screening.grade_all(slide, out=tmp_path / "results")
     set_threshold(screening, 0)
-    later = Window(model=screening.folder.path).read(slide.parent, tmp_path / "results")
-    row = later.worklist.items[0].entry.row
+    window = Window(model=None)
+    window.worklist.show = lambda _: None  # the queue's work, and not the open slide's
+    window.read(slide.parent, tmp_path / "results")
+    row = window.worklist.items[0].entry.row
     assert (row["flag"], row["screened_tiles"]) == ("accept", 0)
 
 
@@ -130,6 +164,7 @@ def test_a_viewer_whose_thresholds_are_out_of_date_comes_to_rest(
 ):
     monkeypatch.setattr(grader, "screen_for", lambda *_: Perfect(screening))
     window = Window(model=screening.folder)  # as it was before it stopped accepting
+    window.worklist.show = lambda _: None
     window.worklist.open([slide.parent], tmp_path / "results")
     assert not all(window.loop.run_one() for _ in range(100))
     assert window.worklist.items[0].flag != "accept"

@@ -18,11 +18,13 @@ _DIGITS = 4
 def write_regions(path: Path, result: Result, signout: SignOut) -> None:
     columns = ["slide", "region", "kind", "tiles", "area_mm2", "length_mm"]
     columns += [*grade_columns(result.scale), "graded_by", "model_grade", "reviewer", "note"]
+    columns.append("screened_tiles")
     write_table(path, region_rows(result, signout), columns)
 
 
 def write_tiles(path: Path, result: Result, _: object) -> None:
-    write_table(path, tile_rows(result), [*TILE_COLUMNS, *grade_columns(result.scale)])
+    columns = [*TILE_COLUMNS, *grade_columns(result.scale), "screened"]
+    write_table(path, tile_rows(result), columns)
 
 
 def region_rows(result: Result, signout: SignOut = UNREAD) -> list[Row]:
@@ -34,6 +36,8 @@ def part_row(part: Part) -> Row:
     kind = f"deleted {part.kind}" if part.deleted else part.kind
     row: Row = {"slide": part.result.provenance.slide, "region": part.name, "kind": kind}
     row["tiles"] = len(part.tiles)
+    if part.result.maps.screened is not None:
+        row["screened_tiles"] = int(part.result.maps.screened[part.tiles].sum())
     if size := part.size:
         row |= {"area_mm2": round(size[0], 6), "length_mm": round(size[1], 3)}
     if part.worst_region and part.worst_region.risks is not None:
@@ -67,6 +71,9 @@ def tile_rows(result: Result) -> list[Row]:
     if maps.tiles:
         for row, (x, y) in zip(rows, maps.tiles.xy.round(2).tolist(), strict=True):
             row |= {"x": x, "y": y, "size": round(maps.tiles.size, 2)}
+    if maps.screened is not None:
+        for row, screened in zip(rows, maps.screened, strict=True):
+            row["screened"] = int(screened)
     kept = np.flatnonzero(~np.isnan(maps.attention))
     for tile, graded in zip(kept, grade_cells(result, maps.risks[kept], _DIGITS), strict=True):
         rows[tile] |= graded | {

@@ -52,9 +52,8 @@ def result_key(model: "Grader", source: Source, settings: Settings) -> str:
     """
     contents = [fingerprint(path) for path in (source.slide, source.features) if path]
     outlines = outlines_digest(source.path)
-    return digest(
-        TILES_VERSION, model.info.id, model.runtime.precision, contents, settings, outlines
-    )
+    given = settings.model_dump(mode="json", exclude={"every_tile"})  # a full pass serves both
+    return digest(TILES_VERSION, model.info.id, model.runtime.precision, contents, given, outlines)
 
 
 def grade_into(
@@ -67,6 +66,7 @@ def grade_into(
 ) -> Job[tuple[Entry, Result | None]]:
     """Grade one slide and store its result or its failure. A result that still holds is reused."""
     model.refresh()
+    settings = _as_needed(model, settings)
     job = _reuse_or_infer(model, source, settings, store.get(source.name), memory)
     entry, outcome = yield from _store_outcome(store, model, source, job)
     return entry, outcome if isinstance(outcome, Result) else None
@@ -106,9 +106,10 @@ def _grade_all(
     _check_table(store)
     store.remember(model.refresh().address)
     sources = list(named_apart(settings, store, store.entries().values()))
+    needed = (_as_needed(model, given) for given in settings.values())
     tasks = (
         (model, source, _with_reviewer_settings(store, source, given), store.get(source.name))
-        for source, given in zip(sources, settings.values(), strict=True)
+        for source, given in zip(sources, needed, strict=True)
     )
     entries: list[Entry] = []
     try:
@@ -134,6 +135,11 @@ def _grade_all(
     return entries
 
 
+def _as_needed(model: "Grader", settings: Settings) -> Settings:
+    """Ask for every tile if the model may accept. A cluster's workers do not know its standing."""
+    return changed(settings, every_tile=True) if model.screen and model.may_accept else settings
+
+
 def _reuse_or_infer(
     model: "Grader",
     source: Source,
@@ -144,7 +150,8 @@ def _reuse_or_infer(
     key = result_key(model, source, settings)
     if stored and stored[1] == key:
         result = stored[0].moved_to(source.path)
-        if not (result.observations.lost or result.judged_by(model.info).is_unfinished):
+        is_too_rough = settings.every_tile and result.maps.screened is not None
+        if not (result.observations.lost or is_too_rough):
             return result, key
     return (yield from model.infer(source, settings, memory)), key
 

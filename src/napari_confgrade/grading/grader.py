@@ -111,6 +111,12 @@ class Grader:
         """Whether a slide's grade follows from its tiles' grades, and not from a pooled vector."""
         return self.info.head.kind in ("lesion", "tiles") and not self.correction
 
+    @property
+    def may_accept(self) -> bool:
+        """Whether it can accept a slide. It then never screens, since nobody else may look."""
+        thresholds = self.info.policy.thresholds
+        return not thresholds.basis.probation and thresholds.confidence != ACCEPT_NOTHING
+
     def taught(self, correction: Correction) -> "Grader":
         """A draft of this model, with a correction added to all that it was taught before."""
         return self.draft(correction.after(self.teaching) if self.teaching else correction)
@@ -212,16 +218,10 @@ class Grader:
             return replace(given, settings=settings), identity, notices
 
     def _triage(self) -> Triage | None:
-        """How this model tells plainly benign tiles from others. None if it does not screen.
-
-        A model that may accept slides never does, since nobody else may look at them.
-        """
-        thresholds = self.info.policy.thresholds
-        if not (thresholds.basis.probation or thresholds.confidence == ACCEPT_NOTHING):
-            return None
+        """How this model tells plainly benign tiles from others. None if it does not screen."""
         bar, familiarity = self.info.head.bar, self.familiarity
         by_lesions = self.grades_tiles and self.info.scale.ordered
-        if not (self.screen and familiarity and by_lesions) or bar is None:
+        if not (self.screen and familiarity and by_lesions) or bar is None or self.may_accept:
             return None
 
         def worst_leads(vectors: np.ndarray) -> np.ndarray:

@@ -33,6 +33,7 @@ from napari_confgrade.progress import Notice
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint_code
 from napari_confgrade.tables.table import Table, number
+from napari_confgrade.wording import counted
 
 _ROUNDING = 0.01  # of a risk, in a table that a spreadsheet has saved again
 
@@ -121,7 +122,7 @@ def _run_of_results(
         return None
     options = {**options, "scale": first.scale}
     read = read_predictions(path, **options)
-    graded, codes = [], []
+    graded, codes, screened = [], [], 0
     for slide in read.slides:
         result = store.load(entries[slide]) if slide in entries else None
         if not result or result.provenance.model_id != model_id:
@@ -130,8 +131,14 @@ def _run_of_results(
             return None
         graded.append((result.outputs, result.observations))
         codes.append(fingerprint_code(result.provenance.fingerprint))
+        screened += result.maps.screened is not None
     owners = (each for each in (model, last_model(store)) if each and each.info.id == model_id)
     flaw = _why_uncertifiable(table, store, next(owners, None), codes)
+    if screened and not flaw:
+        flaw = (
+            f"Screening may overstate the confidence of {counted(screened, 'slide')}, so these "
+            "figures certify nothing: open each in the Worklist, and use the new results.csv."
+        )
     info = RunInfo(
         title=f"{first.provenance.model} on {path.name}",
         scale=first.scale,

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 from pydantic import Field, field_validator
 
-from napari_confgrade.confidence.assessment import ONLY_SCREENED, Assessment, assess
+from napari_confgrade.confidence.assessment import Assessment, assess
 from napari_confgrade.confidence.flags import CohortObservations, Flag
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Policy
@@ -262,11 +262,6 @@ class Result:
         seen = self.observations.as_cohort
         assessment = assess(self.outputs, seen, self.scale, self.policy, **names)
         return assessment if self.maps.screened is None else assessment.of_screened_slide()
-
-    @property
-    def is_unfinished(self) -> bool:
-        """Whether the slide would be accepted, were it not that some tiles were only screened."""
-        return self.maps.screened is not None and self.assessment.cause == ONLY_SCREENED
 
     @cached_property
     def _unfamiliar_regions(self) -> list[Region]:

@@ -141,11 +141,6 @@ class GradingController:
             else:
                 self._end_quiet()
 
-    def run_on_every_tile(self) -> None:
-        """Grade the open slide again, and encode in full the tiles that were only screened."""
-        self.session.settings = changed(self.session.settings, every_tile=True)
-        self.run()
-
     def cancel(self) -> None:
         session = self.session
         self._worker.cancel()
@@ -232,8 +227,16 @@ class GradingController:
             self.stored.emit(outcome.entry)
         if outcome.problem:
             self.session.say(outcome.problem)
-        if outcome.result and outcome.result.maps.screened is not None:
-            self.expect_shape()  # while the reader looks, so that a lesson need not wait
+        self.complete()
+
+    def complete(self) -> None:
+        """Replace a screened result by the full one while the reader looks, ready for a lesson."""
+        session = self.session
+        is_screened = session.result and session.result.maps.screened is not None
+        if is_screened and session.source and session.model:
+            settings = changed(session.settings, every_tile=True)
+            job = self.graders.grade(session.model, session.source, settings, session.store)
+            self._worker.start(job, done=self._graded, failed=session.say)
 
     def _failed(self, message: str) -> None:
         session = self.session

@@ -183,6 +183,7 @@ class SlideController:
             self.grading.run()
         elif stored:
             self.grading.show(stored)
+            self.grading.complete()
         elif grade and session.model:
             self.grading.run()
         session.awaiting_maps = False

@@ -143,10 +143,8 @@ class MapPanel(Panel):
         tip = "Map the tissue in view at twice the resolution. The slide's grade stays as it is."
         self.finer = button("Finer", tip, lambda: workspace.grading.refine(workspace.view.bounds))
         chooser = row(self.choice, self.finer, self.smooth, self.visible, stretch=0)
-        tip = "Look at the striped tissue as closely as at the rest."
-        self.every_tile = button("Examine all", tip, workspace.grading.run_on_every_tile)
-        self._striped = row(
-            Text("Stripes: only screened.", style=SMALL), self.every_tile, stretch=0
+        self._striped = Text(
+            "Stripes: only screened so far. The full pass is under way.", style=SMALL
         )
         stack(chooser, self.legend, self.lacking, self._striped, into=self)
         fields = "result", "preview", "concealed", "map_index", "map_chosen", "overlays"
