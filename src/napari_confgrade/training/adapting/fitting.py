@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from napari_confgrade.confidence.familiarity import principal_subspace, standardisation
 from napari_confgrade.confidence.outputs import probabilities
@@ -256,7 +257,8 @@ def _regress(
         return penalty / 2 - rows.weights @ np.log(likelihood[:, 0]), flat + free(slopes.T).ravel()
 
     start = np.zeros(inputs.shape[1] * len(tied))
-    flat = minimize(loss, start, jac=True, method="L-BFGS-B", options=_RATE).x
+    with threadpool_limits(1, "blas"):  # numpy's and scipy's threads would wait on each other
+        flat = minimize(loss, start, jac=True, method="L-BFGS-B", options=_RATE).x
     return flat.reshape(-1, len(tied)) @ tied
 
 

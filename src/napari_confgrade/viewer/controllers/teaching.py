@@ -172,7 +172,7 @@ class TeachingController(Controller):
 
     def _learn(self, model: ModelFolder, results: Path) -> Job[Learned]:
         yield Progress("Learning")
-        from napari_confgrade.grading.grader import Grader  # torch loads here
+        from napari_confgrade.grading.grader import Grader
         from napari_confgrade.training.adapting.teacher import Teacher
 
         teacher, first = self._teacher, untaught(model, results)
