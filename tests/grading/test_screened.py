@@ -1,13 +1,16 @@
 """What becomes of a slide that was only screened: its flag, its stored result, and its outlines."""
 
 import shutil
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import shapely
 
+from napari_confgrade.bags.slides import encode_slide
 from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Thresholds
 from napari_confgrade.demo.synthetic import write_slide
@@ -22,6 +25,7 @@ from napari_confgrade.results.maps import describe_tile, map_kinds
 from napari_confgrade.results.painting import Sheet
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings
+from napari_confgrade.slides.opening import open_slide
 from tests.viewer.controllers.conftest import Window
 
 
@@ -168,6 +172,19 @@ def test_a_viewer_whose_thresholds_are_out_of_date_comes_to_rest(
     window.worklist.open([slide.parent], tmp_path / "results")
     assert not all(window.loop.run_one() for _ in range(100))
     assert window.worklist.items[0].flag != "accept"
+
+
+def test_an_augmented_view_is_the_same_after_a_cancel_and_at_any_size(
+    demo, slide, cache, monkeypatch
+):
+    with open_slide(slide) as opened:
+        job = partial(encode_slide, opened, opened.mpp, demo.info.tiling, demo.encoder, view=2)
+        whole = finish(job())
+        shutil.rmtree(cache / "vectors")
+        monkeypatch.setattr("napari_confgrade.bags.visiting.LARGE", 20)
+        with closing(job()) as cancelled:
+            next(step for step in cancelled if step.done)
+        np.testing.assert_array_equal(finish(job()).vectors, whole.vectors)
 
 
 def test_the_built_in_model_has_a_screen_and_other_tile_sizes_none():

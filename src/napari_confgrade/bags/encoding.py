@@ -71,7 +71,9 @@ class Encoding:
             return
         yield from self._encoder.load()
         size = None if self._tiling.unresized else self._tiling.size_px
-        order = stages(self.tiles, self._interest, due, self.done)
+        order: Iterable[np.ndarray] = [np.flatnonzero(due)]  # augmentations follow the row order
+        if not self._vary:
+            order = stages(self.tiles, self._interest, due, self.done)
         with closing(self._batches(order)) as batches:
             for batch in batches:
                 self.done[batch.indices], self.lost[batch.indices] = True, batch.lost

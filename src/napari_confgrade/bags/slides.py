@@ -67,8 +67,9 @@ def encode_slide(
         if not is_screened:
             yield from encoding.encode()
     except GeneratorExit:  # cancelled: the next run goes on from here
-        with suppress(ConfgradeError):
-            save_bag(key, encoding.bag())
+        if not view:  # whose random augmentations would start over
+            with suppress(ConfgradeError):
+                save_bag(key, encoding.bag())
         raise
     bag = encoding.bag()
     if encoding.done.sum() > len(cached):
