@@ -173,8 +173,8 @@ class Grader:
 
     def infer(self, source: Source, settings: Settings, memory: Memory | None) -> Job[Result]:
         """Compute a slide's result. Its flag may be out of date until it is passed to `judge`."""
-        previews, memory, screen = memory is not None, memory or Memory(), not settings.every_tile
-        remembering = self._remember(source, settings, memory, previews=previews, screen=screen)
+        previews, memory = memory is not None, memory or Memory()
+        remembering = self._remember(source, settings, memory, previews=previews)
         given, identity, notices = yield from remembering
         return self._result(memory, given, source.path, identity, notices)
 
@@ -182,15 +182,14 @@ class Grader:
         self, source: Source, settings: Settings, memory: Memory
     ) -> Job[tuple[Bag, HeadOutput, tuple[Shape, ...]]]:
         """A slide's whole bag, this model's output for it, and its shapes. `memory` keeps them."""
-        given, *_ = yield from self._remember(
-            source, settings, memory, previews=False, screen=False
-        )
+        settings = changed(settings, every_tile=True)
+        given, *_ = yield from self._remember(source, settings, memory, previews=False)
         assert memory.bag
         shapes = given.settings.shapes
         return memory.bag, self.read(memory.bag, raw=self._raw(memory), left_out=shapes), shapes
 
     def _remember(
-        self, source: Source, settings: Settings, memory: Memory, *, previews: bool, screen: bool
+        self, source: Source, settings: Settings, memory: Memory, *, previews: bool
     ) -> Job[tuple[Input, str, list[Notice]]]:
         """Put a slide's bag into memory. Returns it with its outlines, fingerprint and notices."""
         self.check_takes(source)
@@ -204,10 +203,12 @@ class Grader:
             made_from = self._origin, file, given.pixel_size, settings.sensitivity
             settings, notices = given.with_outlines()
             # An outlined region gets a grade of its own, for which estimates will not do.
-            triage = self._triage() if screen and not settings.shapes else None
-            usable = "", self.info.id if triage else ""
+            triage = None if settings.every_tile or settings.shapes else self._triage()
+            is_too_rough = memory.screened_by and not (
+                triage and memory.screened_by == self.info.id
+            )
             is_lost = memory.bag and memory.bag.lost
-            if memory.made_from != made_from or memory.screened_by not in usable or is_lost:
+            if memory.made_from != made_from or is_too_rough or is_lost:
                 bag = yield from watch(self._bag(given, interest, triage), previewer)
                 yield Progress("Pooling the tiles")
                 memory.bag, memory.made_from, memory.raw = bag, made_from, None
@@ -355,9 +356,13 @@ def _shared(
 def _novelty(familiarity: Familiarity | None, bag: Bag) -> np.ndarray | None:
     if not familiarity:
         return None
-    novelty = familiarity.novelty(bag.vectors, bag.shares)
-    if bag.screened is not None:  # an estimate is smoother than any real tile, and so too familiar
-        novelty[bag.screened] = np.median(novelty[~bag.screened])
+    if bag.screened is None:
+        return familiarity.novelty(bag.vectors, bag.shares)
+    # An estimate is smoother than any real tile, and would seem too familiar.
+    encoded = bag.only(np.flatnonzero(~bag.screened))
+    scores = familiarity.novelty(encoded.vectors, encoded.shares)
+    novelty = np.full(len(bag), np.median(scores), scores.dtype)
+    novelty[~bag.screened] = scores
     return novelty
 
 
