@@ -32,6 +32,7 @@ def test_a_built_in_model_accepts_no_toss_up_and_states_its_limit_of_detection(n
     assert "mm² for carcinoma" in (folder.path / "README.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.filterwarnings("ignore:Downloading the encoder")  # on a new machine
 @pytest.mark.parametrize(
     ("slide", "answer"),
     [("schwann", "benign"), ("flat-adenoma-2", "low-grade"), ("lung", "cannot judge")],
