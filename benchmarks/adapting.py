@@ -21,7 +21,7 @@ from benchmarks.accuracy.spoiling import write_slide
 from napari_confgrade.bags.cache import Bag
 from napari_confgrade.lab.findings import Finding
 from napari_confgrade.models.folder import open_model
-from napari_confgrade.models.kept import Kept
+from napari_confgrade.models.kept import KeptExamples
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import Tiles
@@ -33,7 +33,7 @@ BAND = 5  # columns of one grade, which the lessons' outlines agree with
 
 @cache
 def bag_of(name: str) -> Bag:
-    kept, rng = Kept.of(open_model("colorectal")), np.random.default_rng(int(name))
+    kept, rng = KeptExamples.of(open_model("colorectal")), np.random.default_rng(int(name))
     cells = np.argwhere(np.ones((COLUMNS, ROWS)))
     chosen = [rng.choice(np.flatnonzero(kept.grades == x // BAND % 4)) for x in cells[:, 0]]
     noise = rng.standard_normal((len(cells), kept.vectors.shape[1]), np.float32)

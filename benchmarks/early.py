@@ -12,7 +12,7 @@ import napari_confgrade as cg
 from benchmarks.accuracy.cohorts import SLIDES, print_table, read
 from benchmarks.accuracy.spoiled import SIDE, bag_of
 from benchmarks.exactness import bowel_wall
-from napari_confgrade.bags.visiting import stages
+from napari_confgrade.bags.ordering import stages
 from napari_confgrade.slides.tiling import Tiles
 
 TILES, CASES, SHARES = 5000, 40, (0.5, 0.1, 0.02, 0.005)

@@ -45,9 +45,9 @@ def main() -> None:
 
     vectors = np.resize(bag.vectors, (TILES, info.encoder.width))
     started = time.perf_counter()
-    reading = head.read(vectors, 50)
+    output = head.run(vectors, 50)
     ensemble = time.perf_counter() - started
-    passes = reading.outputs(np.arange(TILES), folds=info.head.folds).passes
+    passes = output.outputs(np.arange(TILES), folds=info.head.folds).passes
     dropout = time.perf_counter() - started - ensemble
     print(
         as_text(

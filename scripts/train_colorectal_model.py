@@ -19,7 +19,7 @@ from napari_confgrade.cli.commands import printing
 from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.models.cohort_file import save_cohort
-from napari_confgrade.models.folder import BUILT_IN, VALIDATION, ModelFolder, describe_model
+from napari_confgrade.models.folder import BUILT_IN, VALIDATION, ModelFolder, write_description
 from napari_confgrade.progress import finish
 from napari_confgrade.records import changed
 from napari_confgrade.training.job import train
@@ -110,7 +110,7 @@ def fit_to_slides(model: ModelFolder, table: pd.DataFrame) -> None:
     policy = fit_policy(cases, start=start)
     save_cohort(model.path / VALIDATION, cases)
     facts = model.info.training | PURPOSE
-    describe_model(model.path, changed(model.info, policy=policy, training=facts))
+    write_description(model.path, changed(model.info, policy=policy, training=facts))
     for name in "report.html", "metrics.json":  # they count the squares too
         (model.path / name).unlink()
 

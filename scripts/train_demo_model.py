@@ -19,7 +19,7 @@ from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.confidence.thresholds import EstimatedError
 from napari_confgrade.demo.synthetic import grade_of, write_slide
-from napari_confgrade.models.folder import BUILT_IN, describe_model
+from napari_confgrade.models.folder import BUILT_IN, write_description
 from napari_confgrade.progress import finish
 from napari_confgrade.records import changed
 from napari_confgrade.tables.writing import write_table
@@ -63,8 +63,8 @@ def main(work: Path) -> None:
         trained = finish(train(CohortFiles(labels), model, plan), report)
     print(as_text(trained.validation.headline("Out-of-fold")))
     info = trained.model.info
-    policy = fit_policy(trained.model.validation(), TARGET, start=info.policy.anywhere())
-    describe_model(model, changed(info, policy=policy))
+    policy = fit_policy(trained.model.validation(), TARGET, start=info.policy.without_standing())
+    write_description(model, changed(info, policy=policy))
     shutil.rmtree(BUILT_IN / "demo", ignore_errors=True)
     shutil.copytree(
         model, BUILT_IN / "demo", ignore=shutil.ignore_patterns("report.html", "metrics.json")

@@ -47,7 +47,7 @@ def test_decisions_of_format_1_are_read_as_they_are_and_migrated_by_a_write(tmp_
     copy = Subject("a copy", "/elsewhere", first.fingerprint, None)
     assert not log.has_seen(copy, "ben") and file.read_bytes() == content
     file.chmod(0o644)
-    log.see([copy.fingerprint], "ben")
+    log.record_seen([copy.fingerprint], "ben")
     assert log.has_seen(copy, "ben") and log.history() == history
     assert not log.decide(copy, first.reviewer, "other", blind=True).blind
     assert log.decide(copy, "someone new", "other", blind=True).blind

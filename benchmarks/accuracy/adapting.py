@@ -142,8 +142,8 @@ def tcga(work: Path, draws: int) -> Rows:
         for draw in range(draws):
             lessons = new.drop_duplicates("patient").sample(20, random_state=draw)
             tested = new[~new.patient.isin(lessons.patient)]
-            with taught(model, lessons[labels.columns], features=features) as pupil:
-                after = [pupil.grade(bags[slide]).grade for slide in tested.slide]
+            with taught(model, lessons[labels.columns], features=features) as fitted:
+                after = [fitted.grade(bags[slide]).grade for slide in tested.slide]
             trials.append(tested.assign(after=after))
         rows = pd.concat(trials)
         kappas = [

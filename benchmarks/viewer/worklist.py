@@ -30,7 +30,7 @@ def graded_folder(folder: Path, slides: int) -> Path:
     write_slide(folder / "slide.tif", severity=2.5, seed=1)
     model, store = load_model("demo"), ResultStore(folder / "results")
     result = model.grade(folder / "slide.tif")
-    store.remember(model.folder.address)
+    store.set_last_model(model.folder.address)
     for number in range(slides):
         link = folder / f"{number}.tif"
         link.hardlink_to(folder / "slide.tif")

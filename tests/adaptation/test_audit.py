@@ -24,7 +24,9 @@ def graded(adapted, tmp_path_factory):
 
 @pytest.fixture
 def results(graded, model, tmp_path):
-    ResultStore(shutil.copytree(graded[0], tmp_path / "results")).remember(model.folder.address)
+    ResultStore(shutil.copytree(graded[0], tmp_path / "results")).set_last_model(
+        model.folder.address
+    )
     return cg.open_results(tmp_path / "results")
 
 
@@ -160,7 +162,7 @@ def test_accepted_benign_slides_that_were_seen_do_not_stall_the_count_for_all(re
 
     found = read_until(lambda found: found.earned)
     shown = [slide.fingerprint for slide in found.slides if slide.grade == "benign"]
-    DecisionLog(results.folder).see(shown, "ana")
+    DecisionLog(results.folder).record_seen(shown, "ana")
     assert not read_until(lambda found: not found.tally.scope).standing.alarm
 
 

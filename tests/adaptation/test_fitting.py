@@ -4,12 +4,12 @@ from sklearn.linear_model import LogisticRegression
 
 from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.models.correction import Correction
-from napari_confgrade.models.kept import Kept
+from napari_confgrade.models.kept import KeptExamples
 from napari_confgrade.training.adapting.fitting import CorrectionFitter, Lesson
 
 
 def blank(width, grades):
-    none = Kept(np.zeros((0, width), "f4"), np.zeros(0, int))
+    none = KeptExamples(np.zeros((0, width), "f4"), np.zeros(0, int))
     return CorrectionFitter(None, 2.0, None, none, np.zeros((0, grades)), blank=True)
 
 

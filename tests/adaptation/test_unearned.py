@@ -52,7 +52,7 @@ def test_a_grade_seen_in_one_folder_is_not_read_blind_in_another(model, results,
 
 def test_readings_that_a_merge_shows_were_not_blind_stop_counting(results, tmp_path):
     other = DecisionLog(shutil.copytree(results.folder, tmp_path / "other"))
-    other.see([result.provenance.fingerprint for result in results.values()], "ana")
+    other.record_seen([result.provenance.fingerprint for result in results.values()], "ana")
     assert read_due(results, 3).checked == 3
     cg.merge(results, other.folder)
     assert cg.audit(results, **LAX).checked == 0

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_confgrade.bags.encoding import Encoding, empty_bag
-from napari_confgrade.bags.screening import Screening, Triage, covering_sample
+from napari_confgrade.bags.screening import Screening, ScreeningModel, covering_sample
 from napari_confgrade.encoders.devices import CPU
 from napari_confgrade.encoders.runtime import Runtime
 from napari_confgrade.progress import finish
@@ -46,7 +46,7 @@ def screen(tmp_path, monkeypatch):
         tifffile.imwrite(tmp_path / "s.tif", colours.astype("u1").repeat(PX, 0).repeat(PX, 1))
         tiles = Tiles(np.argwhere(np.ones((SIDE, SIDE)))[:, ::-1] * float(PX), PX)
         cheap = SimpleNamespace(encoder=Channels(1, 1), tiling=TILING, estimate=lambda v: v)
-        triage = Triage(cheap, lambda v: v[:, 0], 4, lambda bag: bag.vectors[:, 1], 10, 20)
+        triage = ScreeningModel(cheap, lambda v: v[:, 0], 4, lambda bag: bag.vectors[:, 1], 10, 20)
         with open_slide(tmp_path / "s.tif") as slide:
             encoding = Encoding(slide, TILING, Channels(0, 2), empty_bag(tiles, 2))
             enough = finish(Screening(encoding, triage, "key").run())

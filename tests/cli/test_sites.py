@@ -32,7 +32,7 @@ def test_whole_sites_are_held_out_and_an_absent_grade_is_never_given(tmp_path):
 
     width = model.info.encoder.width
     anything = np.random.default_rng(0).normal(0, 30, (500, width)).astype("f4")
-    risks = load_model(model.path)._head.read(anything).tile_risks
+    risks = load_model(model.path)._head.run(anything).tile_risks
     assert (risks[:, 0] > risks[:, 1] + 19).all()
 
 

@@ -17,13 +17,13 @@ from napari_confgrade.encoders import exporting, graphs, pytorch
 from napari_confgrade.encoders.encoder import Encoder, open_encoder
 from napari_confgrade.encoders.network import resized
 from napari_confgrade.encoders.runtime import choose_runtime
-from napari_confgrade.encoders.views import View, stained_noise
+from napari_confgrade.encoders.views import Augmentation, stained_noise
 from napari_confgrade.evaluation import calibrating
 from napari_confgrade.progress import finish
 from tests.cli.conftest import quicken_reports
 from tests.encoders.test_loading import save_timm
 
-TILES = View([1])(stained_noise(10, 64))
+TILES = Augmentation([1])(stained_noise(10, 64))
 
 
 @pytest.fixture(params=["resnet18.a1_in1k", "dinov2-small-texture"])

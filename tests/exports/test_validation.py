@@ -30,7 +30,7 @@ def once_graded(adapted, tmp_path_factory):  # noqa: F811
 def graded(once_graded, adapted, tmp_path):  # noqa: F811
     """With a standing of its own, since an audit adds to that."""
     folder = shutil.copytree(once_graded[0], tmp_path / "graded")
-    ResultStore(folder).remember(twin(adapted, tmp_path / "twin").folder.address)
+    ResultStore(folder).set_last_model(twin(adapted, tmp_path / "twin").folder.address)
     return folder, once_graded[1]
 
 

@@ -9,23 +9,23 @@ from napari_confgrade.bags import visiting
 from napari_confgrade.bags.encoding import Encoded
 from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.grading import previews
-from napari_confgrade.grading.grader import Memory
+from napari_confgrade.grading.grader import SlideCache
 from napari_confgrade.models.heads.tiles import TileOutput
 from napari_confgrade.progress import finish
 from napari_confgrade.results.result import Preview, Settings
 from napari_confgrade.slides.tiling import Tiles
 
 
-def stages(tiles, interest):
+def stages(tiles, priority):
     due = np.ones(len(tiles), bool)
-    return visiting.stages(tiles, interest, due, ~due)
+    return visiting.stages(tiles, priority, due, ~due)
 
 
 @pytest.mark.parametrize("width", [25, 50, 89])
 def test_the_slide_is_covered_coarsely_then_the_screen_then_the_rest(width):
     tiles = Tiles(np.column_stack(np.divmod(np.arange(60 * width), width)[::-1]) * 10.0, 10.0)
-    interest = visiting.Interest(lambda: (100, 500, 200, 600), lambda: np.empty(0, int))
-    coarse, seen, *rest = stages(tiles, interest)
+    priority = visiting.Priority(lambda: (100, 500, 200, 600), lambda: np.empty(0, int))
+    coarse, seen, *rest = stages(tiles, priority)
     assert sorted(np.concatenate([coarse, seen, *rest])) == list(range(len(tiles)))
     assert len(coarse) <= 0.05 * len(tiles)
     assert np.histogram2d(*tiles.xy[coarse].T, bins=4)[0].all()
@@ -39,7 +39,7 @@ def watched(risks, width):
         lambda bag, **_: TileOutput(bag.vectors, None), ("benign", "adenoma"), 4, maps=True
     )
     steps, order = [], []
-    for stage in stages(tiles, visiting.Interest(lambda: None, previewer.suspects)):
+    for stage in stages(tiles, visiting.Priority(lambda: None, previewer.suspects)):
         order += stage.tolist()
         step = Encoded("", len(order), len(risks), tiles=tiles, indices=stage, vectors=risks)
         steps.append(previewer(step))
@@ -69,7 +69,7 @@ def test_a_provisional_grade_comes_early_and_the_order_changes_no_result(
     for module in visiting, previews:
         monkeypatch.setattr(module, "LARGE", 4)
     monkeypatch.setattr(visiting, "_FEWEST_COARSE", 3)
-    job = model.steps(source_of(path), Settings(), memory=Memory())
+    job = model.steps(source_of(path), Settings(), cache=SlideCache())
     result = finish(job, (steps := []).append)
     first = next(step for step in steps if isinstance(step, Preview))
     assert first.grade in model.grades and first.done == 3 < first.total

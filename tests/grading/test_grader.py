@@ -6,7 +6,7 @@ import pytest
 from napari_confgrade import SlideError, load_model
 from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.demo.synthetic import write_slide
-from napari_confgrade.grading.grader import Memory
+from napari_confgrade.grading.grader import SlideCache
 from napari_confgrade.progress import finish
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Preview, Settings
@@ -103,15 +103,15 @@ def test_the_viewers_path_previews_the_same_maps_and_grades_shapes_from_memory(
     demo, tmp_path, encoded
 ):
     source = source_of(files.write_tiff(tmp_path / "a.tif", SECTION))
-    memory, steps = Memory(), []
-    whole = finish(demo.steps(source, Settings(), memory=memory), steps.append)
+    memory, steps = SlideCache(), []
+    whole = finish(demo.steps(source, Settings(), cache=memory), steps.append)
     assert whole.risks == demo.grade(source.path).risks
     early = next(step.maps.risks for step in steps if isinstance(step, Preview))
     np.testing.assert_allclose(early[0], whole.maps.risks[0], atol=1e-4)
 
     corner = "POLYGON ((230 230, 440 230, 440 440, 230 440, 230 230))"
     drawn, without = (
-        finish(demo.steps(source, Settings(shapes=[shape]), memory=memory))
+        finish(demo.steps(source, Settings(shapes=[shape]), cache=memory))
         for shape in (Shape(name="a", wkt=corner), Shape(name="a", wkt=corner, exclude=True))
     )
     alone = Support(whole.maps.tiles, whole.maps.risks).risks_of(np.array([0]))
@@ -123,11 +123,11 @@ def test_the_viewers_path_previews_the_same_maps_and_grades_shapes_from_memory(
 def test_a_cancelled_slide_does_not_take_away_the_notices_of_the_last(demo, tmp_path, monkeypatch):
     first, second = (source_of(files.write_tiff(tmp_path / f"{n}.tif", SECTION)) for n in "ab")
     monkeypatch.setenv("CONFGRADE_CACHE", str(tmp_path / "a.tif" / "cache"))
-    memory = Memory()
-    notices = finish(demo.steps(first, Settings(), memory=memory)).provenance.notices
-    with closing(demo.steps(second, Settings(), memory=memory)) as job:
+    memory = SlideCache()
+    notices = finish(demo.steps(first, Settings(), cache=memory)).provenance.notices
+    with closing(demo.steps(second, Settings(), cache=memory)) as job:
         next(step for step in job if step.stage == "Finding the tissue")
-    again = finish(demo.steps(first, Settings(), memory=memory))
+    again = finish(demo.steps(first, Settings(), cache=memory))
     assert notices and again.provenance.notices == notices
 
 

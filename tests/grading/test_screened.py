@@ -16,13 +16,13 @@ from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Thresholds
 from napari_confgrade.demo.synthetic import write_slide
 from napari_confgrade.encoders.screen import screen_file
 from napari_confgrade.grading import grader
-from napari_confgrade.grading.grader import Memory
+from napari_confgrade.grading.grader import SlideCache
 from napari_confgrade.lab.cohort import open_cohort
-from napari_confgrade.models.folder import describe_model, open_model
+from napari_confgrade.models.folder import open_model, write_description
 from napari_confgrade.progress import finish
 from napari_confgrade.records import changed
 from napari_confgrade.results.maps import describe_tile, map_kinds
-from napari_confgrade.results.painting import Sheet
+from napari_confgrade.results.painting import MapPainter
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.opening import open_slide
@@ -55,7 +55,7 @@ def screening(monkeypatch, demo, tmp_path):
 
 def set_threshold(model, confidence):
     policy = model.info.policy.with_thresholds(Thresholds(confidence=confidence))
-    describe_model(model.folder.path, changed(model.info, policy=policy))
+    write_description(model.folder.path, changed(model.info, policy=policy))
     return policy
 
 
@@ -74,7 +74,7 @@ def test_a_screened_slide_says_so_and_teaching_encodes_only_the_rest(screening, 
 
 def test_the_map_stripes_what_was_only_screened(screening, slide):
     result = screening.grade(slide)
-    maps, kind, sheet = result.maps, map_kinds(result.scale)[0], Sheet.of(result.maps.tiles)
+    maps, kind, sheet = result.maps, map_kinds(result.scale)[0], MapPainter.of(result.maps.tiles)
     striped, plain = (
         sheet.paint(kind, each, 1, smooth=True) for each in (maps, replace(maps, screened=None))
     )
@@ -84,10 +84,10 @@ def test_the_map_stripes_what_was_only_screened(screening, slide):
 
 
 def test_an_outline_has_every_tile_encoded(screening, slide):
-    memory, source = Memory(), source_of(slide)
-    assert finish(screening.steps(source, Settings(), memory=memory)).maps.screened is not None
+    memory, source = SlideCache(), source_of(slide)
+    assert finish(screening.steps(source, Settings(), cache=memory)).maps.screened is not None
     shape = Shape(name="region 1", wkt=shapely.box(0, 0, 900, 900).wkt)
-    outlined = finish(screening.steps(source, Settings(shapes=(shape,)), memory=memory))
+    outlined = finish(screening.steps(source, Settings(shapes=(shape,)), cache=memory))
     assert outlined.maps.screened is None
 
 
@@ -181,7 +181,7 @@ def test_an_augmented_view_is_the_same_after_a_cancel_and_at_any_size(
         job = partial(encode_slide, opened, opened.mpp, demo.info.tiling, demo.encoder, view=2)
         whole = finish(job())
         shutil.rmtree(cache / "vectors")
-        monkeypatch.setattr("napari_confgrade.bags.visiting.LARGE", 20)
+        monkeypatch.setattr("napari_confgrade.bags.ordering.LARGE", 20)
         with closing(job()) as cancelled:
             next(step for step in cancelled if step.done)
         np.testing.assert_array_equal(finish(job()).vectors, whole.vectors)

@@ -15,7 +15,7 @@ from torch.jit._trace import trace
 
 import napari_confgrade as cg
 from napari_confgrade.cohorts.sources import source_of
-from napari_confgrade.grading.grader import Memory
+from napari_confgrade.grading.grader import SlideCache
 from napari_confgrade.models.heads.tiles import TileHead
 from napari_confgrade.progress import finish
 from napari_confgrade.results.regions import Shape
@@ -119,7 +119,7 @@ def test_a_few_stray_tiles_cannot_decide_and_one_more_can(tiles, strays):
     head = TileHead(np.array([1, 0]))
     for count, grade in (strays, 0), (strays + 1, 1):
         vectors = np.log([[0.9, 0.1]] * count + [[0.2, 0.8]] * (tiles - count))
-        risks = head.read(vectors).risks(np.arange(tiles))
+        risks = head.run(vectors).risks(np.arange(tiles))
         np.testing.assert_allclose(np.exp(-risks), [0.1, 0.9] if grade else [0.8, 0.2], rtol=1e-5)
 
 
@@ -133,13 +133,13 @@ def test_tiles_of_a_class_that_is_no_grade_are_left_out(slide, tmp_path):
 
 
 def test_a_refused_exclusion_leaves_no_trace_in_the_viewers_memory(slide):
-    model, memory = cg.import_model(ByColour(), scale=["low", "high"], **FEEDING), Memory()
+    model, memory = cg.import_model(ByColour(), scale=["low", "high"], **FEEDING), SlideCache()
     everything = shapely.box(0, 0, 6 * SIDE, 5 * SIDE)
     all_but_mid = everything - shapely.box(2 * SIDE, 2 * SIDE, 5 * SIDE, 3 * SIDE)
 
     def grade(area, **options):
         settings = Settings(mpp=1, shapes=[Shape(name="a", wkt=area.wkt, **options)])
-        return finish(model.steps(source_of(slide), settings, memory=memory))
+        return finish(model.steps(source_of(slide), settings, cache=memory))
 
     before = grade(everything).shape_risks
     with pytest.raises(cg.SlideError, match="only classes that are no grade"):

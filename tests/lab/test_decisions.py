@@ -97,7 +97,7 @@ def test_only_a_first_verdict_is_blind(log):
 
 
 def test_no_verdict_is_blind_after_seeing_the_grade_or_a_verdict_on_the_same_content(log):
-    log.see([A.fingerprint], "Ana")
+    log.record_seen([A.fingerprint], "Ana")
     assert not log.decide(replace(A, slide="a copy"), "ana", "agree", blind=True).blind
     assert log.decide(A, "ben", "agree", blind=True).blind
     assert not log.decide(replace(A, slide="another copy"), "ben", "agree", blind=True).blind

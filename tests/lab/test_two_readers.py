@@ -105,10 +105,10 @@ def test_a_merge_loses_no_row_and_adds_none_twice(logs):
 @pytest.mark.parametrize("who", ["Ana", ""])
 def test_a_reading_is_not_blind_after_a_look_in_the_other_folder(logs, into, who):
     one, other = logs
-    one.see([A.fingerprint], who)
+    one.record_seen([A.fingerprint], who)
     for subject in A, B:
         assert other.decide(subject, "ana", "other", blind=True).blind
-    one.see([B.fingerprint], who)  # after her answer
+    one.record_seen([B.fingerprint], who)  # after her answer
     merge_logs(logs[into].folder, logs[1 - into].folder)
     assert list(logs[into].blind_answers()) == ["b"] and logs[into].has_seen(A, "ana")
     assert [event.blind for event in logs[into].history()] == [False, True]

@@ -31,7 +31,7 @@ def by_hand(head, vectors, member):
 
 @pytest.mark.parametrize("tiles", [ALL, ALL[5:900:7], ALL[700:701]], ids=["all", "some", "one"])
 def test_any_part_of_a_bag_gets_the_published_heads_risks(head, tiles):
-    output = head.read(VECTORS)
+    output = head.run(VECTORS)
     expected = np.array([by_hand(head, VECTORS[tiles], member) for member in range(4)])
     outputs = output.outputs(tiles, folds=2)
     np.testing.assert_allclose(outputs.members, expected.reshape(1, 2, 2, 3), atol=1e-6)
@@ -39,7 +39,7 @@ def test_any_part_of_a_bag_gets_the_published_heads_risks(head, tiles):
 
 
 def test_a_tiles_risks_are_those_of_a_bag_of_one(head):
-    output = head.read(VECTORS)
+    output = head.run(VECTORS)
     np.testing.assert_allclose(output.tile_risks[700], output.risks(ALL[700:701]), atol=1e-6)
 
 
@@ -49,7 +49,7 @@ def test_a_bag_in_parts_gives_what_it_gives_whole(head):
 
 
 def test_dropout_passes_are_shared_among_members_vary_and_repeat(head):
-    first, again = (head.read(VECTORS[:9], 50).outputs(ALL[:9], folds=2) for _ in "12")
+    first, again = (head.run(VECTORS[:9], 50).outputs(ALL[:9], folds=2) for _ in "12")
     assert first.passes.shape == (1, 4, 13, 3)
     assert first.passes.std(axis=2).min() > 0
     np.testing.assert_array_equal(first.passes, again.passes)
@@ -57,7 +57,7 @@ def test_dropout_passes_are_shared_among_members_vary_and_repeat(head):
 
 def test_risks_that_are_not_finite_fail_the_slide(head):
     with pytest.raises(SlideError, match="not finite"):
-        head.read(np.full((2, 8), np.nan, np.float32))
+        head.run(np.full((2, 8), np.nan, np.float32))
 
 
 def test_context_spreads_a_share_of_the_attention_evenly():
@@ -72,7 +72,7 @@ def test_context_spreads_a_share_of_the_attention_evenly():
     head.score.weight.mul_(30)
     hidden = head.embed(torch.tensor(VECTORS))
     torch.testing.assert_close(head.forward_in_parts(hidden.split(500, dim=1), None), head(hidden))
-    np.testing.assert_allclose(head.read(VECTORS).risks(ALL), head(hidden)[0, 0], atol=1e-6)
+    np.testing.assert_allclose(head.run(VECTORS).risks(ALL), head(hidden)[0, 0], atol=1e-6)
 
 
 def made(kind):
@@ -85,10 +85,10 @@ def test_gated_attention_is_ilses():
     hidden = head.embed(torch.tensor(VECTORS[:20]))[0].numpy()
     v, u, w = (getattr(head, name).weight[0].numpy() for name in ("attend", "gate", "score"))
     expected = (np.tanh(hidden @ v) / (1 + np.exp(-hidden @ u))) @ w
-    np.testing.assert_allclose(head.read(VECTORS[:20]).scores[0], expected[:, 0], atol=1e-6)
+    np.testing.assert_allclose(head.run(VECTORS[:20]).scores[0], expected[:, 0], atol=1e-6)
 
 
 def test_mean_pooling_classifies_the_mean_tile():
     head = made("mean")
     expected = head.classify(head.embed(torch.tensor(VECTORS)).mean(dim=1, keepdim=True))
-    np.testing.assert_allclose(head.read(VECTORS).risks(ALL), expected[0, 0], atol=1e-6)
+    np.testing.assert_allclose(head.run(VECTORS).risks(ALL), expected[0, 0], atol=1e-6)

@@ -35,5 +35,5 @@ def test_newer_and_damaged_results_are_refused_and_left_alone(tmp_path):
     for content, message in (path.read_bytes(), r"format 4.*upgrade"), (b"?" * 999, "is damaged"):
         path.write_bytes(content)
         with pytest.raises(ConfgradeError, match=message):
-            ResultStore(tmp_path).remember(load_model("demo").folder.address)
+            ResultStore(tmp_path).set_last_model(load_model("demo").folder.address)
         assert path.read_bytes() == content

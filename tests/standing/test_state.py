@@ -7,7 +7,7 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import changed, digest
 from napari_confgrade.standing import Standing, StandingRecord
-from napari_confgrade.standing.entries import Graded, Made, Read, Reading, Slide
+from napari_confgrade.standing.entries import Graded, GradedSlide, Made, Read, Reading
 
 
 def counting(max_error=0.1):
@@ -18,7 +18,7 @@ def counting(max_error=0.1):
 
 def slides(count, seed):
     keys = [digest(seed, number) for number in range(count)]
-    return [Slide(fingerprint=key, patient=key, grade="a", passes=True) for key in keys]
+    return [GradedSlide(fingerprint=key, patient=key, grade="a", passes=True) for key in keys]
 
 
 def is_certified(standing, key, wrong):

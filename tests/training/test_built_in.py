@@ -19,7 +19,7 @@ def test_the_colorectal_model_is_small_credits_its_data_and_names_no_case():
 
 def test_the_colorectal_models_confidence_picks_out_its_right_answers():
     folder = load_model("colorectal").folder
-    scored = cross_fit(folder.validation(), folder.info.policy.anywhere())
+    scored = cross_fit(folder.validation(), folder.info.policy.without_standing())
     surer_half = scored.measures["confidence"] > np.median(scored.measures["confidence"])
     assert scored.wrong[surer_half].mean() < scored.wrong.mean() * 0.5
     assert scored.unfamiliar.mean() <= 0.05

@@ -64,7 +64,7 @@ def test_the_default_recipe_finds_a_grade_that_only_the_bulk_shows(folder):
     assert model.info.head.kind == "bulk"
     assert model.validation.metrics["kappa"] > 0.8
     bag = model.embed(folder / "features" / "s002.h5")
-    result, output = model.grade(bag), model.read(bag)
+    result, output = model.grade(bag), model.output_of(bag)
     assert result.grade == "severe"
     np.testing.assert_allclose(output.tile_risks[5], output.risks(np.array([5])), atol=1e-4)
     np.testing.assert_allclose(result.outputs.risks[0], output.risks(np.arange(120)), atol=1e-4)

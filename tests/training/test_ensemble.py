@@ -41,9 +41,9 @@ def test_a_mixed_bag_holds_its_slide_once_and_nothing_that_changes_its_grade():
 @pytest.mark.parametrize(("mixing", "grade"), [(0, 0), (Recipe().mixing, 3)])
 def test_mixing_teaches_that_one_carcinoma_tile_outweighs_2000_benign(tmp_path, mixing, grade):
     head, rng = fit(tmp_path, epochs=60, mixing=mixing).head, np.random.default_rng(1)
-    reading = head.read(np.vstack([tiles(0, 2000, rng), tiles(3, 1, rng)]))
-    assert reading.risks(np.arange(2000)).argmin() == 0
-    assert reading.risks(np.arange(2001)).argmin() == grade
+    output = head.run(np.vstack([tiles(0, 2000, rng), tiles(3, 1, rng)]))
+    assert output.risks(np.arange(2000)).argmin() == 0
+    assert output.risks(np.arange(2001)).argmin() == grade
 
 
 @pytest.mark.parametrize("patience", [0, 2])

@@ -140,7 +140,7 @@ def test_outlines_teach_a_grade_that_is_no_slides_worst(tmp_path):
     truth = [number % 2 * 3 for number in range(24)]
     slides.append(([Bag(vectors_of(np.zeros(1, int), 0), Tiles(grid(1), 224.0))], None))
     head = fit(tmp_path, slides, [*truth, 1], epochs=10).head
-    risks = head.read(np.eye(8, dtype="f4")[[0, 1, 3]]).tile_risks
+    risks = head.run(np.eye(8, dtype="f4")[[0, 1, 3]]).tile_risks
     assert risks.argmin(axis=1).tolist() == [0, 1, 3]
 
 

@@ -51,7 +51,7 @@ class User:
         self.wait()
 
     def quit(self):
-        self.workspace.memory.save()
+        self.workspace.preferences.save()
         for widget in list(self.viewer.window.dock_widgets.values()):
             close_dock(self.viewer, widget)
         self.viewer.layers.clear()

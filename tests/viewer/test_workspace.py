@@ -24,7 +24,7 @@ def test_the_layout_comes_back_and_can_be_reset(viewer, dock, qtbot):
     qtbot.waitUntil(lambda: len(frames_in(window)) == 7 and in_view(start.demo))
     assert in_view(frames_in(window)["Grade"].widget().decisions)
     window.addDockWidget(LEFT, frames_in(window)["Confidence"], Qt.Orientation.Vertical)
-    start.workspace.memory.save()
+    start.workspace.preferences.save()
     for widget in list(viewer.window.dock_widgets.values()):
         close_dock(viewer, widget)
 

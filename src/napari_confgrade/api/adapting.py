@@ -188,7 +188,7 @@ def adapt(
     follows = folder_of(model)
     first = untaught(follows, results) if results else follows  # so that removed lessons are gone
     old = loaded(model if first is follows else first.address, device, exact)
-    folder, pupil = finish(job.adapt(Teacher(old), answers, out, follows), on_progress)
+    folder, fitted = finish(job.adapt(Teacher(old), answers, out, follows), on_progress)
     assert folder.info.adaptation
     facts = {
         "Lessons": folder.info.adaptation.lessons,
@@ -196,7 +196,7 @@ def adapt(
         "Standing": folder.info.policy.thresholds.basis.describe(),
         "Model": out,
     }
-    on_progress(Summary(as_text(facts), failed=pupil.failed))
+    on_progress(Summary(as_text(facts), failed=fitted.failed))
     return Model(folder, **old.options)
 
 

@@ -83,7 +83,7 @@ def audit(
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.exports.validation import write_validation
     from napari_confgrade.lab import audit as auditing
-    from napari_confgrade.lab.readings import Evidence
+    from napari_confgrade.lab.readings import AuditInput
     from napari_confgrade.models.folder import copy_model
 
     if confidence is not None and not restart:
@@ -95,7 +95,7 @@ def audit(
     results = list(dict.fromkeys(results_in(Path(each)).resolve() for each in folders))
     if not results:
         raise missing("folders")
-    audited = (folder_of(model) if model else auditing.audited_model(results)).now()
+    audited = (folder_of(model) if model else auditing.audited_model(results)).reopened()
     if benign_first and not audited.info.scale.ordered:
         raise conflict(
             "This model's classes have no order, so none is mildest: drop --benign-first."
@@ -105,12 +105,12 @@ def audit(
         slide_column, grade_column, patient_column, sheet=sheet, slide_table=slide_table
     )
 
-    def gather() -> Evidence:
+    def gather() -> AuditInput:
         on_progress(Progress("Counting"))
-        evidence = Evidence(results, audited)
-        for note in evidence.add_labels(labels, columns) if labels else ():
+        inputs = AuditInput(results, audited)
+        for note in inputs.add_labels(labels, columns) if labels else ():
             on_progress(note)
-        return evidence
+        return inputs
 
     if restart:
         audited = auditing.start_count(audited, gather(), confidence=confidence, **target)
@@ -193,7 +193,7 @@ def _flag_again(found: "Audit", folders: list[Path]) -> Job[None]:
                 e.model_id == info.id and e.key and e.policy_id != now
                 for e in store.entries().values()
             ):
-                store.remember(found.model.address)
+                store.set_last_model(found.model.address)
                 yield from write_results_table(store, info)
         except ConfgradeError as error:
             yield Notice(

@@ -44,16 +44,18 @@ def import_model(
         about: Text that opens the model's card.
         on_progress: Called with each step, in place of the progress bar.
     """
-    from napari_confgrade.importing.feeding import Feeding
+    from napari_confgrade.importing.preprocessing import Preprocessing
 
-    feeding = changed(Feeding(), tile_size=tile_size, mpp=mpp, outputs=outputs)
-    feeding = changed(feeding, classes=classes or None, mean=mean or None, std=std or None)
+    preprocessing = changed(Preprocessing(), tile_size=tile_size, mpp=mpp, outputs=outputs)
+    preprocessing = changed(
+        preprocessing, classes=classes or None, mean=mean or None, std=std or None
+    )
 
     from napari_confgrade.api.model import Model
     from napari_confgrade.importing import job
     from napari_confgrade.models.card import model_facts
 
     out = out or temporary("model")
-    folder = finish(job.import_model(source, out, scale, feeding, about), on_progress)
+    folder = finish(job.import_model(source, out, scale, preprocessing, about), on_progress)
     on_progress(Summary(as_text(model_facts(folder.info) | {"Model": out})))
     return Model(folder)

@@ -117,7 +117,7 @@ def train(
         grade_column: The heading of the true grades.
         patient_column: The heading of the patients' ids.
         site_column: The heading of each slide's hospital or scanner.
-        fold_column: The heading of each slide's fold, to use in place of drawn folds.
+        fold_column: The heading of each slide's fold, to use in place of random folds.
         split_column: The heading of a column that says train or test.
         splits: CLAM's split file, such as splits_0.csv, in place of that column.
         mpp_column: The heading of the pixel sizes.

@@ -9,9 +9,9 @@ from datetime import timedelta
 import numpy as np
 
 from napari_confgrade.bags.cache import Bag
-from napari_confgrade.bags.visiting import Interest, stages
+from napari_confgrade.bags.ordering import Priority, stages
 from napari_confgrade.encoders.encoder import Encoder
-from napari_confgrade.encoders.views import View
+from napari_confgrade.encoders.views import Augmentation
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.slides.damage import check_lost
 from napari_confgrade.slides.slide import Slide
@@ -36,7 +36,7 @@ def empty_bag(tiles: Tiles, width: int, excluded_mm2: float = 0.0, dtype: str = 
 class Encoding:
     """Goes on with a bag whose `screened` tiles are still to be encoded, and fills their rows.
 
-    `done` marks the tiles that were encoded or found unreadable. Tiles of `interest` come early,
+    `done` marks the tiles that were encoded or found unreadable. Tiles of `priority` come early,
     and `vary` augments the pixels for training.
     """
 
@@ -47,14 +47,14 @@ class Encoding:
         encoder: Encoder,
         begun: Bag,
         *,
-        interest: Interest | None = None,
-        vary: View | None = None,
+        priority: Priority | None = None,
+        vary: Augmentation | None = None,
     ) -> None:
         assert begun.tiles and begun.screened is not None
         self.slide, self.tiles, self.vectors = slide, begun.tiles, begun.vectors
         self.done, self.lost = ~begun.screened, np.zeros(len(begun), bool)
         self._tiling, self._encoder, self._begun = tiling, encoder, begun
-        self._interest, self._vary, self._blurred = interest, vary, begun.blurred
+        self._priority, self._vary, self._blurred = priority, vary, begun.blurred
         self._started, self._done_at_start = time.perf_counter(), int(self.done.sum())
 
     def bag(self) -> Bag:
@@ -73,7 +73,7 @@ class Encoding:
         size = None if self._tiling.unresized else self._tiling.size_px
         order: Iterable[np.ndarray] = [np.flatnonzero(due)]  # augmentations follow the row order
         if not self._vary:
-            order = stages(self.tiles, self._interest, due, self.done)
+            order = stages(self.tiles, self._priority, due, self.done)
         with closing(self._batches(order)) as batches:
             for batch in batches:
                 self.done[batch.indices], self.lost[batch.indices] = True, batch.lost

@@ -11,9 +11,9 @@ from PIL import Image
 from napari_confgrade.bags.cache import Bag
 from napari_confgrade.bags.features import read_features
 from napari_confgrade.bags.images import read_whole
-from napari_confgrade.bags.screening import Triage
+from napari_confgrade.bags.ordering import Priority
+from napari_confgrade.bags.screening import ScreeningModel
 from napari_confgrade.bags.slides import check_features, encode_slide, place_features
-from napari_confgrade.bags.visiting import Interest
 from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.errors import SlideError
@@ -43,8 +43,8 @@ class Input:
         self,
         encoder: Encoder | FeaturesInfo,
         tiling: Tiling,
-        interest: Interest | None,
-        triage: Triage | None,
+        priority: Priority | None,
+        screening: ScreeningModel | None,
     ) -> Job[Bag]:
         """Encode the slide, or read its features if `encoder` describes another tool's."""
         slide, size = self.slide, self.pixel_size
@@ -60,7 +60,7 @@ class Input:
             yield from encoder.load()
             return Bag(encoder(pixels[None]), None)
         tiling = changed(tiling, sensitivity=self.settings.sensitivity)
-        job = encode_slide(slide, size.mpp, tiling, encoder, interest=interest, triage=triage)
+        job = encode_slide(slide, size.mpp, tiling, encoder, priority=priority, screening=screening)
         return (yield from job)
 
     def with_outlines(self) -> tuple[Settings, list[Notice]]:

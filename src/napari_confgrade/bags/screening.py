@@ -29,7 +29,7 @@ _TILES_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
-class Triage:
+class ScreeningModel:
     """What screening needs from a model.
 
     `leads` gives each vector's largest lead over the milder grades, and `bar` is the head's bar
@@ -56,27 +56,27 @@ def covering_sample(tiles: Tiles, near: np.ndarray) -> np.ndarray:
 class Screening:
     """Screens one slide. `key` is its bag's in the cache."""
 
-    def __init__(self, encoding: Encoding, triage: Triage, key: str) -> None:
-        self._encoding, self._triage, self._key = encoding, triage, key
+    def __init__(self, encoding: Encoding, model: ScreeningModel, key: str) -> None:
+        self._encoding, self._model, self._key = encoding, model, key
         tiles = encoding.tiles
-        self._near, self._bar = neighbours(tiles), bar_for(tiles.shares.sum(), triage.bar)
+        self._near, self._bar = neighbours(tiles), bar_for(tiles.shares.sum(), model.bar)
         self._leads, self._novelty = np.full((2, len(tiles)), np.nan)  # of the encoded tiles
 
     def run(self) -> Job[bool]:
         """Encode what needs it, and estimate the rest. False if the rest needs encoding too."""
-        encoding, triage = self._encoding, self._triage
+        encoding, model = self._encoding, self._model
         sample = covering_sample(encoding.tiles, self._near)
         yield from self._follow(sample)
-        is_familiar = np.median(self._novelty[sample]) < _NEARLY_UNFAMILIAR * triage.slide_cut
+        is_familiar = np.median(self._novelty[sample]) < _NEARLY_UNFAMILIAR * model.slide_cut
         if encoding.lost.any() or encoding.done.mean() > _MOSTLY_DONE or not is_familiar:
             return False
         cheap = yield from self._cheap_vectors(sample | ~encoding.done)
         if cheap is None:
             return False
         # The sample has both vectors, so it shows the screen's bias and error on this very slide.
-        estimates = triage.screen.estimate(cheap[sample])
+        estimates = model.screen.estimate(cheap[sample])
         bias = (encoding.vectors[sample] - estimates).mean(axis=0)
-        guessed, true = triage.leads(estimates + bias), self._leads[sample]
+        guessed, true = model.leads(estimates + bias), self._leads[sample]
         if (
             np.cov(guessed, true, bias=True)[0, 1]
             <= _LEAST_CORRELATION * guessed.std() * true.std()
@@ -84,8 +84,8 @@ class Screening:
             return False
         left, leads = np.flatnonzero(~encoding.done), np.full(len(sample), -np.inf)
         for block in np.array_split(left, -(-len(left) // _TILES_AT_ONCE)):
-            encoding.vectors[block] = triage.screen.estimate(cheap[block]) + bias
-            leads[block] = triage.leads(encoding.vectors[block])
+            encoding.vectors[block] = model.screen.estimate(cheap[block]) + bias
+            leads[block] = model.leads(encoding.vectors[block])
         doubtful = leads + _MARGIN * (true - guessed).std() > self._bar
         worst = np.quantile(np.where(encoding.done, self._leads, leads), 1 - _TOP_SHARE)
         yield from self._follow(doubtful | (leads > worst))
@@ -93,22 +93,22 @@ class Screening:
 
     def _follow(self, wanted: np.ndarray) -> Job[None]:
         """Encode these tiles, then the neighbours of suspicious ones, and so on outwards."""
-        encoding, triage = self._encoding, self._triage
+        encoding, model = self._encoding, self._model
         while True:
             yield from encoding.encode(wanted)
             new = np.flatnonzero(encoding.done & np.isnan(self._leads))
             if not len(new) or encoding.lost.any():
                 return
             bag = Bag(encoding.vectors[new], encoding.tiles[new])
-            self._leads[new], self._novelty[new] = triage.leads(bag.vectors), triage.novelty(bag)
+            self._leads[new], self._novelty[new] = model.leads(bag.vectors), model.novelty(bag)
             worst = np.sort(self._leads[encoding.done])[-_WORST_TILES]
             suspicious = self._leads >= min(self._bar - _NEAR_BAR, worst)
-            suspicious |= self._novelty > triage.region_cut
+            suspicious |= self._novelty > model.region_cut
             wanted = np.isin(np.arange(len(wanted)), self._near[suspicious])
 
     def _cheap_vectors(self, wanted: np.ndarray) -> Job[np.ndarray | None]:
         """The screen's own vectors, filled in for these tiles. None if one cannot be read."""
-        screen, tiles = self._triage.screen, self._encoding.tiles
+        screen, tiles = self._model.screen, self._encoding.tiles
         key = digest(self._key, screen.encoder.info)
         begun = load_bag(key) or empty_bag(tiles, screen.encoder.info.width, dtype="float16")
         if begun.screened is None or not (wanted & begun.screened).any():

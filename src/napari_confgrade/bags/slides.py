@@ -9,11 +9,11 @@ import numpy as np
 from napari_confgrade.bags.cache import Bag, keep_bag, load_bag, save_bag
 from napari_confgrade.bags.encoding import Encoding, empty_bag
 from napari_confgrade.bags.foreign import ForeignFeatures
-from napari_confgrade.bags.screening import Screening, Triage
-from napari_confgrade.bags.visiting import LARGE, Interest
+from napari_confgrade.bags.ordering import LARGE, Priority
+from napari_confgrade.bags.screening import Screening, ScreeningModel
 from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.encoders.encoder import Encoder
-from napari_confgrade.encoders.views import MOVED, VIEWS_VERSION, View
+from napari_confgrade.encoders.views import MOVED, VIEWS_VERSION, Augmentation
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.records import digest
@@ -30,13 +30,13 @@ def encode_slide(
     encoder: Encoder,
     *,
     view: int = 0,
-    interest: Interest | None = None,
-    triage: Triage | None = None,
+    priority: Priority | None = None,
+    screening: ScreeningModel | None = None,
 ) -> Job[Bag]:
     """Tile the slide's tissue and encode the tiles, or return the cached bag.
 
-    A `view` above 0 gives an augmented copy, for training. Tiles of `interest` are encoded
-    early. With a `triage`, a large slide's plainly benign tiles are only screened. Raises
+    A `view` above 0 gives an augmented copy, for training. Tiles of `priority` are encoded
+    early. With a `screening`, a large slide's plainly benign tiles are only screened. Raises
     SlideError for a slide that should not be graded.
     """
     check_gradable(slide, tiling, mpp)
@@ -45,7 +45,7 @@ def encode_slide(
     begun = load_bag(key)
     if begun and begun.screened is None:
         return begun
-    vary = View([int(sample_part(slide.fingerprint), 16), view])
+    vary = Augmentation([int(sample_part(slide.fingerprint), 16), view])
     if begun is None:
         yield Progress("Finding the tissue")
         tissue = find_tissue(slide, mpp, sensitivity=tiling.sensitivity)
@@ -55,15 +55,15 @@ def encode_slide(
                 tiles = lay_tiles(slide, tissue, tiling, mpp, vary.shift)
         begun = empty_bag(tiles, encoder.info.width, tissue.excluded_mm2)
     encoding = Encoding(
-        slide, tiling, encoder, begun, interest=interest, vary=vary if view > MOVED else None
+        slide, tiling, encoder, begun, priority=priority, vary=vary if view > MOVED else None
     )
     cached = np.flatnonzero(encoding.done)
     if len(cached):
         yield encoding.progress(cached)
     try:
         is_screened = False
-        if triage and len(begun) >= LARGE:
-            is_screened = yield from Screening(encoding, triage, key).run()
+        if screening and len(begun) >= LARGE:
+            is_screened = yield from Screening(encoding, screening, key).run()
         if not is_screened:
             yield from encoding.encode()
     except GeneratorExit:  # cancelled: the next run goes on from here

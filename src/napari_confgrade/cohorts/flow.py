@@ -5,7 +5,7 @@ from typing import NamedTuple
 from napari_confgrade.tables.table import Table
 
 
-class Step(NamedTuple):
+class FlowStep(NamedTuple):
     """How many rows or slides remain at a stage, or were left out for a reason.
 
     `what` names no slide, patient or file, so that a flow can be shared.
@@ -20,10 +20,12 @@ class Step(NamedTuple):
         return said[0].upper() + said[1:]
 
 
-Flow = tuple[Step, ...]
+Flow = tuple[FlowStep, ...]
 
 
 def table_flow(table: Table) -> Flow:
     """The rows that a table had, and those that were left out of it."""
-    gone = [Step(f"rows with {reason}", count, True) for reason, count in table.left_out.items()]
-    return Step("rows in the table", len(set(table.numbers)) + table.left_out.total()), *gone
+    gone = [
+        FlowStep(f"rows with {reason}", count, True) for reason, count in table.left_out.items()
+    ]
+    return FlowStep("rows in the table", len(set(table.numbers)) + table.left_out.total()), *gone

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from napari_confgrade.cohorts.columns import Columns, merged_note
-from napari_confgrade.cohorts.flow import Flow, Step
+from napari_confgrade.cohorts.flow import Flow, FlowStep
 from napari_confgrade.cohorts.labels import (
     LabelRow,
     Labels,
@@ -112,7 +112,7 @@ class Labelled:
                 "labels-blind.csv, or settle for an estimate."
             )
             notes += (Notice(uncertifiable, code="not_blind"),)
-        name, flow = files.labels.name, (*labels.flow, Step("labelled slides", len(items)))
+        name, flow = files.labels.name, (*labels.flow, FlowStep("labelled slides", len(items)))
         labelled = cls(name, items, notes, uncertifiable, labels.scale, flow, labels.unused_splits)
         if not files.corrections:
             return labelled
@@ -159,7 +159,7 @@ class Labelled:
         uncertifiable = self.uncertifiable or by.uncertifiable
         flow = (
             *self.flow,
-            Step(f"slides after readers' corrections, {regraded:,} regraded", len(items)),
+            FlowStep(f"slides after readers' corrections, {regraded:,} regraded", len(items)),
         )
         return replace(
             self, items=[*items.values()], notes=notes, uncertifiable=uncertifiable, flow=flow
@@ -211,8 +211,8 @@ class Labelled:
         """
         items, flow = [i for i, keep in zip(self.items, kept, strict=True) if keep], self.flow
         if others and len(items) < len(self.items):
-            flow = flow or (Step("labelled slides", len(self.items)),)
-            flow += (Step(others, len(self.items) - len(items), left_out=True),)
+            flow = flow or (FlowStep("labelled slides", len(self.items)),)
+            flow += (FlowStep(others, len(self.items) - len(items), left_out=True),)
         return replace(self, items=items, flow=flow)
 
     def names(self) -> dict:

@@ -73,7 +73,7 @@ class Basis(Record):
             return data | {"probation": data.get("kind") != "certified"}
         return data
 
-    def anywhere(self) -> "Basis":
+    def without_standing(self) -> "Basis":
         """A copy fit for sharing: without this lab's certificate, readings or probation."""
         if self.certified:
             return Basis(patients=self.patients)
@@ -201,9 +201,9 @@ class Policy(Record):
     def with_thresholds(self, thresholds: Thresholds) -> Self:
         return self.model_copy(update={"thresholds": thresholds})
 
-    def anywhere(self) -> Self:
+    def without_standing(self) -> Self:
         """A copy fit for sharing: without this lab's certificate, readings or probation."""
-        basis = self.thresholds.basis.anywhere()
+        basis = self.thresholds.basis.without_standing()
         return self.with_thresholds(changed(self.thresholds, basis=basis))
 
     def describe_range(self) -> str:

@@ -12,7 +12,7 @@ _FAR = -40.0  # the distance, in µm, at which a pearl or a vessel stops matteri
 
 
 @dataclass(frozen=True)
-class Plan:
+class FragmentPlan:
     """What a fragment is to be: its bounding `frame` and size in µm, tilt, and worst severity."""
 
     frame: tuple[float, float]
@@ -40,7 +40,7 @@ class Anatomy:
     fibres: np.ndarray  # µm along and across the collagen
 
 
-def grow_anatomy(rng: np.random.Generator, plan: Plan) -> Anatomy:
+def grow_anatomy(rng: np.random.Generator, plan: FragmentPlan) -> Anatomy:
     """Generate the random maps of one fragment of squamous mucosa."""
     shape = (int(plan.frame[1] / STEP), int(plan.frame[0] / STEP))
     along, below, cut = _outline(rng, plan, shape)
@@ -90,7 +90,7 @@ def grow_anatomy(rng: np.random.Generator, plan: Plan) -> Anatomy:
 
 
 def _outline(
-    rng: np.random.Generator, plan: Plan, shape: tuple[int, int]
+    rng: np.random.Generator, plan: FragmentPlan, shape: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Three maps of distance in µm: along the surface, below it, and inside the ragged cut edge."""
     y, x = ((np.arange(count, dtype=np.float32) - count / 2) * STEP for count in shape)
@@ -114,7 +114,7 @@ def _outline(
     return along, below + 1.1 * noise(rng, shape, 22), cut
 
 
-def _lesions(rng: np.random.Generator, plan: Plan, along: np.ndarray) -> np.ndarray:
+def _lesions(rng: np.random.Generator, plan: FragmentPlan, along: np.ndarray) -> np.ndarray:
     """A map of severity, with the worst lesion, a milder one beside it, and benign epithelium."""
     side = rng.choice([-1.0, 1.0]).item()
     worst = side * rng.uniform(0.05, 0.2), rng.uniform(0.2, 0.3), plan.severity
@@ -128,7 +128,11 @@ def _lesions(rng: np.random.Generator, plan: Plan, along: np.ndarray) -> np.ndar
 
 
 def _lining(
-    rng: np.random.Generator, plan: Plan, along: np.ndarray, under: np.ndarray, severity: np.ndarray
+    rng: np.random.Generator,
+    plan: FragmentPlan,
+    along: np.ndarray,
+    under: np.ndarray,
+    severity: np.ndarray,
 ) -> np.ndarray:
     """A mask of the surface epithelium. Its rete ridges become drop-shaped as severity rises."""
     gaps = rng.uniform(0.65, 1.4, int(plan.length / 30) + 2) * rng.uniform(105, 150)

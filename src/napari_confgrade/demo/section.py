@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_confgrade.demo.anatomy import Plan, grow_anatomy
+from napari_confgrade.demo.anatomy import FragmentPlan, grow_anatomy
 from napari_confgrade.demo.cells import Cells, grow_cells
 from napari_confgrade.demo.fields import STEP
 from napari_confgrade.demo.painting import Window, paint, underpaint
@@ -151,7 +151,7 @@ def _grow_fragment(rng: np.random.Generator, slot: np.ndarray, severity: float) 
     fits = np.minimum((room / spans).min(axis=1), 1)
     best = fits.argmax()
     frame = np.minimum(spans[best] + 150, room)
-    plan = Plan(
+    plan = FragmentPlan(
         frame=tuple(frame),
         length=float(length * fits[best]),
         depth=float(depth * fits[best] ** 0.5),

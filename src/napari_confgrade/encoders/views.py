@@ -18,7 +18,7 @@ _RECOLOURED_SHARE = 0.6
 _GLASS = 232  # a pixel whose every channel is brighter keeps its colour
 
 
-class View:
+class Augmentation:
     """One seeded augmentation of a slide: a shift of its tile grid, and a change to each tile.
 
     Each tile's rotation, stain and focus are sampled separately, so one view imitates many labs.

@@ -19,7 +19,7 @@ from napari_confgrade.confidence.thresholds import Certified, Target, check_suit
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.graded import grade_labelled, without_leakage
 from napari_confgrade.evaluation.runs import gather_cohort, write_names
-from napari_confgrade.grading.batch import isolated
+from napari_confgrade.grading.batch import failing_alone
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.models.folder import ModelFolder, check_new_model, new_copy, open_model
 from napari_confgrade.progress import Job, Notice, T, as_part
@@ -74,7 +74,9 @@ def calibrate(
                 basis = changed(basis, integers=model.runtime.precision == "int8")
             copy = copy.certified_by(basis, score(cohort[~refitting].one_per_patient(), policy))
         write_names(copy, cohort, labelled)
-    return Calibrated(open_model(out), summarise(score(cohort, policy.anywhere())), graded.failed)
+    return Calibrated(
+        open_model(out), summarise(score(cohort, policy.without_standing())), graded.failed
+    )
 
 
 def map_bags(
@@ -83,7 +85,7 @@ def map_bags(
     """`use(index, bag)` for each slide, with only one bag in memory at a time."""
     results = []
     for index, item in enumerate(labelled.items):
-        job = isolated(model.bag_of(item.source, item.settings), item.source.name)
+        job = failing_alone(model.bag_of(item.source, item.settings), item.source.name)
         bag = yield from as_part(job, stage, index, len(labelled.items), item.source.name)
         results.append(use(index, bag))
     return results

@@ -19,7 +19,7 @@ from napari_confgrade.confidence.calibration import reliability
 from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.confidence.summary import confusion_matrix
 from napari_confgrade.evaluation.canvas import GREY, house_style, short
-from napari_confgrade.evaluation.clinical import Finding
+from napari_confgrade.evaluation.clinical import BinaryTask
 from napari_confgrade.evaluation.differences import coverage_curve
 from napari_confgrade.files import write_atomically
 from napari_confgrade.progress import Job, Progress
@@ -71,7 +71,7 @@ def save_all(
     return figures
 
 
-def roc(name: str, subject: str, curves: Mapping[str, Finding]) -> Chart:
+def roc(name: str, subject: str, curves: Mapping[str, BinaryTask]) -> Chart:
     """A ROC curve for each finding that has both positive and negative slides."""
     rows = [
         {"curve": label, "1 - specificity": x, "sensitivity": y, "threshold": min(threshold, 1)}

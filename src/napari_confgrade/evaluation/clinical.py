@@ -13,7 +13,7 @@ from napari_confgrade.confidence.summary import rate
 SENSITIVITIES = 0.95, 0.99
 
 
-class Finding(NamedTuple):
+class BinaryTask(NamedTuple):
     """A yes-or-no question about each slide: the truth, the model's answer, and its probability."""
 
     name: str
@@ -22,12 +22,12 @@ class Finding(NamedTuple):
     probability: np.ndarray
 
 
-def findings(scored: Scored) -> Iterator[Finding]:
+def binary_tasks(scored: Scored) -> Iterator[BinaryTask]:
     """Each "grade k or worse", or each class against the rest on a scale with no order."""
     scale = scored.cohort.scale
     for k in range(scale.ordered, len(scale)):
         grades = range(k, len(scale)) if scale.ordered else [k]
-        yield Finding(
+        yield BinaryTask(
             scale.grades[k] + " or worse" * (len(grades) > 1),
             np.isin(scored.cohort.truth, grades),
             np.isin(scored.grades, grades),
@@ -47,7 +47,7 @@ def clinical_figures(scored: Scored) -> list[dict[str, Any]]:
             "npv": rate(~present, ~called, patients),
             "ruled_out": [ruled_out(p, present, patients, level) for level in SENSITIVITIES],
         }
-        for name, present, called, p in findings(scored)
+        for name, present, called, p in binary_tasks(scored)
     ]
 
 

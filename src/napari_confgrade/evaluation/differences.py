@@ -50,7 +50,7 @@ def paired_differences(
     loads = [f"Workload at {percent(most)} errors" for most in error_rates]
     labels = headline_labels(cohort.scale) | dict(zip(loads, loads, strict=True))
 
-    def draws_of(scored: Scored) -> weighted.Statistics:
+    def resampled(scored: Scored) -> weighted.Statistics:
         def statistic(weights: np.ndarray) -> weighted.Statistics:
             found = dict(zip(loads, workloads(scored, weights, error_rates), strict=True))
             return found | headline_statistics(scored, weights)
@@ -58,21 +58,27 @@ def paired_differences(
         return weighted.resample(statistic, cohort.patients, resamples)
 
     gaps = {name: calibration_gaps(scored, resamples) for name, scored in models.items()}
-    draws = {name: draws_of(models[name]) | {"ece": abs(gaps[name]).sum(axis=0)} for name in models}
+    values = {
+        name: resampled(models[name]) | {"ece": abs(gaps[name]).sum(axis=0)} for name in models
+    }
     rows = []
     for a, b in combinations(models, 2):
         for key, label in labels.items():
-            before, after = draws[a][key], draws[b][key]
+            before, after = values[a][key], values[b][key]
             lows = highs = after - before
             if key == "ece":
                 lows, highs = difference_limits(gaps[a], gaps[b])
-            values = {"value_a": before[0], "value_b": after[0], "difference": after[0] - before[0]}
-            rows.append({"a": a, "b": b, "metric": label} | values | _significance(lows, highs))
+            figures = {
+                "value_a": before[0],
+                "value_b": after[0],
+                "difference": after[0] - before[0],
+            }
+            rows.append({"a": a, "b": b, "metric": label} | figures | _significance(lows, highs))
     return rows
 
 
 def _significance(lows: np.ndarray, highs: np.ndarray) -> dict[str, float]:
-    """A difference's 95% interval and two-sided p-value, from its low and high value by draw."""
+    """A difference's 95% interval and two-sided p-value, from its low and high values."""
     interval = weighted.estimate(lows, highs)["interval"]
     if interval is None:
         return {"low": np.nan, "high": np.nan, "p": np.nan}

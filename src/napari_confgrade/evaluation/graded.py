@@ -13,7 +13,7 @@ from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.errors import ConfgradeError, Refusal, SlideError
 from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort, in_words
 from napari_confgrade.evaluation.study import Study, read_training
-from napari_confgrade.grading.batch import isolated
+from napari_confgrade.grading.batch import failing_alone
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Notice, T, as_part
 from napari_confgrade.records import changed
@@ -62,7 +62,7 @@ def for_each_slide(
     for done, item in enumerate(labelled.items):
         name = item.source.name
         try:
-            job = as_part(isolated(work(item), name), stage, done, len(labelled.items), name)
+            job = as_part(failing_alone(work(item), name), stage, done, len(labelled.items), name)
             results.append(keep((yield from job)))
         except SlideError as error:
             cause = error.status, error.code, error.message.replace(name, "", 1)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from napari_confgrade.cohorts.flow import Step
+from napari_confgrade.cohorts.flow import FlowStep
 from napari_confgrade.cohorts.given_splits import TEST
 from napari_confgrade.confidence.scoring import Scored
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation import charts, differences, job
-from napari_confgrade.evaluation.clinical import findings
+from napari_confgrade.evaluation.clinical import binary_tasks
 from napari_confgrade.evaluation.metrics import headline_labels
 from napari_confgrade.evaluation.runs import Run
 from napari_confgrade.evaluation.study import versions
@@ -38,10 +38,10 @@ def write_paper(folder: Path, run: Run, kind: str, width_mm: float) -> Job[None]
             "new patients, and give that evaluation's folder.",
             code="no_study",
         )
-    flow = *study.flow, Step("slides analysed", len(run.cohort))
+    flow = *study.flow, FlowStep("slides analysed", len(run.cohort))
     figures = [
         charts.flow(flow),
-        charts.roc("roc", "each finding", {each.name: each for each in findings(scored)}),
+        charts.roc("roc", "each finding", {each.name: each for each in binary_tasks(scored)}),
         charts.confusion(scored),
         charts.calibration("calibration", {"": scored}),
         charts.workload("workload", {"": scored}),
@@ -80,7 +80,7 @@ def write_comparison(
     figures = [charts.forest(f"compared-{n}", list(own)) for n, (_, own) in enumerate(pairs, 1)]
     figures.append(charts.workload("compared-workload", models))
     figures.append(charts.calibration("compared-calibration", models))
-    for number, found in enumerate(zip(*map(findings, models.values()), strict=True), 1):
+    for number, found in enumerate(zip(*map(binary_tasks, models.values()), strict=True), 1):
         curves = dict(zip(models, found, strict=True))
         figures.append(charts.roc(f"compared-roc-{number}", found[0].name, curves))
     earlier = [path.name for path in folder.glob("compared-*") if path.suffix in _FIGURE_SUFFIXES]

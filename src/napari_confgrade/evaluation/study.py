@@ -37,7 +37,7 @@ class Study(Record):
 
     @classmethod
     def of(cls, model: ModelInfo, flow: Flow, development: "Study | None" = None) -> Self:
-        shared = changed(model, policy=model.policy.anywhere())
+        shared = changed(model, policy=model.policy.without_standing())
         return cls(flow=flow, model=shared, development=development)
 
 

@@ -21,8 +21,8 @@ def bootstrap(
 
     The 95% intervals come from resampling patients, since a patient's slides are not independent.
     """
-    drawn = resample(statistic, patients, resamples)
-    return {name: estimate(values) for name, values in drawn.items()}
+    resampled = resample(statistic, patients, resamples)
+    return {name: estimate(values) for name, values in resampled.items()}
 
 
 def resample(
@@ -30,7 +30,7 @@ def resample(
 ) -> Statistics:
     """Each entry of `statistic` on the cohort itself, and then on each resample of its patients.
 
-    Every call draws the same resamples, so the results for different models are paired.
+    Every call makes the same resamples, so the results for different models are paired.
     """
     _, owners = np.unique(patients, return_inverse=True)
     count, rng = owners.max() + 1, np.random.default_rng(SEED)

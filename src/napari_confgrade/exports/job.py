@@ -112,7 +112,9 @@ def export_all(
         if similar:
             yield from _export_similar(store, draft, [entries[name] for name in written])
         with suppress(ConfgradeError):
-            account_log().see((entry.fingerprint for entry in entries.values()), login_name())
+            account_log().record_seen(
+                (entry.fingerprint for entry in entries.values()), login_name()
+            )
 
     absent = [name for name in written if not folder.fingerprint_of(store.locate(entries[name]))]
     ungraded = [name for name in chosen if entries[name].row["status"] not in ("ok", "stale")]

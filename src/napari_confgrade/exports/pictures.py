@@ -8,7 +8,7 @@ from PIL import Image
 
 from napari_confgrade.errors import SlideError
 from napari_confgrade.results.maps import MapKind
-from napari_confgrade.results.painting import FILL, Sheet
+from napari_confgrade.results.painting import FILL, MapPainter
 from napari_confgrade.results.result import Result
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import Tiles, Tiling
@@ -49,11 +49,11 @@ def draw_map(
 ) -> Image.Image:
     """A map over a grey copy of the background, which spans `frame`."""
     assert result.maps.tiles is not None
-    sheet = Sheet.of(result.maps.tiles, tissue=tissue)
-    picture = sheet.paint(kind, result.maps, result.policy.temperature, smooth=True)
+    painter = MapPainter.of(result.maps.tiles, tissue=tissue)
+    picture = painter.paint(kind, result.maps, result.policy.temperature, smooth=True)
     picture[picture[..., 3] == FILL, 3] = _MAP_ALPHA
-    left, top = (np.array(frame[:2]) - sheet.fine.corner) / sheet.fine.step
-    extent = left, top, left + frame[2] / sheet.fine.step, top + frame[3] / sheet.fine.step
+    left, top = (np.array(frame[:2]) - painter.fine.corner) / painter.fine.step
+    extent = left, top, left + frame[2] / painter.fine.step, top + frame[3] / painter.fine.step
     layer = Image.fromarray(picture).transform(
         background.size, Image.Transform.EXTENT, extent, Image.Resampling.BILINEAR
     )

@@ -23,7 +23,7 @@ from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import sample_part
 from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.standing import Tally
-from napari_confgrade.standing.entries import Slide
+from napari_confgrade.standing.entries import GradedSlide
 
 _OVERVIEW_PX = 600
 
@@ -88,7 +88,7 @@ def _by_grade(
     return tallies
 
 
-def _case(slide: Slide, truth: str | None, grades: Sequence[str]) -> dict[str, Any]:
+def _case(slide: GradedSlide, truth: str | None, grades: Sequence[str]) -> dict[str, Any]:
     """A discordant slide with its pictures, encoded at once, since there may be hundreds."""
     case: dict[str, Any] = {"slide": slide, "overview": "", "tiles": []}
     stored = ResultStore(slide.folder).get(slide.name)
@@ -103,7 +103,7 @@ def _case(slide: Slide, truth: str | None, grades: Sequence[str]) -> dict[str, A
     return case
 
 
-def _answers(tally: Tally) -> dict[Slide, list[_Answer]]:
+def _answers(tally: Tally) -> dict[GradedSlide, list[_Answer]]:
     """All that readers said of each slide, whether it counts or not."""
     logged, slides = defaultdict(list), tally.slides.values()
     for folder in {slide.folder for slide in slides}:

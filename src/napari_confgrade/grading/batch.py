@@ -9,8 +9,8 @@ from filelock import FileLock, Timeout
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.errors import ConfgradeError, SlideError, cause_of
 from napari_confgrade.files import WRITTEN, check_output, note_written, output
-from napari_confgrade.grading.cluster import spread
-from napari_confgrade.grading.naming import check_name_is_free, named_apart
+from napari_confgrade.grading.cluster import map_jobs
+from napari_confgrade.grading.naming import check_name_is_free, with_unique_names
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.progress import Job, Notice, Progress, as_part, finish
 from napari_confgrade.records import changed, digest
@@ -25,13 +25,13 @@ from napari_confgrade.tables.writing import read_rows, write_table
 from napari_confgrade.wording import counted
 
 if TYPE_CHECKING:
-    from napari_confgrade.grading.grader import Grader, Memory
+    from napari_confgrade.grading.grader import Grader, SlideCache
 
 RESULTS_TABLE = "results.csv"
 T = TypeVar("T")
 
 
-def isolated(job: Job[T], name: str) -> Job[T]:
+def failing_alone(job: Job[T], name: str) -> Job[T]:
     """Run one slide's job, and turn any unexpected exception into a SlideError."""
     try:
         return (yield from job)
@@ -62,12 +62,12 @@ def grade_into(
     source: Source,
     settings: Settings,
     *,
-    memory: "Memory | None" = None,
+    cache: "SlideCache | None" = None,
 ) -> Job[tuple[Entry, Result | None]]:
     """Grade one slide and store its result or its failure. A result that still holds is reused."""
     model.refresh()
     settings = _as_needed(model, settings)
-    job = _reuse_or_infer(model, source, settings, store.get(source.name), memory)
+    job = _reuse_or_infer(model, source, settings, store.get(source.name), cache)
     entry, outcome = yield from _store_outcome(store, model, source, job)
     return entry, outcome if isinstance(outcome, Result) else None
 
@@ -104,8 +104,8 @@ def _grade_all(
     store: ResultStore, model: "Grader", settings: Mapping[Source, Settings], scheduler: str | None
 ) -> Job[Sequence[Entry]]:
     _check_table(store)
-    store.remember(model.refresh().address)
-    sources = list(named_apart(settings, store, store.entries().values()))
+    store.set_last_model(model.refresh().address)
+    sources = list(with_unique_names(settings, store, store.entries().values()))
     needed = (_as_needed(model, given) for given in settings.values())
     tasks = (
         (model, source, _with_reviewer_settings(store, source, given), store.get(source.name))
@@ -113,7 +113,7 @@ def _grade_all(
     )
     entries: list[Entry] = []
     try:
-        with closing(spread(_reuse_or_infer, tasks, scheduler)) as jobs:
+        with closing(map_jobs(_reuse_or_infer, tasks, scheduler)) as jobs:
             for done, (source, job) in enumerate(zip(sources, jobs, strict=True)):
                 storing = _store_outcome(store, model, source, job)
                 storing = as_part(storing, "Grading", done, len(sources), source.name)
@@ -145,7 +145,7 @@ def _reuse_or_infer(
     source: Source,
     settings: Settings,
     stored: tuple[Result, str] | None,
-    memory: "Memory | None" = None,
+    cache: "SlideCache | None" = None,
 ) -> Job[tuple[Result, str]]:
     key = result_key(model, source, settings)
     if stored and stored[1] == key:
@@ -153,14 +153,14 @@ def _reuse_or_infer(
         is_too_rough = settings.every_tile and result.maps.screened is not None
         if not (result.observations.lost or is_too_rough):
             return result, key
-    return (yield from model.infer(source, settings, memory)), key
+    return (yield from model.infer(source, settings, cache)), key
 
 
 def _store_outcome(
     store: ResultStore, model: "Grader", source: Source, job: Job[tuple[Result, str]]
 ) -> Job[tuple[Entry, Result | SlideError]]:
     try:
-        result, key = yield from isolated(job, source.name)
+        result, key = yield from failing_alone(job, source.name)
     except SlideError as error:
         check_name_is_free(source, store)
         return store.put_failure(source.name, source.path, model.info, error), error

@@ -15,7 +15,7 @@ _AHEAD = 8  # tasks for each worker thread, so that a large slide does not leave
 _POLL_SECONDS = 1
 
 
-def spread(
+def map_jobs(
     work: Callable[..., Job[T]], tasks: Iterable[tuple[Any, ...]], scheduler: str | None
 ) -> Generator[Job[T], None, None]:
     """Yield the job `work(*task)` for each task, in order.

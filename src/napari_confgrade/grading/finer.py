@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from napari_confgrade.bags.cache import Bag
-from napari_confgrade.bags.visiting import Bounds
+from napari_confgrade.bags.ordering import Bounds
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.progress import Job, Progress

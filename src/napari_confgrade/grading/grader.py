@@ -14,8 +14,8 @@ import numpy as np
 from napari_confgrade import __version__
 from napari_confgrade.bags.cache import Bag
 from napari_confgrade.bags.inputs import Input, open_input
-from napari_confgrade.bags.screening import Triage
-from napari_confgrade.bags.visiting import Interest, OnScreen
+from napari_confgrade.bags.ordering import OnScreen, Priority
+from napari_confgrade.bags.screening import ScreeningModel
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Basis
@@ -50,7 +50,7 @@ _OTHER_ARITHMETIC = {
 
 
 @dataclass
-class Memory:
+class SlideCache:
     """The last slide's bag and head output, kept so that a new outline or lesson shows at once.
 
     `on_screen` tells which part of the slide the viewer shows, which is then encoded early.
@@ -141,7 +141,7 @@ class Grader:
 
     def refresh(self) -> ModelFolder:
         """Reload the model's thresholds and standing from disk, and return its folder."""
-        self.folder = self.folder.now()
+        self.folder = self.folder.reopened()
         self.info = self.folder.info
         return self.folder
 
@@ -161,64 +161,64 @@ class Grader:
             )
 
     def steps(
-        self, source: Source, settings: Settings, *, memory: Memory | None = None
+        self, source: Source, settings: Settings, *, cache: SlideCache | None = None
     ) -> Job[Result]:
-        """Grade one slide. A viewer passes its `memory`, and gets previews of the maps."""
+        """Grade one slide. A viewer passes its `cache`, and gets previews of the maps."""
         self.refresh()
-        return self.judge((yield from self.infer(source, settings, memory)))
+        return self.judge((yield from self.infer(source, settings, cache)))
 
     def judge(self, result: Result) -> Result:
         """The result, flagged by the model's thresholds and standing as they are on disk now."""
         return result.judged_by(self.refresh().info)
 
-    def infer(self, source: Source, settings: Settings, memory: Memory | None) -> Job[Result]:
+    def infer(self, source: Source, settings: Settings, cache: SlideCache | None) -> Job[Result]:
         """Compute a slide's result. Its flag may be out of date until it is passed to `judge`."""
-        previews, memory = memory is not None, memory or Memory()
-        remembering = self._remember(source, settings, memory, previews=previews)
-        given, identity, notices = yield from remembering
-        return self._result(memory, given, source.path, identity, notices)
+        previews, cache = cache is not None, cache or SlideCache()
+        filling = self._fill_cache(source, settings, cache, previews=previews)
+        given, identity, notices = yield from filling
+        return self._result(cache, given, source.path, identity, notices)
 
-    def recall(
-        self, source: Source, settings: Settings, memory: Memory
+    def whole_bag(
+        self, source: Source, settings: Settings, cache: SlideCache
     ) -> Job[tuple[Bag, HeadOutput, tuple[Shape, ...]]]:
-        """A slide's whole bag, this model's output for it, and its shapes. `memory` keeps them."""
+        """A slide's whole bag, this model's output for it, and its shapes. `cache` keeps them."""
         settings = changed(settings, every_tile=True)
-        given, *_ = yield from self._remember(source, settings, memory, previews=False)
-        assert memory.bag
+        given, *_ = yield from self._fill_cache(source, settings, cache, previews=False)
+        assert cache.bag
         shapes = given.settings.shapes
-        return memory.bag, self.read(memory.bag, raw=self._raw(memory), left_out=shapes), shapes
+        return cache.bag, self.output_of(cache.bag, raw=self._raw(cache), left_out=shapes), shapes
 
-    def _remember(
-        self, source: Source, settings: Settings, memory: Memory, *, previews: bool
+    def _fill_cache(
+        self, source: Source, settings: Settings, cache: SlideCache, *, previews: bool
     ) -> Job[tuple[Input, str, list[Notice]]]:
-        """Put a slide's bag into memory. Returns it with its outlines, fingerprint and notices."""
+        """Put a slide's bag in the cache. Returns it with its outlines, fingerprint and notices."""
         self.check_takes(source)
         yield Progress("Opening the slide")
         bar = self.info.head.bar if self.info.scale.ordered else None
-        previewer = Previewer(self.read, self.grades, bar, maps=previews)
-        interest = Interest(memory.on_screen, previewer.suspects) if memory.on_screen else None
+        previewer = Previewer(self.output_of, self.grades, bar, maps=previews)
+        priority = Priority(cache.on_screen, previewer.suspects) if cache.on_screen else None
         with self._open(source, settings) as given:
             identity = given.slide.fingerprint if given.slide else fingerprint(source.path)
             file = identity, source.path, source.features
             made_from = self._origin, file, given.pixel_size, settings.sensitivity
             settings, notices = given.with_outlines()
             # An outlined region gets a grade of its own, for which estimates will not do.
-            triage = None if settings.every_tile or settings.shapes else self._triage()
-            is_too_rough = memory.screened_by and not (
-                triage and memory.screened_by == self.info.id
+            screening = None if settings.every_tile or settings.shapes else self._screening_model()
+            is_too_rough = cache.screened_by and not (
+                screening and cache.screened_by == self.info.id
             )
-            is_lost = memory.bag and memory.bag.lost
-            if memory.made_from != made_from or is_too_rough or is_lost:
-                bag = yield from watch(self._bag(given, interest, triage), previewer)
+            is_lost = cache.bag and cache.bag.lost
+            if cache.made_from != made_from or is_too_rough or is_lost:
+                bag = yield from watch(self._bag(given, priority, screening), previewer)
                 yield Progress("Pooling the tiles")
-                memory.bag, memory.made_from, memory.raw = bag, made_from, None
-                memory.screened_by = "" if bag.screened is None else self.info.id
-                memory.novelty = memory.graded = None
-                memory.thumbnail, memory.notices = given.thumbnail(), tuple(previewer.notices)
+                cache.bag, cache.made_from, cache.raw = bag, made_from, None
+                cache.screened_by = "" if bag.screened is None else self.info.id
+                cache.novelty = cache.graded = None
+                cache.thumbnail, cache.notices = given.thumbnail(), tuple(previewer.notices)
             yield from notices
             return replace(given, settings=settings), identity, notices
 
-    def _triage(self) -> Triage | None:
+    def _screening_model(self) -> ScreeningModel | None:
         """How this model tells plainly benign tiles from others. None if it does not screen."""
         bar, familiarity = self.info.head.bar, self.familiarity
         by_lesions = self.grades_tiles and self.info.scale.ordered
@@ -226,18 +226,18 @@ class Grader:
             return None
 
         def worst_leads(vectors: np.ndarray) -> np.ndarray:
-            return leads(self.read(Bag(vectors, None), sampling=False).tile_risks).max(axis=1)
+            return leads(self.output_of(Bag(vectors, None), sampling=False).tile_risks).max(axis=1)
 
         def novelty(bag: Bag) -> np.ndarray:
             return familiarity.novelty(bag.vectors, bag.shares)
 
         slide_cut, _, region_cut = self.info.policy.novelty_cuts
-        return Triage(self.screen, worst_leads, bar, novelty, slide_cut, region_cut)
+        return ScreeningModel(self.screen, worst_leads, bar, novelty, slide_cut, region_cut)
 
-    def _raw(self, memory: Memory) -> HeadOutput:
-        assert memory.bag
-        memory.raw = memory.raw or self.run_head(memory.bag)
-        return memory.raw
+    def _raw(self, cache: SlideCache) -> HeadOutput:
+        assert cache.bag
+        cache.raw = cache.raw or self.run_head(cache.bag)
+        return cache.raw
 
     def result_of(self, bag: Bag, name: str) -> Result:
         """Grade a bag that is already encoded. Raises SlideError if its width is wrong."""
@@ -249,24 +249,24 @@ class Grader:
             )
         identity = hashlib.sha256(bag.vectors.tobytes()).hexdigest()[:32]
         given, path = Input(printable(name), Settings()), Source(name, name).path
-        return self.judge(self._result(Memory(bag=bag), given, path, identity, ()))
+        return self.judge(self._result(SlideCache(bag=bag), given, path, identity, ()))
 
     def _result(
-        self, memory: Memory, given: Input, path: str, identity: str, notices: Sequence[Notice]
+        self, cache: SlideCache, given: Input, path: str, identity: str, notices: Sequence[Notice]
     ) -> Result:
-        assert memory.bag
-        bag, info, shapes = memory.bag, self.info, given.settings.shapes
+        assert cache.bag
+        bag, info, shapes = cache.bag, self.info, given.settings.shapes
         left_out = tuple(shape for shape in shapes if shape.exclude)
-        if memory.graded is None or memory.graded[0] != (info.id, left_out):
-            if memory.novelty is None or memory.novelty[0] != self.folder.info.id:
-                memory.novelty = self.folder.info.id, _novelty(self.familiarity, bag)
-            novelty = memory.novelty[1] if self.familiarity else None
-            output = self.read(bag, raw=self._raw(memory), left_out=left_out)
+        if cache.graded is None or cache.graded[0] != (info.id, left_out):
+            if cache.novelty is None or cache.novelty[0] != self.folder.info.id:
+                cache.novelty = self.folder.info.id, _novelty(self.familiarity, bag)
+            novelty = cache.novelty[1] if self.familiarity else None
+            output = self.output_of(bag, raw=self._raw(cache), left_out=left_out)
             cut, scenes = info.policy.novelty_cuts[2], given.slide.scenes if given.slide else ()
             scenes = scenes if info.scale.ordered else ()  # none is the worst
             prediction = predict(bag, output, info.head, novelty, left_out, cut, scenes)
-            memory.graded = (info.id, left_out), output, prediction
-        _, output, prediction = memory.graded
+            cache.graded = (info.id, left_out), output, prediction
+        _, output, prediction = cache.graded
         provenance = Provenance(
             slide=given.name,
             path=printable(path),
@@ -278,7 +278,7 @@ class Grader:
             runtime=str(self.runtime),
             version=__version__,
             graded_at=datetime.now(UTC),
-            notices=(*memory.notices, *map(str, notices)),
+            notices=(*cache.notices, *map(str, notices)),
             outlines=outlines_digest(path),
             **given.scan_facts(),
         )
@@ -288,7 +288,7 @@ class Grader:
             policy=info.policy,
             **vars(prediction),
             shape_risks=_shape_risks(shapes, output, prediction),
-            thumbnail=memory.thumbnail,
+            thumbnail=cache.thumbnail,
         )
 
     def bag_of(self, source: Source, settings: Settings) -> Job[Bag]:
@@ -304,14 +304,16 @@ class Grader:
         self, bag: Bag, familiarity: Familiarity | None = None, *, raw: HeadOutput | None = None
     ) -> Prediction:
         """The model's prediction for a bag. It scores novelty only by a given `familiarity`."""
-        return predict(bag, self.read(bag, raw=raw), self.info.head, _novelty(familiarity, bag))
+        return predict(
+            bag, self.output_of(bag, raw=raw), self.info.head, _novelty(familiarity, bag)
+        )
 
     def run_head(self, bag: Bag, *, sampling: bool = True) -> HeadOutput:
         """The head's raw output. `sampling=False` skips the MC dropout passes where it can."""
         passes = self.info.head.passes if sampling or self.info.whole_image else 0
-        return self._head.read(bag.vectors, passes)
+        return self._head.run(bag.vectors, passes)
 
-    def read(
+    def output_of(
         self,
         bag: Bag,
         *,
@@ -335,11 +337,13 @@ class Grader:
         whole = self.info.whole_image
         return open_input(source.name, source.slide, source.features, settings, whole_image=whole)
 
-    def _bag(self, given: Input, interest: Interest | None, triage: Triage | None) -> Job[Bag]:
+    def _bag(
+        self, given: Input, priority: Priority | None, screening: ScreeningModel | None
+    ) -> Job[Bag]:
         integers = self.info.policy.thresholds.basis.integers
         if integers is not None and integers != (self.runtime.precision == "int8"):
             yield Notice(_OTHER_ARITHMETIC[integers], code="other_arithmetic")
-        return (yield from given.bag(self._vectors_from, self.info.tiling, interest, triage))
+        return (yield from given.bag(self._vectors_from, self.info.tiling, priority, screening))
 
 
 @lru_cache(maxsize=1)

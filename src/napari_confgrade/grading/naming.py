@@ -11,7 +11,7 @@ from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
 
 
-def named_apart(
+def with_unique_names(
     sources: Collection[Source], store: ResultStore, entries: Iterable[Entry]
 ) -> Iterator[Source]:
     """Yield the sources, renamed so that no two different files share a name in the store.

@@ -9,7 +9,7 @@ import shapely
 
 from napari_confgrade.bags.cache import Bag
 from napari_confgrade.bags.encoding import Encoded
-from napari_confgrade.bags.visiting import LARGE, coarse_count
+from napari_confgrade.bags.ordering import LARGE, coarse_count
 from napari_confgrade.errors import SlideError
 from napari_confgrade.grading.prediction import tile_maps
 from napari_confgrade.models.heads.protocol import HeadOutput
@@ -28,19 +28,19 @@ _MILD = 50  # a lead that no neighbour outweighs
 class Previewer:
     """Adds a provisional grade, and with `maps` the maps so far, to a slide's progress.
 
-    `read` is `Grader.read`, and `bar` the bar of a head that grades by lesions. The notices that
-    pass through are collected in `notices`.
+    `output_of` is the Grader's, and `bar` the bar of a head that grades by lesions. The notices
+    that pass through are collected in `notices`.
     """
 
     def __init__(
         self,
-        read: Callable[..., HeadOutput],
+        output_of: Callable[..., HeadOutput],
         grades: tuple[str, ...],
         bar: float | None,
         *,
         maps: bool,
     ) -> None:
-        self._read, self._grades, self._bar, self._maps = read, grades, bar, maps
+        self._output_of, self._grades, self._bar, self._maps = output_of, grades, bar, maps
         self._batches: list[np.ndarray] = []
         self._mapped: list[tuple[np.ndarray, ...]] = []
         self._shown, self._graded_tiles, self._unmapped = -np.inf, 0, 0
@@ -81,20 +81,20 @@ class Previewer:
         """The tiles so far that are a lesion if their neighbours agree, the worst first."""
         if self._last is None or self._bar is None:
             return np.empty(0, int)
-        indices, _, risks = self._read_so_far(self._last)
+        indices, _, risks = self._outputs_so_far(self._last)
         # Sorted by the worst grade's lead, and then by each milder one's.
         over = (leads(risks) - self._bar).clip(0)
         return indices[np.lexsort(-over.T)[: over.any(axis=1).sum()]]
 
     def _maps_so_far(self, step: Encoded) -> TileMaps:
-        indices, scores, risks = self._read_so_far(step)
+        indices, scores, risks = self._outputs_so_far(step)
         return tile_maps(step.tiles, len(step.tiles), indices, scores.T, risks)
 
-    def _read_so_far(self, step: Encoded) -> tuple[np.ndarray, ...]:
-        """The indices, attention scores and risks of the tiles so far. Each is read only once."""
+    def _outputs_so_far(self, step: Encoded) -> tuple[np.ndarray, ...]:
+        """The indices, attention scores and risks of the tiles so far. Each is computed once."""
         if batches := self._batches[self._unmapped :]:
             places, self._unmapped = np.concatenate(batches), len(self._batches)
-            output = self._read(Bag(step.vectors[places], None), sampling=False)
+            output = self._output_of(Bag(step.vectors[places], None), sampling=False)
             self._mapped.append((places, output.scores.T, output.tile_risks))
             self._mapped = [tuple(map(np.concatenate, zip(*self._mapped, strict=True)))]
         return self._mapped[0]
@@ -115,7 +115,7 @@ class Previewer:
     def _grade_so_far(self, step: Encoded) -> None:
         vectors, self._graded_tiles = step.vectors[np.concatenate(self._batches)], step.done
         try:
-            output = self._read(Bag(vectors, None), sampling=False)
+            output = self._output_of(Bag(vectors, None), sampling=False)
             self._grade = self._grades[output.risks(np.arange(len(vectors))).argmin()]
         except SlideError:  # no tile so far shows a grade
             self._grade = None

@@ -23,7 +23,7 @@ from napari_confgrade.encoders.graphs import Classifier
 from napari_confgrade.encoders.registry import IMAGENET_MEAN, IMAGENET_STD
 from napari_confgrade.errors import ConfgradeError, ModelError
 from napari_confgrade.importing import networks, wsinfer
-from napari_confgrade.importing.feeding import Feeding
+from napari_confgrade.importing.preprocessing import Preprocessing
 from napari_confgrade.models import folder
 from napari_confgrade.models.description import IMPORTED, HeadInfo, ModelInfo
 from napari_confgrade.models.heads.tiles import NO_GRADE
@@ -38,7 +38,7 @@ _USUAL_SIDE = 224
 
 
 def import_model(
-    source: str | nn.Module, out: Path, scale: Scale | None, given: Feeding, about: str = ""
+    source: str | nn.Module, out: Path, scale: Scale | None, given: Preprocessing, about: str = ""
 ) -> Job[folder.ModelFolder]:
     """Write a model at `out`, which starts on probation. `given` overrules WSInfer's settings."""
     folder.check_new_model(out)
@@ -47,31 +47,35 @@ def import_model(
     if table:
         found = read_tile_scores(table)
         return (yield from _write(out, about, scale, found.classes, found.info, Tiling(), {}))
-    network, feeding = yield from _open(source, given)
-    if feeding.mpp is None:
+    network, preprocessing = yield from _open(source, given)
+    if preprocessing.mpp is None:
         raise ConfgradeError(
             "The file does not say at which µm/px the network learned: give --mpp.", code="no_mpp"
         )
-    feeding = yield from _complete(feeding, networks.fixed_side(network))
-    assert feeding.tile_size and feeding.mean and feeding.std
-    side = feeding.input_px or feeding.tile_size
+    preprocessing = yield from _complete(preprocessing, networks.fixed_side(network))
+    assert preprocessing.tile_size and preprocessing.mean and preprocessing.std
+    side = preprocessing.input_px or preprocessing.tile_size
     yield Progress("Trying the network")
     graph = networks.as_graph(network, side)
-    scores = networks.try_out(Classifier(graph, feeding.mean, feeding.std, None, "logits"), side)
-    classes = yield from _classes(feeding.classes, scale, scores.shape[1])
+    scores = networks.try_out(
+        Classifier(graph, preprocessing.mean, preprocessing.std, None, "logits"), side
+    )
+    classes = yield from _classes(preprocessing.classes, scale, scores.shape[1])
     info = NetworkInfo(
         name="imported classifier",
         repository=None,
         revision=None,
         sha256=hashlib.sha256(graph).hexdigest(),
-        pooling=networks.kind_of_outputs(scores, feeding.outputs),
+        pooling=networks.kind_of_outputs(scores, preprocessing.outputs),
         width=len(classes),
-        mean=feeding.mean,
-        std=feeding.std,
-        input_px=feeding.input_px,
+        mean=preprocessing.mean,
+        std=preprocessing.std,
+        input_px=preprocessing.input_px,
     )
-    tiling = changed(Tiling(icc=False), size_px=feeding.tile_size, mpp=feeding.mpp)
-    tiling = changed(tiling, unresized=bool(feeding.input_px))  # WSInfer resizes once, from level 0
+    tiling = changed(Tiling(icc=False), size_px=preprocessing.tile_size, mpp=preprocessing.mpp)
+    tiling = changed(
+        tiling, unresized=bool(preprocessing.input_px)
+    )  # WSInfer resizes once, from level 0
     files = {hub.GRAPH: graph, hub.CONFIG: json.dumps({"class_names": classes}).encode()}
     return (yield from _write(out, about, scale, classes, info, tiling, files))
 
@@ -84,7 +88,9 @@ def _first_table(path: Path) -> Path | None:
     return next(filter(is_tile_table, sorted(path.rglob("*"))), None)
 
 
-def _open(source: str | nn.Module, given: Feeding) -> Job[tuple[nn.Module | bytes, Feeding]]:
+def _open(
+    source: str | nn.Module, given: Preprocessing
+) -> Job[tuple[nn.Module | bytes, Preprocessing]]:
     """The network that `source` names, and the settings with those of WSInfer's config added."""
     if isinstance(source, nn.Module):
         return source, given
@@ -117,27 +123,27 @@ def _open(source: str | nn.Module, given: Feeding) -> Job[tuple[nn.Module | byte
     return (yield from networks.open_network(path)), given
 
 
-def _complete(feeding: Feeding, fixed: int | None) -> Job[Feeding]:
+def _complete(preprocessing: Preprocessing, fixed: int | None) -> Job[Preprocessing]:
     """Fill in the default tile size and normalisation where unknown, with a notice for each."""
-    side = feeding.input_px or feeding.tile_size
+    side = preprocessing.input_px or preprocessing.tile_size
     if fixed and side and side != fixed:
         raise ModelError(
             f"The network takes only tiles of {fixed} px, not {side}: drop --tile-size.",
             code="network_misfit",
         )
-    if not (feeding.tile_size or fixed):
+    if not (preprocessing.tile_size or fixed):
         yield Notice(
             f"Tiles are taken to be {_USUAL_SIDE} px: if it learned on others, give --tile-size.",
             code="size_assumed",
         )
-    if not (feeding.mean and feeding.std):
+    if not (preprocessing.mean and preprocessing.std):
         yield Notice(
             "Colours from 0 to 1 are standardised by ImageNet's mean and deviation: if the "
             "network learned with others, or with none, import it again with --mean and --std.",
             code="colours_assumed",
         )
-    usual = Feeding(tile_size=fixed or _USUAL_SIDE, mean=IMAGENET_MEAN, std=IMAGENET_STD)
-    return changed(usual, **feeding.model_dump())
+    usual = Preprocessing(tile_size=fixed or _USUAL_SIDE, mean=IMAGENET_MEAN, std=IMAGENET_STD)
+    return changed(usual, **preprocessing.model_dump())
 
 
 def _classes(

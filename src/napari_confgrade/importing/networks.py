@@ -16,7 +16,7 @@ from napari_confgrade.encoders.graphs import Classifier, open_graph, run_graph
 from napari_confgrade.encoders.scores import are_probabilities
 from napari_confgrade.encoders.views import stained_noise
 from napari_confgrade.errors import ModelError, cause_of
-from napari_confgrade.importing.feeding import OutputKind
+from napari_confgrade.importing.preprocessing import OutputKind
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.wording import quoted
 

@@ -9,7 +9,7 @@ import huggingface_hub as hf
 
 from napari_confgrade.encoders.hub import without_telemetry
 from napari_confgrade.errors import ModelError, cause_of
-from napari_confgrade.importing.feeding import Feeding
+from napari_confgrade.importing.preprocessing import Preprocessing
 from napari_confgrade.progress import Job, Notice
 
 CONFIG, NETWORK = "config.json", "torchscript_model.pt"
@@ -42,7 +42,7 @@ def download(name: str) -> Job[Path]:
         ) from error
 
 
-def read_config(path: Path) -> Feeding:
+def read_config(path: Path) -> Preprocessing:
     """The classifier's settings, from WSInfer's config.json. Raises ModelError."""
     try:
         if path.stat().st_size > _MAX_CONFIG_BYTES:
@@ -55,7 +55,7 @@ def read_config(path: Path) -> Feeding:
         # WSInfer treats a single output as a logit, even if it lies between 0 and 1.
         outputs = "logits" if len(classes) == 1 else None
         given = {"classes": classes, "tile_size": size, "mpp": spacing, "outputs": outputs}
-        return Feeding(**given, **_transform(config["transform"]))
+        return Preprocessing(**given, **_transform(config["transform"]))
     except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else cause_of(error)
         raise ModelError(

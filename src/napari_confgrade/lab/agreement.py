@@ -15,7 +15,7 @@ COLUMNS = [
     *("weighted_kappa", "weighted_kappa_low", "weighted_kappa_high"),
 ]
 THE_MODEL = "the model"
-_DRAWS = 2000
+_RESAMPLES = 2000
 _PRIOR_SLIDES = 1
 
 
@@ -87,7 +87,7 @@ def kappa(pairs: np.ndarray, patients: Sequence[str], size: int, *, weighted: bo
         return 1 - (counts * cost).sum((1, 2)) * counts.sum((1, 2)) / by_chance
 
     rng = np.random.default_rng(0)
-    draws = np.tensordot(rng.exponential(size=(_DRAWS, len(tables))), tables, 1)
-    draws += rng.gamma(_PRIOR_SLIDES / size**2, size=draws.shape)
-    (value,), (low, high) = of(tables.sum(0)[None]), np.nanquantile(of(draws), [0.025, 0.975])
+    resampled = np.tensordot(rng.exponential(size=(_RESAMPLES, len(tables))), tables, 1)
+    resampled += rng.gamma(_PRIOR_SLIDES / size**2, size=resampled.shape)
+    (value,), (low, high) = of(tables.sum(0)[None]), np.nanquantile(of(resampled), [0.025, 0.975])
     return [round(float(each), 3) for each in (value, min(low, value), max(high, value))]

@@ -14,14 +14,14 @@ from napari_confgrade.confidence.forecast import Forecast, error_prior, readings
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import is_writable
-from napari_confgrade.lab.readings import Evidence
+from napari_confgrade.lab.readings import AuditInput
 from napari_confgrade.lab.worklist import last_model
-from napari_confgrade.models.folder import ModelFolder, describe_model
+from napari_confgrade.models.folder import ModelFolder, write_description
 from napari_confgrade.progress import Notice
 from napari_confgrade.records import changed
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.standing import Standing, Tally, is_spot_check
-from napari_confgrade.standing.entries import Slide, StandingEntry, Trusted, limits_of
+from napari_confgrade.standing.entries import GradedSlide, StandingEntry, Trusted, limits_of
 from napari_confgrade.wording import counted, listed, percent
 
 LADDER = 0.02, 0.05, 0.1, 0.2  # the targets that are shown. Any other would be as valid.
@@ -107,7 +107,9 @@ class Audit:
         """For each validation slide that could be sampled: the model's doubt, and if it erred."""
         if not self.model.validated:
             return np.zeros(0), np.zeros(0)
-        scored = score(self.model.validation().one_per_patient(), self.model.info.policy.anywhere())
+        scored = score(
+            self.model.validation().one_per_patient(), self.model.info.policy.without_standing()
+        )
         passed = scored.accepted
         if scope or self.earned:  # only the mildest grade is sampled, or only the others
             passed = passed & ((scored.grades == 0) == bool(scope))
@@ -146,11 +148,11 @@ class Audit:
         return self.tally.attempt.number
 
     @property
-    def slides(self) -> list[Slide]:
+    def slides(self) -> list[GradedSlide]:
         return list(self.tally.slides.values())
 
     @property
-    def due(self) -> Slide | None:
+    def due(self) -> GradedSlide | None:
         """The randomly sampled slide to read blind next, or None if more slides are needed."""
         tally = self.tally
         if not self.earned:
@@ -184,7 +186,7 @@ class Audit:
             code="none_passes",
         )
 
-    def was_seen(self, slide: Slide) -> bool:
+    def was_seen(self, slide: GradedSlide) -> bool:
         return slide.fingerprint in self.standing.seen_by
 
     @property
@@ -254,7 +256,7 @@ def audited_model(folders: Sequence[Path]) -> ModelFolder:
 
 def audit(
     model: ModelFolder,
-    evidence: Evidence,
+    inputs: AuditInput,
     *,
     max_error: float | None = None,
     first_grade: str | None = None,
@@ -271,7 +273,7 @@ def audit(
 
     def news(standing: Standing) -> Iterator[StandingEntry]:
         tally = standing.tally_for(model.info.id, model.info.policy)
-        if not tally or evidence.retracts(tally):
+        if not tally or inputs.retracts(tally):
             yield standing.next_attempt(model.info.policy, **target)
         else:
             aimed = changed(tally.attempt, **target)
@@ -289,11 +291,11 @@ def audit(
                 )
             laxer = aimed.max_error > tally.attempt.max_error and tally.readings
             if laxer:  # errors and patients that are not yet recorded come first
-                yield from evidence.entries(standing, stated_by)
+                yield from inputs.entries(standing, stated_by)
             if aimed != tally.attempt and not (laxer and tally.certificate):
                 yield aimed
         tallies.append((standing, standing.tally))  # now, since an alarm would replace the tally
-        yield from evidence.entries(standing, stated_by)
+        yield from inputs.entries(standing, stated_by)
 
     now = model.extend(news)
     ((standing, tally),) = tallies
@@ -303,7 +305,7 @@ def audit(
 
 def start_count(
     model: ModelFolder,
-    evidence: Evidence,
+    inputs: AuditInput,
     *,
     confidence: float | None = None,
     max_error: float | None = None,
@@ -322,11 +324,11 @@ def start_count(
         policy = policy.with_thresholds(policy.thresholds.moved(confidence=confidence))
 
     def afresh(standing: Standing) -> Iterator[StandingEntry]:
-        yield from evidence.entries(standing, stated_by)
+        yield from inputs.entries(standing, stated_by)
         yield Trusted(by="")
         yield standing.next_attempt(policy, max_error=max_error, first_grade=first_grade or "")
 
     model.extend(afresh)
     if policy != model.info.policy:
-        describe_model(model.path, changed(model.info, policy=policy))
-    return model.now()
+        write_description(model.path, changed(model.info, policy=policy))
+    return model.reopened()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.lab.worklist import Item
+from napari_confgrade.lab.worklist import WorklistItem
 from napari_confgrade.wording import counted, listed
 
 
@@ -16,11 +16,11 @@ class Case:
     """
 
     name: str
-    items: tuple[Item, ...]
+    items: tuple[WorklistItem, ...]
     grade: str | None
-    deciding: Item | None
+    deciding: WorklistItem | None
     by_reader: bool
-    open: tuple[Item, ...]
+    open: tuple[WorklistItem, ...]
 
     @property
     def off_scale(self) -> list[str]:
@@ -45,18 +45,22 @@ class Case:
 
 
 def cases_of(
-    items: Iterable[Item], scale: Scale, hidden: Callable[[Item], bool] = lambda _: False
+    items: Iterable[WorklistItem],
+    scale: Scale,
+    hidden: Callable[[WorklistItem], bool] = lambda _: False,
 ) -> list[Case]:
     """Group worklist items into cases. The model's grades of `hidden` items are not used."""
-    groups: dict[tuple[str, str], list[Item]] = {}
+    groups: dict[tuple[str, str], list[WorklistItem]] = {}
     for item in items:
         if item.case:
             groups.setdefault((item.patient, item.case), []).append(item)
     return [_case(name, group, scale, hidden) for (_, name), group in groups.items()]
 
 
-def _case(name: str, items: list[Item], scale: Scale, hidden: Callable[[Item], bool]) -> Case:
-    grades: dict[Item, tuple[int, bool]] = {}  # the severity, and whether a reader gave it
+def _case(
+    name: str, items: list[WorklistItem], scale: Scale, hidden: Callable[[WorklistItem], bool]
+) -> Case:
+    grades: dict[WorklistItem, tuple[int, bool]] = {}  # the severity, and whether a reader gave it
     undecided = []
     for item in items:
         if item.readers_grade in scale.grades:

@@ -117,7 +117,7 @@ class DecisionLog(Database):
             _record(database, subject, reviewer, said)
         return self._decision_on(subject.slide)
 
-    def see(self, keys: Iterable[str], reviewer: str) -> None:
+    def record_seen(self, keys: Iterable[str], reviewer: str) -> None:
         """Record that a reviewer was shown these slides' grades. An empty name means anyone."""
         rows = [(key, _tidy(reviewer), _now()) for key in keys if key]
         with self.writing() as database:

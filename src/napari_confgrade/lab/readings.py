@@ -22,17 +22,24 @@ from napari_confgrade.results.rows import Row, result_row
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import is_other_file, sample_part
 from napari_confgrade.standing import Standing, Tally
-from napari_confgrade.standing.entries import Graded, Read, Reading, Seen, Slide, StandingEntry
+from napari_confgrade.standing.entries import (
+    Graded,
+    GradedSlide,
+    Read,
+    Reading,
+    Seen,
+    StandingEntry,
+)
 from napari_confgrade.tables.sheets import Frame
 from napari_confgrade.tables.table import patient_key
 
 
-class Evidence:
+class AuditInput:
     """An audit's input: the slides that a model graded, the readings, and who saw which grades."""
 
     def __init__(self, folders: Sequence[Path], model: ModelFolder) -> None:
         self._model = model.info
-        self._slides: list[Slide] = []
+        self._slides: list[GradedSlide] = []
         self._labels: list[Reading] = []
         self._verdicts: list[list[Event]] = []  # a list for each folder
         self._seen: dict[str, set[str]] = defaultdict(set)  # fingerprints, by reviewer
@@ -71,11 +78,11 @@ class Evidence:
         events = [[e for e in log if _key(e) not in standing.logged] for log in self._verdicts]
         new = [slide for slide in self._distinct() if _is_news(slide, known.get(slide.fingerprint))]
         earlier = self._earlier(standing, [event for log in events for event in log])
-        logs: list[Sequence[Slide | Event]] = [sorted(new, key=self._time), *events]
+        logs: list[Sequence[GradedSlide | Event]] = [sorted(new, key=self._time), *events]
         in_order = heapq.merge(*logs, key=self._time)  # each log keeps its own order
-        for is_slide, run in groupby(in_order, lambda fact: isinstance(fact, Slide)):
+        for is_slide, run in groupby(in_order, lambda fact: isinstance(fact, GradedSlide)):
             if is_slide:
-                slides = tuple(slide for slide in run if isinstance(slide, Slide))
+                slides = tuple(slide for slide in run if isinstance(slide, GradedSlide))
                 added = {slide.fingerprint for slide in slides} - known.keys()
                 yield Graded(slides=slides, earlier=tuple(sorted(added & earlier)))
             else:
@@ -117,7 +124,7 @@ class Evidence:
             facts = {field: row[field] for field in ("grade", "passes", "unfamiliar", "path")}
             facts["doubt"] = 1 - row["top_probability"] if "top_probability" in row else None
             facts["patient"] = patient_key(patients[name]) if name in patients else key
-            self._slides.append(Slide(fingerprint=key, folder=folder, name=name, **facts))
+            self._slides.append(GradedSlide(fingerprint=key, folder=folder, name=name, **facts))
             self._arrive(key, datetime.fromisoformat(row["graded_at"]))
         for event in events:
             self._arrive(event.fingerprint, self._time(event))
@@ -129,9 +136,9 @@ class Evidence:
             if fingerprint in now:
                 self._seen[reviewer].add(fingerprint)
 
-    def _distinct(self) -> list[Slide]:
+    def _distinct(self) -> list[GradedSlide]:
         """One slide for each file, with its patient if any of its copies names one."""
-        first: dict[str, Slide] = {}
+        first: dict[str, GradedSlide] = {}
         for slide in self._slides:
             old = first.setdefault(slide.fingerprint, slide)
             if old.patient == old.fingerprint:
@@ -170,14 +177,14 @@ class Evidence:
     def _arrive(self, fingerprint: str, time: datetime) -> None:
         self._arrived[fingerprint] = min(time, self._arrived.get(fingerprint, time))
 
-    def _time(self, fact: Slide | Event) -> datetime:
+    def _time(self, fact: GradedSlide | Event) -> datetime:
         """When a slide was graded or a verdict given. Verdicts are logged in whole seconds."""
-        if isinstance(fact, Slide):
+        if isinstance(fact, GradedSlide):
             return self._arrived[fact.fingerprint]
         return fact.time.replace(microsecond=999_999)
 
 
-def _is_news(slide: Slide, known: Slide | None) -> bool:
+def _is_news(slide: GradedSlide, known: GradedSlide | None) -> bool:
     return not known or slide.patient not in (known.patient, slide.fingerprint)
 
 

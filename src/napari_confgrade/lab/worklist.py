@@ -18,7 +18,7 @@ from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import check_outside_models, is_writable
-from napari_confgrade.grading.naming import named_apart
+from napari_confgrade.grading.naming import with_unique_names
 from napari_confgrade.lab.decisions import DECISIONS_FILE, Decision, DecisionLog
 from napari_confgrade.lab.facts import Facts, SlideFacts, TableOfFacts, listed_slides, read_facts
 from napari_confgrade.models.description import ModelInfo
@@ -59,7 +59,7 @@ class ModelAnswer:
 
 
 @dataclass(eq=False)
-class Item:
+class WorklistItem:
     """One row of the worklist: a slide with its stored result, decision and metadata.
 
     `stale` says why the result is out of date, if it is. `flag` follows the current thresholds.
@@ -134,7 +134,7 @@ ORDERS: dict[str, Callable[[ModelAnswer, Flag], tuple[float, float]]] = {
 BY_NAME = "By name"
 OFFERED, OVERRULED = "For My lab", "Overruled"
 AS_LISTED = "As listed"
-FILTERS: dict[str, Callable[[Item], bool]] = {
+FILTERS: dict[str, Callable[[WorklistItem], bool]] = {
     "All": lambda item: True,
     "Undecided": lambda item: not item.decided,
     "Decided": lambda item: item.decided,
@@ -142,7 +142,7 @@ FILTERS: dict[str, Callable[[Item], bool]] = {
     "Not graded": lambda item: not item.graded,
 }
 # These give away what the model or another reader thinks, so blind mode does without them.
-TELLING_FILTERS: dict[str, Callable[[Item], bool]] = {
+TELLING_FILTERS: dict[str, Callable[[WorklistItem], bool]] = {
     "Review": lambda item: item.flag == "review",
     "Review or caution": lambda item: item.flag in ("review", "caution"),
     "Accept": lambda item: item.flag == "accept",
@@ -158,7 +158,7 @@ class Worklist:
 
     store: ResultStore
     log: DecisionLog
-    items: dict[str, Item]
+    items: dict[str, WorklistItem]
     last_model: ModelFolder | None
     passed_over: list[str]
     paths: Sequence[str | Path] = ()  # as it was opened
@@ -174,7 +174,7 @@ class Worklist:
         for name, item in self.items.items():
             item.decision = latest_decisions.get(name)
 
-    def item_at(self, path: str | Path) -> Item | None:
+    def item_at(self, path: str | Path) -> WorklistItem | None:
         items = {os.path.normpath(item.source.path): item for item in self.items.values()}
         return items.get(os.path.normpath(source_of(path).path))
 
@@ -196,20 +196,20 @@ class Worklist:
             self.log.set_patients(known | said)
         return table
 
-    def admit(self, sources: Sequence[Source]) -> list[Item]:
+    def admit(self, sources: Sequence[Source]) -> list[WorklistItem]:
         """Add the sources whose files are not listed yet. Returns an item for every source."""
         by_path = {item.source.path: item for item in self.items.values()}
         entries = [item.entry for item in self.items.values() if item.entry]
         new = [source for source in sources if source.path not in by_path]
-        for source in named_apart(new, self.store, entries):
+        for source in with_unique_names(new, self.store, entries):
             name = source.name if source.name not in self.items else source.path
-            item = Item(replace(source, name=name), facts=self.facts.of(name, source.path))
+            item = WorklistItem(replace(source, name=name), facts=self.facts.of(name, source.path))
             by_path[source.path] = self.items[name] = item
         return [by_path[source.path] for source in sources]
 
     def arranged(
-        self, order: str, shown: str, text: str, hidden: Callable[[Item], bool]
-    ) -> list[Item]:
+        self, order: str, shown: str, text: str, hidden: Callable[[WorklistItem], bool]
+    ) -> list[WorklistItem]:
         """The items that match the filter `shown` and the search `text`, sorted and by patient.
 
         Neither the order nor the filter reveals the model's answer for a `hidden` item.
@@ -226,7 +226,7 @@ class Worklist:
         if shown in TELLING_FILTERS:
             items = [item for item in items if not hidden(item)]
 
-        def place(item: Item) -> tuple[float, float]:
+        def place(item: WorklistItem) -> tuple[float, float]:
             if item.graded and item.flag and not hidden(item):
                 return ORDERS[order](item.graded, item.flag)
             return np.inf, 0
@@ -234,13 +234,13 @@ class Worklist:
         if order == AS_LISTED:
             return items
         items.sort(key=place if order in ORDERS else lambda item: _natural(item.source.name))
-        groups: dict[object, list[Item]] = {}
+        groups: dict[object, list[WorklistItem]] = {}
         for item in items:
             groups.setdefault(item.patient or item, []).append(item)
         return [item for group in groups.values() for item in group]
 
 
-def judge_items(items: Sequence[Item], model_id: str | None) -> None:
+def judge_items(items: Sequence[WorklistItem], model_id: str | None) -> None:
     """Mark the items whose results are stale, and give the others their grades and flags."""
     for item in items:
         entry = item.entry
@@ -250,7 +250,7 @@ def judge_items(items: Sequence[Item], model_id: str | None) -> None:
             item.graded, item.flag = ModelAnswer.of(entry.row), entry.row["flag"]
 
 
-def flag_items(items: Sequence[Item], model: ModelInfo, policy: Policy) -> None:
+def flag_items(items: Sequence[WorklistItem], model: ModelInfo, policy: Policy) -> None:
     """Recompute the items' flags under thresholds that the user has moved, without the model."""
     # The stored measures are those at the model's temperature.
     if policy.temperature != model.policy.temperature:
@@ -286,11 +286,14 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
             sources = [source_of(file, name=name) for name, file in listed_slides(first).items()]
         else:
             sources, passed_over = find_sources(paths, features)
-        sources = list(named_apart(sources, store, entries.values()))
+        sources = list(with_unique_names(sources, store, entries.values()))
     model = last_model(store)
     if model and latest_model_id(entries.values(), model.info.id) != model.info.id:
         model = None  # other weights now have its name, under which every result would be stale
-    items, log = {source.name: Item(source) for source in sources}, DecisionLog(store.folder)
+    items, log = (
+        {source.name: WorklistItem(source) for source in sources},
+        DecisionLog(store.folder),
+    )
     log.keep_backup()
     worklist = Worklist(store, log, items, model, passed_over, paths, out)
     worklist.take_entries(entries)

@@ -96,7 +96,7 @@ class ModelFolder:
         """The file of example tiles from its labelled slides."""
         return self.private / "examples.npz"
 
-    def now(self) -> "ModelFolder":
+    def reopened(self) -> "ModelFolder":
         """The model reopened from disk. If it is gone or replaced, this one with no standing."""
         with suppress(ModelError):
             fresh = open_model(self.path, self.private if self.private.is_dir() else None)
@@ -119,7 +119,7 @@ class ModelFolder:
             yield from make(standing)
 
         self.record.extend(all_of_them)
-        return self.now()
+        return self.reopened()
 
     def note_learned(self, slides: Sequence[tuple[int, str]]) -> "ModelFolder":
         """Record that the model learned from these slides, each a (fingerprint code, patient)."""
@@ -174,7 +174,7 @@ class ModelFolder:
     def _under(self, standing: Standing) -> "ModelFolder":
         """This model with the policy that the given standing allows."""
         standing = standing if standing.model_id else Standing.of([self._made()])
-        policy = standing.policy_for(self.info.id, self.info.policy.anywhere())
+        policy = standing.policy_for(self.info.id, self.info.policy.without_standing())
         info = self.info.model_copy(update={"policy": policy})
         return replace(self, info=info, spot_share=standing.attempt.spot_share)
 
@@ -258,7 +258,7 @@ def open_model(name: str | Path, private: Path | None = None) -> ModelFolder:
     if model.info.format < MODEL_FORMAT:
         migrate(model.path, model.private, model.info, (path / DESCRIPTION).read_bytes())
         if is_writable(model.path):
-            describe_model(model.path, model.info)
+            write_description(model.path, model.info)
         model = replace(model, info=changed(model.info, format=MODEL_FORMAT))
     return model._under(model.record.standing())
 
@@ -305,7 +305,7 @@ def new_model(
         for name, source in files.items():
             content = source.read_bytes() if isinstance(source, Path) else source
             write_atomically(draft / name, content)
-        describe_model(draft, info)
+        write_description(draft, info)
         yield open_model(draft, private_beside(path.resolve()))
 
 
@@ -381,12 +381,14 @@ def _inherit(
     if copy.info.id == model.info.id:
         with suppress(ConfgradeError):  # a read-only record has no alarm to pass on
             model.extend(lambda _: [entries.Copy(path=copy.record.path)])
-    return copy.now()
+    return copy.reopened()
 
 
-def describe_model(path: Path, info: ModelInfo) -> None:
+def write_description(path: Path, info: ModelInfo) -> None:
     """Write a model's model.json and card. The lab's own standing is left out of both."""
-    info = info.model_copy(update={"format": MODEL_FORMAT, "policy": info.policy.anywhere()})
+    info = info.model_copy(
+        update={"format": MODEL_FORMAT, "policy": info.policy.without_standing()}
+    )
     write_atomically(path / DESCRIPTION, info.model_dump_json(indent=2) + "\n")
     write_card(path / CARD, info)
 

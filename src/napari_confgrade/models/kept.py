@@ -15,7 +15,7 @@ _AVERAGED, _CANDIDATES = 2, 1024
 
 
 @dataclass(frozen=True, eq=False)
-class Kept:
+class KeptExamples:
     """Feature vectors and their grades. Each is a mean of similar tiles, and names no slide."""
 
     vectors: np.ndarray
@@ -57,13 +57,13 @@ class Kept:
     def __len__(self) -> int:
         return len(self.grades)
 
-    def joined_to(self, newer: "Kept") -> "Kept":
+    def joined_to(self, newer: "KeptExamples") -> "KeptExamples":
         """These examples and newer ones. Of a grade that has too many, a random choice stays."""
         vectors = np.vstack([self.vectors, newer.vectors])
         grades = np.append(self.grades, newer.grades)
         order = np.random.default_rng(0).permutation(len(grades))
         rows = [row for g in np.unique(grades) for row in order[grades[order] == g][:MOST_EACH]]
-        return Kept(vectors[rows], grades[rows])
+        return KeptExamples(vectors[rows], grades[rows])
 
     def to_files(self) -> dict[str, bytes]:
         """The file that holds them, by its name in the model's folder."""

@@ -42,7 +42,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedOutlines:
     """The shapes of an annotation file, with notes on what was repaired or skipped.
 
     `classes` has each shape's class, or else its name. It is "" for a shape that a model made.
@@ -70,7 +70,7 @@ def outlines_digest(slide: str) -> str:
     return "".join(map(fingerprint_if_there, outline_files(slide)))
 
 
-def outlines_beside(slide: Slide) -> Imported:
+def outlines_beside(slide: Slide) -> ImportedOutlines:
     """The shapes in all annotation files beside a slide. Raises SlideError for a damaged one."""
     shapes, notes, classes = list[Shape](), list[str](), list[str]()
     for file in outline_files(slide.source):
@@ -84,7 +84,7 @@ def outlines_beside(slide: Slide) -> Imported:
         shapes += [shape.model_copy(update={"in_file": True}) for shape in found.shapes]
         notes += found.notes
         classes += found.classes
-    return Imported(tuple(shapes), tuple(notes), tuple(classes))
+    return ImportedOutlines(tuple(shapes), tuple(notes), tuple(classes))
 
 
 def grade_named(name: str, grades: Sequence[str]) -> int | None:
@@ -96,7 +96,7 @@ def grade_named(name: str, grades: Sequence[str]) -> int | None:
     return {words(grade): index for index, grade in enumerate(grades)}.get(words(name))
 
 
-def read_shapes(path: str | Path, slide: Slide | None = None) -> Imported:
+def read_shapes(path: str | Path, slide: Slide | None = None) -> ImportedOutlines:
     """Read an annotation file as shapes, in the level-0 pixels of `slide` if it is given.
 
     Shapes of the class Ignore* exclude their tissue. Raises ConfgradeError if the file has another
@@ -138,7 +138,7 @@ def read_shapes(path: str | Path, slide: Slide | None = None) -> Imported:
         notes.append(f"They are taken to be drawn on {slide.scenes[0].name}, the first scene.")
     if repaired:
         notes.append(f"Repaired {counted(repaired, 'outline')} whose edges crossed.")
-    return Imported(tuple(shapes.values()), tuple(notes), tuple(classes))
+    return ImportedOutlines(tuple(shapes.values()), tuple(notes), tuple(classes))
 
 
 def _frame(path: Path, slide: Slide | None) -> list[float]:

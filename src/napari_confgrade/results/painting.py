@@ -22,7 +22,7 @@ _STRIPES_TO_A_TILE, _GAP_FADING = 2, 2
 
 
 @dataclass(frozen=True, eq=False)
-class Sheet:
+class MapPainter:
     """The canvas for a slide's heat maps: a `coarse` raster of tiles, and a `fine` one to paint."""
 
     tiles: Tiles

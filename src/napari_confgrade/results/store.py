@@ -107,7 +107,7 @@ class ResultStore(Database):
         )
         self.folder = folder
 
-    def remember(self, address: str) -> None:
+    def set_last_model(self, address: str) -> None:
         """Store the path or built-in name of the model that grades into this folder."""
         with self.writing() as database:
             database.execute(

@@ -58,7 +58,7 @@ class Support:
     @cached_property
     def leads(self) -> np.ndarray:
         """Each tile's leads after pooling with its neighbours: (tiles, grades − 1)."""
-        return self.borne_out(self.risks[self.near], self.near)
+        return self.pooled_leads(self.risks[self.near], self.near)
 
     @cached_property
     def near(self) -> np.ndarray:
@@ -68,7 +68,7 @@ class Support:
     def bar(self) -> float:
         return bar_for(self._shares.sum(), self.full_bar)
 
-    def borne_out(self, risks: np.ndarray, near: np.ndarray) -> np.ndarray:
+    def pooled_leads(self, risks: np.ndarray, near: np.ndarray) -> np.ndarray:
         """Pooled leads for the first tile in each row of `near`. `risks` is (..., rows, 9, grades).
 
         The tile's probability of a grade is averaged with its most suspicious neighbours'

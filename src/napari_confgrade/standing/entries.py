@@ -80,7 +80,7 @@ class Attempt(StandingEntry):
         return DELTA / len(self.scopes)
 
 
-class Slide(Record):
+class GradedSlide(Record):
     """A slide that the model graded. If its patient is unknown, `patient` is its fingerprint."""
 
     fingerprint: str
@@ -105,7 +105,7 @@ class Graded(StandingEntry):
     count.
     """
 
-    slides: tuple[Slide, ...]
+    slides: tuple[GradedSlide, ...]
     earlier: tuple[str, ...] = ()
 
 

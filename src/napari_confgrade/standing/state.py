@@ -89,7 +89,7 @@ class Standing:
         """The fingerprints of the slides in any attempt, and of those that a reader saw."""
         return {*self._graded_earlier, *(self.tally.slides if self.tally else ()), *self.seen_by}
 
-    def is_eligible(self, slide: entries.Slide) -> bool:
+    def is_eligible(self, slide: entries.GradedSlide) -> bool:
         """Whether a slide may count: neither learned from, nor seen before this attempt."""
         return not (self.has_learned(slide.code, slide.patient) or slide.code in self.exposed)
 

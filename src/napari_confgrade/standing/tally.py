@@ -17,8 +17,8 @@ from napari_confgrade.standing.entries import (
     Alarm,
     Attempt,
     Certificate,
+    GradedSlide,
     Reading,
-    Slide,
 )
 from napari_confgrade.wording import counted, percent
 
@@ -56,8 +56,8 @@ class Tally:
 
     attempt: Attempt
     model_id: str
-    is_eligible: Callable[[Slide], bool]
-    slides: dict[str, Slide] = field(default_factory=dict)
+    is_eligible: Callable[[GradedSlide], bool]
+    slides: dict[str, GradedSlide] = field(default_factory=dict)
     readings: dict[str, Reading] = field(default_factory=dict)
     samples: dict[str, Sample] = field(default_factory=lambda: defaultdict(Sample))  # by scope
     spot_checks: list[str] = field(default_factory=list)  # read after the certificate
@@ -93,15 +93,15 @@ class Tally:
         may_count = any(self.covers(self.slides[key], "") for key in self.readings)
         return may_count or bool(self.certificate or self.counted)
 
-    def covers(self, slide: Slide, scope: str) -> bool:
+    def covers(self, slide: GradedSlide, scope: str) -> bool:
         """Whether a slide's reading bears on a certificate of this scope."""
         return slide.passes and scope in ("", slide.grade) and self.is_eligible(slide)
 
-    def is_certified(self, slide: Slide) -> bool:
+    def is_certified(self, slide: GradedSlide) -> bool:
         """Whether the certificate is for slides of this one's grade."""
         return self.certificate is not None and self.scope in ("", slide.grade)
 
-    def add(self, slide: Slide) -> None:
+    def add(self, slide: GradedSlide) -> None:
         """Add a graded slide. One that is graded again keeps its first grade, so errors stay."""
         key, old = slide.fingerprint, self.slides.get(slide.fingerprint)
         if old:

@@ -17,9 +17,9 @@ from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.views import MOVED
 from napari_confgrade.errors import SlideError
 from napari_confgrade.evaluation.graded import for_each_slide
-from napari_confgrade.grading.cluster import spread
+from napari_confgrade.grading.cluster import map_jobs
 from napari_confgrade.progress import Job, Notice, Progress
-from napari_confgrade.results.outlines import Imported, grade_named, outlines_beside
+from napari_confgrade.results.outlines import ImportedOutlines, grade_named, outlines_beside
 from napari_confgrade.results.regions import Shape, kept_tiles
 from napari_confgrade.slides.fingerprint import fingerprint
 from napari_confgrade.slides.opening import open_slide
@@ -64,7 +64,7 @@ class Gatherer:
     def gather(self, labelled: Labelled, scheduler: str | None = None) -> Job[Labelled]:
         """Fill the store, and return the slides in it. Those that fail are named and left out."""
         tasks = ((item,) for item in labelled.items)
-        with closing(spread(self._encode, tasks, scheduler if self.encoder else None)) as jobs:
+        with closing(map_jobs(self._encode, tasks, scheduler if self.encoder else None)) as jobs:
             stored, self.fingerprints = yield from for_each_slide(
                 labelled, "Encoding", lambda _: next(jobs), self._add
             )
@@ -111,7 +111,7 @@ class Gatherer:
         return views, [tile_labels(view.tiles, areas) for view in views if view.tiles]
 
 
-def graded_areas(outlines: Imported, scale: Scale) -> dict[int, shapely.Geometry]:
+def graded_areas(outlines: ImportedOutlines, scale: Scale) -> dict[int, shapely.Geometry]:
     """The outlined area of each grade."""
     grades = [grade_named(name, scale.grades) for name in outlines.classes]
     areas = shapely.from_wkt([shape.wkt for shape in outlines.shapes])

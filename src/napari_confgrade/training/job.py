@@ -287,7 +287,7 @@ def _examples(store: BagStore, labelled: Labelled, ensemble: Ensemble) -> Job[Ex
     for slide, item in enumerate(labelled.items):
         yield Progress("Choosing example tiles", slide, len(store))
         bag, named = store.bag(slide), item.as_example(labelled.scale)
-        risks = ensemble.head.read(bag.vectors).tile_risks
+        risks = ensemble.head.run(bag.vectors).tile_risks
         parts.append(ExampleTiles.of_slide(bag, risks, item.case.grade, len(store), named))
     return ExampleTiles.joined(parts)
 

@@ -5,7 +5,7 @@ from typing import Any
 from psygnal import Signal
 
 from napari_confgrade.viewer.controllers.app import Controllers
-from napari_confgrade.viewer.controllers.memory import MemoryController
+from napari_confgrade.viewer.controllers.preferences import PreferencesController
 from napari_confgrade.viewer.layers.canvas import View
 from napari_confgrade.viewer.layers.drawing import DrawingLayer
 from napari_confgrade.viewer.layers.microscope import Microscope
@@ -33,8 +33,8 @@ class Workspace(Controllers):
         self.drawing = DrawingLayer(view, self.grading)
         self.images = ImageLayers(view, self.slides, self.layers)
         view.moved.connect(self._note_view)
-        self.memory = MemoryController(self.worklist)
-        self.memory.saving.connect(self.places.save)
+        self.preferences = PreferencesController(self.worklist)
+        self.preferences.saving.connect(self.places.save)
 
     @classmethod
     def join(cls, viewer: Any) -> "Workspace":

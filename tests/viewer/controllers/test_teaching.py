@@ -123,7 +123,7 @@ def test_a_certified_model_stays_in_use_until_the_reader_switches(graded, tmp_pa
     window.teaching.switch()
     window.settle()
     assert session.result.grade == "benign" and session.policy.thresholds.basis.probation
-    assert model.now().info.policy.thresholds.basis.certified
+    assert model.reopened().info.policy.thresholds.basis.certified
 
 
 def test_drawing_makes_a_first_model_and_its_lessons_come_back_from_geojson(graded, tmp_path):

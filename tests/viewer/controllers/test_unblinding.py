@@ -76,7 +76,7 @@ def test_an_export_is_seen_by_whoever_made_it(graded, tmp_path):
 
 
 def test_a_slide_known_only_by_name_counts_too(graded):
-    Window("ana").unblinding.see([name_key("scans/A.svs")])
+    Window("ana").unblinding.record_seen([name_key("scans/A.svs")])
     assert not reads_blind(graded, "ana") and reads_blind(graded, "ana", "b.tif")
 
 

@@ -55,8 +55,8 @@ class BulkHead:
     attention: MilHead
     bulk: Bulk
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> "BulkOutput":
-        return BulkOutput(self.attention.read(vectors, passes), self.bulk, vectors)
+    def run(self, vectors: np.ndarray, passes: int = 0) -> "BulkOutput":
+        return BulkOutput(self.attention.run(vectors, passes), self.bulk, vectors)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         own = {_PREFIX + name: array.astype(np.float32) for name, array in vars(self.bulk).items()}

@@ -32,7 +32,7 @@ class FrozenLesionHead:
     def to_arrays(self) -> dict[str, np.ndarray]:
         return self.arrays
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> TileOutput:
+    def run(self, vectors: np.ndarray, passes: int = 0) -> TileOutput:
         blocks = np.array_split(vectors, -(-len(vectors) // TILES_AT_ONCE))
         with np.errstate(all="ignore"):  # reported below
             risks = np.concatenate([self._risks(self._embed(b)).mean(axis=0) for b in blocks])

@@ -85,7 +85,7 @@ class ImageHead(nn.Module):
         head.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         return head.requires_grad_(False).eval()
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> "ImageOutput":
+    def run(self, vectors: np.ndarray, passes: int = 0) -> "ImageOutput":
         return ImageOutput(self.outputs(vectors, passes))
 
 

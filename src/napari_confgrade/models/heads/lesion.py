@@ -22,6 +22,6 @@ class LesionHead(Members):
     def embed(self, vectors: Tensor) -> Tensor:
         return torch.relu(self.reduce(vectors.float()))
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> TileOutput:
+    def run(self, vectors: np.ndarray, passes: int = 0) -> TileOutput:
         arrays = {name: value.cpu().numpy() for name, value in self.state_dict().items()}
-        return FrozenLesionHead(arrays, self.dropout).read(vectors, passes)
+        return FrozenLesionHead(arrays, self.dropout).run(vectors, passes)

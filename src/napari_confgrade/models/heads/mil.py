@@ -39,7 +39,7 @@ class MilHead(Members):
         """Attention before the softmax over a bag: (members, tiles, HIDDEN) to (members, tiles)."""
         raise NotImplementedError
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> "BagOutput":
+    def run(self, vectors: np.ndarray, passes: int = 0) -> "BagOutput":
         return BagOutput(self, vectors, passes)
 
     def classify(self, pooled: Tensor, noise: Generator | None = None) -> Tensor:

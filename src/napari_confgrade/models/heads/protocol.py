@@ -45,7 +45,7 @@ class Head(Protocol):
 
     def to_arrays(self) -> dict[str, np.ndarray]: ...
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> HeadOutput:
+    def run(self, vectors: np.ndarray, passes: int = 0) -> HeadOutput:
         """Run the head on a bag's vectors, with at least `passes` MC passes over all members."""
 
 

@@ -9,8 +9,8 @@ from napari_confgrade.models.heads.tiles import TileHead, TileOutput
 class ShareHead(TileHead):
     """The head of an imported classifier where no class is worse than another."""
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> TileOutput:
-        return ShareOutput(super().read(vectors).tile_risks)
+    def run(self, vectors: np.ndarray, passes: int = 0) -> TileOutput:
+        return ShareOutput(super().run(vectors).tile_risks)
 
 
 class ShareOutput(TileOutput):

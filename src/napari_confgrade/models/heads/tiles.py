@@ -45,7 +45,7 @@ class TileHead:
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {"grades": self.grades}
 
-    def read(self, vectors: np.ndarray, passes: int = 0) -> "TileOutput":
+    def run(self, vectors: np.ndarray, passes: int = 0) -> "TileOutput":
         by_class = np.exp(vectors, dtype=float)
         by_grade = by_class @ (self.grades[:, None] == np.arange(self.grades.max() + 1))
         by_grade[self.grades[by_class.argmax(axis=1)] == NO_GRADE] = np.nan
@@ -124,7 +124,9 @@ class LesionOutput(TileOutput):
     def _where_decided(self, tiles: np.ndarray) -> np.ndarray:
         near = self._support.near[tiles[self._support.leads[tiles].argmax(axis=0)]]
         samples = self._sample(near.ravel())
-        leads = self._support.borne_out(samples.reshape(*samples.shape[:2], *near.shape, -1), near)
+        leads = self._support.pooled_leads(
+            samples.reshape(*samples.shape[:2], *near.shape, -1), near
+        )
         return risks_with(leads.diagonal(axis1=2, axis2=3), 0)
 
 

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from napari_confgrade.confidence.familiarity import principal_subspace, standardisation
 from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.models.correction import Correction
-from napari_confgrade.models.kept import Kept
+from napari_confgrade.models.kept import KeptExamples
 from napari_confgrade.results.support import SUPPORT, leads_or_worse
 
 _REACH = 8.0  # the prior's scale: about how far a typical tile's log-odds may move
@@ -59,7 +59,7 @@ class Lesson:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class TrainingRows:
     """Tiles to fit. Each has its `grade` if it is `exact`, and otherwise none worse."""
 
     vectors: np.ndarray
@@ -69,7 +69,7 @@ class Rows:
     weights: np.ndarray
 
     @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+    def joined(cls, parts: Sequence["TrainingRows"]) -> "TrainingRows":
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
@@ -83,7 +83,7 @@ class CorrectionFitter:
     risks_of: Callable[[np.ndarray], np.ndarray]
     temperature: float
     moments: tuple[np.ndarray, np.ndarray] | None
-    kept: Kept
+    kept: KeptExamples
     kept_risks: np.ndarray
     blank: bool = False
     ordered: bool = True
@@ -129,7 +129,7 @@ class CorrectionFitter:
                 harmed[grade] = old, new
         return harmed
 
-    def _solve(self, taught: Rows, guarded: np.ndarray | None = None) -> Correction:
+    def _solve(self, taught: TrainingRows, guarded: np.ndarray | None = None) -> Correction:
         count = taught.risks.shape[1]
         shown = np.unique(taught.grades[taught.exact])
         tied = np.eye(count) if self.blank else _tie_absent_grades(shown, count, self.ordered)
@@ -158,7 +158,9 @@ class CorrectionFitter:
         axes = principal_subspace(self.kept.vectors / self.moments[1], count)[1:]
         return np.pad(axes, [(0, 0), (0, 1)])
 
-    def _with_kept(self, taught: Rows, shown: np.ndarray) -> tuple[Rows, np.ndarray]:
+    def _with_kept(
+        self, taught: TrainingRows, shown: np.ndarray
+    ) -> tuple[TrainingRows, np.ndarray]:
         """The rows with the kept examples added, and those examples' vectors in the lab's look."""
         kept = self.kept
         if not len(kept):
@@ -173,9 +175,9 @@ class CorrectionFitter:
         moved = kept.vectors + look
         labels = kept.grades, np.ones(len(kept), bool)
         weights = 1 / np.bincount(kept.grades)[kept.grades]
-        theirs = Rows(kept.vectors, self.kept_risks, *labels, _KEPT_WEIGHT * weights)
-        ours = Rows(moved, self.risks_of(moved), *labels, _MOVED_WEIGHT * weights)
-        return Rows.joined([taught, theirs, ours]), moved
+        theirs = TrainingRows(kept.vectors, self.kept_risks, *labels, _KEPT_WEIGHT * weights)
+        ours = TrainingRows(moved, self.risks_of(moved), *labels, _MOVED_WEIGHT * weights)
+        return TrainingRows.joined([taught, theirs, ours]), moved
 
 
 def suspicion(risks: np.ndarray, grade: int) -> np.ndarray:
@@ -183,9 +185,13 @@ def suspicion(risks: np.ndarray, grade: int) -> np.ndarray:
     return np.argsort(-leads_or_worse(risks)[:, max(grade - 1, 0)], kind="stable")
 
 
-def rows_of(lessons: Sequence[Lesson], so_far: Correction | None, most: int = _MOST_ROWS) -> Rows:
+def rows_of(
+    lessons: Sequence[Lesson], so_far: Correction | None, most: int = _MOST_ROWS
+) -> TrainingRows:
     """Up to `most` tiles of each lesson, chosen by their risks under the correction `so_far`."""
-    rows = Rows.joined([part for lesson in lessons for part in _parts(lesson, so_far, most)])
+    rows = TrainingRows.joined(
+        [part for lesson in lessons for part in _parts(lesson, so_far, most)]
+    )
     # Halfway to equal grades, so that a few patients' mix does not become the model's prior.
     grades, weights = rows.grades[rows.exact], rows.weights[rows.exact]
     balanced = weights / np.sqrt(np.bincount(grades, weights)[grades])
@@ -200,13 +206,13 @@ def _rows_each(lessons: Sequence[Lesson]) -> int:
     return next((most for most in allowed if sizes.clip(0, most).sum() <= _ALL_ROWS), _FEWEST_ROWS)
 
 
-def _parts(lesson: Lesson, so_far: Correction | None, most: int) -> list[Rows]:
-    def part(tiles: np.ndarray, *, exact: bool) -> Rows:
+def _parts(lesson: Lesson, so_far: Correction | None, most: int) -> list[TrainingRows]:
+    def part(tiles: np.ndarray, *, exact: bool) -> TrainingRows:
         shares, count = lesson.shares[tiles].astype(float), len(tiles)
         weight = lesson.emphasis * np.sqrt(lesson.size) * (1 if exact else 0.5)
         labels = np.full(count, lesson.grade), np.full(count, exact)
         weights = weight * shares / shares.sum()
-        return Rows(lesson.vectors[tiles], lesson.risks[tiles], *labels, weights)
+        return TrainingRows(lesson.vectors[tiles], lesson.risks[tiles], *labels, weights)
 
     grade, tiles = lesson.grade, np.arange(len(lesson.risks))  # in random order already
     if lesson.held_by == "all" and (grade or len(tiles) <= most):
@@ -225,7 +231,7 @@ def _parts(lesson: Lesson, so_far: Correction | None, most: int) -> list[Rows]:
 
 def _regress(
     inputs: np.ndarray,
-    rows: Rows,
+    rows: TrainingRows,
     temperature: float,
     tied: np.ndarray,
     still: np.ndarray,

@@ -19,13 +19,13 @@ from napari_confgrade.evaluation.runs import gather_cohort, write_names
 from napari_confgrade.models.description import Adaptation
 from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.folder import ModelFolder, check_new_model, new_copy, open_model
-from napari_confgrade.models.kept import Kept
+from napari_confgrade.models.kept import KeptExamples
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
 from napari_confgrade.training.adapting.answers import UNGRADED, Answers
 from napari_confgrade.training.adapting.familiar import familiar_with
 from napari_confgrade.training.adapting.fitting import rows_of
-from napari_confgrade.training.adapting.teacher import Pupil, Teacher, code_of
+from napari_confgrade.training.adapting.teacher import FittedLessons, Teacher, code_of
 
 _FOLDS = 5
 _FEWEST_TO_TEST = 5  # graded slides; fewer say nothing on accuracy, and cannot set thresholds
@@ -41,41 +41,46 @@ _NO_EXAMPLES = Notice(
 
 def adapt(
     teacher: Teacher, answers: Answers, out: Path, follows: ModelFolder
-) -> Job[tuple[ModelFolder, Pupil]]:
+) -> Job[tuple[ModelFolder, FittedLessons]]:
     """Teach a model, and write the successor into `out`. Raises ConfgradeError."""
     check_new_model(out)
     yield from answers.slides.notes
     yield from check_distinct(answers.slides)
-    pupil = yield from teacher.teach(answers)
-    return (yield from write_successor(teacher, pupil, out, follows, counting=True)), pupil
+    fitted = yield from teacher.teach(answers)
+    return (yield from write_successor(teacher, fitted, out, follows, counting=True)), fitted
 
 
 def write_successor(
-    teacher: Teacher, pupil: Pupil, out: Path, follows: ModelFolder, *, counting: bool = False
+    teacher: Teacher,
+    fitted: FittedLessons,
+    out: Path,
+    follows: ModelFolder,
+    *,
+    counting: bool = False,
 ) -> Job[ModelFolder]:
     """Write the taught model into `out`, on probation.
 
     It inherits the standing record of the model that it `follows`: the teacher's, or one that was
     taught from it. With `counting`, it starts a count towards a certificate.
     """
-    model, info, slides = teacher.model, teacher.model.info, pupil.slides
+    model, info, slides = teacher.model, teacher.model.info, fitted.slides
     graded, kept = slides.truth != UNGRADED, teacher.fitter.kept
     yield Progress("Updating what is familiar")
-    familiarity, start = yield from familiar_with(model, pupil)
-    before, after = yield from _cross_validate(teacher, pupil)
+    familiarity, start = yield from familiar_with(model, fitted)
+    before, after = yield from _cross_validate(teacher, fitted)
     # An outline is seen to work as it is drawn. Wrong slide grades show only in these figures.
-    refused = not pupil.outlines and _misleads(before, after, harms=bool(pupil.harm))
+    refused = not fitted.outlines and _misleads(before, after, harms=bool(fitted.harm))
     tested = before if refused else after
-    if pupil.harm and not refused:
-        yield Notice(pupil.harm, code="harmful_lessons")
-    shown = {lesson.grade for each in pupil.lessons for lesson in each}
+    if fitted.harm and not refused:
+        yield Notice(fitted.harm, code="harmful_lessons")
+    shown = {lesson.grade for each in fitted.lessons for lesson in each}
     absent = [name for grade, name in enumerate(info.scale.grades) if grade not in shown]
     if absent and not (info.blank or len(kept)):
         yield _NO_EXAMPLES
-    taught = model if refused else model.taught(pupil.correction)
+    taught = model if refused else model.taught(fitted.correction)
 
     def example_tiles(slide: int, bag: Bag) -> ExampleTiles:
-        item, risks = labelled.items[slide], taught.read(bag, sampling=False).tile_risks
+        item, risks = labelled.items[slide], taught.output_of(bag, sampling=False).tile_risks
         named = item.as_example(labelled.scale)
         return ExampleTiles.of_slide(bag, risks, item.case.grade, len(labelled.items), named)
 
@@ -88,7 +93,7 @@ def write_successor(
         parent_id="" if info.blank else info.id,
         change="none" if refused else "tiles",
         slides=int(graded.sum()),
-        outlines=pupil.outlines,
+        outlines=fitted.outlines,
         patients=len(set(slides.patients)),
         right_before=int(_right(before).sum()) if before else None,
         right_after=int(_right(tested).sum()) if tested else None,
@@ -108,7 +113,7 @@ def write_successor(
         caveats=labelled.anonymous_notes if tested else (),
         weights=weights,
         how="adapted",
-        files=(kept if refused else _with_lessons(kept, pupil)).to_files(),
+        files=(kept if refused else _with_lessons(kept, fitted)).to_files(),
         counting=counting,
         adaptation=adaptation,
     ) as copy:
@@ -118,13 +123,15 @@ def write_successor(
     return open_model(out)
 
 
-def _cross_validate(teacher: Teacher, pupil: Pupil) -> Job[tuple[Cohort | None, Cohort | None]]:
+def _cross_validate(
+    teacher: Teacher, fitted: FittedLessons
+) -> Job[tuple[Cohort | None, Cohort | None]]:
     """The graded slides as the untaught model grades them, and as taught by other patients only.
 
     Both are None if there are too few slides, and the first is None for a blank model.
     """
-    model, graded = teacher.model, pupil.slides.truth != UNGRADED
-    slides, patients = pupil.slides.only(graded), np.array(pupil.slides.patients)
+    model, graded = teacher.model, fitted.slides.truth != UNGRADED
+    slides, patients = fitted.slides.only(graded), np.array(fitted.slides.patients)
     count = min(_FOLDS, len(set(slides.patients)))
     if len(slides.items) < _FEWEST_TO_TEST or count < 2:
         return None, None
@@ -133,7 +140,7 @@ def _cross_validate(teacher: Teacher, pupil: Pupil) -> Job[tuple[Cohort | None, 
     for fold in range(count):
         yield Progress("Cross-validating", fold, count)
         others = np.flatnonzero(~np.isin(patients, patients[graded][folds == fold])).tolist()
-        lessons = [lesson for slide in others for lesson in pupil.lessons[slide]]
+        lessons = [lesson for slide in others for lesson in fitted.lessons[slide]]
         models.append(model.taught(teacher.fitter.fit(lessons)))
 
     def grade(slide: int, bag: Bag) -> list[tuple]:
@@ -167,11 +174,11 @@ def _misleads(before: Cohort | None, after: Cohort | None, *, harms: bool) -> bo
     return bool(gain < -2 * noise or (gain <= noise and (harms or arbitrary)))
 
 
-def _with_lessons(kept: Kept, pupil: Pupil) -> Kept:
+def _with_lessons(kept: KeptExamples, fitted: FittedLessons) -> KeptExamples:
     """The kept examples plus tiles from these lessons, so that later teaching cannot undo them."""
-    rows = rows_of([lesson for each in pupil.lessons for lesson in each], pupil.correction)
-    learned = rows.exact & (pupil.correction(rows.risks, rows.vectors).argmin(1) == rows.grades)
-    own = Kept.summarising(rows.vectors[learned], rows.grades[learned], _KEPT_OF_LAB)
+    rows = rows_of([lesson for each in fitted.lessons for lesson in each], fitted.correction)
+    learned = rows.exact & (fitted.correction(rows.risks, rows.vectors).argmin(1) == rows.grades)
+    own = KeptExamples.summarising(rows.vectors[learned], rows.grades[learned], _KEPT_OF_LAB)
     return kept.joined_to(own)
 
 

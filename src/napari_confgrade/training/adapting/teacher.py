@@ -11,10 +11,10 @@ from napari_confgrade.bags.cache import Bag
 from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.graded import for_each_slide
-from napari_confgrade.grading.grader import Grader, Memory
+from napari_confgrade.grading.grader import Grader, SlideCache
 from napari_confgrade.models.correction import Correction, attention
 from napari_confgrade.models.heads.protocol import HeadOutput
-from napari_confgrade.models.kept import Kept
+from napari_confgrade.models.kept import KeptExamples
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.results.outlines import outline_files, outlines_beside, outlines_digest
 from napari_confgrade.results.regions import Shape, kept_tiles
@@ -31,7 +31,7 @@ _POOLED_SIZE = 4  # a pooled vector counts as so many tiles
 
 
 @dataclass(frozen=True, eq=False)
-class Pupil:
+class FittedLessons:
     """A fitted correction, with the slides that taught it and a list of lessons for each."""
 
     slides: Labelled
@@ -45,12 +45,12 @@ class Pupil:
 class Teacher:
     """Fits corrections for one model, which it never changes. It caches each slide's lessons.
 
-    `memory` holds the last slide's vectors. Use it from one thread at a time.
+    `cache` holds the last slide's vectors. Use it from one thread at a time.
     """
 
     def __init__(self, model: Grader) -> None:
-        self.model, self.memory, self._read = model, Memory(), dict[object, tuple]()
-        kept, known = Kept.of(model.folder), None if model.info.blank else model.familiarity
+        self.model, self.cache, self._read = model, SlideCache(), dict[object, tuple]()
+        kept, known = KeptExamples.of(model.folder), None if model.info.blank else model.familiarity
         self.fitter = CorrectionFitter(
             self._risks_of,
             model.info.policy.temperature,
@@ -61,7 +61,7 @@ class Teacher:
             model.info.scale.ordered,
         )
 
-    def teach(self, answers: Answers) -> Job[Pupil]:
+    def teach(self, answers: Answers) -> Job[FittedLessons]:
         """Learn from all these answers afresh. Raises ConfgradeError if they teach nothing."""
         slides = yield from self._new_to_model(answers)
         # A power of two, so that one more slide seldom makes all the others be read again.
@@ -96,12 +96,12 @@ class Teacher:
                 code="not_learned",
             )
         outlines, failed = sum(count for _, count in found), wanted - len(found)
-        return Pupil(slides, by_slide, outlines, failed, correction, self._harm(correction))
+        return FittedLessons(slides, by_slide, outlines, failed, correction, self._harm(correction))
 
     def _risks_of(self, vectors: np.ndarray) -> np.ndarray:
         if not len(vectors):
             return np.zeros((0, len(self.model.grades)), np.float32)
-        return np.nan_to_num(self.model.read(Bag(vectors, None), sampling=False).tile_risks)
+        return np.nan_to_num(self.model.output_of(Bag(vectors, None), sampling=False).tile_risks)
 
     def _new_to_model(self, answers: Answers) -> Job[Labelled]:
         """The slides to learn from. Of patients that the model knows, only outlines are used."""
@@ -129,7 +129,9 @@ class Teacher:
         ordered = self.model.info.scale.ordered  # otherwise no part is a slide's worst
         if grade == UNGRADED and not outlines:
             return [], 0
-        bag, output, shapes = yield from self.model.recall(item.source, item.settings, self.memory)
+        bag, output, shapes = yield from self.model.whole_bag(
+            item.source, item.settings, self.cache
+        )
         kept = kept_tiles(bag.tiles, len(bag), shapes)
         kept = kept[~np.isnan(output.tile_risks[kept, 0])]
         owners = np.full(len(bag), -1)

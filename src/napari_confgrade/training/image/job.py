@@ -105,7 +105,7 @@ def fit_images(
     graded = []
     for vector in vectors[: len(held)]:
         novelty = familiarity.novelty(vector)
-        prediction = predict(Bag(vector, None), head.read(vector, passes), info, novelty)
+        prediction = predict(Bag(vector, None), head.run(vector, passes), info, novelty)
         graded.append((prediction.outputs, prediction.observations))
     # One model graded them all. These folds only cross-fit the temperature and the thresholds.
     parts = min(_CROSS_FITTING_FOLDS, len(set(patients[held])))

@@ -92,7 +92,7 @@ def _found(host: Support, lesion: np.ndarray, rng: np.random.Generator) -> np.nd
     sizes, ranks = _LESION_TILES.repeat(_LESION_TILES), places.argsort()[near]
     planted = ranks < sizes[:, None]
     risks = np.where(planted[..., None], lesion[ranks % len(lesion)], host.risks[near])
-    return np.isin(_LESION_TILES, sizes[(host.borne_out(risks, near) > 0).any(axis=1)])
+    return np.isin(_LESION_TILES, sizes[(host.pooled_leads(risks, near) > 0).any(axis=1)])
 
 
 def _made_up(benign: list[Mapped], rng: np.random.Generator) -> Mapped:

@@ -25,7 +25,7 @@ from napari_confgrade.models.description import HeadInfo
 from napari_confgrade.models.heads import HEADS
 from napari_confgrade.models.heads.mil import MilHead
 from napari_confgrade.models.heads.protocol import Head
-from napari_confgrade.models.kept import Kept
+from napari_confgrade.models.kept import KeptExamples
 from napari_confgrade.progress import Job, Progress, as_part
 from napari_confgrade.records import changed
 from napari_confgrade.training.absent import rule_out
@@ -51,7 +51,7 @@ class Ensemble:
     validation: Cohort
     detection: Detection = field(default_factory=Detection)
     blends: tuple[Blend, ...] = ()
-    kept: Kept | None = None
+    kept: KeptExamples | None = None
 
     @property
     def correlation(self) -> float:
@@ -130,7 +130,7 @@ class Trainer:
                 yield Progress("Validating", slide, len(folds))
                 # On the moved grid: fields that were laid out on the grid are unrealistically easy.
                 bag, own = store.bag(slide, MOVED), changed(info, folds=1, bar=bars[fold])
-                output = pooled_by_lesions(heads[fold].read(bag.vectors, recipe.passes), own, bag)
+                output = pooled_by_lesions(heads[fold].run(bag.vectors, recipe.passes), own, bag)
                 novelty = familiarities[fold].novelty(bag.vectors, bag.shares)
                 prediction = predict(bag, output, own, novelty)
                 graded.append((prediction.outputs, prediction.observations))
@@ -145,15 +145,15 @@ class Trainer:
             self._kept(joined),
         )
 
-    def _kept(self, head: Head) -> Kept:
+    def _kept(self, head: Head) -> KeptExamples:
         """Examples of each grade: tiles to which the head gives the grade of their slide."""
         rng, found = np.random.default_rng(0), []
         for grade in np.unique(self.truth):
             tiles = self.store.sample(np.flatnonzero(self.truth == grade))
             tiles = tiles[rng.permutation(len(tiles))[:_TILES_TO_KEEP_FROM]].astype(np.float32)
-            found.append(tiles[head.read(tiles).tile_risks.argmin(axis=1) == grade])
+            found.append(tiles[head.run(tiles).tile_risks.argmin(axis=1) == grade])
         grades = np.repeat(np.unique(self.truth), list(map(len, found)))
-        return Kept.summarising(np.vstack(found), grades)
+        return KeptExamples.summarising(np.vstack(found), grades)
 
     def _fit_bars(self, heads: list, folds: np.ndarray) -> Job[tuple[list, Detection]]:
         """The bar fitted without each fold and then with all, and the last's limit of detection."""
@@ -162,7 +162,7 @@ class Trainer:
             yield Progress("Mapping the slides", slide, len(folds))
             bag, labels = self.store.bag(slide), self.store.labels(slide)[0]
             assert bag.tiles
-            risks = heads[fold].read(bag.vectors).tile_risks
+            risks = heads[fold].run(bag.vectors).tile_risks
             mapped.append(Mapped(bag.tiles, risks, labels, self.truth[slide], self.patients[slide]))
         for fold in range(len(heads) + 1):
             yield Progress("Measuring the limit of detection", fold, len(heads) + 1)
@@ -192,7 +192,7 @@ class Trainer:
             head = self._join([(yield from job)])
             for place in np.flatnonzero(inner == part):
                 vectors = self.store.bag(slides[place]).vectors
-                risks[place] = head.read(vectors).risks(np.arange(len(vectors)))
+                risks[place] = head.run(vectors).risks(np.arange(len(vectors)))
         summaries = Summaries.of(self.store, slides)
         bulk = BulkFitter(summaries, self.truth, self.patients, self.sites, len(self.scale))
         return self._join(members), bulk.blend(slides, inner, risks, always=recipe.head == "bulk")

@@ -18,7 +18,7 @@ from napari_confgrade import __version__
 from napari_confgrade.encoders.encoder import open_encoder
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.files import atomic, check_vacant, write_atomically
-from napari_confgrade.grading.batch import isolated
+from napari_confgrade.grading.batch import failing_alone
 from napari_confgrade.progress import Job, Notice, Progress, as_part
 from napari_confgrade.records import Record, changed, digest
 from napari_confgrade.results.result import Settings
@@ -156,7 +156,7 @@ def _read_slides(
             if is_mine and not archive.exists():
                 job = store_tiles(source, settings, tiling, plan.max_tiles, archive)
                 job = as_part(job, "Sampling tiles", done, len(scan.slides), name)
-                yield from isolated(job, name)
+                yield from failing_alone(job, name)
         except SlideError as error:
             if is_mine:
                 yield Notice(error.message, code=error.code)

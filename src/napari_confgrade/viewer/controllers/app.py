@@ -6,11 +6,11 @@ import platformdirs
 
 from napari_confgrade.confidence.assessment import without_figures
 from napari_confgrade.confidence.flags import Flag
-from napari_confgrade.lab.worklist import Item
+from napari_confgrade.lab.worklist import WorklistItem
 from napari_confgrade.progress import Progress
 from napari_confgrade.viewer.controllers.decisions import (
     DecisionController,
-    LoneController,
+    SingleSlideController,
     UnblindingController,
 )
 from napari_confgrade.viewer.controllers.findings import FindingController
@@ -62,15 +62,15 @@ class Controllers:
         self.queue = QueueController(worklist)
         self.unblinding = UnblindingController(worklist)
         self.intake = IntakeController(worklist, self.queue)
-        lone = LoneController(worklist)
-        self.findings = FindingController(worklist, lone)
-        self.decisions = DecisionController(worklist, self.unblinding, lone)
+        single = SingleSlideController(worklist)
+        self.findings = FindingController(worklist, single)
+        self.decisions = DecisionController(worklist, self.unblinding, single)
         self.lab = LabController(worklist, self.queue)
         self.teaching = TeachingController(worklist, self.queue, self.findings)
         self.thresholds = ThresholdsController(worklist, self.queue, self.unblinding)
         self._demo = loop.worker()
 
-    def row(self, item: Item) -> Row:
+    def row(self, item: WorklistItem) -> Row:
         concealed = self.worklist.conceals(item)
         return _row_of(item, concealed=concealed, grading=item is self.queue.current)
 
@@ -91,7 +91,7 @@ class Controllers:
         self._demo.start(draw_cases(folder), done=review, failed=say, progress=step)
 
 
-def _row_of(item: Item, *, concealed: bool, grading: bool) -> Row:
+def _row_of(item: WorklistItem, *, concealed: bool, grading: bool) -> Row:
     title = item.source.name + (f"  ({item.patient})" if item.patient else "")
     if concealed:
         return Row(title, "hidden until you answer")
@@ -109,13 +109,13 @@ def _row_of(item: Item, *, concealed: bool, grading: bool) -> Row:
     return Row(title, grade, ", ".join(said), "\n".join(by), item.flag, *_why_flagged(item))
 
 
-def _known_grades(item: Item) -> str:
+def _known_grades(item: WorklistItem) -> str:
     facts = item.facts
     unseen = f", but {facts.unseen_grade} when held out" if facts.unseen_grade else ""
     return f"; label {facts.reference}{unseen}" if facts.reference else ""
 
 
-def _why_flagged(item: Item) -> tuple[str, str]:
+def _why_flagged(item: WorklistItem) -> tuple[str, str]:
     if not (item.entry and item.graded) or item.flag in (None, "accept"):
         return "", ""
     row = item.entry.row
@@ -125,7 +125,7 @@ def _why_flagged(item: Item) -> tuple[str, str]:
     return row["cause"] or reasons, reasons
 
 
-def _grade_line(item: Item, grading: bool) -> str:
+def _grade_line(item: WorklistItem, grading: bool) -> str:
     if graded := item.graded:
         if graded.unfamiliar:
             return f"cannot judge ({graded.grade}?)"

@@ -37,7 +37,7 @@ class UnblindingController(Controller):
         for signal in events.reviewer, worklist.opened:
             signal.connect(lambda: self._save(self._shown))
 
-    def see(self, keys: Iterable[str]) -> None:
+    def record_seen(self, keys: Iterable[str]) -> None:
         """Log slides as seen, by fingerprint, or by `name_key` where the file is unknown."""
         new = set(keys) - self._shown - {""}
         self._shown |= new
@@ -54,16 +54,16 @@ class UnblindingController(Controller):
     def _see_open_slide(self) -> None:
         session = self.session
         if session.shown:
-            self.see([session.shown.provenance.fingerprint])
+            self.record_seen([session.shown.provenance.fingerprint])
         elif session.maps and session.slide:
             with suppress(SlideError):
-                self.see([session.slide.fingerprint])
+                self.record_seen([session.slide.fingerprint])
 
     def _see_rows(self) -> None:
         """Log every unconcealed row, even off screen: the order and filters reveal grades."""
         worklist = self.worklist
         telling = [item for item in worklist.items if item.graded or item.verdict]
-        self.see(key for i in telling if not worklist.conceals(i) for key in i.fingerprints)
+        self.record_seen(key for i in telling if not worklist.conceals(i) for key in i.fingerprints)
 
     def _save(self, keys: set[str]) -> None:
         if not keys:
@@ -75,16 +75,16 @@ class UnblindingController(Controller):
             logs += [DecisionLog(beside)] if beside.is_dir() else []
         for log in logs:
             with suppress(ConfgradeError):  # a folder that is read-only takes no answer either
-                log.see(keys, reviewer)
+                log.record_seen(keys, reviewer)
         # Without a worklist nobody was asked for a name, so it may be anyone at this account.
         unnamed = not folder and not session.named
         try:
-            account_log().see(keys, "" if unnamed else reviewer)
+            account_log().record_seen(keys, "" if unnamed else reviewer)
         except ConfgradeError as error:
             self.worklist.said.emit(error.message)
 
 
-class LoneController(Controller):
+class SingleSlideController(Controller):
     """Gives a slide that was opened alone a place for decisions: its folder's results.
 
     Nothing is written beside the slide until the first decision.
@@ -101,21 +101,21 @@ class LoneController(Controller):
 
     def keep_result(self) -> None:
         """From now on, store the slide's result there too, unless another model's is there."""
-        session, folder = self.session, self.worklist.lone
+        session, folder = self.session, self.worklist.single
         if not (folder and session.result and session.source and session.model) or session.store:
             return
         item = folder.items.get(session.source.name)
         if item and (not item.entry or item.entry.model_id == session.model.info.id):
             session.store = folder.store
             if not folder.last_model:
-                folder.store.remember(session.model.address)
+                folder.store.set_last_model(session.model.address)
             self.grading.run(quietly=True)
 
     def _follow(self) -> None:
         session = self.session
         self._worker.cancel()
-        if self.worklist.lone:
-            self.worklist.take_lone(None)
+        if self.worklist.single:
+            self.worklist.take_single(None)
         if session.slide and session.source and not (session.is_copy or self.worklist.current):
             job = partial(_look_beside, session.source)
             self._worker.start(job, done=self._take, failed=session.say)
@@ -126,7 +126,7 @@ class LoneController(Controller):
             session.settings = stored
             if session.result or session.progress:
                 self.grading.run()
-        self.worklist.take_lone(folder)
+        self.worklist.take_single(folder)
 
 
 def _look_beside(source: Source) -> tuple[Worklist, Settings]:
@@ -144,10 +144,13 @@ class DecisionController(Controller):
     said = Signal(str)
 
     def __init__(
-        self, worklist: WorklistController, unblinding: UnblindingController, lone: LoneController
+        self,
+        worklist: WorklistController,
+        unblinding: UnblindingController,
+        single: SingleSlideController,
     ) -> None:
         super().__init__(worklist)
-        self._unblinding, self._lone, self.say = unblinding, lone, self.said.emit
+        self._unblinding, self._single, self.say = unblinding, single, self.said.emit
         self.settling = False  # the next verdict is the readers' consensus
         self.slides.leaving.connect(lambda: setattr(self, "settling", False))
         # Keys pressed while napari built the layers arrive late, and must decide nothing.
@@ -159,7 +162,7 @@ class DecisionController(Controller):
     @property
     def ready(self) -> bool:
         """Whether the open slide has been on screen for long enough to be judged."""
-        opening = self.slides.opening or self._lone.busy
+        opening = self.slides.opening or self._single.busy
         return not (opening or self._responding.isActive() or self._glance.isActive())
 
     def toggle_settling(self) -> None:
@@ -227,7 +230,7 @@ class DecisionController(Controller):
     def undo(self) -> None:
         """Withdraw this reviewer's last decision or note, and go back to its slide."""
         worklist = self.worklist
-        folder = worklist.lone or worklist.folder
+        folder = worklist.single or worklist.folder
         if not folder:
             return
         try:
@@ -237,7 +240,7 @@ class DecisionController(Controller):
             return
         worklist.read_decisions()
         self.say(f"Undone: {slide}." if slide else "There is nothing of yours to undo.")
-        item = None if worklist.lone else folder.items.get(slide or "")
+        item = None if worklist.single else folder.items.get(slide or "")
         if item and item is not worklist.current:
             worklist.show(item)
 
@@ -257,5 +260,5 @@ class DecisionController(Controller):
             self.say(f"Not saved. {error.message}")
             return None
         self.worklist.take_decision(item, decision)
-        self._lone.keep_result()
+        self._single.keep_result()
         return decision

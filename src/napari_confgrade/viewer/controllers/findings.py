@@ -11,7 +11,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab.findings import Finding
 from napari_confgrade.lab.signout import UNREAD, Part, SignOut
 from napari_confgrade.results.regions import Shape
-from napari_confgrade.viewer.controllers.decisions import NOT_A_FILE, LoneController
+from napari_confgrade.viewer.controllers.decisions import NOT_A_FILE, SingleSlideController
 from napari_confgrade.viewer.controllers.worklist import Controller, WorklistController
 
 
@@ -23,9 +23,9 @@ class FindingController(Controller):
 
     recorded = Signal(object, object)  # the new finding or None, and those that it replaced
 
-    def __init__(self, worklist: WorklistController, lone: LoneController) -> None:
+    def __init__(self, worklist: WorklistController, single: SingleSlideController) -> None:
         super().__init__(worklist)
-        self._lone = lone
+        self._single = single
         self._subject: object = None
         events = self.session.events
         for signal in worklist.changed, events.slide, events.identified, events.reviewer:
@@ -161,7 +161,7 @@ class FindingController(Controller):
             session.say(f"Not saved. {error.message}")
             return False
         self.read()
-        self._lone.keep_result()
+        self._single.keep_result()
         self.recorded.emit(finding, list(replaced))
         return True
 

@@ -12,11 +12,11 @@ import numpy as np
 import shapely
 from psygnal import Signal
 
-from napari_confgrade.bags.visiting import Bounds
+from napari_confgrade.bags.ordering import Bounds
 from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.errors import ConfgradeError, SlideError
-from napari_confgrade.grading.batch import grade_into, isolated, stored_settings
+from napari_confgrade.grading.batch import failing_alone, grade_into, stored_settings
 from napari_confgrade.models.examples import Example
 from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.progress import Job, Notice, Progress
@@ -30,12 +30,12 @@ from napari_confgrade.viewer.controllers.workers import EventLoop
 
 _QUIET_MS = 500
 if TYPE_CHECKING:
-    from napari_confgrade.grading.grader import Grader, Memory
+    from napari_confgrade.grading.grader import Grader, SlideCache
     from napari_confgrade.models.correction import Correction
 
 
 @dataclass(frozen=True)
-class Attempt:
+class GradingOutcome:
     """What came of grading one slide: a result, or else the `problem` that prevented one.
 
     `entry` is its row in the results folder, if it has such a folder.
@@ -220,7 +220,7 @@ class GradingController:
         if not self._quiet.isActive():
             session.progress = progress
 
-    def _graded(self, outcome: Attempt) -> None:
+    def _graded(self, outcome: GradingOutcome) -> None:
         self.show(outcome.result)
         self.session.progress = self.session.preview = None
         if outcome.entry:
@@ -250,32 +250,32 @@ class Graders:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._model: Grader | None = None
-        self.memory: Memory | None = None
+        self.cache: SlideCache | None = None
         self.draft: Correction | None = None  # teaching that the open slide shows ahead of a model
         self.device: str | None = None
         self.on_screen: Bounds | None = None
 
     def grade(
         self, folder: ModelFolder, source: Source, settings: Settings, store: ResultStore | None
-    ) -> Job[Attempt]:
+    ) -> Job[GradingOutcome]:
         """Grade the open slide, with previews; into the store, if there is one."""
         model, source = (yield from self._load(folder)), _with_file(source)
         entry = result = None
         if store:
-            job = grade_into(store, model, source, settings, memory=self.memory)
+            job = grade_into(store, model, source, settings, cache=self.cache)
             entry, result = yield from job
         if draft := self.draft:
             with suppress(SlideError):  # which is worded below
-                drafted = yield from model.draft(draft).infer(source, settings, self.memory)
-                return Attempt(entry, drafted)
+                drafted = yield from model.draft(draft).infer(source, settings, self.cache)
+                return GradingOutcome(entry, drafted)
         if result:
-            return Attempt(entry, result)
+            return GradingOutcome(entry, result)
         # A stored failure is worded for the command line, so grade again to get the error itself.
         try:
-            steps = model.steps(source, settings, memory=self.memory)
-            return Attempt(entry, (yield from isolated(steps, source.name)))
+            steps = model.steps(source, settings, cache=self.cache)
+            return GradingOutcome(entry, (yield from failing_alone(steps, source.name)))
         except SlideError as error:
-            return Attempt(entry, None, error.message)
+            return GradingOutcome(entry, None, error.message)
 
     def prepare(self, folder: ModelFolder) -> Job[None]:
         model = yield from self._load(folder)
@@ -317,11 +317,11 @@ class Graders:
         if not self._is_loaded(folder):
             yield Progress("Loading the model")
         with self._lock:
-            from napari_confgrade.grading.grader import Grader, Memory
+            from napari_confgrade.grading.grader import Grader, SlideCache
 
             if self._model is None or not self._is_loaded(folder):
                 self._model = Grader(folder, device=self.device, exact=False)
-                self.memory = self.memory or Memory(on_screen=lambda: self.on_screen)
+                self.cache = self.cache or SlideCache(on_screen=lambda: self.on_screen)
             return self._model
 
     def _is_loaded(self, folder: ModelFolder) -> bool:

@@ -16,7 +16,7 @@ from napari_confgrade.lab.audit import Audit
 from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.lab.lessons import MODELS
 from napari_confgrade.lab.trial import SUGGESTED
-from napari_confgrade.lab.worklist import OFFERED, Item
+from napari_confgrade.lab.worklist import OFFERED, WorklistItem
 from napari_confgrade.models.folder import ModelFolder, copy_model, is_model, open_model
 from napari_confgrade.progress import SHOWN, Job, Notice, OnProgress, Progress
 from napari_confgrade.results.store import ResultStore
@@ -58,7 +58,9 @@ class LabController(Controller):
         self.task = Task(self._worker)
         self.status: Status | None = None
         self.watched: Audit | None = None  # the last audit with a certificate, kept after an alarm
-        self.suggested: list[Item] | None = None  # None unless slides are being read for adapting
+        self.suggested: list[WorklistItem] | None = (
+            None  # None unless slides are being read for adapting
+        )
         self._wanted = False
         self._basis: object = None  # the model and rows that the status was computed from
         self.task.changed.connect(self._task_changed)
@@ -81,7 +83,7 @@ class LabController(Controller):
         """How many of the graded slides no reader has decided on."""
         return sum(bool(item.graded) and not self.is_read(item) for item in self.worklist.items)
 
-    def is_read(self, item: Item) -> bool:
+    def is_read(self, item: WorklistItem) -> bool:
         return item.decided or bool(self.status and item.source.name in self.status.read)
 
     def refresh(self) -> None:
@@ -265,7 +267,7 @@ class LabController(Controller):
 
 def find_status(model: ModelFolder, results: Path) -> Status:
     """Count all readers' decisions, and audit the model if a count is running."""
-    model = model.now()
+    model = model.reopened()
     decided = {
         n: each for n, each in DecisionLog(results).latest_decisions().items() if each.verdict
     }

@@ -21,7 +21,7 @@ _NO_MODEL = (
 
 
 @dataclass(frozen=True)
-class Step:
+class LabStep:
     """What My lab shows: a step's name and text, and the names of its buttons, the next first.
 
     `bar` is the progress bar's value and maximum.
@@ -34,45 +34,45 @@ class Step:
     warning: str = ""
 
 
-def step_of(lab: LabController) -> Step:
+def step_of(lab: LabController) -> LabStep:
     """What the dock shows now. While a job runs, that is its progress, with no buttons."""
     step, progress = _idle_step(lab), lab.task.progress
     if progress:
-        return Step(step.name, f"{progress.stage}…", bar=(progress.done, progress.total or 1))
+        return LabStep(step.name, f"{progress.stage}…", bar=(progress.done, progress.total or 1))
     return step
 
 
-def _idle_step(lab: LabController) -> Step:
+def _idle_step(lab: LabController) -> LabStep:
     model, items = lab.session.model, lab.worklist.items
     if not items:
-        return Step(_name(lab), _WELCOME, ("open",))
+        return LabStep(_name(lab), _WELCOME, ("open",))
     if not model:
-        return Step("Try", _NO_MODEL, ("blank", "open"))
+        return LabStep("Try", _NO_MODEL, ("blank", "open"))
     waiting, stale = len(lab.queue.waiting), len(lab.queue.stale)
     if waiting:
         text = f"Grading with {model.info.name}: {counted(waiting, 'slide')} to go."
-        return Step(_name(lab), text, bar=(len(items) - waiting, len(items)))
+        return LabStep(_name(lab), text, bar=(len(items) - waiting, len(items)))
     if stale:
         text = f"{model.info.name} has yet to grade {stale:,} of these slides."
-        return Step(_name(lab), text, ("regrade", "open"))
+        return LabStep(_name(lab), text, ("regrade", "open"))
     step = _graded_step(lab, lab.status)
     unsized = sum(bool(item.entry and item.entry.row["status"] == "no_mpp") for item in items)
     if not unsized:
         return step
     text = f"{counted(unsized, 'slide')} cannot be graded without a pixel size."
     if not any(item.graded for item in items):
-        step = Step(_name(lab), "", ("pixel_size", "open"))
+        step = LabStep(_name(lab), "", ("pixel_size", "open"))
     return replace(step, text=f"{text} Enter it in the Worklist.\n\n{step.text}".strip())
 
 
-def _graded_step(lab: LabController, status: Status | None) -> Step:
+def _graded_step(lab: LabController, status: Status | None) -> LabStep:
     if not status:
-        return Step(_name(lab), "Counting…" if lab.busy else "", () if lab.busy else ("retry",))
+        return LabStep(_name(lab), "Counting…" if lab.busy else "", () if lab.busy else ("retry",))
     if lab.suggested is not None:
         return _adapting(lab, status)
     if not lab.worklist.under_audit:
         return _trying(lab, status)
-    step = Step("Certify", "The model has graded none of these slides.", ("open",))
+    step = LabStep("Certify", "The model has graded none of these slides.", ("open",))
     if status.audit:
         step = _auditing(status, status.audit)
     return replace(step, actions=(*step.actions, "back")) if status.parent else step
@@ -85,10 +85,10 @@ def _name(lab: LabController) -> str:
     return "Watch" if model.info.policy.thresholds.basis.certified else "Certify"
 
 
-def _trying(lab: LabController, status: Status) -> Step:
+def _trying(lab: LabController, status: Status) -> LabStep:
     trial = Trial.of(item.entry.row for item in lab.worklist.items if item.entry)
     if not trial.slides:
-        return Step(
+        return LabStep(
             "Try", "None of these slides could be graded: the Worklist says why.", ("open",)
         )
     actions: list[str] = ["suggest", "open"]
@@ -106,10 +106,10 @@ def _trying(lab: LabController, status: Status) -> Step:
     if status.labels:
         text += f"\n\nYou have read {counted(status.labels, 'slide')} that it can learn from."
         actions.insert(0 if status.labels >= min(SUGGESTED, trial.slides) else 1, "adapt")
-    return Step("Try", text, (*actions, "back") if status.parent else tuple(actions))
+    return LabStep("Try", text, (*actions, "back") if status.parent else tuple(actions))
 
 
-def _adapting(lab: LabController, status: Status) -> Step:
+def _adapting(lab: LabController, status: Status) -> LabStep:
     suggested = lab.suggested or []
     read, total = sum(map(lab.is_read, suggested)), len(suggested)
     if read < total:
@@ -118,27 +118,29 @@ def _adapting(lab: LabController, status: Status) -> Step:
             "and press N for the next."
         )
         early: tuple[str, ...] = ("adapt",) if status.labels else ()
-        return Step("Teach", text, ("read", *early, "stop"), (read, total))
+        return LabStep("Teach", text, ("read", *early, "stop"), (read, total))
     text = f"The model can now learn from {counted(status.labels, 'slide')} of this folder."
-    return Step("Teach", text, ("adapt", "suggest", "stop"), (read, total) if total else None)
+    return LabStep("Teach", text, ("adapt", "suggest", "stop"), (read, total) if total else None)
 
 
-def _auditing(status: Status, audit: Audit) -> Step:
+def _auditing(status: Status, audit: Audit) -> LabStep:
     reading: tuple[str, ...] = ("sampled", "open") if audit.due else ("open",)
     if audit.state == "alarm":
         actions = (*reading, "suggest", "target", "report")
-        return Step("Watch", _next_reading(audit), actions, warning=audit.describe())
+        return LabStep("Watch", _next_reading(audit), actions, warning=audit.describe())
     if audit.earned:
-        return Step("Watch", f"{audit.describe()}\n\n{_next_reading(audit)}", (*reading, "report"))
+        return LabStep(
+            "Watch", f"{audit.describe()}\n\n{_next_reading(audit)}", (*reading, "report")
+        )
     bar = audit.checked, audit.needed
     if audit.out_of_reach:
         actions = ("suggest", "target", *reading, "report")
-        return Step("Certify", "", actions, bar, audit.describe())
+        return LabStep("Certify", "", actions, bar, audit.describe())
     gain = status.model.info.adaptation if not audit.checked else None
     parts = [gain.describe()] if gain else []
     if audit.hindrance and audit.hindrance.code == "none_passes":
         text = "\n\n".join([*parts, audit.hindrance.stage])
-        return Step("Certify", text, ("suggest", "target", "open"))
+        return LabStep("Certify", text, ("suggest", "target", "open"))
     text = "\n\n".join([*parts, audit.describe(), audit.describe_forecast(), _next_reading(audit)])
     actions = (*reading, "target", "suggest", "report")
     if not audit.checked:  # the reader's time is not yet committed
@@ -148,7 +150,7 @@ def _auditing(status: Status, audit: Audit) -> Step:
         if first.grade and first.readings is not None and not audit.tally.attempt.first_grade:
             leads = audit.best is first
             actions = ("benign", *actions) if leads else (actions[0], "benign", *actions[1:])
-    return Step("Certify", text, actions, bar)
+    return LabStep("Certify", text, actions, bar)
 
 
 def _next_reading(audit: Audit) -> str:

@@ -10,7 +10,7 @@ from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.grading.batch import judged_otherwise, write_results_table
 from napari_confgrade.lab.arrivals import Arrivals
 from napari_confgrade.lab.facts import Facts, kind_of
-from napari_confgrade.lab.worklist import Item, Worklist
+from napari_confgrade.lab.worklist import Worklist, WorklistItem
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
@@ -33,25 +33,25 @@ class QueueController(Controller):
     def __init__(self, worklist: WorklistController) -> None:
         super().__init__(worklist)
         self._worker, self._checking = self.loop.worker(yields=True), self.loop.worker()
-        self._again: set[Item] = set()
-        self._finished: set[tuple[Item, str]] = set()
+        self._again: set[WorklistItem] = set()
+        self._finished: set[tuple[WorklistItem, str]] = set()
         self._table_is_due = True
-        self.current: Item | None = None
+        self.current: WorklistItem | None = None
         worklist.opened.connect(self._start)
         self.session.events.model.connect(self._restart)
         self.session.events.progress.connect(self._give_way)
         self.grading.stored.connect(self._take)
 
     @property
-    def waiting(self) -> list[Item]:
+    def waiting(self) -> list[WorklistItem]:
         return [item for item in self.worklist.items if item.entry is None or item in self._again]
 
     @property
-    def stale(self) -> list[Item]:
+    def stale(self) -> list[WorklistItem]:
         """The slides whose results are out of date, and that are not queued already."""
         return [item for item in self.worklist.items if item.stale and item not in self._again]
 
-    def regrade(self, items: list[Item]) -> None:
+    def regrade(self, items: list[WorklistItem]) -> None:
         self._again.update(items)
         self._restart()
         if self.worklist.current in items:
@@ -61,7 +61,7 @@ class QueueController(Controller):
     def regrade_stale(self) -> None:
         self.regrade(self.stale)
 
-    def renew(self, items: list[Item]) -> None:
+    def renew(self, items: list[WorklistItem]) -> None:
         """Queue files that have just been written, without interrupting the current slide."""
         self._again.update(item for item in items if item.entry)
         if self.worklist.current in items:
@@ -139,7 +139,7 @@ class QueueController(Controller):
         self.say(message)
         self.worklist.judge([])
 
-    def _check(self, items: list[Item]) -> None:
+    def _check(self, items: list[WorklistItem]) -> None:
         """Find the files that have changed since they were graded or decided."""
         if items:
             job = _fingerprints([item.source.path for item in items[:_CHECKED_AT_ONCE]])
@@ -159,7 +159,7 @@ class QueueController(Controller):
         self._again.update(item for item, _ in due)
         return bool(due)
 
-    def _checked(self, items: list[Item], fingerprints: list[str]) -> None:
+    def _checked(self, items: list[WorklistItem], fingerprints: list[str]) -> None:
         for item, found in zip(items, fingerprints, strict=False):
             item.fingerprint = found
         self.worklist.judge(items[:_CHECKED_AT_ONCE])
@@ -177,7 +177,7 @@ def _fingerprints(paths: list[str]) -> Job[list[str]]:
 def _write_table(store: ResultStore, model: ModelFolder) -> Job[dict[str, Entry]]:
     # A model that has graded nothing here leaves another's table alone.
     if any(entry.model_id == model.info.id for entry in store.entries().values()):
-        store.remember(model.address)
+        store.set_last_model(model.address)
         yield from write_results_table(store, model.info)
     return store.entries()
 

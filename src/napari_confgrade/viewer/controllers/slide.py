@@ -30,8 +30,10 @@ _LINGER_SECONDS = 0.05
 _SCREEN_PX = 3000  # the largest pyramid level that fits on a screen
 THUMBNAIL_PX = 320
 _USUAL_MPP = 0.5  # good enough for a tissue mask that is only shown
-Glance = tuple[np.ndarray | None, Tissue | None]
-_KNOWN: WeakKeyDictionary[Slide, tuple[float | None, float, Glance]] = WeakKeyDictionary()
+ThumbnailAndTissue = tuple[np.ndarray | None, Tissue | None]
+_KNOWN: WeakKeyDictionary[Slide, tuple[float | None, float, ThumbnailAndTissue]] = (
+    WeakKeyDictionary()
+)
 
 
 @dataclass(frozen=True)
@@ -213,7 +215,7 @@ def open_ahead(wanted: dict[Source, float | None], sensitivity: float) -> Job[di
             slide = open_slide(source.path)
             if slide.fingerprint:  # read now, so that a later change of the file is noticed
                 warm(slide, _SCREEN_PX)
-                yield from take_glance(slide, slide.mpp or mpp, sensitivity)
+                yield from thumbnail_and_tissue(slide, slide.mpp or mpp, sensitivity)
                 slides[source.path] = slide
     return slides
 
@@ -246,13 +248,17 @@ def identify(slide: Slide, source: Source, store: ResultStore | None, mpp: float
     return Opened(slide, found[0].moved_to(source.path) if found else None, settings, identified)
 
 
-def known_glance(slide: Slide, mpp: float | None, sensitivity: float) -> Glance | None:
+def cached_thumbnail_and_tissue(
+    slide: Slide, mpp: float | None, sensitivity: float
+) -> ThumbnailAndTissue | None:
     """The slide's thumbnail and tissue mask, if they were already made with these settings."""
     known = _KNOWN.get(slide)
     return known[2] if known and known[:2] == (mpp, sensitivity) else None
 
 
-def take_glance(slide: Slide, mpp: float | None, sensitivity: float) -> Job[Glance]:
+def thumbnail_and_tissue(
+    slide: Slide, mpp: float | None, sensitivity: float
+) -> Job[ThumbnailAndTissue]:
     """Make and cache the slide's thumbnail and tissue mask. Either is None if it fails."""
     thumbnail = tissue = None
     with suppress(SlideError):

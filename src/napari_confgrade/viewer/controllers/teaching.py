@@ -15,7 +15,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab.findings import Finding
 from napari_confgrade.lab.lessons import MODELS, answers_in_results, graded_findings, untaught
 from napari_confgrade.lab.signout import Part
-from napari_confgrade.lab.worklist import Item, Worklist
+from napari_confgrade.lab.worklist import Worklist, WorklistItem
 from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.result import Settings
@@ -26,19 +26,19 @@ from napari_confgrade.viewer.controllers.worklist import Controller, WorklistCon
 
 if TYPE_CHECKING:
     from napari_confgrade.models.correction import Correction
-    from napari_confgrade.training.adapting.teacher import Pupil, Teacher
+    from napari_confgrade.training.adapting.teacher import FittedLessons, Teacher
 
 _PAUSE_MS = 900  # the open slide is repainted, and a run of strokes ends, before a model is written
 _NO_LESSONS = "too_few_labels", "one_grade"
 
 
 @dataclass(frozen=True)
-class Learned:
+class TeachingOutcome:
     """The result of teaching a folder's lessons. If they teach nothing, `why` says so."""
 
     teacher: "Teacher"
     guarded: bool  # the model in use has a certificate or blind readings, and is never replaced
-    pupil: "Pupil | None"
+    fitted: "FittedLessons | None"
     why: str = ""
 
 
@@ -60,7 +60,7 @@ class TeachingController(Controller):
         self._pause = self.loop.timer(self._write)
         self.automatic = True
         self.ungraded: str | None = None  # the outline that the next grade's key is for
-        self.learned: Learned | None = None
+        self.outcome: TeachingOutcome | None = None
         self.successor: ModelFolder | None = None  # written, and waiting for the reader to switch
         self._teacher: Teacher | None = None
         self._made: list[ModelFolder] = []  # in this folder and sitting, and free to be replaced
@@ -92,7 +92,7 @@ class TeachingController(Controller):
         return [f for f in found[::-1] if f.is_by(session.reviewer) or f.slide not in hidden]
 
     @property
-    def regraded(self) -> list[tuple[Item, str, str]]:
+    def regraded(self) -> list[tuple[WorklistItem, str, str]]:
         """The slides whose grade the lessons have changed, each with its old and new grade."""
         return [
             (item, old, item.graded.grade)
@@ -168,9 +168,9 @@ class TeachingController(Controller):
 
     @property
     def _folder(self) -> Worklist | None:
-        return self.worklist.lone or self.worklist.folder
+        return self.worklist.single or self.worklist.folder
 
-    def _learn(self, model: ModelFolder, results: Path) -> Job[Learned]:
+    def _learn(self, model: ModelFolder, results: Path) -> Job[TeachingOutcome]:
         yield Progress("Learning")
         from napari_confgrade.grading.grader import Grader
         from napari_confgrade.training.adapting.teacher import Teacher
@@ -182,34 +182,34 @@ class TeachingController(Controller):
             or teacher.model.info != first.info
         ):
             self._teacher = teacher = Teacher(Grader(first, device=self.session.device))
-        if memory := self.grading.graders.memory:  # the open slide need not be read again
-            teacher.memory = copy.copy(memory)
+        if cache := self.grading.graders.cache:  # the open slide need not be read again
+            teacher.cache = copy.copy(cache)
         tally = model.record.standing().tally
         guarded = bool(tally and tally.has_begun)
         features = self.session.model_features
         answers = answers_in_results(results, first.info.scale, features, Settings())
         try:
-            return Learned(teacher, guarded, (yield from teacher.teach(answers)))
+            return TeachingOutcome(teacher, guarded, (yield from teacher.teach(answers)))
         except ConfgradeError as error:
             if error.code not in _NO_LESSONS:
                 raise
-            return Learned(teacher, guarded, None, error.message)
+            return TeachingOutcome(teacher, guarded, None, error.message)
 
-    def _show(self, learned: Learned) -> None:
-        self.learned, self.successor, pupil = learned, None, learned.pupil
-        if pupil and pupil.outlines and not learned.guarded:
-            self._draft(learned.teacher.model.taught(pupil.correction).teaching)
+    def _show(self, outcome: TeachingOutcome) -> None:
+        self.outcome, self.successor, fitted = outcome, None, outcome.fitted
+        if fitted and fitted.outlines and not outcome.guarded:
+            self._draft(outcome.teacher.model.taught(fitted.correction).teaching)
         elif self.grading.graders.draft:
             self._draft(None)
-        if pupil:
+        if fitted:
             self._pause.start(_PAUSE_MS)
             ignored = [
                 n.stage for n in self.learning.notices if n.code in ("not_learned", "mismatch")
             ]
-            if warning := pupil.harm or " ".join(ignored):
+            if warning := fitted.harm or " ".join(ignored):
                 self.session.say(warning)
-        elif not learned.guarded and self.session.model != learned.teacher.model.folder:
-            self._use(learned.teacher.model.folder)
+        elif not outcome.guarded and self.session.model != outcome.teacher.model.folder:
+            self._use(outcome.teacher.model.folder)
 
     def _draft(self, teaching: "Correction | None") -> None:
         self.grading.graders.draft = teaching
@@ -219,22 +219,22 @@ class TeachingController(Controller):
     def _write(self) -> None:
         from napari_confgrade.training.adapting.job import write_successor
 
-        learned, model, folder = self.learned, self.session.model, self._folder
-        if learned and learned.pupil and model and folder:
+        outcome, model, folder = self.outcome, self.session.model, self._folder
+        if outcome and outcome.fitted and model and folder:
             # The successor takes the place of one that is about to be deleted.
             replaces = self._is_disposable(model)
             out = unused_path(folder.store.folder.resolve() / MODELS, "taught")
 
             def job() -> Job[ModelFolder]:
                 follows = open_model(model.record.standing().parent) if replaces else model
-                assert learned.pupil
-                return (yield from write_successor(learned.teacher, learned.pupil, out, follows))
+                assert outcome.fitted
+                return (yield from write_successor(outcome.teacher, outcome.fitted, out, follows))
 
-            self.writing.start(job(), partial(self._written, learned))
+            self.writing.start(job(), partial(self._written, outcome))
 
-    def _written(self, learned: Learned, successor: ModelFolder) -> None:
+    def _written(self, outcome: TeachingOutcome, successor: ModelFolder) -> None:
         self._made.append(successor)
-        if learned.guarded:
+        if outcome.guarded:
             self.successor = successor
             self._tidy()
         else:
@@ -272,7 +272,7 @@ class TeachingController(Controller):
         needed = {each.path for each in in_use}
         needed |= {Path(each.record.standing().parent) for each in in_use}
         for model in self._made:
-            if model.path not in needed and self._is_disposable(model.now()):
+            if model.path not in needed and self._is_disposable(model.reopened()):
                 for folder in model.path, model.private:
                     shutil.rmtree(folder, ignore_errors=True)
         self._made = [model for model in self._made if model in in_use or model.path in needed]
@@ -301,7 +301,7 @@ class TeachingController(Controller):
 
     def _follow_sign_outs(self) -> None:
         """Once teaching has begun, each sign-out teaches too, unless it may earn a certificate."""
-        began = self.automatic and self.learned and not self.learned.guarded
+        began = self.automatic and self.outcome and not self.outcome.guarded
         is_blind = self.session.blind or self.worklist.under_audit
         if began and not is_blind and self._signed != self._sign_outs():
             self.teach()
@@ -329,7 +329,7 @@ class TeachingController(Controller):
 
     def _stop(self) -> None:
         self._pause.stop()
-        self.grading.graders.draft = self.learned = self.successor = None
+        self.grading.graders.draft = self.outcome = self.successor = None
         self._grades, self._made = {}, []
         for task in self.learning, self.writing:
             task.stop()

@@ -132,7 +132,7 @@ class ThresholdsController(Controller):
     def describe_slide(self, index: int) -> str:
         """A cohort slide's name and grades. The reviewer then counts as having seen them."""
         assert self.tuning
-        self._unblinding.see([self.tuning.slide_key(index)])
+        self._unblinding.record_seen([self.tuning.slide_key(index)])
         return self.tuning.describe_slide(index)
 
     def pick(self, index: int) -> None:
@@ -231,7 +231,7 @@ class ThresholdsController(Controller):
 
     def _wrote(self, task: Task, written: tuple[Path, list[str]]) -> None:
         report, slides = written
-        self._unblinding.see(slides)
+        self._unblinding.record_seen(slides)
         task.notices.append(Notice(f"Saved: {report}"))
         self.written.emit(report)
 

@@ -18,7 +18,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run
 from napari_confgrade.files import check_vacant, is_writable
 from napari_confgrade.lab.decisions import name_key
-from napari_confgrade.models.folder import ModelFolder, describe_model, new_copy, open_model
+from napari_confgrade.models.folder import ModelFolder, new_copy, open_model, write_description
 from napari_confgrade.progress import Job
 from napari_confgrade.records import changed
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
@@ -53,7 +53,7 @@ class Tuning:
     @cached_property
     def summary(self) -> FlagSummary:
         """The flags and errors that these thresholds give, ignoring any probation."""
-        return summarise(self.scored.under(self.policy.anywhere().thresholds))
+        return summarise(self.scored.under(self.policy.without_standing().thresholds))
 
     @property
     def tuned_run(self) -> Run:
@@ -174,8 +174,8 @@ def save_thresholds(
     policy, basis = tuning.policy, tuning.thresholds.basis
     if copy is None:
         model.note_learned(tuning.run.owners)
-        describe_model(model.path, changed(model.info, policy=policy))
-        saved = model.now()
+        write_description(model.path, changed(model.info, policy=policy))
+        saved = model.reopened()
     else:
         with new_copy(model, copy, policy) as draft:
             draft.note_learned(tuning.run.owners)

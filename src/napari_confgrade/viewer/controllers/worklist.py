@@ -15,8 +15,8 @@ from napari_confgrade.lab.worklist import (
     OFFERED,
     ORDERS,
     TELLING_FILTERS,
-    Item,
     Worklist,
+    WorklistItem,
     flag_items,
     is_table,
     judge_items,
@@ -49,8 +49,8 @@ class WorklistController:
         self.session, self.slides, self.grading = slides.session, slides, slides.grading
         loop = self.grading.loop
         self.folder: Worklist | None = None
-        self.lone: Worklist | None = None  # a one-slide worklist, for a slide opened outside it
-        self.rows: list[Item] = []
+        self.single: Worklist | None = None  # a one-slide worklist, for a slide opened outside it
+        self.rows: list[WorklistItem] = []
         self._last_opened: tuple[Sequence[str | Path], Path | None] = (), None
         self.damaged: DecisionLog | None = None  # a log that its backup can replace
         self.first = ""  # the slide to start at, which a listener to `opening` may name
@@ -66,12 +66,12 @@ class WorklistController:
         events.model.connect(self._model_changed)
 
     @property
-    def items(self) -> list[Item]:
+    def items(self) -> list[WorklistItem]:
         """Every slide, whatever the filter."""
         return list(self.folder.items.values()) if self.folder else []
 
     @property
-    def current(self) -> Item | None:
+    def current(self) -> WorklistItem | None:
         """The open slide's item, if it was opened from the worklist."""
         source = self.session.source
         if self.folder and source and self.session.store is self.folder.store:
@@ -79,11 +79,11 @@ class WorklistController:
         return None
 
     @property
-    def place(self) -> tuple[Worklist, Item] | None:
+    def place(self) -> tuple[Worklist, WorklistItem] | None:
         """The worklist and item under which decisions on the open slide are recorded."""
         if self.folder and self.current:
             return self.folder, self.current
-        return (self.lone, next(iter(self.lone.items.values()))) if self.lone else None
+        return (self.single, next(iter(self.single.items.values()))) if self.single else None
 
     @property
     def tally(self) -> tuple[int, int]:
@@ -128,15 +128,15 @@ class WorklistController:
         self.damaged = log if log.is_restorable() else None
         self.said.emit(message)
 
-    def append(self, items: Iterable[Item]) -> None:
+    def append(self, items: Iterable[WorklistItem]) -> None:
         """List newly arrived slides below the others, if they pass the filter."""
         unlisted = set(self._filtered(AS_LISTED)) - set(self.rows)
         self.rows = [*self.rows, *(item for item in items if item in unlisted)]
         self.rearranged.emit()
 
-    def take_lone(self, folder: Worklist | None) -> None:
+    def take_single(self, folder: Worklist | None) -> None:
         """Set the one-slide worklist of a slide that was opened outside the folder."""
-        self.lone = folder
+        self.single = folder
         if folder and self.session.blind:
             self.read_decisions()
         self._update()
@@ -149,7 +149,7 @@ class WorklistController:
         self.rows = self._filtered(BY_NAME if blind else self.order)
         self.rearranged.emit()
 
-    def _filtered(self, order: str) -> list[Item]:
+    def _filtered(self, order: str) -> list[WorklistItem]:
         if not self.folder:
             return []
         return self.folder.arranged(order, self.filter, self.search, self.conceals)
@@ -181,7 +181,7 @@ class WorklistController:
         model = self.session.model
         return bool(model and model.info.policy.thresholds.basis.count)
 
-    def conceals(self, item: Item | None) -> bool:
+    def conceals(self, item: WorklistItem | None) -> bool:
         """Whether the model's output for a slide must stay hidden until it is decided.
 
         That holds in blind mode, and for any slide that an audit may sample.
@@ -190,7 +190,7 @@ class WorklistController:
             return False
         return self.session.blind or bool(item and self._may_be_sampled(item))
 
-    def _may_be_sampled(self, item: Item) -> bool:
+    def _may_be_sampled(self, item: WorklistItem) -> bool:
         model = self.session.model
         if not (model and self.under_audit):
             return False
@@ -211,7 +211,7 @@ class WorklistController:
         else:
             self.slides.open(path, grade=grade)
 
-    def show(self, item: Item) -> None:
+    def show(self, item: WorklistItem) -> None:
         if self.folder:
             self.slides.open(item.source, store=self.folder.store, grade=True, mpp=item.facts.mpp)
 
@@ -227,12 +227,12 @@ class WorklistController:
         if 0 <= place < len(self.rows):
             self.show(self.rows[place])
 
-    def next_undecided(self) -> Item | None:
+    def next_undecided(self) -> WorklistItem | None:
         """The first undecided row after the open one, wrapping round to the top."""
         after = self.rows.index(self.current) + 1 if self.current in self.rows else 0
         return next((row for row in self.rows[after:] + self.rows[:after] if not row.decided), None)
 
-    def judge(self, items: Iterable[Item]) -> None:
+    def judge(self, items: Iterable[WorklistItem]) -> None:
         """Bring these items' flags and staleness up to date."""
         model, policy, items = self.session.model, self.session.policy, list(items)
         entries = (item.entry for item in self.items if item.entry)
@@ -241,7 +241,7 @@ class WorklistController:
             flag_items(items, model.info, policy)
         self._update()
 
-    def take_decision(self, item: Item, decision: Decision) -> None:
+    def take_decision(self, item: WorklistItem, decision: Decision) -> None:
         """Show a decision that this reviewer has just saved."""
         self._refreshing.cancel()  # what it read is older than this
         item.decision = decision
@@ -254,8 +254,8 @@ class WorklistController:
         self._refreshing.cancel()
         latest_decisions = {}
         try:
-            if self.lone:
-                self.lone.take_decisions(self.lone.log.latest_decisions(self._sole_reader))
+            if self.single:
+                self.single.take_decisions(self.single.log.latest_decisions(self._sole_reader))
             if self.folder:
                 latest_decisions = self.folder.log.latest_decisions(self._sole_reader)
         except ConfgradeError as error:

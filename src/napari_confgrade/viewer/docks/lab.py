@@ -13,7 +13,7 @@ from napari_confgrade.api.auditing import audit
 from napari_confgrade.confidence.sequential import ALARM_LEVEL
 from napari_confgrade.lab.audit import Audit
 from napari_confgrade.standing import WINDOW
-from napari_confgrade.viewer.controllers.lab_steps import STEPS, Step, step_of
+from napari_confgrade.viewer.controllers.lab_steps import STEPS, LabStep, step_of
 from napari_confgrade.viewer.docks.base import Dock
 from napari_confgrade.viewer.widgets.controls import button, row, stack
 from napari_confgrade.viewer.widgets.dialogs import ask_folder, ask_new_file, open_in_browser
@@ -55,7 +55,7 @@ class LabDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.lab = self.workspace.lab
-        self.step = Step(STEPS[0], "")
+        self.step = LabStep(STEPS[0], "")
         self.steps = {name: QLabel(f"{n} {name}") for n, name in enumerate(STEPS, 1)}
         self.model, self.text, self.bar = Text(style=SMALL), Text(), QProgressBar()
         self.bar.setTextVisible(False)
@@ -148,7 +148,7 @@ class LabDock(Dock):
             self.charts.show_audit(lab.watched)
         self._update_controls(step)
 
-    def _update_controls(self, step: Step) -> None:
+    def _update_controls(self, step: LabStep) -> None:
         for place, each in enumerate(self.buttons):
             each.setVisible(place < len(step.actions))
             each.setEnabled(not self.lab.busy)

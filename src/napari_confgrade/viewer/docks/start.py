@@ -49,8 +49,8 @@ class StartDock(Dock):
         self.widget().layout().addWidget(self.reset)
         self.listen(self.message.setText, worklist.said)
         self.listen(self._show_worklist, worklist.opened)
-        self.listen(self._list_recent, workspace.memory.visited)
-        self.listen(self._remember_layout, workspace.memory.saving)
+        self.listen(self._list_recent, workspace.preferences.visited)
+        self.listen(self._remember_layout, workspace.preferences.saving)
         self._list_recent()
 
     def placed(self, window: QMainWindow) -> None:
@@ -65,7 +65,7 @@ class StartDock(Dock):
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Close and isinstance(watched, QMainWindow):
-            self.workspace.memory.save()
+            self.workspace.preferences.save()
         return bool(super().eventFilter(watched, event))
 
     def _reset(self) -> None:
@@ -102,5 +102,5 @@ class StartDock(Dock):
         name = Path(visit.paths[0]).name or visit.paths[0]
         text = name + (f", at {visit.slide}" if visit.slide else "")
         text = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, _NAME_PX)
-        carry_on = partial(self.workspace.memory.carry_on, visit)
+        carry_on = partial(self.workspace.preferences.carry_on, visit)
         return button(text, "\n".join(visit.paths[:10]), carry_on)

@@ -18,12 +18,12 @@ from napari_confgrade.lab.worklist import (
     ORDERS,
     OVERRULED,
     TELLING_FILTERS,
-    Item,
+    WorklistItem,
 )
 from napari_confgrade.slides.pixel_size import parse_pixel_size
 from napari_confgrade.viewer.docks.base import NARROW, Dock, Panel, TaskPanel
 from napari_confgrade.viewer.docks.decision_bar import DecisionBar
-from napari_confgrade.viewer.docks.worklist_rows import RowPainter, Rows
+from napari_confgrade.viewer.docks.worklist_rows import RowModel, RowPainter
 from napari_confgrade.viewer.widgets.controls import (
     button,
     checkbox,
@@ -75,7 +75,7 @@ class WorklistDock(Dock):
         super().__init__(napari_viewer)
         workspace = self.workspace
         self.worklist = worklist = workspace.worklist
-        self._current: Item | None = None
+        self._current: WorklistItem | None = None
         folder = partial(ask_folder, self, "Open a folder", lambda path: worklist.open([path]))
         table = partial(ask_file, self, "A table of slides", workspace.intake.read_table, TABLES)
         self.table = button("Table…", _TABLE_TIP, table)
@@ -97,7 +97,11 @@ class WorklistDock(Dock):
         self.sort = button("Sort again", "Rows stay put until you press this.", worklist.arrange)
         tip = "Replace the stale results. Decisions are kept."
         self.regrade = button("", tip, workspace.queue.regrade_stale)
-        self.rows, self._painter, self.list = Rows(workspace), RowPainter(workspace), QListView()
+        self.rows, self._painter, self.list = (
+            RowModel(workspace),
+            RowPainter(workspace),
+            QListView(),
+        )
         self.list.setModel(self.rows)
         self.list.setItemDelegate(self._painter)
         self.list.setUniformItemSizes(True)
@@ -276,7 +280,9 @@ class FolderExport(Panel):
         if folder := self.workspace.worklist.folder:
             # The job knows the login, but not who is reviewing in this window.
             entries = folder.store.entries().values()
-            self.workspace.unblinding.see(entry.row.get("fingerprint", "") for entry in entries)
+            self.workspace.unblinding.record_seen(
+                entry.row.get("fingerprint", "") for entry in entries
+            )
             job = partial(export, folder.store.folder, **self.form.read())
             self.job.task.start(job, self._done)
 

@@ -5,7 +5,7 @@ from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt
 from qtpy.QtGui import QColor, QFont, QPainter, QPixmap
 from qtpy.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem
 
-from napari_confgrade.lab.worklist import Item
+from napari_confgrade.lab.worklist import WorklistItem
 from napari_confgrade.results.store import Entry
 from napari_confgrade.viewer.widgets.text import FLAG_COLOURS, FLAG_SIGNS, tooltip
 from napari_confgrade.viewer.workspace import Workspace
@@ -14,7 +14,7 @@ HEIGHT_PX, THUMBNAIL_PX, BADGE_PX = 52, 48, 74
 _SCREENFUL = 50  # rows
 
 
-class Rows(QAbstractListModel):
+class RowModel(QAbstractListModel):
     """The worklist's rows as a Qt list model, with a cache of thumbnails."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -40,7 +40,7 @@ class Rows(QAbstractListModel):
             return "\n".join(lines)
         return tooltip("\n".join(filter(None, [*lines, row.decided_by, row.reasons])))
 
-    def thumbnail(self, item: Item) -> QPixmap | None:
+    def thumbnail(self, item: WorklistItem) -> QPixmap | None:
         return self._thumbnails.get(item.entry.key) if item.entry else None
 
     def load_thumbnails(self, top: int) -> None:

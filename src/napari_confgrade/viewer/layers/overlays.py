@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 
 from napari_confgrade.results.maps import Raster
-from napari_confgrade.results.painting import Sheet
+from napari_confgrade.results.painting import MapPainter
 from napari_confgrade.viewer.layers.canvas import OnCanvas, RegionLabels, View
 from napari_confgrade.viewer.layers.overview import Survey
 from napari_confgrade.viewer.layers.reader import SESSION_KEY, move_layer, placement
@@ -29,7 +29,7 @@ class Overlays(OnCanvas):
         self.survey, self.labels = Survey(view), RegionLabels(view)
         self.smooth, self._lifted = True, False
         self._layers: dict[str, Any] = {}
-        self._sheet: Sheet | None = None
+        self._sheet: MapPainter | None = None
         self._painted: object = None
         self._outlined: object = None
         self._opacity = max(_FADING.values())
@@ -67,7 +67,7 @@ class Overlays(OnCanvas):
             self._update_visibility()
             return
         if not self._sheet or self._sheet.tiles is not maps.tiles:
-            self._sheet = Sheet.of(maps.tiles, (slide.width, slide.height), self.survey.tissue)
+            self._sheet = MapPainter.of(maps.tiles, (slide.width, slide.height), self.survey.tissue)
         sheet, temperature = self._sheet, session.temperature
         smooth = self.smooth and session.result is not None  # a preview is painted too often
         subject = sheet, maps, kind, temperature, smooth

@@ -13,7 +13,11 @@ from qtpy.QtWidgets import QLabel, QPushButton, QWidget
 
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tissue import Tissue
-from napari_confgrade.viewer.controllers.slide import Glance, known_glance, take_glance
+from napari_confgrade.viewer.controllers.slide import (
+    ThumbnailAndTissue,
+    cached_thumbnail_and_tissue,
+    thumbnail_and_tissue,
+)
 from napari_confgrade.viewer.layers.canvas import OnCanvas, View
 from napari_confgrade.viewer.widgets.controls import pixmap, row, stack
 
@@ -82,13 +86,13 @@ class Survey(OnCanvas):
             return
         self._subject = subject
         self._worker.cancel()
-        known = slide and known_glance(slide, session.mpp, session.sensitivity)
+        known = slide and cached_thumbnail_and_tissue(slide, session.mpp, session.sensitivity)
         self._take(slide, known or (None, None))
         if slide and not known:
-            job = take_glance(slide, session.mpp, session.sensitivity)
+            job = thumbnail_and_tissue(slide, session.mpp, session.sensitivity)
             self._worker.start(job, done=partial(self._take, slide), failed=lambda _: None)
 
-    def _take(self, slide: Slide | None, found: Glance) -> None:
+    def _take(self, slide: Slide | None, found: ThumbnailAndTissue) -> None:
         self.thumbnail, self.tissue = found
         self._tissue_shares = np.ones(1)
         if slide and self.tissue and self.tissue.mask.any():

@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QTableWidget
 
 from napari_confgrade.exports.parts import describe_areas
 from napari_confgrade.lab.signout import Part, tissue_by_grade
-from napari_confgrade.results.outlines import Imported, grade_named, read_shapes
+from napari_confgrade.results.outlines import ImportedOutlines, grade_named, read_shapes
 from napari_confgrade.viewer.docks.base import Panel
 from napari_confgrade.viewer.widgets.controls import (
     MAX_ROWS,
@@ -171,7 +171,7 @@ class RegionPanel(PartPanel):
         """Add the outlines in another program's annotation file to the open slide's shapes."""
         session, slide = self.session, self.session.slide
 
-        def done(imported: Imported) -> None:
+        def done(imported: ImportedOutlines) -> None:
             if session.slide is slide:
                 known = session.settings.shapes
                 new = [shape for shape in imported.shapes if shape not in known]

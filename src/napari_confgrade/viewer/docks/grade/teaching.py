@@ -75,7 +75,7 @@ class TeachPanel(Panel):
             self._lessons = teaching.lessons[:MAX_ROWS]
         except ConfgradeError as error:
             self._lessons, problem = [], error.message
-        regraded, pupil = teaching.regraded, teaching.learned and teaching.learned.pupil
+        regraded, fitted = teaching.regraded, teaching.outcome and teaching.outcome.fitted
         self.view.setItemText(0, f"Graded regions: {len(self._lessons):,}")
         self.view.setItemText(1, f"Slides whose grade changed: {len(regraded):,}")
         headings = ["Slide", "Region", "Grade"]
@@ -89,7 +89,7 @@ class TeachPanel(Panel):
             self.table.setHorizontalHeaderLabels(headings)
             fill_table(self.table, rows)
         tasks = teaching.learning, teaching.writing
-        said = [problem, *(task.problem for task in tasks), pupil.harm if pupil else ""]
+        said = [problem, *(task.problem for task in tasks), fitted.harm if fitted else ""]
         said += [notice.stage for task in tasks for notice in task.notices]
         self.warning.setText(listed(dict.fromkeys(filter(None, said)), most=3, separator="\n"))
         self.status.setText(self._status())
@@ -101,11 +101,11 @@ class TeachPanel(Panel):
         teaching, model = self._teaching, self.session.model
         if teaching.learning.progress:
             return "Learning…"
-        if not teaching.learned:
+        if not teaching.outcome:
             return _HOW
-        if not teaching.learned.pupil:
-            return teaching.learned.why
-        if teaching.learned.guarded and model and model.info.policy.thresholds.basis.count:
+        if not teaching.outcome.fitted:
+            return teaching.outcome.why
+        if teaching.outcome.guarded and model and model.info.policy.thresholds.basis.count:
             return _GUARDED
         if teaching.writing.progress or self.workspace.grading.graders.draft:
             return "Saving the taught model…"

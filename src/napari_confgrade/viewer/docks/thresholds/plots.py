@@ -212,7 +212,7 @@ class TradeOff(Plot):
         if tuning.scored is not self._scored:
             self._scored = tuning.scored
             _trace(self._unlimited, error_curve(tuning.scored, Thresholds()))
-        _trace(self.curve, error_curve(tuning.scored, tuning.policy.anywhere().thresholds))
+        _trace(self.curve, error_curve(tuning.scored, tuning.policy.without_standing().thresholds))
         now = [] if errors.value is None else [(errors.total / len(wrong), errors.value)]
         self.now.setData(*np.reshape(now, (-1, 2)).T)
         top = np.ceil(max(wrong.mean(), errors.value or 0, 0.01) * 10) / 10

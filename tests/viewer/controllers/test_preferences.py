@@ -1,13 +1,13 @@
 import shutil
 
 from napari_confgrade.lab.preferences import own_models, read_preferences
-from napari_confgrade.viewer.controllers.memory import MemoryController
+from napari_confgrade.viewer.controllers.preferences import PreferencesController
 from tests.viewer.controllers.conftest import Window
 
 
 def restart():
     window = Window(model=None)
-    window.memory = MemoryController(window.worklist)
+    window.preferences = PreferencesController(window.worklist)
     return window
 
 
@@ -20,7 +20,7 @@ def test_work_goes_on_where_it_stopped(graded):
     tuesday = restart()
     assert (tuesday.session.reviewer, tuesday.session.model.info.name) == ("reader 1", "demo")
     assert tuesday.session.source is None
-    tuesday.memory.carry_on(*read_preferences().recent)
+    tuesday.preferences.carry_on(*read_preferences().recent)
     tuesday.settle()
     assert tuesday.worklist.current.source.name == "c"
 
@@ -31,7 +31,7 @@ def test_a_blind_reading_stays_blind_after_a_restart(graded):
     monday.read(graded).answer("benign")
     monday.worklist.step(1)
     monday.settle()
-    monday.memory.save()
+    monday.preferences.save()
     tuesday = restart().read(graded)
     assert tuesday.session.concealed and tuesday.answer("benign").blind
 
@@ -39,9 +39,9 @@ def test_a_blind_reading_stays_blind_after_a_restart(graded):
 def test_a_slide_opened_alone_is_remembered(graded):
     monday = restart()
     monday.open(graded / "b.tif")
-    monday.memory.save()
+    monday.preferences.save()
     tuesday = restart()
-    tuesday.memory.carry_on(*read_preferences().recent)
+    tuesday.preferences.carry_on(*read_preferences().recent)
     tuesday.settle()
     assert tuesday.session.slide.name == "b"
     assert not tuesday.worklist.folder

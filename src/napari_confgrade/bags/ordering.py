@@ -21,7 +21,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
-class Interest:
+class Priority:
     """What a reader who watches the map wants first.
 
     `suspects` gives the tiles so far that look like part of a lesion, the most suspicious first.
@@ -37,11 +37,11 @@ def coarse_count(tiles: int) -> int:
 
 
 def stages(
-    tiles: Tiles, interest: Interest | None, due: np.ndarray, done: np.ndarray
+    tiles: Tiles, priority: Priority | None, due: np.ndarray, done: np.ndarray
 ) -> Iterator[np.ndarray]:
     """Yield the `due` tiles' indices in groups: a sample, then those on screen, then the others.
 
-    With an `interest`, suspects' neighbours come first, due or not. No tile comes twice, or is
+    With an `priority`, suspects' neighbours come first, due or not. No tile comes twice, or is
     `done` already. Each group is in row order, in which files are read fastest.
     """
     left = ~done
@@ -51,13 +51,13 @@ def stages(
         coarse = np.sort(scattered[: coarse_count(len(tiles))])
         left[coarse] = False
         yield coarse
-    near = neighbours(tiles) if interest and len(tiles) >= LARGE else None
+    near = neighbours(tiles) if priority and len(tiles) >= LARGE else None
     while (left & due).any():
         chosen = np.flatnonzero(left & due)
-        if interest and near is not None:
-            seen = left & _inside(tiles, interest.on_screen())
+        if priority and near is not None:
+            seen = left & _inside(tiles, priority.on_screen())
             wanted = seen if (seen & due).any() else left
-            around = near[interest.suspects()]
+            around = near[priority.suspects()]
             is_new = wanted[around] & (around >= 0)
             count = np.clip((~left).sum() // _TILES_PER_SUSPECT, _FEWEST_SUSPECTS, _MOST_SUSPECTS)
             first = np.flatnonzero(is_new.any(axis=1))[:count]

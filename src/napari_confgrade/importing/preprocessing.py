@@ -12,7 +12,7 @@ _Side = Annotated[int, Field(ge=16, le=2048)]
 _Spread = Annotated[float, Field(gt=0)]
 
 
-class Feeding(Record):
+class Preprocessing(Record):
     """A classifier's classes, tile size, normalisation and kind of output. None means unknown.
 
     Tiles are cut at `tile_size` px and resized to `input_px`.

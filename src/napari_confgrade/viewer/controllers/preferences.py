@@ -19,7 +19,7 @@ from napari_confgrade.viewer.controllers.worklist import Controller, WorklistCon
 _SAVE_MS = 3000  # a crash loses the view and layout of at most this long
 
 
-class MemoryController(Controller):
+class PreferencesController(Controller):
     """Saves and restores the user's preferences and recent folders.
 
     Nothing reopens by itself: whoever sits down next may have to read those slides blind.
