@@ -18,7 +18,7 @@ import shapely
 from qtpy.QtTest import QTest
 
 from benchmarks.accuracy.spoiling import write_slide
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.lab.findings import Finding
 from napari_confgrade.models.folder import open_model
 from napari_confgrade.models.kept import KeptExamples

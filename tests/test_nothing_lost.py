@@ -16,7 +16,8 @@ import tifffile
 
 import napari_confgrade as cg
 from napari_confgrade import files
-from napari_confgrade.lab.decisions import DecisionLog, Subject
+from napari_confgrade.lab.decisions import DecisionLog
+from napari_confgrade.lab.verdicts import Subject
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides import fingerprint as fingerprints
 from napari_confgrade.slides.fingerprint import fingerprint, is_other_file, sample_part

@@ -13,7 +13,8 @@ import pytest
 from napari_confgrade import Bag, load_model, open_results
 from napari_confgrade.evaluation.runs import open_run
 from napari_confgrade.exports.job import export_all
-from napari_confgrade.lab.decisions import DECISIONS_FILE, DecisionLog, Subject
+from napari_confgrade.lab.decisions import DECISIONS_FILE, DecisionLog
+from napari_confgrade.lab.verdicts import Subject
 from napari_confgrade.lab.worklist import load_worklist
 from napari_confgrade.models.folder import open_model
 from napari_confgrade.progress import finish

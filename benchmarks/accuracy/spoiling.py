@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from skimage.color import lab2rgb, rgb2lab
 
 import napari_confgrade as cg
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.slides.tiling import Tiles
 
 SIDE, GLASS = 224, 245

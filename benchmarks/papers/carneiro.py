@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.papers import colorectal
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.confidence.calibration import best_temperature, reliability
 from napari_confgrade.confidence.measures import MEASURES, measure

@@ -6,7 +6,6 @@ from .api.bag import Bag as Bag
 from .api.calibrating import calibrate as calibrate
 from .api.evaluating import evaluate as evaluate
 from .api.evaluating import evaluate_predictions as evaluate_predictions
-from .api.evaluation import Evaluation as Evaluation
 from .api.exporting import merge as merge
 from .api.exporting import restore as restore
 from .api.importing import import_model as import_model
@@ -24,5 +23,6 @@ from .api.training import train as train
 from .errors import ConfgradeError as ConfgradeError
 from .errors import ModelError as ModelError
 from .errors import SlideError as SlideError
+from .evaluation.job import Evaluation as Evaluation
 
 __version__: str

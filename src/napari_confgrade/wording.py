@@ -4,7 +4,8 @@ Messages name an option as the command line does: --tile-px. Python and the dock
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from html import escape
 
 _OPTION = re.compile(r"""(?<![\w"'/\\.-])--([a-z]+(?:-[a-z]+)*)""")
 # A scheme, a user and password, the rest of the address, and a query or fragment.
@@ -62,3 +63,14 @@ def rename_options(message: str, name_of: Callable[[str], str]) -> str:
 def as_keywords(message: str) -> str:
     """The message for Python's users, with tile_px= for --tile-px."""
     return rename_options(message, "{}=".format)
+
+
+def html_card(title: str, facts: Mapping[str, object], notes: Iterable[str] = ()) -> str:
+    """A heading, sentences and a table of facts. All of it is escaped."""
+    left = 'style="text-align: left"'
+    rows = "".join(
+        f"<tr><th {left}>{escape(name)}</th><td {left}>{escape(str(value))}</td></tr>"
+        for name, value in facts.items()
+    )
+    said = "".join(f"<p>{escape(note)}</p>" for note in notes)
+    return f"<div><p><strong>{escape(title)}</strong></p>{said}<table>{rows}</table></div>"

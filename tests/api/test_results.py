@@ -126,7 +126,7 @@ def test_a_notebook_gets_a_progress_bar_that_goes_away(stored, cohort, monkeypat
 
 def test_common_slips_get_advice_that_leads_somewhere(tmp_path):
     model = cg.load_model(Path(__file__).parents[1] / "stored" / "1" / "model")
-    assert {"grade", "grades"} <= set(dir(model)) and not {"steps", "read"} & set(dir(model))
+    assert {"grade", "grades"} <= set(dir(model)) and not {"steps", "output_of"} & set(dir(model))
     for call, advice in [
         (lambda: model.grade(tmp_path), "use grade_all"),
         (lambda: model.grade([tmp_path]), "use grade_all"),

@@ -3,7 +3,8 @@ import os
 import numpy as np
 
 from napari_confgrade.bags import cache as caching
-from napari_confgrade.bags.cache import Bag, load_bag, prune_cache, save_bag
+from napari_confgrade.bags.bag import Bag
+from napari_confgrade.bags.cache import load_bag, prune_cache, save_bag
 from napari_confgrade.slides.tiling import Tiles
 
 VECTORS = np.random.default_rng(0).random((90, 64)).astype(np.float16)

@@ -105,7 +105,7 @@ def test_ctrl_c_says_how_to_go_on(slide, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(batch, "named_apart", interrupt)
+    monkeypatch.setattr(batch, "with_unique_names", interrupt)
     ran = confgrade("grade", slide, "--model", "demo", "--out", "out")
     assert ran.status == 130 and "run the same command again" in ran.err
 

@@ -16,9 +16,10 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.exports.job import export_all, export_slide, file_stem
 from napari_confgrade.exports.registry import EXPORTS, Export, export_file
 from napari_confgrade.exports.tables import FolderTables
-from napari_confgrade.lab.decisions import DecisionLog, Subject
+from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.lab.findings import Finding
 from napari_confgrade.lab.labels import decided_labels
+from napari_confgrade.lab.verdicts import Subject
 from napari_confgrade.progress import Notice, finish
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import RESULTS_FILE, ResultStore

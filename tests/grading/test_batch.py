@@ -15,7 +15,8 @@ from napari_confgrade.bags import inputs
 from napari_confgrade.cohorts.sources import find_sources
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.grading.batch import grade_all, write_results_table
-from napari_confgrade.models.folder import ModelFolder, new_copy, open_model
+from napari_confgrade.models.folder import ModelFolder, open_model
+from napari_confgrade.models.writing import new_copy
 from napari_confgrade.progress import Notice, finish, ignore
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings
@@ -83,8 +84,8 @@ def test_an_unforeseen_error_fails_its_slide_alone(grade, slides, monkeypatch):
 def test_the_standing_is_read_once_for_each_slide_and_before_and_after_the_run(
     grade, slides, monkeypatch
 ):
-    reads, now = [], ModelFolder.now
-    monkeypatch.setattr(ModelFolder, "now", lambda self: reads.append(self) or now(self))
+    reads, reopen = [], ModelFolder.reopened
+    monkeypatch.setattr(ModelFolder, "reopened", lambda self: reads.append(self) or reopen(self))
     for _ in "graded", "reused":
         reads.clear()
         assert len(grade(slides)) + 2 == len(reads)

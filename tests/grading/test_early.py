@@ -5,7 +5,7 @@ import pytest
 import shapely
 
 import napari_confgrade as cg
-from napari_confgrade.bags import visiting
+from napari_confgrade.bags import ordering
 from napari_confgrade.bags.encoding import Encoded
 from napari_confgrade.cohorts.sources import source_of
 from napari_confgrade.grading import previews
@@ -18,13 +18,13 @@ from napari_confgrade.slides.tiling import Tiles
 
 def stages(tiles, priority):
     due = np.ones(len(tiles), bool)
-    return visiting.stages(tiles, priority, due, ~due)
+    return ordering.stages(tiles, priority, due, ~due)
 
 
 @pytest.mark.parametrize("width", [25, 50, 89])
 def test_the_slide_is_covered_coarsely_then_the_screen_then_the_rest(width):
     tiles = Tiles(np.column_stack(np.divmod(np.arange(60 * width), width)[::-1]) * 10.0, 10.0)
-    priority = visiting.Priority(lambda: (100, 500, 200, 600), lambda: np.empty(0, int))
+    priority = ordering.Priority(lambda: (100, 500, 200, 600), lambda: np.empty(0, int))
     coarse, seen, *rest = stages(tiles, priority)
     assert sorted(np.concatenate([coarse, seen, *rest])) == list(range(len(tiles)))
     assert len(coarse) <= 0.05 * len(tiles)
@@ -39,7 +39,7 @@ def watched(risks, width):
         lambda bag, **_: TileOutput(bag.vectors, None), ("benign", "adenoma"), 4, maps=True
     )
     steps, order = [], []
-    for stage in stages(tiles, visiting.Priority(lambda: None, previewer.suspects)):
+    for stage in stages(tiles, ordering.Priority(lambda: None, previewer.suspects)):
         order += stage.tolist()
         step = Encoded("", len(order), len(risks), tiles=tiles, indices=stage, vectors=risks)
         steps.append(previewer(step))
@@ -66,9 +66,9 @@ def test_a_provisional_grade_comes_early_and_the_order_changes_no_result(
     model, path = cg.load_model("demo", exact=True), synthetic_cohort / "s03.tif"
     plain = model.grade(path)
     monkeypatch.setenv("CONFGRADE_CACHE", str(tmp_path))
-    for module in visiting, previews:
+    for module in ordering, previews:
         monkeypatch.setattr(module, "LARGE", 4)
-    monkeypatch.setattr(visiting, "_FEWEST_COARSE", 3)
+    monkeypatch.setattr(ordering, "_FEWEST_COARSE", 3)
     job = model.steps(source_of(path), Settings(), cache=SlideCache())
     result = finish(job, (steps := []).append)
     first = next(step for step in steps if isinstance(step, Preview))

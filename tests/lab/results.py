@@ -9,7 +9,7 @@ import shapely
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Basis, Policy, Thresholds
 from napari_confgrade.confidence.scale import PRESETS
-from napari_confgrade.lab.decisions import Subject
+from napari_confgrade.lab.verdicts import Subject
 from napari_confgrade.results.regions import Shape, touching_groups
 from napari_confgrade.results.result import Observations, Provenance, Result, Settings, TileMaps
 from napari_confgrade.slides.opening import open_slide

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.lab.decisions import DECISIONS_FILE, DecisionLog, Subject
+from napari_confgrade.lab.decisions import DECISIONS_FILE, DecisionLog
+from napari_confgrade.lab.verdicts import Subject
 from tests.lab.results import POLICY, TEXTS, make_result, subject_of
 
 A, B = subject_of(make_result("a")), subject_of(make_result("b", grade=0, fingerprint="b" * 32))

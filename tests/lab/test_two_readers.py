@@ -9,8 +9,9 @@ from sklearn.metrics import cohen_kappa_score
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab import merging
 from napari_confgrade.lab.agreement import kappa
-from napari_confgrade.lab.decisions import DecisionLog, Subject
+from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.lab.findings import Finding
+from napari_confgrade.lab.verdicts import Subject
 from napari_confgrade.progress import finish
 from tests.lab.results import make_result, subject_of
 

@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.progress import finish, ignore
 from napari_confgrade.training.bag_store import BagStore

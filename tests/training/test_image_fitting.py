@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.errors import ModelError
 from napari_confgrade.models.heads.image import BayesianHead

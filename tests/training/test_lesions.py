@@ -11,7 +11,7 @@ import shapely
 from scipy.special import logit
 
 import napari_confgrade as cg
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.cohorts.labelled import CohortFiles
 from napari_confgrade.confidence.scale import PRESETS
 from napari_confgrade.progress import finish

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from napari_confgrade.evaluation.runs import open_run
-from napari_confgrade.lab.decisions import Subject
+from napari_confgrade.lab.verdicts import Subject
 from tests.cli.conftest import quicken_reports
 from tests.viewer.driving import choose, wait
 

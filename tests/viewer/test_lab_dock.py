@@ -1,7 +1,7 @@
 import shutil
 
 from napari_confgrade.confidence.scale import PRESETS
-from napari_confgrade.lab.decisions import Subject
+from napari_confgrade.lab.verdicts import Subject
 from tests.viewer.driving import enter, wait
 
 GRADES = PRESETS["dysplasia"].grades

@@ -12,7 +12,8 @@ from napari_confgrade.confidence.flags import passes
 from napari_confgrade.evaluation.runs import Run, RunInfo, save_run
 from napari_confgrade.exports.tables import FolderTables
 from napari_confgrade.grading.grader import Grader
-from napari_confgrade.lab.decisions import Subject, account_log
+from napari_confgrade.lab.decisions import account_log
+from napari_confgrade.lab.verdicts import Subject
 from napari_confgrade.models.folder import open_model
 from tests.api.test_papers import predictions
 from tests.cli.conftest import quicken_reports

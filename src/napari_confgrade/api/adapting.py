@@ -151,7 +151,7 @@ def adapt(
     from napari_confgrade.cohorts.labelled import CohortFiles
     from napari_confgrade.lab.lessons import answers_in_files, answers_in_results, untaught
     from napari_confgrade.lab.worklist import last_model
-    from napari_confgrade.models.folder import check_new_model
+    from napari_confgrade.models.writing import check_new_model
     from napari_confgrade.results.result import Settings
     from napari_confgrade.results.store import ResultStore
 
@@ -169,8 +169,16 @@ def adapt(
     if not (model or scale):
         raise conflict("Give the --model to adapt, or name a first model's grades with --scale.")
     grades = scale or folder_of(model).info.scale
-    headings = slide_column, grade_column, patient_column, mpp_column
-    columns = Columns(*headings, (), site_column, sheet, slide_table, subfolders=subfolders)
+    columns = Columns(
+        slide=slide_column,
+        grade=grade_column,
+        patient=patient_column,
+        site=site_column,
+        mpp=mpp_column,
+        sheet=sheet,
+        slide_table=slide_table,
+        subfolders=subfolders,
+    )
     given = Settings(mpp=mpp, override_mpp=override_mpp)
     files = CohortFiles(labels, slides, features, columns, given)
     if results:

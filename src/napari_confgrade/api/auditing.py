@@ -84,7 +84,7 @@ def audit(
     from napari_confgrade.exports.validation import write_validation
     from napari_confgrade.lab import audit as auditing
     from napari_confgrade.lab.readings import AuditInput
-    from napari_confgrade.models.folder import copy_model
+    from napari_confgrade.models.writing import copy_model
 
     if confidence is not None and not restart:
         raise conflict("Another --confidence starts a new count: add --restart.")
@@ -142,7 +142,7 @@ def audit(
 
 
 def _check_destinations(out: Path | None, report: Path | None) -> None:
-    from napari_confgrade.models.folder import check_new_model
+    from napari_confgrade.models.writing import check_new_model
 
     if out:
         check_new_model(out)

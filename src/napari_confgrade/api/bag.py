@@ -5,13 +5,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_confgrade.bags import cache
+from napari_confgrade.bags import bag as bags
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import wrong
 from napari_confgrade.slides.tiling import Tiles
 
 
-class Bag(cache.Bag):
+class Bag(bags.Bag):
     """A slide as a vector for each tile. Get one from `Model.embed`, or make one from arrays.
 
     Args:
@@ -51,7 +51,7 @@ class Bag(cache.Bag):
         object.__setattr__(self, "name", str(name))
 
     @classmethod
-    def of(cls, bag: cache.Bag, name: str) -> Self:
+    def of(cls, bag: bags.Bag, name: str) -> Self:
         """Wrap an encoded bag, keeping its counts of lost and blurred tiles for the flag."""
         self = cls.__new__(cls)
         vars(self).update(vars(bag), name=name)

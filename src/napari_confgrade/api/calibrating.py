@@ -99,7 +99,7 @@ def calibrate(
     from napari_confgrade.cohorts.columns import Columns
     from napari_confgrade.cohorts.labelled import CohortFiles
     from napari_confgrade.confidence.thresholds import Certified, EstimatedError, Keep, Npv, Target
-    from napari_confgrade.models.folder import check_new_model
+    from napari_confgrade.models.writing import check_new_model
     from napari_confgrade.results.result import Settings
 
     scale = folder_of(model).info.scale
@@ -122,8 +122,16 @@ def calibrate(
 
     out = out or temporary("calibrated")
     check_new_model(out)
-    headings = slide_column, grade_column, patient_column, mpp_column
-    columns = Columns(*headings, (), site_column, sheet, slide_table, subfolders=subfolders)
+    columns = Columns(
+        slide=slide_column,
+        grade=grade_column,
+        patient=patient_column,
+        site=site_column,
+        mpp=mpp_column,
+        sheet=sheet,
+        slide_table=slide_table,
+        subfolders=subfolders,
+    )
     given = Settings(mpp=mpp, override_mpp=override_mpp)
     files = CohortFiles(labels, slides, features, columns, given)
     labelled, voucher = read_cohort(files, scale), ""

@@ -21,8 +21,8 @@ from napari_confgrade.files import check_output
 from napari_confgrade.progress import Notice, OnProgress, Summary, finish, ignore
 
 if TYPE_CHECKING:
-    from napari_confgrade.api.evaluation import Evaluation
     from napari_confgrade.cohorts.predictions import PredictionTable
+    from napari_confgrade.evaluation.job import Evaluation
     from napari_confgrade.evaluation.runs import Run
 
 _IN_SAMPLE = (
@@ -95,8 +95,17 @@ def evaluate(
     from napari_confgrade.results.result import Settings
 
     _check_out(out, labels, predictions)
-    headings = slide_column, grade_column, patient_column, mpp_column
-    columns = Columns(*headings, raters, site_column, sheet, slide_table, subfolders=subfolders)
+    columns = Columns(
+        slide=slide_column,
+        grade=grade_column,
+        patient=patient_column,
+        site=site_column,
+        mpp=mpp_column,
+        raters=raters,
+        sheet=sheet,
+        slide_table=slide_table,
+        subfolders=subfolders,
+    )
     if predictions is not None and labels is None and model is None:
         table = read_predictions(
             predictions, scale=scale, truth=truth, scores=scores, kind=kind, columns=columns
@@ -177,7 +186,6 @@ def _measure_table(
 def _measure(
     run: "Run", out: Path | None, on_progress: OnProgress, failed: int = 0
 ) -> "Evaluation":
-    from napari_confgrade.api.evaluation import Evaluation
     from napari_confgrade.evaluation.job import REPORT, evaluate_into, evaluate_run
 
     found = finish(evaluate_into(out, run) if out else evaluate_run(run), on_progress)
@@ -185,4 +193,4 @@ def _measure(
     if out:
         facts["Report"] = str(out / REPORT)
     on_progress(Summary(as_text(facts), failed=failed))
-    return Evaluation(found.metrics, found.report, run)
+    return found

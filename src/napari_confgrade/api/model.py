@@ -17,23 +17,24 @@ from napari_confgrade.api.arguments import (
     conflict,
 )
 from napari_confgrade.api.bag import Bag
-from napari_confgrade.api.evaluation import Evaluation
 from napari_confgrade.api.inputs import folder_of
-from napari_confgrade.api.reporting import html_card
 from napari_confgrade.api.result import Result
 from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.confidence.summary import FlagSummary
 from napari_confgrade.errors import SlideError
+from napari_confgrade.evaluation.job import Evaluation
 from napari_confgrade.evaluation.runs import DESCRIPTION, open_run, run_of_model
 from napari_confgrade.grading import likeness
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.models.card import model_facts
 from napari_confgrade.models.description import DISCLAIMER, Adaptation
-from napari_confgrade.models.folder import HOLDOUT, copy_model
+from napari_confgrade.models.folder import HOLDOUT
+from napari_confgrade.models.writing import copy_model
 from napari_confgrade.progress import OnProgress, finish, ignore
 from napari_confgrade.records import wrong
 from napari_confgrade.results.result import Settings
 from napari_confgrade.tables.frames import data_frame
+from napari_confgrade.wording import html_card
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from napari_confgrade.api.arguments import Folder, Names, ScaleLike, Takes, checked, conflict
 from napari_confgrade.api.calibrating import Rate
-from napari_confgrade.api.reporting import as_text, html_card
+from napari_confgrade.api.reporting import as_text
 from napari_confgrade.files import check_output
 from napari_confgrade.progress import Notice, OnProgress, Progress, Summary, finish, ignore
-from napari_confgrade.wording import counted
+from napari_confgrade.wording import counted, html_card
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -21,12 +21,11 @@ if TYPE_CHECKING:
 
 def _source(value: Any) -> tuple[str, Any]:
     """A source's name, and the source as a Run, a ModelFolder, or a table that is not yet read."""
-    from napari_confgrade.api.evaluation import Evaluation
     from napari_confgrade.evaluation import job, runs
     from napari_confgrade.models.folder import is_model, open_model
     from napari_confgrade.tables.frames import frame_of
 
-    value = value._run if isinstance(value, Evaluation) else value
+    value = value._run if isinstance(value, job.Evaluation) else value
     if isinstance(value, runs.Run):
         model = value.info.study and value.info.study.model
         return model.name if model else value.info.title, value

@@ -5,9 +5,8 @@ import sys
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from html import escape
 
 from napari_confgrade.progress import SHOWN, Notice, OnProgress, Progress, Summary, ignore
 from napari_confgrade.wording import as_keywords
@@ -113,14 +112,3 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def as_text(facts: Mapping[str, object]) -> str:
     return aligned([(name, str(value)) for name, value in facts.items()])
-
-
-def html_card(title: str, facts: Mapping[str, object], notes: Iterable[str] = ()) -> str:
-    """A heading, sentences and a table of facts. All of it is escaped."""
-    left = 'style="text-align: left"'
-    rows = "".join(
-        f"<tr><th {left}>{escape(name)}</th><td {left}>{escape(str(value))}</td></tr>"
-        for name, value in facts.items()
-    )
-    said = "".join(f"<p>{escape(note)}</p>" for note in notes)
-    return f"<div><p><strong>{escape(title)}</strong></p>{said}<table>{rows}</table></div>"

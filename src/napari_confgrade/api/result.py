@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Self
 
 from napari_confgrade.api.arguments import NewPath, checked
 from napari_confgrade.api.exporting import EXPORT_FOLDER
-from napari_confgrade.api.reporting import html_card
 from napari_confgrade.confidence.assessment import CANNOT_JUDGE
 from napari_confgrade.files import output
 from napari_confgrade.results import result as stored
 from napari_confgrade.results.rows import remarks
 from napari_confgrade.tables.frames import data_frame
-from napari_confgrade.wording import chance
+from napari_confgrade.wording import chance, html_card
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from napari_confgrade.api import exporting
 from napari_confgrade.api.arguments import Folder, checked
 from napari_confgrade.api.inputs import results_in
-from napari_confgrade.api.reporting import html_card
 from napari_confgrade.api.result import Result
 from napari_confgrade.confidence.flags import FLAGS
 from napari_confgrade.errors import ConfgradeError
@@ -17,7 +16,7 @@ from napari_confgrade.results.rows import result_columns, with_regions
 from napari_confgrade.results.staleness import current_entries
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.tables.frames import data_frame
-from napari_confgrade.wording import counted, listed, quoted
+from napari_confgrade.wording import counted, html_card, listed, quoted
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -44,8 +43,7 @@ class Results(Mapping[str, Result]):
         self._graded = {name: e for name, e in self._entries.items() if e.row["status"] == "ok"}
 
     def __getitem__(self, slide: str) -> Result:
-        if slide in self._graded and (stored := self._store.get(slide)):
-            result = stored[0].moved_to(self._store.locate(self._graded[slide]))
+        if slide in self._graded and (result := self._store.load(self._graded[slide])):
             return Result.of(result, self.folder)
         if slide in self._entries:
             cause = self.failed.get(slide, "Its result is damaged: grade it again.")
@@ -76,8 +74,7 @@ class Results(Mapping[str, Result]):
     def to_frame(self) -> "DataFrame":
         """The rows of results.csv, failed slides included. Ids and grades are text."""
         rows = [entry.row for entry in self._entries.values()]
-        graded = (stored[0] for name in self if (stored := self._store.get(name)))
-        about = next(graded, None)
+        about = next(filter(None, map(self._store.load, self._graded.values())), None)
         columns = result_columns(about.scale) if about else _WITHOUT_GRADES
         return data_frame(with_regions(rows), columns)
 

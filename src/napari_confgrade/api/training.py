@@ -170,9 +170,20 @@ def train(
         exact=exact,
         about=about,
     )
-    headings = slide_column, grade_column, patient_column, mpp_column
-    layout = sheet, slide_table, fold_column, split_column
-    columns = Columns(*headings, raters, site_column, *layout, subfolders=subfolders, splits=splits)
+    columns = Columns(
+        slide=slide_column,
+        grade=grade_column,
+        patient=patient_column,
+        site=site_column,
+        mpp=mpp_column,
+        raters=raters,
+        fold=fold_column,
+        split=split_column,
+        splits=splits,
+        sheet=sheet,
+        slide_table=slide_table,
+        subfolders=subfolders,
+    )
     given = Settings(mpp=mpp, override_mpp=override_mpp)
     files = CohortFiles(labels, slides, features, columns, given, corrections)
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.bags.ordering import Priority, stages
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.views import Augmentation

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.bags.features import read_features
 from napari_confgrade.bags.images import read_whole
 from napari_confgrade.bags.ordering import Priority

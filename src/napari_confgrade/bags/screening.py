@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_confgrade.bags.cache import Bag, keep_bag, load_bag
+from napari_confgrade.bags.bag import Bag
+from napari_confgrade.bags.cache import keep_bag, load_bag
 from napari_confgrade.bags.encoding import Encoded, Encoding, empty_bag
 from napari_confgrade.encoders.screen import Screen
 from napari_confgrade.progress import Job, Progress, watch

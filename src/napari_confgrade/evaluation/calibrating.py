@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.cohorts.labelled import Labelled
 from napari_confgrade.confidence import fitting
 from napari_confgrade.confidence.cohort import Cohort
@@ -21,7 +21,8 @@ from napari_confgrade.evaluation.graded import grade_labelled, without_leakage
 from napari_confgrade.evaluation.runs import gather_cohort, write_names
 from napari_confgrade.grading.batch import failing_alone
 from napari_confgrade.grading.grader import Grader
-from napari_confgrade.models.folder import ModelFolder, check_new_model, new_copy, open_model
+from napari_confgrade.models.folder import ModelFolder, open_model
+from napari_confgrade.models.writing import check_new_model, new_copy
 from napari_confgrade.progress import Job, Notice, T, as_part
 from napari_confgrade.records import changed
 

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from napari_confgrade.evaluation import runs
 from napari_confgrade.evaluation.contradicted import COLUMNS, by_contradiction, second_look_row
@@ -15,9 +15,14 @@ from napari_confgrade.evaluation.metrics import CONFOUNDING, evaluate_cohort
 from napari_confgrade.evaluation.report import Plots, render_report
 from napari_confgrade.evaluation.runs import Run
 from napari_confgrade.files import outputs, write_atomically
+from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.progress import Job, Notice, Progress
+from napari_confgrade.tables.frames import data_frame
 from napari_confgrade.tables.writing import write_table
-from napari_confgrade.wording import counted
+from napari_confgrade.wording import counted, html_card
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 METRICS, REPORT, SECOND_LOOK = "metrics.json", "report.html", "second-look.csv"
 EVALUATION_FILES = METRICS, REPORT, SECOND_LOOK, runs.DESCRIPTION, runs.COHORT, runs.PREDICTIONS
@@ -30,12 +35,47 @@ _HEADLINE = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """A cohort's metrics, as in metrics.json, and its report as HTML."""
+    """How a model did on a labelled cohort.
+
+    `metrics` is the dict of metrics.json, and `report` the text of report.html.
+    """
 
     metrics: dict[str, Any]
     report: str
+    _run: Run
+
+    @classmethod
+    def read(cls, folder: Path, run: Run) -> Self | None:
+        """The figures that were written for this run, or None if they are not there."""
+        metrics, report = folder / METRICS, folder / REPORT
+        if not (metrics.is_file() and report.is_file()):
+            return None
+        return cls(json.loads(metrics.read_bytes()), report.read_text("utf-8"), run)
+
+    @property
+    def predictions(self) -> "DataFrame":
+        """The rows of predictions.csv."""
+        rows = runs.prediction_rows(self._run)
+        return data_frame(rows, list(rows[0]))
+
+    @property
+    def second_look(self) -> "DataFrame":
+        """The slides whose label the model firmly contradicts, the firmest first."""
+        return data_frame(second_look_rows(self._run), COLUMNS)
+
+    @property
+    def notes(self) -> list[str]:
+        """The warnings that stand at the top of the report."""
+        return list(self.metrics.get("notes", ()))
+
+    def __repr__(self) -> str:
+        facts = "; ".join(f"{name}: {value}" for name, value in self.headline().items())
+        return f"<Evaluation {self._run.info.title}. {facts}>"
+
+    def _repr_html_(self) -> str:
+        return html_card(self._run.info.title, self.headline(), [*self.notes, DISCLAIMER])
 
     @property
     def files(self) -> dict[str, str]:
@@ -117,4 +157,4 @@ def _with_plots(run: Run, studies: Mapping[str, Any] | None = None) -> Job[tuple
 def _with_report(run: Run, metrics: dict[str, Any], plots: Plots) -> Evaluation:
     report = render_report(metrics, run, plots, title=run.info.title, notes=run.info.notes)
     study = run.info.study and run.info.study.model_dump(mode="json")
-    return Evaluation(metrics | {"notes": list(run.info.notes), "study": study}, report)
+    return Evaluation(metrics | {"notes": list(run.info.notes), "study": study}, report, run)

@@ -20,7 +20,7 @@ from napari_confgrade.lab.worklist import judge_items, last_model, load_worklist
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import digest
 from napari_confgrade.results.result import Result
-from napari_confgrade.results.store import Entry, ResultStore, open_results
+from napari_confgrade.results.store import Entry, ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
 from napari_confgrade.tables.table import fold
 from napari_confgrade.tables.writing import write_table
@@ -74,7 +74,7 @@ def export_all(
     It records that this login has seen every grade. A slide that fails gets a Notice and stops
     nothing. Raises ConfgradeError for a wrong request.
     """
-    store = open_results(results)
+    store = ResultStore(results)
     log = DecisionLog(results)
     folder = FolderTables(store, log)
     entries = folder.entries

@@ -63,13 +63,12 @@ def grade_into(
     settings: Settings,
     *,
     cache: "SlideCache | None" = None,
-) -> Job[tuple[Entry, Result | None]]:
+) -> Job[tuple[Entry, Result | SlideError]]:
     """Grade one slide and store its result or its failure. A result that still holds is reused."""
     model.refresh()
-    settings = _as_needed(model, settings)
+    settings = model.settings_for(settings)
     job = _reuse_or_infer(model, source, settings, store.get(source.name), cache)
-    entry, outcome = yield from _store_outcome(store, model, source, job)
-    return entry, outcome if isinstance(outcome, Result) else None
+    return (yield from _store_outcome(store, model, source, job))
 
 
 def grade_all(
@@ -106,7 +105,7 @@ def _grade_all(
     _check_table(store)
     store.set_last_model(model.refresh().address)
     sources = list(with_unique_names(settings, store, store.entries().values()))
-    needed = (_as_needed(model, given) for given in settings.values())
+    needed = map(model.settings_for, settings.values())  # here: workers do not know the standing
     tasks = (
         (model, source, _with_reviewer_settings(store, source, given), store.get(source.name))
         for source, given in zip(sources, needed, strict=True)
@@ -133,11 +132,6 @@ def _grade_all(
             code="other_models",
         )
     return entries
-
-
-def _as_needed(model: "Grader", settings: Settings) -> Settings:
-    """Ask for every tile if the model may accept. A cluster's workers do not know its standing."""
-    return changed(settings, every_tile=True) if model.screen and model.may_accept else settings
 
 
 def _reuse_or_infer(
@@ -182,7 +176,8 @@ def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
         _check_table(store)
     for entry in judged_otherwise(store.entries().values(), model):
         if stored := store.get(entry.slide):
-            store.put(stored[0].moved_to(store.locate(entry)).judged_by(model), stored[1])
+            result, key = stored
+            store.put(result.moved_to(store.locate(entry)).judged_by(model), key)
             yield Progress("Applying the thresholds")
     current_entries(store, model.id)  # fingerprints large files now, rather than under the lock
     with store.locked():

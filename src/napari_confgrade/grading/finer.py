@@ -3,19 +3,19 @@
 It is only for looking at: the slide's grade and lesions stay as they are.
 """
 
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
+from napari_confgrade.bags.encoding import Encoding, empty_bag
 from napari_confgrade.bags.ordering import Bounds
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.grading.grader import Grader
-from napari_confgrade.progress import Job, Progress
+from napari_confgrade.progress import Job, relay
 from napari_confgrade.results.result import TileMaps
 from napari_confgrade.slides.slide import Slide
-from napari_confgrade.slides.tiling import CELLS, Tiles, read_tiles
+from napari_confgrade.slides.tiling import CELLS, Tiles
 
 MAX_TILES_IN_VIEW = 200
 _QUARTERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])  # in half tiles, from a tile's corner
@@ -75,22 +75,12 @@ def _quarter_shares(tiles: Tiles) -> np.ndarray:
     return tiles.tissue.reshape(-1, 2, CELLS // 2, 2, CELLS // 2).mean(axis=(2, 4)).ravel()
 
 
-def _tile_risks(model: Grader, slide: Slide, tiles: Tiles) -> Job[tuple[list[int], np.ndarray]]:
-    """The indices of the tiles that could be read, and their risks."""
-    encoder, tiling, runtime = model.encoder, model.info.tiling, model.runtime
-    assert encoder
-    read, vectors = list[int](), []
-    if len(tiles):
-        yield from encoder.load()
-        at_once, resize = runtime.tiles_at_once, not runtime.resizes
-        reading = read_tiles(slide, tiles, tiling, batch_size=at_once, resize=resize)
-        with closing(reading) as batches:
-            for batch in batches:
-                if not batch.lost.all():
-                    size = None if tiling.unresized else tiling.size_px
-                    vectors.append(encoder(batch.pixels[~batch.lost], size))
-                    read += batch.indices[~batch.lost].tolist()
-                yield Progress("Making a finer map", len(read), len(tiles))
-    if not read:
-        return [], np.empty(0)
-    return read, model.prediction_of(Bag(np.concatenate(vectors), None)).maps.risks
+def _tile_risks(model: Grader, slide: Slide, tiles: Tiles) -> Job[tuple[np.ndarray, np.ndarray]]:
+    """A mask of the tiles that could be read, and their risks."""
+    assert model.encoder
+    begun = empty_bag(tiles, model.info.encoder.width)
+    encoding = Encoding(slide, model.info.tiling, model.encoder, begun)
+    yield from relay(encoding.encode(), lambda step: replace(step, stage="Making a finer map"))
+    vectors = encoding.bag().vectors
+    risks = model.prediction_of(Bag(vectors, None)).maps.risks if len(vectors) else np.empty(0)
+    return ~encoding.lost, risks

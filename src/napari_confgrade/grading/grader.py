@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from napari_confgrade import __version__
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.bags.inputs import Input, open_input
 from napari_confgrade.bags.ordering import OnScreen, Priority
 from napari_confgrade.bags.screening import ScreeningModel
@@ -111,11 +111,11 @@ class Grader:
         """Whether a slide's grade follows from its tiles' grades, and not from a pooled vector."""
         return self.info.head.kind in ("lesion", "tiles") and not self.correction
 
-    @property
-    def may_accept(self) -> bool:
-        """Whether it can accept a slide. It then never screens, since nobody else may look."""
+    def settings_for(self, settings: Settings) -> Settings:
+        """The settings, with every tile asked for if the model may accept the slide unseen."""
         thresholds = self.info.policy.thresholds
-        return not thresholds.basis.probation and thresholds.confidence != ACCEPT_NOTHING
+        may_accept = not thresholds.basis.probation and thresholds.confidence != ACCEPT_NOTHING
+        return changed(settings, every_tile=True) if may_accept and self.screen else settings
 
     def taught(self, correction: Correction) -> "Grader":
         """A draft of this model, with a correction added to all that it was taught before."""
@@ -165,7 +165,7 @@ class Grader:
     ) -> Job[Result]:
         """Grade one slide. A viewer passes its `cache`, and gets previews of the maps."""
         self.refresh()
-        return self.judge((yield from self.infer(source, settings, cache)))
+        return self.judge((yield from self.infer(source, self.settings_for(settings), cache)))
 
     def judge(self, result: Result) -> Result:
         """The result, flagged by the model's thresholds and standing as they are on disk now."""
@@ -222,7 +222,7 @@ class Grader:
         """How this model tells plainly benign tiles from others. None if it does not screen."""
         bar, familiarity = self.info.head.bar, self.familiarity
         by_lesions = self.grades_tiles and self.info.scale.ordered
-        if not (self.screen and familiarity and by_lesions) or bar is None or self.may_accept:
+        if not (self.screen and familiarity and by_lesions) or bar is None:
             return None
 
         def worst_leads(vectors: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.confidence.outputs import Outputs, probabilities
 from napari_confgrade.models.correction import attention
 from napari_confgrade.models.description import HeadInfo

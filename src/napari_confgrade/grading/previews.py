@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.bags.encoding import Encoded
 from napari_confgrade.bags.ordering import LARGE, coarse_count
 from napari_confgrade.errors import SlideError

@@ -27,6 +27,7 @@ from napari_confgrade.importing.preprocessing import Preprocessing
 from napari_confgrade.models import folder
 from napari_confgrade.models.description import IMPORTED, HeadInfo, ModelInfo
 from napari_confgrade.models.heads.tiles import NO_GRADE
+from napari_confgrade.models.writing import check_new_model, new_model
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
 from napari_confgrade.slides.tiling import Tiling
@@ -41,7 +42,7 @@ def import_model(
     source: str | nn.Module, out: Path, scale: Scale | None, given: Preprocessing, about: str = ""
 ) -> Job[folder.ModelFolder]:
     """Write a model at `out`, which starts on probation. `given` overrules WSInfer's settings."""
-    folder.check_new_model(out)
+    check_new_model(out)
     yield Progress("Reading the model")
     table = _first_table(Path(source)) if isinstance(source, str) else None
     if table:
@@ -245,6 +246,6 @@ def _write(
         training={**facts},
     )
     contents = {f"{folder.ENCODER}/{name}": content for name, content in files.items()}
-    with folder.new_model(out, info, weights, None, contents):
+    with new_model(out, info, weights, None, contents):
         pass
     return folder.open_model(out)

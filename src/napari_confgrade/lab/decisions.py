@@ -6,11 +6,11 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any, get_args
+from typing import Any
 
 import platformdirs
 from pydantic import TypeAdapter
@@ -20,13 +20,19 @@ from napari_confgrade.files import write_atomically
 from napari_confgrade.lab.facts import Facts
 from napari_confgrade.lab.findings import MARKS, Finding
 from napari_confgrade.lab.schema import DECISIONS_FORMAT, MIGRATIONS, SCHEMA
-from napari_confgrade.lab.verdicts import Decision, Event, Verdict, decisions_of
+from napari_confgrade.lab.verdicts import (
+    Decision,
+    Event,
+    Subject,
+    Verdict,
+    checked_verdict,
+    decisions_of,
+    storable,
+)
 from napari_confgrade.records import digest
 from napari_confgrade.results.database import Database
-from napari_confgrade.results.result import Result
 from napari_confgrade.slides.fingerprint import sample_part
-from napari_confgrade.slides.names import slide_name, without_token
-from napari_confgrade.wording import listed, quoted
+from napari_confgrade.slides.names import without_token
 
 DECISIONS_FILE = "decisions.sqlite"
 MAX_NOTE_LETTERS = 10_000
@@ -42,26 +48,6 @@ _WHO_DECIDED = (
 _IN_FORCE = "kind != 'undo' AND id NOT IN (SELECT withdraws FROM events WHERE withdraws > 0)"
 _LAST_FACTS = "SELECT facts FROM facts ORDER BY id DESC LIMIT 1"
 _PATIENTS = TypeAdapter(dict[str, str])
-
-
-@dataclass(frozen=True)
-class Subject:
-    """The slide that a decision is about. `result` is None if the model has not graded it."""
-
-    slide: str
-    path: str
-    fingerprint: str
-    result: Result | None
-
-    @property
-    def keys(self) -> tuple[str, str, str]:
-        """The keys under which the log may record that this slide's grade was shown."""
-        return self.fingerprint, sample_part(self.fingerprint), name_key(self.slide)
-
-
-def name_key(slide: str) -> str:
-    """The log's key for a slide whose fingerprint is unknown, made from its name."""
-    return f"name:{_tidy(slide_name(slide)).casefold()}"
 
 
 EVENT_COLUMNS = [field.name for field in fields(Event)]
@@ -107,7 +93,7 @@ class DecisionLog(Database):
         It is recorded as blind only if the reviewer has neither seen nor decided on the slide
         before.
         """
-        verdict, grade = _checked_verdict(subject, verdict, grade)
+        verdict, grade = checked_verdict(subject, verdict, grade)
         reviewer = _named(reviewer)
         with self.recording() as database:
             rows = database.execute(_WHO_SAW, subject.keys).fetchall()
@@ -119,7 +105,7 @@ class DecisionLog(Database):
 
     def record_seen(self, keys: Iterable[str], reviewer: str) -> None:
         """Record that a reviewer was shown these slides' grades. An empty name means anyone."""
-        rows = [(key, _tidy(reviewer), _now()) for key in keys if key]
+        rows = [(key, storable(reviewer), _now()) for key in keys if key]
         with self.writing() as database:
             database.executemany("INSERT OR IGNORE INTO sightings VALUES (?, ?, ?)", rows)
 
@@ -150,7 +136,7 @@ class DecisionLog(Database):
         """Each slide's decision, from all that was not undone: by anyone, or by `reviewer`."""
         events = self._events(_IN_FORCE)
         if reviewer is not None:
-            events = [event for event in events if event.is_by(_tidy(reviewer))]
+            events = [event for event in events if event.is_by(storable(reviewer))]
         return decisions_of(events, self.unsettled())
 
     def unsettled(self) -> set[tuple[int, int]]:
@@ -330,59 +316,23 @@ def account_log() -> DecisionLog:
 
 
 def _is_among(reviewer: str, rows: Iterable[tuple[str]]) -> bool:
-    return any(name.casefold() in ("", _tidy(reviewer).casefold()) for (name,) in rows)
+    return any(name.casefold() in ("", storable(reviewer).casefold()) for (name,) in rows)
 
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def _checked_verdict(
-    subject: Subject, verdict: Verdict, grade: str | None
-) -> tuple[Verdict, str | None]:
-    """The verdict and grade to store. Raises ConfgradeError if they contradict each other."""
-    result = subject.result
-    if verdict not in get_args(Verdict):
-        raise ConfgradeError(f"{verdict} is no verdict: give one of {listed(get_args(Verdict))}.")
-    if verdict == "agree":
-        if result is None or result.unfamiliar or grade not in (None, result.grade):
-            raise ConfgradeError(
-                f"The model gave {subject.slide} no such grade to agree with: choose a grade."
-            )
-        return verdict, result.grade
-    if verdict == "consensus" and not grade:  # that it is not gradable, or another diagnosis
-        return verdict, None
-    if verdict not in ("overrule", "graded", "consensus"):
-        if grade is not None:
-            raise ConfgradeError(f"The verdict {verdict} takes no grade: leave the grade out.")
-        return verdict, None
-    if not grade:
-        raise ConfgradeError("To overrule takes a grade: choose one.")
-    if result and grade not in result.scale.grades:
-        raise ConfgradeError(
-            f"{quoted(grade)} is not on the scale: choose one of {listed(result.scale.grades)}."
-        )
-    if verdict == "consensus":
-        return verdict, grade
-    if result is None or result.unfamiliar:  # a guess is nothing to agree with, or to overrule
-        return "graded", grade
-    return "agree" if grade == result.grade else "overrule", grade
-
-
-def _tidy(text: str) -> str:
-    return text.strip().encode(errors="backslashreplace").decode()  # SQLite takes UTF-8 only
-
-
 def _note_text(text: str) -> str:
     if len(text) > MAX_NOTE_LETTERS:
         raise ConfgradeError(f"The text has over {MAX_NOTE_LETTERS:,} characters: shorten it.")
-    return _tidy(text)
+    return storable(text)
 
 
 def _named(reviewer: str) -> str:
     if not reviewer.strip():
         raise ConfgradeError("A decision needs its reviewer: enter your name.")
-    return _tidy(reviewer)
+    return storable(reviewer)
 
 
 def _record(database: Connection, subject: Subject, reviewer: str, said: dict[str, Any]) -> None:

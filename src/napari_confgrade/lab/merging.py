@@ -9,10 +9,10 @@ from sqlite3 import Connection
 from typing import Any
 
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.lab.decisions import EVENT_COLUMNS, DecisionLog, Subject, insert, name_key
+from napari_confgrade.lab.decisions import EVENT_COLUMNS, DecisionLog, insert
 from napari_confgrade.lab.facts import Facts
 from napari_confgrade.lab.findings import Finding
-from napari_confgrade.lab.verdicts import Event
+from napari_confgrade.lab.verdicts import Event, Subject, name_key
 from napari_confgrade.progress import Job, Notice
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import is_other_file, sample_part

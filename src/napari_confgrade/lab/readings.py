@@ -13,7 +13,8 @@ from napari_confgrade.cohorts.columns import Columns
 from napari_confgrade.cohorts.labels import match_cases, read_labels
 from napari_confgrade.confidence.policy import Thresholds
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.lab.decisions import DecisionLog, Event, name_key
+from napari_confgrade.lab.decisions import DecisionLog, Event
+from napari_confgrade.lab.verdicts import name_key
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.folder import ModelFolder
 from napari_confgrade.progress import Notice

@@ -4,9 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
-from napari_confgrade.slides.fingerprint import is_other_file
+from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.results.result import Result
+from napari_confgrade.slides.fingerprint import is_other_file, sample_part
+from napari_confgrade.slides.names import slide_name
+from napari_confgrade.wording import listed, quoted
 
 Verdict = Literal[
     "agree", "overrule", "graded", "ungradable", "other", "second_opinion", "consensus"
@@ -149,3 +153,59 @@ def _answers(verdicts: Iterable[Event]) -> list[Event]:
 
 def _each_readers_last(events: Iterable[Event]) -> tuple[Event, ...]:
     return tuple({event.reviewer.casefold(): event for event in events}.values())
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The slide that a decision is about. `result` is None if the model has not graded it."""
+
+    slide: str
+    path: str
+    fingerprint: str
+    result: Result | None
+
+    @property
+    def keys(self) -> tuple[str, str, str]:
+        """The keys under which the log may record that this slide's grade was shown."""
+        return self.fingerprint, sample_part(self.fingerprint), name_key(self.slide)
+
+
+def name_key(slide: str) -> str:
+    """The log's key for a slide whose fingerprint is unknown, made from its name."""
+    return f"name:{storable(slide_name(slide)).casefold()}"
+
+
+def checked_verdict(
+    subject: Subject, verdict: Verdict, grade: str | None
+) -> tuple[Verdict, str | None]:
+    """The verdict and grade to store. Raises ConfgradeError if they contradict each other."""
+    result = subject.result
+    if verdict not in get_args(Verdict):
+        raise ConfgradeError(f"{verdict} is no verdict: give one of {listed(get_args(Verdict))}.")
+    if verdict == "agree":
+        if result is None or result.unfamiliar or grade not in (None, result.grade):
+            raise ConfgradeError(
+                f"The model gave {subject.slide} no such grade to agree with: choose a grade."
+            )
+        return verdict, result.grade
+    if verdict == "consensus" and not grade:  # that it is not gradable, or another diagnosis
+        return verdict, None
+    if verdict not in ("overrule", "graded", "consensus"):
+        if grade is not None:
+            raise ConfgradeError(f"The verdict {verdict} takes no grade: leave the grade out.")
+        return verdict, None
+    if not grade:
+        raise ConfgradeError("To overrule takes a grade: choose one.")
+    if result and grade not in result.scale.grades:
+        raise ConfgradeError(
+            f"{quoted(grade)} is not on the scale: choose one of {listed(result.scale.grades)}."
+        )
+    if verdict == "consensus":
+        return verdict, grade
+    if result is None or result.unfamiliar:  # a guess is nothing to agree with, or to overrule
+        return "graded", grade
+    return "agree" if grade == result.grade else "overrule", grade
+
+
+def storable(text: str) -> str:
+    return text.strip().encode(errors="backslashreplace").decode()  # SQLite takes UTF-8 only

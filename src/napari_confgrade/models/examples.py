@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.confidence.familiarity import standardisation
 from napari_confgrade.files import write_atomically
 from napari_confgrade.results.arrays import pack, unpack

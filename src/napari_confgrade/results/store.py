@@ -12,7 +12,7 @@ from napari_confgrade.confidence.assessment import ONLY_SCREENED
 from napari_confgrade.confidence.outputs import Outputs
 from napari_confgrade.confidence.policy import Policy
 from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.errors import ConfgradeError, SlideError
+from napari_confgrade.errors import SlideError
 from napari_confgrade.files import printable
 from napari_confgrade.records import Record, digest
 from napari_confgrade.results.arrays import pack, unpack
@@ -213,16 +213,6 @@ class ResultStore(Database):
     def locked(self) -> AbstractContextManager[Connection]:
         """Block other writers, so that a table made from the rows misses none of their results."""
         return self.writing()
-
-
-def open_results(folder: Path) -> ResultStore:
-    """The store in a folder that must already hold results. Raises ConfgradeError."""
-    if not (folder / RESULTS_FILE).is_file():
-        raise ConfgradeError(
-            f"{folder} holds no {RESULTS_FILE}: give a folder that slides were graded into.",
-            code="no_results",
-        )
-    return ResultStore(folder)
 
 
 def _pack(result: Result) -> bytes:

@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.encoders.views import MOVED, SCANNED
 
 UNKNOWN = -1  # the label of a tile that no outline grades

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from napari_confgrade.bags import slides
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.bags.features import read_features
 from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.confidence.scale import Scale

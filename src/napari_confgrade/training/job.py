@@ -34,6 +34,7 @@ from napari_confgrade.models import folder
 from napari_confgrade.models.description import ModelInfo
 from napari_confgrade.models.examples import ExampleTiles
 from napari_confgrade.models.heads.protocol import Head
+from napari_confgrade.models.writing import PRIVATE_FILES, check_new_model, new_model
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed, digest
 from napari_confgrade.results.outlines import outlines_digest
@@ -70,7 +71,7 @@ def train(
 
     With the address of a dask `scheduler`, its workers encode the slides.
     """
-    folder.check_new_model(out)
+    check_new_model(out)
     out, recipe = out.resolve(), plan.recipe.for_scale(plan.scale)
     if files.features and isinstance(recipe, ImageRecipe):
         raise ConfgradeError(
@@ -150,7 +151,7 @@ def train(
 
         extras: dict[str, Path | str | bytes] = {**encoder_copies(encoder), **shared.files}
         extras |= ensemble.kept.to_files() if ensemble.kept else {}
-        with folder.new_model(out, info, weights, run.cohort, extras) as model:
+        with new_model(out, info, weights, run.cohort, extras) as model:
             model.record.append(entries.Made(model_id=info.id, how="trained"))
             model = model.note_learned([(0, patient) for patient in usable.patients])
             holdout = None
@@ -160,7 +161,7 @@ def train(
                 test = replace(tested.run, folds=[TEST] * len(tested.run.cohort))
                 holdout = yield from evaluating.evaluate_into(model.private / folder.HOLDOUT, test)
                 failed += tested.failed
-            with outputs(model.private, folder.PRIVATE_FILES) as draft:
+            with outputs(model.private, PRIVATE_FILES) as draft:
                 write_predictions(draft / model.predictions_path.name, run)
                 examples.write(draft / model.examples_path.name)
                 evaluating.write_second_look(draft / model.second_look_path.name, run)

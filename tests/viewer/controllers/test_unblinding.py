@@ -5,7 +5,8 @@ import shutil
 import pytest
 
 from napari_confgrade.exports.job import export_all
-from napari_confgrade.lab.decisions import DECISIONS_FILE, account_log, name_key
+from napari_confgrade.lab.decisions import DECISIONS_FILE, account_log
+from napari_confgrade.lab.verdicts import name_key
 from napari_confgrade.lab.worklist import RESULTS_FOLDER
 from napari_confgrade.progress import finish
 from tests.viewer.controllers.conftest import Window

@@ -15,8 +15,9 @@ from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
 from napari_confgrade.encoders.registry import own_mpp
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.models.description import BLANK, HeadInfo, ModelInfo
-from napari_confgrade.models.folder import ModelFolder, new_model, open_model
+from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.models.heads import HEADS
+from napari_confgrade.models.writing import new_model
 from napari_confgrade.progress import Job
 from napari_confgrade.records import changed
 from napari_confgrade.slides.tiling import Tiling

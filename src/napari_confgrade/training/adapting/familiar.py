@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.fitting import FALSE_ALARMS
 from napari_confgrade.confidence.policy import Policy

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.calibration import best_temperature
@@ -18,8 +18,9 @@ from napari_confgrade.evaluation.calibrating import map_bags
 from napari_confgrade.evaluation.runs import gather_cohort, write_names
 from napari_confgrade.models.description import Adaptation
 from napari_confgrade.models.examples import ExampleTiles
-from napari_confgrade.models.folder import ModelFolder, check_new_model, new_copy, open_model
+from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.models.kept import KeptExamples
+from napari_confgrade.models.writing import check_new_model, new_copy
 from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
 from napari_confgrade.training.adapting.answers import UNGRADED, Answers

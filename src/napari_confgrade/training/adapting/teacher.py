@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import shapely
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.evaluation.graded import for_each_slide

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from napari_confgrade.bags.cache import Bag
+from napari_confgrade.bags.bag import Bag
 from napari_confgrade.bags.images import read_whole
 from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.cohorts.splits import patient_folds, whole_groups

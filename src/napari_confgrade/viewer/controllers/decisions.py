@@ -10,7 +10,8 @@ from psygnal import Signal
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.errors import ConfgradeError, SlideError
 from napari_confgrade.grading.batch import stored_settings
-from napari_confgrade.lab.decisions import Decision, DecisionLog, Subject, Verdict, account_log
+from napari_confgrade.lab.decisions import Decision, DecisionLog, Verdict, account_log
+from napari_confgrade.lab.verdicts import Subject
 from napari_confgrade.lab.worklist import RESULTS_FOLDER, Worklist, load_worklist, results_folder
 from napari_confgrade.results.result import Settings
 from napari_confgrade.slides.names import is_url

@@ -2,8 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,16 +33,8 @@ if TYPE_CHECKING:
     from napari_confgrade.models.correction import Correction
 
 
-@dataclass(frozen=True)
-class GradingOutcome:
-    """What came of grading one slide: a result, or else the `problem` that prevented one.
-
-    `entry` is its row in the results folder, if it has such a folder.
-    """
-
-    entry: Entry | None
-    result: Result | None
-    problem: str = ""
+# A slide's row in the results folder, if it has one, and its result or what prevented one.
+GradingOutcome = tuple[Entry | None, Result | SlideError]
 
 
 class GradingController:
@@ -220,13 +211,14 @@ class GradingController:
         if not self._quiet.isActive():
             session.progress = progress
 
-    def _graded(self, outcome: GradingOutcome) -> None:
-        self.show(outcome.result)
+    def _graded(self, graded: GradingOutcome) -> None:
+        entry, outcome = graded
+        self.show(outcome if isinstance(outcome, Result) else None)
         self.session.progress = self.session.preview = None
-        if outcome.entry:
-            self.stored.emit(outcome.entry)
-        if outcome.problem:
-            self.session.say(outcome.problem)
+        if entry:
+            self.stored.emit(entry)
+        if isinstance(outcome, SlideError):
+            self.session.say(outcome.message)
         self.complete()
 
     def complete(self) -> None:
@@ -260,22 +252,19 @@ class Graders:
     ) -> Job[GradingOutcome]:
         """Grade the open slide, with previews; into the store, if there is one."""
         model, source = (yield from self._load(folder)), _with_file(source)
-        entry = result = None
+        entry, draft = None, self.draft
         if store:
-            job = grade_into(store, model, source, settings, cache=self.cache)
-            entry, result = yield from job
-        if draft := self.draft:
-            with suppress(SlideError):  # which is worded below
-                drafted = yield from model.draft(draft).infer(source, settings, self.cache)
-                return GradingOutcome(entry, drafted)
-        if result:
-            return GradingOutcome(entry, result)
-        # A stored failure is worded for the command line, so grade again to get the error itself.
-        try:
-            steps = model.steps(source, settings, cache=self.cache)
-            return GradingOutcome(entry, (yield from failing_alone(steps, source.name)))
-        except SlideError as error:
-            return GradingOutcome(entry, None, error.message)
+            entry, outcome = yield from grade_into(store, model, source, settings, cache=self.cache)
+        if draft or not store:
+            if draft:
+                job = model.draft(draft).infer(source, settings, self.cache)
+            else:
+                job = model.steps(source, settings, cache=self.cache)
+            try:
+                outcome = yield from failing_alone(job, source.name)
+            except SlideError as error:
+                outcome = error
+        return entry, outcome
 
     def prepare(self, folder: ModelFolder) -> Job[None]:
         model = yield from self._load(folder)

@@ -17,7 +17,8 @@ from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.lab.lessons import MODELS
 from napari_confgrade.lab.trial import SUGGESTED
 from napari_confgrade.lab.worklist import OFFERED, WorklistItem
-from napari_confgrade.models.folder import ModelFolder, copy_model, is_model, open_model
+from napari_confgrade.models.folder import ModelFolder, is_model, open_model
+from napari_confgrade.models.writing import copy_model
 from napari_confgrade.progress import SHOWN, Job, Notice, OnProgress, Progress
 from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import fingerprint_code

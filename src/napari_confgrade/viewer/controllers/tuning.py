@@ -17,8 +17,9 @@ from napari_confgrade.confidence.thresholds import Certified, Target, fit_thresh
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import Run
 from napari_confgrade.files import check_vacant, is_writable
-from napari_confgrade.lab.decisions import name_key
-from napari_confgrade.models.folder import ModelFolder, new_copy, open_model, write_description
+from napari_confgrade.lab.verdicts import name_key
+from napari_confgrade.models.folder import ModelFolder, open_model, write_description
+from napari_confgrade.models.writing import new_copy
 from napari_confgrade.progress import Job
 from napari_confgrade.records import changed
 from napari_confgrade.slides.fingerprint import fingerprint_if_there
