@@ -2,6 +2,7 @@ import itertools
 import re
 from contextlib import suppress
 
+import h5py
 import numpy as np
 import pytest
 
@@ -12,6 +13,7 @@ from napari_confgrade.progress import Summary
 from tests.adaptation.labs import AWAY, SKIN, lab, tissue, twin
 from tests.cli.running import GRADES, confgrade
 from tests.lab.results import subject_of
+from tests.slides import files
 
 
 def graded(model, look=AWAY, count=20):
@@ -156,6 +158,27 @@ def test_a_first_model_comes_from_nothing(tmp_path):
     assert sum("on probation" in result.reasons[0] for result in results) >= 10
     assert all(result.unfamiliar for result in graded(model, SKIN, 4))
     assert model.adaptation.describe().startswith("Right on 20 of your 20, each judged")
+
+
+def test_slides_are_suggested_beside_files_of_no_features(tmp_path, tiny_encoder, monkeypatch):
+    monkeypatch.setattr(
+        "napari_confgrade.training.adapting.blank.DEFAULT_ENCODER", str(tiny_encoder)
+    )
+    files.write_tiff(tmp_path / "a.tif", files.stain(448, 448))
+    (tmp_path / "patches").mkdir()
+    with h5py.File(tmp_path / "patches" / "a.h5", "w") as file:  # as CLAM writes it
+        file["coords"] = np.zeros((4, 2))
+    (tmp_path / "b.csv").write_text("x,y,p_benign,p_tumour\n0,0,0.5,0.5")
+    assert cg.suggest(tmp_path, count=1) == ["a"]
+
+
+def test_a_folder_of_two_extractions_is_refused_as_that(parent, tmp_path):
+    for name in "one", "other":
+        (tmp_path / name).mkdir()
+        lab(tmp_path / name, 100, 2)
+    for job in cg.suggest, parent.grade_all:
+        with pytest.raises(cg.ConfgradeError, match="several encoders"):
+            job(tmp_path)
 
 
 def test_classes_with_no_order_are_taught_and_have_no_mildest(tmp_path):

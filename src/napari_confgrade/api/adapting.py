@@ -20,10 +20,10 @@ from napari_confgrade.api.arguments import (
     temporary,
 )
 from napari_confgrade.api.grading import grade_all
-from napari_confgrade.api.inputs import folder_of, loaded, results_at, results_in
+from napari_confgrade.api.inputs import feature_files, folder_of, loaded, results_at, results_in
 from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
-from napari_confgrade.progress import Job, Notice, OnProgress, Summary, finish, ignore
+from napari_confgrade.progress import Notice, OnProgress, Summary, finish, ignore
 from napari_confgrade.records import wrong
 from napari_confgrade.wording import counted
 
@@ -60,6 +60,7 @@ def suggest(
         override_mpp: Use that µm/px even where a file has its own.
         on_progress: Called with each step, in place of the progress bar.
     """
+    from napari_confgrade.bags.tile_scores import is_tile_table
     from napari_confgrade.confidence.scale import DEFAULT_SCALE
     from napari_confgrade.lab import suggesting
     from napari_confgrade.lab.decisions import DecisionLog
@@ -68,11 +69,11 @@ def suggest(
     from napari_confgrade.results.store import ResultStore
 
     results = results_at(folder)
-    if results is None:  # nothing has graded them, so only their looks can tell them apart
-        holds_features = any(folder.rglob("*.h5")) or any(folder.rglob("*.pt"))
-        blank = _blank(DEFAULT_SCALE, encoder, features or (folder if holds_features else None))
+    if results is None:  # nothing has graded them, so an untrained model embeds them
+        files = [] if features or encoder else feature_files(folder)
+        example = features or next((file for file in files if not is_tile_table(file)), None)
         results = grade_all(
-            finish(blank, on_progress),
+            _blank_model(DEFAULT_SCALE, encoder, example, on_progress),
             folder,
             features=features,
             mpp=mpp,
@@ -192,7 +193,7 @@ def adapt(
 
     if not model:
         file = next((item.source.features for item in answers.slides.items), None)
-        model = finish(_blank(grades, encoder, Path(file) if file else None), on_progress)
+        model = _blank_model(grades, encoder, Path(file) if file else None, on_progress)
     follows = folder_of(model)
     first = untaught(follows, results) if results else follows  # so that removed lessons are gone
     old = loaded(model if first is follows else first.address, device, exact)
@@ -245,8 +246,11 @@ def lessons(
     return data_frame(rows, ["lesson", *columns])
 
 
-def _blank(scale: "Scale", encoder: str | None, features: Path | None) -> Job[str]:
+def _blank_model(
+    scale: "Scale", encoder: str | None, features: Path | None, on_progress: OnProgress
+) -> str:
+    """Write an untrained model into a temporary folder, and return its address."""
     from napari_confgrade.training.adapting.blank import blank_model
 
-    folder = yield from blank_model(temporary("blank"), scale, encoder=encoder, features=features)
-    return folder.address
+    job = blank_model(temporary("blank"), scale, encoder=encoder, features=features)
+    return finish(job, on_progress).address

@@ -1,7 +1,6 @@
 """Grading slides into a folder, and the demo."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,7 @@ from napari_confgrade.api.arguments import (
     conflict,
     temporary,
 )
-from napari_confgrade.api.inputs import folder_of, loaded
+from napari_confgrade.api.inputs import feature_files, folder_of, loaded
 from napari_confgrade.api.reporting import aligned
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import check_output
@@ -69,7 +68,6 @@ def grade_all(
         on_progress: Called with each step, in place of the progress bar.
     """
     from napari_confgrade.api.results import Results
-    from napari_confgrade.bags.features import find_features
     from napari_confgrade.cohorts.sources import find_sources
     from napari_confgrade.grading import batch
     from napari_confgrade.lab.trial import Trial
@@ -82,10 +80,9 @@ def grade_all(
     check_output(out)
     if override_mpp and mpp is None:
         raise conflict("--override-mpp needs the pixel size to use: add --mpp.")
-    if takes_features and not features and len(paths) == 1 and Path(paths[0]).is_dir():
-        with suppress(ConfgradeError):  # with slides alone, the model says what it takes
-            if find_features(paths[0]):  # any pictures there are the other tool's thumbnails
-                features, paths = Path(paths[0]), []
+    is_one_folder = len(paths) == 1 and Path(paths[0]).is_dir()
+    if takes_features and not features and is_one_folder and feature_files(Path(paths[0])):
+        features, paths = Path(paths[0]), []  # any pictures there are the other tool's thumbnails
     sources, passed_over = find_sources(paths, features)
     if passed_over:
         files = listed(passed_over, most=MAX_LISTED)

@@ -32,6 +32,18 @@ def loaded(model: ModelLike, device: str | None, exact: bool) -> "Grader":
     return Grader(folder, device=device, exact=exact)
 
 
+def feature_files(folder: Path) -> list[Path]:
+    """A folder's files of tile features or tile scores, if any. Raises if it mixes encoders."""
+    from napari_confgrade.bags.features import find_features
+
+    try:
+        return list(map(Path, find_features(folder).values()))
+    except ConfgradeError as error:
+        if "holds no tile features" in error.message:
+            return []
+        raise
+
+
 def results_at(folder: Path) -> Path | None:
     """Find results in a folder, or where the viewer keeps them for a folder of slides."""
     from napari_confgrade.lab.worklist import results_folder
