@@ -85,5 +85,6 @@ def test_similar_tiles_are_other_slides_of_that_grade_and_stay_out_of_the_model(
     assert "s03" not in set(similar.similar_slide)
     assert similar.similar_grade.mode()[0] == "carcinoma"
     results = own.grade_all(synthetic_cohort / "s03.tif", out=tmp_path / "results")
-    assert "carcinoma" in (results.export(similar=True) / "similar-tiles.csv").read_text()
+    out = results.export(similar=True, reports=False, geojson=False, tables=False)
+    assert "carcinoma" in (out / "similar-tiles.csv").read_text()
     assert not list(model.glob("*examples*"))

@@ -110,7 +110,7 @@ def export_all(
                 yield Notice(f"{name} was not exported ({cause_of(error)}).", code="not_exported")
         yield from _export_cases(results, entries, draft, set(chosen) if reports else set())
         if similar:
-            yield from _export_similar(store, draft, [entries[name] for name in written])
+            yield from _export_similar(store, draft, [entries[name] for name in graded])
         with suppress(ConfgradeError):
             account_log().record_seen(
                 (entry.fingerprint for entry in entries.values()), login_name()
