@@ -80,6 +80,7 @@ def test_an_unfamiliar_result_leads_with_that_and_names_stay_text():
     shown = result._repr_html_()
     assert shown.index("cannot judge") < shown.index(result.grade) and "<img" not in shown
     assert "cannot judge" in result.plot().get_suptitle() and "cannot judge" in repr(result)
+    assert "Tile grade" not in {ax.get_title() for ax in result.plot().axes}
 
 
 def test_a_bag_from_arrays_is_graded_as_its_file_is(stored, tmp_path):

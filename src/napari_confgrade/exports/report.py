@@ -1,10 +1,9 @@
 """The slide report: the readers' sign-out, then the model's answer, in one printable file."""
 
 import base64
-import io
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC
 from functools import cache
 from pathlib import Path
@@ -25,18 +24,16 @@ from napari_confgrade.confidence.outputs import probabilities
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import SlideError
-from napari_confgrade.evaluation.templating import load_template
+from napari_confgrade.evaluation import templating
 from napari_confgrade.exports import pictures
-from napari_confgrade.exports.parts import leading_maps
 from napari_confgrade.files import write_atomically
 from napari_confgrade.lab.findings import describe_length
-from napari_confgrade.lab.signout import UNREAD, Part, SignOut, signed_parts, tissue_by_grade
+from napari_confgrade.lab.signout import Part, SignOut, signed_parts, tissue_by_grade
 from napari_confgrade.models.description import DISCLAIMER
 from napari_confgrade.results.maps import grade_colours, supporting_tiles
 from napari_confgrade.results.result import Result
 from napari_confgrade.results.rows import remarks
 from napari_confgrade.slides.fingerprint import is_other_file
-from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.wording import chance, counted, percent
@@ -77,7 +74,7 @@ def pictures_of_grades(
     result: Result, grades: Iterable[int]
 ) -> tuple[Image.Image | None, Galleries]:
     """A slide's overview, and the two tiles most like each grade if its file can be read."""
-    with _graded_slide(result) as (slide, overview, _):
+    with pictures.graded_slide(result) as (slide, overview, _):
         return overview, {
             result.scale.grades[k]: _evidence(result, slide, k, supporting_tiles(result, k, 2))
             for k in grades
@@ -85,44 +82,13 @@ def pictures_of_grades(
         }
 
 
-@contextmanager
-def _graded_slide(result: Result) -> Iterator[tuple[Slide | None, Image.Image | None, str]]:
-    """Open the file that was graded, and yield it with its overview and "".
-
-    If it is missing, changed or damaged, yield None, the stored thumbnail and the reason.
-    """
-    with ExitStack() as stack:
-        usable, overview, lack = None, None, "The slide file was not available"
-        with suppress(SlideError):
-            slide = stack.enter_context(open_slide(result.provenance.path))
-            lack = "Part of the slide file could not be read"
-            if is_other_file(slide.fingerprint, result.provenance.fingerprint):
-                lack = "The slide file has changed since it was graded"
-            else:
-                overview = Image.fromarray(slide.thumbnail(pictures.OVERVIEW_PX))
-                usable, lack = slide, ""
-        if not usable:
-            with suppress(OSError):
-                overview = Image.open(io.BytesIO(result.thumbnail)).convert("RGB")
-        yield usable, overview, lack
-
-
-def slide_section(result: Result, signout: SignOut = UNREAD) -> Markup:
+def slide_section(result: Result, signout: SignOut) -> Markup:
     """The body of a slide's report as HTML, for its own page or a case's."""
     parts, decision, source = signed_parts(result, signout), signout.decision, result.provenance
-    tiles, frame = result.maps.tiles, None
-    with _graded_slide(result) as (slide, overview, lack):
-        tissue = pictures.tissue_of(result, slide) if slide else None
+    tiles = result.maps.tiles
+    with pictures.graded_slide(result) as (slide, overview, lack):
+        maps, frame = pictures.draw_maps(result, slide, overview)
         evidence = _galleries(result, slide) if slide and tiles else {}
-    if slide and overview:
-        background, frame = overview, (0.0, 0.0, float(slide.width), float(slide.height))
-    elif tiles:
-        background, frame = pictures.blank_around(tiles)
-    maps = [
-        (kind, pictures.draw_map(result, kind, background, frame, tissue))
-        for kind in leading_maps(result)
-        if tiles and frame
-    ]
     extent = max(frame[2], 1.6 * frame[3]) if frame else 0  # the pictures' boxes are wide
     letter, digit = (extent / count for count in _LETTERS_ACROSS)
     fragments = [part for part in parts if part.kind == "fragment"]
@@ -235,7 +201,8 @@ def render(name: str, **context: Any) -> Markup:
 
 def render_page(title: str, body: Markup, *more_styles: str) -> str:
     """A whole HTML document around a report's body, with the styles and the disclaimer."""
-    return render("page.html", title=title, body=body, styles=["slide.css", *more_styles])
+    head, styles = Markup(templating.render("head.html")), ["slide.css", *more_styles]
+    return render("page.html", head=head, title=title, body=body, styles=styles)
 
 
 @cache
@@ -254,4 +221,4 @@ def _template(name: str) -> jinja2.Template:
         "share": chance,
         "utc": lambda time: f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
     }
-    return load_template(__package__, name, **filters)
+    return templating.load_template(__package__, name, **filters)
