@@ -120,9 +120,9 @@ def outputs(folder: Path, names: Collection[str] = ()) -> Iterator[Path]:
         check_output(folder, replaced)
         note_written(folder, new)
         old = [folder / name for name in replaced if (folder / name).exists()]
-        # All the old files go before any new one comes, so that the two are never mixed.
-        moves = [(path, draft / f".{number}") for number, path in enumerate(old)]
-        moves = moves * (len(replaced) > 1) + [(path, folder / path.name) for path in new]
+        moves = [(path, folder / path.name) for path in new]
+        if len(replaced) > 1:  # move all the old files aside first, so that the two never mix
+            moves = [(path, draft / f".{number}") for number, path in enumerate(old)] + moves
         with ExitStack() as undo:
             for source, target in moves:
                 _move(source, target, folder / source.name)

@@ -133,6 +133,7 @@ def test_common_slips_get_advice_that_leads_somewhere(tmp_path):
         (lambda: model.grade([tmp_path]), "use grade_all"),
         (lambda: model.grade("a.h5", out="o"), "try path=, mpp="),
         (lambda: model.grade_all(pd.DataFrame({"slide": ["a"]})), "A DataFrame is no valid paths="),
+        (lambda: model.grade("a.h5", 0.5), "Only path can be given by position"),
         (lambda: cg.train("labels.csv", "slides"), "Only labels can be given by position"),
     ]:
         with pytest.raises(cg.ConfgradeError, match=advice):

@@ -60,9 +60,10 @@ def test_file_names_are_safe_and_never_collide():
 
 def test_a_slide_has_five_files(tmp_path):
     result = make_result("a.1", shapes=SHAPES)
-    paths = export_slide(tmp_path, result)
+    export_slide(tmp_path, result)
     endings = ["html", "regions.geojson", "tiles.geojson", "regions.csv", "tiles.csv"]
-    assert paths == [tmp_path / f"a.1.{ending}" for ending in endings]
+    paths = [tmp_path / f"a.1.{ending}" for ending in endings]
+    assert set(tmp_path.glob("a.*")) == set(paths)
     regions, tiles = rows_of(paths[3]), rows_of(paths[4])
     assert [(row["region"], row["kind"], row["tiles"]) for row in regions[1:5]] == [
         ("two parts", "drawn", "2"),

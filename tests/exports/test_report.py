@@ -143,7 +143,8 @@ def test_a_focus_that_the_flag_names_is_shown(path):
 def test_no_export_holds_the_label_the_header_or_the_path(path, tmp_path):
     with open_slide(path) as slide:
         assert tuple(slide.label_image()[0, 0]) == LABEL
-    files = export_slide(tmp_path / "out", make_result(path=path))
+    export_slide(tmp_path / "out", make_result(path=path))
+    files = sorted((tmp_path / "out").glob("case.*"))
     texts = [file.read_text("utf-8") for file in files]
     assert not re.search("Jane Roe|Aperio Image|ward-7", "".join(texts))
     shown = pictures(texts[0])

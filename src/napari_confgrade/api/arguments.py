@@ -119,7 +119,8 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
             free = ["labels"]
         named = [values] if starred and free else values
         if len(named) > len(free):
-            said = f"Only {' and '.join(positional)} can be given by position: name the others."
+            allowed = " and ".join(name for name in positional if name != "self")
+            said = f"Only {allowed} can be given by position: name the others."
             raise ConfgradeError(said, code="bad_setting")
         given = converted(function, dict(zip(free, named, strict=False)) | options)
         for name, parameter in signature.parameters.items():

@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from napari_confgrade.api.arguments import conflict
 from napari_confgrade.bags import bag as bags
-from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.records import wrong
 from napari_confgrade.slides.tiling import Tiles
 
@@ -35,10 +35,7 @@ class Bag(bags.Bag):
         if rows.ndim != 2 or not rows.size:
             raise wrong("vectors", rows.shape, "its shape should be (tiles, width)")
         if (xy is None) != (tile_size is None):
-            raise ConfgradeError(
-                "--xy and --tile-size go together: give both, or neither.",
-                code="conflicting_settings",
-            )
+            raise conflict("--xy and --tile-size go together: give both, or neither.")
         tiles = None
         if xy is not None:
             corners, side = _numbers("xy", xy, float), _numbers("tile_size", tile_size, float)

@@ -132,8 +132,9 @@ def compare(
     if len(set(names)) < len(names):
         names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
     columns = Columns(slide=slide_column, patient=patient_column)
-    options = {"truth": truth, "scores": scores, "kind": kind, "columns": columns}
-    runs = dict(zip(names, _runs([each for _, each in sources], scale, options), strict=True))
+    given = [source for _, source in sources]
+    opened = _runs(given, scale, truth=truth, scores=scores, kind=kind, columns=columns)
+    runs = dict(zip(names, opened, strict=True))
     models, notices = pair(runs)
     for name, run in runs.items():
         notices += [Notice(f"{name}: {note}", code="source_note") for note in run.info.notes]
@@ -188,8 +189,7 @@ def paper(
     from napari_confgrade.evaluation.paper import PAPER_TEXTS, write_paper
 
     columns = Columns(slide=slide_column, patient=patient_column)
-    options = {"truth": truth, "scores": scores, "kind": kind, "columns": columns}
-    (run,) = _runs([source[1]], scale, options)
+    (run,) = _runs([source[1]], scale, truth=truth, scores=scores, kind=kind, columns=columns)
     for note in run.info.notes:
         on_progress(Notice(note, code="source_note"))
     finish(write_paper(out, run, figures, width_mm), on_progress)
@@ -199,7 +199,7 @@ def paper(
     return out
 
 
-def _runs(sources: list[Any], scale: Any, table_options: dict[str, Any]) -> list["Run"]:
+def _runs(sources: list[Any], scale: Any, **table_options: Any) -> list["Run"]:
     """Each source as a Run. Tables are read on the `scale`, or else on that of another source."""
     from napari_confgrade.cohorts.predictions import read_predictions
     from napari_confgrade.evaluation.runs import Run, run_of_model, run_of_table, run_tested

@@ -40,7 +40,7 @@ class Results(Mapping[str, Result]):
         self._store = ResultStore(self.folder)
         model = last_model(self._store)
         self._entries = current_entries(self._store, model.info.id if model else None)
-        self._graded = {name: e for name, e in self._entries.items() if e.row["status"] == "ok"}
+        self._graded = {name: e for name, e in self._entries.items() if e.is_graded}
 
     def __getitem__(self, slide: str) -> Result:
         if slide in self._graded and (result := self._store.load(self._graded[slide])):
@@ -74,8 +74,8 @@ class Results(Mapping[str, Result]):
     def to_frame(self) -> "DataFrame":
         """The rows of results.csv, failed slides included. Ids and grades are text."""
         rows = [entry.row for entry in self._entries.values()]
-        about = next(filter(None, map(self._store.load, self._graded.values())), None)
-        columns = result_columns(about.scale) if about else _WITHOUT_GRADES
+        first = next(filter(None, map(self._store.load, self._graded.values())), None)
+        columns = result_columns(first.scale) if first else _WITHOUT_GRADES
         return data_frame(with_regions(rows), columns)
 
     export = exporting.export

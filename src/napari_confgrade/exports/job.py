@@ -49,14 +49,13 @@ def file_stem(slide: str, *, tagged: bool = False) -> str:
     return f"{stem}~{digest(slide)[:8]}" if tagged or stem != slide or not stem else stem
 
 
-def export_slide(folder: Path, result: Result, signout: SignOut = UNREAD) -> list[Path]:
+def export_slide(folder: Path, result: Result, signout: SignOut = UNREAD) -> None:
     """Write a slide's report, GeoJSON and tables. Raises ConfgradeError if it cannot write."""
     stem = file_stem(result.provenance.slide)
     exports = {stem + export.ending: export for export in EXPORTS if export.group}
     with outputs(folder, exports) as draft:
         for name, export in exports.items():
             export.write(draft / name, result, signout)
-    return [folder / name for name in exports]
 
 
 def export_all(
@@ -116,14 +115,15 @@ def export_all(
                 (entry.fingerprint for entry in entries.values()), login_name()
             )
 
-    absent = [name for name in written if not folder.fingerprint_of(store.locate(entries[name]))]
+    reported = written if reports else []
+    absent = [name for name in reported if not folder.fingerprint_of(store.locate(entries[name]))]
     ungraded = [name for name in chosen if entries[name].row["status"] not in ("ok", "stale")]
     for code, said, concerned in [
         ("stale_results", "Marked as stale, and to be graded again", stale),
         ("not_graded", "In the summary only, as they were not graded", ungraded),
         ("stale_decision", "No label, as the file has changed since", folder.stale_decisions()),
         ("disputed", "No label, as the readers disagree", folder.disputed()),
-        ("slide_absent", "Reported without tiles, as the file is out of reach", absent * reports),
+        ("slide_absent", "Reported without tiles, as the file is out of reach", absent),
     ]:
         if concerned:
             yield Notice(f"{said}: {listed(concerned)}.", code=code)

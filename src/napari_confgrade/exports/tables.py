@@ -32,10 +32,10 @@ class FolderTables:
         model = last_model(store)
         self.entries = current_entries(store, model.info.id if model else None)
         self.latest_decisions = log.latest_decisions()
+        self._store, self._log = store, log
         self._events, self._blind_answers = log.history(), log.blind_answers()
+        self._patients, self._facts = log.patients(), log.facts()
         self._differed_blind = {s for s, each in self._blind_answers.items() if each.disputed}
-        self._store, self._patients = store, log.patients()
-        self._facts, self._log = log.facts(), log
         self._is_taught = bool(model and model.info.adaptation)
         self.fingerprint_of = cache(fingerprint_if_there)
 
@@ -103,8 +103,7 @@ class FolderTables:
 
     def stale_decisions(self) -> list[str]:
         """The slides whose verdict was given on another version of their file."""
-        latest_decisions = self.latest_decisions.values()
-        return [s.slide for s in latest_decisions if s.verdict and self._has_changed(s)]
+        return [s for s, d in self.latest_decisions.items() if d.verdict and self._has_changed(d)]
 
     def _has_changed(self, said: Decision | Finding) -> bool:
         """Whether the slide differs from the one that was read. If offline, its result tells."""

@@ -73,10 +73,9 @@ def import_model(
         std=preprocessing.std,
         input_px=preprocessing.input_px,
     )
-    tiling = changed(Tiling(icc=False), size_px=preprocessing.tile_size, mpp=preprocessing.mpp)
-    tiling = changed(
-        tiling, unresized=bool(preprocessing.input_px)
-    )  # WSInfer resizes once, from level 0
+    unresized = bool(preprocessing.input_px)  # WSInfer resizes once, from level 0
+    tiling = Tiling(icc=False, unresized=unresized)
+    tiling = changed(tiling, size_px=preprocessing.tile_size, mpp=preprocessing.mpp)
     files = {hub.GRAPH: graph, hub.CONFIG: json.dumps({"class_names": classes}).encode()}
     return (yield from _write(out, about, scale, classes, info, tiling, files))
 
@@ -155,11 +154,10 @@ def _classes(
     if outputs == len(classes) == 1 and named:
         return f"not {named[0]}", named[0]
     if max(outputs, 2) != len(classes):
-        count = f"{len(classes)} classes"
         raise ModelError(
-            f"The network has {counted(outputs, 'output')}, and {count} were named: give "
-            "--classes in the order of its outputs, and --scale for those that are grades, "
-            "mildest first.",
+            f"The network has {counted(outputs, 'output')}, and {len(classes)} classes were "
+            "named: give --classes in the order of its outputs, and --scale for those that are "
+            "grades, mildest first.",
             code="wrong_outputs",
         )
     if not named:
