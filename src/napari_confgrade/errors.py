@@ -54,6 +54,6 @@ class SlideError(ConfgradeError):
 
 
 def cause_of(error: BaseException, *, hiding: str = "") -> str:
-    """A library's complaint, cut to fit in brackets in a sentence."""
+    """An exception's message as one short line, without URL secrets or the text `hiding`."""
     text = without_secrets(getattr(error, "strerror", None) or str(error).replace(hiding, ""))
     return " ".join(text.split()).rstrip(".")[:200] or type(error).__name__

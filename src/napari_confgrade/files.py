@@ -33,7 +33,7 @@ def printable(path: str) -> str:
 
 
 def is_writable(folder: Path) -> bool:
-    """Whether a folder is there and meant to be written to, even by an administrator."""
+    """Whether a folder exists and may be written to. A read-only one counts so even for root."""
     anyone = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
     return folder.is_dir() and os.access(folder, os.W_OK) and bool(folder.stat().st_mode & anyone)
 
@@ -84,7 +84,7 @@ def check_output(folder: Path, names: Iterable[str] = ()) -> None:
 
 
 def check_outside_models(folder: Path) -> None:
-    """Raise ConfgradeError if the folder is a model's, or lies in one. Those are for sharing."""
+    """Raise ConfgradeError if the folder is a model's or in one, as models must name no slide."""
     for place in folder.resolve(), *folder.resolve().parents:
         if all((place / name).is_file() for name in MODEL_FILES):
             raise ConfgradeError(
@@ -94,7 +94,7 @@ def check_outside_models(folder: Path) -> None:
 
 
 def check_vacant(folder: Path) -> None:
-    """Raise ConfgradeError unless a job may make this folder, or it is there and empty."""
+    """Raise ConfgradeError unless the folder is absent or empty, and can be written."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ConfgradeError(f"{folder} already exists: choose another folder, or remove it first.")
     check_output(folder)
@@ -138,7 +138,7 @@ def output(path: Path) -> Iterator[Path]:
 
 
 def note_written(folder: Path, files: Iterable[Path]) -> None:
-    """Enter these files, as they are now, in the folder's list of what may be replaced."""
+    """Record these files' digests in the folder, so that a later job may overwrite them."""
     new = set(map(_digest, files)) - _digests_in(folder)
     with (folder / WRITTEN).open("a") as listing:
         listing.write("".join(f"\n{each}" for each in sorted(new)))
@@ -178,7 +178,7 @@ def _move(source: Path, target: Path, users_file: Path) -> None:
     except PermissionError as error:
         if not users_file.is_file():
             raise
-        # The folder took the draft, so it is the file itself that is held.
+        # The draft could be written in this folder, so it is the file itself that is locked.
         raise ConfgradeError(
             f"Cannot replace {users_file}, which is open in another program such as Excel, or is "
             "read-only: close it there, and try again.",

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a job stands. `total` is 0 while it is unknown."""
+    """A job's stage, and how many of its `total` steps are done. `total` is 0 if unknown."""
 
     stage: str
     done: int = 0
@@ -46,7 +46,7 @@ def ignore(step: Progress) -> None:
 
 
 class Pace:
-    """Tells the time left in a stage from the reports of it so far."""
+    """Estimates the time left in a job's stage from its rate of progress so far."""
 
     stage, _started, _first = "", 0.0, 0
 
@@ -67,7 +67,7 @@ class Pace:
 
 
 def watch(job: Job[T], change: Callable[[Progress], Progress]) -> Job[T]:
-    """Pass on each of a job's steps as `change` returns it."""
+    """Run a job, yielding `change(step)` for each of its steps, and return its result."""
     with closing(job):
         while True:
             try:
@@ -78,7 +78,7 @@ def watch(job: Job[T], change: Callable[[Progress], Progress]) -> Job[T]:
 
 
 def relay(job: Job[T], change: Callable[[Progress], Progress]) -> Job[T]:
-    """Pass on a job's progress in other words. Notices stay as they are."""
+    """As `watch`, but warnings (Notices) are passed on unchanged."""
     return watch(job, lambda step: step if isinstance(step, Notice) else change(step))
 
 

@@ -1,4 +1,4 @@
-"""Settings that are stored: frozen, strict about their keys, and with a short digest."""
+"""Pydantic records for stored settings, their hashes, and errors for invalid values."""
 
 import hashlib
 import json
@@ -17,13 +17,13 @@ _SETTINGS = {("Tiling", "size_px"): "tile_px", ("Tiling", "mpp"): "tile_mpp"}
 
 
 def digest(*parts: object) -> str:
-    """A short key that changes with any of the parts, which are JSON values or records."""
+    """A 32-digit hash of the parts, which are JSON values or records."""
     plain = [p.model_dump(mode="json") if isinstance(p, BaseModel) else p for p in parts]
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class Record(BaseModel):
-    """Stored settings: they never change, and a key that is not known is an error."""
+    """The base class of stored settings: immutable, and an unknown key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     retired: ClassVar[tuple[str, ...]] = ()  # keys of earlier formats, which are dropped on reading
@@ -37,7 +37,7 @@ class Record(BaseModel):
 
 
 def changed(record: R, **options: object) -> R:
-    """A copy with the options that are not None. Raises ConfgradeError, naming a wrong one."""
+    """A validated copy with these fields replaced, except by None. Raises ConfgradeError."""
     given = {name: value for name, value in options.items() if value is not None}
     try:
         return record.model_validate(dict(record) | given)
@@ -46,7 +46,7 @@ def changed(record: R, **options: object) -> R:
 
 
 def wrong(keyword: str, value: object, advice: str) -> ConfgradeError:
-    """The error for an option's value."""
+    """The ConfgradeError for an option's invalid value, with advice on what it should be."""
     shown = f"A {type(value).__name__}" if hasattr(value, "shape") else reprlib.repr(value)
     shown = str(value) if isinstance(value, str | Number) else shown
     return ConfgradeError(f"{shown} is no valid {option(keyword)}: {advice}.", code="bad_setting")

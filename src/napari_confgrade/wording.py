@@ -1,4 +1,4 @@
-"""Numbers, lists, options and users' text, as they stand in a sentence.
+"""Formatting numbers, lists, options and users' text for messages.
 
 Messages name an option as the command line does: --tile-px. Python and the docks rename it.
 """
@@ -13,7 +13,7 @@ _URL = re.compile(r"(?<=\w\w)(://)(?:[^/?#\s]*@)?([^?#\s]*)(?:[?#][^\s\"]*[^\s\"
 
 
 def percent(share: float) -> str:
-    """A share as the user gave it: 0.05 is 5%, 0.999 is 99.9%."""
+    """A share as a percentage that keeps its decimals: 0.05 is 5%, 0.999 is 99.9%."""
     return f"{100 * share:.6g}%"
 
 
@@ -66,7 +66,7 @@ def as_keywords(message: str) -> str:
 
 
 def html_card(title: str, facts: Mapping[str, object], notes: Iterable[str] = ()) -> str:
-    """A heading, sentences and a table of facts. All of it is escaped."""
+    """HTML for a notebook: a title, notes and a table of facts, all escaped."""
     left = 'style="text-align: left"'
     rows = "".join(
         f"<tr><th {left}>{escape(name)}</th><td {left}>{escape(str(value))}</td></tr>"

@@ -46,7 +46,7 @@ def suggest(
     override_mpp: bool = False,
     on_progress: OnProgress = ignore,
 ) -> list[str]:
-    """Say which slides to read first: one for each patient, spread over their looks and grades.
+    """Choose slides to label first: one for each patient, diverse in appearance and grade.
 
     It passes over slides that are decided, or that the model has learned from.
 
@@ -194,10 +194,11 @@ def adapt(
     if not model:
         file = next((item.source.features for item in answers.slides.items), None)
         model = _blank_model(grades, encoder, Path(file) if file else None, on_progress)
-    follows = folder_of(model)
-    first = untaught(follows, results) if results else follows  # so that removed lessons are gone
-    old = loaded(model if first is follows else first.address, device, exact)
-    folder, fitted = finish(job.adapt(Teacher(old), answers, out, follows), on_progress)
+    parent = folder_of(model)
+    # Start from before these results taught it, so that lessons removed since are forgotten.
+    base = untaught(parent, results) if results else parent
+    old = loaded(model if base is parent else base.address, device, exact)
+    folder, fitted = finish(job.adapt(Teacher(old), answers, out, parent), on_progress)
     assert folder.info.adaptation
     facts = {
         "Lessons": folder.info.adaptation.lessons,
@@ -217,7 +218,7 @@ def lessons(
     reviewer: str | None = None,
     on_progress: OnProgress = ignore,
 ) -> "DataFrame":
-    """List the graded regions that a folder of results teaches by, or remove one of your own.
+    """List the regions that readers graded, which `adapt` learns from, or remove one of yours.
 
     Args:
         folder: A folder of results.

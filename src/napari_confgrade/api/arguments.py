@@ -26,9 +26,9 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Takes:
-    """Marks an argument that Python may give in several forms, and a command or a form as text.
+    """An annotation that says how to convert an argument, and how commands and forms ask for it.
 
-    `convert` raises TypeError for any other form, and `wanted` then says what it should be.
+    If `convert` raises TypeError or ValueError, the user is told that it should be `wanted`.
     """
 
     convert: Callable[[Any], Any]
@@ -81,8 +81,8 @@ def _pixel_size(value: Any) -> float:
         raise ConfgradeError(f"{error.message} Correct --mpp.", code="bad_setting") from None
 
 
-def _unless(attribute: str) -> Callable[[Any], Any]:
-    """An object with this attribute stays as it is, and anything else is an address."""
+def _object_or_address(attribute: str) -> Callable[[Any], Any]:
+    """A converter that keeps an object with this attribute, and makes others a path or name."""
     return lambda value: value if hasattr(value, attribute) else _address(value)
 
 
@@ -92,8 +92,12 @@ Address = Annotated[str | Any, Takes(_address, "a name, a path or a URL", "NAME"
 Paths = Annotated[Any, Takes(_addresses, "a folder, or a list of paths", "PATH...", list[str])]
 Names = Annotated[Any, Takes(_names, "a list, or text with commas", "A,B")]
 Table = Annotated[Any, Takes(_table, "a path or a pandas DataFrame", "TABLE", Path)]
-ModelLike = Annotated[Any, Takes(_unless("folder"), "a Model, a name or a folder", "MODEL")]
-Network = Annotated[Any, Takes(_unless("state_dict"), "a path, a name or a Module", "SOURCE")]
+ModelLike = Annotated[
+    Any, Takes(_object_or_address("folder"), "a Model, a name or a folder", "MODEL")
+]
+Network = Annotated[
+    Any, Takes(_object_or_address("state_dict"), "a path, a name or a Module", "SOURCE")
+]
 ScaleLike = Annotated[Any, Takes(_scale, "a name, a file or a list of grades", "SCALE")]
 Device = Annotated[Any, Takes(str, "a device", "DEVICE")]
 Name = Annotated[Any, Takes(str, "a name", "NAME")]
@@ -113,7 +117,7 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*values: P.args, **options: P.kwargs) -> T:
-        # So f(model, labels) and f(labels, model=model), which is the command's shape, both work.
+        # Values fill the parameters that no keyword names, so f(labels, model=model) works too.
         free = [name for name in positional if name not in options]
         if free == ["model", "labels"] and len(values) == 1:
             free = ["labels"]
@@ -142,7 +146,7 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def converted(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments as the function gets them, without those that are None."""
+    """Check and convert arguments by the function's annotations, dropping those that are None."""
     parameters, arguments = inspect.signature(function).parameters, {}
     for name, value in given.items():
         if name not in parameters:
@@ -156,7 +160,7 @@ def converted(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[st
 
 
 def plain_type(annotation: Any) -> tuple[Any, Takes | None]:
-    """The type that a command or a form edits for such an argument, and its mark if it has one."""
+    """The simple type that a command or form uses for an annotation, and its Takes, if any."""
     if NoneType in get_args(annotation):
         annotation = get_args(annotation)[0]
     if get_origin(annotation) is not Annotated:
@@ -199,7 +203,7 @@ def conflict(message: str) -> ConfgradeError:
 
 
 def temporary(name: str) -> Path:
-    """A new path, which lasts until Python ends."""
+    """An unused path in a temporary folder, which is deleted when Python exits."""
     return Path(tempfile.mkdtemp(dir=_scratch().name)) / name
 
 

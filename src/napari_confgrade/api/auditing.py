@@ -52,7 +52,7 @@ def audit(
     as_json: bool = False,
     on_progress: OnProgress = ignore,
 ) -> "Audit":
-    """Count blind readings towards a certificate, and watch a model that has one.
+    """Count blind readings towards certifying a model's error rate, and monitor it afterwards.
 
     Returns its `state`, the readings `checked`, `wrong` and `needed`, the `ladder` of targets, and
     `forecasts` of what a certificate will take. An alarm puts the model on probation.
@@ -71,7 +71,7 @@ def audit(
         model: By default, the one that graded the folders.
         spot_share: The share of accepted slides that are still read blind. By default, 0.1.
         restart: Put the model on probation, and count from nothing.
-        confidence: The threshold for that new count.
+        confidence: The confidence threshold for that new count.
         slide_table: A table of each patient's slides, where the labels are by patient.
         sheet: The workbook's sheet. By default, the one that fits best.
         slide_column: The heading of the slides' names, if it is unusual.
@@ -160,7 +160,7 @@ def _check_destinations(out: Path | None, report: Path | None) -> None:
 
 
 def _warnings(found: "Audit", from_table: bool) -> Iterator[Notice]:
-    """What holds up the count, and whether it may include a patient who should not count."""
+    """Notices on what blocks certification, and on patients who may be counted wrongly."""
     if found.state == "collecting" and found.hindrance:
         yield found.hindrance
     elif found.state == "collecting" and found.due and from_table:
@@ -181,7 +181,7 @@ def _warnings(found: "Audit", from_table: bool) -> Iterator[Notice]:
 
 
 def _flag_again(found: "Audit", folders: list[Path]) -> Job[None]:
-    """Rewrite the flags in each of the model's folders of results, if its standing has changed."""
+    """Rewrite the flags in each of the model's results folders, if its policy has changed."""
     from napari_confgrade.grading.batch import write_results_table
     from napari_confgrade.records import digest
     from napari_confgrade.results.store import ResultStore

@@ -1,4 +1,4 @@
-"""A slide's tile vectors, as Python gets and gives them."""
+"""The public Bag class: a slide's tile vectors."""
 
 from typing import Self
 
@@ -18,7 +18,7 @@ class Bag(bags.Bag):
         vectors: A row for each tile.
         xy: Each tile's top-left corner, in level-0 pixels. Without it there are no maps.
         tile_size: The tiles' side, in level-0 pixels.
-        name: What its result calls the slide.
+        name: The slide's name in the result.
     """
 
     name: str

@@ -16,7 +16,7 @@ from napari_confgrade.api.arguments import (
     conflict,
     temporary,
 )
-from napari_confgrade.api.inputs import folder_of, loaded, read_cohort, reviewed, stated_by
+from napari_confgrade.api.inputs import folder_of, loaded, read_cohort, results_of, stated_by
 from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.progress import Notice, OnProgress, Summary, finish, ignore
@@ -74,8 +74,8 @@ def calibrate(
         npv: Reach this negative predictive value among the accepted slides.
         npv_grade: The NPV rules out this grade or worse. By default, the second grade.
         max_error: Certify at most this share of errors among the accepted slides.
-        estimated_error: As the default, for another share of errors than 0.05.
-        delta: The chance that the certificate fails.
+        estimated_error: Aim at this share of errors among accepted slides, with no certificate.
+        delta: The chance that the true error rate is above the certified one.
         errors: Certify against any error, or against under-grading.
         blind: State that the table's readers saw no model's grade, as a certificate requires.
         reviewer: Who states that. By default, the login name.
@@ -135,7 +135,7 @@ def calibrate(
     given = Settings(mpp=mpp, override_mpp=override_mpp)
     files = CohortFiles(labels, slides, features, columns, given)
     labelled, voucher = read_cohort(files, scale), ""
-    if max_error and not (labelled.uncertifiable or reviewed(labels, scale)):
+    if max_error and not (labelled.uncertifiable or results_of(labels, scale)):
         voucher = stated_by(blind, reviewer)
 
     from napari_confgrade.api.model import Model

@@ -1,4 +1,4 @@
-"""What the info command says of a slide or a model."""
+"""The info command, which describes a slide or a model."""
 
 import json
 from typing import Any
@@ -29,7 +29,7 @@ def describe(
             return json.dumps(facts, indent=2)
         return as_text({name: "none" if value is None else value for name, value in facts.items()})
     model = open_model(path)
-    model.arrays("head")  # so that damage shows now
+    model.arrays("head")  # read the weights, so that a damaged file is reported
     if as_json:
         return model.info.model_dump_json(indent=2)
     opening = {"About": model.info.about} if model.info.about else {}

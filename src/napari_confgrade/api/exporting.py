@@ -29,7 +29,7 @@ def export(
     Args:
         folder: A folder of results, or of slides that were reviewed.
         out: Where to write. By default, export/ in the results.
-        slides: Only these slides get files of their own.
+        slides: Write per-slide files for these slides only.
         reports: An HTML report for each slide.
         geojson: Each slide's regions and tiles, for QuPath.
         tables: Each slide's regions and tiles, as CSV.

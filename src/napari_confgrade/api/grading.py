@@ -59,7 +59,7 @@ def grade_all(
         features: A folder of features from CLAM, TRIDENT or STAMP.
         outlines: Also grade each region that is outlined in a file beside its slide.
         every_tile: Encode every tile in full, even those that screening finds plainly benign.
-        sensitivity: The tissue mask's, from 0 to 1. Higher finds paler tissue.
+        sensitivity: Tissue detection, from 0 to 1. Higher finds paler tissue.
         scheduler: The address of a dask scheduler, whose workers grade the slides.
         mpp: µm/px, for slides that state none or a wrong one.
         override_mpp: Use that µm/px even where a file has its own.
@@ -113,7 +113,7 @@ def grade_all(
 
 
 def grade_demo(out: Path, on_progress: OnProgress) -> None:
-    """Draw the synthetic slides into `out` and grade them. A second lab's are drawn too."""
+    """Generate and grade the demo's slides in `out`, and generate a second lab's for adapting."""
     from napari_confgrade.demo.cases import draw_cases
     from napari_confgrade.demo.lab import LAB_FOLDER, draw_lab
 

@@ -36,11 +36,11 @@ def import_model(
         out: The new model's folder.
         scale: The classes that are grades, mildest first; or unordered:a,b,c.
         classes: Every class, in the order of the network's outputs.
-        mpp: The µm/px that the network learned at.
+        mpp: The µm/px that the network was trained at.
         tile_size: The side of the network's tiles, in pixels.
-        mean: Of red, green and blue from 0 to 1. By default, ImageNet's.
-        std: Their standard deviations. By default, ImageNet's.
-        outputs: What the network gives. By default, a trial tells.
+        mean: The RGB means that tiles are normalised by, from 0 to 1. By default, ImageNet's.
+        std: The RGB standard deviations. By default, ImageNet's.
+        outputs: What the network gives. By default, a test run tells.
         about: Text that opens the model's card.
         on_progress: Called with each step, in place of the progress bar.
     """

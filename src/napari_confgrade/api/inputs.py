@@ -1,4 +1,4 @@
-"""From what a user names to what the jobs take: a model, a folder of results, a cohort."""
+"""Opening the model, folder of results or cohort that an argument names."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def folder_of(model: ModelLike) -> "ModelFolder":
-    """A model's folder. It needs no torch, so a wrong name is refused at once."""
+    """Open a model's folder by name or path, or take a Model's own. It loads no torch."""
     from napari_confgrade.models.folder import open_model
 
     return open_model(model) if isinstance(model, str) else model.folder
@@ -58,6 +58,7 @@ def results_at(folder: Path) -> Path | None:
 
 
 def results_in(folder: Path) -> Path:
+    """As `results_at`, but raises ConfgradeError if there are none."""
     if results := results_at(folder):
         return results
     raise ConfgradeError(
@@ -67,18 +68,18 @@ def results_in(folder: Path) -> Path:
 
 
 def read_cohort(files: "CohortFiles", scale: "Scale") -> "Labelled":
-    """The slides that a table, a folder for each grade, or the readers' decisions label."""
+    """Read labelled slides from a table, a folder for each grade, or the readers' decisions."""
     from napari_confgrade.cohorts.labelled import Labelled
     from napari_confgrade.lab.labels import decided_cohort
 
-    results = reviewed(files.labels, scale)
+    results = results_of(files.labels, scale)
     if results:
         return decided_cohort(results, scale, files.features, files.settings)
     return Labelled.read(files, scale)
 
 
-def reviewed(labels: Table, scale: "Scale") -> Path | None:
-    """The folder of results that `labels` names. None for a table, or a folder for each grade."""
+def results_of(labels: Table, scale: "Scale") -> Path | None:
+    """The results folder whose decisions are the `labels`. None for a table or grade folders."""
     from napari_confgrade.cohorts.spelling import grades_named
 
     if not labels.is_dir():

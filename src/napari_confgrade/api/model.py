@@ -1,4 +1,4 @@
-"""A model, as Python gets it."""
+"""The public Model class, and loading one."""
 
 import os
 from pathlib import Path
@@ -44,7 +44,7 @@ class Model(Grader):
     """A model that is ready to grade, from `load_model`, `train`, `adapt` or `calibrate`."""
 
     calibration: FlagSummary | None = None
-    """How it flags the cohort that it was fitted to, if `calibrate` returned it."""
+    """Flag counts and error rates on the calibration cohort. Only `calibrate` sets it."""
 
     grade_all = grading.grade_all
 
@@ -70,7 +70,7 @@ class Model(Grader):
             features: The slide's feature file, or a folder with it.
             outlines: Also grade each region that is outlined in a file beside the slide.
             every_tile: Encode every tile in full, even those that screening finds plainly benign.
-            sensitivity: The tissue mask's, from 0 to 1. Higher finds paler tissue.
+            sensitivity: Tissue detection, from 0 to 1. Higher finds paler tissue.
             on_progress: Called with each step, in place of the progress bar.
         """
         given = Settings(
@@ -100,7 +100,7 @@ class Model(Grader):
         sensitivity: Share | None = None,
         on_progress: OnProgress = ignore,
     ) -> Bag:
-        """A slide's tile vectors and their positions. The options and errors are `grade`'s."""
+        """Encode a slide into tile vectors and positions. Options and errors are as in `grade`."""
         source = self._source(path, features)
         given = Settings(mpp=mpp, override_mpp=override_mpp, sensitivity=sensitivity)
         return Bag.of(finish(self.bag_of(source, given), on_progress), source.name)
@@ -122,19 +122,19 @@ class Model(Grader):
 
     @property
     def adaptation(self) -> Adaptation | None:
-        """Its parent, and how many labels were right before and after, if `adapt` made it."""
+        """If `adapt` made it: its parent, and how many slides it got right before and after."""
         return self.info.adaptation
 
     @property
     def validation(self) -> Evaluation | None:
-        """The out-of-fold figures of its training, or None if its folder holds no report."""
+        """Its cross-validation metrics and predictions, or None if its folder holds no report."""
         if not self.folder.validated:
             return None
         return Evaluation.read(self.folder.path, run_of_model(self.folder))
 
     @property
     def holdout(self) -> Evaluation | None:
-        """The figures on the patients that training set aside."""
+        """Its metrics and predictions on the held-out test patients, or None if there are none."""
         folder = self.folder.private / HOLDOUT
         if not (folder / DESCRIPTION).is_file():
             return None

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _source(value: Any) -> tuple[str, Any]:
-    """A source's name, and the source as a Run, a ModelFolder, or a table that is not yet read."""
+    """Open a source as (its name, a Run or a ModelFolder). A table is left for `_runs` to read."""
     from napari_confgrade.evaluation import job, runs
     from napari_confgrade.models.folder import is_model, open_model
     from napari_confgrade.tables.frames import frame_of
@@ -51,7 +51,7 @@ Width = Annotated[float, Field(ge=80, le=300)]
 class Comparison:
     """How models differ on the same slides. Printed, it is a table of the differences.
 
-    `notes` are the warnings on the pairing, and those of each source.
+    `notes` are warnings, such as on slides that only some of the sources have.
     """
 
     _title: str
@@ -60,7 +60,7 @@ class Comparison:
 
     @property
     def differences(self) -> "DataFrame":
-        """The rows of comparison.csv: each `difference` is `b` minus `a`, from `low` to `high`."""
+        """A row for each metric and pair: `b` minus `a`, with its 95% interval `low` to `high`."""
         import pandas as pd
 
         return pd.DataFrame(self._rows)
@@ -100,7 +100,7 @@ def compare(
 ) -> Comparison:
     """Compare models on the same slides: paired differences, by bootstrap over patients.
 
-    A model stands for its test set if it has one, and else for its out-of-fold predictions.
+    A model is judged on its test set if it has one, and else on its out-of-fold predictions.
 
     Args:
         sources: Two or more models, evaluations or tables of predictions.
@@ -169,7 +169,7 @@ def paper(
 ) -> Path:
     """Write a run's methods, results, TRIPOD+AI checklist, and figures with their data.
 
-    Returns `out`. A model stands for its test set if it has one, and else for its out-of-fold
+    Returns `out`. A model is judged on its test set if it has one, and else on its out-of-fold
     predictions.
 
     Args:
@@ -205,7 +205,7 @@ def _runs(sources: list[Any], scale: Any, **table_options: Any) -> list["Run"]:
     from napari_confgrade.evaluation.runs import Run, run_of_model, run_of_table, run_tested
     from napari_confgrade.models.folder import ModelFolder
 
-    # Only a model's out-of-fold predictions can be paired with another's, as a dock shows them.
+    # If one source is a cross-validation, models give theirs too: a test set has other slides.
     out_of_fold = any(isinstance(each, Run) and each.cohort.folds is not None for each in sources)
     scales = [each.info.scale for each in sources if isinstance(each, Run | ModelFolder)]
     scale = scale or next(iter(scales), None)

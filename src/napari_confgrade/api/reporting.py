@@ -13,12 +13,13 @@ from napari_confgrade.wording import as_keywords
 
 _PACKAGE = __name__.partition(".")[0]
 _LOG_SECONDS = 5
-_MOST_ALIKE, _ENDING = 2, 30  # notices, and the characters by which they are alike
+_MOST_ALIKE = 2  # how many notices of a kind are shown before the rest are only counted
+_ENDING = 30  # notices are of one kind if they share their code and this many last characters
 _COUNTED = "{desc} {n}/{total} {bar:20} {remaining} left{postfix}"
 
 
 class ConfgradeWarning(UserWarning):
-    """Something to know about work that went on. `code` names its kind, and never changes."""
+    """A warning from a job that carried on. `code` is a stable name for its kind."""
 
     def __init__(self, message: str, code: str = "notice") -> None:
         super().__init__(message)
@@ -61,7 +62,7 @@ def reporting(on_progress: OnProgress | None) -> Iterator[OnProgress]:
 
 @contextmanager
 def progress_bar(*, logged: bool = False) -> Iterator[OnProgress]:
-    """A bar in a notebook or on a terminal. In a pipe there is none, but `logged` gives lines."""
+    """Show progress as a bar in a notebook or terminal; in a pipe, as log lines if `logged`."""
     from tqdm import tqdm
 
     is_live = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
@@ -105,7 +106,7 @@ def _warn(notice: Notice) -> None:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Rows of text, in columns."""
+    """Lay out rows of text as a table, padding each column with spaces."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

@@ -1,4 +1,4 @@
-"""A graded slide, as Python gets it."""
+"""The public Result class: one graded slide, with its tables, plot and exports."""
 
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Result(stored.Result):
     """A slide's grade, and how far to trust it."""
 
-    _folder: Path | None = None  # of results, with the reviewers' decisions
+    _folder: Path | None = None  # the results folder, which has the readers' decisions
 
     @classmethod
     def of(cls, result: stored.Result, folder: Path | None = None) -> Self:
@@ -31,7 +31,7 @@ class Result(stored.Result):
 
     @property
     def notes(self) -> list[str]:
-        """The warnings of its grading, and what was left out or set aside on the way."""
+        """Warnings from grading this slide, and remarks on what was ignored, such as ink."""
         return list(dict.fromkeys([*self.provenance.notices, *remarks(self)]))
 
     @property
@@ -65,22 +65,22 @@ class Result(stored.Result):
 
     @property
     def headline(self) -> str:
-        """The answer in a line. For an unfamiliar slide, it leads with that."""
+        """The grade, confidence and flag in one line; "cannot judge" for an unfamiliar slide."""
         if self.unfamiliar:
             return f"{CANNOT_JUDGE} (its guess: {self.grade}); {self.flag}"
         return f"{self.grade}, confidence {self.confidence:.2f}; {self.flag}"
 
     def plot(self) -> "Figure":
-        """The slide, its maps of tile grade and attention, and each grade's probability."""
+        """A matplotlib figure of the slide, its heat maps and each grade's probability."""
         from napari_confgrade.api.plotting import plot_result
 
         return plot_result(self, self.headline)
 
     @checked
     def export(self, out: NewPath | None = None) -> Path:
-        """Write the file that `out` ends as: .html, .geojson or .csv. Returns `out`.
+        """Save the slide's report (.html), GeoJSON (.geojson) or tile table (.csv), by the suffix.
 
-        A folder, by default export/, gets the slide's report, GeoJSON and tables.
+        If `out` is a folder, by default export/, it gets all of them. Returns the path.
         """
         from napari_confgrade.exports.job import export_slide
         from napari_confgrade.exports.registry import export_file

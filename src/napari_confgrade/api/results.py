@@ -1,4 +1,4 @@
-"""A folder of results, as Python gets it."""
+"""The public Results class: a folder of graded slides, as a mapping."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -32,7 +32,7 @@ class NoResult(ConfgradeError, KeyError):
 class Results(Mapping[str, Result]):
     """The graded slides of a folder, by name. Those that could not be graded are in `failed`.
 
-    So are the stale ones, whose file has changed or which an earlier model graded.
+    `failed` also has the stale slides, whose file has changed or which an earlier model graded.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -68,7 +68,7 @@ class Results(Mapping[str, Result]):
 
     @property
     def failed(self) -> dict[str, str]:
-        """Why each slide that has no grade has none."""
+        """The slides that have no grade, each with the reason."""
         return {n: e.row["message"] for n, e in self._entries.items() if n not in self._graded}
 
     def to_frame(self) -> "DataFrame":

@@ -79,7 +79,7 @@ def train(
     exact: bool = False,
     on_progress: OnProgress = ignore,
 ) -> "Model":
-    """Train a model by folds of patients or sites. Run again, it goes on where it stopped.
+    """Train a model, cross-validated by patient or site. Run again, it resumes where it stopped.
 
     The model's `validation` and `holdout` hold the report's figures. Without `out`, it lasts
     until Python ends, unless it is saved.
@@ -87,7 +87,7 @@ def train(
     Args:
         labels: A table of grades, by slide or by patient; or a folder for each grade.
         out: The new model's folder.
-        corrections: Readers' exported labels, which go before those in the table.
+        corrections: Readers' exported labels, which override those in the table.
         scale: a,b,c, mildest first; unordered:a,b,c; dysplasia, polyp or isup; or a JSON file.
         encoder: A known, timm or Hugging Face name, or a folder.
         pooling: How the encoder's output becomes one vector for a tile.
@@ -99,13 +99,13 @@ def train(
         folds: The number of cross-validation folds.
         split_by: With site, whole hospitals are held out: a harder, fairer test.
         seeds: The number of ensemble members in each fold.
-        epochs: The most epochs for a member.
-        views: The most encodings of a slide: as scanned, moved, and then restained.
+        epochs: The most epochs that each ensemble member trains for.
+        views: The most augmented views of a slide: as scanned, then shifted, then restained.
         holdout: The share of patients to set aside, for testing the final model.
         min_tissue: The share of a tile that must be tissue. By default, 0.25.
         outlines: Use only the tiles inside the outlines beside a slide.
         raters: The headings of single raters' grades.
-        seed: Decides all that is random.
+        seed: The random seed.
         scheduler: The address of a dask scheduler, whose workers encode the slides.
         about: Text that opens the model's card.
         slides: The folder of slides. By default, the table's own.
@@ -125,7 +125,7 @@ def train(
         override_mpp: Use that µm/px even where a file has its own.
         tile_px: A tile's side in pixels. By default, 224.
         tile_mpp: A tile's µm/px. By default the encoder's own, or 1.
-        sensitivity: The tissue mask's, from 0 to 1. Higher finds paler tissue.
+        sensitivity: Tissue detection, from 0 to 1. Higher finds paler tissue.
         icc: Apply the slides' colour profiles to the tiles.
         device: cpu, cuda, cuda:1 or mps. By default, the best.
         exact: Run the encoder in plain fp32 PyTorch: slower, for reference.
@@ -153,7 +153,7 @@ def train(
         seeds=seeds,
         epochs=epochs,
         views=views,
-        holdout=(holdout or 0) if fold_column else holdout,  # a recipe's would thin the folds
+        holdout=(holdout or 0) if fold_column else holdout,  # no default with given folds
     )
     plan = Plan(
         scale=scale or DEFAULT_SCALE,
@@ -236,15 +236,15 @@ def pretrain(
         paths: Slides, or folders of them.
         out: The new encoder's folder.
         encoder: The encoder to start from, as for train.
-        warm_up: Epochs with the encoder frozen. By default, 5.
-        epochs: Epochs after those. By default, 100.
+        warm_up: Initial epochs, with the encoder frozen. By default, 5.
+        epochs: Epochs after the warm-up. By default, 100.
         batch: Tiles in a step, over all processes. By default, 256.
-        learning_rate: Adam's. By default, 0.001.
+        learning_rate: Adam's learning rate. By default, 0.001.
         max_tiles: The most tiles from one slide. By default, 1000.
-        seed: Decides all that is random.
+        seed: The random seed.
         tile_px: A tile's side in pixels. By default, 224.
         tile_mpp: A tile's µm/px. By default the encoder's own, or 1.
-        sensitivity: The tissue mask's, from 0 to 1. Higher finds paler tissue.
+        sensitivity: Tissue detection, from 0 to 1. Higher finds paler tissue.
         icc: Apply the slides' colour profiles to the tiles.
         mpp: µm/px, for slides that state none or a wrong one.
         override_mpp: Use that µm/px even where a file has its own.

@@ -1,4 +1,4 @@
-"""A public function as a command. Progress and warnings go to stderr, and results to stdout."""
+"""Making commands of the API's functions. Progress and warnings go to stderr, results to stdout."""
 
 import inspect
 import sys
@@ -47,9 +47,9 @@ def printing() -> Iterator[OnProgress]:
 def command(
     function: Callable[..., Any], arguments: Sequence[str] = (), required: Collection[str] = ()
 ) -> Callable[..., None]:
-    """The function as Typer can read it: its arguments as text, with their docstring as help.
+    """Wrap an API function as a Typer command, with help text from its docstring.
 
-    `arguments` are given by position, and the rest as options.
+    `arguments` are positional, and the rest are options. `required` ones lose their default.
     """
     parameters, described = dict(inspect.signature(function).parameters), argument_help(function)
     reports = parameters.pop("on_progress", None)
@@ -65,7 +65,7 @@ def command(
     for name, parameter in parameters.items():
         kind, takes = plain_type(parameter.annotation)
         default = parameter.empty if name in required else parameter.default
-        # What is off anyway needs no --no-.
+        # A flag that is off by default gets no --no- form.
         flags = [option(name.removeprefix("as_"))] if default is False else []
         declare: Any = Argument if name in arguments else Option
         declared = declare(*flags, metavar=takes and takes.metavar, help=described[name])

@@ -39,7 +39,7 @@ def write(
 
 
 def region_features(result: Result, signout: SignOut = UNREAD) -> list[Json]:
-    """The regions as QuPath annotations, each in its leading grade's class; then measurements."""
+    """The regions as QuPath annotations, classed by grade, and then the readers' ruler lines."""
     features = []
     for part in signed_parts(result, signout):
         outline = enclosed(part.outline)
@@ -74,7 +74,7 @@ def _part_properties(part: Part) -> Json:
     metadata = {name: row[name] for name in said if name in row}
     if part.note:
         metadata["ANNOTATION_DESCRIPTION"] = part.note  # where QuPath keeps a description
-    # Importing takes the class of an outline without "model" as a label for all its tissue.
+    # When this file is read back, an outline without "model" is a label for all its tissue.
     if part.by != "reader" or part.kind == "fragment":
         metadata["model"] = result.provenance.model
     return properties | {"metadata": metadata}

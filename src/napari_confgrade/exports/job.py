@@ -70,7 +70,7 @@ def export_all(
 ) -> Job[Exported]:
     """Write the tables of a whole results folder, then each slide's own files.
 
-    It records that this login has seen every grade. A slide that fails gets a Notice and stops
+    This login can then no longer read the slides blind. A slide that fails gets a Notice and stops
     nothing. Raises ConfgradeError for a wrong request.
     """
     store = ResultStore(results)
@@ -84,7 +84,7 @@ def export_all(
     stems = {name: file_stem(name, tagged=twins[fold(name)] > 1) for name in entries}
     graded = [name for name in chosen if entries[name].is_graded]
     stale = [name for name, entry in entries.items() if entry.stale]
-    # What was exported of a stale slide goes, or it would pass for current.
+    # A stale slide's earlier files are deleted, or they would pass for current.
     names = [stems[name] + export.ending for name in graded for export in exports]
     names += [stems[name] + export.ending for name in stale for export in EXPORTS if export.group]
     written, failed = [], []

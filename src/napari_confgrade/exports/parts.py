@@ -32,7 +32,7 @@ def region_rows(result: Result, signout: SignOut = UNREAD) -> list[Row]:
 
 
 def part_row(part: Part) -> Row:
-    """A part as a row. `grade` is the readers' if they gave one; the figures are the model's."""
+    """A region's table row. `grade` is the readers' if they gave one; scores are the model's."""
     kind = f"deleted {part.kind}" if part.deleted else part.kind
     row: Row = {"slide": part.result.provenance.slide, "region": part.name, "kind": kind}
     row["tiles"] = len(part.tiles)
@@ -49,7 +49,7 @@ def part_row(part: Part) -> Row:
 
 
 def describe_areas(areas: Mapping[str, float]) -> str:
-    """The tissue's area by grade, the worst first; empty if it is not known."""
+    """A sentence with the tissue's area by grade, worst first; empty if that is unknown."""
     parts = [f"{mm2:.2f} mm² {grade}" for grade, mm2 in reversed(list(areas.items())) if mm2]
     return f"Tissue: {', '.join(parts)}." if parts else ""
 
@@ -65,7 +65,7 @@ def leading_maps(result: Result) -> list[MapKind]:
 
 
 def tile_rows(result: Result) -> list[Row]:
-    """A row for each tile, in level-0 pixels. One that is left out has only its position."""
+    """A row for each tile, in level-0 pixels. An excluded tile has no grade or scores."""
     maps, slide = result.maps, result.provenance.slide
     rows: list[Row] = [{"slide": slide, "tile": tile} for tile in range(len(maps.attention))]
     if maps.tiles:

@@ -52,7 +52,7 @@ EXPORTS = (
 
 
 def export_file(path: Path, result: Result, signout: SignOut = UNREAD) -> None:
-    """Write a result as the export with the longest ending that fits the path.
+    """Write a result in the format that the path's ending names. The longest match wins.
 
     Raises ConfgradeError if none fits, or if it cannot write.
     """

@@ -38,10 +38,10 @@ from napari_confgrade.slides.pictures import data_uri
 from napari_confgrade.slides.slide import Slide
 from napari_confgrade.wording import chance, counted, percent
 
-# Of the parts that no reader has touched. All of the readers' are listed.
+# How many to list of those that no reader has touched. The readers' own are all listed.
 MOST_FRAGMENTS, MOST_LESIONS = 16, 6
 TILES_SHOWN = 4
-_LETTERS_ACROSS = 34, 22  # how many would span the overview, and a map
+_LETTERS_ACROSS = 34, 22  # sets the labels' size: letters across the overview, and a map
 _CONSTANTS = {
     "accept_nothing": ACCEPT_NOTHING,
     "cannot_judge": CANNOT_JUDGE,
@@ -89,7 +89,7 @@ def slide_section(result: Result, signout: SignOut) -> Markup:
     with pictures.graded_slide(result) as (slide, overview, lack):
         maps, frame = pictures.draw_maps(result, slide, overview)
         evidence = _galleries(result, slide) if slide and tiles else {}
-    extent = max(frame[2], 1.6 * frame[3]) if frame else 0  # the pictures' boxes are wide
+    extent = max(frame[2], 1.6 * frame[3]) if frame else 0  # pictures sit in landscape boxes
     letter, digit = (extent / count for count in _LETTERS_ACROSS)
     fragments = [part for part in parts if part.kind == "fragment"]
     lesions = [part for part in parts if part.kind not in ("fragment", "unfamiliar")]
@@ -168,13 +168,13 @@ def _evidence(result: Result, slide: Slide, grade: int, chosen: Iterable[int]) -
 
 
 def _numbered(fragments: list[Part]) -> dict[str, Part]:
-    """The fragments to list, by their marks on the overview: F1, F2 and so on."""
+    """The fragments to list, keyed by their labels on the overview: F1, F2 and so on."""
     marked = enumerate(fragments, 1)
     return {f"F{n}": part for n, part in marked if part.findings or n <= MOST_FRAGMENTS}
 
 
 def _lettered(lesions: list[Part]) -> dict[str, Part]:
-    """The lesions and regions to list, by their marks: the readers' first, the deleted last."""
+    """The lesions and regions to list, keyed A, B and so on: readers' first, deleted last."""
     unread = [part for part in lesions if not part.findings][:MOST_LESIONS]
     kept = sorted([p for p in lesions if p.findings] + unread, key=lambda part: part.deleted)
     return {chr(ord("A") + n % 26) * (1 + n // 26): part for n, part in enumerate(kept)}

@@ -76,7 +76,7 @@ class FolderTables:
         grades = [key[2:] for key in next(iter(rows.values()), {}) if key.startswith("p_")]
         judged = {name: row["grade"] for name, row in rows.items() if not row["unfamiliar"]}
         current = [each for each in self.latest_decisions.values() if not self._has_changed(each)]
-        later = {} if self._is_taught else judged  # it may only repeat what the readers told it
+        later = {} if self._is_taught else judged  # an adapted model may just echo the readers
         return agreement.agreement_rows(current, later, self._patients, grades)
 
     def _write_findings(self, folder: Path) -> None:
@@ -91,7 +91,7 @@ class FolderTables:
             write_table(folder / MEASUREMENTS, lines, columns)
 
     def _finding_row(self, finding: Finding) -> Row:
-        """A finding, sized by its slide's present pixel size, which may be a later correction."""
+        """A finding's row, measured by the slide's current, perhaps corrected, pixel size."""
         entry = self.entries.get(finding.slide)
         is_old = self._has_changed(finding)
         if entry and not is_old:
@@ -106,7 +106,7 @@ class FolderTables:
         return [s for s, d in self.latest_decisions.items() if d.verdict and self._has_changed(d)]
 
     def _has_changed(self, said: Decision | Finding) -> bool:
-        """Whether the slide differs from the one that was read. If offline, its result tells."""
+        """Whether the slide's file, or if that is gone its result, is not what the reader saw."""
         entry = self.entries.get(said.slide)
         if entry:
             now = self.fingerprint_of(self._store.locate(entry)) or entry.fingerprint

@@ -89,7 +89,7 @@ def _by_grade(
 
 
 def _case(slide: GradedSlide, truth: str | None, grades: Sequence[str]) -> dict[str, Any]:
-    """A discordant slide with its pictures, encoded at once, since there may be hundreds."""
+    """A slide that reader and model disagree on, with its pictures as data URIs to save memory."""
     case: dict[str, Any] = {"slide": slide, "overview": "", "tiles": []}
     stored = ResultStore(slide.folder).get(slide.name)
     if not stored:
@@ -104,7 +104,7 @@ def _case(slide: GradedSlide, truth: str | None, grades: Sequence[str]) -> dict[
 
 
 def _answers(tally: Tally) -> dict[GradedSlide, list[_Answer]]:
-    """All that readers said of each slide, whether it counts or not."""
+    """Every reader's verdict on each slide, even those that were withdrawn or not blind."""
     logged, slides = defaultdict(list), tally.slides.values()
     for folder in {slide.folder for slide in slides}:
         events = DecisionLog(folder).history()

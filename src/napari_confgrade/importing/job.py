@@ -41,7 +41,7 @@ _USUAL_SIDE = 224
 def import_model(
     source: str | nn.Module, out: Path, scale: Scale | None, given: Preprocessing, about: str = ""
 ) -> Job[folder.ModelFolder]:
-    """Write a model at `out`, which starts on probation. `given` overrules WSInfer's settings."""
+    """Save a classifier or its scores as a model. `given` overrides WSInfer's config."""
     check_new_model(out)
     yield Progress("Reading the model")
     table = _first_table(Path(source)) if isinstance(source, str) else None
@@ -170,7 +170,7 @@ def _classes(
 
 
 def _match(classes: Sequence[str], scale: Scale | None) -> Job[tuple[Scale, np.ndarray]]:
-    """The scale, and each class's index on it or NO_GRADE. The user must give the scale."""
+    """Match classes to grades by name. Returns the scale, and each class's index or NO_GRADE."""
     names = listed(map(quoted, classes), most=30)
     if scale is None:
         raise ConfgradeError(

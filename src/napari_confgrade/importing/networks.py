@@ -87,7 +87,7 @@ def as_graph(network: nn.Module | bytes, side: int) -> bytes:
     """The network as an ONNX graph, checked against its own outputs. Raises ModelError."""
     if isinstance(network, bytes):
         return network
-    with torch.no_grad():  # or the copies of TorchScript's parameters would trace back to them
+    with torch.no_grad():  # or autograd would link the copied parameters to the originals
         module = copy.deepcopy(network).cpu().float().eval()  # the caller's stays as it was
     images = torch.from_numpy(stained_noise(2, side)).permute(0, 3, 1, 2).contiguous() / 128 - 1
     try:
@@ -128,25 +128,25 @@ def kind_of_outputs(scores: np.ndarray, stated: OutputKind | None) -> OutputKind
 
     Raises ModelError if the two conflict, or if it cannot be told.
     """
-    certain = are_probabilities(scores)
-    if stated == "probabilities" and not certain:
+    normalised = are_probabilities(scores)
+    if stated == "probabilities" and not normalised:
         raise ModelError(
             "The network's outputs are no probabilities that sum to 1: drop --outputs.",
             code="no_probabilities",
         )
-    if stated == "logits" and certain and scores.shape[1] > 1:
+    if stated == "logits" and normalised and scores.shape[1] > 1:
         raise ModelError(
             "The network's outputs sum to 1, so they are no logits: drop --outputs.",
             code="no_logits",
         )
-    if not stated and not certain and scores.min() >= 0 and scores.max() <= 1:
+    if not stated and not normalised and scores.min() >= 0 and scores.max() <= 1:
         raise ModelError(
             "The network's outputs lie between 0 and 1 but do not sum to 1, as separate yes-or-no "
             "answers would: save it without its last sigmoid. If it has none, set --outputs to "
             "logits.",
             code="unclear_outputs",
         )
-    return stated or ("probabilities" if certain else "logits")
+    return stated or ("probabilities" if normalised else "logits")
 
 
 def _misfit(side: int, error: Exception) -> ModelError:
