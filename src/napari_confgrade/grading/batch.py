@@ -107,7 +107,7 @@ def _grade_all(
     sources = list(with_unique_names(settings, store, store.entries().values()))
     needed = map(model.settings_for, settings.values())  # here: workers do not know the standing
     tasks = (
-        (model, source, _with_reviewer_settings(store, source, given), store.get(source.name))
+        (model, source, with_reviewer_settings(store, source, given), store.get(source.name))
         for source, given in zip(sources, needed, strict=True)
     )
     entries: list[Entry] = []
@@ -224,8 +224,11 @@ def stored_settings(store: ResultStore, source: Source) -> Settings:
     return changed(last.settings, shapes=tuple(s for s in last.settings.shapes if not s.in_file))
 
 
-def _with_reviewer_settings(store: ResultStore, source: Source, given: Settings) -> Settings:
-    """The run's settings, plus the shapes and settings that a reviewer gave this slide."""
+def with_reviewer_settings(store: ResultStore, source: Source, given: Settings) -> Settings:
+    """The run's settings, plus a reviewer's shapes and those values that the run leaves to them.
+
+    Their pixel size stands unless `override_mpp` is given, and their sensitivity unless one is.
+    """
     stored = stored_settings(store, source)
     replaced = ["mpp", "override_mpp"] if given.override_mpp else []
     if given.sensitivity is not None:

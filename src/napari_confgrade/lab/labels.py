@@ -6,9 +6,10 @@ from pathlib import Path
 
 from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
 from napari_confgrade.cohorts.labels import LabelRow
-from napari_confgrade.cohorts.sources import source_of
+from napari_confgrade.cohorts.sources import Source, source_of
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.grading.batch import stored_settings, with_reviewer_settings
 from napari_confgrade.lab.decisions import Decision, DecisionLog
 from napari_confgrade.progress import Notice
 from napari_confgrade.records import changed
@@ -49,9 +50,8 @@ def decided_labels(folder: Path, scale: Scale, features: Path | None, given: Set
                 code="unknown_grades",
             )
         case = LabelRow(name, patients.get(name, name), scale.grades.index(grade), None, (), 0)
-        last = store.provenance(name)  # with the reader's pixel size and the shapes left out
-        settings = last.settings if last and not given.mpp else given
-        items.append(LabelledSlide(case, source_of(path, features, name=name), settings))
+        source = source_of(path, features, name=name)
+        items.append(LabelledSlide(case, source, settings_as_read(store, source, given)))
     notes = tuple(
         Notice(
             f"Left out {counted(len(names), 'slide')} {reason}: {listed(names)}.", code="left_out"
@@ -89,6 +89,14 @@ def decided_cohort(folder: Path, scale: Scale, features: Path | None, given: Set
             labelled, notes=(*labelled.notes, _NOT_BLIND), uncertifiable=_NOT_BLIND.stage
         )
     return labelled
+
+
+def settings_as_read(store: ResultStore, source: Source, given: Settings) -> Settings:
+    """The settings that a slide was last graded with. A `given` pixel size acts as in `grade`."""
+    last = stored_settings(store, source)
+    if not (given.mpp or given.override_mpp):
+        return last
+    return with_reviewer_settings(store, source, changed(given, sensitivity=last.sensitivity))
 
 
 def _why_no_label(decision: Decision, path: str) -> str:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled
 from napari_confgrade.cohorts.sources import find_sources, source_of
+from napari_confgrade.cohorts.spelling import grades_named
 from napari_confgrade.confidence.scale import Scale
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab.decisions import DecisionLog
 from napari_confgrade.lab.findings import Finding
-from napari_confgrade.lab.labels import decided_labels
+from napari_confgrade.lab.labels import decided_labels, settings_as_read
 from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.results.result import Settings
 from napari_confgrade.results.store import ResultStore
@@ -37,20 +38,18 @@ def answers_in_results(
     patients, disputed, others = log.patients(), _disputed_slides(log), []
     for name, entry in sorted(entries.items()):
         if name not in disputed and answers.has_outlines(source_of(store.locate(entry), name=name)):
-            last = store.provenance(name)  # with the reader's pixel size and the shapes left out
-            settings = last.settings if last and not given.mpp else given
             source = source_of(store.locate(entry), features, name=name)
+            settings = settings_as_read(store, source, given)
             others.append(ungraded(source, settings, patients.get(name, "")))
     return answers.with_outlined(others)
 
 
 def answers_in_files(files: CohortFiles, scale: Scale) -> Answers:
-    """The slides of a label table or of a folder for each grade, or else all that have outlines."""
+    """The answers in a label table, a folder for each grade, or a folder of outlined slides."""
     folder = files.labels
     if isinstance(folder, Path) and folder.is_dir():
         sources = find_sources([folder], files.features)[0]
-        names = {name.casefold() for name in scale.grades}
-        if not any(path.name.casefold() in names for path in folder.iterdir()):
+        if not grades_named((path.name for path in folder.iterdir() if path.is_dir()), scale):
             none = Answers(Labelled(folder.name, [], scale=scale))
             answers = none.with_outlined(ungraded(source, files.settings) for source in sources)
             if answers.slides.items:
