@@ -110,3 +110,10 @@ def test_reasons_lose_their_figures_and_nothing_else():
     limit = Detection(smallest=(3, None, 5), among=99, tile_mm2=0.05).describe(SCALE)
     said = f"Unsure (Ensemble spread 0.08, limit 0.03). It may be missed. {limit} Blur (3 tiles)."
     assert without_figures(said) == "Unsure. It may be missed. Blur (3 tiles)."
+
+
+def test_a_region_contradicts_only_a_diagnosis_of_the_same_file(result, tmp_path):
+    decision = DecisionLog(tmp_path).decide(subject_of(result), "ana", "graded", grade="benign")
+    worse = (on_lesion(result, "carcinoma"),)
+    assert len(SignOut(decision, worse).contradictions(SCALE)) == 1
+    assert not SignOut(replace(decision, fingerprint="another file"), worse).contradictions(SCALE)

@@ -40,7 +40,10 @@ class SignOut:
     def read(
         cls, log: DecisionLog, slide: str, fingerprint: str, decision: Decision | None
     ) -> "SignOut":
-        """The sign-out of this version of a slide's file. Raises ConfgradeError."""
+        """Load the findings and marks that were made on the file with this fingerprint.
+
+        `decision` is kept even if made on an earlier file. Raises ConfgradeError for a damaged log.
+        """
         findings, marks = (
             tuple(each for each in found if not is_other_file(each.fingerprint, fingerprint))
             for found in (log.findings(slide), log.marks(slide))
@@ -52,12 +55,13 @@ class SignOut:
         return [mark for mark in self.marks if mark.kind == "measurement"]
 
     def contradictions(self, scale: Scale) -> list[str]:
-        """A sentence for each region that a reader graded worse than the slide's diagnosis."""
-        diagnosis = self.decision.grade if self.decision else None
-        if diagnosis not in scale.grades or not scale.ordered:
+        """A sentence for each region that a reader graded worse than the same file's diagnosis."""
+        decision = self.decision
+        if not (decision and decision.grade in scale.grades and scale.ordered):
             return []
-        worse = scale.grades[scale.grades.index(diagnosis) + 1 :]
-        found = dict.fromkeys((f.name, f.grade) for f in self.findings if f.grade in worse)
+        worse = scale.grades[scale.grades.index(decision.grade) + 1 :]
+        same = (f for f in self.findings if not is_other_file(f.fingerprint, decision.fingerprint))
+        found = dict.fromkeys((f.name, f.grade) for f in same if f.grade in worse)
         return [f"Check: {name} is {grade}, worse than the diagnosis." for name, grade in found]
 
 
