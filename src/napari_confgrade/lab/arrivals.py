@@ -1,4 +1,4 @@
-"""Noticing slides that a scanner adds to a folder while its worklist is open."""
+"""Noticing slides that a scanner adds to a folder, or replaces, while its worklist is open."""
 
 import time
 from collections.abc import Collection
@@ -15,17 +15,20 @@ PATIENCE_SECONDS = 120  # an unchanged file that still does not open is then tak
 
 @dataclass
 class Arrivals:
-    """Polls folders for new slides. A file is ready once it stays unchanged and can be opened."""
+    """Polls folders for new and rewritten slides, and waits until each is completely written."""
 
     folders: list[Path]
     features: Path | None
-    _last_seen: dict[str, tuple[str, float]] = field(default_factory=dict)
-    _reported: dict[str, str] = field(default_factory=dict)
+    _began: float = field(default_factory=time.time)
+    _first_stat: dict[str, tuple[int, float]] = field(default_factory=dict)  # size and mtime
+    _last_seen: dict[str, tuple[str, float]] = field(default_factory=dict)  # fingerprint, since
+    _reported: dict[str, str] = field(default_factory=dict)  # the fingerprint last returned
 
     def look(self, listed: Collection[str], failed: Collection[str]) -> list[Source]:
-        """Poll once. Returns the ready slides that are not `listed`, or have changed since.
+        """Poll once. Returns the new or rewritten slides that have stopped changing and open.
 
-        Slides that `failed` are checked again, since they may have been read while half written.
+        A `listed` path costs one `stat` until it is rewritten. One that `failed` is treated as new,
+        since it may have been read while half written. Each version of a file is returned once.
         """
         try:
             sources = find_sources(self.folders, self.features)[0]
@@ -34,7 +37,8 @@ class Arrivals:
         complete = []
         for source in sources:
             path = source.path
-            if path in listed and path not in failed and path not in self._reported:
+            is_settled = path in listed and path not in failed and path not in self._last_seen
+            if is_settled and not self._was_rewritten(path):
                 continue
             now = fingerprint_if_there(path)
             if not now or self._reported.get(path) == now:
@@ -46,6 +50,14 @@ class Arrivals:
                 self._reported[path] = now
                 complete.append(source)
         return complete
+
+    def _was_rewritten(self, path: str) -> bool:
+        try:
+            stat = Path(path).stat()
+        except OSError:  # removed since the scan
+            return False
+        now = stat.st_size, stat.st_mtime
+        return self._first_stat.setdefault(path, now) != now or stat.st_mtime > self._began
 
 
 def _is_whole(source: Source) -> bool:

@@ -26,7 +26,7 @@ from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.records import digest
 from napari_confgrade.results.staleness import latest_model_id, why_stale
 from napari_confgrade.results.store import RESULTS_FILE, Entry, ResultStore
-from napari_confgrade.slides.fingerprint import is_other_file
+from napari_confgrade.slides.fingerprint import fingerprint_if_there, is_other_file
 from napari_confgrade.slides.names import unsigned
 
 RESULTS_FOLDER = "confgrade-results"
@@ -197,7 +197,7 @@ class Worklist:
         return table
 
     def admit(self, sources: Sequence[Source]) -> list[WorklistItem]:
-        """Add the sources whose files are not listed yet. Returns an item for every source."""
+        """List the new sources, and mark the rescanned ones stale. Returns the items to grade."""
         by_path = {item.source.path: item for item in self.items.values()}
         entries = [item.entry for item in self.items.values() if item.entry]
         new = [source for source in sources if source.path not in by_path]
@@ -205,7 +205,15 @@ class Worklist:
             name = source.name if source.name not in self.items else source.path
             item = WorklistItem(replace(source, name=name), facts=self.facts.of(name, source.path))
             by_path[source.path] = self.items[name] = item
-        return [by_path[source.path] for source in sources]
+        items = [by_path[source.path] for source in sources]
+        for item in [item for item in items if item.entry and item.entry.key]:
+            before = item.fingerprints[0] or item.fingerprints[1]
+            item.fingerprint = fingerprint_if_there(item.source.path)  # cached by `Arrivals.look`
+            if is_other_file(before, item.fingerprint):
+                judge_items([item], None)
+            else:  # it was only touched, or copied again
+                items.remove(item)
+        return items
 
     def arranged(
         self, order: str, shown: str, text: str, hidden: Callable[[WorklistItem], bool]
