@@ -196,11 +196,9 @@ class Audit:
 
     def describe(self) -> str:
         checked, wrong = self.tally.score
-        target = f"at most {percent(self.max_error)} errors among accepted slides"
-        if scope := self.tally.scope:
-            target = (
-                f"at most {percent(self.max_error)} missed lesions among accepted {scope} slides"
-            )
+        scope = self.tally.scope
+        errors = f"missed lesions among accepted {scope}" if scope else "errors among accepted"
+        target = f"at most {percent(self.max_error)} {errors} slides"
         if self.state == "alarm":
             return (
                 f"Alarm. {self.standing.alarm} The model accepts nothing until new "

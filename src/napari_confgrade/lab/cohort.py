@@ -49,13 +49,11 @@ def open_cohort(
     if table is None:
         return open_run(path, **table_options), None
     for store in _stores(path, table, results):
-        run = _run_of_results(path, table, store, model, table_options)
-        if run:
+        if run := _run_of_results(path, table, store, model, table_options):
             return run, None
     beside = Path(str(path.absolute().parent).removesuffix(".private"))
     owner = open_model(beside) if is_model(beside) else model
-    run = _run_of_validation(path, table, owner, table_options) if owner else None
-    if run:
+    if owner and (run := _run_of_validation(path, table, owner, table_options)):
         return run, None
     warning = Notice(
         f"The results that {path.name} was made from are gone, or have changed since. The flags "
@@ -100,8 +98,7 @@ def _run_of_validation(
     written, risks = list(_risks(table, run.info.scale).values()), run.cohort.outputs.risks
     if len(written) != len(risks) or not np.allclose(written, risks, atol=_ROUNDING):
         return None
-    options = {**options, "scale": run.info.scale}
-    read = read_predictions(path, **options)
+    read = read_predictions(path, **options | {"scale": run.info.scale})
     if len(read.truth) != len(risks):
         return None
     cohort = replace(run.cohort, truth=read.truth)
@@ -120,8 +117,7 @@ def _run_of_results(
     written, model_id = _risks(table, first.scale), first.provenance.model_id
     if not np.allclose(written[first.provenance.slide], first.outputs.risks, atol=_ROUNDING):
         return None
-    options = {**options, "scale": first.scale}
-    read = read_predictions(path, **options)
+    read = read_predictions(path, **options | {"scale": first.scale})
     graded, codes, screened = [], [], 0
     for slide in read.slides:
         result = store.load(entries[slide]) if slide in entries else None

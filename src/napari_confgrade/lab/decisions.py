@@ -49,7 +49,6 @@ _IN_FORCE = "kind != 'undo' AND id NOT IN (SELECT withdraws FROM events WHERE wi
 _LAST_FACTS = "SELECT facts FROM facts ORDER BY id DESC LIMIT 1"
 _PATIENTS = TypeAdapter(dict[str, str])
 
-
 EVENT_COLUMNS = [field.name for field in fields(Event)]
 _EVENTS = f"SELECT {', '.join(EVENT_COLUMNS)} FROM events"
 
@@ -143,17 +142,8 @@ class DecisionLog(Database):
         """The ids of each merged consensus and of a reading that its own folder lacked."""
         return set(self.rows("SELECT consensus, reading FROM unsettled", since=4))
 
-    def verdicts(self) -> dict[str, list[Event]]:
-        """For each slide that has any, the readers' current verdicts and then their consensus."""
-        decisions = self.latest_decisions().items()
-        return {slide: list(each.opinions) for slide, each in decisions if each.verdict}
-
-    def grades_seen(self) -> list[tuple[str, str]]:
-        """A (slide key, reviewer) pair for each grade that was shown. See `Subject.keys`."""
-        return self.rows("SELECT key, reviewer FROM sightings", since=2)
-
-    def grades_seen_when(self) -> set[tuple[str, str, str]]:
-        """A (slide key, reviewer, time) for each time a grade was shown, here or before a merge."""
+    def grades_seen(self) -> set[tuple[str, str, str]]:
+        """Who was shown a grade, here or in a merged folder: (a `Subject` key, reviewer, time)."""
         own = self.rows("SELECT key, reviewer, time FROM sightings", since=2)
         return {*own, *self.rows("SELECT key, reviewer, time FROM merged_sightings", since=4)}
 
@@ -252,12 +242,10 @@ class DecisionLog(Database):
 
         The folder's own follow all that was in the log before them, whatever the clocks said.
         """
-        merged = {
-            row for (row,) in self.rows("SELECT row FROM merged WHERE source = ?", table, since=4)
-        }
+        merged = set(self.rows("SELECT row FROM merged WHERE source = ?", table, since=4))
         ordered: list[Any] = []
         for row in rows:
-            if row[0] in merged:
+            if row[:1] in merged:
                 bisect.insort(ordered, row, key=lambda each: each[1])
             else:
                 ordered.append(row)
@@ -280,9 +268,8 @@ class DecisionLog(Database):
         current: dict[tuple[str, ...], dict[str, Finding]] = defaultdict(dict)
         for each, removed, is_old in self._finding_rows(slide):
             picture = each.name if each.kind == "snapshot" else ""
-            readers = current[
-                each.slide, sample_part(each.fingerprint), each.kind, each.wkt, picture
-            ]
+            place = each.slide, sample_part(each.fingerprint), each.kind, each.wkt, picture
+            readers = current[place]
             if not removed:
                 readers[each.reviewer.casefold()] = each
             elif is_old:  # in format 3, anyone could remove anyone's region

@@ -52,13 +52,11 @@ def decided_labels(folder: Path, scale: Scale, features: Path | None, given: Set
         case = LabelRow(name, patients.get(name, name), scale.grades.index(grade), None, (), 0)
         source = source_of(path, features, name=name)
         items.append(LabelledSlide(case, source, settings_as_read(store, source, given)))
-    notes = tuple(
-        Notice(
-            f"Left out {counted(len(names), 'slide')} {reason}: {listed(names)}.", code="left_out"
-        )
-        for reason, names in left_out.items()
-    )
-    return Labelled(f"the decisions in {folder.name}", items, notes, scale=scale)
+    notes = []
+    for reason, names in left_out.items():
+        said = f"Left out {counted(len(names), 'slide')} {reason}: {listed(names)}."
+        notes.append(Notice(said, code="left_out"))
+    return Labelled(f"the decisions in {folder.name}", items, tuple(notes), scale=scale)
 
 
 def decided_cohort(folder: Path, scale: Scale, features: Path | None, given: Settings) -> Labelled:
@@ -74,9 +72,7 @@ def decided_cohort(folder: Path, scale: Scale, features: Path | None, given: Set
     whole = (replace(item, settings=changed(item.settings, shapes=())) for item in labelled.items)
     labelled = replace(labelled, items=list(whole))
     history, entries = DecisionLog(folder).history(), ResultStore(folder).entries()
-    saw_model_grade = any(
-        event.withdraws or (event.verdict and not event.blind) for event in history
-    )
+    saw_model_grade = any(each.withdraws or (each.verdict and not each.blind) for each in history)
     graded_anew = any(
         event.model_grade not in (None, entries[event.slide].row.get("grade"))
         for event in history
@@ -85,9 +81,8 @@ def decided_cohort(folder: Path, scale: Scale, features: Path | None, given: Set
     )
     # A slide that was left out may be one on which the model was seen to differ.
     if labelled.notes or saw_model_grade or graded_anew:
-        return replace(
-            labelled, notes=(*labelled.notes, _NOT_BLIND), uncertifiable=_NOT_BLIND.stage
-        )
+        notes = *labelled.notes, _NOT_BLIND
+        return replace(labelled, notes=notes, uncertifiable=_NOT_BLIND.stage)
     return labelled
 
 

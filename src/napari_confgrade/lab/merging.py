@@ -41,7 +41,7 @@ def merge_logs(folder: Path, other: Path) -> Job[int]:
         if picture := source.picture(mark):
             log.keep_picture(picture)
     renamed = {name_key(theirs): name_key(ours) for theirs, ours in names.items()}
-    seen = {(renamed.get(key, key), who, when) for key, who, when in source.grades_seen_when()}
+    seen = {(renamed.get(key, key), who, when) for key, who, when in source.grades_seen()}
     policies = source.rows("SELECT id, policy FROM policies")
     patients = {names.get(slide, slide): owner for slide, owner in source.patients().items()}
     facts, unsettled = source.facts(), source.unsettled()
@@ -54,7 +54,7 @@ def merge_logs(folder: Path, other: Path) -> Job[int]:
         if later.verdict and later.slide == agreed.slide and later.id > agreed.id
     }
     with log.recording() as database:
-        own_events, own_seen = log.history(), log.grades_seen_when()
+        own_events, own_seen = log.history(), log.grades_seen()
         known_patients, known_facts = log.patients(), log.facts()
         database.executemany("INSERT OR IGNORE INTO policies VALUES (?, ?)", policies)
         ids = _add_events(database, events, own_events)
@@ -138,10 +138,8 @@ def _add_events(database: Connection, events: list[Event], known: list[Event]) -
             continue
         row: dict[str, Any] = {name: getattr(event, name) for name in EVENT_COLUMNS if name != "id"}
         target = ids.get(event.withdraws or 0)
-        row |= {
-            "time": event.time.isoformat(),
-            "withdraws": None if target in withdrawn else target,
-        }
+        row["time"] = event.time.isoformat()
+        row["withdraws"] = None if target in withdrawn else target
         ids[event.id] = insert(database, "events", row)
         insert(database, "merged", {"source": "events", "row": ids[event.id]})
     return ids
@@ -173,10 +171,7 @@ def _unknown_to_consensus(theirs: list[Event], ours: list[Event]) -> list[tuple[
 def _verdicts_given(events: list[Event]) -> set[GradeSeen]:
     """Count each verdict as a grade seen, since no later answer by its reader is blind."""
     given = (event for event in events if event.verdict)
-    return {
-        (event.fingerprint or name_key(event.slide), event.reviewer, event.time.isoformat())
-        for event in given
-    }
+    return {(e.fingerprint or name_key(e.slide), e.reviewer, e.time.isoformat()) for e in given}
 
 
 def _seen_before(events: list[Event], elsewhere: set[GradeSeen]) -> Iterator[tuple[int]]:

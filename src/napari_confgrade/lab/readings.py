@@ -131,8 +131,9 @@ class AuditInput:
             self._arrive(event.fingerprint, self._time(event))
         named = {name_key(row["slide"]): row["fingerprint"] for row in rows}
         named |= {sample_part(key): key for key in now}
-        asked = [(e.fingerprint, e.reviewer) for e in verdicts if e.verdict == "second_opinion"]
-        for key, reviewer in [*log.grades_seen(), *asked]:
+        seen = [(key, reviewer) for key, reviewer, _ in sorted(log.grades_seen())]
+        seen += [(e.fingerprint, e.reviewer) for e in verdicts if e.verdict == "second_opinion"]
+        for key, reviewer in seen:
             fingerprint = named.get(key, self._as_known(key))
             if fingerprint in now:
                 self._seen[reviewer].add(fingerprint)

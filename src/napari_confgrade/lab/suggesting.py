@@ -25,7 +25,9 @@ def suggest(
     owners = {name: name for name in entries} | dict(patients)
     slides = [(fingerprint_code(e.fingerprint), owners[name]) for name, e in entries.items()]
     learned = compress(entries, model.learned_from(slides)) if model else ()
-    known = {owners.get(name, name) for name in (*DecisionLog(store.folder).verdicts(), *learned)}
+    decisions = DecisionLog(store.folder).latest_decisions()
+    read = [name for name, decision in decisions.items() if decision.verdict]
+    known = {owners.get(name, name) for name in (*read, *learned)}
     model_id = latest_model_id(entries.values(), model.info.id if model else None)
     new = [e for e in entries.values() if e.model_id == model_id and owners[e.slide] not in known]
     sample = np.sort(np.random.default_rng(0).permutation(len(new))[:MAX_CANDIDATES])

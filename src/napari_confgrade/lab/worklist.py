@@ -52,10 +52,8 @@ class ModelAnswer:
     @classmethod
     def of(cls, row: dict[str, Any]) -> "ModelAnswer":
         grades = [name.removeprefix("p_") for name in row if name.startswith("p_")]
-        grade = row["grade"]
-        return cls(
-            grade, grades.index(grade), row["confidence"], row["unfamiliar"], row[f"p_{grade}"]
-        )
+        grade, severity = row["grade"], grades.index(row["grade"])
+        return cls(grade, severity, row["confidence"], row["unfamiliar"], row[f"p_{grade}"])
 
 
 @dataclass(eq=False)
@@ -298,10 +296,8 @@ def load_worklist(paths: Sequence[str | Path], out: Path | None, features: Path 
     model = last_model(store)
     if model and latest_model_id(entries.values(), model.info.id) != model.info.id:
         model = None  # other weights now have its name, under which every result would be stale
-    items, log = (
-        {source.name: WorklistItem(source) for source in sources},
-        DecisionLog(store.folder),
-    )
+    items = {source.name: WorklistItem(source) for source in sources}
+    log = DecisionLog(store.folder)
     log.keep_backup()
     worklist = Worklist(store, log, items, model, passed_over, paths, out)
     worklist.take_entries(entries)

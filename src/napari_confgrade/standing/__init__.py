@@ -5,17 +5,8 @@ record of entries. A certificate is earned in an attempt, during which the model
 are frozen and readers grade randomly sampled slides blind.
 """
 
-from napari_confgrade.standing import entries
 from napari_confgrade.standing.record import RECORD_FILE, StandingRecord
 from napari_confgrade.standing.state import Standing
 from napari_confgrade.standing.tally import WINDOW, Tally, is_spot_check
 
-__all__ = [
-    "RECORD_FILE",
-    "WINDOW",
-    "Standing",
-    "StandingRecord",
-    "Tally",
-    "entries",
-    "is_spot_check",
-]
+__all__ = ["RECORD_FILE", "WINDOW", "Standing", "StandingRecord", "Tally", "is_spot_check"]

@@ -1,6 +1,7 @@
 """The kinds of entry in a model's standing record."""
 
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -14,17 +15,13 @@ from napari_confgrade.slides.fingerprint import fingerprint_code
 SPOT_SHARE = 0.1
 How = Literal["trained", "copied", "adapted", "received"]
 Limits = tuple[float, float, str, float | None]
+_now = partial(datetime.now, UTC)  # only for reports: entries are ordered by number, never by time
 
 
 def limits_of(policy: Policy) -> Limits:
     """The temperature and thresholds, which must stay the same throughout an attempt."""
     thresholds = policy.thresholds
     return policy.temperature, thresholds.confidence, thresholds.measure, thresholds.uncertainty
-
-
-def _now() -> datetime:
-    """The time to show in reports. Entries are ordered by their numbers, never by time."""
-    return datetime.now(UTC)
 
 
 class StandingEntry(Record):

@@ -155,9 +155,8 @@ class Standing:
 
     def _read(self, read: entries.Read) -> None:
         # A table may be sorted by grade, so its readings are taken in the order of sampling.
-        for reading in sorted(
-            read.readings, key=lambda r: sampling_rank(r.fingerprint, self.model_id)
-        ):
+        in_order = sorted(read.readings, key=lambda r: sampling_rank(r.fingerprint, self.model_id))
+        for reading in in_order:
             key = reading.fingerprint
             seen_by = self.seen_by.setdefault(key, set())
             if reading.logged:

@@ -108,10 +108,9 @@ class Tally:
             named = slide.patient != key
             slide = changed(old, patient=slide.patient if named else None, path=slide.path)
         elif slide.passes:
+            rank = sampling_rank(key, self.model_id)
             for scope in "", slide.grade:
-                heapq.heappush(
-                    self.samples[scope].waiting, (sampling_rank(key, self.model_id), key)
-                )
+                heapq.heappush(self.samples[scope].waiting, (rank, key))
         self.slides[key] = slide
 
     def read(self, reading: Reading, *, blind: bool) -> None:
