@@ -24,15 +24,14 @@ from napari_confgrade.standing import Standing, Tally, is_spot_check
 from napari_confgrade.standing.entries import GradedSlide, StandingEntry, Trusted, limits_of
 from napari_confgrade.wording import counted, listed, percent
 
-LADDER = 0.02, 0.05, 0.1, 0.2  # the targets that are shown. Any other would be as valid.
+LADDER = 0.02, 0.05, 0.1, 0.2  # error targets to show progress for. Any other is as valid.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
     """The outcome of an audit: how far blind readings have certified a model at its thresholds.
 
-    `alarm` is the cause of an alarm that this audit raised. `tally` is then that of the attempt
-    which the alarm ended.
+    If this audit raised an alarm, `alarm` says why, and `tally` is of the attempt that it ended.
     """
 
     model: ModelFolder
@@ -117,7 +116,7 @@ class Audit:
 
     @property
     def best(self) -> Forecast | None:
-        """The certificate that takes the fewest readings, or None if it is better to teach more."""
+        """The forecast that needs the fewest readings, or None if it is better to teach more."""
         worthwhile = [each for each in self.forecasts if not each.teach_first]
         return min(worthwhile, key=lambda each: each.readings or 0, default=None)
 
@@ -234,7 +233,7 @@ class Audit:
 
 
 def audited_model(folders: Sequence[Path]) -> ModelFolder:
-    """The model that graded all of these folders. Raises ConfgradeError if there is no one."""
+    """The model that graded all of these folders. Raises ConfgradeError if none or several."""
     found = []
     for folder in folders:
         model = last_model(ResultStore(folder))
@@ -269,7 +268,7 @@ def audit(
     target = {"max_error": max_error, "first_grade": first_grade, "spot_share": spot_share}
     tallies = []
 
-    def news(standing: Standing) -> Iterator[StandingEntry]:
+    def new_entries(standing: Standing) -> Iterator[StandingEntry]:
         tally = standing.tally_for(model.info.id, model.info.policy)
         if not tally or inputs.retracts(tally):
             yield standing.next_attempt(model.info.policy, **target)
@@ -295,7 +294,7 @@ def audit(
         tallies.append((standing, standing.tally))  # now, since an alarm would replace the tally
         yield from inputs.entries(standing, stated_by)
 
-    now = model.extend(news)
+    now = model.extend(new_entries)
     ((standing, tally),) = tallies
     assert tally
     return Audit(now, standing, tally, "" if tally is standing.tally else standing.alarm)
@@ -310,7 +309,7 @@ def start_count(
     first_grade: str | None = None,
     stated_by: str = "",
 ) -> ModelFolder:
-    """Put a model on probation and start a new attempt, in which no slide seen so far counts."""
+    """Put a model on probation and begin certifying it anew. No slide seen so far will count."""
     policy = model.info.policy
     if confidence not in (None, policy.thresholds.confidence):
         if model.built_in or not is_writable(model.path):

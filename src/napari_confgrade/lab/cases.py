@@ -24,7 +24,7 @@ class Case:
 
     @property
     def off_scale(self) -> list[str]:
-        """The slides that were signed out with no grade, each with what was said of it."""
+        """The slides that were decided without a grade, each as in "s1 (not gradable)"."""
         done = (item for item in self.items if item not in self.open and not item.readers_grade)
         return [f"{item.source.name} ({item.decision.diagnosis})" for item in done if item.decision]
 

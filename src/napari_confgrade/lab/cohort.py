@@ -35,7 +35,7 @@ from napari_confgrade.slides.fingerprint import fingerprint_code
 from napari_confgrade.tables.table import Table, number
 from napari_confgrade.wording import counted
 
-_ROUNDING = 0.01  # of a risk, in a table that a spreadsheet has saved again
+_ROUNDING = 0.01  # how far a risk may differ once a spreadsheet has saved the table again
 
 
 def open_cohort(
@@ -65,7 +65,7 @@ def open_cohort(
 
 
 def _own_table(path: Path) -> Table | None:
-    """The table if ConfGrade wrote it, but not for an evaluation, which stores its own cohort."""
+    """Read a table that ConfGrade wrote. None for others, and an evaluation's predictions."""
     if not (path.name == PREDICTIONS and path.with_name(DESCRIPTION).is_file()):
         with suppress(ConfgradeError):  # reading it as predictions will say why
             table = read_with_roles(path, Columns())
@@ -108,7 +108,7 @@ def _run_of_validation(
 def _run_of_results(
     path: Path, table: Table, store: ResultStore, model: ModelFolder | None, options: dict[str, Any]
 ) -> Run | None:
-    """The table's cohort from a store, if that has every slide with one model's same risks."""
+    """The table's cohort from stored results. None unless one model's results match every row."""
     entries = store.entries()
     known = (entries[slide] for slide in table.optional("slide") or [] if slide in entries)
     first = next(filter(None, map(store.load, known)), None)

@@ -56,8 +56,8 @@ _EVENTS = f"SELECT {', '.join(EVENT_COLUMNS)} FROM events"
 class DecisionLog(Database):
     """A folder's decisions.sqlite: verdicts, notes, patients, and who was shown which grades.
 
-    Each write is on disk when it returns, and several processes may share a folder. Every method
-    raises ConfgradeError if the file is damaged or cannot be written.
+    Each write is on disk when it returns, and several processes may share a folder. Reading or
+    writing raises ConfgradeError if the file is damaged or out of reach. A failed backup does not.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -87,10 +87,9 @@ class DecisionLog(Database):
         grade: str | None = None,
         blind: bool = False,
     ) -> Decision:
-        """Record a verdict. With a grade, it becomes "agree", "overrule" or "graded" as fits.
+        """Record a verdict. Returns the slide's decision, from all of its readers' verdicts.
 
-        It is recorded as blind only if the reviewer has neither seen nor decided on the slide
-        before.
+        It counts as blind only if the reviewer has not seen the model's grade, or decided before.
         """
         verdict, grade = checked_verdict(subject, verdict, grade)
         reviewer = _named(reviewer)
@@ -139,7 +138,7 @@ class DecisionLog(Database):
         return decisions_of(events, self.unsettled())
 
     def unsettled(self) -> set[tuple[int, int]]:
-        """The ids of each merged consensus and of a reading that its own folder lacked."""
+        """(consensus id, verdict id) for each verdict that a merged consensus did not know of."""
         return set(self.rows("SELECT consensus, reading FROM unsettled", since=4))
 
     def grades_seen(self) -> set[tuple[str, str, str]]:
@@ -150,7 +149,7 @@ class DecisionLog(Database):
     def blind_answers(self) -> dict[str, Decision]:
         """Each slide's first blind verdict, even if it was later changed or undone.
 
-        It is in dispute if another blind reader gave another grade.
+        It is "disputed" if the first blind verdicts of two readers differ.
         """
         return decisions_of(event for event in reversed(self._events("blind")) if event.blind)
 
@@ -184,7 +183,7 @@ class DecisionLog(Database):
         return _facts(self.rows(_LAST_FACTS, since=3))
 
     def record_finding(self, finding: Finding | None, *, removing: Iterable[Finding] = ()) -> None:
-        """Store a region or mark, and withdraw others in the same step.
+        """Store a region or mark, and withdraw those in `removing`, in one transaction.
 
         It replaces the same reader's earlier one with that outline, and never another reader's.
         """
@@ -238,9 +237,9 @@ class DecisionLog(Database):
         return [replace(each, blind=False) if each.id in unblinded else each for each in events]
 
     def _in_order(self, table: str, rows: Sequence[Any]) -> Iterable[Any]:
-        """Rows that begin with an id and a time, with the merged ones put in place by time.
+        """Put rows of (id, time, ...) in the order that they happened.
 
-        The folder's own follow all that was in the log before them, whatever the clocks said.
+        A merged row is inserted by its time. Any other is appended, since clocks may be wrong.
         """
         merged = set(self.rows("SELECT row FROM merged WHERE source = ?", table, since=4))
         ordered: list[Any] = []
@@ -252,7 +251,7 @@ class DecisionLog(Database):
         return ordered
 
     def _finding_rows(self, slide: str | None) -> Iterator[tuple[Finding, bool, bool]]:
-        """Each finding as recorded, whether it is a removal, and whether it is of format 3."""
+        """For each row: its finding, whether it withdraws that, and whether format 3 wrote it."""
         chosen = "WHERE slide = coalesce(?, slide) ORDER BY id"
         query = f"SELECT id, time, removed, {', '.join(_FINDING)} FROM findings {chosen}"
         rows = self.rows(query, slide, since=3)

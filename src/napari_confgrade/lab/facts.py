@@ -55,7 +55,7 @@ class Facts(Record):
         return changed(own, mpp=usual) if usual else own
 
     def with_slides(self, slides: Mapping[str, SlideFacts]) -> Self:
-        """A copy with this metadata merged in. A value of None keeps the old one."""
+        """A copy with these slides' metadata merged in. A field that is None keeps its value."""
         later = {
             name: changed(self.slides.get(name, _NONE), **facts.model_dump())
             for name, facts in slides.items()
@@ -147,7 +147,7 @@ def read_facts(path: Path | Frame, slides: Mapping[str, str], scale: Scale | Non
 
 
 def _grades(table: Table, scale: Scale | None) -> tuple[list[str], list[str]]:
-    """Each row's reference grade, and the model's grade if the table is a second-look list."""
+    """Each row's reference grade, and its held-out model grade if this is second-look.csv."""
     blank = [""] * len(table.rows)
     if table.optional("ptruth") and (truth := table.optional("truth")):
         return truth, table.optional("grade") or blank

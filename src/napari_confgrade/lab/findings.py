@@ -8,17 +8,17 @@ import shapely
 from napari_confgrade.results.regions import longest_length
 
 FindingKind = Literal["drawn", "lesion", "fragment", "measurement", "snapshot"]
-MARKS = "measurement", "snapshot"  # the kinds that are no regions
+MARKS = "measurement", "snapshot"  # the kinds of finding that are not regions
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A reader's region or mark. `wkt` is its outline or line in level-0 pixels, `mpp` µm wide.
+    """A region that a reader graded or drew, a length that they measured, or a snapshot.
 
-    A "lesion" or "fragment" takes the place of the model's own, whose outlines `replaces` holds as
-    a WKT collection. A fragment's grade is that of its worst part, not of all its tissue. A
-    `deleted` lesion has the mildest grade, and a deleted fragment none. A snapshot's `name` is
-    that of its file.
+    `wkt` is its shape in level-0 pixels, and `mpp` the slide's µm/px. A "lesion" or "fragment"
+    corrects the model's own, whose outlines `replaces` holds as a WKT collection. A fragment's
+    grade is that of its worst part. A `deleted` lesion has the mildest grade, and a deleted
+    fragment none. A snapshot's `name` is that of its file.
     """
 
     slide: str
@@ -33,7 +33,7 @@ class Finding:
     kind: FindingKind = "drawn"
     replaces: str = ""
     deleted: bool = False
-    # Where the outline is the model's, the size is that of the tissue in it.
+    # The size of the tissue inside an outline that the model made. None if a reader drew it.
     area_px: float | None = None
     length_px: float | None = None
 

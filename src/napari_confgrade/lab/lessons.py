@@ -18,13 +18,13 @@ from napari_confgrade.results.store import ResultStore
 from napari_confgrade.slides.fingerprint import is_other_file
 from napari_confgrade.training.adapting.answers import Answers, Outline, ungraded
 
-MODELS = "models"  # in a results folder: those that were made from its decisions
+MODELS = "models"  # the subfolder of a results folder for the models taught from its decisions
 
 
 def answers_in_results(
     folder: Path, scale: Scale, features: Path | None, given: Settings
 ) -> Answers:
-    """A results folder's sign-outs and graded regions, and the outlines beside its slides."""
+    """What a results folder can teach: readers' slide grades and regions, and outline files."""
     store, log = ResultStore(folder), DecisionLog(folder)
     drawn, entries = defaultdict(list), store.entries()
     for each in graded_findings(log):
@@ -71,7 +71,7 @@ def _disputed_slides(log: DecisionLog) -> set[str]:
 
 
 def untaught(model: ModelFolder, results: Path) -> ModelFolder:
-    """The nearest ancestor that was not made in this results folder, or the oldest one left."""
+    """The model as it was before this folder taught it, or its oldest ancestor that is left."""
     seen = set()
     with suppress(ConfgradeError):
         while model.path.parent == results.resolve() / MODELS and model.path not in seen:

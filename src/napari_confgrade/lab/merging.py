@@ -86,7 +86,7 @@ def merge_logs(folder: Path, other: Path) -> Job[int]:
 
 
 def _namesakes(theirs: list[Event], ours: list[Event]) -> list[str]:
-    """The reader names under which each folder has its own, different verdict on a slide."""
+    """The reviewers who gave a slide different verdicts in the two folders: maybe two people."""
     shared = {event.id for event in theirs} & {event.id for event in ours}
     here, there = (
         {(e.slide, e.reviewer.casefold()): e for e in events if e.verdict and e.id not in shared}
@@ -161,7 +161,7 @@ def _add_findings(
 
 
 def _unknown_to_consensus(theirs: list[Event], ours: list[Event]) -> list[tuple[int, int]]:
-    """The ids of each consensus that is new here, and of a verdict that only this folder has."""
+    """(consensus id, verdict id) for each incoming consensus and local verdict that it missed."""
     shared = {event.id for event in theirs} & {event.id for event in ours}
     new = [event for event in theirs if event.verdict == "consensus" and event.id not in shared]
     only_here = [event for event in ours if event.verdict and event.id not in shared]
@@ -169,13 +169,13 @@ def _unknown_to_consensus(theirs: list[Event], ours: list[Event]) -> list[tuple[
 
 
 def _verdicts_given(events: list[Event]) -> set[GradeSeen]:
-    """Count each verdict as a grade seen, since no later answer by its reader is blind."""
+    """Each verdict as a `GradeSeen`, since its reader's later answers there are not blind."""
     given = (event for event in events if event.verdict)
     return {(e.fingerprint or name_key(e.slide), e.reviewer, e.time.isoformat()) for e in given}
 
 
 def _seen_before(events: list[Event], elsewhere: set[GradeSeen]) -> Iterator[tuple[int]]:
-    """The ids of the blind verdicts whose reader had already met the slide in the other folder."""
+    """The ids of "blind" verdicts whose reader had seen the slide's grade in the other folder."""
     by_key = defaultdict(list)
     for key, reviewer, time in elsewhere:
         by_key[sample_part(key)].append((reviewer.casefold(), datetime.fromisoformat(time)))

@@ -47,16 +47,16 @@ class Preferences(_Remembered):
 
 
 class Place(_Remembered):
-    """Where a reader left a slide: the view in level-0 pixels, the map, and the cells seen closely.
+    """How a reader left a slide, to restore it: the view (in level-0 pixels) and the map shown.
 
-    `seen` holds rectangles of the overview's grid, as left, top, right and bottom.
+    `seen` is what they looked at closely: (left, top, right, bottom) on the overview's grid.
     """
 
     centre: tuple[float, float]
     zoom: PositiveFloat  # screen pixels to a level-0 pixel
     turns: int = 0
     map_index: int | None = None
-    map_chosen: bool = True  # or else it was merely the map of the slide before
+    map_chosen: bool = True  # False if it was only carried over from the slide before
     seen: tuple[tuple[int, int, int, int], ...] = ()
 
 

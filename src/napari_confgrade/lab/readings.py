@@ -44,14 +44,14 @@ class AuditInput:
         self._labels: list[Reading] = []
         self._verdicts: list[list[Event]] = []  # a list for each folder
         self._seen: dict[str, set[str]] = defaultdict(set)  # fingerprints, by reviewer
-        self._arrived: dict[str, datetime] = {}
+        self._arrived: dict[str, datetime] = {}  # when each slide was first graded or read
         standing = model.record.standing()
         histories = [DecisionLog(folder).history() for folder in folders]
         rows = [list(_rows(ResultStore(folder), model.info)) for folder in folders]
         self._known = {event.fingerprint for history in histories for event in history}
         self._known |= {row["fingerprint"] for each in rows for row in each} | standing.fingerprints
         for folder, history, graded in zip(folders, histories, rows, strict=True):
-            self._read(folder, history, graded)
+            self._add_folder(folder, history, graded)
         if not self._slides and standing.folders.keys().isdisjoint(folders):
             said = f"{model.info.name} has graded none of these slides: grade them with it first."
             raise ConfgradeError(said, code="not_graded")
@@ -87,7 +87,7 @@ class AuditInput:
                 added = {slide.fingerprint for slide in slides} - known.keys()
                 yield Graded(slides=slides, earlier=tuple(sorted(added & earlier)))
             else:
-                yield from (self._decision(event) for event in run if isinstance(event, Event))
+                yield from (self._as_entry(event) for event in run if isinstance(event, Event))
         for reviewer, fingerprints in self._seen.items():
             name = reviewer.casefold()
             if fresh := [key for key in fingerprints if name not in standing.seen_by.get(key, ())]:
@@ -102,10 +102,10 @@ class AuditInput:
         return any(_key(e) in blind for log in self._verdicts for e in log if not e.blind)
 
     def _as_known(self, fingerprint: str) -> str:
-        """An earlier release's shorter fingerprint, if any record uses it, or else this one."""
+        """The fingerprint, cut to an earlier release's length if a record knows the slide so."""
         return sample_part(fingerprint) if sample_part(fingerprint) in self._known else fingerprint
 
-    def _read(self, folder: Path, history: list[Event], rows: list[Row]) -> None:
+    def _add_folder(self, folder: Path, history: list[Event], rows: list[Row]) -> None:
         log = DecisionLog(folder)
         patients = log.patients()
         rows = [row | {"fingerprint": self._as_known(row["fingerprint"])} for row in rows]
@@ -139,7 +139,7 @@ class AuditInput:
                 self._seen[reviewer].add(fingerprint)
 
     def _distinct(self) -> list[GradedSlide]:
-        """One slide for each file, with its patient if any of its copies names one."""
+        """The slides without duplicate files. Each gets its patient from any copy that has one."""
         first: dict[str, GradedSlide] = {}
         for slide in self._slides:
             old = first.setdefault(slide.fingerprint, slide)
@@ -150,8 +150,8 @@ class AuditInput:
     def _earlier(self, standing: Standing, events: list[Event]) -> set[str]:
         """The fingerprints of slides that were seen before this attempt, and are never sampled.
 
-        If blind readings come with them, only those read in an earlier attempt are excused.
-        Otherwise a reader could skip a hard slide by looking at its grade.
+        If this input has blind readings, that is only the slides read in an earlier attempt, or a
+        reader could skip a hard slide by looking at its grade. If not, it is every slide seen.
         """
         of_attempt = [event for event in events if self._is_of_attempt(event, standing)]
         earlier = {e.fingerprint for e in events} - {e.fingerprint for e in of_attempt}
@@ -167,7 +167,7 @@ class AuditInput:
         same = event.model_id == self._model.id and changed(then, basis=now.basis) == now
         return same and attempt == standing.attempt.number
 
-    def _decision(self, event: Event) -> StandingEntry:
+    def _as_entry(self, event: Event) -> StandingEntry:
         said = {"reviewer": event.reviewer, "blind": event.blind, "logged": _key(event)}
         return Read(readings=(self._reading(event.fingerprint, event.grade, **said),))
 
@@ -195,9 +195,10 @@ def _key(event: Event) -> str:
 
 
 def _as_when_read(event: Event) -> Row:
-    """A slide's row from a verdict, for a slide that has since been removed or regraded.
+    """Rebuild a slide's result row from a verdict, after the slide was removed or regraded.
 
-    The log does not say if a "caution" passed the thresholds, so it passes only as an error.
+    The log does not say if it passed the thresholds. To be safe, it is taken to have passed only
+    if the reader disagreed and its flag was not "review": its error counts, but no agreement does.
     """
     return {
         "slide": event.slide,
@@ -211,7 +212,7 @@ def _as_when_read(event: Event) -> Row:
 
 
 def _rows(store: ResultStore, model: ModelInfo) -> Iterator[Row]:
-    """The rows of the slides that this model graded, under its present thresholds."""
+    """The result rows of the slides that this model graded, flagged by its present thresholds."""
     policy_id = digest(model.policy)
     for entry in store.entries().values():
         if entry.model_id != model.id or not entry.is_graded:

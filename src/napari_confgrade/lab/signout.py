@@ -72,8 +72,8 @@ UNREAD = SignOut()
 class Part:
     """A lesion, fragment or region: the model's `regions`, and each reader's finding on it.
 
-    `grade` leads, and `by` says whose it is. It is empty if the readers differ, or if a reader's
-    milder grade for the tissue around it has "overruled" the model's.
+    `grade` is the readers' if they gave one, or else the model's, and `by` says which. It is empty
+    if readers differ, or if their milder grade for the tissue around it "overruled" the model's.
     """
 
     result: Result
@@ -95,7 +95,7 @@ class Part:
 
     @property
     def severity(self) -> int:
-        """The leading grade's index on the scale, or -1 if it has none there."""
+        """The index of `grade` on the scale, or -1 if it is empty or not on the scale."""
         grades = self.result.scale.grades
         return grades.index(self.grade) if self.grade in grades else -1
 
@@ -172,7 +172,7 @@ class Part:
 
     @property
     def readers_say(self) -> str:
-        """The readers' grade, or what stands in its place. Empty if they have said nothing."""
+        """The readers' grade, or words such as "deleted". Empty if the model's grade stands."""
         if self.deleted:
             return "deleted"
         if self.by == "dispute" and self.findings:
@@ -203,7 +203,7 @@ def _opinion(finding: Finding) -> str:
 
 
 def signed_parts(result: Result, signout: SignOut = UNREAD) -> list[Part]:
-    """The drawn regions, the lesions, the unfamiliar regions and the fragments, as signed out."""
+    """A slide's regions, lesions and fragments, with the readers' grades put over the model's."""
     if result.maps.tiles is None:
         return []
     parts = _matched(result, signout.findings)
@@ -281,7 +281,7 @@ def _current_decision(result: Result, signout: SignOut) -> Decision | None:
 
 
 def _ceilings(result: Result, signout: SignOut, parts: Sequence[Part]) -> np.ndarray:
-    """For each tile, the worst grade that the readers allow there. It is infinite if unread."""
+    """For each tile, the mildest grade index that readers gave its slide or a region, or inf."""
     decision, grades = _current_decision(result, signout), result.scale.grades
     ceiling = np.full(len(result.fragment_of_tile), np.inf)
     if decision and decision.grade in grades:
@@ -299,7 +299,7 @@ def _overrule(part: Part, ceiling: float) -> None:
 
 
 def _take_worst_finding(fragment: Part, held: Sequence[Part], allowed: float) -> None:
-    """Give a fragment the worst grade among the parts that it holds, as readers left them."""
+    """Regrade a fragment by the worst part that it holds, once readers have corrected those."""
     read = [part for part in held if part.by != "model"]
     standing = [p for p in held if p.by == "reader" or (p.grade and p.kind == "lesion")]
     worst = max(standing, key=lambda p: (p.severity, p.by == "reader"), default=None)

@@ -53,7 +53,7 @@ class Event:
 
     @property
     def diagnosis(self) -> str:
-        """The grade, or the words that stand in its place. Empty without a verdict."""
+        """The grade, or else words such as "not gradable". Empty without a verdict."""
         if self.verdict == "consensus":
             return self.grade or "no grade"
         return self.grade or VERDICT_WORDS.get(self.verdict or "", "")
@@ -64,7 +64,7 @@ class Event:
 
 @dataclass(frozen=True)
 class Decision(Event):
-    """A slide's latest verdict, with its latest note. With no verdict, it is that note's event.
+    """Where a slide stands: its latest verdict and note, or the note alone if it has no verdict.
 
     While readers differ, its verdict is "disputed" and it has no grade. `readings` and `notes`
     hold each reader's own latest, and `consensus` is the last that was recorded.
@@ -81,7 +81,7 @@ class Decision(Event):
 
     @property
     def opinions(self) -> tuple[Event, ...]:
-        """The readings, and then any consensus."""
+        """Each reader's latest verdict, followed by the consensus if there is one."""
         return (*self.readings, self.consensus) if self.consensus else self.readings
 
     def describe(self) -> str:
@@ -178,7 +178,10 @@ def name_key(slide: str) -> str:
 def checked_verdict(
     subject: Subject, verdict: Verdict, grade: str | None
 ) -> tuple[Verdict, str | None]:
-    """The verdict and grade to store. Raises ConfgradeError if they contradict each other."""
+    """The verdict and grade to store. A grade is compared with the model's to name the verdict.
+
+    Raises ConfgradeError if the two contradict each other, or the grade is not on the scale.
+    """
     result = subject.result
     if verdict not in get_args(Verdict):
         raise ConfgradeError(f"{verdict} is no verdict: give one of {listed(get_args(Verdict))}.")
@@ -202,7 +205,7 @@ def checked_verdict(
         )
     if verdict == "consensus":
         return verdict, grade
-    if result is None or result.unfamiliar:  # a guess is nothing to agree with, or to overrule
+    if result is None or result.unfamiliar:  # the model gave no grade, or only a guess
         return "graded", grade
     return "agree" if grade == result.grade else "overrule", grade
 

@@ -114,7 +114,7 @@ class WorklistItem:
 
     @property
     def wants_other_pixel_size(self) -> bool:
-        """Whether it should be graded again, because a pixel size has since been given for it."""
+        """Whether the lab's pixel size differs from the one used, or may fix a failed grading."""
         row = self.entry.row if self.entry and self.facts.mpp else {}
         was_other = row.get("mpp_source") == "user" and row["mpp"] != self.facts.mpp
         return was_other or row.get("status") in ("no_mpp", "too_coarse", "no_tissue")
@@ -139,7 +139,7 @@ FILTERS: dict[str, Callable[[WorklistItem], bool]] = {
     "Second opinion": lambda item: item.verdict == "second_opinion",
     "Not graded": lambda item: not item.graded,
 }
-# These give away what the model or another reader thinks, so blind mode does without them.
+# These give away what the model or another reader thinks, so blind mode hides them.
 TELLING_FILTERS: dict[str, Callable[[WorklistItem], bool]] = {
     "Review": lambda item: item.flag == "review",
     "Review or caution": lambda item: item.flag in ("review", "caution"),
@@ -216,7 +216,7 @@ class Worklist:
     def arranged(
         self, order: str, shown: str, text: str, hidden: Callable[[WorklistItem], bool]
     ) -> list[WorklistItem]:
-        """The items that match the filter `shown` and the search `text`, sorted and by patient.
+        """The items that pass the filter `shown` and search `text`, sorted, grouped by patient.
 
         Neither the order nor the filter reveals the model's answer for a `hidden` item.
         """

@@ -29,7 +29,7 @@ class StandingEntry(Record):
 
 
 class Made(StandingEntry):
-    """Says which model the later entries are about. `parent` is the address of its parent model."""
+    """A model was made, and later entries are about it. `parent` is where its parent is kept."""
 
     model_id: str
     how: How
@@ -68,7 +68,7 @@ class Attempt(StandingEntry):
 
     @property
     def scopes(self) -> tuple[str, ...]:
-        """The grades that it may certify, in the order to work on them. "" stands for all."""
+        """What it may certify, in order: `first_grade` alone if set, then "" for all grades."""
         return (self.first_grade, "") if self.first_grade else ("",)
 
     @property
@@ -98,8 +98,7 @@ class GradedSlide(Record):
 class Graded(StandingEntry):
     """Adds graded slides to the running attempt.
 
-    `earlier` has the fingerprints of those that a reader saw before the attempt, which cannot
-    count.
+    `earlier` has the fingerprints of those that cannot count, as a reader saw them before it.
     """
 
     slides: tuple[GradedSlide, ...]
@@ -129,7 +128,7 @@ class Reading(Record):
 
 
 class Read(StandingEntry):
-    """Adds one decision, or a table's labels. `stated_by` vouches that a table is blind."""
+    """Adds one verdict or a table's labels. `stated_by` names who vouched that it is blind."""
 
     readings: tuple[Reading, ...]
     stated_by: str = ""
@@ -151,6 +150,6 @@ class Alarm(StandingEntry):
 
 
 class Copy(StandingEntry):
-    """The path of the record of a copy of this model, to which alarms are passed on."""
+    """This model was copied. Alarms are passed on to the copy's record, which is at `path`."""
 
     path: Path

@@ -42,7 +42,7 @@ class Standing:
         return self
 
     def policy_for(self, model_id: str, stored: Policy) -> Policy:
-        """The stored policy, marked as certified, trusted or on probation in this lab."""
+        """A model's saved thresholds, marked as certified, trusted or on probation in this lab."""
         basis, count, tally = stored.thresholds.basis, None, self.tally_for(model_id, stored)
         if tally or self.alarm:
             now = self.attempt

@@ -72,19 +72,19 @@ class Tally:
 
     @property
     def open_scopes(self) -> tuple[str, ...]:
-        """The scopes that are still counted."""
+        """The certificates still to be earned: a grade's name, or "" for all grades."""
         if self.certificate:
             return ("",) if self.scope else ()
         return self.attempt.scopes
 
     @property
     def counted(self) -> list[str]:
-        """The slides that count towards the certificate."""
+        """The fingerprints of the slides whose readings count towards the certificate."""
         return self.samples[self.scope].counted
 
     @property
     def sampled(self) -> str | None:
-        """The slide that must be read next, for the first scope that is still counted."""
+        """The fingerprint of the slide that must be read next, towards the next certificate."""
         return next((self.samples[scope].sampled for scope in self.open_scopes), None)
 
     @property
@@ -94,11 +94,11 @@ class Tally:
         return may_count or bool(self.certificate or self.counted)
 
     def covers(self, slide: GradedSlide, scope: str) -> bool:
-        """Whether a slide's reading bears on a certificate of this scope."""
+        """Whether a slide passes the thresholds, is eligible, and has this grade ("" for any)."""
         return slide.passes and scope in ("", slide.grade) and self.is_eligible(slide)
 
     def is_certified(self, slide: GradedSlide) -> bool:
-        """Whether the certificate is for slides of this one's grade."""
+        """Whether there is a certificate, and it covers the grade that the model gave the slide."""
         return self.certificate is not None and self.scope in ("", slide.grade)
 
     def add(self, slide: GradedSlide) -> None:
@@ -181,7 +181,7 @@ class Tally:
         return len(keys), sum(map(self.is_wrong, keys))
 
     def needed(self, wrong: int, max_error: float | None = None) -> int:
-        """The total of readings that certify a target, by default this one, despite `wrong`."""
+        """How many readings in all, `wrong` of them errors, certify `max_error` or the target."""
         alpha = max_error or self.attempt.max_error
         return sequential.readings_needed(wrong, alpha, self.attempt.delta)
 
