@@ -98,7 +98,8 @@ def _run_of_validation(
     written, risks = list(_risks(table, run.info.scale).values()), run.cohort.outputs.risks
     if len(written) != len(risks) or not np.allclose(written, risks, atol=_ROUNDING):
         return None
-    read = read_predictions(path, **options | {"scale": run.info.scale})
+    options = {**options, "scale": run.info.scale}
+    read = read_predictions(path, **options)
     if len(read.truth) != len(risks):
         return None
     cohort = replace(run.cohort, truth=read.truth)
@@ -117,7 +118,8 @@ def _run_of_results(
     written, model_id = _risks(table, first.scale), first.provenance.model_id
     if not np.allclose(written[first.provenance.slide], first.outputs.risks, atol=_ROUNDING):
         return None
-    read = read_predictions(path, **options | {"scale": first.scale})
+    options = {**options, "scale": first.scale}
+    read = read_predictions(path, **options)
     graded, codes, screened = [], [], 0
     for slide in read.slides:
         result = store.load(entries[slide]) if slide in entries else None
