@@ -154,3 +154,13 @@ def test_a_model_is_certified_as_it_is_in_a_copy(graded):
     assert do(window, window.lab.put_on_probation).bar == (0, 56)
     assert not window.session.model.built_in
     assert do(window, window.lab.go_back).name == "Try" and window.session.model.built_in
+
+
+def test_a_new_slide_of_a_known_patient_is_not_one_to_learn_from(graded, tmp_path):
+    model = cg.load_model("demo").save(tmp_path / "ours").folder.note_learned([(0, "P")])
+    window = Window("ana", blind=True, model=model).read(graded)
+    window.worklist.folder.log.set_patients({"a": "P", "b": "Q"})
+    for name in "a.tif", "b.tif":
+        window.open(graded / name)
+        window.answer("benign")
+    assert "You have read 1 slide " in do(window, window.lab.refresh).text

@@ -31,9 +31,10 @@ _IN_THE_STEP = {"no_slide_due", "none_passes", "not_blind"}  # the step's own te
 
 @dataclass(frozen=True)
 class Status:
-    """Where a model stands in this lab. `labels` counts the readings it has not learned from.
+    """What My lab knows of a model and the open folder: the slides read, and its `audit`, if any.
 
-    `read` has the slides that any reader has decided on, even where blind mode hides that.
+    `read` names the slides that any reader has decided on, even where blind mode hides that.
+    `labels` counts those with a reader's grade whose patients the model has not learned from.
     """
 
     model: ModelFolder
@@ -268,13 +269,12 @@ class LabController(Controller):
 
 def find_status(model: ModelFolder, results: Path) -> Status:
     """Count all readers' decisions, and audit the model if a count is running."""
-    model = model.reopened()
-    decided = {
-        n: each for n, each in DecisionLog(results).latest_decisions().items() if each.verdict
-    }
-    graded = [each.fingerprint for each in decided.values() if each.grade]
-    labels = model.learned_from([(fingerprint_code(each), each) for each in graded]).count(False)
-    parent, read = model.record.standing().parent, frozenset(decided)
+    model, log = model.reopened(), DecisionLog(results)
+    decided, patients = [d for d in log.latest_decisions().values() if d.verdict], log.patients()
+    codes = {each.slide: fingerprint_code(each.fingerprint) for each in decided if each.grade}
+    owned = [(code, patients.get(name, name)) for name, code in codes.items()]
+    labels = model.learned_from(owned).count(False)
+    parent, read = model.record.standing().parent, frozenset(each.slide for each in decided)
     if not (parent and is_model(parent)) or open_model(parent).info.blank:
         parent = ""
     if not (model.info.policy.thresholds.basis.count and _folders(model, results)):
