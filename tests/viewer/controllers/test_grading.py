@@ -1,7 +1,11 @@
+import h5py
+import numpy as np
 import pytest
 import shapely
 
+from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.results.regions import Shape
+from napari_confgrade.viewer.controllers.session import Session
 from tests.slides.files import glass, section, write_tiff
 from tests.viewer.controllers.conftest import Window
 
@@ -43,3 +47,21 @@ def test_two_runs_give_one_result(biopsies):
     window.grading.run()
     window.settle()
     assert [result.grade for result in results] == ["benign"]
+
+
+def test_features_chosen_for_another_model_do_not_stop_one_that_reads_slides(ungraded, tmp_path):
+    window = Window()
+    window.session.features = tmp_path / "features"
+    window.session.features.mkdir()
+    with h5py.File(window.session.features / "a.h5", "w") as file:
+        file["features"], file["coords"] = np.ones((4, 8), "float32"), np.zeros((4, 2), int)
+    window.read(ungraded)
+    assert window.session.result and all(item.graded for item in window.worklist.items)
+
+
+def test_a_listed_slide_takes_its_features_from_the_folder_chosen_last(tmp_path, monkeypatch):
+    monkeypatch.setattr(Session, "takes_features", True)
+    listed = Source("a", "a.tif", str(tmp_path / "old" / "a.h5"))
+    assert Session(features=tmp_path / "old").with_features(listed) == listed
+    chosen = Session(features=tmp_path / "new").with_features(listed)
+    assert chosen.features == str(tmp_path / "new")

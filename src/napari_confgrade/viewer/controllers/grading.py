@@ -123,14 +123,20 @@ class GradingController:
         elif not session.model:
             session.say("Choose a model first.")
         else:
-            source = session.with_features(session.source)
-            job = self.graders.grade(session.model, source, session.settings, session.store)
+            job = self._job(session.store)
             self._worker.start(job, done=self._graded, failed=self._failed, progress=self._step)
             session.message = ""
             if quietly:
                 self._quiet.start(_QUIET_MS)
             else:
                 self._end_quiet()
+
+    def _job(self, store: ResultStore | None, **changes: object) -> Job[GradingOutcome]:
+        """The job that grades the open slide, with these changes to its settings."""
+        session = self.session
+        assert session.model and session.source
+        source, settings = session.with_features(session.source), session.settings
+        return self.graders.grade(session.model, source, changed(settings, **changes), store)
 
     def cancel(self) -> None:
         session = self.session
@@ -165,9 +171,7 @@ class GradingController:
         """Load or encode all the slide's tiles now, so that a shape is graded at once."""
         session = self.session
         if session.source and session.slide and session.model and not self._worker.busy:
-            source = session.with_features(session.source)
-            settings = changed(session.settings, every_tile=True)
-            job = self.graders.grade(session.model, source, settings, None)
+            job = self._job(None, every_tile=True)
             self._worker.start(job, done=lambda _: None, failed=session.say)
 
     def add_shape(self, outline: shapely.Geometry, *, exclude: bool) -> None:
@@ -226,8 +230,7 @@ class GradingController:
         session = self.session
         is_screened = session.result and session.result.maps.screened is not None
         if is_screened and session.source and session.model:
-            settings = changed(session.settings, every_tile=True)
-            job = self.graders.grade(session.model, session.source, settings, session.store)
+            job = self._job(session.store, every_tile=True)
             self._worker.start(job, done=self._graded, failed=session.say)
 
     def _failed(self, message: str) -> None:

@@ -1,6 +1,6 @@
 """What the docks of one viewer share. It is evented, and has no Qt in it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -98,10 +98,12 @@ class Session:
         return bool(self.model and self.model.info.whole_image)
 
     def with_features(self, source: Source) -> Source:
-        """The source, with the chosen folder of feature files if the model reads those."""
-        if self.model_features and not source.features:
-            return Source(source.name, source.slide, str(self.model_features))
-        return source
+        """The source with the features chosen now, or with none if the model encodes slides."""
+        folder = self.model_features
+        is_paired = folder and source.features and Path(source.features).is_relative_to(folder)
+        if is_paired or not source.slide:
+            return source
+        return replace(source, features=str(folder) if folder else None)
 
     @property
     def sensitivity(self) -> float:
