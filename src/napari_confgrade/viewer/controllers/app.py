@@ -25,7 +25,7 @@ from napari_confgrade.viewer.controllers.workers import EventLoop
 from napari_confgrade.viewer.controllers.worklist import WorklistController
 from napari_confgrade.wording import chance
 
-# A stored failure's own sentence is worded for the command line.
+# A few words for each failure, since its stored message names command-line options.
 _FAILURES = {
     "missing": "the file is missing",
     "unreadable": "the file is damaged or unreadable",
@@ -48,11 +48,11 @@ class Row:
     decided_by: str = ""
     flag: Flag | None = None
     why: str = ""  # a few words on why it is flagged
-    reasons: str = ""
+    reasons: str = ""  # the same in full
 
 
 class Controllers:
-    """One viewer's session and controllers. None blocks or raises: errors become messages."""
+    """One viewer's session and controllers, which run slow work in the background."""
 
     def __init__(self, loop: EventLoop) -> None:
         self.session = Session()
@@ -71,8 +71,11 @@ class Controllers:
         self._demo = loop.worker()
 
     def row(self, item: WorklistItem) -> Row:
-        concealed = self.worklist.conceals(item)
-        return _row_of(item, concealed=concealed, grading=item is self.queue.current)
+        title = item.source.name + (f"  ({item.patient})" if item.patient else "")
+        if self.worklist.conceals(item):
+            return Row(title, "hidden until you answer")
+        grade = _grade_line(item, grading=item is self.queue.current) + _known_grades(item)
+        return Row(title, grade, *_decision_and_authors(item), item.flag, *_why_flagged(item))
 
     def open_demo(self) -> None:
         """Write the synthetic slides unless they exist, and review them with the demo model."""
@@ -91,10 +94,7 @@ class Controllers:
         self._demo.start(draw_cases(folder), done=review, failed=say, progress=step)
 
 
-def _row_of(item: WorklistItem, *, concealed: bool, grading: bool) -> Row:
-    title = item.source.name + (f"  ({item.patient})" if item.patient else "")
-    if concealed:
-        return Row(title, "hidden until you answer")
+def _decision_and_authors(item: WorklistItem) -> tuple[str, str]:
     said, by = [], []
     decision = item.decision
     if decision and decision.verdict:
@@ -105,8 +105,7 @@ def _row_of(item: WorklistItem, *, concealed: bool, grading: bool) -> Row:
     if decision and decision.note:
         said.append(f"“{' '.join(decision.note.split())}”")
         by.append(f"Note by {decision.note_by}")
-    grade = _grade_line(item, grading) + _known_grades(item)
-    return Row(title, grade, ", ".join(said), "\n".join(by), item.flag, *_why_flagged(item))
+    return ", ".join(said), "\n".join(by)
 
 
 def _known_grades(item: WorklistItem) -> str:

@@ -18,14 +18,14 @@ from napari_confgrade.slides.names import is_url
 from napari_confgrade.viewer.controllers.worklist import Controller, WorklistController
 
 NOT_A_FILE = "Not saved: this image is not a file. Save it, and open that."
-_GLANCE_MS = 200  # nobody judges a slide sooner
+_GLANCE_MS = 200  # a decision this soon after a slide appears was not meant for it
 
 
 class UnblindingController(Controller):
     """Logs each slide whose grade reaches the screen: no later answer on it counts as blind.
 
-    It is noted in the folder's log, and in the login's own, which covers other folders. Whoever
-    enters a name in this window counts as having seen all that it has shown.
+    It goes into the folder's log, and into one for the computer account, which spans folders.
+    Whoever enters a name in this window counts as having seen all that the window has shown.
     """
 
     def __init__(self, worklist: WorklistController) -> None:
@@ -86,7 +86,7 @@ class UnblindingController(Controller):
 
 
 class SingleSlideController(Controller):
-    """Gives a slide that was opened alone a place for decisions: its folder's results.
+    """Lets a slide opened outside the worklist take decisions, in its own folder's results.
 
     Nothing is written beside the slide until the first decision.
     """
@@ -101,7 +101,7 @@ class SingleSlideController(Controller):
         return self._worker.busy
 
     def keep_result(self) -> None:
-        """From now on, store the slide's result there too, unless another model's is there."""
+        """Start storing this slide's result with its decisions, unless another model's is there."""
         session, folder = self.session, self.worklist.single
         if not (folder and session.result and session.source and session.model) or session.store:
             return
@@ -118,23 +118,22 @@ class SingleSlideController(Controller):
         if self.worklist.single:
             self.worklist.take_single(None)
         if session.slide and session.source and not (session.is_copy or self.worklist.current):
-            job = partial(_look_beside, session.source)
+            job = partial(_single_worklist, session.source)
             self._worker.start(job, done=self._take, failed=session.say)
 
     def _take(self, found: tuple[Worklist, Settings]) -> None:
         session, (folder, stored) = self.session, found
-        if session.settings == Settings() != stored:
+        if session.settings == Settings() and stored != Settings():
             session.settings = stored
             if session.result or session.progress:
                 self.grading.run()
         self.worklist.take_single(folder)
 
 
-def _look_beside(source: Source) -> tuple[Worklist, Settings]:
-    path = source.path
-    folder = load_worklist(
-        [path], results_folder([path if is_url(path) else Path(path).parent]), None
-    )
+def _single_worklist(source: Source) -> tuple[Worklist, Settings]:
+    """A worklist of this one slide, on the results beside it, and the slide's stored settings."""
+    home = source.path if is_url(source.path) else Path(source.path).parent
+    folder = load_worklist([source.path], results_folder([home]), None)
     (item,) = folder.items.values()
     return folder, stored_settings(folder.store, item.source)
 
@@ -230,8 +229,7 @@ class DecisionController(Controller):
 
     def undo(self) -> None:
         """Withdraw this reviewer's last decision or note, and go back to its slide."""
-        worklist = self.worklist
-        folder = worklist.single or worklist.folder
+        worklist, folder = self.worklist, self.worklist.active
         if not folder:
             return
         try:

@@ -16,7 +16,7 @@ from napari_confgrade.viewer.controllers.worklist import Controller, WorklistCon
 
 
 class FindingController(Controller):
-    """Keeps `session.signout` up to date, and saves this reviewer's part in it.
+    """Saves the reviewer's findings on the open slide, and keeps `session.signout` up to date.
 
     Each reader changes only their own findings. In blind mode, they see only their own.
     """
@@ -26,7 +26,7 @@ class FindingController(Controller):
     def __init__(self, worklist: WorklistController, single: SingleSlideController) -> None:
         super().__init__(worklist)
         self._single = single
-        self._subject: object = None
+        self._inputs: object = None
         events = self.session.events
         for signal in worklist.changed, events.slide, events.identified, events.reviewer:
             signal.connect(self._follow)
@@ -37,7 +37,7 @@ class FindingController(Controller):
         """Save the reviewer's name, grade and note for a part. Returns whether it was saved."""
         name = name.strip() or part.name
         finding = replace(self._own(part), name=name, note=note)
-        if grade or not finding.deleted:  # a note on why it was deleted does not bring it back
+        if grade or not finding.deleted:  # a note alone does not restore a deleted part
             finding = replace(finding, grade=grade, deleted=False)
         if not self._record(finding):
             return False
@@ -58,7 +58,7 @@ class FindingController(Controller):
             self._swap_shapes([part], finding.name, wkt)
 
     def merge(self, parts: Sequence[Part]) -> None:
-        """Make one part of several of a kind, with the worst grade that the reviewer gave them."""
+        """Join parts of the same kind into one, with the worst grade that the reviewer gave any."""
         scale = self.session.scale
         if len(parts) < 2 or len({part.kind for part in parts}) > 1 or not scale:
             self.session.say("Select two or more of one kind to merge, with Ctrl held.")
@@ -82,7 +82,7 @@ class FindingController(Controller):
             self._swap_shapes(parts, finding.name, finding.wkt)
 
     def delete(self, part: Part) -> None:
-        """Remove a drawn shape, or record that a lesion is none or a fragment does not belong."""
+        """Remove a drawn region. A model's lesion or fragment is only marked as rejected."""
         session = self.session
         if part.kind in ("lesion", "fragment") and session.scale:
             grade = session.scale.grades[0] if part.kind == "lesion" else ""
@@ -168,9 +168,9 @@ class FindingController(Controller):
     def _follow(self) -> None:
         session, place = self.session, self.worklist.place
         reader = session.decision, session.reviewer, session.blind, session.concealed
-        subject = place and place[1], session.slide, session.identified, reader
-        if subject != self._subject:
-            self._subject = subject
+        inputs = place and place[1], session.slide, session.identified, reader
+        if inputs != self._inputs:
+            self._inputs = inputs
             self._reload()
 
     def _reload(self) -> None:
@@ -205,7 +205,7 @@ class FindingController(Controller):
 
 
 def _collection(outlines: Iterable[shapely.Geometry | None]) -> str:
-    """These outlines, and those within these collections, as one WKT collection."""
+    """The outlines as the WKT of one flat GeometryCollection, or "" if there are none."""
     members = [
         member
         for each in filter(None, outlines)

@@ -27,12 +27,11 @@ from napari_confgrade.slides.slide import Slide
 from napari_confgrade.viewer.controllers.session import Session
 from napari_confgrade.viewer.controllers.workers import EventLoop
 
-_QUIET_MS = 500
 if TYPE_CHECKING:
     from napari_confgrade.grading.grader import Grader, SlideCache
     from napari_confgrade.models.correction import Correction
 
-
+_QUIET_MS = 500
 # A slide's row in the results folder, if it has one, and its result or what prevented one.
 GradingOutcome = tuple[Entry | None, Result | SlideError]
 
@@ -68,11 +67,8 @@ class GradingController:
             session.say(error.message)
             return
         self.cancel()
-        if (
-            session.result
-            and session.result.provenance.model_id != folder.info.id
-            and not keep_draft
-        ):
+        is_outdated = session.result and session.result.provenance.model_id != folder.info.id
+        if is_outdated and not keep_draft:
             session.result, session.map_chosen = None, False
         session.message, session.chosen, session.policy = "", chosen, None
         self._count = None
@@ -96,7 +92,7 @@ class GradingController:
         self.show(self.session.result)
 
     def show_count(self, count: tuple[int, int] | None) -> None:
-        """Put the blind readings and errors so far into the open slide's probation reason."""
+        """Quote this count of (blind readings, errors) in the reason for the open slide's flag."""
         if count != self._count:
             self._count = count
             self.show(self.session.result)
@@ -114,8 +110,7 @@ class GradingController:
     def run(self, *, quietly: bool = False) -> None:
         """Grade the open slide, in place of any grading that is under way.
 
-        `quietly` delays the progress bar, since painting it takes longer than grading a drawn
-        shape.
+        `quietly` delays the progress bar, which takes longer to paint than a shape takes to grade.
         """
         session = self.session
         if not (session.source and session.slide):
@@ -135,8 +130,9 @@ class GradingController:
         """The job that grades the open slide, with these changes to its settings."""
         session = self.session
         assert session.model and session.source
-        source, settings = session.with_features(session.source), session.settings
-        return self.graders.grade(session.model, source, changed(settings, **changes), store)
+        source = session.with_features(session.source)
+        settings = session.settings.model_copy(update=changes)
+        return self.graders.grade(session.model, source, settings, store)
 
     def cancel(self) -> None:
         session = self.session
@@ -168,7 +164,7 @@ class GradingController:
             self._refined = session.finer = None
 
     def expect_shape(self) -> None:
-        """Load or encode all the slide's tiles now, so that a shape is graded at once."""
+        """Encode all the slide's tiles ahead, so that a shape being drawn is graded at once."""
         session = self.session
         if session.source and session.slide and session.model and not self._worker.busy:
             job = self._job(None, every_tile=True)
@@ -226,7 +222,7 @@ class GradingController:
         self.complete()
 
     def complete(self) -> None:
-        """Replace a screened result by the full one while the reader looks, ready for a lesson."""
+        """If some tiles were only screened, grade again with all encoded, as teaching needs."""
         session = self.session
         is_screened = session.result and session.result.maps.screened is not None
         if is_screened and session.source and session.model:
@@ -246,28 +242,28 @@ class Graders:
         self._lock = threading.Lock()
         self._model: Grader | None = None
         self.cache: SlideCache | None = None
-        self.draft: Correction | None = None  # teaching that the open slide shows ahead of a model
+        self.draft: Correction | None = None  # lessons applied to the open slide, in no model yet
         self.device: str | None = None
         self.on_screen: Bounds | None = None
 
     def grade(
         self, folder: ModelFolder, source: Source, settings: Settings, store: ResultStore | None
     ) -> Job[GradingOutcome]:
-        """Grade the open slide, with previews; into the store, if there is one."""
+        """Grade the open slide, into the store if given. A `draft`'s result is only returned."""
         model, source = (yield from self._load(folder)), _with_file(source)
         entry, draft = None, self.draft
         if store:
             entry, outcome = yield from grade_into(store, model, source, settings, cache=self.cache)
-        if draft or not store:
-            if draft:
-                job = model.draft(draft).infer(source, settings, self.cache)
-            else:
-                job = model.steps(source, settings, cache=self.cache)
-            try:
-                outcome = yield from failing_alone(job, source.name)
-            except SlideError as error:
-                outcome = error
-        return entry, outcome
+            if not draft:
+                return entry, outcome
+        if draft:
+            job = model.draft(draft).infer(source, settings, self.cache)
+        else:
+            job = model.steps(source, settings, cache=self.cache)
+        try:
+            return entry, (yield from failing_alone(job, source.name))
+        except SlideError as error:
+            return entry, error
 
     def prepare(self, folder: ModelFolder) -> Job[None]:
         model = yield from self._load(folder)
@@ -323,7 +319,7 @@ class Graders:
 
 
 def _with_file(source: Source) -> Source:
-    """The source with its own feature file, where it names a folder of them."""
+    """If the source's `features` is a folder, replace it by this slide's file in that folder."""
     found = source.features and source_of(source.path, source.features, name=source.name).features
     return replace(source, features=found)
 

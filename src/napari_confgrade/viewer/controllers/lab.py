@@ -26,7 +26,7 @@ from napari_confgrade.viewer.controllers.queue import QueueController
 from napari_confgrade.viewer.controllers.workers import Task, unused_path
 from napari_confgrade.viewer.controllers.worklist import Controller, WorklistController
 
-_IN_THE_STEP = {"no_slide_due", "none_passes", "not_blind"}  # the step's own text says these
+_IN_THE_STEP = {"no_slide_due", "none_passes", "not_blind"}  # notices that the dock's text repeats
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,9 @@ class LabController(Controller):
         self.task = Task(self._worker)
         self.status: Status | None = None
         self.watched: Audit | None = None  # the last audit with a certificate, kept after an alarm
-        self.suggested: list[WorklistItem] | None = (
-            None  # None unless slides are being read for adapting
-        )
+        self.suggested: list[WorklistItem] | None = None  # to read for adapting, while that lasts
         self._wanted = False
-        self._basis: object = None  # the model and rows that the status was computed from
+        self._inputs: object = None  # the model and rows that the status was computed from
         self.task.changed.connect(self._task_changed)
         worklist.items_changed.connect(self._refresh)
         worklist.opened.connect(self._forget)
@@ -90,7 +88,7 @@ class LabController(Controller):
 
     def refresh(self) -> None:
         """Compute the status again, and keep it current even for a model that is not audited."""
-        self._wanted, self._basis = True, None
+        self._wanted, self._inputs = True, None
         self._refresh()
 
     def open(self, folder: Path) -> None:
@@ -105,7 +103,7 @@ class LabController(Controller):
         encoder: str | None = None,
         features: Path | None = None,
     ) -> None:
-        """Use a model that only encodes, so that slides can be suggested for a first model."""
+        """Start with no model: make and use an untrained one, which encodes slides for teaching."""
         self.session.features = features or self.session.features
         options = {"scale": scale, "encoder": encoder, "features": self.session.features}
         self.task.start(_blank(self._new_model("blank"), options), self._use)
@@ -155,10 +153,9 @@ class LabController(Controller):
 
     def read_sampled(self) -> None:
         """Open the slide that was sampled at random for the next blind reading."""
-        due = self.status.audit.due if self.status and self.status.audit else None
+        folder, due = self.worklist.folder, self._audit.due if self._audit else None
         if not due:
             return
-        folder = self.worklist.folder
         if folder and due.folder == self._results and due.name in folder.items:
             self.worklist.offer([due.name])
             self.worklist.show(folder.items[due.name])
@@ -167,24 +164,22 @@ class LabController(Controller):
 
     def count_afresh(self, **target: Any) -> None:
         """Restart the certification count, with another `max_error` or `confidence` if given."""
-        audit = self.status.audit if self.status else None
-        target = {"benign_first": bool(audit and audit.tally.attempt.first_grade)} | target
-        self._aim(restart=True, **target)
+        benign_first = bool(self._audit and self._audit.tally.attempt.first_grade)
+        self._audit_with(restart=True, **{"benign_first": benign_first} | target)
 
     def retarget(self, **target: Any) -> None:
-        """Aim at another `max_error`, which keeps the readings, or else start a new count."""
-        audit = self.status.audit if self.status else None
-        if audit and not audit.earned and target.keys() == {"max_error"}:
-            self._aim(max_error=target["max_error"])
+        """Change the target. The readings are kept only for a new `max_error` while uncertified."""
+        if self._audit and not self._audit.earned and target.keys() == {"max_error"}:
+            self._audit_with(**target)
         else:
             self.count_afresh(**target)
 
     def certify_benign_first(self) -> None:
-        """Count the mildest grade's slides first. That must be chosen before any reading."""
-        audit = self.status.audit if self.status else None
-        self._aim(benign_first=True, restart=bool(audit and audit.tally.has_begun))
+        """Certify the mildest grade before the others. This restarts a count that has begun."""
+        has_begun = bool(self._audit and self._audit.tally.has_begun)
+        self._audit_with(benign_first=True, restart=has_begun)
 
-    def _aim(self, **options: Any) -> None:
+    def _audit_with(self, **options: Any) -> None:
         job = partial(run_audit, self._model, self._results, **options)
         self.task.start(job, lambda audit: self._use(audit.model))
 
@@ -194,6 +189,10 @@ class LabController(Controller):
             then(path)
 
         self.task.start(partial(run_audit, self._model, self._results, report=path), done)
+
+    @property
+    def _audit(self) -> Audit | None:
+        return self.status.audit if self.status else None
 
     @property
     def _model(self) -> ModelFolder:
@@ -222,7 +221,7 @@ class LabController(Controller):
         model = self.session.model
         if self.watched and not (model and model.path == self.watched.model.path):
             self.watched = None
-        self.status, self._basis, self.task.problem = None, None, ""
+        self.status, self._inputs, self.task.problem = None, None, ""
         self.stop_suggesting()
         self._refresh()
 
@@ -230,20 +229,22 @@ class LabController(Controller):
         model, items = self.session.model, self.worklist.items
         is_wanted = self._wanted or self.worklist.under_audit
         if model and items and is_wanted and not self.busy and not self.queue.waiting:
-            basis = model, [(item.entry, item.decision, item.patient) for item in items]
-            if basis != self._basis:
-                self._basis = basis
+            inputs = model, [(item.entry, item.decision, item.patient) for item in items]
+            if inputs != self._inputs:
+                self._inputs = inputs
                 job = partial(find_status, model, self._results)
-                self._worker.start(job, done=partial(self._take, basis), failed=self._unknown)
+                self._worker.start(
+                    job, done=partial(self._take, inputs), failed=self._status_failed
+                )
         self.changed.emit()
 
-    def _take(self, basis: object, status: Status) -> None:
-        if basis is self._basis:  # or another model or folder has been opened since
-            if status.audit and status.audit.earned:
-                self.watched = status.audit
-            if status.audit and status.audit.earned and status.model != self.session.model:
-                self.worklist.said.emit(status.audit.describe())
+    def _take(self, inputs: object, status: Status) -> None:
+        if inputs is self._inputs:  # otherwise it is out of date, and is computed again
+            certified = status.audit if status.audit and status.audit.earned else None
+            self.watched = certified or self.watched
             if status.model != self.session.model:  # a certificate or an alarm has come
+                if certified:
+                    self.say(certified.describe())
                 self.task.notices = list(status.notes)
                 self.grading.use_model(status.model, chosen=self.session.chosen)
             else:
@@ -252,7 +253,7 @@ class LabController(Controller):
         self._refresh()
 
     def _follow(self, audit: Audit | None) -> None:
-        """Show the count in the open slide's reason, and list the sampled slide next."""
+        """Show the audit's count with the open slide, and add its next sample to My lab's list."""
         self.grading.show_count(audit.tally.score if audit else None)
         folder, due = self.worklist.folder, audit.due if audit else None
         if not (folder and due and folder.offered) or self.suggested is not None:
@@ -262,13 +263,13 @@ class LabController(Controller):
             if self.worklist.filter == OFFERED:
                 self.worklist.arrange()
 
-    def _unknown(self, message: str) -> None:
+    def _status_failed(self, message: str) -> None:
         self.status, self.task.problem = None, message
         self._refresh()
 
 
 def find_status(model: ModelFolder, results: Path) -> Status:
-    """Count all readers' decisions, and audit the model if a count is running."""
+    """Find which slides have been read, and audit the model if it is being certified or watched."""
     model, log = model.reopened(), DecisionLog(results)
     decided, patients = [d for d in log.latest_decisions().values() if d.verdict], log.patients()
     codes = {each.slide: fingerprint_code(each.fingerprint) for each in decided if each.grade}
@@ -281,7 +282,7 @@ def find_status(model: ModelFolder, results: Path) -> Status:
         return Status(model, labels, read, parent)
     notes: list[Notice] = []
 
-    def note(step: Progress) -> object:  # not the worker's, which could cancel the audit halfway
+    def note(step: Progress) -> object:  # the worker's on_progress could cancel the audit halfway
         if isinstance(step, Notice):
             notes.append(step)
         return SHOWN
@@ -306,7 +307,7 @@ def _blank(out: Path, options: dict[str, Any]) -> Job[ModelFolder]:
 
 
 def _folders(model: ModelFolder, results: Path) -> tuple[Path, ...]:
-    """This results folder and those in the model's record, if they hold its results."""
+    """The results folders to audit: of this one and earlier ones, those that the model graded."""
     stores = map(ResultStore, dict.fromkeys([*model.record.standing().folders, results]))
     return tuple(
         store.folder

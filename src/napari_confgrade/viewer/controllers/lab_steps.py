@@ -22,7 +22,7 @@ _NO_MODEL = (
 
 @dataclass(frozen=True)
 class LabStep:
-    """What My lab shows: a step's name and text, and the names of its buttons, the next first.
+    """What My lab shows: a step's name and text, and its buttons' names, the advised one first.
 
     `bar` is the progress bar's value and maximum.
     """
@@ -69,7 +69,7 @@ def _graded_step(lab: LabController, status: Status | None) -> LabStep:
     if not status:
         return LabStep(_name(lab), "Counting…" if lab.busy else "", () if lab.busy else ("retry",))
     if lab.suggested is not None:
-        return _adapting(lab, status)
+        return _teaching(lab, status)
     if not lab.worklist.under_audit:
         return _trying(lab, status)
     step = LabStep("Certify", "The model has graded none of these slides.", ("open",))
@@ -88,9 +88,8 @@ def _name(lab: LabController) -> str:
 def _trying(lab: LabController, status: Status) -> LabStep:
     trial = Trial.of(item.entry.row for item in lab.worklist.items if item.entry)
     if not trial.slides:
-        return LabStep(
-            "Try", "None of these slides could be graded: the Worklist says why.", ("open",)
-        )
+        text = "None of these slides could be graded: the Worklist says why."
+        return LabStep("Try", text, ("open",))
     actions: list[str] = ["suggest", "open"]
     if status.model.info.blank:
         text = (
@@ -109,7 +108,7 @@ def _trying(lab: LabController, status: Status) -> LabStep:
     return LabStep("Try", text, (*actions, "back") if status.parent else tuple(actions))
 
 
-def _adapting(lab: LabController, status: Status) -> LabStep:
+def _teaching(lab: LabController, status: Status) -> LabStep:
     suggested = lab.suggested or []
     read, total = sum(map(lab.is_read, suggested)), len(suggested)
     if read < total:
@@ -129,9 +128,8 @@ def _auditing(status: Status, audit: Audit) -> LabStep:
         actions = (*reading, "suggest", "target", "report")
         return LabStep("Watch", _next_reading(audit), actions, warning=audit.describe())
     if audit.earned:
-        return LabStep(
-            "Watch", f"{audit.describe()}\n\n{_next_reading(audit)}", (*reading, "report")
-        )
+        text = f"{audit.describe()}\n\n{_next_reading(audit)}"
+        return LabStep("Watch", text, (*reading, "report"))
     bar = audit.checked, audit.needed
     if audit.out_of_reach:
         actions = ("suggest", "target", *reading, "report")
@@ -143,7 +141,7 @@ def _auditing(status: Status, audit: Audit) -> LabStep:
         return LabStep("Certify", text, ("suggest", "target", "open"))
     text = "\n\n".join([*parts, audit.describe(), audit.describe_forecast(), _next_reading(audit)])
     actions = (*reading, "target", "suggest", "report")
-    if not audit.checked:  # the reader's time is not yet committed
+    if not audit.checked:  # no reading is lost yet by teaching first or changing the target
         if audit.best is None:
             actions = ("suggest", *reading, "target", "report")
         first = audit.forecasts[0]

@@ -78,7 +78,7 @@ class PreferencesController(Controller):
         visits = (visit for visit in read_preferences().recent if visit.paths == _absolute(paths))
         if visit := next(visits, None):
             self.worklist.first = visit.slide
-            if visit.blind:  # or opening it would end the blind reading for good
+            if visit.blind:  # it was last read blind, and showing its grades cannot be undone
                 self.worklist.set_blind(True)
 
     def _remember_model(self) -> None:

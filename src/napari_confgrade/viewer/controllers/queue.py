@@ -33,46 +33,46 @@ class QueueController(Controller):
     def __init__(self, worklist: WorklistController) -> None:
         super().__init__(worklist)
         self._worker, self._checking = self.loop.worker(yields=True), self.loop.worker()
-        self._again: set[WorklistItem] = set()
-        self._finished: set[tuple[WorklistItem, str]] = set()
+        self._to_regrade: set[WorklistItem] = set()
+        self._tried_in_full: set[tuple[WorklistItem, str]] = set()
         self._table_is_due = True
         self.current: WorklistItem | None = None
         worklist.opened.connect(self._start)
         self.session.events.model.connect(self._restart)
-        self.session.events.progress.connect(self._give_way)
+        self.session.events.progress.connect(self._pause_for_open_slide)
         self.grading.stored.connect(self._take)
 
     @property
     def waiting(self) -> list[WorklistItem]:
-        return [item for item in self.worklist.items if item.entry is None or item in self._again]
+        return [i for i in self.worklist.items if i.entry is None or i in self._to_regrade]
 
     @property
     def stale(self) -> list[WorklistItem]:
         """The slides whose results are out of date, and that are not queued already."""
-        return [item for item in self.worklist.items if item.stale and item not in self._again]
+        return [i for i in self.worklist.items if i.stale and i not in self._to_regrade]
 
     def regrade(self, items: list[WorklistItem]) -> None:
-        self._again.update(items)
+        self._to_regrade.update(items)
         self._restart()
         if self.worklist.current in items:
             self.grading.run()
-        self.worklist.judge([])
+        self.worklist.announce()
 
     def regrade_stale(self) -> None:
         self.regrade(self.stale)
 
     def renew(self, items: list[WorklistItem]) -> None:
-        """Queue files that have just been written, without interrupting the current slide."""
-        self._again.update(item for item in items if item.entry)
+        """Queue new or rewritten files, without interrupting the slide that is being graded."""
+        self._to_regrade.update(item for item in items if item.entry)
         if self.worklist.current in items:
             self.worklist.show(self.worklist.current)
         if not self.current:
             self._restart()
-        self.worklist.judge([])
+        self.worklist.announce()
 
     def _start(self) -> None:
-        items = self.worklist.items
-        self._again = {i for i in items if i.wants_other_pixel_size and i.entry and not i.entry.key}
+        failed = (item for item in self.worklist.items if item.entry and not item.entry.key)
+        self._to_regrade = {item for item in failed if item.wants_other_pixel_size}
         self._check(self.worklist.items)
         self._restart()
 
@@ -81,7 +81,7 @@ class QueueController(Controller):
         self._table_is_due = True
         self._next()
 
-    def _give_way(self) -> None:
+    def _pause_for_open_slide(self) -> None:
         self._worker.pause(self.session.progress is not None)
 
     def _next(self) -> None:
@@ -89,16 +89,14 @@ class QueueController(Controller):
         self.current = None
         if not (model and folder):
             return
-        # New thresholds go first, or the rows would keep their flags until the queue has ended.
+        # Apply new thresholds to the stored results first, or rows keep old flags until the end.
         entries = (item.entry for item in self.worklist.items if item.entry)
         urgent = self._table_is_due and judged_otherwise(entries, model.info)
         waiting = self.waiting
         if waiting and not urgent:
             self.current = waiting[0]
-            source = self.session.with_features(self.current.source)
-            job = self.grading.graders.grade_aside(
-                model, source, folder.store, self.current.facts.mpp
-            )
+            source, mpp = self.session.with_features(self.current.source), self.current.facts.mpp
+            job = self.grading.graders.grade_aside(model, source, folder.store, mpp)
             self._worker.start(job, done=self._take, failed=self._failed, progress=self._step)
         elif self._table_is_due:
             self._table_is_due = False
@@ -111,7 +109,7 @@ class QueueController(Controller):
         if not item:
             return
         item.entry, item.fingerprint = entry, entry.row.get("fingerprint", item.fingerprint)
-        self._again.discard(item)
+        self._to_regrade.discard(item)
         self._table_is_due = True
         if item is self.current or not self.current:
             self._next()
@@ -134,13 +132,13 @@ class QueueController(Controller):
             self.say(progress.stage)
 
     def _failed(self, message: str) -> None:
-        """Stop the queue. A slide's own fault is stored as its row, so this one affects all."""
+        """Stop the queue at an error that is not one slide's. Those arrive as stored entries."""
         self.current = None
         self.say(message)
-        self.worklist.judge([])
+        self.worklist.announce()
 
     def _check(self, items: list[WorklistItem]) -> None:
-        """Find the files that have changed since they were graded or decided."""
+        """Fingerprint the files in batches, to find any that changed since grading or deciding."""
         if items:
             job = _fingerprints([item.source.path for item in items[:_CHECKED_AT_ONCE]])
             self._checking.start(job, done=partial(self._checked, items), failed=self.say)
@@ -148,15 +146,15 @@ class QueueController(Controller):
             self._restart()
 
     def _queue_unfinished(self) -> bool:
-        """Queue the screened slides that a full pass may accept, once for each set of thresholds.
+        """Queue slides that miss acceptance only because some tiles were screened, not encoded.
 
-        A slide whose file is not there keeps its result. Returns whether any was queued.
+        Each is queued once per policy, and only if its file is there. Returns whether any was.
         """
         present = (item for item in self.worklist.items if item.fingerprint and not item.stale)
         due = {(i, i.entry.policy_id) for i in present if i.entry and i.entry.is_unfinished}
-        due -= self._finished
-        self._finished |= due
-        self._again.update(item for item, _ in due)
+        due -= self._tried_in_full
+        self._tried_in_full |= due
+        self._to_regrade.update(item for item, _ in due)
         return bool(due)
 
     def _checked(self, items: list[WorklistItem], fingerprints: list[str]) -> None:
@@ -217,18 +215,18 @@ class IntakeController(Controller):
             folder.log.change_facts(with_size)
             return f"Each {kind} file that states no pixel size is taken at {mpp:g} µm/px."
 
-        self._learn(write)
+        self._change_facts(write)
 
     def read_table(self, path: Path) -> None:
         """Take patients, sites and so on from a table. With no folder open, open its slides."""
         scale = self.session.scale
         if self.worklist.folder:
-            self._learn(lambda folder: folder.read_table(path, scale).describe())
+            self._change_facts(lambda folder: folder.read_table(path, scale).describe())
         else:
             self.worklist.open([path])
 
     def look(self) -> None:
-        """Add the files that the scanner has finished writing since the last look."""
+        """Add to the worklist any slide files that have been fully written since the last check."""
         if not self._arrivals:
             return
         items, started = self.worklist.items, time.monotonic()
@@ -264,7 +262,7 @@ class IntakeController(Controller):
         if new:
             self.say(f"{counted(new, 'new slide')} joined the end of the list.")
 
-    def _learn(self, write: Callable[[Worklist], str]) -> None:
+    def _change_facts(self, write: Callable[[Worklist], str]) -> None:
         folder = self.worklist.folder
         if not folder:
             return

@@ -1,4 +1,4 @@
-"""What the docks of one viewer share. It is evented, and has no Qt in it."""
+"""The state that one viewer's docks share, with a signal for each change. It needs no Qt."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -51,7 +51,7 @@ class Session:
     result: Result | None = None  # always under the policy in force
     decision: Decision | None = None
     signout: SignOut = UNREAD  # the decision, with the findings that this reviewer may see
-    parts: tuple[Part, ...] = ()  # follows from `shown` and `signout`
+    parts: tuple[Part, ...] = ()  # lesions, fragments and regions, from `shown` and `signout`
     finer: TileMaps | None = None  # the result's maps, with a part at twice the resolution
     awaiting_maps: bool = False  # a slide is opening, and may have stored maps
 
@@ -65,16 +65,16 @@ class Session:
     show_tissue: bool = False
 
     def __post_init__(self) -> None:
-        self._parted: object = None
+        self._parts_inputs: object = None
         for name in "result", "concealed", "signout":
             self.events[name].connect(self._update_parts)
 
     def _update_parts(self) -> None:
         result, signout = self.shown, self.signout
         graded = result and (result.maps, result.provenance, result.policy.novelty_cuts)
-        subject = graded, signout.decision, signout.findings
-        if subject != self._parted:  # a moved threshold changes no part
-            self._parted = subject
+        inputs = graded, signout.decision, signout.findings
+        if inputs != self._parts_inputs:  # a moved threshold changes no part
+            self._parts_inputs = inputs
             self.parts = tuple(signed_parts(result, signout)) if result else ()
 
     def say(self, message: str) -> None:

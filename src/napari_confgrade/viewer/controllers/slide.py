@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,13 +27,11 @@ from napari_confgrade.slides.tissue import Tissue, find_tissue
 from napari_confgrade.viewer.controllers.grading import GradingController, with_usual_mpp
 
 _LINGER_SECONDS = 0.05
-_SCREEN_PX = 3000  # the largest pyramid level that fits on a screen
+_PRELOADED_PX = 3000  # preloading decodes the pyramid levels with no side longer than this
 THUMBNAIL_PX = 320
-_USUAL_MPP = 0.5  # good enough for a tissue mask that is only shown
+_ASSUMED_MPP = 0.5  # to show the tissue mask of a slide whose pixel size is unknown
 ThumbnailAndTissue = tuple[np.ndarray | None, Tissue | None]
-_KNOWN: WeakKeyDictionary[Slide, tuple[float | None, float, ThumbnailAndTissue]] = (
-    WeakKeyDictionary()
-)
+_THUMBNAILS = WeakKeyDictionary[Slide, tuple[float | None, float, ThumbnailAndTissue]]()
 
 
 @dataclass(frozen=True)
@@ -44,16 +42,16 @@ class Opened:
     """
 
     slide: Slide
-    stored: Result | None
-    settings: Settings
-    identified: bool
+    stored: Result | None = None
+    settings: Settings = field(default_factory=Settings)
+    identified: bool = False
 
 
 class SlideController:
     """Owns the open slide: opens it, changes its settings, and preloads the next one."""
 
     opened = Signal(object, object)  # the slide that needs a layer, or None, and its pixel size
-    leaving = Signal()  # while the open slide's settings and map are still in place
+    leaving = Signal()  # the open slide is about to go, but its settings and map are still in place
     left = Signal(object)  # the slide that was open until now, or None
 
     def __init__(self, grading: GradingController) -> None:
@@ -84,7 +82,7 @@ class SlideController:
         ahead = self._ahead.pop(source.path, None)
         job = open_source(source, store, mpp, ahead)
         self._opening.start(job, done=partial(self._opened, grade, mpp), failed=self._failed)
-        if ahead:  # or the docks would flash empty
+        if ahead:  # wait briefly for it, so that the docks do not flash empty
             self._opening.linger(_LINGER_SECONDS)
 
     def preload(self, sources: dict[Source, float | None]) -> None:
@@ -112,13 +110,11 @@ class SlideController:
         self._reset(Source(slide.name, slide.source) if slide else None)
         self.session.slide = slide
         if slide:
-            identified = partial(setattr, self.session, "identified")
-            self._opening.start(
-                lambda: bool(slide.fingerprint), done=identified, failed=self.session.say
-            )
+            done = partial(setattr, self.session, "identified")
+            self._opening.start(lambda: bool(slide.fingerprint), done=done, failed=self.session.say)
 
     def open_picture(self, name: str, read: Callable[[], Slide], *, grade: bool) -> None:
-        """Open the temporary copy of an image layer that `read` makes. It gets no new layer."""
+        """Open a napari image layer as the slide. `read` makes a temporary copy of its pixels."""
         session = self.session
 
         def done(slide: Slide) -> None:
@@ -167,7 +163,7 @@ class SlideController:
         session.settings, session.slide = opened.settings, slide
         if opened.identified:
             self._identified(grade, opened)
-        elif session.source:  # a large file is on screen while it is read through
+        elif session.source:  # show a large file now, and compute its fingerprint meanwhile
             job = partial(identify, slide, session.source, session.store, usual_mpp)
             self._opening.start(job, done=partial(self._identified, grade), failed=session.say)
 
@@ -197,7 +193,7 @@ class SlideController:
 
 
 def _is_outdated(stored: Result, mpp: float | None) -> bool:
-    """Whether the folder's pixel size, or the outlines beside the slide, have changed since."""
+    """Whether a stored result used other outline files, or another pixel size from the user."""
     size = stored.provenance.pixel_size
     if stored.provenance.outlines != outlines_digest(stored.provenance.path):
         return True
@@ -214,7 +210,7 @@ def open_ahead(wanted: dict[Source, float | None], sensitivity: float) -> Job[di
         with suppress(ConfgradeError):
             slide = open_slide(source.path)
             if slide.fingerprint:  # read now, so that a later change of the file is noticed
-                warm(slide, _SCREEN_PX)
+                warm(slide, _PRELOADED_PX)
                 yield from thumbnail_and_tissue(slide, slide.mpp or mpp, sensitivity)
                 slides[source.path] = slide
     return slides
@@ -229,9 +225,7 @@ def open_source(
     slide = ahead if ahead and not ahead.closed else open_slide(source.path)
     try:
         warm(slide)
-        opened = Opened(slide, None, Settings(), identified=False)
-        if is_quick(source.path):
-            opened = identify(slide, source, store, mpp)
+        opened = identify(slide, source, store, mpp) if is_quick(source.path) else Opened(slide)
         yield Progress("Opening the slide")
     except BaseException:
         slide.close()
@@ -252,7 +246,7 @@ def cached_thumbnail_and_tissue(
     slide: Slide, mpp: float | None, sensitivity: float
 ) -> ThumbnailAndTissue | None:
     """The slide's thumbnail and tissue mask, if they were already made with these settings."""
-    known = _KNOWN.get(slide)
+    known = _THUMBNAILS.get(slide)
     return known[2] if known and known[:2] == (mpp, sensitivity) else None
 
 
@@ -265,6 +259,6 @@ def thumbnail_and_tissue(
         thumbnail = slide.thumbnail(THUMBNAIL_PX)
     yield Progress("Finding the tissue")
     with suppress(SlideError):
-        tissue = find_tissue(slide, mpp or _USUAL_MPP, sensitivity=sensitivity)
-    _KNOWN[slide] = mpp, sensitivity, (thumbnail, tissue)
+        tissue = find_tissue(slide, mpp or _ASSUMED_MPP, sensitivity=sensitivity)
+    _THUMBNAILS[slide] = mpp, sensitivity, (thumbnail, tissue)
     return thumbnail, tissue

@@ -15,7 +15,7 @@ from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.lab.findings import Finding
 from napari_confgrade.lab.lessons import MODELS, answers_in_results, graded_findings, untaught
 from napari_confgrade.lab.signout import Part
-from napari_confgrade.lab.worklist import Worklist, WorklistItem
+from napari_confgrade.lab.worklist import WorklistItem
 from napari_confgrade.models.folder import ModelFolder, open_model
 from napari_confgrade.progress import Job, Progress
 from napari_confgrade.results.result import Settings
@@ -28,13 +28,14 @@ if TYPE_CHECKING:
     from napari_confgrade.models.correction import Correction
     from napari_confgrade.training.adapting.teacher import FittedLessons, Teacher
 
-_PAUSE_MS = 900  # the open slide is repainted, and a run of strokes ends, before a model is written
+_PAUSE_MS = 900  # wait this long for a repaint or another stroke before writing a model
 _NO_LESSONS = "too_few_labels", "one_grade"
+_IGNORED = "not_learned", "mismatch"  # the notices that a lesson taught nothing
 
 
 @dataclass(frozen=True)
 class TeachingOutcome:
-    """The result of teaching a folder's lessons. If they teach nothing, `why` says so."""
+    """The fit to a folder's lessons. If they are too few, `fitted` is None and `why` explains."""
 
     teacher: "Teacher"
     guarded: bool  # the model in use has a certificate or blind readings, and is never replaced
@@ -45,8 +46,8 @@ class TeachingOutcome:
 class TeachingController(Controller):
     """Teaches the model from the open folder's lessons, whenever the reader changes them.
 
-    It always starts from the model that knew none of them, so a removed lesson leaves no trace.
-    The open slide follows a draft, until the successor is written and regrades the worklist.
+    Each fit starts from the untaught model, so a removed lesson leaves no trace. The open slide
+    shows the fit at once, as a draft. It is then written as a new model, the successor.
     """
 
     changed = Signal()
@@ -59,15 +60,15 @@ class TeachingController(Controller):
         self.learning, self.writing = Task(self.loop.worker()), Task(self.loop.worker(yields=True))
         self._pause = self.loop.timer(self._write)
         self.automatic = True
-        self.ungraded: str | None = None  # the outline that the next grade's key is for
+        self.ungraded: str | None = None  # WKT of a drawn outline that waits for its grade
         self.outcome: TeachingOutcome | None = None
         self.successor: ModelFolder | None = None  # written, and waiting for the reader to switch
         self._teacher: Teacher | None = None
-        self._made: list[ModelFolder] = []  # in this folder and sitting, and free to be replaced
+        self._made: list[ModelFolder] = []  # the successors written since this folder was opened
         self._history: list[tuple[Finding | None, Sequence[Finding]]] = []
-        self._grades: dict[str, str] = {}  # the slides', before any lesson of this sitting
-        self._signed: object = None
-        self._is_due = self._is_switching = False
+        self._old_grades: dict[str, str] = {}  # by slide, before teaching began
+        self._taught_sign_outs: object = None
+        self._awaits_result = self._is_switching = False
         findings.recorded.connect(self._recorded)
         for task in self.learning, self.writing:
             task.changed.connect(self._task_changed)
@@ -81,15 +82,13 @@ class TeachingController(Controller):
 
     @property
     def lessons(self) -> list[Finding]:
-        """The graded regions that teach, newest first. In blind mode, only this reader's."""
-        folder, session = self._folder, self.session
+        """The graded regions that teach, newest first, less other readers' on concealed slides."""
+        folder, reviewer = self.worklist.active, self.session.reviewer
         if not folder:
             return []
-        found = graded_findings(folder.log)
-        hidden = {
-            item.source.name for item in folder.items.values() if self.worklist.conceals(item)
-        }
-        return [f for f in found[::-1] if f.is_by(session.reviewer) or f.slide not in hidden]
+        hidden = {name for name, item in folder.items.items() if self.worklist.conceals(item)}
+        found = reversed(graded_findings(folder.log))
+        return [each for each in found if each.is_by(reviewer) or each.slide not in hidden]
 
     @property
     def regraded(self) -> list[tuple[WorklistItem, str, str]]:
@@ -97,7 +96,7 @@ class TeachingController(Controller):
         return [
             (item, old, item.graded.grade)
             for item in self.worklist.items
-            if (old := self._grades.get(item.source.name)) and not self.worklist.conceals(item)
+            if (old := self._old_grades.get(item.source.name)) and not self.worklist.conceals(item)
             if item.graded and item.graded.grade != old
         ]
 
@@ -106,7 +105,7 @@ class TeachingController(Controller):
         return bool(self._history)
 
     def add_outline(self, outline: shapely.Geometry) -> None:
-        """Show a drawn outline. The next grade's key is for it, and not for the slide."""
+        """Add a drawn outline to the slide, and apply the next grade key pressed to the outline."""
         self.grading.add_shape(outline, exclude=False)
         self.await_grade(shapely.to_wkt(outline, 2))
         self.session.say("Press a grade's key for this outline, or Esc.")
@@ -135,14 +134,14 @@ class TeachingController(Controller):
 
     def undo(self) -> None:
         """Take back the reader's last change to a lesson."""
-        if not self._history or not self._folder:
+        if not (self._history and (folder := self.worklist.active)):
             self.session.say("There is no lesson of this sitting to undo.")
             return
         new, old = self._history[-1]
         try:
-            self._folder.log.record_finding(None, removing=[new] if new else [])
+            folder.log.record_finding(None, removing=[new] if new else [])
             for finding in old:
-                self._folder.log.record_finding(finding)
+                folder.log.record_finding(finding)
         except ConfgradeError as error:
             self.session.say(f"Not undone. {error.message}")
             return
@@ -154,21 +153,17 @@ class TeachingController(Controller):
 
     def teach(self) -> None:
         """Learn from all the folder's lessons and sign-outs."""
-        folder, model = self._folder, self.session.model
-        self._is_due, self._signed = False, self._sign_outs()
+        folder, model = self.worklist.active, self.session.model
+        self._awaits_result, self._taught_sign_outs = False, self._sign_outs()
         if folder and model:
             self._pause.stop()
             self.writing.stop()
             self.learning.start(self._learn(model, folder.store.folder.resolve()), self._show)
 
     def switch(self) -> None:
-        """Use the successor in place of a model that has a certificate or blind readings."""
+        """Switch to the taught model, which waits if the old has a certificate or readings."""
         if self.successor:
             self._use(self.successor)
-
-    @property
-    def _folder(self) -> Worklist | None:
-        return self.worklist.single or self.worklist.folder
 
     def _learn(self, model: ModelFolder, results: Path) -> Job[TeachingOutcome]:
         yield Progress("Learning")
@@ -176,11 +171,8 @@ class TeachingController(Controller):
         from napari_confgrade.training.adapting.teacher import Teacher
 
         teacher, first = self._teacher, untaught(model, results)
-        if (
-            not teacher
-            or teacher.model.folder.path != first.path
-            or teacher.model.info != first.info
-        ):
+        wanted = first.path, first.info
+        if not teacher or (teacher.model.folder.path, teacher.model.info) != wanted:
             self._teacher = teacher = Teacher(Grader(first, device=self.session.device))
         if cache := self.grading.graders.cache:  # the open slide need not be read again
             teacher.cache = copy.copy(cache)
@@ -203,9 +195,7 @@ class TeachingController(Controller):
             self._draft(None)
         if fitted:
             self._pause.start(_PAUSE_MS)
-            ignored = [
-                n.stage for n in self.learning.notices if n.code in ("not_learned", "mismatch")
-            ]
+            ignored = [note.stage for note in self.learning.notices if note.code in _IGNORED]
             if warning := fitted.harm or " ".join(ignored):
                 self.session.say(warning)
         elif not outcome.guarded and self.session.model != outcome.teacher.model.folder:
@@ -219,9 +209,9 @@ class TeachingController(Controller):
     def _write(self) -> None:
         from napari_confgrade.training.adapting.job import write_successor
 
-        outcome, model, folder = self.outcome, self.session.model, self._folder
+        outcome, model, folder = self.outcome, self.session.model, self.worklist.active
         if outcome and outcome.fitted and model and folder:
-            # The successor takes the place of one that is about to be deleted.
+            # If the model in use is about to be deleted, its parent becomes the successor's parent.
             replaces = self._is_disposable(model)
             out = unused_path(folder.store.folder.resolve() / MODELS, "taught")
 
@@ -245,7 +235,7 @@ class TeachingController(Controller):
         session, graders = self.session, self.grading.graders
         if not (session.model and session.model.info.blank):
             graded = {i.source.name: i.graded.grade for i in self.worklist.items if i.graded}
-            self._grades = graded | self._grades
+            self._old_grades = graded | self._old_grades
         drafted, graders.draft, self.successor = graders.draft, None, None
         # Switching would drop the shapes that were drawn or removed since the last result.
         settings, ungraded, message = session.settings, self.ungraded, session.message
@@ -261,7 +251,7 @@ class TeachingController(Controller):
         self.await_grade(ungraded)
 
     def _is_disposable(self, model: ModelFolder) -> bool:
-        """Whether this sitting made the model, and nobody has trusted or audited it since."""
+        """Whether this controller wrote the model, and nobody has trusted or audited it since."""
         basis = model.info.policy.thresholds.basis
         is_ours = any(made.path == model.path for made in self._made)
         return is_ours and basis.probation and not basis.count
@@ -287,23 +277,23 @@ class TeachingController(Controller):
         session, place = self.session, self.worklist.place
         if self.automatic and not (session.blind or session.concealed):
             # A slide that was opened alone has no stored result yet, which the lesson needs.
-            self._is_due = bool(place and not place[0].store.entry(place[1].source.name))
-            if not self._is_due:
+            self._awaits_result = bool(place and not place[0].store.entry(place[1].source.name))
+            if not self._awaits_result:
                 self.teach()
         self.changed.emit()
 
     def _stored(self) -> None:
-        if self._is_due:
+        if self._awaits_result:
             self.teach()
 
     def _sign_outs(self) -> object:
         return [(i.source.name, i.decision.grade) for i in self.worklist.items if i.decision]
 
     def _follow_sign_outs(self) -> None:
-        """Once teaching has begun, each sign-out teaches too, unless it may earn a certificate."""
+        """Once teaching has begun, teach again at each new slide grade, unless blind or audited."""
         began = self.automatic and self.outcome and not self.outcome.guarded
         is_blind = self.session.blind or self.worklist.under_audit
-        if began and not is_blind and self._signed != self._sign_outs():
+        if began and not is_blind and self._taught_sign_outs != self._sign_outs():
             self.teach()
         self.changed.emit()
 
@@ -330,7 +320,7 @@ class TeachingController(Controller):
     def _stop(self) -> None:
         self._pause.stop()
         self.grading.graders.draft = self.outcome = self.successor = None
-        self._grades, self._made = {}, []
+        self._old_grades, self._made = {}, []
         for task in self.learning, self.writing:
             task.stop()
             task.dismiss()

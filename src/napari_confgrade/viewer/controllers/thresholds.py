@@ -18,6 +18,7 @@ from napari_confgrade.confidence.thresholds import Certified, Keep, Npv, Target
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import DESCRIPTION, open_run, run_of_model
 from napari_confgrade.lab.cohort import open_cohort
+from napari_confgrade.lab.lessons import MODELS
 from napari_confgrade.lab.worklist import results_folder
 from napari_confgrade.models.folder import ModelFolder, is_model, open_model
 from napari_confgrade.models.purpose import describe_trust
@@ -160,9 +161,8 @@ class ThresholdsController(Controller):
             meaning = describe_trust(saved) if tuning.thresholds.basis.kind == "hand" else ""
             self.saving.notices.append(Notice(f"Saved in {saved.path}. {meaning}".strip()))
 
-        self.saving.start(
-            partial(save_thresholds, model, tuning, self.session.reviewer, copy), done
-        )
+        job = partial(save_thresholds, model, tuning, self.session.reviewer, copy)
+        self.saving.start(job, done)
 
     def write_report(self, folder: Path) -> None:
         """Write the cohort's report, under the present thresholds, into a new folder."""
@@ -195,7 +195,7 @@ class ThresholdsController(Controller):
             self._wrote(self.checking, written)
             self.open(written[0].parent)
 
-        self._check(_evaluate, cohort, done)
+        self._run_on(_evaluate, cohort, done)
 
     def calibrate(self, cohort: dict[str, Any] | None, target: Target) -> None:
         """Fit a copy of the model in use to a target, and use it. `cohort` is as in `evaluate`."""
@@ -208,13 +208,13 @@ class ThresholdsController(Controller):
             # Calibrating gives the model a new id. Regrading is quick, since features are cached.
             self._queue.regrade([item for item in self._queue.stale if item not in was_stale])
 
-        self._check(partial(_calibrate, target, self._stated_by), cohort, done)
+        self._run_on(partial(_calibrate, target, self._stated_by), cohort, done)
 
     @property
     def _stated_by(self) -> str:
         return (self.session.reviewer or "the user") if self.read_blind else ""
 
-    def _check(
+    def _run_on(
         self, job: Callable[..., Any], cohort: dict[str, Any] | None, done: Callable[[Any], object]
     ) -> None:
         if cohort is None and self.worklist.folder:
@@ -244,7 +244,7 @@ class ThresholdsController(Controller):
         self.changed.emit()
 
     def _forget_pick(self) -> None:
-        """The message about a picked slide names its grade, which blind mode must not show."""
+        """Stop opening a picked cohort slide, and clear the message, which names its grade."""
         self._finding.cancel()
         self.say("")
 
@@ -273,7 +273,7 @@ def _read_cohort(
 def _evaluate(
     model: ModelFolder, cohort: dict[str, Any], on_progress: OnProgress
 ) -> tuple[Path, list[str]]:
-    """Returns the report, and the keys of the slides whose grades it shows."""
+    """Evaluate into a new folder. Returns the report, and the keys of the slides it reveals."""
     from napari_confgrade.evaluation.job import REPORT  # slow to import
 
     out = unused_path(_results_for(cohort["labels"]) / "evaluations", model.info.name)
@@ -289,8 +289,8 @@ def _calibrate(
     on_progress: OnProgress,
 ) -> ModelFolder:
     stem = f"{model.info.name.partition('-calibrated-')[0]}-calibrated"
-    out = unused_path(_results_for(cohort["labels"]) / "models", stem)
-    options = _aim(target, model.info.scale.grades) | cohort
+    out = unused_path(_results_for(cohort["labels"]) / MODELS, stem)
+    options = _target_options(target, model.info.scale.grades) | cohort
     options |= {"blind": bool(stated_by), "reviewer": stated_by or None}
     return calibrate(model.address, out=out, **options, on_progress=on_progress).folder
 
@@ -299,7 +299,7 @@ def _results_for(labels: Path) -> Path:
     return labels if (labels / RESULTS_FILE).is_file() else results_folder([labels])
 
 
-def _aim(target: Target, grades: tuple[str, ...]) -> dict[str, Any]:
+def _target_options(target: Target, grades: tuple[str, ...]) -> dict[str, Any]:
     """A target as the arguments of `calibrate`."""
     match target:
         case Keep(share):

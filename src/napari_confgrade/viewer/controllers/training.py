@@ -45,7 +45,7 @@ class TrainingController(Controller):
         self.trained: Model | None = None
 
     def start(self, settings: dict[str, Any]) -> None:
-        """Train with these arguments. It needs `out`, or the model would go with the window."""
+        """Run `train` with these arguments. `out` is required, so that the model is kept."""
         for name in "labels", "out":
             if name not in settings:
                 self.task.stop(missing(name).message)
@@ -62,7 +62,7 @@ class TrainingController(Controller):
 def preview_table(given: dict[str, Any], *, named: bool) -> TablePreview:
     """Count a label table's slides, patients and grades, from the arguments for `train`.
 
-    `named` says that the user typed the scale, and did not put its grades in order by hand.
+    `named` means that the user typed the scale, so its grades are not offered for reordering.
     """
     given = converted(train, given)
     roles: dict[str, Any] = {role: given.get(f"{role}_column") for role in _COLUMNS}
@@ -86,7 +86,7 @@ def _counts(files: CohortFiles, scale: Scale, *, named: bool) -> TablePreview:
     if files.slides or files.corrections or files.labels.is_dir():
         labelled = Labelled.read(files, scale)
         cases, scale = tuple(item.case for item in labelled.items), labelled.scale
-    else:  # their folder may be yet to come
+    else:  # the slides' folder may not have been chosen yet
         labels = read_labels(files.labels, scale, files.columns)
         cases, scale = labels.cases, labels.scale
     slides = Counter(case.grade for case in cases)

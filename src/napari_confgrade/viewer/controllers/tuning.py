@@ -73,25 +73,25 @@ class Tuning:
         return replace(self, policy=self.policy.with_thresholds(thresholds))
 
     def moved(self, **changes: Any) -> Thresholds:
-        """The thresholds after a change by hand, marked as an estimate from this cohort."""
+        """The thresholds after a change by hand, with this cohort's number of patients noted."""
         moved = self.thresholds.moved(**changes)
         if moved is self.thresholds:
             return moved
         return changed(moved, basis=changed(moved.basis, patients=self.run.cohort.patient_count))
 
     def measured_by(self, name: str) -> Thresholds:
-        """Thresholds on another measure of uncertainty, which as many slides pass as before."""
+        """Thresholds on another uncertainty measure, with a limit that passes as many slides."""
         if name == self.thresholds.measure or self.thresholds.uncertainty is None:
             return self.moved(measure=name)
         passing = int(passes(self.scored.measures, self.thresholds)[1].sum())
-        turn = MEASURES[name].sureness
-        surest_first = turn(np.sort(turn(self.scored.measures[name]))[::-1])
+        sureness = MEASURES[name].sureness  # its own inverse
+        surest_first = sureness(np.sort(sureness(self.scored.measures[name]))[::-1])
         return self.moved(measure=name, uncertainty=float(surest_first[max(passing - 1, 0)]))
 
     def fitted(self, target: Target, model: ModelFolder | None, stated_by: str = "") -> Thresholds:
-        """Thresholds that meet a target. Raises ConfgradeError if none can, or may certify.
+        """Fit thresholds to a target on this cohort. Raises ConfgradeError if that fails.
 
-        `stated_by` names who vouches that the labels were read blind.
+        A certified target also needs new patients, and a `stated_by` who vouches for blind labels.
         """
         if not isinstance(target, Certified):
             return fit_thresholds(self.run.cohort, self.policy, target)
@@ -121,7 +121,7 @@ class Tuning:
         return [self.slide_key(index) for index in range(len(self.run.cohort))]
 
     def locate(self, index: int, at_hand: dict[str, str], folder: Path | None) -> str:
-        """A slide's file: where it was, else by its name in `at_hand` or under `folder`."""
+        """Find a slide's file at its recorded path, or by name in `at_hand` or under `folder`."""
         if not self.run.slides:
             raise ConfgradeError("A model names no slides, so this one cannot be opened.")
         if path := self._slide_file(index):
@@ -154,7 +154,7 @@ class Tuning:
 
 
 def why_copied(model: ModelFolder) -> str:
-    """Why new thresholds go into a copy of this model; empty if they may go into the model."""
+    """Why thresholds must be saved in a copy of this model, or "" if it may be overwritten."""
     if model.built_in:
         return "is built in"
     if model.info.policy.thresholds.basis.certified:
@@ -167,8 +167,7 @@ def save_thresholds(
 ) -> ModelFolder:
     """Write the thresholds into the model, or into a new folder `copy`. Raises ConfgradeError.
 
-    Thresholds that were set by hand end probation, on the `user`'s word. Those fitted to an
-    estimate do not.
+    Certified thresholds end probation, as do those set by hand, in the `user`'s name.
     """
     if open_model(model.path) != model:
         raise ConfgradeError(f"{model.path} has changed since it was opened: choose it again.")
@@ -186,7 +185,7 @@ def save_thresholds(
     if basis.kind == "hand":
         return saved.trusted_by(user)
     if basis.count and copy is None:
-        return saved.extend(lambda decision: [decision.next_attempt(policy)])
+        return saved.extend(lambda standing: [standing.next_attempt(policy)])
     return saved
 
 

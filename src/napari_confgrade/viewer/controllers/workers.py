@@ -1,4 +1,4 @@
-"""Background jobs and timers, as controllers see them. Qt supplies them, or a queue in tests."""
+"""The interfaces of background workers and timers, which Qt implements and tests fake."""
 
 import inspect
 import logging
@@ -48,7 +48,7 @@ class Timer(Protocol):
 
 class EventLoop(Protocol):
     def worker(self, *, yields: bool = False) -> Worker:
-        """A new worker. One that `yields` slows down while the user pans the slide."""
+        """A new worker. With `yields`, it has low priority and slows while the user pans."""
 
     def timer(self, timeout: Callable[[], object]) -> Timer:
         """A single-shot timer, which calls `timeout` once for each start."""

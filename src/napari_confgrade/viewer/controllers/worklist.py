@@ -35,7 +35,7 @@ _REFRESH_MS = 5000  # how soon another viewer's decisions show
 class WorklistController:
     """The open folder's slides, their order and filter, and which of them blind mode hides.
 
-    `rows` changes only when the user asks, so nothing jumps as grades and decisions come in.
+    New grades and decisions never move `rows`: only `arrange` sorts and filters them again.
     """
 
     opening = Signal(object)  # the paths
@@ -52,15 +52,15 @@ class WorklistController:
         self.single: Worklist | None = None  # a one-slide worklist, for a slide opened outside it
         self.rows: list[WorklistItem] = []
         self._last_opened: tuple[Sequence[str | Path], Path | None] = (), None
-        self.damaged: DecisionLog | None = None  # a log that its backup can replace
+        self.damaged: DecisionLog | None = None  # a damaged log that has a backup to restore
         self.first = ""  # the slide to start at, which a listener to `opening` may name
         self.order, self.filter, self.search = next(iter(ORDERS)), "All", ""
         self._loading, self._refreshing = loop.worker(), loop.worker()
         self._timer = loop.timer(self._refresh)
         events = self.session.events
         events.source.connect(self._follow_slide)
-        self._resting = loop.timer(self._read_ahead)
-        events.slide.connect(lambda: self._resting.start(_AHEAD_MS))
+        self._preload_timer = loop.timer(self._preload_next)
+        events.slide.connect(lambda: self._preload_timer.start(_AHEAD_MS))
         events.result.connect(self._follow_slide)
         events.policy.connect(self._judge_all)
         events.model.connect(self._model_changed)
@@ -79,6 +79,11 @@ class WorklistController:
         return None
 
     @property
+    def active(self) -> Worklist | None:
+        """The one-slide worklist of a slide opened outside the folder, or else the folder."""
+        return self.single or self.folder
+
+    @property
     def place(self) -> tuple[Worklist, WorklistItem] | None:
         """The worklist and item under which decisions on the open slide are recorded."""
         if self.folder and self.current:
@@ -87,12 +92,12 @@ class WorklistController:
 
     @property
     def tally(self) -> tuple[int, int]:
-        """How often readers gave the model's grade, and how often they gave another."""
+        """On how many slides the readers agreed with the model, and on how many overruled it."""
         overrules = [item.overrules for item in self.items]
         return overrules.count(False), overrules.count(True)
 
     def open(self, paths: Sequence[str | Path], out: Path | None = None) -> None:
-        """Open folders or slides, and the first slide that is still to be decided."""
+        """Load folders, slides or a table as the worklist, and open the slide to start at."""
         self.first = ""
         self.opening.emit(paths)
         self.said.emit("Opening…")
@@ -103,10 +108,8 @@ class WorklistController:
     def restore(self) -> None:
         """Replace the damaged decision log with its backup, and open the slides again."""
         if self.damaged:
-            job = partial(restore, self.damaged.folder)
-            self._loading.start(
-                job, done=lambda _: self.open(*self._last_opened), failed=self._failed
-            )
+            job, opened = partial(restore, self.damaged.folder), self._last_opened
+            self._loading.start(job, done=lambda _: self.open(*opened), failed=self._failed)
 
     def merge(self, other: Path) -> None:
         """Add another reader's folder of decisions to the open one."""
@@ -139,7 +142,7 @@ class WorklistController:
         self.single = folder
         if folder and self.session.blind:
             self.read_decisions()
-        self._update()
+        self.announce()
 
     def arrange(self) -> None:
         """Sort and filter the rows again. In blind mode, only in ways that reveal no grade."""
@@ -194,7 +197,7 @@ class WorklistController:
         model = self.session.model
         if not (model and self.under_audit):
             return False
-        if item.stale or not item.entry:  # its maps would show before that is known
+        if item.stale or not item.entry:  # it may pass, and its maps would show as it is graded
             return True
         if not item.graded or not item.entry.row["passes"]:
             return False
@@ -204,7 +207,7 @@ class WorklistController:
         return is_uncertified or is_spot_check(fingerprint, model.info.id, model.spot_share)
 
     def open_slide(self, path: str | Path, *, grade: bool = False) -> None:
-        """Open any slide; as its row, if the worklist has one for it."""
+        """Open a slide by its path, as a worklist item if it is one, and otherwise on its own."""
         item = self.folder.item_at(path) if self.folder else None
         if item:
             self.show(item)
@@ -215,7 +218,7 @@ class WorklistController:
         if self.folder:
             self.slides.open(item.source, store=self.folder.store, grade=True, mpp=item.facts.mpp)
 
-    def _read_ahead(self) -> None:
+    def _preload_next(self) -> None:
         if self.folder and self.session.slide and self.current in self.rows:
             following = self.rows[self.rows.index(self.current) + 1 :][:1]
             wanted = dict.fromkeys(filter(None, [*following, self.next_undecided()]))
@@ -239,7 +242,7 @@ class WorklistController:
         judge_items(items, model.info.id if model else latest_model_id(list(entries), None))
         if model and policy:
             flag_items(items, model.info, policy)
-        self._update()
+        self.announce()
 
     def take_decision(self, item: WorklistItem, decision: Decision) -> None:
         """Show a decision that this reviewer has just saved."""
@@ -248,7 +251,7 @@ class WorklistController:
         if self.session.blind and item is self.current:  # it may hold another reader's note
             self.read_decisions()
         else:
-            self._update()
+            self.announce()
 
     def read_decisions(self) -> None:
         self._refreshing.cancel()
@@ -307,9 +310,10 @@ class WorklistController:
     def _take_decisions(self, latest_decisions: dict[str, Decision]) -> None:
         if self.folder:
             self.folder.take_decisions(latest_decisions)
-        self._update()
+        self.announce()
 
-    def _update(self) -> None:
+    def announce(self) -> None:
+        """Tell the session and the docks that the items, or those queued, have changed."""
         self._follow_slide()
         self.items_changed.emit()
 
