@@ -239,9 +239,11 @@ class PixelSizeQuestion(Panel):
         folder, current = self.workspace.worklist.folder, self.workspace.worklist.current
         lacking, kind = self.workspace.intake.lacking, current and kind_of(current.source.path)
         given = folder and kind and folder.facts.pixel_sizes.get(kind)
-        self._kind = lacking[0] if lacking else kind or ""
+        before, self._kind = self._kind, lacking[0] if lacking else kind or ""
+        if self._kind != before:  # the last answer was for other files
+            self.size.setCurrentIndex(-1)
         asking = bool(lacking or (given and self._reopened))
-        if asking and self._asking.isHidden():
+        if asking and (self._asking.isHidden() or self._kind != before):
             files = counted(lacking[1], f"{self._kind} file") if lacking else f"{self._kind} files"
             self.question.setText(f"Grading needs a pixel size. What is it, for the {files} here?")
         self._asking.setVisible(asking)

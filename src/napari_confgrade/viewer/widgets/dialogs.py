@@ -24,8 +24,12 @@ def ask_new_file(
     parent: QWidget, title: str, name: str, then: Callable[[Path], object], ending: str = ""
 ) -> None:
     """Ask where to save, suggesting `name`. The `ending` is added if the user leaves it out."""
-    if path := QFileDialog.getSaveFileName(parent, title, name)[0]:
-        then(Path(path if path.lower().endswith(ending) else path + ending))
+    while typed := QFileDialog.getSaveFileName(parent, title, name)[0]:
+        name = typed if typed.lower().endswith(ending) else typed + ending
+        # The dialog confirms overwriting only the name that was typed, so it may have to ask again.
+        if name == typed or not Path(name).exists():
+            then(Path(name))
+            return
 
 
 def open_in_browser(path: Path) -> bool:

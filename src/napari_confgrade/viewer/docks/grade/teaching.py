@@ -72,14 +72,14 @@ class TeachPanel(Panel):
             return
         teaching, problem = self._teaching, ""
         try:
-            self._lessons = teaching.lessons[:MAX_ROWS]
+            self._lessons = teaching.lessons
         except ConfgradeError as error:
             self._lessons, problem = [], error.message
         regraded, fitted = teaching.regraded, teaching.outcome and teaching.outcome.fitted
         self.view.setItemText(0, f"Graded regions: {len(self._lessons):,}")
         self.view.setItemText(1, f"Slides whose grade changed: {len(regraded):,}")
         headings = ["Slide", "Region", "Grade"]
-        rows = [[each.slide, each.name, each.grade] for each in self._lessons]
+        rows = [[each.slide, each.name, each.grade] for each in self._lessons[:MAX_ROWS]]
         if self.view.currentIndex():
             headings = list(_HEADINGS)
             rows = [[item.source.name, old, new] for item, old, new in regraded[:MAX_ROWS]]
