@@ -78,7 +78,7 @@ class Dock(QScrollArea, _View):
         if self._is_placed or not isinstance(window, QMainWindow):
             return
         self._is_placed = True
-        title = self.tab or frame.windowTitle().rpartition(" (")[0] or frame.windowTitle()
+        title = self.tab or frame.windowTitle().rsplit(" (", 1)[0]  # without the plugin's name
         # napari's menu and its API name a dock differently, so neither finds the other's.
         if twin := placing.frames_in(window).get(title):
             self.workspace.viewer.window.remove_dock_widget(frame)
@@ -159,7 +159,7 @@ class Keys(QObject):
     def __init__(self, dock: QWidget, workspace: Workspace) -> None:
         super().__init__(dock)
         self._dock, self._selection = dock, workspace.viewer.layers.selection
-        self._actions: dict[str, Callable[[], object]] = {}
+        self._actions: dict[str, Any] = {}  # None where the key is left to napari
         self._shortcuts: dict[str, QShortcut] = {}
         activated = self._selection.events.active
         # Not a bound method, whose object napari would look at after Qt has deleted it.
@@ -168,9 +168,7 @@ class Keys(QObject):
 
     def bind(self, key: str, action: Callable[[], object] | None, *, repeat: bool = False) -> None:
         """Give a key its action, or with None hand it back to napari."""
-        self._actions.pop(key, None)
-        if action:
-            self._actions[key] = action
+        self._actions[key] = action
         if action and key not in self._shortcuts:
             self._shortcuts[key] = shortcut = QShortcut(QKeySequence(key), self._dock)
             shortcut.setAutoRepeat(repeat)  # a held key must not decide a run of slides
@@ -181,4 +179,4 @@ class Keys(QObject):
         active = self._selection.active
         editing = active is not None and not isinstance(active, Image) and active.editable
         for key, shortcut in self._shortcuts.items():
-            shortcut.setEnabled(key in self._actions and not editing)
+            shortcut.setEnabled(bool(self._actions[key]) and not editing)

@@ -66,9 +66,6 @@ class Distribution:
         span = np.ptp(self.sureness)
         return float(np.clip((sureness - self.sureness.min()) / span, 0, 1)) if span else 0.5
 
-    def rank(self, sureness: float) -> float:
-        return float((self.sureness < sureness).mean())
-
 
 def distributions(scored: Scored) -> dict[str, Distribution]:
     found = {}
@@ -106,7 +103,7 @@ class MeasureTable(QWidget):
         """The share of validation slides that the slide is surer than."""
         if name not in self._values or name not in self._cohort:
             return None
-        return self._cohort[name].rank(MEASURES[name].sureness(np.array(self._values[name])).item())
+        return float((self._cohort[name].sureness < self._sureness(name)).mean())
 
     def describe(self, name: str) -> str:
         measure, rank = MEASURES[name], self.rank(name)
@@ -155,8 +152,7 @@ class MeasureTable(QWidget):
                     write(whole, flag.AlignRight, "unavailable for this model")
                 if name in self._values:
                     write(value, flag.AlignRight, _short(self._values[name]))
-                rank = self.rank(name)
-                if rank is not None:
+                if (rank := self.rank(name)) is not None:
                     write(whole, flag.AlignRight, f"{rank:.0%}")
                 if name in self._cohort:
                     self._paint_strip(painter, strip, name)
@@ -172,12 +168,14 @@ class MeasureTable(QWidget):
             hanging = min(wrong, box.height() - base - 2)
             painter.fillRect(QRectF(left, base + 1, each - 0.5, hanging), faded(UNDER, 1))
         if name in self._values:
-            sureness = MEASURES[name].sureness(np.array(self._values[name])).item()
-            x = box.left() + cohort.place(sureness) * box.width()
+            x = box.left() + cohort.place(self._sureness(name)) * box.width()
             painter.setPen(QPen(ink, 1.5))
             painter.setBrush(ink)
             painter.drawLine(QPointF(x, 4), QPointF(x, box.height() - 3))
             painter.drawEllipse(QPointF(x, 4), 2, 2)
+
+    def _sureness(self, name: str) -> float:
+        return MEASURES[name].sureness(np.array(self._values[name])).item()
 
     def _lack(self, name: str) -> str:
         known = self._values or self._cohort

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyqtgraph as pg
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QLabel, QProgressBar, QWidget
+from qtpy.QtWidgets import QProgressBar, QWidget
 
 from napari_confgrade.api.adapting import adapt
 from napari_confgrade.api.auditing import audit
@@ -56,7 +56,7 @@ class LabDock(Dock):
         super().__init__(napari_viewer)
         self.lab = self.workspace.lab
         self.step = LabStep(STEPS[0], "")
-        self.steps = {name: QLabel(f"{n} {name}") for n, name in enumerate(STEPS, 1)}
+        self.steps = {name: Text(f"{n} {name}") for n, name in enumerate(STEPS, 1)}
         self.model, self.text, self.bar = Text(style=SMALL), Text(), QProgressBar()
         self.bar.setTextVisible(False)
         self.warning, self.message, self.notes = Alert(), Alert(), Text(style=SMALL)
@@ -128,9 +128,7 @@ class LabDock(Dock):
         lab, model = self.lab, self.session.model
         self.step = step = step_of(lab)
         for name, label in self.steps.items():
-            style = f"padding: 4px; {_LIT if name == step.name else ''}"
-            if style != label.styleSheet():  # setting one redraws the window
-                label.setStyleSheet(style)
+            label.setStyleSheet(f"padding: 4px; {_LIT if name == step.name else ''}")
         self.model.setText(f"Model: {model.info.name}" if model else "")
         self.model.setToolTip(tooltip(str(model.path) if model else ""))
         self.text.setText(step.text)
@@ -163,10 +161,9 @@ class LabDock(Dock):
         elif self.target.fields.keys() & options_in(self.lab.task.problem):
             self._retarget.show()
         model = self.session.model
-        thresholds = model.info.policy.thresholds if model else None
-        count = thresholds.basis.count if thresholds else None
-        if thresholds and count:
-            now = {"max_error": count.max_error, "confidence": thresholds.confidence}
+        if model and (count := model.info.policy.thresholds.basis.count):
+            confidence = model.info.policy.thresholds.confidence
+            now = {"max_error": count.max_error, "confidence": confidence}
             for name, value in now.items():
                 self.target[name].line.setPlaceholderText(f"{value:.3g}, as now")
 

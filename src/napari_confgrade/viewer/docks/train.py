@@ -48,7 +48,7 @@ class TrainDock(Dock):
         super().__init__(napari_viewer)
         workspace, loop = self.workspace, self.workspace.loop
         self.training = TrainingController(workspace.worklist, self.worker)
-        self._counting, self._heading = loop.worker(self), loop.worker(self)
+        self._counting = loop.worker(self)
         self._typing = QTimer(self, singleShot=True, interval=_TYPING_MS, timeout=self._count)
         hints = dict.fromkeys((*_SIZES, "loss"), "the recipe's")
         self.form = form = Form(train, _SHOWN, _MORE, scale="from the labels", **hints)
@@ -65,6 +65,7 @@ class TrainDock(Dock):
         work = self.start, self.status, self._finished, self.job
         self.fill(Text(_EMPTY), form, self.order, self.found, *work)
 
+        form.follow_labels(loop.worker(self))
         form.edited.connect(self._edited)
         self.order.changed.connect(self._count)
         self.job.cancel.clicked.connect(lambda: self.status.setText(_CANCELLED))
@@ -86,8 +87,6 @@ class TrainDock(Dock):
         if name in ("labels", "scale", "grade_column", "sheet"):
             self.order.chosen = None
             self.order.unordered.setChecked(False)
-        if name == "labels":
-            self.form.offer_headings(self.form["labels"].value, self._heading)
         if name in _OF_COHORT:
             self._counting.cancel()
             self.found.setText("")

@@ -97,13 +97,9 @@ class WorklistDock(Dock):
         self.sort = button("Sort again", "Rows stay put until you press this.", worklist.arrange)
         tip = "Replace the stale results. Decisions are kept."
         self.regrade = button("", tip, workspace.queue.regrade_stale)
-        self.rows, self._painter, self.list = (
-            RowModel(workspace),
-            RowPainter(workspace),
-            QListView(),
-        )
+        self.rows, self.list = RowModel(workspace), QListView()
         self.list.setModel(self.rows)
-        self.list.setItemDelegate(self._painter)
+        self.list.setItemDelegate(RowPainter(self.list))
         self.list.setUniformItemSizes(True)
         self.list.setFocusPolicy(Qt.FocusPolicy.ClickFocus)  # a click first saves the note
         self.list.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)

@@ -66,9 +66,7 @@ class RowModel(QAbstractListModel):
 
 
 class RowPainter(QStyledItemDelegate):
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__()
-        self.workspace = workspace
+    """Paints a row of a `RowModel`. One patient's adjacent slides get no line between them."""
 
     def sizeHint(self, option: QStyleOptionViewItem, index: QModelIndex) -> QSize:
         return QSize(100, HEIGHT_PX)
@@ -76,10 +74,10 @@ class RowPainter(QStyledItemDelegate):
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex) -> None:
         box, rows = option.rect, index.model()
         item, *after = rows.items[index.row() : index.row() + 2]
-        row = self.workspace.row(item)
+        row = rows.workspace.row(item)
         painter.save()
         painter.setPen(option.widget.palette().text().color())
-        if item is self.workspace.worklist.current:
+        if item is rows.workspace.worklist.current:
             painter.fillRect(box, QColor(70, 130, 220, 90))
         if not (item.patient and after and after[0].patient == item.patient):
             painter.fillRect(box.left(), box.bottom(), box.width(), 1, QColor(128, 128, 128, 90))
@@ -91,11 +89,9 @@ class RowPainter(QStyledItemDelegate):
             painter.drawPixmap(place, picture)
 
         text = box.adjusted(HEIGHT_PX + 4, 2, -4, 0)
-        said = (
-            [row.decision, f"model: {row.grade}"]
-            if item.decided
-            else [row.grade, row.decision or row.why]
-        )
+        said = [row.grade, row.decision or row.why]
+        if item.decided:
+            said = [row.decision, f"model: {row.grade}"]
         for number, line in enumerate([row.title, *said]):
             font = QFont(option.font)
             font.setBold(number == 0 and not item.decided)

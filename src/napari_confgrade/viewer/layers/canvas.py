@@ -140,7 +140,7 @@ class Pane(QWidget):
 
     def __init__(self, view: View) -> None:
         super().__init__(view.canvas)
-        self._view = view
+        self._view, self.session = view, view.session
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.setStyleSheet("background: transparent;")
         self.hide()
@@ -192,7 +192,8 @@ class RegionLabels(Pane):
 
     def placed(self) -> list[tuple[Label, QRectF, QPointF]]:
         """The labels in view, each with its plate and the point that it names."""
-        view, size = self._view, np.array([self.width(), self.height()])
+        view, metrics = self._view, self.fontMetrics()
+        size = np.array([self.width(), self.height()])
         # The buttons in the canvas's corner would hide a label.
         corners = (each for each in view.canvas.children() if each.property("covers"))
         taken = [QRectF(each.geometry()) for each in corners if each.isVisible()]
@@ -204,9 +205,7 @@ class RegionLabels(Pane):
                 continue
             top = points[np.lexsort([abs(points[:, 0] - points[:, 0].mean()), points[:, 1]])[0]]
             foot = QPointF(*(top - (0, reach)).clip(0, size))
-            text = self.fontMetrics().elidedText(
-                label.text, Qt.TextElideMode.ElideMiddle, _LONGEST_PX
-            )
+            text = metrics.elidedText(label.text, Qt.TextElideMode.ElideMiddle, _LONGEST_PX)
             plate = plate_for(self, text, foot)
             steps = sorted(range(-12, 13), key=abs)
             tried = (plate.translated(0, step * (plate.height() + 2)) for step in steps)

@@ -159,7 +159,7 @@ class Ruler(Pane):
 
     def __init__(self, view: View) -> None:
         super().__init__(view)
-        self.session, self.in_use = view.session, False
+        self.in_use = False
         self.ends: list[np.ndarray] = []
         self.setCursor(Qt.CursorShape.CrossCursor)
 

@@ -99,9 +99,9 @@ class Overlays(OnCanvas):
     def _update_visibility(self) -> None:
         if self.session.awaiting_maps and not self.session.maps:
             return
-        wanted = TISSUE if TISSUE in self._layers else RISK, REGIONS
-        shown = self.session.overlays and (self.session.maps or TISSUE in self._layers)
-        shown = bool(shown) and not self._lifted
+        wanted = (TISSUE if TISSUE in self._layers else RISK), REGIONS  # the mask replaces the map
+        has_content = bool(self.session.maps) or TISSUE in self._layers
+        shown = has_content and self.session.overlays and not self._lifted
         for name, layer in self._layers.items():
             visible = shown and name in wanted
             if layer.visible != visible:

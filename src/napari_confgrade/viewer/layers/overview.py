@@ -208,9 +208,7 @@ class Inset(QWidget):
     def _shows_all(self) -> bool:
         """Whether the whole slide is on screen, so that the overview is not needed."""
         slide, (left, top, right, bottom) = self.session.slide, self._view.bounds
-        return not slide or bool(
-            max(left, top) <= 0 and right >= slide.width and bottom >= slide.height
-        )
+        return not slide or bool(max(left, top, slide.width - right, slide.height - bottom) <= 0)
 
     def _place(self) -> None:
         self.setVisible(self._view.flat)

@@ -14,8 +14,8 @@ from napari_confgrade.slides.pyramid import as_zarr
 from napari_confgrade.slides.slide import Slide
 
 SLIDE_KEY = "confgrade_slide"
-LayerData = tuple[Any, dict[str, Any], str]
 SESSION_KEY = "confgrade_session"
+LayerData = tuple[Any, dict[str, Any], str]
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:

@@ -166,7 +166,7 @@ def list_table(headings: Mapping[str, str]) -> QTableWidget:
     table.setFocusPolicy(Qt.FocusPolicy.TabFocus)
     table.setWordWrap(False)
     table.setTextElideMode(Qt.TextElideMode.ElideMiddle)  # a name ends in its number
-    table.setSizePolicy(table.sizePolicy().Policy.Ignored, table.sizePolicy().Policy.Ignored)
+    table.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
     table.setMinimumHeight(90)
     return table
 

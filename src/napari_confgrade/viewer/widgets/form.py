@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
@@ -31,7 +30,7 @@ from napari_confgrade.viewer.widgets.dialogs import TABLES
 from napari_confgrade.viewer.widgets.text import caption, tooltip
 from napari_confgrade.wording import options_in
 
-_DIALOGS = {"DIR": "d", "PATH": "w", "TABLE": "r"}  # by the argument's metavar
+_DIALOGS = {"DIR": "d", "PATH": "w", "TABLE": "r"}  # magicgui's dialog mode for each metavar
 COLUMNS = "slide_column", "grade_column", "patient_column", "mpp_column", "site_column"
 _HEADINGS = "truth", "fold_column", "split_column", *COLUMNS  # each names a table's column
 _OFFERS = {
@@ -63,9 +62,7 @@ class Field:
             self.widget = CheckBox(value=bool(default))
         elif takes and self._kind is Path:
             mode = _DIALOGS[takes.metavar]
-            self.widget = FileEdit(
-                mode=FileDialogMode(mode), filter=TABLES if mode == "r" else None
-            )
+            self.widget = FileEdit(mode=mode, filter=TABLES if mode == "r" else None)
             self.widget.choose_btn.text = "File…" if mode == "r" else "Folder…"
             self.line = self.widget.line_edit.native
         elif offers is not None:
@@ -127,8 +124,7 @@ class Form(QWidget):
             field = self.fields[name] = Field(parameters[name], described[name], _OFFERS.get(name))
             if field.line is not None:
                 field.line.textChanged.connect(lambda _, name=name: self.edited.emit(name))
-            hint = hints.get(name, _HINTS.get(name))
-            if hint:
+            if hint := hints.get(name, _HINTS.get(name)):
                 field.line.setPlaceholderText(hint)
         self._more = self._lay_out(more)
         self.more = button("", "Settings that are seldom needed.", self._fold)
@@ -156,6 +152,11 @@ class Form(QWidget):
         if table and table.is_file():  # if it cannot be read, the job will say why
             read = partial(read_with_roles, table, Columns())
             worker.start(read, done=lambda found: offer(found.header), failed=lambda _: offer([]))
+
+    def follow_labels(self, worker: Worker) -> None:
+        """Offer the label table's headings whenever the path in `labels` is edited."""
+        labels = self["labels"]
+        labels.line.textChanged.connect(lambda _: self.offer_headings(labels.value, worker))
 
     def explain(self, message: str) -> str:
         """Unfold any hidden field that a message names, and return the message."""

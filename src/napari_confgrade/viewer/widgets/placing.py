@@ -7,7 +7,6 @@ from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTab
 
 PLUGIN = "napari-confgrade"
 LEFT, RIGHT = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.RightDockWidgetArea
-BOTTOM = Qt.DockWidgetArea.BottomDockWidgetArea
 OURS = "confgrade: "  # starts the names that a saved layout knows the frames by
 
 
@@ -41,7 +40,7 @@ def join_tabs(frame: QDockWidget, title: str, side: Qt.DockWidgetArea) -> None:
         window.tabifyDockWidget(ours[0], frame)
     for other in others:
         if other not in ours:
-            # An image's controls would otherwise widen every tab, at the slide's cost.
+            # napari's layer controls would otherwise widen every tab, and narrow the canvas.
             other.widget().setMinimumWidth(frame.widget().minimumWidth())
             window.addDockWidget(side, other)
             window.tabifyDockWidget(frame, other)
@@ -69,7 +68,7 @@ def put_under_slide(window: QMainWindow, bar: QWidget) -> None:
     frame.setWidget(bar)
     window.setCorner(Qt.Corner.BottomLeftCorner, LEFT)
     window.setCorner(Qt.Corner.BottomRightCorner, RIGHT)
-    window.addDockWidget(BOTTOM, frame)
+    window.addDockWidget(Qt.DockWidgetArea.BottomDockWidgetArea, frame)
     frame.show()
 
 
@@ -93,9 +92,8 @@ def layout_of(window: QMainWindow) -> str:
     return bytes(window.saveState().toBase64()).decode()
 
 
-def restore_layout(window: QMainWindow, layout: str) -> bool:
-    """Apply a saved layout, and show any dock that it hides. False if Qt cannot read it."""
-    restored = bool(window.restoreState(QByteArray.fromBase64(layout.encode())))
+def restore_layout(window: QMainWindow, layout: str) -> None:
+    """Apply a saved layout, and show any of our docks that it hides."""
+    window.restoreState(QByteArray.fromBase64(layout.encode()))
     for frame in frames_in(window).values():
         frame.show()
-    return restored

@@ -88,9 +88,9 @@ class AnswerPanel(Panel):
         self.grade.setText("Cannot judge" if result.unfamiliar else result.grade)
         self.flag.show_flag(result.flag)
         self.sentence.setText(in_plain_words(result))
-        self.sentence.setToolTip(tooltip(result.policy.thresholds.basis.describe()))
-        reasons = [each for each in result.reasons if not each.startswith(CANNOT_JUDGE)]
         basis = result.policy.thresholds.basis
+        self.sentence.setToolTip(tooltip(basis.describe()))
+        reasons = [each for each in result.reasons if not each.startswith(CANNOT_JUDGE)]
         if basis.probation and basis.describe() not in reasons:
             reasons.append("The model is on probation.")
         self.reasons.setText(without_figures(" ".join([*reasons, *remarks(result)])))
@@ -143,9 +143,8 @@ class MapPanel(Panel):
         tip = "Map the tissue in view at twice the resolution. The slide's grade stays as it is."
         self.finer = button("Finer", tip, lambda: workspace.grading.refine(workspace.view.bounds))
         chooser = row(self.choice, self.finer, self.smooth, self.visible, stretch=0)
-        self._striped = Text(
-            "Stripes: only screened so far. The full pass is under way.", style=SMALL
-        )
+        striped = "Stripes: only screened so far. The full pass is under way."
+        self._striped = Text(striped, style=SMALL)
         stack(chooser, self.legend, self.lacking, self._striped, into=self)
         fields = "result", "preview", "concealed", "map_index", "map_chosen", "overlays"
         self.follow(self._update, *fields)

@@ -29,14 +29,14 @@ _TILE_STYLE = f"""QToolButton {{
 class Gallery(QWidget):
     """A heading over a grid of tiles' pictures."""
 
-    def __init__(self, heading: Text) -> None:
+    def __init__(self, style: str = "") -> None:
         super().__init__()
-        self.heading, cells = heading, QWidget()
+        self.heading, cells = Text(style=style), QWidget()
         self.buttons: list[QToolButton] = []
         self._grid = grid(cells)
         for column in range(_ACROSS):
             self._grid.setColumnStretch(column, 1)
-        stack(heading, cells, into=self).setStyleSheet(_TILE_STYLE)
+        stack(self.heading, cells, into=self).setStyleSheet(_TILE_STYLE)
 
     def restart(self, heading: str = "") -> None:
         self.heading.setText(heading)
@@ -62,10 +62,7 @@ class EvidencePanel(Panel):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self.tiles: list[list[int]] = []
-        self.galleries, self.similar = (
-            [Gallery(Text()), Gallery(Text())],
-            Gallery(Text(style=SMALL)),
-        )
+        self.galleries, self.similar = [Gallery(), Gallery()], Gallery(SMALL)
         stack(self.galleries[0], self.similar, self.galleries[1], into=self).layout().addStretch()
         self._finding = workspace.loop.worker(self)
         self._subject: object = None
@@ -89,9 +86,8 @@ class EvidencePanel(Panel):
         read = partial(_read, slide, [result.maps.tiles[chosen] for chosen in self.tiles])
         self.worker.start(read, done=partial(self._show, result), failed=self.session.say)
         if model and model.examples_path.is_file():
-            find = self.workspace.grading.graders.find_similar(
-                model, result, self.tiles[0], SIDE_PX
-            )
+            graders = self.workspace.grading.graders
+            find = graders.find_similar(model, result, self.tiles[0], SIDE_PX)
             self._finding.start(find, done=self._show_similar, failed=self.session.say)
 
     def _show(self, result: Result, pictures: list[np.ndarray]) -> None:

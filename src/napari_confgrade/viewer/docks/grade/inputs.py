@@ -1,6 +1,7 @@
 """What goes into grading: the slide, the model, the pixel size and the tissue mask."""
 
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QSignalBlocker, Qt
@@ -28,13 +29,13 @@ from napari_confgrade.viewer.widgets.form import Form
 from napari_confgrade.viewer.widgets.text import SMALL, ElidedText, Text, tooltip
 from napari_confgrade.viewer.workspace import Workspace
 
+if TYPE_CHECKING:
+    from napari_confgrade.api.model import Model
+
 OTHER_MODEL = "Another model's folder…"
 IMPORT = "Import a classifier…"
 _STEPS = 20  # of the sensitivity slider
 DEVICES = {"Automatic": None, "Processor": "cpu", "NVIDIA GPU": "cuda", "Apple GPU": "mps"}
-if TYPE_CHECKING:
-    from napari_confgrade.api.model import Model
-
 _ABOUT = "Import a tile classifier: a WSInfer folder, ONNX, TorchScript or tables of tile scores."
 _HINTS = {"scale": "mildest, …, worst", "classes": "the file's, or the scale's"}
 
@@ -85,17 +86,14 @@ class InputPanel(Panel):
 
     def _update_model(self) -> None:
         model, folder = self.session.model, self.session.features
-        self.model.clear()
-        for name in built_in_models():
-            self.model.addItem(name, name)
         in_use = [model.path] if model and not model.built_in else []
-        own = dict.fromkeys([*in_use, *own_models()])
-        for path in own:
-            self.model.addItem(path.name, str(path))
+        addresses = list(dict.fromkeys(map(str, [*built_in_models(), *in_use, *own_models()])))
+        self.model.clear()
+        for address in addresses:
+            self.model.addItem(Path(address).name, address)
         self.model.addItems([OTHER_MODEL, IMPORT])
         chosen = model and (model.info.name if model.built_in else str(model.path))
         self.model.setCurrentIndex(self.model.findData(chosen) if chosen else -1)
-        addresses = [*built_in_models(), *map(str, own)]
         job = partial(_describe_models, addresses)
         self.worker.start(job, done=self._take_purposes, failed=self.session.say)
         self._update_purpose()

@@ -212,10 +212,10 @@ class CheckPanel(Panel):
         )
         more = "features", "mpp", "override_mpp", "subfolders", *COLUMNS
         self.form = Form(calibrate, ("labels", "slides"), more)
+        self.form.follow_labels(self.worker)
         self.job = TaskPanel(workspace, self.form, self._tuner.checking)
         self._top = row(self.source, self.evaluate, self.calibrate, stretch=0)
         stack(self._top, self.form, self.job, into=self, spacing=4)
-        self.form.edited.connect(self._edited)
         self.source.currentIndexChanged.connect(lambda _: self._update())
         self.listen(self._update, self._tuner.checking.changed)
         self._update()
@@ -223,10 +223,6 @@ class CheckPanel(Panel):
     @property
     def _cohort(self) -> dict[str, Any] | None:
         return self.form.read() if self.source.currentIndex() else None
-
-    def _edited(self, name: str) -> None:
-        if name == "labels":
-            self.form.offer_headings(self.form["labels"].value, self.worker)
 
     def _update(self) -> None:
         self._top.setEnabled(self._tuner.checking.progress is None)

@@ -116,7 +116,7 @@ class Scatter(Plot):
     def mark_open_slide(self, measures: dict[str, float] | None) -> None:
         name = self._tuning.thresholds.measure if self._tuning else ""
         if measures and name in measures:
-            value = sorted((self._surest, measures[name], self._no_limit))[1]  # kept in view
+            value = np.clip(measures[name], *self.limit.bounds())  # kept in view
             self.open_slide.setData([measures["confidence"]], [value])
         else:
             self.open_slide.setData([], [])
@@ -286,8 +286,7 @@ def describe_outcome(tuning: Tuning, grade: int) -> str:
     summary, cohort = tuning.summary, tuning.run.cohort
     share, slides = summary.errors.total / len(cohort), counted(len(cohort), "slide")
     lines = [f"Accepted: {share:.0%} of {slides} from {counted(cohort.patient_count, 'patient')}"]
-    held = int((tuning.scored.forced != ACCEPT).sum())
-    if held:
+    if held := int((tuning.scored.forced != ACCEPT).sum()):
         lines.append(f"Held back wherever the lines are: {counted(held, 'slide')}")
     rates = {"Wrong if accepted": summary.errors}
     if cohort.scale.ordered:
