@@ -2,6 +2,6 @@
 
 import os
 
-# Under Mesa, Triton is kept out (see encoders.devices). Torch reads this when it is imported,
-# and then needs no Triton for any CUDA operator.
+# With Mesa's OpenGL, importing Triton is blocked (see encoders.devices). This setting, which
+# torch reads at import, makes its CUDA operators work without Triton.
 os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")

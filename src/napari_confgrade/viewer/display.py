@@ -26,7 +26,7 @@ def check_display() -> None:
 
 
 def rerun_hidden(arguments: list[str]) -> None:
-    """Run confgrade on a virtual screen. Raises ConfgradeError if that fails."""
+    """Run the confgrade command with these arguments under Xvfb. Raises ConfgradeError."""
     if not shutil.which("xvfb-run"):
         raise ConfgradeError(
             "There is neither a display nor Xvfb for the screenshot: "

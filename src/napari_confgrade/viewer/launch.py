@@ -72,7 +72,7 @@ def launch(
 
 
 def arrange(viewer: Any, *, worklist: bool) -> Dock:
-    """Open the Review workspace, with the Worklist or the Start tab in front. Returns Grade."""
+    """Open all the docks, with the Worklist in front if asked, and return the Grade dock."""
     start = viewer.window.add_plugin_dock_widget(PLUGIN, "Review workspace")[1]
     start.place()
     if worklist:
@@ -94,8 +94,8 @@ def _exit_soon() -> None:
 def hasten_layer_removal(viewer: Any) -> None:
     """Speed up the garbage collection that napari runs whenever it removes a layer.
 
-    Objects that are alive after a large import, such as torch's, are frozen out of it. That affects
-    the whole process, so it is done only in a napari that we started.
+    After a large import, such as torch's, `gc.freeze` exempts all live objects from collection.
+    That affects the whole process, so it is done only in a napari that we started.
     """
     modules = 0
 

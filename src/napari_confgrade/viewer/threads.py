@@ -23,21 +23,21 @@ _YIELD_SECONDS = 0.1
 _REPORT_MS = 500
 
 
-def _step_back() -> None:
+def _lower_priority() -> None:
     """Lower this thread's priority, so that the window stays responsive. Linux only."""
     if sys.platform == "linux":
         os.nice(10)
 
 
 class _Cancelled(BaseException):
-    """Unwinds a job whose answer nobody wants any more."""
+    """Raised inside a job, at its next progress report, to stop it after a cancel."""
 
 
 class ThreadWorker(QObject):
     """A `Worker` that runs its jobs on a thread of its own.
 
-    napari's workers share a pool that two long jobs fill on a laptop, and they end in silence on a
-    RuntimeError, which is how torch fails.
+    napari's own workers are not used: two long jobs fill their shared pool on a laptop, and they
+    swallow RuntimeError, which is what torch raises.
     """
 
     _posted = Signal(int, object)
@@ -46,9 +46,9 @@ class ThreadWorker(QObject):
         super().__init__()
         self.busy, self._yields = False, yields
         self._generation, self._stage = 0, ""
-        self._held: Callable[[], object] | None = None  # the newest report that is not shown yet
-        self._rest = QTimer(singleShot=True, interval=_REPORT_MS, timeout=self._show_held)
-        self._thread = ThreadPoolExecutor(1, "confgrade", _step_back if yields else None)
+        self._pending: Callable[[], object] | None = None  # the newest report that is not shown yet
+        self._throttle = QTimer(singleShot=True, interval=_REPORT_MS, timeout=self._show_pending)
+        self._thread = ThreadPoolExecutor(1, "confgrade", _lower_priority if yields else None)
         self._running: list[Future[None]] = []
         self._unpaused = threading.Event()
         self._unpaused.set()
@@ -69,8 +69,8 @@ class ThreadWorker(QObject):
         def step(report: Progress | None = None) -> object:
             while not self._unpaused.wait(0.1) and generation == self._generation:
                 pass
-            counts = report and report.total
-            if self._yields and counts and PREFETCHER.idle_seconds < _YIELD_SECONDS:
+            is_counted = report and report.total
+            if self._yields and is_counted and PREFETCHER.idle_seconds < _YIELD_SECONDS:
                 time.sleep(_YIELD_SECONDS)
             # Without an event loop there is no aboutToQuit, and Python would wait for the job.
             if generation != self._generation or not threading.main_thread().is_alive():
@@ -96,7 +96,7 @@ class ThreadWorker(QObject):
 
     def cancel(self) -> None:
         self._generation += 1
-        self.busy, self._stage, self._held = False, "", None
+        self.busy, self._stage, self._pending = False, "", None
 
     def pause(self, paused: bool) -> None:
         if paused:
@@ -113,21 +113,21 @@ class ThreadWorker(QObject):
         ending()
 
     def _report(self, show: Callable[[Progress], object], report: Progress) -> None:
-        """Show two steps of one stage a second at most: each can redraw the whole window."""
+        """Show progress, at most twice a second within a stage: each can redraw the window."""
         is_news = report.stage != self._stage or isinstance(report, Notice | Preview | Summary)
-        self._stage, self._held = report.stage, partial(show, report)
-        if is_news or not self._rest.isActive():
-            self._show_held()
+        self._stage, self._pending = report.stage, partial(show, report)
+        if is_news or not self._throttle.isActive():
+            self._show_pending()
 
-    def _show_held(self) -> None:
-        show, self._held = self._held, None
+    def _show_pending(self) -> None:
+        show, self._pending = self._pending, None
         if show:
-            self._rest.start()
+            self._throttle.start()
             show()
 
 
 class QtLoop:
-    """Makes one viewer's workers, timers and connections, and ends them all when it closes."""
+    """Creates one viewer's workers, timers and signal connections, and ends them all on close."""
 
     def __init__(self) -> None:
         self._workers: WeakSet[ThreadWorker] = WeakSet()
@@ -138,7 +138,7 @@ class QtLoop:
         return any(worker.busy for worker in self._workers)
 
     def worker(self, owner: QObject | None = None, *, yields: bool = False) -> ThreadWorker:
-        """A new worker, whose job is cancelled when the `owner` is destroyed."""
+        """A new worker, cancelled with its `owner`. One that `yields` slows while the user pans."""
         worker = ThreadWorker(yields)
         self._workers.add(worker)
         if owner is not None:

@@ -18,7 +18,7 @@ WORKSPACES: dict[int, "Workspace"] = {}
 
 
 class Workspace(Controllers):
-    """One viewer's controllers and layers, from when its first dock opens until its last closes."""
+    """The controllers and layers that one viewer's docks share, for as long as any is open."""
 
     closed = Signal()
 
@@ -61,11 +61,11 @@ class Workspace(Controllers):
         return self.loop.busy or not self.decisions.ready
 
     def _note_view(self) -> None:
-        """Tell the grader, on its own thread, which tiles are on screen: it grades those first."""
+        """Tell the grader which part of the slide is on screen, so that it grades that first."""
         view = self.view
         self.grading.graders.on_screen = view.bounds if view.flat and self.session.slide else None
 
     def run(self) -> None:
-        """Grade the open slide, or for a whole-image model the image on screen."""
+        """Grade the open slide, or the image layer on screen if the model grades whole images."""
         if not self.images.grade():
             self.grading.run()

@@ -1,4 +1,4 @@
-"""What the docks are built from: the dock itself, panels, a job's progress, and shortcuts."""
+"""Base classes of the docks and their panels, a job's progress panel, and key shortcuts."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,8 +22,8 @@ _MOST_NOTICES = 8
 WIDTH, NARROW = 340, 300
 
 
-class _View:
-    """What docks and panels share: the workspace, a worker of their own, and its signals."""
+class _Member:
+    """Mixin that gives a dock or panel the workspace, a worker, and signals that end with it."""
 
     destroyed: Any
 
@@ -43,7 +43,7 @@ class _View:
         update()
 
 
-class Panel(QWidget, _View):
+class Panel(QWidget, _Member):
     """A part of a dock. Its worker's job and its connections end when it is closed."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -51,11 +51,11 @@ class Panel(QWidget, _View):
         self.join(workspace)
 
 
-class Dock(QScrollArea, _View):
-    """A scrolling column in napari's window, which joins the viewer's workspace and our tabs."""
+class Dock(QScrollArea, _Member):
+    """Base of the docks: a scrolling column that shares the viewer's workspace, shown as a tab."""
 
     side, narrowest = placing.RIGHT, WIDTH
-    tab = ""  # its title, unless that is its name in the manifest
+    tab = ""  # the tab's title, if it differs from the dock's name in the manifest
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class Dock(QScrollArea, _View):
         QTimer(self, singleShot=True, timeout=self.place).start()  # once napari has framed it
 
     def place(self) -> None:
-        """Join the tabs. If the same dock is open already, show that one and close this."""
+        """Make this dock a tab. If the same dock is open already, show that one and close this."""
         frame = self.parent()
         window = frame.parent() if frame else None
         if self._is_placed or not isinstance(window, QMainWindow):
@@ -96,7 +96,7 @@ class Dock(QScrollArea, _View):
             placing.bring_forward(placing.open_dock(self.workspace.viewer, frame.parent(), name))
 
     def fill(self, *parts: QWidget, growing: QWidget | None = None, spacing: int = 4) -> None:
-        """Lay out the parts from the top down. `growing` takes the spare room."""
+        """Lay out the widgets from the top down. `growing` takes any spare height."""
         column = stack(*parts, into=self.widget(), spacing=spacing).layout()
         column.setContentsMargins(6, 4, 6, 4)
         column.addStretch(0 if growing else 1)
@@ -116,7 +116,7 @@ class Dock(QScrollArea, _View):
 class TaskPanel(Panel):
     """Shows a task's progress, with a Cancel button, then its warnings and any error.
 
-    An error that names a field of the `form` unfolds that field.
+    The `form` is disabled while the task runs, and reveals any hidden field that an error names.
     """
 
     def __init__(self, workspace: Workspace, form: Form | None, task: Task | None = None) -> None:
@@ -167,7 +167,7 @@ class Keys(QObject):
         self.destroyed.connect(lambda *_: activated.disconnect(update))
 
     def bind(self, key: str, action: Callable[[], object] | None, *, repeat: bool = False) -> None:
-        """Give a key its action, or with None hand it back to napari."""
+        """Bind a key to an action, or with None leave it to napari. `repeat` fires while held."""
         self._actions[key] = action
         if action and key not in self._shortcuts:
             self._shortcuts[key] = shortcut = QShortcut(QKeySequence(key), self._dock)

@@ -32,7 +32,7 @@ _CALIBRATION_TIP = (
 
 @dataclass(frozen=True)
 class Validation:
-    """The model's validation slides. `scored` is cross-fitted, to agree with the model's report."""
+    """The model's results on its validation slides. `scored` is cross-fitted, as in its report."""
 
     distributions: dict[str, Distribution]
     scored: Scored
@@ -43,8 +43,8 @@ class Validation:
         return cls(distributions(score(cohort, policy)), cross_fit(cohort, policy))
 
 
-def _workings(result: Result) -> str:
-    """The figures behind the flag, which the Grade dock leaves out."""
+def _flag_details(result: Result) -> str:
+    """The flag's reasons that quote numbers, the basis of the thresholds, and the runtime."""
     figures = [reason for reason in result.reasons if reason != without_figures(reason)]
     basis = result.policy.thresholds.basis.describe()
     return " ".join([*figures, basis, f"Computed on {result.provenance.runtime}."])
@@ -89,7 +89,7 @@ class ConfidenceDock(Dock):
 
     def _update(self) -> None:
         result, policy, model = self.session.shown, self.session.policy, self.session.model
-        self.workings.setText(_workings(result) if result else "")
+        self.workings.setText(_flag_details(result) if result else "")
         decisive = ("confidence", policy.thresholds.measure) if policy else ()
         # A drag in the Thresholds dock renews the result at every step, and changes none of these.
         chosen = self.grade.currentIndex()
@@ -98,7 +98,7 @@ class ConfidenceDock(Dock):
         if state == self._shown:
             return
         self._shown = state
-        if result and result.unfamiliar:  # its figures would look sure of themselves
+        if result and result.unfamiliar:  # its measures would suggest a false confidence
             result = None
         # A stored result may be open while no model is, or another one.
         comparable = not result or (model and result.provenance.model_id == model.info.id)

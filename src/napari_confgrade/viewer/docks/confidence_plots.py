@@ -35,7 +35,7 @@ _NEEDS = {
     "predictive_variance": "needs MC passes",
     "aleatoric": "needs a Bayesian model",
 }
-# Each row's tooltip gives the name that the papers and the tables use.
+# The measures' names in plain words. A row's tooltip gives the technical name.
 _PLAIN = {
     "confidence": "Lead over runner-up",
     "raw_risk": "Strength of the call",
@@ -59,7 +59,7 @@ class Distribution:
     """One measure's values on the validation slides, signed so that higher is surer."""
 
     sureness: np.ndarray
-    heights: np.ndarray  # (right and wrong, bins), at most 1
+    heights: np.ndarray  # histogram bars from 0 to 1: a row for correct slides, one for wrong
 
     def place(self, sureness: float) -> float:
         """A value's position between the least sure validation slide, 0, and the surest, 1."""
@@ -75,7 +75,7 @@ def distributions(scored: Scored) -> dict[str, Distribution]:
         counts = np.array(
             [np.bincount(bins.astype(int), each, _BINS) for each in (~scored.wrong, scored.wrong)]
         )
-        # Square roots, or the pile of sure slides would flatten the few that matter.
+        # Square roots, or the tall bar of sure slides would dwarf the few unsure ones.
         found[name] = Distribution(sureness, np.sqrt(counts / counts.max()))
     return found
 
@@ -95,12 +95,12 @@ class MeasureTable(QWidget):
     def show_measures(
         self, cohort: dict[str, Distribution], values: dict[str, float], decisive: tuple[str, ...]
     ) -> None:
-        """Show the slide's `values`, if any. The `decisive` ones, which set the flag, are bold."""
+        """Show the cohort, and the slide's `values`. Measures that set the flag are `decisive`."""
         self._cohort, self._values, self._decisive = cohort, values, decisive
         self.update()
 
     def rank(self, name: str) -> float | None:
-        """The share of validation slides that the slide is surer than."""
+        """The share of validation slides that are less sure by this measure. None if unknown."""
         if name not in self._values or name not in self._cohort:
             return None
         return float((self._cohort[name].sureness < self._sureness(name)).mean())
@@ -108,8 +108,8 @@ class MeasureTable(QWidget):
     def describe(self, name: str) -> str:
         measure, rank = MEASURES[name], self.rank(name)
         lines = [f"{measure.label}. {measure.tooltip}"]
-        if lack := self._lack(name):
-            lines.append(f"This model cannot give it: it {lack}.")
+        if why := self._why_missing(name):
+            lines.append(f"This model cannot give it: it {why}.")
         if rank is not None:
             lines.append(f"By it, this slide is surer than {rank:.0%} of the validation slides.")
         if name in self._decisive:
@@ -136,7 +136,7 @@ class MeasureTable(QWidget):
 
         for index, name in enumerate(self._rows):
             painter.setFont(small_font(self, bold=name in self._decisive))
-            painter.setPen(ink if name and not self._lack(name) else faded(ink, 0.7))
+            painter.setPen(ink if name and not self._why_missing(name) else faded(ink, 0.7))
             if index == 0:
                 write(value, flag.AlignRight, "Value" if self._values else "")
                 write(strip, flag.AlignLeft, "unsure")
@@ -148,7 +148,7 @@ class MeasureTable(QWidget):
                 plain = _PLAIN.get(name.removesuffix("_risk"), MEASURES[name].label)
                 write(whole, flag.AlignLeft, plain)
                 painter.setFont(small_font(self))
-                if self._lack(name):
+                if self._why_missing(name):
                     write(whole, flag.AlignRight, "unavailable for this model")
                 if name in self._values:
                     write(value, flag.AlignRight, _short(self._values[name]))
@@ -177,7 +177,7 @@ class MeasureTable(QWidget):
     def _sureness(self, name: str) -> float:
         return MEASURES[name].sureness(np.array(self._values[name])).item()
 
-    def _lack(self, name: str) -> str:
+    def _why_missing(self, name: str) -> str:
         known = self._values or self._cohort
         if name in known or not known:
             return ""

@@ -16,7 +16,7 @@ from napari_confgrade.viewer.workspace import Workspace
 
 DIGITS = "1234567890"
 _BUTTONS_ACROSS = 7
-_LEADING = "font-size: 12pt; font-weight: bold;"
+_PROMINENT = "font-size: 12pt; font-weight: bold;"
 _FOR_THE_OUTLINE = "The next grade is for your outline, not the slide. Esc cancels."
 _BARS: dict[Workspace, "DecisionBar"] = {}
 
@@ -29,8 +29,8 @@ class Headline(Panel):
         self.slide = ElidedText()
         self.slide.setElideMode(Qt.TextElideMode.ElideMiddle)
         self.slide.setMinimumWidth(60)
-        self.verdict, self.flag = Text(style=_LEADING), FlagBadge()
-        self.grade = Text(style=_LEADING)
+        self.verdict, self.flag = Text(style=_PROMINENT), FlagBadge()
+        self.grade = Text(style=_PROMINENT)
         for part in self.verdict, self.grade:
             part.setWordWrap(False)
         row(self.slide, self.verdict, self.grade, self.flag, stretch=0, into=self, spacing=8)
@@ -42,7 +42,7 @@ class Headline(Panel):
         session, result, decision = self.session, self.session.shown, self.session.decision
         self.slide.setText(session.source.name if session.source else "No slide is open")
         self.verdict.setText(f"✎ {decision.diagnosis}" if decision and decision.verdict else "")
-        self.grade.setStyleSheet("" if self.verdict.text() else _LEADING)
+        self.grade.setStyleSheet("" if self.verdict.text() else _PROMINENT)
         self.grade.setText(f"Model: {self._grade()}" if session.source else "")
         self.flag.setVisible(result is not None)
         if result:
@@ -71,7 +71,7 @@ class DecisionBar(Panel):
 
     @classmethod
     def of(cls, workspace: Workspace) -> "DecisionBar":
-        """The workspace's one bar, which lasts as long as it does."""
+        """The bar that a workspace's docks share. It is made at first use, and closes with it."""
         if workspace not in _BARS:
             _BARS[workspace] = cls(workspace)
         return _BARS[workspace]
@@ -103,7 +103,7 @@ class DecisionBar(Panel):
             self._key("B", "Back", "The slide before.", partial(step, -1)),
             self._key("N", "Next", "The next slide.", partial(step, 1)),
         ]
-        # The stack keeps an empty message's room.
+        # An empty message is hidden, so it is wrapped in a stack that keeps its space.
         last = row(self.note, stack(self.message), self.consensus)
         for part, share in enumerate([2, 3]):
             last.layout().setStretch(part, share)
@@ -136,7 +136,7 @@ class DecisionBar(Panel):
         return made
 
     def _give_grade(self, grade: str) -> None:
-        """Grade the lesson that has just been drawn, or else the slide."""
+        """Give the grade to the outline just drawn for teaching, if any, or else to the slide."""
         if self.workspace.teaching.ungraded:
             self.workspace.teaching.grade_outline(grade)
         else:

@@ -1,4 +1,4 @@
-"""The My lab dock: where the model stands here, and one button for the next step."""
+"""The My lab dock: the model's stage (try, teach, certify, watch) and the next actions."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -48,7 +48,7 @@ _NEW_COUNT = (
     "slides, and surer ones, but starts a new count. So does leaving both empty."
 )
 _MOST_OTHERS, _MOST_NOTES = 7, 5
-_SHORTEST = 10
+_MIN_X_RANGE = 10
 
 
 class LabDock(Dock):
@@ -66,7 +66,7 @@ class LabDock(Dock):
         hint = "such as benign, low, high"
         self.first = Form(adapt, ["scale"], ["encoder", "features"], scale=hint)
         self.target = Form(audit, ["max_error", "confidence"])
-        self.restart = button("Apply", _NEW_COUNT, self._count_afresh)
+        self.restart = button("Apply", _NEW_COUNT, self._apply_target)
         self.ladder = Text(style=SMALL)
         self._retarget = stack(
             self.ladder, Text(_NEW_COUNT, style=SMALL), self.target, self.restart
@@ -120,7 +120,7 @@ class LabDock(Dock):
         write = partial(self.lab.write_report, then=open_in_browser)
         ask_new_file(self, "Save as", "validation.html", write, ".html")
 
-    def _count_afresh(self) -> None:
+    def _apply_target(self) -> None:
         self._retarget.hide()  # it comes back if a value is refused
         self.lab.retarget(**self.target.read())
 
@@ -176,7 +176,7 @@ class Series(Plot):
         self.curve = self.add(pg.PlotCurveItem(pen=pg.mkPen(CORRECT, width=2), antialias=True))
 
     def show_values(self, values: Sequence[float], top: float) -> None:
-        last = max(len(values), _SHORTEST)
+        last = max(len(values), _MIN_X_RANGE)
         self.curve.setData(list(range(1, len(values) + 1)), list(values))
         self.box.setRange(xRange=(0, last), yRange=(0, top), padding=0.08)
         self.x_axis.setTicks([[(n, f"{n:,}") for n in (1, last // 2, last)]])
@@ -214,4 +214,4 @@ class WatchCharts(QWidget):
         for marks, wrong in (self.agreed, False), (self.disagreed, True):
             turns = [turn for turn, error in enumerate(errors) if error == wrong]
             marks.setData([turn + 1 for turn in turns], [watch[turn] for turn in turns])
-        self.unfamiliar.show_values([odd / among for odd, among in tally.unfamiliar_shares], 1)
+        self.unfamiliar.show_values([count / among for count, among in tally.unfamiliar_shares], 1)

@@ -1,4 +1,4 @@
-"""The Start tab: the demo, a slide, a folder, or the place where work stopped."""
+"""The Start tab, with buttons to open the demo, a slide, a folder or recent work."""
 
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,7 @@ class StartDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         workspace, worklist = self.workspace, self.workspace.worklist
-        self._usual = ""
+        self._default_layout = ""
         folder = partial(ask_folder, self, "Open a folder", lambda path: worklist.open([path]))
         slide = partial(ask_file, self, "Open a slide", partial(worklist.open_slide, grade=True))
         self.folder = button("Open a folder…", "Slides to review, or a folder of results.", folder)
@@ -58,7 +58,7 @@ class StartDock(Dock):
         if not layout:
             placing.fill_screen(window)
         self._open_docks(window)
-        self._usual = placing.layout_of(window)
+        self._default_layout = placing.layout_of(window)
         placing.restore_layout(window, layout)
         self._raise_first()
         window.installEventFilter(self)
@@ -71,7 +71,7 @@ class StartDock(Dock):
     def _reset(self) -> None:
         window = self.parent().parent()
         self._open_docks(window)
-        placing.restore_layout(window, self._usual)
+        placing.restore_layout(window, self._default_layout)
         self._raise_first()
 
     def _open_docks(self, window: QMainWindow) -> None:
@@ -87,7 +87,7 @@ class StartDock(Dock):
 
     def _remember_layout(self) -> None:
         frame = self.parent()
-        if self._usual and frame and frame.isVisible():
+        if self._default_layout and frame and frame.isVisible():
             remember(layout=placing.layout_of(frame.parent()))
 
     def _list_recent(self) -> None:

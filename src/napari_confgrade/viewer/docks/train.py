@@ -36,13 +36,13 @@ _SIZES = "folds", "seeds", "epochs", "views", "holdout"
 _SHOWN = *_EVERYDAY, "split_by", "recipe", "out"
 _LAYOUT = "slide_table", "sheet", "subfolders", *COLUMNS, "fold_column", "split_column", "splits"
 _MORE = *_LAYOUT, "outlines", "mpp", "override_mpp", "loss", *_SIZES, "seed"
-_OF_COHORT = "labels", "slides", "features", "corrections", "scale", *_LAYOUT
+_COHORT_OPTIONS = "labels", "slides", "features", "corrections", "scale", *_LAYOUT
 _TYPING_MS = 400
 _MOST_IN_VIEW = 8
 
 
 class TrainDock(Dock):
-    """The form of `train`. Closing the dock cancels the training, which can be resumed."""
+    """A form that runs `train`. Closing the dock cancels the training, which can be resumed."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -87,13 +87,13 @@ class TrainDock(Dock):
         if name in ("labels", "scale", "grade_column", "sheet"):
             self.order.chosen = None
             self.order.unordered.setChecked(False)
-        if name in _OF_COHORT:
+        if name in _COHORT_OPTIONS:
             self._counting.cancel()
             self.found.setText("")
             self._typing.start()
 
     def _count(self) -> None:
-        """Say what the table holds, before any long work."""
+        """Preview the label table in the background: count its slides, patients and grades."""
         if self.form["labels"].value and not self.training.task.progress:
             job = partial(preview_table, self._settings, named=bool(self.form["scale"].value))
             self._counting.start(job, done=self._counted, failed=self.training.task.stop)
@@ -139,7 +139,7 @@ class TrainDock(Dock):
 
 
 class GradeOrder(QWidget):
-    """A list of grades to drag into order. `chosen` is None until the user moves or confirms it."""
+    """A list of grades to drag into order. `chosen` is None until the user sorts or confirms."""
 
     changed = Signal()
 

@@ -1,4 +1,4 @@
-"""The Worklist dock: a folder's slides, in the order that they need a pathologist."""
+"""The Worklist dock: a folder's slides to review, with sorting, filters and export."""
 
 from functools import partial
 from pathlib import Path
@@ -82,11 +82,11 @@ class WorklistDock(Dock):
         self.pixel_size = PixelSizeQuestion(workspace)
         self.tally = button("", "List the slides that a reader graded otherwise.", self._discordant)
         self.export = FolderExport(workspace)
-        self.offer_export = button("Export…", _EXPORT_TIP, self._offer_export)
+        self.offer_export = button("Export…", _EXPORT_TIP, self._toggle_export)
         ask = partial(ask_folder, self, "The other reader's folder", worklist.merge)
         self.merge = button("Merge…", "Add another reader's folder of the same slides.", ask)
         self.reviewer = line("", "Your name, which is recorded with each decision.", tab_stop=False)
-        # Not at each letter: in blind mode, Anna would see what Ann has answered.
+        # Not on each keystroke: in blind mode, typing Anna would briefly show Ann's answers.
         self.reviewer.editingFinished.connect(self._take_reviewer)
         self.blind = checkbox("Blind", _BLIND_TIP, self._set_blind)
         self.order = choice("The order of the slides.", *ORDERS, BY_NAME, AS_LISTED)
@@ -144,7 +144,7 @@ class WorklistDock(Dock):
         self.message.setText(text)
         self.restore.setVisible(self.worklist.damaged is not None)
 
-    def _offer_export(self) -> None:
+    def _toggle_export(self) -> None:
         self.export.setVisible(self.export.isHidden())
 
     def _arrange(self, *_: object) -> None:
@@ -158,7 +158,7 @@ class WorklistDock(Dock):
         self.worklist.arrange()
 
     def _set_blind(self, blind: bool) -> None:
-        if blind != self.session.blind:  # or the box was only brought up to date
+        if blind != self.session.blind:  # equal if the box was set by code, not by a click
             self.worklist.set_blind(blind)
 
     def _open_row(self, index: QModelIndex) -> None:
@@ -190,9 +190,9 @@ class WorklistDock(Dock):
         self.offer_export.setEnabled(bool(items))
         self.merge.setEnabled(bool(items))
         agreed, overruled = self.worklist.tally
-        told = f"Agreed on {agreed:,} of {agreed + overruled:,}"
-        leads = "Show all" if self.worklist.filter == OVERRULED else f"Show the other {overruled:,}"
-        self.tally.setText(f"{told}. {leads}")
+        agreement = f"Agreed on {agreed:,} of {agreed + overruled:,}"
+        offer = "Show all" if self.worklist.filter == OVERRULED else f"Show the other {overruled:,}"
+        self.tally.setText(f"{agreement}. {offer}")
         self.tally.setVisible(bool(overruled))
         self.tally.setEnabled(not self.session.blind)
         counts = f"{sum(item.decided for item in items):,} of {len(items):,} decided"
@@ -202,7 +202,7 @@ class WorklistDock(Dock):
             counts += f", {len(waiting):,} to grade"
             counts += "" if self.session.model else ": choose a model in the Grade dock"
         if agreed and not overruled:
-            counts += f". {told}"
+            counts += f". {agreement}"
         self.counts.setText(counts if folder else _EMPTY)
         self.counts.setToolTip(tooltip(f"Kept in {folder.store.folder}" if folder else ""))
         stale = self.workspace.queue.stale
@@ -216,7 +216,7 @@ class WorklistDock(Dock):
 
 
 class PixelSizeQuestion(Panel):
-    """Asks for the pixel size of files that state none. Once answered, it becomes a button."""
+    """Asks for the pixel size of each file type that states none, then offers to change it."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -263,7 +263,7 @@ class PixelSizeQuestion(Panel):
 
 
 class FolderExport(Panel):
-    """The form of `export`, for the whole open folder."""
+    """A form that exports the open folder's reports and tables. Later answers are not blind."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -276,7 +276,7 @@ class FolderExport(Panel):
 
     def _run(self) -> None:
         if folder := self.workspace.worklist.folder:
-            # The job knows the login, but not who is reviewing in this window.
+            # The export marks the grades as seen by the login, but not by this window's reviewer.
             entries = folder.store.entries().values()
             self.workspace.unblinding.record_seen(
                 entry.row.get("fingerprint", "") for entry in entries

@@ -1,4 +1,4 @@
-"""The worklist's rows: a thumbnail, the model's verdict and the reviewer's."""
+"""The worklist's rows: each slide's thumbnail, model grade and flag, and decision."""
 
 from cachetools import LRUCache
 from qtpy.QtCore import QAbstractListModel, QModelIndex, QRect, QSize, Qt

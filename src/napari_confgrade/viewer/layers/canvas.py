@@ -38,12 +38,12 @@ class View(QObject):
 
     @property
     def mpp(self) -> float:
-        """napari's world units to a level-0 pixel: µm, or 1 if the pixel size is unknown."""
+        """The size of a level-0 pixel in napari's world units: µm, or 1 if it is unknown."""
         return self.session.mpp or 1.0
 
     @property
     def zoom(self) -> float:
-        """Screen pixels to a level-0 pixel."""
+        """Screen pixels per level-0 pixel."""
         return self.camera.zoom * self.mpp
 
     @property
@@ -55,7 +55,7 @@ class View(QObject):
 
     @property
     def bounds(self) -> tuple[float, float, float, float]:
-        """Left, top, right and bottom of what is on screen."""
+        """The rectangle on screen, as left, top, right and bottom in the slide's level-0 pixels."""
         corners = self.on_slide(QPointF()), self.on_slide(QRectF(self.canvas.rect()).bottomRight())
         (left, top), (right, bottom) = np.sort(corners, axis=0)
         return left, top, right, bottom
@@ -70,7 +70,7 @@ class View(QObject):
         return _TURNS.index(tuple(map(str, self.camera.orientation2d)))
 
     def turn_to(self, turns: int) -> None:
-        """Rotate the view about its middle. napari's 2D camera can only swap and flip its axes."""
+        """Show the slide at this many quarter turns clockwise, by swapping and flipping axes."""
         dims, middle, zoom, turns = self.viewer.dims, self.middle, self.camera.zoom, turns % 4
         order = *dims.order[:-2], *sorted(dims.order[-2:], reverse=bool(turns % 2))
         if (turns, order) != (self.turns, dims.order):
@@ -79,7 +79,7 @@ class View(QObject):
             self.camera.zoom = zoom
 
     def pan(self, across: float, down: float) -> None:
-        """Move the view by these shares of the canvas."""
+        """Pan right and down by these fractions of the canvas's width and height."""
         size = self.canvas.size()
         place = QPointF((0.5 + across) * size.width(), (0.5 + down) * size.height())
         self.centre_on(*self.on_slide(place))
@@ -96,7 +96,7 @@ class View(QObject):
         self.camera.center = tuple((np.array([y, x])[self._axes] - 0.5) * self.mpp)
 
     def go_to(self, left: float, top: float, right: float, bottom: float) -> None:
-        """Fill the canvas with a rectangle in level-0 pixels, and a margin."""
+        """Pan and zoom so that a rectangle in level-0 pixels fills the canvas, with a margin."""
         self.centre_on((left + right) / 2, (top + bottom) / 2)
         extent = np.array([bottom - top, right - left]).clip(1)[self._axes] * self.mpp
         self.camera.zoom = 0.85 * float((np.array(self.viewer.canvas.size) / extent).min())
@@ -114,7 +114,7 @@ class View(QObject):
 
     @property
     def _zoom(self) -> np.ndarray:
-        """Canvas pixels to a level-0 pixel, across and down; negative on a flipped axis."""
+        """Screen pixels per level-0 pixel, across and down; negative on a flipped axis."""
         vertical, horizontal = map(str, self.camera.orientation2d)
         signs = np.where([horizontal == "right", vertical == "down"], 1, -1)
         return signs * self.zoom
@@ -153,7 +153,7 @@ class Pane(QWidget):
 
 
 def plate_for(pane: QWidget, text: str, foot: QPointF) -> QRectF:
-    """The rectangle for a label that stands on the point `foot`, kept inside the canvas."""
+    """The box for a text label, centred just above the point `foot` and kept inside the canvas."""
     metrics, room = pane.fontMetrics(), pane.rect()
     width, height = metrics.horizontalAdvance(text) + 16, metrics.height() + 4
     left = min(max(foot.x() - width / 2, 0), room.width() - width)
@@ -163,7 +163,7 @@ def plate_for(pane: QWidget, text: str, foot: QPointF) -> QRectF:
 def draw_plate(
     painter: QPainter, plate: QRectF, text: str, edge: QColor, fill: QColor = PLATE
 ) -> None:
-    """Paint a label white on black, which can be read over glass or stain in any theme."""
+    """Paint white text in a dark rounded box, which is readable over glass or stain."""
     painter.setPen(edge)
     painter.setBrush(fill)
     painter.drawRoundedRect(plate, 4, 4)
@@ -179,7 +179,7 @@ class Label(NamedTuple):
 
 
 class RegionLabels(Pane):
-    """The name and grade of each part in view. A label that has to make way gets a line."""
+    """Labels each lesion and region in view with its name and grade, moved so as not to overlap."""
 
     def __init__(self, view: View) -> None:
         super().__init__(view)
@@ -191,7 +191,7 @@ class RegionLabels(Pane):
         self.redraw()
 
     def placed(self) -> list[tuple[Label, QRectF, QPointF]]:
-        """The labels in view, each with its plate and the point that it names."""
+        """Lay out the labels in view. Returns each with its box and the point that it refers to."""
         view, metrics = self._view, self.fontMetrics()
         size = np.array([self.width(), self.height()])
         # The buttons in the canvas's corner would hide a label.
@@ -243,6 +243,6 @@ def _label(part: Part) -> Label:
 
 
 def _has_lesions(part: Part) -> bool:
-    """Whether it is a fragment whose grade is that of a lesion, and not of all its tissue."""
+    """Whether the part is a fragment that takes its grade from a lesion, not all its tissue."""
     is_mildest = part.grade == part.result.scale.grades[0]
     return part.kind == "fragment" and not is_mildest and bool(part.result.maps.lesions)

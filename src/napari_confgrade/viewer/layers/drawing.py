@@ -13,7 +13,7 @@ from napari_confgrade.viewer.layers.canvas import OnCanvas, View
 from napari_confgrade.viewer.layers.reader import placement
 
 DRAWING = "draw here"
-_OPEN = 0.55  # the gap between a stroke's ends is over this share of its length
+_OPEN = 0.55  # a line is a stroke if its ends are further apart than this share of its length
 
 
 class DrawingLayer(OnCanvas):
@@ -30,7 +30,7 @@ class DrawingLayer(OnCanvas):
     def open(self, done: Callable[[shapely.Geometry], object], stroke: float = 0) -> None:
         """Let the user draw one outline, and pass it to `done`.
 
-        With a `stroke` width, a line whose ends lie far apart is a stroke, and is not closed.
+        Given a `stroke` width, a line whose ends lie far apart becomes a band of that width.
         """
         self.close()
         slide, self._done, self._stroke = self.session.slide, done, stroke

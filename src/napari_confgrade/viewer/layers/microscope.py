@@ -22,7 +22,7 @@ UM_PER_PIXEL_AT_1X = 10  # by the scanners' convention, 40× is 0.25 µm to a pi
 POWERS = {"Q": 2, "W": 10, "R": 20, "E": 40}
 PAN_KEYS = {"Left": (-0.25, 0), "Right": (0.25, 0), "Up": (0, -0.25), "Down": (0, 0.25)}
 _SNAPSHOT_PX = 1200
-_REST_MS = 300  # a view that only flew past was not looked at
+_REST_MS = 300  # a view counts as seen once it has stayed still this long
 
 
 class _KeyRelease(QObject):
@@ -42,7 +42,7 @@ class _KeyRelease(QObject):
 
 
 class Microscope(OnCanvas):
-    """The canvas's buttons and status text. `keys` maps each shortcut to its action."""
+    """The canvas's zoom, ruler and photo tools, and its status text. `keys` has their shortcuts."""
 
     def __init__(
         self, overlays: Overlays, fit: Callable[[], object], findings: FindingController
@@ -91,7 +91,7 @@ class Microscope(OnCanvas):
             self.view.turn_to(self.view.turns + 1)
 
     def take_snapshot(self) -> None:
-        """Save the canvas as it is, with its outlines, labels, lengths and scale bar."""
+        """Add a JPEG of the canvas to the slide's report, with outlines, labels and scale bar."""
         if not self.view.flat:
             return
         self._forget_tile()
@@ -152,7 +152,7 @@ class Microscope(OnCanvas):
 
 
 class Ruler(Pane):
-    """Draws the slide's saved lengths, and while it is in use, measures one mouse drag."""
+    """Draws the slide's saved measurements. When switched on, it measures one mouse drag."""
 
     toggled = Signal(bool)
     measured = Signal(object)  # the line, in level-0 pixels
@@ -189,7 +189,7 @@ class Ruler(Pane):
             saved = self.session.signout.marks
             self._use(False)
             self.measured.emit(shapely.LineString(ends))
-            if self.session.signout.marks == saved:  # it could not be saved, but can be read
+            if self.session.signout.marks == saved:  # it was not saved, so leave it on screen
                 self.ends = ends
                 self.redraw()
 

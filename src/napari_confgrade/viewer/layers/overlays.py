@@ -15,7 +15,7 @@ RISK, REGIONS, TISSUE = "risk", "regions", "tissue"
 MAX_OUTLINES = 40  # thousands of shapes would make the window crawl; the table has them all
 MAX_OUTLINE_VERTICES = 20_000
 _TISSUE_OPACITY = 0.4
-# A map's opacity by a tile's size on screen: from about 10×, the user is reading the stain.
+# The map's opacity for tiles below each size in screen pixels. It fades as the user zooms in.
 _FADING = {150: 0.85, 220: 0.55, 440: 0.3, np.inf: 0.12}
 _EDGES = {"lesion": "#d40000", "drawn": "#000000", "excluded": "#707070", "unfamiliar": "#ff6a00"}
 _TISSUE_COLOURS = np.array([[0, 0, 0, 0], [0, 158, 115, 255], [0, 0, 0, 255]], np.uint8)
@@ -29,7 +29,7 @@ class Overlays(OnCanvas):
         self.survey, self.labels = Survey(view), RegionLabels(view)
         self.smooth, self._lifted = True, False
         self._layers: dict[str, Any] = {}
-        self._sheet: MapPainter | None = None
+        self._map: MapPainter | None = None
         self._painted: object = None
         self._outlined: object = None
         self._opacity = max(_FADING.values())
@@ -37,53 +37,53 @@ class Overlays(OnCanvas):
         self.follow(self.update, "parts", "finer", "early_outlines", "awaiting_maps")
         self.follow(self._update_visibility, "overlays")
         self.follow(self._update_tissue, "show_tissue")
-        self.listen(self._surveyed, self.survey.changed)
+        self.listen(self._tissue_changed, self.survey.changed)
         self.listen(self._zoomed, view.camera.events.zoom)
 
     @property
     def raster(self) -> Raster | None:
         """The lookup from a position on the map to its tile. None while no map is shown."""
-        return self._sheet.fine if self._sheet and self.session.maps else None
+        return self._map.fine if self._map and self.session.maps else None
 
     def set_smooth(self, smooth: bool) -> None:
         self.smooth = smooth
         self.update()
 
     def lift(self, lifted: bool) -> None:
-        """Hide all overlays while a key is held, without changing the Show setting."""
+        """Hide or restore all overlays, for a held key, without changing the Show setting."""
         self._lifted = lifted
         self._update_visibility()
 
     def update(self) -> None:
-        """Repaint the map and the outlines, as far as they have changed."""
+        """Repaint the map and the outlines if they have changed, or remove them if gone."""
         session = self.session
         maps, kind, slide = session.maps, session.map_kind, session.slide
         if not (maps and maps.tiles and kind and slide):
-            self._sheet = self._outlined = self._painted = None
+            self._map = self._outlined = self._painted = None
             self.labels.show_parts(())
             # napari is slow to remove layers, so keep them if the next slide may reuse them.
             if not session.awaiting_maps:
                 self._remove(RISK, REGIONS)
             self._update_visibility()
             return
-        if not self._sheet or self._sheet.tiles is not maps.tiles:
-            self._sheet = MapPainter.of(maps.tiles, (slide.width, slide.height), self.survey.tissue)
-        sheet, temperature = self._sheet, session.temperature
+        if not self._map or self._map.tiles is not maps.tiles:
+            self._map = MapPainter.of(maps.tiles, (slide.width, slide.height), self.survey.tissue)
+        painter, temperature = self._map, session.temperature
         smooth = self.smooth and session.result is not None  # a preview is painted too often
-        subject = sheet, maps, kind, temperature, smooth
+        subject = painter, maps, kind, temperature, smooth
         if subject != self._painted or self._layer(RISK) is None:
             self._painted = subject
-            where = placement(session.mpp, sheet.fine.corner, sheet.fine.step)
-            self._put_image(RISK, sheet.paint(kind, maps, temperature, smooth=smooth), where)
+            where = placement(session.mpp, painter.fine.corner, painter.fine.step)
+            self._put_image(RISK, painter.paint(kind, maps, temperature, smooth=smooth), where)
         self._update_outlines(maps.tiles.size)
         self._zoomed()
         self._update_visibility()
 
-    def _surveyed(self) -> None:
-        """Clip the maps to the tissue that has just been found."""
+    def _tissue_changed(self) -> None:
+        """Redraw the tissue layer for a new tissue mask, and clip the map to it."""
         self._update_tissue()
-        if self._sheet and self.survey.tissue:
-            self._sheet = None
+        if self._map and self.survey.tissue:
+            self._map = None
             self.update()
 
     def _update_tissue(self) -> None:
@@ -118,7 +118,7 @@ class Overlays(OnCanvas):
             self._remove(REGIONS)
             return
         outlines = [] if parts else [(outline, "lesion") for outline in early]
-        # The model's fragments need none: the map's own edge follows their tissue.
+        # Fragments get no outline unless a reader graded them: the map's edge shows them.
         edged = [p for p in parts if (p.kind in _EDGES or p.findings) and not p.deleted]
         for part in sorted(edged, key=lambda part: not part.findings)[:MAX_OUTLINES]:
             kind = "drawn" if part.findings and part.kind != "excluded" else part.kind
@@ -149,7 +149,7 @@ class Overlays(OnCanvas):
         return bool(slide and self.view.zoom > min(width / slide.width, height / slide.height))
 
     def _outline_width(self) -> float:
-        """A width of two to four screen pixels. It changes in steps, since each change is slow."""
+        """An outline width of 2 to 4 screen pixels, in level-0 pixels. Stepped, for speed."""
         return float(2 ** np.ceil(np.log2(1.8 / self.view.zoom)))
 
     def _zoomed(self, _: object = None) -> None:

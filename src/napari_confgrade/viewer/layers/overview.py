@@ -1,4 +1,4 @@
-"""The overview in the canvas's corner, which shows what has been looked at closely."""
+"""The minimap in the canvas's corner, which shows what has been viewed at high magnification."""
 
 import math
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ from napari_confgrade.viewer.widgets.controls import pixmap, row, stack
 CLOSE_POWER = 5
 _CELLS = 160  # along the slide's longer side
 _LARGEST = QSize(190, 130)
-_UNSEEN = 0.55  # of its brightness
+_UNSEEN = 0.55  # the relative brightness of parts not yet seen
 _STYLE = """
 QWidget { background: #14161a; color: white; font-size: 8pt; }
 QPushButton { background: #3a3f48; padding: 2px 4px; margin: 0; min-width: 0; border-radius: 2px; }
@@ -36,11 +36,11 @@ QPushButton:disabled { color: #8a8f98; }
 class Survey(OnCanvas):
     """The open slide's thumbnail and tissue mask, and which parts have been seen at high power.
 
-    If they cannot be made there is just no overview: grading reports the cause.
+    If the thumbnail and mask cannot be made, no error is shown here: grading reports the cause.
     """
 
-    changed = Signal()  # the thumbnail and the mask
-    looked = Signal()  # `views`
+    changed = Signal()  # `thumbnail` or `tissue` changed
+    looked = Signal()  # `views` changed
 
     def __init__(self, view: View) -> None:
         super().__init__(view)
@@ -107,7 +107,7 @@ def _grid(slide: Slide) -> tuple[int, int]:
 
 
 class Overview(QWidget):
-    """The whole slide, dark where it has not been looked at closely. A click goes there."""
+    """A minimap of the slide, dimmed where not yet seen at 5× or more. A click pans there."""
 
     def __init__(self, survey: Survey) -> None:
         super().__init__()
@@ -129,7 +129,7 @@ class Overview(QWidget):
         self._picture = pixmap((thumbnail * light[..., None]).astype(np.uint8))
 
     def fit(self) -> None:
-        """Take the height that the picture needs, turned as the slide is."""
+        """Set the widget's height to fit the thumbnail, at the slide's present rotation."""
         size = self._picture.size().transposed() if self._view.turns % 2 else self._picture.size()
         size.scale(_LARGEST, Qt.AspectRatioMode.KeepAspectRatio)
         self.setFixedHeight(max(size.height(), 8))
@@ -160,7 +160,7 @@ class Overview(QWidget):
         self.mousePressEvent(event)
 
     def _transform(self, slide: Slide) -> QTransform:
-        """From the slide's level-0 pixels to this widget's."""
+        """The transform from the slide's level-0 pixels to this widget's pixels."""
         turns = self._view.turns
         across, down = (slide.height, slide.width) if turns % 2 else (slide.width, slide.height)
         zoom = min(self.width() / across, self.height() / down)
@@ -169,7 +169,7 @@ class Overview(QWidget):
 
 
 class Inset(QWidget):
-    """The corner of the canvas: the microscope's buttons above the overview."""
+    """The panel in the canvas's top right corner: the tool buttons above the minimap."""
 
     def __init__(self, survey: Survey, buttons: Iterable[QPushButton]) -> None:
         super().__init__(survey.view.canvas)

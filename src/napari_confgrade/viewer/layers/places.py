@@ -1,4 +1,4 @@
-"""Coming back to a slide as its reader left it: the view, the map and the tissue seen."""
+"""Restoring a slide as its reader left it: the view, the chosen map and the tissue seen."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from napari_confgrade.viewer.layers.overview import Survey
 
 
 class Places(OnCanvas):
-    """Saves each reader's place on each slide, on this computer, and restores it."""
+    """Saves and restores each reader's position, zoom, map and seen tissue for each slide."""
 
     def __init__(self, survey: Survey, slides: SlideController) -> None:
         super().__init__(survey.view)

@@ -19,7 +19,7 @@ LayerData = tuple[Any, dict[str, Any], str]
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
-    """The reader, or None for what is no slide, which leaves it to other plugins."""
+    """napari's reader hook: `read_slides` if every path looks like a slide, or else None."""
     paths = path if isinstance(path, list) else [path]
     return read_slides if all(map(looks_like_slide, paths)) else None
 
@@ -40,7 +40,7 @@ def read_slides(path: str | list[str]) -> list[LayerData]:
 
 
 def add_slide(viewer: Any, path: str | Path) -> Any:
-    """Show any slide or image as a slide's layer, which it returns. Raises SlideError."""
+    """Open a slide or image, add it to the viewer, and return its layer. Raises SlideError."""
     data, options, _ = slide_layer(open_slide(path))
     show_scale_bar(viewer)
     return viewer.add_image(data, **options)
@@ -91,7 +91,7 @@ def placement(
 
 
 def move_layer(layer: Any, where: dict[str, Any]) -> None:
-    """Apply a `placement` to an existing layer. Moving is slow, so it is skipped if possible."""
+    """Apply a `placement` to an existing layer. An unchanged position is skipped, for speed."""
     if (tuple(layer.scale), tuple(layer.translate)) != (where["scale"], where["translate"]):
         layer.scale, layer.translate = where["scale"], where["translate"]
     layer.units = where["units"]  # they can differ at the same scale

@@ -48,7 +48,7 @@ class SlideLayers(OnCanvas):
             self._activate(earlier[-1])
 
     def show(self, slide: Slide | None, mpp: float | None) -> None:
-        """Put a slide, or none, in place of the open one."""
+        """Replace the open slide's layer with this slide, or remove the layer if given None."""
         old, layers = self.layer, self.viewer.layers
         data, options, kind = slide_layer(slide) if slide else (None, {}, "")
         options |= placement(mpp)
@@ -78,7 +78,7 @@ class SlideLayers(OnCanvas):
         self._close_unless_shown(before)
 
     def picture(self) -> Any:
-        """The image layer to grade whole: the selected one, or the top one if no slide is open."""
+        """The non-slide image layer to grade: the selected one, or with no slide the top one."""
         layers = self.viewer.layers
         if _is_picture(layers.selection.active):
             return layers.selection.active
@@ -86,7 +86,7 @@ class SlideLayers(OnCanvas):
         return visible[-1] if visible and self.layer is None else None
 
     def release(self) -> None:
-        """Hide the open slide, so that an image layer can be graded. Selecting it reopens it."""
+        """Hide the slide's layer and stop tracking it, so that an image layer can be graded."""
         if self.layer is not None:
             self.layer.visible, self.layer = False, None
 
@@ -120,7 +120,7 @@ class SlideLayers(OnCanvas):
     def _hide_others(self) -> None:
         for layer in self._slide_layers():
             layer.visible = layer is self.layer
-        self.layer.help = self.viewer.help = ""  # napari would offer 2, which is a grade here
+        self.layer.help = self.viewer.help = ""  # napari's hint is to press 2, a grade key here
         show_scale_bar(self.viewer)
 
     def _removed(self, event: Any) -> None:
@@ -149,14 +149,14 @@ class ImageLayers(OnCanvas):
         self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         view.loop.on_close(self._folder.cleanup)
         # Wait until napari is done: while it adds a layer, the old one is still selected.
-        self._look_soon = view.loop.timer(self._follow)
+        self._follow_soon = view.loop.timer(self._follow)
         layers, dims = self.viewer.layers, self.viewer.dims
         self.listen(self._changed, layers.selection.events.active, layers.events, dims.events.point)
         self.listen(self._discard, slides.left)
         self.follow(self._follow, "model")
 
     def grade(self) -> bool:
-        """Grade the image on screen. False if that is a slide, or the model takes only slides."""
+        """Grade the image layer on screen. False if there is none, or the model needs a slide."""
         self._follow()
         if self.layer is not None:  # copied again, since pixels can change without an event
             self._open(self.layer, grade=True)
@@ -179,10 +179,10 @@ class ImageLayers(OnCanvas):
         self.layer, self._plane = layer, self._plane_of(layer)
 
     def _reader(self, layer: Any) -> Callable[[], Slide]:
-        """A call that copies the plane now on screen, on any thread."""
+        """A job for any thread, which saves the plane now on screen and opens it as a slide."""
         path = Path(self._folder.name) / f"{uuid.uuid4().hex}.png"
         levels = list(layer.data) if layer.multiscale else [layer.data]
-        place, limits, name = self._place(layer), layer.contrast_limits, layer.name
+        place, limits, name = self._sliders(layer), layer.contrast_limits, layer.name
         shown = [axis for axis, share in enumerate(place) if share is None]
         large = [each for each in levels if max(each.shape[a] for a in shown) >= LAST_LEVEL_PX]
         level = (large or levels[:1])[-1]
@@ -202,13 +202,13 @@ class ImageLayers(OnCanvas):
         return read
 
     def _changed(self, _: object) -> None:
-        self._look_soon.start()
+        self._follow_soon.start()
 
     def _plane_of(self, layer: Any) -> tuple[Any, ...]:
-        return id(layer.data), tuple(layer.contrast_limits), self._place(layer)
+        return id(layer.data), tuple(layer.contrast_limits), self._sliders(layer)
 
-    def _place(self, layer: Any) -> list[float | None]:
-        """How far along each axis of a stack the sliders stand; None for the two on screen."""
+    def _sliders(self, layer: Any) -> list[float | None]:
+        """Each axis's slider position, from 0 to 1, or None for the two axes on screen."""
         dims = self.viewer.dims
         shown = [axis - dims.ndim + layer.ndim for axis in dims.displayed[-2:]]
         if min(shown) < 0:
@@ -220,7 +220,7 @@ class ImageLayers(OnCanvas):
         ]
 
     def _discard(self, slide: Slide | None) -> None:
-        """Close and delete a copy. Other slides are left alone."""
+        """Close the slide and delete its file, if it is our temporary copy of an image layer."""
         self.layer = None
         if slide and Path(slide.source).parent == Path(self._folder.name):
             slide.close()

@@ -39,7 +39,7 @@ def button(text: str, tip: str, clicked: Callable[[], object]) -> QPushButton:
 
 
 def choice(tip: str, *items: str, box: QComboBox | None = None) -> QComboBox:
-    """A drop-down that shrinks with the dock and ignores the wheel; from `box`, if given."""
+    """A drop-down that shrinks with the dock and ignores the wheel. `box` is one to set up."""
     made = QComboBox() if box is None else box
     made.addItems(items)
     made.setToolTip(tooltip(tip))
@@ -115,7 +115,7 @@ class _NoWheel(QObject):
 
 
 def line(hint: str, tip: str = "", *, tab_stop: bool = True) -> QLineEdit:
-    """A text field. Enter leaves it, so that the reviewer's keys work again."""
+    """A text field that gives up the focus on Enter, so that the shortcut keys work again."""
     made = QLineEdit()
     made.setFocusPolicy(Qt.FocusPolicy.StrongFocus if tab_stop else Qt.FocusPolicy.ClickFocus)
     made.returnPressed.connect(made.clearFocus)
@@ -139,7 +139,7 @@ def percentage(value: float, tip: str) -> QDoubleSpinBox:
 
 
 def captioned(rows: Mapping[str, QWidget]) -> QWidget:
-    """Fields beside their captions."""
+    """A form with one row for each entry: its caption on the left, its widget on the right."""
     made = QWidget()
     layout = QFormLayout(made)
     layout.setContentsMargins(0, 0, 0, 0)
@@ -165,7 +165,7 @@ def list_table(headings: Mapping[str, str]) -> QTableWidget:
     table.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
     table.setFocusPolicy(Qt.FocusPolicy.TabFocus)
     table.setWordWrap(False)
-    table.setTextElideMode(Qt.TextElideMode.ElideMiddle)  # a name ends in its number
+    table.setTextElideMode(Qt.TextElideMode.ElideMiddle)  # names often differ only at the end
     table.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
     table.setMinimumHeight(90)
     return table

@@ -33,7 +33,7 @@ from napari_confgrade.wording import options_in
 _DIALOGS = {"DIR": "d", "PATH": "w", "TABLE": "r"}  # magicgui's dialog mode for each metavar
 COLUMNS = "slide_column", "grade_column", "patient_column", "mpp_column", "site_column"
 _HEADINGS = "truth", "fold_column", "split_column", *COLUMNS  # each names a table's column
-_OFFERS = {
+_CHOICES = {
     "scale": list(PRESETS),
     "encoder": [record.name for record in ENCODERS],
     "recipe": list(RECIPES),
@@ -48,7 +48,7 @@ _HINTS = {
 
 
 class Field:
-    """The widget for one argument: a checkbox, or text, where empty means the default."""
+    """The input widget for one function argument, chosen by its type. Empty means the default."""
 
     def __init__(
         self, parameter: inspect.Parameter, tip: str, offers: Sequence[str] | None
@@ -80,7 +80,7 @@ class Field:
 
     @property
     def value(self) -> Any:
-        """The entry as its type, or None if it is empty. A bad number stays text, to be refused."""
+        """The entry as the argument's type, or None if empty. An invalid number is left as text."""
         if self.line is None:
             return self.widget.value
         text = self.line.text().strip()
@@ -102,7 +102,7 @@ class Field:
 
 
 class Form(QWidget):
-    """Fields for a function's `shown` arguments, and for those in `more` behind a button.
+    """Input fields for a function's arguments: those in `shown`, and `more` under More settings.
 
     Each of the `hints` is the placeholder that says what an empty field means.
     """
@@ -121,7 +121,7 @@ class Form(QWidget):
         self.fields: dict[str, Field] = {}
         parameters, described = inspect.signature(function).parameters, argument_help(function)
         for name in *shown, *more:
-            field = self.fields[name] = Field(parameters[name], described[name], _OFFERS.get(name))
+            field = self.fields[name] = Field(parameters[name], described[name], _CHOICES.get(name))
             if field.line is not None:
                 field.line.textChanged.connect(lambda _, name=name: self.edited.emit(name))
             if hint := hints.get(name, _HINTS.get(name)):
@@ -141,7 +141,7 @@ class Form(QWidget):
         return {name: field.value for name, field in self.fields.items() if field.value is not None}
 
     def offer_headings(self, table: Path | None, worker: Worker) -> None:
-        """List the table's headings in the drop-down of each column."""
+        """Read the table's headings in the background, and offer them in each column drop-down."""
 
         def offer(headings: Sequence[str]) -> None:
             for field in (self[name] for name in _HEADINGS if name in self.fields):
@@ -159,7 +159,7 @@ class Form(QWidget):
         labels.line.textChanged.connect(lambda _: self.offer_headings(labels.value, worker))
 
     def explain(self, message: str) -> str:
-        """Unfold any hidden field that a message names, and return the message."""
+        """Open More settings if the message names a field in there. Returns the message."""
         if self._folded.intersection(options_in(message)):
             self.more.setChecked(True)
             self._fold()

@@ -7,11 +7,11 @@ from qtpy.QtWidgets import QApplication, QDockWidget, QMainWindow, QTabBar, QTab
 
 PLUGIN = "napari-confgrade"
 LEFT, RIGHT = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.RightDockWidgetArea
-OURS = "confgrade: "  # starts the names that a saved layout knows the frames by
+OURS = "confgrade: "  # prefix of our docks' object names, by which a saved layout finds them
 
 
 def frames_in(window: QMainWindow) -> dict[str, QDockWidget]:
-    """Our docks' frames in napari's window, by the names on their tabs."""
+    """The QDockWidget around each of this plugin's open docks, by the title on its tab."""
     return {
         frame.objectName().removeprefix(OURS): frame
         for frame in window.findChildren(QDockWidget)
@@ -20,7 +20,7 @@ def frames_in(window: QMainWindow) -> dict[str, QDockWidget]:
 
 
 def join_tabs(frame: QDockWidget, title: str, side: Qt.DockWidgetArea) -> None:
-    """Make a dock a tab on one side, where napari would stack it as a sliver.
+    """Make a dock a tab on one side of the window. napari would stack docks, each too short to use.
 
     On the left, napari's own panels become tabs too.
     """
@@ -54,7 +54,7 @@ def bring_forward(frame: QDockWidget) -> None:
     window = frame.parent()
     window.layout().activate()  # a tab can be raised only once it is laid out
     for tabs in window.findChildren(QTabBar):
-        tabs.setDrawBase(False)  # a white line, whatever the theme
+        tabs.setDrawBase(False)  # the base is a white line, even in the dark theme
     frame.raise_()
 
 
@@ -73,7 +73,7 @@ def put_under_slide(window: QMainWindow, bar: QWidget) -> None:
 
 
 def open_dock(viewer: Any, window: QMainWindow, name: str) -> QDockWidget:
-    """The frame of the dock with this name in the manifest, which is opened unless it is open."""
+    """Open the dock with this manifest name, unless it is open, and return its QDockWidget."""
     if name not in frames_in(window):
         viewer.window.add_plugin_dock_widget(PLUGIN, name)[1].place()
     return frames_in(window)[name]

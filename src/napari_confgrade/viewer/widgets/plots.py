@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QLabel, QWidget
 
 from napari_confgrade.viewer.widgets.text import SMALL, SMALL_PX, tooltip
 
-# Mid tones, which stand out on both themes. Each comes with a shape or a place of its own.
+# Mid tones, which stand out on both themes. Plots never rely on colour alone.
 CORRECT, OVER, UNDER = "#3f97cf", "#d98a00", "#e0483c"
 PERCENT_TICKS = [(share / 100, f"{share}%") for share in range(0, 101, 25)]
 
@@ -31,7 +31,7 @@ def ink_of(widget: QWidget) -> QColor:
 
 
 def key(*entries: tuple[str, str, str]) -> QLabel:
-    """A legend in one line, from each mark's colour, sign and meaning."""
+    """A one-line legend. Each entry is a colour (empty for the text's), symbol and meaning."""
     parts = (f'<span style="color: {c}">{sign}</span> {meaning}' for c, sign, meaning in entries)
     made = QLabel(" &nbsp;".join(parts).replace(' style="color: "', ""))
     made.setStyleSheet(SMALL)
@@ -73,7 +73,7 @@ class Plot(pg.GraphicsView):
         return item
 
     def recolour(self, ink: QColor) -> None:
-        """Called when the plot is first shown, and whenever the theme changes."""
+        """Redraw in the theme's text colour, `ink`. Called on showing, and on a theme change."""
         for axis in self.x_axis, self.y_axis:
             axis.setPen(faded(ink, 0.5))
             axis.setTextPen(ink)

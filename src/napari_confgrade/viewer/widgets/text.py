@@ -15,7 +15,7 @@ SMALL = f"font-size: {SMALL_PX}px;"
 # Each flag has a sign and a word as well, and white text is readable on all three colours.
 FLAG_SIGNS: dict[Flag, str] = {"accept": "✔", "caution": "▲", "review": "✖"}
 FLAG_COLOURS: dict[Flag, str] = {"accept": "#0072b2", "caution": "#a86400", "review": "#c0282d"}
-# What the docks call an option, where that is more than its keyword.
+# The caption of each option whose keyword would not make a good one.
 _CAPTIONS = {
     "mpp": "Pixel size",
     "override_mpp": "Override the file's",
@@ -43,12 +43,12 @@ def caption(keyword: str) -> str:
 
 
 def in_captions(text: str) -> str:
-    """A message reworded for a dock: options become captions, and "or run confgrade …" goes."""
+    """Reword a message for a dock: name fields, not --options, and drop "or run confgrade …"."""
     return rename_options(_OR_COMMAND.sub("", text), lambda keyword: f"“{caption(keyword)}”")
 
 
 class Text(QLabel):
-    """Wrapped plain text, which takes no room while it is empty."""
+    """A label of wrapped plain text, hidden while empty. `setText` rewords --options in it."""
 
     def __init__(self, text: str = "", *, style: str = "", tip: str = "") -> None:
         super().__init__()
@@ -94,7 +94,7 @@ class ElidedText(QElidingLabel):
 
 
 class FlagBadge(Text):
-    """A flag's sign and name, on its colour."""
+    """A coloured badge that shows a flag (accept, caution or review), with an optional count."""
 
     def __init__(self, tip: str = "", *, style: str = "") -> None:
         super().__init__(tip=tip)

@@ -51,7 +51,7 @@ _FLAG_TIP = (
 
 
 def in_plain_words(result: Result) -> str:
-    """How sure the model is, as one number, and what the reader should do."""
+    """Text on how likely the grade is, what else it could be, and what the reader should do."""
     if result.unfamiliar:
         return (
             "This tissue is unlike what the model learned from. Read the slide yourself. If most "
@@ -66,7 +66,7 @@ def in_plain_words(result: Result) -> str:
 
 
 class AnswerPanel(Panel):
-    """The model's answer. Once a reader has given theirs, it shrinks to a line."""
+    """The model's grade, flag and reasons. The reasons are hidden once a reader has answered."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -103,7 +103,7 @@ class AnswerPanel(Panel):
 
 
 class Legend(QWidget):
-    """The colours of a map, with what they stand for."""
+    """The colour bar of the map on the slide, with its tick labels."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -226,7 +226,7 @@ def _save(panel: Panel, job: Work[object], path: Path) -> None:
 
 
 class ExportPanel(Panel):
-    """The open slide's measurements and snapshots, and the files that it can be saved as."""
+    """The Report tab: buttons to export the open slide, and a list of its lengths and photos."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)

@@ -74,14 +74,14 @@ class GradeDock(Dock):
         self.teach.draw()
 
     def _bind_arrows(self) -> None:
-        """The arrow keys pan a slide. Otherwise they are napari's, to step through a stack."""
+        """Make the arrow keys pan the open slide. Without one, napari keeps them for stacks."""
         pans = self.session.slide and not self.session.is_copy
         for key, shares in PAN_KEYS.items():
             pan = partial(self.workspace.view.pan, *shares)
             self.keys.bind(key, pan if pans else None, repeat=True)
 
     def _read_label(self) -> None:
-        """Show the photograph of the slide's label in a popup. It is never made a layer."""
+        """Show the photograph of the slide's label in a popup, and not as a layer."""
         session, slide = self.session, self.session.slide
 
         def show(pixels: np.ndarray | None) -> None:
@@ -134,7 +134,7 @@ class GradeDock(Dock):
 class Drops(QObject):
     """Opens a single slide that is dropped on the canvas.
 
-    napari would ask which reader to use, and its own reads a whole slide into memory.
+    Otherwise napari would ask which reader to use, and its built-in one loads the whole file.
     """
 
     def __init__(self, dock: QWidget, open_slide: Callable[[str], object]) -> None:

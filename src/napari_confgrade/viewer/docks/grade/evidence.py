@@ -1,4 +1,4 @@
-"""The tiles that speak most for the grade, and for the runner-up."""
+"""The Evidence tab: the tiles that most support the grade, and the runner-up grade."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -54,9 +54,9 @@ class Gallery(QWidget):
 
 
 class EvidencePanel(Panel):
-    """Pictures of the tiles that most support the grade, and the runner-up. A click goes there.
+    """Shows the tiles that most support the grade and the runner-up. A click zooms to the tile.
 
-    Below the grade's are the most similar tiles from the model's labelled slides, if it has any.
+    Under the grade's tiles are the most similar ones from the training slides, if any are stored.
     """
 
     def __init__(self, workspace: Workspace) -> None:

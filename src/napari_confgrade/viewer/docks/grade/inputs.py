@@ -109,7 +109,7 @@ class InputPanel(Panel):
         self._update_purpose()
 
     def _update_purpose(self) -> None:
-        """Say what the chosen model is for, until a grade needs the room."""
+        """Show what the chosen model is for. Once a result is shown, only its tooltip says so."""
         purpose = self._purposes.get(self.model.currentData(), "")
         self.model.setToolTip(tooltip(purpose or "The model that grades."))
         self.purpose.setText("" if self.session.shown else purpose)
@@ -179,7 +179,7 @@ def _describe_models(addresses: list[str]) -> dict[str, str]:
 
 
 class ImportPanel(Panel):
-    """The form of `import_model`. It is hidden until it is picked in the list of models."""
+    """A form that runs `import_model`. Hidden until Import is picked in the list of models."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)

@@ -37,7 +37,7 @@ _DRAW = "Hold the mouse button, and draw round it on the slide."
 
 
 class PartPanel(Panel):
-    """A table of some of the slide's parts, with the fields and buttons for the selected ones."""
+    """A table of the lesions, fragments or outlines that `lists` admits, with editing controls."""
 
     def __init__(self, workspace: Workspace, lists: Callable[[Part], bool]) -> None:
         super().__init__(workspace)
@@ -81,7 +81,7 @@ class PartPanel(Panel):
     def _update_buttons(self) -> None:
         parts = self.selected
         gradable = bool(parts) and all(p.kind not in ("excluded", "unfamiliar") for p in parts)
-        # The file beside the slide would bring its shapes back.
+        # Shapes from the annotation file beside the slide would be read again, so are not editable.
         own = not any(p.kind == "unfamiliar" or (p.shape and p.shape.in_file) for p in parts)
         self.redraw.setEnabled(gradable and own and len(parts) == 1)
         self.merge.setEnabled(gradable and own and len(parts) > 1)
@@ -108,7 +108,7 @@ def _cells(part: Part) -> list[str]:
 
 
 class LesionPanel(PartPanel):
-    """The lesions, worst first, and the tissue's area by grade."""
+    """The Lesions tab: the slide's lesions, worst first, and the tissue's area by grade."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace, lambda part: part.kind == "lesion")
@@ -153,7 +153,7 @@ class LesionPanel(PartPanel):
 
 
 class RegionPanel(PartPanel):
-    """The fragments, and the outlines that were drawn or imported."""
+    """The Regions tab: the tissue fragments, and the outlines that were drawn or imported."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace, lambda part: part.kind != "lesion")
@@ -176,7 +176,7 @@ class RegionPanel(PartPanel):
                 known = session.settings.shapes
                 new = [shape for shape in imported.shapes if shape not in known]
                 self.workspace.grading.set_shapes([*known, *new])
-                # A class that is one of the grades is this reader's finding, and so a lesson.
+                # An outline whose class names a grade is recorded as this reader's graded finding.
                 grades = session.scale.grades if session.scale else ()
                 classes = (grade_named(name, grades) for name in imported.classes)
                 pairs = zip(imported.shapes, classes, strict=True)
@@ -220,7 +220,7 @@ class FindingEditor(Panel):
         self.hide()
 
     def edit(self, part: Part | None) -> None:
-        """Show a part, or hide. Unsaved typing stays while nothing else about it changes."""
+        """Fill the fields from a part, or hide with None. Unsaved typing survives a refresh."""
         before, self._part, scale = self._part, part, self.session.scale
         if part and scale:
             own = part.finding_by(self.session.reviewer)

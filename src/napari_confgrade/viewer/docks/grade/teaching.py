@@ -1,4 +1,4 @@
-"""The Grade dock's Teach tab: drawing a lesson, the lessons so far, and what they changed."""
+"""The Teach tab: draw and grade regions to teach the model, and see which grades changed."""
 
 import shapely
 
@@ -56,7 +56,7 @@ class TeachPanel(Panel):
         self.follow(self._update, "signout", "model", "blind")
 
     def draw(self) -> None:
-        """Let the reader draw a lesson on the open slide."""
+        """Start drawing an outline, which teaches the model once the reader gives it a grade."""
         result = self.session.shown
         if not (result and result.maps.tiles):
             self.session.say("Lessons are drawn on a graded slide whose maps you can see.")
@@ -68,7 +68,7 @@ class TeachPanel(Panel):
         self._update()
 
     def _update(self) -> None:
-        if not self.isVisible():  # the lessons are read from the log
+        if not self.isVisible():  # reading the lessons from the log is slow
             return
         teaching, problem = self._teaching, ""
         try:

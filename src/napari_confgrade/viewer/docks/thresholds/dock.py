@@ -51,7 +51,7 @@ _FIGURES_TIP = (
     "graded below a grade that truly are below it."
 )
 _OWN, _OPENED, _RUN, _TABLE = range(4)
-_OF_TABLE = "scores", "kind", "scale", "truth", "slide_column", "patient_column", "site_column"
+_TABLE_OPTIONS = "scores", "kind", "scale", "truth", "slide_column", "patient_column", "site_column"
 _EMPTY = (
     "Thresholds decide which slides are accepted and which go to review. To see what they do to "
     "slides with known grades, choose a model in the Grade dock, or open an evaluation or any "
@@ -71,7 +71,7 @@ _ENDS_PROBATION = (
 
 
 class ThresholdsDock(Dock):
-    """Two draggable thresholds over a labelled cohort, and the workload and errors they give."""
+    """Tunes the thresholds on a labelled cohort, and shows the share accepted and the errors."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -103,7 +103,7 @@ class ThresholdsDock(Dock):
         return self.tuner.tuning
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        # Not left to the layout, where a text that grows would shift the line under the pointer.
+        # A fixed height, or a growing text could resize the plot while a line is being dragged.
         self.scatter.setFixedHeight(max(160, (self.height() - 330) // 2))
         super().resizeEvent(event)
 
@@ -128,7 +128,7 @@ class ThresholdsDock(Dock):
 
 
 class CohortPanel(Panel):
-    """Chooses the cohort, and shows how its table was read."""
+    """Chooses the labelled cohort to tune on, and shows its notes and its table's columns."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -139,7 +139,7 @@ class CohortPanel(Panel):
         self.toggle = button("Notes", "How the cohort was read, and what to beware of.", self._fold)
         self.toggle.setCheckable(True)
         self.status, self.message, self.notes = Text(), Alert(), Text(style=SMALL)
-        self.form = Form(evaluate, _OF_TABLE, **dict.fromkeys(_OF_TABLE, "automatic"))
+        self.form = Form(evaluate, _TABLE_OPTIONS, **dict.fromkeys(_TABLE_OPTIONS, "automatic"))
         self.form["scale"].add_picker("File…", ask_file, "A scale with costs of its own, as JSON")
         self.read = button("Read the table again", "Read it with these choices.", self._read)
         self.columns = stack(self.form, self.read)
@@ -149,7 +149,7 @@ class CohortPanel(Panel):
         self.listen(self._tuner.reload, self.session.events.model)
 
     def open(self, path: Path | None) -> None:
-        """Load another cohort, and clear what was chosen for the last table."""
+        """Clear the column choices, and load a cohort. None is the model's validation cohort."""
         for field in self.form.fields.values():
             field.set("")
         self.form.offer_headings(path, self.worker)

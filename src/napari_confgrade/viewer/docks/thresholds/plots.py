@@ -1,4 +1,4 @@
-"""The Thresholds dock's figures: the slides between two lines, and the errors that pass them."""
+"""The Thresholds dock's figures: scatter plot, error curve, flag counts and confusion matrix."""
 
 from itertools import product
 
@@ -36,11 +36,11 @@ from napari_confgrade.viewer.widgets.plots import (
 from napari_confgrade.viewer.widgets.text import FLAG_COLOURS, FLAG_SIGNS, SMALL, FlagBadge, tooltip
 from napari_confgrade.wording import chance, counted
 
-_MARGIN = 0.08  # beyond the least sure slide, where the line sets no limit
+_MARGIN = 0.08  # the y axis runs this far past the least sure slide; a line there means no limit
 _REACH_PX = 7
 _CURVE_POINTS = 120
-_CROWD = 1000
-_ZONES: dict[Flag, tuple[int, int]] = {"accept": (0, 1), "review": (1, 0)}  # their names' anchors
+_MANY_SLIDES = 1000
+_ZONES: dict[Flag, tuple[int, int]] = {"accept": (0, 1), "review": (1, 0)}  # captions' anchors
 _SYMBOLS = {0: ("o", CORRECT), 1: ("t1", OVER), -1: ("t", UNDER)}
 _TIP = (
     "Each mark is a slide with a known grade; the surest lie at the bottom right. Drag the two "
@@ -56,7 +56,7 @@ _FLAG_TIPS = {
 
 
 class Scatter(Plot):
-    """Each slide by confidence and uncertainty, with the two thresholds as draggable lines."""
+    """A scatter plot of slides by confidence and uncertainty, with draggable threshold lines."""
 
     def __init__(self, tuner: ThresholdsController) -> None:
         super().__init__("Confidence", " ", _TIP, height=165)
@@ -80,7 +80,7 @@ class Scatter(Plot):
             kind: self.add(pg.ScatterPlotItem())
             for kind in product(_SYMBOLS, (True, False))  # the sign of the error, and whether held
         }
-        for mark in self._marks.values():  # thousands of them are then one picture
+        for mark in self._marks.values():  # cached as one picture, since there can be thousands
             mark.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
         self.open_slide = self.add(pg.ScatterPlotItem(symbol="star", size=17))
         self.confidence = self.add(pg.InfiniteLine(angle=90, movable=True, bounds=(0, 1)))
@@ -164,7 +164,7 @@ class Scatter(Plot):
             mark.setData(
                 *self._points[(off_by == sign) & (held == hollow)].T,
                 symbol=symbol,
-                size=(4 if len(values) > _CROWD else 6) + 2 * abs(sign),
+                size=(4 if len(values) > _MANY_SLIDES else 6) + 2 * abs(sign),
                 pen=colour if hollow else None,
                 brush=None if hollow else faded(colour, 1 if sign else 0.75),
             )
@@ -182,7 +182,7 @@ class Scatter(Plot):
             self._tuner.pick(index)
 
     def _slide_at(self, place: QPointF) -> int | None:
-        """The slide under the pointer. None in blind mode, since a mark reveals its grade."""
+        """The index of any slide at a point. None in blind mode: it would reveal a grade."""
         if self._tuner.session.blind or not len(self._points):
             return None
         at = self.box.mapSceneToView(place)
@@ -245,7 +245,7 @@ class Counts(QWidget):
 
 
 class Matrix(QTableWidget):
-    """The accepted slides by true and given grade, with each true grade's errors and NPV."""
+    """The confusion matrix of the accepted slides, with each true grade's error rate and NPV."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -282,7 +282,7 @@ class Matrix(QTableWidget):
 
 
 def describe_outcome(tuning: Tuning, grade: int) -> str:
-    """The main rates, with the NPV for `grade` or worse."""
+    """Text with the share accepted, their error rates, and the NPV for `grade` or worse."""
     summary, cohort = tuning.summary, tuning.run.cohort
     share, slides = summary.errors.total / len(cohort), counted(len(cohort), "slide")
     lines = [f"Accepted: {share:.0%} of {slides} from {counted(cohort.patient_count, 'patient')}"]

@@ -1,4 +1,4 @@
-"""Setting the thresholds by typing them, or by what they should achieve."""
+"""Panels to type the thresholds in, or to fit them to a target such as an error rate."""
 
 import math
 from functools import partial
