@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, LineEdit
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
@@ -61,9 +62,9 @@ class Field:
         if self._kind is bool:
             self.widget = CheckBox(value=bool(default))
         elif takes and self._kind is Path:
-            mode = _DIALOGS[takes.metavar]
-            self.widget = FileEdit(mode=mode, filter=TABLES if mode == "r" else None)
-            self.widget.choose_btn.text = "File…" if mode == "r" else "Folder…"
+            mode, is_table = FileDialogMode(_DIALOGS[takes.metavar]), takes.metavar == "TABLE"
+            self.widget = FileEdit(mode=mode, filter=TABLES if is_table else None)
+            self.widget.choose_btn.text = "File…" if is_table else "Folder…"
             self.line = self.widget.line_edit.native
         elif offers is not None:
             self.widget = ComboBox(choices=["", *offers])
