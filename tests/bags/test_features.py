@@ -212,6 +212,41 @@ def test_namesakes_keep_their_folders_unless_the_whole_cohort_repeats(tmp_path):
         find_features(tmp_path)
 
 
+def tensor(path, tiles, width=4, make=torch.ones):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(make((tiles, width)), path)
+
+
+@pytest.mark.parametrize("make", [torch.ones, np.ones])
+def test_pt_files_of_one_name_are_told_apart_by_their_tiles(tmp_path, make):
+    for name, tiles in {"P1/HE1": 5, "P1/HE2": 300, "P2/HE1": 5, "P2/HE2": 70_000}.items():
+        tensor(tmp_path / f"{name}.pt", tiles, make=make)
+    torch.save({"weight": torch.ones(2, 9)}, tmp_path / "checkpoint.pt")
+    assert len(find_features(tmp_path)) == 5
+    for tiles, width in (300, 4), (9, 8):  # the same tiles; another encoder and tiling
+        tensor(tmp_path / "P2/HE1.pt", 5, width, make)
+        tensor(tmp_path / "P2/HE2.pt", tiles, width, make)
+        with pytest.raises(ConfgradeError, match="several encoders"):
+            find_features(tmp_path)
+
+
+@pytest.mark.parametrize(("encoder", "power"), [("conch", 20), ("uni", 10)])
+def test_tridents_pt_files_of_two_runs_are_refused(tmp_path, encoder, power):
+    for run, name, at, tiles in ("one", "uni", 20, 6), ("two", encoder, power, 3):
+        tensor(tmp_path / run / f"features_{name}/a.pt", tiles, make=np.ones)
+        tiling = {"coords": {"patch_size": 256, "target_magnification": at}}
+        write(tmp_path / run / "patches/a_patches.h5", tiling, coords=GRID[:tiles])
+    with pytest.raises(ConfgradeError, match="several encoders"):
+        find_features(tmp_path)
+
+
+def test_hidden_tables_of_scores_are_no_slides(tmp_path):
+    (tmp_path / ".ipynb_checkpoints").mkdir()
+    for name in "a.csv", "._a.csv", ".ipynb_checkpoints/a-checkpoint.csv":
+        (tmp_path / name).write_text("x,y,prob_tumour\n0,0,0.5\n")
+    assert found_in(tmp_path) == {"a": "a.csv"}
+
+
 def test_a_folder_without_features(tmp_path):
     with pytest.raises(ConfgradeError, match="no folder"):
         find_features(tmp_path / "absent")

@@ -1,6 +1,7 @@
 """Finding and reading the files of tile features that CLAM, TRIDENT or STAMP wrote."""
 
 import math
+import pickletools
 import warnings
 import zipfile
 from collections import Counter, defaultdict
@@ -38,28 +39,27 @@ class _Summary(NamedTuple):
 
 
 def find_features(folder: str | Path) -> dict[str, str]:
-    """The path of each feature file in the folder and its subfolders, by slide name.
+    """By slide name, each .h5 or .pt file under the folder, or if none, each table of tile scores.
 
-    Slides that share a name get their subfolders in it. Raises ConfgradeError if there are no
-    files, or if subfolders hold the features of different encoders.
+    Hidden files are skipped. Slides that share a name are keyed with their subfolder, as north/a.
+    Raises ConfgradeError if there are no files, or if subfolders hold different encoders' features.
     """
     folder = Path(folder)
     if not folder.is_dir():
         raise ConfgradeError(f"There is no folder {folder}: give the one with the feature files.")
-    paths = [path for path in folder.rglob("*") if path.suffix.lower() in FEATURE_SUFFIXES]
+    visible = [path for path in sorted(folder.rglob("*")) if not _is_hidden(path, folder)]
+    paths = [path for path in visible if path.suffix.lower() in FEATURE_SUFFIXES and path.is_file()]
     files: dict[Path, Path] = {}
     contents: dict[Path, dict[str, _Summary]] = defaultdict(dict)
-    for path in sorted(paths, key=lambda path: (FEATURE_SUFFIXES.index(path.suffix.lower()), path)):
+    for path in sorted(paths, key=lambda path: FEATURE_SUFFIXES.index(path.suffix.lower())):
         place = path.relative_to(folder)
-        if any(part.startswith(".") for part in place.parts) or not path.is_file():
-            continue
         home = Path(*(part for part in place.parent.parts if part not in _CLAM_FOLDERS))
         summary = None if home / path.stem in files else _summarise(path)
         if summary:
             files[home / path.stem] = path
             contents[home][path.stem] = summary
     if not files:
-        tables = filter(is_tile_table, sorted(folder.rglob("*")))
+        tables = filter(is_tile_table, visible)
         files = {path.relative_to(folder).with_suffix(""): path for path in tables}
     if not files:
         raise ConfgradeError(
@@ -97,6 +97,10 @@ def read_features(path: str | Path) -> ForeignFeatures:
         return _read_tensor(path) if path.suffix.lower() == ".pt" else _read_hdf5(path)
 
 
+def _is_hidden(path: Path, folder: Path) -> bool:
+    return any(part.startswith(".") for part in path.relative_to(folder).parts)
+
+
 def _finite(path: Path, values: np.ndarray) -> np.ndarray:
     if not np.isfinite([values.min(), values.max()]).all():
         raise _unusable(path, "holds NaN or infinite values")
@@ -122,7 +126,7 @@ def _as_slide_errors(path: Path) -> Iterator[None]:
 def _summarise(path: Path) -> _Summary | None:
     """A file's tile count and encoder, from its header. None if it holds no tile features."""
     if path.suffix.lower() == ".pt":
-        return _Summary()
+        return _summarise_tensor(path)
     with suppress(SlideError), _hdf5(path) as file:
         vectors = _vectors(path, file)
         if vectors is None or path.parent.name.startswith("slide_features"):
@@ -134,8 +138,24 @@ def _summarise(path: Path) -> _Summary | None:
     return None if path.parent.name == "patches" else _Summary()
 
 
+def _summarise_tensor(path: Path) -> _Summary:
+    """A .pt file's summary, from the first opcodes of its pickle. torch.load would read it all."""
+    with suppress(SlideError), _as_slide_errors(path), zipfile.ZipFile(path) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+        arguments: list[Any] = []
+        for opcode, argument, _ in pickletools.genops(archive.open(name)):
+            arguments.append(argument)
+            match opcode.name, arguments:  # the protocol, what builds the object, ..., its shape
+                case "TUPLE2", [_, "torch._utils _rebuild_tensor_v2", *_, int(n), int(width), _]:
+                    return _Summary(n, (None, None, width) if n else None)
+                case "TUPLE2", [_, str(builder), *_, int(n), int(width), _] if "numpy" in builder:
+                    info, *_ = _trident_tiling(path, n, width)
+                    return _Summary(n, (info.encoder, info.tile_um, width) if n else None)
+    return _Summary()
+
+
 def _several_extractions(folders: Collection[dict[str, _Summary]]) -> bool:
-    """Whether the folders come from several runs: they differ in encoder, or repeat a cohort."""
+    """Whether folders differ in encoder, or two hold the same slide names and tile counts."""
     makers = {next((s.maker for s in slides.values() if s.maker), None) for slides in folders}
     cohorts = [frozenset((name, s.tiles) for name, s in f.items()) for f in folders if len(f) > 1]
     return len(makers - {None}) > 1 or len(set(cohorts)) < len(cohorts)
@@ -260,22 +280,24 @@ def _read_tensor(path: Path) -> ForeignFeatures:
     if not isinstance(found, np.ndarray):
         raise _unusable(path, "holds something other than one tensor of features")
     _check_shape(path, found.shape)
-    return _with_trident_positions(path, _finite(path, np.ascontiguousarray(found, np.float32)))
+    vectors = _finite(path, np.ascontiguousarray(found, np.float32))
+    return ForeignFeatures(vectors, *_trident_tiling(path, len(vectors), vectors.shape[1]))
 
 
-def _with_trident_positions(path: Path, vectors: np.ndarray) -> ForeignFeatures:
-    """Vectors from a TRIDENT .pt file, with positions from its patches folder if that is there."""
+def _trident_tiling(
+    path: Path, tiles: int, width: int
+) -> tuple[FeaturesInfo, np.ndarray | None, float | None]:
+    """A TRIDENT .pt file's kind of features, and any positions and tile side in ../patches."""
     folder = path.absolute().parent
     encoder = folder.name.removeprefix("features_") if folder.name.startswith("features_") else None
     patches = folder.parent / "patches" / f"{path.stem}_patches.h5"
     with suppress(SlideError), _hdf5(patches) as file:
         coords = _dataset(patches, file, "coords")
-        if coords is not None and coords.shape == (len(vectors), 2):
+        if coords is not None and coords.shape == (tiles, 2):
             xy = _load(patches, coords, np.float64)
             size = _positive(coords.attrs, "patch_size_level0") or grid_step(xy)
-            info = _trident_info(vectors.shape[1], encoder, coords.attrs)
-            return ForeignFeatures(vectors, info, xy, size)
-    return ForeignFeatures(vectors, _trident_info(vectors.shape[1], encoder, {}))
+            return _trident_info(width, encoder, coords.attrs), xy, size
+    return _trident_info(width, encoder, {}), None, None
 
 
 def _check_shape(path: Path, shape: tuple[int, ...]) -> None:
