@@ -20,6 +20,7 @@ from napari_confgrade.models.heads.tiles import TileHead
 from napari_confgrade.progress import finish
 from napari_confgrade.results.regions import Shape
 from napari_confgrade.results.result import Settings
+from napari_confgrade.results.rows import result_row
 from tests.cli.conftest import quicken_reports
 from tests.cli.running import confgrade, read_rows
 
@@ -128,6 +129,10 @@ def test_tiles_of_a_class_that_is_no_grade_are_left_out(slide, tmp_path):
         model = cg.import_model(ByColour(), scale=["low", "high"], **FEEDING)
     result = model.grade(slide, mpp=1)
     assert (result.grade, result.observations.tiles) == ("low", 8)
+    assert "Outlines" not in result_row(result)["message"]
+    corner = Shape(name="a", wkt=shapely.box(SIDE, SIDE, 2 * SIDE, 2 * SIDE).wkt, exclude=True)
+    outlined = finish(model.steps(source_of(slide), Settings(mpp=1, shapes=[corner])))
+    assert "Outlines leave out 1 of the tiles" in result_row(outlined)["message"]
     with pytest.raises(cg.SlideError, match="only classes that are no grade"):
         model.grade(paint(tmp_path / "b.png", np.full((3, 4), "mid")), mpp=1)
 

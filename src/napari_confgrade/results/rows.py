@@ -8,7 +8,7 @@ import numpy as np
 from napari_confgrade.confidence.measures import MEASURES
 from napari_confgrade.confidence.outputs import grade_sensitive, probabilities
 from napari_confgrade.confidence.scale import Scale
-from napari_confgrade.results.regions import Region
+from napari_confgrade.results.regions import Region, kept_tiles
 from napari_confgrade.results.result import Result
 
 Row = dict[str, Any]
@@ -138,7 +138,8 @@ def remarks(result: Result) -> list[str]:
     area = result.observations.excluded_mm2
     if area >= 0.01:
         said.append(f"{area:.2f} mm² of ink or coverslip edge was left out.")
-    if count := int((result.fragment_of_tile < 0).sum()):
+    total = len(result.maps.risks)
+    if count := total - len(kept_tiles(result.maps.tiles, total, settings.shapes)):
         said.append(f"Outlines leave out {count} of the tiles.")
     if result.maps.screened is not None:
         share = result.maps.screened.mean()
