@@ -3,15 +3,12 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from napari_confgrade.bags.bag import Bag
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import atomic, cache_folder
 from napari_confgrade.progress import Job, Notice
-from napari_confgrade.results.arrays import unpack
+from napari_confgrade.results.arrays import pack, unpack
 from napari_confgrade.slides.tiling import Tiles
 
 MAX_CACHE_BYTES = 50 * 2**30
@@ -43,17 +40,15 @@ def save_bag(key: str, bag: Bag) -> None:
     """Cache a bag, unless it has unreadable tiles. Raises ConfgradeError if writing fails."""
     if bag.lost or bag.tiles is None:
         return
-    counts: dict[str, Any] = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
-    if bag.screened is not None:
-        counts["screened"] = bag.screened
+    counts = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
+    content = pack(vectors=bag.vectors, screened=bag.screened, **vars(bag.tiles), **counts)
     folder, (whole, part) = _folder(), _paths(key)
-    with atomic(whole if bag.screened is None else part) as draft, draft.open("wb") as file:
-        np.savez(file, vectors=bag.vectors, **vars(bag.tiles), **counts)
-        written = file.tell()
+    with atomic(whole if bag.screened is None else part) as draft:
+        draft.write_bytes(content)
     if bag.screened is None:
         with suppress(OSError):
             part.unlink()
-    _allowance[folder] = _allowance.get(folder, 0) - written
+    _allowance[folder] = _allowance.get(folder, 0) - len(content)
     if _allowance[folder] < 0:
         _allowance[folder] = MAX_CACHE_BYTES // 100
         prune_cache(MAX_CACHE_BYTES - _allowance[folder])
@@ -71,7 +66,7 @@ def keep_bag(key: str, bag: Bag) -> Job[None]:
         )
 
 
-def prune_cache(limit: int = MAX_CACHE_BYTES) -> None:
+def prune_cache(limit: int) -> None:
     """Delete the least recently used bags until the rest fit in `limit` bytes."""
     with suppress(OSError):  # another run may be pruning too
         entries = [(path.stat(), path) for path in _folder().iterdir()]  # abandoned drafts too

@@ -47,7 +47,8 @@ def find_features(folder: str | Path) -> dict[str, str]:
     folder = Path(folder)
     if not folder.is_dir():
         raise ConfgradeError(f"There is no folder {folder}: give the one with the feature files.")
-    visible = [path for path in sorted(folder.rglob("*")) if not _is_hidden(path, folder)]
+    places = sorted(path.relative_to(folder) for path in folder.rglob("*"))
+    visible = [folder / p for p in places if not any(part.startswith(".") for part in p.parts)]
     paths = [path for path in visible if path.suffix.lower() in FEATURE_SUFFIXES and path.is_file()]
     files: dict[Path, Path] = {}
     contents: dict[Path, dict[str, _Summary]] = defaultdict(dict)
@@ -97,10 +98,6 @@ def read_features(path: str | Path) -> ForeignFeatures:
         return _read_tensor(path) if path.suffix.lower() == ".pt" else _read_hdf5(path)
 
 
-def _is_hidden(path: Path, folder: Path) -> bool:
-    return any(part.startswith(".") for part in path.relative_to(folder).parts)
-
-
 def _finite(path: Path, values: np.ndarray) -> np.ndarray:
     if not np.isfinite([values.min(), values.max()]).all():
         raise _unusable(path, "holds NaN or infinite values")
@@ -132,8 +129,7 @@ def _summarise(path: Path) -> _Summary | None:
         if vectors is None or path.parent.name.startswith("slide_features"):
             return None
         info, _ = _describe(file, vectors, _dataset(path, file, "coords"))
-        maker = info.encoder, info.tile_um, info.width
-        return _Summary(len(vectors), maker if len(vectors) else None)
+        return _Summary(len(vectors), (info.encoder, info.tile_um, info.width))
     # A damaged or empty file stays, so that its slide gets a status.
     return None if path.parent.name == "patches" else _Summary()
 
@@ -147,16 +143,16 @@ def _summarise_tensor(path: Path) -> _Summary:
             arguments.append(argument)
             match opcode.name, arguments:  # the protocol, what builds the object, ..., its shape
                 case "TUPLE2", [_, "torch._utils _rebuild_tensor_v2", *_, int(n), int(width), _]:
-                    return _Summary(n, (None, None, width) if n else None)
+                    return _Summary(n, (None, None, width))
                 case "TUPLE2", [_, str(builder), *_, int(n), int(width), _] if "numpy" in builder:
                     info, *_ = _trident_tiling(path, n, width)
-                    return _Summary(n, (info.encoder, info.tile_um, width) if n else None)
+                    return _Summary(n, (info.encoder, info.tile_um, width))
     return _Summary()
 
 
 def _several_extractions(folders: Collection[dict[str, _Summary]]) -> bool:
     """Whether folders differ in encoder, or two hold the same slide names and tile counts."""
-    makers = {next((s.maker for s in slides.values() if s.maker), None) for slides in folders}
+    makers = {next((s.maker for s in slides.values() if s.tiles), None) for slides in folders}
     cohorts = [frozenset((name, s.tiles) for name, s in f.items()) for f in folders if len(f) > 1]
     return len(makers - {None}) > 1 or len(set(cohorts)) < len(cohorts)
 

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,13 +31,17 @@ THUMBNAIL_PX = 128
 
 @dataclass(frozen=True)
 class Input:
-    """What is to be graded: an open slide, the path of its features, or both."""
+    """What is to be graded: an open slide, the path of its features, or both.
+
+    `settings` includes the shapes of the slide's annotation files, and `notices` are about those.
+    """
 
     name: str
     settings: Settings
     slide: Slide | None = None
     features: str | None = None
     pixel_size: PixelSize | None = None
+    notices: tuple[Notice, ...] = ()
 
     def bag(
         self,
@@ -63,24 +67,6 @@ class Input:
         job = encode_slide(slide, size.mpp, tiling, encoder, priority=priority, screening=screening)
         return (yield from job)
 
-    def with_outlines(self) -> tuple[Settings, list[Notice]]:
-        """The settings plus the shapes from outline files beside the slide, and notices on those.
-
-        Excluded areas are always added, and other regions only if `settings.outlines` is set.
-        """
-        if self.slide is None:
-            return self.settings, []
-        found, all_wanted = outlines_beside(self.slide), self.settings.outlines
-        drawn = [shape for shape in self.settings.shapes if not shape.in_file]
-        known = {shape.wkt for shape in drawn}
-        added = [s for s in found.shapes if (s.exclude or all_wanted) and s.wkt not in known]
-        notes = [*found.notes] if added else []
-        if all_wanted and all(shape.exclude for shape in found.shapes):
-            notes.append("No region is outlined in a file of the same name.")
-        prefix = f"In the outlines of {self.slide.name}: "
-        notices = [Notice(prefix + note, code="outlines_read") for note in notes]
-        return changed(self.settings, shapes=(*drawn, *added)), notices
-
     def scan_facts(self) -> dict[str, Any]:
         """The fields of a result's Provenance that describe the slide's geometry."""
         if self.slide is None:
@@ -105,10 +91,31 @@ class Input:
 def open_input(
     name: str, path: str | None, features: str | None, settings: Settings, *, whole_image: bool
 ) -> Iterator[Input]:
-    """Open the slide at `path`, if there is one, and settle its pixel size. Raises SlideError."""
-    with open_slide(path) if path else nullcontext() as slide:
+    """Open the slide at `path`, if any, with its pixel size and outlines. Raises SlideError."""
+    if not path:
+        yield Input(name, settings, None, features)
+        return
+    with open_slide(path) as slide:
         size = None
         # Features can be graded with no pixel size, and a whole image never uses one.
-        if slide and not whole_image and (slide.mpp or settings.mpp or not features):
+        if not whole_image and (slide.mpp or settings.mpp or not features):
             size = choose_pixel_size(slide, settings.mpp, override=settings.override_mpp)
-        yield Input(name, settings, slide, features, size)
+        settings, notices = _with_outlines(slide, settings)
+        yield Input(name, settings, slide, features, size, notices)
+
+
+def _with_outlines(slide: Slide, settings: Settings) -> tuple[Settings, tuple[Notice, ...]]:
+    """The settings plus the shapes from outline files beside the slide, and notices on those.
+
+    Excluded areas are always added, and other regions only if `settings.outlines` is set.
+    """
+    found, all_wanted = outlines_beside(slide), settings.outlines
+    drawn = [shape for shape in settings.shapes if not shape.in_file]
+    known = {shape.wkt for shape in drawn}
+    added = [s for s in found.shapes if (s.exclude or all_wanted) and s.wkt not in known]
+    notes = [*found.notes] if added else []
+    if all_wanted and all(shape.exclude for shape in found.shapes):
+        notes.append("No region is outlined in a file of the same name.")
+    prefix = f"In the outlines of {slide.name}: "
+    notices = tuple(Notice(prefix + note, code="outlines_read") for note in notes)
+    return changed(settings, shapes=(*drawn, *added)), notices

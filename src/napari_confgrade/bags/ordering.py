@@ -55,7 +55,7 @@ def stages(
     while (left & due).any():
         chosen = np.flatnonzero(left & due)
         if priority and near is not None:
-            seen = left & _inside(tiles, priority.on_screen())
+            seen = left & in_view(tiles, priority.on_screen())
             wanted = seen if (seen & due).any() else left
             around = near[priority.suspects()]
             is_new = wanted[around] & (around >= 0)
@@ -67,8 +67,8 @@ def stages(
         yield chosen
 
 
-def _inside(tiles: Tiles, bounds: Bounds | None) -> np.ndarray:
+def in_view(tiles: Tiles, bounds: Bounds | None) -> np.ndarray:
+    """A mask of the tiles that overlap `bounds`. With no bounds, none does."""
     if bounds is None:
         return np.zeros(len(tiles), bool)
-    across, down = ((tiles.xy + tiles.size > bounds[:2]) & (tiles.xy < bounds[2:])).T
-    return across & down
+    return ((tiles.xy + tiles.size > bounds[:2]) & (tiles.xy < bounds[2:])).all(axis=1)

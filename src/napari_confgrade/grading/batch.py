@@ -180,7 +180,7 @@ def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
             store.put(result.moved_to(store.locate(entry)).judged_by(model), key)
             yield Progress("Applying the thresholds")
     current_entries(store, model.id)  # fingerprints large files now, rather than under the lock
-    with store.locked():
+    with store.writing():  # blocks other writers, so that the table misses none of their results
         rows = [entry.row for entry in current_entries(store, model.id).values()]
         try:
             with output(store.folder / RESULTS_TABLE) as draft:

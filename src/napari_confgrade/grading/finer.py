@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_confgrade.bags.bag import Bag
 from napari_confgrade.bags.encoding import Encoding, empty_bag
-from napari_confgrade.bags.ordering import Bounds
+from napari_confgrade.bags.ordering import Bounds, in_view
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.grading.grader import Grader
 from napari_confgrade.progress import Job, relay
@@ -19,6 +19,7 @@ from napari_confgrade.slides.tiling import CELLS, Tiles
 
 MAX_TILES_IN_VIEW = 200
 _QUARTERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])  # in half tiles, from a tile's corner
+_SHIFTS = np.argwhere(np.ones((3, 3))) - 1  # by half a tile in each direction, or not at all
 
 
 def finer_maps(model: Grader, slide: Slide, maps: TileMaps, bounds: Bounds) -> Job[TileMaps]:
@@ -31,17 +32,15 @@ def finer_maps(model: Grader, slide: Slide, maps: TileMaps, bounds: Bounds) -> J
         raise ConfgradeError("This model does not read tiles itself, so its map cannot be finer.")
     half, corner = tiles.size / 2, tiles.xy.min(axis=0)
     graded = ~np.isnan(maps.attention)
-    in_view = graded & ((tiles.xy < bounds[2:]) & (tiles.xy + tiles.size > bounds[:2])).all(axis=1)
-    if not in_view.any():
+    shown = graded & in_view(tiles, bounds)
+    if not shown.any():
         raise ConfgradeError("No graded tissue is in view: move to some.")
-    if in_view.sum() > MAX_TILES_IN_VIEW:
+    if shown.sum() > MAX_TILES_IN_VIEW:
         raise ConfgradeError("Too much tissue is in view for a finer map: zoom in.")
     cells = np.rint((tiles.xy - corner) / half).astype(int)
     quarters = (cells[:, None] + _QUARTERS).reshape(-1, 2)
     index = {tuple(cell): number for number, cell in enumerate(quarters.tolist())}
-    starts = np.unique(
-        (cells[in_view, None] + np.argwhere(np.ones((3, 3))) - 1).reshape(-1, 2), axis=0
-    )
+    starts = np.unique((cells[shown, None] + _SHIFTS).reshape(-1, 2), axis=0)
     covered = np.array(
         [[index.get(tuple(q), -1) for q in (s + _QUARTERS).tolist()] for s in starts]
     )

@@ -2,9 +2,8 @@
 
 import copy
 import hashlib
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -19,7 +18,7 @@ from napari_confgrade.bags.screening import ScreeningModel
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Basis
-from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo
+from napari_confgrade.encoders.description import NetworkInfo
 from napari_confgrade.encoders.encoder import Encoder
 from napari_confgrade.encoders.runtime import choose_runtime
 from napari_confgrade.encoders.screen import screen_for
@@ -80,13 +79,10 @@ class Grader:
         arrays = folder.arrays("head")
         self._head, self.correction, self.teaching, self.familiarity = _load_parts(folder, arrays)
         self.encoder: Encoder | None = None
-        self._vectors_from: Encoder | FeaturesInfo
         if isinstance(self.info.encoder, NetworkInfo):
             own = None if self.info.encoder.repository else folder.path / ENCODER
-            self._vectors_from = self.encoder = Encoder(self.info.encoder, self.runtime, own)
+            self.encoder = Encoder(self.info.encoder, self.runtime, own)
             self.runtime = self.encoder.runtime
-        else:
-            self._vectors_from = self.info.encoder
         self.screen = screen_for(self.encoder, self.info.tiling) if self.encoder else None
         # All that the head's raw output depends on, which teaching leaves as it is.
         head = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays.values()]
@@ -174,24 +170,23 @@ class Grader:
     def infer(self, source: Source, settings: Settings, cache: SlideCache | None) -> Job[Result]:
         """Compute a slide's result. Its flag may be out of date until it is passed to `judge`."""
         previews, cache = cache is not None, cache or SlideCache()
-        filling = self._fill_cache(source, settings, cache, previews=previews)
-        given, identity, notices = yield from filling
-        return self._result(cache, given, source.path, identity, notices)
+        given, identity = yield from self._fill_cache(source, settings, cache, previews=previews)
+        return self._result(cache, given, source.path, identity)
 
     def whole_bag(
         self, source: Source, settings: Settings, cache: SlideCache
     ) -> Job[tuple[Bag, HeadOutput, tuple[Shape, ...]]]:
         """A slide's whole bag, this model's output for it, and its shapes. `cache` keeps them."""
         settings = changed(settings, every_tile=True)
-        given, *_ = yield from self._fill_cache(source, settings, cache, previews=False)
+        given, _ = yield from self._fill_cache(source, settings, cache, previews=False)
         assert cache.bag
         shapes = given.settings.shapes
         return cache.bag, self.output_of(cache.bag, raw=self._raw(cache), left_out=shapes), shapes
 
     def _fill_cache(
         self, source: Source, settings: Settings, cache: SlideCache, *, previews: bool
-    ) -> Job[tuple[Input, str, list[Notice]]]:
-        """Put a slide's bag in the cache. Returns it with its outlines, fingerprint and notices."""
+    ) -> Job[tuple[Input, str]]:
+        """Encode a slide into `cache`, unless it is there. Returns the input and fingerprint."""
         self.check_takes(source)
         yield Progress("Opening the slide")
         bar = self.info.head.bar if self.info.scale.ordered else None
@@ -201,9 +196,9 @@ class Grader:
             identity = given.slide.fingerprint if given.slide else fingerprint(source.path)
             file = identity, source.path, source.features
             made_from = self._origin, file, given.pixel_size, settings.sensitivity
-            settings, notices = given.with_outlines()
             # An outlined region gets a grade of its own, for which estimates will not do.
-            screening = None if settings.every_tile or settings.shapes else self._screening_model()
+            in_full = settings.every_tile or given.settings.shapes
+            screening = None if in_full else self._screening_model()
             is_too_rough = cache.screened_by and not (
                 screening and cache.screened_by == self.info.id
             )
@@ -215,8 +210,8 @@ class Grader:
                 cache.screened_by = "" if bag.screened is None else self.info.id
                 cache.novelty = cache.graded = None
                 cache.thumbnail, cache.notices = given.thumbnail(), tuple(previewer.notices)
-            yield from notices
-            return replace(given, settings=settings), identity, notices
+            yield from given.notices
+            return given, identity
 
     def _screening_model(self) -> ScreeningModel | None:
         """How this model tells plainly benign tiles from others. None if it does not screen."""
@@ -249,11 +244,9 @@ class Grader:
             )
         identity = hashlib.sha256(bag.vectors.tobytes()).hexdigest()[:32]
         given, path = Input(printable(name), Settings()), Source(name, name).path
-        return self.judge(self._result(SlideCache(bag=bag), given, path, identity, ()))
+        return self.judge(self._result(SlideCache(bag=bag), given, path, identity))
 
-    def _result(
-        self, cache: SlideCache, given: Input, path: str, identity: str, notices: Sequence[Notice]
-    ) -> Result:
+    def _result(self, cache: SlideCache, given: Input, path: str, identity: str) -> Result:
         assert cache.bag
         bag, info, shapes = cache.bag, self.info, given.settings.shapes
         left_out = tuple(shape for shape in shapes if shape.exclude)
@@ -278,7 +271,7 @@ class Grader:
             runtime=str(self.runtime),
             version=__version__,
             graded_at=datetime.now(UTC),
-            notices=(*cache.notices, *map(str, notices)),
+            notices=(*cache.notices, *map(str, given.notices)),
             outlines=outlines_digest(path),
             **given.scan_facts(),
         )
@@ -296,8 +289,7 @@ class Grader:
         self.check_takes(source)
         with self._open(source, settings) as given:
             bag = yield from self._bag(given, None, None)
-            settings, _ = given.with_outlines()
-            kept = kept_tiles(bag.tiles, len(bag), settings.shapes)
+            kept = kept_tiles(bag.tiles, len(bag), given.settings.shapes)
             return bag if len(kept) == len(bag) else bag.only(kept)
 
     def prediction_of(
@@ -343,7 +335,9 @@ class Grader:
         integers = self.info.policy.thresholds.basis.integers
         if integers is not None and integers != (self.runtime.precision == "int8"):
             yield Notice(_OTHER_ARITHMETIC[integers], code="other_arithmetic")
-        return (yield from given.bag(self._vectors_from, self.info.tiling, priority, screening))
+        encoder = self.encoder or self.info.encoder
+        assert not isinstance(encoder, NetworkInfo)
+        return (yield from given.bag(encoder, self.info.tiling, priority, screening))
 
 
 @lru_cache(maxsize=1)
@@ -374,7 +368,7 @@ def _load_parts(
     folder: ModelFolder, of_head: dict[str, np.ndarray]
 ) -> tuple[Head, Correction | None, Correction | None, Familiarity | None]:
     """The head, an earlier release's correction, the teaching, and the novelty detector."""
-    info = folder.info
+    info, kind = folder.info, HEADS[folder.info.head.kind]
     members = info.head.folds * info.head.seeds
     shape = HeadShape(info.encoder.width, len(info.scale), members, info.head.dropout)
     try:
@@ -383,7 +377,7 @@ def _load_parts(
         familiarity = None
         if not info.imported:
             familiarity = Familiarity.from_arrays(folder.arrays("familiarity"))
-        head = HEADS[info.head.kind].grading_class().load(of_head, shape)
+        head = (kind.frozen or kind).load_class().load(of_head, shape)
     except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise damaged(folder.path, "its weights do not fit its description") from error
     return head, correction, teaching, familiarity

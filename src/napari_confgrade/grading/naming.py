@@ -19,7 +19,7 @@ def with_unique_names(
     A file that is already stored keeps its name. A new one whose name is taken gets its parent
     folders in front, as in batch2/a.
     """
-    taken = {e.slide: (store.locate(e), e.row.get("fingerprint", "")) for e in entries}
+    taken = {e.slide: (store.locate(e), e.fingerprint) for e in entries}
     stored_as = {normpath(path): name for name, (path, _) in taken.items()}
     given = {stored_as.get(normpath(source.path)) for source in sources}
     for source in sources:
@@ -36,7 +36,7 @@ def with_unique_names(
 def check_name_is_free(source: Source, store: ResultStore) -> None:
     """Raise ConfgradeError if another run has meanwhile stored another slide under this name."""
     entry = store.entry(source.name)
-    if entry and _differs(source, store.locate(entry), entry.row.get("fingerprint", "")):
+    if entry and _differs(source, store.locate(entry), entry.fingerprint):
         raise ConfgradeError(
             f"Another run has just stored a different slide as {source.name} in {store.folder}: "
             "open the folder or run the command again, and each gets a name of its own."

@@ -60,12 +60,12 @@ def predict(
     """
     kept = kept_tiles(bag.tiles, len(bag), left_out)
     outputs = output.outputs(kept, folds=head.folds)
+    kept = kept[~np.isnan(output.tile_risks[kept, 0])]  # drops a classifier's tiles of no grade
     scene = ""
     if scenes and bag.tiles:
         scene, worst = _worst_scene(scenes, bag.tiles, kept, output)
         own = output.outputs(worst, folds=head.folds)
         outputs = own if own.grades[0] > outputs.grades[0] else outputs
-    kept = kept[~np.isnan(output.tile_risks[kept, 0])]  # a classifier's tiles of no grade
     maps = tile_maps(bag.tiles, len(bag), kept, output.scores[:, kept], output.tile_risks[kept])
     fragments = touching_groups(bag.tiles, kept) if bag.tiles else [kept]
     fragment_risks = np.array([output.risks(tiles) for tiles in fragments])
@@ -100,7 +100,6 @@ def _worst_scene(
     scenes: Sequence[Scene], tiles: Tiles, kept: np.ndarray, output: HeadOutput
 ) -> tuple[str, np.ndarray]:
     """The name and tiles of the worst-graded scene. On a tie, the least likely to be mild."""
-    kept = kept[~np.isnan(output.tile_risks[kept, 0])]
     places = np.searchsorted([scene.box.x for scene in scenes], tiles.xy[kept, 0] + tiles.size) - 1
     parts = {scenes[place].name: kept[places == place] for place in np.unique(places)}
 

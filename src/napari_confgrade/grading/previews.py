@@ -43,11 +43,11 @@ class Previewer:
         self._output_of, self._grades, self._bar, self._maps = output_of, grades, bar, maps
         self._batches: list[np.ndarray] = []
         self._mapped: list[tuple[np.ndarray, ...]] = []
-        self._shown, self._graded_tiles, self._unmapped = -np.inf, 0, 0
+        self._shown_at, self._mapped_batches = -np.inf, 0
+        self._graded_tiles = self._searched_tiles = 0
         self._grade: str | None = None
         self._last: Encoded | None = None
         self._outlines: tuple[shapely.Geometry, ...] = ()
-        self._searched_tiles = 0
         self.notices: list[str] = []
 
     def __call__(self, step: Progress) -> Progress:
@@ -69,9 +69,9 @@ class Previewer:
                 self._find_lesions(step, self._maps_so_far(step))
             so_far = f"; provisionally {self._grade}" if self._grade else ""
             return replace(step, detail=step.detail + so_far)
-        if time.monotonic() - self._shown < _MAP_SECONDS and (by_lesions or not is_new):
+        if time.monotonic() - self._shown_at < _MAP_SECONDS and (by_lesions or not is_new):
             return step
-        maps, self._shown = self._maps_so_far(step), time.monotonic()
+        maps, self._shown_at = self._maps_so_far(step), time.monotonic()
         if by_lesions and step.done >= _LESIONS_GROWTH * self._searched_tiles:
             self._find_lesions(step, maps)
         progress = step.stage, step.done, step.total, step.detail
@@ -92,8 +92,8 @@ class Previewer:
 
     def _outputs_so_far(self, step: Encoded) -> tuple[np.ndarray, ...]:
         """The indices, attention scores and risks of the tiles so far. Each is computed once."""
-        if batches := self._batches[self._unmapped :]:
-            places, self._unmapped = np.concatenate(batches), len(self._batches)
+        if batches := self._batches[self._mapped_batches :]:
+            places, self._mapped_batches = np.concatenate(batches), len(self._batches)
             output = self._output_of(Bag(step.vectors[places], None), sampling=False)
             self._mapped.append((places, output.scores.T, output.tile_risks))
             self._mapped = [tuple(map(np.concatenate, zip(*self._mapped, strict=True)))]

@@ -27,8 +27,6 @@ from napari_confgrade.records import changed
 from napari_confgrade.standing import Standing, entries
 
 REPORTS = "metrics.json", "report.html"
-
-
 PRIVATE_FILES = "predictions.csv", "report.html", "second-look.csv", "examples.npz"
 
 

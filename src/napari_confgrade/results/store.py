@@ -2,10 +2,9 @@
 
 import json
 import os
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from sqlite3 import Connection
 from typing import Any
 
 from napari_confgrade.confidence.assessment import ONLY_SCREENED
@@ -210,20 +209,13 @@ class ResultStore(Database):
             database.execute(_PUT, (slide, *small, json.dumps(row), *large))
         return Entry(*small, row)
 
-    def locked(self) -> AbstractContextManager[Connection]:
-        """Block other writers, so that a table made from the rows misses none of their results."""
-        return self.writing()
-
 
 def _pack(result: Result) -> bytes:
-    tiles = result.maps.tiles
     return pack(
         members=result.outputs.members,
         passes=result.outputs.passes,
         aleatoric=result.outputs.aleatoric,
-        xy=tiles.xy if tiles else None,
-        size=tiles.size if tiles else None,
-        tissue=tiles.tissue if tiles else None,
+        **(vars(result.maps.tiles) if result.maps.tiles else {}),
         attention=result.maps.attention,
         risks=result.maps.risks,
         novelty=result.maps.novelty,
@@ -239,9 +231,8 @@ def _pack(result: Result) -> bytes:
 
 def _unpack(header: _Header, content: bytes, thumbnail: bytes) -> Result:
     arrays = unpack(content)
-    tiles = (
-        Tiles(arrays["xy"], float(arrays["size"]), arrays.get("tissue")) if "xy" in arrays else None
-    )
+    xy = arrays.get("xy")
+    tiles = None if xy is None else Tiles(xy, float(arrays["size"]), arrays.get("tissue"))
     return Result(
         **dict(header),
         outputs=Outputs(arrays["members"], arrays.get("passes"), arrays.get("aleatoric")),

@@ -21,9 +21,6 @@ class HeadKind:
     def load_class(self) -> Any:
         return getattr(import_module(f"{__name__}.{self.module}"), self.name)
 
-    def grading_class(self) -> Any:
-        return (self.frozen or self).load_class()
-
 
 HEADS = {
     "lesion": HeadKind("lesion", "LesionHead", frozen=HeadKind("frozen", "FrozenLesionHead")),

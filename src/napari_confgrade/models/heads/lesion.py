@@ -17,10 +17,8 @@ class LesionHead(Members):
 
     def forward(self, vectors: Tensor, noise: Generator | None = None) -> Tensor:
         """(tiles, width) to risks (members, tiles, grades)."""
-        return self.output(self.drop(self.embed(vectors), noise))
-
-    def embed(self, vectors: Tensor) -> Tensor:
-        return torch.relu(self.reduce(vectors.float()))
+        hidden = torch.relu(self.reduce(vectors.float()))
+        return self.output(self.drop(hidden, noise))
 
     def run(self, vectors: np.ndarray, passes: int = 0) -> TileOutput:
         arrays = {name: value.cpu().numpy() for name, value in self.state_dict().items()}
