@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from napari_confgrade.bags.foreign import ForeignFeatures, grid_step
+from napari_confgrade.bags.bag import ForeignFeatures, grid_step
 from napari_confgrade.bags.tile_scores import TABLE_SUFFIXES, is_tile_table, read_tile_scores
 from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.errors import ConfgradeError, SlideError

@@ -78,10 +78,8 @@ class Screening:
         estimates = model.screen.estimate(cheap[sample])
         bias = (encoding.vectors[sample] - estimates).mean(axis=0)
         guessed, true = model.leads(estimates + bias), self._leads[sample]
-        if (
-            np.cov(guessed, true, bias=True)[0, 1]
-            <= _LEAST_CORRELATION * guessed.std() * true.std()
-        ):
+        covariance = np.cov(guessed, true, bias=True)[0, 1]
+        if covariance <= _LEAST_CORRELATION * guessed.std() * true.std():
             return False
         left, leads = np.flatnonzero(~encoding.done), np.full(len(sample), -np.inf)
         for block in np.array_split(left, -(-len(left) // _TILES_AT_ONCE)):

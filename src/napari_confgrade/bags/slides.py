@@ -6,10 +6,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from napari_confgrade.bags.bag import Bag
+from napari_confgrade.bags.bag import Bag, ForeignFeatures
 from napari_confgrade.bags.cache import keep_bag, load_bag, save_bag
 from napari_confgrade.bags.encoding import Encoding, empty_bag
-from napari_confgrade.bags.foreign import ForeignFeatures
 from napari_confgrade.bags.ordering import LARGE, Priority
 from napari_confgrade.bags.screening import Screening, ScreeningModel
 from napari_confgrade.encoders.description import FeaturesInfo

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit, softmax
 
-from napari_confgrade.bags.foreign import ForeignFeatures, grid_step
+from napari_confgrade.bags.bag import ForeignFeatures, grid_step
 from napari_confgrade.encoders.description import FeaturesInfo
 from napari_confgrade.encoders.scores import are_probabilities, log_probabilities
 from napari_confgrade.errors import ConfgradeError

@@ -296,9 +296,8 @@ class Grader:
         self, bag: Bag, familiarity: Familiarity | None = None, *, raw: HeadOutput | None = None
     ) -> Prediction:
         """The model's prediction for a bag. It scores novelty only by a given `familiarity`."""
-        return predict(
-            bag, self.output_of(bag, raw=raw), self.info.head, _novelty(familiarity, bag)
-        )
+        output = self.output_of(bag, raw=raw)
+        return predict(bag, output, self.info.head, _novelty(familiarity, bag))
 
     def run_head(self, bag: Bag, *, sampling: bool = True) -> HeadOutput:
         """The head's raw output. `sampling=False` skips the MC dropout passes where it can."""

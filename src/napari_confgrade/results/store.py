@@ -119,13 +119,8 @@ class ResultStore(Database):
         return rows[0][0] if rows else None
 
     def put(self, result: Result, key: str) -> Entry:
-        source = result.provenance
-        header = _Header(
-            provenance=source,
-            scale=result.scale,
-            policy=result.policy,
-            observations=result.observations,
-        )
+        """Store a result under its slide's name, replacing any other. `key` is as in `Entry`."""
+        header = _Header.model_validate(result, from_attributes=True)
         large = result.thumbnail, header.model_dump_json(), _pack(result)
         return self._put(result_row(result), result.policy, key, large)
 
