@@ -17,7 +17,7 @@ _allowance: dict[Path, int] = {}
 
 
 def load_bag(key: str) -> Bag | None:
-    """The bag that is cached under `key`, whole or else in part. None if absent or damaged."""
+    """The bag cached under `key`: complete, or else partly encoded. None if absent or damaged."""
     whole, part = _paths(key)
     try:
         path = whole if whole.exists() else part
@@ -55,7 +55,7 @@ def save_bag(key: str, bag: Bag) -> None:
 
 
 def keep_bag(key: str, bag: Bag) -> Job[None]:
-    """Cache a bag, or else say that the cache cannot be written."""
+    """Cache a bag as `save_bag` does, but yield a warning if that fails, and do not raise."""
     try:
         save_bag(key, bag)
     except ConfgradeError:

@@ -34,7 +34,7 @@ def empty_bag(tiles: Tiles, width: int, excluded_mm2: float = 0.0, dtype: str = 
 
 
 class Encoding:
-    """Goes on with a bag whose `screened` tiles are still to be encoded, and fills their rows.
+    """Fills in the vectors of a slide's unfinished bag, `begun`: those marked as `screened`.
 
     `done` marks the tiles that were encoded or found unreadable. Tiles of `priority` come early,
     and `vary` augments the pixels for training.
@@ -87,7 +87,7 @@ class Encoding:
                 yield self.progress(indices)
 
     def progress(self, indices: np.ndarray) -> Encoded:
-        """The step that reports these tiles as encoded."""
+        """A progress report that these tiles are encoded, with the rate and the time left."""
         done, total = int(self.done.sum()), len(self.tiles)
         detail = str(self._encoder.runtime)
         if done > self._done_at_start:

@@ -1,4 +1,4 @@
-"""The one place where slides, feature files and tables of tile scores differ, on the way in."""
+"""Opening a slide, a feature file or a table of tile scores, so that all are graded alike."""
 
 import io
 from collections.abc import Iterator

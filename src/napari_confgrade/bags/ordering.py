@@ -14,15 +14,15 @@ OnScreen = Callable[[], Bounds | None]
 
 LARGE = 256  # tiles; a smaller slide is done too soon to need a provisional grade
 _COARSE_SHARE, _FEWEST_COARSE = 0.04, 16
-_STAGE = 128  # tiles to encode before asking again what the reader wants
-# Or else the neighbours of so many suspects: few at first, and then more, as small groups are slow.
+_STAGE = 128  # tiles to encode before looking again at what is on screen
+# A group holds the neighbours of this many suspicious tiles: one more for every 8 tiles encoded.
 _FEWEST_SUSPECTS, _MOST_SUSPECTS, _TILES_PER_SUSPECT = 3, 32, 8
 _GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
 class Priority:
-    """What a reader who watches the map wants first.
+    """Which tiles to encode first in the viewer: those on screen, and those near suspicious ones.
 
     `suspects` gives the tiles so far that look like part of a lesion, the most suspicious first.
     """
@@ -41,8 +41,8 @@ def stages(
 ) -> Iterator[np.ndarray]:
     """Yield the `due` tiles' indices in groups: a sample, then those on screen, then the others.
 
-    With an `priority`, suspects' neighbours come first, due or not. No tile comes twice, or is
-    `done` already. Each group is in row order, in which files are read fastest.
+    With a `priority`, the neighbours of suspicious tiles follow the sample, even if not due. No
+    tile comes twice, or is `done` already. Each group is in row order, which is read fastest.
     """
     left = ~done
     if len(tiles) >= LARGE and left.all():

@@ -1,7 +1,7 @@
 """Screening: only the tiles that may be part of a lesion get the full encoder.
 
-The others keep the screen's estimates. Each of them touches a tile that was encoded in full, and
-was found benign and familiar. So a lesion of 3 × 3 tiles is met even if the screen is blind to it.
+The others keep vectors that a small, fast encoder (the screen) estimated. Each touches a fully
+encoded tile that was benign and familiar, so a lesion of 3 × 3 tiles is met in any case.
 """
 
 from collections.abc import Callable
@@ -20,12 +20,12 @@ from napari_confgrade.results.support import bar_for
 from napari_confgrade.slides.tiling import Tiles
 
 _NEAR_BAR = 4.0  # a tile whose lead is this close to the bar has its neighbours encoded
-_WORST_TILES = 3  # so have the slide's worst, on which a benign slide's confidence rests
-_MARGIN = 2.5  # standard deviations of the screen's error on this slide
-_TOP_SHARE = 0.1  # of the tiles, the worst by their estimates, are encoded however benign they look
-_LEAST_CORRELATION = 0.4  # between the screen's leads and the true ones, on this slide
-_NEARLY_UNFAMILIAR = 0.95  # of the model's cut, from where every tile has a say
-_MOSTLY_DONE = 0.6  # of the tiles, from where screening the rest saves nothing
+_WORST_TILES = 3  # the worst tiles' neighbours are encoded too: they set a benign confidence
+_MARGIN = 2.5  # an estimate within this many SDs of its error from the bar is encoded in full
+_TOP_SHARE = 0.1  # this share of the tiles, the worst by their estimates, is always encoded
+_LEAST_CORRELATION = 0.4  # screening is given up if its leads match the true ones no better
+_NEARLY_UNFAMILIAR = 0.95  # a sample over this share of the novelty cut turns screening off
+_MOSTLY_DONE = 0.6  # with over this share of the tiles encoded, screening saves nothing
 _TILES_AT_ONCE = 2048
 
 
@@ -33,8 +33,8 @@ _TILES_AT_ONCE = 2048
 class ScreeningModel:
     """What screening needs from a model.
 
-    `leads` gives each vector's largest lead over the milder grades, and `bar` is the head's bar
-    for lesions. `novelty` scores a bag's tiles, with the cuts for a slide and for a region.
+    `leads` says how strongly each vector favours a grade above the mildest, and `bar` is the lead
+    that a lesion needs. `novelty` gives OOD scores, and the cuts are their limits.
     """
 
     screen: Screen
@@ -55,7 +55,7 @@ def covering_sample(tiles: Tiles, near: np.ndarray) -> np.ndarray:
 
 
 class Screening:
-    """Screens one slide. `key` is its bag's in the cache."""
+    """Encodes a slide's suspicious tiles, and estimates the rest. `key` is the bag's cache key."""
 
     def __init__(self, encoding: Encoding, model: ScreeningModel, key: str) -> None:
         self._encoding, self._model, self._key = encoding, model, key
@@ -64,7 +64,7 @@ class Screening:
         self._leads, self._novelty = np.full((2, len(tiles)), np.nan)  # of the encoded tiles
 
     def run(self) -> Job[bool]:
-        """Encode what needs it, and estimate the rest. False if the rest needs encoding too."""
+        """Fill in every tile's vector. False if estimates will not do, so all must be encoded."""
         encoding, model = self._encoding, self._model
         sample = covering_sample(encoding.tiles, self._near)
         yield from self._follow(sample)

@@ -67,7 +67,7 @@ def encode_slide(
         if not is_screened:
             yield from encoding.encode()
     except GeneratorExit:  # cancelled: the next run goes on from here
-        if not view:  # whose random augmentations would start over
+        if not view:  # a resumed training view would draw other random augmentations
             with suppress(ConfgradeError):
                 save_bag(key, encoding.bag())
         raise

@@ -52,7 +52,7 @@ def result_key(model: "Grader", source: Source, settings: Settings) -> str:
     """
     contents = [fingerprint(path) for path in (source.slide, source.features) if path]
     outlines = outlines_digest(source.path)
-    given = settings.model_dump(mode="json", exclude={"every_tile"})  # a full pass serves both
+    given = settings.model_dump(mode="json", exclude={"every_tile"})  # checked on reuse instead
     return digest(TILES_VERSION, model.info.id, model.runtime.precision, contents, given, outlines)
 
 
@@ -105,7 +105,7 @@ def _grade_all(
     _check_table(store)
     store.set_last_model(model.refresh().address)
     sources = list(with_unique_names(settings, store, store.entries().values()))
-    needed = map(model.settings_for, settings.values())  # here: workers do not know the standing
+    needed = map(model.settings_for, settings.values())  # a worker cannot tell if it may accept
     tasks = (
         (model, source, with_reviewer_settings(store, source, given), store.get(source.name))
         for source, given in zip(sources, needed, strict=True)
@@ -144,8 +144,8 @@ def _reuse_or_infer(
     key = result_key(model, source, settings)
     if stored and stored[1] == key:
         result = stored[0].moved_to(source.path)
-        is_too_rough = settings.every_tile and result.maps.screened is not None
-        if not (result.observations.lost or is_too_rough):
+        needs_full = settings.every_tile and result.maps.screened is not None
+        if not (result.observations.lost or needs_full):
             return result, key
     return (yield from model.infer(source, settings, cache)), key
 
@@ -193,7 +193,7 @@ def write_results_table(store: ResultStore, model: ModelInfo) -> Job[None]:
 
 
 def _check_table(store: ResultStore) -> None:
-    """Raise ConfgradeError if results.csv may not be replaced."""
+    """Raise ConfgradeError if results.csv may not be replaced, as when a user has edited it."""
     table = store.folder / RESULTS_TABLE
     # An older folder has no list of the files we wrote, so compare the table with the database.
     if table.is_file() and not (store.folder / WRITTEN).exists():

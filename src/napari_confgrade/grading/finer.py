@@ -23,7 +23,7 @@ _SHIFTS = np.argwhere(np.ones((3, 3))) - 1  # by half a tile in each direction, 
 
 
 def finer_maps(model: Grader, slide: Slide, maps: TileMaps, bounds: Bounds) -> Job[TileMaps]:
-    """The maps in quarter tiles. Within `bounds`, each has the mean of the tiles that cover it.
+    """The maps at twice the resolution, refined within `bounds` by averaging overlapping tiles.
 
     Raises ConfgradeError if the model cannot read pixels, or there is no tissue or too much.
     """

@@ -39,7 +39,7 @@ from napari_confgrade.results.result import Provenance, Result, Settings
 from napari_confgrade.results.support import leads
 from napari_confgrade.slides.fingerprint import fingerprint
 
-# The notice for a run in the other arithmetic, by whether the certificate was earned in int8.
+# Warns that a run's precision differs from the certificate's. The key: was that earned in int8?
 _OTHER_ARITHMETIC = {
     True: "The certificate was earned in integers, and is only an estimate for this run in "
     "floats: set --device to cpu, without --exact.",
@@ -57,13 +57,13 @@ class SlideCache:
 
     on_screen: OnScreen | None = None
     bag: Bag | None = None
-    made_from: object = None
+    made_from: object = None  # the model, file and settings that gave the bag
     screened_by: str = ""  # the id of the model that chose which of the bag's tiles to encode
     thumbnail: bytes = b""
     notices: tuple[str, ...] = ()
-    raw: HeadOutput | None = None  # which a model shares with its taught successors
+    raw: HeadOutput | None = None  # the head's output before teaching, so it outlasts a lesson
     novelty: tuple[str, np.ndarray | None] | None = None  # a model's id, and its tiles' scores
-    # The model and the shapes that were excluded, and what it made of the remaining tiles.
+    # (model id, excluded shapes), then the output and the prediction that were computed for them.
     graded: tuple[object, HeadOutput, Prediction] | None = None
 
 
@@ -108,19 +108,19 @@ class Grader:
         return self.info.head.kind in ("lesion", "tiles") and not self.correction
 
     def settings_for(self, settings: Settings) -> Settings:
-        """The settings, with every tile asked for if the model may accept the slide unseen."""
+        """The settings, with screening off if the model may accept slides without a reader."""
         thresholds = self.info.policy.thresholds
         may_accept = not thresholds.basis.probation and thresholds.confidence != ACCEPT_NOTHING
         return changed(settings, every_tile=True) if may_accept and self.screen else settings
 
     def taught(self, correction: Correction) -> "Grader":
-        """A draft of this model, with a correction added to all that it was taught before."""
+        """An unsaved copy of this model, with a correction added to its earlier ones."""
         return self.draft(correction.after(self.teaching) if self.teaching else correction)
 
     def draft(self, teaching: Correction) -> "Grader":
-        """This model with other teaching, in memory. It has an id of its own, and no standing.
+        """An unsaved copy with `teaching` as its correction. It has a new id, and accepts nothing.
 
-        Use its `infer`, since `steps` asks this model's folder for the thresholds.
+        Grade with its `infer`, since `steps` would reload the saved model's thresholds.
         """
         draft = copy.copy(self)
         draft.teaching = teaching
@@ -176,7 +176,7 @@ class Grader:
     def whole_bag(
         self, source: Source, settings: Settings, cache: SlideCache
     ) -> Job[tuple[Bag, HeadOutput, tuple[Shape, ...]]]:
-        """A slide's whole bag, this model's output for it, and its shapes. `cache` keeps them."""
+        """Encode every tile into `cache`. Returns the bag, the model's output and the outlines."""
         settings = changed(settings, every_tile=True)
         given, _ = yield from self._fill_cache(source, settings, cache, previews=False)
         assert cache.bag
@@ -199,11 +199,9 @@ class Grader:
             # An outlined region gets a grade of its own, for which estimates will not do.
             in_full = settings.every_tile or given.settings.shapes
             screening = None if in_full else self._screening_model()
-            is_too_rough = cache.screened_by and not (
-                screening and cache.screened_by == self.info.id
-            )
+            needs_full = cache.screened_by and not (screening and cache.screened_by == self.info.id)
             is_lost = cache.bag and cache.bag.lost
-            if cache.made_from != made_from or is_too_rough or is_lost:
+            if cache.made_from != made_from or needs_full or is_lost:
                 bag = yield from watch(self._bag(given, priority, screening), previewer)
                 yield Progress("Pooling the tiles")
                 cache.bag, cache.made_from, cache.raw = bag, made_from, None
@@ -214,7 +212,7 @@ class Grader:
             return given, identity
 
     def _screening_model(self) -> ScreeningModel | None:
-        """How this model tells plainly benign tiles from others. None if it does not screen."""
+        """What screening needs from this model, or None if it must encode every tile in full."""
         bar, familiarity = self.info.head.bar, self.familiarity
         by_lesions = self.grades_tiles and self.info.scale.ordered
         if not (self.screen and familiarity and by_lesions) or bar is None:
@@ -256,7 +254,7 @@ class Grader:
             novelty = cache.novelty[1] if self.familiarity else None
             output = self.output_of(bag, raw=self._raw(cache), left_out=left_out)
             cut, scenes = info.policy.novelty_cuts[2], given.slide.scenes if given.slide else ()
-            scenes = scenes if info.scale.ordered else ()  # none is the worst
+            scenes = scenes if info.scale.ordered else ()  # unordered classes have no worst scene
             prediction = predict(bag, output, info.head, novelty, left_out, cut, scenes)
             cache.graded = (info.id, left_out), output, prediction
         _, output, prediction = cache.graded
@@ -295,7 +293,7 @@ class Grader:
     def prediction_of(
         self, bag: Bag, familiarity: Familiarity | None = None, *, raw: HeadOutput | None = None
     ) -> Prediction:
-        """The model's prediction for a bag. It scores novelty only by a given `familiarity`."""
+        """The model's prediction for a bag, with novelty (OOD) scores only given `familiarity`."""
         output = self.output_of(bag, raw=raw)
         return predict(bag, output, self.info.head, _novelty(familiarity, bag))
 
@@ -312,7 +310,7 @@ class Grader:
         left_out: tuple[Shape, ...] = (),
         raw: HeadOutput | None = None,
     ) -> HeadOutput:
-        """The model's output for a bag: the head's, with all that the model was taught since.
+        """The model's output for a bag: the head's, pooled by lesions and corrected by teaching.
 
         `left_out` are shapes whose tiles are excluded. `raw` spares running the head again.
         """

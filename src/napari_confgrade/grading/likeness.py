@@ -14,7 +14,7 @@ from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.slides.tiling import Tiles, Tiling, read_tiles
 
 COLUMNS = "x", "y", "similar_slide", "similar_grade", "similar_x", "similar_y", "similar_path"
-DECIDING, EACH = 5, 2
+DECIDING, EACH = 5, 2  # how many tiles of the slide are looked up, and the matches for each
 
 
 def similar_tiles(model: Grader, result: Result, tiles: Sequence[int]) -> list[list[Example]]:

@@ -53,7 +53,7 @@ def predict(
     novelty_cut: float = 1.0,
     scenes: Sequence[Scene] = (),
 ) -> Prediction:
-    """A slide's risks, maps, fragments and novelty, from the head's output and its tiles' scores.
+    """A slide's risks, maps, fragments and novelty, from the head's output and tiles' OOD scores.
 
     A file with several `scenes` gets the grade of the worst. `novelty_cut` only scales the novelty
     map. Raises SlideError if the shapes in `left_out` exclude every tile.
@@ -99,7 +99,7 @@ def predict(
 def _worst_scene(
     scenes: Sequence[Scene], tiles: Tiles, kept: np.ndarray, output: HeadOutput
 ) -> tuple[str, np.ndarray]:
-    """The name and tiles of the worst-graded scene. On a tie, the least likely to be mild."""
+    """The name and tiles of the worst-graded scene. A tie goes to the least likely benign."""
     places = np.searchsorted([scene.box.x for scene in scenes], tiles.xy[kept, 0] + tiles.size) - 1
     parts = {scenes[place].name: kept[places == place] for place in np.unique(places)}
 

@@ -20,16 +20,16 @@ from napari_confgrade.results.support import Support, leads
 _MAP_SECONDS = 0.5
 _GROWTH = 2  # the provisional grade is renewed each time the encoded tiles have doubled
 _LESIONS_GROWTH = 1.2  # likewise the lesions, which are slow to find and draw on a large slide
-_BENEFIT = 4  # times the first sample
+_GRACE = 4  # the first sample's grade is not lowered until this many times its tiles are encoded
 _MOST_OUTLINED = 5
-_MILD = 50  # a lead that no neighbour outweighs
+_BENIGN_STEP = 50  # added risk per grade, which makes a tile not yet encoded count as surely benign
 
 
 class Previewer:
     """Adds a provisional grade, and with `maps` the maps so far, to a slide's progress.
 
-    `output_of` is the Grader's, and `bar` the bar of a head that grades by lesions. The notices
-    that pass through are collected in `notices`.
+    `output_of` runs the model on a bag. `bar` is the lead that a lesion's tiles need, or None if
+    the head does not grade by lesions. The notices that pass through are collected in `notices`.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class Previewer:
         due = max(coarse_count(step.total), _GROWTH * self._graded_tiles)
         is_early = step.total >= LARGE and step.done < step.total
         is_new = is_early and due <= step.done
-        # Suspects' neighbours are no fair sample, so after the first grade only lesions count.
+        # Later tiles are picked near suspicious ones, a biased sample, so only their lesions count.
         by_lesions = self._bar is not None and self._graded_tiles > 0
         if is_new and not by_lesions:
             self._grade_so_far(step)
@@ -78,7 +78,7 @@ class Previewer:
         return Preview(*progress, maps=maps, grade=self._grade, outlines=self._outlines)
 
     def suspects(self) -> np.ndarray:
-        """The tiles so far that are a lesion if their neighbours agree, the worst first."""
+        """The indices of the encoded tiles that look like part of a lesion, the worst first."""
         if self._last is None or self._bar is None:
             return np.empty(0, int)
         indices, _, risks = self._outputs_so_far(self._last)
@@ -100,14 +100,14 @@ class Previewer:
         return self._mapped[0]
 
     def _find_lesions(self, step: Encoded, maps: TileMaps) -> None:
-        """Find the lesions that stand even if every tile that is still to come is benign."""
-        benign = _MILD * np.arange(len(self._grades))
+        """Update the provisional lesions and grade, taking the tiles not yet encoded as benign."""
+        benign = _BENIGN_STEP * np.arange(len(self._grades))
         risks = np.where(np.isnan(maps.risks), benign, maps.risks)
         lesions = Support(step.tiles, risks, self._bar or 0).lesions()[:_MOST_OUTLINED]
         self._outlines = tuple(lesion.outline(step.tiles) for lesion in lesions)
         grades = [lesion.grade or 0 for lesion in lesions]
         # The sample's grade stands until its suspects have had time to show a lesion.
-        if self._grade and step.done < _BENEFIT * self._graded_tiles:
+        if self._grade and step.done < _GRACE * self._graded_tiles:
             grades.append(self._grades.index(self._grade))
         self._grade = self._grades[max(grades, default=0)]
         self._searched_tiles = step.done

@@ -40,7 +40,7 @@ class HeadInfo(SparseRecord):
 
 
 class Adaptation(Record):
-    """What a lab taught a model, and how many of its graded `slides` were right before and after.
+    """What a lab taught a model, and how many of the lab's `slides` it got right before and after.
 
     A lab's first model has no `parent`. Too few slides give no figures. `unmet` lists the grades
     that no lesson had. The changes "bias" and "linear" are those of earlier releases.

@@ -36,7 +36,7 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class ExampleTiles:
-    """Tiles of labelled slides, each with its feature vector."""
+    """A searchable set of training tiles: where each one is, and its feature vector. No pixels."""
 
     tiles: Sequence[Example] = ()
     vectors: Sequence[np.ndarray] = ()

@@ -87,7 +87,7 @@ class ModelFolder:
         return self.private / "examples.npz"
 
     def reopened(self) -> "ModelFolder":
-        """The model reopened from disk. If it is gone or replaced, this one with no standing."""
+        """The model reread from disk. If it is gone or replaced, this one with an empty record."""
         with suppress(ModelError):
             fresh = open_model(self.path, self.private if self.private.is_dir() else None)
             if fresh.info.id == self.info.id:
@@ -157,7 +157,7 @@ class ModelFolder:
         return [patient in old for _, patient in slides]
 
     def first_entry(self) -> entries.Made:
-        """The entry that starts a record. Only the demo starts off probation, on its own slides."""
+        """The entry that starts an empty record. It puts any model but the demo on probation."""
         is_demo = self.built_in and self.path.name == DEMO
         return entries.Made(model_id=self.info.id, how="trained" if is_demo else "received")
 

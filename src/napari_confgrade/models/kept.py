@@ -1,4 +1,4 @@
-"""The examples of every grade that a model keeps, so that teaching cannot make it forget one."""
+"""A replay buffer: vectors of every grade, kept so that teaching does not make a model forget."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -23,7 +23,7 @@ class KeptExamples:
 
     @classmethod
     def summarising(cls, vectors: np.ndarray, grades: np.ndarray, each: int = MOST_EACH) -> Self:
-        """Up to `each` examples of every grade among these tiles. The choice is repeatable."""
+        """Up to `each` seeded random tiles of every grade, each averaged with its nearest one."""
         rng, means, found = np.random.default_rng(0), [vectors[:0]], [grades[:0]]
         for grade in np.unique(grades):
             tiles = vectors[rng.permutation(np.flatnonzero(grades == grade))[:_CANDIDATES]]
@@ -38,7 +38,7 @@ class KeptExamples:
     def of(cls, model: ModelFolder) -> Self:
         """A model's examples, which may be none. Raises ModelError if their file is damaged."""
         width, path = model.info.encoder.width, model.path / KEPT
-        if not path.exists():  # an older model has its example tiles, where it was trained
+        if not path.exists():  # an older model lacks the file, but may have private example tiles
             shown = ExampleTiles.read(model.examples_path)
             grades = [model.info.scale.grades.index(tile.grade) for tile in shown.tiles]
             vectors = np.array(shown.vectors, np.float32).reshape(-1, width)

@@ -13,7 +13,7 @@ def describe_purpose(info: ModelInfo) -> str:
 
 
 def describe_record(model: ModelFolder) -> str:
-    """A sentence on its accuracy on its validation slides, and their source. Raises ModelError."""
+    """A sentence on a model's validation accuracy, and on which slides. Raises ModelError."""
     info = model.info
     if info.blank:
         return "It has learned nothing yet."

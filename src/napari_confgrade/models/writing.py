@@ -79,7 +79,7 @@ def new_copy(
 
     `validation` is the cohort that the policy was fitted on, and `changes` replace fields of the
     description. The copy inherits the original's standing and the patients that it knows.
-    An adapted one starts a count towards a certificate, unless `counting` is off.
+    An adapted one starts counting blind readings towards a certificate, unless `counting` is off.
     """
     if validation is None and model.validated and not weights:
         validation = model.validation()

@@ -45,7 +45,7 @@ class MapKind:
         return AMOUNT if self.shows in ("attention", "confidence", "unfamiliarity") else SEVERITY
 
     def shares(self, maps: TileMaps, temperature: float) -> np.ndarray:
-        """Each tile's place on the legend, from 0 to 1; NaN where it has no value."""
+        """Each tile's value in this map, scaled from 0 to 1 for its colours; NaN if it has none."""
         graded = ~np.isnan(maps.attention)
         risks = maps.risks[graded]
         shares = np.full(len(graded), np.nan)

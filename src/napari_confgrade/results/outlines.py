@@ -88,7 +88,7 @@ def outlines_beside(slide: Slide) -> ImportedOutlines:
 
 
 def grade_named(name: str, grades: Sequence[str]) -> int | None:
-    """The index of the grade that a class names, as "Low Grade" names low-grade, or None."""
+    """The index of the grade with this name, or None. "Low Grade" matches low-grade."""
 
     def words(text: str) -> str:
         return re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)", " ", text.strip().casefold())

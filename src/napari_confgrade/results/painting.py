@@ -15,8 +15,8 @@ from napari_confgrade.slides.tissue import Tissue
 FILL, LINE = 150, 255  # alpha
 _FAINTEST = 0.2
 _MAX_PIXELS = 700_000
-_MOST_TO_A_TILE = 28
-_FEWEST_FOR_LINES = 6
+_MOST_TO_A_TILE = 28  # pixels along a tile's side
+_FEWEST_FOR_LINES = 6  # with fewer pixels along a tile's side, no borders are drawn
 _LEAST_TISSUE = 0.05
 _STRIPES_TO_A_TILE, _GAP_FADING = 2, 2
 

@@ -33,8 +33,8 @@ class Shape(Record):
     def covers(self, tiles: Tiles) -> np.ndarray:
         """The indices of the tiles that have at least half of their tissue in the outline.
 
-        Unless it excludes, it also covers the tiles whose centres it holds, or failing all that,
-        those that it touches.
+        A shape that is graded, not excluded, also takes the tiles whose centres it holds. If that
+        still gives none, it takes those that it touches.
         """
         outline = shapely.from_wkt(self.wkt)
         shapely.prepare(outline)

@@ -1,4 +1,4 @@
-"""A graded slide."""
+"""A graded slide's `Result`, with the settings, provenance and tile maps that it holds."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -171,7 +171,7 @@ class Result:
 
     @property
     def grade(self) -> str:
-        """The grade with the least risk."""
+        """The predicted grade: the one with the least risk, or expected cost."""
         return self.scale.grades[self.assessment.grade]
 
     @property
@@ -305,6 +305,6 @@ class Result:
         return replace(self, provenance=provenance)
 
     def judged_by(self, model: ModelIdentity) -> "Result":
-        """This result with the name and policy of `model`, which must have the same weights."""
+        """This result, with `model`'s name and flagged by its thresholds. Weights must match."""
         provenance = self.provenance.model_copy(update={"model": model.name})
         return replace(self, provenance=provenance, policy=model.policy)

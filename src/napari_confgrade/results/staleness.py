@@ -24,7 +24,7 @@ def why_stale(entry: Entry, fingerprint: str, model_id: str | None) -> str:
 
 
 def latest_model_id(entries: Collection[Entry], in_use: str | None) -> str | None:
-    """The id of the model whose results are current: `in_use` if it has any, or the latest one."""
+    """Which model's results count as current: `in_use` if it has any, else the last to grade."""
     if not entries or any(entry.model_id == in_use for entry in entries):
         return in_use
     return max(reversed(list(entries)), key=lambda entry: entry.row.get("graded_at", "")).model_id

@@ -18,7 +18,7 @@ _NEVER = 1e-12
 
 
 def leads(risks: np.ndarray) -> np.ndarray:
-    """For each grade but the mildest, how far its risk lies below that of all milder grades.
+    """Each grade's lead: how far its risk lies below all milder grades'. The mildest has none.
 
     Grades are the last axis. The grade of least risk is the worst one with a positive lead.
     """
@@ -26,7 +26,7 @@ def leads(risks: np.ndarray) -> np.ndarray:
 
 
 def leads_or_worse(risks: np.ndarray) -> np.ndarray:
-    """As `leads`, but each grade takes the least risk among itself and the worse grades."""
+    """As `leads`, but for "this grade or worse": each takes the least risk from there upwards."""
     return leads(risks) + (risks - np.minimum.accumulate(risks[..., ::-1], -1)[..., ::-1])[..., 1:]
 
 
@@ -38,7 +38,7 @@ def risks_with(lead: np.ndarray, least: float) -> np.ndarray:
 
 
 def bar_for(tissue: float, full_bar: float) -> float:
-    """The lead that a tile needs in a slide with this much tissue, counted in whole tiles."""
+    """The lead that a tile needs to count towards a lesion, in a slide of `tissue` whole tiles."""
     size = np.log([tissue, _SMALL_SLIDE, _LARGE_SLIDE])
     return float(np.interp(size[0], size[1:], [0, full_bar]))
 

@@ -93,7 +93,7 @@ class TileOutput:
         return LesionOutput(Support(tiles, risks, bar), self._sample)
 
     def _where_decided(self, tiles: np.ndarray) -> np.ndarray:
-        """The slide's risks for each pass and member, taken at the tiles that decide its grade."""
+        """The slide's risks for each MC pass and member, from only the tiles that decide it."""
         or_worse = _or_worse(self._sample(tiles[_deciding_tile(self._or_worse[tiles])]))
         return _risks(-np.diff(or_worse.diagonal(axis1=2, axis2=3), append=0))
 
