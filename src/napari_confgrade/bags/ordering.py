@@ -71,4 +71,5 @@ def in_view(tiles: Tiles, bounds: Bounds | None) -> np.ndarray:
     """A mask of the tiles that overlap `bounds`. With no bounds, none does."""
     if bounds is None:
         return np.zeros(len(tiles), bool)
-    return ((tiles.xy + tiles.size > bounds[:2]) & (tiles.xy < bounds[2:])).all(axis=1)
+    across, down = ((tiles.xy + tiles.size > bounds[:2]) & (tiles.xy < bounds[2:])).T
+    return across & down
