@@ -291,3 +291,10 @@ def test_any_notice_that_repeats_is_counted():
             report(Notice(f"Slide {number} does not state its pixel size: give it.", code="no_mpp"))
     assert len(steps) == 3
     assert str(steps[-1]).endswith("The same holds for 237 more.")
+
+
+@pytest.mark.parametrize(("head", "stops_early"), [("attention", True), ("lesion", False)])
+def test_the_methods_claim_early_stopping_only_where_it_happens(given, tmp_path, head, stops_early):
+    options = {"recipe": "lubrano", "head": head, "folds": 2, "seeds": 1, "epochs": 1}
+    cg.paper(cg.train(given[0][:24], features=given[1], **options), out=tmp_path)
+    assert ("stopping after" in (tmp_path / "methods.md").read_text("utf-8")) == stops_early
