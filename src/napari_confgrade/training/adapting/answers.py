@@ -14,11 +14,11 @@ UNGRADED = -1  # the grade of a slide that has only outlines
 
 
 class Outline(NamedTuple):
-    """A graded area, as WKT in level-0 pixels. Unless `whole`, that is its worst part's grade."""
+    """An area that a reader has drawn and graded."""
 
-    wkt: str
+    wkt: str  # its shape, in level-0 pixels
     grade: int
-    whole: bool = True
+    whole: bool = True  # all of it has the grade; if False, only its worst part need have it
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Answers:
     drawn: Mapping[str, tuple[Outline, ...]] = field(default_factory=dict)
 
     def with_outlined(self, others: Iterable[LabelledSlide]) -> Self:
-        """Add those of the `others` that have outlines, drawn or in a file."""
+        """These answers plus each slide in `others` that has outlines, drawn or in a file."""
         known = {item.source.name for item in self.slides.items}
         new = [i for i in others if i.source.name not in known and self.has_outlines(i.source)]
         # In order of name, so that the same answers always give the same model.

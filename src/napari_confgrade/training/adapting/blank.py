@@ -1,4 +1,4 @@
-"""A model that knows nothing yet. Teaching it gives a lab its first model."""
+"""Writing an untrained model, which a lab teaches from scratch to get its first model."""
 
 import hashlib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What is familiar to a taught model: the tissue that a reader has graded, and no more."""
+"""Updating a taught model's out-of-distribution detector to accept the tissue that taught it."""
 
 import numpy as np
 
@@ -19,26 +19,27 @@ _FEWEST_TILES = 8
 
 
 def familiar_with(model: Grader, fitted: FittedLessons) -> Job[tuple[Familiarity | None, Policy]]:
-    """The taught model's novelty detector, and the model's policy with the cuts that suit it."""
+    """The taught model's novelty detector, and its policy, with new cuts if it was blank."""
     slides, policy, rng = fitted.slides, model.info.policy, np.random.default_rng(0)
     if not model.familiarity:
         return None, policy
 
     def sample(slide: int, bag: Bag) -> np.ndarray:
-        # A first model knows no other tissue, so all of its slides' tiles serve.
+        # Of an ungraded slide, only the outlined tiles count, unless the model knows no tissue yet.
         if slides.items[slide].case.grade == UNGRADED and not model.info.blank:
             bag = Bag(np.vstack([lesson.vectors for lesson in fitted.lessons[slide]]), None)
         return sample_tiles(bag, len(slides.items), rng)
 
     samples = yield from map_bags(model, slides, "Sampling tiles", sample)
-    patients = np.unique(slides.patients, return_inverse=True)[1]
+    tiles, patients = np.vstack(samples), np.unique(slides.patients, return_inverse=True)[1]
     if model.info.blank:
         cuts = yield from _first_cuts(model, fitted, samples, patients % _FOLDS)
-        return Familiarity.fit(np.vstack(samples)), changed(policy, **cuts)
-    tiles = np.vstack(samples)
+        return Familiarity.fit(tiles), changed(policy, **cuts)
     if len(tiles) < _FEWEST_TILES:
         return model.familiarity, policy
-    if not patients.any():  # one patient's halves give tighter limits than two patients would
+    # The limits are cross-validated by patient, so a lone patient's tiles are split in two. The
+    # halves are more alike than two patients, so the limits err towards calling tissue unfamiliar.
+    if not patients.any():
         samples, patients = [tiles[::2], tiles[1::2]], np.arange(2)
     return model.familiarity.with_lab(samples, patients, policy.novelty_cuts[0]), policy
 
@@ -46,7 +47,7 @@ def familiar_with(model: Grader, fitted: FittedLessons) -> Job[tuple[Familiarity
 def _first_cuts(
     model: Grader, fitted: FittedLessons, samples: list[np.ndarray], folds: np.ndarray
 ) -> Job[dict[str, float]]:
-    """A first model's novelty cuts, from each slide's scores against other patients' tiles."""
+    """A blank model's novelty thresholds: high quantiles of its slides' out-of-fold novelty."""
     unseen = {}
     for fold in np.unique(folds):
         others = [samples[slide] for slide in np.flatnonzero(folds != fold)]
@@ -54,7 +55,7 @@ def _first_cuts(
 
     def measure(slide: int, bag: Bag) -> tuple:
         novelty = unseen[folds[slide]].novelty(bag.vectors, bag.shares)
-        # The tiles that will decide are not known here, so allow for the odder ones.
+        # Which tiles will decide the grade is not known yet, so assume some of the most novel.
         deciding = np.quantile(novelty, 0.9)
         return np.median(novelty), deciding, regional_novelty(bag.tiles, novelty).max()
 

@@ -1,7 +1,7 @@
 """Learning from lessons: a penalised logistic regression on tiles, added to the model's risks.
 
-The model's kept examples take part, as they are and as they would look in this lab. Without them,
-a lab that shows only benign slides would teach that its own stain is benign.
+The model's kept examples are fitted too: once as they are, and once shifted by the mean difference
+of this lab's tiles. Otherwise a lab with only benign lessons would teach that its stain is benign.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,22 +19,23 @@ from napari_confgrade.models.correction import Correction
 from napari_confgrade.models.kept import KeptExamples
 from napari_confgrade.results.support import SUPPORT, leads_or_worse
 
-_REACH = 8.0  # the prior's scale: about how far a typical tile's log-odds may move
-# Of each grade's examples together, as they are and in the lab's look. A lesson weighs the root of
-# its number of tiles.
-_KEPT_WEIGHT, _MOVED_WEIGHT = 20.0, 60.0
-_HOLD = 4.0  # the penalty on moving the examples of a grade that no lesson shows
-_INSISTING = 10.0  # times its weight, for an outline that the first fit ignored
+_PRIOR_SCALE = 8.0  # about how far a typical tile's log-odds may move
+# The total weight in the loss of one grade's kept examples: as they are, and shifted towards this
+# lab. For comparison, a lesson of n tiles weighs about √n.
+_KEPT_WEIGHT, _SHIFTED_WEIGHT = 20.0, 60.0
+_ANCHOR_PENALTY = 4.0  # on changing the logits of kept examples whose grade no lesson has
+_IGNORED_EMPHASIS = 10.0  # multiplies the weight of an outline that the first fit did not learn
 _FEW_TILES, _GUARDED_AXES = 250, 32
 _ALL_ROWS, _FEWEST_ROWS, _MOST_ROWS = 2000, 4, 144  # tiles in a fit, and from each lesson
 _LESION_SHARE = 0.05  # of a slide's tiles, the most suspicious, which are taken to have its grade
-_HARM = 0.1  # the share of a grade's kept examples that lessons may cost
-_RATE = {"maxiter": 40, "ftol": 1e-4}
+_HARM = 0.1  # warn if teaching loses more than this share of a grade's rightly graded examples
+_LBFGS_OPTIONS = {"maxiter": 40, "ftol": 1e-4}
+HeldBy = Literal["all", "some", "none"]
 
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    """The tiles under one outline or slide grade: a sample out of `size`, with untaught risks.
+    """A sample of the `size` tiles under one outline or slide grade, with risks before teaching.
 
     No tile is worse than `grade`. `held_by` says how many have that grade: "all", "some" unknown
     ones, or "none" for the rest of a slide whose lesion is outlined.
@@ -45,12 +46,15 @@ class Lesson:
     shares: np.ndarray  # of each tile that is tissue
     size: int
     grade: int
-    held_by: Literal["all", "some", "none"]
+    held_by: HeldBy
     drawn: bool = False
     emphasis: float = 1.0
 
     def is_ignored(self, correction: Correction) -> bool:
-        """Whether a correction fails this outline: half is still wrong, or a fifth too severe."""
+        """Whether this is an outline of one grade throughout that the correction has not learned.
+
+        That is so if over half of its tissue still gets another grade, or over a fifth a worse one.
+        """
         if not (self.drawn and self.held_by == "all"):
             return False
         given = correction(self.risks, self.vectors).argmin(axis=1)
@@ -60,7 +64,7 @@ class Lesson:
 
 @dataclass(frozen=True, eq=False)
 class TrainingRows:
-    """Tiles to fit. Each has its `grade` if it is `exact`, and otherwise none worse."""
+    """Weighted tiles to fit. A tile's grade is its label if `exact`, and else an upper bound."""
 
     vectors: np.ndarray
     risks: np.ndarray
@@ -89,7 +93,7 @@ class CorrectionFitter:
     ordered: bool = True
 
     def fit(self, lessons: Sequence[Lesson]) -> Correction:
-        """The correction that these lessons call for. The same lessons always give the same one."""
+        """Fit a linear correction of the model's tile risks to the lessons. It is repeatable."""
         # An untaught model suspects the wrong tiles. So it first learns what is certain, and then
         # looks again for each slide's lesion, and for the benign tiles that it still gets wrong.
         most = _rows_each(lessons)
@@ -99,25 +103,25 @@ class CorrectionFitter:
         enough = {"all": _MOST_ROWS, "some": SUPPORT, "none": np.inf}
         first = None
         if sure and any(len(lesson.risks) > enough[lesson.held_by] for lesson in lessons):
-            first = self._solve(rows_of(sure, None, most))
-        # A few tiles of one grade cannot show where it ends. So they leave alone the main
-        # directions in which the model's examples differ.
+            first = self._solve(training_rows(sure, None, most))
+        # A few tiles of one grade cannot show its boundary with the others. So the correction is
+        # kept off the principal axes of the kept examples, unless it then gets most tiles wrong.
         grades, tiles = {each.grade for each in lessons}, sum(each.size for each in lessons)
         guarded = self._main_axes if len(grades) == 1 and tiles < _FEW_TILES else None
-        rows = rows_of(lessons, first, most)
+        rows = training_rows(lessons, first, most)
         correction = self._solve(rows, guarded)
         right = correction(rows.risks, rows.vectors).argmin(axis=1) == rows.grades
-        if guarded is not None and right[rows.exact].mean() < 0.5:  # the lab's look lies in them
+        if guarded is not None and right[rows.exact].mean() < 0.5:
             correction = self._solve(rows)
         ignored = [lesson for lesson in lessons if lesson.is_ignored(correction)]
         if not (ignored and len(self.kept)):
             return correction
-        # The kept examples outweighed the reader, who may well be right. Any harm is told of.
-        lessons = [replace(e, emphasis=_INSISTING) if e in ignored else e for e in lessons]
-        return self._solve(rows_of(lessons, correction, most))
+        # The kept examples outweighed an outline, so fit again with more weight on it.
+        lessons = [replace(e, emphasis=_IGNORED_EMPHASIS) if e in ignored else e for e in lessons]
+        return self._solve(training_rows(lessons, correction, most))
 
     def forgotten(self, correction: Correction) -> dict[int, tuple[int, int]]:
-        """The grades that a correction harms, each with its examples right before and after."""
+        """For each grade that a correction harms: its kept examples right (before, after)."""
         after = correction(self.kept_risks, self.kept.vectors)
         grades, harmed = self.kept.grades, {}
         for grade in np.unique(grades).tolist():
@@ -134,24 +138,24 @@ class CorrectionFitter:
         shown = np.unique(taught.grades[taught.exact])
         tied = np.eye(count) if self.blank else _tie_absent_grades(shown, count, self.ordered)
         mean, std = self.moments or standardisation(taught.vectors)
-        scale = _REACH / np.sqrt(len(std)) / std
+        scale = _PRIOR_SCALE / np.sqrt(len(std)) / std
 
         def inputs(vectors: np.ndarray) -> np.ndarray:
             scaled = np.ones((len(vectors), len(std) + 1), np.float32)  # the last is for the bias
             np.multiply(vectors - mean, scale.astype(np.float32), out=scaled[:, :-1])
             return scaled
 
-        rows, held = self._with_kept(taught, shown)
+        rows, shifted = self._with_kept(taught, shown)
         absent = ~np.isin(self.kept.grades, shown)
-        each = np.sqrt(_HOLD / np.bincount(self.kept.grades)[self.kept.grades[absent], None])
-        still = inputs(held[absent]) * each.astype(np.float32)
-        matrix = _regress(inputs(rows.vectors), rows, self.temperature, tied, still, guarded)
+        counts = np.bincount(self.kept.grades)[self.kept.grades[absent], None]
+        anchors = inputs(shifted[absent]) * np.sqrt(_ANCHOR_PENALTY / counts).astype(np.float32)
+        matrix = _regress(inputs(rows.vectors), rows, self.temperature, tied, anchors, guarded)
         weight = -self.temperature * scale[:, None] * matrix[:-1]
         return Correction(np.ones(1), weight, -self.temperature * matrix[-1] - mean @ weight)
 
     @cached_property
     def _main_axes(self) -> np.ndarray | None:
-        """The kept examples' principal axes, with a zero for the bias. Most directions are left."""
+        """The first few principal axes of the kept examples, each padded with 0 for the bias."""
         count = min(_GUARDED_AXES, min(self.kept.vectors.shape) // 8)
         if not (count and self.moments):
             return None
@@ -161,38 +165,36 @@ class CorrectionFitter:
     def _with_kept(
         self, taught: TrainingRows, shown: np.ndarray
     ) -> tuple[TrainingRows, np.ndarray]:
-        """The rows with the kept examples added, and those examples' vectors in the lab's look."""
+        """Add the kept examples, as they are and shifted to this lab. Also returns the latter."""
         kept = self.kept
         if not len(kept):
             return taught, kept.vectors
-        look = np.zeros(kept.vectors.shape[1], np.float32)
+        shift = np.zeros(kept.vectors.shape[1], np.float32)  # the lab's mean minus the examples'
         shared = taught.exact & np.isin(taught.grades, kept.grades)
         for grade in np.intersect1d(shown, kept.grades):
             weights = taught.weights * (shared & (taught.grades == grade))
             weights = (weights / taught.weights[shared].sum()).astype(np.float32)
             usual = kept.vectors[kept.grades == grade].mean(axis=0)
-            look += weights @ taught.vectors - weights.sum() * usual
-        moved = kept.vectors + look
+            shift += weights @ taught.vectors - weights.sum() * usual
+        shifted = kept.vectors + shift
         labels = kept.grades, np.ones(len(kept), bool)
         weights = 1 / np.bincount(kept.grades)[kept.grades]
         theirs = TrainingRows(kept.vectors, self.kept_risks, *labels, _KEPT_WEIGHT * weights)
-        ours = TrainingRows(moved, self.risks_of(moved), *labels, _MOVED_WEIGHT * weights)
-        return TrainingRows.joined([taught, theirs, ours]), moved
+        ours = TrainingRows(shifted, self.risks_of(shifted), *labels, _SHIFTED_WEIGHT * weights)
+        return TrainingRows.joined([taught, theirs, ours]), shifted
 
 
-def suspicion(risks: np.ndarray, grade: int) -> np.ndarray:
-    """The tiles' indices, first those that look most like this grade or worse, and not benign."""
+def by_suspicion(risks: np.ndarray, grade: int) -> np.ndarray:
+    """Tile indices, those most like `grade` or worse first. For grade 0, the least benign first."""
     return np.argsort(-leads_or_worse(risks)[:, max(grade - 1, 0)], kind="stable")
 
 
-def rows_of(
+def training_rows(
     lessons: Sequence[Lesson], so_far: Correction | None, most: int = _MOST_ROWS
 ) -> TrainingRows:
     """Up to `most` tiles of each lesson, chosen by their risks under the correction `so_far`."""
-    rows = TrainingRows.joined(
-        [part for lesson in lessons for part in _parts(lesson, so_far, most)]
-    )
-    # Halfway to equal grades, so that a few patients' mix does not become the model's prior.
+    rows = TrainingRows.joined([part for each in lessons for part in _parts(each, so_far, most)])
+    # Balance the grades halfway, so that a few patients' case mix does not become the prior.
     grades, weights = rows.grades[rows.exact], rows.weights[rows.exact]
     balanced = weights / np.sqrt(np.bincount(grades, weights)[grades])
     rows.weights[rows.exact] = balanced * weights.sum() / balanced.sum()
@@ -217,9 +219,9 @@ def _parts(lesson: Lesson, so_far: Correction | None, most: int) -> list[Trainin
     grade, tiles = lesson.grade, np.arange(len(lesson.risks))  # in random order already
     if lesson.held_by == "all" and (grade or len(tiles) <= most):
         return [part(tiles[:most], exact=True)]
-    order = suspicion(so_far(lesson.risks, lesson.vectors) if so_far else lesson.risks, grade)
+    order = by_suspicion(so_far(lesson.risks, lesson.vectors) if so_far else lesson.risks, grade)
     if lesson.held_by == "all":
-        hard = np.append(order[: most // 4], suspicion(lesson.risks, grade)[: most // 4])
+        hard = np.append(order[: most // 4], by_suspicion(lesson.risks, grade)[: most // 4])
         return [part(np.union1d(hard, tiles[: most // 2]), exact=True)]
     lesion = order[:0]
     if lesson.held_by == "some":
@@ -234,13 +236,13 @@ def _regress(
     rows: TrainingRows,
     temperature: float,
     tied: np.ndarray,
-    still: np.ndarray,
+    anchors: np.ndarray,
     guarded: np.ndarray | None,
 ) -> np.ndarray:
-    """The matrix (inputs, grades) to add to the logits, under a standard normal prior.
+    """Fit by L2-penalised logistic regression a matrix W, so that `inputs` @ W corrects the logits.
 
-    It also pays the square of whatever it adds for the inputs in `still`. It has no part along the
-    orthonormal axes in `guarded`.
+    A second squared penalty keeps the logits of the inputs `anchors` from changing. W is orthogonal
+    to the axes in `guarded`, and `tied` maps its free columns to all the grades.
     """
     logits, scale = -rows.risks / temperature, np.arange(tied.shape[1])
     allowed = np.where(
@@ -257,14 +259,14 @@ def _regress(
         p = probabilities(-logits - (inputs @ matrix @ tied).astype(float)).clip(1e-300)
         likelihood = (p * allowed).sum(axis=1, keepdims=True)
         errors = (rows.weights[:, None] * (p - p * allowed / likelihood)) @ tied.T
-        moves = still @ matrix @ centred
-        slopes = errors.T.astype(np.float32) @ inputs + centred @ moves.T @ still
+        moves = anchors @ matrix @ centred
+        slopes = errors.T.astype(np.float32) @ inputs + centred @ moves.T @ anchors
         penalty = flat @ flat + np.square(moves).sum()
         return penalty / 2 - rows.weights @ np.log(likelihood[:, 0]), flat + free(slopes.T).ravel()
 
     start = np.zeros(inputs.shape[1] * len(tied))
     with threadpool_limits(1, "blas"):  # numpy's and scipy's threads would wait on each other
-        flat = minimize(loss, start, jac=True, method="L-BFGS-B", options=_RATE).x
+        flat = minimize(loss, start, jac=True, method="L-BFGS-B", options=_LBFGS_OPTIONS).x
     return flat.reshape(-1, len(tied)) @ tied
 
 

@@ -1,4 +1,4 @@
-"""Writing a taught model, with its figures on patients that the teaching left out."""
+"""Writing a taught model to a new folder, with its accuracy cross-validated by patient."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +25,7 @@ from napari_confgrade.progress import Job, Notice, Progress
 from napari_confgrade.records import changed
 from napari_confgrade.training.adapting.answers import UNGRADED, Answers
 from napari_confgrade.training.adapting.familiar import familiar_with
-from napari_confgrade.training.adapting.fitting import rows_of
+from napari_confgrade.training.adapting.fitting import training_rows
 from napari_confgrade.training.adapting.teacher import FittedLessons, Teacher, code_of
 
 _FOLDS = 5
@@ -69,8 +69,8 @@ def write_successor(
     yield Progress("Updating what is familiar")
     familiarity, start = yield from familiar_with(model, fitted)
     before, after = yield from _cross_validate(teacher, fitted)
-    # An outline is seen to work as it is drawn. Wrong slide grades show only in these figures.
-    refused = not fitted.outlines and _misleads(before, after, harms=bool(fitted.harm))
+    # A reader sees an outline's effect at once. Wrong slide grades show only in cross-validation.
+    refused = not fitted.outlines and _should_refuse(before, after, harms=bool(fitted.harm))
     tested = before if refused else after
     if fitted.harm and not refused:
         yield Notice(fitted.harm, code="harmful_lessons")
@@ -109,7 +109,7 @@ def write_successor(
     with new_copy(
         follows,
         out,
-        _policy_to_test(tested, start),
+        _probation_policy(tested, start),
         tested,
         caveats=labelled.anonymous_notes if tested else (),
         weights=weights,
@@ -127,7 +127,7 @@ def write_successor(
 def _cross_validate(
     teacher: Teacher, fitted: FittedLessons
 ) -> Job[tuple[Cohort | None, Cohort | None]]:
-    """The graded slides as the untaught model grades them, and as taught by other patients only.
+    """The graded slides' outputs before teaching, and after teaching by the other folds' patients.
 
     Both are None if there are too few slides, and the first is None for a blank model.
     """
@@ -163,8 +163,11 @@ def _right(cohort: Cohort) -> np.ndarray:
     return cohort.outputs.grades == cohort.truth
 
 
-def _misleads(before: Cohort | None, after: Cohort | None, *, harms: bool) -> bool:
-    """Whether the lessons do clearly worse on unseen patients, or are suspect and do no better."""
+def _should_refuse(before: Cohort | None, after: Cohort | None, *, harms: bool) -> bool:
+    """Whether to discard the correction, from the out-of-fold grades before and after teaching.
+
+    True if it is clearly worse, or is not clearly better and `harms` a grade or is near chance.
+    """
     if before is None or after is None:
         return False
     given, truth = after.outputs.grades, after.truth
@@ -176,14 +179,14 @@ def _misleads(before: Cohort | None, after: Cohort | None, *, harms: bool) -> bo
 
 
 def _with_lessons(kept: KeptExamples, fitted: FittedLessons) -> KeptExamples:
-    """The kept examples plus tiles from these lessons, so that later teaching cannot undo them."""
-    rows = rows_of([lesson for each in fitted.lessons for lesson in each], fitted.correction)
+    """The kept examples plus lesson tiles now graded right, which later teaching must also fit."""
+    rows = training_rows([lesson for each in fitted.lessons for lesson in each], fitted.correction)
     learned = rows.exact & (fitted.correction(rows.risks, rows.vectors).argmin(1) == rows.grades)
     own = KeptExamples.summarising(rows.vectors[learned], rows.grades[learned], _KEPT_OF_LAB)
     return kept.joined_to(own)
 
 
-def _policy_to_test(cohort: Cohort | None, old: Policy) -> Policy:
+def _probation_policy(cohort: Cohort | None, old: Policy) -> Policy:
     """The taught model's temperature and thresholds, without the old limit of detection."""
     start = changed(old, detection=Detection(tile_mm2=old.detection.tile_mm2))
     if cohort is None:
@@ -198,7 +201,7 @@ def _policy_to_test(cohort: Cohort | None, old: Policy) -> Policy:
     start = changed(start, temperature=temperature)
     policy = fit_policy(cohort, start=start, fit_temperature=False)
     thresholds, scored = policy.thresholds, score(cohort, policy)
-    if not thresholds.basis.reached:  # so few slides bound nothing, and the audit is the test
+    if not thresholds.basis.reached:  # too few slides for a bound; the audit will test it
         confidence = scored.measures["confidence"]
         clear = confidence >= CLEAR_CONFIDENCE
         all_will_do = scored.wrong[clear].sum() <= DEFAULT_TARGET.alpha * clear.sum()

@@ -1,8 +1,7 @@
-"""Turning a reader's answers into lessons on tiles, and those into a correction of the model."""
+"""Turning a reader's grades and outlines into labelled tiles, and fitting a correction to them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import shapely
@@ -21,7 +20,12 @@ from napari_confgrade.results.regions import Shape, kept_tiles
 from napari_confgrade.slides.fingerprint import fingerprint_code, fingerprint_if_there
 from napari_confgrade.slides.opening import open_slide
 from napari_confgrade.training.adapting.answers import UNGRADED, Answers, Outline
-from napari_confgrade.training.adapting.fitting import CorrectionFitter, Lesson, suspicion
+from napari_confgrade.training.adapting.fitting import (
+    CorrectionFitter,
+    HeldBy,
+    Lesson,
+    by_suspicion,
+)
 from napari_confgrade.training.gathering import graded_areas
 from napari_confgrade.wording import counted, listed
 
@@ -36,10 +40,13 @@ class FittedLessons:
 
     slides: Labelled
     lessons: Sequence[Sequence[Lesson]]
-    outlines: int
     failed: int  # slides
     correction: Correction
-    harm: str  # a sentence on the grades that it has partly forgotten, if any
+    harm: str  # a warning that names the grades which the model now gets right less often, or ""
+
+    @property
+    def outlines(self) -> int:
+        return sum(lesson.drawn for each in self.lessons for lesson in each)
 
 
 class Teacher:
@@ -49,7 +56,7 @@ class Teacher:
     """
 
     def __init__(self, model: Grader) -> None:
-        self.model, self.cache, self._read = model, SlideCache(), dict[object, tuple]()
+        self.model, self.cache, self._read = model, SlideCache(), dict[object, list[Lesson]]()
         kept, known = KeptExamples.of(model.folder), None if model.info.blank else model.familiarity
         self.fitter = CorrectionFitter(
             self._risks_of,
@@ -62,14 +69,14 @@ class Teacher:
         )
 
     def teach(self, answers: Answers) -> Job[FittedLessons]:
-        """Learn from all these answers afresh. Raises ConfgradeError if they teach nothing."""
+        """Fit a new correction to all the answers. Raises ConfgradeError if they teach nothing."""
         slides = yield from self._new_to_model(answers)
         # A power of two, so that one more slide seldom makes all the others be read again.
         share = _ALL_TILES >> len(slides.items).bit_length()
         most = int(np.clip(share, _FEWEST_TILES, _MOST_TILES))
-        earlier, read = self._read, dict[object, tuple]()
+        earlier, read = self._read, dict[object, list[Lesson]]()
 
-        def lessons_of(item: LabelledSlide) -> Job[tuple]:
+        def lessons_of(item: LabelledSlide) -> Job[list[Lesson]]:
             path, drawn = item.source.path, answers.drawn.get(item.source.name, ())
             key = item, drawn, most, fingerprint_if_there(path), outlines_digest(path)
             if key not in earlier:
@@ -77,11 +84,10 @@ class Teacher:
             read[key] = earlier[key]
             return read[key]
 
-        wanted = len(slides.items)
-        slides, found = yield from for_each_slide(slides, "Reading the lessons", lessons_of)
-        self._read = read
-        slides = slides.only([bool(lessons) for lessons, _ in found])
-        by_slide = [lessons for lessons, _ in found if lessons]
+        readable, found = yield from for_each_slide(slides, "Reading the lessons", lessons_of)
+        self._read, failed = read, len(slides.items) - len(found)
+        slides = readable.only([bool(each) for each in found])
+        by_slide = [each for each in found if each]
         lessons = [lesson for each in by_slide for lesson in each]
         self._check_enough(lessons)
         yield Progress("Learning")
@@ -95,8 +101,7 @@ class Teacher:
                 "own examples contradict it: check its grade, or draw more like it.",
                 code="not_learned",
             )
-        outlines, failed = sum(count for _, count in found), wanted - len(found)
-        return FittedLessons(slides, by_slide, outlines, failed, correction, self._harm(correction))
+        return FittedLessons(slides, by_slide, failed, correction, self._harm(correction))
 
     def _risks_of(self, vectors: np.ndarray) -> np.ndarray:
         if not len(vectors):
@@ -104,7 +109,7 @@ class Teacher:
         return np.nan_to_num(self.model.output_of(Bag(vectors, None), sampling=False).tile_risks)
 
     def _new_to_model(self, answers: Answers) -> Job[Labelled]:
-        """The slides to learn from. Of patients that the model knows, only outlines are used."""
+        """The slides to learn from. Patients that the model has learned from give only outlines."""
         items, new = answers.slides.items, []
         old = self.model.folder.learned_from([(code_of(item), item.case.patient) for item in items])
         for item, is_old in zip(items, old, strict=True):
@@ -122,13 +127,13 @@ class Teacher:
 
     def _lessons(
         self, item: LabelledSlide, drawn: Sequence[Outline], most: int
-    ) -> Job[tuple[list[Lesson], int]]:
-        """One slide's lessons, and how many of them are outlines. Raises SlideError."""
+    ) -> Job[list[Lesson]]:
+        """A lesson for each of a slide's outlines, and one for its grade. Raises SlideError."""
         name, grade, grades = item.source.name, item.case.grade, self.model.grades
         outlines = [*self._outlines_beside(item), *drawn]
-        ordered = self.model.info.scale.ordered  # otherwise no part is a slide's worst
+        ordered = self.model.info.scale.ordered  # with no order, a label holds for every tile
         if grade == UNGRADED and not outlines:
-            return [], 0
+            return []
         bag, output, shapes = yield from self.model.whole_bag(
             item.source, item.settings, self.cache
         )
@@ -143,12 +148,10 @@ class Teacher:
         owners, lessons = owners[kept], []
         for number in np.unique(owners[owners >= 0]):
             _, own, whole = outlines[number]
-            tiles = kept[owners == number]
-            lesson = _sample(
-                bag, output, tiles, own, "all" if whole or not ordered else "some", most
-            )
+            held_by: HeldBy = "all" if whole or not ordered else "some"
+            lesson = _sample(bag, output, kept[owners == number], own, held_by, most)
             lessons.append(replace(lesson, drawn=True))
-        count, worst = len(lessons), max((lesson.grade for lesson in lessons), default=UNGRADED)
+        worst = max((lesson.grade for lesson in lessons), default=UNGRADED)
         if outlines and not lessons:
             said = f"No outline on {name} holds a tile of tissue, so none teaches: draw it again."
             yield Notice(said, code="outlines_read")
@@ -160,14 +163,13 @@ class Teacher:
             )
         rest = kept[owners < 0]
         if grade == UNGRADED or not len(rest):
-            return lessons, count
-        if not self.model.grades_tiles:  # its risks follow from the pooled vector, and so do these
+            return lessons
+        if not self.model.grades_tiles:  # it grades the pooled vector, so that is the lesson
             pooled = attention(output.scores[:, kept]) @ bag.vectors[kept]
             rows = pooled[None].astype(np.float32), output.risks(kept)[None], np.ones(1)
-            return [*lessons, Lesson(*rows, min(len(kept), _POOLED_SIZE), grade, "all")], count
-        held_by: Literal["all", "some", "none"] = "none" if grade == worst else "some"
-        lessons.append(_sample(bag, output, rest, grade, held_by if ordered else "all", most))
-        return lessons, count
+            return [*lessons, Lesson(*rows, min(len(kept), _POOLED_SIZE), grade, "all")]
+        held_by = "none" if grade == worst else "some"
+        return [*lessons, _sample(bag, output, rest, grade, held_by if ordered else "all", most)]
 
     def _outlines_beside(self, item: LabelledSlide) -> list[Outline]:
         if not (item.source.slide and outline_files(item.source.slide)):
@@ -211,17 +213,12 @@ def code_of(item: LabelledSlide) -> int:
 
 
 def _sample(
-    bag: Bag,
-    output: HeadOutput,
-    tiles: np.ndarray,
-    grade: int,
-    held_by: Literal["all", "some", "none"],
-    most: int,
+    bag: Bag, output: HeadOutput, tiles: np.ndarray, grade: int, held_by: HeldBy, most: int
 ) -> Lesson:
     """A lesson of about `most` of these tiles: some at random, and then the most suspicious."""
     chosen = np.random.default_rng(0).permutation(tiles)
     if len(tiles) > most:
-        suspects = tiles[suspicion(output.tile_risks[tiles], grade)[: most // 4]]
+        suspects = tiles[by_suspicion(output.tile_risks[tiles], grade)[: most // 4]]
         chosen = chosen[: most - len(suspects)]
         chosen = np.append(chosen, np.setdiff1d(suspects, chosen))
     shares = np.ones(len(chosen)) if bag.shares is None else bag.shares[chosen].clip(0.1)
