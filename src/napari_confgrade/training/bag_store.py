@@ -64,7 +64,7 @@ class BagStore:
         ]
 
     def rows(self, slide: int, tiles: np.ndarray) -> np.ndarray:
-        """The vectors of some tiles of a slide, numbered on from one view into the next."""
+        """The vectors of some tiles of a slide, indexed as if its views were concatenated."""
         entry, numbers = self._slides[slide][0], tiles.tolist()
         first, last = min(numbers), max(numbers)
         if last - first < _DENSE * len(numbers):
@@ -80,7 +80,7 @@ class BagStore:
         return _subsample(self._read(entries[rng.integers(len(entries))]), max_tiles, rng)
 
     def sample(self, slides: np.ndarray, *, all_views: bool = False) -> np.ndarray:
-        """A bounded, repeatable sample of these slides' vectors, by default not augmented."""
+        """A repeatable sample of about 20,000 vectors at most; augmented ones if `all_views`."""
         rng, views = np.random.default_rng(0), slice(None if all_views else MOVED + 1)
         entries = [entry for slide in slides for entry in self._slides[slide][views]]
         sizes = np.array([entry.shape[0] for entry in entries])

@@ -28,7 +28,7 @@ from napari_confgrade.slides.tiling import Tiles, Tiling
 from napari_confgrade.training.bag_store import UNKNOWN, BagStore
 
 _ENOUGH_AUGMENTED = 300  # tiles, after which a slide gets no further view
-# An outline labels a tile from _ENOUGH of its tissue, and is ignored up to _TRACE.
+# Shares of a tile's tissue: an outline that covers _ENOUGH labels it, and up to _TRACE is ignored.
 _TRACE, _ENOUGH = 0.05, 0.3
 Views = tuple[list[Bag], list[np.ndarray] | None]  # a slide's views, and their tile labels
 
@@ -58,7 +58,7 @@ class Gatherer:
         return info
 
     def __getstate__(self) -> dict[str, object]:
-        """A cluster's workers only encode: the store stays here."""
+        """Pickle without the store, since a cluster's workers only encode."""
         return vars(self) | {"store": None, "fingerprints": []}
 
     def gather(self, labelled: Labelled, scheduler: str | None = None) -> Job[Labelled]:
@@ -112,7 +112,7 @@ class Gatherer:
 
 
 def graded_areas(outlines: ImportedOutlines, scale: Scale) -> dict[int, shapely.Geometry]:
-    """The outlined area of each grade."""
+    """For each grade's index, the union of the outlines whose class names that grade."""
     grades = [grade_named(name, scale.grades) for name in outlines.classes]
     areas = shapely.from_wkt([shape.wkt for shape in outlines.shapes])
     return {

@@ -91,7 +91,7 @@ def train(
             code="splits_unused",
         )
     yield from splitting.check_size(labelled, plan)
-    plan = yield from splitting.fit_folds(labelled, plan)
+    plan = yield from splitting.adjust_folds(labelled, plan)
     yield from check_distinct(whole)
     usable = labelled
     if not files.features:
@@ -111,7 +111,7 @@ def train(
             gatherer = Gatherer(store, encoder, plan.tiling, recipe.views, plan.outlines, scale)
         usable = validated = yield from gatherer.gather(usable, scheduler)
         splitting.check_size(usable, plan)
-        plan = yield from splitting.fit_folds(usable, plan)
+        plan = yield from splitting.adjust_folds(usable, plan)
         if absent := absence_note(plan.scale, usable.truth):
             yield absent
         checkpoints = workspace / _checkpoint_key(usable, plan, gatherer, runtime, outlines)
@@ -176,7 +176,7 @@ def open_planned_encoder(plan: Plan, runtime: Runtime) -> Job[Encoder]:
 
 
 def encoder_copies(encoder: Encoder | None) -> dict[str, Path]:
-    """The files that a model must carry, by their names in it, unless its encoder is on the hub."""
+    """The encoder's files to copy into a model, by their path there. Empty for one on the hub."""
     if not (encoder and encoder.folder) or encoder.info.repository:
         return {}
     return {f"{folder.ENCODER}/{path.name}": path for path in encoder_files(encoder.folder)}
@@ -197,7 +197,7 @@ def tile_mm2(encoder: NetworkInfo | FeaturesInfo, tiling: Tiling) -> float | Non
 
 @contextmanager
 def _workspace(out: Path) -> Iterator[tuple[Path, BagStore]]:
-    """A folder for checkpoints, and a store in it. The folder stays only if a run can resume."""
+    """A checkpoint folder and a scratch BagStore. Checkpoints stay if the run fails or stops."""
     workspace = folder.private_beside(out) / "partial"
     try:
         workspace.mkdir(parents=True, exist_ok=True)
@@ -258,9 +258,9 @@ def _fit_bags(
 
 
 def _outlines(labelled: Labelled, plan: Plan) -> Job[tuple[list[str], str]]:
-    """The digests of the slides' files of outlines, and a note for the report if they limit it."""
-    tiled = [i.source.slide for i in labelled.items if not isinstance(plan.recipe, ImageRecipe)]
-    files = list(filter(None, (outlines_digest(slide) for slide in tiled if slide)))
+    """Digests of the outline files beside the slides, and the report's warning for --outlines."""
+    tiled = [] if isinstance(plan.recipe, ImageRecipe) else [i.source.slide for i in labelled.items]
+    files = [found for slide in tiled if slide and (found := outlines_digest(slide))]
     slides, note = counted(len(files), "slide"), ""
     if plan.outlines and not files:
         raise ConfgradeError(

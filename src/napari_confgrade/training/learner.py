@@ -26,7 +26,7 @@ CHECKPOINT_SECONDS = 60
 
 
 class Backbone:
-    """A trainable copy of an opened encoder. Raises ModelError if it could not be saved."""
+    """A trainable copy of an opened encoder. Raises ModelError if it can only be used frozen."""
 
     def __init__(self, encoder: Encoder) -> None:
         assert encoder.folder, "open_encoder() comes first"
@@ -93,7 +93,7 @@ class Learner:
         return torch.autocast(self.runtime.device.type, dtype, dtype is not None)
 
     def step(self, loss: Tensor, rate: float) -> None:
-        """Take one gradient step at this learning rate. Raises ModelError if the loss is NaN."""
+        """Take a gradient step at this learning rate. Raises ModelError on a non-finite loss."""
         if not loss.isfinite():
             raise ModelError(
                 "Training gave a loss that is not finite: try --exact.", code="loss_not_finite"
@@ -122,6 +122,6 @@ class Learner:
         try:
             with minding_memory(self.runtime.device, "train this encoder", remedy):
                 yield
-        except GeneratorExit:  # raised between steps, unlike Ctrl-C, so the state is whole
+        except GeneratorExit:  # raised between steps, unlike Ctrl-C, so the state is consistent
             self.save()
             raise

@@ -18,7 +18,7 @@ from napari_confgrade.wording import option
 
 DEFAULT_ENCODER = "dinov2-small-texture"
 SMALL_ENCODER = "resnet18.a1_in1k"  # for the papers' recipes, which may have to train it
-# These learned from photographs, and their inner layers were measured to know tissue better.
+# Trained on photographs: pooling their inner layers was measured to grade tissue better.
 _BETTER_BY_STAGES = ("resnet18.a1_in1k", "dinov2-small")
 FEWEST_TO_CHOOSE = 100  # slides: on fewer, inner folds would choose by chance
 
@@ -56,7 +56,7 @@ class Recipe(Record):
 
     @property
     def member_head(self) -> str:
-        """The part of the head that is learned by gradient descent."""
+        """The kind of head that gradient descent trains: for the bulk head, its attention part."""
         return "attention" if self.head == "bulk" else self.head
 
     def tries_bulk(self, slides: int) -> bool:
@@ -65,7 +65,7 @@ class Recipe(Record):
         return choosing or self.head == "bulk"
 
     def for_scale(self, scale: Scale) -> Self:
-        """The recipe for a scale: unordered classes rule out some heads. Raises ConfgradeError."""
+        """For unordered classes, swap the default head for attention; refuse lesion and bulk."""
         if scale.ordered:
             return self
         head = "attention" if self.choose and self.head == "lesion" else self.head

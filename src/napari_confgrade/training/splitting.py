@@ -19,7 +19,7 @@ _MOST_FOLDS = 20
 
 
 def split_groups(labelled: Labelled, plan: Plan) -> np.ndarray:
-    """Each slide's patient, site or given fold, which no split divides. Raises ConfgradeError."""
+    """Each slide's group for splitting: its patient, site or given fold. Raises ConfgradeError."""
     if plan.split_by == "patient":
         return np.array(labelled.patients)
     if plan.split_by == "given folds":
@@ -88,8 +88,8 @@ def set_aside(labelled: Labelled, plan: Plan) -> tuple[Labelled, Labelled]:
     return training, replace(tested, name="the hold-out", notes=())
 
 
-def fit_folds(labelled: Labelled, plan: Plan) -> Job[Plan]:
-    """Fit the plan's number of folds to the given folds or sites.
+def adjust_folds(labelled: Labelled, plan: Plan) -> Job[Plan]:
+    """The plan with as many folds as the label table gives, or no more folds than sites.
 
     Raises ConfgradeError if holding out a fold would leave too little to learn from.
     """

@@ -1,4 +1,4 @@
-"""Two studies for the report: the learning curve, and how much folds by patient flatter.
+"""For the report: the learning curve, and how much kappa falls when whole sites are held out.
 
 They take dozens of fits, so they use a ridge regression in place of the model.
 """
@@ -21,11 +21,11 @@ _FEWEST_PATIENTS = 20
 _FOLDS = 5
 _SAMPLED_SLIDES = 1500  # small cohorts are sampled repeatedly, to about this many in all
 _MOST_REPEATS = 5
-_RISING = 0.03  # of a grade's recall, over the last doubling
+_RISING = 0.03  # a gain in recall over the last doubling of patients that counts as growth
 
 
 def study(store: BagStore, cohort: Cohort, labelled: Labelled, plan: Plan) -> Job[dict[str, Any]]:
-    """The `studies` argument of evaluate_cohort. Whole images and tiny cohorts are not studied."""
+    """The learning curve and site study for evaluate_cohort, unless of images or a tiny cohort."""
     found: dict[str, Any] = {"sites": {"held_out": plan.split_by == "site"}}
     if isinstance(plan.recipe, ImageRecipe) or cohort.patient_count < _FEWEST_PATIENTS:
         return found
@@ -35,9 +35,8 @@ def study(store: BagStore, cohort: Cohort, labelled: Labelled, plan: Plan) -> Jo
     if len(set(sites)) > 1:
         kappas, truth, ordered = {}, cohort.truth, cohort.scale.ordered
         for name, groups in ("by_patient", cohort.patients), ("by_site", sites):
-            folds = patient_folds(
-                groups, truth, folds=min(_FOLDS, len(set(groups))), seed=plan.seed
-            )
+            count = min(_FOLDS, len(set(groups)))
+            folds = patient_folds(groups, truth, folds=count, seed=plan.seed)
             kappas[name] = _kappa(truth, probe_by_folds(summaries, truth, folds, ordered), ordered)
         found["sites"]["flattery"] = kappas | {"gap": kappas["by_patient"] - kappas["by_site"]}
     return found

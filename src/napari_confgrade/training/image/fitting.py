@@ -49,22 +49,23 @@ class ImageFitter:
 
         All randomness follows from the seed and the step, so a resumed run is the same run.
         """
-        recipe = self.recipe
+        recipe, weights = self.recipe, self.recipe.weights(self.truth[train])
         head.randomise(torch.Generator().manual_seed(seed)).to(self.runtime.device)
         whole = nn.ModuleList([head, self.network or nn.Identity()])
         learner = Learner(whole, self.runtime, checkpoint)
         per_epoch = math.ceil(len(train) / recipe.batch)
         notes = learner.notes = learner.notes or {"least": math.inf, "best_epoch": 0}
         if learner.steps:
-            epoch = learner.steps // per_epoch
-            yield Notice(f"Resuming from epoch {epoch + 1}.", code="resuming")
+            yield Notice(f"Resuming from epoch {learner.steps // per_epoch + 1}.", code="resuming")
         with learner.running(_SAVING_MEMORY):
             while learner.steps < per_epoch * min(
                 recipe.epochs, notes["best_epoch"] + recipe.patience
             ):
                 epoch, place = divmod(learner.steps, per_epoch)
                 whole.train()
-                loss = self._loss(head, train, seed, learner)
+                rng = np.random.default_rng([seed, 0, epoch])
+                order = rng.choice(train, len(train), recipe.balanced, weights)
+                loss = self._loss(head, order[place::per_epoch], len(train), seed, learner)
                 learner.step(loss, recipe.learning_rate * _DECAY ** (epoch // _DECAY_EPOCHS))
                 if place == per_epoch - 1:
                     whole.eval()
@@ -82,14 +83,11 @@ class ImageFitter:
         whole.eval()
         head.cpu()
 
-    def _loss(self, head: ImageHead, train: np.ndarray, seed: int, learner: Learner) -> Tensor:
-        """The loss of the learner's next batch."""
-        recipe, device = self.recipe, self.runtime.device
-        per_epoch = math.ceil(len(train) / recipe.batch)
-        epoch, place = divmod(learner.steps, per_epoch)
-        by_epoch, rng = map(np.random.default_rng, ([seed, 0, epoch], [seed, 1, learner.steps]))
-        weights = recipe.weights(self.truth[train])
-        batch = by_epoch.choice(train, len(train), recipe.balanced, weights)[place::per_epoch]
+    def _loss(
+        self, head: ImageHead, batch: np.ndarray, total: int, seed: int, learner: Learner
+    ) -> Tensor:
+        """The loss on augmented views of the images `batch`, out of `total` training images."""
+        device, rng = self.runtime.device, np.random.default_rng([seed, 1, learner.steps])
         stored = np.concatenate([self.store.random_view(image, rng) for image in batch])
         if self.network:
             pixels = shifted(stored, rng, device)
@@ -99,7 +97,7 @@ class ImageFitter:
             vectors = torch.tensor(stored, device=device)
         noise = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
         truth = torch.tensor(self.truth[batch], device=device)
-        return head.loss(vectors.float(), truth, noise, len(train))
+        return head.loss(vectors.float(), truth, noise, total)
 
     def _stopping_loss(self, head: ImageHead, stop: np.ndarray) -> float:
         vectors = []

@@ -30,7 +30,7 @@ from napari_confgrade.training.mil.ensemble import Ensemble
 from napari_confgrade.training.recipes import ImageRecipe, Plan
 from napari_confgrade.training.splitting import split_groups
 
-_STOPPING_PARTS = 6  # training stops early on one part of its own patients
+_STOPPING_PARTS = 6  # one in so many of the training patients is kept for early stopping
 _CROSS_FITTING_FOLDS = 5
 _FAMILIAR_IMAGES = 2000
 

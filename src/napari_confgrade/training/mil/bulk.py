@@ -19,8 +19,8 @@ _SITE_VARIANCE = 0.05
 _SAME_PATIENT = 0.4  # the correlation between the errors on one patient's slides
 _PENALTIES = 1, 3
 _SHARE = 0.7  # of the risks. Inner folds are too small to choose it: letting them try did worse.
-# Attention alone finds small lesions best, so a strong one stays unless it is clearly behind.
-# A weak one must be far ahead, as it can seem a little ahead by chance.
+# Correlations. Attention finds small lesions best, so from STRONG it is used alone unless the blend
+# beats it by _NEARLY. Below that it must beat the blend by _FAR_AHEAD, which chance seldom does.
 STRONG, _NEARLY, _FAR_AHEAD = 0.7, 0.03, 0.1
 
 
@@ -112,7 +112,7 @@ class BulkFitter:
         return Blend(share, penalty, (1 - share) / unit, bulk)
 
     def _fit(self, slides: np.ndarray, penalty: float) -> Bulk:
-        """The regression on these slides, cut so that each grade has its share of them."""
+        """Fit the ridge regression, with cut points that reproduce these slides' grade shares."""
         from sklearn.linear_model import Ridge
 
         rows = np.isin(self.summaries.slides, slides)
@@ -149,9 +149,8 @@ class BulkFitter:
     def _weights(self, owners: np.ndarray) -> np.ndarray:
         """Row weights that count a slide's views as one, and discount a patient's other slides."""
         slides, place, views = np.unique(owners, return_inverse=True, return_counts=True)
-        _, patient, counts = np.unique(
-            self.patients[slides], return_inverse=True, return_counts=True
-        )
+        patients = self.patients[slides]
+        _, patient, counts = np.unique(patients, return_inverse=True, return_counts=True)
         return ((1 - _SAME_PATIENT) / (1 + (counts[patient] - 1) * _SAME_PATIENT) / views)[place]
 
 

@@ -20,7 +20,7 @@ _BARS = np.linspace(0, 4, 17)
 _BAR_SHARE = 0.4  # of a typical lesion tile's lead, where there are too few large slides to fit it
 _LARGE, _FEWEST_LARGE = 100, 20  # tiles, and patients with such a slide
 _TRIALS, _FEWEST_TRIALS = 60, 10
-_MADE_UP_SIDE = 32  # in tiles: the benign slide that is made up where the cohort has no large one
+_SYNTHETIC_SIDE = 32  # in tiles: the benign slide that is made up where the cohort has no large one
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Mapped:
         return int(support.risks_of(np.arange(len(self.tiles))).argmin())
 
     def lesion(self) -> np.ndarray:
-        """The risks of its tiles, within any outlines, from the most suspicious tile outwards."""
+        """Tile risks, in order of distance from the most suspicious; only outlined ones, if any."""
         outlined = self.labels == self.grade
         own = np.flatnonzero(outlined if outlined.any() else self.labels == UNKNOWN)
         own = own if len(own) else np.arange(len(self.labels))
@@ -48,10 +48,10 @@ class Mapped:
 
 
 def fit_bar(slides: list[Mapped], scale: Scale) -> float:
-    """The bar that grades the large slides at least cost. With too few of them, a rule of thumb."""
+    """The bar of least cost on large slides; if they are few, a share of a lesion's usual lead."""
     typical = [np.median(leads_or_worse(s.lesion()[:4])[:, 0]) for s in slides if s.grade]
     usual = _BAR_SHARE * np.median(typical) if typical else 0
-    bars = _BARS[np.argsort(abs(_BARS - usual), kind="stable")]  # it settles ties too
+    bars = _BARS[np.argsort(abs(_BARS - usual), kind="stable")]  # nearest first, to break ties
     large = [slide for slide in slides if len(slide.tiles) >= _LARGE]
     if len({slide.patient for slide in large}) < _FEWEST_LARGE:
         return float(bars[0])
@@ -68,7 +68,7 @@ def measure_detection(
     rng = np.random.default_rng(0)
     benign = [slide for slide in slides if slide.grade == 0]
     large = [slide for slide in benign if len(slide.tiles) >= _LARGE]
-    large = large or [_made_up(benign, rng) for _ in benign[:_FEWEST_TRIALS]]
+    large = large or [_synthetic_host(benign, rng) for _ in benign[:_FEWEST_TRIALS]]
     hosts = [Support(slide.tiles, slide.risks, bar) for slide in large if slide.called(bar) == 0]
     if not hosts:
         return Detection(tile_mm2=tile_mm2)
@@ -95,10 +95,10 @@ def _found(host: Support, lesion: np.ndarray, rng: np.random.Generator) -> np.nd
     return np.isin(_LESION_TILES, sizes[(host.pooled_leads(risks, near) > 0).any(axis=1)])
 
 
-def _made_up(benign: list[Mapped], rng: np.random.Generator) -> Mapped:
+def _synthetic_host(benign: list[Mapped], rng: np.random.Generator) -> Mapped:
     """A large benign slide, pieced together from the tile risks of small ones."""
-    count = _MADE_UP_SIDE**2
-    xy = np.argwhere(np.ones((_MADE_UP_SIDE,) * 2)).astype(float)
+    count = _SYNTHETIC_SIDE**2
+    xy = np.argwhere(np.ones((_SYNTHETIC_SIDE,) * 2)).astype(float)
     xy = xy[np.argsort(xy[:, 0] // 2 * count + xy[:, 1], kind="stable")]
     risks = np.vstack([benign[n].risks for n in rng.integers(len(benign), size=count)])[:count]
     return Mapped(Tiles(xy, 1.0), risks, np.zeros(count), 0, "")

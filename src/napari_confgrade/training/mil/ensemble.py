@@ -43,7 +43,7 @@ _TILES_TO_KEEP_FROM = 1024
 
 @dataclass(frozen=True)
 class Ensemble:
-    """A trained head with its validation outputs. `blends` has one per fold if bulk was tried."""
+    """A trained head and its validation outputs, with a Blend per fold if bulk was tried."""
 
     head: Head
     info: HeadInfo
@@ -146,7 +146,7 @@ class Trainer:
         )
 
     def _kept(self, head: Head) -> KeptExamples:
-        """Examples of each grade: tiles to which the head gives the grade of their slide."""
+        """Examples to keep for later teaching, from tiles that get the grade of their slide."""
         rng, found = np.random.default_rng(0), []
         for grade in np.unique(self.truth):
             tiles = self.store.sample(np.flatnonzero(self.truth == grade))
@@ -156,7 +156,7 @@ class Trainer:
         return KeptExamples.summarising(np.vstack(found), grades)
 
     def _fit_bars(self, heads: list, folds: np.ndarray) -> Job[tuple[list, Detection]]:
-        """The bar fitted without each fold and then with all, and the last's limit of detection."""
+        """A bar for each fold from the other folds, then the final bar; and its detection limit."""
         mapped, bars = [], []
         for slide, fold in enumerate(folds):
             yield Progress("Mapping the slides", slide, len(folds))
@@ -186,9 +186,8 @@ class Trainer:
         inner = self._inner_folds(slides, self.groups if enough else self.patients, _BLENDING_FOLDS)
         risks = np.empty((len(slides), len(self.scale)))
         for part in range(inner.max() + 1):
-            job = self._member(
-                fold, recipe.seeds + part, moments, slides[inner != part], slides[:0]
-            )
+            train, no_stop = slides[inner != part], slides[:0]
+            job = self._member(fold, recipe.seeds + part, moments, train, no_stop)
             head = self._join([(yield from job)])
             for place in np.flatnonzero(inner == part):
                 vectors = self.store.bag(slides[place]).vectors
@@ -217,9 +216,8 @@ class Trainer:
         rng, noise = np.random.default_rng(seed), torch.Generator(self.device).manual_seed(seed)
         mean, std = (torch.tensor(values, device=self.device) for values in moments)
         kind = LesionFitter if recipe.head == "lesion" else Fitter
-        job = kind(self.store, self.truth, self.scale, recipe, mean, std, rng, noise).fit(
-            train, stop
-        )
+        fitter = kind(self.store, self.truth, self.scale, recipe, mean, std, rng, noise)
+        job = fitter.fit(train, stop)
         each = recipe.seeds + _BLENDING_FOLDS * recipe.tries_bulk(len(self.store))
         task = f"seed {number + 1}" if number < recipe.seeds else "choosing the head"
         done, total = fold * each + number, recipe.folds * each

@@ -16,7 +16,7 @@ from napari_confgrade.training.mil.member import WIDE, Fitter, Steps
 _TILES_EACH, _MOST_EACH = 8, 64  # from each part in a step; more while there are many candidates
 _FEWEST_STEPS = 8  # in an epoch, or a small cohort would hardly be learned
 _WARM_UP_STEPS = 10
-# A part weighs as its tiles to this power: a whole slide shows more than a field, but one patient.
+# A part's weight is its tile count to this power: a large slide shows more, but is one patient.
 _BY_SIZE = 0.6
 _BALANCE = 0.25  # of the way to equal grades; more finds lesions in most benign slides
 _CANDIDATES_PER_ROOT = 1.5  # times the root of a part's tiles, once the search has narrowed
@@ -29,12 +29,12 @@ _Batch = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class _Part:
-    """A slide's tiles under one label, and the view of each. Unless `sure`, only some have it."""
+    """A slide's tiles that share a label. If `sure` all have the `grade`; otherwise only some."""
 
     slide: int
     grade: int
     tiles: np.ndarray
-    views: np.ndarray
+    views: np.ndarray  # the view that each tile is from
     weight: float
     sure: bool
 
@@ -42,8 +42,8 @@ class _Part:
 class LesionFitter(Fitter):
     """Fits a classifier of tiles from slide labels and any outlines.
 
-    An outline labels the tiles in it, and a slide of the mildest grade all of its own. Any other
-    slide says that no tile is worse than its grade, and that its most suspicious tiles have it.
+    Outlined tiles have the outline's grade, and all tiles of a mildest-grade slide have that grade.
+    In other slides, the most suspicious tiles take the slide's grade, and the rest are no worse.
     """
 
     def _steps(self, head: LesionHead, train: np.ndarray, stop: np.ndarray) -> Steps:
@@ -51,8 +51,8 @@ class LesionFitter(Fitter):
         parts = [part for slide in train for part in self._parts(slide, mildest)]
         weights = np.array([part.weight for part in parts])
         grades, searched = np.array([p.grade for p in parts]), np.array([not p.sure for p in parts])
-        # Where most lesions are searched for, so are the benign slides. Otherwise their odd tiles
-        # would only ever be seen as some other slide's lesion.
+        # If most lesions have no outline, mine the benign slides for suspicious tiles too.
+        # Otherwise odd-looking benign tissue would only ever be sampled as another slide's lesion.
         if 2 * searched.sum() > (grades > grades.min()).sum():
             searched |= grades == grades.min()
         if recipe.balanced:
@@ -117,10 +117,8 @@ class LesionFitter(Fitter):
         suspects = sample_suspects(leads, sure, sizes, narrowed, self.rng)
         ends = sizes.cumsum()
         others = self.rng.integers(ends - sizes, ends, (_TILES_EACH // 2, len(parts))).ravel()
-        rows, exact = (
-            np.append(suspects, others),
-            np.append(np.ones(len(suspects), bool), sure[others]),
-        )
+        rows = np.append(suspects, others)
+        exact = np.append(np.ones(len(suspects), bool), sure[others])
         return vectors[rows], grades[rows], exact
 
 

@@ -18,7 +18,7 @@ from napari_confgrade.progress import Job, Progress
 from napari_confgrade.training.bag_store import BagStore
 from napari_confgrade.training.recipes import Recipe
 
-WIDE = 768  # narrower vectors repeat themselves less, and so bear less jitter
+WIDE = 768  # features; narrower vectors are less redundant, so they get less noise added
 _STOPPING_BATCH = 8
 _FEWEST_STEPS = 4  # in an epoch, or a small cohort would hardly be learned
 _WARM_UP_STEPS = 5
@@ -106,7 +106,7 @@ class Fitter:
     def _losses(
         self, head: MilHead, bags: list, copies: np.ndarray, truth: np.ndarray, noisy: bool = True
     ) -> Tensor:
-        """A loss for each row of `copies`, which counts how often it holds each of the `bags`."""
+        """The loss of each mixed bag, where mixed bag i holds `copies[i, j]` copies of bag j."""
         vectors, tensor = self._standardised(np.concatenate(bags)), self._tensor
         if noisy and self.recipe.jitter:
             vectors.add_(self._jitter(len(vectors)))

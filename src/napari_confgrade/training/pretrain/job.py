@@ -1,11 +1,10 @@
-"""From unlabelled slides to an encoder, by SimCLR as in Lubrano et al. (appendix A.4)."""
+"""Pretraining an encoder on unlabelled slides, by SimCLR as in Lubrano et al. (appendix A.4)."""
 
 import json
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -172,16 +171,13 @@ def _fit(learner: Learner, pool: Pool, plan: Pretraining, processes: Processes) 
     losses = learner.notes.setdefault("losses", [])
     projector, device = processes.share(learner.module), processes.runtime.device
 
-    @lru_cache(2)
-    def order(epoch: int) -> np.ndarray:
-        return np.random.default_rng([plan.seed, 0, epoch]).permutation(len(pool))
+    def wanted(first_step: int) -> Iterator[np.ndarray]:
+        for epoch in range(first_step // per_epoch, epochs):
+            order = np.random.default_rng([plan.seed, 0, epoch]).permutation(len(pool))
+            for place in range(max(first_step - epoch * per_epoch, 0), per_epoch):
+                yield order[place * batch :][mine]
 
-    def wanted() -> Iterator[np.ndarray]:
-        for step in range(learner.steps, epochs * per_epoch):
-            epoch, place = divmod(step, per_epoch)
-            yield order(epoch)[place * batch :][mine]
-
-    with closing(read_ahead(pool.read, wanted())) as batches:
+    with closing(read_ahead(pool.read, wanted(learner.steps))) as batches:
         for tiles in batches:
             epoch, place = divmod(learner.steps, per_epoch)
             rng = np.random.default_rng([plan.seed, 1, learner.steps])

@@ -46,7 +46,7 @@ def store_tiles(
 
 
 class Pool:
-    """The tiles in the archives that `store_tiles` wrote, numbered on from one to the next."""
+    """The tiles in the archives that `store_tiles` wrote, indexed as one long sequence."""
 
     def __init__(self, archives: Sequence[Path]) -> None:
         self._archives = archives

@@ -1,4 +1,4 @@
-"""The processes that torchrun started, or else this one alone."""
+"""Data-parallel training across the processes that torchrun started, or in this one alone."""
 
 import os
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ class Processes:
             return rows
         parts = [torch.empty_like(rows) for _ in range(self.size)]
         distributed.all_gather(parts, rows.detach())
-        # Each process sees only its own rows' gradient, so their mean must come out as their sum.
+        # Gradients are averaged over the processes but should be summed, so scale this one's up.
         parts[self.rank] = rows.detach() + self.size * (rows - rows.detach())
         return torch.cat(parts)
 
