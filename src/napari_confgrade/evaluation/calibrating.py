@@ -48,12 +48,11 @@ def calibrate(
     """
     check_new_model(out)
     check_suits(target, model.info.scale)
-    if isinstance(target, Certified):
+    if certifying := isinstance(target, Certified):
         if labelled.uncertifiable:
             raise ConfgradeError(labelled.uncertifiable)
         fitting.check_enough_patients(len(set(labelled.patients)), target)
     graded = yield from grade_labelled(model, labelled)
-    certifying = isinstance(target, Certified)
     graded = yield from without_leakage(model.folder, graded, certifying=certifying)
     labelled, cohort, old, weights = graded.labelled, graded.run.cohort, model.info.policy, None
     refitting = fitting.refitting_slides(cohort, target)
@@ -93,7 +92,7 @@ def map_bags(
 
 
 def sample_tiles(bag: Bag, slides: int, rng: np.random.Generator) -> np.ndarray:
-    """Random vectors of a bag: its share of one sample from a cohort of so many `slides`."""
+    """Random vectors of a bag, so many that `slides` such bags give about 1,024 in all."""
     return bag.vectors[rng.permutation(len(bag))[: max(_SAMPLE_TILES // slides, _FEWEST_EACH)]]
 
 
@@ -107,7 +106,7 @@ def _is_another_lab(cohort: Cohort, policy: Policy) -> bool:
 def _make_familiar(
     model: Grader, labelled: Labelled, cohort: Cohort, refitting: np.ndarray
 ) -> Job[tuple[bytes, Cohort]]:
-    """New weights, to which slides like the `refitting` ones are familiar, and the new cohort."""
+    """Add the `refitting` slides to the novelty detector: new weights, and the cohort rescored."""
     assert model.familiarity, "no slide is unfamiliar to a model that cannot tell"
     rng, some = np.random.default_rng(0), labelled.only(refitting)
     samples = yield from map_bags(

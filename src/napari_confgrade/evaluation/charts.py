@@ -83,7 +83,7 @@ def roc(name: str, subject: str, curves: Mapping[str, BinaryTask]) -> Chart:
 
 
 def workload(name: str, models: Mapping[str, Scored]) -> Chart:
-    """Each model's errors among accepted slides, against the share accepted."""
+    """A chart of each model's error rate among accepted slides, against the share accepted."""
     rows = []
     for label, scored in models.items():
         count = len(scored.cohort)
@@ -174,7 +174,7 @@ def forest(name: str, rows: Rows) -> Chart:
 
 
 def _curves(name: str, caption: str, rows: Rows, *, square: bool = True) -> Chart:
-    """A line for each "curve" in the rows, whose next two columns are x and y."""
+    """A line chart of rows whose columns are "curve" (the line's name), x, y and one more."""
 
     def draw(ax: Axes) -> None:
         _, x, y, extra = rows[0]

@@ -54,10 +54,10 @@ def clinical_figures(scored: Scored) -> list[dict[str, Any]]:
 def ruled_out(
     scores: np.ndarray, present: np.ndarray, patients: np.ndarray, sensitivity: float
 ) -> dict[str, Any]:
-    """The share of all slides below the highest threshold that keeps this sensitivity.
+    """The share of slides that score below the highest threshold that has this sensitivity.
 
-    The threshold is a quantile of the positive slides, which a bootstrap cannot follow into the
-    tail. So the interval spans that quantile's exact interval, and starts at 0 where the positive
+    The threshold is an extreme quantile of the positive slides, for which a bootstrap is unsound.
+    So the interval comes from that quantile's exact interval, and starts at 0 where the positive
     patients are too few to show the sensitivity at all.
     """
     found = {"sensitivity": sensitivity, "threshold": None, "value": None, "interval": None}

@@ -10,7 +10,7 @@ COLUMNS = "slide", "patient", "path", "truth", "grade", "p_truth", "p_grade", "f
 
 
 def by_contradiction(scored: Scored) -> tuple[np.ndarray, int]:
-    """The misgraded slides' indices, most firmly contradicted first, and how many reach ODDS."""
+    """Misgraded slides, the surest errors first, and how many favour the wrong grade by ODDS."""
     wrong, p = np.flatnonzero(scored.wrong), scored.probabilities
     given, truth = scored.grades[wrong], scored.cohort.truth[wrong]
     risks = scored.cohort.outputs.risks
@@ -20,6 +20,6 @@ def by_contradiction(scored: Scored) -> tuple[np.ndarray, int]:
 
 
 def second_look_row(prediction: dict) -> dict:
-    """The COLUMNS for one slide, from its row of predictions.csv."""
+    """A slide's row of second-look.csv, from its row of predictions.csv."""
     chances = {f"p_{name}": prediction[f"p_{prediction[name]}"] for name in ("truth", "grade")}
     return {name: (prediction | chances)[name] for name in COLUMNS}

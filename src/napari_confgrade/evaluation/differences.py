@@ -32,7 +32,7 @@ def coverage_curve(
 
 
 def workloads(scored: Scored, weights: np.ndarray, error_rates: Sequence[float]) -> np.ndarray:
-    """For each error rate, the least share of slides to review so that the rest err no more."""
+    """For each error rate, the least share of slides to review to keep the rest within it."""
     _, accepted, errors = coverage_curve(scored, weights)
     return np.array([1 - (accepted * (errors <= most + 1e-12)).max(axis=0) for most in error_rates])
 
@@ -68,17 +68,13 @@ def paired_differences(
             lows = highs = after - before
             if key == "ece":
                 lows, highs = difference_limits(gaps[a], gaps[b])
-            figures = {
-                "value_a": before[0],
-                "value_b": after[0],
-                "difference": after[0] - before[0],
-            }
-            rows.append({"a": a, "b": b, "metric": label} | figures | _significance(lows, highs))
+            row = {"a": a, "b": b, "metric": label, "value_a": before[0], "value_b": after[0]}
+            rows.append(row | {"difference": after[0] - before[0]} | _significance(lows, highs))
     return rows
 
 
 def _significance(lows: np.ndarray, highs: np.ndarray) -> dict[str, float]:
-    """A difference's 95% interval and two-sided p-value, from its low and high values."""
+    """A difference's 95% interval and two-sided p-value, from its bounds in each resample."""
     interval = weighted.estimate(lows, highs)["interval"]
     if interval is None:
         return {"low": np.nan, "high": np.nan, "p": np.nan}

@@ -16,7 +16,7 @@ _STANDARD_ERRORS = 2  # by which a bin's true gap may be smaller than the one ob
 
 
 def calibration_gaps(scored: Scored, resamples: int) -> np.ndarray:
-    """Each bin's signed part of the ECE, in the cohort and then in each resample, in columns."""
+    """Each bin's signed part of the ECE, as (bins, 1 + resamples); column 0 is the cohort's own."""
     probability = scored.probabilities.max(axis=1)
     in_bin = calibration_bins(probability) == np.arange(BINS)[:, None]
     gaps = in_bin * (probability - ~scored.wrong)
@@ -28,7 +28,7 @@ def calibration_gaps(scored: Scored, resamples: int) -> np.ndarray:
 
 
 def ece_limits(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The low and the high value of the ECE in the cohort, and then in each resample."""
+    """A low and a high ECE for each column of `gaps`: the low one discounts inflation by noise."""
     observed = gaps[:, :1]
     noise, signs, ece = gaps - observed, np.sign(observed), abs(observed).sum()
     least = (abs(observed) - _STANDARD_ERRORS * noise.std(axis=1, keepdims=True)).clip(0)

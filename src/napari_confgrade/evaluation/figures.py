@@ -81,7 +81,7 @@ def measures_compared(metrics: Metrics) -> Figure:
 def removal(metrics: Metrics) -> Figure:
     """The metrics as the least sure slides are removed (Lubrano et al., figures 1, 4 and 5)."""
     grades = metrics["grades"]
-    # Where no slide is given the mildest grade, there is no NPV for the second.
+    # Plot the mildest "grade k or worse" whose NPV is defined: some slide must be graded below k.
     npvs = [found["npv"]["value"] for found in metrics["or_worse"][:-1]]
     first = next((k for k, npv in enumerate(npvs) if npv is not None), 0)
     shown: list[tuple[str, str, Any]] = [
@@ -341,9 +341,7 @@ def _dot(ax: Axes, row: float, estimate: Metrics, colour: str, **style: Any) -> 
 
 def _plot_slides(ax: Axes, x: np.ndarray, y: np.ndarray, wrong: np.ndarray) -> None:
     many = len(x) > _MOST_VECTOR_POINTS
-    style: Style = (
-        {"ms": 2.5, "alpha": 0.5, "rasterized": True} if many else {"ms": 4, "alpha": 0.75}
-    )
+    style: Style = {"ms": 2.5 if many else 4, "alpha": 0.5 if many else 0.75, "rasterized": many}
     ax.plot(x[~wrong], y[~wrong], "o", color=_BLUE, mew=0, label="Graded right", **style)
     ax.plot(x[wrong], y[wrong], "x", color=_RED, label="Graded wrongly", **style)
 

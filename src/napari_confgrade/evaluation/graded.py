@@ -24,7 +24,7 @@ from napari_confgrade.wording import counted, listed
 if TYPE_CHECKING:
     from napari_confgrade.grading.grader import Grader
 
-_SUSPECT_FROM = 20  # slides; a good model often gets fewer all right
+_SUSPECT_FROM = 20  # slides, from which a perfect score suggests that the labels were copied
 _MOST_NAMED = 50
 _FAILURES = {
     "missing": "whose file was missing",
@@ -56,9 +56,10 @@ def for_each_slide(
     """Run `work` on each slide. Returns the slides that succeeded, and `keep` of each result.
 
     Slides that fail are left out, with one Notice for each cause. `stage` names the progress.
-    Raises ConfgradeError if most have no pixel size, which one setting gives them all.
+    Raises ConfgradeError if most slides have no pixel size, since --mpp would mend them all.
     """
     results, failures = [], defaultdict(list)
+    by_status: dict[Refusal, list[Source]] = defaultdict(list)
     for done, item in enumerate(labelled.items):
         name = item.source.name
         try:
@@ -66,10 +67,8 @@ def for_each_slide(
             results.append(keep((yield from job)))
         except SlideError as error:
             cause = error.status, error.code, error.message.replace(name, "", 1)
-            failures[cause].append((item.source, error.message))
-    by_status: dict[Refusal, list[Source]] = defaultdict(list)
-    for (status, *_), alike in failures.items():
-        by_status[status] += [source for source, _ in alike]
+            failures[cause].append((name, error.message))
+            by_status[error.status].append(item.source)
     if len(by_status["no_mpp"]) > len(labelled.items) / 2:
         raise ConfgradeError(
             f"{labelled.name} has no believable pixel size for {len(by_status['no_mpp']):,} of "
@@ -78,7 +77,7 @@ def for_each_slide(
             code="no_mpp",
         )
     for (_, code, _), ((_, message), *others) in failures.items():
-        names = listed((source.name for source, _ in others), most=_MOST_NAMED)
+        names = listed((name for name, _ in others), most=_MOST_NAMED)
         more = f" The same holds for {len(others):,} more: {names}." if others else ""
         yield Notice(message + more, code=code)
     for status, sources in by_status.items():
@@ -129,7 +128,7 @@ def without_leakage(
 ) -> Job[GradedCohort]:
     """The cohort without the patients that the model was trained on, and with a note on them.
 
-    For a certificate, patients who set its thresholds or were audited go too. Raises
+    With `certifying`, patients who set its thresholds or were audited are left out too. Raises
     ConfgradeError if no patient is left.
     """
     run, known, whose = graded.run, _trained_on(model, graded.run), "that the model was trained on"
@@ -168,7 +167,7 @@ def _trained_on(model: ModelFolder, run: Run) -> np.ndarray:
         return np.isin(patients, patients[np.isin(codes, list(known))])
 
     by_id = np.array([patient_key(patient) in standing.patients for patient in patients])
-    # The record also holds the ids of patients who only set thresholds. Their files tell them.
+    # The record also has the ids of patients who only set thresholds. Tell those by their files.
     tuned = patients_with((standing.learned | model.known_slides()) - trained)
     return patients_with(trained) | (by_id & ~tuned)
 

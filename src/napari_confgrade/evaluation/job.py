@@ -48,7 +48,7 @@ class Evaluation:
 
     @classmethod
     def read(cls, folder: Path, run: Run) -> Self | None:
-        """The figures that were written for this run, or None if they are not there."""
+        """Load the run's metrics.json and report.html from a folder; None if one is missing."""
         metrics, report = folder / METRICS, folder / REPORT
         if not (metrics.is_file() and report.is_file()):
             return None
@@ -137,7 +137,7 @@ def write_second_look(path: Path, run: Run) -> None:
 
 
 def measure(run: Run, studies: Mapping[str, Any] | None = None) -> Job[dict[str, Any]]:
-    """A run's metrics, as `evaluate_cohort` gives them."""
+    """Compute a run's metrics, and warn if site and grade are confounded."""
     yield Progress("Measuring")
     metrics = evaluate_cohort(
         run.reported, run.info.policy, ratings=run.ratings, sites=run.sites, studies=studies

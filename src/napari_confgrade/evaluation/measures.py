@@ -14,7 +14,7 @@ from napari_confgrade.evaluation import weighted
 from napari_confgrade.evaluation.weighted import Statistics, bootstrap
 
 REMOVED = np.arange(19) / 20  # shares of the slides
-KEPT = np.arange(1, 11) / 10  # Carneiro's Z
+KEPT = np.arange(1, 11) / 10  # shares of the slides to keep: Z in Carneiro et al.
 _RANDOM_ORDERS = 40
 _KEEP_FOLDS = 5
 
@@ -51,7 +51,7 @@ def average_precisions(scored: Scored, weights: np.ndarray) -> tuple[np.ndarray,
 def describe_measure(
     name: str, scored: Scored, agreement: np.ndarray | None, resamples: int
 ) -> dict[str, Any]:
-    """One measure's entry in metrics.json. `agreement` is from `rater_agreement`, if any."""
+    """How well one confidence measure finds errors, as its entry in metrics.json."""
     values, to_sureness = scored.measures[name], MEASURES[name].sureness
     sureness, cohort = to_sureness(values), scored.cohort
 
@@ -125,7 +125,7 @@ def _halves(scored: Scored, surer: np.ndarray, resamples: int) -> dict[str, Any]
 
 
 def _remaining(sureness: np.ndarray) -> np.ndarray:
-    """Slide weights that leave out each REMOVED share of the least sure, ties in equal parts."""
+    """For each share in REMOVED, weights that drop that share of least sure slides. Ties split."""
     ordered = np.sort(sureness)
     below = np.searchsorted(ordered, sureness)[:, None]
     up_to = np.searchsorted(ordered, sureness, side="right")[:, None]
@@ -134,7 +134,7 @@ def _remaining(sureness: np.ndarray) -> np.ndarray:
 
 
 def _passing(sureness: np.ndarray, scored: Scored) -> np.ndarray:
-    """Which slides pass a threshold that keeps each KEPT share of the other folds' slides."""
+    """For each share in KEPT, which slides pass the threshold that keeps it in the other folds."""
     folds = scored.cohort.folds
     if folds is None:
         folds = np.unique(scored.cohort.patients, return_inverse=True)[1] % _KEEP_FOLDS

@@ -104,7 +104,7 @@ def evaluate_cohort(
 
 
 def headline_labels(scale: Scale) -> dict[str, str]:
-    """The main metrics' names in a table, by their keys."""
+    """The main metrics' keys in metrics.json, each with its label for tables."""
     kappa = "Quadratic kappa" if scale.ordered else "Kappa"
     labels = {"auc": "Mean AUC", "accuracy": "Accuracy", "kappa": kappa}
     if scale.ordered:  # otherwise it is the share of errors

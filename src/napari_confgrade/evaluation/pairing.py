@@ -17,9 +17,9 @@ from napari_confgrade.wording import counted, listed, quoted
 
 
 def pair(runs: Mapping[str, Run]) -> tuple[dict[str, Scored], list[Notice]]:
-    """Each run's scores on the slides that all have, under the first one's scale and order.
+    """Each run's scores on the slides that all runs share, in the first run's order, and warnings.
 
-    Raises ConfgradeError unless they share most slides, their grades and the true grades.
+    Raises ConfgradeError if they share too few slides, or differ in scale or in true grades.
     """
     (leader, first), notes = next(iter(runs.items())), []
     places = {name: _places(name, run, leader, first) for name, run in runs.items()}

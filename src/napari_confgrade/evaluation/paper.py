@@ -75,7 +75,7 @@ def write_comparison(
     kind: str,
     width_mm: float,
 ) -> Job[None]:
-    """Write the paired models' differences, `rows`, as a table, a text, a report and figures."""
+    """Write a comparison as CSV, Markdown, HTML and figures. `rows` are `paired_differences`."""
     pairs = groupby(rows, lambda row: (row["a"], row["b"]))
     figures = [charts.forest(f"compared-{n}", list(own)) for n, (_, own) in enumerate(pairs, 1)]
     figures.append(charts.workload("compared-workload", models))

@@ -110,7 +110,7 @@ def gather_cohort(
     patients: Sequence[str] | np.ndarray,
     folds: np.ndarray | None = None,
 ) -> Cohort:
-    """Join single slides into a cohort, with numbers in place of the patients' ids."""
+    """Join each slide's model outputs into one Cohort, with numbers in place of patient ids."""
     outputs = [one for one, _ in graded]
     passes = [one.passes for one in outputs if one.passes is not None]
     aleatoric = [one.aleatoric for one in outputs if one.aleatoric is not None]
@@ -151,7 +151,7 @@ def run_of_model(model: ModelFolder) -> Run:
 
 
 def run_tested(model: ModelFolder) -> Run:
-    """The run on a model's test set if it has one, and else its validation."""
+    """The run on a model's test set if it has one, and else the run on its validation cohort."""
     if (model.private / HOLDOUT / DESCRIPTION).is_file():
         tested = open_run(model.private / HOLDOUT)
         if tested.info.model_id == model.info.id:
@@ -162,7 +162,7 @@ def run_tested(model: ModelFolder) -> Run:
 def write_names(
     model: ModelFolder, cohort: Cohort, labelled: Labelled, *examples: ExampleTiles
 ) -> None:
-    """Record in a model's private folder the cohort it was fitted to, and new example tiles."""
+    """Save a cohort's predictions and example tiles in a model's private folder; mark it seen."""
     run = Run(RunInfo.of(model.info, model.info.name), cohort, **labelled.names())
     known = ExampleTiles.read(model.examples_path)
     with outputs(model.private) as draft:

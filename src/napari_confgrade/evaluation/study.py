@@ -1,4 +1,4 @@
-"""What a run keeps so that a paper's methods can be written from it. It names no slide."""
+"""The facts that a run stores for writing a paper's methods section. They name no slide."""
 
 import json
 import platform

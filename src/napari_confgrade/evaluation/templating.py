@@ -10,7 +10,7 @@ from napari_confgrade.wording import counted
 
 
 def load_template(package: str, name: str, **filters: Callable[..., Any]) -> jinja2.Template:
-    """A template from a package's templates folder, in which users' text stays text."""
+    """Load a Jinja template from a package's templates folder. It escapes the values put in."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(package),
         autoescape=not name.endswith(".md"),
@@ -37,5 +37,5 @@ def number(value: float | None, style: str = ".3f") -> str:
 
 
 def _in_markdown(value: object) -> str:
-    """Text that opens no HTML tag and ends no table cell. Escaping it twice changes nothing."""
+    """Escape < and | for Markdown, where they open a tag or end a cell. It is idempotent."""
     return str(value).replace("<", "&lt;").replace("|", "&#124;")

@@ -17,7 +17,7 @@ Statistics = dict[str, np.ndarray]
 def bootstrap(
     statistic: Callable[[np.ndarray], Statistics], patients: np.ndarray, resamples: int
 ) -> dict[str, Any]:
-    """Each entry of `statistic(weights)` as {"value", "interval"}, or as a list of those.
+    """Bootstrap each metric that `statistic` computes, as {"value", "interval"} or a list of those.
 
     The 95% intervals come from resampling patients, since a patient's slides are not independent.
     """
@@ -98,9 +98,9 @@ def spearman(a: np.ndarray, b: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def estimate(values: np.ndarray, highs: np.ndarray | None = None) -> Any:
-    """The first value, with a 95% percentile interval from the others unless most are undefined.
+    """{"value", "interval"} from a metric on the cohort, `values[0]`, and on its resamples.
 
-    If `highs` are given, the interval's upper end comes from those.
+    The 95% interval is None if most resamples are NaN. Its upper end is from `highs`, if given.
     """
     if values.ndim > 1:
         return [estimate(row) for row in values]
