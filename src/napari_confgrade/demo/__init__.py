@@ -1,1 +1,1 @@
-"""Synthetic slides, which show the workflow and prove nothing about accuracy."""
+"""Generating synthetic slides for the demo. They show the workflow, not real accuracy."""

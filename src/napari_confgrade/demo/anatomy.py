@@ -1,4 +1,4 @@
-"""The architecture of one biopsy fragment: outline, epithelium, lesions, invasion and vessels."""
+"""Generating a synthetic fragment's structure: outline, epithelium, lesions and vessels."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _FAR = -40.0  # the distance, in µm, at which a pearl or a vessel stops matteri
 
 @dataclass(frozen=True)
 class FragmentPlan:
-    """What a fragment is to be: its bounding `frame` and size in µm, tilt, and worst severity."""
+    """A fragment's parameters: bounding `frame` and size in µm, rotation, and worst severity."""
 
     frame: tuple[float, float]
     length: float
@@ -24,7 +24,7 @@ class FragmentPlan:
 
 @dataclass(frozen=True)
 class Anatomy:
-    """Maps of a fragment's structures. The first four are µm to their edges, positive inside."""
+    """2D maps of a fragment. The first four are signed distances in µm, positive inside."""
 
     tissue: np.ndarray
     epithelium: np.ndarray
@@ -115,7 +115,7 @@ def _outline(
 
 
 def _lesions(rng: np.random.Generator, plan: FragmentPlan, along: np.ndarray) -> np.ndarray:
-    """A map of severity, with the worst lesion, a milder one beside it, and benign epithelium."""
+    """A random map of severity: the planned lesion and a milder one, on benign epithelium."""
     side = rng.choice([-1.0, 1.0]).item()
     worst = side * rng.uniform(0.05, 0.2), rng.uniform(0.2, 0.3), plan.severity
     milder = -side * rng.uniform(0.3, 0.42), 0.07, plan.severity * rng.uniform(0.3, 0.75)
@@ -153,7 +153,7 @@ def _lining(
 def _invasion(
     rng: np.random.Generator, under: np.ndarray, cut: np.ndarray, severity: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A mask of tumour nests, the distance to their keratin pearls, and the invaded zone."""
+    """Generate invasive carcinoma: a mask of nests, µm to keratin pearls, and the invaded zone."""
     pearl = np.full_like(under, _FAR)
     if severity.max() < INVASIVE:
         return np.zeros(under.shape, bool), pearl, np.zeros_like(under)
@@ -174,7 +174,7 @@ def _invasion(
 
 
 def _vessels(rng: np.random.Generator, room: np.ndarray, angle: float) -> np.ndarray:
-    """A map of the distance to vessels' lumina: many capillaries, and a few larger venules."""
+    """Scatter blood vessels, and return the signed distance to their lumina, in µm."""
     lumen = np.full_like(room, _FAR)
     for centre in _pick(rng, room > 14, per_mm2=42):
         short = min(4.5 + rng.lognormal(1.1, 0.95), 0.3 * room[tuple(centre)], 34)

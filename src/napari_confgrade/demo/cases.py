@@ -1,4 +1,4 @@
-"""The demo's slides. Their seeds were picked so that the demo model shows each flag."""
+"""The demo's six synthetic slides, seeded so that the demo model gives every kind of flag."""
 
 from pathlib import Path
 from typing import Any
@@ -35,5 +35,5 @@ def draw_cases(folder: Path) -> Job[list[Path]]:
 
 
 def sample_path() -> Path:
-    """The slide that napari's Open Sample menu shows. It is written to the cache on first use."""
+    """The path of the slide for napari's Open Sample menu. It is generated on first use."""
     return _write_case(next(iter(CASES)), cache_folder() / "samples")

@@ -1,4 +1,4 @@
-"""The cells of a fragment, as tables of ellipses in micrometres."""
+"""Generating the cells of a synthetic fragment, as tables of ellipses in micrometres."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ class Cells:
 
 
 def grow_cells(rng: np.random.Generator, anatomy: Anatomy) -> Cells:
-    """Fill a fragment with cells."""
+    """Generate a fragment's random epithelial, stromal and red blood cells, as ellipses."""
     basal_bodies, basal_nuclei = _basal_layer(rng, anatomy)
     bodies, nuclei, halos = _squamous_cells(rng, anatomy)
     return Cells(
@@ -58,7 +58,7 @@ def _basal_layer(rng: np.random.Generator, anatomy: Anatomy) -> tuple[np.ndarray
 def _squamous_cells(
     rng: np.random.Generator, anatomy: Anatomy
 ) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
-    """Bodies, nuclei and halos above the basal layer. Cells that mature grow and flatten."""
+    """Generate the cell bodies, nuclei and perinuclear halos above the epithelium's basal layer."""
     mature_gap = np.interp(anatomy.height, [0, 0.2, 0.55, 0.8, 1], [10, 14, 19.5, 19, 15])
     gaps = mix(mature_gap, 9.5 + 0.75 * anatomy.severity, anatomy.immature)
     gaps += 1.5 * anatomy.invasive
@@ -136,7 +136,7 @@ def _nucleoli(rng: np.random.Generator, nuclei: np.ndarray) -> np.ndarray:
 
 
 def _mitoses(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
-    """The chromosomes of dividing cells: one plate of them in metaphase, and two in anaphase."""
+    """Ellipses for the chromosomes of cells that divide at `points`, in metaphase or anaphase."""
     shape = (len(points), 14)
     axis = rng.uniform(0, np.pi, (len(points), 1))
     parted = rng.choice([0, 0, 2.8], (len(points), 1)) * rng.choice([-1, 1], shape)
@@ -146,7 +146,7 @@ def _mitoses(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
 
 
 def _stromal_nuclei(rng: np.random.Generator, anatomy: Anatomy) -> list[np.ndarray]:
-    """Fibroblasts along the collagen, lymphocytes, and the lining of the vessels."""
+    """Generate the stroma's nuclei, as ellipses: fibroblasts, lymphocytes and endothelium."""
     solid = (anatomy.tissue > 2) & (anatomy.lumen < -3)
     stroma = solid & (anatomy.epithelium < -3)
     cellular = 6e-4 + 7e-4 * ramp(anatomy.epithelium, -160, 0) + 8e-4 * anatomy.invasive
@@ -201,7 +201,7 @@ def _ellipses(
 
 
 def _scatter(rng: np.random.Generator, density: np.ndarray, *, jitter: float) -> np.ndarray:
-    """Evenly spread points, `density` to the µm², each moved by about `jitter` of their gap."""
+    """Random, evenly spread (x, y) points, at `density` per µm². `jitter` adds irregularity."""
     side = max(density.shape) * STEP
     rank = np.arange(int(density.max() * side**2))
     x, y = (rng.random(2) + rank[:, None] * _EVEN_STEPS).T

@@ -1,4 +1,4 @@
-"""Fields: smooth maps over a tissue fragment, as float32 arrays sampled every STEP micrometres."""
+"""Tools for fields: float32 maps over a synthetic fragment, sampled every STEP micrometres."""
 
 import numpy as np
 from PIL import Image
@@ -24,7 +24,7 @@ def blur(field: np.ndarray, sigma_um: float) -> np.ndarray:
 
 
 def ramp(values: np.ndarray, zero: float, one: float) -> np.ndarray:
-    """0 at `zero` and 1 at `one`, with a straight line between and no change beyond."""
+    """Rescale values linearly so that `zero` becomes 0 and `one` becomes 1, and clip to 0–1."""
     return np.clip((values - zero) * (1 / (one - zero)), 0, 1)
 
 
@@ -42,12 +42,12 @@ def signed_distance(mask: np.ndarray) -> np.ndarray:
 
 
 def sample(field: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The field at an (n, 2) array of x, y in micrometres."""
+    """Interpolate the field at an (n, 2) array of x, y positions in micrometres."""
     return ndimage.map_coordinates(field, points.T[::-1] / STEP, order=1, mode="nearest")
 
 
 def contour_angle(field: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The direction, in radians, in which the field stays level at each point."""
+    """The direction of the field's contour line at each point, in radians."""
     dx, dy = (sample(field, points + d) - sample(field, points - d) for d in np.eye(2) * STEP)
     return np.arctan2(dx, -dy)
 

@@ -1,4 +1,4 @@
-"""A second synthetic lab, whose darker stain is unfamiliar to the demo model."""
+"""Synthetic slides from a "second lab", whose darker stain is unfamiliar to the demo model."""
 
 from functools import partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Rendering a fragment's amounts of dye, block by block and without seams, at any pixel size."""
+"""Rendering a synthetic fragment as maps of stain, in seamless blocks at any pixel size."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _GRAIN_TEXELS, _FIBRE_TEXELS = 512, 1024  # powers of two, so that a bit mask wr
 
 @dataclass(frozen=True)
 class Window:
-    """The centres of a block's pixels, in micrometres from the fragment's corner."""
+    """A block of pixels to render. `xs` and `ys` are their centres, in µm within the fragment."""
 
     xs: np.ndarray
     ys: np.ndarray
@@ -40,7 +40,7 @@ class Window:
         return np.full((len(self.ys), len(self.xs)), value, np.float32)
 
     def cover(self, inside: np.ndarray) -> np.ndarray:
-        """The share of a pixel that a shape covers, from the micrometres that it lies inside."""
+        """Antialias a shape: turn the signed distance to its edge, in µm, into coverage of 0–1."""
         return ramp(inside, -self.edge, self.edge)
 
 
@@ -87,7 +87,7 @@ def underpaint(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
 
 
 def paint(fields: np.ndarray, cells: Cells, window: Window) -> np.ndarray:
-    """Amounts of chromatin, basophilic cytoplasm, protein and blood: (4, rows, columns)."""
+    """Render a window as four maps: of chromatin, basophilic cytoplasm, protein and blood."""
     solid, tissue, epithelium, along, across, crossed, *tones = enlarge(
         fields, window.xs, window.ys
     )
@@ -114,7 +114,7 @@ def paint(fields: np.ndarray, cells: Cells, window: Window) -> np.ndarray:
 
 
 def _spots(ellipses: np.ndarray, window: Window) -> np.ndarray:
-    """The summed tones of ellipses, which may be dented and paler in the middle."""
+    """Draw ellipses, such as nuclei, into a map of the window. Overlapping tones add up."""
     column, pixel, u, v = _rasterise(ellipses, window, reach=1 + _MAX_DENT)
     uu, vv = u * u, v * v
     square = uu + vv + 1e-6
@@ -128,7 +128,7 @@ def _spots(ellipses: np.ndarray, window: Window) -> np.ndarray:
 
 
 def _polygons(bodies: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
-    """Give each pixel to the nearest cell. Returns the borders between cells, and their tones."""
+    """Draw cells as Voronoi polygons. Returns a map of their borders, and one of their tones."""
     column, pixel, u, v = _rasterise(bodies, window, reach=_BODY_REACH)
     distance = np.sqrt(u * u + v * v)
     nearest, second, tone = window.canvas(_BODY_REACH), window.canvas(9), window.canvas(0)
@@ -147,8 +147,8 @@ def _rasterise(
 ) -> tuple[Callable[[str], np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
     """List the window's pixels within `reach` radii of each ellipse, one run of a row at a time.
 
-    Returns a way to read the ellipses' columns per listed pixel, the pixels' flat indices, and
-    their two coordinates in the frame where the ellipse is the unit circle.
+    Returns a function that gives an ELLIPSE field for each listed pixel, the pixels' flat indices,
+    and their two coordinates in the frame where the ellipse is the unit circle.
     """
     xs, ys, mpp = window.xs, window.ys, window.mpp
     table = ellipses
@@ -177,7 +177,7 @@ def _rasterise(
 
 
 def _runs(middle: np.ndarray, half: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """The integers from 0 up to `limit` within `half` of each middle, end to end, and how many."""
+    """The integers in each range `middle` ± `half`, within [0, limit), joined; and their counts."""
     first, stop = np.clip(np.ceil([middle - half, middle + half]), 0, limit).astype(int)
     counts = stop - first
     return np.repeat(stop - np.cumsum(counts), counts) + np.arange(counts.sum()), counts
@@ -189,12 +189,12 @@ def _softness(mpp: float) -> float:
 
 
 def _grain(xs: np.ndarray, ys: np.ndarray, mpp: float) -> np.ndarray:
-    """Speckle the size of chromatin clumps, around 0, on a grid in micrometres."""
+    """The chromatin texture, a noise with mean 0, at the grid of `xs` and `ys` in micrometres."""
     return _grain_texture(mpp)[_texel(ys, _GRAIN_TEXELS)].take(_texel(xs, _GRAIN_TEXELS), axis=1)
 
 
 def _fibres(along: np.ndarray, across: np.ndarray, mpp: float) -> np.ndarray:
-    """Wavy collagen, around 1, at positions in micrometres along and across its bundles."""
+    """The collagen texture, with mean 1, at positions in µm along and across its fibres."""
     index = _texel(across, _FIBRE_TEXELS) * _FIBRE_TEXELS + _texel(along, _FIBRE_TEXELS)
     return _fibre_texture(mpp).take(index, mode="clip") * np.float32(1 / _MEAN_SHADE)
 

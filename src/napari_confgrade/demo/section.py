@@ -1,4 +1,4 @@
-"""A synthetic tissue section: stained fragments on glass, with the true severity everywhere."""
+"""A synthetic tissue section, which renders its pixels and knows each place's true severity."""
 
 import math
 from dataclasses import dataclass
@@ -95,7 +95,7 @@ class Section:
         return severity
 
     def tile_severity(self, left_um: float, top_um: float, side_um: float = 224) -> float:
-        """The worst severity that covers a twentieth of a tile, or NaN if under 25% is tissue."""
+        """A tile's true severity: the 95th percentile over its area. NaN if under 25% is tissue."""
         steps = np.arange(STEP / 2, side_um, STEP)
         severity = self.severity_at(left_um + steps, top_um + steps[:, None])
         if np.isnan(severity).mean() > 0.75:
@@ -122,7 +122,7 @@ class Section:
 
 
 def _slots(rng: np.random.Generator, size_um: tuple[float, float], count: int | None) -> np.ndarray:
-    """Left, top, width and height of a separate part of the glass for each fragment."""
+    """Split the glass into a random rectangle for each fragment: left, top, width and height."""
     width, height = size_um
     if count is None:
         usual = rng.integers(2, 5) + 2 * (width * height > 1e8)

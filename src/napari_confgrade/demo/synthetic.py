@@ -18,7 +18,7 @@ _Tiles = dict[tuple[int, int, int], bytes]
 
 
 def grade_of(severity: float) -> int:
-    """0 for benign, 1 for low-grade, 2 for high-grade and 3 for carcinoma."""
+    """The grade of a severity, rounded down: 0 benign, 1 low-grade, 2 high-grade, 3 carcinoma."""
     return int(severity)
 
 
@@ -32,7 +32,7 @@ def write_slide(
     fragments: int | None = None,
     stain: Stain = "he",
 ) -> None:
-    """Write a slide, `size_um` wide and high, whose worst lesion has a severity in [0, 4).
+    """Write a synthetic biopsy as a pyramidal TIFF. `severity`, in [0, 4), is its worst lesion's.
 
     The tissue is the same at every pixel size.
     """
@@ -73,9 +73,9 @@ def _grid(shape: tuple[int, int]) -> np.ndindex:
 def _render_tile(
     section: Section, mpp: float, place: tuple[int, int, int], tiles: _Tiles
 ) -> np.ndarray | None:
-    """Encode a tile and all those beneath it into `tiles`. Returns its pixels, or None for glass.
+    """Put a tile and all finer ones under it into `tiles` as JPEG. Returns its pixels, if any.
 
-    Going depth first keeps only a few tiles' pixels in memory, whatever the slide's size.
+    Tiles of bare glass are left out. Going depth first keeps only a few tiles' pixels in memory.
     """
     level, row, column = place
     if level == 0:

@@ -1,4 +1,4 @@
-"""What a model stores about the encoder, or the other tool, that makes its tile vectors."""
+"""A model's stored record of where its tile vectors come from: an encoder, or another tool."""
 
 from typing import Annotated, Any, Literal
 
@@ -13,7 +13,7 @@ Layer = Annotated[int, Field(ge=1, le=1000)]
 
 
 class SparseRecord(Record):
-    """A record that omits optional fields that are None, so that adding one changes no digest."""
+    """A record that is saved without its unset optional fields, so new fields keep old hashes."""
 
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -22,7 +22,7 @@ class SparseRecord(Record):
 
 
 class NetworkInfo(SparseRecord):
-    """Identifies an encoder and how to run it. Without a `repository`, the model holds it."""
+    """An encoder's identity and settings. With no `repository`, its weights are in the model."""
 
     kind: Literal["network"] = "network"
     name: str
@@ -39,7 +39,7 @@ class NetworkInfo(SparseRecord):
 
 
 class FeaturesInfo(Record):
-    """Identifies another tool's features. What its files do not state is None."""
+    """Describes tile features that another tool extracted. What its files do not state is None."""
 
     kind: Literal["features"] = "features"
     tool: str

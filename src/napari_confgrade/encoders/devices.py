@@ -21,7 +21,7 @@ _NO_MEMORY = ("out of memory", "allocate memory", "not enough memory")
 
 
 class Device(str):
-    """A device by PyTorch's name for it, such as "cuda:1". Torch takes it as it is."""
+    """A PyTorch device name, such as "cuda:1", with a `type` like torch.device's but no import."""
 
     @property
     def type(self) -> str:
@@ -32,7 +32,7 @@ CPU = Device("cpu")
 
 
 def cores() -> int:
-    """How many cores to compute on: as many as OMP_NUM_THREADS says, or else all that we may."""
+    """How many cores to use: OMP_NUM_THREADS, else the physical cores, up to the CPU affinity."""
     process = psutil.Process()
     allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
@@ -41,7 +41,7 @@ def cores() -> int:
 
 
 def _has_gpu_driver() -> bool:
-    """Whether torch could find a GPU. It spares a computer with none the import of torch."""
+    """Whether a GPU driver may be installed, checked without the slow import of torch."""
     # Any Mac may have MPS. The two device files are ROCm's and WSL's.
     if sys.platform == "darwin" or Path("/dev/kfd").exists() or Path("/dev/dxg").exists():
         return True
@@ -62,18 +62,18 @@ def present_devices() -> list[str]:
 
 
 def choose_device(name: str | None) -> tuple[Device, str]:
-    """The named device or else the best one, and a warning if a GPU is there but unusable."""
+    """Return the named or best device, and any warning. An unusable GPU gives way to the CPU."""
     _keep_triton_out()
     present = ["cpu"] if name == "cpu" else present_devices()
     if name in (None, "auto"):
         name = next(kind for kind in ("cuda", "mps", "cpu") if kind in present)
         if name == "cpu":
-            return CPU, _idle_card()
+            return CPU, _cuda_advice()
     name = str(name).lower()
     if name not in present:
-        advice = f"There is no device {name} here: choose {' or '.join(present)}. {_idle_card()}"
+        advice = f"There is no device {name} here: choose {' or '.join(present)}. {_cuda_advice()}"
         raise ConfgradeError(advice.strip())
-    fault = "" if name == "cpu" else _fault(name)
+    fault = "" if name == "cpu" else _trial_error(name)
     if fault:
         return CPU, (
             f"The device {name} failed a small trial ({fault}), so the CPU is used: "
@@ -103,7 +103,7 @@ def minding_memory(device: "Device | torch.device", task: str, remedy: str) -> I
 
 
 @cache
-def _fault(name: str) -> str:
+def _trial_error(name: str) -> str:
     """Why a small computation fails on the device, or "" if it works.
 
     Torch calls a card available even if its build lacks the card's architecture.
@@ -119,7 +119,7 @@ def _fault(name: str) -> str:
     return ""
 
 
-def _idle_card() -> str:
+def _cuda_advice() -> str:
     """Advice for Windows users with an NVIDIA card and a CPU-only PyTorch; otherwise ""."""
     if sys.platform != "win32" or not shutil.which("nvidia-smi"):
         return ""

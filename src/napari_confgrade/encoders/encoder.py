@@ -29,7 +29,7 @@ class Encoder:
     """
 
     def __init__(self, info: NetworkInfo, runtime: Runtime, folder: Path | None = None) -> None:
-        self.info, self.runtime, self.folder = info, _suited(runtime, info), folder
+        self.info, self.runtime, self.folder = info, _runtime_for(runtime, info), folder
         self._network: Module | Graph | None = None
         self._lock = threading.Lock()
 
@@ -48,7 +48,7 @@ class Encoder:
     def _build(self, folder: Path, record: EncoderRecord) -> "Module | Graph":
         info, runtime = self.info, self.runtime
         int8 = runtime.precision == "int8"
-        is_exported = info.pooling not in CLASSIFYING and (int8 or _float_graph(runtime, info))
+        is_exported = info.pooling not in CLASSIFYING and (int8 or _uses_fp32_graph(runtime, info))
         if is_exported:  # a cached graph spares reading the weights
             export = partial(_export, folder, info, int8)
             return GraphNetwork(info, export, _export_resizer, int8=int8)
@@ -61,7 +61,7 @@ class Encoder:
         return runtime.tune(Network(folder, record))
 
     def prepare(self, side: int) -> Job[None]:
-        """Load the network, and export any graph that tiles of `side` px need."""
+        """Load the network, and any ONNX graph for tiles of `side` px, ahead of the first batch."""
         yield from self.load()
         if isinstance(self._network, Graph):
             self._network(np.zeros((1, side, side, 3), np.uint8))
@@ -106,17 +106,17 @@ def _announce(runtime: Runtime) -> Job[None]:
         yield Notice(runtime.note, code="on_cpu")
 
 
-def _suited(runtime: Runtime, info: NetworkInfo) -> Runtime:
+def _runtime_for(runtime: Runtime, info: NetworkInfo) -> Runtime:
     """The runtime that this encoder needs: onnxruntime's if it runs as a graph, else as given."""
     if info.pooling in CLASSIFYING:
         return runtime.for_graphs("exact" if runtime.precision == "exact" else "fp32")
     if info.int8 and runtime.takes_graphs:
         return runtime.for_graphs("int8")
-    return runtime.for_graphs("fp32") if _float_graph(runtime, info) else runtime
+    return runtime.for_graphs("fp32") if _uses_fp32_graph(runtime, info) else runtime
 
 
-def _float_graph(runtime: Runtime, info: NetworkInfo) -> bool:
-    """Whether to run in onnxruntime in fp32, where it beats PyTorch. It has no bf16."""
+def _uses_fp32_graph(runtime: Runtime, info: NetworkInfo) -> bool:
+    """Whether to use onnxruntime in fp32: for a suitable encoder, on a CPU that would use fp32."""
     return runtime.takes_graphs and runtime.precision == "fp32" and runs_as_graph(info.name)
 
 

@@ -22,22 +22,22 @@ from napari_confgrade.encoders.views import stained_noise
 _INPUT = "images"
 _CALIBRATION_TILES = 8
 _BAND_PX = 48  # of a tile, for each product that resizes it
-_FLOAT_SHARE = 0.2  # of the convolutions stay in floats: the first cause half the rounding error
+_FLOAT_SHARE = 0.2  # the first convolutions stay in fp32, as they cause half the rounding error
 _CONVOLUTIONAL = "Conv", "Relu", "Add", "MaxPool"
 _EXPORTING = threading.Lock()  # torch's exporter keeps global state
 
 
 def graph_of(network: Network, side: int, *, int8: bool) -> bytes:
-    """An encoder's graph for images of `side` px. Raise GRAPHS_VERSION if its numbers change."""
+    """Export an encoder to ONNX for `side` px images. Bump GRAPHS_VERSION if its output changes."""
     graph = export(network, side, network.vectors)
     return _quantised(graph, side) if int8 else graph
 
 
 def resizing_graph(side: int, size: int) -> bytes:
-    """A graph that resizes a transposed image as `as_images` does, down to half its size.
+    """An ONNX graph that resizes a transposed image from `side` to `size` px, as PyTorch does.
 
-    A pixel's last bit can change an int8 vector, so ONNX's own Resize will not do. Products with
-    narrow bands of PyTorch's weights give its very bits, and skip most of the zeros.
+    ONNX's own Resize rounds differently, which can change an int8 vector. Multiplying by bands of
+    PyTorch's weights matches it bit for bit, as long as `side` is under twice `size`.
     """
     identity = torch.eye(side)[None, None]
     weights = functional.interpolate(identity, (size, side), mode="bilinear", antialias=True)[0, 0]
@@ -90,7 +90,7 @@ class _Calling(nn.Module):
 
 
 def _quantised(graph: bytes, side: int) -> bytes:
-    """The graph in int8. Weights get 7 bits, which cannot overflow AVX2, so all CPUs agree."""
+    """Quantise an ONNX graph to int8. Weights get 7 bits, so that AVX2 CPUs do not overflow."""
     import onnx
 
     onnxruntime()

@@ -75,7 +75,7 @@ class Classifier(Graph):
         self._input_px = input_px
 
     def raw(self, pixels: np.ndarray) -> np.ndarray:
-        """The graph's unconverted outputs for uint8 tiles (B, H, W, 3)."""
+        """The classifier's own logits or probabilities for uint8 tiles (B, H, W, 3)."""
         if self._input_px:  # by Pillow, as torchvision's transforms do it
             size, bilinear = (self._input_px, self._input_px), Image.Resampling.BILINEAR
             pixels = np.array([Image.fromarray(tile).resize(size, bilinear) for tile in pixels])
@@ -92,9 +92,9 @@ class Classifier(Graph):
 
 
 class GraphNetwork(Graph):
-    """A PyTorch encoder's graphs. They are exported only if none is cached for that size.
+    """Runs a PyTorch encoder in onnxruntime, exporting it to ONNX unless that is cached on disk.
 
-    `export(side)` makes the encoder's, and `export_resizer(side, size)` the one that comes first.
+    `export(side)` makes the encoder's graph, and `export_resizer(side, size)` one to resize tiles.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""An encoder's files: found on this machine, or downloaded once from Hugging Face."""
+"""Finding an encoder's files on this machine, or downloading them once from Hugging Face."""
 
 import hashlib
 from collections.abc import Iterator

@@ -35,7 +35,7 @@ def as_images(pixels: Tensor, side: int | None) -> Tensor:
 
 
 def resized(pixels: np.ndarray, side: int) -> np.ndarray:
-    """`as_images` for arrays."""
+    """Convert a numpy array of uint8 tiles (B, H, W, 3) to 0–1 floats (B, 3, side, side)."""
     return as_images(torch.tensor(pixels), side).contiguous().numpy()
 
 
@@ -98,7 +98,7 @@ class Network(nn.Module):
         return [output[:, 0], *patches]
 
     def _stages(self, images: Tensor) -> list[Tensor]:
-        """The mean features at several depths, since early layers keep more of the texture."""
+        """The features of several layers, each averaged over the tile. Early ones keep texture."""
         net = self.backbone
         if self.from_timm:
             indices = [layer - 1 for layer in self.layers] if self.layers else 3

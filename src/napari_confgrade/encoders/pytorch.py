@@ -1,4 +1,4 @@
-"""The part of a Runtime that needs PyTorch: tuning a network, and running one batch."""
+"""The part of a Runtime that needs PyTorch: optimising a network, and running one batch."""
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
@@ -72,7 +72,7 @@ def _resizer(side: int, size: int, device: Device) -> torch.Tensor:
 
 
 def fastest_floats(device: Device) -> Literal["fp32", "bf16", "fp16"]:
-    """The name of the fastest floats that are safe on a device."""
+    """The fastest floating-point precision that is safe on a device: bf16, fp16 or fp32."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
     return "bf16" if device.type == "cpu" and _cpu_has_bf16() else "fp32"

@@ -18,8 +18,8 @@ class EncoderRecord:
     """An encoder's Hugging Face repository, and the settings that its own files lack.
 
     Tiles are resized to `input_px`. `layers`, counted from 1, are pooled, and later ones are not
-    run. `mpp` is the pixel size that it was trained at. `graph` says that it is known to run well
-    in onnxruntime, in fp32 and int8.
+    run. `mpp` is the pixel size that it was trained at. `graph` lets a built-in encoder run in
+    onnxruntime, in fp32 and int8; a plugin's is ignored.
     """
 
     name: str
@@ -79,7 +79,7 @@ def known_encoder(name: str) -> EncoderRecord | None:
 
 
 def find_encoder(name: str) -> EncoderRecord:
-    """The record for a registry, timm or Hugging Face name. Raises ModelError if it is none."""
+    """The record for a registry, timm or Hugging Face name. Raises ModelError if it is unknown."""
     if record := known_encoder(name):
         return record
     import timm
@@ -118,7 +118,7 @@ def record_of(info: NetworkInfo) -> EncoderRecord:
 
 
 def _from_plugin(wanted: str) -> EncoderRecord | None:
-    """A plugin's record, named package:name so that a model can say which package it needs."""
+    """Find a plugin's encoder, and name it "package:name". Raises ModelError if it cannot load."""
     for entry in entry_points(group=ENTRY_POINTS):
         package = re.sub(r"[-_.]+", "-", entry.dist.name).lower() if entry.dist else entry.module
         name = f"{package}:{entry.name.casefold()}"

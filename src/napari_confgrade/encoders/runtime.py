@@ -1,6 +1,6 @@
 """Running a network on tiles: the device, the precision and the batch size.
 
-Torch is imported only for what it runs, since that takes as long as grading a small biopsy.
+Torch is imported only when needed, since importing it takes as long as grading a small biopsy.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +56,7 @@ class Runtime:
         return self.device.type == "cpu" and self.precision != "exact"
 
     def for_graphs(self, precision: Precision) -> "Runtime":
-        """A copy for onnxruntime, which runs on the CPU with one stream for each core."""
+        """A copy of this runtime for onnxruntime: on the CPU, with one batch at a time per core."""
         return replace(self, device=CPU, precision=precision, batch_size=4, streams=cores())
 
     def place(self, network: "Module") -> "Module":
@@ -163,7 +163,7 @@ def choose_runtime(
 ) -> Runtime:
     """The fastest safe Runtime on `device`, which by default is CUDA, else MPS, else the CPU.
 
-    Given an `encoder` that onnxruntime runs there, the choice needs no torch.
+    On a CPU, torch is not imported if `encoder` is int8 or an imported ONNX classifier.
     """
     chosen, note = choose_device(device)
     if chosen == CPU and not exact and isinstance(encoder, NetworkInfo):

@@ -11,6 +11,6 @@ def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
 
 
 def are_probabilities(scores: np.ndarray) -> bool:
-    """Whether all scores lie between 0 and 1, and each row of several sums to 1."""
+    """Whether scores lie in 0–1 and, with several columns, each row sums to 1, within rounding."""
     sums_to_one = scores.shape[1] == 1 or abs(scores.sum(axis=1) - 1).max() <= _ROUNDING
     return bool(sums_to_one and scores.min() >= 0 and scores.max() <= 1 + _ROUNDING)

@@ -1,4 +1,4 @@
-"""A screen: a far cheaper run of an encoder, from which the encoder's vectors are estimated."""
+"""Screens: fast approximations of an encoder, for a first pass over a slide's tiles."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,25 +30,25 @@ class Screen:
 
     @classmethod
     def of(cls, encoder: Encoder, tiling: Tiling, arrays: dict[str, np.ndarray]) -> Self:
-        """The screen for a full encoder and its tiling, with this map."""
+        """Build the screen for a full encoder and tiling, from the `arrays` of its linear map."""
         info = changed(encoder.info, input_px=_INPUT_PX, layers=_LAYERS)
         coarse = changed(tiling, size_px=_INPUT_PX, mpp=tiling.size_um / _INPUT_PX)
         arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
         return cls(Encoder(info, encoder.runtime, encoder.folder), coarse, arrays)
 
     def estimate(self, cheap: np.ndarray) -> np.ndarray:
-        """The full encoder's vectors, as well as these cheap vectors predict them."""
+        """Predict the full encoder's vectors from the screen's cheap ones, by the linear map."""
         codes = (cheap - self.arrays["centre"]) @ self.arrays["reduce"]
         return codes @ self.arrays["expand"] + self.arrays["mean"]
 
 
 def screen_file(encoder: NetworkInfo, tiling: Tiling) -> Path:
-    """Where the package keeps the screen that was fitted to exactly this encoder and tile size."""
+    """The path of the bundled screen for exactly this encoder and tile size. It may not exist."""
     return SCREENS / f"{digest(encoder, tiling.size_px, tiling.mpp)[:16]}.safetensors"
 
 
 def screen_for(encoder: Encoder, tiling: Tiling) -> Screen | None:
-    """The encoder's screen. None if it has none, or runs on a GPU or in floats."""
+    """Load the encoder's bundled screen. None if it has none, or does not run in int8."""
     path = screen_file(encoder.info, tiling)
     if encoder.runtime.precision != "int8" or not path.is_file():
         return None

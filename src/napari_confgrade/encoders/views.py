@@ -1,4 +1,4 @@
-"""Data augmentation: a slide's tiles as another lab might have cut, stained and scanned them."""
+"""Data augmentation: random changes to tiles that imitate other labs' stains and scanners."""
 
 import io
 

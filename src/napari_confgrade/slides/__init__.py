@@ -1,1 +1,1 @@
-"""Any slide as a pyramid with a pixel size; its tissue; its tiles."""
+"""Opening whole-slide images of any format, masking their tissue, and cutting it into tiles."""

@@ -41,7 +41,7 @@ class Box(NamedTuple):
         return slice(y, y + self.height), slice(x, x + self.width)
 
     def cells(self, width: int, height: int) -> list["Box"]:
-        """The cells that this box touches, of a grid that starts at (0, 0), row by row."""
+        """The width × height cells that this box touches, row by row, in a grid from (0, 0)."""
         return [
             Box(x, y, width, height)
             for y in range(self.y - self.y % height, self.y + self.height, height)
@@ -50,7 +50,7 @@ class Box(NamedTuple):
 
 
 def join(box: Box, chunks: Iterable[tuple[Box, Pixels]]) -> Pixels:
-    """The pixels of `box`, from the (height, width, channels) chunks that cover it.
+    """Assemble the pixels of `box` from the (position, pixels) chunks that cover it.
 
     Where only some chunks have an alpha channel, the others are opaque.
     """

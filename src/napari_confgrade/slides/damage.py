@@ -1,4 +1,4 @@
-"""Detecting files that are cut short, from their headers and without decoding any pixels."""
+"""Detecting truncated slide files without decoding pixels, and the errors for damaged slides."""
 
 import configparser
 import mmap
@@ -34,7 +34,7 @@ def check_lost(name: str, lost: int, tiles: int) -> None:
 
 
 def file_cut_short(path: Path) -> Path | None:
-    """A file of the slide at `path` that ends before its own headers say, if there is one."""
+    """The first truncated file of the slide at `path`, or None. OME-Zarr is not checked."""
     if is_zarr(path):
         return None  # it lists no chunks, so its reader looks for the missing ones
     if path.suffix.lower() == ".mrxs":
@@ -53,16 +53,16 @@ def _is_whole(path: Path) -> bool:
             if head(path, 10) == b"ZISRAWFILE":
                 return _czi_end(file, size) <= size
             if head(path, 4) == b"\x89PNG":
-                return _holds(file, b"IEND\xaeB`\x82")
+                return _has_end_marker(file, b"IEND\xaeB`\x82")
             if head(path, 3) == b"\xff\xd8\xff":
                 JpegImageFile(file)  # reads past the header, whose thumbnail has an end of its own
-                return _holds(file, b"\xff\xd9")
+                return _has_end_marker(file, b"\xff\xd9")
         except (struct.error, tifffile.TiffFileError, EOFError, SyntaxError):
             return False
     return True
 
 
-def _holds(file: BinaryIO, end_marker: bytes) -> bool:
+def _has_end_marker(file: BinaryIO, end_marker: bytes) -> bool:
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return content.rfind(end_marker, file.tell()) >= 0
 
@@ -104,7 +104,7 @@ def _tiff_ends(file: BinaryIO) -> Iterator[int]:
 
 
 def _dicom_end(file: BinaryIO) -> int:
-    """Where the pixels end: after their stated length, or else after their last fragment."""
+    """The byte offset at which a DICOM file's pixel data should end, going by its headers."""
     import pydicom
 
     pydicom.dcmread(file, stop_before_pixels=True)
@@ -120,7 +120,7 @@ def _dicom_end(file: BinaryIO) -> int:
 
 
 def _czi_end(file: BinaryIO, size: int) -> int:
-    """Where the last of its segments ends, or the furthest that its header points to."""
+    """The least size in bytes of a complete CZI file, going by its header and its segments."""
     end, place = max(_unpack(file, 84, "<2q4xq")) + 1, 0
     while place < size:
         name, allocated, used = _unpack(file, place, "<16s2q")

@@ -27,7 +27,7 @@ _CLOCK_TICK_NS = 2 * 10**9  # within it, a file can change again and keep its ti
 
 
 def fingerprint(source: str | Path) -> str:
-    """A hex digest of a slide's files. Each version of a large slide is read only once.
+    """A hex digest of a slide's content. It is cached until one of the slide's files changes.
 
     Raises SlideError if the slide is missing or may not be read.
     """
@@ -54,7 +54,7 @@ def fingerprint_if_there(source: str | Path) -> str:
 def is_quick(source: str | Path) -> bool:
     """Whether `fingerprint` will return at once, as the slide is small, remote or hashed before."""
     files = [] if is_url(source) else slide_files(Path(source))
-    return _size(files) <= _QUICK_BYTES or _cache_file(_version(files)).exists()
+    return _size(files) <= _QUICK_BYTES or _cache_file(_stat_key(files)).exists()
 
 
 def is_other_file(one: str, other: str) -> bool:
@@ -63,7 +63,7 @@ def is_other_file(one: str, other: str) -> bool:
 
 
 def sample_part(fingerprint: str) -> str:
-    """A fingerprint's first 32 digits, all that older ones have. Two files may share them."""
+    """A fingerprint's first 32 digits, which hash only a sample, so two files may share them."""
     return fingerprint[:_SAMPLE_DIGITS]
 
 
@@ -79,7 +79,7 @@ def _local(path: Path) -> str:
     stats = [file.stat() for file in files]
     if time.time_ns() - max(max(s.st_mtime_ns, s.st_ctime_ns) for s in stats) < _CLOCK_TICK_NS:
         return _hash(path, files)
-    return _cached_hash(path, _version(files))
+    return _cached_hash(path, _stat_key(files))
 
 
 @lru_cache(maxsize=50_000)
@@ -96,8 +96,8 @@ def _cached_hash(path: Path, version: str) -> str:
     return found
 
 
-def _version(files: list[Path]) -> str:
-    """A cache key that changes whenever a file is written, as no program can set a ctime back."""
+def _stat_key(files: list[Path]) -> str:
+    """A cache key from the files' paths, inodes, sizes and times, which any write changes."""
     stats = ((str(file.absolute()), file.stat()) for file in files)
     return digest([(name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats])
 
@@ -112,14 +112,14 @@ def _size(files: list[Path]) -> int:
 
 def _hash(path: Path, files: list[Path]) -> str:
     if not is_zarr(path):  # sorted, so that renaming the parts changes nothing
-        return _joined(sorted(map(_sample, files)), sorted(map(_whole, files)))
+        return _combine(sorted(map(_sample, files)), sorted(map(_whole, files)))
     metadata = [file for file in files if file.name in ZARR_MARKERS]
     sizes = [f"{file.relative_to(path).as_posix()} {file.stat().st_size}" for file in files]
     sampled = metadata + files[:: len(files) // _SAMPLES + 1]
-    return _joined([repr(sizes).encode(), *map(_sample, sampled)], list(map(_whole, files)))
+    return _combine([repr(sizes).encode(), *map(_sample, sampled)], list(map(_whole, files)))
 
 
-def _joined(samples: list[bytes], wholes: list[bytes]) -> str:
+def _combine(samples: list[bytes], wholes: list[bytes]) -> str:
     sample, whole = (hashlib.sha256(b"".join(parts)).hexdigest() for parts in (samples, wholes))
     return (sample[:_SAMPLE_DIGITS] + whole)[:_DIGITS]
 
@@ -145,4 +145,4 @@ def _remote(url: str) -> str:
 
     # A web server lists no files, so a remote slide is known by its address and by a sample.
     address = urlsplit(unsigned(url))
-    return _joined([sample_of(url)], [f"{address.hostname}{address.path.rstrip('/')}".encode()])
+    return _combine([sample_of(url)], [f"{address.hostname}{address.path.rstrip('/')}".encode()])

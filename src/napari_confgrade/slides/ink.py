@@ -32,7 +32,7 @@ def find_ink(
     `has_cells(x, y)` says whether the slide shows cells at a pixel, at a higher magnification.
     """
     window = 2 * max(round(_REACH_UM / pixel_um), 2) + 1
-    ink = _unlike_stain(colours, darker, window)
+    ink = _green_blue_black_ink(colours, darker, window)
     texture = grain(colours)
     even = ndimage.minimum_filter(np.ptp(colours, axis=0) > 50, 5) & (texture < _EVEN_GRAIN)
     density = -np.log(colours.clip(8, 255).astype(np.float32) / 255)
@@ -51,7 +51,7 @@ def find_ink(
 
 
 def grain(colours: Pixels) -> Pixels:
-    """Fine detail along the smoothest of four directions: high in cells, low in pen strokes."""
+    """A map of fine texture, in each pixel's smoothest direction: high in cells, low in ink."""
     grey = colours.mean(axis=0, dtype=np.float32)
     padded = np.pad(grey, 1, mode="edge")
     least = np.full_like(grey, np.inf)
@@ -70,12 +70,12 @@ def roughness(colours: Pixels) -> Pixels:
 
 
 def share(mask: Mask, window: int) -> Pixels:
-    """The share of the window around each pixel that lies in the mask."""
+    """For each pixel, the share of the `window` × `window` square around it that is in `mask`."""
     return ndimage.uniform_filter(mask.astype(np.float32), window).round(4)
 
 
-def _unlike_stain(colours: Pixels, darker: Mask, window: int) -> Mask:
-    """A mask of green, blue and black ink: areas too even to be cells, with their blurred rims."""
+def _green_blue_black_ink(colours: Pixels, darker: Mask, window: int) -> Mask:
+    """A mask of green, blue and black ink: areas of those colours too smooth to be cells."""
     red, green, blue = colours
     # Haematoxylin can be as blue or as dark as ink, so those colours have to be smoother.
     greenish = green > red + 25
@@ -93,7 +93,7 @@ def _unlike_stain(colours: Pixels, darker: Mask, window: int) -> Mask:
 
 
 def _like_eosin(density: Pixels) -> Mask:
-    """Where the colour is eosin's pink. Colloid and mucus have it, and are as even as ink."""
+    """A mask of eosin-pink pixels, so that smooth colloid and mucus are not taken for ink."""
     red, green, blue = density
     return (red < 0.3) & (red < 0.4 * green) & (blue < 0.66 * green)
 
@@ -101,7 +101,7 @@ def _like_eosin(density: Pixels) -> Mask:
 def _strokes(
     density: Pixels, core: Mask, darker: Mask, texture: Pixels, window: int, pixel_um: Mpp
 ) -> Mask:
-    """A mask of the pen strokes with the colour of `core`, followed from glass onto tissue."""
+    """Grow a smooth patch, `core`, into a mask of all pen strokes of its colour, even on tissue."""
     dye = _hue(density[:, core])
     strength = np.linalg.norm(density, axis=0)
     coloured = darker & (strength > _FAINT)

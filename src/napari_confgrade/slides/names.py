@@ -1,4 +1,4 @@
-"""Slides' file extensions and names, and the secrets in their URLs."""
+"""Slides' file extensions and names, and keeping the passwords and tokens in URLs private."""
 
 import os
 from pathlib import Path
@@ -24,7 +24,7 @@ def is_url(source: str | Path) -> bool:
 
 
 def without_token(source: str) -> str:
-    """A path, or a URL without its password and its query. No other form is stored or shown."""
+    """A URL without its login and query, so that it is safe to store or show. A path is kept."""
     if not is_url(source):
         return source
     url = urlsplit(source)
@@ -40,7 +40,7 @@ def unsigned(source: str) -> str:
 
 
 def signed(url: str) -> str:
-    """The URL with the signature that it was last given with, if any."""
+    """The URL with the password and query that `unsigned` last removed from it, if any."""
     return _SIGNED.get(url, url)
 
 
@@ -50,7 +50,7 @@ def may_exist(source: str | Path) -> bool:
 
 
 def slide_name(source: str | Path) -> str:
-    """The last part of a path or URL, without an extension that slides are known to have."""
+    """A slide's name: the last part of its path or URL, without a known slide extension."""
     if is_url(source):
         parts = unquote(urlsplit(str(source)).path).rstrip("/").split("/")
         # An image inside a store, as in "a.zarr/0", goes by the store's name.

@@ -31,7 +31,7 @@ _SLIDE_SOP_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"
 def open_slide(source: str | Path) -> Slide:
     """Open a file, an OME-Zarr folder or URL, or a DICOM series, reading only its headers.
 
-    Raises SlideError with the status missing, unreadable or too_large.
+    Raises SlideError with the status "missing", "unreadable" or "too_large".
     """
     if is_url(source):
         url, name = unsigned(str(source)), slide_name(source)
@@ -51,7 +51,7 @@ def open_slide(source: str | Path) -> Slide:
 
 
 def _open_path(path: Path) -> tuple[Reader, Path]:
-    """The reader, and the path that the slide is named after."""
+    """Open a local file or folder. Returns its reader and the path that names the slide."""
     if is_zarr(path) or (path.suffix.lower() == ".zarr" and path.is_dir()):
         remedy = "copy the whole folder again, or convert the slide with bioformats2raw"
         return _first_reader([_zarr], path, path.name, remedy), path
@@ -69,7 +69,7 @@ def _open_path(path: Path) -> tuple[Reader, Path]:
 
 
 def _readers(path: Path) -> list[Callable[[Path], Reader]]:
-    """The readers to try on a single file, in order."""
+    """The readers to try on a file, in order. Raises SlideError for an incomplete MIRAX or CZI."""
     if path.suffix.lower() == ".mrxs":  # on its own it is only a JPEG preview
         folder = path.with_suffix("")
         for part in folder, folder / "Slidedat.ini":
@@ -94,7 +94,7 @@ def _readers(path: Path) -> list[Callable[[Path], Reader]]:
 def _first_reader(
     readers: list[Callable[[Any], Reader]], source: Any, title: str, remedy: str
 ) -> Reader:
-    """The first reader that opens `source`. Otherwise a SlideError with the first cause."""
+    """Try each reader until one opens `source`. Else raise SlideError with the first cause."""
     causes = []
     for make in readers:
         try:

@@ -16,7 +16,7 @@ def is_zarr(path: Path) -> bool:
 
 
 def has_slide_suffix(path: Path) -> bool:
-    """Whether the suffix is that of a whole slide. A DICOM file is only a part of one."""
+    """Whether the file has a slide's extension, other than DICOM's, whose files are only parts."""
     name = path.name.lower()
     return name.endswith(SUFFIXES) and not name.endswith(DICOM_SUFFIXES)
 
@@ -46,7 +46,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _series_in(folder: Path) -> list[list[Path]]:
-    """A folder's DICOM files by series, in the order of their names. Damaged ones stand alone."""
+    """Group a folder's DICOM files by series. A damaged file is a group of its own."""
     series: dict[bytes | Path, list[Path]] = {}
     for path in filter(is_dicom, _visible(folder)):
         try:
@@ -78,7 +78,7 @@ def dicom_homes(folder: Path) -> dict[Path, Path]:
 
 
 def slide_files(path: Path) -> list[Path]:
-    """Every file of the slide at `path`. That path comes first, unless it is a folder or DICOM."""
+    """All the files that make up the slide at `path`. For MIRAX and VMS, `path` comes first."""
     if is_zarr(path):
         return _files_under(path)
     if path.is_dir():

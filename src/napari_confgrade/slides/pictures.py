@@ -1,4 +1,4 @@
-"""Pictures of slides inside HTML files."""
+"""Embedding images in HTML files."""
 
 import base64
 import io

@@ -33,7 +33,7 @@ def believable(mpp: tuple[float, float], width: int, height: int) -> bool:
 
 
 def check_mpp(value: float) -> Mpp:
-    """Return a pixel size that the user gave. Raises ConfgradeError if no microscope has it."""
+    """Return the user's µm/px, or raise ConfgradeError if it is outside MIN_MPP to MAX_MPP."""
     if not MIN_MPP <= value <= MAX_MPP:
         raise ConfgradeError(
             f"A pixel size of {value:g} µm/px cannot be right: give one from {MIN_MPP:g} to "

@@ -14,7 +14,7 @@ _BACKLOG = 512
 
 
 class Prefetcher:
-    """Runs queued decoding tasks on one thread, newest first. A full queue drops the oldest."""
+    """Runs decoding tasks on one thread, newest first, whenever the viewer is not reading."""
 
     def __init__(self) -> None:
         self._tasks: deque[Callable[[], object]] = deque(maxlen=_BACKLOG)

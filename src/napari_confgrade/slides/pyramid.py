@@ -22,14 +22,14 @@ _DECODERS = ThreadPoolExecutor(THREADS, "confgrade-view")
 
 
 def as_zarr(slide: Slide) -> list[zarr.Array]:
-    """Read-only (height, width, 3) sRGB arrays, finest first. A failed chunk comes back hatched."""
+    """A lazy (height, width, 3) sRGB array for each level. Unreadable chunks are striped."""
     return [_as_array(slide, level) for level in range(len(slide.levels))]
 
 
 def warm(slide: Slide, side: int = 0) -> None:
-    """Decode the coarsest level and all of up to `side` px, so that napari shows them at once.
+    """Decode and cache the coarsest level, and every level of at most `side` px a side.
 
-    Call it off the GUI thread.
+    napari then shows them at once. Call it off the GUI thread.
     """
     for number, level in enumerate(slide.levels):
         if level is slide.levels[-1] or max(level.width, level.height) <= side:
@@ -51,7 +51,7 @@ def _as_array(slide: Slide, level: int) -> zarr.Array:
 
 
 def _chunk_side(tile: int) -> int:
-    """A side near _CHUNK_PX: a multiple of that of the file's tiles, unless those are large."""
+    """The side of a viewer's chunk: near _CHUNK_PX, and a whole number of tiles if they fit."""
     return tile * max(round(_CHUNK_PX / tile), 1) if tile < 2 * _CHUNK_PX else _CHUNK_PX
 
 
@@ -72,7 +72,7 @@ class _LevelArray(zarr.Array):
 
 
 class _LevelStore(WrapperStore):
-    """Serves the header from the wrapped store, and the chunks from the slide."""
+    """A zarr store of one pyramid level, whose chunks are decoded from the slide on demand."""
 
     def __init__(
         self, header: MemoryStore, slide: Slide, level: int, width: int, height: int

@@ -20,7 +20,7 @@ from napari_confgrade.slides.parts import (
     slide_files,
 )
 
-_NO_IMAGE = re.compile(
+_NOT_AN_IMAGE = re.compile(
     r"(\.([ct]sv|txt|md|log|(geo)?json|ya?ml|toml|ini|xml|html?|pdf|docx?|xlsx?|ods|h5|hdf5|np[yz]"
     r"|pth?|safetensors|parquet|db|sqlite3?(-\w+)?|py|ipynb|sh|lock|md5|ndpa|qpdata|qpproj)"
     r"|^dicomdir|^readme|^licen[cs]e)$",
@@ -31,7 +31,7 @@ _natural = natsort_keygen(alg=ns.IGNORECASE)
 
 @dataclass(frozen=True)
 class Scan:
-    """What a search of folders found: slides' paths by name, and files of unknown kinds."""
+    """The slides that a search found, as paths by name, and the unknown files that it skipped."""
 
     slides: dict[str, str]
     passed_over: list[str]
@@ -40,7 +40,7 @@ class Scan:
 def find_slides(paths: Iterable[str | Path]) -> Scan:
     """The slides at or under `paths`, in natural order. Only DICOM headers are opened.
 
-    A file that is named outright is always listed, so that it gets a result or a reason.
+    A file given directly is listed whatever its type, so that it gets a result or an error.
     """
     finder = _Finder()
     for path in paths:
@@ -51,7 +51,7 @@ def find_slides(paths: Iterable[str | Path]) -> Scan:
 
 
 class _Finder:
-    """Collects slides without repeats. `found` maps each to the path that it is named after."""
+    """Collects slides, each once. `found` maps a slide's source to the path that gives its name."""
 
     def __init__(self) -> None:
         self.found: dict[str, str] = {}
@@ -94,7 +94,7 @@ class _Finder:
                     self.passed_over.add(str(folder))
 
     def _list(self, folder: Path, real: str) -> Iterator[Path]:
-        """Keep the slides of one folder, and yield its subfolders."""
+        """Record one folder's slides and unknown files, and yield the subfolders to search."""
         with os.scandir(folder) as listing:
             entries = {entry.name: entry for entry in listing}
         if folder.suffix.lower() == ".zarr" or not entries.keys().isdisjoint(ZARR_MARKERS):
@@ -115,7 +115,7 @@ class _Finder:
                 yield folder / name
             elif has_slide_suffix(Path(name)):
                 self._keep(entry.path, os.path.realpath(entry) if link else real + os.sep + name)
-            elif _NO_IMAGE.search(name):
+            elif _NOT_AN_IMAGE.search(name):
                 continue
             elif is_dicom(folder / name):
                 home = self._homes(folder).get(folder / name, folder / name)
@@ -125,7 +125,7 @@ class _Finder:
 
 
 def _unique_names(sources: list[str]) -> list[str]:
-    """Each slide's name, or where two collide, their paths from the folder that they share."""
+    """A unique name for each slide: its file's, with folders or the extension if two collide."""
     names = [slide_name(source) for source in sources]
     rivals: dict[str, list[int]] = {}
     for index, name in enumerate(names):

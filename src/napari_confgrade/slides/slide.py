@@ -28,7 +28,7 @@ class Slide:
     """A pyramid of 8-bit RGB pixels that any number of threads may read. Use `open_slide`.
 
     All positions count from the corner of the scanned bounds, which lies at `origin` in the file.
-    `stated_mpp` is the file's claim in µm/px, and `mpp` is the same if it can be true.
+    `stated_mpp` is the µm/px in the file's header. `mpp` is that value, or None if implausible.
     Oblong pixels are enlarged by `stretch` to be square, and several `scenes` lie side by side.
     """
 
@@ -45,7 +45,7 @@ class Slide:
         self.rgb = reader.rgb
         self.background = reader.background
         self.has_icc = bool(reader.icc_profile)
-        self.levels = _complete(reader.levels)
+        self.levels = _pyramid(reader.levels)
         self.width, self.height = self.levels[0].width, self.levels[0].height
         stated = reader.mpp if reader.mpp and math.isfinite(sum(reader.mpp)) else None
         self.stated_mpp = stated[0] if stated else None
@@ -56,7 +56,7 @@ class Slide:
         return fingerprint(self.source)
 
     def check_whole(self) -> None:
-        """Raise SlideError if a file is cut short. What is left of it can still be shown."""
+        """Raise SlideError if one of the slide's files is truncated. It can still be viewed."""
         if self._cut_short:
             part = "the file" if self._cut_short == Path(self.source) else self._cut_short.name
             raise damaged(self.name, f"{part} is cut short")
@@ -97,7 +97,7 @@ class Slide:
         return np.array(canvas)
 
     def read_scanned(self, level: int, box: Box) -> Pixels:
-        """A box inside a level as the file has it: RGB, or RGBA where parts were not scanned."""
+        """The raw pixels of a box inside a level: RGB, or RGBA with unscanned parts transparent."""
         about = self.levels[level]
         with self._reading():
             if about.index is not None:
@@ -167,8 +167,8 @@ class Slide:
         return f"<Slide {self.name!r}: {self.format}, {self.width} × {self.height} px>"
 
 
-def _complete(stored: list[Level]) -> tuple[Level, ...]:
-    """Cut or extend the pyramid to end at the first level within LAST_LEVEL_PX."""
+def _pyramid(stored: list[Level]) -> tuple[Level, ...]:
+    """Drop coarse levels, or add halved ones, to end at the first that fits in LAST_LEVEL_PX."""
     levels = [stored[0]]
     while max(levels[-1].box) > LAST_LEVEL_PX:
         if len(levels) < len(stored):

@@ -37,8 +37,8 @@ _MIN_SHARPNESS = 0.05
 class Tiling(Record):
     """How a slide is cut into tiles: `size_px` a side at `mpp` µm/px.
 
-    A tile is kept if a share `min_tissue` of it is tissue.
-    `sensitivity` is the tissue mask's, and `icc` converts the pixels to sRGB. With `unresized`,
+    A tile is kept if at least the share `min_tissue` of it is tissue.
+    A higher `sensitivity` finds paler tissue. `icc` converts the pixels to sRGB. With `unresized`,
     tiles come at the slide's own resolution, for a classifier that resizes them itself.
     """
 
@@ -63,7 +63,7 @@ class Tiling(Record):
 class Tiles:
     """The (x, y) of each tile's top-left corner, and the tiles' side, in level-0 pixels.
 
-    `tissue` (tiles, CELLS²) says which of each tile's cells hold tissue, where that is known.
+    Each tile is a grid of CELLS × CELLS cells. `tissue` (tiles, CELLS²) marks those with tissue.
     """
 
     xy: NDArray[np.float64]
@@ -78,16 +78,16 @@ class Tiles:
 
     @property
     def shares(self) -> NDArray[np.float64]:
-        """How much of each tile is tissue."""
+        """The share of each tile that is tissue, from 0 to 1. It is 1 where that is unknown."""
         return np.ones(len(self)) if self.tissue is None else self.tissue.mean(axis=1)
 
     def cell_centres(self) -> NDArray[np.float64]:
-        """The (x, y) of each tile's cells: (tiles, CELLS², 2)."""
+        """The (x, y) centres of each tile's cells, in level-0 pixels: (tiles, CELLS², 2)."""
         steps = np.argwhere(np.ones((CELLS, CELLS)))[:, ::-1] + 0.5
         return self.xy[:, None] + steps * self.size / CELLS
 
     def share_in(self, area: shapely.Geometry) -> NDArray[np.float64]:
-        """How much of each tile's tissue lies in an area."""
+        """The share of each tile's tissue that lies inside `area`, from 0 to 1."""
         inside = shapely.contains_xy(area, *np.moveaxis(self.cell_centres(), 2, 0))
         tissue = np.ones_like(inside) if self.tissue is None else self.tissue
         tissue = tissue | ~tissue.any(axis=1, keepdims=True)
@@ -102,7 +102,7 @@ class Tiles:
 
 
 class TileBatch(NamedTuple):
-    """The pixels of the tiles at `indices`. A `lost` tile could not be read, and is black."""
+    """A batch of tiles' pixels, with flags for the blurred and the `lost` (unreadable, black)."""
 
     indices: NDArray[np.int64]
     pixels: Pixels
@@ -153,7 +153,7 @@ def lay_tiles(
 
     def share(mask: NDArray[np.bool_]) -> NDArray[np.float64]:
         step = size / tissue.downsample
-        return _means(_means(mask, step, rows, shift[1]).T, step, columns, shift[0]).T
+        return _band_means(_band_means(mask, step, rows, shift[1]).T, step, columns, shift[0]).T
 
     unread = share(tissue.unread) if tissue.unread.any() else np.zeros((rows, columns))
     kept = share(tissue.mask) > np.maximum(tiling.min_tissue * (1 - unread) - 1e-6, 1e-6)
@@ -195,8 +195,8 @@ def _grid(slide: Slide, size: Level0Pixels, shift: tuple[float, float] = (0, 0))
     return math.ceil(slide.width / size + shift[0]), math.ceil(slide.height / size + shift[1])
 
 
-def _means(values: NDArray, step: float, count: int, shift: float) -> NDArray[np.float64]:
-    """The means of `count` bands of `step` rows, which need not be whole; zero past the ends."""
+def _band_means(values: NDArray, step: float, count: int, shift: float) -> NDArray[np.float64]:
+    """Average the rows in `count` bands of `step` rows, a float. Rows past the ends count as 0."""
     edges = ((np.arange(count + 1) - shift) * step).clip(0, len(values))
     row = np.minimum(edges.astype(int), len(values) - 1)
     totals = np.cumsum(values, axis=0)[row] - (row + 1 - edges)[:, None] * values[row]
@@ -212,10 +212,10 @@ class _Tile(NamedTuple):
 def read_tiles(
     slide: Slide, tiles: Tiles, tiling: Tiling, *, batch_size: int, resize: bool = True
 ) -> Generator[TileBatch, None, None]:
-    """The tiles' pixels in order, decoded a little ahead in threads.
+    """Yield the tiles' pixels in batches, in order, decoding a little ahead in threads.
 
     A tile that cannot be read is marked as lost. Raises SlideError if the slide is closed.
-    Without `resize`, tiles near their size come as they were read, for `resizing_weights`.
+    With `resize=False`, tiles under twice the tiling's size are left for a GPU to resize.
     """
     level = 0 if tiling.unresized else slide.level_for(tiles.size / tiling.size_px)
     downsample = slide.levels[level].downsample
@@ -249,7 +249,7 @@ def read_tiles(
 
 
 def _side(exact: float, size_px: TilePixels) -> int:
-    """The side to read for a tile: a multiple of `size_px` if one is near, as it shrinks faster."""
+    """Round the side to read for a tile. A multiple of `size_px` within 1.5% wins, for speed."""
     multiple = round(exact / size_px) * size_px
     return multiple if abs(multiple - exact) <= 0.015 * exact else max(round(exact), 1)
 
@@ -295,7 +295,7 @@ def _kernel(side: int, size: int) -> Image.Resampling:
 
 
 def _is_blurred(pixels: Pixels, size: TilePixels) -> bool:
-    """Whether a tile with contrast lacks the fine detail that goes with it."""
+    """Whether a tile is out of focus: it has little fine detail compared with its contrast."""
     # Halved first, or the camera's noise would pass for detail.
     green = np.asarray(Image.fromarray(_resize(pixels[..., 1], size)).reduce(2), np.float32)
     fine = coarse = 0.0

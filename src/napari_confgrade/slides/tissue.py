@@ -60,7 +60,7 @@ def find_tissue(slide: Slide, mpp: float, *, sensitivity: float = 0.5) -> Tissue
     filled = black_fill(overview, side=3)
 
     # From here on the glass is white, whatever the lamp and the scanner made of it.
-    glass = _glass(colours, scanned & ~filled & (rough < 2.5))
+    glass = _glass_colour(colours, scanned & ~filled & (rough < 2.5))
     colours = (colours * (255 / glass[:, None, None])).astype(np.int16)
     darkness, chroma = 255 - colours.min(axis=0), np.ptp(colours, axis=0)
     strictness = 3 ** (1 - 2 * sensitivity)
@@ -132,12 +132,12 @@ def _shrink(slide: Slide, level: int, box: Box, factor: float) -> Pixels:
 
 
 def brightest(pixels: Pixels) -> Pixels:
-    """Each RGB pixel's highest value. It is many times quicker than `max` over so short an axis."""
+    """Each RGB pixel's highest channel value: `pixels.max(axis=-1)`, but many times faster."""
     return np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2])
 
 
 def black_fill(pixels: Pixels, side: int) -> Mask:
-    """Where a converter has filled unscanned glass with black, in patches of at least this side."""
+    """A mask of black patches at least `side` px wide, which converters put in unscanned areas."""
     black = brightest(pixels) < _BLACK
     if not black.any():
         return black
@@ -146,7 +146,7 @@ def black_fill(pixels: Pixels, side: int) -> Mask:
 
 
 def check_colour(slide: Slide) -> None:
-    """Raise SlideError unless the header says that the slide is in ordinary colour."""
+    """Raise SlideError if the slide's reader reports a fluorescence or greyscale image."""
     if not slide.rgb:
         raise _not_brightfield(slide, "a fluorescence or greyscale image")
 
@@ -176,7 +176,7 @@ def _check_brightfield(slide: Slide, colours: Pixels, rough: Pixels) -> None:
 
 
 def _check_colour_coding(slide: Slide, colours: Pixels) -> None:
-    """Refuse false colours: glass is salmon if YCbCr is read as RGB, and magenta in reverse."""
+    """Raise SlideError if the glass is salmon or magenta, as when RGB and YCbCr are mixed up."""
     red, green, blue = colours
     salmon = (red > 215) & (abs(green - 128) < 5) & (abs(blue - 128) < 5)
     magenta = (red > 251) & (blue > 251) & (abs(green - 122) < 12)
@@ -188,7 +188,7 @@ def _check_colour_coding(slide: Slide, colours: Pixels) -> None:
 
 
 def _has_cells(slide: Slide, mpp: Mpp, x: Level0Pixels, y: Level0Pixels) -> bool:
-    """Whether a place has fine detail. In an overview, packed cells can be as even as ink."""
+    """Whether the slide at (x, y) has the texture of cells when read at about 4 µm/px."""
     level = slide.level_for(_CLOSE_MPP / mpp)
     downsample = slide.levels[level].downsample
     factor = max(round(_CLOSE_MPP / mpp / downsample), 1)
@@ -201,8 +201,8 @@ def _has_cells(slide: Slide, mpp: Mpp, x: Level0Pixels, y: Level0Pixels) -> bool
     return bool(np.median(grain(np.moveaxis(np.asarray(close), 2, 0))) > MAX_GRAIN)
 
 
-def _glass(colours: Pixels, smooth: Mask) -> Pixels:
-    """The colour of the brightest large, even area that is neither pink nor blue."""
+def _glass_colour(colours: Pixels, smooth: Mask) -> Pixels:
+    """Estimate the RGB of bare glass, from the brightest smooth pixels with a neutral colour."""
     step = max(smooth.shape) // 500 + 1
     found = colours[:, ::step, ::step][:, smooth[::step, ::step]]
     total = smooth[::step, ::step].size

@@ -1,4 +1,4 @@
-"""Lengths that must not be mixed up. A tile's pixels are those that the encoder gets."""
+"""Types that keep units of length apart: µm, µm/px, slide pixels and resized tiles' pixels."""
 
 from typing import NewType
 

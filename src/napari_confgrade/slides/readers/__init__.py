@@ -1,1 +1,1 @@
-"""One reader for each family of formats. `Slide` hides them all."""
+"""One reader for each family of slide formats. Other packages use them only through `Slide`."""

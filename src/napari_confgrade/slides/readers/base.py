@@ -27,7 +27,7 @@ class TooLarge(ValueError):
 
 
 class Unreadable(ValueError):
-    """The file is refused without trying another reader, which would show only part of it."""
+    """Refuses a file outright: no other reader is tried, as it would show only part of it."""
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,12 @@ def plane_name(focal_planes: int = 1, time_points: int = 1) -> str:
 
 
 def words_in(name: str) -> set[str]:
-    """The words in the name of an image or a channel, in lower case: "SlideLabel_2" has two."""
+    """The lower-case words in a name: "SlideLabel_2" gives "slide" and "label"."""
     return {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
 def check_size(levels: Sequence[Level]) -> None:
-    """Refuse a slide larger than any glass, or whose overview would take hours to build."""
+    """Raise TooLarge if the finest level is too long, or the coarsest has too many pixels."""
     base, last = levels[0], levels[-1]
     if max(base.box) > MAX_SIDE_PX or last.width * last.height > MAX_OVERVIEW_PIXELS:
         raise TooLarge(
@@ -109,10 +109,10 @@ def check_size(levels: Sequence[Level]) -> None:
 
 
 def fit_levels(stored: Sequence[Level]) -> list[Level]:
-    """The stored levels that show the same area as the first, finest first.
+    """Make a consistent pyramid from a file's levels: finest first, with true downsamples.
 
-    Each stored level has the downsample that the file declares, or 0, but its size is trusted
-    over that. Padding up to whole tiles is cropped, and a level of another shape is dropped.
+    A level's size is trusted over the downsample that the file declares (0 if none). Padding to
+    whole tiles is cropped, and a level of another shape than the first is dropped.
     """
     base = stored[0]
     levels = [replace(base, downsample=1.0)]

@@ -23,7 +23,7 @@ _ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
 
 class ChunkedReader(Reader):
-    """Turns chunks of any depth and number of channels into RGB, and caches them."""
+    """A reader whose subclass decodes raw chunks, which it converts to 8-bit RGB and caches."""
 
     _order: Sequence[int] = ()  # the numbers of the red, green and blue channels, if known
 
@@ -98,7 +98,7 @@ class ChunkedReader(Reader):
 
     @cached_property
     def _white(self) -> Pixels:
-        """Each channel's value that is shown at full brightness."""
+        """The raw value of each channel that becomes 255 in 8 bits, estimated from a sample."""
         sample = self.sample()
         if sample.dtype == np.uint8 and sample.shape[1] == 1:
             return np.array([255], np.float32)
@@ -116,14 +116,14 @@ class ChunkedReader(Reader):
 
 
 def _primary_named(name: str) -> str:
-    """The primary colour that a channel's name stands for, as in "TL Blue" or "B"; else ""."""
+    """The hex code of the primary colour in a channel's name, such as "TL Blue" or "B"; else ""."""
     words = words_in(name)
     found = [code for colour, code in _PRIMARIES.items() if words & {colour, colour[0]}]
     return found[0] if len(found) == 1 else ""
 
 
 def _rgb_order(colours: list[str]) -> list[int]:
-    """Where red, green and blue are in a list of just those three. Empty for any other list."""
+    """The indices of red, green and blue among hex colours. Empty unless it is just those three."""
     if sorted(colours) != sorted(_PRIMARIES.values()):
         return []
     return [colours.index(colour) for colour in _PRIMARIES.values()]
@@ -139,7 +139,7 @@ def check_decodable(width: int, height: int) -> None:
 
 
 def decode_jpeg(data: bytes, tile: tuple[int, int], *, tables: bytes = b"", rgb: bool) -> Pixels:
-    """An 8-bit colour JPEG tile, coded as RGB or YCbCr. Raises ValueError if it is damaged.
+    """Decode an 8-bit JPEG tile, coded as RGB or YCbCr, to RGB. Raises ValueError if damaged.
 
     Pillow and imagecodecs would fill a damaged tile with grey instead.
     """

@@ -44,7 +44,7 @@ def open_dicom(path: Path) -> Reader:
 
 
 class Instance:
-    """One file of a series: a level, a part of one, a label or an overview."""
+    """One DICOM file of a slide: a pyramid level, a part of one, a label or an overview."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
@@ -93,7 +93,7 @@ class Instance:
         return not is_full and "PlanePositionSlideSequence" in frame
 
     def positions(self) -> list[tuple[Cell, Depth]]:
-        """The tile and the focal plane of each frame."""
+        """For each frame in the file, its tile's (column, row) and its focal plane."""
         header = self.header
         if (header.get("NumberOfOpticalPaths") or 1) > 1:
             raise Unreadable("it has several optical paths")
@@ -159,7 +159,7 @@ def _offset(position: pydicom.Dataset, axis: str) -> float:
 
 
 def _regions(levels: Sequence[Instance]) -> list[list[Instance]]:
-    """Group files by region, finest first. Raises Unreadable if a level is missing."""
+    """Group level files by scanned region, finest first. Raises Unreadable if one is missing."""
     if not levels:
         raise Unreadable("the files with its levels are missing")
     regions: list[list[Instance]] = []
@@ -198,7 +198,7 @@ def _frames(level: Sequence[Instance]) -> dict[Cell, dict[Depth, tuple[Instance,
 
 
 class DicomReader(ChunkedReader):
-    """One region of a series. Each tile is read at the middle of its focal planes."""
+    """Reads one scanned region of a DICOM series, taking each tile's middle focal plane."""
 
     format = "DICOM"
 

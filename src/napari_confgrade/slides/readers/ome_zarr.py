@@ -46,7 +46,7 @@ def open_zarr(source: str | Path) -> Reader:
 
 
 class ZarrReader(ChunkedReader):
-    """One image of a group, at its first time point and middle focal plane."""
+    """Reads one OME-Zarr image, at its first time point and middle focal plane."""
 
     format = "OME-Zarr"
     label_image: "ZarrReader | None" = None

@@ -21,7 +21,7 @@ def is_picture(path: Path) -> bool:
 
 
 class PictureReader(ChunkedReader):
-    """A PNG or JPEG file, turned as its EXIF orientation says."""
+    """Reads a PNG or JPEG file as a slide of one level, rotated by its EXIF orientation."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()

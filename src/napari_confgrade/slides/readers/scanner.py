@@ -24,7 +24,7 @@ def vendor_of(path: Path) -> str | None:
 
 
 class ScannerReader(Reader):
-    """A slide read by OpenSlide, cropped to its scanned bounds. A bad tile spoils no other read."""
+    """Reads a slide with OpenSlide, cropped to its scanned bounds. It reopens after a bad tile."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()

@@ -18,7 +18,7 @@ _SQUARE, _MOST_OBLONG = 1.02, 4.1  # ratios of a pixel's sides
 
 
 def join_scans(images: Sequence[Reader]) -> Reader:
-    """One reader for the scans among a file's images. Labels and overviews are closed."""
+    """Combine a file's scans into one reader with square pixels. Its other images are closed."""
     scans = [image for image in images if not words_in(image.name) & _NOT_SCANS] or list(images)
     scans = [image for image in scans if image.rgb] or [max(scans, key=_area)]
     finest = min(scans, key=lambda image: (min(_pixel_size(image) or [math.inf]), -_area(image)))
@@ -46,7 +46,7 @@ def _is_scan(image: Reader, finest: Reader) -> bool:
 
 
 def _look_alike(small: Reader, large: Reader) -> bool:
-    """Whether two images of one shape show the same thing, in a grid of 25 patches."""
+    """Whether two images of one aspect ratio show the same thing, comparing 25 small patches."""
     whole = small.levels[-1].box
     for row, column in np.ndindex(5, 5):
         x, y = whole.width * (column + 1) // 6, whole.height * (row + 1) // 6
@@ -62,7 +62,7 @@ def _area(image: Reader) -> int:
 
 
 def _pixel_size(image: Reader) -> tuple[float, float] | None:
-    """The image's µm/px across and down, if it states values that can be true."""
+    """The image's stated µm/px across and down, or None if that is missing or implausible."""
     size, level = image.mpp, image.levels[0]
     if not size or not all(believable((side, side), level.width, level.height) for side in size):
         return None

@@ -68,7 +68,7 @@ def open_tiff(path: Path) -> Reader:
 
 
 def open_svs(path: Path) -> Reader:
-    """Open an Aperio slide, unless its coarse levels have gaps, which only OpenSlide fills."""
+    """Open an Aperio slide. Raises ValueError if coarse tiles are missing: OpenSlide fills them."""
     reader = TiffReader(path)
     if reader.has_gaps:
         reader.close()
@@ -142,7 +142,7 @@ class TiffReader(ChunkedReader):
         return _interpret(samples, key)[..., : 4 if self.rgb else MAX_CHANNELS]
 
     def _is_scanned(self, index: int, cell: Box) -> bool:
-        """Whether the finest level holds tiles for most of a cell of another level."""
+        """Whether the finest level has stored tiles for over half of the area of `cell`."""
         finest, page = self._pages[0][0], self._pages[index][0]
         scale = finest.keyframe.imagewidth / page.keyframe.imagewidth
         area = Box(*(int(value * scale) for value in cell)).overlap(self.levels[0].box)
@@ -336,7 +336,7 @@ def _interpret(samples: Pixels, key: Any) -> Pixels:
 
 
 def _tagged_mpp(file: tifffile.TiffFile, key: Any) -> tuple[float, float] | None:
-    """The pixel size in an Aperio description, or else in the resolution tags."""
+    """The µm/px across and down, from an Aperio description or else the resolution tags."""
     if match := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+([eE][-+]?\d+)?)", key.description):
         return (float(match[1].replace(",", ".")),) * 2
     unit = (file.imagej_metadata or {}).get("unit") or _UNITS.get(key.resolutionunit)

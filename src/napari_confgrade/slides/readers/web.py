@@ -25,7 +25,7 @@ _METADATA = "zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"
 
 
 class WebStore(Store):
-    """Read-only. Each request keeps the URL's query, and goes by the system's proxy settings."""
+    """A read-only zarr store over HTTP. Every request carries the URL's query, such as a token."""
 
     supports_writes = supports_deletes = supports_listing = False
 
