@@ -65,17 +65,12 @@ def _squamous_cells(
     inside = (anatomy.epithelium > 11) & (anatomy.tissue > -8)
     points = _scatter(rng, inside / gaps**2, jitter=0.1)
     count = len(points)
-    gap, height, immature, invasive, severity, pearl = (
-        sample(field, points)
-        for field in (
-            gaps,
-            anatomy.height,
-            anatomy.immature,
-            anatomy.invasive,
-            anatomy.severity,
-            anatomy.pearl,
-        )
-    )
+    gap = sample(gaps, points)
+    height = sample(anatomy.height, points)
+    immature = sample(anatomy.immature, points)
+    invasive = sample(anatomy.invasive, points)
+    severity = sample(anatomy.severity, points)
+    pearl = sample(anatomy.pearl, points)
     whorled = ramp(pearl, -22, -2)
     flat = mix(np.interp(height, [0, 0.4, 0.7, 1], [0.9, 1.25, 2.2, 5]), 0.8, immature)
     flat = mix(flat + 2.5 * ramp(height, 0.88, 1), 3.5, whorled)

@@ -62,12 +62,10 @@ def underpaint(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
     ground = 0.05 + 0.1 * anatomy.inflamed + 0.05 * anatomy.invasive + 0.04 * wall
     # Keratin borrows the collagen's streaks, laid along the surface or around a pearl.
     inner = anatomy.epithelium > 8
-    layers = np.where(
-        anatomy.pearl > -20, anatomy.pearl + 1.2 * noise(rng, shape, 14), anatomy.below
-    )
-    crossed = np.maximum(
-        ramp(noise(rng, shape, 70), 0.1, 0.9), 0.6 * ramp(anatomy.epithelium, -70, -20)
-    )
+    around_pearl = anatomy.pearl + 1.2 * noise(rng, shape, 14)
+    layers = np.where(anatomy.pearl > -20, around_pearl, anatomy.below)
+    patches = ramp(noise(rng, shape, 70), 0.1, 0.9)
+    crossed = np.maximum(patches, 0.6 * ramp(anatomy.epithelium, -70, -20))
     return np.array(
         [
             np.minimum(anatomy.tissue, -anatomy.lumen),
@@ -88,9 +86,8 @@ def underpaint(rng: np.random.Generator, anatomy: Anatomy) -> np.ndarray:
 
 def paint(fields: np.ndarray, cells: Cells, window: Window) -> np.ndarray:
     """Render a window as four maps: of chromatin, basophilic cytoplasm, protein and blood."""
-    solid, tissue, epithelium, along, across, crossed, *tones = enlarge(
-        fields, window.xs, window.ys
-    )
+    maps = enlarge(fields, window.xs, window.ys)
+    solid, tissue, epithelium, along, across, crossed, *tones = maps
     collagen, ground, cytoplasm, basophilia, keratin = tones
     grain = _grain(window.xs, window.ys, window.mpp)
     fibres = mix(
@@ -204,9 +201,8 @@ def _texel(position: np.ndarray, count: int) -> np.ndarray:
 
 
 def _blurred(texture: np.ndarray, sigma_um: float) -> np.ndarray:
-    spectrum = ndimage.fourier_gaussian(
-        fft.rfft2(texture), sigma_um * _TEXELS_PER_UM, n=len(texture)
-    )
+    sigma = sigma_um * _TEXELS_PER_UM
+    spectrum = ndimage.fourier_gaussian(fft.rfft2(texture), sigma, n=len(texture))
     return fft.irfft2(spectrum).astype(np.float32)
 
 

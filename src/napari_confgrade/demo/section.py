@@ -19,15 +19,11 @@ _FRINGE_UM = 16  # nothing is painted further than this from the tissue
 
 # Optical densities in red, green and blue. Rows of a stain follow the layers of `paint`.
 _HAEMATOXYLIN, _EOSIN, _DAB = np.array([[0.64, 0.8, 0.33], [0.11, 0.92, 0.41], [0.36, 0.6, 0.86]])
-_COUNTERSTAIN = np.array([0.72, 0.6, 0.27])
+_COUNTERSTAIN, _BLOOD = np.array([[0.72, 0.6, 0.27], [0.13, 1.3, 0.85]])
+_DARK_EOSIN = 0.7 * _EOSIN + 0.16 * _HAEMATOXYLIN
 _STAINS = {
-    "he": [1.12 * _HAEMATOXYLIN, _HAEMATOXYLIN, _EOSIN, [0.13, 1.3, 0.85]],
-    "dark-he": [
-        1.6 * _HAEMATOXYLIN,
-        1.7 * _HAEMATOXYLIN,
-        0.7 * _EOSIN + 0.16 * _HAEMATOXYLIN,
-        [0.13, 1.3, 0.85],
-    ],
+    "he": [1.12 * _HAEMATOXYLIN, _HAEMATOXYLIN, _EOSIN, _BLOOD],
+    "dark-he": [1.6 * _HAEMATOXYLIN, 1.7 * _HAEMATOXYLIN, _DARK_EOSIN, _BLOOD],
     "ihc": [0.85 * _COUNTERSTAIN, 3.2 * _DAB, 0.22 * _COUNTERSTAIN, 0.15 * _DAB],
 }
 

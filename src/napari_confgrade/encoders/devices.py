@@ -121,15 +121,14 @@ def _trial_error(name: str) -> str:
 
 def _cuda_advice() -> str:
     """Advice for Windows users with an NVIDIA card and a CPU-only PyTorch; otherwise ""."""
-    if sys.platform != "win32" or not shutil.which("nvidia-smi"):
-        return ""
-    import torch
+    if sys.platform == "win32" and shutil.which("nvidia-smi"):
+        import torch
 
-    if not torch.version.cuda:
-        return (
-            "This computer has an NVIDIA card, but its PyTorch is built for the CPU alone: "
-            "install the CUDA build from pytorch.org to use the card."
-        )
+        if not torch.version.cuda:
+            return (
+                "This computer has an NVIDIA card, but its PyTorch is built for the CPU alone: "
+                "install the CUDA build from pytorch.org to use the card."
+            )
     return ""
 
 

@@ -38,7 +38,7 @@ class Encoder:
         if self._network is not None:
             return
         info = self.info
-        record = registry.record_of(info)
+        record = registry.record_of(info)  # a missing plugin fails before any download
         yield from _announce(self.runtime)
         folder = self.folder or (yield from hub.fetch(str(info.repository), info.revision))
         with self._lock:

@@ -29,16 +29,14 @@ class Augmentation:
         self.shift: tuple[float, float] = tuple(self._rng.random(2))  # in tiles
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """Augment square uint8 tiles (B, H, W, 3)."""
-        return np.stack([self._rescan(self._stain(self._turn(tile))) for tile in pixels])
+        """Randomly rotate, flip, restain, zoom and blur square uint8 tiles (B, H, W, 3)."""
+        return np.stack([self._augment(tile) for tile in pixels])
 
-    def _turn(self, tile: np.ndarray) -> np.ndarray:
+    def _augment(self, tile: np.ndarray) -> np.ndarray:
         turn = int(self._rng.integers(8))
-        return np.ascontiguousarray(np.rot90(tile[::-1] if turn > 3 else tile, turn))
-
-    def _stain(self, tile: np.ndarray) -> np.ndarray:
-        recoloured = self._rng.random() < _RECOLOURED_SHARE
-        return self._recolour(tile) if recoloured else self._restain(tile)
+        tile = np.ascontiguousarray(np.rot90(tile[::-1] if turn > 3 else tile, turn))
+        stain = self._recolour if self._rng.random() < _RECOLOURED_SHARE else self._restain
+        return self._rescan(stain(tile))
 
     def _restain(self, tile: np.ndarray) -> np.ndarray:
         """Vary the strength and hue of the tile's haematoxylin and eosin."""

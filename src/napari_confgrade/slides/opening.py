@@ -151,8 +151,8 @@ def _sniff(path: Path) -> bool:
         return {*homes.values()} == {path} and _sniff(next(iter(homes)))
     if is_dicom(path):
         header = head(path, 1024)
-        damaged = name.endswith(DICOM_SUFFIXES) and header[128:132] != b"DICM"
-        return damaged or _SLIDE_SOP_CLASS in header or len(header) < 1024
+        is_damaged = name.endswith(DICOM_SUFFIXES) and header[128:132] != b"DICM"
+        return is_damaged or _SLIDE_SOP_CLASS in header or len(header) < 1024
     if name.endswith(SCANNER_SUFFIXES):
         return True
     if is_picture(path):

@@ -47,7 +47,7 @@ def _as_array(slide: Slide, level: int) -> zarr.Array:
         dtype="uint8",
         compressors=None,
     )
-    return _LevelArray.open(_LevelStore(header.with_read_only(True), slide, level, width, height))
+    return _LevelArray.open(_LevelStore(header.with_read_only(True), slide, level))
 
 
 def _chunk_side(tile: int) -> int:
@@ -74,11 +74,10 @@ class _LevelArray(zarr.Array):
 class _LevelStore(WrapperStore):
     """A zarr store of one pyramid level, whose chunks are decoded from the slide on demand."""
 
-    def __init__(
-        self, header: MemoryStore, slide: Slide, level: int, width: int, height: int
-    ) -> None:
+    def __init__(self, header: MemoryStore, slide: Slide, level: int) -> None:
         super().__init__(header)
-        self._slide, self._level, self._width, self._height = slide, level, width, height
+        self._slide, self._level = slide, level
+        self._width, self._height = map(_chunk_side, slide.levels[level].tile)
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None

@@ -101,7 +101,7 @@ class _Finder:
             self._keep(str(folder), real)
             return
         parts = set()
-        for name in entries:
+        for name in entries:  # the other files of a MIRAX or VMS slide are no slides themselves
             if name.lower().endswith(".mrxs"):
                 parts.add(name[: -len(".mrxs")])
             elif name.lower().endswith((".vms", ".vmu")):

@@ -158,8 +158,8 @@ def lay_tiles(
     unread = share(tissue.unread) if tissue.unread.any() else np.zeros((rows, columns))
     kept = share(tissue.mask) > np.maximum(tiling.min_tissue * (1 - unread) - 1e-6, 1e-6)
     for row, column in np.argwhere(~kept & (unread > 1e-6)):
-        cell = Tiles((np.array([[column, row]]) - shift) * size, size)
-        kept[row, column] = unread[row, column] > 0.9 or _is_lost(slide, tiling, cell)
+        tile = Tiles((np.array([[column, row]]) - shift) * size, size)
+        kept[row, column] = unread[row, column] > 0.9 or _is_lost(slide, tiling, tile)
     count = int(kept.sum())
     if count > MAX_TILES:
         raise SlideError(
@@ -186,8 +186,8 @@ def lay_tiles(
     )
 
 
-def _is_lost(slide: Slide, tiling: Tiling, cell: Tiles) -> bool:
-    (batch,) = read_tiles(slide, cell, tiling, batch_size=1)
+def _is_lost(slide: Slide, tiling: Tiling, tile: Tiles) -> bool:
+    (batch,) = read_tiles(slide, tile, tiling, batch_size=1)
     return bool(batch.lost[0])
 
 
@@ -205,8 +205,8 @@ def _band_means(values: NDArray, step: float, count: int, shift: float) -> NDArr
 
 class _Tile(NamedTuple):
     pixels: Pixels
-    lost: bool
-    blurred: bool
+    lost: bool = False
+    blurred: bool = False
 
 
 def read_tiles(
@@ -237,9 +237,9 @@ def read_tiles(
                 raise
             if len(run) > 1:
                 return [tile for corner in run for tile in read([corner])]
-            return [_Tile(np.zeros((size, size, 3), np.uint8), True, False)]
+            return [_Tile(np.zeros((size, size, 3), np.uint8), lost=True)]
         images = (_resize(_unfilled(strip[:, x - left : x - left + side]), size) for x, _ in run)
-        return [_Tile(pixels, False, _is_blurred(pixels, size_px)) for pixels in images]
+        return [_Tile(pixels, blurred=_is_blurred(pixels, size_px)) for pixels in images]
 
     with closing(read_ahead(read, _runs(corners, side))) as runs:
         stream = chain.from_iterable(runs)

@@ -216,8 +216,8 @@ def _glass_colour(colours: Pixels, smooth: Mask) -> Pixels:
     if found.shape[1] < 0.01 * total:
         return np.full(3, _DEFAULT_GLASS, np.float32)
     brightness = found.mean(axis=0)
-    brightest = found[:, brightness > np.percentile(brightness, 90) - 10]
-    return np.median(brightest, axis=1).astype(np.float32)
+    palest = found[:, brightness > np.percentile(brightness, 90) - 10]
+    return np.median(palest, axis=1).astype(np.float32)
 
 
 def _tidy(mask: Mask, pixel_um: Mpp) -> Mask:

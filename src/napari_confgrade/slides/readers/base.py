@@ -135,8 +135,8 @@ def _fit(level: Level, base: Level) -> Level | None:
             return None
         return Level(*size, downsample, level.tile, level.index)
 
-    if level.downsample > 1 and level.tile == base.tile and cropped(level.downsample):
-        return cropped(level.downsample)
+    if level.downsample > 1 and level.tile == base.tile and (unpadded := cropped(level.downsample)):
+        return unpadded
     ratio = (base.width + base.height) / (level.width + level.height)
     # A ratio such as 4.0002 is a whole factor and a rounded size.
     for downsample, slack_px in (float(max(round(ratio), 1)), 1), (ratio, 2):

@@ -101,10 +101,8 @@ class Instance:
             return [self._stated_position(each) for each in header.PerFrameFunctionalGroupsSequence]
         shared = _first(header.SharedFunctionalGroupsSequence[0], "PlanePositionSlideSequence")
         z = _offset(shared, "Z") or self.z
-        columns, rows = (
-            math.ceil(self.size[0] / self.tile[0]),
-            math.ceil(self.size[1] / self.tile[1]),
-        )
+        columns = math.ceil(self.size[0] / self.tile[0])
+        rows = math.ceil(self.size[1] / self.tile[1])
         first = header.get("ConcatenationFrameOffsetNumber", 0)
         return [
             ((number % columns, number // columns % rows), (z, number // (columns * rows)))

@@ -30,13 +30,10 @@ def open_zarr(source: str | Path) -> Reader:
         count = max(len(_metadata(root).get("multiscales") or ()), 1)
         return join_scans([ZarrReader(root, number) for number in range(count)])
     images: list[ZarrReader] = []
-    for number in range(MAX_IMAGES + 1):  # bioformats2raw numbers a file's images from 0
-        group = root.get(str(number))
-        if not isinstance(group, zarr.Group):
-            break
+    while isinstance(group := root.get(str(len(images))), zarr.Group):  # named "0", "1" and so on
+        if len(images) == MAX_IMAGES:
+            raise TooLarge(f"holds over {MAX_IMAGES} images")
         images.append(ZarrReader(group))
-    if len(images) > MAX_IMAGES:
-        raise TooLarge(f"holds over {MAX_IMAGES} images")
     if not images:
         raise ValueError("no OME-Zarr image is there")
     label = next((image for image in images if "label" in image.name.lower()), None)

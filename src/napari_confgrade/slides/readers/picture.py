@@ -32,8 +32,8 @@ class PictureReader(ChunkedReader):
             if image.mode != "CMYK":
                 self.icc_profile = image.info.get("icc_profile")
             # A PNG's own getexif decodes all the pixels, in search of tags after them.
-            self._exif = Image.Image.getexif(image)
-            turn = -1 if self._exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else 1
+            self._orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+            turn = -1 if self._orientation in (5, 6, 7, 8) else 1  # these swap width and height
             width, height = image.size[::turn]
             across, down = map(float, image.info.get("dpi", (0, 0))[::turn])
         if across and down:
@@ -51,7 +51,7 @@ class PictureReader(ChunkedReader):
             except (OSError, SyntaxError) as error:
                 self._damage = error.with_traceback(None)
                 raise
-            if ExifTags.Base.Orientation in self._exif:
+            if self._orientation:
                 ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith("I"):
                 return np.atleast_3d(np.asarray(image))

@@ -99,11 +99,8 @@ class TiffReader(ChunkedReader):
         if len(_images(self._file)) == 1:  # then any level that tifffile did not place is its own
             for other in self._file.series:
                 is_level = other.keyframe.is_reduced and other.keyframe.is_tiled
-                if (
-                    is_level
-                    and other is not main
-                    and (other.axes, other.dtype) == (main.axes, main.dtype)
-                ):
+                is_alike = (other.axes, other.dtype) == (main.axes, main.dtype)
+                if is_level and is_alike and other is not main:
                     series += other.levels
         self._pages = [_channel_pages(level, scene) for level in series]
         stored = [_level(index, level.keyframe) for index, level in enumerate(series)]

@@ -32,9 +32,8 @@ class WebStore(Store):
     def __init__(self, url: str) -> None:
         super().__init__(read_only=True)
         self._url, self._session = urlsplit(url), requests.Session()
-        self._session.mount(
-            f"{self._url.scheme}://", HTTPAdapter(pool_maxsize=32, max_retries=_RETRY)
-        )
+        adapter = HTTPAdapter(pool_maxsize=32, max_retries=_RETRY)
+        self._session.mount(f"{self._url.scheme}://", adapter)
         self._known: str | None = None  # a key that exists
         self._has_sent_404 = False
         self.was_refused = False
@@ -80,10 +79,9 @@ class WebStore(Store):
 
     def _request(self, key: str, part: str | None = None) -> requests.Response:
         url = self._url._replace(path=f"{self._url.path.rstrip('/')}/{quote(key)}").geturl()
+        headers = {"Range": part} if part else {}
         try:
-            return self._session.get(
-                url, headers={"Range": part} if part else {}, timeout=_TIMEOUT_S
-            )
+            return self._session.get(url, headers=headers, timeout=_TIMEOUT_S)
         except requests.RequestException as error:  # its text has the URL, with any token
             raise OSError(f"no answer from {self._url.hostname}: {type(error).__name__}") from None
 
