@@ -33,6 +33,11 @@ def test_each_slide_is_found_once_in_natural_order(tmp_path, opened):
     assert all(opened(scan.slides[name]).name == name for name in ("case", "s4-1", "m", "z"))
 
 
+def test_outlines_beside_a_slide_are_not_reported_as_skipped(tmp_path):
+    touch(tmp_path, "a.svs", "a.geojson", "a.xml", "a.annotations", "a.svs.ndpa")
+    assert find_slides([tmp_path]).passed_over == []
+
+
 def test_dicom_files_need_no_extension(tmp_path, opened):
     for file in list(files.write_dicom(tmp_path / "case", files.section()).iterdir()):
         file.rename(file.with_suffix(""))

@@ -22,8 +22,8 @@ from napari_confgrade.slides.parts import (
 
 _NOT_AN_IMAGE = re.compile(
     r"(\.([ct]sv|txt|md|log|(geo)?json|ya?ml|toml|ini|xml|html?|pdf|docx?|xlsx?|ods|h5|hdf5|np[yz]"
-    r"|pth?|safetensors|parquet|db|sqlite3?(-\w+)?|py|ipynb|sh|lock|md5|ndpa|qpdata|qpproj)"
-    r"|^dicomdir|^readme|^licen[cs]e)$",
+    r"|pth?|safetensors|parquet|db|sqlite3?(-\w+)?|py|ipynb|sh|lock|md5|ndpa|qpdata|qpproj"
+    r"|annotations)|^dicomdir|^readme|^licen[cs]e)$",
     re.IGNORECASE,
 )
 _natural = natsort_keygen(alg=ns.IGNORECASE)
