@@ -4,7 +4,7 @@ from pydantic import ValidationError
 from scipy.stats import binom
 
 from napari_confgrade.confidence.fitting import fit_policy
-from napari_confgrade.confidence.policy import Policy, Thresholds
+from napari_confgrade.confidence.policy import Basis, Policy, Thresholds
 from napari_confgrade.confidence.scoring import score
 from napari_confgrade.confidence.summary import summarise
 from napari_confgrade.confidence.thresholds import (
@@ -132,3 +132,11 @@ def test_a_small_cohort_gets_no_limit_on_uncertainty_and_says_what_it_lacks():
     thresholds = fit_policy(simulated(20, seeds=3)).thresholds
     assert thresholds.uncertainty is None and thresholds.confidence > 1
     assert "59 patients" in thresholds.basis.describe()
+
+
+def test_a_certificate_for_benign_slides_hides_no_errors_from_the_next_one():
+    risks = np.repeat([[0, 9], [9, 0]], 300, axis=0)
+    cohort = table(risks, np.zeros(600, int))  # each slide that is not called benign is wrong
+    benign_only = Basis(kind="certified", level=0.05, only_grade="g0")
+    with pytest.raises(ConfgradeError, match="No certificate"):
+        flagged(cohort, Certified(0.05), basis=benign_only)

@@ -105,24 +105,30 @@ def fit_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds
     if isinstance(target, Certified):
         check_may_certify(cohort, policy)
         cohort = cohort.one_per_patient()
-    scored = score(cohort, policy)
+    # Without the old thresholds, whose certificate may bar grades that the new ones will accept.
+    scored = score(cohort, policy.with_thresholds(Thresholds()))
     name = policy.thresholds.measure
     if name not in scored.measures:
         name = default_measure(scored.measures)
-    basis, limit = _basis(cohort, target, policy), _limit(scored, name, USUAL_SHARE)
+    basis = _basis(cohort, target, policy)
+
+    def within(limit: float | None) -> Scored:
+        return scored.under(Thresholds(confidence=0, measure=name, uncertainty=limit))
+
     match target:
         case EstimatedError():
             limit = _limit(scored, name, 1)
-            confidence = _by_error(_at_any_confidence(scored, name, limit), target.alpha)
+            confidence = _by_error(within(limit), target.alpha)
         case Keep():
             confidence, limit = _by_share(scored, name, target.share)
         case Npv():
-            confidence = _by_npv(_at_any_confidence(scored, name, limit), target)
+            limit = _limit(scored, name, USUAL_SHARE)
+            confidence = _by_npv(within(limit), target)
         case Certified():
             # The uncertainty limit must not have been fitted on the patients who certify.
             span = None if cohort.overlaps(policy.cuts_from) else policy.spans.get(name)
             limit = span.usual if span else None
-            confidence = _by_certificate(_at_any_confidence(scored, name, limit), target)
+            confidence = _by_certificate(within(limit), target)
     return Thresholds(confidence=confidence, measure=name, uncertainty=limit, basis=basis)
 
 
@@ -221,10 +227,6 @@ def _claim(cohort: Cohort, target: Target) -> Basis:
             return Basis(kind="npv", patients=patients, level=npv, grade=grade, grade_name=name)
         case Certified(alpha, delta, kind):
             return Basis(kind="certified", patients=patients, level=alpha, delta=delta, errors=kind)
-
-
-def _at_any_confidence(scored: Scored, name: str, limit: float | None) -> Scored:
-    return scored.under(Thresholds(confidence=0, measure=name, uncertainty=limit))
 
 
 def _passed(ranks: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
