@@ -123,3 +123,12 @@ def test_one_number_is_on_the_grades_own_numbers(right):
         right(truth, score=score * 31)
     with refused("rise and fall together"):
         right([0, 1, 2] * 2, **{f"prob_fold{n}": score / 4 + n / 100 for n in range(3)})
+
+
+def test_a_join_checks_the_id_columns_that_it_uses(labels, tmp_path):
+    (slides := tmp_path / "s.csv").write_text("patient,filename\nP1,a\nP2,b")
+    two_ids = "patient,patient_id,grade|P1,1,G3|P2,2,G2"
+    assert labels(two_ids, slide_table=slides, patient="patient") == {"a": "G3", "b": "G2"}
+    slides.write_text("code,filename\n2.023E+12,a\n2.023E+12,b")
+    with refused("may have rounded"):
+        labels("code,grade|2.023E+12,G3", slide_table=slides, patient="code")

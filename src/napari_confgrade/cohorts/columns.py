@@ -142,21 +142,23 @@ def find(
 
 
 def find_ids(table: Table, columns: Columns) -> tuple[int | None, int | None]:
-    """The slide column and the patient column, or None for one that is absent.
-
-    Raises ConfgradeError if a spreadsheet has taken their ids for numbers and changed them.
-    """
+    """The slide and patient columns, each None if absent. Raises as `find` and `check_ids` do."""
     slide, patient = find(table, "slide", columns.slide), find(table, "patient", columns.patient)
+    check_ids(table, {slide, patient})
+    return slide, None if patient == slide and columns.patient is None else patient
+
+
+def check_ids(table: Table, columns: Collection[int | None]) -> None:
+    """Raise ConfgradeError if a spreadsheet may have rounded these columns' ids, as 2.023E+12."""
     changed = [
         (row, column)
-        for column in {slide, patient}
+        for column in columns
         if column is not None
         for row, cell in enumerate(table.cells(column))
         if cell in table.unformatted or _ROUNDED_ID.fullmatch(cell)
     ]
     cause = "ids that a spreadsheet took for numbers, and may have rounded"
     table.refuse(changed, "rounded_ids", cause, "export them again, with that column as text")
-    return slide, None if patient == slide and columns.patient is None else patient
 
 
 def is_ours(table: Table) -> bool:

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 
-from napari_confgrade.cohorts.columns import ROLES, Columns, find_ids, headed, read_with_roles
+from napari_confgrade.cohorts.columns import (
+    ROLES,
+    Columns,
+    check_ids,
+    find,
+    find_ids,
+    headed,
+    read_with_roles,
+)
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.cohorts.spelling import grade_key, is_ungraded
 from napari_confgrade.errors import ConfgradeError
@@ -133,7 +141,8 @@ def _leave_out_unmatched(
 
 def _join(table: Table, slides: Table, columns: Columns) -> Ids:
     """Give a table of patients a row for each slide, with the columns of their slide table."""
-    slide, _ = find_ids(slides, Columns(slide=columns.slide))
+    slide = find(slides, "slide", columns.slide)
+    check_ids(slides, [slide])
     patient, owner = _shared_ids(table, slides, columns.patient)
     if slide is None or slide == owner:
         raise slides.ask("no slide column", "slide_column", slides.besides({owner}))
@@ -179,8 +188,9 @@ def _shared_ids(table: Table, slides: Table, given: str | None) -> tuple[int, in
         known = [column for group in (*ROLES["patient"], "id") for column in headed(each, group)]
         return headed(each, heading_key(given or "")) or known
 
-    find_ids(table, Columns())  # refuses ids that a spreadsheet rounded
     for patient, owner in product(candidates(table), candidates(slides)):
+        check_ids(table, [patient])
+        check_ids(slides, [owner])
         if set(_keys(table, patient)) & set(_keys(slides, owner)) - {""}:
             return patient, owner
     problem = f"no patient id that {slides.name} has too"
