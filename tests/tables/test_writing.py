@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.confidence.scale import PRESETS
+from napari_confgrade.tables.frames import data_frame
 from napari_confgrade.tables.writing import unguard, write_table
 
 
@@ -69,3 +70,7 @@ def test_a_failure_leaves_the_old_table(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_table(path, rows(), ["a"])
     assert records(path) == [{"a": "1"}]
+
+
+def test_a_data_frame_keeps_the_zeros_of_site_codes():
+    assert data_frame([{"site": "02"}, {"site": "06"}], ["site"]).site.tolist() == ["02", "06"]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # Our columns that may look like numbers, as the slide 007 and the grade 3 do.
 _TEXT = {
     *("slide", "patient", "path", "model", "model_id", "fingerprint", "scene", "region"),
-    *("similar_slide", "similar_grade", "fold", "range_set"),
+    *("similar_slide", "similar_grade", "site", "fold", "range_set"),
     *("truth", "grade", "runner_up", "range_low", "range_high", "focus_grade"),
 }
 
