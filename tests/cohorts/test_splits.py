@@ -3,7 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from napari_confgrade.cohorts.columns import Columns
+from napari_confgrade.cohorts.labels import read_labels
 from napari_confgrade.cohorts.splits import patient_folds
+from napari_confgrade.confidence.scale import load_scale
 from tests.refusals import refused
 
 
@@ -43,3 +46,17 @@ def test_the_first_of_many_small_folds_span_the_grades(patients):
     folds = patient_folds(np.arange(patients), grades, folds=20, seed=0)
     assert np.ptp(np.bincount(grades[folds < 4], minlength=4)) <= 2
     assert len(set(grades[folds < 4])) >= 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",Unnamed: 0,train,test\n0,2,True,False\n1,1,True,False\n2,0,False,True",
+        ",slide_id,train,test\n0,2,True,False\n1,1,True,False\n2,0,False,True",
+        "train,test,\nTrue,False,2\nTrue,False,1\nFalse,True,0",
+    ],
+)
+def test_the_slides_of_a_boolean_split_file_may_be_in_any_column(save, text):
+    columns = Columns(splits=save(text, name="splits_0_bool.csv"))
+    labels = read_labels(save("slide,grade\n0,LG\n1,HG\n2,HG"), load_scale("dysplasia"), columns)
+    assert [case.fold for case in labels.cases] == ["test", "", ""]

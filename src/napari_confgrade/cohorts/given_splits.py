@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from napari_confgrade.cohorts.columns import Columns, headed
+from napari_confgrade.cohorts.columns import Columns, find, headed
 from napari_confgrade.cohorts.matching import SourceIndex
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables.reading import read_table
@@ -91,8 +91,8 @@ def unused_splits(table: Table, columns: Columns) -> str:
 def _read_split_file(source: Path | Frame) -> tuple[str, list[tuple[str, str]]]:
     """The name of one of CLAM's split files, and each slide in it with its side.
 
-    splits_0.csv lists slides under train, val and test. splits_0_bool.csv has the slides in its
-    first column, and True or False under those headings.
+    splits_0.csv lists slides under train, val and test. splits_0_bool.csv has a row for each
+    slide, with True or False under those headings.
     """
     table = read_table(source, [*_TRAINING, *_VALIDATION, *_TESTING], [], ragged=True)
     columns = headed(table, *_TRAINING, *_VALIDATION, *_TESTING)
@@ -101,14 +101,24 @@ def _read_split_file(source: Path | Frame) -> tuple[str, list[tuple[str, str]]]:
             f"{table.name} has no columns train and test: give a file such as CLAM's splits_0.csv.",
             code="bad_split",
         )
-    slides, names = [], table.cells(next(iter(table.besides(columns)), None))
+    slides = []
     for column in columns:
         cells = table.cells(column)
         marks = [cell.casefold() for cell in cells]
         if "true" in marks or "false" in marks:
+            names = table.cells(_slide_column(table, columns))
             cells = [name for name, mark in zip(names, marks, strict=True) if mark == "true"]
         slides += [(cell, table.header[column]) for cell in cells if not is_missing(cell)]
     return table.name, slides
+
+
+def _slide_column(table: Table, sides: Sequence[int]) -> int:
+    """The column of slide ids in a split file of True and False. CLAM gives it no heading."""
+    if (known := find(table, "slide")) is not None:
+        return known
+    # pandas heads it "Unnamed: 0" on saving it again, and puts row numbers before it.
+    unnamed = headed(table, "unnamed0") or table.besides(sides)
+    return unnamed[0] if unnamed else len(table.header)  # a last column with no heading
 
 
 def _test_rows(table: Table, column: int) -> list[str]:
