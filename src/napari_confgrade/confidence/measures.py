@@ -1,15 +1,33 @@
 """Every measure of confidence and uncertainty, by the name of its column in results.csv."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import entr
 
-from napari_confgrade.confidence.measures.base import Measure
 from napari_confgrade.confidence.outputs import Outputs, grade_sensitive, probabilities
 
 Transform = Callable[[np.ndarray], np.ndarray]  # from risks to whatever a spread is taken over
 Spread = Callable[[Outputs, Transform], np.ndarray | None]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How a measure is named, explained and computed, and which way it points.
+
+    `compute` takes N slides' outputs and the temperature, and gives N values, or None if
+    these outputs do not allow the measure.
+    """
+
+    label: str
+    tooltip: str
+    compute: Callable[[Outputs, float], np.ndarray | None]
+    higher_is_surer: bool = False
+
+    def sureness(self, values: np.ndarray) -> np.ndarray:
+        """The values, negated if need be so that higher is surer. It is its own inverse."""
+        return values if self.higher_is_surer else -values
 
 
 def _pooled_spread(samples: np.ndarray) -> np.ndarray | None:
