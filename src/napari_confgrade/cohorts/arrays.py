@@ -144,6 +144,5 @@ def _names_of(numbers: set[Any], scale: Scale) -> tuple[dict[Any, str], list[Not
     if as_names == options[0] or (0 in numbers and not as_names):
         return options[0], []
     meanings = listed(f"{texts[number]} as {name}" for number, name in options[0].items())
-    return options[0], [
-        Notice(f"Read --truth as positions from 0: {meanings}.", code="grades_numbered")
-    ]
+    note = Notice(f"Read --truth as positions from 0: {meanings}.", code="grades_numbered")
+    return options[0], [note]

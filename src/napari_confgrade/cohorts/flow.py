@@ -25,7 +25,5 @@ Flow = tuple[FlowStep, ...]
 
 def table_flow(table: Table) -> Flow:
     """The rows that a table had, and those that were left out of it."""
-    gone = [
-        FlowStep(f"rows with {reason}", count, True) for reason, count in table.left_out.items()
-    ]
+    gone = [FlowStep(f"rows with {cause}", n, left_out=True) for cause, n in table.left_out.items()]
     return FlowStep("rows in the table", len(set(table.numbers)) + table.left_out.total()), *gone

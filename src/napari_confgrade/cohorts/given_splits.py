@@ -16,6 +16,7 @@ TEST = "test"
 _TESTING = "test", "testing", "testset", "holdout", "heldout"
 _TRAINING = "train", "training", "trainset", "trainval", "dev", "development"
 _VALIDATION = "val", "valid", "validation", "tune", "tuning"
+_SIDES = *_TRAINING, *_VALIDATION, *_TESTING
 _HEADINGS = "fold folds kfold cvfold split splits set subset partition traintest"
 
 
@@ -94,8 +95,8 @@ def _read_split_file(source: Path | Frame) -> tuple[str, list[tuple[str, str]]]:
     splits_0.csv lists slides under train, val and test. splits_0_bool.csv has a row for each
     slide, with True or False under those headings.
     """
-    table = read_table(source, [*_TRAINING, *_VALIDATION, *_TESTING], [], ragged=True)
-    columns = headed(table, *_TRAINING, *_VALIDATION, *_TESTING)
+    table = read_table(source, _SIDES, [], ragged=True)
+    columns = headed(table, *_SIDES)
     if not (headed(table, *_TRAINING) and headed(table, *_TESTING)):
         raise ConfgradeError(
             f"{table.name} has no columns train and test: give a file such as CLAM's splits_0.csv.",
@@ -123,8 +124,7 @@ def _slide_column(table: Table, sides: Sequence[int]) -> int:
 
 def _test_rows(table: Table, column: int) -> list[str]:
     words = list(map(heading_key, table.cells(column)))
-    known = *_TESTING, *_TRAINING, *_VALIDATION
-    unclear = [(row, column) for row, word in enumerate(words) if word not in known]
+    unclear = [(row, column) for row, word in enumerate(words) if word not in _SIDES]
     remedy = "write train or test in each row, or give numbered folds with --fold-column"
     table.refuse(unclear, "bad_split", "a split that is neither train nor test", remedy)
     is_test = [word in _TESTING for word in words]

@@ -92,17 +92,13 @@ class Labelled:
             )
         if isinstance(files.labels, Path) and files.labels.is_dir() and not is_placed:
             labels, paths = read_grade_folders(files.labels, scale, files.columns)
-            sources = [Source(c.slide, path) for c, path in zip(labels.cases, paths, strict=True)]
         else:
-            labels, sources = _read_table(files, scale)
-        items = [
-            LabelledSlide(
-                case,
-                source,
-                changed(files.settings, mpp=case.mpp, override_mpp=case.overrides or None),
-            )
-            for case, source in zip(labels.cases, sources, strict=True)
-        ]
+            labels, paths = _read_table(files, scale)
+        items = []
+        for case, path in zip(labels.cases, paths, strict=True):
+            source = Source(case.slide, None, path) if files.features else Source(case.slide, path)
+            settings = changed(files.settings, mpp=case.mpp, override_mpp=case.overrides or None)
+            items.append(LabelledSlide(case, source, settings))
         _check_same_files(files.labels.name, items)
         notes, uncertifiable = labels.notes, ""
         if not labels.blind:
@@ -209,7 +205,8 @@ class Labelled:
 
         `others` describes the rest in the flow, as in "slides that are unreadable".
         """
-        items, flow = [i for i, keep in zip(self.items, kept, strict=True) if keep], self.flow
+        items = [item for item, keep in zip(self.items, kept, strict=True) if keep]
+        flow = self.flow
         if others and len(items) < len(self.items):
             flow = flow or (FlowStep("labelled slides", len(self.items)),)
             flow += (FlowStep(others, len(self.items) - len(items), left_out=True),)
@@ -227,17 +224,15 @@ class Labelled:
         }
 
 
-def _read_table(files: CohortFiles, scale: Scale) -> tuple[Labels, list[Source]]:
+def _read_table(files: CohortFiles, scale: Scale) -> tuple[Labels, list[str]]:
+    """The label table's rows, and for each the path of its slide or feature file."""
     try:
         found = cohort_files(slides=files.slide_folder, features=files.features)
     except ConfgradeError:
         read_labels(files.labels, scale, files.columns)  # a table's own faults are told first
         raise
     labels = read_labels(files.labels, scale, files.columns, found)
-    paths = zip(labels.cases, match_cases(labels.cases, found), strict=True)
-    if files.features:
-        return labels, [Source(case.slide, None, path) for case, path in paths]
-    return labels, [Source(case.slide, path) for case, path in paths]
+    return labels, match_cases(labels.cases, found)
 
 
 def _check_same_files(table: str, items: Sequence[LabelledSlide]) -> None:

@@ -169,10 +169,9 @@ def _join(table: Table, slides: Table, columns: Columns) -> Ids:
         if key not in own:
             table.add_column(slides.header[column], cells)
         elif column in headed(slides, *ROLES["grade"], heading_key(columns.grade or "")):
-            both = enumerate(zip(cells, map(grade_key, table.cells(own[key])), strict=True))
-            wrong = [
-                (row, column) for row, (a, b) in both if not is_ungraded(a) and grade_key(a) != b
-            ]
+            expected = list(map(grade_key, table.cells(own[key])))
+            graded = (row for row, cell in enumerate(cells) if not is_ungraded(cell))
+            wrong = [(row, column) for row in graded if grade_key(cells[row]) != expected[row]]
             cause = f"grades that differ from their patients' in {table.name}"
             slides.refuse(wrong, "several_columns", cause, "give it alone, or remove them")
     table.notes += slides.notes

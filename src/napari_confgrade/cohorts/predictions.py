@@ -131,6 +131,7 @@ def _find_truth(table: Table, given: str | None) -> int | None:
 
 
 def _check_fingerprints(table: Table, patients: list[str]) -> None:
+    """Raise ConfgradeError if one file's fingerprint is listed for two patients."""
     owners: dict[str, tuple[str, int]] = {}
     prints = table.optional("fingerprint") or ()
     for fingerprint, patient, row in zip(prints, patients, table.numbers, strict=False):

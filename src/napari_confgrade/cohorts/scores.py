@@ -75,8 +75,7 @@ def find_scores(
     truths = [] if truth is None else table.cells(truth)
     if len(named) == 1:
         return _single(table, named[0], scale, truths)
-    own = None if given else _our_own(table, scale, kind)
-    if own:
+    if not given and (own := _our_own(table, scale, kind)):
         return own
     found = _named(table, named, scale) if given else _search(table, free, scale, kind, truths)
     if found is None:

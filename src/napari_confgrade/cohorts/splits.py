@@ -35,9 +35,8 @@ def patient_folds(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")
             warnings.filterwarnings("ignore", "The number of unique classes")
-            for fold, (_, held) in enumerate(
-                StratifiedGroupKFold(folds).split(grades, grades, owners)
-            ):
+            splits = StratifiedGroupKFold(folds).split(grades, grades, owners)
+            for fold, (_, held) in enumerate(splits):
                 assigned[held] = fold
     if len(np.unique(assigned)) == folds:
         return assigned

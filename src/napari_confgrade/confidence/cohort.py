@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -51,15 +51,9 @@ class Cohort:
         return len(self.outputs)
 
     def __getitem__(self, index: Index) -> Self:
-        return type(self)(
-            self.scale,
-            self.outputs[index],
-            self.truth[index],
-            self.patients[index],
-            None if self.folds is None else self.folds[index],
-            self.observations[index],
-            None if self.codes is None else self.codes[index],
-        )
+        names = "outputs", "truth", "patients", "folds", "observations", "codes"
+        columns = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return replace(self, **{name: column[index] for name, column in columns.items()})
 
     @cached_property
     def patient_count(self) -> int:

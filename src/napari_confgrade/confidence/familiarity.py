@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -90,19 +91,17 @@ class Familiarity:
         projected = [self._project(bag) for bag in bags]
 
         def fitted(among: np.ndarray, scales: np.ndarray) -> Lab:
-            whole, rest = zip(*(projected[slide] for slide in np.flatnonzero(among)), strict=True)
-            return Lab(
-                principal_subspace(np.vstack(whole)), principal_subspace(np.vstack(rest)), scales
-            )
+            parts = zip(*compress(projected, among), strict=True)
+            whole, rest = (principal_subspace(np.vstack(part)) for part in parts)
+            return Lab(whole, rest, scales)
 
         folds = np.unique(patients, return_inverse=True)[1] % _LAB_FOLDS
         unseen = []
         for fold in np.unique(folds):
             lab = fitted(folds != fold, np.ones((3, 1)))
-            unseen += [lab.distances(*projected[slide]) for slide in np.flatnonzero(folds == fold)]
-        whole = _LAB_MARGIN * np.quantile(
-            np.concatenate([tiles[0] for tiles in unseen]), _LAB_SHARE
-        )
+            unseen += [lab.distances(*slide) for slide in compress(projected, folds == fold)]
+        distances = np.concatenate([tiles[0] for tiles in unseen])
+        whole = _LAB_MARGIN * np.quantile(distances, _LAB_SHARE)
         medians = [np.median(tiles[1:], axis=1) for tiles in unseen]
         rest, share = _LAB_MARGIN * np.quantile(medians, _LAB_SHARE, axis=0)
         capped = whole, min(rest, _LAB_SLACK * cut), min(share, _LAB_UNEXPLAINED)

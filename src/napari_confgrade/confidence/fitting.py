@@ -20,7 +20,7 @@ from napari_confgrade.confidence.thresholds import (
     Target,
     Unreachable,
     check_may_certify,
-    closed_thresholds,
+    fit_or_accept_nothing,
     fit_thresholds,
     span_of,
     target_of,
@@ -50,12 +50,8 @@ def fit_policy(
     if isinstance(target, Certified):
         return _fit_and_certify(cohort, target, start, fit_temperature, seed)
     policy = _fit_cuts(cohort, start, fit_temperature, seed)
-    try:
-        return policy.with_thresholds(fit_thresholds(cohort, policy, target))
-    except Unreachable:
-        if not isinstance(target, EstimatedError):
-            raise
-        return policy.with_thresholds(closed_thresholds(cohort, policy, target))
+    fit = fit_or_accept_nothing if isinstance(target, EstimatedError) else fit_thresholds
+    return policy.with_thresholds(fit(cohort, policy, target))
 
 
 def cross_fit(cohort: Cohort, policy: Policy, *, seed: int = 0) -> Scored:
@@ -71,10 +67,9 @@ def cross_fit(cohort: Cohort, policy: Policy, *, seed: int = 0) -> Scored:
     for fold in np.unique(cohort.folds):
         others = cohort[cohort.folds != fold]
         refitted = _fit_cuts(others, start, bool(policy.temperature_from), seed)
-        try:
-            thresholds = fit_thresholds(others, refitted, target) if target else policy.thresholds
-        except Unreachable:
-            thresholds = closed_thresholds(others, refitted, target or DEFAULT_TARGET)
+        thresholds = (
+            fit_or_accept_nothing(others, refitted, target) if target else policy.thresholds
+        )
         parts.append(score(cohort[cohort.folds == fold], refitted.with_thresholds(thresholds)))
     places = np.argsort(np.argsort(cohort.folds, kind="stable"))
     arrays = {

@@ -59,8 +59,8 @@ class Overrides:
     @property
     def levels(self) -> np.ndarray:
         """The mildest flag level that each slide may get."""
-        caution = self.unfamiliar_deciding | self.unfamiliar_region | self.focus | self.oversized
-        caution = caution | self.uncertified
+        partly_unfamiliar = self.unfamiliar_deciding | self.unfamiliar_region
+        caution = partly_unfamiliar | self.focus | self.oversized | self.uncertified
         return np.select([self.unfamiliar | self.lost, caution], [REVIEW, CAUTION], ACCEPT)
 
 

@@ -113,15 +113,13 @@ class Basis(Record):
         }[self.kind]
         if not self.reached:
             claim = f"no slide is accepted, since no thresholds were found under which {claim}"
+        said = f"{'Certificate' if self.certified else 'Estimate'} from {patients}: {claim}."
         if not self.reached and self.kind == "error":
-            claim += (
-                f". That takes {fewest_within(self.level)} patients if all are accepted and right"
-            )
+            fewest = fewest_within(self.level)
+            said += f" That takes {fewest} patients if all are accepted and right."
         if self.only_grade:
-            claim += (
-                f". It accepts {self.only_grade} slides only, so that bounds the missed lesions"
-            )
-        return f"{'Certificate' if self.certified else 'Estimate'} from {patients}: {claim}."
+            said += f" It accepts {self.only_grade} slides only, so that bounds the missed lesions."
+        return said
 
 
 class Thresholds(Record):

@@ -23,9 +23,8 @@ def range_scores(p: np.ndarray, ordered: bool = True) -> np.ndarray:
         falling = np.take_along_axis(p, order, axis=1)
         return np.take_along_axis(falling.cumsum(axis=1) - falling, order.argsort(axis=1), axis=1)
     rows = np.arange(len(p))
-    # A wall at each end, which no grade loses to.
-    walled = np.full((len(p), p.shape[1] + 2), -1.0)
-    walled[:, 1:-1] = p
+    # A column of -1 at each end keeps the range from growing past the scale.
+    walled = np.pad(p.astype(float), [(0, 0), (1, 1)], constant_values=-1)
     scores = np.zeros_like(walled)
     low = high = walled.argmax(axis=1)
     mass = walled[rows, low]

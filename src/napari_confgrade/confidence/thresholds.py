@@ -1,6 +1,7 @@
 """Targets that a user can set, such as an error rate, and fitting thresholds to them."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -143,8 +144,10 @@ def check_suits(target: Target, scale: Scale) -> None:
         )
 
 
-def closed_thresholds(cohort: Cohort, policy: Policy, target: Target) -> Thresholds:
-    """Thresholds that accept nothing, and say which target they missed."""
+def fit_or_accept_nothing(cohort: Cohort, policy: Policy, target: Target) -> Thresholds:
+    """Thresholds that meet the target, or else ones that accept nothing and record the miss."""
+    with suppress(Unreachable):
+        return fit_thresholds(cohort, policy, target)
     name = policy.thresholds.measure
     return Thresholds(
         confidence=ACCEPT_NOTHING,
@@ -172,8 +175,7 @@ def check_may_certify(cohort: Cohort, policy: Policy) -> None:
 
 def span_of(name: str, values: np.ndarray) -> Span:
     """A measure's lowest and highest value, and the one that nine slides in ten are as sure as."""
-    share = 1 - USUAL_SHARE if MEASURES[name].higher_is_surer else USUAL_SHARE
-    return Span(low=values.min(), high=values.max(), usual=float(np.quantile(values, share)))
+    return Span(low=values.min(), high=values.max(), usual=_quantile(name, values, USUAL_SHARE))
 
 
 def target_of(basis: Basis) -> Target | None:
@@ -196,11 +198,14 @@ def _ranks(sureness: np.ndarray) -> np.ndarray:
 
 
 def _limit(scored: Scored, name: str, share: float) -> float | None:
-    """The uncertainty that this share of the slides is within."""
-    if scored.cohort.patient_count < FEWEST_FOR_LIMIT:
-        return None
-    place = 1 - share if MEASURES[name].higher_is_surer else share
-    return float(np.quantile(scored.measures[name], place))
+    """The uncertainty limit that this share of the slides passes. None if patients are few."""
+    has_enough = scored.cohort.patient_count >= FEWEST_FOR_LIMIT
+    return _quantile(name, scored.measures[name], share) if has_enough else None
+
+
+def _quantile(name: str, values: np.ndarray, share: float) -> float:
+    """The value of a measure that this share of the slides is at least as sure as."""
+    return float(np.quantile(values, 1 - share if MEASURES[name].higher_is_surer else share))
 
 
 def _basis(cohort: Cohort, target: Target, policy: Policy) -> Basis:

@@ -12,8 +12,7 @@ import webencodings
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables import limits
-from napari_confgrade.tables.limits import too_large
-from napari_confgrade.tables.workbooks import Workbook, is_workbook
+from napari_confgrade.tables.workbooks import SIGNATURES, Workbook
 from napari_confgrade.tables.writing import unguard
 from napari_confgrade.wording import listed, quoted
 
@@ -55,13 +54,13 @@ def open_sheets(path: Path, title: str | None = None) -> list[Sheet]:
         if not path.is_file():
             raise ConfgradeError(f"There is no file {path}: give a CSV or TSV table or a workbook.")
         if path.stat().st_size > limits.MAX_BYTES:
-            raise too_large(path.name, f"{limits.MAX_BYTES // 10**6} MB")
+            raise limits.too_large(path.name, f"{limits.MAX_BYTES // 10**6} MB")
         data = path.read_bytes()
     except OSError as error:
         raise ConfgradeError(
             f"Cannot read {path} ({error.strerror}): close it elsewhere, or check its permissions."
         ) from error
-    if not is_workbook(data):
+    if not data.startswith(SIGNATURES):
         if title is not None:
             raise no_workbook(path.name)
         return _text_sheets(path, data)
@@ -104,7 +103,7 @@ def _text_sheets(path: Path, data: bytes) -> list[Sheet]:
     if len(re.findall("[\0-\x08\x0e-\x19]", text[:4096].rstrip("\0"))) > 8:
         raise ConfgradeError(f"{path.name} is neither UTF-8 text nor a workbook: {_RESAVE}.")
     if max(text.count("\n"), text.count("\r")) > 2**21:  # twice a full sheet of empty rows
-        raise too_large(path.name, f"{limits.MAX_ROWS:,} rows")
+        raise limits.too_large(path.name, f"{limits.MAX_ROWS:,} rows")
     if declared := re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE):
         separators = [declared[1]] if declared[1] != '"' else [","]
     else:
@@ -132,7 +131,7 @@ def _text_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
         for line in re.finditer(r"[^\r\n]*(?:\r\r\n|\r\n?|\n|\Z)", text):
             size = line.end() - line.start() + (size if record else 0)
             if size > limits.MAX_LINE:
-                raise too_large(path.name, f"{limits.MAX_LINE:,} characters in a row")
+                raise limits.too_large(path.name, f"{limits.MAX_LINE:,} characters in a row")
             record.append(line[0])
             yield line[0]
 

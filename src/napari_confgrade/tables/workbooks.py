@@ -20,19 +20,15 @@ from python_calamine import (
 
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.tables import limits
-from napari_confgrade.tables.limits import too_large
 
-_ZIP, _COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ZIP = b"PK\x03\x04"
+SIGNATURES = _ZIP, b"\xd0\xcf\x11\xe0"  # the first bytes of XLSX and ODS, and of XLS
 # Real workbooks unpack to 10 to 300 times their size, and a run of one byte to 1,000 times.
 MAX_GROWTH = 500
 FREELY_UNPACKED = 100_000_000
 MAX_UNPACKED = 4_000_000_000
 _MAX_FORMATTED_CELLS = 500_000  # reading formats is slow
 _SHORT = re.compile(r"\d+\.\d{1,3}")
-
-
-def is_workbook(data: bytes) -> bool:
-    return data.startswith((_ZIP, _COMPOUND))
 
 
 class Workbook:
@@ -106,7 +102,7 @@ class Workbook:
         most = min(FREELY_UNPACKED + MAX_GROWTH * len(data), MAX_UNPACKED)
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if sum(part.file_size for part in archive.infolist()) > most:
-                raise too_large(self._name, f"{most // 10**6:,} MB unpacked")
+                raise limits.too_large(self._name, f"{most // 10**6:,} MB unpacked")
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -118,7 +114,7 @@ class Workbook:
             raise ConfgradeError(f"{self._name} has a password: save it without one.") from error
         except BaseException as error:  # a panic in Rust is no Exception
             if "limit exceeded" in str(error):
-                raise too_large(self._name, f"{limits.MAX_CELLS:,} cells") from error
+                raise limits.too_large(self._name, f"{limits.MAX_CELLS:,} cells") from error
             raise ConfgradeError(
                 f"{self._name} is damaged, or no workbook of a size that can be read: "
                 "save it as CSV UTF-8 or XLSX."
