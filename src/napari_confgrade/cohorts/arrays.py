@@ -101,7 +101,7 @@ def read_arrays(
 
 
 def _array(name: str, given: Any, count: int | None = None) -> np.ndarray:
-    """An argument as an array of `count` values or, with no count, as scores in rows."""
+    """An argument as an array of shape (`count`,), or with no `count` as 1-D or 2-D scores."""
     given = given.tolist() if hasattr(given, "detach") else given  # a tensor, on any device
     values = np.array(given, dtype=object)
     if count is None:
@@ -127,7 +127,7 @@ def _check_same_order(*given: Any) -> None:
 
 
 def _names_of(numbers: set[Any], scale: Scale) -> tuple[dict[Any, str], list[Notice]]:
-    """What each number stands for: a position, or a grade that is itself a number."""
+    """Map the numbers in `truth` to grade names, as positions from 0 or as numbered grades."""
     texts = {number: cell_text(float(number)) for number in sorted(numbers)}
     named = grades_named(texts.values(), scale)
     as_names = {n: scale.grades[named[text]] for n, text in texts.items() if text in named}

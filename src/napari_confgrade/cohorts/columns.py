@@ -126,9 +126,9 @@ def find(
     meaning: Callable[[str], Hashable] = str,
     keyword: str = "",
 ) -> int | None:
-    """The column that has a role of ROLES: the one `given`, else the one with a known heading.
+    """The column for a role in ROLES: the one named `given`, else one with a known heading.
 
-    Returns None if no column `among` the allowed has one. Raises ConfgradeError, naming the option
+    Returns None if no column in `among` has one. Raises ConfgradeError, naming the option
     `keyword`, if several do and their cells differ in `meaning`.
     """
     keyword = keyword or f"{role}_column"
@@ -162,19 +162,19 @@ def check_ids(table: Table, columns: Collection[int | None]) -> None:
 
 
 def is_ours(table: Table) -> bool:
-    """Whether this product wrote the table. Its "grade" is then the model's."""
+    """Whether the table is one of our result files, whose "grade" column is a prediction."""
     keys = set(map(heading_key, table.header))
     return bool(keys & {"runnerup", "rangelow"}) or keys >= {"confidence", "flag"}
 
 
 def merged_note(merged: Mapping[str, str], table: str) -> Notice:
-    """The note that these pairs of ids were taken for one patient each."""
+    """The note that each of these pairs of differently spelt ids was taken for one patient."""
     pairs = listed(f"{quoted(one)} and {quoted(other)}" for one, other in merged.items())
     return Notice(f"Took {pairs} in {table} for the same patient.", code="patients_merged")
 
 
 def read_patients(table: Table, column: int | None, slides: list[str]) -> list[str]:
-    """Each row's patient, in one spelling. A row with none gets its slide's name and a warning."""
+    """Each row's patient, with spellings merged. A row with none is its own patient."""
     cells = ["" if is_missing(c) or re.fullmatch("#.*[!?]", c) else c for c in table.cells(column)]
     blank = [row for row, cell in zip(table.numbers, cells, strict=True) if not cell]
     if blank:

@@ -1,4 +1,4 @@
-"""The flow of a cohort from its table to the analysis, as a paper reports it."""
+"""Counts for a STARD-style flow diagram: how many rows and slides were left out, and why."""
 
 from typing import NamedTuple
 
@@ -24,6 +24,6 @@ Flow = tuple[FlowStep, ...]
 
 
 def table_flow(table: Table) -> Flow:
-    """The rows that a table had, and those that were left out of it."""
+    """The first steps of a flow: a table's row count, and the rows left out for each cause."""
     gone = [FlowStep(f"rows with {cause}", n, left_out=True) for cause, n in table.left_out.items()]
     return FlowStep("rows in the table", len(set(table.numbers)) + table.left_out.total()), *gone

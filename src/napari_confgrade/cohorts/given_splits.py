@@ -21,9 +21,9 @@ _HEADINGS = "fold folds kfold cvfold split splits set subset partition traintest
 
 
 def find_split(table: Table, columns: Columns, slide: int) -> int | None:
-    """The column that says train or test: the one named, or a new one from CLAM's split file.
+    """The column that says train or test: the one named, or one added from CLAM's split file.
 
-    Slides that such a file does not list are left out, with a note.
+    None if no split was given. Slides that the split file does not list are left out, with a note.
     """
     if columns.splits is None:
         return None if columns.split is None else table.named(columns.split, "split_column")
@@ -84,7 +84,7 @@ def read_splits(
 
 
 def unused_splits(table: Table, columns: Columns) -> str:
-    """The headings of columns that look like a split, if the user named none."""
+    """For a warning: the headings that look like a split, or "" if the user gave a split."""
     is_given = columns.fold or columns.split or columns.splits
     return "" if is_given else table.headings(headed(table, _HEADINGS))
 
@@ -123,6 +123,7 @@ def _slide_column(table: Table, sides: Sequence[int]) -> int:
 
 
 def _test_rows(table: Table, column: int) -> list[str]:
+    """TEST for each test row of a train/test column, and "" for training and validation rows."""
     words = list(map(heading_key, table.cells(column)))
     unclear = [(row, column) for row, word in enumerate(words) if word not in _SIDES]
     remedy = "write train or test in each row, or give numbered folds with --fold-column"
@@ -141,6 +142,7 @@ def _test_rows(table: Table, column: int) -> list[str]:
 
 
 def _folds(table: Table, column: int, tested: list[str]) -> list[str]:
+    """Each row's fold name, with spellings merged, or TEST if the cell or `tested` says so."""
     spelling: dict[str, str] = {}
     folds = [
         TEST

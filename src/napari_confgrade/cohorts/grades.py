@@ -41,14 +41,14 @@ _NO_RATER = re.compile(r"pred|model|member|seed|fold|run|top|rank|core|region|bl
 
 
 def truth_candidates(table: Table) -> list[int]:
-    """The columns headed as grades, except a model's own "grade" and a coordinate "y"."""
+    """The columns that may hold true grades: not a predicted "grade", nor a coordinate "y"."""
     others = headed(table, "grade") if is_ours(table) or headed(table, TRUTH) else []
     others += headed(table, "y") if headed(table, "x") else []
     return [column for column in headed(table, *ROLES["grade"]) if column not in others]
 
 
 def find_labels(table: Table, given: str | None, scale: Scale) -> int | None:
-    """A label table's column of true grades, or None. Columns that fit the scale go first."""
+    """A label table's column of true grades, or None. Prefers columns that fit the scale."""
     candidates = truth_candidates(table)
     # Where the user chose no scale, any column but a free-text diagnosis may bring its own.
     checked = headed(table, DIAGNOSIS) if scale is DEFAULT_SCALE else candidates
@@ -197,7 +197,7 @@ def _gleason_values(table: Table, column: int) -> set[str]:
 
 
 def _gleason_patterns(table: Table, scale: Scale) -> list[int]:
-    """The columns of the primary and the secondary pattern, if the table has one of each."""
+    """The primary and secondary Gleason columns, on the ISUP scale; otherwise []."""
     keys = list(map(heading_key, table.header)) if scale.grades == _ISUP else []
     primary, secondary = (
         [c for c, key in enumerate(keys) if re.fullmatch(f"{_PATTERN}{role}|{role}{_PATTERN}", key)]
@@ -209,7 +209,7 @@ def _gleason_patterns(table: Table, scale: Scale) -> list[int]:
 def _positions(
     table: Table, columns: Sequence[int], scale: Scale, counted: Collection[str]
 ) -> dict[str, int]:
-    """The position on the scale that each whole number in these columns stands for."""
+    """Map these columns' whole numbers to scale positions, counting from 0 or 1, with a note."""
     keys = {text: grade_key(text) for column in columns for text in set(table.cells(column))}
     values = {text: int(key) for text, key in keys.items() if re.fullmatch("[0-9]{1,2}", key)}
     if not values:

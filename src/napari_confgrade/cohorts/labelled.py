@@ -59,16 +59,16 @@ class LabelledSlide:
     settings: Settings
 
     def as_example(self, scale: Scale) -> tuple[str, str, str, str]:
-        """The slide's name, path, fingerprint and grade name."""
+        """The slide's name, path, fingerprint and grade name, which identify a training example."""
         path = self.source.path
         return self.case.slide, path, fingerprint_if_there(path), scale.grades[self.case.grade]
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """A cohort of labelled slides. `uncertifiable` says why it cannot certify a model, if so.
+    """A cohort of labelled slides, each matched to its file.
 
-    `flow` tells what was left out on the way to these slides.
+    `uncertifiable` is empty, or why it cannot certify a model. `flow` counts what was left out.
     """
 
     name: str
@@ -171,7 +171,7 @@ class Labelled:
 
     @property
     def sites(self) -> list[str]:
-        """Each slide's site, with "" for an unknown one; or nothing if the table names none."""
+        """Each slide's site, with "" for an unknown one. An empty list if none is known."""
         sites = [item.case.site for item in self.items]
         return sites if any(sites) else []
 
@@ -197,7 +197,7 @@ class Labelled:
 
     @property
     def folds(self) -> list[str]:
-        """Each slide's fold as the table prescribes it, or ""."""
+        """Each slide's given fold: its name, "test", or "" if training may choose."""
         return [item.case.fold for item in self.items]
 
     def only(self, kept: Sequence[bool] | np.ndarray, others: str = "") -> Self:

@@ -41,8 +41,8 @@ from napari_confgrade.wording import counted, listed, quoted
 
 _YES = ("yes", "y", "true", "1")
 _MICRONS = re.compile(r" ?(mpp|([uμ]m|microns?)( ?/ ?(px|pixel))?)$")
-# Images in a typical folder, from which it is doubted as a patient's: if a word names it, and
-# if there are few folders.
+# Inner folders may be subtypes, not patients, if they have no digit in their names and typically
+# hold 5 images or more, or if there are under 10 of them with 50 images or more.
 _MANY_FOR_A_WORD, _MANY_FOR_A_PATIENT, _FEW_FOLDERS = 5, 50, 10
 
 
@@ -59,7 +59,7 @@ class LabelRow:
     overrides: bool = False  # whether `mpp` replaces the file's own pixel size
     fingerprint: str = ""  # of the file that was graded, if the table says
     site: str = ""
-    fold: str = ""  # as the table prescribes it, or TEST
+    fold: str = ""  # the given fold's name, TEST, or "" if training may choose
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,7 @@ def read_grade_folders(root: Path, scale: Scale, columns: Columns) -> tuple[Labe
 
 
 def _check_patient_folders(root: Path, paths: Sequence[tuple[str, ...]]) -> None:
-    """Ask what the inner folders are, unless they look like patients: many, small or numbered."""
+    """Raise ConfgradeError if the folders in each grade look like subtypes, not patients."""
     sizes = Counter(parts[:2] for parts in paths if parts[2:])
     if not sizes:
         return
@@ -204,7 +204,7 @@ def _check_patient_folders(root: Path, paths: Sequence[tuple[str, ...]]) -> None
 
 
 def unordered_grades(path: Path | Frame, columns: Columns) -> list[str]:
-    """The grades in a table or folder if the user has to put them in order, or else nothing."""
+    """The grade names in a table or folder if their order cannot be inferred; otherwise []."""
     if isinstance(path, Path) and path.is_dir():
         cells = [child.name for child in path.iterdir() if child.is_dir() and child.name[0] != "."]
     else:
@@ -244,7 +244,7 @@ def match_cases(cases: Sequence[LabelRow], sources: Mapping[str, str]) -> list[s
 
 
 def _check_not_predictions(table: Table, column: int, *, is_chosen: bool) -> None:
-    """A model's own grades are taken for labels only if the user names them."""
+    """Refuse a grade column that may be a model's predictions, or warn if the user chose it."""
     scores = [name for name in table.header if re.match("(p|prob|risk)_", fold(name))]
     if column in headed(table, "grade") and (is_ours(table) or len(scores) > 1):
         doubt = (

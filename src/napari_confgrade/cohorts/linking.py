@@ -1,4 +1,4 @@
-"""Linking a label table's rows to slides: by name, by how names begin, or by a slide table."""
+"""Linking a label table's rows to slides: by name, by name prefix, or through a slide table."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -97,7 +97,7 @@ def _are_patients(table: Table, ids: Ids) -> bool:
 
 
 def _matches(table: Table, ids: Ids, index: SourceIndex) -> list[list[str]]:
-    """Each row's slides: its own id if that names a file, or else the names that it begins."""
+    """The slides that each row stands for: the one its id names, or those with it as a prefix."""
     cells, are_patients = table.cells(ids.slide), _are_patients(table, ids)
     whole = [[cell] if cell and index.find(cell) else [] for cell in cells]
     begun = index.beginning_with(cells, are_patients=are_patients)
@@ -112,7 +112,7 @@ def _matches(table: Table, ids: Ids, index: SourceIndex) -> list[list[str]]:
 def _check_not_row_numbers(
     table: Table, ids: Ids, matches: list[list[str]], index: SourceIndex
 ) -> None:
-    """An "ID" column may only count the rows, while the files are named by patients' numbers."""
+    """Refuse a table if the "ID" and patient columns match the files differently."""
     if ids.patient is None or ids.slide not in headed(table, "id"):
         return
     patients = table.cells(ids.patient)
@@ -181,7 +181,7 @@ def _join(table: Table, slides: Table, columns: Columns) -> Ids:
 
 
 def _shared_ids(table: Table, slides: Table, given: str | None) -> tuple[int, int]:
-    """The column of each table that holds the patient ids that they share."""
+    """The patient column of each table: the first pair of candidates with an id in common."""
 
     def candidates(each: Table) -> list[int]:
         known = [column for group in (*ROLES["patient"], "id") for column in headed(each, group)]

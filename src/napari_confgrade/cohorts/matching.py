@@ -51,7 +51,7 @@ class SourceIndex:
             for spelling in {named, stored} if stored.stem == named.stem else {named}:
                 self._by_stem[fold(spelling.stem)].append((name, spelling))
                 self._folders.update(spelling.folders[:1])
-            self._by_value[_value(named.stem)].append(name)
+            self._by_value[_without_zeros(named.stem)].append(name)
 
     def find(self, slide: str) -> list[str]:
         """The names of the slides that fit an id best: one, unless it is unknown or ambiguous."""
@@ -66,7 +66,7 @@ class SourceIndex:
         return sorted({name for name, other in found if wanted.likeness(other) == best})
 
     def beginning_with(self, ids: Sequence[str], *, are_patients: bool) -> list[list[str]]:
-        """For each id, the slides whose names begin with it. The longest id gets a slide.
+        """For each id, the slides whose names begin with it. A slide goes to its longest such id.
 
         An id must be whole parts of the name: case-1 begins case-1-HE, and not case-10.
         """
@@ -89,9 +89,9 @@ class SourceIndex:
         return [owned.get(key, []) for key in keys]
 
     def hint(self, slide: str) -> str:
-        """The slide that an id would match if it had kept its zeros, as 007 for 7, or ""."""
+        """For a message: the slides that differ from an id only in zeros, as 007 from 7, or ""."""
         stem = _Id.of(slide).stem
-        found = [] if fold(stem) in self._by_stem else self._by_value.get(_value(stem), [])
+        found = [] if fold(stem) in self._by_stem else self._by_value.get(_without_zeros(stem), [])
         return " or ".join(found[:3])
 
     def complaint(self, unmatched: Sequence[tuple[str, int]]) -> str:
@@ -109,6 +109,6 @@ class SourceIndex:
         return f"No file matches {listed(places, most=50)}: {remedy}."
 
 
-def _value(stem: str) -> float | str:
+def _without_zeros(stem: str) -> float | str:
     value = number(stem)
     return re.sub(r"(?<!\d)0+(?=\d)", "", fold(stem)) if value is None else value

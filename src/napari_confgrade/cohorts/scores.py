@@ -53,7 +53,7 @@ class Scores:
 
     @property
     def counted(self) -> Collection[str]:
-        """The columns' labels if they count the grades from 0 or from 1, as X0 to X3 do."""
+        """The columns' labels if they run 0, 1, 2… or 1, 2, 3…, as in X0 to X3; otherwise ()."""
         counts = [[str(first + i) for i in range(len(self.scale))] for first in (0, 1)]
         return self.labels.values() if list(self.labels.values()) in counts else ()
 
@@ -75,9 +75,11 @@ def find_scores(
     truths = [] if truth is None else table.cells(truth)
     if len(named) == 1:
         return _single(table, named[0], scale, truths)
-    if not given and (own := _our_own(table, scale, kind)):
+    if not given and (own := _our_scores(table, scale, kind)):
         return own
-    found = _named(table, named, scale) if given else _search(table, free, scale, kind, truths)
+    found = (
+        _given_scores(table, named, scale) if given else _search(table, free, scale, kind, truths)
+    )
     if found is None:
         return _single(table, _find_single(table, free, scale), scale, truths)
     if not given and kind is None and _rise_together(_values(table, found.labels)):
@@ -98,7 +100,7 @@ def find_scores(
 
 
 def truths_named_in_scores(table: Table) -> list[int]:
-    """The columns that score columns are named after: STAMP's truth X has scores X_a and X_b."""
+    """Truth columns, found by score headings that extend theirs: STAMP's X beside X_a and X_b."""
     columns = {fold(name): column for column, name in enumerate(table.header)}
     head = replace(table, rows=table.rows[:100])
     return [
@@ -169,7 +171,7 @@ def _values(table: Table, columns: Iterable[int]) -> np.ndarray:
 
 
 def _has_fractions(values: np.ndarray) -> bool:
-    """Scores have fractions, where raters' grades and one-hot columns have none."""
+    """Whether any value is not whole, which tells scores from grades and one-hot labels."""
     return bool((values % 1 > 0).any())
 
 
@@ -180,7 +182,7 @@ def _kind_in(heading: str) -> str | None:
 
 
 def _rise_together(values: np.ndarray) -> bool:
-    """Whether the columns correlate as several models' predictions do. Grades' scores compete."""
+    """Whether all columns correlate positively, which suggests models, not grades."""
     values = values[np.isfinite(values).all(axis=1)]
     if len(values) < 3 or not values.std(axis=0).all():
         return False
@@ -195,8 +197,8 @@ def _several(table: Table, columns: Iterable[int], which: str) -> ConfgradeError
     )
 
 
-def _our_own(table: Table, scale: Scale | None, kind: Kind | None) -> Scores | None:
-    """Our own tables head their scores by the grades' exact names, mildest first."""
+def _our_scores(table: Table, scale: Scale | None, kind: Kind | None) -> Scores | None:
+    """The p_<grade> or risk_<grade> columns if this is one of our result files, else None."""
     stem = "risk" if kind == "risks" else "p"
     columns = {
         name.removeprefix(f"{stem}_"): column
@@ -209,7 +211,7 @@ def _our_own(table: Table, scale: Scale | None, kind: Kind | None) -> Scores | N
     return Scores(scale, stem, {columns[grade]: grade for grade in scale.grades})
 
 
-def _named(table: Table, columns: Sequence[int], scale: Scale | None) -> Scores:
+def _given_scores(table: Table, columns: Sequence[int], scale: Scale | None) -> Scores:
     """The columns that the user listed: in the order listed, unless their headings name grades."""
     if len(columns) > MAX_GRADES or (scale and len(scale) != len(columns)):
         raise ConfgradeError(
@@ -233,7 +235,7 @@ def _named(table: Table, columns: Sequence[int], scale: Scale | None) -> Scores:
 def _search(
     table: Table, free: Sequence[int], scale: Scale | None, kind: Kind | None, truths: list[str]
 ) -> Scores | None:
-    """The set of columns with one score for each grade. Raises ConfgradeError for several."""
+    """The best columns with a score per grade, or None. Raises ConfgradeError in a tie."""
     head, true_grades = replace(table, rows=table.rows[:100]), set(truths[:1000])
     numeric = [
         column
@@ -266,7 +268,7 @@ def _search(
 
 
 def _scale_of(labels: ColumnLabels) -> Scale | None:
-    """The preset that the labels name, else a scale of the labels themselves, if they make one."""
+    """The preset that these column labels name, else a scale made of them, else None."""
     names = list(labels.values())
     for preset in PRESETS.values():
         if len(set(grades_named(names, preset).values())) == len(names) == len(preset):
@@ -299,7 +301,7 @@ def _find_single(table: Table, free: Sequence[int], scale: Scale | None) -> int:
 
 
 def _single(table: Table, column: int, scale: Scale | None, truths: list[str]) -> Scores:
-    """One column of scores, on the given scale or else on that of the true grades."""
+    """Scores for one column, on the given scale or else one inferred from the true grades."""
     if scale is None:
         scale, notes = scale_of_labels(truths, DEFAULT_SCALE, table.name)
         if not notes and len(set(grades_named(truths, scale).values())) < len(scale):
@@ -349,7 +351,7 @@ def _risks_of_probability(
 
 
 def _grade_in(heading: str, scale: Scale) -> int:
-    """Which of two grades a heading names, as prob_benign and prob_non_tumor do; else the worse."""
+    """Which of two grades a heading is for: 0 for prob_benign or prob_non_tumor, by default 1."""
     heading = re.sub(r"(fold|seed|run|model|member|epoch)[\W_]*\d+", "", fold(heading[:200]))
     words = re.findall(r"[^\W_]+\+?", heading)[:12]
     phrases = [" ".join(words[a:b]) for a, b in combinations(range(len(words) + 1), 2)]

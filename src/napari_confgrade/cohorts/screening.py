@@ -12,7 +12,7 @@ from napari_confgrade.wording import listed
 
 
 def check_distinct(labelled: Labelled) -> Job[None]:
-    """Raise ConfgradeError if one file is listed for two patients, and warn of other copies."""
+    """Look for identical files. Raises ConfgradeError if their patients differ, else warns."""
     by_content: dict[str, list[LabelledSlide]] = defaultdict(list)
     for done, item in enumerate(labelled.items):
         yield Progress("Looking for copies", done, len(labelled.items))

@@ -39,7 +39,7 @@ class Source:
 def source_of(
     path: str | Path, features: str | Path | None = None, *, name: str | None = None
 ) -> Source:
-    """The Source for a slide or feature file. `features` is the slide's, or a folder with it."""
+    """The Source for a slide or feature file. `features` is a slide's feature file or folder."""
     if _is_features(path):
         return Source(name or Path(path).stem, None, str(path))
     name = name or slide_name(path)
@@ -51,9 +51,9 @@ def source_of(
 def find_sources(
     paths: Iterable[str | Path], features: Path | None = None
 ) -> tuple[list[Source], list[str]]:
-    """Every slide under `paths`, and the files passed over. Raises ConfgradeError for none.
+    """The inputs under `paths`, and the files skipped. Raises ConfgradeError for no inputs.
 
-    Where there are features and no slides, the features stand alone.
+    Each slide is paired with its file in `features`. With no slides, those files are the inputs.
     """
     paths = list(paths)
     lone = [path for path in paths if _is_features(path)]

@@ -83,7 +83,7 @@ def grades_named(texts: Iterable[str], scale: Scale) -> dict[str, int]:
 
 
 def is_numbered(scale: Scale) -> bool:
-    """Whether the scale has numbers of its own, so that a number cannot mean a position."""
+    """Whether any grade's name is a number, as 2 or G2 is. A number is then never a position."""
     return any(bare_key(grade).isdecimal() for grade in scale.grades)
 
 
@@ -118,7 +118,7 @@ def as_option(grades: Iterable[str]) -> str:
 
 
 def scale_of_labels(cells: Iterable[str], scale: Scale, source: str) -> tuple[Scale, list[Notice]]:
-    """The scale that the user chose, else the labels' own if their order is plain, with a note."""
+    """The user's scale, or one inferred from the labels if the default does not fit; and notes."""
     if scale is not DEFAULT_SCALE:
         return scale, []
     texts = sorted(text for text in set(cells) if fold(text) == "none" or not is_ungraded(text))
@@ -149,10 +149,10 @@ def scale_note(scale: Scale, source: str) -> Notice:
 
 
 def column_groups(table: Table, columns: Iterable[int]) -> list[tuple[str, ColumnLabels]]:
-    """Every group of these columns whose headings share a start or an end, with that shared stem.
+    """Group columns by a shared prefix or suffix of their headings, as (stem, labels) pairs.
 
-    For p_benign and p_carcinoma, the stem is "p" and the labels are "benign" and "carcinoma".
-    The first group has all the columns, and the stem "".
+    For p_benign and p_carcinoma, the stem is "p" and the labels are "benign" and "carcinoma". The
+    first group has all the columns, and the stem "".
     """
 
     def label(text: str) -> str:

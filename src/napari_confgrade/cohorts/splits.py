@@ -13,7 +13,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 def patient_folds(
     patients: Sequence[str] | np.ndarray, grades: np.ndarray, *, folds: int, seed: int
 ) -> np.ndarray:
-    """Each case's fold, from 0: by patient, stratified by grade, and none of them empty.
+    """Each slide's fold, from 0: grouped by patient, stratified by grade, and none empty.
 
     Raises ConfgradeError if there are fewer patients than folds, or fewer than two folds.
     """
@@ -49,9 +49,10 @@ def patient_folds(
 
 
 def site_groups(patients: Sequence[str], sites: Sequence[str]) -> np.ndarray:
-    """Each case's group, named after its first site. Sites that share a patient are one group.
+    """Each slide's group for a split by site. Sites that share a patient are merged into one.
 
-    A case with no site takes its patient's, and is in the group "" if there is none.
+    A group has the alphabetically first of its sites' names. A slide with no site takes its
+    patient's, or else is in the group "".
     """
     from scipy.cluster.hierarchy import DisjointSet
 
@@ -64,9 +65,9 @@ def site_groups(patients: Sequence[str], sites: Sequence[str]) -> np.ndarray:
 
 
 def whole_groups(groups: np.ndarray, share: float, *, seed: int, leaving: int = 1) -> np.ndarray:
-    """A mask of cases to hold out: random whole groups that make up about `share` of them.
+    """A mask of slides to hold out: random whole groups that make up about `share` of them.
 
-    At least `leaving` groups are not held out.
+    At least `leaving` groups stay in. If no group is small enough, the smallest is held out.
     """
     names, sizes = np.unique(groups, return_counts=True)
     chosen, missing = list[int](), share * len(groups)

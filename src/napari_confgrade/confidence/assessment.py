@@ -36,8 +36,8 @@ _FIGURES = re.compile(
 class Assessment:
     """One slide's grade, confidence, flag and plausible range, with the reasons for the flag.
 
-    Grades are indices into the scale. `forced` is the mildest flag that any thresholds could give
-    the slide. `passes` says whether it would be accepted if the model were not on probation.
+    Grades are indices into the scale. `forced` is the mildest flag that the slide could get at any
+    confidence. `passes` says whether it would be accepted under a certificate for its grade.
     """
 
     grade: int
@@ -55,7 +55,7 @@ class Assessment:
     cause: str = ""  # the main reason, in a few words, if the slide is not accepted
 
     def of_screened_slide(self) -> Self:
-        """The assessment if some tiles were only screened. No such slide is accepted."""
+        """A copy flagged at least caution, for a slide whose tiles were not all fully encoded."""
         held = replace(self, forced="caution") if self.forced == "accept" else self
         if self.flag != "accept":
             return held
@@ -122,12 +122,12 @@ def assess(
 
 
 def without_figures(reasons: str) -> str:
-    """Reasons as a pathologist reads them. Tables and the Confidence dock keep the figures."""
+    """The reasons without threshold values or the limit of detection, for a pathologist."""
     return _FIGURES.sub("", reasons)
 
 
 def describe_large_slides(policy: Policy, scale: Scale) -> str:
-    """The model's limit of detection and its largest accepted slide, for a card or report."""
+    """Sentences on the model's limit of detection and the largest slide that it may accept."""
     if not policy.usual_tiles:
         return ""
     detection, largest = policy.detection, UNUSUAL_SIZE * policy.usual_tiles[1]
@@ -137,7 +137,7 @@ def describe_large_slides(policy: Policy, scale: Scale) -> str:
 def _tissue_objections(
     held: Overrides, seen: CohortObservations, scale: Scale, focus_name: str, place: str
 ) -> Iterator[tuple[str, str]]:
-    """What in the tissue bars acceptance, most serious first: a few words, and a sentence."""
+    """Tissue problems that bar acceptance, worst first, each as (short cause, sentence)."""
     if held.unfamiliar.item():
         why = "it is unfamiliar, unlike those the model learned from (another organ or stain?)"
         yield "unlike what the model knows", f"{CANNOT_JUDGE}: {why}. Its grade is only a guess."
@@ -157,7 +157,7 @@ def _tissue_objections(
 def _threshold_objections(
     measures: dict[str, np.ndarray], thresholds: Thresholds, first: str, second: str
 ) -> Iterator[tuple[str, str]]:
-    """The thresholds that the slide fails: a few words, and a sentence."""
+    """The thresholds that the slide fails, each as (short cause, sentence)."""
     confident, steady = passes(measures, thresholds)
     if thresholds.confidence == ACCEPT_NOTHING:
         sentence = "This model accepts no slide, because its validation did not reach the target."

@@ -24,7 +24,7 @@ def certify(confidence: np.ndarray, wrong: np.ndarray, alpha: float, delta: floa
 
 
 def fewest_accepted(alpha: float, delta: float) -> int:
-    """How many patients a certificate takes even if all are accepted and none is wrong."""
+    """The fewest patients that can give a certificate: all accepted, and none wrong."""
     return math.ceil(math.log(delta / len(GRID)) / math.log1p(-alpha))
 
 
@@ -41,9 +41,9 @@ def fewest_within(alpha: float) -> int:
 def growth_needed(
     confidence: np.ndarray, wrong: np.ndarray, alpha: float, delta: float
 ) -> float | None:
-    """About how many times larger a cohort with these very rates must be for a certificate.
+    """About how many times larger the cohort must be for a certificate, at its present rates.
 
-    None if no threshold errs rarely enough for any size to help.
+    None if no threshold would pass with up to MAX_PATIENTS patients.
     """
     accepted, errors = _counts(confidence, wrong)
     factors = np.geomspace(1, MAX_PATIENTS / max(len(confidence), 1), 2000)[1:, None]

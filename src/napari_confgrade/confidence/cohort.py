@@ -68,8 +68,7 @@ class Cohort:
     def sketch(self) -> tuple[int, ...]:
         """A MinHash sketch of the cohort: the smallest checksums of its slides' outputs and files.
 
-        It names no slide, but lets `overlaps` recognise the cohort if reordered, extended or
-        halved.
+        It names no slide, but lets `overlaps` recognise a reordered, extended or halved cohort.
         """
         return tuple(sorted(self._checksums)[:SKETCH_SIZE])
 
@@ -78,7 +77,7 @@ class Cohort:
         return not self._checksums.isdisjoint(sketch)
 
     def has_fitted(self, policy: Policy) -> bool:
-        """Whether some of these slides set the policy's temperature or its novelty cut.
+        """Whether any of these slides were used to fit the policy's temperature or novelty cut.
 
         If so, they cannot certify thresholds under that policy.
         """
@@ -88,6 +87,6 @@ class Cohort:
     @cached_property
     def _checksums(self) -> set[int]:
         first_member = np.ascontiguousarray(self.outputs.members[:, 0, 0], dtype="<f4")
-        # Outputs differ in their last bits from one device or precision to another.
+        # Files too, since outputs differ in their last bits between devices and precisions.
         files = [] if self.codes is None else (self.codes % 2**32).tolist()
         return {*map(zlib.crc32, first_member), *files}

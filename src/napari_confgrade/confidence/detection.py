@@ -8,9 +8,9 @@ from napari_confgrade.wording import counted
 
 
 class Detection(Record):
-    """A model's measured limit of detection, in benign slides of about `among` tiles.
+    """A model's limit of detection, measured in benign slides of about `among` tiles.
 
-    `smallest` has, for each grade from the second, the tiles of the smallest lesion that is found
+    For each grade but the mildest, `smallest` is the size in tiles of the smallest lesion found
     nine times in ten, or None if no size was. It is empty if nothing was measured.
     """
 

@@ -11,10 +11,10 @@ MAX_AXES = 256
 _EDGE = 0.5
 _TILES_AT_ONCE = 1024
 _LAB_AXES, _LAB_FOLDS = 128, 5
-_LAB_SHARE = 0.9  # of a lab's own unseen slides and tiles, which its limits let pass
-_LAB_MARGIN = 1.1  # as a few dozen slides place those limits only roughly
-_LAB_SLACK = 1.75  # times the model's cut, so that a few wild slides cannot open it to anything
-_LAB_UNEXPLAINED = 0.8  # at most, of a tile's novelty: a few slides would let any share pass
+_LAB_SHARE = 0.9  # the share of a lab's held-out slides and tiles that its limits let pass
+_LAB_MARGIN = 1.1  # widens those limits, since a few dozen slides place them only roughly
+_LAB_SLACK = 1.75  # caps the residual limit, in model cuts, so that outliers cannot inflate it
+_LAB_UNEXPLAINED = 0.8  # caps the limit on the share of a residual that is left unexplained
 
 
 @dataclass(frozen=True, eq=False)

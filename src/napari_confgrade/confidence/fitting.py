@@ -30,7 +30,7 @@ from napari_confgrade.wording import counted, percent
 DEFAULT_TARGET = EstimatedError()
 FALSE_ALARMS = 0.025  # the share of familiar slides that may be called unfamiliar
 ALL_FALSE_ALARMS = 0.04  # the same, counting slides whose deciding tiles are called unfamiliar
-REFITTING_SHARE = 1 / 3  # of the patients, when the others certify
+REFITTING_SHARE = 1 / 3  # the share of patients set aside for calibration when certifying
 _CUTS = "novelty_cut", "deciding_cut", "region_cut"
 
 
@@ -55,7 +55,7 @@ def fit_policy(
 
 
 def cross_fit(cohort: Cohort, policy: Policy, *, seed: int = 0) -> Scored:
-    """Score each fold with a policy fitted, as `policy` was, to the other folds alone.
+    """Score each fold under a policy refitted on the other folds, to the same target.
 
     A cohort without two folds is simply scored with `policy`.
     """
@@ -111,7 +111,7 @@ def _fit_and_certify(
     policy = start or Policy()
     if refitting.any():
         policy = _fit_cuts(cohort[refitting], start, fit_temperature, seed)
-    # The split keeps the patients apart; equal outputs on both sides of it are no overlap.
+    # Skip the overlap check: the patients are disjoint, but equal outputs could trigger it.
     apart = policy.model_copy(update={"temperature_from": (), "cuts_from": ()})
     try:
         return policy.with_thresholds(fit_thresholds(cohort[~refitting], apart, target))
@@ -151,7 +151,7 @@ def _fit_cuts(cohort: Cohort, start: Policy | None, fit_temperature: bool, seed:
 
 
 def _novelty_cuts(seen: CohortObservations, old: Policy) -> dict[str, Any]:
-    """Fit the novelty cuts, unless there are some: raised, they would pass anything."""
+    """Keep the old novelty cuts, or fit them if there are none. A refit could admit anything."""
     if old.novelty_cut is not None:
         return {name: getattr(old, name) for name in _CUTS}
     slide = _cut(seen.novelty, FALSE_ALARMS)
@@ -161,6 +161,7 @@ def _novelty_cuts(seen: CohortObservations, old: Policy) -> dict[str, Any]:
 
 
 def _cut(novelty: np.ndarray, false_alarms: float) -> float | None:
+    """The novelty that this share of slides exceeds, or the highest if they are too few."""
     novelty = novelty[~np.isnan(novelty)]
     cut = conformal_cut(novelty, 1 - false_alarms)
     if cut is not None and cut < np.inf:

@@ -1,4 +1,4 @@
-"""The one rule that flags slides, for a single slide and for a whole cohort alike."""
+"""The rules that flag slides as accept, caution or review, on arrays with a value per slide."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,8 +21,8 @@ class CohortObservations:
     """Per-slide facts that can change a flag: tile counts, a worse lesion, and novelty scores."""
 
     tiles: np.ndarray  # 0 where unknown
-    lost: np.ndarray
-    blurred: np.ndarray
+    lost: np.ndarray  # tiles that could not be read
+    blurred: np.ndarray  # tiles out of focus
     focus_grade: np.ndarray  # the grade of a lesion that is worse than its slide, or -1
     # How unfamiliar these are, or NaN: the median tile, the deciding tiles, the strangest region.
     novelty: np.ndarray
@@ -51,10 +51,10 @@ class Overrides:
     unfamiliar: np.ndarray  # the model cannot judge these
     unfamiliar_deciding: np.ndarray
     unfamiliar_region: np.ndarray
-    lost: np.ndarray
-    focus: np.ndarray
+    lost: np.ndarray  # some tiles could not be read
+    focus: np.ndarray  # a lesion is worse than the slide's grade
     oversized: np.ndarray
-    uncertified: np.ndarray  # the certificate is for the mildest grade alone
+    uncertified: np.ndarray  # graded worse than the only grade that the certificate covers
 
     @property
     def levels(self) -> np.ndarray:
@@ -65,7 +65,7 @@ class Overrides:
 
 
 def overrides(risks: np.ndarray, seen: CohortObservations, policy: Policy) -> Overrides:
-    """Find the slides that are unfamiliar, partly unreadable, oversized or have a worse lesion."""
+    """Find the slides that cannot be accepted at any confidence, by rule (see Overrides)."""
     slide_cut, deciding_cut, region_cut = policy.novelty_cuts
     most = policy.usual_tiles[1] if policy.usual_tiles else np.inf
     return Overrides(

@@ -8,8 +8,8 @@ from napari_confgrade.confidence.sequential import readings_needed
 from napari_confgrade.wording import percent
 
 MOST_READINGS = 500  # no lab would go on for longer
-_TRUST = 20  # the model's own probabilities count as so many readings
-_MOST_TESTED = 100  # validation slides count as at most so many, so that readings can outweigh them
+_TRUST = 20  # the weight, in readings, of the model's own probabilities
+_MOST_TESTED = 100  # caps the weight of validation slides, so that readings can outweigh them
 _WORTH_ACCEPTING = 0.2  # a certificate that accepts a smaller share of slides saves too little work
 
 
@@ -31,7 +31,7 @@ class Forecast:
 
     @property
     def teach_first(self) -> bool:
-        """Whether teaching is a better use of a reader's time than this count."""
+        """Whether to adapt the model first: certifying would likely fail, or accept too little."""
         return self.readings is None or self.share < _WORTH_ACCEPTING
 
     def describe(self) -> str:
@@ -50,10 +50,10 @@ class Forecast:
 def error_prior(
     doubt: float, tested_doubts: np.ndarray, tested_wrong: np.ndarray
 ) -> tuple[float, float]:
-    """A beta distribution of the error rate among passing slides, before any blind reading.
+    """The parameters of a beta prior on the error rate among slides that pass the thresholds.
 
-    `doubt` is the model's own mean probability of erring on them. A confident model errs more often
-    than it says, so that is corrected by the passing slides of its validation cohort.
+    `doubt` is the model's mean predicted chance of error on them. It is corrected for
+    overconfidence by the validation slides' predicted (`tested_doubts`) and real errors.
     """
     weight = _TRUST + len(tested_wrong)
     surplus = (tested_wrong.sum() - tested_doubts.sum()) / weight
@@ -65,9 +65,9 @@ def error_prior(
 def readings_to_come(
     rate: tuple[float, float], checked: int, wrong: int, alpha: float, delta: float
 ) -> int | None:
-    """The median of the further readings until a certificate, or None if over MOST_READINGS.
+    """The median number of further readings until a certificate, None if over MOST_READINGS.
 
-    `rate` is the error rate's beta distribution now. The sum is exact, over all courses of errors.
+    `rate` holds the beta parameters of the error rate now. The result is exact, not simulated.
     """
     errors = np.arange(int(alpha * (checked + MOST_READINGS)) + 2)
     needed = np.array([readings_needed(wrong + more, alpha, delta) for more in errors.tolist()])

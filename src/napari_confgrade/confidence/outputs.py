@@ -13,7 +13,7 @@ Index = np.ndarray | slice | list[int]
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
-    """An ensemble's risks for N slides: the expected cost of each grade, so lower is likelier.
+    """An ensemble's risks for N slides: an unbounded score per grade, where lower is likelier.
 
     `members` is (N, folds, seeds, grades). `passes` holds the MC-dropout risks as (N, folds ×
     seeds, passes, grades), fold by fold. `aleatoric` (N,) is the noise that a Bayesian image

@@ -30,8 +30,8 @@ class Count(Record):
 
     attempt: int = Field(ge=0)
     max_error: float = Field(default=0.05, gt=0, lt=1)
-    delta: float = Field(default=DELTA, gt=0, lt=1)  # the share of δ that each target has
-    checked: int | None = Field(default=None, ge=0)  # None where the readings are not at hand
+    delta: float = Field(default=DELTA, gt=0, lt=1)  # this target's part of the overall δ
+    checked: int | None = Field(default=None, ge=0)  # None if the readings are unavailable
     wrong: int = Field(default=0, ge=0)
     alarm: str = ""
 
@@ -58,11 +58,11 @@ class Basis(Record):
     delta: float = Field(default=0, ge=0, lt=1)
     errors: ErrorKind = "any"
     only_grade: str = ""  # the mildest grade, if a certificate is for its slides alone
-    reached: bool = True
+    reached: bool = True  # false if no thresholds met the target, so no slide is accepted
     count: Count | None = None
     probation: bool = False
     stated_by: str = ""
-    integers: bool | None = None  # of a certificate, where the encoder can also run in floats
+    integers: bool | None = None  # whether it was certified in int8, if the encoder has that mode
 
     @model_validator(mode="before")
     @classmethod
@@ -80,7 +80,7 @@ class Basis(Record):
         return self.model_copy(update={"count": None, "probation": False})
 
     def counted(self, checked: int, wrong: int) -> Self:
-        """A copy that shows these readings. It is unchanged unless on probation with a count."""
+        """A copy with this tally of blind readings. Unchanged unless on probation with a `count`."""
         if not (self.count and self.probation):
             return self
         return changed(self, count=changed(self.count, checked=checked, wrong=wrong))
@@ -158,7 +158,7 @@ class Thresholds(Record):
 
 
 class Span(Record):
-    """A measure's values on the validation slides. Nine in ten are at least as sure as `usual`."""
+    """A measure's range on the validation slides. Nine in ten are at least as sure as `usual`."""
 
     low: float
     high: float
@@ -190,7 +190,7 @@ class Policy(Record):
 
     @property
     def novelty_cuts(self) -> tuple[float, float, float]:
-        """The cuts in force for a slide, for its deciding tiles, and for a region of it."""
+        """The novelty cuts for a slide, its deciding tiles and a region. Infinite if not fitted."""
         slide = math.inf if self.novelty_cut is None else self.novelty_cut
         has_few = self.usual_tiles and self.usual_tiles[0] <= _FEW_TILES
         deciding, region = _AFTER_FEW if has_few else _AFTER_MANY

@@ -38,7 +38,7 @@ def range_scores(p: np.ndarray, ordered: bool = True) -> np.ndarray:
 
 
 def conformal_cut(scores: np.ndarray, coverage: float) -> float | None:
-    """The value that a further score stays at or under with probability `coverage` or more.
+    """The conformal quantile: a new score is at most this with probability `coverage` or more.
 
     None when the scores are too few to give one.
     """
@@ -49,7 +49,7 @@ def conformal_cut(scores: np.ndarray, coverage: float) -> float | None:
 def fit_range_cut(
     p: np.ndarray, truth: np.ndarray, coverage: float, ordered: bool = True
 ) -> float | None:
-    """The cut at which ranges hold the true grade of that share of new patients."""
+    """The conformal cut at which ranges hold the true grade with probability `coverage`."""
     return conformal_cut(range_scores(p, ordered)[np.arange(len(p)), truth], coverage)
 
 
@@ -59,7 +59,7 @@ def grades_within(p: np.ndarray, cut: float | None, ordered: bool = True) -> np.
 
 
 def ends(plausible: np.ndarray) -> np.ndarray:
-    """Each row's first and last grade in such a mask, (N, 2)."""
+    """The first and last grade in each row of an (N, grades) mask, as (N, 2)."""
     last = plausible.shape[1] - 1 - plausible[:, ::-1].argmax(axis=1)
     return np.column_stack([plausible.argmax(axis=1), last])
 

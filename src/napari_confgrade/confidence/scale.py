@@ -41,7 +41,7 @@ class Scale(Record):
 
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Leave out `ordered` when it is on, so that older models' ids do not change."""
+        """Leave out `ordered` when it is true, so that older models' ids do not change."""
         return {name: v for name, v in dump(self).items() if name != "ordered" or not self.ordered}
 
     @model_validator(mode="before")

@@ -20,8 +20,7 @@ PER_SLIDE = "grades", "probabilities", "plausible", "unfamiliar", "forced", "lev
 class Scored:
     """A cohort's grades, measures, ranges and flags under a policy, with a value for each slide.
 
-    `levels` are the flags and `forced` the mildest that any thresholds allow, as indices into
-    FLAGS.
+    `levels` are the flags, as indices into FLAGS, and `forced` the mildest at any confidence.
     """
 
     cohort: Cohort
@@ -56,7 +55,7 @@ class Scored:
         return np.argsort(-self.measures["confidence"])
 
     def under(self, thresholds: Thresholds) -> Self:
-        """The same slides flagged by other thresholds, without computing the measures again."""
+        """A copy flagged by other thresholds. Measures, ranges and `forced` are not recomputed."""
         return replace(self, levels=flag_levels(self.measures, self.forced, thresholds))
 
 

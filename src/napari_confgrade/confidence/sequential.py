@@ -43,20 +43,17 @@ def certifies(checked: int, wrong: int, alpha: float, delta: float = DELTA) -> b
 
 
 def is_out_of_reach(checked: int, wrong: int, alpha: float) -> bool:
-    """Whether a model that is good enough to be certified would hardly ever err so often."""
+    """Whether these errors significantly exceed a rate of `alpha` / 2, too high to certify."""
     return wrong > 1 and bool(bdtrc(wrong - 1, checked, _GOOD_RATES[-1] * alpha) < 0.05)
 
 
 def cusum(errors: Sequence[bool], alpha: float) -> list[float]:
-    """Page's CUSUM statistic for a risen error rate, after each reading.
-
-    ALARM_LEVEL or more is an alarm.
-    """
+    """Page's CUSUM for a risen error rate, after each reading. It alarms at ALARM_LEVEL."""
     alpha = min(alpha, MAX_ERROR)
     steps = {True: math.log(WORSE), False: math.log((1 - WORSE * alpha) / (1 - alpha))}
     return list(accumulate(errors, lambda s, wrong: max(0.0, s + steps[wrong]), initial=0.0))[1:]
 
 
 def is_excess(count: int, total: int, share: float, significance: float = SIGNIFICANCE) -> bool:
-    """Whether `count` of `total` is significantly more than `share`, by a binomial test."""
+    """Whether `count` of `total` is 2 or more and exceeds `share`, by a binomial test."""
     return count > 1 and bool(bdtrc(count - 1, total, share) < significance)

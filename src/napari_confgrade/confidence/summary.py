@@ -12,7 +12,7 @@ from napari_confgrade.confidence.scoring import Scored
 
 @dataclass(frozen=True)
 class Rate:
-    """A proportion of slides, `count` of `total`, and how many patients the `total` are from."""
+    """A proportion of slides, `count` of `total`, which come from this many `patients`."""
 
     count: int
     total: int
@@ -52,7 +52,7 @@ class FlagSummary:
 
 
 def rate(event: np.ndarray, among: np.ndarray, patients: np.ndarray) -> Rate:
-    """How often something happens among some slides; all three arrays have a value per slide."""
+    """The rate of `event` within the mask `among`. All three arrays have a value per slide."""
     codes = np.sort(patients[among])
     distinct = np.count_nonzero(np.diff(codes)) + bool(len(codes))
     return Rate(int((event & among).sum()), len(codes), int(distinct))

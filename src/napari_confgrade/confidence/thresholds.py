@@ -174,7 +174,7 @@ def check_may_certify(cohort: Cohort, policy: Policy) -> None:
 
 
 def span_of(name: str, values: np.ndarray) -> Span:
-    """A measure's lowest and highest value, and the one that nine slides in ten are as sure as."""
+    """A measure's lowest and highest value, and the limit that nine slides in ten pass."""
     return Span(low=values.min(), high=values.max(), usual=_quantile(name, values, USUAL_SHARE))
 
 
@@ -209,7 +209,7 @@ def _quantile(name: str, values: np.ndarray, share: float) -> float:
 
 
 def _basis(cohort: Cohort, target: Target, policy: Policy) -> Basis:
-    """The new thresholds' basis. An estimate keeps probation, and replaces a certificate by it."""
+    """The new Basis. Unless it is a certificate, a certified model returns to probation."""
     basis, old = _claim(cohort, target), policy.thresholds.basis
     if basis.certified:
         return basis
@@ -240,6 +240,7 @@ def _passed(ranks: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.nd
 
 
 def _by_error(scored: Scored, alpha: float) -> float:
+    """The lowest confidence threshold at which the error rate's upper bound is within `alpha`."""
     confidence, cohort = scored.measures["confidence"], scored.cohort
     # Toss-ups are left out, or many easy slides would hide their errors in the average.
     clear, ranks = scored.accepted & (confidence >= CLEAR_CONFIDENCE), _ranks(confidence)
@@ -256,6 +257,7 @@ def _by_error(scored: Scored, alpha: float) -> float:
 
 
 def _by_share(scored: Scored, name: str, share: float) -> tuple[float, float | None]:
+    """The confidence threshold and uncertainty limit that together pass at most this share."""
     if share == 1:
         return 0.0, None
     most = math.floor(round(share * len(scored.cohort), 9))
@@ -274,6 +276,7 @@ def _by_share(scored: Scored, name: str, share: float) -> tuple[float, float | N
 
 
 def _by_npv(scored: Scored, target: Npv) -> float:
+    """The lowest confidence threshold that reaches the NPV on enough accepted slides."""
     confidence = scored.measures["confidence"]
     negative = scored.accepted & (scored.grades < target.grade)
     missed = scored.cohort.truth >= target.grade

@@ -1,1 +1,1 @@
-"""Any spreadsheet as rows with named columns, and writing one."""
+"""Reading CSV files, workbooks and DataFrames as tables of text, and writing CSV files."""

@@ -20,7 +20,7 @@ _TEXT = {
 
 
 def frame_of(table: "DataFrame", name: str) -> Frame:
-    """A DataFrame's cells as text. An index that says more than the row's number is a column."""
+    """A DataFrame's cells as text. A named or non-integer index becomes a column."""
     limits.check(name, cells=table.size)
     if any(table.index.names) or table.index.dtype.kind not in "iu":
         table = table.reset_index(allow_duplicates=True)

@@ -1,4 +1,4 @@
-"""How large a table may be."""
+"""Size limits for tables, and the error for one that exceeds them."""
 
 from napari_confgrade.errors import ConfgradeError
 

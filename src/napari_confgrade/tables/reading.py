@@ -71,13 +71,13 @@ def _read_file(path: Path, known: Mapping[str, int], title: str | None) -> Table
 
 
 def _find_header(sheet: Sheet, known: Mapping[str, int]) -> tuple[float, int]:
-    """How well the sheet's likeliest header fits, and its row number. `known` weighs headings."""
+    """The likeliest header row's score and row number. `known` gives each heading's weight."""
     top: list[list[str]] = []
     try:
         for row in islice(sheet.rows(), HEADER_ROWS):
             top.append([clean(cell[:200]) for cell in row[: limits.MAX_COLUMNS] if cell.strip()])
     except ConfgradeError as error:
-        if sheet.name:  # in text the wrong separator may fail, and the right one fails again later
+        if sheet.name:  # a text file may only fail for this separator; a real fault recurs later
             raise ConfgradeError(
                 f"{error.message} The fault is in the sheet {quoted(sheet.name)}; --sheet chooses "
                 "another.",
@@ -100,7 +100,7 @@ def _is_comment(row: list[str]) -> bool:
 
 
 def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) -> Table:
-    """The table that starts at `header_row`, where the sheet's rows count from `first_row`."""
+    """Read the header at `header_row` and the rows below. Rows are numbered from `first_row`."""
     table = Table(name, [], unformatted=sheet.unformatted)
     cells = width = 0
     comments = []
@@ -137,7 +137,7 @@ def _read_below(name: str, sheet: Sheet, header_row: int, first_row: int = 1) ->
 
 
 def _join_second_header(table: Table) -> None:
-    """A heading that is merged over several columns has their own headings in the next row."""
+    """Join a two-row header: "Gleason" merged over "primary" becomes "Gleason primary"."""
     header = table.header
     below = table.rows[0][: len(header)] if table.rows[1:] else []
     spanned = {c for c in range(1, len(header)) if not header[c] and any(header[:c])}

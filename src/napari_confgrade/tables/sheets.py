@@ -26,11 +26,11 @@ _RESAVE = "save it as CSV UTF-8 or XLSX"
 
 @dataclass(frozen=True)
 class Sheet:
-    """One place where the table may be: a worksheet, or a text file cut at one separator."""
+    """A candidate for the table: one worksheet, or a text file split at one separator."""
 
     rows: Callable[[], Iterator[list[str]]]
-    name: str | None = None  # a worksheet's
-    unformatted: Collection[str] = ()  # as in Table, once the rows have been read
+    name: str | None = None  # the worksheet's title, or None for a text file
+    unformatted: Collection[str] = ()  # see Table.unformatted; filled as the rows are read
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,10 @@ class Frame:
 
 
 def open_sheets(path: Path, title: str | None = None) -> list[Sheet]:
-    """The file's visible sheets or the one with this title, told by content and not extension.
+    """A workbook's visible sheets or the one named `title`; for text, a Sheet per separator.
 
-    Raises ConfgradeError for a file that is missing, damaged, no table, or past the limits.
+    The format is detected from the content. Raises ConfgradeError for a file that is missing,
+    damaged, not a table, or too large.
     """
     try:
         if not path.is_file():
@@ -89,7 +90,7 @@ def _titled(path: Path, titles: list[str], wanted: str) -> str:
 
 @lru_cache(2**14)  # equal cells then share one string
 def clean(cell: str) -> str:
-    """A cell as its author sees it: no padding, invisible characters or formula guards."""
+    """A cell's text without padding, invisible characters, or escapes such as ="007" and '=1."""
     if not (cell.isascii() and cell.isprintable()):
         cell = unicodedata.normalize("NFC", _INVISIBLE.sub("", cell).replace("\xa0", " "))
     cell = cell.strip()

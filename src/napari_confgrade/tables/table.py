@@ -24,18 +24,18 @@ _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[+-]?[0-9]+)?")
 
 
 def fold(text: str) -> str:
-    """Text without differences of letter case, character width or spacing."""
+    """Text normalised for comparison: lower case, Unicode NFKC, and single spaces."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def heading_key(text: str) -> str:
-    """A heading's letters and digits, without accents or a remark in brackets."""
+    """A heading normalised for matching: "Pixel size (µm)" becomes "pixelsize"."""
     text = re.sub(r"(?<=.)(\([^()]*\)|\[[^][]*\])$", "", fold(text)).replace("μ", "u")
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFD", text))
 
 
 def is_missing(cell: str) -> bool:
-    """Whether a cell is empty or a placeholder, which registries put in square brackets."""
+    """Whether a cell is empty or a placeholder, such as NA, ? or [Not Available]."""
     return _MISSING.fullmatch(cell.casefold().strip("[]'")) is not None
 
 
@@ -95,7 +95,7 @@ class Table:
         self.numbers = [self.numbers[index] for index in indices]
 
     def besides(self, taken: Collection[int | None]) -> list[int]:
-        """All columns except these."""
+        """The indices of all columns except those in `taken`."""
         return [column for column in range(len(self.header)) if column not in taken]
 
     def headings(self, columns: Iterable[int] | None = None) -> str:
@@ -112,7 +112,7 @@ class Table:
         return self.cells(found[0]) if found else None
 
     def named(self, name: str, keyword: str) -> int:
-        """The column that the user named in the option `keyword`, in its nearest spelling."""
+        """The index of the column that the user named in the option `keyword`, matched loosely."""
         for spell in (clean, fold, lambda text: re.sub(r"[\s_.-]", "", fold(text)), heading_key):
             wanted = spell(name)
             found = [i for i, heading in enumerate(self.header) if spell(heading) == wanted]
@@ -121,7 +121,7 @@ class Table:
         raise self.ask(f"no column {quoted(name)}", keyword, self.besides(()))
 
     def all_named(self, names: Sequence[str], keyword: str) -> list[int]:
-        """The columns of these names, in which * stands for any text."""
+        """The columns that the user named in the option `keyword`. * is a wildcard."""
         columns: list[int] = []
         for name in names:
             pattern = fold(name).replace("[", "[[]")
@@ -138,9 +138,9 @@ class Table:
     def leave_out(
         self, unwanted: Sequence[bool], reason: str, code: str = "rows_left_out", *, cause: str = ""
     ) -> None:
-        """Drop these rows, with a note. Raises ConfgradeError if no row is left.
+        """Drop the `unwanted` rows, with a note of the `reason`. Raises ConfgradeError if all are.
 
-        Rows of data are counted under a `cause`, which unlike the `reason` quotes nothing.
+        With a `cause`, a short reason that quotes no cell, they are also counted in `left_out`.
         """
         if not any(unwanted):
             return
@@ -155,7 +155,7 @@ class Table:
             self.left_out += Counter({cause: len(set(gone) - set(self.numbers))})
 
     def refuse(self, cells: Iterable[tuple[int, int]], code: str, cause: str, remedy: str) -> None:
-        """Raise ConfgradeError naming these cells, given as (index, column), if there are any."""
+        """Raise ConfgradeError listing these bad cells, each (row index, column), if any."""
         places: dict[tuple[str, int], list[int]] = {}
         for index, column in islice(cells, limits.MAX_ROWS):
             row = self.rows[index]
@@ -174,7 +174,10 @@ class Table:
     def only(
         self, columns: list[int], keyword: str, meaning: Callable[[str], Hashable] = str
     ) -> int:
-        """The first of these columns that is not empty. Raises ConfgradeError if they disagree."""
+        """Choose among candidate columns: the first that is not empty.
+
+        Raises ConfgradeError, asking for the option `keyword`, if their cells differ in `meaning`.
+        """
         filled = [column for column in columns if not all(map(is_missing, self.cells(column)))]
         if len({tuple(map(meaning, self.cells(column))) for column in filled}) > 1:
             raise self.ask(
@@ -190,7 +193,7 @@ class Table:
         return ConfgradeError(f"{self.name} has {problem}: {choice}.", code=code)
 
     def note(self, text: str, code: str) -> None:
-        """Tell the user how the table was read."""
+        """Add a note for the user on how the table was read."""
         self.notes.append(Notice(text, code=code))
 
 

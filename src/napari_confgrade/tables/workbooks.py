@@ -80,7 +80,7 @@ class Workbook:
             yield row
 
     def _zeros_shown(self, sheet: CalamineSheet) -> dict[tuple[int, int], str] | None:
-        """Numbers formatted with extra zeros, as 007 and 7.10, by cell. None if unknown."""
+        """The displayed text of zero-padded numbers (007, 7.10), by cell. None if unavailable."""
         if b"xl/workbook" not in self._data or sheet.height * sheet.width > _MAX_FORMATTED_CELLS:
             return None
         import openpyxl  # calamine reads no number formats

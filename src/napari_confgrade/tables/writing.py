@@ -1,4 +1,4 @@
-"""CSV files that spreadsheets and scripts both read rightly."""
+"""Writing CSV files that are safe from formula injection, and reading them back."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ _NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[+-]?\d+)?")
 def write_table(
     path: str | Path, rows: Iterable[Mapping[str, object]], columns: Sequence[str]
 ) -> None:
-    """Write a whole UTF-8 table or nothing; None, NaN and absent keys become empty cells.
+    """Write a UTF-8 CSV file atomically. None, NaN and absent keys become empty cells.
 
     Text that a spreadsheet would run gets an apostrophe. Raises ConfgradeError if it cannot write.
     """
