@@ -135,9 +135,8 @@ class Labelled:
             old = items.get(new.source.path, joining)
             regraded += old.case.grade != new.case.grade
             settings = new.settings if new.case.mpp else old.settings
-            items[new.source.path] = LabelledSlide(
-                replace(old.case, grade=new.case.grade), old.source, settings
-            )
+            corrected = replace(old.case, grade=new.case.grade)
+            items[new.source.path] = LabelledSlide(corrected, old.source, settings)
         added = len(items) - len(self.items)
         done = Notice(
             f"{by.name} changed {counted(regraded, 'grade')} and added {counted(added, 'slide')}.",
@@ -148,17 +147,14 @@ class Labelled:
         if merged:
             theirs.append(merged_note(merged, f"{by.name} and {self.name}"))
         # The exported table is called labels.csv, as the cohort's often is.
-        notes = (
-            *self.notes,
-            *(Notice(f"Corrections: {note}", code=note.code) for note in (done, *theirs)),
-        )
-        uncertifiable = self.uncertifiable or by.uncertifiable
-        flow = (
-            *self.flow,
-            FlowStep(f"slides after readers' corrections, {regraded:,} regraded", len(items)),
-        )
+        marked = (Notice(f"Corrections: {note}", code=note.code) for note in (done, *theirs))
+        step = FlowStep(f"slides after readers' corrections, {regraded:,} regraded", len(items))
         return replace(
-            self, items=[*items.values()], notes=notes, uncertifiable=uncertifiable, flow=flow
+            self,
+            items=[*items.values()],
+            notes=(*self.notes, *marked),
+            uncertifiable=self.uncertifiable or by.uncertifiable,
+            flow=(*self.flow, step),
         )
 
     @property

@@ -22,10 +22,10 @@ from napari_confgrade.confidence.thresholds import (
     check_may_certify,
     fit_or_accept_nothing,
     fit_thresholds,
+    no_certificate,
     span_of,
     target_of,
 )
-from napari_confgrade.wording import counted, percent
 
 DEFAULT_TARGET = EstimatedError()
 FALSE_ALARMS = 0.025  # the share of familiar slides that may be called unfamiliar
@@ -96,11 +96,7 @@ def check_enough_patients(patients: int, target: Certified) -> None:
     """Raise Unreachable if so few patients could not give the certificate even with no errors."""
     needed = fewest_accepted(target.alpha, target.delta)
     if patients - math.floor(patients * REFITTING_SHARE) < needed:
-        raise Unreachable(
-            f"No certificate of at most {percent(target.alpha)} errors comes from "
-            f"{counted(patients, 'patient')}: it takes {needed:,} cases if all are accepted and "
-            "right, and half as many again for calibration. Add patients or allow more errors."
-        )
+        raise no_certificate(patients, target, "half as many again for calibration")
 
 
 def _fit_and_certify(

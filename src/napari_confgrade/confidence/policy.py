@@ -73,14 +73,8 @@ class Basis(Record):
             return data | {"probation": data.get("kind") != "certified"}
         return data
 
-    def without_standing(self) -> "Basis":
-        """A copy fit for sharing: without this lab's certificate, readings or probation."""
-        if self.certified:
-            return Basis(patients=self.patients)
-        return self.model_copy(update={"count": None, "probation": False})
-
     def counted(self, checked: int, wrong: int) -> Self:
-        """A copy with this tally of blind readings. Unchanged unless on probation with a `count`."""
+        """A copy with this tally of blind readings, if on probation with a `count`."""
         if not (self.count and self.probation):
             return self
         return changed(self, count=changed(self.count, checked=checked, wrong=wrong))
@@ -201,7 +195,9 @@ class Policy(Record):
 
     def without_standing(self) -> Self:
         """A copy fit for sharing: without this lab's certificate, readings or probation."""
-        basis = self.thresholds.basis.without_standing()
+        old = self.thresholds.basis
+        cleared = old.model_copy(update={"count": None, "probation": False})
+        basis = Basis(patients=old.patients) if old.certified else cleared
         return self.with_thresholds(changed(self.thresholds, basis=basis))
 
     def describe_range(self) -> str:

@@ -209,27 +209,20 @@ def _quantile(name: str, values: np.ndarray, share: float) -> float:
 
 
 def _basis(cohort: Cohort, target: Target, policy: Policy) -> Basis:
-    """The new Basis. Unless it is a certificate, a certified model returns to probation."""
-    basis, old = _claim(cohort, target), policy.thresholds.basis
-    if basis.certified:
-        return basis
-    return changed(basis, count=old.count, probation=old.probation or old.certified)
-
-
-def _claim(cohort: Cohort, target: Target) -> Basis:
-    patients, grades = cohort.patient_count, cohort.scale.grades
+    """The record of a target. Unless it is a certificate, a certified model goes on probation."""
+    patients, grades, old = cohort.patient_count, cohort.scale.grades, policy.thresholds.basis
+    estimate = Basis(patients=patients, count=old.count, probation=old.probation or old.certified)
     match target:
         case EstimatedError(alpha):
-            return Basis(kind="error", patients=patients, level=alpha)
+            return changed(estimate, kind="error", level=alpha)
         case Keep(share):
-            return Basis(kind="keep", patients=patients, level=share)
+            return changed(estimate, kind="keep", level=share)
         case Npv(npv, grade):
             if not 0 < grade < len(grades):
                 raise ConfgradeError(
                     f"An NPV rules out a grade: choose one from {grades[1]} to {grades[-1]}."
                 )
-            name = grades[grade]
-            return Basis(kind="npv", patients=patients, level=npv, grade=grade, grade_name=name)
+            return changed(estimate, kind="npv", level=npv, grade=grade, grade_name=grades[grade])
         case Certified(alpha, delta, kind):
             return Basis(kind="certified", patients=patients, level=alpha, delta=delta, errors=kind)
 
@@ -300,12 +293,15 @@ def _by_certificate(scored: Scored, target: Certified) -> float:
         return threshold
     patients = len(scored.cohort)
     growth = growth_needed(*candidates, target.alpha, target.delta)
-    outlook = (
-        f"about {math.ceil(patients * growth):,} at the rates seen here"
-        if growth
-        else "fewer errors than are seen here"
-    )
-    raise Unreachable(
+    if growth is None:
+        raise no_certificate(patients, target, "fewer errors than are seen here")
+    needed = math.ceil(patients * growth)
+    raise no_certificate(patients, target, f"about {needed:,} at the rates seen here")
+
+
+def no_certificate(patients: int, target: Certified, outlook: str) -> Unreachable:
+    """The error for a cohort that gives no certificate. `outlook` says what else it takes."""
+    return Unreachable(
         f"No certificate of at most {percent(target.alpha)} errors comes from "
         f"{counted(patients, 'patient')}: it takes {fewest_accepted(target.alpha, target.delta):,} "
         f"cases if all are accepted and right, and {outlook}. Add patients or allow more errors."
