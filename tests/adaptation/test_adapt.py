@@ -1,5 +1,6 @@
 import itertools
 import re
+import shutil
 from contextlib import suppress
 
 import h5py
@@ -222,3 +223,11 @@ def test_a_run_that_is_stopped_at_any_step_leaves_no_model_and_loses_no_decision
         if out.exists():
             break
     assert steps > 8 and cg.load_model(out).adaptation.slides == 8
+
+
+def test_grade_folders_stay_the_labels_once_they_have_been_graded(tmp_path, biopsies):
+    for name, grade in zip("abcd", GRADES, strict=True):
+        (tmp_path / grade).mkdir()
+        shutil.copy(biopsies / f"{name}.tif", tmp_path / grade)
+    cg.load_model("demo").grade_all(tmp_path, out=tmp_path / "confgrade-results")
+    assert cg.adapt(tmp_path).adaptation.slides == 4

@@ -261,3 +261,15 @@ def test_an_outage_is_not_taken_for_an_encoder_without_a_preprocessor(hub, tmp_p
         finish(fetch("lab/own"))
     hub.failing = ()
     assert (finish(fetch("lab/own")) / "preprocessor_config.json").exists()
+
+
+def test_a_network_with_no_class_token_sees_the_whole_tile(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 12, "intermediate_size": 8, "num_attention_heads": 2, "image_size": 32}
+    config = transformers.SiglipVisionConfig(patch_size=8, num_hidden_layers=1, **sizes)
+    network = transformers.SiglipVisionModel(config).eval()
+    network.save_pretrained(tmp_path)
+    expected = network(normalised()).last_hidden_state.mean(dim=1).detach()
+    np.testing.assert_allclose(opened(tmp_path)(PIXELS), expected, atol=1e-5)
+    with pytest.raises(ModelError, match="no class token"):
+        opened(tmp_path, pooling="cls")

@@ -209,3 +209,10 @@ def test_the_label_and_the_header_are_given_only_on_request(tmp_path, opened):
     assert all(whole(slide, n)[..., 1].min() > 0 for n in range(len(slide.levels)))
     assert (slide.label_image() == label).all()
     assert opened(files.write_svs(tmp_path / "b.svs", SMALL)).label_image() is None
+
+
+def test_a_fourth_channel_is_alpha_only_if_it_is_all_or_nothing(tmp_path, opened):
+    opaque = np.dstack([SMALL, np.full(SMALL.shape[:2], 255, np.uint8)])
+    slide = opened(files.write_ome_zarr(tmp_path / "a.zarr", opaque))
+    assert slide.rgb and (whole(slide) == SMALL).all()
+    assert not opened(files.write_ome_zarr(tmp_path / "b.zarr", SMALL[..., [0, 1, 2, 0]])).rgb

@@ -380,3 +380,14 @@ def test_classes_with_no_order_are_compared_and_written_up(
         wait(qtbot, thresholds)
     assert browser == [tmp_path / "compared" / "comparison.html", tmp_path / "paper"]
     assert "have no order" in (tmp_path / "paper" / "methods.md").read_text("utf-8")
+
+
+def test_a_statement_of_blind_reading_is_for_one_table(thresholds, load, aim, tmp_path):
+    for name in "blind.csv", "other.csv":
+        write_predictions(tmp_path / name, 1500)
+    load(tmp_path / "blind.csv")
+    thresholds.targets.blind.setChecked(True)
+    load(tmp_path / "other.csv")
+    aim("Errors at most (certified)", 10)
+    assert not thresholds.tuning.thresholds.basis.certified
+    assert "tick the box" in thresholds.message.text()

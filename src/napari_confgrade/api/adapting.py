@@ -20,7 +20,14 @@ from napari_confgrade.api.arguments import (
     temporary,
 )
 from napari_confgrade.api.grading import grade_all
-from napari_confgrade.api.inputs import feature_files, folder_of, loaded, results_at, results_in
+from napari_confgrade.api.inputs import (
+    feature_files,
+    folder_of,
+    loaded,
+    results_at,
+    results_in,
+    results_of,
+)
 from napari_confgrade.api.reporting import as_text
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.progress import Notice, OnProgress, Summary, finish, ignore
@@ -161,9 +168,9 @@ def adapt(
         raise missing("labels")
     out = out or temporary("adapted")
     check_new_model(out)
-    results = results_at(labels) if labels.is_dir() else None
-    if model is None and results and scale is None:
-        last = last_model(ResultStore(results))
+    graded_into = results_at(labels) if labels.is_dir() else None
+    if model is None and graded_into and scale is None:
+        last = last_model(ResultStore(graded_into))
         model = last and last.address
     if model and (scale or encoder):
         raise conflict("A --model has its own grades and encoder: drop --scale and --encoder.")
@@ -182,6 +189,7 @@ def adapt(
     )
     given = Settings(mpp=mpp, override_mpp=override_mpp)
     files = CohortFiles(labels, slides, features, columns, given)
+    results = results_of(labels, grades)
     if results:
         answers = answers_in_results(results, grades, features, given)
     else:

@@ -39,7 +39,7 @@ def feature_files(folder: Path) -> list[Path]:
     try:
         return list(map(Path, find_features(folder).values()))
     except ConfgradeError as error:
-        if "holds no tile features" in error.message:
+        if error.code == "no_features":
             return []
         raise
 

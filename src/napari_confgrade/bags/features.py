@@ -47,9 +47,8 @@ def find_features(folder: str | Path) -> dict[str, str]:
     folder = Path(folder)
     if not folder.is_dir():
         raise ConfgradeError(f"There is no folder {folder}: give the one with the feature files.")
-    places = sorted(path.relative_to(folder) for path in folder.rglob("*"))
-    visible = [folder / p for p in places if not any(part.startswith(".") for part in p.parts)]
-    paths = [path for path in visible if path.suffix.lower() in FEATURE_SUFFIXES and path.is_file()]
+    visible = visible_files(folder)
+    paths = [path for path in visible if path.suffix.lower() in FEATURE_SUFFIXES]
     files: dict[Path, Path] = {}
     contents: dict[Path, dict[str, _Summary]] = defaultdict(dict)
     for path in sorted(paths, key=lambda path: FEATURE_SUFFIXES.index(path.suffix.lower())):
@@ -65,7 +64,8 @@ def find_features(folder: str | Path) -> dict[str, str]:
     if not files:
         raise ConfgradeError(
             f"{folder} holds no tile features: give the folder of .h5 or .pt files "
-            "that CLAM, TRIDENT or STAMP wrote, or of an imported model's tables of tile scores."
+            "that CLAM, TRIDENT or STAMP wrote, or of an imported model's tables of tile scores.",
+            code="no_features",
         )
     if _several_extractions(contents.values()):
         folders = ", ".join(sorted(home.as_posix() for home in contents)[:20])
@@ -78,6 +78,12 @@ def find_features(folder: str | Path) -> dict[str, str]:
         slide.name if counts[slide.name] == 1 else slide.as_posix(): str(path)
         for slide, path in sorted(files.items())
     }
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """The files under a folder, in order, without hidden ones or those in hidden subfolders."""
+    places = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return [folder / p for p in places if not any(part.startswith(".") for part in p.parts)]
 
 
 def read_features(path: str | Path) -> ForeignFeatures:

@@ -77,10 +77,6 @@ def encode_slide(
     return bag
 
 
-def describe_features(features: ForeignFeatures) -> FeaturesInfo:
-    return features.info
-
-
 def check_features(name: str, features: ForeignFeatures, wanted: FeaturesInfo) -> None:
     """Raise SlideError if the features' tool, encoder, width or tile size is not as `wanted`."""
     found = features.info

@@ -185,12 +185,17 @@ def read_patients(table: Table, column: int | None, slides: list[str]) -> list[s
             "every row a patient, or name their column with --patient-column.",
             "no_patients",
         )
-    spelling: dict[str, str] = {}
-    patients = [spelling.setdefault(patient_key(cell), cell) for cell in cells]
-    merged = {cell: first for cell, first in zip(cells, patients, strict=True) if cell != first}
-    if merged:
-        table.notes.append(merged_note(merged, table.name))
+    patients, notes = merge_spellings(cells, table.name)
+    table.notes.extend(notes)
     return [patient or slide for patient, slide in zip(patients, slides, strict=True)]
+
+
+def merge_spellings(ids: Sequence[str], source: str) -> tuple[list[str], list[Notice]]:
+    """Each patient's id as it is first spelled, with a notice if that changes any."""
+    spelling: dict[str, str] = {}
+    patients = [spelling.setdefault(patient_key(each), each) for each in ids]
+    merged = {each: first for each, first in zip(ids, patients, strict=True) if each != first}
+    return patients, [merged_note(merged, source)] if merged else []
 
 
 def read_sites(table: Table, given: str | None, taken: Collection[int | None]) -> list[str]:

@@ -14,6 +14,7 @@ from napari_confgrade.cohorts.columns import (
     find,
     headed,
     is_ours,
+    merge_spellings,
     read_patients,
     read_sites,
     read_with_roles,
@@ -168,7 +169,10 @@ def read_grade_folders(root: Path, scale: Scale, columns: Columns) -> tuple[Labe
     if columns.subfolders is None:
         _check_patient_folders(root, list(paths.values()))
     depth = 2 if columns.subfolders == "subtypes" else 1  # of the patients' folders
-    owners = [parts[depth] if parts[depth + 1 :] else "/".join(parts) for parts in paths.values()]
+    named = [parts[depth] if parts[depth + 1 :] else "" for parts in paths.values()]
+    patients, merged = merge_spellings(named, str(root))
+    notes += merged
+    owners = [p or "/".join(parts) for p, parts in zip(patients, paths.values(), strict=True)]
     cases = tuple(
         LabelRow(name, owner, grades[paths[name][0]], None, (), row)
         for row, (name, owner) in enumerate(zip(paths, owners, strict=True), 1)

@@ -145,6 +145,9 @@ def open_encoder(
         revision = folder.name if re.fullmatch("[0-9a-f]{40}", folder.name) else None
     sha256 = hub.checksum(folder)
     network = Network(folder, replace(record, pooling=pooling or record.pooling))
+    if "cls" in network.pooling and not network.has_class_token:  # it would see one corner
+        said = f"The encoder {record.name} has no class token: set --pooling to mean or stages."
+        raise ModelError(said, code="encoder_misfit")
     if network.assumes_colours:
         yield Notice(
             f"The encoder {record.name} does not state the mean and deviation of its colours, so "

@@ -21,6 +21,7 @@ from napari_confgrade.wording import listed
 
 _Loaded = tuple[Any, Colour | None, Colour | None]  # the network, and its mean and deviation
 _NEVER_RUN = re.compile(r"(^|\.)(pooler\.|mask_token$|position_ids$|num_batches_tracked$)")
+_CLASS_TOKENS = "cls_token", "class_embedding"
 _GLASS = 0.87  # a pixel whose every channel is brighter counts as glass
 
 
@@ -59,10 +60,13 @@ class Network(nn.Module):
         self.assumes_colours = not ((record.mean or mean) and (record.std or std))
         self.mean: Colour = record.mean or mean or IMAGENET_MEAN
         self.std: Colour = record.std or std or IMAGENET_STD
+        names = (name for name, _ in self.backbone.named_parameters())
+        self.has_class_token = any(name.endswith(_CLASS_TOKENS) for name in names)
         if self.from_timm:
             self._ends_in_mean = getattr(self.backbone, "global_pool", None) != "token"
         else:
-            self._ends_in_mean = hasattr(self.backbone.config, "hidden_sizes")  # convolutional
+            is_convolutional = hasattr(self.backbone.config, "hidden_sizes")
+            self._ends_in_mean = is_convolutional or not self.has_class_token
         self.pooling: Pooling = record.pooling or ("mean" if self._ends_in_mean else "cls")
         self.input_px = record.input_px
         self.layers = record.layers if self.pooling in ("stages", "texture") else None

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from napari_confgrade.cohorts.duplicates import check_distinct
 from napari_confgrade.cohorts.labelled import Labelled, LabelledSlide
-from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.cohorts.sources import Source
 from napari_confgrade.errors import ConfgradeError, Refusal, SlideError
 from napari_confgrade.evaluation.runs import Run, RunInfo, gather_cohort, in_words

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
+from napari_confgrade.bags.features import visible_files
 from napari_confgrade.bags.tile_scores import (
     TABLE_SUFFIXES,
     UNNAMED,
@@ -85,7 +86,7 @@ def _first_table(path: Path) -> Path | None:
         return path if path.suffix.lower() in TABLE_SUFFIXES and path.exists() else None
     if (path / wsinfer.NETWORK).exists():
         return None
-    return next(filter(is_tile_table, sorted(path.rglob("*"))), None)
+    return next(filter(is_tile_table, visible_files(path)), None)
 
 
 def _open(

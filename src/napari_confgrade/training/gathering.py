@@ -83,7 +83,7 @@ class Gatherer:
     def _views(self, item: LabelledSlide) -> Job[Views]:
         if self.encoder is None:
             features = read_features(Path(item.source.path))
-            self._features = self._features or slides.describe_features(features)
+            self._features = self._features or features.info
             slides.check_features(item.source.name, features, self._features)
             return [slides.place_features(features, (0, 0), 1.0)], None
         with open_slide(item.source.path) as slide:

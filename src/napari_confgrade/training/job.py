@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from napari_confgrade import __version__
+from napari_confgrade.cohorts.duplicates import check_distinct
 from napari_confgrade.cohorts.given_splits import TEST
 from napari_confgrade.cohorts.labelled import CohortFiles, Labelled, LabelledSlide
-from napari_confgrade.cohorts.screening import check_distinct
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.fitting import fit_policy
 from napari_confgrade.encoders.description import FeaturesInfo, NetworkInfo

@@ -1,12 +1,13 @@
 import csv
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from napari_confgrade.confidence.outputs import probabilities
-from napari_confgrade.confidence.policy import Thresholds
+from napari_confgrade.confidence.policy import Basis, Thresholds
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.evaluation.runs import open_run
 from napari_confgrade.models.folder import open_model
@@ -61,3 +62,13 @@ from napari_confgrade.evaluation.runs import open_run
 thresholds.Tuning.of(open_run({str(model)!r}), None).fitted(Keep(0.5), None)
 print("torch" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_moving_a_line_off_a_benign_only_certificate_counts_every_grades_errors(tmp_path):
+    p, truth = write_predictions(tmp_path / "table.csv", 200)
+    benign_only = Basis(kind="certified", level=0.05, only_grade="0")
+    run = Tuning.of(open_run(tmp_path / "table.csv"), None).run
+    policy = run.info.policy.with_thresholds(Thresholds(confidence=0.5, basis=benign_only))
+    tuning = Tuning.of(replace(run, info=run.info.model_copy(update={"policy": policy})), None)
+    errors = tuning.under(tuning.moved(confidence=0)).summary.errors
+    assert (errors.count, errors.total) == ((p.argmax(axis=1) != truth).sum(), 200)

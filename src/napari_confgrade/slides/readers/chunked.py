@@ -46,6 +46,10 @@ class ChunkedReader(Reader):
 
         `channels` has each one's name and display colour, such as "FF0000", where they are known.
         """
+        if count == 4 and dtype == np.uint8:
+            fourth = self.sample()[:, 3]
+            if fourth.any() and np.isin(fourth, (0, 255)).all():  # it is alpha
+                count, channels = 3, channels[:3]
         self.rgb = count == 3
         named = _rgb_order([_primary_named(name) for name, _ in channels])
         if self.rgb and not named and dtype != np.uint8:

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from napari_confgrade.bags.features import find_features, read_features
-from napari_confgrade.bags.slides import describe_features
 from napari_confgrade.confidence.detection import Detection
 from napari_confgrade.confidence.familiarity import Familiarity
 from napari_confgrade.confidence.policy import ACCEPT_NOTHING, Basis, Policy, Thresholds
@@ -40,7 +39,7 @@ def blank_model(
     source: NetworkInfo | FeaturesInfo
     if features:
         file = Path(next(iter(find_features(features).values()))) if features.is_dir() else features
-        source = describe_features(read_features(file))
+        source = read_features(file).info
     else:
         opened = yield from job.open_planned_encoder(plan, choose_runtime())
         source = opened.info

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_confgrade.bags.bag import Bag
-from napari_confgrade.cohorts.screening import check_distinct
+from napari_confgrade.cohorts.duplicates import check_distinct
 from napari_confgrade.cohorts.splits import patient_folds
 from napari_confgrade.confidence.calibration import best_temperature
 from napari_confgrade.confidence.cohort import Cohort

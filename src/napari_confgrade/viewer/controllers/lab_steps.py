@@ -99,7 +99,7 @@ def _trying(lab: LabController, status: Status) -> LabStep:
     else:
         rows = [item.entry.row for item in lab.worklist.items if item.entry and item.graded]
         passing = sum(row["passes"] for row in rows)
-        text = f"{trial.describe()} It is sure enough of {passing:,} to pass its thresholds."
+        text = f"{trial.describe()} Sure enough to pass its thresholds: {passing:,}."
         if not trial.is_another_lab:
             actions.insert(0 if passing else 1, "probation")
     if status.labels:

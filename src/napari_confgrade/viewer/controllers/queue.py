@@ -196,7 +196,7 @@ class IntakeController(Controller):
         """The file extension that most often lacks a pixel size, and how many slides have it."""
         session, current, items = self.session, self.worklist.current, self.worklist.items
         wanting = [i for i in items if i.entry and i.entry.row["status"] == "no_mpp"]
-        takes_one = not session.whole_image and not session.features
+        takes_one = not session.whole_image and not session.model_features
         if current and session.slide and not session.mpp and takes_one:
             wanting.append(current)
         kinds = Counter(kind_of(item.source.path) for item in wanting if not item.facts.mpp)

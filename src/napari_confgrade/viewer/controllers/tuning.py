@@ -70,7 +70,10 @@ class Tuning:
         )
 
     def under(self, thresholds: Thresholds) -> Self:
-        return replace(self, policy=self.policy.with_thresholds(thresholds))
+        policy, scored = self.policy.with_thresholds(thresholds), self.scored
+        if thresholds.basis.only_grade != self.thresholds.basis.only_grade:  # it bars the others
+            scored = score(self.run.cohort, policy)
+        return replace(self, policy=policy, scored=scored)
 
     def moved(self, **changes: Any) -> Thresholds:
         """The thresholds after a change by hand, with this cohort's number of patients noted."""

@@ -135,6 +135,7 @@ class InputPanel(Panel):
             control.setEnabled(slide is not None)
         with QSignalBlocker(self.sensitivity):
             self.sensitivity.setValue(round(_STEPS * session.sensitivity))
+        self.tissue.setChecked(session.show_tissue)
         self._show_row(self.sensitivity, session.show_tissue)
 
     def _show_row(self, field: QWidget, visible: bool) -> None:

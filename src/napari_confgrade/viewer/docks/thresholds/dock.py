@@ -94,6 +94,9 @@ class ThresholdsDock(Dock):
         self.listen(self._update, tuner.changed)
         self.listen(self.message.setText, tuner.said)
         self.listen(open_in_browser, tuner.written)
+        self.listen(self.targets.withdraw_statement, tuner.loaded)
+        for edited in self.check.form.edited, self.check.source.currentIndexChanged:
+            edited.connect(lambda _: self.targets.withdraw_statement())
         self.listen(self._mark_open_slide, events.result, events.concealed)
         self.targets.grade.activated.connect(self._update)
         self.cohort.open(None)

@@ -139,6 +139,10 @@ class TargetPanel(QWidget):
         self.kind.currentIndexChanged.connect(self._update)
         self._update()
 
+    def withdraw_statement(self) -> None:
+        """Untick the statement of blind reading, which was about other labels."""
+        self.blind.setChecked(False)
+
     @property
     def npv_grade(self) -> int:
         return max(self.grade.currentIndex(), 0) + 1
