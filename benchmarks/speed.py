@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 import napari_confgrade as cg
-from benchmarks.accuracy.cohorts import in_folds, print_table, without_fold
+from benchmarks.accuracy.cohorts import in_folds, on_probation, print_table, without_fold
 from benchmarks.accuracy.whole_slides import FOLDER
 from benchmarks.large_slides import repeated, scanner_copy
 from benchmarks.peers.grading import encoder_rate
@@ -62,7 +62,7 @@ def compare(earlier: Path, work: Path, rounds: int) -> None:
     encoder, rows = cg.load_model("colorectal").encoder, []
     folds = in_folds("built-in").set_index("slide").fold
     for name, slide in slides:
-        unseen = without_fold(work, "built-in", folds[name]).folder.path
+        unseen = on_probation(without_fold(work, "built-in", folds[name])).folder.path
         variants = (), ("--model", unseen), ("--every-tile",)
         times, rates = [], []
         for _ in range(rounds):

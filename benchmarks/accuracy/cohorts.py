@@ -1,6 +1,7 @@
 """The public cohorts, and models that have not seen a part of them."""
 
 import os
+import shutil
 import warnings
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -49,6 +50,13 @@ def without_fold(work: Path, recipe: str, fold: int) -> cg.Model:
     if recipe == "built-in" and not out.exists():
         train_model(DATA, table[table.fold != fold], out)
     return trained(out, table[table.fold != fold])
+
+
+def on_probation(model: cg.Model) -> cg.Model:
+    """A copy without its private folder, as another lab gets it. Only such a model screens."""
+    copy = model.folder.path.with_name(f"{model.folder.path.name}-shared")
+    shutil.copytree(model.folder.path, copy, dirs_exist_ok=True)
+    return cg.load_model(copy)
 
 
 def held_out(

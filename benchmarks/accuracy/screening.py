@@ -17,7 +17,7 @@ import tifffile
 
 import napari_confgrade as cg
 from benchmarks.accuracy import spoiling
-from benchmarks.accuracy.cohorts import SLIDES, held_out, in_folds, print_table, read
+from benchmarks.accuracy.cohorts import SLIDES, held_out, in_folds, on_probation, print_table, read
 from benchmarks.accuracy.whole_slides import FOLDER, answer
 from napari_confgrade.encoders.screen import Screen
 from napari_confgrade.files import cache_folder
@@ -73,7 +73,8 @@ def main(work: Path) -> None:
     warnings.simplefilter("ignore")
     rng, rows, table = np.random.default_rng(0), [], in_folds("built-in")
     pairs = paired_vectors(cg.load_model("colorectal", device="cpu"), table)
-    for model, unseen in held_out(work, "built-in", ("colorectal", "whole-slides")):
+    for trained, unseen in held_out(work, "built-in", ("colorectal", "whole-slides")):
+        model = on_probation(trained)
         seen = {slide: pair for slide, pair in pairs.items() if slide not in set(unseen.slide)}
         model.screen = Screen.of(model.encoder, model.info.tiling, fit_map(seen))
         donors = unseen[(unseen.cohort == "colorectal") & (unseen.grade != "benign")]

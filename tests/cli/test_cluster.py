@@ -120,7 +120,7 @@ def test_neither_a_killed_client_nor_a_killed_worker_loses_or_repeats_a_row(trai
 def test_only_the_slide_that_kills_its_workers_fails():
     with (
         local_cluster(1, processes=True) as made,
-        closing(cluster.spread(dying.unless, [(1,), (0,), (2,)], made.scheduler_address)) as jobs,
+        closing(cluster.map_jobs(dying.unless, [(1,), (0,), (2,)], made.scheduler_address)) as jobs,
     ):
         assert finish(next(jobs)) == 1
         with pytest.raises(SlideError, match="workers died"):
@@ -150,7 +150,7 @@ def test_a_workers_notices_and_refusals_arrive_and_a_lost_scheduler_ends_the_run
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
     with ExitStack() as clients:
         with local_cluster(0) as made:
-            spread = cluster.spread(noticing, [("a",)] * 20, made.scheduler_address)
+            spread = cluster.map_jobs(noticing, [("a",)] * 20, made.scheduler_address)
             jobs, steps = clients.enter_context(closing(spread)), []
             job = next(jobs)
             assert next(job).stage == "Waiting for a worker to join"

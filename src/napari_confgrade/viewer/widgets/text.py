@@ -43,12 +43,12 @@ def caption(keyword: str) -> str:
 
 
 def in_captions(text: str) -> str:
-    """Reword a message for a dock: name fields, not --options, and drop "or run confgrade …"."""
+    """Reword a message for a dock: name fields, not options, and drop "or run confgrade …"."""
     return rename_options(_OR_COMMAND.sub("", text), lambda keyword: f"“{caption(keyword)}”")
 
 
 class Text(QLabel):
-    """A label of wrapped plain text, hidden while empty. `setText` rewords --options in it."""
+    """A label of wrapped plain text, hidden while empty. `setText` rewords any options in it."""
 
     def __init__(self, text: str = "", *, style: str = "", tip: str = "") -> None:
         super().__init__()
