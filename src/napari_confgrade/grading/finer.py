@@ -18,6 +18,7 @@ from napari_confgrade.slides.slide import Slide
 from napari_confgrade.slides.tiling import CELLS, Tiles
 
 MAX_TILES_IN_VIEW = 200
+_LEAST_TISSUE = 0.1  # of a quarter tile; with less, its colour would lie on glass
 _QUARTERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])  # in half tiles, from a tile's corner
 _SHIFTS = np.argwhere(np.ones((3, 3))) - 1  # by half a tile in each direction, or not at all
 
@@ -56,12 +57,13 @@ def finer_maps(model: Grader, slide: Slide, maps: TileMaps, bounds: Bounds) -> J
     for under, values in zip(covered[wanted][read], new_risks, strict=True):
         risks[under[under >= 0]] += values
         counts[under[under >= 0]] += 1
-    risks[tissue == 0] = np.nan  # glass gets no colour
+    is_glass = tissue < _LEAST_TISSUE
+    risks[is_glass] = np.nan
     return replace(
         maps,
         tiles=Tiles(corner + quarters * half, half),
         risks=risks / counts[:, None],
-        attention=np.where(tissue > 0, maps.attention.repeat(4), np.nan),
+        attention=np.where(is_glass, np.nan, maps.attention.repeat(4)),
         novelty=None if maps.novelty is None else maps.novelty.repeat(4),
         screened=None if maps.screened is None else maps.screened.repeat(4),
     )

@@ -30,8 +30,8 @@ class Trial:
 
     def describe(self) -> str:
         said = (
-            f"{self.unfamiliar:,} of these {self.slides:,} slides are unlike what this model "
-            "learned from"
+            f"{self.unfamiliar:,} of these {self.slides:,} slides "
+            f"{'is' if self.unfamiliar == 1 else 'are'} unlike what this model learned from"
         )
         if not self.is_another_lab:
             return f"{said}, which is no more than usual."

@@ -58,7 +58,8 @@ def in_plain_words(result: Result) -> str:
             "of your slides get this, teach the model under My lab."
         )
     said = f"{chance(result.probabilities[result.grade])} likely"
-    if len(set(result.range)) > 1:
+    # A model that was never validated rules no grade out, which says nothing of this slide.
+    if len(set(result.range)) > 1 and result.policy.range_cut is not None:
         said += f"; it could be {(' to ' if result.scale.ordered else ' or ').join(result.range)}"
     elif result.confidence < CLEAR_CONFIDENCE:
         said += f"; it could be {result.runner_up}"
