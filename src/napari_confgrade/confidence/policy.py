@@ -208,6 +208,6 @@ class Policy(Record):
         if self.range_cut is None:
             return f"The range spans every grade: it takes more than {patients} to narrow it."
         return (
-            f"Such ranges held the true grade for at least {percent(self.range_coverage)} "
-            f"of {patients}."
+            "The range of plausible grades held the true one for at least "
+            f"{percent(self.range_coverage)} of {patients}."
         )
