@@ -216,3 +216,11 @@ def test_a_fourth_channel_is_alpha_only_if_it_is_all_or_nothing(tmp_path, opened
     slide = opened(files.write_ome_zarr(tmp_path / "a.zarr", opaque))
     assert slide.rgb and (whole(slide) == SMALL).all()
     assert not opened(files.write_ome_zarr(tmp_path / "b.zarr", SMALL[..., [0, 1, 2, 0]])).rgb
+
+
+@pytest.mark.parametrize("empty", [(255, 255, 255, 0), (0, 0, 0, 255), (0, 0, 0, 0)])
+def test_empty_areas_of_a_zarr_with_alpha_are_no_damage(tmp_path, opened, empty):
+    pixels = np.full((len(SECTION), SECTION.shape[1] + 1200, 4), empty, np.uint8)
+    pixels[:, : SECTION.shape[1]] = np.dstack([SECTION, np.full(SECTION.shape[:2], 255)])
+    path = files.write_ome_zarr(tmp_path / "a.zarr", pixels, levels=[pixels, pixels[::4, ::4]])
+    assert (whole(opened(path))[:, : SECTION.shape[1]] == SECTION).all()

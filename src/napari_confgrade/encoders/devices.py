@@ -32,7 +32,7 @@ CPU = Device("cpu")
 
 
 def cores() -> int:
-    """How many cores to use: OMP_NUM_THREADS, else the physical cores, up to the CPU affinity."""
+    """OMP_NUM_THREADS if it is set, or else the physical cores. The CPU affinity caps both."""
     process = psutil.Process()
     allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()

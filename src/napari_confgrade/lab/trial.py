@@ -19,7 +19,7 @@ class Trial:
 
     @classmethod
     def of(cls, rows: Iterable[Mapping[str, Any]]) -> Self:
-        """Count the rows of results.csv, ignoring slides that have no grade."""
+        """Count the graded slides in these rows of results.csv, and the unfamiliar ones."""
         marks = [row["unfamiliar"] for row in rows if row["status"] == "ok"]
         return cls(len(marks), sum(marks))
 

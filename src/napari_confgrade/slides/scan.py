@@ -38,7 +38,7 @@ class Scan:
 
 
 def find_slides(paths: Iterable[str | Path]) -> Scan:
-    """The slides at or under `paths`, in natural order. Only DICOM headers are opened.
+    """The slides at or under `paths` by name, and the files passed over. Only DICOM is opened.
 
     A file given directly is listed whatever its type, so that it gets a result or an error.
     """

@@ -46,11 +46,10 @@ class ChunkedReader(Reader):
 
         `channels` has each one's name and display colour, such as "FF0000", where they are known.
         """
-        if count == 4 and dtype == np.uint8:
-            fourth = self.sample()[:, 3]
-            if fourth.any() and np.isin(fourth, (0, 255)).all():  # it is alpha
-                count, channels = 3, channels[:3]
-        self.rgb = count == 3
+        fourth = self.sample()[:, 3:] if count == 4 and dtype == np.uint8 else np.empty(0)
+        has_alpha = bool(fourth.any() and np.isin(fourth, (0, 255)).all())
+        channels = channels[:3] if has_alpha else channels
+        self.rgb = count == 3 or has_alpha
         named = _rgb_order([_primary_named(name) for name, _ in channels])
         if self.rgb and not named and dtype != np.uint8:
             # Fluorescence has three deep channels too, but no bright glass.
@@ -58,6 +57,8 @@ class ChunkedReader(Reader):
             self.rgb = bool(np.median(sample.min(axis=1)) > 0.25 * np.percentile(sample, 99) > 0)
         if self.rgb:
             self._order = named or _rgb_order([colour.upper() for _, colour in channels])
+            if has_alpha:  # it is dropped, or a lost chunk of it would hide tissue
+                self._order = self._order or [0, 1, 2]
         else:
             self.background = (0, 0, 0)
 

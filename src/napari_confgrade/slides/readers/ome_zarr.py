@@ -85,7 +85,7 @@ class ZarrReader(ChunkedReader):
 
     def decode(self, index: int, cell: Box) -> Pixels:
         pixels = self._select(index, *cell.slices())
-        if self.rgb and pixels.dtype == np.uint8 and self._is_missing(index, cell, pixels):
+        if self.rgb and pixels.dtype == np.uint8 and self._is_missing(index, cell, pixels[..., :3]):
             raise ValueError("a chunk is missing")
         return pixels
 
@@ -108,7 +108,8 @@ class ZarrReader(ChunkedReader):
                 continue
             rows = slice(y + height // 8, y + height, height // 4 + 1)
             columns = slice(x + width // 8, x + width, width // 4 + 1)
-            if (np.abs(self._select(other.index, rows, columns)[..., blank] - fill) > 40).any():
+            there = self._select(other.index, rows, columns)[..., :3]
+            if (np.abs(there[..., blank] - fill) > 40).any():
                 return True
         return False
 

@@ -192,7 +192,7 @@ def by_suspicion(risks: np.ndarray, grade: int) -> np.ndarray:
 def training_rows(
     lessons: Sequence[Lesson], so_far: Correction | None, most: int = _MOST_ROWS
 ) -> TrainingRows:
-    """Up to `most` tiles of each lesson, chosen by their risks under the correction `so_far`."""
+    """Up to `most` weighted tiles of each lesson: random ones, and the most suspicious `so_far`."""
     rows = TrainingRows.joined([part for each in lessons for part in _parts(each, so_far, most)])
     # Balance the grades halfway, so that a few patients' case mix does not become the prior.
     grades, weights = rows.grades[rows.exact], rows.weights[rows.exact]

@@ -234,7 +234,7 @@ def open_source(
 
 
 def identify(slide: Slide, source: Source, store: ResultStore | None, mpp: float | None) -> Opened:
-    """Compute an open slide's fingerprint, and fetch its stored result and settings."""
+    """Hash an open slide, and add its stored result and settings. `mpp` is its folder's default."""
     identified = bool(slide.fingerprint)
     found = store.get(source.name) if store else None
     settings = stored_settings(store, source) if store else Settings()
