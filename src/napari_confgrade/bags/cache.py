@@ -3,12 +3,15 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from napari_confgrade.bags.bag import Bag
 from napari_confgrade.errors import ConfgradeError
 from napari_confgrade.files import atomic, cache_folder
 from napari_confgrade.progress import Job, Notice
-from napari_confgrade.results.arrays import pack, unpack
+from napari_confgrade.results.arrays import unpack
 from napari_confgrade.slides.tiling import Tiles
 
 MAX_CACHE_BYTES = 50 * 2**30
@@ -40,15 +43,18 @@ def save_bag(key: str, bag: Bag) -> None:
     """Cache a bag, unless it has unreadable tiles. Raises ConfgradeError if writing fails."""
     if bag.lost or bag.tiles is None:
         return
-    counts = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
-    content = pack(vectors=bag.vectors, screened=bag.screened, **vars(bag.tiles), **counts)
+    counts: dict[str, Any] = {"blurred": bag.blurred, "excluded_mm2": bag.excluded_mm2}
+    if bag.screened is not None:
+        counts["screened"] = bag.screened
     folder, (whole, part) = _folder(), _paths(key)
-    with atomic(whole if bag.screened is None else part) as draft:
-        draft.write_bytes(content)
+    with atomic(whole if bag.screened is None else part) as draft, draft.open("wb") as file:
+        # Straight to the file, as a resection's vectors are too large to hold twice.
+        np.savez(file, vectors=bag.vectors, **vars(bag.tiles), **counts)
+        written = file.tell()
     if bag.screened is None:
         with suppress(OSError):
             part.unlink()
-    _allowance[folder] = _allowance.get(folder, 0) - len(content)
+    _allowance[folder] = _allowance.get(folder, 0) - written
     if _allowance[folder] < 0:
         _allowance[folder] = MAX_CACHE_BYTES // 100
         prune_cache(MAX_CACHE_BYTES - _allowance[folder])
