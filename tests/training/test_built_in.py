@@ -33,11 +33,9 @@ def test_a_built_in_model_accepts_no_toss_up_and_states_its_limit_of_detection(n
 
 
 @pytest.mark.filterwarnings("ignore:Downloading the encoder")  # on a new machine
-@pytest.mark.parametrize(
-    ("slide", "answer"),
-    [("schwann", "benign"), ("flat-adenoma-2", "low-grade"), ("lung", "cannot judge")],
-)
-def test_the_colorectal_model_on_real_whole_slides(real_data, slide, answer):
+def test_the_colorectal_model_on_real_whole_slides(real_data):
     """It has learned from the first two, so this guards the path and shows no accuracy."""
-    result = load_model("colorectal").grade(real_data / "whole-slides" / "slides" / f"{slide}.tif")
-    assert ("cannot judge" if result.unfamiliar else result.grade) == answer
+    model, folder = load_model("colorectal"), real_data / "whole-slides" / "slides"
+    results = [model.grade(folder / f"{s}.tif") for s in ("schwann", "flat-adenoma-2", "lung")]
+    answers = ["cannot judge" if result.unfamiliar else result.grade for result in results]
+    assert answers == ["benign", "low-grade", "cannot judge"]

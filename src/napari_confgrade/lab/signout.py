@@ -182,7 +182,7 @@ class Part:
 
     @property
     def note(self) -> str:
-        """The readers' notes, each under its reader's name if there are several readers."""
+        """One reader's note. With several readers, each one's name, grade and note."""
         if len(self.findings) == 1:
             return self.findings[0].note
         return "; ".join(
