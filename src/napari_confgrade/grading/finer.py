@@ -79,6 +79,8 @@ def _quarter_shares(tiles: Tiles) -> np.ndarray:
 def _tile_risks(model: Grader, slide: Slide, tiles: Tiles) -> Job[tuple[np.ndarray, np.ndarray]]:
     """A mask of the tiles that could be read, and their risks."""
     assert model.encoder
+    if not tiles:  # the tissue in view is too small to fill a shifted tile
+        return np.zeros(0, bool), np.empty(0)
     begun = empty_bag(tiles, model.info.encoder.width)
     encoding = Encoding(slide, model.info.tiling, model.encoder, begun)
     yield from relay(encoding.encode(), lambda step: replace(step, stage="Making a finer map"))
