@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Literal, get_args
 
 from napari_confgrade.errors import ConfgradeError
+from napari_confgrade.files import printable
 from napari_confgrade.results.result import Result
 from napari_confgrade.slides.fingerprint import is_other_file, sample_part
 from napari_confgrade.slides.names import slide_name
@@ -211,4 +212,4 @@ def checked_verdict(
 
 
 def storable(text: str) -> str:
-    return text.strip().encode(errors="backslashreplace").decode()  # SQLite takes UTF-8 only
+    return printable(text.strip())  # SQLite takes UTF-8 only
